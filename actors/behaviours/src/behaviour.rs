@@ -1,0 +1,154 @@
+use std::fmt::Display;
+
+use keyweir_state::Timestamp;
+use keyweir_state::codec::Data;
+
+use crate::Context;
+
+/// What a stage does with each key's events.
+///
+/// Every copy of a key group runs the same behaviour over the same log, and runs it again after a crash. So it must be
+/// deterministic: it gets time from its [`Context`], and never reads a clock, draws a random number or depends on a
+/// hash map's order.
+pub trait Behaviour: Send + Sync + 'static {
+    /// What it takes.
+    type Event: Data;
+    /// What it keeps for each key.
+    type State: Data + Default;
+    /// What it emits.
+    type Output: Send + 'static;
+
+    /// How the engine runs it.
+    fn settings(&self) -> Settings {
+        Settings::new()
+    }
+
+    /// The highest watermark at which an event of this time is not yet late.
+    fn deadline(&self, time: Timestamp) -> Timestamp {
+        time
+    }
+
+    /// Handles an event. An error rejects the event, but undoes nothing: check first, and change the state second.
+    fn on_event(&self, event: Self::Event, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject>;
+
+    /// Handles a timer that this key set. An error is reported as a reject.
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let _ = (timer, context);
+        Ok(())
+    }
+
+    /// Called when the input has ended, after the last timer, for each key that still has a [`Context::state`].
+    fn on_end(&self, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let _ = context;
+        Ok(())
+    }
+}
+
+/// When a behaviour sees an event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// In the order of event time, once the watermark has passed it.
+    #[default]
+    EventTime,
+    /// At once, unless it is late. For behaviours whose results don't depend on the order of their events, such as
+    /// windows.
+    AnyOrder,
+    /// At once, and nothing is late. Results may depend on how splits interleave.
+    Arrival,
+}
+
+/// How the engine runs a [`Behaviour`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub(crate) description: String,
+    pub(crate) delivery: Delivery,
+    pub(crate) calls_on_end: bool,
+    pub(crate) chains_timers_after_end: bool,
+    pub(crate) waits_for_end: bool,
+}
+
+impl Settings {
+    /// Events in the order of event time, and a call of [`Behaviour::on_end`] for each key.
+    pub fn new() -> Self {
+        Self {
+            description: String::new(),
+            delivery: Delivery::EventTime,
+            calls_on_end: true,
+            chains_timers_after_end: false,
+            waits_for_end: false,
+        }
+    }
+
+    /// Names whatever gives the stored state its meaning, such as a window's size. State that was stored under another
+    /// description is refused.
+    pub fn description(self, description: impl Display) -> Self {
+        Self { description: description.to_string(), ..self }
+    }
+
+    /// When it sees an event.
+    pub fn delivery(self, delivery: Delivery) -> Self {
+        Self { delivery, ..self }
+    }
+
+    /// Leaves out the calls of [`Behaviour::on_end`], which saves an index entry for each key.
+    pub fn without_on_end(self) -> Self {
+        Self { calls_on_end: false, ..self }
+    }
+
+    /// Lets a timer that fires [after the end](Timer::is_after_end) set further timers. Without this they are dropped,
+    /// so that a periodic timer can't keep a job from finishing.
+    pub fn chain_timers_after_end(self) -> Self {
+        Self { chains_timers_after_end: true, ..self }
+    }
+
+    /// Ignores the watermark, so no event-time timer fires until the input has ended. For results that depend on
+    /// events that may come any time later.
+    pub fn wait_for_end(self) -> Self {
+        Self { waits_for_end: true, ..self }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A timer that has come due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timer {
+    pub(crate) time: Timestamp,
+    pub(crate) is_clock: bool,
+    pub(crate) is_after_end: bool,
+}
+
+impl Timer {
+    /// The time that it was set for.
+    pub fn time(self) -> Timestamp {
+        self.time
+    }
+
+    /// Whether it was set by [`Context::set_clock_timer`], in processing time.
+    pub fn is_clock(self) -> bool {
+        self.is_clock
+    }
+
+    /// Whether it fires only because the input has ended: its time is after the input's latest event.
+    pub fn is_after_end(self) -> bool {
+        self.is_after_end
+    }
+}
+
+/// Why an event can't be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Reject(Box<str>);
+
+impl Reject {
+    /// A reject with this cause.
+    #[cold]
+    pub fn new(cause: impl Display) -> Self {
+        Self(cause.to_string().into())
+    }
+}

@@ -1,0 +1,1 @@
+//! Keyweir's state machines: groups, edges, replication and placement.

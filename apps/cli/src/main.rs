@@ -1,0 +1,3 @@
+//! The `keyweir` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Deterministic simulation of Keyweir clusters.

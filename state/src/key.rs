@@ -1,0 +1,169 @@
+use std::fmt;
+
+use compact_str::{CompactString, ToCompactString};
+use serde::{Deserialize, Serialize};
+
+/// Stands between the parts of a key. It sorts below every character, so keys sort part by part.
+const SEPARATOR: char = '\0';
+/// Comes before `1` to stand for [`SEPARATOR`] inside a part, and before `2` to stand for itself.
+const ESCAPE: char = '\u{1}';
+
+/// What events are grouped by. Keys are compared as text, so `7` and `"7"` are one key.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Key(CompactString);
+
+impl Key {
+    /// A key with this text.
+    #[inline]
+    pub fn new(text: &str) -> Self {
+        Self(CompactString::new(text))
+    }
+
+    /// A key made of several fields. [`Key::parts`] gives them back.
+    pub fn from_parts<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
+        let mut text = CompactString::default();
+        for (index, part) in parts.into_iter().enumerate() {
+            if index > 0 {
+                text.push(SEPARATOR);
+            }
+            for character in part.as_ref().chars() {
+                match character {
+                    SEPARATOR => text.extend([ESCAPE, '1']),
+                    ESCAPE => text.extend([ESCAPE, '2']),
+                    other => text.push(other),
+                }
+            }
+        }
+        Self(text)
+    }
+
+    /// The fields of a key that was made from a tuple or by [`Key::from_parts`].
+    pub fn parts(&self) -> impl Iterator<Item = String> {
+        self.0.split(SEPARATOR).map(|part| part.replace("\u{1}1", "\0").replace("\u{1}2", "\u{1}"))
+    }
+
+    /// The key's text.
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Which of `groups` key groups holds this key. The hash is part of the stored format.
+    #[doc(hidden)]
+    #[inline]
+    pub fn group(&self, groups: u32) -> u32 {
+        let hash = xxhash_rust::xxh3::xxh3_64(self.0.as_bytes()) >> 32;
+        ((hash * u64::from(groups)) >> 32) as u32
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl PartialEq<&str> for Key {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+/// A value that can serve as a key: text, an integer, a boolean, or a tuple of those.
+pub trait AsKey {
+    /// The value as a key.
+    fn as_key(&self) -> Key;
+}
+
+impl AsKey for Key {
+    #[inline]
+    fn as_key(&self) -> Key {
+        self.clone()
+    }
+}
+
+impl AsKey for str {
+    #[inline]
+    fn as_key(&self) -> Key {
+        Key::new(self)
+    }
+}
+
+impl AsKey for String {
+    #[inline]
+    fn as_key(&self) -> Key {
+        Key::new(self)
+    }
+}
+
+impl AsKey for () {
+    fn as_key(&self) -> Key {
+        Key::default()
+    }
+}
+
+impl<K: AsKey + ?Sized> AsKey for &K {
+    #[inline]
+    fn as_key(&self) -> Key {
+        K::as_key(self)
+    }
+}
+
+macro_rules! displayed_keys {
+    ($($kind:ty)*) => {$(
+        impl AsKey for $kind {
+            #[inline]
+            fn as_key(&self) -> Key {
+                Key(self.to_compact_string())
+            }
+        }
+    )*};
+}
+displayed_keys!(bool char u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
+
+macro_rules! tuple_keys {
+    ($(($($kind:ident $index:tt),*))*) => {$(
+        impl<$($kind: AsKey),*> AsKey for ($($kind,)*) {
+            fn as_key(&self) -> Key {
+                Key::from_parts([$(self.$index.as_key().0),*])
+            }
+        }
+    )*};
+}
+tuple_keys!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_come_back_whatever_they_hold() {
+        let parts = ["a\0b", "", "\u{1}1", "\u{1}\0"];
+        assert_eq!(Key::from_parts(parts).parts().collect::<Vec<_>>(), parts);
+    }
+
+    #[test]
+    fn keys_sort_part_by_part() {
+        assert!(("a", "z").as_key() < ("ab", "a").as_key());
+        assert_eq!(7.as_key(), "7".as_key());
+    }
+
+    #[test]
+    fn the_hash_is_part_of_the_stored_format() {
+        // The published XXH3 hash of no bytes is 0x2D06800538D394C2.
+        assert_eq!(Key::new("").group(1 << 16), 0x2D06);
+    }
+}

@@ -1,0 +1,5 @@
+//! Instants, durations and calendars.
+
+mod timestamp;
+
+pub use timestamp::Timestamp;

@@ -1,0 +1,1 @@
+//! Tests of Keyweir with real processes and real servers.

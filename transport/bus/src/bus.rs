@@ -1,0 +1,18 @@
+use bytes::Bytes;
+
+/// Takes what arrives for a node. It returns at once.
+pub type Receiver = Box<dyn Fn(Bytes) + Send + Sync>;
+
+/// One node's link to the others. A message may be lost, repeated, delayed or overtaken, but arrives whole or not at
+/// all. No call waits, and a bus that can't keep up drops messages, since the protocol sends again what matters.
+pub trait Bus: Send + Sync + 'static {
+    /// Starts handing over what arrives. Called once. What came earlier may be lost.
+    fn listen(&self, receiver: Receiver);
+
+    /// Sends a message, of any size, to the node with this name.
+    fn send(&self, node: &str, message: Bytes);
+
+    /// Sends a small message to every node, this one included, by a path that bulk traffic doesn't hold up. A node
+    /// that doesn't hear its own knows that the fault is its own link.
+    fn broadcast(&self, message: Bytes);
+}

@@ -1,0 +1,148 @@
+//! What the engine asks of a sink.
+//!
+//! Results are encoded where they are made, on any core. A writer gets them as bytes, in order, together with the
+//! marks that say how far they reach.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use keyweir_state::Key;
+
+use crate::ConnectorError;
+
+/// Where results of type `T` go.
+#[async_trait]
+pub trait Sink<T>: Send + Sync + 'static {
+    /// The settings that decide what is written where, in a line, without secrets.
+    fn describe(&self) -> String;
+
+    /// What holds for its results across crashes.
+    fn guarantee(&self) -> Guarantee;
+
+    /// Whether only the node that was given the job can write it, as with a file.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// How many writers share the results, by [`Sink::key`]. Each writer gets its results in order.
+    fn writers(&self) -> u32 {
+        1
+    }
+
+    /// Picks the writer of a result. Not called when there is one writer.
+    fn key(&self, result: &T) -> Key {
+        let _ = result;
+        Key::default()
+    }
+
+    /// Adds to `out` the bytes that a writer will get for `result`. It must be a pure function. An error rejects the
+    /// result, with that cause.
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String>;
+
+    /// Checks, before a job starts or resumes, that a writer could go on from `committed`. It changes nothing.
+    async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
+        let _ = committed;
+        Ok(())
+    }
+
+    /// Takes over one writer's share. Where the destination has transactions: fence the old writer first, and read
+    /// the marks second.
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError>;
+}
+
+/// What holds for a sink's results across crashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// Each result is there once.
+    ExactlyOnce,
+    /// No result is lost, but the last ones before a crash may be written again.
+    AtLeastOnce,
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::ExactlyOnce => "exactly once",
+            Self::AtLeastOnce => "at least once",
+        })
+    }
+}
+
+/// What a new writer is told.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Takeover {
+    /// Names this writer's share for the life of the job, and no other job's: the key to keep its marks under.
+    pub id: String,
+    /// Which of [`Sink::writers`] it is, from 0.
+    pub writer: u32,
+    /// Higher than that of any writer of this share on another node, or before a crash. Fence by it.
+    pub epoch: u64,
+    /// What the last committed [`SinkWriter::write`] returned.
+    pub committed: Option<Vec<u8>>,
+}
+
+/// A writer that has taken over.
+#[non_exhaustive]
+pub struct Opened {
+    /// The writer.
+    pub writer: Box<dyn SinkWriter>,
+    /// The marks found in the destination, if it keeps them. The engine sends what comes after them.
+    pub marks: Option<Vec<u8>>,
+}
+
+impl Opened {
+    /// A writer that leaves its marks to the engine.
+    pub fn new(writer: impl SinkWriter + 'static) -> Self {
+        Self { writer: Box::new(writer), marks: None }
+    }
+
+    /// A writer that keeps its marks in the destination, and found these.
+    pub fn with_marks(writer: impl SinkWriter + 'static, marks: Option<Vec<u8>>) -> Self {
+        Self { writer: Box::new(writer), marks }
+    }
+}
+
+/// Writes one share of a sink's results.
+#[async_trait]
+pub trait SinkWriter: Send {
+    /// Writes `results` durably. A destination with transactions stores `marks` in the same one.
+    ///
+    /// The engine commits what this returns, such as a file's length, with the marks, and hands it to the next writer
+    /// as [`Takeover::committed`]. After an error it drops this writer.
+    async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError>;
+
+    /// Called after the last result, if the input ends, and again if a crash follows. Returns the same as `write`,
+    /// or `None` if nothing changed.
+    async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {
+        Ok(None)
+    }
+}
+
+/// A result on its way to a writer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Output<'a> {
+    /// What [`Sink::encode`] made.
+    pub bytes: &'a [u8],
+    /// The same each time that this result is sent, so a destination can drop repeats.
+    pub id: ResultId,
+}
+
+impl<'a> Output<'a> {
+    /// A result with this id.
+    pub fn new(bytes: &'a [u8], id: u128) -> Self {
+        Self { bytes, id: ResultId(id) }
+    }
+}
+
+/// Names a result by its time, stage, key and ordinal. It displays as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ResultId(u128);
+
+impl fmt::Display for ResultId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:032x}", self.0)
+    }
+}

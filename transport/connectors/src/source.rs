@@ -1,0 +1,169 @@
+//! What the engine asks of a source.
+//!
+//! A reader only cuts its split into chunks, in order. Chunks are decoded later, on any core. The engine logs each
+//! cut before its records leave, and after a crash asks for the same cuts again.
+
+use async_trait::async_trait;
+use keyweir_state::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::ConnectorError;
+
+/// Where events come from: a set of splits, each of which can be read again from a cursor.
+#[async_trait]
+pub trait Source: Send + Sync + 'static {
+    /// What a record decodes to.
+    type Event: Send + 'static;
+
+    /// The settings that decide what is read, in a line, without secrets. State from another description is refused.
+    fn describe(&self) -> String;
+
+    /// Whether the input ends. Its splits are then listed once and read one after another, by rank.
+    fn is_finite(&self) -> bool;
+
+    /// Whether only the node that was given the job can read it, as with a file.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// The splits that aren't in `known`. An endless source is asked again from time to time, and when a split ends.
+    async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
+
+    /// Checks, before a job resumes, that the input is still the one that `known` was read from.
+    async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
+        let _ = known;
+        Ok(())
+    }
+
+    /// Starts reading `split` after the chunk that gave `cursor`, or from its start.
+    async fn open(
+        &self,
+        split: &Split,
+        cursor: Option<&[u8]>,
+    ) -> Result<Box<dyn SplitReader<Self::Event>>, ConnectorError>;
+}
+
+/// A part of a source that has its own order: a file, a partition, a shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Split {
+    /// Orders events of the same time across splits. No two splits of a source have the same rank.
+    pub rank: u32,
+    /// What a reject's position calls it.
+    pub name: String,
+    /// How much there is to read, in the unit of [`Chunk::progress`], if that is known.
+    pub size: Option<u64>,
+    /// Whatever the source decided about the split when it found it. It is logged, and handed back unchanged.
+    pub detail: Vec<u8>,
+}
+
+impl Split {
+    /// A split of unknown size, with no detail.
+    pub fn new(rank: u32, name: impl Into<String>) -> Self {
+        Self { rank, name: name.into(), size: None, detail: Vec::new() }
+    }
+}
+
+/// A split, and how far it has been read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SplitStatus {
+    /// The split as the source gave it.
+    pub split: Split,
+    /// The cursor of its last logged chunk.
+    pub cursor: Option<Vec<u8>>,
+    /// Whether it was read to its end.
+    pub finished: bool,
+}
+
+impl SplitStatus {
+    /// The status of `split`.
+    pub fn new(split: Split, cursor: Option<Vec<u8>>, finished: bool) -> Self {
+        Self { split, cursor, finished }
+    }
+}
+
+/// Cuts one split into chunks.
+#[async_trait]
+pub trait SplitReader<T>: Send {
+    /// The next chunk. The engine never cancels this call and then goes on with the same reader.
+    ///
+    /// With `repeat`, the cursor of a chunk that was read from this same point before, the chunk must hold exactly the
+    /// same records and have that cursor. If the input no longer allows that, it is an error.
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError>;
+}
+
+/// What a reader found.
+#[non_exhaustive]
+pub enum Read<T> {
+    /// Some records.
+    Chunk(Chunk<T>),
+    /// Nothing for now. A reader may wait up to about a second before it says so.
+    CaughtUp,
+    /// The split has ended.
+    End,
+}
+
+/// Consecutive whole records of a split, not yet decoded. About a mebibyte is a good size under load.
+#[non_exhaustive]
+pub struct Chunk<T> {
+    /// The records.
+    pub records: Box<dyn Decode<T>>,
+    /// Lets [`Source::open`] go on after this chunk.
+    pub cursor: Vec<u8>,
+    /// The memory that the chunk holds, which counts against the node's read-ahead.
+    pub bytes: usize,
+    /// How much of [`Split::size`] has been read, this chunk included.
+    pub progress: u64,
+}
+
+impl<T> Chunk<T> {
+    /// A chunk that holds `bytes` of memory and reports no progress.
+    pub fn new(records: impl Decode<T>, cursor: Vec<u8>, bytes: usize) -> Self {
+        Self { records: Box::new(records), cursor, bytes, progress: 0 }
+    }
+}
+
+/// Turns a chunk into events.
+pub trait Decode<T>: Send + Sync + 'static {
+    /// Gives `out` each record in order. It may be called again, and must then do just the same.
+    fn decode(&self, out: &mut dyn Records<T>);
+}
+
+/// Takes the records of a chunk.
+pub trait Records<T> {
+    /// A record that decoded.
+    fn event(&mut self, origin: &Origin<'_>, event: T);
+
+    /// A record that can't be used, and why.
+    fn reject(&mut self, origin: &Origin<'_>, cause: &str);
+
+    /// Something that the user should know, such as which columns were taken. Repeats are shown once.
+    fn note(&mut self, text: &str);
+}
+
+/// Where a record came from.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Origin<'a> {
+    /// Rises with each record of the split: a line number, an offset.
+    pub position: u64,
+    /// The record as it was written, for the rejects file. It may be empty if the source has no such text.
+    pub text: &'a [u8],
+    /// The time that the source itself gives the record, if it gives one.
+    pub time: Option<Timestamp>,
+}
+
+impl<'a> Origin<'a> {
+    /// A record with no time of the source's own.
+    #[inline]
+    pub fn new(position: u64, text: &'a [u8]) -> Self {
+        Self { position, text, time: None }
+    }
+
+    /// The same, with the source's own time.
+    #[inline]
+    pub fn at(self, time: Timestamp) -> Self {
+        Self { time: Some(time), ..self }
+    }
+}
