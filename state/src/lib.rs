@@ -3,10 +3,18 @@
 //! This crate is a part of `keyweir`, which is the only supported API.
 
 pub mod codec;
+mod decimal;
 mod key;
+pub mod keyed;
+pub mod parcel;
 mod place;
+pub mod store;
 mod time;
+mod value;
 
+pub use decimal::{Decimal, DecimalError, Total};
 pub use key::{AsKey, Key};
 pub use place::Place;
+pub use store::StoreError;
 pub use time::*;
+pub use value::{Row, Value};

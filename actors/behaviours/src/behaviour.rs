@@ -23,6 +23,11 @@ pub trait Behaviour: Send + Sync + 'static {
         Settings::new()
     }
 
+    /// Says what is wrong with its own settings, such as a window of no length. The job is then refused.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The highest watermark at which an event of this time is not yet late.
     fn deadline(&self, time: Timestamp) -> Timestamp {
         time

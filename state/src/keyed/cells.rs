@@ -1,0 +1,279 @@
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, OccupiedEntry};
+
+use super::rows::{Changes, Rows, Section, StateError, push_key, sortable, take_key};
+use crate::Key;
+use crate::codec::{self, Data};
+
+/// The slot of a key's own state, as against that of one of its windows or pages.
+pub const OWN_SLOT: i64 = i64::MIN;
+
+/// A value's memory is taken to be this many times its encoding, which has no padding and no spare capacity.
+const MEMORY_PER_ENCODED_BYTE: usize = 3;
+
+struct Cell<S> {
+    key: Key,
+    slot: i64,
+    /// `None` stands for a row that is removed, until a snapshot has removed it on disk too.
+    value: Option<S>,
+    last_use: u64,
+    encoded_bytes: u32,
+    is_dirty: bool,
+    has_row: bool,
+}
+
+/// Keyed state: a value for each key and slot, loaded on demand.
+pub struct Cells<S> {
+    table: HashTable<Cell<S>>,
+    /// Seeded at random, so that no input can be made to collide. Nothing that is written depends on its order.
+    hasher: foldhash::fast::RandomState,
+    rows: Arc<dyn Rows>,
+    /// Rows that are on disk alone. While there are none, a key that isn't in memory is new, and costs no read.
+    cold: u64,
+    dirty: usize,
+    encoded_bytes: usize,
+    uses: u64,
+}
+
+impl<S: Data> Cells<S> {
+    /// The state in a snapshot, of which [`Cells::save`] said that it has `stored` rows.
+    pub fn new(rows: Arc<dyn Rows>, stored: u64) -> Self {
+        let hasher = foldhash::fast::RandomState::default();
+        Self { table: HashTable::new(), hasher, rows, cold: stored, dirty: 0, encoded_bytes: 0, uses: 0 }
+    }
+
+    /// The value, to be changed. If there is none, it is first made by `create`.
+    #[inline]
+    pub fn get_or_insert(&mut self, key: &Key, slot: i64, create: impl FnOnce() -> S) -> Result<&mut S, StateError> {
+        let (entry, dirty) = self.load(key, slot)?;
+        let cell = entry.into_mut();
+        *dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
+        Ok(cell.value.get_or_insert_with(create))
+    }
+
+    /// The value, if there is one.
+    #[inline]
+    pub fn get(&mut self, key: &Key, slot: i64) -> Result<Option<&S>, StateError> {
+        let (entry, _) = self.load(key, slot)?;
+        if entry.get().value.is_none()
+            && !entry.get().has_row
+            && !entry.get().is_dirty
+            && entry.get().encoded_bytes == 0
+        {
+            entry.remove();
+            return Ok(None);
+        }
+        Ok(entry.into_mut().value.as_ref())
+    }
+
+    /// Removes the value, and returns it.
+    pub fn take(&mut self, key: &Key, slot: i64) -> Result<Option<S>, StateError> {
+        let (mut entry, dirty) = self.load(key, slot)?;
+        let cell = entry.get_mut();
+        let value = cell.value.take();
+        if cell.has_row || cell.encoded_bytes > 0 {
+            *dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
+        } else {
+            *dirty -= usize::from(cell.is_dirty);
+            entry.remove();
+        }
+        Ok(value)
+    }
+
+    /// Finds the cell, or adds it: from disk, or else empty.
+    #[inline]
+    fn load(&mut self, key: &Key, slot: i64) -> Result<(OccupiedEntry<'_, Cell<S>>, &mut usize), StateError> {
+        self.uses += 1;
+        let hasher = &self.hasher;
+        let found = self.table.entry(
+            hash(hasher, key, slot),
+            |cell| cell.slot == slot && cell.key == *key,
+            |cell| hash(hasher, &cell.key, cell.slot),
+        );
+        let mut entry = match found {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(vacant) => {
+                let row = if self.cold == 0 { None } else { self.rows.get(&row_key(key, slot))? };
+                let value = row.as_deref().map(codec::decode).transpose()?;
+                let encoded_bytes = row.as_ref().map_or(0, |row| row.len() + 1);
+                self.cold -= u64::from(row.is_some());
+                self.encoded_bytes += encoded_bytes;
+                vacant.insert(Cell {
+                    key: key.clone(),
+                    slot,
+                    value,
+                    last_use: 0,
+                    encoded_bytes: encoded_bytes as u32,
+                    is_dirty: false,
+                    has_row: row.is_some(),
+                })
+            }
+        };
+        entry.get_mut().last_use = self.uses;
+        Ok((entry, &mut self.dirty))
+    }
+
+    /// The encoded values in [`OWN_SLOT`] of the first `limit` keys that are `from` or above.
+    pub fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
+        let mut page = BTreeMap::new();
+        let mut next = row_key(from, OWN_SLOT);
+        while self.cold > 0 && page.len() < limit {
+            let rows = self.rows.scan(&next, limit)?;
+            let Some((last, _)) = rows.last().filter(|_| rows[0].0[0] == Section::Cells as u8) else { break };
+            next = [last.as_slice(), &[0]].concat();
+            for (row, value) in rows.into_iter().filter(|(row, _)| row[0] == Section::Cells as u8) {
+                let Some((key, _)) = take_key(&row[1..]).filter(|(_, slot)| *slot == sortable(OWN_SLOT)) else {
+                    continue;
+                };
+                let is_it = |cell: &Cell<S>| cell.slot == OWN_SLOT && cell.key == key;
+                if self.table.find(hash(&self.hasher, &key, OWN_SLOT), is_it).is_none() {
+                    page.insert(key, value);
+                }
+            }
+        }
+        let is_wanted = |cell: &&Cell<S>| cell.slot == OWN_SLOT && cell.key >= *from && cell.value.is_some();
+        let mut warm: Vec<_> = self.table.iter().filter(is_wanted).collect();
+        if warm.len() > limit {
+            warm.select_nth_unstable_by_key(limit, |cell| &cell.key);
+            warm.truncate(limit);
+        }
+        for (key, value) in warm.iter().filter_map(|cell| Some((&cell.key, cell.value.as_ref()?))) {
+            let mut bytes = Vec::new();
+            codec::append(value, &mut bytes)?;
+            page.insert(key.clone(), bytes);
+        }
+        Ok(page.into_iter().take(limit).collect())
+    }
+
+    /// Adds what changed since the last call to `changes`, and returns how many rows there then are.
+    pub fn save(&mut self, changes: &mut Changes) -> Result<u64, StateError> {
+        let mut dirty: Vec<_> = self.table.iter_mut().filter(|cell| cell.is_dirty).collect();
+        dirty.sort_unstable_by(|a, b| (&a.key, a.slot).cmp(&(&b.key, b.slot)));
+        let mut bytes = Vec::new();
+        for cell in dirty {
+            bytes.clear();
+            match &cell.value {
+                Some(value) => {
+                    codec::append(value, &mut bytes)?;
+                    changes.set(&row_key(&cell.key, cell.slot), &bytes);
+                }
+                None => changes.remove(&row_key(&cell.key, cell.slot)),
+            }
+            // Never 0 from here on. That keeps a removed cell in memory until `shrink`, when its row has really gone.
+            let encoded_bytes = bytes.len() + 1;
+            self.encoded_bytes = self.encoded_bytes + encoded_bytes - cell.encoded_bytes as usize;
+            (cell.encoded_bytes, cell.is_dirty, cell.has_row) = (encoded_bytes as u32, false, cell.value.is_some());
+        }
+        self.dirty = 0;
+        Ok(self.cold + self.table.iter().filter(|cell| cell.has_row).count() as u64)
+    }
+
+    /// Drops saved cells, the least lately used first, until about `budget` bytes are held.
+    pub fn shrink(&mut self, budget: usize) {
+        let mut keep_from = 0;
+        if let Some(mut excess) = self.memory_bytes().checked_sub(budget) {
+            let saved = self.table.iter().filter(|cell| !cell.is_dirty);
+            let mut uses: Vec<_> = saved.map(|cell| (cell.last_use, cell.encoded_bytes)).collect();
+            uses.sort_unstable();
+            for (last_use, encoded_bytes) in uses {
+                keep_from = last_use + 1;
+                excess = excess.saturating_sub(Self::memory_of(1, encoded_bytes as usize));
+                if excess == 0 {
+                    break;
+                }
+            }
+        }
+        self.table.retain(|cell| {
+            let stays = cell.is_dirty || cell.value.is_some() && cell.last_use >= keep_from;
+            if !stays {
+                self.cold += u64::from(cell.has_row);
+                self.encoded_bytes -= cell.encoded_bytes as usize;
+            }
+            stays
+        });
+        if self.table.capacity() > 4 * self.table.len() {
+            self.table.shrink_to(2 * self.table.len(), |cell| hash(&self.hasher, &cell.key, cell.slot));
+        }
+    }
+
+    /// How many rows the next snapshot would write.
+    pub fn dirty(&self) -> usize {
+        self.dirty
+    }
+
+    /// An estimate of the memory held. A value's own allocations count as they were when it was last saved or loaded.
+    pub fn memory_bytes(&self) -> usize {
+        Self::memory_of(self.table.len(), self.encoded_bytes)
+    }
+
+    fn memory_of(cells: usize, encoded_bytes: usize) -> usize {
+        // A hash table is two thirds full on average.
+        cells * size_of::<Cell<S>>() * 3 / 2 + encoded_bytes * MEMORY_PER_ENCODED_BYTE
+    }
+}
+
+#[inline]
+fn hash(hasher: &impl BuildHasher, key: &Key, slot: i64) -> u64 {
+    hasher.hash_one((key.as_str().as_bytes(), slot))
+}
+
+fn row_key(key: &Key, slot: i64) -> Vec<u8> {
+    let mut row = Vec::with_capacity(key.as_str().len() + 10);
+    row.push(Section::Cells as u8);
+    push_key(key, &mut row);
+    row.extend(sortable(slot));
+    row
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::AsKey;
+    use crate::keyed::MemoryRows;
+
+    #[test]
+    fn cells_act_as_a_map_through_snapshots_shrinking_and_restores() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let rows = Arc::new(MemoryRows::default());
+            let mut cells = Cells::<u32>::new(rows.clone(), 0);
+            let mut model = BTreeMap::new();
+            let mut under_way = None;
+            for _ in 0..400 {
+                let (key, slot) = (random.u8(..12).as_key(), [OWN_SLOT, 5][random.usize(..2)]);
+                match random.u8(..10) {
+                    0..=2 => {
+                        *cells.get_or_insert(&key, slot, || 0).unwrap() += 1;
+                        *model.entry((key, slot)).or_insert(0) += 1;
+                    }
+                    3 | 4 => assert_eq!(cells.take(&key, slot).unwrap(), model.remove(&(key, slot))),
+                    5 | 6 => assert_eq!(cells.get(&key, slot).unwrap(), model.get(&(key, slot))),
+                    7 => {
+                        let own = model.iter().filter(|((other, slot), _)| *slot == OWN_SLOT && *other >= key);
+                        let page: Vec<_> = own.take(3).map(|((key, _), n)| (key.clone(), codec::encode(n))).collect();
+                        assert_eq!(cells.page(&key, 3).unwrap(), page, "seed {seed}");
+                    }
+                    _ => match under_way.take() {
+                        None => {
+                            let mut changes = Changes::default();
+                            let stored = cells.save(&mut changes).unwrap();
+                            assert_eq!(stored, model.len() as u64);
+                            under_way = Some((changes, stored, model.clone()));
+                        }
+                        Some((changes, stored, then)) => {
+                            rows.apply(&changes);
+                            cells.shrink(random.usize(..1000));
+                            if random.u8(..4) == 0 {
+                                (cells, model) = (Cells::new(rows.clone(), stored), then);
+                            }
+                        }
+                    },
+                }
+            }
+        }
+    }
+}

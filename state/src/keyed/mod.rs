@@ -1,0 +1,12 @@
+//! A key group's state: what is in memory, laid over the rows of its last snapshot.
+//!
+//! Each structure here keeps one rule: whatever is not in memory has no write under way, so a read from the snapshot
+//! is never stale. That is why memory is only given up (`shrink`) while no snapshot is being written.
+
+mod agenda;
+mod cells;
+mod rows;
+
+pub use agenda::{Agenda, Due};
+pub use cells::{Cells, OWN_SLOT};
+pub use rows::{Changes, MemoryRows, Row, Rows, Section, StateError};

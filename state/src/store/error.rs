@@ -1,0 +1,54 @@
+/// The store could not be opened, read or written. Whoever reports it adds the folder's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Another process has it open.
+    #[error("is in use by another process; wait for that to end, or choose another folder")]
+    InUse,
+    /// What was read is not what was written.
+    #[error("is damaged ({0}); restore it from a backup, or remove it to start again")]
+    Damaged(String),
+    /// A later version wrote it.
+    #[error("is from a newer version of Keyweir (format {found}, and this one reads up to {known}); use that version")]
+    Newer {
+        /// The format that it has.
+        found: u32,
+        /// The latest that this version reads.
+        known: u32,
+    },
+    /// There is no room.
+    #[error("is on a disk that is full ({0}); make room and run the same command again")]
+    Full(String),
+    /// The disk failed. A write's outcome is unknown, so the store must be opened again.
+    #[error("can't be read or written ({0}); mend that and run the same command again")]
+    Io(String),
+    /// It was closed.
+    #[error("was closed")]
+    Closed,
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        use std::io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Self::Full(error.to_string()),
+            InvalidData | UnexpectedEof => Self::Damaged(error.to_string()),
+            _ => Self::Io(error.to_string()),
+        }
+    }
+}
+
+macro_rules! from_redb {
+    ($($kind:ident)*) => {$(
+        impl From<redb::$kind> for StoreError {
+            fn from(error: redb::$kind) -> Self {
+                match redb::Error::from(error) {
+                    redb::Error::Io(error) => error.into(),
+                    error @ redb::Error::PreviousIo => Self::Io(error.to_string()),
+                    redb::Error::DatabaseClosed => Self::Closed,
+                    other => Self::Damaged(other.to_string()),
+                }
+            }
+        }
+    )*};
+}
+from_redb!(CommitError DatabaseError StorageError TableError TransactionError);

@@ -1,0 +1,5 @@
+//! The store.
+
+mod error;
+
+pub use error::StoreError;
