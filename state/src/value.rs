@@ -1,0 +1,383 @@
+//! The values of job files, whose records have no Rust type.
+
+use std::fmt::{self, Write};
+use std::ops::{Deref, DerefMut};
+
+use compact_str::CompactString;
+use serde::de::{self, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
+
+use crate::{Decimal, Timestamp};
+
+/// A field of a record, or what an expression gives.
+///
+/// In a human-readable serde format it is plain JSON. `==` and `<` here compare structure, so that values can be kept
+/// in sets; SQL's comparisons are the expressions' business.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value {
+    /// Missing or unknown.
+    #[default]
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// An exact number.
+    Number(Decimal),
+    /// Text, which needs no allocation up to 24 bytes.
+    Text(CompactString),
+    /// An instant.
+    Time(Timestamp),
+    /// A JSON array.
+    List(Box<[Value]>),
+    /// A JSON object, with its fields in their order.
+    Object(Box<[(CompactString, Value)]>),
+}
+
+/// The variants in the order of their tags, which are part of the stored format.
+const VARIANTS: &[&str] = &["Null", "Bool", "Number", "Text", "Time", "List", "Object"];
+
+impl Value {
+    /// Whether it is NULL.
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// The field `name` of an object. Of two with that name, the last counts, as in most JSON readers.
+    pub fn field(&self, name: &str) -> Option<&Value> {
+        let Self::Object(fields) = self else { return None };
+        fields.iter().rev().find(|(field, _)| field == name).map(|(_, value)| value)
+    }
+
+    /// The value as JSON, with numbers exact and times in RFC 3339.
+    pub fn to_json(&self) -> String {
+        let mut json = String::new();
+        self.write_json(&mut json).expect("writing to a string can't fail");
+        json
+    }
+
+    fn write_json(&self, out: &mut dyn Write) -> fmt::Result {
+        match self {
+            Self::Null => out.write_str("null"),
+            Self::Bool(value) => write!(out, "{value}"),
+            Self::Number(number) => write!(out, "{number}"),
+            Self::Text(text) => write_json_text(text, out),
+            Self::Time(time) => write!(out, "\"{time}\""),
+            Self::List(items) => {
+                out.write_char('[')?;
+                for (index, item) in items.iter().enumerate() {
+                    out.write_str(if index == 0 { "" } else { "," })?;
+                    item.write_json(out)?;
+                }
+                out.write_char(']')
+            }
+            Self::Object(fields) => {
+                out.write_char('{')?;
+                for (index, (name, value)) in fields.iter().enumerate() {
+                    out.write_str(if index == 0 { "" } else { "," })?;
+                    write_json_text(name, out)?;
+                    out.write_char(':')?;
+                    value.write_json(out)?;
+                }
+                out.write_char('}')
+            }
+        }
+    }
+}
+
+fn write_json_text(text: &str, out: &mut dyn Write) -> fmt::Result {
+    out.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
+}
+
+/// Text and times without quotes, and everything else as JSON. This is also a value's text as a key.
+impl fmt::Display for Value {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => formatter.write_str(text),
+            Self::Time(time) => write!(formatter, "{time}"),
+            other => other.write_json(formatter),
+        }
+    }
+}
+
+impl From<bool> for Value {
+    #[inline]
+    fn from(value: bool) -> Self {
+        Self::Bool(value)
+    }
+}
+
+impl From<Decimal> for Value {
+    #[inline]
+    fn from(number: Decimal) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<i64> for Value {
+    #[inline]
+    fn from(number: i64) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+impl From<&str> for Value {
+    #[inline]
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<Timestamp> for Value {
+    #[inline]
+    fn from(time: Timestamp) -> Self {
+        Self::Time(time)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    #[inline]
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+impl Serialize for Value {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            return match self {
+                Self::Null => serializer.serialize_none(),
+                Self::Bool(value) => serializer.serialize_bool(*value),
+                Self::Number(number) => number.serialize(serializer),
+                Self::Text(text) => serializer.serialize_str(text),
+                Self::Time(time) => time.serialize(serializer),
+                Self::List(items) => serializer.collect_seq(items),
+                Self::Object(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
+            };
+        }
+        match self {
+            Self::Null => serializer.serialize_unit_variant("Value", 0, VARIANTS[0]),
+            Self::Bool(value) => serializer.serialize_newtype_variant("Value", 1, VARIANTS[1], value),
+            Self::Number(number) => serializer.serialize_newtype_variant("Value", 2, VARIANTS[2], number),
+            Self::Text(text) => serializer.serialize_newtype_variant("Value", 3, VARIANTS[3], text),
+            Self::Time(time) => serializer.serialize_newtype_variant("Value", 4, VARIANTS[4], time),
+            Self::List(items) => serializer.serialize_newtype_variant("Value", 5, VARIANTS[5], items),
+            Self::Object(fields) => serializer.serialize_newtype_variant("Value", 6, VARIANTS[6], fields),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            return deserializer.deserialize_any(ValueVisitor);
+        }
+        deserializer.deserialize_enum("Value", VARIANTS, ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON value")
+    }
+
+    #[inline]
+    fn visit_enum<A: EnumAccess<'de>>(self, access: A) -> Result<Value, A::Error> {
+        let (tag, variant) = access.variant::<u32>()?;
+        match tag {
+            0 => variant.unit_variant().map(|()| Value::Null),
+            1 => variant.newtype_variant().map(Value::Bool),
+            2 => variant.newtype_variant().map(Value::Number),
+            3 => variant.newtype_variant().map(Value::Text),
+            4 => variant.newtype_variant().map(Value::Time),
+            5 => variant.newtype_variant().map(Value::List),
+            6 => variant.newtype_variant().map(Value::Object),
+            _ => Err(de::Error::custom("an unknown kind of value")),
+        }
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        Value::deserialize(deserializer)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(Value::Number(number.into()))
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
+        number.to_string().parse().map(Value::Number).map_err(E::custom)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Value::Object)
+    }
+}
+
+/// The fields that a job uses of one record, each in the slot that it was given when the job was compiled.
+///
+/// Up to four slots need no allocation. It dereferences to a slice of [`Value`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Row(SmallVec<[Value; 4]>);
+
+impl Row {
+    /// A row with no slots.
+    #[inline]
+    pub fn new() -> Self {
+        Self(SmallVec::new())
+    }
+
+    /// A row with no slots, and room for `slots`.
+    #[inline]
+    pub fn with_capacity(slots: usize) -> Self {
+        Self(SmallVec::with_capacity(slots))
+    }
+
+    /// A row of `slots` NULLs.
+    #[inline]
+    pub fn nulls(slots: usize) -> Self {
+        if slots > 4 {
+            return Self(SmallVec::from_vec(vec![Value::Null; slots]));
+        }
+        Self(SmallVec::from_buf_and_len([const { Value::Null }; 4], slots))
+    }
+
+    /// Adds a slot.
+    #[inline]
+    pub fn push(&mut self, value: Value) {
+        self.0.push(value);
+    }
+
+    /// Drops all but the first `slots` slots.
+    #[inline]
+    pub fn truncate(&mut self, slots: usize) {
+        self.0.truncate(slots);
+    }
+}
+
+impl Deref for Row {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        &self.0
+    }
+}
+
+impl DerefMut for Row {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [Value] {
+        &mut self.0
+    }
+}
+
+impl FromIterator<Value> for Row {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
+        Self(values.into_iter().collect())
+    }
+}
+
+impl Extend<Value> for Row {
+    #[inline]
+    fn extend<I: IntoIterator<Item = Value>>(&mut self, values: I) {
+        self.0.extend(values);
+    }
+}
+
+impl Serialize for Row {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_slice().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Row {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(RowVisitor)
+    }
+}
+
+struct RowVisitor;
+
+impl<'de> Visitor<'de> for RowVisitor {
+    type Value = Row;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a list of values")
+    }
+
+    #[inline]
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Row, A::Error> {
+        let mut row = Row::new();
+        while let Some(value) = access.next_element()? {
+            row.push(value);
+        }
+        Ok(row)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec;
+
+    const JSON: &str = r#"{"id":9007199254740993,"note":"a \"b\"\n","tags":[true,null,-1.5],"who":{}}"#;
+
+    #[test]
+    fn json_comes_back_as_it_was_written() {
+        assert_eq!(serde_json::from_str::<Value>(JSON).unwrap().to_json(), JSON);
+    }
+
+    #[test]
+    fn every_kind_of_value_can_be_stored() {
+        let row: Row = [serde_json::from_str(JSON).unwrap(), Timestamp::from_millis(-5).into(), Value::Null]
+            .into_iter()
+            .cycle()
+            .take(6)
+            .collect();
+        assert_eq!(codec::decode::<Row>(&codec::encode(&row)).unwrap(), row);
+    }
+
+    #[test]
+    fn the_tags_are_part_of_the_stored_format() {
+        let row: Row = [Value::Null, true.into(), "a".into()].into_iter().collect();
+        assert_eq!(codec::encode(&row), [3, 0, 1, 1, 3, 1, b'a']);
+    }
+}
