@@ -4,15 +4,18 @@
 
 pub mod codec;
 mod decimal;
+mod ids;
 mod key;
 pub mod keyed;
 pub mod parcel;
 mod place;
 pub mod store;
+pub mod sync;
 mod time;
 mod value;
 
 pub use decimal::{Decimal, DecimalError, Total};
+pub use ids::{GroupId, JobId, LogPoint, StageId, StoreId};
 pub use key::{AsKey, Key};
 pub use place::Place;
 pub use store::StoreError;

@@ -1,0 +1,86 @@
+use keyweir_state::Place;
+use keyweir_state::codec::Data;
+
+use crate::Reject;
+
+/// Folds events of type `E` into one result. A tuple of aggregates is an aggregate.
+///
+/// Windows take events as they arrive, and combine accumulators in any grouping, so the result must depend on neither.
+/// Where order matters, go by each event's [`Place`].
+///
+/// An event is taken in two steps, so that one that is rejected changes nothing, even in a tuple: `prepare` may fail but
+/// only reads, and `accumulate` writes but can't fail.
+pub trait Aggregate<E>: Send + Sync + 'static {
+    /// What is kept of the events so far. Its default stands for no events.
+    type Accumulator: Data + Default;
+    /// What `prepare` works out for `accumulate`.
+    type Prepared;
+    /// The result.
+    type Output: Send + 'static;
+
+    /// Names whatever gives the accumulator its meaning. State that was stored under another description is refused.
+    fn description(&self) -> String;
+
+    /// Works out what `event` adds, or why it can't be used.
+    fn prepare(&self, accumulator: &Self::Accumulator, event: &E) -> Result<Self::Prepared, Reject>;
+
+    /// Adds an event, with what `prepare` has just made of it and of this same accumulator.
+    fn accumulate(&self, accumulator: &mut Self::Accumulator, prepared: Self::Prepared, event: &E, place: &Place);
+
+    /// Adds the events of `other`. Either may be empty. After an error, `accumulator` is thrown away.
+    fn combine(&self, accumulator: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject>;
+
+    /// The result for at least one event. An error is reported as a reject, in place of the result.
+    fn finish(&self, accumulator: &Self::Accumulator) -> Result<Self::Output, Reject>;
+
+    /// Prepares an event and accumulates it.
+    #[inline]
+    fn add(&self, accumulator: &mut Self::Accumulator, event: &E, place: &Place) -> Result<(), Reject> {
+        let prepared = self.prepare(accumulator, event)?;
+        self.accumulate(accumulator, prepared, event, place);
+        Ok(())
+    }
+}
+
+macro_rules! tuples {
+    ($(($($kind:ident $index:tt),*))*) => {$(
+        impl<Event, $($kind: Aggregate<Event>),*> Aggregate<Event> for ($($kind,)*) {
+            type Accumulator = ($($kind::Accumulator,)*);
+            type Prepared = ($($kind::Prepared,)*);
+            type Output = ($($kind::Output,)*);
+
+            fn description(&self) -> String {
+                format!("({})", [$(self.$index.description()),*].join(", "))
+            }
+
+            #[inline]
+            fn prepare(&self, accumulator: &Self::Accumulator, event: &Event) -> Result<Self::Prepared, Reject> {
+                Ok(($(self.$index.prepare(&accumulator.$index, event)?,)*))
+            }
+
+            #[inline]
+            fn accumulate(&self, into: &mut Self::Accumulator, prepared: Self::Prepared, event: &Event, place: &Place) {
+                $(self.$index.accumulate(&mut into.$index, prepared.$index, event, place);)*
+            }
+
+            fn combine(&self, accumulator: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject> {
+                $(self.$index.combine(&mut accumulator.$index, &other.$index)?;)*
+                Ok(())
+            }
+
+            fn finish(&self, accumulator: &Self::Accumulator) -> Result<Self::Output, Reject> {
+                Ok(($(self.$index.finish(&accumulator.$index)?,)*))
+            }
+        }
+    )*};
+}
+tuples! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}

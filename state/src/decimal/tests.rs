@@ -1,0 +1,129 @@
+use super::*;
+use crate::codec;
+
+fn number(text: &str) -> Decimal {
+    text.parse().unwrap()
+}
+
+fn random(rng: &mut fastrand::Rng, digits: usize, scale: u32) -> Decimal {
+    let limit = POWERS_OF_TEN[rng.usize(..=digits)];
+    Decimal::new(rng.i128(1 - limit..limit), rng.u32(..=scale)).unwrap()
+}
+
+#[test]
+fn text_is_read_in_every_spelling_and_written_plainly() {
+    for (text, plain) in [
+        ("4261.48000000", "4261.48"),
+        ("-.50", "-0.5"),
+        ("+7.", "7"),
+        ("-0.000", "0"),
+        ("1200", "1200"),
+        ("1.2e-7", "0.00000012"),
+        ("12E+3", "12000"),
+        ("0e999999999999999999999", "0"),
+        ("9223372036854775809", "9223372036854775809"),
+        ("1.000000000000000000000000000000000000000000000", "1"),
+    ] {
+        assert_eq!(number(text).to_string(), plain);
+    }
+    for text in ["", "-", ".", "1..0", "1.0.", "1e", "e1", "NaN", "inf", "1 ", "--1", "1,5", "0x10"] {
+        assert_eq!(text.parse::<Decimal>(), Err(DecimalError::Invalid), "{text}");
+    }
+    for text in ["1e38", "1e-256", "1e999999999999999999999", "1.00000000000000000000000000000000000001"] {
+        assert_eq!(text.parse::<Decimal>(), Err(DecimalError::Overflow), "{text}");
+    }
+    assert_eq!(number("-1e-255").to_string().len(), 258);
+    assert_eq!(format!("{:>7.2}|{:.1}", number("-3"), number("2.25")), "  -3.00|2.3");
+}
+
+#[test]
+fn quotients_are_exact_or_have_19_digits() {
+    for (dividend, divisor, quotient) in [
+        ("5", "3", "1.666666666666666667"),
+        ("-1", "3", "-0.3333333333333333333"),
+        ("1e-30", "3", "3.333333333333333333e-31"),
+        ("1e30", "3", "333333333333333333333333333333"),
+        ("2e37", "0.3", "66666666666666666666666666666666666667"),
+        ("12345678901234567891", "2", "6172839450617283945.5"),
+        ("99999999999999999999999999999999999997", "2", "49999999999999999999999999999999999998"),
+        ("10", "0.001", "10000"),
+        ("0", "7", "0"),
+    ] {
+        assert_eq!(number(dividend).checked_div(number(divisor)), Some(number(quotient)), "{dividend} / {divisor}");
+    }
+    assert_eq!(Decimal::ONE.checked_div(Decimal::ZERO), None);
+    assert_eq!(number("1e37").checked_div(number("0.03")), None);
+}
+
+#[test]
+fn overflow_is_reported() {
+    assert_eq!(number("9e37").checked_add(number("1e37")), None);
+    assert_eq!(number("1e30").checked_add(number("1e-30")), None);
+    assert_eq!(number("1e19").checked_mul(number("1e19")), None);
+    assert_eq!(number("5e37").checked_mul(number("0.2")), Some(number("1e37")));
+}
+
+#[test]
+fn rounding_goes_the_stated_way() {
+    assert_eq!(number("-2.5").round(0), number("-3"));
+    assert_eq!(number("0.995").round(2), Decimal::ONE);
+    assert_eq!([number("-1e-60").floor(), number("-1e-60").ceil()], [-Decimal::ONE, Decimal::ZERO]);
+    assert_eq!([number("2.1").ceil(), number("-2.9").trunc()], [number("3"), number("-2")]);
+    assert_eq!(number("1e30").checked_rem(number("7e-60")), Some(number("1e-60")));
+}
+
+#[test]
+fn arithmetic_agrees_with_scaled_integers() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..5_000 {
+        let (left, right) = (random(&mut rng, 17, 20), random(&mut rng, 17, 20));
+        let scaled = |number: Decimal| number.mantissa() * POWERS_OF_TEN[20 - number.scale() as usize];
+        assert_eq!(left.cmp(&right), scaled(left).cmp(&scaled(right)));
+        assert_eq!(left.checked_sub(right), Decimal::new(scaled(left) - scaled(right), 20));
+        assert_eq!(left.checked_rem(right), scaled(left).checked_rem(scaled(right)).and_then(|n| Decimal::new(n, 20)));
+        if !right.is_zero() {
+            assert_eq!(left.checked_mul(right).unwrap().checked_div(right), Some(left));
+            let nearly = left.to_f64() / right.to_f64();
+            assert!((left.checked_div(right).unwrap().to_f64() - nearly).abs() <= nearly.abs() * 1e-15);
+        }
+    }
+}
+
+#[test]
+fn every_form_reads_back() {
+    let mut rng = fastrand::Rng::with_seed(2);
+    for _ in 0..5_000 {
+        let value = random(&mut rng, 38, 45);
+        let total = Total::product(value, value).checked_add((-value).into()).unwrap_or_default();
+        assert_eq!(number(&value.to_string()), value);
+        assert_eq!(codec::decode(&codec::encode(&(value, 7_u8))), Ok((value, 7_u8)));
+        assert_eq!(serde_json::from_str::<Decimal>(&value.to_string()).unwrap(), value);
+        assert_eq!(serde_json::from_str::<Decimal>(&serde_json::to_string(&value).unwrap()).unwrap(), value);
+        assert_eq!(format!("{:?}", codec::decode::<Total>(&codec::encode(&total)).unwrap()), format!("{total:?}"));
+    }
+    assert_eq!(codec::encode(&number("123.45")).len(), 3);
+}
+
+#[test]
+fn wide_totals_hold_products_of_18_decimals() {
+    let (price, quantity) = (number("98765.123456789012345678"), number("1234567.000000000000000001"));
+    let turnover = Total::product(price, quantity).checked_add(Total::product(price, quantity)).unwrap();
+    let volume = Total::from(quantity).checked_add(quantity.into()).unwrap();
+    assert_eq!(turnover.to_decimal(), None);
+    assert_eq!(turnover.checked_div(volume), Some(price));
+}
+
+#[test]
+fn deviations_lose_nothing_to_a_large_mean() {
+    let deviation = |texts: &[&str]| {
+        let numbers = || texts.iter().map(|text| number(text));
+        let sum = numbers().try_fold(Total::default(), |sum, term| sum.checked_add(term.into()))?;
+        let squares = numbers().try_fold(Total::default(), |sum, term| sum.checked_add(Total::product(term, term)))?;
+        Total::sample_deviation(texts.len() as u64, sum, squares)
+    };
+    assert_eq!(deviation(&["1000000000000.1", "1000000000000.2", "1000000000000.3"]), Some(number("0.1")));
+    assert_eq!(deviation(&["1", "3"]), Some(number("1.414213562373095049")));
+    assert_eq!(deviation(&["1", "2"]), Some(number("0.7071067811865475244")));
+    assert_eq!(deviation(&["4", "4"]), Some(Decimal::ZERO));
+    assert_eq!(deviation(&["4"]), None);
+}

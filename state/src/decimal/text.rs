@@ -1,0 +1,178 @@
+//! Decimals from text, and to text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Decimal, MAX_DIGITS, MAX_SCALE, POWERS_OF_TEN};
+
+/// Why text is not a [`Decimal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecimalError {
+    /// It doesn't spell a finite number.
+    #[error("not a number")]
+    Invalid,
+    /// It has more digits than a [`Decimal`] holds.
+    #[error("overflow: a number has at most 38 significant digits and 255 decimal places")]
+    Overflow,
+}
+
+/// This many digits always fit in an `i64`.
+const SMALL_DIGITS: usize = 18;
+
+impl Decimal {
+    /// Reads a number such as `-12.5`, `.5` or `1.2e-7`, with no spaces around it.
+    #[inline]
+    pub fn parse_bytes(bytes: &[u8]) -> Result<Self, DecimalError> {
+        let (is_negative, unsigned) = split_sign(bytes);
+        let number = match parse_short(unsigned) {
+            Some(number) => number,
+            None => parse_any(unsigned)?,
+        };
+        Ok(if is_negative { -number } else { number })
+    }
+
+    /// Calls `read` with the plain text, which is made on the stack.
+    pub(super) fn with_text<R>(self, read: impl FnOnce(&str) -> R) -> R {
+        // Room for a sign, a zero, the point and every decimal place.
+        let mut buffer = [b'0'; MAX_SCALE as usize + 3];
+        let end = buffer.len();
+        let mut start = end;
+        let mut large = self.mantissa().unsigned_abs();
+        while large > u128::from(u64::MAX) {
+            start -= 1;
+            buffer[start] += (large % 10) as u8;
+            large /= 10;
+        }
+        let mut small = large as u64;
+        while small > 0 {
+            start -= 1;
+            buffer[start] += (small % 10) as u8;
+            small /= 10;
+        }
+        let fraction = end - usize::from(self.scale);
+        start = start.min(fraction - 1);
+        if fraction < end {
+            buffer.copy_within(start..fraction, start - 1);
+            buffer[fraction - 1] = b'.';
+            start -= 1;
+        }
+        if self.is_negative() {
+            start -= 1;
+            buffer[start] = b'-';
+        }
+        read(str::from_utf8(&buffer[start..]).expect("digits are ASCII"))
+    }
+}
+
+#[inline]
+fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
+    match bytes {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        _ => (false, bytes),
+    }
+}
+
+/// The usual case: a few digits, perhaps with a point. Anything else is `None`.
+#[inline]
+fn parse_short(bytes: &[u8]) -> Option<Decimal> {
+    if bytes.len() > SMALL_DIGITS {
+        return None;
+    }
+    let mut mantissa = 0_i64;
+    let mut rest = bytes;
+    while let [digit @ b'0'..=b'9', tail @ ..] = rest {
+        mantissa = mantissa * 10 + i64::from(digit - b'0');
+        rest = tail;
+    }
+    let mut fraction = match rest {
+        [] if !bytes.is_empty() => return Some(mantissa.into()),
+        [b'.', fraction @ ..] if bytes.len() > 1 => fraction,
+        _ => return None,
+    };
+    while let [head @ .., b'0'] = fraction {
+        fraction = head;
+    }
+    for byte in fraction {
+        let digit = byte.wrapping_sub(b'0');
+        if digit > 9 {
+            return None;
+        }
+        mantissa = mantissa * 10 + i64::from(digit);
+    }
+    Some(Decimal::from_parts(mantissa.into(), fraction.len() as u8))
+}
+
+fn parse_any(bytes: &[u8]) -> Result<Decimal, DecimalError> {
+    let (number, exponent) = match bytes.iter().position(|byte| matches!(byte, b'e' | b'E')) {
+        Some(mark) => (&bytes[..mark], parse_exponent(&bytes[mark + 1..])?),
+        None => (bytes, 0),
+    };
+    let (whole, fraction) = match number.iter().position(|byte| *byte == b'.') {
+        Some(point) => (&number[..point], &number[point + 1..]),
+        None => (number, &[][..]),
+    };
+    let digits = || whole.iter().chain(fraction);
+    let length = whole.len() + fraction.len();
+    if length == 0 || !digits().all(u8::is_ascii_digit) {
+        return Err(DecimalError::Invalid);
+    }
+    let leading_zeros = digits().take_while(|digit| **digit == b'0').count();
+    if leading_zeros == length {
+        return Ok(Decimal::ZERO);
+    }
+    let trailing_zeros = digits().rev().take_while(|digit| **digit == b'0').count();
+    let significant = length - leading_zeros - trailing_zeros;
+    if significant > MAX_DIGITS as usize {
+        return Err(DecimalError::Overflow);
+    }
+    let significant_digits = digits().skip(leading_zeros).take(significant);
+    let mantissa = significant_digits.fold(0_i128, |mantissa, digit| mantissa * 10 + i128::from(digit - b'0'));
+    let scale = fraction.len() as i64 - trailing_zeros as i64 - exponent;
+    let number = if scale >= 0 {
+        u32::try_from(scale).ok().and_then(|scale| Decimal::new(mantissa, scale))
+    } else {
+        let power = usize::try_from(-scale).ok().and_then(|zeros| POWERS_OF_TEN.get(zeros));
+        power.and_then(|power| Decimal::new(mantissa.checked_mul(*power)?, 0))
+    };
+    number.ok_or(DecimalError::Overflow)
+}
+
+fn parse_exponent(bytes: &[u8]) -> Result<i64, DecimalError> {
+    let (is_negative, digits) = split_sign(bytes);
+    if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
+        return Err(DecimalError::Invalid);
+    }
+    // The cap is far beyond any number's range, and keeps the arithmetic on the scale from overflowing.
+    let size = digits.iter().fold(0_i64, |size, digit| (size * 10 + i64::from(digit - b'0')).min(1 << 48));
+    Ok(if is_negative { -size } else { size })
+}
+
+impl FromStr for Decimal {
+    type Err = DecimalError;
+
+    #[inline]
+    fn from_str(text: &str) -> Result<Self, DecimalError> {
+        Self::parse_bytes(text.as_bytes())
+    }
+}
+
+/// Plain text, with no exponent and no trailing zeros. A precision, as in `{:.2}`, rounds or pads to that many places.
+impl fmt::Display for Decimal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(places) = formatter.precision() else {
+            return self.abs().with_text(|digits| formatter.pad_integral(!self.is_negative(), "", digits));
+        };
+        let rounded = self.round(u32::try_from(places).unwrap_or(u32::MAX));
+        let point = if rounded.scale == 0 && places > 0 { "." } else { "" };
+        let zeros = "0".repeat(places - usize::from(rounded.scale));
+        formatter.pad_integral(!rounded.is_negative(), "", &format!("{}{point}{zeros}", rounded.abs()))
+    }
+}
+
+impl fmt::Debug for Decimal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}

@@ -1,0 +1,225 @@
+//! Wide intermediate results.
+
+use ethnum::{I256, U256};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Decimal, MAX_DIGITS, POWERS_OF_TEN, widen};
+
+/// Every number of this many digits fits in 255 bits.
+const WIDE_DIGITS: u32 = 76;
+/// What an inexact result keeps. With 19, the product of any two quotients still fits in a [`Decimal`].
+const ROUNDED_DIGITS: u32 = 19;
+
+/// An exact sum of decimals, or of their products, with 76 digits.
+///
+/// A sum that is too long for a [`Decimal`] on its way may fit in the end, so the order of terms doesn't decide whether
+/// there is an overflow, unless the terms themselves span more than 76 digits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Total {
+    mantissa: I256,
+    scale: u32,
+}
+
+impl From<Decimal> for Total {
+    #[inline]
+    fn from(number: Decimal) -> Self {
+        Self { mantissa: I256::new(number.mantissa()), scale: number.scale() }
+    }
+}
+
+impl Total {
+    /// The exact product, which always fits.
+    #[inline]
+    pub fn product(left: Decimal, right: Decimal) -> Self {
+        let mantissa = match (left.small(), right.small()) {
+            (Some(left), Some(right)) => I256::new(i128::from(left) * i128::from(right)),
+            _ => I256::new(left.mantissa()) * I256::new(right.mantissa()),
+        };
+        Self { mantissa, scale: left.scale() + right.scale() }
+    }
+
+    /// Whether it is 0.
+    #[inline]
+    pub fn is_zero(self) -> bool {
+        self.mantissa == I256::ZERO
+    }
+
+    /// The exact sum, or `None` on overflow.
+    #[inline]
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        let scale = self.scale.max(other.scale);
+        Some(Self { mantissa: self.mantissa_at(scale)?.checked_add(other.mantissa_at(scale)?)?, scale })
+    }
+
+    #[inline]
+    fn mantissa_at(self, scale: u32) -> Option<I256> {
+        if scale == self.scale {
+            return Some(self.mantissa);
+        }
+        let (high, low) = self.mantissa.into_words();
+        if high == low >> 127
+            && let Ok(small) = i64::try_from(low)
+            && let Some(mantissa) = widen(small, scale - self.scale)
+        {
+            return Some(I256::new(mantissa));
+        }
+        append_zeros(self.mantissa, scale - self.scale)
+    }
+
+    /// The same number, or `None` if it has too many digits.
+    pub fn to_decimal(self) -> Option<Decimal> {
+        narrow(self.mantissa.is_negative(), self.mantissa.unsigned_abs(), self.scale.into())
+    }
+
+    /// The quotient, as [`Decimal::checked_div`] gives it.
+    pub fn checked_div(self, divisor: Self) -> Option<Decimal> {
+        if divisor.is_zero() {
+            return None;
+        }
+        let is_negative = self.mantissa.is_negative() != divisor.mantissa.is_negative();
+        let (quotient, zeros, is_exact) =
+            divide(self.mantissa.unsigned_abs(), divisor.mantissa.unsigned_abs(), MAX_DIGITS + 1)?;
+        let scale = i64::from(self.scale) - i64::from(divisor.scale) + i64::from(zeros);
+        exact_or_rounded(is_negative, quotient, scale, is_exact)
+    }
+
+    /// The standard deviation of a sample of `count` numbers, rounded like a quotient. It is `None` on overflow, and for
+    /// fewer than two numbers.
+    pub fn sample_deviation(count: u64, sum: Self, sum_of_squares: Self) -> Option<Decimal> {
+        if count < 2 {
+            return None;
+        }
+        // The textbook formula loses nothing to cancellation here, since every step of it is exact.
+        let scaled = Self { mantissa: sum_of_squares.mantissa.checked_mul(count.into())?, ..sum_of_squares };
+        let spread =
+            scaled.checked_add(Self { mantissa: -sum.mantissa.checked_mul(sum.mantissa)?, scale: sum.scale * 2 })?;
+        let pairs = U256::from(count) * U256::from(count - 1);
+        let (mut variance, zeros, mut is_exact) = divide(spread.mantissa.unsigned_abs(), pairs, WIDE_DIGITS - 2)?;
+        // A division that ended early leaves too few digits to take a root of.
+        let padding = (WIDE_DIGITS - 2).saturating_sub(digit_count(variance));
+        variance *= power_of_ten(padding)?;
+        let mut scale = spread.scale + zeros + padding;
+        if scale % 2 == 1 {
+            is_exact &= variance % 10 == 0;
+            variance /= 10;
+            scale -= 1;
+        }
+        let root = square_root(variance);
+        exact_or_rounded(false, root, (scale / 2).into(), is_exact && root * root == variance)
+    }
+}
+
+fn power_of_ten(zeros: u32) -> Option<U256> {
+    let first = zeros.min(MAX_DIGITS);
+    let second = POWERS_OF_TEN.get((zeros - first) as usize)?;
+    Some(U256::new(POWERS_OF_TEN[first as usize].unsigned_abs()) * U256::new(second.unsigned_abs()))
+}
+
+fn append_zeros(mantissa: I256, zeros: u32) -> Option<I256> {
+    if mantissa == I256::ZERO {
+        return Some(mantissa);
+    }
+    let size = I256::try_from(mantissa.unsigned_abs().checked_mul(power_of_ten(zeros)?)?).ok()?;
+    Some(if mantissa.is_negative() { -size } else { size })
+}
+
+fn digit_count(number: U256) -> u32 {
+    // 1233 / 4096 is just under log10(2), so this is the count or one less.
+    let estimate = ((256 - number.leading_zeros()) * 1233) >> 12;
+    let limit = power_of_ten(estimate).unwrap_or_else(|| U256::new(10).pow(WIDE_DIGITS + 1));
+    estimate + u32::from(number >= limit)
+}
+
+/// Long division to at least `digits` digits, unless it ends sooner. Returns the quotient, how many zeros were added to
+/// the dividend, and whether nothing remains.
+fn divide(dividend: U256, divisor: U256, digits: u32) -> Option<(U256, u32, bool)> {
+    let (mut quotient, mut rest) = dividend.div_rem(divisor);
+    let mut zeros = 0;
+    while rest != U256::ZERO && digit_count(quotient) < digits {
+        let step = (digits - digit_count(quotient)).min(WIDE_DIGITS.saturating_sub(digit_count(rest))).max(1);
+        let power = power_of_ten(step)?;
+        let (more, left) = rest.checked_mul(power)?.div_rem(divisor);
+        (quotient, rest) = (quotient * power + more, left);
+        zeros += step;
+    }
+    Some((quotient, zeros, rest == U256::ZERO))
+}
+
+fn square_root(number: U256) -> U256 {
+    if number == U256::ZERO {
+        return number;
+    }
+    let mut root = U256::ONE << (256 - number.leading_zeros()).div_ceil(2);
+    loop {
+        let next = (root + number / root) >> 1;
+        if next >= root {
+            return root;
+        }
+        root = next;
+    }
+}
+
+/// Makes a decimal of a result that was cut off after `size`, unless it `is_exact`.
+fn exact_or_rounded(is_negative: bool, size: U256, scale: i64, is_exact: bool) -> Option<Decimal> {
+    if is_exact && let Some(number) = narrow(is_negative, size, scale) {
+        return Some(number);
+    }
+    let dropped = i64::from(digit_count(size).saturating_sub(ROUNDED_DIGITS)).min(scale);
+    let unit = power_of_ten(u32::try_from(dropped).ok().filter(|dropped| *dropped > 0)?)?;
+    let (kept, rest) = size.div_rem(unit);
+    let half = unit >> 1;
+    let goes_up = rest > half || (rest == half && (!is_exact || kept & 1 == 1));
+    narrow(is_negative, kept + u128::from(goes_up), scale - dropped)
+}
+
+fn narrow(is_negative: bool, mut size: U256, mut scale: i64) -> Option<Decimal> {
+    if size == U256::ZERO {
+        return Some(Decimal::ZERO);
+    }
+    if scale < 0 {
+        size = size.checked_mul(power_of_ten(u32::try_from(-scale).ok()?)?)?;
+        scale = 0;
+    }
+    for zeros in [16, 4, 1] {
+        let unit = power_of_ten(zeros)?;
+        while scale >= zeros.into() && size > u128::from(u64::MAX) && size % unit == 0 {
+            size /= unit;
+            scale -= i64::from(zeros);
+        }
+    }
+    let mantissa = i128::try_from(size).ok()?;
+    Decimal::new(if is_negative { -mantissa } else { mantissa }, u32::try_from(scale).ok()?)
+}
+
+/// The remainder of numbers that are large, or far apart in scale.
+pub(super) fn remainder(dividend: Decimal, divisor: Decimal) -> Option<Decimal> {
+    if divisor.is_zero() {
+        return None;
+    }
+    if dividend.abs() < divisor.abs() {
+        return Some(dividend);
+    }
+    // The divisor is the smaller, so it has at most 38 digits at either scale.
+    let scale = dividend.scale().max(divisor.scale());
+    let modulus = Total::from(divisor).mantissa_at(scale)?;
+    let mut rest = I256::new(dividend.mantissa()) % modulus;
+    for _ in dividend.scale()..scale {
+        rest = rest * 10 % modulus;
+    }
+    Total { mantissa: rest, scale }.to_decimal()
+}
+
+impl Serialize for Total {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // The upper half is stored as its difference from the lower half's sign, which is nearly always one zero byte.
+        let (high, low) = self.mantissa.into_words();
+        (low, high ^ (low >> 127), self.scale).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Total {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (low, high, scale) = <(i128, i128, u32)>::deserialize(deserializer)?;
+        Ok(Self { mantissa: I256::from_words(high ^ (low >> 127), low), scale })
+    }
+}
