@@ -4,8 +4,12 @@
 
 pub mod aggregate;
 mod behaviour;
+pub mod builtin;
 mod context;
+pub mod expression;
+pub mod harness;
 pub mod runner;
+pub mod window;
 
 pub use aggregate::Aggregate;
 pub use behaviour::{Behaviour, Delivery, Reject, Settings, Timer};

@@ -103,11 +103,19 @@ impl Span {
         !matches!(self.unit, Unit::Nanosecond)
     }
 
+    /// Whether it counts months.
+    #[doc(hidden)]
+    pub const fn is_months(self) -> bool {
+        matches!(self.unit, Unit::Month)
+    }
+
     /// Its length, without its sign, with days of 24 hours and months of 30 days.
+    #[inline]
     pub fn to_duration(self) -> Duration {
         Duration::from_nanos(self.nominal_nanos().unsigned_abs().try_into().unwrap_or(u64::MAX))
     }
 
+    #[inline]
     pub(super) fn nominal_nanos(self) -> i128 {
         let unit_nanos = match self.unit {
             Unit::Nanosecond => 1,

@@ -21,6 +21,12 @@ pub trait Aggregate<E>: Send + Sync + 'static {
     /// Names whatever gives the accumulator its meaning. State that was stored under another description is refused.
     fn description(&self) -> String;
 
+    /// Whether the accumulator grows with the events, as a list does. Sliding windows then keep no combined copies of
+    /// it, which saves memory and costs time.
+    fn grows(&self) -> bool {
+        false
+    }
+
     /// Works out what `event` adds, or why it can't be used.
     fn prepare(&self, accumulator: &Self::Accumulator, event: &E) -> Result<Self::Prepared, Reject>;
 
@@ -51,6 +57,10 @@ macro_rules! tuples {
 
             fn description(&self) -> String {
                 format!("({})", [$(self.$index.description()),*].join(", "))
+            }
+
+            fn grows(&self) -> bool {
+                $(self.$index.grows())||*
             }
 
             #[inline]

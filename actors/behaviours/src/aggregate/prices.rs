@@ -1,0 +1,96 @@
+//! The four prices of a candle.
+
+use keyweir_state::{Decimal, Place};
+use serde::{Deserialize, Serialize};
+
+use super::{Aggregate, no_events};
+use crate::Reject;
+
+/// The result of [`ohlc`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ohlc {
+    /// The earliest price.
+    pub open: Decimal,
+    /// The highest price.
+    pub high: Decimal,
+    /// The lowest price.
+    pub low: Decimal,
+    /// The latest price.
+    pub close: Decimal,
+}
+
+/// The open, high, low and close of a price.
+///
+/// ```
+/// # use keyweir_behaviours::{aggregate::*, harness};
+/// # use keyweir_state::Decimal;
+/// let candle = harness::aggregate(ohlc(|price: &u32| *price), [20, 30, 10, 25]).unwrap();
+/// assert_eq!([candle.open, candle.high, candle.low, candle.close], [20, 30, 10, 25].map(Decimal::from));
+/// ```
+pub fn ohlc<E, N: Into<Decimal>>(price: impl Fn(&E) -> N + Send + Sync + 'static) -> impl Aggregate<E, Output = Ohlc> {
+    Prices(move |event: &E| price(event).into())
+}
+
+struct Prices<Price>(Price);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Candle {
+    prices: Ohlc,
+    opened: Place,
+    closed: Place,
+}
+
+#[inline]
+fn extend(candle: &mut Option<Candle>, prices: Ohlc, opened: &Place, closed: &Place) {
+    let Some(candle) = candle else {
+        *candle = Some(Candle { prices, opened: opened.clone(), closed: closed.clone() });
+        return;
+    };
+    if prices.high > candle.prices.high {
+        candle.prices.high = prices.high;
+    }
+    if prices.low < candle.prices.low {
+        candle.prices.low = prices.low;
+    }
+    if *opened < candle.opened {
+        candle.prices.open = prices.open;
+        candle.opened.clone_from(opened);
+    }
+    if *closed > candle.closed {
+        candle.prices.close = prices.close;
+        candle.closed.clone_from(closed);
+    }
+}
+
+impl<E, Price: Fn(&E) -> Decimal + Send + Sync + 'static> Aggregate<E> for Prices<Price> {
+    type Accumulator = Option<Candle>;
+    type Prepared = ();
+    type Output = Ohlc;
+
+    fn description(&self) -> String {
+        "ohlc".into()
+    }
+
+    #[inline]
+    fn prepare(&self, _: &Option<Candle>, _: &E) -> Result<(), Reject> {
+        Ok(())
+    }
+
+    #[inline]
+    fn accumulate(&self, candle: &mut Option<Candle>, (): (), event: &E, place: &Place) {
+        let price = self.0(event);
+        extend(candle, Ohlc { open: price, high: price, low: price, close: price }, place, place);
+    }
+
+    fn combine(&self, candle: &mut Option<Candle>, other: &Option<Candle>) -> Result<(), Reject> {
+        if let Some(other) = other {
+            extend(candle, other.prices, &other.opened, &other.closed);
+        }
+        Ok(())
+    }
+
+    fn finish(&self, candle: &Option<Candle>) -> Result<Ohlc, Reject> {
+        candle.as_ref().map(|candle| candle.prices).ok_or_else(no_events)
+    }
+}

@@ -1,0 +1,78 @@
+//! A key's state that is forgotten after a quiet time.
+
+use std::fmt;
+use std::time::Duration;
+
+use keyweir_state::codec::Data;
+use keyweir_state::{Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Timer};
+
+/// A value, and the time at which it is forgotten.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Expiring<S> {
+    pub(super) value: S,
+    /// `None` until the first event has been taken.
+    until: Option<Timestamp>,
+}
+
+/// How long state outlasts its key's latest event, if not for ever.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Expiry(pub(super) Option<Duration>);
+
+impl Expiry {
+    pub(super) fn check(self, setting: &str) -> Result<(), String> {
+        if self.0 == Some(Duration::ZERO) {
+            return Err(format!("`{setting}` must be above 0; leave it out to keep each key for ever"));
+        }
+        Ok(())
+    }
+
+    /// Applies `change` to the key's value, which starts afresh if it has expired, and keeps it alive. If `change` fails
+    /// it must leave the value alone, and the key is then left as it was.
+    #[inline]
+    pub(super) fn update<S: Data + Default, O, R, Failure>(
+        self,
+        context: &mut Context<'_, Expiring<S>, O>,
+        change: impl FnOnce(&mut S) -> Result<R, Failure>,
+    ) -> Result<R, Failure> {
+        let time = context.time();
+        let until = self.0.map_or(Timestamp::MAX, |life| time.saturating_add(life));
+        let state = context.state();
+        let is_new = state.until.is_none();
+        // In arrival order an event can overtake the timer, so the timer alone can't be trusted to expire the value.
+        let outcome = if state.until.is_some_and(|old| old <= time && old < Timestamp::MAX) {
+            let mut fresh = S::default();
+            change(&mut fresh).inspect(|_| state.value = fresh)
+        } else {
+            change(&mut state.value)
+        };
+        if outcome.is_ok() {
+            state.until = state.until.max(Some(until));
+        }
+        match outcome {
+            Ok(_) if is_new && until < Timestamp::MAX => context.set_timer(until),
+            Err(_) if is_new => drop(context.take_state()),
+            _ => {}
+        }
+        outcome
+    }
+
+    /// A key has one timer, which events don't move. When it fires too soon, it is set again.
+    pub(super) fn on_timer<S: Data + Default, O>(timer: Timer, context: &mut Context<'_, Expiring<S>, O>) {
+        match context.peek_state().and_then(|state| state.until) {
+            Some(until) if until > timer.time() && !timer.is_after_end() => context.set_timer(until),
+            _ => drop(context.take_state()),
+        }
+    }
+}
+
+impl fmt::Display for Expiry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(life) => Span::from(life).fmt(formatter),
+            None => formatter.write_str("none"),
+        }
+    }
+}

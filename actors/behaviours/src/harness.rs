@@ -1,0 +1,230 @@
+//! Tests a behaviour or an aggregate by itself, with no node, threads or files.
+
+use std::sync::Arc;
+
+use keyweir_state::keyed::{Changes, MemoryRows};
+use keyweir_state::{AsKey, Key, Place, Timestamp, codec};
+
+use crate::runner::{Effects, Fault, Header, LATE, Phase, Runner};
+use crate::{Aggregate, Behaviour, Reject};
+
+/// Feeds a [`Behaviour`] events, watermarks, the clock and the end of the input, through the code that the engine uses.
+///
+/// Everything that an input makes due has happened when its method returns.
+///
+/// ```
+/// # use keyweir_behaviours::{aggregate::count, harness::Harness, window::*};
+/// # use keyweir_state::Timestamp;
+/// let at = Timestamp::from_seconds;
+/// let mut harness = Harness::new(Tumbling::seconds(10).aggregate(count())).restore_after_each_input();
+///
+/// harness.event("door", at(1), ()).event("door", at(2), ()).watermark(at(9));
+/// assert!(harness.outputs().is_empty());
+///
+/// harness.watermark(at(10)).event("door", at(3), ());
+/// assert_eq!(harness.outputs()[0].value, 2);
+/// assert_eq!(harness.late()[0].time, at(3));
+/// ```
+///
+/// # Panics
+///
+/// As a test should: if the behaviour's settings are wrong, if it panics, if its events or state can't be stored and
+/// read back, or if it is given input after the end.
+pub struct Harness<B: Behaviour> {
+    behaviour: Arc<B>,
+    runner: Runner<B>,
+    rows: Arc<MemoryRows>,
+    results: Results<B::Output>,
+    restores_always: bool,
+    next_position: u64,
+    latest: Timestamp,
+    has_ended: bool,
+}
+
+/// An event that was late or rejected, or a timer that failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refused {
+    /// Its key.
+    pub key: Key,
+    /// Its time.
+    pub time: Timestamp,
+    /// Why it was refused.
+    pub cause: String,
+    /// The event as JSON, or `None` for a timer.
+    pub event: Option<String>,
+}
+
+struct Results<O> {
+    outputs: Vec<O>,
+    times: Vec<Timestamp>,
+    late: Vec<Refused>,
+    rejected: Vec<Refused>,
+    left_out: u64,
+}
+
+impl<O> Effects<O> for Results<O> {
+    fn emit(&mut self, output: O, _: Phase, place: Place) {
+        self.outputs.push(output);
+        self.times.push(place.time);
+    }
+
+    fn reject(&mut self, cause: &str, key: &Key, place: &Place, event: Option<String>) {
+        let list = if cause == LATE { &mut self.late } else { &mut self.rejected };
+        list.push(Refused { key: key.clone(), time: place.time, cause: cause.into(), event });
+    }
+
+    fn leave_out(&mut self) {
+        self.left_out += 1;
+    }
+}
+
+impl<B: Behaviour> Harness<B> {
+    /// A harness with no state yet.
+    #[track_caller]
+    pub fn new(behaviour: B) -> Self {
+        if let Err(problem) = behaviour.check() {
+            panic!("{problem}");
+        }
+        let (behaviour, rows) = (Arc::new(behaviour), Arc::new(MemoryRows::default()));
+        Self {
+            runner: Runner::new(behaviour.clone(), 0, rows.clone(), Header::default()),
+            behaviour,
+            rows,
+            results: Results { outputs: vec![], times: vec![], late: vec![], rejected: vec![], left_out: 0 },
+            restores_always: false,
+            next_position: 0,
+            latest: Timestamp::MIN,
+            has_ended: false,
+        }
+    }
+
+    /// Calls [`Harness::restore`] between any two inputs, which finds state that doesn't survive a snapshot.
+    pub fn restore_after_each_input(self) -> Self {
+        Self { restores_always: true, ..self }
+    }
+
+    /// Gives it an event. Events of one time are in the order in which they are given.
+    #[track_caller]
+    pub fn event(&mut self, key: impl AsKey, time: Timestamp, event: B::Event) -> &mut Self {
+        assert!(!self.has_ended, "the harness was given an event after the end of its input");
+        let place = Place { time, position: self.next_position, ..Place::default() };
+        self.next_position += 1;
+        self.latest = self.latest.max(time);
+        let mut bytes = Vec::new();
+        sound(codec::append(&event, &mut bytes));
+        self.runner.begin(Vec::new());
+        sound(self.runner.event(&key.as_key(), &place, &bytes, &mut self.results));
+        self.settle()
+    }
+
+    /// Raises the watermark: no more events are expected below `time`.
+    #[track_caller]
+    pub fn watermark(&mut self, time: Timestamp) -> &mut Self {
+        self.runner.advance(time);
+        self.settle()
+    }
+
+    /// Raises processing time.
+    #[track_caller]
+    pub fn clock(&mut self, now: Timestamp) -> &mut Self {
+        self.runner.set_clock(now);
+        self.settle()
+    }
+
+    /// Ends the input.
+    #[track_caller]
+    pub fn end(&mut self) -> &mut Self {
+        self.has_ended = true;
+        self.runner.end(self.latest);
+        self.settle()
+    }
+
+    /// Takes a snapshot, forgets everything in memory and starts from the snapshot, as after a crash.
+    #[track_caller]
+    pub fn restore(&mut self) -> &mut Self {
+        let mut changes = Changes::default();
+        let header = codec::encode(&sound(self.runner.save(&mut changes)));
+        self.rows.apply(&changes);
+        self.runner = Runner::new(self.behaviour.clone(), 0, self.rows.clone(), sound(codec::decode(&header)));
+        self
+    }
+
+    /// What has been emitted, in order.
+    pub fn outputs(&self) -> &[B::Output] {
+        &self.results.outputs
+    }
+
+    /// The event time of each of the [outputs](Harness::outputs).
+    pub fn output_times(&self) -> &[Timestamp] {
+        &self.results.times
+    }
+
+    /// Removes what has been emitted, and returns it.
+    pub fn take_outputs(&mut self) -> Vec<B::Output> {
+        self.results.times.clear();
+        std::mem::take(&mut self.results.outputs)
+    }
+
+    /// The events that were late.
+    pub fn late(&self) -> &[Refused] {
+        &self.results.late
+    }
+
+    /// The events that the behaviour rejected, and the timers that failed.
+    pub fn rejected(&self) -> &[Refused] {
+        &self.results.rejected
+    }
+
+    /// How many events the behaviour left out on purpose.
+    pub fn left_out(&self) -> u64 {
+        self.results.left_out
+    }
+
+    /// A key's [own state](crate::Context::state), if it has one.
+    #[track_caller]
+    pub fn state(&mut self, key: impl AsKey) -> Option<&B::State> {
+        sound(self.runner.state(&key.as_key()))
+    }
+
+    /// Whether any state, timer or waiting event is kept, for a test that nothing leaks. It restores first.
+    #[track_caller]
+    pub fn holds_state(&mut self) -> bool {
+        !sound(keyweir_state::keyed::Rows::scan(&*self.restore().rows, &[], 1)).is_empty()
+    }
+
+    #[track_caller]
+    fn settle(&mut self) -> &mut Self {
+        while sound(self.runner.fire_next(&mut self.results)) {}
+        sound(self.runner.reach());
+        if self.restores_always { self.restore() } else { self }
+    }
+}
+
+#[track_caller]
+fn sound<T>(result: Result<T, impl Into<Fault>>) -> T {
+    match result.map_err(Into::into) {
+        Ok(value) => value,
+        Err(Fault::State(error)) => panic!("{error}"),
+        Err(Fault::Panic { message, key, place, .. }) => {
+            panic!("the behaviour panicked for the key {key:?} at {}: {message}", place.time)
+        }
+    }
+}
+
+/// What `aggregate` makes of `events`, which are in order. The first reject is the error.
+///
+/// The two halves are accumulated apart, stored, read back and combined, so every part of the aggregate is used.
+pub fn aggregate<E, A: Aggregate<E>>(aggregate: A, events: impl IntoIterator<Item = E>) -> Result<A::Output, Reject> {
+    let events: Vec<E> = events.into_iter().collect();
+    let mut halves: [A::Accumulator; 2] = Default::default();
+    for (index, event) in events.iter().enumerate() {
+        let place = Place { position: index as u64, ..Place::default() };
+        aggregate.add(&mut halves[index * 2 / events.len()], event, &place)?;
+    }
+    let mut bytes = Vec::new();
+    codec::append(&halves, &mut bytes).map_err(Reject::new)?;
+    let [earlier, mut later]: [A::Accumulator; 2] = codec::decode(&bytes).map_err(Reject::new)?;
+    aggregate.combine(&mut later, &earlier)?;
+    aggregate.finish(&later)
+}

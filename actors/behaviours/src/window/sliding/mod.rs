@@ -1,0 +1,208 @@
+//! Sliding windows, by slices.
+//!
+//! Every start and every end of a window cuts time, and what lies between two cuts is a slice. An event is added to its
+//! one slice, which is kept in the slot that its start names. A slice is complete when its first window closes, and then
+//! joins the key's [`Queue`], where it stays until its last window has closed.
+
+mod queue;
+
+use std::marker::PhantomData;
+
+use keyweir_state::codec::Data;
+use keyweir_state::{Grid, Span, TimeZone, Timestamp};
+
+use self::queue::{Cell, Queue, Slice};
+use super::{Window, Windowed, check_positive, grid, last_instant, settings};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer};
+
+/// A single event gives this many results, so more is taken for a mistake in the units.
+const MAX_WINDOWS_PER_EVENT: u128 = 1_000_000;
+
+/// Windows of one size that start once in each `slide`, aligned to the epoch plus an offset.
+///
+/// The size need not be a multiple of the slide, and may be at most 1,000,000 of them. An event costs the same however
+/// many windows hold it. It is late if the earliest of them ends at or before the watermark. If the slide is longer than
+/// the size, events between windows are left out.
+///
+/// ```
+/// # use keyweir_behaviours::{aggregate::count, harness::Harness, window::*};
+/// # use keyweir_state::{Span, Timestamp};
+/// let mut harness = Harness::new(Sliding::new(Span::seconds(20), Span::seconds(10)).aggregate(count()));
+/// harness.event("door", Timestamp::from_seconds(1), ()).event("door", Timestamp::from_seconds(11), ());
+/// let counts: Vec<_> = harness.end().outputs().iter().map(|window| (window.start.as_seconds(), window.value)).collect();
+/// assert_eq!(counts, [(-10, 1), (0, 2), (10, 1)]);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Sliding {
+    size: Span,
+    slide: Span,
+    offset: Span,
+    zone: TimeZone,
+}
+
+impl Sliding {
+    /// Windows of `size`, one starting every `slide`. Both must be above 0.
+    pub fn new(size: impl Into<Span>, slide: impl Into<Span>) -> Self {
+        Self { size: size.into(), slide: slide.into(), offset: Span::ZERO, zone: TimeZone::UTC }
+    }
+
+    /// Shifts every window. The offset may be negative. For days, weeks and months it is on the zone's wall clock.
+    pub fn offset(self, offset: impl Into<Span>) -> Self {
+        Self { offset: offset.into(), ..self }
+    }
+
+    /// The zone whose calendar days, weeks and months follow, in place of UTC. Windows that slide by hours or less
+    /// ignore it, and keep their length.
+    pub fn time_zone(self, zone: TimeZone) -> Self {
+        Self { zone, ..self }
+    }
+}
+
+impl Window for Sliding {
+    fn aggregate<E: Data, A: Aggregate<E>>(
+        self,
+        aggregate: A,
+    ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
+        // A calendar length from an hourly start would put windows' ends out of order when the clocks go back.
+        let size = if self.slide.is_calendar() { self.size } else { self.size.to_duration().into() };
+        let [starts, earlier_starts] = [(); 2].map(|()| grid(self.slide, self.offset, &self.zone));
+        Stage { window: self, size, starts, earlier_starts, aggregate, event: PhantomData }
+    }
+}
+
+struct Stage<E, A> {
+    window: Sliding,
+    size: Span,
+    /// Windows are numbered by the cell of this grid that they start with.
+    starts: Grid,
+    /// The same grid, for times one size ago. Each grid remembers only the cell that it last found.
+    earlier_starts: Grid,
+    aggregate: A,
+    event: PhantomData<fn(E)>,
+}
+
+type StageContext<'a, E, A> =
+    Context<'a, Cell<<A as Aggregate<E>>::Accumulator>, Windowed<<A as Aggregate<E>>::Output>>;
+
+/// The slot of the slice that starts at `start`. The lowest slot holds the queue.
+fn slot(start: Timestamp) -> i64 {
+    start.as_nanos().max(i64::MIN + 1)
+}
+
+impl<E: Data, A: Aggregate<E>> Stage<E, A> {
+    #[inline]
+    fn end(&self, window: i64) -> Timestamp {
+        self.starts.after_start(window, self.size)
+    }
+
+    /// The first window that ends after `time`. It is `None` if the windows of `time` reach beyond the times kept.
+    #[inline]
+    fn first_window(&self, time: Timestamp) -> Option<i64> {
+        let size = self.size.to_duration();
+        let mut window = self.earlier_starts.index(time.checked_sub(size)?).checked_add(1)?;
+        // The estimate is right for a fixed size, and a few steps off for a calendar's.
+        while self.size.is_calendar() && self.end(window - 1) > time {
+            window -= 1;
+        }
+        while self.size.is_calendar() && self.end(window) <= time && time < Timestamp::MAX {
+            window += 1;
+        }
+        Some(window)
+    }
+
+    /// Queues the slices whose first window is `window`.
+    fn admit(&self, window: i64, queue: &mut Queue<A::Accumulator>, context: &mut StageContext<'_, E, A>) {
+        let (mut cut, end) = (self.end(window - 1).max(self.starts.start(window)), self.end(window));
+        while cut < end {
+            queue.push(slot(cut), &self.aggregate, context);
+            cut = self.starts.window(cut).1;
+        }
+    }
+}
+
+impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
+    type Event = E;
+    type State = Cell<A::Accumulator>;
+    type Output = Windowed<A::Output>;
+
+    fn settings(&self) -> Settings {
+        let (Sliding { size, slide, offset, zone }, aggregate) = (&self.window, self.aggregate.description());
+        let layout = if self.aggregate.grows() { " in plain slices" } else { "" };
+        settings(format!("sliding size={size} slide={slide} offset={offset} time_zone={zone}: {aggregate}{layout}"))
+            .chain_timers_after_end()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Sliding { size, slide, .. } = self.window;
+        check_positive("size", size)?;
+        check_positive("slide", slide)?;
+        if size.is_months() && !slide.is_calendar() {
+            return Err(format!("a window of `{size}` must slide by days, weeks or months, but `slide` is `{slide}`"));
+        }
+        let windows = size.to_duration().as_nanos().div_ceil(slide.to_duration().as_nanos());
+        if windows > MAX_WINDOWS_PER_EVENT {
+            return Err(format!(
+                "with a `size` of `{size}` and a `slide` of `{slide}`, each event is in {windows} windows, and the most \
+                 is {MAX_WINDOWS_PER_EVENT}; use a longer `slide`"
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn deadline(&self, time: Timestamp) -> Timestamp {
+        match self.first_window(time) {
+            Some(window) if window <= self.starts.index(time) => last_instant(self.end(window)),
+            _ => Timestamp::MAX,
+        }
+    }
+
+    #[inline]
+    fn on_event(&self, event: E, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
+        let (place, time) = (context.place, context.time());
+        let last_window = self.starts.index(time);
+        let Some(first_window) = self.first_window(time).filter(|_| self.end(last_window) < Timestamp::MAX) else {
+            return Err(Reject::new(format_args!("the windows of {time} reach beyond the times that are kept")));
+        };
+        if first_window > last_window {
+            context.leave_out();
+            return Ok(());
+        }
+        let slot = slot(self.starts.window(time).0.max(self.end(first_window - 1)));
+        let cell = context.state_at(slot);
+        if let Cell::Slice(slice) = cell {
+            return self.aggregate.add(slice.events.accumulator()?, &event, place);
+        }
+        let mut accumulator = Default::default();
+        if let Err(reject) = self.aggregate.add(&mut accumulator, &event, place) {
+            context.take_at(slot);
+            return Err(reject);
+        }
+        *cell = Cell::Slice(Slice::new(accumulator, last_window));
+        context.set_timer(last_instant(self.end(first_window)));
+        Ok(())
+    }
+
+    fn on_timer(&self, timer: Timer, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
+        let Some(mut window) = self.first_window(timer.time()) else { return Ok(()) };
+        let end = self.end(window);
+        let mut queue = Queue::take(context);
+        self.admit(window, &mut queue, context);
+        let mut outcome = Ok(());
+        // Windows can share an end: a month from 29, 30 or 31 January is the last of February.
+        while !queue.is_empty() && self.end(window) == end {
+            let bounds = (self.starts.start(window), end);
+            match queue.total(&self.aggregate, context).finish(&self.aggregate, context.key(), bounds) {
+                Ok(result) => context.emit(result),
+                Err(reject) => outcome = outcome.and(Err(reject)),
+            }
+            queue.close(window, &self.aggregate, context);
+            window += 1;
+        }
+        if !queue.is_empty() {
+            context.set_timer(last_instant(self.end(window)));
+            *context.state() = Cell::Queue(queue);
+        }
+        outcome
+    }
+}

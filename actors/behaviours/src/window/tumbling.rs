@@ -1,0 +1,126 @@
+use std::marker::PhantomData;
+
+use keyweir_state::codec::Data;
+use keyweir_state::{Grid, Span, TimeZone, Timestamp};
+
+use super::partial::Partial;
+use super::{Window, Windowed, check_positive, grid, last_instant, settings};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer};
+
+/// Windows of one size, end to end, aligned to the epoch plus an offset.
+///
+/// An event is late if its window ends at or before the watermark.
+///
+/// ```
+/// # use keyweir_behaviours::{aggregate::count, harness::Harness, window::*};
+/// # use keyweir_state::Timestamp;
+/// let mut harness = Harness::new(Tumbling::minutes(1).aggregate(count()));
+/// for second in [5, 70, 59] {
+///     harness.event("door", Timestamp::from_seconds(second), ());
+/// }
+/// let counts: Vec<_> = harness.end().outputs().iter().map(|window| (window.start.as_seconds(), window.value)).collect();
+/// assert_eq!(counts, [(0, 2), (60, 1)]);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Tumbling {
+    size: Span,
+    offset: Span,
+    zone: TimeZone,
+}
+
+impl Tumbling {
+    /// Windows of this size, which must be above 0.
+    pub fn new(size: impl Into<Span>) -> Self {
+        Self { size: size.into(), offset: Span::ZERO, zone: TimeZone::UTC }
+    }
+
+    /// Windows of this many seconds.
+    pub fn seconds(count: u32) -> Self {
+        Self::new(Span::seconds(count))
+    }
+
+    /// Windows of this many minutes.
+    pub fn minutes(count: u32) -> Self {
+        Self::new(Span::minutes(count))
+    }
+
+    /// Windows of this many hours.
+    pub fn hours(count: u32) -> Self {
+        Self::new(Span::hours(count))
+    }
+
+    /// Windows of this many calendar days.
+    pub fn days(count: u32) -> Self {
+        Self::new(Span::days(count))
+    }
+
+    /// Shifts every window. The offset may be negative. For days, weeks and months it is on the zone's wall clock.
+    pub fn offset(self, offset: impl Into<Span>) -> Self {
+        Self { offset: offset.into(), ..self }
+    }
+
+    /// The zone whose calendar days, weeks and months follow, in place of UTC. Shorter windows ignore it.
+    pub fn time_zone(self, zone: TimeZone) -> Self {
+        Self { zone, ..self }
+    }
+}
+
+impl Window for Tumbling {
+    fn aggregate<E: Data, A: Aggregate<E>>(
+        self,
+        aggregate: A,
+    ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
+        Stage { grid: grid(self.size, self.offset, &self.zone), window: self, aggregate, event: PhantomData }
+    }
+}
+
+/// Keeps each open window's accumulator in the slot that its timer's time names.
+struct Stage<E, A> {
+    window: Tumbling,
+    grid: Grid,
+    aggregate: A,
+    event: PhantomData<fn(E)>,
+}
+
+impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
+    type Event = E;
+    type State = Option<A::Accumulator>;
+    type Output = Windowed<A::Output>;
+
+    fn settings(&self) -> Settings {
+        let Tumbling { size, offset, zone } = &self.window;
+        settings(format!("tumbling size={size} offset={offset} time_zone={zone}: {}", self.aggregate.description()))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        check_positive("size", self.window.size)
+    }
+
+    #[inline]
+    fn deadline(&self, time: Timestamp) -> Timestamp {
+        last_instant(self.grid.window(time).1)
+    }
+
+    #[inline]
+    fn on_event(&self, event: E, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let place = context.place;
+        let due = self.deadline(place.time);
+        let state = context.state_at(due.as_nanos());
+        if let Some(accumulator) = state {
+            return self.aggregate.add(accumulator, &event, place);
+        }
+        let outcome = self.aggregate.add(state.insert(Default::default()), &event, place);
+        match outcome {
+            Ok(()) => context.set_timer(due),
+            Err(_) => drop(context.take_at(due.as_nanos())),
+        }
+        outcome
+    }
+
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let Some(accumulator) = context.take_at(timer.time().as_nanos()).flatten() else { return Ok(()) };
+        let bounds = self.grid.window(timer.time());
+        context.emit(Partial::Sound(accumulator).finish(&self.aggregate, context.key(), bounds)?);
+        Ok(())
+    }
+}
