@@ -8,6 +8,8 @@ pub mod builtin;
 mod context;
 pub mod expression;
 pub mod harness;
+#[cfg(test)]
+mod models;
 pub mod runner;
 pub mod window;
 

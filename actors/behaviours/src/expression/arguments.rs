@@ -1,0 +1,108 @@
+//! What aggregates need of each record. It is worked out before the keyed edge, so only this is logged, and a bad value
+//! rejects the record while its text is still at hand.
+
+use std::borrow::Cow;
+
+use keyweir_state::{Row, Value};
+
+use super::KeyFields;
+use super::compiled::Compiled;
+use super::convert::{literal_time, number, spelled_number};
+use super::tree::Node;
+use crate::Reject;
+
+/// What an aggregate asks of a value, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    /// Any value, just as it is.
+    Itself,
+    /// A number or a time, or text that spells either.
+    Rank,
+    /// A number or a time, or text that spells a number.
+    Order,
+    /// A number, or text that spells one.
+    Number,
+}
+
+#[derive(Clone, Debug)]
+struct Argument {
+    compiled: Compiled,
+    need: Need,
+    /// Whether some aggregate gives the value back, so that text must stay text.
+    keeps_spelling: bool,
+}
+
+/// Makes the event that a stage logs: each distinct argument once, then the kinds of the key unless it is all text.
+#[derive(Clone, Debug)]
+pub struct Arguments {
+    arguments: Vec<Argument>,
+    key: KeyFields,
+}
+
+impl Arguments {
+    pub(crate) fn new(key: KeyFields) -> Self {
+        Self { arguments: Vec::new(), key }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.arguments.len()
+    }
+
+    /// The slot of the event that holds `node`'s value. Rejects quote `text`.
+    pub(crate) fn share(&mut self, node: Node, need: Need, text: &str) -> usize {
+        let slot = self.arguments.iter().position(|known| known.compiled.node == node).unwrap_or_else(|| {
+            self.arguments.push(Argument { compiled: Compiled::new(node.clone(), text), need, keeps_spelling: false });
+            self.arguments.len() - 1
+        });
+        let argument = &mut self.arguments[slot];
+        argument.keeps_spelling |= need == Need::Itself;
+        if need > argument.need {
+            (argument.need, argument.compiled) = (need, Compiled::new(node, text));
+        }
+        slot
+    }
+
+    /// The event for `row`.
+    #[inline]
+    pub fn event(&self, row: &[Value]) -> Result<Row, Reject> {
+        let mut event = Row::new();
+        for argument in &self.arguments {
+            event.push(match argument.compiled.value(row)? {
+                value @ (Value::Number(_) | Value::Null) => value,
+                other => argument.checked(other).map_err(|cause| argument.compiled.failed(&cause))?,
+            });
+        }
+        let kinds = self.key.kinds(row);
+        if kinds != 0 {
+            event.push(kinds.into());
+        }
+        Ok(event)
+    }
+}
+
+impl Argument {
+    fn checked(&self, value: Value) -> Result<Value, Reject> {
+        let converted = match (self.need, &value) {
+            (Need::Itself, _) | (Need::Rank | Need::Order, Value::Time(_)) => return Ok(value),
+            (Need::Rank, Value::Text(text)) if let Some(time) = literal_time(text) => time.into(),
+            _ => number(&value)?.into(),
+        };
+        Ok(if self.keeps_spelling { value } else { converted })
+    }
+}
+
+/// The kinds of the key, from an event with this many arguments.
+#[inline]
+pub(crate) fn key_kinds(event: &[Value], arguments: usize) -> i64 {
+    match event.get(arguments) {
+        Some(Value::Number(kinds)) => kinds.mantissa() as i64,
+        _ => 0,
+    }
+}
+
+/// An argument that was checked for its order, as the number or time that it is or spells.
+#[inline]
+pub(crate) fn ordered(value: &Value) -> Cow<'_, Value> {
+    let Value::Text(text) = value else { return Cow::Borrowed(value) };
+    Cow::Owned(spelled_number(text).map_or_else(|| literal_time(text).into(), Value::Number))
+}

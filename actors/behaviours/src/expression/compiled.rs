@@ -1,0 +1,157 @@
+//! Expressions that are ready to be evaluated over the rows of one layout.
+
+use keyweir_state::{Row, Value};
+
+use super::error::{ExpressionError, shorten};
+use super::tree::{Node, Resolver};
+use super::{Expression, Layout, SelectList};
+use crate::Reject;
+
+/// A compiled tree, with the text that its rejects quote.
+#[derive(Clone, Debug)]
+pub(crate) struct Compiled {
+    pub(crate) node: Node,
+    text: Box<str>,
+}
+
+impl Compiled {
+    pub(crate) fn new(node: Node, text: &str) -> Self {
+        Self { node, text: shorten(text).into() }
+    }
+
+    pub(crate) fn resolving(expression: &Expression, resolve: &mut Resolver<'_>) -> Result<Self, ExpressionError> {
+        Ok(Self::new(expression.compile(resolve)?, &expression.text))
+    }
+
+    fn of_record(expression: &Expression, layout: &Layout) -> Result<Self, ExpressionError> {
+        Self::resolving(expression, &mut |node| layout.resolve(node))
+    }
+
+    #[inline]
+    pub(crate) fn value(&self, row: &[Value]) -> Result<Value, Reject> {
+        if let Node::Slot(slot) = self.node {
+            return Ok(row[slot].clone());
+        }
+        self.node.value(row).map(|value| value.into_owned()).map_err(|cause| self.failed(&cause))
+    }
+
+    #[cold]
+    pub(crate) fn failed(&self, cause: &Reject) -> Reject {
+        Reject::new(format_args!("{cause}, in `{}`", self.text))
+    }
+}
+
+/// A condition, such as a `where`.
+#[derive(Clone, Debug)]
+pub struct Condition(Compiled);
+
+impl Condition {
+    /// Compiles `expression` for rows of `layout`.
+    pub fn new(expression: &Expression, layout: &Layout) -> Result<Self, ExpressionError> {
+        Self::checked(Compiled::of_record(expression, layout)?)
+    }
+
+    pub(crate) fn checked(compiled: Compiled) -> Result<Self, ExpressionError> {
+        if !compiled.node.may_be_truth() {
+            return Err(ExpressionError::new("this is never true or false")
+                .hint("compare it with something, as in `price > 0`")
+                .within(&compiled.text));
+        }
+        Ok(Self(compiled))
+    }
+
+    /// Whether it is true of `row`. Unknown is not.
+    #[inline]
+    pub fn holds(&self, row: &[Value]) -> Result<bool, Reject> {
+        match self.0.node.truth(row) {
+            Ok(truth) => Ok(truth == Some(true)),
+            Err(cause) => Err(self.0.failed(&cause)),
+        }
+    }
+}
+
+/// Makes rows of one layout from rows of another.
+#[derive(Clone, Debug)]
+pub struct Projection {
+    columns: Vec<Compiled>,
+    layout: Layout,
+    /// With `*` over a record whose fields aren't known beforehand, the columns are set in a copy of it.
+    spread: Option<Spread>,
+}
+
+#[derive(Clone, Debug)]
+struct Spread {
+    record_slot: usize,
+    names: Vec<String>,
+    /// How many of the columns come before `*`.
+    leading: usize,
+}
+
+impl Projection {
+    /// Compiles `select` for rows of `layout`. A column with the name of one of `*` takes its place.
+    pub fn new(select: &SelectList, layout: &Layout) -> Result<Self, ExpressionError> {
+        let mut columns = Vec::new();
+        for (name, expression) in &select.columns {
+            columns.push((name.clone(), Compiled::of_record(expression, layout)?));
+        }
+        let Some(leading) = select.wildcard else { return Ok(Self::of_columns(columns)) };
+        if let Some(record_slot) = layout.slot(Layout::WHOLE) {
+            let (names, columns) = columns.into_iter().unzip();
+            let spread = Some(Spread { record_slot, names, leading });
+            return Ok(Self { columns, layout: Layout::new([Layout::WHOLE]), spread });
+        }
+        let trailing = columns.split_off(leading);
+        for (slot, name) in layout.names().iter().enumerate() {
+            if columns.iter().all(|(taken, _)| taken != name) {
+                columns.push((name.clone(), Compiled::new(Node::Slot(slot), name)));
+            }
+        }
+        for (name, column) in trailing {
+            set(&mut columns, name, column);
+        }
+        Ok(Self::of_columns(columns))
+    }
+
+    pub(crate) fn of_columns(columns: Vec<(String, Compiled)>) -> Self {
+        let (names, columns): (Vec<String>, _) = columns.into_iter().unzip();
+        Self { columns, layout: Layout::new(names), spread: None }
+    }
+
+    /// The layout of the rows that it makes.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The new row.
+    pub fn apply(&self, row: &[Value]) -> Result<Row, Reject> {
+        let mut values = Row::with_capacity(self.columns.len());
+        for column in &self.columns {
+            values.push(column.value(row)?);
+        }
+        Ok(match &self.spread {
+            Some(spread) => Row::from_iter([spread.record(row, values)]),
+            None => values,
+        })
+    }
+}
+
+impl Spread {
+    fn record(&self, row: &[Value], mut values: Row) -> Value {
+        let mut named =
+            self.names.iter().zip(values.iter_mut()).map(|(name, value)| (name.into(), std::mem::take(value)));
+        let mut fields: Vec<_> = named.by_ref().take(self.leading).collect();
+        if let Value::Object(original) = &row[self.record_slot] {
+            let leading = &self.names[..self.leading];
+            fields.extend(original.iter().filter(|(name, _)| leading.iter().all(|taken| taken != name)).cloned());
+        }
+        named.for_each(|(name, value)| set(&mut fields, name, value));
+        Value::Object(fields.into())
+    }
+}
+
+fn set<Name: PartialEq, T>(fields: &mut Vec<(Name, T)>, name: Name, value: T) {
+    match fields.iter_mut().rfind(|(known, _)| *known == name) {
+        Some((_, old)) => *old = value,
+        None => fields.push((name, value)),
+    }
+}

@@ -1,0 +1,176 @@
+//! How one kind of value stands in for another, and how values compare.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use keyweir_state::{Decimal, Timestamp, Value};
+
+use super::error::shorten;
+use super::functions::time::{from_civil, start_of_day};
+use crate::Reject;
+
+pub(crate) const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// What `CAST` can give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Type {
+    Bool,
+    /// With the places to round to.
+    Number(Option<u32>),
+    Text,
+    Time,
+    Date,
+}
+
+pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
+    Ok(match (value, to) {
+        (Value::Null, _) => Value::Null,
+        (Value::Number(number), Type::Bool) => Value::Bool(!number.is_zero()),
+        (Value::Text(text), Type::Bool) => Value::Bool(match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "1" => true,
+            "false" | "f" | "no" | "n" | "0" => false,
+            _ => return Err(is_not(value, "true or false")),
+        }),
+        (_, Type::Bool) => Value::Bool(boolean(value)?),
+        (Value::Bool(value), Type::Number(_)) => i64::from(*value).into(),
+        (_, Type::Number(None)) => number(value)?.into(),
+        (_, Type::Number(Some(places))) => number(value)?.round(places).into(),
+        (_, Type::Text) => Value::Text(text(value).into()),
+        (_, Type::Time) => time(value)?.into(),
+        (_, Type::Date) => start_of_day(time(value)?)?.into(),
+    })
+}
+
+#[cold]
+pub(crate) fn is_not(value: &Value, wanted: &str) -> Reject {
+    Reject::new(format_args!("{} is not {wanted}", shorten(&value.to_json())))
+}
+
+#[cold]
+pub(crate) fn overflow() -> Reject {
+    Reject::new("overflow: the result is too large to be held exactly")
+}
+
+#[inline]
+pub(crate) fn spelled_number(text: &str) -> Option<Decimal> {
+    Decimal::parse_bytes(text.trim_ascii().as_bytes()).ok()
+}
+
+/// RFC 3339, or the same without a zone or a time of day, which is then in UTC.
+pub(crate) fn literal_time(text: &str) -> Option<Timestamp> {
+    let text = text.trim_ascii();
+    if text.as_bytes().get(4) != Some(&b'-') {
+        return None;
+    }
+    match text.parse::<jiff::Timestamp>() {
+        Ok(instant) => i64::try_from(instant.as_nanosecond()).ok().map(Timestamp::from_nanos),
+        Err(_) => from_civil(text.parse().ok()?).ok(),
+    }
+}
+
+#[inline]
+pub(crate) fn number(value: &Value) -> Result<Decimal, Reject> {
+    match value {
+        Value::Number(number) => Ok(*number),
+        Value::Text(text) => spelled_number(text).ok_or_else(|| not_a_number(value, text)),
+        other => Err(is_not(other, "a number")),
+    }
+}
+
+#[cold]
+fn not_a_number(value: &Value, text: &str) -> Reject {
+    match literal_time(text) {
+        Some(_) => is_not(value, "a number (CAST it AS TIMESTAMP to use it as a time)"),
+        None => is_not(value, "a number"),
+    }
+}
+
+pub(crate) fn integer(value: &Value) -> Result<i64, Reject> {
+    let whole = number(value)?.to_i128();
+    whole.and_then(|whole| i64::try_from(whole).ok()).ok_or_else(|| is_not(value, "a whole number of up to 18 digits"))
+}
+
+/// A cell of a CSV file can only spell its truth, so text counts.
+#[inline]
+pub(crate) fn boolean(value: &Value) -> Result<bool, Reject> {
+    match value {
+        Value::Bool(value) => Ok(*value),
+        Value::Text(text) => spelled_boolean(text).ok_or_else(|| is_not(value, "true or false")),
+        other => Err(is_not(other, "true or false")),
+    }
+}
+
+fn spelled_boolean(text: &str) -> Option<bool> {
+    let is_true = text.eq_ignore_ascii_case("true");
+    (is_true || text.eq_ignore_ascii_case("false")).then_some(is_true)
+}
+
+#[inline]
+pub(crate) fn text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::Text(text) => Cow::Borrowed(text),
+        other => Cow::Owned(other.to_string()),
+    }
+}
+
+/// A time, text that spells one, or Unix time whose size tells its unit, as for a source with no `time_unit`.
+pub(crate) fn time(value: &Value) -> Result<Timestamp, Reject> {
+    let unix = match value {
+        Value::Time(time) => return Ok(*time),
+        Value::Number(number) => *number,
+        Value::Text(text) => match spelled_number(text) {
+            Some(number) => number,
+            None => return literal_time(text).ok_or_else(|| is_not(value, "a time such as 2025-03-01T09:30:00Z")),
+        },
+        other => return Err(is_not(other, "a time")),
+    };
+    let unit_nanos = match unix.floor().to_i128().unwrap_or(i128::MAX) {
+        ..100_000_000 => return Err(is_not(value, "a time whose unit can be told (use from_unix or from_unix_ms)")),
+        100_000_000..100_000_000_000 => NANOS_PER_SECOND,
+        100_000_000_000..100_000_000_000_000 => 1_000_000,
+        100_000_000_000_000..100_000_000_000_000_000 => 1_000,
+        _ => 1,
+    };
+    to_nanos(unix, unit_nanos).map(Timestamp::from_nanos)
+}
+
+pub(crate) fn to_nanos(amount: Decimal, unit_nanos: i64) -> Result<i64, Reject> {
+    let nanos = amount.checked_mul(unit_nanos.into()).and_then(|nanos| nanos.floor().to_i128());
+    nanos.and_then(|nanos| i64::try_from(nanos).ok()).ok_or_else(time_out_of_range)
+}
+
+#[cold]
+pub(crate) fn time_out_of_range() -> Reject {
+    Reject::new("the time is outside the years 1678 to 2261")
+}
+
+pub(crate) fn seconds(nanos: i128) -> Result<Decimal, Reject> {
+    Decimal::new(nanos, 9).ok_or_else(overflow)
+}
+
+/// SQL's `=`, of values that aren't NULL. Text equals a number, a truth or a time that it spells.
+#[inline]
+pub(crate) fn equal(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Text(left), Value::Text(right)) => left == right,
+        (Value::Text(text), other) | (other, Value::Text(text)) => match other {
+            Value::Number(number) => spelled_number(text) == Some(*number),
+            Value::Bool(value) => spelled_boolean(text) == Some(*value),
+            Value::Time(time) => literal_time(text) == Some(*time),
+            _ => false,
+        },
+        (Value::Time(instant), other) | (other, Value::Time(instant)) => time(other).is_ok_and(|time| time == *instant),
+        _ => left == right,
+    }
+}
+
+/// SQL's `<`, of values that aren't NULL.
+#[inline]
+pub(crate) fn order(left: &Value, right: &Value) -> Result<Ordering, Reject> {
+    match (left, right) {
+        (Value::Number(left), Value::Number(right)) => Ok(left.cmp(right)),
+        (Value::Time(_), _) | (_, Value::Time(_)) => Ok(time(left)?.cmp(&time(right)?)),
+        (Value::Bool(left), Value::Bool(right)) => Ok(left.cmp(right)),
+        _ => Ok(number(left)?.cmp(&number(right)?)),
+    }
+}

@@ -1,0 +1,217 @@
+//! Evaluates a compiled tree over a row. Slots and constants are borrowed, so conditions copy nothing.
+
+use std::borrow::Cow;
+
+use keyweir_state::{Row, Timestamp, Value};
+
+use super::convert::{self, NANOS_PER_SECOND, boolean, equal, number, order, overflow, text, time};
+use super::functions::time::{in_zone, shift};
+use super::layout::reach;
+use super::like::Pattern;
+use super::tree::{Arithmetic, Comparison, Node, Operator};
+use crate::Reject;
+
+static NULL: Value = Value::Null;
+
+impl Node {
+    #[inline]
+    pub(crate) fn value<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+        match self {
+            Self::Slot(slot) => Ok(Cow::Borrowed(&row[*slot])),
+            Self::Constant(value) => Ok(Cow::Borrowed(value)),
+            _ => self.computed_value(row),
+        }
+    }
+
+    /// SQL's three truths: `None` is unknown.
+    #[inline]
+    pub(crate) fn truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
+        if let Self::SlotAgainst(slot, comparison, constant) = self
+            && let Value::Number(number) = &row[*slot]
+        {
+            return Ok(Some(comparison.accepts(number.cmp(constant))));
+        }
+        self.computed_truth(row)
+    }
+
+    fn computed_truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
+        match self {
+            Self::Apply(Operator::And, operands) => junction(operands, row, false),
+            Self::Apply(Operator::Or, operands) => junction(operands, row, true),
+            Self::SlotAgainst(slot, comparison, number) => compare(&row[*slot], *comparison, &Value::Number(*number)),
+            Self::Apply(operator, operands) if operator.is_condition() => condition(operator, operands, row),
+            other => match &*other.value(row)? {
+                Value::Null => Ok(None),
+                value => boolean(value).map(Some),
+            },
+        }
+    }
+
+    fn computed_value<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+        match self {
+            Self::Apply(Operator::Case, operands) => case(operands, row),
+            Self::Apply(Operator::Coalesce, operands) => coalesce(operands, row),
+            Self::Apply(Operator::Member(path), operands) => Ok(match operands[0].value(row)? {
+                Cow::Borrowed(outer) => Cow::Borrowed(reach(outer, path).unwrap_or(&NULL)),
+                Cow::Owned(outer) => Cow::Owned(reach(&outer, path).cloned().unwrap_or_default()),
+            }),
+            Self::Apply(operator, operands) if !operator.is_condition() => {
+                operation(operator, operands, row).map(Cow::Owned)
+            }
+            Self::Apply(..) | Self::SlotAgainst(..) => Ok(Cow::Owned(self.truth(row)?.into())),
+            Self::Slot(_) | Self::Constant(_) => self.value(row),
+            Self::Field(_) | Self::Aggregate(..) => unreachable!("only compiled trees are evaluated"),
+        }
+    }
+}
+
+impl Operator {
+    fn is_condition(&self) -> bool {
+        matches!(
+            self,
+            Self::And
+                | Self::Or
+                | Self::Not
+                | Self::IsNull
+                | Self::Is(_)
+                | Self::IsDistinct
+                | Self::Compare(_)
+                | Self::CompareText(_)
+                | Self::In
+                | Self::Like { .. }
+                | Self::Matches(_)
+        )
+    }
+}
+
+/// `AND` or `OR`, which stops at the first operand that is `decisive`, so that it can guard those after it.
+#[inline]
+fn junction(operands: &[Node], row: &[Value], decisive: bool) -> Result<Option<bool>, Reject> {
+    let mut result = Some(!decisive);
+    for operand in operands {
+        match operand.truth(row)? {
+            Some(truth) if truth == decisive => return Ok(Some(decisive)),
+            Some(_) => {}
+            None => result = None,
+        }
+    }
+    Ok(result)
+}
+
+fn compare(left: &Value, comparison: Comparison, right: &Value) -> Result<Option<bool>, Reject> {
+    if left.is_null() || right.is_null() {
+        return Ok(None);
+    }
+    if comparison.is_order() {
+        return Ok(Some(comparison.accepts(order(left, right)?)));
+    }
+    Ok(Some(equal(left, right) == (comparison == Comparison::Equal)))
+}
+
+fn condition(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Option<bool>, Reject> {
+    match operator {
+        Operator::Not => return Ok(operands[0].truth(row)?.map(|truth| !truth)),
+        Operator::Is(wanted) => return Ok(Some(operands[0].truth(row)? == Some(*wanted))),
+        _ => {}
+    }
+    let left = operands[0].value(row)?;
+    match operator {
+        Operator::IsNull => return Ok(Some(left.is_null())),
+        Operator::Matches(pattern) => return Ok((!left.is_null()).then(|| pattern.matches(&text(&left)))),
+        Operator::In => return is_in(&left, &operands[1..], row),
+        _ => {}
+    }
+    let right = operands[1].value(row)?;
+    match operator {
+        Operator::Compare(comparison) => compare(&left, *comparison, &right),
+        Operator::IsDistinct => Ok(Some(!equal(&left, &right))),
+        _ if left.is_null() || right.is_null() => Ok(None),
+        Operator::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
+        Operator::Like { ignores_case, escape } => {
+            Ok(Some(Pattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))
+        }
+        _ => unreachable!("{operator:?} is not a condition of two operands"),
+    }
+}
+
+fn is_in(subject: &Value, candidates: &[Node], row: &[Value]) -> Result<Option<bool>, Reject> {
+    let mut result = Some(false);
+    for candidate in candidates {
+        match compare(subject, Comparison::Equal, &*candidate.value(row)?)? {
+            Some(true) => return Ok(Some(true)),
+            Some(false) => {}
+            None => result = None,
+        }
+    }
+    Ok(result)
+}
+
+fn case<'a>(mut operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+    while let [condition, result, rest @ ..] = operands {
+        if condition.truth(row)? == Some(true) {
+            return result.value(row);
+        }
+        operands = rest;
+    }
+    operands[0].value(row)
+}
+
+fn coalesce<'a>(operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+    for operand in operands {
+        let value = operand.value(row)?;
+        if !value.is_null() {
+            return Ok(value);
+        }
+    }
+    Ok(Cow::Borrowed(&NULL))
+}
+
+fn operation(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Value, Reject> {
+    if let Operator::Call(function) = operator {
+        let mut arguments = Row::new();
+        for operand in operands {
+            arguments.push(operand.value(row)?.into_owned());
+        }
+        return function.call(&arguments);
+    }
+    let left = operands[0].value(row)?;
+    if left.is_null() {
+        return Ok(Value::Null);
+    }
+    match operator {
+        Operator::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
+        Operator::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
+        Operator::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
+        Operator::Shift(interval) => shift(time(&left)?, *interval).map(Value::Time),
+        Operator::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
+        _ => unreachable!("{operator:?} is evaluated elsewhere"),
+    }
+}
+
+pub(crate) fn arithmetic(left: &Value, kind: Arithmetic, right: &Value) -> Result<Value, Reject> {
+    let (left, right) = match (left, kind, right) {
+        (_, _, Value::Null) => return Ok(Value::Null),
+        (Value::Time(end), Arithmetic::Subtract, Value::Time(start)) => {
+            return convert::seconds(i128::from(end.as_nanos()) - i128::from(start.as_nanos())).map(Value::Number);
+        }
+        (Value::Time(time), Arithmetic::Add, seconds) | (seconds, Arithmetic::Add, Value::Time(time)) => {
+            return add_seconds(*time, seconds, NANOS_PER_SECOND);
+        }
+        (Value::Time(time), Arithmetic::Subtract, seconds) => return add_seconds(*time, seconds, -NANOS_PER_SECOND),
+        _ => (number(left)?, number(right)?),
+    };
+    let result = match kind {
+        Arithmetic::Add => left.checked_add(right),
+        Arithmetic::Subtract => left.checked_sub(right),
+        Arithmetic::Multiply => left.checked_mul(right),
+        Arithmetic::Divide | Arithmetic::Remainder if right.is_zero() => return Ok(Value::Null),
+        Arithmetic::Divide => left.checked_div(right),
+        Arithmetic::Remainder => left.checked_rem(right),
+    };
+    result.map(Value::Number).ok_or_else(overflow)
+}
+
+fn add_seconds(time: Timestamp, seconds: &Value, nanos_each: i64) -> Result<Value, Reject> {
+    let nanos = time.as_nanos().checked_add(convert::to_nanos(number(seconds)?, nanos_each)?);
+    nanos.map(|nanos| Timestamp::from_nanos(nanos).into()).ok_or_else(convert::time_out_of_range)
+}

@@ -1,0 +1,179 @@
+//! A `select` list and a `having` over groups of events, taken apart into what is done before the keyed edge, with the
+//! state, and to each result.
+
+use keyweir_state::{Key, Row, Timestamp};
+
+use super::aggregates::{Aggregates, Call, Finished, Kind};
+use super::compiled::Compiled;
+use super::error::nearest;
+use super::tree::Node;
+use super::{
+    Arguments, Condition, Expression, ExpressionError, KeyFields, Layout, Projection, SelectList, name_is_taken,
+};
+
+/// What a result stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    /// A window. It has `window_start` and `window_end`.
+    Window,
+    /// A key's events up to one of them. It has `time`, and that event's own fields can be selected.
+    UpToEvent,
+}
+
+impl GroupKind {
+    /// The fields that come between the key's and the `select` list's.
+    pub fn times(self) -> &'static [&'static str] {
+        match self {
+            Self::Window => &["window_start", "window_end"],
+            Self::UpToEvent => &["time"],
+        }
+    }
+}
+
+/// The compiled parts of a stage that aggregates.
+#[derive(Clone, Debug)]
+pub struct Grouping {
+    /// The key of each record.
+    pub key: KeyFields,
+    /// Makes the event that is logged for each record.
+    pub arguments: Arguments,
+    /// Folds those events.
+    pub aggregates: Aggregates,
+    /// Which contexts give a result.
+    pub having: Option<Condition>,
+    /// Makes a result from its context.
+    pub result: Projection,
+}
+
+impl Grouping {
+    /// Compiles a stage that reads rows of `input`.
+    pub fn new(
+        kind: GroupKind,
+        key: KeyFields,
+        select: &SelectList,
+        having: Option<&Expression>,
+        input: &Layout,
+    ) -> Result<Self, ExpressionError> {
+        if select.has_wildcard() {
+            return Err(ExpressionError::new("`*` can't stand for the fields of many events")
+                .hint("name each field, inside an aggregate such as `last`")
+                .within(&select.text));
+        }
+        let given = Layout::new(key.names().iter().map(String::as_str).chain(kind.times().iter().copied()));
+        let mut compiler = Compiler { kind, given, input, arguments: Arguments::new(key.clone()), calls: Vec::new() };
+        let result = compiler.result(select)?;
+        let having = having.map(|having| compiler.having(having, select)).transpose()?;
+        let aggregates = Aggregates::new(select.to_string(), compiler.calls, compiler.arguments.len());
+        Ok(Self { key, arguments: compiler.arguments, aggregates, having, result })
+    }
+
+    /// The fields of its records that a stage with this `select` and `having` reads, apart from the key.
+    pub fn fields<'a>(kind: GroupKind, select: &'a SelectList, having: Option<&'a Expression>) -> Vec<&'a str> {
+        let mut fields = Vec::new();
+        let columns = select.columns.iter().map(|(_, expression)| (expression, false));
+        for (expression, sees_columns) in columns.chain(having.map(|having| (having, true))) {
+            let is_given = |name: &str| {
+                kind == GroupKind::Window
+                    || kind.times().contains(&name)
+                    || (sees_columns && select.names().any(|column| column == name))
+            };
+            add_fields(&expression.root, &is_given, &mut fields);
+        }
+        fields
+    }
+
+    /// The row that `having` and `result` read: the key's fields, the times, then each aggregate.
+    pub fn context(&self, key: &Key, times: &[Timestamp], mut finished: Finished) -> Row {
+        let mut context = Row::with_capacity(self.key.names().len() + times.len() + finished.values.len());
+        self.key.restore(key, finished.key_kinds, &mut context);
+        context.extend(times.iter().map(|time| (*time).into()));
+        context.extend(finished.values.iter_mut().map(std::mem::take));
+        context
+    }
+}
+
+fn add_fields<'a>(node: &'a Node, is_given: &dyn Fn(&str) -> bool, fields: &mut Vec<&'a str>) {
+    match node {
+        Node::Field(name) if !is_given(name) => fields.push(name),
+        Node::Apply(_, operands) => operands.iter().for_each(|operand| add_fields(operand, is_given, fields)),
+        Node::Aggregate(_, arguments) => arguments.iter().for_each(|argument| add_fields(argument, &|_| false, fields)),
+        _ => {}
+    }
+}
+
+struct Compiler<'a> {
+    kind: GroupKind,
+    /// The start of a context.
+    given: Layout,
+    input: &'a Layout,
+    arguments: Arguments,
+    calls: Vec<Call>,
+}
+
+impl Compiler<'_> {
+    fn result(&mut self, select: &SelectList) -> Result<Projection, ExpressionError> {
+        let mut columns: Vec<(String, Compiled)> = Vec::new();
+        for (slot, name) in self.given.names().iter().enumerate() {
+            if self.given.slot(name) != Some(slot) {
+                return Err(name_is_taken(name).hint("rename the key's field in a `map` stage before").within(name));
+            }
+            columns.push((name.clone(), Compiled::new(Node::Slot(slot), name)));
+        }
+        for (name, expression) in &select.columns {
+            let column = Compiled::resolving(expression, &mut |node| self.resolve(node, &expression.text))?;
+            match self.given.slot(name) {
+                None => columns.push((name.clone(), column)),
+                Some(slot) if column.node == Node::Slot(slot) => {}
+                Some(_) => return Err(name_is_taken(name).word(name).within(&select.text)),
+            }
+        }
+        Ok(Projection::of_columns(columns))
+    }
+
+    fn having(&mut self, having: &Expression, select: &SelectList) -> Result<Condition, ExpressionError> {
+        Condition::checked(Compiled::resolving(having, &mut |node| {
+            let Node::Field(name) = node else { return self.resolve(node, &having.text) };
+            match select.columns.iter().find(|(column, _)| column == name) {
+                Some((_, column)) => column.compile(&mut |node| self.resolve(node, &column.text)),
+                None => self.resolve(node, &having.text).map_err(|error| match nearest(name, select.names()) {
+                    Some(near) => error.hint(format!("did you mean `{near}`?")),
+                    None => error,
+                }),
+            }
+        })?)
+    }
+
+    fn resolve(&mut self, node: &Node, text: &str) -> Result<Node, ExpressionError> {
+        match node {
+            Node::Aggregate(Kind::Count, arguments) if arguments[..] == [Node::TRUE] => {
+                self.call(Kind::Events, &[], text)
+            }
+            Node::Aggregate(kind, arguments) => self.call(*kind, arguments, text),
+            Node::Field(name) if let Some(slot) = self.given.slot(name) => Ok(Node::Slot(slot)),
+            Node::Field(name) if self.kind == GroupKind::Window => {
+                let hint = match nearest(name, self.given.names().iter().map(String::as_str)) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => format!("a window has many events, so say which is meant, as in `last({name})`"),
+                };
+                Err(ExpressionError::new(format!("`{name}` is neither in the key nor inside an aggregate"))
+                    .hint(hint)
+                    .word(name))
+            }
+            field => self.call(Kind::Current, std::slice::from_ref(field), text),
+        }
+    }
+
+    fn call(&mut self, kind: Kind, arguments: &[Node], text: &str) -> Result<Node, ExpressionError> {
+        let mut slots = Vec::new();
+        for (argument, need) in arguments.iter().zip(kind.needs()) {
+            let argument = argument.compile(&mut |node| self.input.resolve(node))?;
+            slots.push(self.arguments.share(argument, *need, text));
+        }
+        let call = Call { kind, value: slots.first().copied().unwrap_or(0), rank: slots.last().copied().unwrap_or(0) };
+        let index = self.calls.iter().position(|known| *known == call).unwrap_or_else(|| {
+            self.calls.push(call);
+            self.calls.len() - 1
+        });
+        Ok(Node::Slot(self.given.names().len() + index))
+    }
+}

@@ -1,0 +1,98 @@
+use compact_str::ToCompactString;
+use keyweir_state::{Key, Row, Value};
+
+use super::convert::{literal_time, spelled_number, text};
+use super::tree::Node;
+use super::{ExpressionError, Layout};
+use crate::Reject;
+
+const MAX_FIELDS: usize = 20;
+const BITS_PER_FIELD: usize = 3;
+const NUMBER: i64 = 1;
+const BOOL: i64 = 2;
+const TIME: i64 = 4;
+
+/// The fields that make a stage's key.
+///
+/// Keys are text, but a result should give `7` back as a number. So a bit for each field that isn't text goes with the
+/// event. Those of a result's events are joined by AND: a field is text if it was text in any, whatever their order.
+#[derive(Clone, Debug)]
+pub struct KeyFields {
+    names: Vec<String>,
+    readers: Vec<Node>,
+}
+
+impl KeyFields {
+    /// The fields `names` of rows of `layout`. With none, all rows have one key.
+    pub fn new(names: &[String], layout: &Layout) -> Result<Self, ExpressionError> {
+        let readers = if names.len() > MAX_FIELDS {
+            Err(ExpressionError::new(format!("a key has at most {MAX_FIELDS} fields")).hint("join some with ||"))
+        } else {
+            names.iter().map(|name| layout.require(name)).collect()
+        };
+        Ok(Self { names: names.to_vec(), readers: readers.map_err(|error| error.within(&names.join(", ")))? })
+    }
+
+    /// The names of the fields.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// The key of `row`.
+    #[inline]
+    pub fn key(&self, row: &[Value]) -> Result<Key, Reject> {
+        if let [Node::Slot(slot)] = self.readers[..]
+            && let Value::Text(text) = &row[slot]
+        {
+            return Ok(Key::new(text));
+        }
+        self.spelled_key(row)
+    }
+
+    fn spelled_key(&self, row: &[Value]) -> Result<Key, Reject> {
+        let mut parts = Row::new();
+        for (name, reader) in self.names.iter().zip(&self.readers) {
+            parts.push(match &*reader.value(row)? {
+                Value::Null => return Err(Reject::new(format_args!("the key `{name}` is missing or null"))),
+                Value::Text(text) => Value::Text(text.clone()),
+                other => Value::Text(other.to_compact_string()),
+            });
+        }
+        Ok(match &parts[..] {
+            [only] => Key::new(&text(only)),
+            parts => Key::from_parts(parts.iter().map(text)),
+        })
+    }
+
+    /// The bits that say which fields aren't text.
+    #[inline]
+    pub(crate) fn kinds(&self, row: &[Value]) -> i64 {
+        self.readers.iter().rev().fold(0, |kinds, reader| {
+            let kind = match reader.value(row).as_deref() {
+                Ok(Value::Number(_)) => NUMBER,
+                Ok(Value::Bool(_)) => BOOL,
+                Ok(Value::Time(_)) => TIME,
+                _ => 0,
+            };
+            kinds << BITS_PER_FIELD | kind
+        })
+    }
+
+    /// Adds the fields of `key` to `row`.
+    pub(crate) fn restore(&self, key: &Key, kinds: i64, row: &mut Row) {
+        let restore = |index: usize, part: &str| {
+            let typed = match kinds >> (index * BITS_PER_FIELD) & (NUMBER | BOOL | TIME) {
+                NUMBER => spelled_number(part).map(Value::Number),
+                BOOL => Some(Value::Bool(part == "true")),
+                TIME => literal_time(part).map(Value::Time),
+                _ => None,
+            };
+            typed.unwrap_or_else(|| part.into())
+        };
+        match self.names.len() {
+            0 => {}
+            1 => row.push(restore(0, key.as_str())),
+            _ => row.extend(key.parts().enumerate().map(|(index, part)| restore(index, &part))),
+        }
+    }
+}

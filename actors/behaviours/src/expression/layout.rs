@@ -1,0 +1,92 @@
+use keyweir_state::{Row, Value};
+
+use super::error::{ExpressionError, suggest};
+use super::tree::{Node, Operator};
+
+/// Which field each slot of a row holds. Fields are named by dotted paths.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    names: Vec<String>,
+}
+
+impl Layout {
+    /// The name of a slot that holds the whole record, as an object. Any field can be reached through it.
+    pub const WHOLE: &'static str = "";
+
+    /// A layout with these fields, in slot order.
+    pub fn new<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
+        Self { names: names.into_iter().map(Into::into).collect() }
+    }
+
+    /// The field of each slot.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// The slot that holds just the field `name`.
+    pub fn slot(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|known| known == name)
+    }
+
+    /// What reads `name` from its own slot, or else from the innermost object that holds it.
+    pub(crate) fn reader(&self, name: &str) -> Option<Node> {
+        if let Some(slot) = self.slot(name) {
+            return Some(Node::Slot(slot));
+        }
+        let (slot, rest) = name
+            .rmatch_indices('.')
+            .map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
+            .chain([(Self::WHOLE, name)])
+            .find_map(|(outer, rest)| Some((self.slot(outer)?, rest)))?;
+        Some(Node::apply(Operator::Member(rest.into()), [Node::Slot(slot)]))
+    }
+
+    /// A row as an object: the whole record if a slot holds it, and otherwise the slots under their names.
+    pub fn record(&self, mut row: Row) -> Value {
+        if let Some(slot) = self.slot(Self::WHOLE) {
+            return std::mem::take(&mut row[slot]);
+        }
+        let fields = self.names.iter().zip(row.iter_mut());
+        Value::Object(fields.map(|(name, value)| (name.into(), std::mem::take(value))).collect())
+    }
+
+    /// What turns a row of this layout into one of `wanted`. Fields that it lacks are NULL.
+    pub fn converter(&self, wanted: &Self) -> impl Fn(Row) -> Row + Send + Sync + use<> {
+        let reader = |name: &String| self.reader(name).filter(|_| name != Self::WHOLE).unwrap_or(Node::NULL);
+        let readers: Vec<Node> = wanted.names.iter().map(reader).collect();
+        let (layout, record_slot) = (self.clone(), wanted.slot(Self::WHOLE));
+        move |row| {
+            let read = |reader: &Node| reader.value(&row).unwrap_or_default().into_owned();
+            let mut converted: Row = readers.iter().map(read).collect();
+            if let Some(slot) = record_slot {
+                converted[slot] = layout.record(row);
+            }
+            converted
+        }
+    }
+
+    /// Resolves the names in an expression over one record.
+    pub(crate) fn resolve(&self, node: &Node) -> Result<Node, ExpressionError> {
+        match node {
+            Node::Field(name) => self.require(name),
+            _ => Err(ExpressionError::new("an aggregate can't stand where one record is looked at").hint(
+                "aggregates go in the `select`, `having` or `when` of a window, a `running` stage or a rule, and don't nest",
+            )),
+        }
+    }
+
+    pub(crate) fn require(&self, name: &str) -> Result<Node, ExpressionError> {
+        self.reader(name).ok_or_else(|| {
+            ExpressionError::new(format!("the stage before gives no field `{name}`"))
+                .hint(suggest(name, self.names.iter().map(String::as_str)))
+                .word(name)
+        })
+    }
+}
+
+/// The field at a dotted `path`. A field whose own name has the dots comes first.
+pub(crate) fn reach<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
+    value
+        .field(path)
+        .or_else(|| path.match_indices('.').find_map(|(dot, _)| reach(value.field(&path[..dot])?, &path[dot + 1..])))
+}

@@ -1,0 +1,144 @@
+//! The SQL expressions of job files: parsed once, compiled to the slots of a [`Layout`], and evaluated over rows.
+
+pub(crate) mod aggregates;
+pub(crate) mod arguments;
+mod compiled;
+pub(crate) mod convert;
+mod error;
+mod evaluate;
+mod functions;
+mod grouping;
+mod keys;
+mod layout;
+mod like;
+mod lower;
+mod parse;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tree;
+
+use std::fmt;
+
+use sqlparser::ast;
+
+pub use aggregates::{Accumulator, Aggregates, Finished};
+pub use arguments::Arguments;
+pub use compiled::{Condition, Projection};
+pub use error::{ExpressionError, nearest, suggest};
+pub use grouping::{GroupKind, Grouping};
+pub use keys::KeyFields;
+pub use layout::Layout;
+use tree::Node;
+
+/// A parsed expression. It displays in one spelling, whatever its spacing and comments were.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expression {
+    text: String,
+    root: Node,
+}
+
+impl Expression {
+    /// Parses one expression.
+    pub fn parse(text: &str) -> Result<Self, ExpressionError> {
+        parse::expression(text).and_then(|parsed| Self::lower(&parsed)).map_err(|error| error.within(text))
+    }
+
+    fn lower(parsed: &ast::Expr) -> Result<Self, ExpressionError> {
+        // Lowering comes first because it refuses trees that are too deep to display.
+        let root = lower::lower(parsed)?;
+        Ok(Self { text: parsed.to_string(), root })
+    }
+
+    /// The dotted names of the fields that it reads.
+    pub fn fields(&self) -> Vec<&str> {
+        let mut fields = Vec::new();
+        self.root.walk(&mut |node| {
+            if let Node::Field(name) = node {
+                fields.push(name.as_str());
+            }
+        });
+        fields
+    }
+
+    pub(crate) fn compile(&self, resolve: &mut tree::Resolver<'_>) -> Result<Node, ExpressionError> {
+        self.root.compile(resolve).map_err(|error| error.within(&self.text))
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+/// A parsed `select` list. It displays in one spelling, whatever its spacing and comments were.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SelectList {
+    text: String,
+    /// How many of the columns come before `*`, if it is there.
+    wildcard: Option<usize>,
+    pub(crate) columns: Vec<(String, Expression)>,
+}
+
+impl SelectList {
+    /// Parses a list such as `*, price * quantity AS value`.
+    pub fn parse(text: &str) -> Result<Self, ExpressionError> {
+        parse::select_list(text).and_then(|items| Self::lower(&items)).map_err(|error| error.within(text))
+    }
+
+    fn lower(items: &[ast::SelectItem]) -> Result<Self, ExpressionError> {
+        let mut list = Self::default();
+        for item in items {
+            let (parsed, alias) = match item {
+                ast::SelectItem::Wildcard(_) if list.wildcard.is_none() => {
+                    list.wildcard = Some(list.columns.len());
+                    continue;
+                }
+                ast::SelectItem::UnnamedExpr(parsed) => (parsed, None),
+                ast::SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
+                _ => return Err(ExpressionError::new("`*` can only stand once, by itself").hint("name each field")),
+            };
+            let expression = Expression::lower(parsed)?;
+            let name = alias.unwrap_or_else(|| match parsed {
+                ast::Expr::Identifier(name) => name.value.clone(),
+                ast::Expr::CompoundIdentifier(names) => names[names.len() - 1].value.clone(),
+                _ => expression.text.clone(),
+            });
+            if name.is_empty() || list.columns.iter().any(|(taken, _)| *taken == name) {
+                return Err(name_is_taken(&name));
+            }
+            list.columns.push((name, expression));
+        }
+        list.text = items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Ok(list)
+    }
+
+    /// Whether it has `*`.
+    pub fn has_wildcard(&self) -> bool {
+        self.wildcard.is_some()
+    }
+
+    /// The names that it gives, apart from those of `*`.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The dotted names of the fields that it reads, apart from those of `*`.
+    pub fn fields(&self) -> Vec<&str> {
+        self.columns.iter().flat_map(|(_, expression)| expression.fields()).collect()
+    }
+}
+
+impl fmt::Display for SelectList {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+fn name_is_taken(name: &str) -> ExpressionError {
+    let problem = match name {
+        "" => "a field's name is empty".to_owned(),
+        _ => format!("the result would have two fields named `{name}`"),
+    };
+    ExpressionError::new(problem).hint("give it another name with AS")
+}

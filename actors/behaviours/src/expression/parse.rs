@@ -1,0 +1,88 @@
+//! Text to `sqlparser`'s syntax tree, within limits that keep every later recursion shallow.
+
+use sqlparser::ast;
+use sqlparser::dialect::{Dialect, Precedence};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::error::ExpressionError;
+
+const MAX_BYTES: usize = 64 << 10;
+/// A chain such as `a + b + ...` is as deep as it is long, and the parser's own limit doesn't count it. Literals and
+/// commas are free, so that a long `IN` list fits.
+const MAX_WORDS_AND_OPERATORS: usize = 2000;
+/// The parser's frames are large, and it must fit a thread's 2 MiB in a debug build too.
+const MAX_NESTING: usize = 24;
+
+#[derive(Debug)]
+struct JobDialect;
+
+impl Dialect for JobDialect {
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || character == '_'
+    }
+
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    /// As in PostgreSQL, `'n' || a + 1` adds first.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        (parser.peek_token_ref().token == Token::StringConcat).then(|| Ok(self.prec_value(Precedence::Pipe)))
+    }
+}
+
+pub(super) fn expression(text: &str) -> Result<ast::Expr, ExpressionError> {
+    whole(text, |parser| parser.parse_expr())
+}
+
+pub(super) fn select_list(text: &str) -> Result<Vec<ast::SelectItem>, ExpressionError> {
+    whole(text, |parser| parser.parse_comma_separated(Parser::parse_select_item))
+}
+
+pub(super) fn too_deep() -> ExpressionError {
+    ExpressionError::new("the expression is nested too deeply")
+        .hint("use IN for a list of values, or work out a part in a `map` stage before")
+}
+
+fn too_long() -> ExpressionError {
+    ExpressionError::new("the expression is too long").hint("use IN for a list of values, or split it across stages")
+}
+
+fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, ExpressionError> {
+    if text.len() > MAX_BYTES {
+        return Err(too_long());
+    }
+    let tokens = Tokenizer::new(&JobDialect, text).tokenize().map_err(|error| syntax_error(error.into()))?;
+    if tokens.iter().all(|token| matches!(token, Token::Whitespace(_))) {
+        return Err(ExpressionError::new("the expression is empty").hint("write one, or leave the key out"));
+    }
+    let is_free = |token: &Token| {
+        matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
+    };
+    if tokens.iter().filter(|token| !is_free(token)).count() > MAX_WORDS_AND_OPERATORS {
+        return Err(too_long());
+    }
+    let mut parser = Parser::new(&JobDialect).with_recursion_limit(MAX_NESTING).with_tokens(tokens);
+    let parsed = parse(&mut parser).map_err(syntax_error)?;
+    match parser.peek_token().token {
+        Token::EOF => Ok(parsed),
+        extra => Err(ExpressionError::new(format!("`{extra}` is unexpected"))
+            .hint("look for a missing operator or comma before it; a name with spaces needs \"double quotes\"")
+            .word(&extra.to_string())),
+    }
+}
+
+fn syntax_error(error: ParserError) -> ExpressionError {
+    let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else { return too_deep() };
+    // The parser's lines and columns count within the expression, and would be taken for the job file's.
+    let message = message.split(" at Line:").next().unwrap_or_default();
+    let message =
+        message.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");
+    ExpressionError::new(format!("this is not valid SQL: {message}"))
+        .hint("text goes in 'single quotes', and a name that is a word of SQL in \"double quotes\"")
+}

@@ -1,0 +1,231 @@
+use keyweir_state::{Place, Row, Timestamp, Value};
+
+use super::*;
+use crate::Aggregate;
+
+const RECORD: &str = r#"{"n": 7, "cell": "1.50", "word": "Straße", "none": null, "yes": true, "tags": ["a", 2],
+    "who": {"id": 9, "home": {"town": "Oslo"}}, "Trade Price": 2, "a.b": 1, "user": "u", "date": "d",
+    "at": "2024-02-29T23:30:15.5Z", "ms": 1709249415500}"#;
+
+fn whole() -> Layout {
+    Layout::new([Layout::WHOLE])
+}
+
+fn row(json: &str) -> Row {
+    Row::from_iter([serde_json::from_str(json).unwrap()])
+}
+
+fn evaluate(text: &str) -> Result<String, String> {
+    let select = SelectList::parse(text).map_err(|error| error.to_string())?;
+    let projection = Projection::new(&select, &whole()).map_err(|error| error.to_string())?;
+    Ok(projection.apply(&row(RECORD)).map_err(|cause| format!("rejected: {cause}"))?[0].to_json())
+}
+
+/// Each line is an expression, `=>`, and its value as JSON.
+#[track_caller]
+fn check(table: &str) {
+    for (text, expected) in table.lines().filter_map(|line| line.split_once("=>")) {
+        assert_eq!(evaluate(text).as_deref(), Ok(expected.trim()), "{text}");
+    }
+}
+
+#[test]
+fn numbers_are_exact_and_text_may_spell_them() {
+    check(
+        r#"
+        0.1 + 0.2 => 0.3
+        cell * 2 - n => -4
+        -n % 4 => -3
+        n / 2 => 3.5
+        n / 0 => null
+        9007199254740993 + n => 9007199254741000
+        cell < 2 AND cell < '10' => true
+        cell = 1.5 => true
+        cell = '1.5' => false
+        word = 0 => false
+        word < 'T' => true
+        round(-2.5) || round(n / 3, 2) || round(1250, -2) => "-32.331300"
+        trunc(-2.78, 1) + floor(-0.5) + ceil(cell) + abs(-1) + sign(-n) => -1.7
+        power(cell, 2) + power(2, -1) + sqrt(16) + log10(1000) + ln(1) + mod(n, 4) => 12.75
+        greatest(1, none, n) - least(n, 3) => 4
+        "#,
+    );
+}
+
+#[test]
+fn null_follows_sql() {
+    check(
+        "
+        none = none => null
+        none > 0 OR yes => true
+        none > 0 AND NOT yes => false
+        none > 0 AND yes => null
+        NOT missing => null
+        n IN (1, NULL) => null
+        n IN (NULL, '7') => true
+        n NOT IN (1, 2) => true
+        n NOT BETWEEN 1 AND none => null
+        none IS NULL AND n IS NOT NULL AND none IS NOT TRUE => true
+        none IS DISTINCT FROM n AND none IS NOT DISTINCT FROM missing => true
+        none || 'a' => null
+        coalesce(none, nullif(n, 7), 3) => 3
+        CASE none WHEN NULL THEN 1 END => null
+        CASE WHEN n < 0 THEN word + 1 WHEN n < 10 THEN 2 ELSE 3 END => 2
+        n < 0 AND word > 1 => false
+        ",
+    );
+}
+
+#[test]
+fn names_reach_into_records() {
+    check(
+        r#"
+        who.home.town => "Oslo"
+        who.home.street.number => null
+        "Trade Price" + "a.b" + who['id'] + tags[2] + tags[-1] => 16
+        user || date => "ud"
+        "#,
+    );
+}
+
+#[test]
+fn text_functions_count_characters() {
+    check(
+        r#"
+        upper(word) || length(word) + 1 => "STRASSE7"
+        substring(word FROM 5) || substr(word, 0, 3) || left(word, -5) || right(word, 2) => "ßeStSße"
+        trim('  a ') || trim(LEADING 'x' FROM 'xxbx') || rtrim('c..', '.') => "abxc"
+        lpad(n, 3, '0') || rpad('abc', 2) || replace(word, 'ß', 'ss') || reverse('ab') => "007abStrasseba"
+        concat(none, n) || concat_ws('-', 'a', none, 'b') || split_part('a/b/c', '/', -1) => "7a-bc"
+        position('e' IN word) => 6
+        word LIKE 'St%_e' AND word ILIKE 'sTR%' AND word NOT LIKE 'str%' AND word LIKE word => true
+        '5%' LIKE '5!%' ESCAPE '!' AND '55' NOT LIKE '5!%' ESCAPE '!' => true
+        starts_with(word, 'St') AND ends_with(word, 'e') AND contains(tags, 2) => true
+        CAST(cell AS INTEGER) + cell::DECIMAL(5, 1) + CAST(yes AS INT) => 4.5
+        TRY_CAST(word AS DOUBLE) => null
+        CAST(n AS TEXT) => "7"
+        "#,
+    );
+}
+
+#[test]
+fn time_functions_take_times_text_and_unix_time() {
+    check(
+        r#"
+        CAST(at AS TIMESTAMP) = ms AND at > '2024-02-29' AND at < TIMESTAMP '2024-03-01 00:00:00' => true
+        year(at) || month(at) || day(ms) || EXTRACT(HOUR FROM at) || dayofweek(at) => "2024229234"
+        day(at AT TIME ZONE 'Asia/Tokyo') => 1
+        date_trunc('week', at) => "2024-02-26T00:00:00Z"
+        date_trunc('quarter', ms) => "2024-01-01T00:00:00Z"
+        CAST(from_unix(-1) AS DATE) => "1969-12-31T00:00:00Z"
+        CAST(at AS DATE) + INTERVAL '1' YEAR - INTERVAL '1h 30m' => "2025-02-27T22:30:00Z"
+        at::TIMESTAMP - DATE '2024-02-29' > INTERVAL '23 hours' => true
+        date_diff('day', at, '2024-03-01') + to_unix_ms(at) - ms => 1
+        strftime(strptime('01.03.2024 09:05', '%d.%m.%Y %H:%M'), '%F %R') => "2024-03-01 09:05"
+        "#,
+    );
+}
+
+#[test]
+fn mistakes_are_quoted_with_a_hint() {
+    for (text, expected) in [
+        ("n >> AND", "in `n >> AND`"),
+        ("cnt(*)", "no function `cnt`, in `cnt(*)`; did you mean `count`?"),
+        ("lowr(word)", "did you mean `lower`?"),
+        ("round()", "takes 1 or 2 arguments, not 0"),
+        ("sum(n)", "an aggregate can't stand"),
+        ("now()", "other results after a crash"),
+        ("date_trunc('minuet', at)", "did you mean `minute`?"),
+        ("CAST(n AS INTGER)", "did you mean `INTEGER`?"),
+        ("at AT TIME ZONE 'Mars/Olympus'", "Mars/Olympus"),
+        ("n IN (SELECT 1)", "a subquery"),
+        ("n, 1 AS n", "two fields named `n`"),
+        ("'a' + 1", "\"a\" is not a number"),
+        ("word + 1", "rejected: \"Straße\" is not a number, in `word + 1`"),
+        ("word < user", "rejected: \"Straße\" is not a number"),
+        ("power(n, 900)", "rejected: overflow"),
+        ("lpad(word, ms)", "rejected: the text would be longer"),
+    ] {
+        let message = evaluate(text).unwrap_err();
+        assert!(message.contains(expected), "{text}: {message}");
+    }
+}
+
+#[test]
+fn no_size_or_depth_overflows_the_stack() {
+    let nested = |open: &str, close: &str, depth| format!("{}n{}", open.repeat(depth), close.repeat(depth));
+    let shapes = [("(", ")"), ("abs(", ")"), ("- ", ""), ("", " + 1"), ("", "::INT"), ("CASE WHEN yes THEN ", " END")];
+    for (open, close) in shapes {
+        assert_eq!(evaluate(&nested(open, close, 12)).map(drop), Ok(()), "{open}{close}");
+        for depth in [100, 400, 990, 1990, 100_000] {
+            let message = evaluate(&nested(open, close, depth)).unwrap_err();
+            assert!(message.len() < 500, "{message}");
+        }
+    }
+    assert!(evaluate(&nested("(", " BETWEEN 1 AND 2)", 18)).unwrap_err().contains("too deeply"));
+    assert_eq!(evaluate(&nested("", " + 1", 60)).as_deref(), Ok("67"));
+    assert_eq!(evaluate(&format!("n IN ({}7)", "1, ".repeat(10_000))).as_deref(), Ok("true"));
+    assert_eq!(evaluate(&format!("{}n = 7", "n = 1 OR ".repeat(60))).as_deref(), Ok("true"));
+}
+
+#[test]
+fn spacing_and_comments_do_not_change_the_spelling() {
+    let spelled = SelectList::parse("sum( a )  as x, -- the total\n b+1 y").unwrap().to_string();
+    assert_eq!(spelled, "sum(a) AS x, b + 1 AS y");
+}
+
+#[test]
+fn a_column_replaces_the_wildcard_field_of_its_name() {
+    let select = SelectList::parse("0 AS z, *, a + 1 AS a, 5 AS c").unwrap();
+    let closed = (Layout::new(["a", "z"]), Row::from_iter([1.into(), 2.into()]));
+    for (layout, row) in [closed, (whole(), row(r#"{"a": 1, "z": 2}"#))] {
+        let projection = Projection::new(&select, &layout).unwrap();
+        let record = projection.layout().record(projection.apply(&row).unwrap());
+        assert_eq!(record.to_json(), r#"{"z":0,"a":2,"c":5}"#);
+    }
+}
+
+fn grouping(select: &str) -> Grouping {
+    let key = KeyFields::new(&["k".to_owned()], &whole()).unwrap();
+    Grouping::new(GroupKind::Window, key, &SelectList::parse(select).unwrap(), None, &whole()).unwrap()
+}
+
+#[test]
+fn aggregates_give_one_result_in_any_order_and_grouping() {
+    let grouping = grouping(
+        "count(*), count(v), count(DISTINCT v), sum(v), avg(v), min(v), max(v), first(v), last(v), min_by(w, v), \
+         max_by(w, v), stddev(v), list(w) FILTER (WHERE v > 1), sum(v) FILTER (WHERE v > 9), max(v) - min(v) + k",
+    );
+    let values = ["null", "\"1\"", "3", "3", "1", "2", "null"];
+    let rows: Vec<Row> = (0..7).map(|w| row(&format!(r#"{{"k": 7, "v": {}, "w": {w}}}"#, values[w]))).collect();
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..50 {
+        let mut order: Vec<usize> = (0..rows.len()).collect();
+        random.shuffle(&mut order);
+        let mut parts: [Accumulator; 3] = Default::default();
+        for position in order {
+            let place = Place { position: position as u64, ..Place::default() };
+            let event = grouping.arguments.event(&rows[position]).unwrap();
+            grouping.aggregates.add(&mut parts[random.usize(..3)], &event, &place).unwrap();
+        }
+        let mut all = Accumulator::default();
+        for part in &parts {
+            let stored = keyweir_state::codec::decode(&keyweir_state::codec::encode(part)).unwrap();
+            grouping.aggregates.combine(&mut all, &stored).unwrap();
+        }
+        let finished = grouping.aggregates.finish(&all).unwrap();
+        let context = grouping.context(&grouping.key.key(&rows[0]).unwrap(), &[Timestamp::default(); 2], finished);
+        let result = grouping.result.apply(&context).unwrap();
+        assert_eq!(result[0], 7.into());
+        assert_eq!(Value::List(result[3..].into()).to_json(), r#"[7,5,3,10,2,1,3,"1",2,1,2,1,[2,3,5],null,9]"#);
+    }
+}
+
+#[test]
+fn equal_arguments_are_logged_once_and_checked_before() {
+    let grouping = grouping("first(p), max(p), min(p), last(p), sum(q), avg(q), count(*)");
+    let event = grouping.arguments.event(&row(r#"{"k": "a", "p": 2, "q": "0.50"}"#)).unwrap();
+    assert_eq!(Value::List(event[..].into()).to_json(), "[2,0.5]");
+    let cause = grouping.arguments.event(&row(r#"{"k": "a", "p": "n/a"}"#)).unwrap_err();
+    assert_eq!(cause.to_string(), "\"n/a\" is not a number, in `max(p)`");
+}

@@ -1,0 +1,190 @@
+//! The tree that an expression is parsed to, and how its names become slots.
+
+use std::cmp::Ordering;
+
+use compact_str::CompactString;
+use keyweir_state::{Decimal, TimeZone, Value};
+
+use super::aggregates::Kind;
+use super::convert::{Type, literal_time, spelled_number};
+use super::error::ExpressionError;
+use super::functions::Function;
+use super::like::Pattern;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Node {
+    Constant(Value),
+    /// A field by its dotted name. Compiling replaces it.
+    Field(String),
+    /// An aggregate's call, with its `FILTER` folded into its first argument. Compiling replaces it.
+    Aggregate(Kind, Vec<Node>),
+    Slot(usize),
+    /// A slot against a number, which is most filters, and so has a path of its own.
+    SlotAgainst(usize, Comparison, Decimal),
+    Apply(Operator, Vec<Node>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Operator {
+    And,
+    Or,
+    Not,
+    IsNull,
+    /// `IS TRUE` or `IS FALSE`.
+    Is(bool),
+    IsDistinct,
+    Compare(Comparison),
+    /// An order against a literal that spells neither a number nor a time, so the order of text must be meant.
+    CompareText(Comparison),
+    Arithmetic(Arithmetic),
+    /// The subject, then the candidates.
+    In,
+    /// The subject and the pattern, which is parsed for each record.
+    Like {
+        ignores_case: bool,
+        escape: Option<char>,
+    },
+    Matches(Pattern),
+    /// Pairs of a condition and a result, then the result for none.
+    Case,
+    Coalesce,
+    Cast {
+        to: Type,
+        null_on_failure: bool,
+    },
+    Member(CompactString),
+    Shift(Interval),
+    InZone(TimeZone),
+    Call(&'static Function),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    #[inline]
+    pub(crate) fn accepts(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Equal => ordering.is_eq(),
+            Self::NotEqual => ordering.is_ne(),
+            Self::Less => ordering.is_lt(),
+            Self::LessOrEqual => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            Self::GreaterOrEqual => ordering.is_ge(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_order(self) -> bool {
+        !matches!(self, Self::Equal | Self::NotEqual)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+/// What `INTERVAL` gives. Months are kept apart because their length varies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Interval {
+    pub(crate) months: i64,
+    pub(crate) nanos: i64,
+}
+
+/// Gives what replaces a [`Node::Field`] or a [`Node::Aggregate`].
+pub(crate) type Resolver<'a> = dyn FnMut(&Node) -> Result<Node, ExpressionError> + 'a;
+
+impl Node {
+    pub(crate) const NULL: Self = Self::Constant(Value::Null);
+    pub(crate) const TRUE: Self = Self::Constant(Value::Bool(true));
+
+    pub(crate) fn apply(operator: Operator, operands: impl IntoIterator<Item = Node>) -> Self {
+        Self::Apply(operator, operands.into_iter().collect())
+    }
+
+    pub(crate) fn negated_if(self, negated: bool) -> Self {
+        if negated { Self::apply(Operator::Not, [self]) } else { self }
+    }
+
+    /// False if it can be told beforehand that this is no condition.
+    pub(crate) fn may_be_truth(&self) -> bool {
+        match self {
+            Self::Constant(_) => self.truth(&[]).is_ok(),
+            Self::Apply(Operator::And | Operator::Or | Operator::Not, operands) => {
+                operands.iter().all(Self::may_be_truth)
+            }
+            Self::Apply(Operator::Arithmetic(_) | Operator::Shift(_) | Operator::InZone(_), _) => false,
+            _ => true,
+        }
+    }
+
+    /// Calls `visit` with this node and each one below it.
+    pub(crate) fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Node)) {
+        visit(self);
+        if let Self::Apply(_, operands) | Self::Aggregate(_, operands) = self {
+            operands.iter().for_each(|operand| operand.walk(visit));
+        }
+    }
+
+    /// The tree that is evaluated: names replaced by slots, and whatever needs no record worked out.
+    pub(crate) fn compile(&self, resolve: &mut Resolver<'_>) -> Result<Node, ExpressionError> {
+        match self {
+            Self::Field(_) | Self::Aggregate(..) => resolve(self),
+            Self::Apply(operator, operands) => {
+                let operands = operands.iter().map(|operand| operand.compile(resolve)).collect::<Result<_, _>>()?;
+                specialise(operator.clone(), operands)
+            }
+            other => Ok(other.clone()),
+        }
+    }
+}
+
+fn specialise(operator: Operator, mut operands: Vec<Node>) -> Result<Node, ExpressionError> {
+    let operator = match (operator, operands.as_mut_slice()) {
+        (Operator::Compare(comparison), [Node::Slot(slot), Node::Constant(Value::Number(number))]) => {
+            return Ok(Node::SlotAgainst(*slot, comparison, *number));
+        }
+        (Operator::Compare(comparison), operands) if comparison.is_order() => settle_literals(comparison, operands),
+        (Operator::Like { ignores_case, escape }, [_, Node::Constant(Value::Text(pattern))]) => {
+            let pattern = Pattern::new(pattern, ignores_case, escape).map_err(ExpressionError::new)?;
+            operands.pop();
+            Operator::Matches(pattern)
+        }
+        (Operator::Call(function), operands) => {
+            function.check_constants(operands).map_err(ExpressionError::new)?;
+            Operator::Call(function)
+        }
+        (operator, _) => operator,
+    };
+    let is_constant = operands.iter().all(|operand| matches!(operand, Node::Constant(_)));
+    let node = Node::Apply(operator, operands);
+    if !is_constant {
+        return Ok(node);
+    }
+    Ok(Node::Constant(node.value(&[]).map_err(ExpressionError::new)?.into_owned()))
+}
+
+/// Decides once what the text literals of an order stand for.
+fn settle_literals(comparison: Comparison, operands: &mut [Node]) -> Operator {
+    let mut operator = Operator::Compare(comparison);
+    for operand in operands {
+        let Node::Constant(Value::Text(text)) = operand else { continue };
+        match spelled_number(text).map(Value::Number).or_else(|| literal_time(text).map(Value::Time)) {
+            Some(value) => *operand = Node::Constant(value),
+            None => operator = Operator::CompareText(comparison),
+        }
+    }
+    operator
+}
