@@ -1,0 +1,118 @@
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use keyweir_state::{Decimal, Place, codec};
+
+use super::{Sample, at, samples, seeded};
+use crate::aggregate::*;
+use crate::harness::{self, Harness};
+use crate::window::{Tumbling, Window};
+
+/// Shuffles events into random accumulators, stores and combines those, and compares with `model` of the sorted events.
+fn agrees<A: Aggregate<Sample>, M: Debug>(aggregate: A, model: impl Fn(&[Sample]) -> M)
+where
+    A::Output: PartialEq<M> + Debug,
+{
+    for (seed, mut rng) in seeded(0..60) {
+        let mut events = samples(&mut rng, 1);
+        events.truncate(rng.usize(1..=events.len()));
+        rng.shuffle(&mut events);
+        let mut parts: Vec<A::Accumulator> = (0..rng.usize(1..6)).map(|_| Default::default()).collect();
+        for event in &events {
+            let place = Place { time: at(event.time), position: event.id as u64, ..Place::default() };
+            let part = rng.usize(..parts.len());
+            aggregate.add(&mut parts[part], event, &place).unwrap();
+        }
+        while parts.len() > 1 {
+            let part = codec::decode(&codec::encode(&parts.swap_remove(rng.usize(..parts.len())))).unwrap();
+            let other = rng.usize(..parts.len());
+            aggregate.combine(&mut parts[other], &part).unwrap();
+        }
+        events.sort_by_key(|event| (event.time, event.id));
+        assert_eq!(aggregate.finish(&parts[0]).unwrap(), model(&events), "{}, seed {seed}", aggregate.description());
+    }
+}
+
+fn value(event: &Sample) -> i64 {
+    event.value
+}
+
+fn id(event: &Sample) -> usize {
+    event.id
+}
+
+fn total(events: &[Sample], term: impl Fn(&Sample) -> i64) -> Decimal {
+    events.iter().map(term).sum::<i64>().into()
+}
+
+#[test]
+fn counts_and_sums_agree() {
+    agrees(count(), |events| events.len() as u64);
+    agrees(distinct_count(value), |events| events.iter().map(value).collect::<BTreeSet<_>>().len() as u64);
+    agrees(sum(value), |events| total(events, value));
+    agrees(average(value), |events| total(events, value).checked_div(events.len().into()).unwrap());
+    agrees(vwap(|event: &Sample| event.time, value), |events| {
+        total(events, |event| event.time * event.value).checked_div(total(events, value))
+    });
+    let squares = custom("squares", |sum: &mut i64, event: &Sample| *sum += event.value.pow(2), |a, b| *a += b, |a| *a);
+    agrees(squares, |events| events.iter().map(|event| event.value.pow(2)).sum::<i64>());
+}
+
+#[test]
+fn the_standard_deviation_agrees() {
+    for (seed, mut rng) in seeded(0..100) {
+        let numbers: Vec<_> = (0..rng.usize(2..30)).map(|_| rng.i128(0..10_i128.pow(24))).collect();
+        let numbers: Vec<_> = numbers.into_iter().map(|digits| Decimal::new(digits, 18).unwrap()).collect();
+        let mean = numbers.iter().map(|number| number.to_f64()).sum::<f64>() / numbers.len() as f64;
+        let spread: f64 = numbers.iter().map(|number| (number.to_f64() - mean).powi(2)).sum();
+        let expected = (spread / (numbers.len() - 1) as f64).sqrt();
+        let found = harness::aggregate(standard_deviation(|number: &Decimal| *number), numbers).unwrap().unwrap();
+        assert!((found.to_f64() / expected - 1.0).abs() < 1e-9, "seed {seed}");
+    }
+    assert_eq!(harness::aggregate(standard_deviation(|number: &u8| *number), [1]), Ok(None));
+}
+
+#[test]
+fn picks_agree_and_the_earliest_wins_a_tie() {
+    let extremes =
+        |events: &[Sample]| (events.iter().map(value).min().unwrap(), events.iter().map(value).max().unwrap());
+    agrees((min(value), max(value)), extremes);
+    agrees(min_by(id, value), |events| events.iter().min_by_key(|event| event.value).unwrap().id);
+    agrees(max_by(id, value), |events| events.iter().min_by_key(|event| Reverse(event.value)).unwrap().id);
+    agrees((first(id), last(id)), |events| (events[0].id, events[events.len() - 1].id));
+    agrees(ohlc(value), |events| {
+        let (open, close, (low, high)) = (events[0].value, events[events.len() - 1].value, extremes(events));
+        Ohlc { open: open.into(), high: high.into(), low: low.into(), close: close.into() }
+    });
+}
+
+#[test]
+fn lists_agree() {
+    agrees(list(id), |events| events.iter().map(id).collect::<Vec<_>>());
+    for n in [0, 1, 5] {
+        agrees(top_n(n, id, value), |events| {
+            let mut ranked = events.to_vec();
+            ranked.sort_by_key(|event| Reverse(event.value));
+            ranked.iter().take(n).map(id).collect::<Vec<_>>()
+        });
+    }
+}
+
+#[test]
+fn a_sum_may_pass_38_digits_on_its_way() {
+    let total =
+        |texts: [&str; 3]| harness::aggregate(sum(|number: &Decimal| *number), texts.map(|text| text.parse().unwrap()));
+    assert_eq!(total(["9e37", "9e37", "-9e37"]), Ok("9e37".parse().unwrap()));
+    assert!(total(["9e37", "9e37", "1"]).unwrap_err().to_string().starts_with("overflow"));
+}
+
+#[test]
+fn a_rejected_event_changes_no_part_of_a_tuple() {
+    let mut harness = Harness::new(Tumbling::seconds(1).aggregate((count(), sum(|number: &Decimal| *number))));
+    for text in ["1e37", "1e-60", "2"] {
+        harness.event("a", at(0), text.parse().unwrap());
+    }
+    assert_eq!(harness.end().outputs()[0].value, (2, "10000000000000000000000000000000000002".parse().unwrap()));
+    assert_eq!(harness.rejected().len(), 1);
+}
