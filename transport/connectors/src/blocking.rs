@@ -1,0 +1,29 @@
+//! Keeps blocking calls off the async threads.
+
+use tokio::task::JoinHandle;
+
+use crate::ConnectorError;
+
+/// Runs `work` on one of tokio's blocking threads.
+pub(crate) async fn run<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ConnectorError> + Send + 'static,
+) -> Result<T, ConnectorError> {
+    join(tokio::task::spawn_blocking(work)).await?
+}
+
+pub(crate) async fn join<T>(task: JoinHandle<T>) -> Result<T, ConnectorError> {
+    task.await.map_err(|error| ConnectorError::failed(format!("a read or write was cut short: {error}")))
+}
+
+/// Runs `work` on a thread of its own. It is for waits on a pipe, which may never end: a runtime that shuts down would
+/// wait for a blocking thread.
+#[cfg(feature = "file")]
+pub(crate) async fn run_detached<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ConnectorError> + Send + 'static,
+) -> Result<T, ConnectorError> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new()
+        .spawn(move || drop(sender.send(work())))
+        .map_err(|error| ConnectorError::failed(format!("can't start a thread: {error}")))?;
+    receiver.await.map_err(|_| ConnectorError::failed("the thread that opens the input panicked"))?
+}

@@ -1,0 +1,230 @@
+//! Cuts text into chunks of whole records, and keeps count of the bytes, lines and checksum behind it.
+
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+
+use keyweir_state::codec;
+use memchr::{memchr, memchr_iter};
+use serde::{Deserialize, Serialize};
+
+use super::text::Reader;
+use crate::ConnectorError;
+use crate::format::{Framing, MAX_RECORD_BYTES};
+
+/// Big enough to make the cost of a chunk vanish, and small enough to share a modest file among the cores.
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
+
+/// How much of an oversized line its reject shows.
+const SHOWN_BYTES: usize = 1024;
+
+/// A place in a file's text, between two records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub offset: u64,
+    /// How many line ends come before it.
+    pub lines: u64,
+    /// The CRC-32 of all the text before it, which doesn't depend on where chunks were cut.
+    pub checksum: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Cursor {
+    V1(Place),
+}
+
+impl Place {
+    pub fn to_cursor(self) -> Vec<u8> {
+        codec::encode(&Cursor::V1(self))
+    }
+
+    pub fn from_cursor(cursor: &[u8]) -> Result<Self, ConnectorError> {
+        let Cursor::V1(place) = codec::decode(cursor).map_err(|_| {
+            ConnectorError::invalid("the state holds a place in a file that this version can't read; use a newer one")
+        })?;
+        Ok(place)
+    }
+
+    pub fn advance(&mut self, text: &[u8]) {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
+        hasher.update(text);
+        self.checksum = hasher.finalize();
+        self.offset += text.len() as u64;
+        self.lines += memchr_iter(b'\n', text).count() as u64;
+    }
+
+    /// Reads on to `offset` or the end of the text, and copies what it passes to `copy`.
+    pub fn pass(&mut self, reader: &mut dyn Read, offset: u64, copy: &mut dyn io::Write) -> io::Result<()> {
+        let mut buffer = vec![0; offset.saturating_sub(self.offset).min(256 << 10) as usize];
+        while self.offset < offset {
+            let wanted = (offset - self.offset).min(buffer.len() as u64) as usize;
+            match reader.read(&mut buffer[..wanted]) {
+                Ok(0) => break,
+                Ok(length) => {
+                    self.advance(&buffer[..length]);
+                    copy.write_all(&buffer[..length])?;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Spare buffers. Using one again saves zeroing it, and the page faults of fresh memory.
+type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
+
+/// Memory whose first `filled` bytes hold text. It goes back to its pool when it is dropped.
+pub(super) struct Buffer {
+    memory: Vec<u8>,
+    filled: usize,
+    pool: Pool,
+}
+
+impl Buffer {
+    pub fn text(&self) -> &[u8] {
+        &self.memory[..self.filled]
+    }
+
+    pub fn size(&self) -> usize {
+        self.memory.len()
+    }
+
+    fn holding(text: &[u8], size: usize, pool: &Pool) -> Self {
+        let spare = pool.lock().ok().and_then(|mut spares| spares.pop_if(|spare| spare.len() == size));
+        let mut memory =
+            spare.filter(|spare| spare.len() >= text.len()).unwrap_or_else(|| vec![0; size.max(text.len())]);
+        memory[..text.len()].copy_from_slice(text);
+        Self { memory, filled: text.len(), pool: Arc::clone(pool) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        const MAX_SPARES: usize = 8;
+
+        if self.memory.len() == CHUNK_BYTES
+            && let Ok(mut spares) = self.pool.lock()
+            && spares.len() < MAX_SPARES
+        {
+            spares.push(std::mem::take(&mut self.memory));
+        }
+    }
+}
+
+/// Whole records, or the start of one line that is too long.
+pub(super) struct Piece {
+    pub buffer: Buffer,
+    pub is_oversized: bool,
+    pub start: Place,
+    pub end: Place,
+}
+
+pub(super) enum Cut {
+    Piece(Piece),
+    /// A pipe has no whole record yet.
+    Pending,
+    End,
+}
+
+pub(super) struct Cutter {
+    reader: Reader,
+    framing: Framing,
+    chunk_bytes: usize,
+    /// Where `unread` starts.
+    place: Place,
+    unread: Buffer,
+    ended: bool,
+    /// The oversized line that is being passed over.
+    skipping: Option<Piece>,
+}
+
+impl Cutter {
+    /// Cuts the text of `reader`, which stands at `place`.
+    pub fn new(reader: Reader, place: Place, framing: Framing, chunk_bytes: usize) -> Self {
+        let unread = Buffer::holding(&[], chunk_bytes, &Pool::default());
+        Self { reader, framing, chunk_bytes, place, unread, ended: false, skipping: None }
+    }
+
+    pub fn cut(&mut self) -> io::Result<Cut> {
+        let mut wanted = self.chunk_bytes.max(self.unread.filled);
+        while self.skipping.is_none() {
+            let is_waiting = !self.fill(wanted)?;
+            let text = self.unread.text();
+            let length = self.framing.whole_records(text, self.ended);
+            if starts_oversized(text) {
+                let buffer = Buffer::holding(&text[..SHOWN_BYTES], SHOWN_BYTES, &self.unread.pool);
+                self.skipping = Some(Piece { buffer, is_oversized: true, start: self.place, end: self.place });
+            } else if length > 0 {
+                return Ok(Cut::Piece(self.take(length)));
+            } else if self.ended {
+                return Ok(Cut::End);
+            } else if is_waiting {
+                return Ok(Cut::Pending);
+            }
+            wanted = (wanted * 2).min(MAX_RECORD_BYTES + 1);
+        }
+        self.skip_line()
+    }
+
+    /// Cuts at `end`, where a cut was made before. If the text has changed, the piece ends at another place.
+    pub fn cut_again(&mut self, end: Place) -> io::Result<Cut> {
+        let length = usize::try_from(end.offset.saturating_sub(self.place.offset)).unwrap_or(usize::MAX);
+        if self.skipping.is_some() {
+            return self.skip_line();
+        }
+        if !self.fill(length.min(MAX_RECORD_BYTES + 1))? {
+            return Ok(Cut::Pending);
+        }
+        if starts_oversized(self.unread.text()) {
+            return self.cut();
+        }
+        Ok(Cut::Piece(self.take(length.min(self.unread.filled))))
+    }
+
+    /// Reads until there are `wanted` bytes or the text ends. It returns false if a pipe keeps it waiting.
+    fn fill(&mut self, wanted: usize) -> io::Result<bool> {
+        let unread = &mut self.unread;
+        if unread.memory.len() < wanted {
+            unread.memory.resize(wanted, 0);
+        }
+        while unread.filled < wanted && !self.ended {
+            match self.reader.read(&mut unread.memory[unread.filled..wanted]) {
+                Ok(0) => self.ended = true,
+                Ok(length) => unread.filled += length,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Hands over the buffer with its first `length` bytes. Only what follows them is copied.
+    fn take(&mut self, length: usize) -> Piece {
+        let rest = Buffer::holding(&self.unread.text()[length..], self.chunk_bytes, &self.unread.pool);
+        let mut buffer = std::mem::replace(&mut self.unread, rest);
+        buffer.filled = length;
+        let start = self.place;
+        self.place.advance(buffer.text());
+        Piece { buffer, is_oversized: false, start, end: self.place }
+    }
+
+    fn skip_line(&mut self) -> io::Result<Cut> {
+        loop {
+            let line_end = memchr(b'\n', self.unread.text());
+            self.take(line_end.map_or(self.unread.filled, |at| at + 1));
+            if line_end.is_some() || self.ended {
+                let piece = self.skipping.take().map(|piece| Piece { end: self.place, ..piece });
+                return Ok(piece.map_or(Cut::End, Cut::Piece));
+            }
+            if !self.fill(self.chunk_bytes)? {
+                return Ok(Cut::Pending);
+            }
+        }
+    }
+}
+
+fn starts_oversized(text: &[u8]) -> bool {
+    text.len() > MAX_RECORD_BYTES && memchr(b'\n', &text[..MAX_RECORD_BYTES]).is_none()
+}

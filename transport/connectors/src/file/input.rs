@@ -1,0 +1,236 @@
+//! One input, a file or a pipe: its head, whether it is still the same, and its text from a given place.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::cutter::Place;
+use super::paths::is_stdin;
+use super::stream::Impatient;
+use super::text::{Reader, Text, to_utf8};
+use crate::ConnectorError;
+use crate::format::{Head, MAX_RECORD_BYTES};
+
+/// A head is this many bytes or this many lines, whichever comes first. Formats decide by it, so a change here can
+/// change how a stored job reads its input.
+const HEAD_BYTES: usize = 256 << 10;
+const HEAD_LINES: usize = 2000;
+
+/// How much of a pipe is kept on disk, once it has been checked, for the chunks that the engine must read again. That
+/// is far more than the engine reads ahead.
+const REPLAY_BYTES: u64 = 512 << 20;
+
+/// The first lines of an input.
+#[derive(Clone)]
+pub(super) struct Start {
+    text: String,
+    is_whole: bool,
+}
+
+impl Start {
+    pub fn head<'a>(&'a self, name: &'a str) -> Head<'a> {
+        Head::new(name, &self.text, self.is_whole)
+    }
+
+    pub fn checksum(&self) -> u32 {
+        crc32fast::hash(self.text.as_bytes())
+    }
+
+    /// Reads the head. An oversized line is left blank in it. From a pipe, every byte read is kept in `kept`, so the
+    /// head ends at such a line.
+    fn read(reader: &mut dyn BufRead, mut kept: Option<&mut Vec<u8>>) -> io::Result<Self> {
+        let (mut bytes, mut lines, mut is_whole) = (Vec::new(), 0, false);
+        // Even with very long lines, it takes in a header and a row or two.
+        while !is_whole && lines < HEAD_LINES && (bytes.len() < HEAD_BYTES || lines < 3) {
+            let start = bytes.len();
+            let length = reader.take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
+            let has_end = length > 0 && bytes.ends_with(b"\n");
+            if let Some(kept) = &mut kept {
+                kept.extend_from_slice(&bytes[start..]);
+            }
+            is_whole = !has_end && length <= MAX_RECORD_BYTES;
+            if length > MAX_RECORD_BYTES {
+                bytes.truncate(start);
+                if kept.is_some() {
+                    break;
+                }
+                if !has_end {
+                    reader.skip_until(b'\n')?;
+                }
+                bytes.push(b'\n');
+            }
+            lines += 1;
+        }
+        let text = to_utf8(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).into_owned();
+        Ok(Self { text, is_whole })
+    }
+}
+
+/// What can be read only once.
+struct Pipe {
+    start: Start,
+    /// The text from `place` on. A reader takes it away.
+    rest: Option<Reader>,
+    place: Place,
+}
+
+pub(super) struct Input {
+    /// What messages and rejects call it.
+    pub name: String,
+    /// `None` for a pipe.
+    pub size: Option<u64>,
+    path: PathBuf,
+    pipe: Option<Mutex<Pipe>>,
+}
+
+/// An input's text from some place on.
+pub(super) struct Remainder {
+    pub reader: Reader,
+    /// How many of the file's own bytes have been read, if that isn't the place in the text.
+    pub consumed: Option<Arc<AtomicU64>>,
+}
+
+impl Input {
+    /// Finds the input at `path` from the folder `base`. A pipe's head is read at once.
+    pub fn find(base: &Path, path: &Path) -> Result<Self, ConnectorError> {
+        let name = if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
+        let mut input = Self { name, size: None, path: base.join(path), pipe: None };
+        if is_stdin(path) {
+            return input.with_pipe(Box::new(io::stdin()));
+        }
+        let file = input.open_file()?;
+        let metadata = file.metadata().map_err(|error| input.unreadable(&error))?;
+        if metadata.is_dir() {
+            let (name, example) = (&input.name, path.join("*.csv"));
+            return Err(ConnectorError::invalid(format!(
+                "{name} is a folder; name its files, as in {}",
+                example.display()
+            )));
+        }
+        if !metadata.is_file() {
+            return input.with_pipe(Box::new(file));
+        }
+        input.size = Some(metadata.len());
+        Ok(input)
+    }
+
+    fn with_pipe(self, pipe: Reader) -> Result<Self, ConnectorError> {
+        let read_start = || {
+            let mut reader = BufReader::new(Text::of_stream(pipe)?.reader);
+            let mut kept = Vec::new();
+            let start = Start::read(&mut reader, Some(&mut kept))?;
+            let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
+            Ok(Pipe { start, rest: Some(Box::new(Cursor::new(kept).chain(rest))), place: Place::default() })
+        };
+        let pipe = read_start().map_err(|error| self.unreadable(&error))?;
+        Ok(Self { pipe: Some(Mutex::new(pipe)), ..self })
+    }
+
+    fn pipe(&self) -> Option<std::sync::MutexGuard<'_, Pipe>> {
+        self.pipe.as_ref().map(|pipe| pipe.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn open_file(&self) -> Result<File, ConnectorError> {
+        File::open(&self.path).map_err(|error| self.unreadable(&error))
+    }
+
+    fn open_text(&self) -> Result<Text, ConnectorError> {
+        Text::of_file(self.open_file()?).map_err(|error| self.unreadable(&error))
+    }
+
+    fn unreadable(&self, error: &io::Error) -> ConnectorError {
+        ConnectorError::invalid(describe_error(&self.name, error))
+    }
+
+    pub fn start(&self) -> Result<Start, ConnectorError> {
+        if let Some(pipe) = self.pipe() {
+            return Ok(pipe.start.clone());
+        }
+        Start::read(&mut BufReader::new(self.open_text()?.reader), None).map_err(|error| self.unreadable(&error))
+    }
+
+    /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.
+    pub fn verify(&self, end: Place, finished: bool) -> Result<(), ConnectorError> {
+        let mut place = Place::default();
+        let mut has_more = false;
+        let mut check = |reader: &mut dyn Read, place: &mut Place, copy: &mut dyn io::Write| {
+            place.pass(reader, end.offset, copy)?;
+            has_more = finished && reader.take(1).read_to_end(&mut Vec::new())? > 0;
+            Ok(())
+        };
+        let checked = match self.pipe() {
+            None => check(&mut self.open_text()?.reader, &mut place, &mut io::sink()),
+            Some(mut pipe) => {
+                let mut reader = self.take_rest(&mut pipe)?;
+                (|| {
+                    pipe.place.pass(&mut reader, end.offset.saturating_sub(REPLAY_BYTES), &mut io::sink())?;
+                    place = pipe.place;
+                    let mut replay = tempfile::tempfile()?;
+                    check(&mut reader, &mut place, &mut replay)?;
+                    replay.rewind()?;
+                    pipe.rest = Some(if finished { Box::new(replay) } else { Box::new(replay.chain(reader)) });
+                    Ok(())
+                })()
+            }
+        };
+        checked.map_err(|error| self.unreadable(&error))?;
+        if place != end {
+            return Err(changed(
+                &self.name,
+                &format!("its first {} lines are not those that were read", end.lines.max(1)),
+            ));
+        }
+        if has_more {
+            return Err(changed(&self.name, &format!("it goes on after line {}, where it ended", end.lines)));
+        }
+        Ok(())
+    }
+
+    fn take_rest(&self, pipe: &mut Pipe) -> Result<Reader, ConnectorError> {
+        pipe.rest.take().ok_or_else(|| {
+            ConnectorError::failed(format!("{} can't be read a second time; run the command again", self.name))
+        })
+    }
+
+    pub fn open_at(&self, target: Place) -> Result<Remainder, ConnectorError> {
+        let pass = |mut reader: Reader, mut place: Place| {
+            place.pass(&mut reader, target.offset, &mut io::sink()).map_err(|error| self.unreadable(&error))?;
+            let difference = || changed(&self.name, &format!("its first {} lines differ", target.lines));
+            if place == target { Ok(reader) } else { Err(difference()) }
+        };
+        if let Some(mut pipe) = self.pipe() {
+            let reader = pass(self.take_rest(&mut pipe)?, pipe.place)?;
+            let reader = Box::new(Impatient::new(reader).map_err(|error| self.unreadable(&error))?);
+            return Ok(Remainder { reader, consumed: None });
+        }
+        let text = self.open_text()?;
+        if !text.is_plain {
+            return Ok(Remainder { reader: pass(text.reader, Place::default())?, consumed: Some(text.consumed) });
+        }
+        let mut file = self.open_file()?;
+        file.seek(SeekFrom::Start(target.offset)).map_err(|error| self.unreadable(&error))?;
+        Ok(Remainder { reader: Box::new(file), consumed: None })
+    }
+}
+
+/// Refuses an input that isn't the one that the state was made from.
+pub(super) fn changed(name: &str, how: &str) -> ConnectorError {
+    ConnectorError::invalid(format!(
+        "{name} has changed since this job began: {how}; give the same input, or use a new state folder"
+    ))
+}
+
+pub(super) fn describe_error(name: &str, error: &io::Error) -> String {
+    use io::ErrorKind::{InvalidData, InvalidInput, NotFound, PermissionDenied, UnexpectedEof};
+
+    match error.kind() {
+        NotFound => format!("{name} does not exist; check the path"),
+        PermissionDenied => format!("{name} can't be read: permission denied; check who may read it"),
+        InvalidData | InvalidInput | UnexpectedEof => {
+            format!("{name} is damaged or cut short ({error}); fetch it again")
+        }
+        _ => format!("{name} can't be read: {error}"),
+    }
+}

@@ -1,0 +1,57 @@
+//! Reads a JSON array of objects as JSON Lines, in bounded memory.
+
+use std::io::{self, Read};
+
+use super::text::Reader;
+
+/// Whether a file that begins with `start` is an array of objects, or an empty array.
+pub(super) fn starts(start: &[u8]) -> bool {
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
+    let Some(rest) = start.trim_ascii_start().strip_prefix(b"[") else { return false };
+    rest.trim_ascii_start().starts_with(b"{") || rest.trim_ascii() == b"]"
+}
+
+/// Puts each item of the array on a line of its own, by changing punctuation in place. So a line's number is its item's.
+pub(super) struct ArrayLines {
+    inner: Reader,
+    depth: u64,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl ArrayLines {
+    pub fn new(inner: Reader) -> Self {
+        Self { inner, depth: 0, in_string: false, after_backslash: false }
+    }
+
+    fn translate(&mut self, byte: u8) -> u8 {
+        if self.in_string {
+            // No string spans lines, so a lost quote needn't spoil the rest of the file.
+            self.in_string = byte != b'\n' && (byte != b'"' || self.after_backslash);
+            self.after_backslash = byte == b'\\' && !self.after_backslash;
+            return byte;
+        }
+        let outer = self.depth;
+        match byte {
+            b'"' => self.in_string = true,
+            b'[' | b'{' => self.depth += 1,
+            b']' | b'}' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        match (byte, outer) {
+            (b'[', 0) | (b'\n' | b'\r', _) => b' ',
+            (b',' | b']', 1) => b'\n',
+            _ => byte,
+        }
+    }
+}
+
+impl Read for ArrayLines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        for byte in &mut buffer[..length] {
+            *byte = self.translate(*byte);
+        }
+        Ok(length)
+    }
+}

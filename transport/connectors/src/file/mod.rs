@@ -1,0 +1,17 @@
+//! Files as a source and as a sink.
+
+mod cutter;
+mod input;
+mod json_array;
+mod paths;
+mod reader;
+mod sink;
+mod source;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use paths::IntoPaths;
+pub use sink::{FileSink, sink};
+pub use source::{FileSource, Files, source};

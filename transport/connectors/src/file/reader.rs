@@ -1,0 +1,110 @@
+//! Gives the engine a file's chunks, and reads the next one while it is busy.
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use tokio::task::JoinHandle;
+
+use super::cutter::{Cut, Cutter, Piece, Place};
+use super::input::{changed, describe_error};
+use super::text::to_utf8;
+use crate::format::{Block, Decoder, MAX_RECORD_BYTES};
+use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, blocking};
+
+type Cutting = JoinHandle<(Box<Cutter>, io::Result<Cut>)>;
+
+enum State {
+    Idle(Box<Cutter>),
+    Ahead(Cutting),
+    Failed,
+}
+
+pub(super) struct FileReader<T> {
+    name: Arc<str>,
+    decoder: Arc<dyn Decoder<T>>,
+    consumed: Option<Arc<AtomicU64>>,
+    state: State,
+}
+
+impl<T> FileReader<T> {
+    pub fn new(name: &str, decoder: Box<dyn Decoder<T>>, cutter: Cutter, consumed: Option<Arc<AtomicU64>>) -> Self {
+        Self { name: name.into(), decoder: decoder.into(), consumed, state: State::Idle(Box::new(cutter)) }
+    }
+
+    /// The next piece, or `None` at the end. A quiet pipe is waited for: the input is finite, so it is never idle.
+    async fn next_piece(&mut self, repeat: Option<Place>) -> Result<Option<Piece>, ConnectorError> {
+        loop {
+            let cutting = match std::mem::replace(&mut self.state, State::Failed) {
+                State::Idle(cutter) => start_cutting(cutter, repeat),
+                State::Ahead(cutting) => cutting,
+                State::Failed => return Err(ConnectorError::failed(format!("reading {} has failed", self.name))),
+            };
+            let (cutter, cut) = blocking::join(cutting).await?;
+            let cut = cut.map_err(|error| ConnectorError::failed(describe_error(&self.name, &error)))?;
+            // After a repeated cut, the next may have to be repeated too, and only the engine knows where.
+            self.state = match (&cut, repeat) {
+                (Cut::Piece(_), None) => State::Ahead(start_cutting(cutter, None)),
+                _ => State::Idle(cutter),
+            };
+            match cut {
+                Cut::Piece(piece) => return Ok(Some(piece)),
+                Cut::End => return Ok(None),
+                Cut::Pending => {}
+            }
+        }
+    }
+}
+
+fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<Place>) -> Cutting {
+    tokio::task::spawn_blocking(move || {
+        let cut = match repeat {
+            Some(end) => cutter.cut_again(end),
+            None => cutter.cut(),
+        };
+        (cutter, cut)
+    })
+}
+
+#[async_trait]
+impl<T: 'static> SplitReader<T> for FileReader<T> {
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
+        let repeat = repeat.map(Place::from_cursor).transpose()?;
+        let piece = self.next_piece(repeat).await?;
+        if let Some(end) = repeat.filter(|&end| piece.as_ref().is_none_or(|piece| piece.end != end)) {
+            return Err(changed(&self.name, &format!("its first {} lines differ", end.lines.max(1))));
+        }
+        let Some(piece) = piece else { return Ok(Read::End) };
+        let (end, bytes) = (piece.end, piece.buffer.size());
+        let records = Undecoded { piece, name: Arc::clone(&self.name), decoder: Arc::clone(&self.decoder) };
+        let mut chunk = Chunk::new(records, end.to_cursor(), bytes);
+        chunk.progress = self.consumed.as_ref().map_or(end.offset, |consumed| consumed.load(Ordering::Relaxed));
+        Ok(Read::Chunk(chunk))
+    }
+}
+
+struct Undecoded<T> {
+    piece: Piece,
+    name: Arc<str>,
+    decoder: Arc<dyn Decoder<T>>,
+}
+
+impl<T: 'static> Decode<T> for Undecoded<T> {
+    fn decode(&self, out: &mut dyn Records<T>) {
+        let (mut bytes, first_line) = (self.piece.buffer.text(), self.piece.start.lines + 1);
+        if self.piece.is_oversized {
+            let cause = format!("the line is longer than {} MiB", MAX_RECORD_BYTES >> 20);
+            return out.reject(&Origin::new(first_line, bytes), &cause);
+        }
+        if self.piece.start.offset == 0 {
+            bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        }
+        let text = to_utf8(bytes);
+        if let Cow::Owned(_) = text {
+            out.note(&format!("{} has lines that are not UTF-8, which were read as Windows-1252", self.name));
+        }
+        self.decoder.decode(&Block::new(&text, first_line), out);
+    }
+}

@@ -1,0 +1,212 @@
+//! The source that reads files and standard input, one split a file.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use keyweir_state::codec;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use super::cutter::{CHUNK_BYTES, Cutter, Place};
+use super::input::{Input, changed};
+use super::paths::{self, IntoPaths};
+use super::reader::FileReader;
+use crate::format::{self, Format, Typed};
+use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
+
+/// Names the files to read, in order. A path may be a glob, and `-` is standard input. Each file may be plain, gzip,
+/// zstd or a zip of one file, in UTF-8, UTF-16 or Windows-1252.
+///
+/// ```
+/// use keyweir_connectors::file;
+///
+/// #[derive(serde::Deserialize)]
+/// struct Visit {
+///     user: String,
+/// }
+///
+/// let visits = file::source("visits/*.csv.gz").csv::<Visit>();
+/// ```
+pub fn source(paths: impl IntoPaths) -> Files {
+    Files { base: PathBuf::new(), patterns: paths.into_paths() }
+}
+
+/// Files that need a format to become a source.
+#[derive(Clone, Debug)]
+pub struct Files {
+    base: PathBuf,
+    patterns: Vec<PathBuf>,
+}
+
+impl Files {
+    /// Finds relative paths from `folder`, not from the working folder. Messages still call them as they were written.
+    pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
+        Self { base: folder.into(), ..self }
+    }
+
+    /// Fails if `output` is one of these files, under any name, or would be one of them on the next run.
+    pub fn check_not_overwritten_by(&self, output: &Path) -> Result<(), ConnectorError> {
+        let overwritten = |input: &Path| {
+            let (output, input) = (output.display(), input.display());
+            Err(ConnectorError::invalid(format!(
+                "writing {output} would overwrite the input {input}; name another file"
+            )))
+        };
+        for pattern in &self.patterns {
+            if paths::would_match(&self.base, pattern, output) {
+                return overwritten(pattern);
+            }
+        }
+        match paths::expand(&self.base, &self.patterns)?.iter().find(|input| paths::is_same(&self.base, input, output))
+        {
+            Some(input) => overwritten(input),
+            None => Ok(()),
+        }
+    }
+
+    /// The paths, with globs expanded.
+    pub fn paths(&self) -> Result<Vec<PathBuf>, ConnectorError> {
+        paths::expand(&self.base, &self.patterns)
+    }
+
+    /// Reads them with [`format::json`].
+    pub fn json<T: DeserializeOwned + Send + 'static>(self) -> FileSource<Typed<T>> {
+        self.format(format::json())
+    }
+
+    /// Reads them with [`format::csv`].
+    pub fn csv<T: DeserializeOwned + Send + 'static>(self) -> FileSource<Typed<T>> {
+        self.format(format::csv())
+    }
+
+    /// Reads them with `format`.
+    pub fn format<F: Format>(self, format: F) -> FileSource<F> {
+        FileSource { files: self, format: Arc::new(format), inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
+    }
+}
+
+/// A source of files. A record's position is its line number.
+pub struct FileSource<F> {
+    files: Files,
+    format: Arc<F>,
+    /// Listed once, since a pipe can be opened only once.
+    inputs: OnceCell<Arc<[Input]>>,
+    pub(super) chunk_bytes: usize,
+}
+
+/// What a split remembers of its file, beside the name and the size.
+#[derive(Serialize, Deserialize)]
+enum Detail {
+    /// The head decides how all the rest is read, so it must not change even where nothing is committed yet.
+    V1 { head_checksum: u32 },
+}
+
+impl<F: Format> FileSource<F> {
+    /// Runs `work` on the inputs, where it may wait for a disk or a pipe.
+    async fn with_inputs<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&[Input], &F) -> Result<T, ConnectorError> + Send + 'static,
+    ) -> Result<T, ConnectorError> {
+        let files = self.files.clone();
+        let list = move || files.paths()?.iter().map(|path| Input::find(&files.base, path)).collect();
+        let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
+        let format = Arc::clone(&self.format);
+        blocking::run_detached(move || work(&inputs, &format)).await
+    }
+}
+
+#[async_trait]
+impl<F: Format> Source for FileSource<F> {
+    type Event = F::Event;
+
+    /// The paths are left to `verify`, which knows a moved file from a changed one.
+    fn describe(&self) -> String {
+        format!("files as {}", self.format.describe())
+    }
+
+    fn is_finite(&self) -> bool {
+        true
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
+        let known: std::collections::BTreeSet<u32> = known.iter().map(|status| status.split.rank).collect();
+        self.with_inputs(move |inputs, format| {
+            let mut splits = Vec::new();
+            for (rank, input) in (0..).zip(inputs).filter(|(rank, _)| !known.contains(rank)) {
+                let start = input.start()?;
+                format.decoder(&start.head(&input.name))?;
+                let detail = codec::encode(&Detail::V1 { head_checksum: start.checksum() });
+                splits.push(Split { size: input.size, detail, ..Split::new(rank, &input.name) });
+            }
+            Ok(splits)
+        })
+        .await
+    }
+
+    async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
+        if known.is_empty() {
+            return Ok(());
+        }
+        let mut known = known.to_vec();
+        known.sort_by_key(|status| status.split.rank);
+        self.with_inputs(move |inputs, _| {
+            verify_list(inputs, &known)?;
+            inputs.iter().zip(&known).try_for_each(|(input, status)| verify_content(input, status))
+        })
+        .await
+    }
+
+    async fn open(
+        &self,
+        split: &Split,
+        cursor: Option<&[u8]>,
+    ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
+        let place = cursor.map(Place::from_cursor).transpose()?.unwrap_or_default();
+        let (split, chunk_bytes) = (split.clone(), self.chunk_bytes);
+        self.with_inputs(move |inputs, format| {
+            let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
+            let decoder = format.decoder(&input.start()?.head(&input.name))?;
+            let rest = input.open_at(place)?;
+            let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes);
+            Ok(Box::new(FileReader::new(&input.name, decoder, cutter, rest.consumed)) as Box<dyn SplitReader<_>>)
+        })
+        .await
+    }
+}
+
+/// Checks that the same files come in the same order. They may be in another folder, and a pipe may have any name.
+fn verify_list(inputs: &[Input], known: &[SplitStatus]) -> Result<(), ConnectorError> {
+    let is_same = |input: &Input, split: &Split| {
+        Path::new(&input.name).file_name() == Path::new(&split.name).file_name()
+            || input.size.is_none() && split.size.is_none()
+    };
+    let same = inputs.iter().zip(known).take_while(|(input, status)| is_same(input, &status.split)).count();
+    let how = match (inputs.get(same), known.get(same).map(|status| &status.split.name)) {
+        (None, None) => return Ok(()),
+        (Some(input), None) => format!("{} is new", input.name),
+        (None, Some(old)) => format!("{old} is gone"),
+        (Some(input), Some(old)) => format!("{} stands where {old} did", input.name),
+    };
+    Err(changed("the list of input files", &how))
+}
+
+fn verify_content(input: &Input, status: &SplitStatus) -> Result<(), ConnectorError> {
+    if let (Some(now), Some(before)) = (input.size, status.split.size)
+        && now != before
+    {
+        return Err(changed(&input.name, &format!("it has {now} bytes, and had {before}")));
+    }
+    if codec::encode(&Detail::V1 { head_checksum: input.start()?.checksum() }) != status.split.detail {
+        return Err(changed(&input.name, "its first lines are different"));
+    }
+    match &status.cursor {
+        Some(cursor) => input.verify(Place::from_cursor(cursor)?, status.finished),
+        None => Ok(()),
+    }
+}

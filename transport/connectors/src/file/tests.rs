@@ -1,0 +1,209 @@
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use keyweir_state::Row;
+
+use super::*;
+use crate::format::{Encoding, MAX_RECORD_BYTES, RowFormat, Syntax, rows};
+use crate::testing::{Taken, read_all};
+use crate::{ConnectorErrorKind, Output, Read, Sink, SinkWriter, Source, Takeover};
+
+fn source_of(folder: &Path, paths: impl IntoPaths, chunk_bytes: usize) -> FileSource<RowFormat> {
+    let mut source = source(paths).relative_to(folder).format(rows().field("a").field("b"));
+    source.chunk_bytes = chunk_bytes;
+    source
+}
+
+async fn read_bytes(bytes: &[u8], chunk_bytes: usize) -> Taken<Row> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("t"), bytes).unwrap();
+    read_all(&source_of(folder.path(), "t", chunk_bytes)).await.0
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zip(files: &[(&str, &str)]) -> Vec<u8> {
+    let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, text) in files {
+        writer.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        writer.write_all(text.as_bytes()).unwrap();
+    }
+    writer.finish().unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn packing_and_encoding_change_nothing() {
+    let text = "a,b\né,1\n€,2\n";
+    let expected = read_bytes(text.as_bytes(), 1024).await.events;
+    assert_eq!(expected[1][0], "€".into());
+    for bytes in [
+        [gzip(&text.as_bytes()[..5]), gzip(&text.as_bytes()[5..])].concat(),
+        zstd::encode_all(text.as_bytes(), 1).unwrap(),
+        zip(&[("__MACOSX/._t.csv", "x"), ("t.csv", text)]),
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        gzip(&text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>()),
+        format!("\u{feff}{}", text.replace('\n', "\r")).into_bytes(),
+        b"a,b\n\xe9,1\n\x80,2".to_vec(),
+        "[\n {\"a\": \"é\", \"c\": [\"\\\",]\"],\n  \"b\": 1},\n {\"a\": \"€\", \"b\": 2}\n]\n".into(),
+    ] {
+        let taken = read_bytes(&bytes, 7).await;
+        assert_eq!((&taken.events, taken.rejects), (&expected, vec![]), "{}", bytes.escape_ascii());
+    }
+}
+
+/// CSV with line breaks in quotes, stray quotes and blank lines.
+fn untidy_csv(seed: u64) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let cells = ["x", "y", "z", "\"p\nq\"", "\"p\"\"\n\nq\"", "\"", "5\"", "\"a,b\"", " \"s\" ", "\n"];
+    (0..300).fold("a,b\n".to_owned(), |text, row| text + &format!("{},{row}\n", random.choice(cells).unwrap()))
+}
+
+#[tokio::test]
+async fn where_chunks_are_cut_changes_nothing() {
+    for seed in 0..10 {
+        let text = untidy_csv(seed);
+        let whole = read_bytes(text.as_bytes(), 1 << 20).await;
+        assert!(whole.events.len() > 150 && !whole.rejects.is_empty());
+        for chunk_bytes in [1, 13, 200] {
+            assert_eq!(read_bytes(text.as_bytes(), chunk_bytes).await, whole, "seed {seed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_reader_resumes_at_any_cursor_and_repeats_old_cuts() {
+    let folder = tempfile::tempdir().unwrap();
+    for bytes in [untidy_csv(1).into_bytes(), gzip(untidy_csv(1).as_bytes())] {
+        fs::write(folder.path().join("t"), bytes).unwrap();
+        let (whole, statuses) = read_all(&source_of(folder.path(), "t", 400)).await;
+        for from in 0..statuses.len() - 2 {
+            let source = source_of(folder.path(), "t", 150);
+            source.verify(&statuses[from + 2..from + 3]).await.unwrap();
+            let mut reader = source.open(&statuses[from].split, statuses[from].cursor.as_deref()).await.unwrap();
+            let mut repeats = statuses[from + 1..from + 3].iter().map(|status| status.cursor.as_deref().unwrap());
+            let mut taken = Taken::default();
+            while let Read::Chunk(chunk) = reader.read(repeats.next()).await.unwrap() {
+                chunk.records.decode(&mut taken);
+            }
+            assert!(!taken.events.is_empty() && whole.events.ends_with(&taken.events));
+            assert!(whole.positions.ends_with(&taken.positions));
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_line_is_one_reject() {
+    let line = |length: usize| format!("{{\"c\":\"{}\",\"a\":1}}\n", "x".repeat(length - 15));
+    let text = line(MAX_RECORD_BYTES + 1) + &line(20) + &line(2 * MAX_RECORD_BYTES + 5) + &line(20);
+    let taken = read_bytes(text.as_bytes(), 1 << 20).await;
+    assert_eq!(taken.positions, [2, 4]);
+    assert_eq!(taken.rejects, [1, 3].map(|line| (line, "the line is longer than 16 MiB".to_owned())));
+}
+
+#[tokio::test]
+async fn a_changed_input_is_refused_and_a_copy_is_not() {
+    let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let text = (0..5000).fold("a,b\n".to_owned(), |text, row| text + &format!("x,{row}\n"));
+    fs::write(folder.path().join("1.csv"), &text).unwrap();
+    let known = read_all(&source_of(folder.path(), "*.csv", 1 << 20)).await.1;
+    assert_eq!(known[0].split.name, "1.csv");
+
+    let verify = async |name: &str, text: &str| {
+        fs::write(copy.path().join(name), text).unwrap();
+        source_of(copy.path(), "./*.csv", 1 << 20).verify(&known).await.map_err(|error| error.to_string())
+    };
+    assert!(verify("1.csv", &text.replace("x,4000", "y,4000")).await.unwrap_err().contains("first 5001 lines"));
+    assert!(verify("1.csv", &text.replace("a,b", "b,a")).await.unwrap_err().contains("first lines are different"));
+    assert!(verify("1.csv", &(text.clone() + "x,1\n")).await.unwrap_err().contains("bytes, and had"));
+    assert_eq!(verify("1.csv", &text).await, Ok(()));
+    assert!(verify("2.csv", &text).await.unwrap_err().contains("2.csv is new"));
+}
+
+#[tokio::test]
+async fn what_can_t_be_read_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("cut.gz"), &gzip(untidy_csv(0).as_bytes())[..100]).unwrap();
+    fs::write(folder.path().join("two.zip"), zip(&[("1.csv", "a"), ("2.csv", "a")])).unwrap();
+    fs::create_dir(folder.path().join("inner")).unwrap();
+    for (path, words) in [
+        ("none.csv", "none.csv does not exist"),
+        ("*.csv", "no file matches *.csv"),
+        ("cut.gz", "cut.gz is damaged"),
+        ("two.zip", "holds 2 files"),
+        ("inner", "inner is a folder"),
+    ] {
+        let error = source_of(folder.path(), path, 100).splits(&[]).await.unwrap_err();
+        assert!(error.kind() == ConnectorErrorKind::Invalid && error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn an_output_may_not_be_an_input() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("in.csv"), "a\n").unwrap();
+    fs::hard_link(folder.path().join("in.csv"), folder.path().join("link")).unwrap();
+    let files = source("*.csv").relative_to(folder.path());
+    let allowed =
+        ["link", "new.csv", "new.jsonl"].map(|name| files.check_not_overwritten_by(&folder.path().join(name)).is_ok());
+    assert_eq!(allowed, [false, false, true]);
+}
+
+#[derive(serde::Serialize)]
+struct Count {
+    n: u8,
+}
+
+async fn write(writer: &mut dyn SinkWriter, sink: &FileSink, n: u8) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    sink.encode(&Count { n }, &mut bytes).unwrap();
+    writer.write(&[Output::new(&bytes, 0)], &[]).await.unwrap()
+}
+
+async fn open(sink: &FileSink, committed: Option<&[u8]>) -> Box<dyn SinkWriter> {
+    let takeover = Takeover { committed: committed.map(Vec::from), ..Takeover::default() };
+    Sink::<Count>::open(sink, takeover).await.unwrap().writer
+}
+
+#[tokio::test]
+async fn a_file_sink_cuts_back_to_what_was_committed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.csv");
+    fs::write(&path, "from another job").unwrap();
+    let sink = sink(&path);
+    let mut writer = open(&sink, None).await;
+    let committed = write(&mut *writer, &sink, 1).await;
+    write(&mut *writer, &sink, 2).await;
+    Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
+    write(&mut *open(&sink, Some(&committed)).await, &sink, 3).await;
+    assert_eq!(fs::read_to_string(&path).unwrap(), "n\n1\n3\n");
+
+    for (text, words) in [("n\n", "2 bytes of the 4"), ("n\n7\n8\n", "replaced")] {
+        fs::write(&path, text).unwrap();
+        assert!(Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap_err().to_string().contains(words));
+    }
+}
+
+#[tokio::test]
+async fn named_columns_give_a_header_with_no_results() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    let sink = sink(&path).encoding(Encoding::new(Syntax::Csv).columns(["n"]));
+    let committed = open(&sink, None).await.finish().await.unwrap();
+    open(&sink, committed.as_deref()).await.finish().await.unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), "n\n");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_device_is_written_but_never_cut_back() {
+    let sink = sink("/dev/null");
+    assert_eq!(Sink::<Count>::guarantee(&sink), crate::Guarantee::AtLeastOnce);
+    let committed = write(&mut *open(&sink, None).await, &sink, 1).await;
+    Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
+    write(&mut *open(&sink, Some(&committed)).await, &sink, 2).await;
+}

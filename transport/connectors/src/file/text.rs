@@ -1,0 +1,201 @@
+//! Turns a file's bytes into lines of text: undoes compression, UTF-16, old Mac line ends and a JSON array.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use memchr::{memchr_iter, memmem};
+
+use super::json_array::{self, ArrayLines};
+
+pub(super) type Reader = Box<dyn Read + Send>;
+
+/// How much text decides the encoding and the line ends.
+const SNIFF_BYTES: u64 = 16 << 10;
+
+const ZIP: &[u8] = b"PK\x03\x04";
+const UNREADABLE: [(&[u8], &str); 6] = [
+    (b"\xfd7zXZ\0", "it is compressed with xz; pipe it in through xzcat"),
+    (b"BZh91AY", "it is compressed with bzip2; pipe it in through bzcat"),
+    (b"7z\xbc\xaf", "it is a 7z archive; unpack it first"),
+    (b"PAR1\x15", "it is Parquet; export it as CSV or JSON Lines"),
+    (b"\xd0\xcf\x11\xe0", "it is a workbook; save it as CSV"),
+    (ZIP, "a zip can't be read from a pipe; name the file, or pipe it in through unzip -p"),
+];
+
+/// A file's text.
+pub(super) struct Text {
+    pub reader: Reader,
+    /// Whether the text is the file's own bytes, so that a place in one is the same place in the other.
+    pub is_plain: bool,
+    /// How many of the file's own bytes have been read.
+    pub consumed: Arc<AtomicU64>,
+}
+
+impl Text {
+    pub fn of_file(mut file: File) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        file.by_ref().take(4).read_to_end(&mut magic)?;
+        file.rewind()?;
+        if magic != ZIP {
+            return Self::of_stream(Box::new(file));
+        }
+        let consumed = Arc::default();
+        Self { reader: unzip(file, &consumed)?, is_plain: false, consumed }.into_lines()
+    }
+
+    pub fn of_stream(stream: Reader) -> io::Result<Self> {
+        let consumed = Arc::default();
+        let reader = Box::new(Counted { inner: stream, count: Arc::clone(&consumed) });
+        let mut text = Self { reader, is_plain: true, consumed };
+        text = match text.peek(8)?.as_slice() {
+            [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => text.through(zstd::Decoder::new)?,
+            _ => text,
+        };
+        text.into_lines()
+    }
+
+    fn into_lines(mut self) -> io::Result<Self> {
+        let mut start = self.peek(SNIFF_BYTES)?;
+        if let Some((_, advice)) = UNREADABLE.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(io::Error::other(*advice));
+        }
+        if start.get(257..262) == Some(b"ustar") && start.contains(&0) {
+            return Err(io::Error::other("it is a tar archive; unpack it first"));
+        }
+        if let Some(encoding) = utf_16(&start) {
+            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+            self = self.through(|reader| Ok(decoder.encoding(Some(encoding)).build(reader)))?;
+            start = self.peek(SNIFF_BYTES)?;
+        }
+        if json_array::starts(&start) {
+            return self.through(|reader| Ok(ArrayLines::new(reader)));
+        }
+        let lone_returns = memchr_iter(b'\r', &start).count() - memmem::find_iter(&start, b"\r\n").count();
+        if lone_returns > memchr_iter(b'\n', &start).count() {
+            return self.through(|reader| Ok(ReturnsAsLineFeeds(reader)));
+        }
+        Ok(self)
+    }
+
+    /// The next `length` bytes, which stay to be read.
+    fn peek(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let mut start = Vec::new();
+        self.reader.by_ref().take(length).read_to_end(&mut start)?;
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        // A terminal would wait for more after its end, if it were asked again.
+        let rest: Reader = if (start.len() as u64) < length { Box::new(io::empty()) } else { rest };
+        self.reader = Box::new(Cursor::new(start.clone()).chain(rest));
+        Ok(start)
+    }
+
+    fn through<R: Read + Send + 'static>(self, filter: impl FnOnce(Reader) -> io::Result<R>) -> io::Result<Self> {
+        Ok(Self { reader: Box::new(filter(self.reader)?), is_plain: false, consumed: self.consumed })
+    }
+}
+
+/// UTF-16 shows by its byte order mark, or by the zero in every other byte of Latin text.
+fn utf_16(start: &[u8]) -> Option<&'static Encoding> {
+    let mostly_zero = |skip| start.iter().skip(skip).step_by(2).filter(|&&byte| byte == 0).count() * 4 > start.len();
+    match (start, mostly_zero(0), mostly_zero(1)) {
+        ([0xff, 0xfe, ..], ..) => Some(UTF_16LE),
+        ([0xfe, 0xff, ..], ..) | (_, true, false) => Some(UTF_16BE),
+        (_, false, true) => Some(UTF_16LE),
+        _ => None,
+    }
+}
+
+/// `bytes` as text. A line that isn't UTF-8 is Windows-1252; judging each line needs no second pass over a file whose
+/// first accent comes late.
+pub(super) fn to_utf8(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
+        return Cow::Borrowed(text);
+    }
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    let windows = |line| WINDOWS_1252.decode_without_bom_handling(line).0;
+    Cow::Owned(lines.map(|line| str::from_utf8(line).map_or_else(|_| windows(line), Cow::Borrowed)).collect())
+}
+
+/// The one file in a zip. The zip crate's own reader borrows its archive, so only the directory is left to it.
+fn unzip(file: File, consumed: &Arc<AtomicU64>) -> io::Result<Reader> {
+    let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
+    let mut files = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index_raw(index)?;
+        let name = entry.name_raw();
+        if name == b"[Content_Types].xml" {
+            return Err(io::Error::other("it is a workbook; save it as CSV"));
+        }
+        if entry.is_file() && !name.starts_with(b"__MACOSX/") && !name.ends_with(b".DS_Store") {
+            files.push(index);
+        }
+    }
+    let [index] = files[..] else {
+        return Err(io::Error::other(format!(
+            "the zip holds {} files, not one; unpack it, and name them",
+            files.len()
+        )));
+    };
+    let entry = archive.by_index_raw(index)?;
+    let (method, length, expected) = (entry.compression(), entry.compressed_size(), entry.crc32());
+    let is_known = [zip::CompressionMethod::STORE, zip::CompressionMethod::DEFLATE].contains(&method);
+    let Some(start) = entry.data_start().filter(|_| is_known && !entry.encrypted()) else {
+        return Err(io::Error::other(
+            "the zip is encrypted, or packed by a method other than deflate; unpack it first",
+        ));
+    };
+    drop(entry);
+    let mut file = archive.into_inner().into_inner();
+    file.seek(SeekFrom::Start(start))?;
+    let packed = Counted { inner: file.take(length), count: Arc::clone(consumed) };
+    let unpacked: Reader = match method == zip::CompressionMethod::STORE {
+        true => Box::new(packed),
+        false => Box::new(flate2::read::DeflateDecoder::new(packed)),
+    };
+    Ok(Box::new(Checked { inner: flate2::CrcReader::new(unpacked), expected }))
+}
+
+struct Counted<R> {
+    inner: R,
+    count: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.count.fetch_add(length as u64, Ordering::Relaxed);
+        Ok(length)
+    }
+}
+
+/// Fails at its end, unless what was read has the expected checksum.
+struct Checked {
+    inner: flate2::CrcReader<Reader>,
+    expected: u32,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        if length == 0 && !buffer.is_empty() && self.inner.crc().sum() != self.expected {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
+        }
+        Ok(length)
+    }
+}
+
+struct ReturnsAsLineFeeds(Reader);
+
+impl Read for ReturnsAsLineFeeds {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        for byte in &mut buffer[..length] {
+            *byte = if *byte == b'\r' { b'\n' } else { *byte };
+        }
+        Ok(length)
+    }
+}

@@ -1,0 +1,52 @@
+//! One value of a record, found but not yet parsed.
+
+use std::borrow::Cow;
+
+use super::json;
+
+/// How a [`Cell`] was written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The record has no such field.
+    #[default]
+    Missing,
+    /// JSON's `null`, or an empty CSV cell.
+    Null,
+    Bool,
+    Number,
+    /// A JSON string without escapes.
+    String,
+    /// A JSON string with escapes.
+    Escaped,
+    /// A JSON object or array.
+    Nested,
+    /// A CSV cell, which may spell anything.
+    Plain,
+    /// A CSV cell with doubled quotes.
+    Doubled,
+}
+
+/// A value's text, without the quotes around it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cell<'a> {
+    pub raw: &'a str,
+    pub kind: Kind,
+}
+
+impl<'a> Cell<'a> {
+    #[inline]
+    pub fn is_absent(self) -> bool {
+        matches!(self.kind, Kind::Missing | Kind::Null)
+    }
+
+    /// What the cell says, which is empty if it is absent.
+    #[inline]
+    pub fn text(self) -> Cow<'a, str> {
+        match self.kind {
+            Kind::Missing | Kind::Null => Cow::Borrowed(""),
+            Kind::Escaped => Cow::Owned(json::unescape(self.raw)),
+            Kind::Doubled => Cow::Owned(self.raw.replace("\"\"", "\"")),
+            _ => Cow::Borrowed(self.raw),
+        }
+    }
+}

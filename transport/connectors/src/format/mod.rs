@@ -1,0 +1,162 @@
+//! How text becomes events, and results become text.
+//!
+//! [`json`] and [`csv`] read your own serde types. To choose columns after seeing a file, or to read another kind of
+//! text, implement [`Format`]; [`Table`] does most of the work.
+
+mod cell;
+mod csv;
+mod deserializer;
+mod encoding;
+mod framing;
+mod json;
+mod numbers;
+mod record;
+mod rows;
+mod table;
+#[cfg(test)]
+mod tests;
+mod time;
+mod typed;
+
+pub use encoding::Encoding;
+pub(crate) use encoding::LineWriter;
+pub use framing::Framing;
+pub(crate) use framing::MAX_RECORD_BYTES;
+pub use numbers::DecimalMark;
+pub use record::{Column, Record, TimeColumn};
+#[doc(hidden)]
+pub use rows::{RowFormat, rows};
+pub use table::Table;
+pub use time::{TimeSettings, TimeUnit};
+pub use typed::{Typed, csv, json};
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::{ConnectorError, Records};
+
+/// A way to read text as events.
+pub trait Format: Send + Sync + 'static {
+    /// What a record decodes to.
+    type Event: Send + 'static;
+
+    /// The settings that decide what is read, in a line. State from another description is refused.
+    fn describe(&self) -> String;
+
+    /// Makes the decoder of the file that starts with `head`. It must depend on nothing else, since a job that
+    /// resumes asks again. An error stops the job before anything is read.
+    fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Self::Event>>, ConnectorError>;
+}
+
+/// Reads the records of one file.
+pub trait Decoder<T>: Send + Sync + 'static {
+    /// Where records end.
+    fn framing(&self) -> Framing {
+        Framing::Lines
+    }
+
+    /// Gives `out` each record of `block`. Blocks come in any order, on any thread, and perhaps more than once.
+    fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>);
+}
+
+/// The first lines of a file, decompressed and as UTF-8.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Head<'a> {
+    /// What messages call the file.
+    pub name: &'a str,
+    /// Whole lines.
+    pub text: &'a str,
+    /// Whether the file ends here.
+    pub is_whole: bool,
+}
+
+impl<'a> Head<'a> {
+    /// The start of the file `name`.
+    pub fn new(name: &'a str, text: &'a str, is_whole: bool) -> Self {
+        Self { name, text, is_whole }
+    }
+}
+
+/// Consecutive whole records of a file.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Block<'a> {
+    /// The records, with their line ends.
+    pub text: &'a str,
+    /// The number of the first line, counted from 1.
+    pub first_line: u64,
+}
+
+impl<'a> Block<'a> {
+    /// The records in `text`, which starts at line `first_line`.
+    pub fn new(text: &'a str, first_line: u64) -> Self {
+        Self { text, first_line }
+    }
+
+    /// Each line that isn't blank, with its number.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
+        (self.first_line..).zip(self.text.lines()).filter(|(_, line)| !line.trim_start().is_empty())
+    }
+}
+
+/// The two kinds of text that Keyweir reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Syntax {
+    /// Rows of separated cells.
+    Csv,
+    /// One JSON value on each line.
+    JsonLines,
+}
+
+impl Syntax {
+    /// The syntax that a file's extension names, if it names one.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        path.extension()?.to_str()?.parse().ok()
+    }
+}
+
+impl FromStr for Syntax {
+    type Err = ConnectorError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "csv" => Ok(Self::Csv),
+            "jsonl" | "ndjson" | "json" => Ok(Self::JsonLines),
+            _ => Err(ConnectorError::invalid(format!("{} is not a format; use csv or jsonl", quote(text)))),
+        }
+    }
+}
+
+impl fmt::Display for Syntax {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Csv => "csv",
+            Self::JsonLines => "jsonl",
+        })
+    }
+}
+
+/// The start of `text`, at most `limit` characters of it, with control characters spelt out.
+pub(crate) fn excerpt(text: &str, limit: usize) -> String {
+    let mut shown = String::new();
+    for (count, character) in text.chars().enumerate() {
+        if count == limit {
+            shown.push_str("...");
+            break;
+        }
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// A value as a message shows it.
+pub(crate) fn quote(text: &str) -> String {
+    format!("`{}`", excerpt(text, 80))
+}

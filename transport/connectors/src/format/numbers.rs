@@ -1,0 +1,258 @@
+//! Numbers as people write them: with decimal commas, grouped digits, currency signs and brackets.
+
+use std::fmt;
+use std::str::FromStr;
+
+use keyweir_state::Decimal;
+
+use super::quote;
+use crate::ConnectorError;
+
+/// What stands before the fraction of a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DecimalMark {
+    /// `1,234.5`
+    Point,
+    /// `1.234,5`
+    Comma,
+}
+
+impl FromStr for DecimalMark {
+    type Err = ConnectorError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "point" | "." => Ok(Self::Point),
+            "comma" | "," => Ok(Self::Comma),
+            _ => Err(ConnectorError::invalid(format!("{} is not a decimal mark; use point or comma", quote(text)))),
+        }
+    }
+}
+
+impl fmt::Display for DecimalMark {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if *self == Self::Point { "point" } else { "comma" })
+    }
+}
+
+/// What a lone mark means in `1,234` or `1.234`, which read well either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Meaning {
+    Fraction,
+    Thousands,
+    InDoubt,
+}
+
+/// How a column's numbers are written. Every spelling that has only one reading is read, whatever the style.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NumberStyle {
+    point: Meaning,
+    comma: Meaning,
+}
+
+/// Why text gave no number.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum NumberFault {
+    NotANumber,
+    InDoubt,
+    /// It has too many digits.
+    Unfit(String),
+}
+
+impl fmt::Display for NumberFault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotANumber => formatter.write_str("is not a number"),
+            Self::InDoubt => formatter.write_str("could have a decimal mark or a thousands separator"),
+            Self::Unfit(cause) => write!(formatter, "can't be kept exactly: {cause}"),
+        }
+    }
+}
+
+/// Which marks some cells prove to be decimal marks.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Evidence {
+    point: bool,
+    comma: bool,
+    /// Some number has commas that can only be thousands separators.
+    grouping_commas: bool,
+}
+
+impl Evidence {
+    pub fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Self {
+        let mut evidence = Self::default();
+        for cell in cells.filter(|cell| cell.contains([',', '.'])) {
+            let (_, digits) = strip_signs(cell);
+            let (as_point, as_comma) = (plain(digits, '.').is_some(), plain(digits, ',').is_some());
+            evidence.point |= as_point && !as_comma;
+            // Addresses and versions look like 192.168.100.200, so points alone prove nothing.
+            evidence.comma |= as_comma && !as_point && cell.contains(',');
+            evidence.grouping_commas |= as_point && !as_comma && cell.contains(',');
+        }
+        evidence
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self.point || self.comma { self } else { other }
+    }
+}
+
+impl NumberStyle {
+    pub const POINT: Self = Self { point: Meaning::Fraction, comma: Meaning::Thousands };
+    /// In JSON a point is always a decimal point, but nothing says what a comma in a string is.
+    pub const JSON: Self = Self { point: Meaning::Fraction, comma: Meaning::InDoubt };
+    const COMMA: Self = Self { point: Meaning::Thousands, comma: Meaning::Fraction };
+
+    pub fn stated(mark: DecimalMark) -> Self {
+        if mark == DecimalMark::Point { Self::POINT } else { Self::COMMA }
+    }
+
+    /// The style that `evidence` shows, in a file whose cells are or aren't separated by semicolons.
+    pub fn inferred(evidence: Evidence, semicolons: bool) -> Self {
+        match (evidence.point, evidence.comma) {
+            (false, true) => Self::COMMA,
+            (true, false) if !semicolons || evidence.grouping_commas => Self::POINT,
+            (false, false) if semicolons => Self { point: Meaning::Fraction, comma: Meaning::Fraction },
+            _ => Self { point: Meaning::Fraction, comma: Meaning::InDoubt },
+        }
+    }
+
+    /// Whether a number with a point can go straight to [`Decimal`]'s own parser.
+    #[inline]
+    pub fn has_decimal_point(self) -> bool {
+        self.point == Meaning::Fraction
+    }
+
+    #[inline]
+    pub fn parse(self, text: &str) -> Result<Decimal, NumberFault> {
+        if self.has_decimal_point()
+            && let Ok(number) = Decimal::parse_bytes(text.as_bytes())
+        {
+            return Ok(number);
+        }
+        self.parse_written(text)
+    }
+
+    #[inline(never)]
+    fn parse_written(self, text: &str) -> Result<Decimal, NumberFault> {
+        let (negative, digits) = strip_signs(text);
+        let spelling = match (plain(digits, '.'), plain(digits, ',')) {
+            (Some(as_point), Some(as_comma)) if as_point != as_comma => {
+                let has_comma = digits.contains(',');
+                match (if has_comma { self.comma } else { self.point }, has_comma) {
+                    (Meaning::InDoubt, _) => return Err(NumberFault::InDoubt),
+                    (Meaning::Fraction, true) | (Meaning::Thousands, false) => as_comma,
+                    _ => as_point,
+                }
+            }
+            (as_point, as_comma) => as_point.or(as_comma).ok_or(NumberFault::NotANumber)?,
+        };
+        let number =
+            Decimal::parse_bytes(spelling.as_bytes()).map_err(|error| NumberFault::Unfit(error.to_string()))?;
+        Ok(if negative { -number } else { number })
+    }
+}
+
+/// Whether `text` is a number in any style.
+pub(super) fn is_number(text: &str) -> bool {
+    NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
+}
+
+/// Takes off spaces, a currency sign and any kind of minus sign, and says whether there was one of those.
+fn strip_signs(text: &str) -> (bool, &str) {
+    fn bare(text: &str) -> &str {
+        text.trim_matches(|sign: char| {
+            sign.is_whitespace() || matches!(sign, '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
+        })
+    }
+    let text = bare(text);
+    let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
+    match text.strip_prefix(['-', '\u{2212}']).or_else(|| text.strip_suffix('-')).or_else(in_brackets) {
+        Some(digits) => (true, bare(digits)),
+        None => (false, bare(text.strip_prefix('+').unwrap_or(text))),
+    }
+}
+
+/// `text` in plain spelling, if it is an unsigned number whose decimal mark is `mark`.
+fn plain(text: &str, mark: char) -> Option<String> {
+    let all_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
+    let exponent_digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
+    if whole.len() + fraction.len() == 0 || exponent_digits.is_empty() {
+        return None;
+    }
+    if !all_digits(fraction) || !all_digits(exponent_digits) {
+        return None;
+    }
+    let whole = if all_digits(whole) { whole.to_owned() } else { ungroup(whole)? };
+    let point = if fraction.is_empty() { "" } else { "." };
+    Some(format!("0{whole}{point}{fraction}e{exponent}"))
+}
+
+/// The digits of `1,234,567`, or of India's `12,34,567`.
+fn ungroup(whole: &str) -> Option<String> {
+    let separator = whole.chars().find(|character| !character.is_ascii_digit())?;
+    if !matches!(separator, ',' | '.' | '\'' | '\u{2019}' | ' ' | '\u{a0}' | '\u{202f}' | '\u{2009}') {
+        return None;
+    }
+    let groups: Vec<&str> = whole.split(separator).take(20).collect();
+    let [first, middle @ .., last] = groups.as_slice() else { return None };
+    let sized = |size| middle.iter().all(|group| group.len() == size);
+    let is_regular = (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && last.len() == 3
+        && (sized(3) || separator == ',' && sized(2));
+    let digits = whole.replace(separator, "");
+    (is_regular && digits.bytes().all(|byte| byte.is_ascii_digit())).then_some(digits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(cells: &[&str], semicolons: bool, text: &str) -> Result<String, NumberFault> {
+        let style = NumberStyle::inferred(Evidence::of(cells.iter().copied()), semicolons);
+        style.parse(text).map(|number| number.to_string())
+    }
+
+    #[test]
+    fn a_spelling_with_one_reading_needs_no_evidence() {
+        for (text, value) in [
+            ("1,5", "1.5"),
+            ("0,125", "0.125"),
+            ("1.234,5", "1234.5"),
+            ("1,234.5", "1234.5"),
+            ("1,234,567", "1234567"),
+            ("12,34,567.5", "1234567.5"),
+            ("1\u{a0}234,5 €", "1234.5"),
+            ("1'234.5", "1234.5"),
+            ("-$7.25", "-7.25"),
+            ("(7.25)", "-7.25"),
+            ("7.25-", "-7.25"),
+            ("\u{2212}3", "-3"),
+            ("1,5E-3", "0.0015"),
+        ] {
+            assert_eq!(read(&[], false, text).as_deref(), Ok(value), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_rest_of_the_column_settles_a_lone_mark() {
+        assert_eq!(read(&["2.5"], false, "1,234").as_deref(), Ok("1234"));
+        assert_eq!(read(&["2,5"], false, "1,234").as_deref(), Ok("1.234"));
+        assert_eq!(read(&["2,5"], true, "1.234").as_deref(), Ok("1234"));
+        assert_eq!(read(&[], true, "1,234").as_deref(), Ok("1.234"));
+        assert_eq!(read(&[], true, "1.234").as_deref(), Ok("1.234"));
+        assert_eq!(read(&[], false, "1,234"), Err(NumberFault::InDoubt));
+        assert_eq!(read(&["2.5"], true, "1,234"), Err(NumberFault::InDoubt));
+    }
+
+    #[test]
+    fn other_text_is_no_number() {
+        for text in ["", "-", ".", "n/a", "NaN", "inf", "1 2", "1,2,3", "03.04.2025", "5%", "1e", "--1", "0x10"] {
+            assert_eq!(read(&[], false, text), Err(NumberFault::NotANumber), "{text}");
+        }
+    }
+}

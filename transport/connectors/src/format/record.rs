@@ -1,0 +1,206 @@
+//! Decodes a [`Table`](super::Table)'s records, and reads the picked columns of each.
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use keyweir_state::{Decimal, Timestamp};
+use memchr::memchr;
+
+use super::cell::{Cell, Kind};
+use super::csv::{self, Layout};
+use super::json::{self, Scanner};
+use super::numbers::NumberStyle;
+use super::time::TimeParser;
+use super::{Block, Decoder, Framing, excerpt, quote};
+use crate::{Origin, Records};
+
+/// A column that was picked from a [`Table`](super::Table). It is good only for that table's records.
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub(super) name: Box<str>,
+    /// Its place among the table's names.
+    pub(super) position: Option<usize>,
+    /// Its place among a record's cells.
+    pub(super) slot: usize,
+    /// For a JSON name with a dot: the slot of the outer object, and the path inside it.
+    pub(super) inside: Option<(usize, Box<str>)>,
+    pub(super) style: NumberStyle,
+}
+
+impl Column {
+    /// Its name, or `column 3` if it has none.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The cause of a reject, where `problem` follows the quoted value.
+    #[cold]
+    pub(super) fn fault(&self, cell: Cell<'_>, problem: impl std::fmt::Display) -> String {
+        let name = excerpt(&self.name, 80);
+        if cell.is_absent() {
+            format!("{name} is missing")
+        } else {
+            format!("{name} {} {problem}", quote(&cell.text()))
+        }
+    }
+}
+
+/// One or two columns that hold a time, and the way to read it.
+#[derive(Clone, Debug)]
+pub struct TimeColumn {
+    pub(super) column: Column,
+    pub(super) clock: Option<Column>,
+    pub(super) parser: TimeParser,
+}
+
+/// One record. Only the columns that are asked for are parsed. An error is the cause of a reject.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    cells: &'a [Cell<'a>],
+    pub(super) line: &'a str,
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub(super) fn cell(&self, column: &Column) -> Cell<'a> {
+        let cell = self.cells.get(column.slot).copied().unwrap_or_default();
+        match &column.inside {
+            Some((outer, path)) if cell.kind == Kind::Missing => {
+                json::reach(self.cells.get(*outer).copied().unwrap_or_default(), path)
+            }
+            _ => cell,
+        }
+    }
+
+    /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.
+    #[inline(always)]
+    pub fn text(&self, column: &Column) -> Option<Cow<'a, str>> {
+        let cell = self.cell(column);
+        (!cell.is_absent()).then(|| cell.text())
+    }
+
+    /// The column as an exact number, however the file writes its numbers.
+    #[inline(always)]
+    pub fn decimal(&self, column: &Column) -> Result<Decimal, String> {
+        let cell = self.cell(column);
+        column.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault))
+    }
+
+    /// The column as a time.
+    #[inline(always)]
+    pub fn time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
+        let cell = self.cell(&time.column);
+        match &time.clock {
+            None => time.parser.parse(&cell.text()).map_err(|problem| time.column.fault(cell, problem)),
+            Some(clock) => self.joined_time(time, cell, clock),
+        }
+    }
+
+    fn joined_time(&self, time: &TimeColumn, date: Cell<'_>, clock: &Column) -> Result<Timestamp, String> {
+        let time_of_day = self.cell(clock);
+        for (column, cell) in [(&time.column, date), (clock, time_of_day)] {
+            if cell.is_absent() {
+                return Err(column.fault(cell, ""));
+            }
+        }
+        let mut text = CompactString::new(date.text().trim());
+        text.push(' ');
+        text.push_str(time_of_day.text().trim());
+        time.parser.parse(&text).map_err(|problem| format!("time {} {problem}", quote(&text)))
+    }
+}
+
+pub(super) enum Shape {
+    Csv(Layout),
+    /// The top-level keys that are wanted.
+    Json(Vec<String>),
+}
+
+pub(super) struct TableDecoder<F> {
+    pub shape: Shape,
+    pub time: Option<TimeColumn>,
+    pub notes: Vec<String>,
+    pub convert: F,
+}
+
+impl<T, F> Decoder<T> for TableDecoder<F>
+where
+    F: Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
+{
+    fn framing(&self) -> Framing {
+        match &self.shape {
+            Shape::Csv(layout) => Framing::Csv { separator: layout.separator },
+            Shape::Json(_) => Framing::Lines,
+        }
+    }
+
+    fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
+        // With every block, so that a job that resumes shows them too.
+        for note in &self.notes {
+            out.note(note);
+        }
+        match &self.shape {
+            Shape::Csv(layout) => self.decode_csv(layout, block, out),
+            Shape::Json(keys) => self.decode_json(keys, block, out),
+        }
+    }
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
+    #[inline(always)]
+    fn deliver(&self, number: u64, record: &Record<'_>, out: &mut dyn Records<T>) {
+        let mut origin = Origin::new(number, record.line.as_bytes());
+        if let Some(time) = &self.time {
+            match record.time(time) {
+                Ok(time) => origin = origin.at(time),
+                Err(cause) => return out.reject(&origin, &cause),
+            }
+        }
+        match (self.convert)(record) {
+            Ok(event) => out.event(&origin, event),
+            Err(cause) => out.reject(&origin, &cause),
+        }
+    }
+
+    fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>) {
+        let mut cells = Vec::new();
+        for (number, line) in csv::records(block, layout.separator) {
+            if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
+                continue;
+            }
+            let split = csv::split(line, layout.separator, &mut cells);
+            if split.is_ok() && cells.iter().all(|cell| cell.is_absent()) {
+                continue;
+            }
+            match split.map_err(String::from).and_then(|()| layout.check_width(&cells)) {
+                Ok(()) => self.deliver(number, &Record { cells: &cells, line }, out),
+                Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
+            }
+        }
+    }
+
+    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>) {
+        let text = block.text;
+        let mut scanner = Scanner::new(text, keys);
+        let (mut start, mut number) = (0, block.first_line);
+        while start < text.len() {
+            let end = if let Some(end) = scanner.scan(start) {
+                let line = &text[start..end];
+                let line = line.strip_suffix('\r').unwrap_or(line);
+                self.deliver(number, &Record { cells: &scanner.cells, line }, out);
+                end
+            } else if text[start..].starts_with('\u{feff}') {
+                start += '\u{feff}'.len_utf8();
+                continue;
+            } else {
+                let end = memchr(b'\n', &text.as_bytes()[start..]).map_or(text.len(), |length| start + length);
+                let line = text[start..end].trim_end();
+                if !line.is_empty() {
+                    out.reject(&Origin::new(number, line.as_bytes()), &json::fault(line));
+                }
+                end
+            };
+            (start, number) = (end + 1, number + 1);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Reads the fields that a job file uses into the slots of a [`Row`].
+
+use keyweir_state::{Decimal, Row, Value};
+
+use super::cell::{Cell, Kind};
+use super::{Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TimeSettings, json, numbers, quote};
+use crate::ConnectorError;
+
+/// A format whose rows have no slots yet. It reads CSV with a header or JSON Lines, whichever a file is.
+pub fn rows() -> RowFormat {
+    RowFormat::default()
+}
+
+/// See [`rows`]. Each call of `field`, `key` or `record` adds the next slot.
+#[derive(Clone, Debug, Default)]
+pub struct RowFormat {
+    slots: Vec<Slot>,
+    syntax: Option<Syntax>,
+    time: Option<(String, TimeSettings)>,
+    mark: Option<DecimalMark>,
+}
+
+#[derive(Clone, Debug)]
+enum Slot {
+    Field(String),
+    Key(String),
+    Record,
+}
+
+impl RowFormat {
+    /// A slot for the field `name`, where `a.b` reaches into nested JSON. A CSV cell is NULL if it is empty, a number if
+    /// it is written as one (`007` is not), and text otherwise.
+    pub fn field(mut self, name: impl Into<String>) -> Self {
+        self.slots.push(Slot::Field(name.into()));
+        self
+    }
+
+    /// As [`RowFormat::field`], but a CSV cell that a number would spell another way, such as `1.10`, stays text.
+    pub fn key(mut self, name: impl Into<String>) -> Self {
+        self.slots.push(Slot::Key(name.into()));
+        self
+    }
+
+    /// A slot for the whole record, as an object.
+    pub fn record(mut self) -> Self {
+        self.slots.push(Slot::Record);
+        self
+    }
+
+    /// States the syntax.
+    pub fn syntax(self, syntax: impl Into<Option<Syntax>>) -> Self {
+        Self { syntax: syntax.into(), ..self }
+    }
+
+    /// Takes the source's own time from the field `name`, or from two named as `date,time`. It needs no slot.
+    pub fn time(self, name: impl Into<String>, settings: TimeSettings) -> Self {
+        Self { time: Some((name.into(), settings)), ..self }
+    }
+
+    /// States the decimal mark of CSV. Messages call this setting `decimal_mark`.
+    pub fn decimal_mark(self, mark: impl Into<Option<DecimalMark>>) -> Self {
+        Self { mark: mark.into(), ..self }
+    }
+
+    fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.slots.iter().filter_map(|slot| match slot {
+            Slot::Field(name) | Slot::Key(name) => Some(name.as_str()),
+            Slot::Record => None,
+        })
+    }
+}
+
+impl Format for RowFormat {
+    type Event = Row;
+
+    /// The slots are left out: they follow from the stages, which describe themselves.
+    fn describe(&self) -> String {
+        let mut text = self.syntax.map_or("csv or jsonl".to_owned(), |syntax| syntax.to_string());
+        if let Some((name, settings)) = &self.time {
+            text += &format!(", time from {name} ({settings})");
+        }
+        if let Some(mark) = self.mark {
+            text += &format!(", decimal {mark}");
+        }
+        text
+    }
+
+    fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Row>>, ConnectorError> {
+        let time_names = self.time.iter().flat_map(|(name, _)| name.split(',').map(str::trim));
+        let names: Vec<&str> = self.field_names().chain(time_names).collect();
+        let mut table = Table::with_header(head, self.syntax, &names);
+        if let Some(mark) = self.mark {
+            table.set_decimal_mark(mark);
+        }
+        if let Some((name, settings)) = &self.time {
+            let (column, clock) = match name.split_once(',').filter(|_| table.position(name).is_none()) {
+                Some((date, clock)) => (table.column(date.trim()), Some(table.column(clock.trim()))),
+                None => (table.column(name), None),
+            };
+            table.set_source_time(table.time_column(column, clock, settings)?);
+        }
+        let readers = self.slots.iter().map(|slot| Reader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
+        Ok(table.decoder(move |record| {
+            let mut row = Row::with_capacity(readers.len());
+            for reader in &readers {
+                row.push(reader.read(record)?);
+            }
+            Ok(row)
+        }))
+    }
+}
+
+enum Reader {
+    Field(Field),
+    CsvRecord(Vec<Field>),
+    JsonRecord,
+}
+
+impl Reader {
+    fn new(slot: &Slot, table: &mut Table) -> Result<Self, ConnectorError> {
+        Ok(match slot {
+            Slot::Key(name) => Self::Field(Field { column: table.column(name), numbers: Numbers::Canonical }),
+            Slot::Field(name) => {
+                let field = Field::new(table.column(name), table);
+                if field.numbers == Numbers::Local {
+                    table.check_numbers(&field.column, "decimal_mark")?;
+                }
+                Self::Field(field)
+            }
+            Slot::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
+            Slot::Record => {
+                let names = table.names().unwrap_or_default().to_vec();
+                let mut fields = Vec::new();
+                for (position, name) in names.iter().enumerate() {
+                    if !name.is_empty() || table.sample(Some(position)).next().is_some() {
+                        fields.push(Field::new(table.column_at(position), table));
+                    }
+                }
+                Self::CsvRecord(fields)
+            }
+        })
+    }
+
+    #[inline]
+    fn read(&self, record: &Record<'_>) -> Result<Value, String> {
+        match self {
+            Self::Field(field) => field.read(record),
+            Self::CsvRecord(fields) => {
+                let entries = fields.iter().map(|field| Ok((field.column.name().into(), field.read(record)?)));
+                entries.collect::<Result<_, _>>().map(Value::Object)
+            }
+            Self::JsonRecord => json_value(Cell { raw: record.line.trim(), kind: Kind::Nested }),
+        }
+    }
+}
+
+/// Which CSV cells are numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Numbers {
+    /// Those that a number would spell just so.
+    Canonical,
+    /// Those that JSON could hold.
+    Plain,
+    /// Those too that have commas, currency signs and the like.
+    Local,
+}
+
+struct Field {
+    column: Column,
+    numbers: Numbers,
+}
+
+impl Field {
+    fn new(column: Column, table: &Table) -> Self {
+        let (numbers, cells) = table
+            .sample(column.position)
+            .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
+        // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
+        let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;
+        Self { column, numbers: if is_local { Numbers::Local } else { Numbers::Plain } }
+    }
+
+    #[inline]
+    fn read(&self, record: &Record<'_>) -> Result<Value, String> {
+        let cell = record.cell(&self.column);
+        if cell.kind != Kind::Plain {
+            return json_value(cell).map_err(|cause| format!("{}: {cause}", self.column.name()));
+        }
+        Ok(self.number(cell.raw).map_or_else(|| cell.raw.into(), Value::Number))
+    }
+
+    #[inline]
+    fn number(&self, text: &str) -> Option<Decimal> {
+        let is_plain = json::is_number(text);
+        let has_exponent = is_plain && text.contains(['e', 'E']);
+        let is_number = match self.numbers {
+            Numbers::Canonical => {
+                let is_canonical =
+                    is_plain && !has_exponent && text != "-0" && !(text.contains('.') && text.ends_with('0'));
+                return is_canonical.then(|| text.parse().ok())?;
+            }
+            // An id such as 12e345 is not a number, but 1.2e3 and 1e-5 are.
+            _ if is_plain => !has_exponent || text.contains(['.', '-', '+']),
+            Numbers::Plain => false,
+            // Digits in groups with no other sign of a number are as likely a telephone's or an address.
+            Numbers::Local => {
+                text.contains([',', '$', '€', '£', '¥', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
+                    || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
+                    || !self.column.style.has_decimal_point() && text.contains('.')
+            }
+        };
+        is_number.then(|| self.column.style.parse(text).ok())?
+    }
+}
+
+#[inline]
+fn json_value(cell: Cell<'_>) -> Result<Value, String> {
+    Ok(match cell.kind {
+        Kind::Missing | Kind::Null => Value::Null,
+        Kind::Bool => Value::Bool(cell.raw == "true"),
+        Kind::Number => Value::Number(
+            Decimal::parse_bytes(cell.raw.as_bytes()).map_err(|error| format!("{}: {error}", quote(cell.raw)))?,
+        ),
+        Kind::Nested => return nested_value(cell.raw),
+        Kind::String | Kind::Escaped | Kind::Plain | Kind::Doubled => cell.text().as_ref().into(),
+    })
+}
+
+fn nested_value(raw: &str) -> Result<Value, String> {
+    if raw.starts_with('[') {
+        return json::items(raw).map(json_value).collect::<Result<_, _>>().map(Value::List);
+    }
+    let entries = json::entries(raw).map(|(name, value)| Ok((name.text().into(), json_value(value)?)));
+    entries.collect::<Result<_, _>>().map(Value::Object)
+}

@@ -1,0 +1,296 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use keyweir_state::{Decimal, Row, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::testing::Taken;
+
+fn decode<F: Format>(format: &F, text: &str) -> Taken<F::Event> {
+    let mut taken = Taken::default();
+    format.decoder(&Head::new("t", text, true)).unwrap().decode(&Block::new(text, 1), &mut taken);
+    taken
+}
+
+fn shown(rows: &[Row]) -> Vec<String> {
+    rows.iter().map(|row| Value::List(row.to_vec().into()).to_json()).collect()
+}
+
+fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
+    choices[random.usize(..choices.len())]
+}
+
+const KEYS: [&str; 7] =
+    ["a", "b", "\\u0061", "ab", "a_key_of_more_than_sixteen_1", "a_key_of_more_than_sixteen_2", "é"];
+
+fn random_json(random: &mut Rng, depth: u32, out: &mut String) {
+    let space = |random: &mut Rng| if random.u8(..12) == 0 { pick(random, &[" ", "\t", "  \r"]) } else { "" };
+    *out += space(random);
+    match if depth == 0 {
+        0
+    } else {
+        random.u8(..if depth > 2 { 1 } else { 2 }) + random.u8(..8) + u8::from(depth > 2) * 2
+    } {
+        kind @ (0 | 1) => {
+            out.push(if kind == 0 { '{' } else { '[' });
+            for index in 0..random.usize(..5) {
+                *out += if index > 0 { "," } else { "" };
+                if kind == 0 {
+                    // Mostly the same keys in the same order, so that predictions both hold and fail.
+                    let key = if random.u8(..4) == 0 { pick(random, &KEYS) } else { KEYS[index * 2 % 7] };
+                    *out += &format!("{}\"{key}\"{}:", space(random), space(random));
+                }
+                random_json(random, depth + 1, out);
+            }
+            *out += space(random);
+            out.push(if kind == 0 { '}' } else { ']' });
+        }
+        2..=4 => {
+            *out += pick(random, &["0", "-7", "12.50", "1234567890123", "1e3", "-2.5E-2", "true", "false", "null"])
+        }
+        _ => {
+            let pieces =
+                ["x", "long enough", "\\n", "\\\"", "\\\\", "\\u00e9", "\\ud83d\\ude00", "日本", "}", ",", "\\/"];
+            *out += &format!("\"{}\"", (0..random.usize(..4)).map(|_| pick(random, &pieces)).collect::<String>());
+        }
+    }
+    *out += space(random);
+}
+
+fn damage(random: &mut Rng, line: &str) -> String {
+    let mut characters: Vec<char> = line.chars().collect();
+    let at = random.usize(..characters.len());
+    let junk = random.choice("{}[]\",:\\0-.x \u{1}".chars()).unwrap();
+    match random.u8(..4) {
+        0 => characters.truncate(at + 1),
+        1 => characters.insert(at, junk),
+        2 => characters[at] = junk,
+        _ => drop(characters.remove(at)),
+    }
+    characters.into_iter().collect()
+}
+
+#[test]
+fn json_fields_agree_with_serde_json() {
+    let mut random = Rng::with_seed(7);
+    let lines: Vec<String> = (0..6000)
+        .map(|_| {
+            let mut line = String::new();
+            random_json(&mut random, 0, &mut line);
+            if random.u8(..3) == 0 { damage(&mut random, &line) } else { line }
+        })
+        .collect();
+    let fields = ["a", "b", KEYS[4], KEYS[5], "é", "a.a"];
+    let format = fields.iter().fold(rows(), |format, field| format.field(*field)).syntax(Syntax::JsonLines);
+    let taken = decode(&format, &lines.join("\n"));
+    assert!(taken.events.len() > 4000 && taken.rejects.len() > 1000);
+    assert_eq!(taken.events.len() + taken.rejects.len(), lines.len());
+
+    let found: BTreeMap<u64, &Row> = taken.positions.iter().copied().zip(&taken.events).collect();
+    for (number, line) in (1..).zip(&lines) {
+        let is_object = serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok() && line.trim().starts_with('{');
+        assert_eq!(found.contains_key(&number), is_object, "{line}");
+        // serde_json refuses to read half of a surrogate pair.
+        let (Some(row), Ok(record)) = (found.get(&number), serde_json::from_str::<Value>(line)) else { continue };
+        for (field, value) in fields.iter().zip(row.iter()) {
+            let expected = field.split('.').try_fold(&record, Value::field).unwrap_or(&Value::Null);
+            assert_eq!(value, expected, "{field} of {line}");
+        }
+    }
+}
+
+#[test]
+fn csv_cells_agree_with_the_csv_crate() {
+    let mut random = Rng::with_seed(8);
+    for separator in [b',', b';', b'\t', b'|'] {
+        let mut writer = ::csv::WriterBuilder::new()
+            .delimiter(separator)
+            .terminator(if random.bool() { ::csv::Terminator::CRLF } else { ::csv::Terminator::Any(b'\n') })
+            .quote_style(if separator == b';' { ::csv::QuoteStyle::Always } else { ::csv::QuoteStyle::Necessary })
+            .from_writer(Vec::new());
+        writer.write_record(["a", "b", "c"]).unwrap();
+        let pieces = ["x", "y z", "\"", ",", ";", "|", "x\ty", "x\ny", "x\r\ny", "é", "7"];
+        for _ in 0..500 {
+            let mut cell = || (0..random.usize(..4)).map(|_| pick(&mut random, &pieces)).collect::<String>();
+            writer.write_record([cell(), cell() + ".", cell()]).unwrap();
+        }
+        let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();
+
+        let mut reader = ::csv::ReaderBuilder::new().delimiter(separator).from_reader(text.as_bytes());
+        let expected: Vec<BTreeMap<String, String>> = reader.deserialize().map(Result::unwrap).collect();
+        #[derive(Deserialize)]
+        struct Cells {
+            a: String,
+            b: String,
+            c: String,
+        }
+        let taken = decode(&csv::<Cells>(), &text);
+        assert_eq!((taken.rejects, taken.events.len()), (vec![], 500));
+        for (cells, expected) in taken.events.iter().zip(&expected) {
+            assert_eq!([&cells.a, &cells.b, &cells.c], [&expected["a"], &expected["b"], &expected["c"]]);
+        }
+    }
+}
+
+#[test]
+fn a_csv_file_reads_the_same_however_it_was_saved() {
+    let format = rows().field("name").field("price");
+    for text in [
+        "name,price\npear,1234.5\nfig,2\n",
+        "Fruit, in stock\n\nName;Price\r\npear;1.234,5\r\n;\r\nfig;2\r\n;;;\r\n",
+        "sep=|\nname|price\npear|1234,5\nname|price\nfig|2",
+        "# Exported: 2025-03-03\nDetails,Values\nname,price,\npear,\"1,234.5\",\nfig,2,\n",
+        "name \t price\n pear\u{a0}\t 1\u{a0}234,5\n\"fig\" \t \"2\"\n",
+        "name,price\npear,$1234.5\n\u{feff}name,price\nfig,$2\n",
+        "{\"price\":1234.5,\"name\":\"pear\"}\r\n\n\u{feff}{ \"name\": \"fig\", \"price\": 2 }",
+    ] {
+        let taken = decode(&format, text);
+        assert_eq!(shown(&taken.events), [r#"["pear",1234.5]"#, r#"["fig",2]"#], "{text}");
+        assert_eq!(taken.rejects, [], "{text}");
+    }
+}
+
+#[test]
+fn a_bad_row_is_one_reject_at_its_line() {
+    let text = "a,b\n\"open,1\nx,2\n\"two\nlines\",3\ny,1,234\nz\n\"q\"r,4\nw,5\n";
+    let taken = decode(&rows().field("b"), text);
+    assert_eq!((shown(&taken.events).concat(), taken.positions), ("[2][3][5]".to_owned(), vec![3, 4, 9]));
+    assert_eq!(taken.rejects.iter().map(|(line, _)| *line).collect::<Vec<_>>(), [2, 6, 7, 8]);
+}
+
+#[test]
+fn rows_that_are_all_too_long_are_read_only_if_nothing_can_have_shifted() {
+    let added = decode(&rows().field("price"), "price,side\n5,buy,0\n6,sell,0\n");
+    assert!(added.events.len() == 2 && added.notes[0].starts_with("warning: "));
+    assert_eq!(decode(&rows().field("price"), "price,side\n5,100.5,buy\n6,200.5,sell\n").rejects.len(), 2);
+}
+
+#[test]
+fn csv_cells_keep_their_meaning_in_rows() {
+    let taken = decode(&rows().key("v").record(), "v,id,tags,\n1.10,007,\"1,5\",\n7,12e345,a,\n");
+    assert_eq!(
+        shown(&taken.events),
+        [r#"["1.10",{"v":1.1,"id":"007","tags":"1,5"}]"#, r#"[7,{"v":7,"id":"12e345","tags":"a"}]"#]
+    );
+}
+
+#[test]
+fn a_field_that_no_record_has_draws_a_warning() {
+    let taken = decode(&rows().field("prise").field("who.id"), "{\"price\":1,\"who\":{\"id\":2}}\n");
+    assert_eq!(shown(&taken.events), ["[null,2]"]);
+    assert_eq!(taken.notes, ["warning: no record of t has the field `prise`; the fields seen are price, who, who.id"]);
+}
+
+#[test]
+fn the_time_field_is_the_source_s_own_time() {
+    let taken = decode(&rows().time("d,t", TimeSettings::new()), "d,t\n19700101,000001\n19700101,\n");
+    assert_eq!(
+        (taken.times, taken.rejects),
+        (vec![Timestamp::from_millis(1000)], vec![(3, "t is missing".to_owned())])
+    );
+}
+
+#[test]
+fn nesting_has_a_limit() {
+    let nested = |depth| format!("{{\"a\":{}{}}}\n", "[".repeat(depth), "]".repeat(depth));
+    let taken = decode(&rows().record(), &(nested(127) + &nested(100_000)));
+    assert_eq!((taken.events.len(), taken.rejects), (1, vec![(2, "the JSON is nested more than 128 deep".to_owned())]));
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum Side {
+    Buy,
+    Swap { legs: Vec<Decimal> },
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Order {
+    id: u64,
+    #[serde(alias = "Price")]
+    price: Decimal,
+    time: Timestamp,
+    side: Side,
+    note: Option<String>,
+}
+
+const DIGITS: &str = "12345678901234567890.123456789";
+
+fn order(side: Side, note: Option<&str>) -> Order {
+    let time = "2025-04-03T00:00:00Z".parse().unwrap();
+    Order { id: 7, price: DIGITS.parse().unwrap(), time, side, note: note.map(String::from) }
+}
+
+#[test]
+fn typed_records_keep_every_digit() {
+    let line =
+        format!(r#"{{"x":[],"id":"7","price":{DIGITS},"time":1743638400,"side":{{"Swap":{{"legs":[{DIGITS}]}}}}}}"#);
+    let taken = decode(&json::<Order>(), &format!("{line}\n{{\"id\":1.5}}\n{{\"id\":1}}"));
+    assert_eq!(taken.events, [order(Side::Swap { legs: vec![DIGITS.parse().unwrap()] }, None)]);
+    assert_eq!(taken.rejects[0], (2, "id `1.5` doesn't fit u64".to_owned()));
+    assert!(taken.rejects[1].1.starts_with("price is missing; the fields seen are x, id"));
+
+    let text =
+        format!("ID;Price;Time;Side;Note\n7;{};03/04/2025;Buy;\n8;1;13/04/2025;Buy;x\n", DIGITS.replace('.', ","));
+    assert_eq!(decode(&csv::<Order>(), &text).events[0], order(Side::Buy, None));
+    let in_doubt = csv::<Order>().decoder(&Head::new("t", &text.replace("13/", "12/"), true));
+    assert!(in_doubt.err().unwrap().to_string().contains("time_format"));
+}
+
+#[test]
+fn any_serde_type_can_be_read() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Event {
+        Pay { amount: Decimal, rate: f64 },
+    }
+    let taken = decode(&json::<Event>(), &format!(r#"{{"amount":{DIGITS},"rate":0.1,"kind":"Pay"}}"#));
+    assert_eq!(taken.events, [Event::Pay { amount: DIGITS.parse().unwrap(), rate: 0.1 }]);
+    assert_eq!(decode(&json::<(u8, bool)>(), "[1, true]\n").events, [(1, true)]);
+    assert_eq!(decode(&csv::<(String, u8)>(), "a,1\nb,2\n").events, [("a".to_owned(), 1), ("b".to_owned(), 2)]);
+}
+
+fn written<T: Serialize>(encoding: Encoding, results: &[T]) -> Result<String, String> {
+    let (mut writer, mut out) = (LineWriter::new(encoding.clone(), None), Vec::new());
+    writer.write_header(&mut out);
+    for result in results {
+        let mut encoded = Vec::new();
+        encoding.encode(result, &mut encoded)?;
+        writer.write(&encoded, &mut out)?;
+    }
+    Ok(String::from_utf8(out).unwrap())
+}
+
+#[test]
+fn results_are_written_with_bare_numbers() {
+    let orders = [order(Side::Swap { legs: vec![Decimal::ONE] }, Some("a,\"b\""))];
+    assert_eq!(
+        written(Encoding::new(Syntax::JsonLines), &orders).unwrap().trim_end(),
+        format!(
+            r#"{{"id":7,"price":{DIGITS},"time":"2025-04-03T00:00:00Z","side":{{"Swap":{{"legs":[1]}}}},"note":"a,\"b\""}}"#
+        )
+    );
+    assert_eq!(
+        written(Encoding::new(Syntax::Csv).unix_ms(), &orders).unwrap(),
+        format!(
+            "id,price,time,side,note\n7,{DIGITS},1743638400000,\"{{\"\"Swap\"\":{{\"\"legs\"\":[1]}}}}\",\"a,\"\"b\"\"\"\n"
+        )
+    );
+}
+
+#[test]
+fn csv_values_stay_under_their_own_names() {
+    let results = [BTreeMap::from([(1, 'a'), (2, 'b')]), BTreeMap::from([(2, 'c')])];
+    let encoding = Encoding::new(Syntax::Csv);
+    assert_eq!(written(encoding.clone(), &results).unwrap(), "1,2\na,b\n,c\n");
+    assert_eq!(written(encoding.clone().columns(["2", "1"]), &results).unwrap(), "2,1\nb,a\nc,\n");
+    assert_eq!(written(encoding.clone().columns(["2"]), &results[..0]).unwrap(), "2\n");
+    assert!(written(encoding.columns(["2"]), &results).unwrap_err().contains("`1`"));
+}
+
+#[test]
+fn text_can_t_become_a_formula() {
+    let results = [("=1+1", "@A1", "-2+3", "-2.5", -2, "+inf")];
+    assert_eq!(written(Encoding::new(Syntax::Csv), &results).unwrap(), "'=1+1,'@A1,'-2+3,-2.5,-2,'+inf\n");
+    assert_eq!(written(Encoding::new(Syntax::Csv).allow_formulas(), &results).unwrap(), "=1+1,@A1,-2+3,-2.5,-2,+inf\n");
+}

@@ -1,0 +1,222 @@
+//! Reads records into the user's own serde types.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
+
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+
+use super::deserializer::{Error, Field, Times};
+use super::json::{fault, whole_value};
+use super::time::TimeParser;
+use super::{Block, Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TimeSettings};
+use crate::{ConnectorError, Origin, Records};
+
+/// Reads each line of JSON as a `T`. Numbers keep all their digits on the way to a `Decimal`, and a `Timestamp` may be
+/// in any spelling that [`TimeSettings`] allows.
+pub fn json<T: DeserializeOwned + Send + 'static>() -> Typed<T> {
+    Typed::new(Syntax::JsonLines)
+}
+
+/// Reads each row of CSV as a `T`: a struct or a map by the names in the header, or a tuple by position.
+pub fn csv<T: DeserializeOwned + Send + 'static>() -> Typed<T> {
+    Typed::new(Syntax::Csv)
+}
+
+/// The format that [`json()`] and [`csv()`] give. Fields that a struct doesn't name are passed over unparsed.
+#[derive(Debug)]
+pub struct Typed<T> {
+    syntax: Syntax,
+    times: TimeSettings,
+    mark: Option<DecimalMark>,
+    event: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Typed<T> {
+    fn clone(&self) -> Self {
+        Self { times: self.times.clone(), ..*self }
+    }
+}
+
+impl<T> Typed<T> {
+    fn new(syntax: Syntax) -> Self {
+        Self { syntax, times: TimeSettings::new(), mark: None, event: PhantomData }
+    }
+
+    /// How to read the fields that are `Timestamp`s.
+    pub fn times(self, settings: TimeSettings) -> Self {
+        Self { times: settings, ..self }
+    }
+
+    /// States the decimal mark of CSV, which is otherwise inferred.
+    pub fn decimal_mark(self, mark: DecimalMark) -> Self {
+        Self { mark: Some(mark), ..self }
+    }
+}
+
+impl<T: DeserializeOwned + Send + 'static> Typed<T> {
+    fn decoder_with(&self, head: &Head<'_>, parser: TimeParser, seen: Option<Seen>) -> Box<dyn Decoder<T>> {
+        let wants = T::deserialize(Probe).err().map_or(Wants::Names, |Probed(wants)| wants);
+        let mut table = match wants {
+            Wants::Fields(fields) => Table::with_header(head, Some(self.syntax), fields),
+            _ if self.syntax == Syntax::JsonLines => return Box::new(JsonValues { parser, seen }),
+            Wants::Names => Table::with_header(head, Some(self.syntax), &[]),
+            Wants::Positions => Table::new(head, Some(self.syntax), |_| false),
+        };
+        if let Some(mark) = self.mark {
+            table.set_decimal_mark(mark);
+        }
+        let columns = pick_columns(&mut table, wants);
+        let fields_seen = table.fields_seen();
+        table.decoder(move |record| {
+            let times = Times { parser: &parser, seen: seen.as_deref() };
+            read_record(record, &columns, wants, times).map_err(|error| match error {
+                Error::MissingField(_) => format!("{error}; {fields_seen}"),
+                other => other.to_string(),
+            })
+        })
+    }
+}
+
+/// The texts that were read as times.
+type Seen = Arc<Mutex<Vec<String>>>;
+
+impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
+    type Event = T;
+
+    fn describe(&self) -> String {
+        let mark = self.mark.map_or(String::new(), |mark| format!(", decimal {mark}"));
+        format!("{} ({}){mark}", self.syntax, self.times)
+    }
+
+    fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
+        // Only `T` knows which of its fields are times, so the head is decoded once to collect them.
+        let seen = Seen::default();
+        let trial = self.decoder_with(head, TimeParser::new(&self.times), Some(seen.clone()));
+        trial.decode(&Block::new(head.text, 1), &mut Discard);
+        let sample = seen.lock().expect("nothing panics while it holds the lock");
+        let parser = TimeParser::for_file(&self.times, head.name, &sample, head.is_whole)?;
+        Ok(self.decoder_with(head, parser, None))
+    }
+}
+
+struct Discard;
+
+impl<T> Records<T> for Discard {
+    fn event(&mut self, _: &Origin<'_>, _: T) {}
+    fn reject(&mut self, _: &Origin<'_>, _: &str) {}
+    fn note(&mut self, _: &str) {}
+}
+
+fn pick_columns(table: &mut Table, wants: Wants) -> Vec<Column> {
+    let Wants::Fields(fields) = wants else {
+        let width = table.names().or(table.rows().first().map(Vec::as_slice)).map_or(0, <[String]>::len);
+        return (0..width).map(|position| table.column_at(position)).collect();
+    };
+    let mut columns: Vec<Column> = Vec::new();
+    for field in fields {
+        let position = table.position(field);
+        // An alias that differs only in case finds the same column, and serde refuses a field that comes twice.
+        let is_exact = |at: usize| table.names().is_some_and(|names| names[at] == *field);
+        let is_claimed = |at: usize| table.names().is_some_and(|names| fields.contains(&names[at].as_str()));
+        let is_taken = |at| !is_exact(at) && (is_claimed(at) || columns.iter().any(|it| it.position == Some(at)));
+        if !position.is_some_and(is_taken) {
+            columns.push(table.pick(field, position));
+        }
+    }
+    columns
+}
+
+#[inline]
+fn read_record<T: DeserializeOwned>(
+    record: &Record<'_>,
+    columns: &[Column],
+    wants: Wants,
+    times: Times<'_>,
+) -> Result<T, Error> {
+    let fields = columns.iter().map(|column| Field::of_column(record.cell(column), column, times));
+    if wants == Wants::Positions {
+        return T::deserialize(SeqDeserializer::new(fields));
+    }
+    let present = columns.iter().map(Column::name).zip(fields).filter(|(_, field)| !field.is_missing());
+    T::deserialize(MapDeserializer::new(present))
+}
+
+/// Decodes JSON Lines to a type that isn't a plain struct.
+struct JsonValues {
+    parser: TimeParser,
+    seen: Option<Seen>,
+}
+
+impl<T: DeserializeOwned> Decoder<T> for JsonValues {
+    fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
+        let times = Times { parser: &self.parser, seen: self.seen.as_deref() };
+        for (number, line) in block.lines() {
+            let origin = Origin::new(number, line.as_bytes());
+            let line = line.trim_start_matches('\u{feff}');
+            let value = whole_value(line).ok_or_else(|| fault(line));
+            match value.and_then(|cell| T::deserialize(Field::new(cell, times)).map_err(|error| error.to_string())) {
+                Ok(event) => out.event(&origin, event),
+                Err(cause) => out.reject(&origin, &cause),
+            }
+        }
+    }
+}
+
+/// What a type asks of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wants {
+    /// These fields, aliases included.
+    Fields(&'static [&'static str]),
+    /// Every field, with its name.
+    Names,
+    /// Every field, in order.
+    Positions,
+}
+
+/// Learns what a type wants from the first thing that it asks for, and gives that back as an error.
+struct Probe;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the type wants {0:?}")]
+struct Probed(Wants);
+
+impl de::Error for Probed {
+    fn custom<T>(_: T) -> Self {
+        Self(Wants::Names)
+    }
+}
+
+impl<'de> Deserializer<'de> for Probe {
+    type Error = Probed;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Probed> {
+        Err(Probed(Wants::Names))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&'static str],
+        _: V,
+    ) -> Result<V::Value, Probed> {
+        Err(Probed(Wants::Fields(fields)))
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Probed> {
+        Err(Probed(Wants::Positions))
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Probed> {
+        self.deserialize_seq(visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, _: usize, visitor: V) -> Result<V::Value, Probed> {
+        self.deserialize_seq(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct map enum identifier ignored_any
+    }
+}

@@ -1,0 +1,109 @@
+//! The writer that files and standard output share.
+
+use async_trait::async_trait;
+use keyweir_state::codec;
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Encoding, LineWriter};
+use crate::{ConnectorError, Output, SinkWriter, blocking};
+
+/// What a destination holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub length: u64,
+    /// The CRC-32 of those bytes, by which a replaced file is known.
+    pub checksum: u32,
+    /// The CSV columns, if the first result gave them.
+    columns: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Committed {
+    V1(Written),
+}
+
+impl Written {
+    pub fn from_committed(committed: Option<&[u8]>) -> Result<Self, ConnectorError> {
+        let Some(committed) = committed else { return Ok(Self::default()) };
+        let Committed::V1(written) = codec::decode(committed).map_err(|_| {
+            ConnectorError::invalid("the state describes an output that this version can't read; use a newer one")
+        })?;
+        Ok(written)
+    }
+}
+
+/// Writes some bytes, durably where that can be done.
+pub(crate) type Destination = Box<dyn FnMut(&[u8]) -> std::io::Result<()> + Send>;
+
+pub(crate) struct TextWriter {
+    name: String,
+    /// It goes to a blocking thread for each write, and is gone after an error.
+    destination: Option<Destination>,
+    lines: LineWriter,
+    written: Written,
+    pending: Vec<u8>,
+}
+
+impl TextWriter {
+    /// A writer that goes on after `written`, and starts with the header if `needs_header`.
+    pub fn new(
+        name: String,
+        destination: Destination,
+        encoding: Encoding,
+        written: Written,
+        needs_header: bool,
+    ) -> Self {
+        let lines = LineWriter::new(encoding, written.columns.clone());
+        let mut pending = Vec::new();
+        if needs_header {
+            lines.write_header(&mut pending);
+        }
+        Self { name, destination: Some(destination), lines, written, pending }
+    }
+
+    async fn flush(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        if !self.pending.is_empty() {
+            let (name, bytes) = (self.name.clone(), std::mem::take(&mut self.pending));
+            let mut destination =
+                self.destination.take().ok_or_else(|| ConnectorError::failed(format!("writing {name} has failed")))?;
+            let mut hasher = crc32fast::Hasher::new_with_initial(self.written.checksum);
+            hasher.update(&bytes);
+            self.written = Written {
+                length: self.written.length + bytes.len() as u64,
+                checksum: hasher.finalize(),
+                columns: None,
+            };
+            let write = move || destination(&bytes).map(|()| destination).map_err(|error| write_error(&name, &error));
+            self.destination = Some(blocking::run(write).await?);
+        }
+        Ok(codec::encode(&Committed::V1(Written { columns: self.lines.learnt(), ..self.written })))
+    }
+}
+
+#[async_trait]
+impl SinkWriter for TextWriter {
+    async fn write(&mut self, results: &[Output<'_>], _marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
+        self.pending.reserve(results.iter().map(|result| result.bytes.len()).sum());
+        for result in results {
+            let done = self.lines.write(result.bytes, &mut self.pending);
+            done.map_err(|cause| ConnectorError::failed(format!("can't write {}: {cause}", self.name)))?;
+        }
+        self.flush().await
+    }
+
+    async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {
+        self.flush().await.map(Some)
+    }
+}
+
+pub(crate) fn write_error(name: &str, error: &std::io::Error) -> ConnectorError {
+    use std::io::ErrorKind::{BrokenPipe, FileTooLarge, QuotaExceeded, StorageFull};
+
+    match error.kind() {
+        BrokenPipe => ConnectorError::closed(format!("{name} was closed")),
+        StorageFull | QuotaExceeded | FileTooLarge => ConnectorError::failed(format!(
+            "there is no room to write {name}: {error}; make room, and run the same command again"
+        )),
+        _ => ConnectorError::failed(format!("can't write {name}: {error}")),
+    }
+}

@@ -1,0 +1,64 @@
+//! Standard output as a sink.
+
+use std::io::Write;
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::format::{Encoding, Syntax};
+use crate::lines::{TextWriter, Written};
+use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
+
+/// Writes results to standard output, as JSON Lines unless it is told otherwise. When the reader goes away, the job
+/// stops quietly.
+pub fn sink() -> StdoutSink {
+    StdoutSink { encoding: Encoding::new(Syntax::JsonLines) }
+}
+
+/// A sink of any serde type, made by [`sink()`]. A job that resumes writes the CSV header again, and may repeat the last
+/// results from before the crash.
+#[derive(Clone, Debug)]
+pub struct StdoutSink {
+    encoding: Encoding,
+}
+
+impl StdoutSink {
+    /// How results are written.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { encoding }
+    }
+}
+
+#[async_trait]
+impl<T: Serialize> Sink<T> for StdoutSink {
+    fn describe(&self) -> String {
+        format!("standard output as {}", self.encoding.describe())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::AtLeastOnce
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        self.encoding.encode(result, out)
+    }
+
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        let written = Written::from_committed(takeover.committed.as_deref())?;
+        let destination = Box::new(|bytes: &[u8]| {
+            let mut stdout = std::io::stdout().lock();
+            stdout.write_all(bytes).and_then(|()| stdout.flush())
+        });
+        Ok(Opened::new(TextWriter::new(
+            "standard output".to_owned(),
+            destination,
+            self.encoding.clone(),
+            written,
+            true,
+        )))
+    }
+}
