@@ -11,11 +11,9 @@ pub enum Phase {
     /// In no fixed order: written as they come.
     #[default]
     Now,
-    /// A finite source's records, in the order of the input.
-    Input,
-    /// By time, then stage, then key.
+    /// By time, then key.
     Sorted,
-    /// Made at the end of the input: by stage, then key.
+    /// Made at the end of the input: by key.
     Last,
 }
 

@@ -1,1 +1,19 @@
 //! Keyweir's state machines: groups, edges, replication and placement.
+//!
+//! Nothing here sends, writes, sleeps or reads a clock. Inputs are methods, time is an argument (a `Duration` since the
+//! node started), and what must be done comes back for the caller to do. This crate is a part of `keyweir`, which is
+//! the only supported API.
+
+pub mod assignment;
+pub mod bugs;
+pub mod detector;
+pub mod edge;
+pub mod emit;
+pub mod entry;
+pub mod machine;
+pub mod placement;
+pub mod replication;
+pub mod tally;
+mod tuning;
+
+pub use tuning::Tuning;

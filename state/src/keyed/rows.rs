@@ -31,7 +31,7 @@ pub enum StateError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Section {
-    /// The one row with the group's marks, counts and whatever else is small.
+    /// The one row with the group's marks, outbox, counts and whatever else is bounded.
     Header = 0,
     /// Keyed state.
     Cells = 1,
@@ -41,8 +41,6 @@ pub enum Section {
     ClockTimers = 3,
     /// The keys to call at the end of the input.
     Endings = 4,
-    /// Results that are not yet acknowledged.
-    Outbox = 5,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.

@@ -1,5 +1,253 @@
-//! The store.
+//! A node's durable store: one redb file with every group's log and snapshot.
+//!
+//! A commit is atomic and durable. After a failed one the outcome is unknown, so the store refuses everything until it
+//! is opened again.
 
+mod commit;
+mod disk;
 mod error;
+mod folder;
+mod held;
+mod log;
+mod tables;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+
+use bytes::Bytes;
+use redb::{Database, ReadableDatabase, ReadableTable, TableError};
+
+pub use commit::Write;
+pub use disk::{Disk, MemoryDisk};
 pub use error::StoreError;
+pub use folder::{FORMAT, open_folder};
+pub use tables::decode_stored;
+
+use self::held::HeldDisk;
+use self::log::{GroupIndex, LogIndex};
+use self::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, snapshot_table_name, unsealed};
+use crate::keyed::{Row, Rows, StateError};
+use crate::{GroupId, LogPoint, StoreId, codec};
+
+/// redb's default is 1 GiB. Hot state is held above the store, and the system caches the file too.
+const CACHE_BYTES: usize = 16 << 20;
+/// A store up to this size is checked whole when it opens. A larger one would make a restart's time grow with the
+/// state, so its rows are checked as they are read.
+const CHECKED_WHOLE_BYTES: u64 = 128 << 20;
+/// A scan stops once it has this much.
+const SCAN_BYTES: usize = 256 << 10;
+
+/// What a store holds of one group, apart from its rows and entries.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredGroup {
+    /// What [`Write::Promise`] last set, or nothing.
+    pub promise: Vec<u8>,
+    /// The last entry that the snapshot holds.
+    pub snapshot: LogPoint,
+    /// The epoch and the size of each entry after that.
+    pub entries: Vec<(u64, u32)>,
+}
+
+/// An open store. One thread commits at a time, and any may read.
+pub struct Store {
+    id: StoreId,
+    database: RwLock<Option<(Database, HeldDisk)>>,
+    index: Mutex<LogIndex>,
+    /// Kept between commits for its capacity. Its lock is also what makes commits take turns.
+    frames: Mutex<Vec<u8>>,
+    failure: OnceLock<StoreError>,
+}
+
+impl Store {
+    /// Makes an empty store on an empty disk.
+    pub fn format(disk: Arc<dyn Disk>, id: StoreId) -> Result<(), StoreError> {
+        let disk = HeldDisk::new(disk);
+        disk.release()?;
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(disk)?;
+        let transaction = database.begin_write()?;
+        transaction.open_table(LOG)?;
+        transaction.open_table(GROUPS)?;
+        tables::put(&mut transaction.open_table(VALUES)?, ROOT, &codec::encode(&Root { id, log_start: 0 }))?;
+        transaction.commit()?;
+        Ok(database.close()?)
+    }
+
+    /// Opens the store on `disk`, which stays as it is until the first commit.
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+        let length = disk.length()?;
+        if length == 0 {
+            return Err(StoreError::Damaged("the store is empty".into()));
+        }
+        let disk = HeldDisk::new(disk);
+        guarded(|| {
+            let database = Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .set_check_integrity_on_open(length <= CHECKED_WHOLE_BYTES)
+                .create_with_backend(disk.clone())?;
+            let reading = database.begin_read()?;
+            let root: Root = decode_stored(&tables::get(&reading.open_table(VALUES)?, ROOT)?.unwrap_or_default())?;
+            let mut index = LogIndex { start: root.log_start, ..LogIndex::default() };
+            for row in reading.open_table(GROUPS)?.iter()? {
+                let (key, value) = row?;
+                let record = decode_stored(unsealed(key.value(), value.value())?)?;
+                index.groups.insert(decode_stored(key.value())?, GroupIndex { record, ..GroupIndex::default() });
+            }
+            index.recover(&reading.open_table(LOG)?)?;
+            let (database, index) = (RwLock::new(Some((database, disk))), Mutex::new(index));
+            Ok(Self { id: root.id, database, index, frames: Mutex::default(), failure: OnceLock::new() })
+        })
+    }
+
+    /// The store's id.
+    pub fn id(&self) -> StoreId {
+        self.id
+    }
+
+    /// Makes all of `writes` durable, or none. It blocks for as long as the disk takes.
+    pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
+        let mut frames = self.frames.lock().unwrap_or_else(PoisonError::into_inner);
+        let committed = self.using(|database, disk| {
+            if writes.is_empty() {
+                return Ok(());
+            }
+            disk.release()?;
+            frames.clear();
+            let changes = commit::plan(&mut self.index(), writes, &mut frames)?;
+            let mut transaction = database.begin_write()?;
+            // Twice the syncs, but opening after a kill takes milliseconds in place of a read of the whole file.
+            transaction.set_quick_repair(true);
+            commit::write(&transaction, self.id, writes, &frames, changes)?;
+            Ok(transaction.commit()?)
+        });
+        committed.map_err(|error| self.failure.get_or_init(|| error).clone())
+    }
+
+    /// Closes the file, and unlocks its folder.
+    pub fn close(&self) {
+        let database = self.database.write().unwrap_or_else(PoisonError::into_inner).take();
+        // Everything that matters was committed, so nothing is lost if closing fails.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(database)));
+    }
+
+    /// The groups that it has anything of.
+    pub fn groups(&self) -> Vec<GroupId> {
+        self.index().groups.keys().copied().collect()
+    }
+
+    /// What it holds of `group`, which must have no write under way.
+    pub fn group(&self, group: GroupId) -> StoredGroup {
+        self.index().groups.get(&group).map_or_else(StoredGroup::default, |index| StoredGroup {
+            promise: index.record.promise.clone(),
+            snapshot: index.record.snapshot,
+            entries: index.entries.iter().map(|location| (location.epoch, location.length)).collect(),
+        })
+    }
+
+    /// A durable entry of `group`, unless it has been trimmed.
+    pub fn entry(&self, group: GroupId, index: u64) -> Result<Option<Bytes>, StoreError> {
+        self.using(|database, _| {
+            // The transaction comes first: whatever the index still has after that, the transaction has too.
+            let log = database.begin_read()?.open_table(LOG)?;
+            let location = self.index().groups.get(&group).and_then(|group| {
+                group.entries.get(index.checked_sub(group.record.snapshot.index + 1)? as usize).copied()
+            });
+            location.map(|location| log::read_entry(&log, location)).transpose()
+        })
+    }
+
+    /// The groups that keep the log from being trimmed to `bytes`, and should take a snapshot.
+    pub fn laggards(&self, bytes: u64) -> Vec<GroupId> {
+        let index = self.index();
+        if index.end - index.start <= bytes {
+            return Vec::new();
+        }
+        let lags = |group: &GroupIndex| group.entries.front().is_some_and(|first| index.end - first.offset > bytes);
+        index.groups.iter().filter(|(_, group)| lags(group)).map(|(id, _)| *id).collect()
+    }
+
+    /// The node's own values whose names start with `prefix`.
+    pub fn values(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        self.using(|database, _| {
+            let mut values = Vec::new();
+            for row in database.begin_read()?.open_table(VALUES)?.range(prefix.as_bytes()..)? {
+                let (name, sealed) = row?;
+                let (name, value) = (name.value(), unsealed(name.value(), sealed.value())?);
+                if !name.starts_with(prefix.as_bytes()) {
+                    break;
+                }
+                values.push((String::from_utf8_lossy(name).into_owned(), value.to_vec()));
+            }
+            Ok(values)
+        })
+    }
+
+    /// The rows of `group`'s snapshot, as they are at each read.
+    pub fn rows(self: &Arc<Self>, group: GroupId) -> Arc<dyn Rows> {
+        Arc::new(StoredRows { store: self.clone(), table: snapshot_table_name(group) })
+    }
+
+    /// The size of the file.
+    pub fn disk_bytes(&self) -> u64 {
+        self.using(|_, disk| Ok(redb::StorageBackend::len(disk).unwrap_or(0))).unwrap_or(0)
+    }
+
+    fn index(&self) -> MutexGuard<'_, LogIndex> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn using<T>(&self, work: impl FnOnce(&Database, &HeldDisk) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
+        let (database, disk) = database.as_ref().ok_or(StoreError::Closed)?;
+        guarded(|| work(database, disk))
+    }
+}
+
+/// redb may panic on a page that is damaged.
+fn guarded<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(StoreError::Damaged("a page is malformed".into())))
+}
+
+struct StoredRows {
+    store: Arc<Store>,
+    table: String,
+}
+
+impl StoredRows {
+    /// Each read has a transaction of its own, since one that is held stops all reuse of space.
+    fn reading<T: Default>(
+        &self,
+        read: impl FnOnce(redb::ReadOnlyTable<&'static [u8], &'static [u8]>) -> Result<T, StoreError>,
+    ) -> Result<T, StateError> {
+        Ok(self.store.using(|database, _| match database.begin_read()?.open_table(ByteTable::new(&self.table)) {
+            Err(TableError::TableDoesNotExist(_)) => Ok(T::default()),
+            table => read(table?),
+        })?)
+    }
+}
+
+impl Rows for StoredRows {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
+        self.reading(|table| tables::get(&table, key))
+    }
+
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+        self.reading(|table| {
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            for row in table.range(from..)?.take(limit) {
+                let (key, sealed) = row?;
+                rows.push((key.value().to_vec(), unsealed(key.value(), sealed.value())?.to_vec()));
+                bytes += key.value().len() + sealed.value().len();
+                if bytes >= SCAN_BYTES {
+                    break;
+                }
+            }
+            Ok(rows)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

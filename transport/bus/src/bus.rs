@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use keyweir_state::StoreId;
 
 /// Takes what arrives for a node. It returns at once.
 pub type Receiver = Box<dyn Fn(Bytes) + Send + Sync>;
@@ -9,8 +10,8 @@ pub trait Bus: Send + Sync + 'static {
     /// Starts handing over what arrives. Called once. What came earlier may be lost.
     fn listen(&self, receiver: Receiver);
 
-    /// Sends a message, of any size, to the node with this name.
-    fn send(&self, node: &str, message: Bytes);
+    /// Sends a message, of any size, to the node that has this store. Two nodes may have one name, but never one store.
+    fn send(&self, to: StoreId, message: Bytes);
 
     /// Sends a small message to every node, this one included, by a path that bulk traffic doesn't hold up. A node
     /// that doesn't hear its own knows that the fault is its own link.

@@ -3,7 +3,9 @@
 //! This crate is a part of `keyweir`, which is the only supported API.
 
 mod bus;
+mod local;
 mod registry;
 
 pub use bus::{Bus, Receiver};
+pub use local::{LocalBus, LocalHub, LocalRegistry, Persist};
 pub use registry::{Change, Outcome, Registry, RegistryError, Versioned};

@@ -1,0 +1,49 @@
+//! Bugs that a test can switch on, to show that the simulator's checkers catch them. Without the `planted-bugs`
+//! feature they are not compiled in.
+
+/// A way to break the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A copy counts an entry as durable as soon as it has asked for it to be written.
+    AcknowledgeBeforeSync,
+    /// A copy takes entries from a primary that has been deposed.
+    SkipEpochCheck,
+    /// A copy that is still joining makes itself primary.
+    PromoteOutOfSync,
+    /// A primary applies entries, and so sends results, before they are committed.
+    ReleaseBeforeCommit,
+    /// A group takes a batch again that it already has.
+    IgnoreMarks,
+    /// The log is trimmed in one commit, and the snapshot's rows written in a later one.
+    TrimBeforeSnapshot,
+    /// A replica keeps entries that its new primary doesn't have.
+    SkipLogRepair,
+    /// A primary stops waiting for a dead copy without removing it from the in-sync set.
+    EvictWithoutRegistry,
+    /// A consumer takes a batch though the one before it was lost.
+    AcceptGaps,
+    /// A producer sends whatever it has.
+    IgnoreCredit,
+}
+
+#[cfg(feature = "planted-bugs")]
+thread_local! {
+    static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
+}
+
+/// Plants a bug, or none, in every node that this thread runs.
+#[cfg(feature = "planted-bugs")]
+pub fn plant(bug: Option<Bug>) {
+    PLANTED.set(bug);
+}
+
+impl Bug {
+    /// Whether this bug is switched on.
+    #[inline]
+    pub fn is_planted(self) -> bool {
+        #[cfg(feature = "planted-bugs")]
+        return PLANTED.get() == Some(self);
+        #[cfg(not(feature = "planted-bugs"))]
+        false
+    }
+}

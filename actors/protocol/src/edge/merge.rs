@@ -1,0 +1,133 @@
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use bytes::Bytes;
+use keyweir_state::parcel::{Malformed, Parcel, ParcelReader, Phase};
+use keyweir_state::{Key, Place, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Flow, Frontier};
+
+/// How far a sink's writer has come. It may stop in the middle of a parcel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkMarks {
+    /// For each producer, the last parcel that is wholly written, and how many records of the next one are.
+    pub producers: Vec<(u64, u32)>,
+    /// How many results are written.
+    pub written: u64,
+}
+
+#[derive(Default)]
+struct Input {
+    parcels: VecDeque<(u64, Parcel)>,
+    /// Stands at the first record of the first parcel that isn't yet taken.
+    reader: Option<ParcelReader>,
+    frontier: Frontier,
+}
+
+type SortKey = (Phase, Timestamp, Key);
+
+/// Puts the results of a stage's groups into one order, by each producer's next result or else its frontier.
+pub struct Merge {
+    inputs: Vec<Input>,
+    marks: SinkMarks,
+    is_ordered: bool,
+    bytes: usize,
+}
+
+impl Merge {
+    /// A merge that goes on after `marks`. Unless it `is_ordered`, it passes results on as they come.
+    pub fn new(producers: usize, mut marks: SinkMarks, is_ordered: bool) -> Self {
+        marks.producers.resize(producers, (0, 0));
+        Self { inputs: (0..producers).map(|_| Input::default()).collect(), marks, is_ordered, bytes: 0 }
+    }
+
+    /// Takes a batch that an [`Intake`](super::Intake) let through.
+    pub fn push(&mut self, producer: usize, batch: Batch) -> Result<(), Malformed> {
+        let input = &mut self.inputs[producer];
+        if let Some(frontier) = batch.frontier.filter(|frontier| frontier.stamp > input.frontier.stamp) {
+            input.frontier = frontier;
+        }
+        let last = input.parcels.back().map_or(self.marks.producers[producer].0, |(number, _)| *number);
+        if let Some(parcel) = batch.parcel.filter(|(number, _)| *number > last) {
+            self.bytes += parcel.1.records.len();
+            input.parcels.push_back(parcel);
+            if input.reader.is_none() {
+                self.open_next(producer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts on a producer's first parcel, past the records that were written before a crash.
+    fn open_next(&mut self, producer: usize) -> Result<(), Malformed> {
+        let input = &mut self.inputs[producer];
+        input.reader = input.parcels.front().map(|(_, parcel)| ParcelReader::new(parcel));
+        if let Some(reader) = &mut input.reader {
+            for _ in 0..=self.marks.producers[producer].1 {
+                reader.advance()?.then_some(()).ok_or(Malformed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a producer could give next, and whether that is only a bound, with no result at hand.
+    fn head(&self, producer: usize) -> Option<Reverse<(SortKey, bool, usize)>> {
+        let input = &self.inputs[producer];
+        let key = match (&input.reader, input.parcels.front()) {
+            (Some(reader), Some((_, parcel))) if self.is_ordered && parcel.phase != Phase::Now => {
+                (parcel.phase, reader.place.time, reader.place.key.clone())
+            }
+            (Some(_), _) => (Phase::Now, Timestamp::MIN, Key::default()),
+            (None, _) => input.frontier.bound.clone().filter(|_| self.is_ordered)?,
+        };
+        Some(Reverse((key, input.reader.is_none(), producer)))
+    }
+
+    /// Takes about `limit` bytes of the results whose turn has come, each with its id.
+    pub fn take(&mut self, limit: usize) -> Result<Vec<(Bytes, u128)>, Malformed> {
+        let (mut results, mut bytes) = (Vec::new(), 0);
+        if self.bytes == 0 {
+            return Ok(results);
+        }
+        let mut heads: BinaryHeap<_> = (0..self.inputs.len()).filter_map(|producer| self.head(producer)).collect();
+        while bytes < limit
+            && let Some(Reverse((_, _, producer))) = heads.pop()
+            && let Some(reader) = &mut self.inputs[producer].reader
+        {
+            bytes += reader.payload().len() + size_of::<(Bytes, u128)>();
+            results.push((reader.shared_payload(), result_id(&reader.place)));
+            self.marks.written += 1;
+            self.marks.producers[producer].1 += 1;
+            if !reader.advance()? {
+                let (number, parcel) = self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
+                self.bytes -= parcel.records.len();
+                self.marks.producers[producer] = (number, 0);
+                self.open_next(producer)?;
+            }
+            heads.extend(self.head(producer));
+        }
+        Ok(results)
+    }
+
+    /// How far the results taken so far reach.
+    pub fn marks(&self) -> &SinkMarks {
+        &self.marks
+    }
+
+    /// The bytes that wait.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether every producer has ended, and every result has been taken.
+    pub fn is_finished(&self) -> bool {
+        self.bytes == 0 && self.inputs.iter().all(|input| input.frontier.flow == Flow::Ended)
+    }
+}
+
+fn result_id(place: &Place) -> u128 {
+    let numbers = [place.time.as_nanos() as u64, place.stream, place.position, place.ordinal.into()];
+    let key = xxhash_rust::xxh3::xxh3_64(place.key.as_str().as_bytes());
+    xxhash_rust::xxh3::xxh3_128_with_seed(numbers.map(u64::to_le_bytes).as_flattened(), key)
+}

@@ -1,0 +1,198 @@
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use keyweir_state::parcel::Parcel;
+
+use super::{Ack, Batch, Flow, Frontier, Peer};
+use crate::Tuning;
+use crate::bugs::Bug;
+
+/// Which frontiers a consumer has a use for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wants {
+    /// Each one, as soon as it has acknowledged the last.
+    Every,
+    /// At most one each [`Tuning::watermark_interval`], apart from those that come with records.
+    Some,
+    /// Only the end.
+    End,
+}
+
+struct Outgoing {
+    number: u64,
+    parcel: Parcel,
+    frontier: Option<Frontier>,
+}
+
+struct Lane {
+    consumer: Peer,
+    wants: Wants,
+    /// Every parcel that is not yet acknowledged. The first `sent` are on their way, and hold `sent_bytes`.
+    queue: VecDeque<Outgoing>,
+    sent: usize,
+    sent_bytes: usize,
+    sent_stamp: u64,
+    acknowledged_stamp: u64,
+    next_watermark_at: Duration,
+    /// When to ask whether what was sent arrived.
+    probe_at: Option<Duration>,
+}
+
+/// A producer's end of its edges. It lives only as long as its group is primary.
+pub struct Sender {
+    me: Peer,
+    lanes: Vec<Lane>,
+    frontier: Frontier,
+    /// The lanes that may have something to send.
+    stirred: BTreeSet<usize>,
+    wake_at: Option<Duration>,
+}
+
+impl Sender {
+    /// A sender to these consumers, which from here on go by their index.
+    pub fn new(me: Peer, consumers: impl Iterator<Item = (Peer, Wants)>) -> Self {
+        let lane = |(consumer, wants)| Lane {
+            consumer,
+            wants,
+            queue: VecDeque::new(),
+            sent: 0,
+            sent_bytes: 0,
+            sent_stamp: 0,
+            acknowledged_stamp: 0,
+            next_watermark_at: Duration::ZERO,
+            probe_at: None,
+        };
+        Self {
+            me,
+            lanes: consumers.map(lane).collect(),
+            frontier: Frontier::default(),
+            stirred: BTreeSet::new(),
+            wake_at: None,
+        }
+    }
+
+    /// Queues a committed parcel.
+    pub fn push(&mut self, consumer: usize, number: u64, parcel: Parcel) {
+        self.lanes[consumer].queue.push_back(Outgoing { number, parcel, frontier: None });
+        self.stirred.insert(consumer);
+    }
+
+    /// Says how far the producer has come with everything pushed so far.
+    pub fn advance(&mut self, frontier: &Frontier) {
+        if frontier.stamp <= self.frontier.stamp {
+            return;
+        }
+        self.frontier = frontier.clone();
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            if lane.wants == Wants::End && frontier.flow != Flow::Ended {
+                continue;
+            }
+            // It rides with the last parcel, so that a consumer that is always behind still sees time pass.
+            if let Some(last) = lane.queue.range_mut(lane.sent..).next_back() {
+                last.frontier = Some(frontier.clone());
+            }
+            self.stirred.insert(index);
+        }
+    }
+
+    /// Takes an answer from a consumer, and says whether it frees any parcel.
+    pub fn acknowledge(&mut self, consumer: usize, ack: &Ack) -> bool {
+        let lane = &mut self.lanes[consumer];
+        let freed = lane.queue.partition_point(|outgoing| outgoing.number <= ack.mark.parcel);
+        if freed > 0 || ack.mark.stamp > lane.acknowledged_stamp {
+            lane.probe_at = None;
+        }
+        // A sink forgets its frontiers when it moves, so the latest answer counts and not the highest.
+        if ack.mark.stamp < lane.acknowledged_stamp || ack.resend_after.is_some() {
+            lane.sent_stamp = ack.mark.stamp;
+        }
+        lane.acknowledged_stamp = ack.mark.stamp;
+        lane.queue.drain(..freed);
+        lane.sent = lane.sent.saturating_sub(freed);
+        if let Some(after) = ack.resend_after {
+            lane.sent = lane.sent.min(lane.queue.partition_point(|outgoing| outgoing.number <= after));
+        }
+        lane.sent_bytes = lane.queue.range(..lane.sent).map(|outgoing| outgoing.parcel.records.len()).sum();
+        self.stirred.insert(consumer);
+        freed > 0
+    }
+
+    /// Gives `send` each batch that can go now.
+    pub fn poll(&mut self, now: Duration, tuning: &Tuning, mut send: impl FnMut(Peer, Batch)) {
+        if self.wake_at.take_if(|at| *at <= now).is_some() {
+            self.stirred.extend(0..self.lanes.len());
+        }
+        while let Some(index) = self.stirred.pop_first() {
+            let wake_at = self.lanes[index].poll(self.me, &self.frontier, now, tuning, &mut send);
+            self.wake_at = self.wake_at.into_iter().chain(wake_at).min();
+        }
+    }
+
+    /// When [`Sender::poll`] must be called even if nothing happens.
+    pub fn wake_at(&self) -> Option<Duration> {
+        self.wake_at
+    }
+
+    /// The lowest number of a parcel that is not yet acknowledged.
+    pub fn oldest_unacknowledged(&self) -> Option<u64> {
+        self.lanes.iter().filter_map(|lane| lane.queue.front()).map(|outgoing| outgoing.number).min()
+    }
+
+    /// Whether a consumer has acknowledged every parcel for it.
+    pub fn is_delivered(&self, consumer: usize) -> bool {
+        self.lanes[consumer].queue.is_empty()
+    }
+
+    /// Whether every consumer has acknowledged everything, the end included.
+    pub fn is_finished(&self) -> bool {
+        let has_all = |lane: &Lane| lane.queue.is_empty() && lane.acknowledged_stamp >= self.frontier.stamp;
+        self.frontier.flow == Flow::Ended && self.lanes.iter().all(has_all)
+    }
+}
+
+impl Lane {
+    /// The number of the last parcel on its way.
+    fn after(&self) -> u64 {
+        self.queue.range(..self.sent).next_back().map_or(0, |outgoing| outgoing.number)
+    }
+
+    /// Sends what it can, and returns when to try again.
+    fn poll(
+        &mut self,
+        from: Peer,
+        frontier: &Frontier,
+        now: Duration,
+        tuning: &Tuning,
+        send: &mut impl FnMut(Peer, Batch),
+    ) -> Option<Duration> {
+        while let Some(next) = self.queue.get(self.sent) {
+            let bytes = self.sent_bytes + next.parcel.records.len();
+            if self.sent > 0 && bytes > tuning.edge_bytes && !Bug::IgnoreCredit.is_planted() {
+                break;
+            }
+            let (parcel, frontier) = (Some((next.number, next.parcel.clone())), next.frontier.clone());
+            self.sent_stamp = self.sent_stamp.max(frontier.as_ref().map_or(0, |frontier| frontier.stamp));
+            send(self.consumer, Batch { from, after: self.after(), parcel, frontier });
+            (self.sent, self.sent_bytes) = (self.sent + 1, bytes);
+        }
+        let is_wanted = self.wants != Wants::End || frontier.flow == Flow::Ended;
+        let owes_frontier = is_wanted && self.sent == self.queue.len() && self.acknowledged_stamp < frontier.stamp;
+        let is_turn = owes_frontier && self.sent_stamp <= self.acknowledged_stamp;
+        let is_paced = self.wants == Wants::Some && frontier.flow == Flow::Running && now < self.next_watermark_at;
+        // A probe carries no records. If some were lost, the consumer sees a gap and asks for them.
+        let must_probe = self.probe_at.take_if(|at| *at <= now).is_some() && (owes_frontier || self.sent > 0);
+        if is_turn && !is_paced || must_probe {
+            send(
+                self.consumer,
+                Batch { from, after: self.after(), parcel: None, frontier: owes_frontier.then(|| frontier.clone()) },
+            );
+            self.sent_stamp = if owes_frontier { frontier.stamp } else { self.sent_stamp };
+            self.next_watermark_at = now + tuning.watermark_interval;
+        } else if is_turn {
+            return Some(self.next_watermark_at);
+        }
+        let is_waiting = self.sent > 0 || owes_frontier;
+        self.probe_at = is_waiting.then(|| self.probe_at.unwrap_or(now + tuning.resend_after));
+        self.probe_at
+    }
+}

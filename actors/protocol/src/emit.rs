@@ -1,0 +1,190 @@
+//! Carries an event through the stateless stages that are fused into its producer, and packs it for its consumers.
+
+use std::sync::Arc;
+
+use keyweir_behaviours::runner::LATE;
+use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
+use keyweir_state::{Key, Place, Timestamp};
+
+use crate::tally::{Rejected, Tally};
+
+/// A reject quotes this much of a record, and of its cause.
+const QUOTED_BYTES: usize = 4096;
+/// The longest key.
+pub const KEY_BYTES: usize = 16 << 10;
+
+/// What happens to an event from some point of a pipeline on, up to the next edges.
+pub type Step<T> = Arc<dyn Fn(T, &mut Emit<'_>) + Send + Sync>;
+
+/// What every producer of one stage packs with.
+#[derive(Clone)]
+pub struct Packing {
+    /// How many consumers it has.
+    pub consumers: usize,
+    /// Sends a reject on its way to the rejects sink.
+    pub reject: Step<Rejected>,
+    /// Whether nothing after the first reject is passed on.
+    pub is_strict: bool,
+}
+
+/// Gathers one chunk's or one log entry's output into parcels.
+pub struct Packer {
+    packing: Packing,
+    writers: Vec<ParcelWriter>,
+    /// The writers that hold something.
+    open: Vec<usize>,
+    parcels: Vec<(usize, Parcel)>,
+    head: Parcel,
+    /// What each writer starts with room for.
+    pub capacity: usize,
+    /// A parcel is closed once it holds this much.
+    pub parcel_bytes: usize,
+    /// The bytes packed since the last [`Packer::finish`].
+    pub bytes: usize,
+    /// The lowest watermark that would have made late an event that was let through.
+    pub least_deadline: Timestamp,
+    /// What became of the events.
+    pub tally: Tally,
+}
+
+impl Packer {
+    /// A packer for the split or stage that has this stream and name.
+    pub fn new(packing: Packing, stream: u64, origin: Key) -> Self {
+        Self {
+            writers: (0..packing.consumers).map(|_| ParcelWriter::default()).collect(),
+            packing,
+            open: Vec::new(),
+            parcels: Vec::new(),
+            head: Parcel { stream, origin, ..Parcel::default() },
+            capacity: 0,
+            parcel_bytes: usize::MAX,
+            bytes: 0,
+            least_deadline: Timestamp::MAX,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Sets the phase of what is packed next.
+    #[inline]
+    pub fn set_phase(&mut self, phase: Phase) {
+        if phase != self.head.phase {
+            self.close_all();
+            self.head.phase = phase;
+        }
+    }
+
+    /// Whether a strict job has met its reject.
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.packing.is_strict && !self.tally.examples.is_empty()
+    }
+
+    fn close(&mut self, consumer: usize) {
+        if !self.writers[consumer].is_empty() {
+            self.parcels.push((consumer, Parcel { records: self.writers[consumer].take(), ..self.head.clone() }));
+        }
+    }
+
+    fn close_all(&mut self) {
+        while let Some(consumer) = self.open.pop() {
+            self.close(consumer);
+        }
+    }
+
+    /// The parcels since the last call, each with its consumer's index.
+    pub fn finish(&mut self) -> Vec<(usize, Parcel)> {
+        self.close_all();
+        self.bytes = 0;
+        std::mem::take(&mut self.parcels)
+    }
+}
+
+/// One record or result on its way through the fused stages.
+pub struct Emit<'a> {
+    /// Where its events go.
+    pub packer: &'a mut Packer,
+    /// Its place. The ordinal rises with each event that reaches an edge.
+    pub place: Place,
+    /// The watermark that it is judged by.
+    pub watermark: Timestamp,
+    /// The record as it was written, or `None` for a stage's result.
+    pub text: Option<&'a [u8]>,
+}
+
+impl Emit<'_> {
+    /// Packs an event for a consumer, or rejects it with the cause that `write` gives.
+    #[inline]
+    pub fn send(&mut self, consumer: usize, key: &str, write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>) {
+        let packer = &mut *self.packer;
+        if packer.is_halted() {
+            return;
+        }
+        if key.len() > KEY_BYTES {
+            return self.reject(&format!("the key is {} bytes long, and the limit is {KEY_BYTES}", key.len()));
+        }
+        let writer = &mut packer.writers[consumer];
+        let before = writer.len();
+        if before == 0 {
+            *writer = ParcelWriter::with_capacity(packer.capacity);
+            packer.open.push(consumer);
+        }
+        if let Err(cause) = writer.push(key, &self.place, write) {
+            return self.reject(&cause);
+        }
+        self.place.ordinal += 1;
+        packer.bytes += writer.len() - before;
+        if writer.len() >= packer.parcel_bytes {
+            packer.close(consumer);
+        }
+    }
+
+    /// Says whether the event is in time for a stage that takes it up to the watermark `deadline`, and rejects it if not.
+    #[inline]
+    pub fn is_in_time(&mut self, deadline: Timestamp) -> bool {
+        if deadline < self.watermark {
+            self.reject(LATE);
+            return false;
+        }
+        self.packer.least_deadline = self.packer.least_deadline.min(deadline);
+        true
+    }
+
+    /// Counts an event that a filter dropped.
+    #[inline]
+    pub fn leave_out(&mut self) {
+        self.packer.tally.left_out += 1;
+    }
+
+    /// Rejects the record or result.
+    #[cold]
+    pub fn reject(&mut self, cause: &str) {
+        let position = position(&self.packer.head.origin, &self.place, self.text.is_none());
+        self.reject_at(position, cause, self.text.unwrap_or_default());
+    }
+
+    /// Rejects something that came from `position`.
+    pub fn reject_at(&mut self, position: String, cause: &str, record: &[u8]) {
+        if self.packer.is_halted() {
+            return;
+        }
+        let rejected = Rejected { cause: quoted(cause.as_bytes()), position, record: quoted(record) };
+        let step = self.packer.packing.reject.clone();
+        step(rejected.clone(), self);
+        let tally = &mut self.packer.tally;
+        *(if cause == LATE { &mut tally.late } else { &mut tally.rejected }) += 1;
+        tally.add_example(&rejected);
+    }
+}
+
+/// Says where an event came from, for people.
+pub fn position(origin: &Key, place: &Place, is_result: bool) -> String {
+    if !is_result {
+        return format!("{origin}:{}", place.position);
+    }
+    format!("{origin}: key {:?} at {}", quoted(place.key.as_str().as_bytes()), place.time)
+}
+
+fn quoted(text: &[u8]) -> String {
+    let start = String::from_utf8_lossy(&text[..text.len().min(QUOTED_BYTES)]);
+    if text.len() > QUOTED_BYTES { format!("{start}…") } else { start.into_owned() }
+}

@@ -1,0 +1,68 @@
+//! What a group's log holds: everything that can change its state.
+
+use bytes::Bytes;
+use keyweir_state::{StoreError, Timestamp, codec, store};
+use serde::{Deserialize, Serialize};
+
+use crate::edge::Batch;
+use crate::machine::{Decision, Written};
+
+/// A log entry. Variants are stored by their order, so new ones go last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Body {
+    /// Rejects a step of an earlier entry that panics every time. It is read before that entry is applied.
+    Skip(Skip),
+    /// Only moves the clock, and lets timers fire. A new primary starts with one.
+    Tick,
+    /// Records, or a watermark, from a producer.
+    Batch(Batch),
+    /// Consumers, by their index, have these parcels and all before them.
+    Acknowledged(Vec<(u32, u64)>),
+    /// Something that a source decided.
+    Decision(Decision),
+    /// How far a sink's writer has come.
+    Written(Written),
+}
+
+/// A step that every copy must reject.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skip {
+    /// The entry.
+    pub index: u64,
+    /// Which call of the behaviour, from 1, while that entry is applied.
+    pub step: u32,
+    /// The reject's cause.
+    pub cause: String,
+}
+
+/// A [`Body`], and the primary's clock when it was logged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// What happened. It comes first, so that [`Entry::skip`] need look at only one byte.
+    pub body: Body,
+    /// When.
+    pub clock: Timestamp,
+}
+
+impl Entry {
+    /// The entry as it is stored and mirrored.
+    pub fn encode(&self) -> Bytes {
+        let records = if let Body::Batch(batch) = &self.body { batch.bytes() } else { 0 };
+        let mut bytes = Vec::with_capacity(records + 128);
+        codec::append(self, &mut bytes).expect("an entry always encodes");
+        bytes.into()
+    }
+
+    /// Reads what [`Entry::encode`] made.
+    pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
+        store::decode_stored(bytes)
+    }
+
+    /// The skip that an encoded entry is, if it is one.
+    pub fn skip(bytes: &[u8]) -> Result<Option<Skip>, StoreError> {
+        if bytes.first() != Some(&0) {
+            return Ok(None);
+        }
+        Ok(if let Body::Skip(skip) = Self::decode(bytes)?.body { Some(skip) } else { None })
+    }
+}

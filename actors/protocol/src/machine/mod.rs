@@ -1,0 +1,122 @@
+//! A group's state, as a function of its committed log. Primary, replica and recovery all apply entries here.
+
+mod outbox;
+mod sink;
+mod source;
+mod stage;
+mod watermarks;
+
+use keyweir_state::keyed::{Changes, Rows, Section, StateError};
+use keyweir_state::{StoreError, codec, store};
+use serde::de::DeserializeOwned;
+
+pub use outbox::Outbox;
+pub use sink::{SinkMachine, Written};
+pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState};
+pub use stage::{Stage, StageMachine, StageSetup};
+pub use watermarks::{Timing, Watermarks};
+
+use crate::entry::{Entry, Skip};
+use crate::tally::Tally;
+
+const HEADER_ROW: &[u8] = &[Section::Header as u8];
+
+/// Why an entry could not be applied. The machine is then half changed, and must be rebuilt.
+#[derive(Debug)]
+pub enum Fault {
+    /// State could not be read or written.
+    State(StateError),
+    /// The job's own code panicked.
+    Panic {
+        /// The entry and the step, with the cause that a reject of it would have.
+        skip: Skip,
+        /// Where the event came from.
+        position: String,
+    },
+}
+
+impl<E: Into<StateError>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::State(error.into())
+    }
+}
+
+/// The state of one group.
+pub enum Machine {
+    /// A source's decisions.
+    Source(Box<SourceMachine>),
+    /// A key group.
+    Stage(Box<dyn Stage>),
+    /// How far a sink's writer has come.
+    Sink(SinkMachine),
+}
+
+impl Machine {
+    /// Applies the committed entry at `index`, rejecting the steps that `skips` name.
+    pub fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
+        match self {
+            Self::Source(source) => Ok(source.apply(entry)?),
+            Self::Stage(stage) => stage.apply(index, entry, skips),
+            Self::Sink(sink) => {
+                sink.apply(entry);
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds what changed since the last snapshot to `changes`.
+    pub fn save(&mut self, changes: &mut Changes) -> Result<(), StateError> {
+        let header = match self {
+            Self::Source(source) => source.save(changes)?,
+            Self::Stage(stage) => stage.save(changes)?,
+            Self::Sink(sink) => codec::encode(sink),
+        };
+        changes.set(HEADER_ROW, &header);
+        Ok(())
+    }
+
+    /// Gives up memory until about `budget` bytes are held. Every snapshot so far must be durable.
+    pub fn shrink(&mut self, budget: usize) {
+        match self {
+            Self::Source(source) => source.shrink(budget),
+            Self::Stage(stage) => stage.shrink(budget),
+            Self::Sink(_) => {}
+        }
+    }
+
+    /// How many rows a snapshot would write, and an estimate of the memory held.
+    pub fn size(&self) -> (usize, usize) {
+        match self {
+            Self::Source(source) => source.size(),
+            Self::Stage(stage) => stage.size(),
+            Self::Sink(_) => (0, 0),
+        }
+    }
+
+    /// A running hash of its results. Copies that have applied the same entries must have the same.
+    pub fn digest(&self) -> u64 {
+        match self {
+            Self::Source(source) => source.frontier().stamp,
+            Self::Stage(stage) => stage.outbox().digest(),
+            Self::Sink(sink) => sink.written.marks.written,
+        }
+    }
+
+    /// What it has done.
+    pub fn tally(&self) -> Tally {
+        match self {
+            Self::Source(source) => source.tally().clone(),
+            Self::Stage(stage) => stage.tally().clone(),
+            Self::Sink(sink) => Tally { written: sink.written.marks.written, ..Tally::default() },
+        }
+    }
+}
+
+/// The header of a snapshot, or the default if the group has none yet.
+fn load_header<T: DeserializeOwned + Default>(rows: &dyn Rows) -> Result<T, StateError> {
+    Ok(rows.get(HEADER_ROW)?.map_or_else(|| Ok(T::default()), |bytes| store::decode_stored(&bytes))?)
+}
+
+fn misplaced(what: &str) -> StoreError {
+    StoreError::Damaged(format!("the log has {what}"))
+}

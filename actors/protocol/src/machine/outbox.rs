@@ -1,0 +1,47 @@
+use std::collections::BTreeMap;
+
+use keyweir_state::parcel::Parcel;
+use serde::{Deserialize, Serialize};
+
+/// A group's results that are not yet known to be acknowledged, numbered in order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outbox {
+    /// By number, each with its consumer's index.
+    parcels: BTreeMap<u64, (u32, Parcel)>,
+    last_number: u64,
+    bytes: usize,
+    digest: u64,
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, consumer: usize, parcel: Parcel) {
+        self.last_number += 1;
+        self.bytes += parcel.records.len();
+        self.digest = xxhash_rust::xxh3::xxh3_64_with_seed(&parcel.records, self.digest.wrapping_add(consumer as u64));
+        self.parcels.insert(self.last_number, (consumer as u32, parcel));
+    }
+
+    pub(super) fn acknowledge(&mut self, marks: Vec<(u32, u64)>) {
+        let marks: BTreeMap<_, _> = marks.into_iter().collect();
+        self.parcels.retain(|number, (consumer, parcel)| {
+            let stays = marks.get(consumer).is_none_or(|mark| number > mark);
+            self.bytes -= if stays { 0 } else { parcel.records.len() };
+            stays
+        });
+    }
+
+    /// The parcels after the one with this number, each with its consumer's index and its own number.
+    pub fn after(&self, number: u64) -> impl Iterator<Item = (usize, u64, &Parcel)> {
+        self.parcels.range(number + 1..).map(|(number, (consumer, parcel))| (*consumer as usize, *number, parcel))
+    }
+
+    /// The bytes that it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// A hash of every parcel that it ever held.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+}

@@ -1,0 +1,175 @@
+//! A source's log holds whatever the source decided that its input doesn't: its splits, where each chunk was cut, the
+//! clock that judged it, and the watermark that followed. No record leaves before its cut is committed. The records
+//! themselves are not logged here: after a crash they are read again, and make the same parcels.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError};
+use keyweir_state::{Key, Timestamp, codec};
+use serde::{Deserialize, Serialize};
+
+use super::{load_header, misplaced};
+use crate::edge::Frontier;
+use crate::entry::{Body, Entry};
+use crate::tally::Tally;
+
+/// How long an inbox remembers an idempotency key.
+const RECEIPT_NANOS: i64 = 24 * 3600 * 1_000_000_000;
+
+/// A point in a split.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The connector's cursor, or `None` at the start.
+    pub cursor: Option<Vec<u8>>,
+    /// The latest time of a record before it.
+    pub latest: Timestamp,
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self { cursor: None, latest: Timestamp::MIN }
+    }
+}
+
+/// An idempotency key, and the hash of the request that came with it.
+pub type Receipt = (Key, u128);
+
+/// One chunk of a split.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cut {
+    /// The split.
+    pub rank: u32,
+    /// Where the chunk ends.
+    pub end: Reading,
+    /// The clock that stamped its records, or judged how far ahead they are.
+    pub clock: Timestamp,
+    /// The request that an inbox's chunk came from, if it had an idempotency key.
+    pub receipt: Option<Receipt>,
+}
+
+/// One step of a source. Its frontier's stamp numbers it, and its parcels too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// New splits by rank, as their connector described them.
+    pub added: Vec<(u32, Vec<u8>)>,
+    /// A chunk that was read.
+    pub cut: Option<Cut>,
+    /// A split that ended.
+    pub finished: Option<u32>,
+    /// What to add to the counts.
+    pub tally: Tally,
+    /// How far the source has come with this.
+    pub frontier: Frontier,
+    /// Every consumer has the parcels up to this number.
+    pub acknowledged: u64,
+}
+
+/// What is known of a split.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SplitState {
+    /// The split as its connector described it.
+    pub description: Vec<u8>,
+    /// The end of its last cut that every consumer has.
+    pub acknowledged: Reading,
+    /// Whether it was read to its end.
+    pub is_finished: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Header {
+    splits: BTreeMap<u32, SplitState>,
+    pending: VecDeque<(Cut, Frontier)>,
+    frontier: Frontier,
+    tally: Tally,
+    stored_receipts: u64,
+}
+
+/// The state of a source.
+pub struct SourceMachine {
+    header: Header,
+    receipts: Cells<u128>,
+    expiries: Agenda,
+}
+
+impl SourceMachine {
+    /// Restores it from a snapshot.
+    pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
+        let header: Header = load_header(&*rows)?;
+        let receipts = Cells::new(rows.clone(), header.stored_receipts);
+        Ok(Self { header, receipts, expiries: Agenda::new(Section::ClockTimers, rows) })
+    }
+
+    pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
+        let Body::Decision(decision) = entry.body else { return Ok(()) };
+        let Header { splits, pending, frontier, tally, .. } = &mut self.header;
+        for (rank, description) in decision.added {
+            splits.insert(rank, SplitState { description, ..SplitState::default() });
+        }
+        let unknown = || misplaced("a decision about a split that it never added");
+        if let Some(rank) = decision.finished {
+            splits.get_mut(&rank).ok_or_else(unknown)?.is_finished = true;
+        }
+        while let Some((cut, _)) = pending.pop_front_if(|(_, frontier)| frontier.stamp <= decision.acknowledged) {
+            splits.get_mut(&cut.rank).ok_or_else(unknown)?.acknowledged = cut.end;
+        }
+        tally.add(&decision.tally);
+        *frontier = decision.frontier;
+        let Some(mut cut) = decision.cut else { return Ok(()) };
+        if let Some((key, hash)) = cut.receipt.take() {
+            while let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? {
+                self.receipts.take(&expired.key, OWN_SLOT)?;
+            }
+            self.receipts.get_or_insert(&key, OWN_SLOT, || hash)?;
+            self.expiries.insert(Due::timer(cut.clock.saturating_add_nanos(RECEIPT_NANOS), key), &[]);
+        }
+        pending.push_back((cut, frontier.clone()));
+        Ok(())
+    }
+
+    pub(super) fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError> {
+        self.header.stored_receipts = self.receipts.save(changes)?;
+        self.expiries.save(changes);
+        Ok(codec::encode(&self.header))
+    }
+
+    pub(super) fn shrink(&mut self, budget: usize) {
+        self.receipts.shrink(budget / 2);
+        self.expiries.shrink(budget / 2);
+    }
+
+    pub(super) fn size(&self) -> (usize, usize) {
+        (self.receipts.dirty() + self.expiries.dirty(), self.receipts.memory_bytes() + self.expiries.memory_bytes())
+    }
+
+    /// Its splits, by rank.
+    pub fn splits(&self) -> &BTreeMap<u32, SplitState> {
+        &self.header.splits
+    }
+
+    /// The cuts that some consumer may still lack, in order, each with the frontier that it was logged with.
+    pub fn pending(&self) -> &VecDeque<(Cut, Frontier)> {
+        &self.header.pending
+    }
+
+    /// The end of a split's last cut.
+    pub fn logged(&self, rank: u32) -> Reading {
+        let pending = self.header.pending.iter().rev().find(|(cut, _)| cut.rank == rank).map(|(cut, _)| &cut.end);
+        pending.or(self.header.splits.get(&rank).map(|split| &split.acknowledged)).cloned().unwrap_or_default()
+    }
+
+    /// How far it has come.
+    pub fn frontier(&self) -> &Frontier {
+        &self.header.frontier
+    }
+
+    /// What it has read.
+    pub fn tally(&self) -> &Tally {
+        &self.header.tally
+    }
+
+    /// The hash of the request that came with an idempotency key, if there was one.
+    pub fn receipt(&mut self, key: &Key) -> Result<Option<u128>, StateError> {
+        Ok(self.receipts.get(key, OWN_SLOT)?.copied())
+    }
+}

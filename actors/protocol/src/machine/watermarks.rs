@@ -1,0 +1,143 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use keyweir_state::Timestamp;
+
+use crate::edge::{Flow, Frontier};
+
+/// How a source keeps time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// How far out of order a split's records may be. With `None` nothing is late.
+    pub lag: Option<Duration>,
+    /// A record further ahead of the clock than this is rejected.
+    pub max_ahead: Duration,
+    /// A split that is caught up and silent for this long stops holding the others back.
+    pub idle: Duration,
+    /// Whether time follows the clock while every split is idle.
+    pub advances_when_idle: bool,
+    /// Whether records are stamped as they arrive, so that time is the clock.
+    pub is_arrival: bool,
+}
+
+impl Timing {
+    /// The watermark of a record, given the latest time before it in its split.
+    #[inline]
+    pub fn watermark(&self, latest: Timestamp) -> Timestamp {
+        self.lag.map_or(Timestamp::MIN, |lag| latest.saturating_sub(lag))
+    }
+}
+
+#[derive(Debug)]
+struct SplitTime {
+    latest: Timestamp,
+    caught_up_at: Option<Duration>,
+}
+
+/// Works out a source's frontier from what its splits do. Its choices depend on the clock, so each is logged.
+#[derive(Debug)]
+pub struct Watermarks {
+    timing: Timing,
+    /// The splits that have not ended.
+    running: BTreeMap<u32, SplitTime>,
+    frontier: Frontier,
+    /// Since when every split has been idle, and the watermark at that moment.
+    all_idle: Option<(Duration, Timestamp)>,
+}
+
+impl Watermarks {
+    /// Goes on from the last frontier that was logged.
+    pub fn new(timing: Timing, frontier: Frontier) -> Self {
+        Self { timing, running: BTreeMap::new(), frontier, all_idle: None }
+    }
+
+    /// A split is running, and has been read up to a record at `latest`.
+    pub fn read(&mut self, rank: u32, latest: Timestamp) {
+        self.running.insert(rank, SplitTime { latest, caught_up_at: None });
+        self.frontier.latest = self.frontier.latest.max(latest);
+    }
+
+    /// A split has nothing for now. Only this can make it idle, so one that is blocked or cut off never is.
+    pub fn caught_up(&mut self, rank: u32, now: Duration) {
+        if let Some(split) = self.running.get_mut(&rank) {
+            split.caught_up_at.get_or_insert(now);
+        }
+    }
+
+    /// A split has ended. Add its children first, or the watermark will pass their records.
+    pub fn finish(&mut self, rank: u32) {
+        self.running.remove(&rank);
+    }
+
+    /// Whether any split has not ended.
+    pub fn is_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Works out the frontier, and says whether it has moved. `clock` is the time that the next record would be stamped
+    /// with, and `may_end` whether no split can be added.
+    pub fn update(&mut self, now: Duration, clock: Timestamp, may_end: bool) -> bool {
+        let before = (self.frontier.flow, self.frontier.watermark);
+        let is_idle = |split: &&SplitTime| split.caught_up_at.is_some_and(|at| now >= at + self.timing.idle);
+        let busy = self.running.values().filter(|split| !is_idle(split));
+        let (flow, watermark) = match busy.map(|split| self.timing.watermark(split.latest)).min() {
+            _ if may_end && self.running.is_empty() => (Flow::Ended, before.1),
+            _ if self.timing.is_arrival => (Flow::Running, clock),
+            Some(lowest) => {
+                self.all_idle = None;
+                (Flow::Running, lowest)
+            }
+            None => {
+                let reached = self.timing.watermark(self.frontier.latest).max(before.1);
+                let (since, from) = *self.all_idle.get_or_insert((now, reached));
+                // The splits were already silent for `idle` when they became idle.
+                let silence = now - since + self.timing.idle;
+                let follows_clock = self.timing.advances_when_idle && from > Timestamp::MIN;
+                (Flow::Idle, if follows_clock { from.saturating_add(silence) } else { reached })
+            }
+        };
+        (self.frontier.flow, self.frontier.watermark) = (flow, watermark.max(before.1));
+        before != (self.frontier.flow, self.frontier.watermark)
+    }
+
+    /// The frontier for the next decision.
+    pub fn stamp(&mut self) -> Frontier {
+        self.frontier.stamp += 1;
+        self.frontier.bound = None;
+        self.frontier.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_split_stops_holding_the_others_back_and_then_time_follows_the_clock() {
+        let seconds = Duration::from_secs;
+        let timing = Timing {
+            lag: Some(seconds(5)),
+            max_ahead: seconds(0),
+            idle: seconds(10),
+            advances_when_idle: true,
+            is_arrival: false,
+        };
+        let mut watermarks = Watermarks::new(timing, Frontier::default());
+        let at = |watermarks: &mut Watermarks, now| {
+            watermarks.update(seconds(now), Timestamp::MIN, false);
+            let frontier = watermarks.stamp();
+            (frontier.flow, frontier.watermark.as_millis() / 1000)
+        };
+        watermarks.read(0, Timestamp::from_seconds(100));
+        watermarks.read(1, Timestamp::from_seconds(200));
+        assert_eq!(at(&mut watermarks, 50), (Flow::Running, 95), "a split that isn't caught up is never idle");
+        watermarks.caught_up(0, seconds(50));
+        assert_eq!(at(&mut watermarks, 59), (Flow::Running, 95));
+        assert_eq!(at(&mut watermarks, 60), (Flow::Running, 195));
+        watermarks.caught_up(1, seconds(60));
+        assert_eq!(at(&mut watermarks, 70), (Flow::Idle, 205));
+        assert_eq!(at(&mut watermarks, 73), (Flow::Idle, 208));
+        watermarks.read(0, Timestamp::from_seconds(101));
+        assert_eq!(at(&mut watermarks, 74), (Flow::Running, 208), "a watermark never goes back");
+    }
+}

@@ -1,0 +1,71 @@
+//! What a job has done. It is part of each group's state, so it is the same whatever crashes.
+
+use serde::{Deserialize, Serialize};
+
+/// How many rejects a tally keeps to show.
+const EXAMPLES: usize = 5;
+/// How many notes a tally keeps, so that a source with a note for each record can't make it grow.
+const NOTES: usize = 32;
+
+/// A record that could not be used.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rejected {
+    /// Why. It is `late` for a late record.
+    pub cause: String,
+    /// Where it came from, such as `trades.csv:17`.
+    pub position: String,
+    /// The record as it was written, or its start if it is huge. A stage that rejects it later gives what it was sent.
+    pub record: String,
+}
+
+/// Counts, with the first few rejects and the sources' notes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Records read from sources.
+    pub read: u64,
+    /// Events that a filter or a behaviour dropped on purpose.
+    pub left_out: u64,
+    /// Late events.
+    pub late: u64,
+    /// Rejects, other than late events.
+    pub rejected: u64,
+    /// Results written to sinks.
+    pub written: u64,
+    /// How much of the input has been read, in the sources' own unit.
+    pub done: u64,
+    /// How much there is, for the splits that say so.
+    pub size: u64,
+    /// The first rejects.
+    pub examples: Vec<Rejected>,
+    /// What the sources want the user to know.
+    pub notes: Vec<String>,
+}
+
+impl Tally {
+    /// Adds what came after.
+    pub fn add(&mut self, other: &Self) {
+        self.read += other.read;
+        self.left_out += other.left_out;
+        self.late += other.late;
+        self.rejected += other.rejected;
+        self.written += other.written;
+        self.done += other.done;
+        self.size += other.size;
+        other.examples.iter().for_each(|example| self.add_example(example));
+        other.notes.iter().for_each(|note| self.add_note(note));
+    }
+
+    pub(crate) fn add_example(&mut self, example: &Rejected) {
+        if self.examples.len() < EXAMPLES {
+            self.examples.push(example.clone());
+        }
+    }
+
+    /// Keeps a note, unless it has it already.
+    pub fn add_note(&mut self, note: &str) {
+        if self.notes.len() < NOTES && !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.to_owned());
+        }
+    }
+}

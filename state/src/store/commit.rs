@@ -1,0 +1,142 @@
+//! Turns many groups' writes into one transaction.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
+
+use super::StoreError;
+use super::log::{GroupIndex, Location, LogIndex, ROW_BYTES, push_frame};
+use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, put, snapshot_table_name};
+use crate::keyed::Changes;
+use crate::{GroupId, LogPoint, StoreId, codec};
+
+/// One change to a store.
+#[derive(Debug)]
+pub enum Write {
+    /// Adds an entry to a group's log, in place of any at or after its index.
+    Append(GroupId, LogPoint, Bytes),
+    /// Sets what a copy must remember of the protocol.
+    Promise(GroupId, Vec<u8>),
+    /// Changes rows of a group's snapshot.
+    Rows(GroupId, Changes),
+    /// Says that a group's snapshot holds its log up to this point, which trims that part.
+    Trim(GroupId, LogPoint),
+    /// Removes a group's log and snapshot, but not its promise.
+    Clear(GroupId),
+    /// Removes every trace of a group.
+    Forget(GroupId),
+    /// Sets one of the node's own values. The name must not be empty.
+    Value(String, Vec<u8>),
+}
+
+/// What a batch of writes does to the log and to the groups' records.
+pub(super) struct LogChanges {
+    frames_offset: u64,
+    records: Vec<(GroupId, Option<Vec<u8>>)>,
+    new_start: Option<u64>,
+}
+
+/// Brings `index` up to date with `writes`, and puts their entries in `frames`. It does no I/O, so it can hold a lock.
+pub(super) fn plan(index: &mut LogIndex, writes: &[Write], frames: &mut Vec<u8>) -> Result<LogChanges, StoreError> {
+    let frames_offset = index.end;
+    let mut changed = BTreeSet::new();
+    for write in writes {
+        let (Write::Append(id, ..) | Write::Promise(id, _) | Write::Trim(id, _) | Write::Clear(id) | Write::Forget(id)) =
+            write
+        else {
+            continue;
+        };
+        // An entry that replaces others may move the start of its group's log, which the group's record holds.
+        let is_next = |group: &GroupIndex, point: &LogPoint| {
+            point.index > group.record.snapshot.index + group.entries.len() as u64
+        };
+        if !matches!((write, index.groups.get(id)), (Write::Append(_, point, _), Some(group)) if is_next(group, point))
+        {
+            changed.insert(*id);
+        }
+        let group = index.groups.entry(*id).or_default();
+        match write {
+            Write::Append(_, point, entry) => {
+                let length = push_frame(*id, *point, entry, frames);
+                group.push(point.index, Location { offset: index.end, length, epoch: point.epoch })?;
+                index.end += u64::from(length);
+            }
+            Write::Promise(_, promise) => group.record.promise.clone_from(promise),
+            Write::Trim(_, point) => {
+                let trimmed = (point.index - group.record.snapshot.index).min(group.entries.len() as u64);
+                group.entries.drain(..trimmed as usize);
+                group.record.snapshot = *point;
+            }
+            Write::Clear(_) => {
+                group.entries.clear();
+                group.record.snapshot = LogPoint::default();
+            }
+            _ => drop(index.groups.remove(id)),
+        }
+    }
+    let new_start = (!changed.is_empty()).then(|| index.oldest_needed()).filter(|start| *start > index.start);
+    index.start = new_start.unwrap_or(index.start);
+    let end = index.end;
+    let record = |id| {
+        let record = index.groups.get_mut(&id).map(|group| {
+            group.record.log_start = group.entries.front().map_or(end, |first| first.offset);
+            codec::encode(&group.record)
+        });
+        (id, record)
+    };
+    Ok(LogChanges { frames_offset, records: changed.into_iter().map(record).collect(), new_start })
+}
+
+/// Puts everything into `transaction`.
+pub(super) fn write(
+    transaction: &WriteTransaction,
+    id: StoreId,
+    writes: &[Write],
+    frames: &[u8],
+    changes: LogChanges,
+) -> Result<(), StoreError> {
+    let mut log = transaction.open_table(LOG)?;
+    let log_start = changes.new_start.unwrap_or(0);
+    if changes.new_start.is_some() {
+        // Removing before inserting lets the transaction reuse the tree's pages, which halves its writes.
+        while log.first()?.is_some_and(|(offset, row)| offset.value() + row.value().len() as u64 <= log_start) {
+            log.pop_first()?;
+        }
+        put(&mut transaction.open_table(VALUES)?, ROOT, &codec::encode(&Root { id, log_start }))?;
+    }
+    for (offset, row) in (changes.frames_offset..).step_by(ROW_BYTES).zip(frames.chunks(ROW_BYTES)) {
+        if offset + row.len() as u64 > log_start {
+            log.insert(offset, row)?;
+        }
+    }
+    if !changes.records.is_empty() {
+        let mut groups = transaction.open_table(GROUPS)?;
+        for (group, record) in changes.records {
+            match record {
+                Some(record) => put(&mut groups, &codec::encode(&group), &record)?,
+                None => drop(groups.remove(codec::encode(&group).as_slice())?),
+            }
+        }
+    }
+    for write in writes {
+        match write {
+            Write::Rows(group, changes) => {
+                let name = snapshot_table_name(*group);
+                let mut rows = transaction.open_table(TableDefinition::new(&name))?;
+                for (key, value) in changes.iter() {
+                    match value {
+                        Some(value) => put(&mut rows, key, value)?,
+                        None => drop(rows.remove(key)?),
+                    }
+                }
+            }
+            Write::Clear(group) | Write::Forget(group) => {
+                transaction.delete_table(ByteTable::new(&snapshot_table_name(*group)))?;
+            }
+            Write::Value(name, value) => put(&mut transaction.open_table(VALUES)?, name.as_bytes(), value)?,
+            Write::Append(..) | Write::Promise(..) | Write::Trim(..) => {}
+        }
+    }
+    Ok(())
+}

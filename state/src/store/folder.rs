@@ -1,0 +1,92 @@
+//! A state folder: `FORMAT`, which says what version wrote it, and `store.redb`.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Disk, Store, StoreError};
+use crate::StoreId;
+
+/// Covers everything in the folder: tables, log entries, snapshots and the registry's values.
+pub const FORMAT: u32 = 1;
+const FORMAT_FILE: &str = "FORMAT";
+const FORMAT_PREFIX: &str = "keyweir state format ";
+const STORE_FILE: &str = "store.redb";
+
+#[derive(Debug)]
+struct FileDisk {
+    file: File,
+    syncs: bool,
+    /// Keeps other processes out for as long as the store is open.
+    _lock: Arc<File>,
+}
+
+impl Disk for FileDisk {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(out, offset)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
+    }
+
+    fn set_length(&self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.syncs { self.file.sync_data() } else { Ok(()) }
+    }
+}
+
+/// Locks `folder` and returns its disk, having first made an empty store with the id `new_id` if there was none.
+/// A folder that won't outlive the process needs no `syncs`.
+pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dyn Disk>, StoreError> {
+    fs::create_dir_all(folder)?;
+    let lock = Arc::new(File::open(folder)?);
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse,
+        TryLockError::Error(error) => error.into(),
+    })?;
+    let path = folder.join(STORE_FILE);
+    let is_new = !path.try_exists()?;
+    match fs::read(folder.join(FORMAT_FILE)) {
+        Ok(text) => check_format(&text)?,
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+        Err(_) if is_new => {}
+        Err(_) => return Err(StoreError::Damaged(format!("{FORMAT_FILE} is missing"))),
+    }
+    let disk = |file| Arc::new(FileDisk { file, syncs, _lock: lock.clone() });
+    if is_new {
+        // A crash while a file is first made can leave one that won't open, so each is made under another name.
+        let unfinished = folder.join("unfinished");
+        let create = || File::options().read(true).write(true).create(true).truncate(true).open(&unfinished);
+        let mut format = create()?;
+        writeln!(format, "{FORMAT_PREFIX}{FORMAT}")?;
+        disk(format).sync()?;
+        fs::rename(&unfinished, folder.join(FORMAT_FILE))?;
+        disk(lock.try_clone()?).sync()?;
+        Store::format(disk(create()?), new_id)?;
+        fs::rename(&unfinished, &path)?;
+        disk(lock.try_clone()?).sync()?;
+        if let Ok(parent) = File::open(folder.join("..")) {
+            disk(parent).sync()?;
+        }
+    }
+    Ok(disk(File::options().read(true).write(true).open(path)?))
+}
+
+fn check_format(text: &[u8]) -> Result<(), StoreError> {
+    let found = str::from_utf8(text).ok().and_then(|text| text.trim().strip_prefix(FORMAT_PREFIX)?.parse().ok());
+    match found {
+        Some(FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => Err(StoreError::Newer { found, known: FORMAT }),
+        _ => Err(StoreError::Damaged(format!("{FORMAT_FILE} doesn't name a format"))),
+    }
+}

@@ -1,0 +1,76 @@
+//! What lies in redb. It returns a flipped bit without a word, so every value carries a checksum of our own.
+
+use redb::{ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+
+use super::StoreError;
+use crate::{GroupId, LogPoint, StoreId, codec};
+
+pub(super) type ByteTable<'a> = TableDefinition<'a, &'static [u8], &'static [u8]>;
+
+/// The node's one log, as rows keyed by the offset of their first byte. See [`super::log`].
+pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// A [`GroupRecord`] for each group, keyed by its encoded id.
+pub(super) const GROUPS: ByteTable = TableDefinition::new("groups");
+/// Values by name: the [`Root`], and whatever the node keeps for itself.
+pub(super) const VALUES: ByteTable = TableDefinition::new("values");
+/// The name of the [`Root`].
+pub(super) const ROOT: &[u8] = b"";
+
+/// Each group's snapshot is a table of its own, so that dropping a copy is one step.
+pub(super) fn snapshot_table_name(group: GroupId) -> String {
+    format!("snapshot.{group}")
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Root {
+    pub id: StoreId,
+    /// No entry before this offset of the log is needed.
+    pub log_start: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct GroupRecord {
+    /// The last entry that the snapshot holds.
+    pub snapshot: LogPoint,
+    /// The group's entries before this offset of the log are not needed.
+    pub log_start: u64,
+    /// What the copy must remember of the protocol.
+    pub promise: Vec<u8>,
+}
+
+const CHECKSUM_BYTES: usize = 4;
+
+fn checksum(key: &[u8], value: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
+}
+
+/// Sets a row, with its checksum.
+pub(super) fn put(table: &mut redb::Table<&[u8], &[u8]>, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
+    table.insert(key, [value, &checksum(key, value)].concat().as_slice())?;
+    Ok(())
+}
+
+/// The value that [`put`] was given.
+pub(super) fn unsealed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
+    match sealed.split_last_chunk() {
+        Some((value, found)) if *found == checksum(key, value) => Ok(value),
+        _ => Err(StoreError::Damaged("a row fails its checksum".into())),
+    }
+}
+
+/// Reads a row.
+pub(super) fn get(
+    table: &impl ReadableTable<&'static [u8], &'static [u8]>,
+    key: &[u8],
+) -> Result<Option<Vec<u8>>, StoreError> {
+    table.get(key)?.map(|sealed| unsealed(key, sealed.value()).map(<[u8]>::to_vec)).transpose()
+}
+
+/// Decodes one of our own types from bytes that passed their checksum.
+pub fn decode_stored<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, StoreError> {
+    codec::decode(bytes).map_err(|_| StoreError::Damaged(format!("a `{}` is unreadable", std::any::type_name::<T>())))
+}

@@ -1,0 +1,118 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use super::*;
+use crate::keyed::Changes;
+
+fn group(index: u32) -> GroupId {
+    GroupId { index, ..GroupId::default() }
+}
+
+fn open(folder: &std::path::Path) -> Result<Store, StoreError> {
+    Store::open(open_folder(folder, StoreId(7), false)?)
+}
+
+#[derive(Default)]
+struct Model {
+    snapshot: u64,
+    entries: Vec<Bytes>,
+}
+
+#[test]
+fn logs_survive_appends_overwrites_trims_and_reopening() {
+    for seed in 0..10 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let disk = Arc::new(MemoryDisk::default());
+        Store::format(disk.clone(), StoreId(1)).unwrap();
+        let mut store = Store::open(disk.clone()).unwrap();
+        let mut models = BTreeMap::<GroupId, Model>::new();
+        for _ in 0..40 {
+            let mut writes = Vec::new();
+            for _ in 0..random.usize(..8) {
+                let id = group(random.u32(..3));
+                let model = models.entry(id).or_default();
+                let some = random.usize(..=model.entries.len());
+                writes.push(match random.u8(..20) {
+                    0 => {
+                        *model = Model::default();
+                        if random.bool() { Write::Clear(id) } else { Write::Forget(id) }
+                    }
+                    1..=4 => {
+                        model.entries.drain(..some);
+                        model.snapshot += some as u64;
+                        Write::Trim(id, LogPoint { index: model.snapshot, epoch: 1 })
+                    }
+                    choice => {
+                        model.entries.truncate(if choice < 8 { some } else { usize::MAX });
+                        let entry = Bytes::from(vec![random.u8(..); random.usize(..150_000) >> random.u32(..16)]);
+                        model.entries.push(entry.clone());
+                        Write::Append(
+                            id,
+                            LogPoint { index: model.snapshot + model.entries.len() as u64, epoch: 1 },
+                            entry,
+                        )
+                    }
+                });
+            }
+            store.commit(&writes).unwrap();
+            if random.u8(..3) == 0 {
+                store.close();
+                store = Store::open(disk.clone()).unwrap();
+            }
+            for (id, model) in &models {
+                assert_eq!(store.group(*id).snapshot.index, model.snapshot);
+                let found: Vec<_> = (model.snapshot + 1..).map_while(|at| store.entry(*id, at).unwrap()).collect();
+                assert!(found == model.entries, "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn trimming_keeps_the_file_from_growing() {
+    let disk = Arc::new(MemoryDisk::default());
+    Store::format(disk.clone(), StoreId(1)).unwrap();
+    let store = Store::open(disk).unwrap();
+    store.commit(&[Write::Append(group(1), LogPoint { index: 1, epoch: 1 }, Bytes::new())]).unwrap();
+    for index in 1..=200 {
+        let mut writes = vec![Write::Append(group(0), LogPoint { index, epoch: 1 }, vec![1; 100_000].into())];
+        for laggard in store.laggards(500_000) {
+            let last = if laggard == group(0) { index } else { 1 };
+            writes.push(Write::Trim(laggard, LogPoint { index: last, epoch: 1 }));
+        }
+        store.commit(&writes).unwrap();
+    }
+    assert!(store.disk_bytes() < 5_000_000, "20 MB went in, and the file has {} bytes", store.disk_bytes());
+}
+
+#[test]
+fn a_folder_that_is_refused_or_only_read_stays_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, marker) = (folder.path().join("store.redb"), b"a value that is easy to find");
+    let store = open(folder.path()).unwrap();
+    let mut changes = Changes::default();
+    changes.set(b"key", marker);
+    store.commit(&[Write::Rows(group(0), changes)]).unwrap();
+    assert_eq!(open(folder.path()).err(), Some(StoreError::InUse));
+
+    // A copy of an open file is what a kill leaves.
+    let killed = fs::read(&path).unwrap();
+    drop(store);
+    fs::write(&path, &killed).unwrap();
+    let store = Arc::new(open(folder.path()).unwrap());
+    assert_eq!(store.rows(group(0)).get(b"key").unwrap().unwrap(), marker);
+    drop(store);
+    assert!(fs::read(&path).unwrap() == killed);
+
+    let mut flipped = killed.clone();
+    flipped[killed.windows(marker.len()).position(|window| window == marker).unwrap()] ^= 1;
+    for damaged in [&flipped, &killed[..killed.len() / 2 + 1], &killed[..100], b"", b"not a store"] {
+        fs::write(&path, damaged).unwrap();
+        let error = open(folder.path()).err();
+        assert!(matches!(error, Some(StoreError::Damaged(_))), "{error:?} for {} bytes", damaged.len());
+        assert!(fs::read(&path).unwrap() == damaged);
+    }
+
+    fs::write(folder.path().join("FORMAT"), "keyweir state format 99\n").unwrap();
+    assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, known: FORMAT }));
+}
