@@ -10,6 +10,7 @@ pub mod expression;
 pub mod harness;
 #[cfg(test)]
 mod models;
+pub mod rules;
 pub mod runner;
 pub mod window;
 

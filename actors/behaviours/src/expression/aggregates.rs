@@ -108,6 +108,16 @@ pub(crate) struct Sum {
 }
 
 impl Sum {
+    pub(crate) fn none() -> Self {
+        Self { count: 0, total: Some(Total::default()) }
+    }
+
+    /// Takes out a term, given as its negative. With the last term an overflow goes too.
+    pub(crate) fn remove(&mut self, negated: Total) {
+        let total = self.total.and_then(|total| total.checked_add(negated));
+        *self = if self.count > 1 { Self { count: self.count - 1, total } } else { Self::none() };
+    }
+
     #[inline]
     pub(crate) fn of(total: Total) -> Self {
         Self { count: 1, total: Some(total) }

@@ -95,14 +95,14 @@ impl Projection {
             columns.push((name.clone(), Compiled::of_record(expression, layout)?));
         }
         let Some(leading) = select.wildcard else { return Ok(Self::of_columns(columns)) };
-        if let Some(record_slot) = layout.slot(Layout::WHOLE) {
+        if let Some(record_slot) = layout.slot(Layout::WHOLE).filter(|_| layout.columns().is_none()) {
             let (names, columns) = columns.into_iter().unzip();
             let spread = Some(Spread { record_slot, names, leading });
-            return Ok(Self { columns, layout: Layout::new([Layout::WHOLE]), spread });
+            return Ok(Self { columns, layout: Layout::open([Layout::WHOLE]), spread });
         }
         let trailing = columns.split_off(leading);
         for (slot, name) in layout.names().iter().enumerate() {
-            if columns.iter().all(|(taken, _)| taken != name) {
+            if name != Layout::WHOLE && columns.iter().all(|(taken, _)| taken != name) {
                 columns.push((name.clone(), Compiled::new(Node::Slot(slot), name)));
             }
         }

@@ -41,6 +41,8 @@ pub struct Grouping {
     pub aggregates: Aggregates,
     /// Which contexts give a result.
     pub having: Option<Condition>,
+    /// How many of the aggregates `having` needs. They come first.
+    pub(crate) having_calls: usize,
     /// Makes a result from its context.
     pub result: Projection,
 }
@@ -61,10 +63,11 @@ impl Grouping {
         }
         let given = Layout::new(key.names().iter().map(String::as_str).chain(kind.times().iter().copied()));
         let mut compiler = Compiler { kind, given, input, arguments: Arguments::new(key.clone()), calls: Vec::new() };
-        let result = compiler.result(select)?;
         let having = having.map(|having| compiler.having(having, select)).transpose()?;
+        let having_calls = compiler.calls.len();
+        let result = compiler.result(select)?;
         let aggregates = Aggregates::new(select.to_string(), compiler.calls, compiler.arguments.len());
-        Ok(Self { key, arguments: compiler.arguments, aggregates, having, result })
+        Ok(Self { key, arguments: compiler.arguments, aggregates, having, having_calls, result })
     }
 
     /// The fields of its records that a stage with this `select` and `having` reads, apart from the key.

@@ -33,6 +33,11 @@ impl KeyFields {
         Ok(Self { names: names.to_vec(), readers: readers.map_err(|error| error.within(&names.join(", ")))? })
     }
 
+    /// The same fields, for rows that no longer hold them. It can only restore a key.
+    pub(crate) fn unread(&self) -> Self {
+        Self { names: self.names.clone(), readers: Vec::new() }
+    }
+
     /// The names of the fields.
     pub fn names(&self) -> &[String] {
         &self.names

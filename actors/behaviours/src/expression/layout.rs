@@ -7,15 +7,27 @@ use super::tree::{Node, Operator};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     names: Vec<String>,
+    /// Whether its records may have fields that it doesn't name.
+    is_open: bool,
 }
 
 impl Layout {
-    /// The name of a slot that holds the whole record, as an object. Any field can be reached through it.
+    /// The name of a slot that holds the whole record, as an object.
     pub const WHOLE: &'static str = "";
 
-    /// A layout with these fields, in slot order.
+    /// A layout with these fields, in slot order, for records that have no others.
     pub fn new<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
-        Self { names: names.into_iter().map(Into::into).collect() }
+        Self { names: names.into_iter().map(Into::into).collect(), is_open: false }
+    }
+
+    /// The same for records that may have any others, as a source's do.
+    pub fn open<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
+        Self { is_open: true, ..Self::new(names) }
+    }
+
+    /// All the fields that its records can have, if those are known.
+    pub fn columns(&self) -> Option<Vec<&str>> {
+        (!self.is_open).then(|| self.names.iter().map(String::as_str).filter(|name| *name != Self::WHOLE).collect())
     }
 
     /// The field of each slot.
@@ -36,7 +48,7 @@ impl Layout {
         let (slot, rest) = name
             .rmatch_indices('.')
             .map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
-            .chain([(Self::WHOLE, name)])
+            .chain(self.is_open.then_some((Self::WHOLE, name)))
             .find_map(|(outer, rest)| Some((self.slot(outer)?, rest)))?;
         Some(Node::apply(Operator::Member(rest.into()), [Node::Slot(slot)]))
     }
@@ -78,7 +90,7 @@ impl Layout {
     pub(crate) fn require(&self, name: &str) -> Result<Node, ExpressionError> {
         self.reader(name).ok_or_else(|| {
             ExpressionError::new(format!("the stage before gives no field `{name}`"))
-                .hint(suggest(name, self.names.iter().map(String::as_str)))
+                .hint(suggest(name, self.columns().unwrap_or_default()))
                 .word(name)
         })
     }

@@ -135,7 +135,7 @@ impl fmt::Display for SelectList {
     }
 }
 
-fn name_is_taken(name: &str) -> ExpressionError {
+pub(crate) fn name_is_taken(name: &str) -> ExpressionError {
     let problem = match name {
         "" => "a field's name is empty".to_owned(),
         _ => format!("the result would have two fields named `{name}`"),

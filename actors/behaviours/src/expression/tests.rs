@@ -8,7 +8,7 @@ const RECORD: &str = r#"{"n": 7, "cell": "1.50", "word": "Straße", "none": null
     "at": "2024-02-29T23:30:15.5Z", "ms": 1709249415500}"#;
 
 fn whole() -> Layout {
-    Layout::new([Layout::WHOLE])
+    Layout::open([Layout::WHOLE])
 }
 
 fn row(json: &str) -> Row {

@@ -1,0 +1,18 @@
+//! Rules over each key's history: thresholds, streaks, sequences and absences.
+//!
+//! A key has one small head, with each rule's progress under a hash of the rule's name and definition. Whatever grows
+//! with its history lies in pages, each in a slot of its own, and an event touches only the pages at the ends.
+
+mod history;
+mod pages;
+mod progress;
+mod rule;
+#[doc(hidden)]
+pub mod sql;
+mod stage;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod typed;
+
+pub use typed::{Match, Measure, Rule, Rules};

@@ -1,0 +1,224 @@
+//! Rules whose conditions are SQL, for job files.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_state::{Row, Span, TimeZone, Value};
+
+use super::rule::{CompiledRule, Judge, Pattern, Test, When};
+pub use super::stage::Stage;
+use crate::expression::{
+    Condition, Expression, ExpressionError, GroupKind, Grouping, KeyFields, Layout, SelectList, name_is_taken,
+};
+use crate::{Delivery, Reject};
+
+/// The field of a result that names its rule.
+const RULE: &str = "rule";
+
+/// A rule as a job file gives it. It displays in one spelling, without its name.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    /// Its name.
+    pub name: String,
+    /// Its `where`.
+    pub picks: Option<Expression>,
+    /// Its kind.
+    pub shape: Shape,
+    /// Its `within`.
+    pub within: Option<Duration>,
+    /// Its `select`, which may be empty.
+    pub select: SelectList,
+}
+
+/// The kind of a rule, with the keys that only that kind has.
+#[derive(Clone, Debug)]
+pub enum Shape {
+    /// A threshold or, with `days`, a streak.
+    When {
+        /// Its `when`.
+        when: Expression,
+        /// Its `days`.
+        days: Option<u32>,
+        /// Whether it has `fire = "every"`.
+        fires_every_time: bool,
+    },
+    /// Its `sequence`.
+    Sequence(Vec<Expression>),
+    /// Its `not_followed_by`.
+    Absence(Expression),
+}
+
+impl Definition {
+    fn when(&self) -> Option<&Expression> {
+        if let Shape::When { when, .. } = &self.shape { Some(when) } else { None }
+    }
+
+    /// The fields that it reads of each record.
+    pub fn fields(&self) -> Vec<&str> {
+        let tests = match &self.shape {
+            Shape::When { .. } => &[],
+            Shape::Sequence(steps) => steps.as_slice(),
+            Shape::Absence(answers) => std::slice::from_ref(answers),
+        };
+        let tested = self.picks.iter().chain(tests).flat_map(Expression::fields);
+        tested.chain(Grouping::fields(GroupKind::UpToEvent, &self.select, self.when())).collect()
+    }
+}
+
+impl fmt::Display for Definition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.shape {
+            Shape::When { when, days, fires_every_time } => {
+                write!(formatter, "when {when}")?;
+                days.map_or(Ok(()), |days| write!(formatter, " for {days} days"))?;
+                formatter.write_str(if *fires_every_time { " every time" } else { "" })?;
+            }
+            Shape::Sequence(steps) => {
+                let steps: Vec<_> = steps.iter().map(ToString::to_string).collect();
+                write!(formatter, "sequence {}", steps.join(" then "))?;
+            }
+            Shape::Absence(answers) => write!(formatter, "not followed by {answers}")?,
+        }
+        self.within.map_or(Ok(()), |within| write!(formatter, " within {}", Span::from(within)))?;
+        self.picks.as_ref().map_or(Ok(()), |picks| write!(formatter, " where {picks}"))?;
+        self.select.names().next().map_or(Ok(()), |_| write!(formatter, " select {}", self.select))
+    }
+}
+
+/// A stage's settings, other than its key and its rules.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Whether it has `order = "arrival"`.
+    pub in_arrival_order: bool,
+    /// Its `time_zone`.
+    pub zone: TimeZone,
+    /// Its `keep`.
+    pub keep: Option<Duration>,
+}
+
+/// The compiled parts of a `rules` stage.
+pub struct SqlRules {
+    /// Makes the event that is logged for each record.
+    pub events: Events,
+    /// The behaviour. It gives each match as an object.
+    pub stage: Stage<Row, Value>,
+    /// The fields that a match of any of the rules can have.
+    pub columns: Vec<String>,
+}
+
+/// Cuts a record down to the fields that the rules read, then the kinds of the key unless it is all text.
+///
+/// The fields are logged, rather than what the rules make of them, so that the kept events can serve other rules later.
+pub struct Events {
+    convert: Box<dyn Fn(Row) -> Row + Send + Sync>,
+    key: KeyFields,
+    /// The rules again, to reject a bad record before the keyed edge, while its text is still at hand.
+    rules: Stage<Row, Value>,
+}
+
+impl Events {
+    /// The event for `record`.
+    pub fn event(&self, record: Row) -> Result<Row, Reject> {
+        let kinds = self.key.kinds(&record);
+        let mut event = (self.convert)(record);
+        if kinds != 0 {
+            event.push(kinds.into());
+        }
+        self.rules.sight(&event).map(|_| event)
+    }
+}
+
+impl SqlRules {
+    /// Compiles a stage that reads rows of `input`. An error comes with the index of its rule.
+    pub fn new(
+        definitions: &[Definition],
+        key: &KeyFields,
+        options: &Options,
+        input: &Layout,
+    ) -> Result<Self, (usize, ExpressionError)> {
+        let mut fields: Vec<_> = definitions.iter().flat_map(Definition::fields).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        let logged = Layout::new(fields);
+        let (mut stage, mut rules) = (Stage::new(), Stage::new());
+        stage.set_zone(options.zone.clone());
+        options.keep.into_iter().for_each(|keep| stage.set_keep(keep));
+        stage.delivery = if options.in_arrival_order { Delivery::Arrival } else { Delivery::EventTime };
+        let mut columns = vec![RULE.to_owned()];
+        for (index, definition) in definitions.iter().enumerate() {
+            let compile = |layout| compile(definition, key, layout).map_err(|error| (index, error));
+            // Only the real input can tell that a field isn't there.
+            let (_, names) = compile(input)?;
+            let added: Vec<_> = names.into_iter().filter(|name| !columns.contains(name)).collect();
+            columns.extend(added);
+            stage.add(compile(&logged)?.0);
+            rules.add(compile(&logged)?.0);
+        }
+        let events = Events { convert: Box::new(input.converter(&logged)), key: key.clone(), rules };
+        Ok(Self { events, stage, columns })
+    }
+}
+
+/// A rule over events of `layout`, and the names of its results' fields.
+fn compile(
+    definition: &Definition,
+    key: &KeyFields,
+    layout: &Layout,
+) -> Result<(CompiledRule<Row, Value>, Vec<String>), ExpressionError> {
+    let test = |expression: &Expression| -> Result<Test<Row>, ExpressionError> {
+        let condition = Condition::new(expression, layout)?;
+        Ok(Box::new(move |event| condition.holds(event)))
+    };
+    let grouping = Grouping::new(GroupKind::UpToEvent, key.unread(), &definition.select, definition.when(), layout)?;
+    let names = grouping.result.layout().names().to_vec();
+    if names.iter().any(|name| name == RULE) {
+        return Err(name_is_taken(RULE).word(RULE).within(&definition.select.to_string()));
+    }
+    let grouping = Arc::new(grouping);
+    let pattern = match &definition.shape {
+        Shape::When { days, fires_every_time, .. } => {
+            let when =
+                When { holds: holds(&grouping), calls: grouping.having_calls, fires_every_time: *fires_every_time };
+            match days {
+                Some(days) => Pattern::Streak(when, *days),
+                None => Pattern::Threshold(when),
+            }
+        }
+        Shape::Sequence(steps) => Pattern::Sequence(steps.iter().map(test).collect::<Result<_, _>>()?),
+        Shape::Absence(answers) => Pattern::Absence(test(answers)?),
+    };
+    let (arguments, kinds_slot) = (grouping.arguments.clone(), layout.names().len());
+    let rule = CompiledRule {
+        name: definition.name.clone(),
+        definition: definition.to_string(),
+        picks: definition.picks.as_ref().map(test).transpose()?,
+        arguments: Box::new(move |event: &Row| {
+            let mut values = arguments.event(event)?;
+            values.extend(event.get(kinds_slot).cloned());
+            Ok(values)
+        }),
+        aggregates: grouping.aggregates.clone(),
+        within: definition.within,
+        pattern,
+        output: output(&definition.name, grouping),
+    };
+    Ok((rule, names))
+}
+
+fn holds(grouping: &Arc<Grouping>) -> Judge<bool> {
+    let grouping = grouping.clone();
+    Box::new(move |key, time, finished| {
+        grouping.having.as_ref().map_or(Ok(true), |when| when.holds(&grouping.context(key, &[time], finished)))
+    })
+}
+
+fn output(rule: &str, grouping: Arc<Grouping>) -> Judge<Value> {
+    let rule = Value::from(rule);
+    Box::new(move |key, time, finished| {
+        let mut values = grouping.result.apply(&grouping.context(key, &[time], finished))?;
+        let names = grouping.result.layout().names().iter().map(Into::into);
+        let fields = names.zip(values.iter_mut().map(std::mem::take));
+        Ok(Value::Object([(RULE.into(), rule.clone())].into_iter().chain(fields).collect()))
+    })
+}

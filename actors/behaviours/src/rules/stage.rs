@@ -1,0 +1,220 @@
+//! Runs a list of rules over each key's events.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use keyweir_state::codec::Data;
+use keyweir_state::{Grid, Span, TimeZone, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use super::pages::{Cell, Content, Lane};
+use super::progress::{Moment, Progress};
+use super::rule::{CompiledRule, Pattern, Sighting};
+use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
+
+/// A key's own state.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Head {
+    /// The time of its latest event.
+    clock: Timestamp,
+    /// When its one timer for clearing up is due. Events don't move it; if it fires too soon, it is set again.
+    sweep: Option<Timestamp>,
+    last_lane: Lane,
+    history: History,
+    /// Each rule's progress, under its id.
+    rules: Vec<(u64, Progress)>,
+}
+
+/// The behaviour of a `rules` stage.
+pub struct Stage<E, Output> {
+    rules: Vec<CompiledRule<E, Output>>,
+    ids: Vec<u64>,
+    zone: TimeZone,
+    days: Grid,
+    keep: Option<Duration>,
+    pub(super) delivery: Delivery,
+}
+
+fn days_in(zone: &TimeZone) -> Grid {
+    Grid::new(Span::days(1), Span::ZERO, zone.clone()).expect("a day is above zero")
+}
+
+impl<E, Output> Stage<E, Output> {
+    pub(super) fn new() -> Self {
+        let (zone, delivery) = (TimeZone::UTC, Delivery::EventTime);
+        Self { rules: Vec::new(), ids: Vec::new(), days: days_in(&zone), zone, keep: None, delivery }
+    }
+
+    pub(super) fn add(&mut self, rule: CompiledRule<E, Output>) {
+        self.ids.push(rule.id(&self.zone));
+        self.rules.push(rule);
+    }
+
+    pub(super) fn set_zone(&mut self, zone: TimeZone) {
+        self.ids = self.rules.iter().map(|rule| rule.id(&zone)).collect();
+        (self.days, self.zone) = (days_in(&zone), zone);
+    }
+
+    pub(super) fn set_keep(&mut self, keep: Duration) {
+        self.keep = Some(keep);
+    }
+
+    fn longest(&self) -> Duration {
+        self.rules.iter().filter_map(CompiledRule::length).max().unwrap_or_default()
+    }
+
+    fn keep(&self) -> Duration {
+        self.keep.unwrap_or_else(|| self.longest())
+    }
+
+    /// What each rule makes of `event`.
+    pub(super) fn sight(&self, event: &E) -> Result<Vec<Sighting>, Reject> {
+        self.rules.iter().map(|rule| rule.sight(event).map_err(|cause| rule.failed(&cause))).collect()
+    }
+
+    /// When all that can expire will have, for a key whose latest event is at `clock`.
+    fn sweep_time(&self, clock: Timestamp) -> Option<Timestamp> {
+        let ends = self.rules.iter().filter_map(|rule| match rule.pattern {
+            Pattern::Streak(_, days) => Some(self.days.start(self.days.index(clock) + i64::from(days))),
+            _ => clock.checked_add(rule.within?),
+        });
+        ends.chain(clock.checked_add(self.keep())).max().filter(|end| *end > clock)
+    }
+}
+
+impl<E: Data, Output> Stage<E, Output> {
+    /// Takes the head out of its slot, so that it can be changed beside the pages.
+    fn take_head(&self, context: &mut Context<'_, Cell, Output>) -> Head {
+        match std::mem::take(&mut context.state().0) {
+            Content::Head(head) => head,
+            _ => Head {
+                clock: Timestamp::MIN,
+                sweep: None,
+                last_lane: Lane::HISTORY,
+                history: History::default(),
+                rules: Vec::new(),
+            },
+        }
+    }
+
+    fn put_head(head: Head, context: &mut Context<'_, Cell, Output>) {
+        if head.history.is_empty() && head.rules.iter().all(|(_, progress)| progress.is_empty()) {
+            head.sweep.into_iter().for_each(|time| context.cancel_timer(time));
+            context.take_state();
+        } else {
+            context.state().0 = Content::Head(head);
+        }
+    }
+
+    /// Lines the head up with the rules. An unchanged rule keeps its progress, and a new one looks back over the
+    /// history without firing. An absence doesn't look back, since its waits would start only at the key's next event.
+    fn adopt(&self, head: &mut Head, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+        if head.rules.iter().map(|(id, _)| id).eq(&self.ids) {
+            return Ok(());
+        }
+        let (key, expired) = (context.key, context.time().max(head.clock).saturating_sub(self.keep()));
+        let mut old = std::mem::take(&mut head.rules);
+        let mut outcome = Ok(());
+        for (id, rule) in self.ids.iter().zip(&self.rules) {
+            if let Some(index) = old.iter().position(|(known, _)| known == id) {
+                head.rules.push(old.swap_remove(index));
+                continue;
+            }
+            let mut progress = Progress::new(rule, &mut head.last_lane);
+            if !matches!(rule.pattern, Pattern::Absence(_)) {
+                outcome = outcome.and(head.history.replay(expired, context, |time, event, slots| {
+                    // These events were accepted under other rules, so one that this rule can't use is passed over.
+                    let moment = Moment { key, clock: time, time, days: &self.days };
+                    let _ = rule.sight(event).and_then(|sighting| progress.advance(rule, &sighting, &moment, slots));
+                }));
+            }
+            head.rules.push((*id, progress));
+        }
+        old.iter_mut().for_each(|(_, progress)| progress.clear(context));
+        outcome
+    }
+
+    fn sweep(&self, head: &mut Head, time: Timestamp, context: &mut Context<'_, Cell, Output>) {
+        let moment = Moment { key: context.key, clock: time, time, days: &self.days };
+        for (rule, (_, progress)) in self.rules.iter().zip(&mut head.rules) {
+            progress.expire(rule, &moment, context);
+        }
+        head.history.drop_through(time.saturating_sub(self.keep()), context);
+        head.sweep = self.sweep_time(head.clock).filter(|next| *next > time);
+        head.sweep.into_iter().for_each(|next| context.set_timer(next));
+    }
+}
+
+impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
+    type Event = E;
+    type State = Cell;
+    type Output = Output;
+
+    fn settings(&self) -> Settings {
+        let mut description = format!("rules time_zone={} keep={}", self.zone, Span::from(self.keep()));
+        for rule in &self.rules {
+            let _ = write!(description, "; rule `{}`: {}", rule.name, rule.definition);
+        }
+        Settings::new().description(description).delivery(self.delivery).without_on_end()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.rules.is_empty() {
+            return Err("there are no rules; add at least one".to_owned());
+        }
+        for (index, rule) in self.rules.iter().enumerate() {
+            if self.rules[..index].iter().any(|earlier| earlier.name == rule.name) {
+                return Err(format!("two rules are named `{}`; give each its own name", rule.name));
+            }
+            rule.check()?;
+        }
+        Ok(())
+    }
+
+    /// A rule that fails once the event is in its state, as on overflow, doesn't keep the event from the other rules.
+    fn on_event(&self, event: E, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+        let sightings = self.sight(&event)?;
+        let mut head = self.take_head(context);
+        let mut outcome = self.adopt(&mut head, context);
+        head.clock = head.clock.max(context.time());
+        let moment = Moment { key: context.key, clock: head.clock, time: context.time(), days: &self.days };
+        for ((rule, sighting), (_, progress)) in self.rules.iter().zip(&sightings).zip(&mut head.rules) {
+            if let Some(due) = rule.due(moment.clock).filter(|_| sighting.arguments.is_some()) {
+                context.set_timer(due);
+            }
+            let Some(finished) = progress.advance(rule, sighting, &moment, context).transpose() else { continue };
+            let output = finished.and_then(|finished| (rule.output)(moment.key, moment.time, finished));
+            outcome = outcome.and(output.map(|output| context.emit(output)).map_err(|cause| rule.failed(&cause)));
+        }
+        let keep = self.keep();
+        if !keep.is_zero() {
+            outcome = outcome.and(head.history.push(head.clock, &event, head.clock.saturating_sub(keep), context));
+        }
+        if head.sweep.is_none() {
+            head.sweep = self.sweep_time(head.clock);
+            head.sweep.into_iter().for_each(|time| context.set_timer(time));
+        }
+        Self::put_head(head, context);
+        outcome
+    }
+
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+        if timer.is_after_end() || context.peek_state().is_none() {
+            return Ok(());
+        }
+        let mut head = self.take_head(context);
+        let mut outcome = self.adopt(&mut head, context);
+        for (rule, (_, progress)) in self.rules.iter().zip(&mut head.rules) {
+            while let Some((time, finished)) = progress.next_unanswered(rule, timer.time(), context) {
+                let output = finished.and_then(|finished| (rule.output)(context.key, time, finished));
+                outcome = outcome.and(output.map(|output| context.emit(output)).map_err(|cause| rule.failed(&cause)));
+            }
+        }
+        if head.sweep == Some(timer.time()) {
+            self.sweep(&mut head, timer.time(), context);
+        }
+        Self::put_head(head, context);
+        outcome
+    }
+}
