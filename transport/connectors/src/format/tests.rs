@@ -61,7 +61,7 @@ fn random_json(random: &mut Rng, depth: u32, out: &mut String) {
 fn damage(random: &mut Rng, line: &str) -> String {
     let mut characters: Vec<char> = line.chars().collect();
     let at = random.usize(..characters.len());
-    let junk = random.choice("{}[]\",:\\0-.x \u{1}".chars()).unwrap();
+    let junk = char::from(*random.choice(b"{}[]\",:\\0-.x \x01").unwrap());
     match random.u8(..4) {
         0 => characters.truncate(at + 1),
         1 => characters.insert(at, junk),
@@ -85,7 +85,7 @@ fn json_fields_agree_with_serde_json() {
     let format = fields.iter().fold(rows(), |format, field| format.field(*field)).syntax(Syntax::JsonLines);
     let taken = decode(&format, &lines.join("\n"));
     assert!(taken.events.len() > 4000 && taken.rejects.len() > 1000);
-    assert_eq!(taken.events.len() + taken.rejects.len(), lines.len());
+    assert_eq!(taken.events.len() + taken.rejects.len(), lines.iter().filter(|line| !line.trim().is_empty()).count());
 
     let found: BTreeMap<u64, &Row> = taken.positions.iter().copied().zip(&taken.events).collect();
     for (number, line) in (1..).zip(&lines) {
