@@ -3,7 +3,11 @@
 //! This crate is a part of `keyweir`, which is the only supported API.
 
 mod bus;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod local;
+#[cfg(feature = "nats")]
+pub mod nats;
 mod registry;
 
 pub use bus::{Bus, Receiver};

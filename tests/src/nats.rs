@@ -1,0 +1,68 @@
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Process, free_port};
+
+fn from_script(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} isn't set; run this through tests/with-services"))
+}
+
+/// The server that `tests/with-services` started, for tests that do it no harm.
+pub fn shared_nats_url() -> String {
+    from_script("KEYWEIR_TEST_NATS_URL")
+}
+
+/// A NATS server of a test's own.
+pub struct NatsServer {
+    process: Option<Process>,
+    port: u16,
+    folder: TempDir,
+}
+
+impl NatsServer {
+    /// Starts one with JetStream as the manual asks for it, and with further `settings`.
+    pub fn start(settings: &str) -> Self {
+        Self::start_bare(&format!("jetstream {{ store_dir: store, sync_interval: always }}\n{settings}"))
+    }
+
+    /// Starts one with only these settings.
+    pub fn start_bare(settings: &str) -> Self {
+        let (folder, port) = (TempDir::new().expect("a temporary folder"), free_port());
+        let configuration = format!("listen: \"127.0.0.1:{port}\"\n{settings}\n");
+        std::fs::write(folder.path().join("nats.conf"), configuration).expect("a configuration file");
+        let mut server = Self { process: None, port, folder };
+        server.restart();
+        server
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Its URL.
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// Ends it with SIGKILL.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Kills it, and removes everything that JetStream stored.
+    pub fn wipe(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(self.folder.path().join("store")).expect("JetStream's folder");
+    }
+
+    /// Kills it if it is running, and starts it on the same port.
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command = Command::new(from_script("KEYWEIR_TEST_NATS_SERVER"));
+        command.args(["--config", "nats.conf"]).current_dir(self.folder.path());
+        let process = self.process.insert(Process::start(&mut command, &self.folder.path().join("nats.log")));
+        process.wait_for_output("Server is ready");
+    }
+}

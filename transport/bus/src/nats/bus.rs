@@ -1,0 +1,133 @@
+//! The bus: `keyweir.CLUSTER.node.STORE.>` reaches one node, and `keyweir.CLUSTER.all.>` reaches all.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use async_nats::connection::State;
+use async_nats::{Client, Subscriber};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use keyweir_state::StoreId;
+use tokio::sync::mpsc;
+
+use super::NatsError;
+use super::link::{Dialer, Purpose, Threads};
+use super::pieces::{Assembler, HELD_BYTES, cut};
+use crate::{Bus, Receiver};
+
+/// About a quarter of a second of a fast link. What waits for longer is being sent again anyway.
+const MESSAGE_QUEUE_BYTES: usize = 64 << 20;
+const HEARTBEAT_QUEUE_BYTES: usize = 1 << 20;
+
+/// Counted for each message in a queue, so that empty ones are bounded too.
+const OVERHEAD_BYTES: usize = 128;
+
+pub(super) struct NatsBus {
+    cluster: String,
+    messages: Lane,
+    heartbeats: Lane,
+    receiver: Arc<OnceLock<Receiver>>,
+    _threads: Arc<Threads>,
+}
+
+impl NatsBus {
+    pub async fn open(dialer: &Dialer, cluster: &str, me: StoreId, threads: Arc<Threads>) -> Result<Self, NatsError> {
+        let receiver = Arc::new(OnceLock::new());
+        let open_lane = async |purpose, prefix: String, limit_bytes| {
+            let client = dialer.dial(purpose).await?;
+            let Some(subscriber) = subscribe(&client, &prefix).await else {
+                let advice = format!("let this user publish and subscribe to `keyweir.{cluster}.>`");
+                return Err(NatsError::unfit(dialer.address(), format!("a message didn't come back; {advice}")));
+            };
+            tokio::spawn(receive(subscriber, prefix, receiver.clone()));
+            Ok(Lane::start(client, limit_bytes))
+        };
+        let messages = open_lane(Purpose::Messages, prefix_of(cluster, Some(me)), MESSAGE_QUEUE_BYTES).await?;
+        let heartbeats = open_lane(Purpose::Heartbeats, prefix_of(cluster, None), HEARTBEAT_QUEUE_BYTES).await?;
+        Ok(Self { cluster: cluster.to_owned(), messages, heartbeats, receiver, _threads: threads })
+    }
+}
+
+impl Bus for NatsBus {
+    fn listen(&self, receiver: Receiver) {
+        self.receiver.get_or_init(|| receiver);
+    }
+
+    fn send(&self, to: StoreId, message: Bytes) {
+        self.messages.push(prefix_of(&self.cluster, Some(to)), message);
+    }
+
+    fn broadcast(&self, message: Bytes) {
+        self.heartbeats.push(prefix_of(&self.cluster, None), message);
+    }
+}
+
+fn prefix_of(cluster: &str, store: Option<StoreId>) -> String {
+    match store {
+        Some(store) => format!("keyweir.{cluster}.node.{store}."),
+        None => format!("keyweir.{cluster}.all."),
+    }
+}
+
+/// Subscribes, and sends itself a message. NATS doesn't confirm a subscription, and one that is forbidden is only silent.
+async fn subscribe(client: &Client, prefix: &str) -> Option<Subscriber> {
+    let mut subscriber = client.subscribe(format!("{prefix}>")).await.ok()?;
+    client.publish(format!("{prefix}probe"), Bytes::new()).await.ok()?;
+    tokio::time::timeout(Duration::from_secs(3), subscriber.next()).await.ok()??;
+    Some(subscriber)
+}
+
+async fn receive(mut subscriber: Subscriber, prefix: String, receiver: Arc<OnceLock<Receiver>>) {
+    let mut assembler = Assembler::new(HELD_BYTES);
+    while let Some(piece) = subscriber.next().await {
+        let Some(label) = piece.subject.strip_prefix(&prefix) else { continue };
+        if let (Some(message), Some(receiver)) = (assembler.add(label, piece.payload, Instant::now()), receiver.get()) {
+            receiver(message);
+        }
+    }
+}
+
+/// A queue in front of one connection, bounded in bytes.
+struct Lane {
+    queue: mpsc::UnboundedSender<(String, Bytes)>,
+    queued_bytes: Arc<AtomicUsize>,
+    limit_bytes: usize,
+}
+
+impl Lane {
+    fn start(client: Client, limit_bytes: usize) -> Self {
+        let (queue, mut waiting) = mpsc::unbounded_channel::<(String, Bytes)>();
+        let queued_bytes = Arc::new(AtomicUsize::new(0));
+        let lane = Self { queue, queued_bytes: queued_bytes.clone(), limit_bytes };
+        tokio::spawn(async move {
+            let (sender, mut number) = (fastrand::u64(..), 0);
+            while let Some((prefix, message)) = waiting.recv().await {
+                let cost = message.len() + OVERHEAD_BYTES;
+                number += 1;
+                for (label, piece) in cut(sender, number, message) {
+                    // The client would keep it for the next connection, by when it is stale.
+                    let is_connected = client.connection_state() == State::Connected;
+                    if !is_connected || client.publish(format!("{prefix}{label}"), piece).await.is_err() {
+                        break;
+                    }
+                }
+                queued_bytes.fetch_sub(cost, Ordering::Relaxed);
+            }
+        });
+        lane
+    }
+
+    fn push(&self, prefix: String, message: Bytes) {
+        if message.len() > HELD_BYTES {
+            return tracing::error!(bytes = message.len(), "a message is too large for any node to take");
+        }
+        // Only what is already queued counts, so that a message above the limit can pass too.
+        if self.queued_bytes.load(Ordering::Relaxed) >= self.limit_bytes {
+            return tracing::debug!(bytes = message.len(), "dropped a message, since NATS isn't keeping up");
+        }
+        self.queued_bytes.fetch_add(message.len() + OVERHEAD_BYTES, Ordering::Relaxed);
+        // The task ends only with the bus.
+        let _ = self.queue.send((prefix, message));
+    }
+}

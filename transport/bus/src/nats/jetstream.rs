@@ -1,0 +1,164 @@
+//! The four calls of JetStream's wire API that the registry needs.
+//!
+//! The client's key-value layer isn't used: it turns on direct gets, which are stale on a replica, and its watchers are
+//! consumers, whose state can be lost with a server.
+
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::{Client, HeaderMap, Request, RequestErrorKind};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+/// Far above a synced write, and short enough for a caller to try again soon after NATS elects a new leader.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The codes of the server's `errors.json`.
+pub(super) mod code {
+    pub const UNAVAILABLE: u32 = 10008;
+    pub const NO_MESSAGE: u32 = 10037;
+    pub const NAME_IN_USE: u32 = 10058;
+    pub const NO_STREAM: u32 = 10059;
+    pub const WRONG_SEQUENCE: u32 = 10071;
+    /// Another write to the subject is being replicated, and may yet fail.
+    pub const WRITE_UNDER_WAY: u32 = 10164;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("{description} (JetStream error {code})")]
+    Refused { code: u32, description: String },
+    #[error("nothing in JetStream answers for it")]
+    NoResponders,
+    #[error("{0}")]
+    Unanswered(String),
+}
+
+#[derive(Deserialize)]
+pub(super) struct StreamInfo {
+    pub config: StreamConfig,
+    pub state: StreamState,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StreamConfig {
+    #[serde(default)]
+    pub subjects: Vec<String>,
+    pub num_replicas: usize,
+    #[serde(default)]
+    pub max_age: u64,
+    pub storage: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StreamState {
+    pub last_seq: u64,
+}
+
+pub(super) struct Stored {
+    pub subject: String,
+    pub sequence: u64,
+    pub value: Bytes,
+}
+
+/// One stream, by its name.
+pub(super) struct Stream {
+    pub client: Client,
+    pub name: String,
+}
+
+impl Stream {
+    pub async fn create(&self, config: &Value) -> Result<StreamInfo, Fault> {
+        self.call(format!("$JS.API.STREAM.CREATE.{}", self.name), json_request(config)).await
+    }
+
+    pub async fn info(&self) -> Result<StreamInfo, Fault> {
+        self.call(format!("$JS.API.STREAM.INFO.{}", self.name), Request::new()).await
+    }
+
+    /// Stores a message, if its subject's last has the sequence number `expected`, and returns its own number.
+    pub async fn publish(&self, subject: String, expected: Option<u64>, value: Bytes) -> Result<u64, Fault> {
+        #[derive(Deserialize)]
+        struct Acknowledgement {
+            seq: u64,
+        }
+        let mut request = Request::new().payload(value);
+        if let Some(expected) = expected {
+            let mut headers = HeaderMap::new();
+            headers.insert("Nats-Expected-Last-Subject-Sequence", expected.to_string());
+            request = request.headers(headers);
+        }
+        Ok(self.call::<Acknowledgement>(subject, request).await?.seq)
+    }
+
+    /// The last message whose subject matches.
+    pub async fn last(&self, subject: &str) -> Result<Option<Stored>, Fault> {
+        self.get(json!({ "last_by_subj": subject })).await
+    }
+
+    /// The first message at or after `sequence` whose subject matches.
+    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<Stored>, Fault> {
+        self.get(json!({ "next_by_subj": subject, "seq": sequence })).await
+    }
+
+    /// Only the stream's leader answers this.
+    async fn get(&self, query: Value) -> Result<Option<Stored>, Fault> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Encoded,
+        }
+        #[derive(Deserialize)]
+        struct Encoded {
+            subject: String,
+            seq: u64,
+            #[serde(default)]
+            data: String,
+        }
+        let subject = format!("$JS.API.STREAM.MSG.GET.{}", self.name);
+        let Encoded { subject, seq, data } = match self.call::<Reply>(subject, json_request(&query)).await {
+            Err(Fault::Refused { code: code::NO_MESSAGE, .. }) => return Ok(None),
+            reply => reply?.message,
+        };
+        Ok(Some(Stored { subject, sequence: seq, value: STANDARD.decode(data).map_err(garbled)?.into() }))
+    }
+
+    async fn call<T: DeserializeOwned>(&self, subject: String, request: Request) -> Result<T, Fault> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            error: Option<Refusal>,
+        }
+        #[derive(Deserialize)]
+        struct Refusal {
+            #[serde(default)]
+            err_code: u32,
+            #[serde(default)]
+            description: String,
+        }
+        // The client would hold the request until it is connected again, long after the caller has given up.
+        if self.client.connection_state() != State::Connected {
+            return Err(Fault::Unanswered("there is no connection to NATS".into()));
+        }
+        let reply = match tokio::time::timeout(TIMEOUT, self.client.send_request(subject, request)).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => return Err(Fault::NoResponders),
+            Ok(Err(error)) => return Err(Fault::Unanswered(error.to_string())),
+            Err(_) => return Err(Fault::Unanswered(format!("NATS was silent for {TIMEOUT:?}"))),
+        };
+        match serde_json::from_slice::<Envelope>(&reply.payload).map_err(garbled)?.error {
+            Some(Refusal { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
+            None => serde_json::from_slice(&reply.payload).map_err(garbled),
+        }
+    }
+}
+
+fn json_request(body: &Value) -> Request {
+    Request::new().payload(body.to_string().into())
+}
+
+fn garbled(error: impl std::error::Error) -> Fault {
+    Fault::Unanswered(format!("its reply can't be read: {error}"))
+}

@@ -1,0 +1,156 @@
+//! Connections to NATS, and the threads that serve them.
+
+use std::time::Duration;
+
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use keyweir_state::StoreId;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+
+use super::NatsError;
+use super::options::{Login, NatsOptions};
+
+/// Bounds an attempt on a link that swallows packets, and so the wait after such a link is mended.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A runtime for the connections alone. On the node's own, a long computation would look like a dead link, and the
+/// server cuts off a subscriber that stalls.
+pub(super) struct Threads {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Threads {
+    pub fn start() -> Result<Self, NatsError> {
+        // Two, so that copying bulk messages doesn't hold up heartbeats.
+        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("keyweir-nats").enable_all().build();
+        let runtime = runtime.map_err(|error| NatsError::Threads(error.to_string()))?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.handle.spawn(task)
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // Merely dropping a runtime waits for its threads, which panics in async code.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// What a connection carries. Each has its own, so that a failover never queues behind log entries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Messages,
+    Heartbeats,
+    Registry,
+}
+
+impl Purpose {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Messages => "messages",
+            Self::Heartbeats => "heartbeats",
+            Self::Registry => "registry",
+        }
+    }
+
+    /// The client gives a link up at the third ping with no answer. A ping may wait behind megabytes of messages.
+    fn ping_interval(self) -> Duration {
+        Duration::from_millis(if self == Self::Messages { 1000 } else { 500 })
+    }
+}
+
+/// Settings that have been checked, from which connections are made.
+pub(super) struct Dialer {
+    options: NatsOptions,
+    servers: Vec<ServerAddr>,
+    address: String,
+    me: StoreId,
+}
+
+impl Dialer {
+    pub fn new(options: &NatsOptions, me: StoreId) -> Result<Self, NatsError> {
+        let cluster = &options.cluster;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if !(1..=64).contains(&cluster.len()) || !cluster.bytes().all(is_plain) {
+            let advice = "use 1 to 64 ASCII letters, digits, `-` and `_`";
+            return Err(NatsError::Setting(format!("`{cluster}` can't name a cluster; {advice}")));
+        }
+        // A URL that doesn't parse may be a password with its `@` forgotten, so it isn't quoted.
+        let parse = |url: &String| url.parse::<ServerAddr>().ok().filter(|server| !server.is_websocket());
+        let servers: Option<Vec<_>> = options.urls.iter().map(parse).collect();
+        let Some(servers) = servers.filter(|servers| !servers.is_empty()) else {
+            return Err(NatsError::Setting("a NATS URL must look like nats://HOST:PORT or tls://HOST:PORT".into()));
+        };
+        let certificate = options.client_certificate.iter().flat_map(|(certificate, key)| [certificate, key]);
+        for path in options.ca_file.iter().chain(certificate) {
+            let unreadable = |error| NatsError::Setting(format!("can't read `{}`: {error}", path.display()));
+            std::fs::File::open(path).map_err(unreadable)?;
+        }
+        Ok(Self { options: options.clone(), servers, address: options.urls.join(", "), me })
+    }
+
+    /// The servers, for messages.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub async fn dial(&self, purpose: Purpose) -> Result<Client, NatsError> {
+        let mut settings = ConnectOptions::new()
+            .name(format!("keyweir {} {} {}", self.options.cluster, self.me, purpose.name()))
+            .connection_timeout(CONNECT_TIMEOUT)
+            .ping_interval(purpose.ping_interval())
+            .max_reconnects(None)
+            // All nodes must be back within the failure detector's grace, however long the outage was.
+            .reconnect_delay_callback(|attempt| Duration::from_millis((attempt.saturating_sub(1).min(10) * 20) as u64))
+            // What waits here is out of the reach of our own bound, and is sent however stale it has become.
+            .client_capacity(64)
+            .subscription_capacity(4096)
+            .request_timeout(None)
+            .event_callback(move |event| async move { report(purpose, &event) });
+        settings = match &self.options.login {
+            Login::Anonymous => settings,
+            Login::Token(token) => settings.token(token.clone()),
+            Login::Password { user, password } => settings.user_and_password(user.clone(), password.clone()),
+            Login::CredentialsFile(path) => settings.credentials_file(path).await.map_err(|error| {
+                NatsError::Setting(format!("can't use `{}` as a NATS credentials file: {error}", path.display()))
+            })?,
+        };
+        if let Some(path) = &self.options.ca_file {
+            settings = settings.add_root_certificates(path.clone()).require_tls(true);
+        }
+        if let Some((certificate, key)) = &self.options.client_certificate {
+            settings = settings.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
+        }
+        settings.connect(self.servers.as_slice()).await.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &ConnectError) -> NatsError {
+        let address = self.address.clone();
+        let cause = std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string);
+        // The client reports a failed handshake as any other I/O error.
+        let is_about_tls = ["certificate", "fatal alert"].iter().any(|word| cause.contains(word));
+        match error.kind() {
+            ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
+                NatsError::Refused { address }
+            }
+            kind if kind == ConnectErrorKind::Tls || is_about_tls => NatsError::Tls { address, cause },
+            _ => NatsError::Unreachable { address, cause },
+        }
+    }
+}
+
+fn report(purpose: Purpose, event: &Event) {
+    let connection = purpose.name();
+    match event {
+        Event::Connected => tracing::info!(connection, "connected to NATS"),
+        Event::Disconnected => tracing::warn!(connection, "lost the connection to NATS; trying again"),
+        Event::ServerError(error) => tracing::warn!(connection, "NATS says: {error}"),
+        other => tracing::debug!(connection, "NATS: {other}"),
+    }
+}

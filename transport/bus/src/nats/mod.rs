@@ -1,0 +1,39 @@
+//! The bus over core NATS, and the registry in a JetStream stream.
+
+mod bus;
+mod error;
+mod jetstream;
+mod link;
+mod options;
+mod pieces;
+mod registry;
+mod server;
+
+use std::sync::Arc;
+
+use keyweir_state::StoreId;
+
+pub use error::NatsError;
+pub use options::NatsOptions;
+
+use crate::{Bus, Registry};
+use bus::NatsBus;
+use link::{Dialer, Purpose, Threads};
+use registry::NatsRegistry;
+
+/// Joins the cluster that `options` names, as the node that has the store `me`, and makes the cluster's registry if
+/// there is none. From then on a lost connection is made again, for as long as the bus or the registry is kept.
+pub async fn connect(options: &NatsOptions, me: StoreId) -> Result<(Arc<dyn Bus>, Arc<dyn Registry>), NatsError> {
+    let dialer = Dialer::new(options, me)?;
+    let threads = Arc::new(Threads::start()?);
+    let (options, kept) = (options.clone(), threads.clone());
+    // The client spawns its tasks on the runtime that it connects from.
+    let joining = threads.spawn(async move {
+        let client = dialer.dial(Purpose::Registry).await?;
+        server::check(&client, dialer.address()).await?;
+        let bus = NatsBus::open(&dialer, &options.cluster, me, kept.clone()).await?;
+        let registry = NatsRegistry::open(client, &options, dialer.address(), kept).await?;
+        Ok((Arc::new(bus) as Arc<dyn Bus>, Arc::new(registry) as Arc<dyn Registry>))
+    });
+    joining.await.map_err(|error| NatsError::Threads(error.to_string()))?
+}

@@ -1,0 +1,161 @@
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+
+/// How to reach a cluster's NATS servers. Its `Debug` output holds no secret.
+#[derive(Clone)]
+pub struct NatsOptions {
+    /// Without what stood before an `@`, so that no later message can show it.
+    pub(super) urls: Vec<String>,
+    pub(super) cluster: String,
+    pub(super) login: Login,
+    pub(super) ca_file: Option<PathBuf>,
+    pub(super) client_certificate: Option<(PathBuf, PathBuf)>,
+    pub(super) registry_replicas: Option<usize>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Login {
+    Anonymous,
+    Token(String),
+    Password { user: String, password: String },
+    CredentialsFile(PathBuf),
+}
+
+impl NatsOptions {
+    /// The cluster `keyweir`, on the server at a URL such as `nats://host:4222` or `tls://host:4222`, or on several
+    /// with commas between them. A URL may hold `user:password@` or `token@`, which then serves for all of them.
+    pub fn new(urls: impl AsRef<str>) -> Self {
+        let options = Self {
+            urls: Vec::new(),
+            cluster: "keyweir".to_owned(),
+            login: Login::Anonymous,
+            ca_file: None,
+            client_certificate: None,
+            registry_replicas: None,
+        };
+        options.url(urls)
+    }
+
+    /// Adds further servers of the same NATS cluster.
+    pub fn url(mut self, urls: impl AsRef<str>) -> Self {
+        for url in split_urls(urls.as_ref()) {
+            let (scheme, rest) = split_scheme(url).unwrap_or(("nats", url));
+            let (login, host) = rest.rsplit_once('@').unwrap_or(("", rest));
+            self.urls.push(format!("{scheme}://{host}"));
+            let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            match login.split_once(':') {
+                Some((user, password)) => self = self.user_and_password(decode(user), decode(password)),
+                None if !login.is_empty() => self = self.token(decode(login)),
+                None => {}
+            }
+        }
+        self
+    }
+
+    /// Names the cluster, with ASCII letters, digits, `-` and `_`. Several clusters can share one NATS.
+    pub fn cluster(mut self, name: impl Into<String>) -> Self {
+        self.cluster = name.into();
+        self
+    }
+
+    /// Logs in with a `.creds` file, which holds a user's JWT and seed.
+    pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.login = Login::CredentialsFile(path.into());
+        self
+    }
+
+    /// Logs in with a user's name and password.
+    pub fn user_and_password(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.login = Login::Password { user: user.into(), password: password.into() };
+        self
+    }
+
+    /// Logs in with a token.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.login = Login::Token(token.into());
+        self
+    }
+
+    /// Insists on TLS, and trusts the authorities in this PEM file in place of the system's.
+    pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ca_file = Some(path.into());
+        self
+    }
+
+    /// Insists on TLS, and shows the server this certificate. Both files are PEM.
+    pub fn tls_client_certificate(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.client_certificate = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// How many NATS servers hold the registry, if this node is the one to make it. The default is 3 when the server is
+    /// a member of a NATS cluster, and otherwise 1.
+    pub fn registry_replicas(mut self, servers: usize) -> Self {
+        self.registry_replicas = Some(servers);
+        self
+    }
+}
+
+fn split_scheme(url: &str) -> Option<(&str, &str)> {
+    url.split_once("://").filter(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
+}
+
+/// Cuts at commas, but for those that may be inside a password: half of one would be taken for a host, and shown.
+fn split_urls(text: &str) -> Vec<&str> {
+    let (mut urls, mut start) = (Vec::new(), 0);
+    for (comma, _) in text.match_indices(',') {
+        let rest = text[comma + 1..].trim_start();
+        if split_scheme(rest).is_some() || !rest.contains('@') {
+            urls.push(text[start..comma].trim());
+            start = comma + 1;
+        }
+    }
+    urls.push(text[start..].trim());
+    urls.retain(|url| !url.is_empty());
+    urls
+}
+
+impl fmt::Debug for NatsOptions {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let login = match self.login {
+            Login::Anonymous => "none",
+            Login::Token(_) => "token",
+            Login::Password { .. } => "user and password",
+            Login::CredentialsFile(_) => "credentials file",
+        };
+        formatter
+            .debug_struct("NatsOptions")
+            .field("urls", &self.urls)
+            .field("cluster", &self.cluster)
+            .field("login", &login)
+            .field("ca_file", &self.ca_file)
+            .field("client_certificate", &self.client_certificate)
+            .field("registry_replicas", &self.registry_replicas)
+            .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_url_says_of_its_user_is_taken_out() {
+        let password = |password: &str| Login::Password { user: "ann".into(), password: password.into() };
+        for (text, urls, login) in [
+            ("a:1, tls://b:2", &["nats://a:1", "tls://b:2"][..], Login::Anonymous),
+            ("nats://hunter2@a", &["nats://a"], Login::Token("hunter2".into())),
+            ("ann:hunter%402@a:1,b:2", &["nats://a:1", "nats://b:2"], password("hunter@2")),
+            ("nats://ann:1,hunter@/2@a", &["nats://a"], password("1,hunter@/2")),
+            ("ann:hunter://2@a", &["nats://a"], password("hunter://2")),
+            ("tls://ann:hunter2@a,tls://ann:hunter2@b", &["tls://a", "tls://b"], password("hunter2")),
+        ] {
+            let options = NatsOptions::new(text);
+            assert_eq!(options.urls, urls);
+            assert!(options.login == login, "{text}");
+            assert!(!format!("{options:?}").contains("hunter"), "{text}");
+        }
+    }
+}
