@@ -1,1 +1,39 @@
 //! An event processor that gives the same results for the same input, whatever crashes.
+//!
+//! Describe a job as a [`Pipeline`], or load one from a [`JobFile`], and give it to a [`Node`]. With a state folder, the
+//! same program resumes after any crash; with a NATS server, the same program on several machines is a cluster.
+
+mod error;
+pub mod harness;
+mod inbox;
+mod job;
+mod job_file;
+mod node;
+mod pipeline;
+mod plan;
+mod runtime;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
+
+pub use async_trait::async_trait;
+pub use error::{Error, ErrorKind};
+pub use job::{Job, JobStatus, Page, StageInfo, StageKind, StageMetrics, Summary, Table};
+pub use job_file::{JobFile, JobFileError, Mistake};
+pub use keyweir_behaviours::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window};
+#[cfg(feature = "nats")]
+pub use keyweir_bus::nats::NatsOptions;
+pub use keyweir_connectors::{
+    Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId, Sink,
+    SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
+};
+pub use keyweir_protocol::tally::Rejected;
+pub use keyweir_state::codec::Data;
+pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
+pub use node::{ClusterStatus, Node, NodeBuilder, NodeStatus};
+pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
+
+/// Patterns over each key's history, for [`Keyed::rules`]: thresholds, streaks, sequences and absences.
+pub mod rules {
+    pub use keyweir_behaviours::rules::{Match, Measure, Rule, Rules};
+}

@@ -22,6 +22,16 @@ pub enum Body {
     Decision(Decision),
     /// How far a sink's writer has come.
     Written(Written),
+    /// An operator has accepted a loss. Consumers may have seen numbers that this copy never reached, and would drop
+    /// new parcels as repeats, so numbers go on from this one.
+    Renumber(u64),
+}
+
+impl Body {
+    /// The entry that starts an epoch, given [`Assignment::loss_epoch`](crate::assignment::Assignment::loss_epoch).
+    pub fn first(loss_epoch: u64) -> Self {
+        if loss_epoch == 0 { Self::Tick } else { Self::Renumber(loss_epoch << 40) }
+    }
 }
 
 /// A step that every copy must reject.

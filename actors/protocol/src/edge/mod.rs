@@ -39,6 +39,17 @@ impl Peers {
         self.0.iter().flat_map(|&(stage, groups)| (0..groups).map(move |group| (stage, group)))
     }
 
+    /// The one with this number, which must be below [`Peers::count`].
+    pub fn peer(&self, mut index: usize) -> Peer {
+        for &(stage, groups) in &self.0 {
+            match index.checked_sub(groups as usize) {
+                Some(rest) => index = rest,
+                None => return (stage, index as u32),
+            }
+        }
+        panic!("a peer's number is out of range")
+    }
+
     /// The number of `peer`, if it is one of them.
     pub fn index(&self, peer: Peer) -> Option<usize> {
         let at = self.0.iter().position(|&(stage, groups)| stage == peer.0 && peer.1 < groups)?;

@@ -21,6 +21,10 @@ impl Outbox {
         self.parcels.insert(self.last_number, (consumer as u32, parcel));
     }
 
+    pub(super) fn renumber(&mut self, floor: u64) {
+        self.last_number = self.last_number.max(floor);
+    }
+
     pub(super) fn acknowledge(&mut self, marks: Vec<(u32, u64)>) {
         let marks: BTreeMap<_, _> = marks.into_iter().collect();
         self.parcels.retain(|number, (consumer, parcel)| {

@@ -21,6 +21,7 @@ pub struct Written {
 pub struct SinkMachine {
     /// The last write that is committed.
     pub written: Written,
+    floor: u64,
 }
 
 impl SinkMachine {
@@ -30,8 +31,14 @@ impl SinkMachine {
     }
 
     pub(super) fn apply(&mut self, entry: Entry) {
-        if let Body::Written(written) = entry.body {
-            self.written = written;
+        match entry.body {
+            Body::Written(written) => self.written = written,
+            // The parcels that it was in the middle of may be gone, and their offsets must not count for the next.
+            Body::Renumber(floor) if floor > self.floor => {
+                self.floor = floor;
+                self.written.marks.producers.iter_mut().for_each(|(_, records)| *records = 0);
+            }
+            _ => {}
         }
     }
 }

@@ -44,6 +44,8 @@ pub struct Cut {
     pub end: Reading,
     /// The clock that stamped its records, or judged how far ahead they are.
     pub clock: Timestamp,
+    /// How much of the split has been read with it, in the connector's own unit.
+    pub progress: u64,
     /// The request that an inbox's chunk came from, if it had an idempotency key.
     pub receipt: Option<Receipt>,
 }
@@ -72,6 +74,8 @@ pub struct SplitState {
     pub description: Vec<u8>,
     /// The end of its last cut that every consumer has.
     pub acknowledged: Reading,
+    /// The [`Cut::progress`] of its last cut.
+    pub progress: u64,
     /// Whether it was read to its end.
     pub is_finished: bool,
 }
@@ -101,6 +105,9 @@ impl SourceMachine {
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
+        if let Body::Renumber(floor) = entry.body {
+            self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
+        }
         let Body::Decision(decision) = entry.body else { return Ok(()) };
         let Header { splits, pending, frontier, tally, .. } = &mut self.header;
         for (rank, description) in decision.added {
@@ -116,6 +123,7 @@ impl SourceMachine {
         tally.add(&decision.tally);
         *frontier = decision.frontier;
         let Some(mut cut) = decision.cut else { return Ok(()) };
+        splits.get_mut(&cut.rank).ok_or_else(unknown)?.progress = cut.progress;
         if let Some((key, hash)) = cut.receipt.take() {
             while let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? {
                 self.receipts.take(&expired.key, OWN_SLOT)?;
@@ -152,10 +160,10 @@ impl SourceMachine {
         &self.header.pending
     }
 
-    /// The end of a split's last cut.
-    pub fn logged(&self, rank: u32) -> Reading {
-        let pending = self.header.pending.iter().rev().find(|(cut, _)| cut.rank == rank).map(|(cut, _)| &cut.end);
-        pending.or(self.header.splits.get(&rank).map(|split| &split.acknowledged)).cloned().unwrap_or_default()
+    /// The end of the last cut of one of its splits.
+    pub fn logged(&self, rank: u32) -> &Reading {
+        let pending = self.header.pending.iter().rev().find(|(cut, _)| cut.rank == rank);
+        pending.map_or(&self.header.splits[&rank].acknowledged, |(cut, _)| &cut.end)
     }
 
     /// How far it has come.

@@ -164,6 +164,10 @@ impl<B: Behaviour> StageMachine<B> {
                 Some(at) => drop(self.header.honoured.remove(at)),
                 None => self.header.missed_a_skip = true,
             },
+            Body::Renumber(floor) => {
+                self.header.outbox.renumber(floor);
+                self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
+            }
             Body::Tick | Body::Decision(_) | Body::Written(_) => {}
         }
         let mut effects =
@@ -209,7 +213,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         let has_moved =
             (frontier.flow, frontier.watermark, &frontier.bound) != (known.flow, known.watermark, &known.bound);
         if has_moved && !self.packer.is_halted() {
-            *known = Frontier { stamp: index, ..frontier };
+            *known = Frontier { stamp: known.stamp + 1, ..frontier };
         }
         self.header.has_due = reach.has_due;
         Ok(())

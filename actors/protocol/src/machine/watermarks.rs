@@ -41,6 +41,7 @@ pub struct Watermarks {
     /// The splits that have not ended.
     running: BTreeMap<u32, SplitTime>,
     frontier: Frontier,
+    next_stamp: Timestamp,
     /// Since when every split has been idle, and the watermark at that moment.
     all_idle: Option<(Duration, Timestamp)>,
 }
@@ -48,7 +49,7 @@ pub struct Watermarks {
 impl Watermarks {
     /// Goes on from the last frontier that was logged.
     pub fn new(timing: Timing, frontier: Frontier) -> Self {
-        Self { timing, running: BTreeMap::new(), frontier, all_idle: None }
+        Self { timing, running: BTreeMap::new(), frontier, next_stamp: Timestamp::MIN, all_idle: None }
     }
 
     /// A split is running, and has been read up to a record at `latest`.
@@ -69,20 +70,19 @@ impl Watermarks {
         self.running.remove(&rank);
     }
 
-    /// Whether any split has not ended.
-    pub fn is_running(&self) -> bool {
-        !self.running.is_empty()
+    /// No later record will be stamped with `clock` or an earlier time. It matters only to arrival time.
+    pub fn stamped_at(&mut self, clock: Timestamp) {
+        self.next_stamp = self.next_stamp.max(clock.saturating_add_nanos(1));
     }
 
-    /// Works out the frontier, and says whether it has moved. `clock` is the time that the next record would be stamped
-    /// with, and `may_end` whether no split can be added.
-    pub fn update(&mut self, now: Duration, clock: Timestamp, may_end: bool) -> bool {
+    /// Works out the frontier, and says whether it has moved. `may_end` says that no split can be added.
+    pub fn update(&mut self, now: Duration, may_end: bool) -> bool {
         let before = (self.frontier.flow, self.frontier.watermark);
         let is_idle = |split: &&SplitTime| split.caught_up_at.is_some_and(|at| now >= at + self.timing.idle);
         let busy = self.running.values().filter(|split| !is_idle(split));
         let (flow, watermark) = match busy.map(|split| self.timing.watermark(split.latest)).min() {
             _ if may_end && self.running.is_empty() => (Flow::Ended, before.1),
-            _ if self.timing.is_arrival => (Flow::Running, clock),
+            _ if self.timing.is_arrival => (Flow::Running, self.next_stamp),
             Some(lowest) => {
                 self.all_idle = None;
                 (Flow::Running, lowest)
@@ -124,7 +124,7 @@ mod tests {
         };
         let mut watermarks = Watermarks::new(timing, Frontier::default());
         let at = |watermarks: &mut Watermarks, now| {
-            watermarks.update(seconds(now), Timestamp::MIN, false);
+            watermarks.update(seconds(now), false);
             let frontier = watermarks.stamp();
             (frontier.flow, frontier.watermark.as_millis() / 1000)
         };

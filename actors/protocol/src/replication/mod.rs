@@ -35,6 +35,7 @@ use crate::Tuning;
 use crate::assignment::Assignment;
 use crate::bugs::Bug;
 use crate::detector::Members;
+use crate::entry::Body;
 use crate::tally::Tally;
 
 /// How many of its latest digests a copy keeps. A replica's report is at most a few commits old.
@@ -194,12 +195,12 @@ impl Replication {
         }
     }
 
-    /// Does whatever is due. `first_entry` makes the entry that a new primary starts its epoch with.
+    /// Does whatever is due. `first_entry` encodes the entry that a new primary starts its epoch with.
     pub fn poll(
         &mut self,
         now: Duration,
         reader: &dyn Reader,
-        first_entry: impl FnOnce() -> Bytes,
+        first_entry: impl FnOnce(Body) -> Bytes,
     ) -> Result<(), StateError> {
         self.wake_at = None;
         if self
@@ -207,7 +208,7 @@ impl Replication {
             .as_ref()
             .is_some_and(|primary| !primary.has_started() && primary.promise_batch <= self.durable_batch)
         {
-            self.start_epoch(first_entry());
+            self.start_epoch(first_entry(Body::first(self.promise.assignment.loss_epoch)));
         }
         self.lead(now, reader)?;
         self.review_membership(now);

@@ -160,3 +160,11 @@ pub(crate) fn excerpt(text: &str, limit: usize) -> String {
 pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", excerpt(text, 80))
 }
+
+/// A value as JSON, written as a sink writes it.
+#[doc(hidden)]
+pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> Result<String, String> {
+    let mut out = Vec::new();
+    json::write(value, false, &mut out).map_err(|error| error.to_string())?;
+    String::from_utf8(out).map_err(|error| error.to_string())
+}

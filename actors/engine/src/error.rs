@@ -1,0 +1,72 @@
+use std::fmt::Display;
+
+use keyweir_connectors::{ConnectorError, ConnectorErrorKind};
+use serde::{Deserialize, Serialize};
+
+/// Why a node or a job could not do what was asked. The message says what happened, where, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The family of an [`Error`].
+// Failed jobs store this by its order, so new kinds go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The pipeline, a setting or a request is wrong, or an input is missing or has changed.
+    Invalid,
+    /// It differs from what is stored under the same name.
+    Conflict,
+    /// The state folder is in use, damaged, full or from a newer version.
+    State,
+    /// The job failed. Submitting or resuming it again goes on from where it was.
+    Failed,
+    /// Whoever read the results has gone, as when a pipe closes.
+    Closed,
+    /// The node was stopped, or the job was cancelled.
+    Stopped,
+    /// There is no such job, table or node.
+    NotFound,
+    /// A node or the registry that is needed doesn't answer. Try again.
+    Unavailable,
+    /// The job has more input waiting than it may hold. Try again.
+    Busy,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::new(ErrorKind::Stopped, "the node was stopped")
+    }
+
+    /// Its family.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl From<ConnectorError> for Error {
+    fn from(error: ConnectorError) -> Self {
+        let kind = match error.kind() {
+            ConnectorErrorKind::Transient => ErrorKind::Unavailable,
+            ConnectorErrorKind::Invalid => ErrorKind::Invalid,
+            ConnectorErrorKind::Closed => ErrorKind::Closed,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,145 @@
+use keyweir_connectors::Guarantee;
+use keyweir_protocol::tally::Tally;
+use keyweir_state::Timestamp;
+
+use crate::Rejected;
+use crate::plan::{Kind, Plan};
+
+/// What a job has done. The counts are part of its state, so a crash doesn't change them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Records read, whatever became of them.
+    pub read: u64,
+    /// Events that a filter or a behaviour dropped on purpose.
+    pub left_out: u64,
+    /// Events that came too late for a stage.
+    pub late: u64,
+    /// Other rejects.
+    pub rejected: u64,
+    /// Results written to sinks.
+    pub written: u64,
+    /// How much of the input has been read, in the sources' own unit: bytes, for files.
+    pub input_done: u64,
+    /// How much input there is, counting only the splits that know.
+    pub input_size: u64,
+    /// The first few rejects, late events included.
+    pub first_rejects: Vec<Rejected>,
+    /// What the sources want the user to know, such as which columns were taken.
+    pub notes: Vec<String>,
+}
+
+impl Summary {
+    pub(crate) fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
+        let mut sum = Tally::default();
+        tallies.into_iter().for_each(|tally| sum.add(tally));
+        let Tally { read, left_out, late, rejected, written, done, size, examples, notes } = sum;
+        Self {
+            read,
+            left_out,
+            late,
+            rejected,
+            written,
+            input_done: done,
+            input_size: size,
+            first_rejects: examples,
+            notes,
+        }
+    }
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobStatus {
+    /// Some of its groups have no primary yet.
+    Starting,
+    /// It is at work.
+    Running,
+    /// It reads nothing until it is resumed.
+    Suspended,
+    /// Its input has ended, and every result is written.
+    Completed,
+    /// See [`Job::error`](crate::Job::error).
+    Failed,
+    /// Its state is gone.
+    Cancelled,
+}
+
+/// In capitals, as the HTTP API has it.
+impl std::fmt::Display for JobStatus {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(&format!("{self:?}").to_uppercase())
+    }
+}
+
+/// What a part of a job is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StageKind {
+    /// A source, with the stateless stages after it.
+    Source,
+    /// A stage with state.
+    Stage,
+    /// A table.
+    Table,
+    /// A sink.
+    Sink(Guarantee),
+    /// The sink of the job's rejects.
+    Rejects(Guarantee),
+}
+
+/// A source, a stage with state, or a sink.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StageInfo {
+    /// A stage's own name, or `source 1`, `sink 1` and so on.
+    pub name: String,
+    /// What it is.
+    pub kind: StageKind,
+    /// Its settings, in a line.
+    pub description: String,
+    /// The names of those that send to it.
+    pub inputs: Vec<String>,
+    /// How many groups it has.
+    pub groups: u32,
+}
+
+impl StageInfo {
+    pub(crate) fn of(plan: &Plan) -> Vec<Self> {
+        let info = |(id, stage): (_, &crate::plan::PlannedStage)| Self {
+            name: stage.name.clone(),
+            kind: match &stage.kind {
+                Kind::Source { .. } => StageKind::Source,
+                Kind::Stage { table: None, .. } => StageKind::Stage,
+                Kind::Stage { .. } => StageKind::Table,
+                Kind::Sink { sink, .. } if plan.is_rejects(id) => StageKind::Rejects(sink.guarantee()),
+                Kind::Sink { sink, .. } => StageKind::Sink(sink.guarantee()),
+            },
+            description: stage.description.clone(),
+            inputs: stage.inputs.iter().map(|input| plan.stage(*input).name.clone()).collect(),
+            groups: stage.groups,
+        };
+        plan.stages().map(info).collect()
+    }
+}
+
+/// How one source, stage or sink is doing, summed over its groups.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StageMetrics {
+    /// Which it is.
+    pub stage: StageInfo,
+    /// Its own counts.
+    pub summary: Summary,
+    /// The lowest watermark of its groups, once each has one.
+    pub watermark: Option<Timestamp>,
+    /// An estimate of the memory that its primaries' state takes.
+    pub memory_bytes: u64,
+    /// How many of its groups are waiting for their consumers, or for their destination.
+    pub blocked_groups: u32,
+    /// How many of its groups did not answer, and are missing from the rest.
+    pub silent_groups: u32,
+    /// Why it is not working, if it isn't.
+    pub problem: Option<String>,
+}

@@ -1,0 +1,218 @@
+mod info;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use keyweir_state::{GroupId, Key, Timestamp};
+
+pub use info::{JobStatus, StageInfo, StageKind, StageMetrics, Summary};
+pub use table::{Page, Table};
+
+use crate::inbox::MAX_REQUEST_BYTES;
+use crate::runtime::group::{GroupStatus, Reply, Request};
+use crate::runtime::records::{JobRecord, JobState, View};
+use crate::runtime::running_job::RunningJob;
+use crate::{Error, ErrorKind, Node};
+
+/// How long a group has to say how it is doing.
+const STATUS_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
+
+/// A job that was submitted. It is a cheap handle, which keeps its node running.
+#[derive(Clone)]
+pub struct Job {
+    node: Node,
+    /// As it was when the handle was made. Only what never changes is taken from here.
+    record: Arc<JobRecord>,
+}
+
+impl Job {
+    pub(crate) fn new(node: Node, record: Arc<JobRecord>) -> Self {
+        Self { node, record }
+    }
+
+    pub(crate) fn record(&self) -> &JobRecord {
+        &self.record
+    }
+
+    /// Names this life of the job. One that is cancelled and submitted again has another id.
+    pub fn id(&self) -> String {
+        self.record.id.to_string()
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// When it was first submitted.
+    pub fn submitted_at(&self) -> Timestamp {
+        self.record.submitted_at
+    }
+
+    fn state(&self, view: &View) -> JobState {
+        view.job(self.record.id).map_or(JobState::Cancelled, |record| record.state.clone())
+    }
+
+    fn status_in(&self, view: &View) -> JobStatus {
+        match self.state(view) {
+            JobState::Cancelled => JobStatus::Cancelled,
+            JobState::Failed(_) => JobStatus::Failed,
+            _ if view.is_complete(&self.record) => JobStatus::Completed,
+            JobState::Suspended => JobStatus::Suspended,
+            JobState::Running if self.record.group_ids().any(|group| view.assignment(group).is_none()) => {
+                JobStatus::Starting
+            }
+            JobState::Running => JobStatus::Running,
+        }
+    }
+
+    /// Where it stands.
+    pub fn status(&self) -> JobStatus {
+        self.status_in(&self.node.core().view())
+    }
+
+    /// Why it failed, if it has.
+    pub fn error(&self) -> Option<Error> {
+        if let JobState::Failed(error) = self.state(&self.node.core().view()) { Some(error) } else { None }
+    }
+
+    fn cancelled(&self) -> Error {
+        Error::new(ErrorKind::Stopped, format!("job `{}` was cancelled", self.name()))
+    }
+
+    /// Waits until the input has ended and every result is written, or the job fails.
+    pub async fn finished(&self) -> Result<Summary, Error> {
+        let outcome = |view: &View| match self.state(view) {
+            JobState::Failed(error) => Some(Err(error)),
+            JobState::Cancelled => Some(Err(self.cancelled())),
+            _ => view.is_complete(&self.record).then(|| {
+                Ok(Summary::of(self.record.group_ids().filter_map(|group| view.assignment(group)?.outcome.as_ref())))
+            }),
+        };
+        self.node.core().until(outcome).await?
+    }
+
+    /// What each group says of itself, or `None` for one that doesn't answer.
+    async fn statuses(&self) -> Vec<(GroupId, Option<GroupStatus>)> {
+        let core = self.node.core();
+        let status = async |group| {
+            let outcome = core.view().assignment(group).and_then(|assignment| assignment.outcome.clone());
+            if let Some(tally) = outcome {
+                return (group, Some(GroupStatus { tally, ..GroupStatus::default() }));
+            }
+            match core.ask_once(group, Request::Status, STATUS_PATIENCE).await {
+                Ok(Reply::Status(status)) => (group, Some(*status)),
+                _ => (group, None),
+            }
+        };
+        let groups: Vec<_> = self.record.group_ids().collect();
+        join_all(groups.into_iter().map(status)).await
+    }
+
+    /// What it has done so far. Groups that are starting or failing over are left out.
+    pub async fn progress(&self) -> Summary {
+        Summary::of(self.statuses().await.iter().filter_map(|(_, status)| Some(&status.as_ref()?.tally)))
+    }
+
+    /// The job as this node runs it.
+    fn running(&self) -> Result<Arc<RunningJob>, Error> {
+        let core = self.node.core();
+        core.job(self.record.id).ok_or_else(|| {
+            let view = core.view();
+            match (self.state(&view), view.refusals.get(&self.record.id)) {
+                (JobState::Cancelled, _) => self.cancelled(),
+                (_, Some(refusal)) => Error::unavailable(refusal),
+                (_, None) => {
+                    Error::unavailable(format!("this node isn't running job `{}`; ask one that is", self.name()))
+                }
+            }
+        })
+    }
+
+    /// How each source, stage and sink is doing.
+    pub async fn metrics(&self) -> Result<Vec<StageMetrics>, Error> {
+        let (job, statuses) = (self.running()?, self.statuses().await);
+        let metrics = |((id, _), stage): ((_, _), StageInfo)| {
+            let heard = || {
+                statuses.iter().filter(move |(group, _)| group.stage == id).filter_map(|(_, status)| status.as_ref())
+            };
+            StageMetrics {
+                summary: Summary::of(heard().map(|status| &status.tally)),
+                watermark: heard().map(|status| status.watermark).min().flatten(),
+                memory_bytes: heard().map(|status| status.memory_bytes).sum(),
+                blocked_groups: heard().filter(|status| status.is_blocked).count() as u32,
+                silent_groups: stage.groups - heard().count() as u32,
+                problem: heard().find_map(|status| status.problem.clone()),
+                stage,
+            }
+        };
+        Ok(job.plan.stages().zip(StageInfo::of(&job.plan)).map(metrics).collect())
+    }
+
+    async fn set_state(&self, state: JobState) -> Result<(), Error> {
+        let change = |record: Option<&JobRecord>| {
+            let record = record.filter(|record| record.id == self.record.id && record.state != JobState::Cancelled);
+            match record {
+                Some(record) => {
+                    Ok((record.state != state).then(|| JobRecord { state: state.clone(), ..record.clone() }))
+                }
+                None if state == JobState::Cancelled => Ok(None),
+                None => Err(self.cancelled()),
+            }
+        };
+        self.node.core().change_job(self.name(), change).await.map(drop)
+    }
+
+    /// Stops reading its sources, across restarts too. What has been read is still processed, and tables still answer.
+    pub async fn suspend(&self) -> Result<(), Error> {
+        self.set_state(JobState::Suspended).await
+    }
+
+    /// Goes on after [`Job::suspend`], or after a failure.
+    pub async fn resume(&self) -> Result<(), Error> {
+        self.set_state(JobState::Running).await
+    }
+
+    /// Stops it for good, and removes its state. What it wrote to its sinks stays.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        self.set_state(JobState::Cancelled).await
+    }
+
+    /// Adds the records in `text`, at most 4 MiB, to the job's [inbox](crate::Pipeline::inbox), and returns once they
+    /// are committed.
+    ///
+    /// After an error of kind `Unavailable` they may or may not be. Sending them again with the same `idempotency_key`,
+    /// to any node within 24 hours, adds them only if they weren't. That key with other text is a `Conflict`.
+    pub async fn send(&self, text: &str, idempotency_key: Option<&str>) -> Result<(), Error> {
+        let (core, job, name) = (self.node.core(), self.running()?, self.name());
+        let inbox = job.plan.stages().find(|(_, stage)| stage.is_inbox());
+        let (stage, _) = inbox
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{name}` has no source that takes events")))?;
+        if text.len() > MAX_REQUEST_BYTES {
+            return Err(Error::invalid(format!(
+                "the events are {} bytes, and the limit is {MAX_REQUEST_BYTES}",
+                text.len()
+            )));
+        }
+        if idempotency_key.is_some_and(|key| key.is_empty() || key.len() > MAX_IDEMPOTENCY_KEY_BYTES) {
+            return Err(Error::invalid(format!("an idempotency key must have 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes")));
+        }
+        if let status @ (JobStatus::Suspended | JobStatus::Failed) = self.status() {
+            return Err(Error::unavailable(format!("job `{name}` is {status}; resume it, and try again")));
+        }
+        // A request with no key gets one of its own, since it may have to be sent to a new primary.
+        let key = idempotency_key
+            .map_or_else(|| format!("own {:x}{:x}", core.random(), core.random()), |key| format!("key {key}"));
+        let receipt = (Key::new(&key), xxhash_rust::xxh3::xxh3_128(text.as_bytes()));
+        core.ask(GroupId { job: job.id, stage, index: 0 }, Request::Send(text.to_owned(), receipt)).await.map(drop)
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Job({})", self.name())
+    }
+}

@@ -1,0 +1,143 @@
+use futures_util::future::try_join_all;
+use keyweir_state::codec::{self, Data};
+use keyweir_state::{AsKey, GroupId, Key};
+
+use super::Job;
+use crate::pipeline::TableState;
+use crate::plan::{Kind, Render};
+use crate::runtime::group::{Reply, Request};
+use crate::{Error, ErrorKind, Node};
+
+/// The most rows in a page.
+const MAX_PAGE_ROWS: usize = 10_000;
+
+/// Reads a [table](crate::Keyed::table), from any node, while its job runs and after it has finished. A read sees every
+/// event that the key's group committed before it began.
+#[derive(Clone, Debug)]
+pub struct Table {
+    node: Node,
+    first: GroupId,
+    groups: u32,
+    render: Render,
+}
+
+/// Some rows of a [`Table`], in the order of their keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// Each key, with its row.
+    pub rows: Vec<(Key, T)>,
+    /// What to pass as `after` for the next page, if there is one.
+    pub next: Option<Key>,
+}
+
+impl Job {
+    /// The job's table with this name.
+    pub fn table(&self, name: &str) -> Result<Table, Error> {
+        let job = self.running()?;
+        let table = job.plan.stages().find_map(|(stage, planned)| match planned.kind {
+            Kind::Stage { table: Some(render), .. } if planned.name == name => {
+                let first = GroupId { job: job.id, stage, index: 0 };
+                Some(Table { node: self.node.clone(), first, groups: planned.groups, render })
+            }
+            _ => None,
+        });
+        table.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{}` has no table {name:?}", self.name())))
+    }
+}
+
+impl Node {
+    /// The table with this name, in whichever job has one. If several have, say which as `job.table`.
+    pub fn table(&self, name: &str) -> Result<Table, Error> {
+        let jobs = self.jobs();
+        let in_job = |job: &Job| {
+            job.table(name).or_else(|_| job.table(name.strip_prefix(&format!("{}.", job.name())).unwrap_or(name)))
+        };
+        let mut tables: Vec<_> = jobs.iter().filter_map(|job| Some((job.name(), in_job(job).ok()?))).collect();
+        if let [(first, _), (second, _), ..] = tables[..] {
+            let message =
+                format!("jobs `{first}` and `{second}` both have a table {name:?}; say which, as `{first}.{name}`");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        tables
+            .pop()
+            .map(|(_, table)| table)
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no table {name:?}")))
+    }
+}
+
+fn typed<T: Data>(state: &[u8]) -> Result<T, Error> {
+    let wrong = || Error::invalid(format!("the table's rows are not of type `{}`", std::any::type_name::<T>()));
+    match codec::take::<TableState<T>>(state) {
+        Ok((Some((_, row)), [])) => Ok(row),
+        _ => Err(wrong()),
+    }
+}
+
+impl Table {
+    async fn read(&self, index: u32, request: Request) -> Result<Vec<(Key, Vec<u8>)>, Error> {
+        match self.node.core().ask(GroupId { index, ..self.first }, request).await? {
+            Reply::States(states) => Ok(states),
+            _ => Err(Error::unavailable("a read got another request's answer; try again")),
+        }
+    }
+
+    async fn state(&self, key: Key) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.read(key.group(self.groups), Request::State(key)).await?.pop().map(|(_, state)| state))
+    }
+
+    async fn states<T>(
+        &self,
+        after: Option<&Key>,
+        limit: usize,
+        row: impl Fn(&[u8]) -> Result<T, Error>,
+    ) -> Result<Page<T>, Error> {
+        if !(1..=MAX_PAGE_ROWS).contains(&limit) {
+            return Err(Error::invalid(format!("a page's limit is {limit}, and must be from 1 to {MAX_PAGE_ROWS}")));
+        }
+        let from = after.map_or_else(Key::default, |after| Key::new(&format!("{after}\0")));
+        // Keys are spread evenly, so each group is asked for a few times its share. Where one had more to give, the page
+        // ends at its last key, since others of its keys may lie just after that.
+        let share = (limit + 1).min(8 + 3 * limit / self.groups as usize);
+        let pages =
+            try_join_all((0..self.groups).map(|index| self.read(index, Request::Page(from.clone(), share as u32))))
+                .await?;
+        let sure_up_to =
+            pages.iter().filter(|page| page.len() == share).filter_map(|page| Some(page.last()?.0.clone())).min();
+        let mut states: Vec<_> =
+            pages.into_iter().flatten().filter(|(key, _)| sure_up_to.as_ref().is_none_or(|last| key <= last)).collect();
+        states.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let has_more = states.len() > limit || sure_up_to.is_some();
+        states.truncate(limit);
+        let next = states.last().filter(|_| has_more).map(|(key, _)| key.clone());
+        Ok(Page {
+            rows: states.into_iter().map(|(key, state)| Ok((key, row(&state)?))).collect::<Result<_, Error>>()?,
+            next,
+        })
+    }
+
+    fn json(&self, state: &[u8]) -> Result<String, Error> {
+        (self.render)(state)
+            .map_err(|cause| Error::new(ErrorKind::Failed, format!("a row can't be written as JSON: {cause}")))
+    }
+
+    /// The row of `key`. `T` must be the type that went into the table.
+    pub async fn get<T: Data>(&self, key: impl AsKey) -> Result<Option<T>, Error> {
+        self.state(key.as_key()).await?.map(|state| typed(&state)).transpose()
+    }
+
+    /// The row of `key`, as JSON.
+    pub async fn get_json(&self, key: impl AsKey) -> Result<Option<String>, Error> {
+        self.state(key.as_key()).await?.map(|state| self.json(&state)).transpose()
+    }
+
+    /// Up to `limit` rows, at most 10,000, whose keys come after `after`.
+    pub async fn page<T: Data>(&self, after: Option<&Key>, limit: usize) -> Result<Page<T>, Error> {
+        self.states(after, limit, typed).await
+    }
+
+    /// As [`Table::page`], with each row as JSON.
+    pub async fn page_json(&self, after: Option<&Key>, limit: usize) -> Result<Page<String>, Error> {
+        self.states(after, limit, |state| self.json(state)).await
+    }
+}

@@ -1,0 +1,175 @@
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use keyweir_behaviours::expression::ExpressionError;
+
+/// How many characters of a line are shown on each side of where a mistake starts.
+const SHOWN_CHARACTERS: usize = 120;
+/// A file that is no job file at all could have a mistake on every line.
+const SHOWN_MISTAKES: usize = 20;
+
+/// A job file can't be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JobFileError {
+    /// The file could not be read.
+    #[error("the job file {} can't be read: {cause}", path.display())]
+    #[non_exhaustive]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// Why.
+        cause: std::io::Error,
+    },
+    /// The file has mistakes.
+    #[error("{}", show_all(file, mistakes))]
+    #[non_exhaustive]
+    Wrong {
+        /// What the message calls the file.
+        file: String,
+        /// The mistakes, in the order of their lines. There is at least one.
+        mistakes: Vec<Mistake>,
+    },
+}
+
+fn show_all(file: &str, mistakes: &[Mistake]) -> String {
+    let mut shown: Vec<_> = mistakes.iter().take(SHOWN_MISTAKES).map(|mistake| format!("{file}, {mistake}")).collect();
+    if mistakes.len() > SHOWN_MISTAKES {
+        shown.push(format!("and {} more mistakes", mistakes.len() - SHOWN_MISTAKES));
+    }
+    shown.join("\n\n")
+}
+
+/// One mistake in a job file. It displays with its line, the text at fault and a suggestion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mistake {
+    line: usize,
+    problem: String,
+    hint: Option<String>,
+    excerpt: String,
+    /// The characters of the excerpt that are at fault.
+    marked: Range<usize>,
+}
+
+impl Mistake {
+    /// Its line, counted from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// What is wrong.
+    pub fn problem(&self) -> &str {
+        &self.problem
+    }
+
+    /// What to do about it, unless the problem already says.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+impl Display for Mistake {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { line, problem, hint, excerpt, marked } = self;
+        let marks = " ".repeat(marked.start) + &"^".repeat(marked.len().max(1));
+        write!(formatter, "line {line}: {problem}\n{line:>5} | {excerpt}\n      | {marks}")?;
+        hint.as_ref().map_or(Ok(()), |hint| write!(formatter, " {hint}"))
+    }
+}
+
+/// A mistake at some bytes of the file, before its line has been looked up.
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    span: Range<usize>,
+    problem: String,
+    hint: Option<String>,
+    /// Each narrows the span to its first use there, if it has one.
+    words: Vec<String>,
+}
+
+impl Fault {
+    pub fn new(span: &Range<usize>, problem: impl Display) -> Self {
+        Self { span: span.clone(), problem: problem.to_string(), hint: None, words: Vec::new() }
+    }
+
+    pub fn in_expression(span: &Range<usize>, error: ExpressionError) -> Self {
+        let ExpressionError { problem, hint, word, .. } = error;
+        Self { span: span.clone(), problem, hint, words: word.into_iter().collect() }
+    }
+
+    /// For an error in one of the several expressions that `span` holds.
+    pub fn in_table(span: &Range<usize>, error: ExpressionError) -> Self {
+        let words = [error.expression.clone()].into_iter().chain(error.word).collect();
+        Self {
+            span: span.clone(),
+            problem: format!("{}, in `{}`", error.problem, error.expression),
+            hint: error.hint,
+            words,
+        }
+    }
+
+    pub fn about(self, subject: impl Display) -> Self {
+        Self { problem: format!("{subject}: {}", self.problem), ..self }
+    }
+
+    pub fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub fn locate(self, text: &str) -> Mistake {
+        let start = text.floor_char_boundary(self.span.start);
+        let span = start..text.floor_char_boundary(self.span.end).max(start);
+        let span = self.words.iter().fold(span, |span, word| {
+            find_word(&text[span.clone()], word)
+                .map_or(span.clone(), |word| span.start + word.start..span.start + word.end)
+        });
+
+        let line_start = text[..span.start].rfind('\n').map_or(0, |end| end + 1);
+        let rest = text[span.start..].lines().next().unwrap_or_default();
+        let before = &text[line_start..span.start];
+        let indent = before.chars().count().min(SHOWN_CHARACTERS);
+        let characters =
+            before.chars().skip(before.chars().count() - indent).chain(rest.chars().take(SHOWN_CHARACTERS));
+        let length = rest[..span.len().min(rest.len())].chars().count().min(SHOWN_CHARACTERS);
+        Mistake {
+            line: text[..span.start].matches('\n').count() + 1,
+            problem: self.problem,
+            hint: self.hint,
+            excerpt: characters.map(|character| if character.is_control() { ' ' } else { character }).collect(),
+            marked: indent..indent + length,
+        }
+    }
+}
+
+fn find_word(text: &str, word: &str) -> Option<Range<usize>> {
+    let is_inside_word = |character: char| character.is_alphanumeric() || character == '_';
+    let mut uses = text.match_indices(word).map(|(start, _)| start..start + word.len());
+    uses.find(|found| !text[..found.start].ends_with(is_inside_word) && !text[found.end..].starts_with(is_inside_word))
+}
+
+/// Gathers faults, so that one run shows as many as can be told apart.
+#[derive(Default)]
+pub(super) struct Faults(pub Vec<Fault>);
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    /// The value, or `None` once its fault is noted.
+    pub fn note<T>(&mut self, result: Result<T, impl Into<Faults>>) -> Option<T> {
+        result.map_err(|faults| self.0.extend(faults.into().0)).ok()
+    }
+
+    /// An error if any fault was noted.
+    pub fn check(self) -> Result<(), Self> {
+        if self.0.is_empty() { Ok(()) } else { Err(self) }
+    }
+}
+
+impl From<Fault> for Faults {
+    fn from(fault: Fault) -> Self {
+        Self(vec![fault])
+    }
+}

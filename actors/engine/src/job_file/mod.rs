@@ -1,0 +1,103 @@
+//! Job files: TOML that becomes a [`Pipeline`], through the same builder that programs call.
+//!
+//! Each table is first read by itself. Then the tables are joined into a graph, the fields that each one needs are
+//! traced back to the sources, and the stages are compiled in order against the slots that those fields were given.
+
+mod concealed;
+mod error;
+mod flow;
+mod graph;
+mod job;
+mod parts;
+mod paths;
+mod secrets;
+mod section;
+mod sinks;
+mod sources;
+mod stages;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::Path;
+
+pub use error::{JobFileError, Mistake};
+use paths::Paths;
+use secrets::Environment;
+
+use crate::Pipeline;
+
+/// A job file that has been checked. It displays as a list of its sources, stages and sinks, with each sink's guarantee.
+///
+/// ```
+/// use keyweir::JobFile;
+///
+/// let text = r#"
+///     name = "large-trades"
+///     source = [{ type = "file", path = "trades.jsonl" }]
+///     stage = [{ type = "filter", where = "price * quantity > 10000" }]
+///     sink = [{ type = "file", path = "large.csv" }]
+/// "#;
+/// let job = JobFile::parse(text, "data")?;
+/// assert_eq!(job.name(), "large-trades");
+/// assert!(job.to_string().contains("exactly once"));
+/// let pipeline = job.into_pipeline();
+/// # Ok::<(), keyweir::JobFileError>(())
+/// ```
+pub struct JobFile {
+    name: String,
+    pipeline: Pipeline,
+    outline: Vec<String>,
+}
+
+impl JobFile {
+    /// Reads the file at `path`. Its relative paths start from its own folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, JobFileError> {
+        let path = path.as_ref();
+        let text = paths::read_job_file(path).map_err(|cause| JobFileError::Unreadable { path: path.into(), cause })?;
+        Self::read(&text, &path.display().to_string(), Paths::beside(path), secrets::from_environment)
+    }
+
+    /// Reads a job file's `text`. Its relative paths start from `folder`.
+    pub fn parse(text: &str, folder: impl AsRef<Path>) -> Result<Self, JobFileError> {
+        Self::read(text, "the job file", Paths::from(folder.as_ref()), secrets::from_environment)
+    }
+
+    /// Reads a job file that somebody else sent. Its paths must lie inside `folder`, wherever symbolic links and globs
+    /// lead. With no folder it may name no files.
+    pub fn parse_confined(text: &str, folder: Option<&Path>) -> Result<Self, JobFileError> {
+        Self::read(text, "the job file", Paths::inside(folder), secrets::from_environment)
+    }
+
+    fn read(text: &str, file: &str, paths: Paths, environment: Environment) -> Result<Self, JobFileError> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        job::read(text, paths, environment).map_err(|faults| {
+            let mut mistakes: Vec<_> = faults.0.into_iter().map(|fault| fault.locate(text)).collect();
+            mistakes.sort_by_key(Mistake::line);
+            JobFileError::Wrong { file: file.to_owned(), mistakes }
+        })
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The plan, to submit to a node.
+    pub fn into_pipeline(self) -> Pipeline {
+        self.pipeline
+    }
+}
+
+impl fmt::Display for JobFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "job `{}`", self.name)?;
+        self.outline.iter().try_for_each(|line| write!(formatter, "\n  {line}"))
+    }
+}
+
+impl fmt::Debug for JobFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("JobFile").field("name", &self.name).finish_non_exhaustive()
+    }
+}

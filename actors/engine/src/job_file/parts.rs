@@ -1,0 +1,111 @@
+//! What sources, stages and sinks have in common: a `type` from a table of types, a `name` and a `from`.
+
+use keyweir_behaviours::expression::suggest;
+
+use super::error::{Fault, Faults};
+use super::graph::{Role, Vertex};
+use super::paths::Paths;
+use super::secrets::{Environment, Secrets};
+use super::section::{Located, Section};
+
+/// What a connector's settings may draw on, beyond the file.
+pub(super) struct Surroundings {
+    pub paths: Paths,
+    pub secrets: Secrets,
+    pub environment: Environment,
+}
+
+impl Surroundings {
+    /// A connector's setting, with its secrets filled in. No message may quote the result.
+    pub fn expand(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
+        Ok(setting.with(self.secrets.expand(setting, self.environment)?))
+    }
+}
+
+/// One `type` of source, stage or sink.
+pub(super) struct Type<Plan> {
+    pub name: &'static str,
+    /// Its keys, beyond those of [`Catalogue::keys`].
+    pub keys: &'static [&'static str],
+    pub read: fn(&Section<'_>, &mut Surroundings) -> Result<Plan, Faults>,
+}
+
+/// The types of one role.
+pub(super) struct Catalogue<Plan: 'static> {
+    pub role: Role,
+    /// The keys that every type has.
+    pub keys: &'static [&'static str],
+    pub types: &'static [Type<Plan>],
+    /// Types that the interface names, and this version lacks.
+    pub unbuilt: &'static [&'static str],
+}
+
+/// A source, a stage or a sink, read from its table.
+pub(super) struct Part<Plan> {
+    pub vertex: Vertex,
+    pub type_name: &'static str,
+    pub plan: Plan,
+}
+
+impl<Plan> Catalogue<Plan> {
+    /// Reads each table of this role, and notes the faults of those that are wrong.
+    pub fn read_all(&self, top: &Section<'_>, surroundings: &mut Surroundings, faults: &mut Faults) -> Vec<Part<Plan>> {
+        let word = self.role.word();
+        let sections = faults.note(top.sections(word, word)).unwrap_or_default();
+        (1..)
+            .zip(sections)
+            .filter_map(|(number, section)| faults.note(self.read(number, section, surroundings)))
+            .collect()
+    }
+
+    fn read(
+        &self,
+        number: usize,
+        mut section: Section<'_>,
+        surroundings: &mut Surroundings,
+    ) -> Result<Part<Plan>, Faults> {
+        let (role, example) = (self.role, format!("\"{}\"", self.types[0].name));
+        let kind = self.find(&section.require("type", &example, Section::text)?)?;
+        section.title = format!("a `{}` {}", kind.name, role.word());
+        section.allow_only(&[kind.keys, self.keys].concat(), |key| self.home_of(key))?;
+        let vertex = Vertex {
+            role,
+            number,
+            header: section.span.clone(),
+            name: section.name("name")?,
+            from: section.names("from")?,
+        };
+        Ok(Part { vertex, type_name: kind.name, plan: (kind.read)(&section, surroundings)? })
+    }
+
+    fn find(&self, name: &Located<String>) -> Result<&'static Type<Plan>, Fault> {
+        self.types.iter().find(|kind| kind.name == name.value).ok_or_else(|| {
+            let (word, built) = (self.role.word(), self.types.iter().map(|kind| kind.name));
+            let fault = match self.unbuilt.contains(&name.as_str()) {
+                true => name.fault(format_args!("this version of Keyweir has no `{}` {word} yet", name.value)),
+                false => name.fault(format_args!("`{}` is not a type of {word}", name.value)),
+            };
+            fault.hint(suggest(name, built))
+        })
+    }
+
+    /// Where a key belongs that is right elsewhere.
+    fn home_of(&self, key: &str) -> Option<String> {
+        if super::job::TOP_KEYS.contains(&key) {
+            return Some("it belongs at the top of the file, above the first [[...]]".to_owned());
+        }
+        let homes: Vec<_> = self.types.iter().filter(|kind| kind.keys.contains(&key)).map(|kind| kind.name).collect();
+        (!homes.is_empty()).then(|| format!("it belongs to a {} of type `{}`", self.role.word(), homes.join("` or `")))
+    }
+}
+
+/// Refuses a key that the interface names, and this version lacks.
+pub(super) fn unbuilt_key(section: &Section<'_>, key: &str, instead: &str) -> Fault {
+    section.fault_at(key, format_args!("this version of Keyweir has no `{key}` yet")).hint(instead)
+}
+
+/// Whether the engine gives this name to a source or a sink, so that no stage or table can be stored under it.
+pub(super) fn is_engines_name(name: &str) -> bool {
+    let number = name.strip_prefix("source ").or(name.strip_prefix("sink "));
+    name == "rejects" || number.is_some_and(|number| number.parse::<u32>().is_ok())
+}

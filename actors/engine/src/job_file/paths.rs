@@ -1,0 +1,140 @@
+//! Every path of a job file goes through here, so that a node can confine them, and no output destroys an input.
+
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use keyweir_connectors::file::{self, FileSink, Files};
+
+use super::error::{Fault, Faults};
+use super::secrets::Secrets;
+use super::section::Located;
+
+/// Anything longer is surely a data file that was named by mistake.
+const MAX_JOB_FILE_BYTES: u64 = 4 << 20;
+
+pub(super) fn read_job_file(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_JOB_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_JOB_FILE_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB; name the TOML file", MAX_JOB_FILE_BYTES >> 20)));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Anywhere,
+    Inside,
+    Nowhere,
+}
+
+/// Where a job's paths may lead, and those that it has named so far.
+pub(super) struct Paths {
+    folder: PathBuf,
+    reach: Reach,
+    job_file: Option<PathBuf>,
+    inputs: Vec<Files>,
+    reads_standard_input: bool,
+    outputs: Vec<Located<PathBuf>>,
+}
+
+impl Paths {
+    pub fn from(folder: &Path) -> Self {
+        let (inputs, outputs) = (Vec::new(), Vec::new());
+        Self {
+            folder: folder.into(),
+            reach: Reach::Anywhere,
+            job_file: None,
+            inputs,
+            reads_standard_input: false,
+            outputs,
+        }
+    }
+
+    pub fn beside(job_file: &Path) -> Self {
+        Self { job_file: Some(job_file.into()), ..Self::from(job_file.parent().unwrap_or(Path::new(""))) }
+    }
+
+    pub fn inside(folder: Option<&Path>) -> Self {
+        let reach = if folder.is_some() { Reach::Inside } else { Reach::Nowhere };
+        Self { reach, ..Self::from(folder.unwrap_or(Path::new(""))) }
+    }
+
+    /// The files that a source reads. Each path may be a glob.
+    pub fn input(&mut self, paths: &[Located<String>]) -> Result<Files, Fault> {
+        for path in paths {
+            self.admit(path, Path::new(path.as_str()))?;
+            if path.value == "-" && std::mem::replace(&mut self.reads_standard_input, true) {
+                return Err(path
+                    .fault("standard input can be read only once")
+                    .hint("several stages can read one source"));
+            }
+            if self.reach == Reach::Inside {
+                let matches = file::source(&path.value).relative_to(&self.folder).paths().unwrap_or_default();
+                matches.iter().try_for_each(|found| self.admit(path, found))?;
+            }
+        }
+        let files = file::source(paths.iter().map(|path| &path.value).collect::<Vec<_>>()).relative_to(&self.folder);
+        self.inputs.push(files.clone());
+        Ok(files)
+    }
+
+    /// The file that a sink writes.
+    pub fn output(&mut self, path: &Located<String>) -> Result<FileSink, Fault> {
+        if path.value == "-" {
+            return Err(path.fault("`-` is not a file").hint("a sink with type = \"stdout\" writes standard output"));
+        }
+        self.admit(path, Path::new(path.as_str()))?;
+        self.outputs.push(path.with(self.folder.join(path.as_str())));
+        Ok(file::sink(path.as_str()).relative_to(&self.folder))
+    }
+
+    /// Checks that the job may use `path`, which `setting` names or matches. The messages leave the path to the quoted
+    /// line, since it may hold a secret, or tell what lies outside the folder.
+    fn admit(&self, setting: &Located<String>, path: &Path) -> Result<(), Fault> {
+        if path.as_os_str().is_empty() {
+            return Err(setting.fault("the path is empty").hint("name a file"));
+        }
+        let is_inside = || {
+            let goes_up = path.components().any(|part| part == Component::ParentDir);
+            let ends = real(&self.folder.join(path)).zip(real(&self.folder));
+            !goes_up && path != Path::new("-") && ends.is_some_and(|(path, folder)| path.starts_with(folder))
+        };
+        match self.reach {
+            Reach::Nowhere => {
+                Err(setting.fault("this node gives jobs no files").hint("start it with --files and a folder for them"))
+            }
+            Reach::Inside if !is_inside() => Err(setting
+                .fault("the path leads outside the node's --files folder")
+                .hint("name a file inside it, without `..` or a symbolic link that leaves it")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses an output that is also an input, another output or the job file.
+    pub fn check_clashes(&self, secrets: &Secrets) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        for (index, output) in self.outputs.iter().enumerate() {
+            // Devices and pipes, such as /dev/null, can be shared.
+            let is_same = |other: &Path| real(other) == real(output) && (output.is_file() || !output.exists());
+            let mut found_inputs = self.inputs.iter().filter(|files| files.paths().is_ok());
+            if let Some(error) = found_inputs.find_map(|files| files.check_not_overwritten_by(output).err()) {
+                faults.add(output.fault(secrets.conceal_error(error)));
+            } else if self.job_file.as_deref().is_some_and(is_same) {
+                faults.add(output.fault("writing this would overwrite the job file").hint("name another file"));
+            } else if self.outputs[..index].iter().any(|earlier| is_same(earlier)) {
+                faults
+                    .add(output.fault("the job writes this file twice").hint("one sink can read a list, with `from`"));
+            }
+        }
+        faults.check()
+    }
+}
+
+/// Where `path` leads through symbolic links, though its last parts may not exist yet. It is `None` for a link to
+/// nowhere, since writing to one would make a file wherever it points.
+fn real(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(Path::new(".").join(path)).ok()?;
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+}

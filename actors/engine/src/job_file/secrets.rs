@@ -1,0 +1,103 @@
+//! `${KEYWEIR_SECRET_X}` in connectors' settings.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use keyweir_connectors::{ConnectorError, ConnectorErrorKind};
+
+use super::error::Fault;
+use super::section::Located;
+
+/// Only these variables are read, so that a job that is sent to a node can't ask for the rest of its environment.
+const PREFIX: &str = "KEYWEIR_SECRET_";
+
+/// Looks up a variable.
+pub(super) type Environment = fn(&str) -> Option<String>;
+
+pub(super) fn from_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// The secrets that one connector was given, so that whatever it says can be cleared of them.
+#[derive(Clone, Default)]
+pub(super) struct Secrets(Arc<Vec<Secret>>);
+
+#[derive(Clone)]
+struct Secret {
+    placeholder: String,
+    value: String,
+}
+
+impl Secrets {
+    /// The setting with each placeholder replaced by its value. Every secret enters a job through here.
+    pub fn expand(&mut self, setting: &Located<String>, environment: Environment) -> Result<String, Fault> {
+        let (mut expanded, mut rest) = (String::new(), setting.as_str());
+        while let Some((before, after)) = rest.split_once("${") {
+            let Some((name, after)) = after.split_once('}') else {
+                return Err(setting.fault("`${` is never closed").hint(format_args!("write ${{{PREFIX}NAME}}")));
+            };
+            if !name.starts_with(PREFIX) || !name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_') {
+                return Err(setting
+                    .fault(format_args!("`${{{name}}}` is not a secret"))
+                    .hint(format_args!("only variables named like {PREFIX}PASSWORD are read")));
+            }
+            let value = environment(name).ok_or_else(|| {
+                setting.fault(format_args!("{name} is not set")).hint("set it in the environment where the job runs")
+            })?;
+            expanded.extend([before, &value]);
+            // A message about a path may name just its folder.
+            if let Some((folder, _)) = value.rsplit_once('/').filter(|(folder, _)| folder.len() > 1) {
+                self.remember(format!("${{{name}}}/.."), folder.to_owned());
+            }
+            self.remember(format!("${{{name}}}"), value);
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+
+    fn remember(&mut self, placeholder: String, value: String) {
+        if !value.is_empty() {
+            let secrets = Arc::make_mut(&mut self.0);
+            secrets.push(Secret { placeholder, value });
+            secrets.sort_by_key(|secret| Reverse(secret.value.len()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `text` with each secret's placeholder for its value.
+    pub fn conceal(&self, text: &str) -> String {
+        self.swap(text, |secret| (&secret.value, &secret.placeholder))
+    }
+
+    /// Undoes [`Secrets::conceal`], for what a connector is handed back.
+    pub fn reveal(&self, text: &str) -> String {
+        self.swap(text, |secret| (&secret.placeholder, &secret.value))
+    }
+
+    /// Goes through `text` once, so that one replacement is never replaced again.
+    fn swap(&self, mut text: &str, pair: fn(&Secret) -> (&String, &String)) -> String {
+        let mut swapped = String::new();
+        while let Some(next) = text.chars().next() {
+            let found =
+                self.0.iter().map(pair).filter(|(old, _)| text.starts_with(*old)).max_by_key(|(old, _)| old.len());
+            let (length, new) =
+                found.map_or((next.len_utf8(), &text[..next.len_utf8()]), |(old, new)| (old.len(), new));
+            swapped.push_str(new);
+            text = &text[length..];
+        }
+        swapped
+    }
+
+    pub fn conceal_error(&self, error: ConnectorError) -> ConnectorError {
+        let message = self.conceal(&error.to_string());
+        match error.kind() {
+            ConnectorErrorKind::Transient => ConnectorError::transient(message),
+            ConnectorErrorKind::Invalid => ConnectorError::invalid(message),
+            ConnectorErrorKind::Closed => ConnectorError::closed(message),
+            _ => ConnectorError::failed(message),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The types of `[[sink]]`. To add one, write its file and list it here.
+
+mod file;
+mod stdout;
+mod table;
+
+use keyweir_connectors::format::{Encoding, Syntax};
+use keyweir_connectors::{Guarantee, Sink};
+use keyweir_state::Value;
+
+use super::concealed::Concealed;
+use super::error::Fault;
+use super::flow::{Demand, Flow};
+use super::graph::Role;
+use super::parts::Catalogue;
+use super::secrets::Secrets;
+use super::section::Section;
+
+pub(super) const CATALOGUE: Catalogue<Box<dyn SinkPlan>> = Catalogue {
+    role: Role::Sink,
+    keys: &["type", "name", "from", "format", "time_format"],
+    types: &[stdout::TYPE, file::TYPE, table::TYPE],
+    unbuilt: &["http", "kafka", "kinesis", "nats", "postgres"],
+};
+
+pub(super) trait SinkPlan {
+    /// Its type and where it writes, as the file wrote it.
+    fn describe(&self) -> String;
+
+    /// What must not change under old state, beyond what the connector says of itself.
+    fn identity(&self) -> String;
+
+    fn demand(&self) -> Demand {
+        Demand::whole_record()
+    }
+
+    fn build(&self, input: Flow, secrets: &Secrets) -> Result<Guarantee, Fault>;
+}
+
+pub(super) fn json_lines() -> Encoding {
+    Encoding::new(Syntax::JsonLines)
+}
+
+fn writes_unix_ms(section: &Section<'_>) -> Result<bool, Fault> {
+    Ok(section.choice("time_format", &["rfc3339", "unix_ms"])? == Some("unix_ms"))
+}
+
+/// Makes a sink, once its columns are known.
+type Connect = Box<dyn Fn(Encoding) -> Box<dyn Sink<Value>>>;
+
+/// A sink that writes each result as CSV or JSON.
+struct Encoded {
+    description: String,
+    encoding: Encoding,
+    connect: Connect,
+}
+
+impl Encoded {
+    fn read(section: &Section<'_>, description: String, usual: Syntax, connect: Connect) -> Result<Self, Fault> {
+        let syntax = section.parsed("format")?.unwrap_or(usual);
+        let mut encoding = Encoding::new(syntax);
+        if writes_unix_ms(section)? {
+            encoding = encoding.unix_ms();
+        }
+        if section.flag("allow_formulas")? {
+            encoding = encoding.allow_formulas();
+        }
+        Ok(Self { description: format!("{description} as {syntax}"), encoding, connect })
+    }
+}
+
+impl SinkPlan for Encoded {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn identity(&self) -> String {
+        "whole records".to_owned()
+    }
+
+    fn build(&self, Flow { rows, layout }: Flow, secrets: &Secrets) -> Result<Guarantee, Fault> {
+        let encoding = layout.columns().into_iter().fold(self.encoding.clone(), Encoding::columns);
+        let sink = Concealed::new((self.connect)(encoding), secrets);
+        let guarantee = sink.guarantee();
+        rows.map(move |row| layout.record(row)).write(sink);
+        Ok(guarantee)
+    }
+}

@@ -1,0 +1,131 @@
+//! The types of `[[source]]`, and the keys that all of them have. To add one, write its file and list it here.
+
+mod file;
+
+use std::ops::Range;
+
+use keyweir_connectors::Source;
+use keyweir_connectors::format::{DecimalMark, RowFormat, Syntax, TimeSettings, TimeUnit};
+use keyweir_state::{Row, Span};
+
+use super::concealed::Concealed;
+use super::error::Fault;
+use super::flow::{Demand, Flow};
+use super::graph::Role;
+use super::parts::Catalogue;
+use super::secrets::Secrets;
+use super::section::Section;
+use crate::Pipeline;
+
+pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
+    role: Role::Source,
+    keys: &[
+        "type",
+        "name",
+        "format",
+        "decimal_mark",
+        "time",
+        "time_unit",
+        "time_format",
+        "time_zone",
+        "lag",
+        "idle",
+        "when_idle",
+        "max_ahead",
+    ],
+    types: &[file::TYPE],
+    unbuilt: &["http", "kafka", "kinesis", "nats", "amqp", "postgres", "table"],
+};
+
+/// Makes a source, once it is known which fields the job reads.
+type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
+
+pub(super) struct SourcePlan {
+    header: Range<usize>,
+    /// Where it reads, as the file wrote it.
+    place: String,
+    connect: Connect,
+    syntax: Option<Syntax>,
+    decimal_mark: Option<DecimalMark>,
+    time: Option<(String, TimeSettings)>,
+    lag: Option<Span>,
+    idle: Option<Span>,
+    advances_when_idle: bool,
+    max_ahead: Option<Span>,
+}
+
+impl SourcePlan {
+    /// Reads the keys that every source has.
+    fn new(section: &Section<'_>, place: String, connect: Connect) -> Result<Self, Fault> {
+        Ok(Self {
+            header: section.span.clone(),
+            place,
+            connect,
+            syntax: section.parsed("format")?,
+            decimal_mark: section.parsed("decimal_mark")?,
+            time: time(section)?,
+            lag: section.span("lag")?.map(|lag| lag.value),
+            idle: section.positive_span("idle")?.map(|idle| idle.value),
+            advances_when_idle: section.choice("when_idle", &["wait", "advance"])? == Some("advance"),
+            max_ahead: section.span("max_ahead")?.map(|limit| limit.value),
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        match (&self.time, self.lag) {
+            (None, _) => format!("{}, stamped on arrival", self.place),
+            (Some((field, _)), None) => format!("{}, time from `{field}`, nothing is late", self.place),
+            (Some((field, _)), Some(lag)) => format!("{}, time from `{field}`, lag {lag}", self.place),
+        }
+    }
+
+    pub fn build(&self, pipeline: &Pipeline, demand: &Demand, secrets: &Secrets) -> Result<Flow, Fault> {
+        let mut format = demand.format().syntax(self.syntax).decimal_mark(self.decimal_mark);
+        if let Some((field, settings)) = &self.time {
+            format = format.time(field, settings.clone());
+        }
+        let source = (self.connect)(format);
+        if !source.is_finite() && self.time.is_some() && self.lag.is_none() {
+            return Err(Fault::new(&self.header, "an endless source that has a `time` must state its `lag`")
+                .hint("say how far out of order records may be, as in lag = \"5s\""));
+        }
+        let mut input = pipeline.read(Concealed::new(source, secrets));
+        if let Some(limit) = self.max_ahead {
+            input = input.max_ahead(limit.to_duration());
+        }
+        if let Some(idle) = self.idle {
+            input = input.idle(idle.to_duration());
+        }
+        if self.advances_when_idle {
+            input = input.advance_when_idle();
+        }
+        let rows = match self.time {
+            Some(_) => input.source_time(self.lag.map(Span::to_duration)),
+            None => input.arrival_time(),
+        };
+        Ok(Flow { rows, layout: demand.layout() })
+    }
+}
+
+fn time(section: &Section<'_>) -> Result<Option<(String, TimeSettings)>, Fault> {
+    let Some(field) = section.text("time")? else {
+        return match ["time_unit", "time_format", "time_zone", "lag"].into_iter().find(|key| section.has(key)) {
+            Some(key) => Err(section
+                .fault_at(key, format_args!("`{key}` means nothing without `time`"))
+                .hint("name the field that holds each record's time, as in time = \"timestamp\"")),
+            None => Ok(None),
+        };
+    };
+    if field.is_empty() {
+        return Err(field.fault("`time` has an empty name").hint("name a field, or leave the key out"));
+    }
+    let mut settings = TimeSettings::new().unit(section.parsed::<TimeUnit>("time_unit")?);
+    if let Some(zone) = section.parsed("time_zone")? {
+        settings = settings.zone(zone);
+    }
+    if let Some(pattern) = section.text("time_format")? {
+        settings = settings.format(pattern.as_str());
+        settings.check().map_err(|cause| pattern.fault(cause))?;
+    }
+    Ok(Some((field.value, settings)))
+}

@@ -1,0 +1,186 @@
+//! What an operator sees of a cluster, and can do to it.
+
+use std::time::Duration;
+
+use keyweir_protocol::assignment::Assignment;
+use keyweir_state::{GroupId, StoreId};
+
+use super::Node;
+use crate::runtime::group::{Reply, Request};
+use crate::runtime::network::Packet;
+use crate::runtime::records::{JobRecord, Subject, View};
+use crate::runtime::supervisor::ToSupervisor;
+use crate::{Error, ErrorKind, Job};
+
+/// A cluster, as one node sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    /// The living nodes, and dead ones that still hold a copy, by name.
+    pub nodes: Vec<NodeStatus>,
+    /// How many groups have fewer living, in-sync copies than their job asks for. A node that runs alone wants one.
+    pub under_replicated: usize,
+    /// How many groups have no living primary, or too few copies to commit.
+    pub unavailable: usize,
+    /// How many of those have no living in-sync copy. They wait for one, or for [`Node::accept_loss`].
+    pub lost: usize,
+    /// How many groups are not yet where they are placed.
+    pub moving: usize,
+    /// Whether this node has heard the cluster for long enough to judge who is alive.
+    pub is_ready: bool,
+}
+
+/// One node of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name, or its store's id if it has not been heard from.
+    pub name: String,
+    /// Whether it has been heard from lately.
+    pub is_alive: bool,
+    /// Whether its groups are being moved away.
+    pub is_draining: bool,
+    /// How many groups it is the primary of.
+    pub primaries: usize,
+    /// How many other in-sync copies it holds.
+    pub replicas: usize,
+}
+
+fn groups(view: &View) -> impl Iterator<Item = (&JobRecord, GroupId, Option<&Assignment>)> {
+    view.live_jobs().flat_map(move |job| job.group_ids().map(move |group| (&**job, group, view.assignment(group))))
+}
+
+fn is_running(view: &View, store: StoreId, group: GroupId) -> bool {
+    view.members.alive.get(&store).is_some_and(|info| info.jobs.contains(&group.job))
+}
+
+fn living_copies(view: &View, group: GroupId, assignment: Option<&Assignment>) -> usize {
+    assignment.map_or(0, |it| it.in_sync.iter().filter(|member| is_running(view, member.store, group)).count())
+}
+
+/// See [`ClusterStatus::under_replicated`].
+pub(crate) fn under_replicated(view: &View, is_alone: bool) -> usize {
+    let is_short =
+        |(job, group, assignment): &(&JobRecord, _, _)| living_copies(view, *group, *assignment) < job.copies as usize;
+    if is_alone { 0 } else { groups(view).filter(is_short).count() }
+}
+
+/// Whether nothing more can be moved off `store`.
+fn is_drained(view: &View, store: StoreId) -> bool {
+    groups(view).all(|(job, group, assignment)| {
+        let can_move = view.members.alive.values().any(|info| !info.is_draining && info.jobs.contains(&job.id));
+        let Some(assignment) = assignment.filter(|it| it.is_in_sync(store) && can_move) else { return true };
+        // `min_copies` may keep it in the in-sync set, but the others have all that it has.
+        assignment.primary != store && view.targets(group).iter().all(|it| *it != store && assignment.is_in_sync(*it))
+    })
+}
+
+impl Node {
+    /// The node's name.
+    pub fn name(&self) -> &str {
+        &self.core().settings.name
+    }
+
+    /// The cluster, as this node sees it.
+    pub fn cluster(&self) -> ClusterStatus {
+        let (core, view) = (self.core(), self.core().view());
+        let mut nodes = std::collections::BTreeMap::new();
+        let mut node = |store: StoreId, primaries, replicas| {
+            let info = view.members.alive.get(&store);
+            let node = nodes.entry(store).or_insert_with(|| NodeStatus {
+                name: view.names.get(&store).cloned().unwrap_or_else(|| store.to_string()),
+                is_alive: info.is_some(),
+                is_draining: info.is_some_and(|info| info.is_draining),
+                primaries: 0,
+                replicas: 0,
+            });
+            (node.primaries, node.replicas) = (node.primaries + primaries, node.replicas + replicas);
+        };
+        // A dead node stays in the list until one of its name is back.
+        let is_replaced = |name: &String| view.members.alive.values().any(|info| info.name == *name);
+        let dead = view.names.iter().filter(|(_, name)| !is_replaced(name)).map(|(store, _)| store);
+        view.members.alive.keys().chain(dead).for_each(|store| node(*store, 0, 0));
+        let (mut unavailable, mut lost, mut moving) = (0, 0, 0);
+        for (job, group, assignment) in groups(&view) {
+            for (assignment, member) in
+                assignment.iter().flat_map(|it| it.in_sync.iter().map(move |member| (it, member)))
+            {
+                let is_primary = member.store == assignment.primary;
+                node(member.store, usize::from(is_primary), usize::from(!is_primary));
+            }
+            let (living, targets) = (living_copies(&view, group, assignment), view.targets(group));
+            let is_led = assignment.is_some_and(|it| is_running(&view, it.primary, group));
+            unavailable += usize::from(!is_led || living < job.min_copies as usize);
+            lost += usize::from(assignment.is_some() && living == 0);
+            let is_placed = |it: &Assignment| {
+                targets.first() == Some(&it.primary) && targets.iter().all(|store| it.is_in_sync(*store))
+            };
+            moving += usize::from(!assignment.is_some_and(is_placed));
+        }
+        let mut nodes: Vec<_> = nodes.into_values().collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        let (under_replicated, is_ready) =
+            (under_replicated(&view, core.is_alone), view.members.is_settled && view.halted.is_none());
+        ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready }
+    }
+
+    /// Moves every group off the node with this name, which may be this one, and returns when it can be stopped with no
+    /// failover. It takes no more groups until it is restarted. With no other node to take them, they stay.
+    pub async fn drain(&self, name: &str) -> Result<(), Error> {
+        let core = self.core();
+        let found = core.view().members.alive.iter().find(|(_, info)| info.name == name).map(|(store, _)| *store);
+        let store = found.or_else(|| (name == self.name()).then(|| core.me()));
+        let store =
+            store.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("no living node is named {name:?}")))?;
+        let is_done = |view: &View| match view.members.alive.get(&store) {
+            Some(info) => (info.is_draining && is_drained(view, store)).then_some(()),
+            None => view.members.is_dead(store).then_some(()),
+        };
+        loop {
+            core.send(store, Packet::Drain);
+            if let Some(done) = core.within(Duration::from_secs(1), core.until(is_done)).await {
+                return done;
+            }
+        }
+    }
+
+    /// Starts to even out the groups among the nodes, for a cluster with manual rebalancing.
+    pub fn rebalance(&self) {
+        self.core().tell(ToSupervisor::Rebalance);
+    }
+
+    /// Lets each group of `job` that has no living in-sync copy go on from the best stale copy, or from nothing, and
+    /// returns how many there were. What only the lost copies had is lost for good, even if their node comes back.
+    pub async fn accept_loss(&self, job: &Job) -> Result<usize, Error> {
+        let core = self.core();
+        let members = core.view().members.running(job.record().id);
+        if !members.is_settled || members.alive.is_empty() {
+            return Err(Error::unavailable("this node can't yet tell who is alive; try again"));
+        }
+        let accept = async |group: GroupId| {
+            let known = core.view().assignments.get(&group).cloned();
+            let Some((revision, known)) =
+                known.filter(|(_, it)| it.in_sync.iter().all(|copy| members.is_dead(copy.store)))
+            else {
+                return Ok(0);
+            };
+            let length = async |store: StoreId| match core
+                .ask_node(store, group, Request::LogLength, Duration::from_secs(1))
+                .await
+            {
+                Ok(Reply::LogLength(length)) => (length, store),
+                _ => (0, store),
+            };
+            let lengths = futures_util::future::join_all(members.alive.keys().map(|store| length(*store))).await;
+            let (_, best) = lengths.into_iter().max().expect("a node is alive");
+            match core.try_set(&Subject::Group(group), revision, &known.accepting_loss(best)).await {
+                (true, _) => Ok(1),
+                (false, _) => {
+                    Err(Error::unavailable("the registry didn't take the change; look at the cluster, and try again"))
+                }
+            }
+        };
+        let groups: Vec<_> = job.record().group_ids().collect();
+        futures_util::future::join_all(groups.into_iter().map(accept)).await.into_iter().sum()
+    }
+}

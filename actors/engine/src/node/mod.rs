@@ -1,0 +1,135 @@
+mod builder;
+mod cluster;
+mod submit;
+mod threads;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+pub use builder::NodeBuilder;
+pub(crate) use cluster::under_replicated;
+pub use cluster::{ClusterStatus, NodeStatus};
+pub(crate) use submit::compile;
+pub(crate) use threads::Threads;
+
+use crate::runtime::Core;
+use crate::runtime::records::JobRecord;
+use crate::{Error, ErrorKind, Job, Pipeline};
+
+/// How long a stopping node waits for a write that its destination isn't taking.
+const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(2);
+
+struct Parts {
+    core: Arc<Core>,
+    threads: Arc<Threads>,
+    /// Removed last, when the store has been closed.
+    _folder: Option<TempDir>,
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.core.halt(Error::stopped());
+        self.core.store.close();
+    }
+}
+
+/// Runs jobs, alone or as a member of a cluster.
+///
+/// It is a cheap handle. The node runs until [`Node::stop`], or until it and its [`Job`]s are all dropped, which is as
+/// safe as a crash.
+#[derive(Clone)]
+pub struct Node(Arc<Parts>);
+
+impl Node {
+    /// Starts to set up a node.
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
+    }
+
+    /// A node that runs alone, and keeps its state in `folder`.
+    pub async fn open(folder: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::builder().state(folder).open().await
+    }
+
+    /// A node that runs alone, in a folder that is removed with it.
+    pub async fn temporary() -> Result<Self, Error> {
+        Self::builder().open().await
+    }
+
+    pub(crate) fn new(core: Arc<Core>, threads: Arc<Threads>, folder: Option<TempDir>) -> Self {
+        Self(Arc::new(Parts { core, threads, _folder: folder }))
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.core
+    }
+
+    /// Runs a job, or resumes it if there is one of its name, even one that failed.
+    ///
+    /// A job that has finished does nothing more. One that differs from the stored job of its name, or whose input has
+    /// changed, is refused with what changed, and the state is left as it was.
+    pub async fn submit(&self, pipeline: Pipeline) -> Result<Job, Error> {
+        let plan = pipeline.into_plan()?;
+        let (record, _) = self.0.threads.run(submit::submit(self.core().clone(), plan, None)).await?;
+        Ok(self.job_of(&record))
+    }
+
+    /// Runs the job file with this text, unless the same file has been submitted before, and says whether it is new.
+    ///
+    /// The text is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
+    /// lie inside [`NodeBuilder::files`].
+    pub async fn submit_file(&self, text: &str) -> Result<(Job, bool), Error> {
+        let plan = compile(text, &self.core().settings)?;
+        let (record, is_new) =
+            self.0.threads.run(submit::submit(self.core().clone(), plan, Some(text.to_owned()))).await?;
+        Ok((self.job_of(&record), is_new))
+    }
+
+    fn job_of(&self, record: &Arc<JobRecord>) -> Job {
+        Job::new(self.clone(), record.clone())
+    }
+
+    /// The cluster's jobs, by name. A cancelled one is there until its name is used again.
+    pub fn jobs(&self) -> Vec<Job> {
+        self.core().view().jobs.values().map(|(_, record)| self.job_of(record)).collect()
+    }
+
+    /// The job with this id or name.
+    pub fn job(&self, id_or_name: &str) -> Result<Job, Error> {
+        let jobs = self.jobs();
+        let found =
+            jobs.iter().find(|job| job.id() == id_or_name).or_else(|| jobs.iter().find(|job| job.name() == id_or_name));
+        found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no job {id_or_name:?}")))
+    }
+
+    /// Waits until the node has stopped, by [`Node::stop`] or because its store or its registry failed, and says why.
+    pub async fn stopped(&self) -> Error {
+        let never = self.core().until(|_| None::<std::convert::Infallible>).await;
+        never.map_or_else(|error| error, |never| match never {})
+    }
+
+    /// Stops the node, and frees its state folder. Its jobs' input has not ended: they go on when they are submitted
+    /// again. In a cluster, [`Node::drain`] first spares the others a failover.
+    pub async fn stop(&self) {
+        let core = self.core();
+        // Committing the writes in hand keeps a sink without transactions from getting them twice.
+        core.is_stopping.store(true, SeqCst);
+        let deadline = core.host.now() + LAST_WRITE_PATIENCE;
+        while core.is_writing() && core.host.now() < deadline && core.view().halted.is_none() {
+            core.sleep(Duration::from_millis(2)).await;
+        }
+        core.halt(Error::stopped());
+        let _ = core.committer.commit(Vec::new()).await;
+        core.store.close();
+    }
+}
+
+impl std::fmt::Debug for Node {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Node({})", self.core().settings.name)
+    }
+}

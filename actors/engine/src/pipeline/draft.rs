@@ -1,0 +1,226 @@
+//! A pipeline while it is being described, and how it becomes a [`Plan`].
+//!
+//! Users write from source to sink, but a fused step must hold the step after it, and an edge must know where its
+//! consumer's groups are. So each operator records a [`Wire`], which makes its step once the whole graph is known.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use keyweir_connectors::Sink;
+use keyweir_protocol::edge::Wants;
+use keyweir_protocol::emit::Step;
+use keyweir_protocol::tally::Rejected;
+use keyweir_state::StageId;
+
+use crate::Error;
+use crate::plan::{Discard, ErasedSink, Kind, Options, Plan, PlannedStage};
+
+/// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
+const MAX_KEY_GROUPS: u32 = 4096;
+const MAX_STAGES: usize = 1024;
+const MAX_NAME_BYTES: usize = 100;
+
+/// A source, stage or sink, by the order in which it was added.
+pub(super) type Node = usize;
+
+/// Where one producer's consumers are: for each node, the index of its first group and how many it has.
+pub(super) struct Wiring(BTreeMap<Node, (usize, u32)>);
+
+impl Wiring {
+    pub fn groups_of(&self, consumer: Node) -> (usize, u32) {
+        self.0[&consumer]
+    }
+}
+
+pub(super) type Wire<T> = Arc<dyn Fn(&Wiring) -> Step<T> + Send + Sync>;
+
+/// Holds whatever comes to be attached to a stream.
+pub(super) struct Socket<T>(Arc<Mutex<Option<Wire<T>>>>);
+
+impl<T: 'static> Socket<T> {
+    /// A socket, and what plugs a wire into it.
+    pub fn new() -> (Self, Box<dyn FnOnce(Wire<T>) + Send>) {
+        let shared = Arc::new(Mutex::new(None));
+        (Self(shared.clone()), Box::new(move |wire| *lock(&shared) = Some(wire)))
+    }
+
+    /// The step of what was plugged in. Events that go nowhere are dropped.
+    pub fn step(&self, wiring: &Wiring) -> Step<T> {
+        let wire = lock(&self.0).clone();
+        let Some(wire) = wire else { return Arc::new(|_, _| {}) };
+        wire(wiring)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Source,
+    Stage,
+    Sink,
+    Rejects,
+}
+
+pub(super) struct DraftNode {
+    pub role: Role,
+    pub name: String,
+    pub description: String,
+    /// `None` for a keyed stage, which has the job's `key_groups`.
+    pub groups: Option<u32>,
+    pub inputs: BTreeSet<Node>,
+    /// Whether its work depends on its producers' watermarks.
+    pub follows_time: bool,
+    pub make: Box<dyn FnOnce(&Wiring) -> Kind + Send>,
+}
+
+type EncodeReject = Arc<dyn Fn(&Rejected, &mut Vec<u8>) -> Result<(), String> + Send + Sync>;
+
+pub(super) struct Draft {
+    pub name: String,
+    pub options: Options,
+    pub identity: Vec<(String, String)>,
+    pub nodes: Vec<DraftNode>,
+    pub mistakes: Vec<String>,
+    rejects: (DraftNode, EncodeReject),
+}
+
+pub(super) type Shared = Arc<Mutex<Draft>>;
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
+    let sink = Arc::new(sink);
+    let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));
+    let node = DraftNode {
+        role: Role::Rejects,
+        name: "rejects".to_owned(),
+        description: sink.describe(),
+        groups: Some(1),
+        inputs: BTreeSet::new(),
+        follows_time: false,
+        make: Box::new(|_| Kind::Sink { sink: erased, is_ordered: false }),
+    };
+    (node, Arc::new(move |rejected, out| sink.encode(rejected, out)))
+}
+
+impl Draft {
+    pub fn new(name: String) -> Self {
+        let options = Options { key_groups: 64, copies: 2, min_copies: 1, is_strict: false, rejects_panics: false };
+        Self {
+            name,
+            options,
+            identity: Vec::new(),
+            nodes: Vec::new(),
+            mistakes: Vec::new(),
+            rejects: rejects_node(Discard),
+        }
+    }
+
+    pub fn keep_rejects(&mut self, sink: impl Sink<Rejected>) {
+        if sink.writers() != 1 {
+            self.mistakes.push("the rejects sink must have one writer".to_owned());
+        }
+        self.rejects = rejects_node(sink);
+    }
+
+    pub fn add(&mut self, node: DraftNode) -> Node {
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    /// The name of the next source or sink.
+    pub fn next_name(&self, role: Role) -> String {
+        let number = self.nodes.iter().filter(|node| node.role == role).count() + 1;
+        format!("{} {number}", if role == Role::Source { "source" } else { "sink" })
+    }
+
+    fn mistake(&self) -> Option<String> {
+        let Options { key_groups, copies, min_copies, .. } = self.options;
+        let is_read = |index: Node| self.nodes.iter().any(|node| node.inputs.contains(&index));
+        let unread = self.nodes.iter().enumerate().find(|(index, node)| node.role == Role::Source && !is_read(*index));
+        let mut names = BTreeSet::new();
+        let twin = self.nodes.iter().find(|node| !names.insert(&node.name));
+        Some(if let Some(mistake) = self.mistakes.first() {
+            mistake.clone()
+        } else if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || self.name.contains(char::is_control) {
+            format!("its name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters")
+        } else if !(1..=MAX_KEY_GROUPS).contains(&key_groups) {
+            format!("key_groups is {key_groups}, and must be from 1 to {MAX_KEY_GROUPS}")
+        } else if min_copies < 1 || min_copies > copies {
+            format!("min_copies is {min_copies}, and must be from 1 to copies, which is {copies}")
+        } else if self.nodes.is_empty() {
+            "it has no source; start it with `read`".to_owned()
+        } else if self.nodes.len() > MAX_STAGES {
+            format!("it has {} sources, stages and sinks, and the limit is {MAX_STAGES}", self.nodes.len())
+        } else if let Some((_, source)) = unread {
+            format!("nothing reads {}; end its stream with a sink or a table", source.name)
+        } else {
+            format!("two stages are named `{}`; give each a name of its own", twin?.name)
+        })
+    }
+
+    pub fn into_plan(self) -> Result<Plan, Error> {
+        if let Some(mistake) = self.mistake() {
+            return Err(Error::invalid(format!("job `{}` is wrong: {mistake}", self.name.escape_debug())));
+        }
+        let Self { name, options, mut identity, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
+        rejects.inputs = (0..nodes.len()).filter(|&node| nodes[node].role < Role::Sink).collect();
+        nodes.push(rejects);
+        let mut order: Vec<Node> = (0..nodes.len()).collect();
+        order.sort_by_key(|&node| nodes[node].role);
+        let id_of =
+            |node: Node| StageId(order.iter().position(|other| *other == node).expect("each is in order") as u16);
+        let groups_of = |node: &DraftNode| node.groups.unwrap_or(options.key_groups);
+
+        let mut edges = Vec::new();
+        for producer in 0..nodes.len() {
+            let (mut wiring, mut outputs, mut first) = (BTreeMap::new(), Vec::new(), 0);
+            for &consumer in order.iter().filter(|&&consumer| nodes[consumer].inputs.contains(&producer)) {
+                let wants = match (nodes[producer].role, nodes[consumer].role) {
+                    _ if !nodes[consumer].follows_time => Wants::End,
+                    (Role::Stage, Role::Stage) => Wants::Some,
+                    (Role::Source, Role::Sink) => Wants::End,
+                    _ => Wants::Every,
+                };
+                outputs.push((id_of(consumer), wants));
+                wiring.insert(consumer, (first, groups_of(&nodes[consumer])));
+                first += groups_of(&nodes[consumer]) as usize;
+            }
+            edges.push((Wiring(wiring), outputs, first.saturating_sub(1)));
+        }
+
+        let mut stages = BTreeMap::new();
+        for (index, (node, (wiring, outputs, rejects_index))) in nodes.into_iter().zip(edges).enumerate() {
+            let encode = encode_reject.clone();
+            // A reject that the sink can't encode is still counted. To reject it in turn would never end.
+            let reject: Step<Rejected> = Arc::new(move |rejected, emit| {
+                let mut bytes = Vec::new();
+                if encode(&rejected, &mut bytes).is_err() {
+                    return tracing::warn!(position = rejected.position, "the rejects sink refused a reject");
+                }
+                emit.send(rejects_index, "", |out| {
+                    out.extend(bytes);
+                    Ok(())
+                });
+            });
+            let (groups, inputs) = (groups_of(&node), node.inputs.iter().map(|&input| id_of(input)).collect());
+            let (name, description, kind) = (node.name, node.description, (node.make)(&wiring));
+            stages.insert(id_of(index), PlannedStage { name, description, groups, kind, inputs, outputs, reject });
+        }
+        let stages: Vec<_> = stages.into_values().collect();
+
+        identity.push(("key_groups".to_owned(), options.key_groups.to_string()));
+        identity.push(("strict".to_owned(), options.is_strict.to_string()));
+        identity.extend(stages.iter().map(|stage| (stage.label(), stage.description.clone())));
+        for stage in stages.iter().filter(|stage| !stage.inputs.is_empty()) {
+            let inputs: Vec<_> = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.as_str()).collect();
+            identity.push((
+                format!("the input of {}", stage.label()),
+                format!("{}, to {} groups", inputs.join(", "), stage.groups),
+            ));
+        }
+        Ok(Plan { name, options, identity, stages })
+    }
+}

@@ -1,0 +1,136 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_behaviours::Reject;
+use keyweir_connectors::Source;
+use keyweir_protocol::machine::Timing;
+use keyweir_state::{Span, Timestamp};
+
+use super::Stream;
+use super::draft::{DraftNode, Role, Shared, Socket, lock};
+use super::stream::Tap;
+use crate::plan::{ErasedSource, Kind, Stamp};
+
+/// A source whose events have no time yet. Say where it comes from, and you have a [`Stream`].
+#[must_use = "choose a time with `event_time`, `source_time` or `arrival_time`"]
+pub struct Input<T> {
+    draft: Shared,
+    source: Box<dyn Source<Event = T>>,
+    timing: Timing,
+    is_inbox: bool,
+}
+
+impl<T: Send + 'static> Input<T> {
+    pub(super) fn new(draft: Shared, source: Box<dyn Source<Event = T>>, is_inbox: bool) -> Self {
+        let max_ahead = if source.is_finite() { Duration::from_hours(24) } else { Duration::from_mins(10) };
+        let idle = Duration::from_secs(10);
+        Self {
+            draft,
+            source,
+            is_inbox,
+            timing: Timing { lag: None, max_ahead, idle, advances_when_idle: false, is_arrival: false },
+        }
+    }
+
+    /// Rejects a record whose time is further ahead of the clock than this, so that it can't make the rest late. The
+    /// default is a day, or ten minutes for an endless source.
+    pub fn max_ahead(mut self, limit: Duration) -> Self {
+        self.timing.max_ahead = limit;
+        self
+    }
+
+    /// A split that is caught up and silent for this long stops holding the others back. The default is 10 seconds.
+    pub fn idle(mut self, silence: Duration) -> Self {
+        self.timing.idle = silence;
+        self
+    }
+
+    /// While every split is idle, time follows the clock, so that windows close on a quiet stream.
+    pub fn advance_when_idle(mut self) -> Self {
+        self.timing.advances_when_idle = true;
+        self
+    }
+
+    /// Takes each event's time from the event.
+    ///
+    /// `lag` is how far out of order a split's events may be; later ones are rejected as late. With `None` nothing is
+    /// late, and results wait for the end of the input, so an endless source must have a lag.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use keyweir::window::Tumbling;
+    /// use keyweir::{Node, Pipeline, Timestamp, aggregate, memory};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let pipeline = Pipeline::new("late");
+    /// pipeline
+    ///     .read(memory::source([10, 70, 20]))
+    ///     .event_time(|&second| Timestamp::from_seconds(second), Duration::from_secs(5))
+    ///     .unkeyed()
+    ///     .window(Tumbling::minutes(1))
+    ///     .aggregate("minute", aggregate::count())
+    ///     .write(memory::sink());
+    ///
+    /// assert_eq!(Node::temporary().await?.submit(pipeline).await?.finished().await?.late, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn event_time(
+        self,
+        time: impl Fn(&T) -> Timestamp + Send + Sync + 'static,
+        lag: impl Into<Option<Duration>>,
+    ) -> Stream<T> {
+        self.try_event_time(move |event| Ok(time(event)), lag)
+    }
+
+    /// As [`Input::event_time`], but an error rejects the record.
+    pub fn try_event_time(
+        self,
+        time: impl Fn(&T) -> Result<Timestamp, Reject> + Send + Sync + 'static,
+        lag: impl Into<Option<Duration>>,
+    ) -> Stream<T> {
+        self.stamped(Stamp::Event(Box::new(time)), lag.into())
+    }
+
+    /// As [`Input::event_time`], with the time that the source or its format gives each record.
+    pub fn source_time(self, lag: impl Into<Option<Duration>>) -> Stream<T> {
+        self.stamped(Stamp::Source, lag.into())
+    }
+
+    /// Stamps records with the clock as they arrive. The stamps are logged, so a crash doesn't change them.
+    pub fn arrival_time(mut self) -> Stream<T> {
+        self.timing.is_arrival = true;
+        self.stamped(Stamp::Arrival, Some(Duration::ZERO))
+    }
+
+    fn stamped(self, stamp: Stamp<T>, lag: Option<Duration>) -> Stream<T> {
+        let Self { draft: shared, source, timing, is_inbox } = self;
+        let mut draft = lock(&shared);
+        let (name, is_endless) = (draft.next_name(Role::Source), !source.is_finite());
+        if is_endless && lag.is_none() {
+            draft
+                .mistakes
+                .push(format!("{name} is endless, so it needs a lag: how far out of order its events may be"));
+        }
+        let time = match lag {
+            _ if timing.is_arrival => "by arrival".to_owned(),
+            Some(lag) => format!("lag {}, at most {} ahead", Span::from(lag), Span::from(timing.max_ahead)),
+            None => format!("no lag, at most {} ahead", Span::from(timing.max_ahead)),
+        };
+        draft.identity.push((format!("the time of {name}"), time));
+        let (socket, attach) = Socket::new();
+        let producer = draft.add(DraftNode {
+            role: Role::Source,
+            name,
+            description: source.describe(),
+            groups: Some(1),
+            inputs: BTreeSet::new(),
+            follows_time: false,
+            make: Box::new(move |wiring| {
+                let source = Arc::new(ErasedSource::new(source, stamp, socket.step(wiring)));
+                Kind::Source { source, timing: Timing { lag, ..timing }, is_inbox }
+            }),
+        });
+        Stream { draft: shared.clone(), taps: vec![Tap { producer, is_endless, is_prompt: true, attach }] }
+    }
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+
+use keyweir_behaviours::{Behaviour, Delivery, Reject};
+use keyweir_protocol::emit::Step;
+use keyweir_protocol::machine::StageMachine;
+use keyweir_state::codec::{self, Data};
+use keyweir_state::{Key, Timestamp};
+
+use super::Stream;
+use super::draft::{DraftNode, Role, Socket, lock};
+use super::stream::Tap;
+use crate::plan::{Kind, Render};
+
+/// A [`Stream`] whose events have keys, ready for a stage with state.
+#[must_use = "a stream does nothing until it reaches a sink or a table"]
+pub struct Keyed<T> {
+    pub(super) pairs: Stream<(Key, T)>,
+    /// Whether every event has the same key, so that one group is enough.
+    pub(super) is_global: bool,
+}
+
+impl<T: Send + 'static> Keyed<T> {
+    /// Changes each event, and keeps its key. What reaches a stage with state is logged, so drop here what it doesn't
+    /// need.
+    pub fn map<U: Send + 'static>(self, change: impl Fn(T) -> U + Send + Sync + 'static) -> Keyed<U> {
+        self.try_map(move |event| Ok(change(event)))
+    }
+
+    /// As [`Keyed::map`], but an error rejects the event.
+    pub fn try_map<U: Send + 'static>(
+        self,
+        change: impl Fn(T) -> Result<U, Reject> + Send + Sync + 'static,
+    ) -> Keyed<U> {
+        Keyed { pairs: self.pairs.try_map(move |(key, event)| Ok((key, change(event)?))), is_global: self.is_global }
+    }
+
+    /// Runs a [`Behaviour`] over each key's events. Its state is stored under `name`.
+    ///
+    /// ```
+    /// use keyweir::{Behaviour, Context, Reject, harness::run};
+    ///
+    /// /// Passes on each new record high of a key.
+    /// struct Highs;
+    ///
+    /// impl Behaviour for Highs {
+    ///     type Event = u32;
+    ///     type State = u32;
+    ///     type Output = u32;
+    ///
+    ///     fn on_event(&self, score: u32, context: &mut Context<'_, u32, u32>) -> Result<(), Reject> {
+    ///         if score > *context.state() {
+    ///             *context.state() = score;
+    ///             context.emit(score);
+    ///         }
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// assert_eq!(run([3, 1, 4, 2], |scores| scores.unkeyed().process("highs", Highs)).await?, [3, 4]);
+    /// # Ok(()) }
+    /// ```
+    pub fn process<B: Behaviour<Event = T>>(self, name: &str, behaviour: B) -> Stream<B::Output>
+    where
+        T: Data,
+    {
+        self.stage(name, behaviour, None)
+    }
+
+    pub(super) fn stage<B: Behaviour<Event = T>>(
+        self,
+        name: &str,
+        behaviour: B,
+        table: Option<Render>,
+    ) -> Stream<B::Output>
+    where
+        T: Data,
+    {
+        let (shared, behaviour) = (self.pairs.draft.clone(), Arc::new(behaviour));
+        let mut draft = lock(&shared);
+        if name.is_empty() {
+            draft.mistakes.push("a stage with state has an empty name".to_owned());
+        }
+        draft.mistakes.extend(behaviour.check().err().map(|mistake| format!("in stage `{name}`, {mistake}")));
+        let settings = behaviour.settings();
+        let (description, delivery) = settings.parts();
+        let (socket, attach) = Socket::new();
+        let restored = behaviour.clone();
+        let node = draft.add(DraftNode {
+            role: Role::Stage,
+            name: name.to_owned(),
+            description: format!("{description}{}", if delivery == Delivery::Arrival { ", by arrival" } else { "" }),
+            groups: self.is_global.then_some(1),
+            inputs: self.pairs.producers(),
+            follows_time: table.is_none(),
+            make: Box::new(move |wiring| {
+                let next = socket.step(wiring);
+                let restore = move |setup, rows| {
+                    Ok(Box::new(StageMachine::restore(setup, restored.clone(), next.clone(), rows)?) as _)
+                };
+                Kind::Stage { restore: Box::new(restore), table }
+            }),
+        });
+        let is_endless = self.pairs.taps.iter().any(|tap| tap.is_endless);
+        self.pairs.end_with(Arc::new(move |wiring| edge(behaviour.clone(), delivery, wiring.groups_of(node))));
+        let tap = Tap { producer: node, is_endless, is_prompt: delivery == Delivery::Arrival, attach };
+        Stream { draft: shared.clone(), taps: vec![tap] }
+    }
+}
+
+/// Packs an event for its key's group. The stage's rule of lateness is applied here, in the producer, where the record's
+/// own watermark and its text are still at hand.
+fn edge<B: Behaviour>(behaviour: Arc<B>, delivery: Delivery, (first, groups): (usize, u32)) -> Step<(Key, B::Event)> {
+    Arc::new(move |(key, event), emit| {
+        let deadline = if delivery == Delivery::Arrival { Timestamp::MAX } else { behaviour.deadline(emit.place.time) };
+        if emit.is_in_time(deadline) {
+            let consumer = first + key.group(groups) as usize;
+            emit.send(consumer, key.as_str(), |out| codec::append(&event, out).map_err(|error| error.to_string()));
+        }
+    })
+}

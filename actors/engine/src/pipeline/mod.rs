@@ -1,0 +1,138 @@
+//! The typed builder of jobs.
+
+mod draft;
+mod input;
+mod keyed;
+mod operators;
+mod rules;
+mod sinks;
+mod stream;
+mod table;
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+
+use keyweir_connectors::format::Format;
+use keyweir_connectors::{Sink, Source};
+
+pub use input::Input;
+pub use keyed::Keyed;
+pub use operators::Windows;
+pub use stream::Stream;
+pub(crate) use table::TableState;
+
+use self::draft::{Draft, Shared, lock};
+use crate::inbox::Inbox;
+use crate::plan::Plan;
+use crate::{Error, Rejected, StageInfo};
+
+/// A job: sources, stages and sinks. It is only a plan until a [`Node`](crate::Node) is given it.
+///
+/// The functions given to stateless stages must be pure, since they run again after a crash.
+///
+/// ```
+/// use keyweir::{Node, Pipeline, memory};
+///
+/// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+/// let squares = memory::sink::<u64>();
+/// let pipeline = Pipeline::new("squares");
+/// pipeline.read(memory::source([1u64, 2, 3])).arrival_time().map(|n| n * n).write(squares.clone());
+///
+/// Node::temporary().await?.submit(pipeline).await?.finished().await?;
+/// assert_eq!(squares.results(), [1, 4, 9]);
+/// # Ok(()) }
+/// ```
+pub struct Pipeline {
+    draft: Shared,
+}
+
+impl Pipeline {
+    /// An empty pipeline. A node keeps a job's state under its name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { draft: Arc::new(Mutex::new(Draft::new(name.into()))) }
+    }
+
+    fn with(self, change: impl FnOnce(&mut Draft)) -> Self {
+        change(&mut lock(&self.draft));
+        self
+    }
+
+    /// How many groups each keyed stage's keys are spread over: 64 by default, and at most 4,096. It is fixed for the
+    /// job's life, and never changes a result.
+    pub fn key_groups(self, groups: u32) -> Self {
+        self.with(|draft| draft.options.key_groups = groups)
+    }
+
+    /// How many nodes hold each group, where there are that many: 2 by default.
+    pub fn copies(self, copies: u32) -> Self {
+        self.with(|draft| draft.options.copies = copies)
+    }
+
+    /// A group waits rather than commit on fewer copies than this: 1 by default.
+    pub fn min_copies(self, copies: u32) -> Self {
+        self.with(|draft| draft.options.min_copies = copies)
+    }
+
+    /// Fails the job at its first reject.
+    pub fn strict(self) -> Self {
+        self.with(|draft| draft.options.is_strict = true)
+    }
+
+    /// Rejects an event that makes a stage panic every time. By default it fails the job, with its position.
+    pub fn reject_panics(self) -> Self {
+        self.with(|draft| draft.options.rejects_panics = true)
+    }
+
+    /// Keeps rejects, late events included, in `sink`. They are counted either way.
+    pub fn rejects(self, sink: impl Sink<Rejected>) -> Self {
+        self.with(|draft| draft.keep_rejects(sink))
+    }
+
+    /// Adds to what must be the same for this job to go on from stored state.
+    ///
+    /// The engine compares sources, sinks, windows and aggregates, but can't see into a closure. Name here whatever
+    /// your closures depend on, such as an option or a version, and a change of it is refused by its `label`.
+    pub fn identify(&self, label: impl Into<String>, text: impl Display) {
+        lock(&self.draft).identity.push((label.into(), text.to_string()));
+    }
+
+    /// Starts a stream from `source`.
+    pub fn read<S: Source>(&self, source: S) -> Input<S::Event> {
+        Input::new(self.draft.clone(), Box::new(source), false)
+    }
+
+    /// Starts an endless stream of what [`Job::send`](crate::Job::send) is given, read with `format`. A job has at
+    /// most one inbox.
+    ///
+    /// ```
+    /// use keyweir::{Node, Pipeline, format};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Click { user: String }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let pipeline = Pipeline::new("clicks");
+    /// pipeline.inbox(format::json::<Click>()).arrival_time().key_by(|click| &click.user).table("last");
+    /// let job = Node::temporary().await?.submit(pipeline).await?;
+    ///
+    /// job.send(r#"{"user": "ada"}"#, Some("request-1")).await?;
+    /// job.send(r#"{"user": "ada"}"#, Some("request-1")).await?;
+    /// assert_eq!(job.progress().await.read, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn inbox<F: Format>(&self, format: F) -> Input<F::Event> {
+        Input::new(self.draft.clone(), Box::new(Inbox(Arc::new(format))), true)
+    }
+
+    /// Checks the pipeline without running it, and returns its sources, stages and sinks.
+    pub fn check(self) -> Result<Vec<StageInfo>, Error> {
+        Ok(StageInfo::of(&self.into_plan()?))
+    }
+
+    pub(crate) fn into_plan(self) -> Result<Plan, Error> {
+        let draft = std::mem::replace(&mut *lock(&self.draft), Draft::new(String::new()));
+        let plan = draft.into_plan()?;
+        if plan.stages.iter().filter(|stage| stage.is_inbox()).count() > 1 {
+            return Err(Error::invalid(format!("job `{}` has two inboxes; use one, and `branch` it", plan.name)));
+        }
+        Ok(plan)
+    }
+}

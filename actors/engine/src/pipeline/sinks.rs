@@ -1,0 +1,85 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keyweir_behaviours::{Behaviour, Context, Reject, Settings};
+use keyweir_connectors::Sink;
+use keyweir_protocol::emit::Step;
+use keyweir_state::Timestamp;
+
+use super::Stream;
+use super::draft::{DraftNode, Role, lock};
+use crate::plan::{ErasedSink, Kind};
+
+impl<T: Send + 'static> Stream<T> {
+    /// Ends the stream in a sink. Results reach it by time, then stage, then key; a source's own records, in the order
+    /// in which they were read.
+    pub fn write(self, sink: impl Sink<T>) {
+        let (shared, sink) = (self.draft.clone(), Arc::new(sink));
+        let (name, writers) = (lock(&shared).next_name(Role::Sink), sink.writers());
+        let has_one_producer = self.producers().len() == 1;
+        // A writer merges the groups of one stage. To merge several it would hold one stage back while it waits for
+        // another, which may itself be waiting for the first. A stage between them holds nothing back: it spills.
+        let needs_order = !has_one_producer && !self.taps.iter().any(|tap| tap.is_endless && tap.is_prompt);
+        let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));
+        let is_ordered = has_one_producer || needs_order;
+        let add_node = |inputs| {
+            let mut draft = lock(&shared);
+            draft.mistakes.extend((writers == 0).then(|| format!("{name} has no writers")));
+            let (name, description, groups) = (name.clone(), sink.describe(), Some(writers));
+            let make = Box::new(move |_: &_| Kind::Sink { sink: erased, is_ordered });
+            draft.add(DraftNode { role: Role::Sink, name, description, groups, inputs, follows_time: is_ordered, make })
+        };
+        let encoder = sink.clone();
+        let writer_of =
+            move |sink: &dyn Sink<T>, result: &T| if writers > 1 { sink.key(result).group(writers) } else { 0 };
+        if !needs_order {
+            let node = add_node(self.producers());
+            return self.end_with(Arc::new(move |wiring| {
+                let (sink, (first, _)) = (encoder.clone(), wiring.groups_of(node));
+                Arc::new(move |result, emit| {
+                    emit.send(first + writer_of(&*sink, &result) as usize, "", |out| sink.encode(&result, out));
+                })
+            }));
+        }
+        let encoded = self.try_map(move |result| {
+            let mut bytes = Vec::new();
+            encoder.encode(&result, &mut bytes).map_err(Reject::new)?;
+            Ok((writer_of(&*encoder, &result), Bytes::from(bytes)))
+        });
+        let ordered = encoded.unkeyed().process(&format!("order of {name}"), InOrder);
+        let node = add_node(ordered.producers());
+        ordered.end_with(Arc::new(move |wiring| forward(wiring.groups_of(node).0)));
+    }
+}
+
+fn forward(first: usize) -> Step<(u32, Bytes)> {
+    Arc::new(move |(writer, bytes), emit| {
+        emit.send(first + writer as usize, "", |out| {
+            out.extend_from_slice(&bytes);
+            Ok(())
+        });
+    })
+}
+
+/// Passes on encoded results, each with its writer, in the order of their places.
+struct InOrder;
+
+impl Behaviour for InOrder {
+    type Event = (u32, Bytes);
+    type State = ();
+    type Output = (u32, Bytes);
+
+    fn settings(&self) -> Settings {
+        Settings::new().description("puts results in order").without_on_end()
+    }
+
+    fn deadline(&self, _: Timestamp) -> Timestamp {
+        Timestamp::MAX
+    }
+
+    fn on_event(&self, result: Self::Event, context: &mut Context<'_, (), Self::Output>) -> Result<(), Reject> {
+        context.emit(result);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! What the engine runs: a graph of sources, stages and sinks with their types erased. Producers come before their
+//! consumers, sources first, and the rejects sink last.
+
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+use keyweir_protocol::Tuning;
+use keyweir_protocol::edge::{Peer, Peers, Wants};
+use keyweir_protocol::emit::{Packing, Step};
+use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, StageSetup, Timing};
+use keyweir_protocol::tally::Rejected;
+use keyweir_state::keyed::{Rows, StateError};
+use keyweir_state::{Key, StageId};
+
+pub(crate) use sink::{AnySink, Discard, ErasedSink};
+pub(crate) use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, Stamp};
+
+/// Restores one group of a stage.
+pub(crate) type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
+/// Turns a table's stored state into the JSON of its row.
+pub(crate) type Render = fn(&[u8]) -> Result<String, String>;
+
+pub(crate) enum Kind {
+    Source { source: Arc<dyn AnySource>, timing: Timing, is_inbox: bool },
+    Stage { restore: Restore, table: Option<Render> },
+    Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
+}
+
+pub(crate) struct PlannedStage {
+    pub name: String,
+    /// What must be the same for stored state to be used.
+    pub description: String,
+    pub groups: u32,
+    pub kind: Kind,
+    pub inputs: Vec<StageId>,
+    pub outputs: Vec<(StageId, Wants)>,
+    /// Sends a producer's rejects to the rejects sink, which is its last consumer.
+    pub reject: Step<Rejected>,
+}
+
+impl PlannedStage {
+    /// Whether it works only on the node that was given the job.
+    pub fn is_local(&self) -> bool {
+        match &self.kind {
+            Kind::Source { source, .. } => source.is_local(),
+            Kind::Stage { .. } => false,
+            Kind::Sink { sink, .. } => sink.is_local(),
+        }
+    }
+
+    pub fn is_inbox(&self) -> bool {
+        matches!(self.kind, Kind::Source { is_inbox: true, .. })
+    }
+
+    /// What messages call it.
+    pub fn label(&self) -> String {
+        match self.kind {
+            Kind::Stage { .. } => format!("stage `{}`", self.name),
+            _ => self.name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub key_groups: u32,
+    pub copies: u32,
+    pub min_copies: u32,
+    pub is_strict: bool,
+    pub rejects_panics: bool,
+}
+
+pub(crate) struct Plan {
+    pub name: String,
+    pub options: Options,
+    /// Labels and texts that say what the job is. Stored state is used only by a job with the same.
+    pub identity: Vec<(String, String)>,
+    pub stages: Vec<PlannedStage>,
+}
+
+impl Plan {
+    pub fn stage(&self, id: StageId) -> &PlannedStage {
+        &self.stages[usize::from(id.0)]
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = (StageId, &PlannedStage)> {
+        (0..).map(StageId).zip(&self.stages)
+    }
+
+    pub fn is_rejects(&self, id: StageId) -> bool {
+        usize::from(id.0) + 1 == self.stages.len()
+    }
+
+    fn peers(&self, stages: impl Iterator<Item = StageId>) -> Peers {
+        Peers::new(stages.map(|id| (id, self.stage(id).groups)).collect())
+    }
+
+    pub fn producers(&self, id: StageId) -> Peers {
+        self.peers(self.stage(id).inputs.iter().copied())
+    }
+
+    pub fn consumers(&self, id: StageId) -> Peers {
+        self.peers(self.stage(id).outputs.iter().map(|(id, _)| *id))
+    }
+
+    /// Each consumer of a stage in order, with the frontiers that it wants.
+    pub fn lanes(&self, id: StageId) -> impl Iterator<Item = (Peer, Wants)> {
+        let groups =
+            |&(id, wants): &(StageId, Wants)| (0..self.stage(id).groups).map(move |group| ((id, group), wants));
+        self.stage(id).outputs.iter().flat_map(groups)
+    }
+
+    pub fn packing(&self, id: StageId) -> Packing {
+        let (consumers, reject) = (self.consumers(id).count(), self.stage(id).reject.clone());
+        Packing { consumers, reject, is_strict: self.options.is_strict }
+    }
+
+    /// The state of one of a stage's groups, as of the snapshot in `rows`.
+    pub fn restore(&self, id: StageId, tuning: &Tuning, rows: Arc<dyn Rows>) -> Result<Machine, StateError> {
+        let stage = self.stage(id);
+        Ok(match &stage.kind {
+            Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
+            Kind::Sink { .. } => Machine::Sink(SinkMachine::restore(&*rows)?),
+            Kind::Stage { restore, .. } => {
+                let sources = self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count();
+                let setup = StageSetup {
+                    id,
+                    name: Key::new(&stage.name),
+                    first_stage: StageId(sources as u16),
+                    producers: self.producers(id),
+                    packing: self.packing(id),
+                    outbox_bytes: tuning.outbox_bytes,
+                    parcel_bytes: tuning.parcel_bytes,
+                    steps_per_entry: tuning.steps_per_entry,
+                };
+                Machine::Stage(restore(setup, rows)?)
+            }
+        })
+    }
+
+    /// The first difference from the identity of a job that stored state, in words.
+    pub fn change_from(&self, stored: &[(String, String)]) -> Option<String> {
+        let find = |lines: &'_ [(String, String)], label: &str| lines.iter().find(|line| line.0 == label).cloned();
+        let changed = self.identity.iter().find_map(|(label, text)| match find(stored, label) {
+            Some((_, old)) => (old != *text).then(|| format!("{label} was \"{old}\", and is now \"{text}\"")),
+            None => Some(format!("{label} is new")),
+        });
+        let gone = stored.iter().find(|(label, _)| find(&self.identity, label).is_none());
+        let is_reordered = self.identity != stored;
+        let changed = changed.or_else(|| gone.map(|(label, _)| format!("{label} is gone")));
+        changed.or_else(|| is_reordered.then(|| "its stages are in another order".to_owned()))
+    }
+}

@@ -1,0 +1,57 @@
+use std::sync::Arc;
+
+use keyweir_state::StoreError;
+use keyweir_state::store::{Store, Write};
+use keyweir_state::sync::CommitQueue;
+use tokio::sync::oneshot;
+
+use super::environment::Host;
+
+type Done = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
+
+/// The node's one writer. It commits whatever all the groups have asked for in one transaction, and what they ask for
+/// meanwhile in the next, so commits grow under load and stop when there is none.
+pub(crate) struct Committer {
+    store: Arc<Store>,
+    host: Arc<dyn Host>,
+    queue: CommitQueue<(Vec<Write>, Done)>,
+    latency: metrics::Histogram,
+}
+
+impl Committer {
+    pub fn new(store: Arc<Store>, host: Arc<dyn Host>) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            host,
+            queue: CommitQueue::default(),
+            latency: metrics::histogram!("keyweir_commit_seconds"),
+        })
+    }
+
+    /// Calls `done` once `writes`, and all that were submitted before, are durable.
+    pub fn submit(self: &Arc<Self>, writes: Vec<Write>, done: impl FnOnce(&Result<(), StoreError>) + Send + 'static) {
+        if self.queue.push((writes, Box::new(done))) {
+            self.clone().schedule();
+        }
+    }
+
+    /// As [`Committer::submit`], and waits.
+    pub async fn commit(self: &Arc<Self>, writes: Vec<Write>) -> Result<(), StoreError> {
+        let (done, outcome) = oneshot::channel();
+        self.submit(writes, move |outcome| drop(done.send(outcome.clone())));
+        outcome.await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    fn schedule(self: Arc<Self>) {
+        self.host.clone().blocking(Box::new(move || {
+            let Some(batch) = self.queue.take() else { return };
+            let (writes, waiting): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            let writes: Vec<_> = writes.into_iter().flatten().collect();
+            let started = self.host.now();
+            let outcome = self.store.commit(&writes);
+            self.latency.record(self.host.now() - started);
+            waiting.into_iter().for_each(|done| done(&outcome));
+            self.schedule();
+        }));
+    }
+}

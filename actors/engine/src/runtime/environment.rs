@@ -1,0 +1,103 @@
+//! The seams between a node and the world. The simulator replaces these, and nothing else.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use keyweir_bus::{Bus, Registry};
+use keyweir_protocol::replication::Event;
+use keyweir_state::{GroupId, Timestamp};
+use tokio::runtime::Handle;
+
+/// Something to do later, or elsewhere.
+pub type Work = Box<dyn FnOnce() + Send>;
+
+/// A node's time and threads.
+pub trait Host: Send + Sync + 'static {
+    /// The time since the node started. It never goes back.
+    fn now(&self) -> Duration;
+    /// The time of day, which may jump, and may differ between nodes.
+    fn clock(&self) -> Timestamp;
+    /// Does `work`, which must be brief, once [`Host::now`] has reached `at`.
+    fn at(&self, at: Duration, work: Work);
+    /// Does `work`, which may block, off the actors' threads.
+    fn blocking(&self, work: Work);
+}
+
+/// A queue that must stay bounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    /// The batches that a group holds while its outbox is full, or that a writer has yet to merge.
+    Intake,
+    /// A group's results that are not yet acknowledged.
+    Outbox,
+    /// What a source has read ahead.
+    ReadAhead,
+}
+
+/// Watches a node's groups, and changes nothing.
+pub trait Observer: Send + Sync + 'static {
+    /// Something happened to a copy, whose log then ended at `last_index`.
+    fn event(&self, group: GroupId, event: Event, last_index: u64);
+    /// A copy applied an entry, as the primary of this epoch or as a replica.
+    fn applied(&self, group: GroupId, index: u64, entry: &[u8], digest: u64, epoch: Option<u64>);
+    /// A queue that is fed by this many producers holds this many bytes.
+    fn queued(&self, group: GroupId, queue: Queue, producers: usize, bytes: usize);
+    /// A copy's actor failed, and will be restarted.
+    fn failed(&self, group: GroupId, cause: &str);
+}
+
+/// The other nodes.
+#[derive(Clone)]
+pub struct Cluster {
+    /// Messages.
+    pub bus: Arc<dyn Bus>,
+    /// The registry.
+    pub registry: Arc<dyn Registry>,
+}
+
+/// Everything that a node gets from outside, apart from its disk.
+pub struct Environment {
+    /// Time and threads.
+    pub host: Arc<dyn Host>,
+    /// The source of all its randomness.
+    pub seed: u64,
+    /// `None` for a node that runs alone.
+    pub cluster: Option<Cluster>,
+    /// Who watches.
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+/// The real clock, and tokio's threads.
+pub(crate) struct RealHost {
+    start: Instant,
+    runtime: Handle,
+}
+
+impl RealHost {
+    pub fn new(runtime: Handle) -> Self {
+        Self { start: Instant::now(), runtime }
+    }
+}
+
+impl Host for RealHost {
+    fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    fn clock(&self) -> Timestamp {
+        Timestamp::from_nanos(0).saturating_add(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    fn at(&self, at: Duration, work: Work) {
+        // A timer that is years away is set again when this one fires.
+        let deadline = self.start + at.min(self.now() + Duration::from_hours(24));
+        self.runtime.spawn(async move {
+            tokio::time::sleep_until(deadline.into()).await;
+            work();
+        });
+    }
+
+    fn blocking(&self, work: Work) {
+        self.runtime.spawn_blocking(work);
+    }
+}

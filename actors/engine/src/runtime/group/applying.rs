@@ -1,0 +1,179 @@
+//! Applies committed entries, and folds them into snapshots.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use keyweir_protocol::entry::{Body, Entry, Skip};
+use keyweir_protocol::machine::{Fault, Machine};
+use keyweir_state::keyed::Changes;
+
+use super::{Culprit, Failure, Group};
+use crate::runtime::records::JobState;
+use crate::{Error, ErrorKind};
+
+/// Writing a row of a snapshot costs about as much as logging and replaying this many bytes.
+const LOG_BYTES_PER_ROW: u64 = 256;
+/// A snapshot of this many rows is cheap, whatever it trims.
+const CHEAP_ROWS: u64 = 512;
+/// A copy whose own code panics where its primary's didn't tries again after this long.
+const RETRY_CULPRIT_AFTER: Duration = Duration::from_secs(3);
+/// How many entries one message applies before the actor reads its mailbox again.
+const ENTRIES_PER_TURN: usize = 256;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    #[default]
+    None,
+    IfCheap,
+    Urgent,
+}
+
+#[derive(Default)]
+pub(super) struct Applying {
+    /// See [`Replication::snapshot_life`](keyweir_protocol::replication::Replication::snapshot_life).
+    life: Option<u64>,
+    /// The committed skips of entries that are not yet applied, from the log up to `scanned`.
+    skips: Vec<Skip>,
+    scanned: u64,
+    culprit: Option<Culprit>,
+    /// When the culprit is tried again, and the epoch in which it was dealt with.
+    retry_at: Duration,
+    handled_in: Option<u64>,
+    need: Need,
+    /// Whether memory can be given up once the snapshot under way is durable.
+    may_shrink: bool,
+}
+
+impl Applying {
+    pub fn new(culprit: Option<Culprit>, now: Duration) -> Self {
+        Self { culprit, retry_at: now + RETRY_CULPRIT_AFTER, ..Self::default() }
+    }
+
+    /// The job was resumed, so its culprit gets another try.
+    pub fn forgive(&mut self) {
+        self.culprit = None;
+    }
+
+    pub fn ask_for_snapshot(&mut self, is_urgent: bool) {
+        self.need = self.need.max(if is_urgent { Need::Urgent } else { Need::IfCheap });
+    }
+}
+
+fn is_same_step(a: &Skip, b: &Skip) -> bool {
+    (a.index, a.step) == (b.index, b.step)
+}
+
+impl Group {
+    pub(super) fn apply_committed(&mut self) -> Result<(), Failure> {
+        let life = self.link.replication.snapshot_life();
+        if life != self.applying.life {
+            let restore = |_| {
+                self.link.job.plan.restore(
+                    self.link.id.stage,
+                    &self.link.core.settings.tuning,
+                    self.stored.rows.clone(),
+                )
+            };
+            self.machine = life.map(restore).transpose()?;
+            (self.applying.life, self.applying.scanned) = (life, 0);
+            self.applying.skips.clear();
+        }
+        let (applied, commit, _) = self.link.replication.indexes();
+        if self.machine.is_none() {
+            return Ok(());
+        }
+        for index in self.applying.scanned.max(applied) + 1..=commit {
+            self.applying.skips.extend(Entry::skip(&self.link.replication.committed_entry(index, &self.stored)?)?);
+            self.applying.scanned = index;
+        }
+        for index in (applied + 1..=commit).take(ENTRIES_PER_TURN) {
+            if self.must_wait_at(index)? {
+                return Ok(());
+            }
+            self.apply(index)?;
+        }
+        if !self.link.has_applied(commit) {
+            self.link.wake_by(Some(self.link.now));
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, index: u64) -> Result<(), Failure> {
+        let (link, machine) = (&mut self.link, self.machine.as_mut().expect("there is a snapshot to apply it to"));
+        let bytes = link.replication.committed_entry(index, &self.stored)?;
+        let entry = Entry::decode(&bytes)?;
+        let producer = if let Body::Batch(batch) = &entry.body { Some(batch.from) } else { None };
+        let skips: Vec<_> = self.applying.skips.extract_if(.., |skip| skip.index <= index).collect();
+        let skips: Vec<_> = skips.into_iter().filter(|skip| skip.index == index).collect();
+        machine.apply(index, entry, &skips).map_err(|fault| match fault {
+            Fault::State(error) => Failure::State(error),
+            Fault::Panic { skip, position } => Failure::Panic(Culprit { skip, position }),
+        })?;
+        link.replication.applied(machine.digest());
+        if let Some(observer) = &link.core.observer {
+            observer.applied(link.id, index, &bytes, machine.digest(), link.replication.leads());
+        }
+        if matches!(machine, Machine::Stage(stage) if stage.missed_a_skip()) {
+            link.replication.distrust();
+        }
+        self.leading.applied(link, machine, index, producer);
+        Ok(())
+    }
+
+    /// Whether the entry at `index` has a step that panics every time, which no committed entry rejects yet. A primary
+    /// then logs one that does, or fails the job.
+    fn must_wait_at(&mut self, index: u64) -> Result<bool, Failure> {
+        let (link, applying) = (&mut self.link, &mut self.applying);
+        let Some(culprit) = applying.culprit.as_ref().filter(|culprit| culprit.skip.index == index) else {
+            return Ok(false);
+        };
+        if applying.skips.iter().any(|skip| is_same_step(skip, &culprit.skip)) {
+            return Ok(false);
+        }
+        if matches!(link.state, JobState::Failed(_)) {
+            return Ok(true);
+        }
+        let epoch = link.replication.leads();
+        let rejects_panics = link.job.plan.options.rejects_panics;
+        if epoch.is_some() && std::mem::replace(&mut applying.handled_in, epoch) != epoch {
+            if !rejects_panics {
+                link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, Failure::Panic(culprit.clone())));
+                return Ok(!link.has_come(applying.retry_at));
+            }
+            let (_, commit, last) = link.replication.indexes();
+            for uncommitted in commit + 1..=last {
+                let skip = Entry::skip(&link.replication.committed_entry(uncommitted, &self.stored)?)?;
+                if skip.is_some_and(|skip| is_same_step(&skip, &culprit.skip)) {
+                    return Ok(true);
+                }
+            }
+            link.append(Body::Skip(culprit.skip.clone()));
+        }
+        Ok(epoch.is_some() && rejects_panics || !link.has_come(applying.retry_at))
+    }
+
+    pub(super) fn snapshot_if_due(&mut self) -> Result<(), Failure> {
+        let (link, Some(machine)) = (&mut self.link, &mut self.machine) else { return Ok(()) };
+        let share = link.core.memory_share();
+        let is_over = machine.size().1 > share;
+        if link.replication.is_snapshot_durable() && (self.applying.may_shrink || is_over && machine.size().0 == 0) {
+            // Going well under the budget keeps the next few keys from forcing another snapshot.
+            machine.shrink(if is_over { share / 2 } else { share });
+            self.applying.may_shrink = false;
+        }
+        let ((dirty, memory_bytes), (entries, bytes)) = (machine.size(), link.replication.log_size());
+        link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
+        let tuning = &link.core.settings.tuning;
+        let is_wanted =
+            self.applying.need == Need::IfCheap || bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries;
+        let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW;
+        let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
+        if (is_urgent || is_wanted && is_cheap) && link.replication.may_snapshot() {
+            let mut changes = Changes::default();
+            machine.save(&mut changes)?;
+            link.replication.snapshot(changes);
+            (self.applying.need, self.applying.may_shrink) = (Need::None, true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,282 @@
+//! When a primary has a lead, and what all three kinds share.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender};
+use keyweir_protocol::machine::{Machine, Written};
+use keyweir_protocol::tally::Tally;
+use metrics::Counter;
+use ractor::ActorRef;
+
+use super::requests::Reads;
+use super::sequencer::Step;
+use super::sink_lead::SinkLead;
+use super::source_lead::SourceLead;
+use super::stage_lead::StageLead;
+use super::{Failure, Link, ToActor, back_off};
+use crate::runtime::network::ToGroup;
+use crate::runtime::records::JobState;
+use crate::runtime::running_job::Slot;
+use crate::{Error, ErrorKind};
+
+/// What a source's reader or a sink's writer tells its actor.
+pub(crate) enum Report {
+    Step(Step),
+    /// The writer has taken over, and found these marks in the destination.
+    Opened(Option<Vec<u8>>),
+    Written(Written),
+    /// It has ended. An error of kind `Unavailable` may pass.
+    Failed(Error),
+}
+
+/// Where a reader or a writer sends its reports.
+#[derive(Clone)]
+pub(super) struct Reporter {
+    actor: ActorRef<ToActor>,
+    lead: u64,
+}
+
+impl Reporter {
+    pub fn report(&self, report: Report) {
+        let _ = self.actor.cast(ToActor::Report(self.lead, Box::new(report)));
+    }
+
+    /// Runs `work`, and reports its error or its panic.
+    pub async fn watch(&self, work: impl Future<Output = Result<(), Error>>) {
+        let outcome = futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(work)).await;
+        let panicked = |panic: Box<dyn std::any::Any + Send>| {
+            let message = keyweir_behaviours::runner::panic_message(&*panic);
+            Err(Error::new(ErrorKind::Failed, format!("a connector panicked: {message}")))
+        };
+        if let Err(error) = outcome.unwrap_or_else(panicked) {
+            self.report(Report::Failed(error));
+        }
+    }
+}
+
+pub(super) enum Lead {
+    Source(Box<SourceLead>),
+    Stage(Box<StageLead>),
+    Sink(Box<SinkLead>),
+}
+
+/// A producer's end of its edges.
+pub(super) struct Outlet {
+    pub sender: Sender,
+    pub consumers: Peers,
+    has_finished: bool,
+    fail_at: Duration,
+}
+
+impl Outlet {
+    pub fn new(link: &Link) -> Self {
+        let (plan, stage) = (&link.job.plan, link.id.stage);
+        let (sender, consumers) = (Sender::new(link.peer(), plan.lanes(stage)), plan.consumers(stage));
+        Self { sender, consumers, has_finished: false, fail_at: Duration::ZERO }
+    }
+
+    /// Takes an answer, and returns its consumer's index if it frees any parcel.
+    pub fn acknowledge(&mut self, ack: &Ack) -> Option<usize> {
+        self.consumers.index(ack.from).filter(|consumer| self.sender.acknowledge(*consumer, ack))
+    }
+
+    /// Sends what can go. `is_settled` says that all the group's parcels have been pushed, and nothing is left to log.
+    pub fn poll(&mut self, link: &mut Link, tally: &Tally, is_settled: bool) {
+        self.sender.poll(link.now, &link.core.settings.tuning, |to, batch| link.send(to, ToGroup::Batch(batch)));
+        link.wake_by(self.sender.wake_at());
+        let first_reject = tally.examples.first().filter(|_| link.job.plan.options.is_strict);
+        match first_reject {
+            // The job fails only once the reject is in the rejects sink.
+            Some(reject) if is_settled && self.sender.is_delivered(self.consumers.count() - 1) => {
+                if link.state == JobState::Running && link.has_come(self.fail_at) {
+                    let message = format!("the job is strict, and {} was rejected: {}", reject.position, reject.cause);
+                    link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, message));
+                    self.fail_at = link.now + back_off(u32::MAX);
+                    link.wake_by(Some(self.fail_at));
+                }
+            }
+            None if is_settled && !self.has_finished && self.sender.is_finished() => {
+                self.has_finished = true;
+                link.replication.finish(tally.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A primary's counters, and what they last counted.
+struct Counters {
+    counters: [Counter; 5],
+    counted: [u64; 5],
+    backpressure: Counter,
+    blocked_since: Option<Duration>,
+}
+
+fn counts(machine: &Machine, is_rejects: bool) -> [u64; 5] {
+    let of = |tally: &Tally| [tally.read, tally.left_out, tally.late, tally.rejected, 0];
+    match machine {
+        Machine::Source(source) => of(source.tally()),
+        Machine::Stage(stage) => of(stage.tally()),
+        Machine::Sink(sink) => [0, 0, 0, 0, if is_rejects { 0 } else { sink.written.marks.written }],
+    }
+}
+
+pub(super) struct Leading {
+    pub lead: Option<Lead>,
+    pub reads: Reads,
+    /// Why its reader or writer is not working, if it isn't.
+    pub problem: Option<String>,
+    /// Counts leads, so that a late report from an earlier one is known.
+    number: u64,
+    /// The epoch of the lead, or the one in which it will start.
+    epoch: Option<u64>,
+    failures: u32,
+    retry_at: Duration,
+    counters: Counters,
+}
+
+impl Leading {
+    pub fn new(link: &Link) -> Self {
+        let labels = [("job", link.job.plan.name.clone()), ("stage", link.stage().name.clone())];
+        let names = ["events_in", "events_left_out", "events_late", "rejects", "events_out"];
+        let counters = Counters {
+            counters: names.map(|name| metrics::counter!(format!("keyweir_{name}_total"), &labels)),
+            counted: [0; 5],
+            backpressure: metrics::counter!("keyweir_backpressure_microseconds_total", &labels),
+            blocked_since: None,
+        };
+        let (lead, reads, problem, epoch) = (None, Reads::default(), None, None);
+        Self { lead, reads, problem, number: 0, epoch, failures: 0, retry_at: Duration::ZERO, counters }
+    }
+
+    /// Drops the lead if the copy has been deposed, or the job stopped.
+    pub fn review(&mut self, link: &Link) {
+        let must_stop = match &self.lead {
+            Some(Lead::Source(_)) => link.state != JobState::Running,
+            Some(Lead::Sink(_)) => matches!(link.state, JobState::Failed(_)),
+            _ => false,
+        };
+        let epoch = link.replication.leads();
+        if std::mem::replace(&mut self.epoch, epoch) != epoch || must_stop {
+            (self.lead, self.problem, self.counters.blocked_since) = (None, None, None);
+            link.slot().watermark.store(Slot::NO_WATERMARK, Relaxed);
+        }
+    }
+
+    /// Starts a lead once the whole log is applied, the inherited tail included, so that nothing leaves before that.
+    fn start(&mut self, link: &mut Link, machine: &mut Machine) -> Result<(), Failure> {
+        let (Some(epoch), (applied, _, last)) = (self.epoch, link.replication.indexes()) else { return Ok(()) };
+        let is_failed = matches!(link.state, JobState::Failed(_));
+        let is_stopped = match machine {
+            Machine::Source(_) => link.state != JobState::Running,
+            Machine::Stage(_) => false,
+            Machine::Sink(_) => is_failed,
+        };
+        if applied < last || is_stopped || !link.has_come(self.retry_at) {
+            return Ok(());
+        }
+        if link.stage().is_local() && !link.job.is_home {
+            self.problem = Some("it waits for the node that has its file".to_owned());
+            return Ok(());
+        }
+        self.number += 1;
+        self.counters.counted = counts(machine, link.job.plan.is_rejects(link.id.stage));
+        let reporter = Reporter { actor: link.myself.clone(), lead: self.number };
+        self.lead = Some(match machine {
+            Machine::Source(source) => Lead::Source(Box::new(SourceLead::new(link, source, reporter)?)),
+            Machine::Stage(stage) => Lead::Stage(Box::new(StageLead::new(link, &**stage))),
+            Machine::Sink(sink) => Lead::Sink(Box::new(SinkLead::new(link, &sink.written, epoch, reporter))),
+        });
+        Ok(())
+    }
+
+    pub fn take_batch(&mut self, link: &mut Link, batch: Batch) -> Result<(), Failure> {
+        match &mut self.lead {
+            Some(Lead::Stage(lead)) => lead.take_batch(batch),
+            Some(Lead::Sink(lead)) => lead.take_batch(link, batch)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn take_ack(&mut self, ack: &Ack) {
+        match &mut self.lead {
+            Some(Lead::Source(lead)) => lead.take_ack(ack),
+            Some(Lead::Stage(lead)) => lead.take_ack(ack),
+            _ => {}
+        }
+    }
+
+    pub fn take_report(&mut self, link: &mut Link, lead: u64, report: Report) -> Result<(), Failure> {
+        match (self.lead.as_mut().filter(|_| lead == self.number), report) {
+            (None, _) => {}
+            (Some(_), Report::Failed(error)) => {
+                self.failures += 1;
+                (self.lead, self.retry_at) = (None, link.now + back_off(self.failures));
+                self.problem = Some(error.to_string());
+                if error.kind() == ErrorKind::Unavailable {
+                    tracing::warn!(job = link.job.plan.name, stage = link.stage().name, "trying again: {error}");
+                } else {
+                    // Long enough for the job to be seen to have failed first.
+                    self.retry_at = link.now + back_off(u32::MAX);
+                    link.core.fail_job(&link.job, error);
+                }
+            }
+            (Some(Lead::Sink(lead)), Report::Opened(marks)) => lead.opened(link, marks)?,
+            (Some(Lead::Sink(lead)), Report::Written(written)) => {
+                (self.failures, self.problem) = (0, None);
+                lead.written(link, written);
+            }
+            (Some(Lead::Source(lead)), Report::Step(step)) => {
+                if step.is_new {
+                    (self.failures, self.problem) = (0, None);
+                }
+                lead.take_step(link, step);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The entry at `index` has been applied. If it was a batch, it came from `producer`.
+    pub fn applied(&mut self, link: &mut Link, machine: &Machine, index: u64, producer: Option<Peer>) {
+        match (&mut self.lead, machine) {
+            (Some(Lead::Source(lead)), _) => lead.applied(link, index),
+            (Some(Lead::Stage(lead)), Machine::Stage(stage)) => lead.applied(&**stage, producer),
+            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.applied(link, &sink.written),
+            _ => {}
+        }
+    }
+
+    pub fn poll(&mut self, link: &mut Link, machine: &mut Machine) -> Result<(), Failure> {
+        if self.lead.is_none() {
+            self.start(link, machine)?;
+        }
+        let is_blocked = match (&mut self.lead, &mut *machine) {
+            (Some(Lead::Source(lead)), Machine::Source(source)) => lead.poll(link, source),
+            (Some(Lead::Stage(lead)), Machine::Stage(stage)) => lead.poll(link, &mut **stage)?,
+            (Some(Lead::Sink(lead)), _) => lead.poll(link)?,
+            _ => {
+                link.slot().is_writing.store(false, Relaxed);
+                return Ok(());
+            }
+        };
+        let Counters { counters, counted, backpressure, blocked_since } = &mut self.counters;
+        let counts = counts(machine, link.job.plan.is_rejects(link.id.stage));
+        for ((counter, before), now) in counters.iter().zip(std::mem::replace(counted, counts)).zip(counts) {
+            if now > before {
+                counter.increment(now - before);
+            }
+        }
+        if let Some(since) = std::mem::replace(blocked_since, is_blocked.then_some(link.now)) {
+            backpressure.increment((link.now - since).as_micros() as u64);
+        }
+        Ok(())
+    }
+
+    /// Whether it has input that its consumers have no room for.
+    pub fn is_blocked(&self) -> bool {
+        self.counters.blocked_since.is_some()
+    }
+}

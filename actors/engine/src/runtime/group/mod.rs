@@ -1,0 +1,367 @@
+//! The actor of one copy of a group.
+//!
+//! Every copy mirrors the log and applies what is committed. The primary also has a *lead*: its end of the group's
+//! edges, and a source's reader or a sink's writer. A lead holds nothing that the log can't give again, so it is simply
+//! dropped when the copy is deposed, and made afresh by the next primary.
+
+mod applying;
+mod lead;
+mod reader;
+mod requests;
+mod sequencer;
+mod sink_lead;
+mod source_lead;
+mod stage_lead;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::bugs::Bug;
+use keyweir_protocol::detector::Members;
+use keyweir_protocol::edge::Peer;
+use keyweir_protocol::entry::{Body, Entry, Skip};
+use keyweir_protocol::machine::Machine;
+use keyweir_protocol::replication::{self, Event, Reader, Replication};
+use keyweir_state::keyed::{Row, Rows, StateError};
+use keyweir_state::store::{Store, Write};
+use keyweir_state::{GroupId, StoreError, StoreId};
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+
+pub(crate) use requests::{Answer, GroupStatus, Reply, Request};
+pub(crate) use source_lead::split_statuses;
+
+use self::applying::Applying;
+use self::lead::{Leading, Report};
+use super::Core;
+use super::network::{Packet, ToGroup};
+use super::records::{JobState, Subject, decode_record};
+use super::running_job::{RunningJob, Slot};
+use crate::plan::PlannedStage;
+
+/// How long to wait after this many failures in a row. It stays below the time in which a primary gives up a replica.
+pub(crate) fn back_off(failures: u32) -> Duration {
+    (Duration::from_millis(5) * (1 << failures.min(10))).min(Duration::from_secs(2))
+}
+
+/// What the supervisor knows that bears on one group.
+pub(crate) struct Situation {
+    pub assignment: Option<(u64, Arc<Assignment>)>,
+    pub targets: Vec<StoreId>,
+    pub members: Arc<Members>,
+    pub state: JobState,
+}
+
+pub(crate) enum ToActor {
+    Packet(ToGroup),
+    Situation(Box<Situation>),
+    /// The oldest batch of writes has been committed, or has failed.
+    Durable(Result<(), StoreError>),
+    /// A compare-and-set has ended: whether it was written, and what the registry then held.
+    Proposed(bool, Option<Box<(u64, Assignment)>>),
+    /// From the reader or writer of the lead with this number.
+    Report(u64, Box<Report>),
+    /// Its entries keep the node's log from being trimmed.
+    TrimLog {
+        is_urgent: bool,
+    },
+    /// A timer that was set for this time.
+    Wake(Duration),
+}
+
+impl From<ToGroup> for ToActor {
+    fn from(message: ToGroup) -> Self {
+        Self::Packet(message)
+    }
+}
+
+/// A step that made the job's own code panic.
+#[derive(Clone, Debug)]
+pub(crate) struct Culprit {
+    pub skip: Skip,
+    pub position: String,
+}
+
+/// Why a copy's actor ended. Its state may be half changed, so the supervisor restarts it from the log.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error("{}: {}", .0.position, .0.skip.cause)]
+    Panic(Culprit),
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::State(error.into())
+    }
+}
+
+pub(crate) struct Start {
+    pub core: Arc<Core>,
+    pub job: Arc<RunningJob>,
+    pub group: GroupId,
+    /// A step that has panicked every time, and is not to be tried again for now.
+    pub culprit: Option<Culprit>,
+}
+
+pub(crate) struct GroupActor;
+
+pub(crate) enum Life {
+    Starting(Start),
+    Running(Box<Group>),
+}
+
+impl Actor for GroupActor {
+    type Msg = ToActor;
+    type State = Life;
+    type Arguments = Start;
+
+    /// Does nothing that can fail, since a failure here would go to the spawner and not to the supervisor.
+    async fn pre_start(&self, _: ActorRef<ToActor>, start: Start) -> Result<Life, ActorProcessingErr> {
+        Ok(Life::Starting(start))
+    }
+
+    async fn post_start(&self, myself: ActorRef<ToActor>, life: &mut Life) -> Result<(), ActorProcessingErr> {
+        let Life::Starting(start) = life else { return Ok(()) };
+        // The last actor of this copy may have left writes in the queue.
+        start.core.committer.commit(Vec::new()).await.map_err(Failure::from)?;
+        *life = Life::Running(Box::new(Group::load(start, myself)?));
+        Ok(())
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<ToActor>,
+        message: ToActor,
+        life: &mut Life,
+    ) -> Result<(), ActorProcessingErr> {
+        let Life::Running(group) = life else { return Ok(()) };
+        group.handle(message)?;
+        if group.link.replication.is_dropped() {
+            myself.stop(None);
+        }
+        Ok(())
+    }
+}
+
+/// One copy's part of the store.
+struct Stored {
+    store: Arc<Store>,
+    group: GroupId,
+    rows: Arc<dyn Rows>,
+}
+
+impl Reader for Stored {
+    fn entry(&self, index: u64) -> Result<Option<Bytes>, StoreError> {
+        self.store.entry(self.group, index)
+    }
+
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+        self.rows.scan(from, limit)
+    }
+}
+
+/// What joins a copy to the rest: its log, its job and its node.
+struct Link {
+    core: Arc<Core>,
+    job: Arc<RunningJob>,
+    id: GroupId,
+    myself: ActorRef<ToActor>,
+    replication: Replication,
+    state: JobState,
+    /// The time of the message in hand.
+    now: Duration,
+    /// When something must next be done even if no message comes.
+    wake_at: Option<Duration>,
+}
+
+impl Link {
+    fn stage(&self) -> &PlannedStage {
+        self.job.plan.stage(self.id.stage)
+    }
+
+    fn slot(&self) -> &Slot {
+        self.job.slot(self.id).expect("a copy is of one of its job's groups")
+    }
+
+    fn peer(&self) -> Peer {
+        (self.id.stage, self.id.index)
+    }
+
+    /// Adds an entry to the log, and returns its index.
+    fn append(&mut self, body: Body) -> u64 {
+        self.replication.append(Entry { body, clock: self.core.host.clock() }.encode())
+    }
+
+    /// Whether the entry at `index` has been applied.
+    fn has_applied(&self, index: u64) -> bool {
+        self.replication.indexes().0 >= index
+    }
+
+    /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
+    fn send(&self, (stage, index): Peer, message: ToGroup) {
+        let group = GroupId { stage, index, ..self.id };
+        match self.job.slot(group).and_then(Slot::primary) {
+            Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message.into()),
+            Some(primary) => self.core.send(primary, Packet::Group(group, message)),
+            None => {}
+        }
+    }
+
+    fn wake_by(&mut self, at: Option<Duration>) {
+        self.wake_at = self.wake_at.into_iter().chain(at).min();
+    }
+
+    /// Says whether `at` has come. If not, the actor will be woken then.
+    fn has_come(&mut self, at: Duration) -> bool {
+        self.wake_by(Some(at).filter(|at| *at > self.now));
+        at <= self.now
+    }
+}
+
+pub(crate) struct Group {
+    link: Link,
+    stored: Stored,
+    /// `None` while a seed replaces the snapshot.
+    machine: Option<Machine>,
+    applying: Applying,
+    leading: Leading,
+    /// The earliest timer that is set.
+    timer: Option<Duration>,
+    /// Rows that [`Bug::TrimBeforeSnapshot`] has held back.
+    withheld: Vec<Write>,
+}
+
+impl Group {
+    fn load(start: &mut Start, myself: ActorRef<ToActor>) -> Result<Self, Failure> {
+        let (core, job, id) = (start.core.clone(), start.job.clone(), start.group);
+        let config = replication::Config {
+            group: id,
+            me: core.me(),
+            claim: core.random(),
+            min_copies: job.plan.options.min_copies as usize,
+            tuning: core.settings.tuning.clone(),
+        };
+        let replication = Replication::new(config, &core.store.group(id))?;
+        let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
+        let (now, state) = (core.host.now(), JobState::Running);
+        let link = Link { core, job, id, myself, replication, state, now, wake_at: None };
+        let (applying, leading) = (Applying::new(start.culprit.take(), now), Leading::new(&link));
+        Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
+    }
+
+    fn handle(&mut self, message: ToActor) -> Result<(), Failure> {
+        let link = &mut self.link;
+        (link.now, link.wake_at) = (link.core.host.now(), None);
+        match message {
+            ToActor::Packet(ToGroup::Replication(message)) => link.replication.receive(message, link.now),
+            ToActor::Packet(ToGroup::Batch(batch)) => self.leading.take_batch(link, batch)?,
+            ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
+            ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
+            ToActor::Situation(situation) => {
+                let Situation { assignment, targets, members, state } = *situation;
+                link.replication.situate(targets, members);
+                if let Some((revision, assignment)) = assignment {
+                    link.replication.observe(revision, Assignment::clone(&assignment));
+                }
+                if state != link.state && state == JobState::Running {
+                    self.applying.forgive();
+                }
+                link.state = state;
+            }
+            ToActor::Durable(outcome) => {
+                outcome?;
+                link.replication.durable();
+            }
+            ToActor::Proposed(is_written, held) => {
+                link.replication.proposed(is_written, link.now);
+                if let Some(held) = held {
+                    link.replication.observe(held.0, held.1);
+                }
+            }
+            ToActor::Report(lead, report) => self.leading.take_report(link, lead, *report)?,
+            ToActor::TrimLog { is_urgent } => self.applying.ask_for_snapshot(is_urgent),
+            ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
+        }
+        self.work()?;
+        self.flush();
+        Ok(())
+    }
+
+    /// Does everything that has become possible.
+    fn work(&mut self) -> Result<(), Failure> {
+        self.poll_replication()?;
+        self.leading.review(&self.link);
+        self.apply_committed()?;
+        if let Some(machine) = &mut self.machine {
+            self.leading.poll(&mut self.link, machine)?;
+        }
+        self.snapshot_if_due()?;
+        self.poll_replication()?;
+        self.answer_reads()
+    }
+
+    fn poll_replication(&mut self) -> Result<(), StateError> {
+        let Link { core, replication, now, .. } = &mut self.link;
+        replication.poll(*now, &self.stored, |body| Entry { body, clock: core.host.clock() }.encode())
+    }
+
+    /// Hands the protocol's writes, messages and proposal to those who carry them out.
+    fn flush(&mut self) {
+        let link = &mut self.link;
+        if let Some(mut writes) = link.replication.take_writes() {
+            if Bug::TrimBeforeSnapshot.is_planted() {
+                let rows: Vec<_> = writes.extract_if(.., |write| matches!(write, Write::Rows(..))).collect();
+                writes.splice(..0, std::mem::replace(&mut self.withheld, rows));
+            }
+            let myself = link.myself.clone();
+            link.core.committer.submit(writes, move |outcome| _ = myself.cast(ToActor::Durable(outcome.clone())));
+        }
+        for (to, message) in link.replication.take_messages() {
+            link.core.send(to, Packet::Group(link.id, ToGroup::Replication(message)));
+        }
+        if let Some((revision, assignment)) = link.replication.take_proposal() {
+            let (core, myself, subject) = (link.core.clone(), link.myself.clone(), Subject::Group(link.id));
+            tokio::spawn(async move {
+                let (is_written, held) = core.try_set(&subject, revision, &assignment).await;
+                let held = held.and_then(|entry| Some(Box::new((entry.revision, decode_record(&entry.value).ok()?))));
+                let _ = myself.cast(ToActor::Proposed(is_written, held));
+            });
+        }
+        link.replication.take_events().into_iter().for_each(|event| report(link, event));
+        link.slot().replica_lag.store(link.replication.replica_lag(), Relaxed);
+        link.wake_by(link.replication.wake_at());
+        if let Some(at) = link.wake_at.filter(|at| self.timer.is_none_or(|timer| *at < timer)) {
+            self.timer = Some(at);
+            let myself = link.myself.clone();
+            link.core.host.at(at, Box::new(move || _ = myself.cast(ToActor::Wake(at))));
+        }
+    }
+}
+
+fn report(link: &Link, event: Event) {
+    let (job, stage, group) = (&link.job.plan.name, &link.stage().name, link.id.index);
+    link.core.observer.iter().for_each(|observer| observer.event(link.id, event, link.replication.indexes().2));
+    let counter = match event {
+        Event::Failover => "keyweir_failovers_total",
+        Event::HandOver => "keyweir_handovers_total",
+        Event::Eviction => "keyweir_evictions_total",
+        Event::Seeded => "keyweir_seeds_total",
+        Event::Divergence => {
+            tracing::warn!(
+                job,
+                stage,
+                group,
+                "a replica's results differ, so it will be seeded; is the stage deterministic?"
+            );
+            "keyweir_divergences_total"
+        }
+        _ => return tracing::trace!(job, stage, group, ?event),
+    };
+    tracing::debug!(job, stage, group, ?event);
+    metrics::counter!(counter, "job" => job.clone()).increment(1);
+}

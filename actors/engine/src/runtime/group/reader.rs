@@ -1,0 +1,134 @@
+//! The task that cuts one split into chunks, and has each decoded on whichever thread is free.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_connectors::Split;
+use keyweir_protocol::machine::Receipt;
+use keyweir_state::sync::{CreditGate, Permit};
+use keyweir_state::{Key, StageId, Timestamp};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use crate::plan::{AnyChunk, AnyReader, AnySource, Decoded, Found, Judging};
+use crate::runtime::Core;
+use crate::{Error, inbox};
+
+/// How long a split that is caught up is left alone.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A chunk counts for at least this share of the read-ahead, which bounds how many tiny ones are under way.
+const MOST_CHUNKS: usize = 1024;
+
+/// A request for an inbox.
+pub(super) struct Submission {
+    pub text: String,
+    pub receipt: Receipt,
+}
+
+/// What all of a source's readers share.
+pub(super) struct Reading {
+    pub core: Arc<Core>,
+    pub source: Arc<dyn AnySource>,
+    pub stage: StageId,
+    /// For no split in particular.
+    pub judging: Judging,
+    pub gate: CreditGate,
+}
+
+/// A chunk that is being decoded.
+pub(super) struct Decoding {
+    pub chunk: Arc<AnyChunk>,
+    pub judging: Judging,
+    pub decoded: JoinHandle<Result<Decoded, Error>>,
+    pub permit: Permit,
+    pub receipt: Option<Receipt>,
+}
+
+pub(super) enum News {
+    Chunk(Box<Decoding>),
+    CaughtUp,
+    End,
+    /// An inbox's request could not be read at all.
+    Refused(Key, Error),
+    Failed(Error),
+}
+
+impl Reading {
+    pub fn judging(&self, split: &Split, latest: Timestamp, clock: Timestamp) -> Judging {
+        Judging {
+            stream: self.stage.stream(split.rank),
+            split: Key::new(&split.name),
+            latest,
+            clock,
+            ..self.judging.clone()
+        }
+    }
+
+    pub async fn permit(&self, chunk: &AnyChunk) -> Permit {
+        self.gate.acquire(chunk.bytes.max(self.core.settings.tuning.read_ahead_bytes / MOST_CHUNKS)).await
+    }
+
+    /// The chunks before this one may not be decoded yet, so it is judged as if it were the split's first. The sequencer
+    /// checks that this made no difference, and decodes it again if it did.
+    async fn decode(&self, split: &Split, chunk: AnyChunk, receipt: Option<Receipt>) -> News {
+        let permit = self.permit(&chunk).await;
+        let (chunk, judging) = (Arc::new(chunk), self.judging(split, Timestamp::MIN, self.core.host.clock()));
+        let task = (chunk.clone(), judging.clone());
+        let decoded = tokio::spawn(async move { task.0.decode(&task.1) });
+        News::Chunk(Box::new(Decoding { chunk, judging, decoded, permit, receipt }))
+    }
+
+    /// Reads `split` until it ends. `send` waits while the sequencer is behind.
+    pub async fn read(
+        &self,
+        split: &Split,
+        reader: &mut dyn AnyReader,
+        news: &mpsc::Sender<(u32, News)>,
+    ) -> Result<(), Error> {
+        let mut is_caught_up = false;
+        loop {
+            let found = reader.read(None).await?;
+            let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, Found::CaughtUp));
+            let item = match found {
+                Found::Chunk(chunk) => self.decode(split, chunk, None).await,
+                Found::CaughtUp if was_caught_up => {
+                    self.core.sleep(POLL_INTERVAL).await;
+                    continue;
+                }
+                Found::CaughtUp => News::CaughtUp,
+                Found::End => News::End,
+            };
+            let is_end = matches!(item, News::End);
+            if news.send((split.rank, item)).await.is_err() || is_end {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes a chunk of each request for an inbox, whose last one had `cursor`.
+    pub async fn serve(
+        &self,
+        split: &Split,
+        mut cursor: Option<Vec<u8>>,
+        reader: &mut dyn AnyReader,
+        mut submissions: mpsc::Receiver<Submission>,
+        news: &mpsc::Sender<(u32, News)>,
+    ) -> Result<(), Error> {
+        loop {
+            if submissions.is_empty() && news.send((split.rank, News::CaughtUp)).await.is_err() {
+                return Ok(());
+            }
+            let Some(Submission { text, receipt }) = submissions.recv().await else { return Ok(()) };
+            let next = inbox::next_cursor(cursor.as_deref(), &text)?;
+            let item = match reader.read(Some(&next)).await {
+                Ok(Found::Chunk(chunk)) => {
+                    cursor = Some(next);
+                    self.decode(split, chunk, Some(receipt)).await
+                }
+                Ok(_) => unreachable!("an inbox makes a chunk of each request"),
+                Err(error) => News::Refused(receipt.0, Error::invalid(error)),
+            };
+            let _ = news.send((split.rank, item)).await;
+        }
+    }
+}

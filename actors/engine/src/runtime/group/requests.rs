@@ -1,0 +1,130 @@
+//! What a group's primary answers: its status, reads of its state, and events for an inbox.
+
+use std::collections::VecDeque;
+
+use keyweir_protocol::machine::{Machine, Receipt};
+use keyweir_protocol::tally::Tally;
+use keyweir_state::{Key, StoreId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::lead::Lead;
+use super::{Failure, Group, Link};
+use crate::runtime::network::Packet;
+use crate::{Error, ErrorKind};
+
+/// How many reads may wait for a primary to confirm its epoch.
+const WAITING_READS: usize = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Status,
+    /// A key's own state.
+    State(Key),
+    /// The own states of this many keys, from this one on.
+    Page(Key, u32),
+    Send(String, Receipt),
+    /// The last index of this copy's log. Any copy answers.
+    LogLength,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Status(Box<GroupStatus>),
+    States(Vec<(Key, Vec<u8>)>),
+    Done,
+    LogLength(u64),
+}
+
+pub(crate) type Answer = Result<Reply, Error>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct GroupStatus {
+    pub tally: Tally,
+    pub watermark: Option<Timestamp>,
+    pub memory_bytes: u64,
+    pub is_blocked: bool,
+    pub problem: Option<String>,
+}
+
+/// A node, and the number under which it waits.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Asker(StoreId, u64);
+
+impl Asker {
+    pub fn answer(self, link: &Link, answer: Answer) {
+        link.core.send(self.0, Packet::Answer(self.1, answer));
+    }
+}
+
+/// Reads that wait for a round to be confirmed, each with the epoch and the round.
+pub(super) type Reads = VecDeque<(u64, u64, Asker, Request)>;
+
+fn not_primary() -> Answer {
+    Err(Error::unavailable("a group that is needed is changing its primary; try again"))
+}
+
+impl Group {
+    pub(super) fn take_request(&mut self, (store, number): (StoreId, u64), request: Request) -> Result<(), Failure> {
+        let (link, asker) = (&mut self.link, Asker(store, number));
+        if matches!(request, Request::LogLength) {
+            asker.answer(link, Ok(Reply::LogLength(link.replication.indexes().2)));
+            return Ok(());
+        }
+        let (Some(epoch), Some(machine)) = (link.replication.leads(), &mut self.machine) else {
+            asker.answer(link, not_primary());
+            return Ok(());
+        };
+        match (request, &mut self.leading.lead, machine) {
+            (Request::Status, _, machine) => {
+                let watermark = match machine {
+                    Machine::Source(source) => source.frontier().watermark,
+                    Machine::Stage(stage) => stage.frontier().watermark,
+                    Machine::Sink(_) => Timestamp::MIN,
+                };
+                let status = GroupStatus {
+                    tally: if link.job.plan.is_rejects(link.id.stage) { Tally::default() } else { machine.tally() },
+                    watermark: Some(watermark).filter(|watermark| *watermark > Timestamp::MIN),
+                    memory_bytes: machine.size().1 as u64,
+                    is_blocked: self.leading.is_blocked(),
+                    problem: self.leading.problem.clone(),
+                };
+                asker.answer(link, Ok(Reply::Status(Box::new(status))));
+            }
+            (Request::Send(text, receipt), Some(Lead::Source(lead)), Machine::Source(source)) => {
+                let known = source.receipt(&receipt.0)?;
+                lead.submit(link, asker, text, receipt, known);
+            }
+            (_, Some(Lead::Stage(_)), _) if self.leading.reads.len() >= WAITING_READS => {
+                asker.answer(link, Err(Error::new(ErrorKind::Busy, "too many reads are waiting; try again")));
+            }
+            // A deposed primary may not know it yet, so a read is answered only once the other copies have confirmed.
+            (read, Some(Lead::Stage(_)), _) => {
+                self.leading.reads.push_back((epoch, link.replication.start_round(), asker, read))
+            }
+            _ => asker.answer(link, not_primary()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer_reads(&mut self) -> Result<(), Failure> {
+        if self.leading.reads.is_empty() {
+            return Ok(());
+        }
+        let (leads, confirmed) = (self.link.replication.leads(), self.link.replication.confirmed_round());
+        let is_ready =
+            |(epoch, round, ..): &mut (u64, u64, Asker, Request)| Some(*epoch) != leads || *round <= confirmed;
+        while let Some((epoch, _, asker, read)) = self.leading.reads.pop_front_if(is_ready) {
+            let answer = match (read, self.machine.as_mut().filter(|_| Some(epoch) == leads)) {
+                (Request::State(key), Some(Machine::Stage(stage))) => {
+                    Ok(Reply::States(stage.state(&key)?.map(|state| (key, state)).into_iter().collect()))
+                }
+                (Request::Page(from, limit), Some(Machine::Stage(stage))) => {
+                    Ok(Reply::States(stage.page(&from, limit as usize)?))
+                }
+                _ => not_primary(),
+            };
+            asker.answer(&self.link, answer);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,281 @@
+//! The task that turns what a source's readers find into one sequence of decisions.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_connectors::{Split, SplitStatus};
+use keyweir_protocol::edge::{Flow, Frontier};
+use keyweir_protocol::machine::{self, Cut, Decision, Watermarks};
+use keyweir_state::parcel::Parcel;
+use keyweir_state::sync::Permit;
+use keyweir_state::{Key, Timestamp, codec};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::lead::{Report, Reporter};
+use super::reader::{Decoding, News, Reading, Submission};
+use crate::plan::{AnyReader, Found};
+use crate::{Error, ErrorKind};
+
+/// How often an endless source looks at the clock, for idleness and arrival time.
+const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often an endless source is asked for new splits.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// A decision and what rests on it.
+#[derive(Default)]
+pub(crate) struct Step {
+    pub decision: Decision,
+    /// Whether the decision has yet to be logged. If not, only its frontier is filled in.
+    pub is_new: bool,
+    pub parcels: Vec<(usize, Parcel)>,
+    pub permit: Option<Permit>,
+    /// A request for an inbox that is not taken.
+    pub refused: Option<(Key, Error)>,
+}
+
+/// One split, as of the last decision.
+pub(super) struct Track {
+    pub status: SplitStatus,
+    pub latest: Timestamp,
+    /// Where the cuts that must be repeated start.
+    pub acknowledged: machine::Reading,
+    pub progress: u64,
+}
+
+pub(super) struct Sequencer {
+    pub reading: Arc<Reading>,
+    pub reporter: Reporter,
+    pub tracks: BTreeMap<u32, Track>,
+    pub pending: VecDeque<(Cut, Frontier)>,
+    pub frontier: Frontier,
+    /// The new splits, if the source was checked as its job was submitted.
+    pub checked: Option<Vec<Split>>,
+    pub submissions: Option<mpsc::Receiver<Submission>>,
+    /// Whether a strict job has met its reject.
+    pub is_halted: bool,
+    /// Whether any consumer has a use for a watermark that comes with no records.
+    pub is_time_followed: bool,
+}
+
+/// What the sequencer keeps while it reads on.
+struct Running {
+    watermarks: Watermarks,
+    /// The readers that repeating left open, and the splits that have no task yet.
+    readers: BTreeMap<u32, Box<dyn AnyReader>>,
+    waiting: VecDeque<u32>,
+    tasks: JoinSet<()>,
+    news: mpsc::Sender<(u32, News)>,
+}
+
+impl Sequencer {
+    pub async fn run(mut self) -> Result<(), Error> {
+        let has_ended = self.frontier.flow == Flow::Ended;
+        if self.checked.is_none() && !(has_ended && self.pending.is_empty()) {
+            self.reading.source.verify(&self.statuses()).await?;
+        }
+        let readers = self.repeat_pending().await?;
+        self.repeated(self.frontier.clone(), Vec::new(), None);
+        if has_ended || self.is_halted {
+            return Ok(());
+        }
+        // Enough chunks at once to keep every thread busy while the oldest is awaited.
+        let (news, mut found) = mpsc::channel(2 * self.reading.core.settings.threads);
+        let mut watermarks = Watermarks::new(self.reading.judging.timing.clone(), self.frontier.clone());
+        let waiting: VecDeque<_> =
+            self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();
+        waiting.iter().for_each(|rank| watermarks.read(*rank, self.tracks[rank].latest));
+        let mut running = Running { watermarks, readers, waiting, tasks: JoinSet::new(), news };
+
+        let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
+        let mut decision = Decision::default();
+        if !is_finite || self.tracks.is_empty() {
+            self.discover(&mut running, &mut decision).await?;
+        }
+        self.decide(&mut running, Step { decision, ..Step::default() });
+        self.start_readers(&mut running);
+        let mut discover_at = core.host.now() + DISCOVERY_INTERVAL;
+        let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
+        while self.frontier.flow != Flow::Ended && !self.is_halted {
+            let mut step = Step::default();
+            tokio::select! {
+                biased;
+                () = &mut look_at_clock, if !is_finite => {
+                    look_at_clock.set(core.sleep(CLOCK_INTERVAL));
+                    if core.host.now() >= discover_at {
+                        discover_at = core.host.now() + DISCOVERY_INTERVAL;
+                        self.discover(&mut running, &mut step.decision).await?;
+                        self.start_readers(&mut running);
+                    }
+                }
+                Some((rank, news)) = found.recv() => match news {
+                    News::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
+                    News::CaughtUp => {
+                        running.watermarks.caught_up(rank, core.host.now());
+                        continue;
+                    }
+                    News::End => self.end_split(&mut running, rank, &mut step.decision).await?,
+                    News::Refused(key, error) => {
+                        self.reporter.report(Report::Step(Step { refused: Some((key, error)), ..step }));
+                        continue;
+                    }
+                    News::Failed(error) => return Err(error),
+                },
+            }
+            self.decide(&mut running, step);
+        }
+        Ok(())
+    }
+
+    fn statuses(&self) -> Vec<SplitStatus> {
+        self.tracks.values().map(|track| track.status.clone()).collect()
+    }
+
+    /// Reads again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
+    async fn repeat_pending(&mut self) -> Result<BTreeMap<u32, Box<dyn AnyReader>>, Error> {
+        let mut readers = BTreeMap::new();
+        while let Some((cut, frontier)) = self.pending.pop_front() {
+            let Track { status: SplitStatus { split, .. }, acknowledged, .. } =
+                self.tracks.get_mut(&cut.rank).expect("a cut is of a split");
+            let mut reader = match readers.remove(&cut.rank) {
+                Some(reader) => reader,
+                None => self.reading.source.open(split, acknowledged.cursor.as_deref()).await?,
+            };
+            let chunk = match reader.read(cut.end.cursor.as_deref()).await? {
+                Found::Chunk(chunk) if cut.end.cursor.as_ref() == Some(&chunk.cursor) => chunk,
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "{} no longer has the records that were read from it",
+                        split.name
+                    )));
+                }
+            };
+            readers.insert(cut.rank, reader);
+            let permit = self.reading.permit(&chunk).await;
+            let decoded = chunk.decode(&self.reading.judging(split, acknowledged.latest, cut.clock))?;
+            *acknowledged = cut.end;
+            self.repeated(frontier, decoded.parcels, Some(permit));
+        }
+        readers.retain(|rank, _| !self.tracks[rank].status.finished);
+        Ok(readers)
+    }
+
+    fn repeated(&self, frontier: Frontier, parcels: Vec<(usize, Parcel)>, permit: Option<Permit>) {
+        let decision = Decision { frontier, ..Decision::default() };
+        self.reporter.report(Report::Step(Step { decision, parcels, permit, ..Step::default() }));
+    }
+
+    async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
+        let mut splits = match self.checked.take() {
+            Some(splits) => splits,
+            None => self.reading.source.splits(&self.statuses()).await?,
+        };
+        splits.sort_by_key(|split| split.rank);
+        for split in splits {
+            let rank = split.rank;
+            if let Some(known) = self.tracks.get(&rank) {
+                let message = format!("the splits {} and {} have the same rank", known.status.split.name, split.name);
+                return Err(Error::new(ErrorKind::Failed, message));
+            }
+            decision.added.push((rank, codec::encode(&split)));
+            decision.tally.size += split.size.unwrap_or(0);
+            let status = SplitStatus::new(split, None, false);
+            self.tracks.insert(
+                rank,
+                Track { status, latest: Timestamp::MIN, acknowledged: machine::Reading::default(), progress: 0 },
+            );
+            running.watermarks.read(rank, Timestamp::MIN);
+            running.waiting.push_back(rank);
+        }
+        Ok(())
+    }
+
+    /// Starts every waiting split of an endless source. A finite one's go one at a time, which fixes their order.
+    fn start_readers(&mut self, running: &mut Running) {
+        while running.tasks.try_join_next().is_some() {}
+        while let Some(rank) = running.waiting.pop_front() {
+            let (reading, news, status) =
+                (self.reading.clone(), running.news.clone(), self.tracks[&rank].status.clone());
+            let (open, submissions, reporter) =
+                (running.readers.remove(&rank), self.submissions.take(), self.reporter.clone());
+            running.tasks.spawn(async move {
+                let work = async {
+                    let mut reader = match open {
+                        Some(reader) => reader,
+                        None => reading.source.open(&status.split, status.cursor.as_deref()).await?,
+                    };
+                    match submissions {
+                        Some(submissions) => {
+                            reading.serve(&status.split, status.cursor, &mut *reader, submissions, &news).await
+                        }
+                        None => reading.read(&status.split, &mut *reader, &news).await,
+                    }
+                };
+                // An error takes its turn behind the chunks that were read before it.
+                let in_turn = async {
+                    if let Err(error) = work.await {
+                        let _ = news.send((rank, News::Failed(error))).await;
+                    }
+                    Ok(())
+                };
+                reporter.watch(in_turn).await;
+            });
+            if self.reading.source.is_finite() {
+                return;
+            }
+        }
+    }
+
+    async fn end_split(&mut self, running: &mut Running, rank: u32, decision: &mut Decision) -> Result<(), Error> {
+        self.tracks.get_mut(&rank).expect("only splits are read").status.finished = true;
+        decision.finished = Some(rank);
+        if !self.reading.source.is_finite() {
+            self.discover(running, decision).await?;
+        }
+        running.watermarks.finish(rank);
+        self.start_readers(running);
+        Ok(())
+    }
+
+    async fn cut(&mut self, running: &mut Running, rank: u32, decoding: Decoding) -> Result<Step, Error> {
+        let Decoding { chunk, mut judging, decoded, permit, receipt } = decoding;
+        let track = self.tracks.get_mut(&rank).expect("only splits are read");
+        let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
+        let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
+        if is_stamp_stale || decoded.least_deadline < judging.timing.watermark(track.latest) {
+            judging.latest = track.latest;
+            judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
+            decoded = chunk.decode(&judging)?;
+        }
+        (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
+        decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
+        self.is_halted = judging.packing.is_strict && !decoded.tally.examples.is_empty();
+        if !self.is_halted {
+            running.watermarks.read(rank, track.latest);
+            running.watermarks.stamped_at(judging.clock);
+        }
+        let end = machine::Reading { cursor: track.status.cursor.clone(), latest: track.latest };
+        let cut = Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipt });
+        let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
+        Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), ..Step::default() })
+    }
+
+    /// Gives a step its frontier and passes it to the actor, unless it would change nothing.
+    fn decide(&mut self, running: &mut Running, mut step: Step) {
+        let (host, is_finite) = (&self.reading.core.host, self.reading.source.is_finite());
+        let Decision { cut, added, finished, .. } = &step.decision;
+        let is_only_time = cut.is_none() && added.is_empty() && finished.is_none();
+        if is_only_time && !is_finite {
+            if !self.is_time_followed {
+                return;
+            }
+            running.watermarks.stamped_at(host.clock());
+        }
+        if running.watermarks.update(host.now(), is_finite) || !is_only_time {
+            self.frontier = running.watermarks.stamp();
+            (step.decision.frontier, step.is_new) = (self.frontier.clone(), true);
+            self.reporter.report(Report::Step(step));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use keyweir_protocol::edge::{Ack, Batch, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
+use keyweir_protocol::entry::Body;
+use keyweir_protocol::machine::Written;
+use keyweir_protocol::tally::Tally;
+use keyweir_state::StoreError;
+use keyweir_state::parcel::Malformed;
+use tokio::sync::mpsc;
+
+use super::lead::Reporter;
+use super::writer::{self, Order};
+use super::{Failure, Link};
+use crate::plan::Kind;
+use crate::runtime::environment::Queue;
+use crate::runtime::network::ToGroup;
+use crate::runtime::records::decode_record;
+
+/// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Self {
+        StoreError::Damaged(error.to_string()).into()
+    }
+}
+
+/// The primary of one of a sink's writers: it merges what producers send, has it written, logs how far that reached,
+/// and only then acknowledges it.
+pub(super) struct SinkLead {
+    producers: Peers,
+    /// `None` until the writer has taken over, and it is known where to go on from.
+    flow: Option<(Intake, Merge)>,
+    committed: Written,
+    /// `None` once the last order has been given. Closing it ends the writer after the write in hand.
+    orders: Option<mpsc::Sender<Order>>,
+    is_writing: bool,
+    repeat_at: Duration,
+}
+
+impl SinkLead {
+    pub fn new(link: &mut Link, committed: &Written, epoch: u64, reporter: Reporter) -> Self {
+        let mut lead = Self {
+            producers: link.job.plan.producers(link.id.stage),
+            flow: None,
+            committed: committed.clone(),
+            orders: (!committed.is_finished).then(|| writer::spawn(link, committed.state.clone(), epoch, reporter)),
+            is_writing: false,
+            repeat_at: Duration::ZERO,
+        };
+        if committed.is_finished {
+            lead.go_on_from(link, committed.marks.clone());
+            finish(link, committed);
+        }
+        lead
+    }
+
+    pub fn opened(&mut self, link: &mut Link, found: Option<Vec<u8>>) -> Result<(), Failure> {
+        let unreadable = |_| StoreError::Damaged(format!("the marks that {} keeps are unreadable", link.stage().name));
+        let found: Option<SinkMarks> = found.map(|marks| decode_record(&marks).map_err(unreadable)).transpose()?;
+        // A crash between the destination's commit and ours leaves the destination ahead.
+        let marks = match found.filter(|found| found.written > self.committed.marks.written) {
+            Some(marks) => {
+                link.append(Body::Written(Written { marks: marks.clone(), ..self.committed.clone() }));
+                marks
+            }
+            None => self.committed.marks.clone(),
+        };
+        self.go_on_from(link, marks);
+        Ok(())
+    }
+
+    fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {
+        let merge =
+            Merge::new(self.producers.count(), marks, matches!(link.stage().kind, Kind::Sink { is_ordered: true, .. }));
+        let taken: Vec<_> = merge.marks().producers.iter().map(|&(parcel, _)| Mark { parcel, stamp: 0 }).collect();
+        self.flow = Some((Intake::new(taken.clone()), merge));
+        self.repeat_at = link.now + REPEAT_INTERVAL;
+        taken.iter().enumerate().for_each(|(producer, mark)| self.answer(link, producer, Some(mark.parcel)));
+    }
+
+    fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
+        let Some((intake, _)) = &self.flow else { return };
+        let parcel = self.committed.marks.producers.get(producer).map_or(0, |(parcel, _)| *parcel);
+        let ack = Ack { from: link.peer(), mark: Mark { parcel, stamp: intake.taken(producer).stamp }, resend_after };
+        link.send(self.producers.peer(producer), ToGroup::Ack(ack));
+    }
+
+    pub fn take_batch(&mut self, link: &Link, batch: Batch) -> Result<(), Failure> {
+        let (Some((intake, merge)), Some(producer)) = (&mut self.flow, self.producers.index(batch.from)) else {
+            return Ok(());
+        };
+        match intake.offer(producer, &batch) {
+            Verdict::Take => {
+                let has_frontier = batch.frontier.is_some();
+                merge.push(producer, batch)?;
+                if has_frontier {
+                    self.answer(link, producer, None);
+                }
+            }
+            Verdict::Answer(resend_after) => self.answer(link, producer, resend_after),
+            Verdict::Drop => {}
+        }
+        Ok(())
+    }
+
+    pub fn written(&mut self, link: &mut Link, written: Written) {
+        self.is_writing = false;
+        link.append(Body::Written(written));
+    }
+
+    pub fn applied(&mut self, link: &mut Link, written: &Written) {
+        let before = std::mem::replace(&mut self.committed, written.clone()).marks.producers;
+        for (producer, (parcel, _)) in written.marks.producers.iter().enumerate() {
+            if *parcel > before.get(producer).map_or(0, |(parcel, _)| *parcel) {
+                self.answer(link, producer, None);
+            }
+        }
+        if written.is_finished {
+            finish(link, written);
+        }
+    }
+
+    /// Says whether results are waiting for the writer.
+    pub fn poll(&mut self, link: &mut Link) -> Result<bool, Failure> {
+        let is_blocked = self.give_order(link)?;
+        link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().2), SeqCst);
+        Ok(is_blocked)
+    }
+
+    fn give_order(&mut self, link: &mut Link) -> Result<bool, Failure> {
+        let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
+        // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
+        link.slot().is_writing.store(true, SeqCst);
+        if !self.is_writing && !link.core.is_stopping.load(SeqCst) {
+            let results = merge.take(link.core.settings.tuning.write_bytes)?;
+            let is_last = merge.is_finished();
+            if is_last || !results.is_empty() {
+                self.is_writing = true;
+                // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
+                let _ = orders.try_send(Order { results, marks: merge.marks().clone(), is_last });
+                self.orders.take_if(|_| is_last);
+            }
+        }
+        let waiting = merge.bytes();
+        link.core.observer.iter().for_each(|it| it.queued(link.id, Queue::Intake, self.producers.count(), waiting));
+        if link.has_come(self.repeat_at) {
+            self.repeat_at = link.now + REPEAT_INTERVAL;
+            link.wake_by(Some(self.repeat_at));
+            (0..self.producers.count()).for_each(|producer| self.answer(link, producer, None));
+        }
+        Ok(self.is_writing && waiting > 0)
+    }
+}
+
+fn finish(link: &mut Link, written: &Written) {
+    let written = if link.job.plan.is_rejects(link.id.stage) { 0 } else { written.marks.written };
+    link.replication.finish(Tally { written, ..Tally::default() });
+}

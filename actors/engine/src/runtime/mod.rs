@@ -1,0 +1,271 @@
+//! One node at work: a supervisor, an actor for each copy of a group, and what they share.
+
+mod committer;
+pub(crate) mod environment;
+pub(crate) mod group;
+pub(crate) mod membership;
+pub(crate) mod network;
+pub(crate) mod records;
+pub(crate) mod running_job;
+pub(crate) mod start;
+pub(crate) mod supervisor;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::time::Duration;
+
+use keyweir_bus::{Change, Outcome, Registry, Versioned};
+use keyweir_state::store::Store;
+use keyweir_state::{GroupId, JobId, StoreError, StoreId};
+use ractor::ActorRef;
+use serde::Serialize;
+use tokio::sync::{Notify, oneshot};
+
+use self::committer::Committer;
+use self::environment::{Host, Observer};
+use self::group::{Answer, Request};
+use self::network::{Network, Packet, ToGroup};
+use self::records::{JobRecord, JobState, Subject, View, decode_record, encode_record};
+use self::running_job::RunningJob;
+use self::start::Settings;
+use self::supervisor::ToSupervisor;
+use crate::{Error, ErrorKind};
+
+/// How long an operator's request is tried before it is given up: longer than a failover.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(8);
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What all of a node's actors and handles share.
+pub(crate) struct Core {
+    pub settings: Settings,
+    pub host: Arc<dyn Host>,
+    pub observer: Option<Arc<dyn Observer>>,
+    pub store: Arc<Store>,
+    pub committer: Arc<Committer>,
+    pub registry: Arc<dyn Registry>,
+    pub is_alone: bool,
+    pub network: Network,
+    /// How many copies it holds, among which its memory is shared.
+    pub copies: AtomicUsize,
+    /// Set as it stops, so that no sink starts another write.
+    pub is_stopping: AtomicBool,
+    random: Mutex<fastrand::Rng>,
+    view: Mutex<View>,
+    view_changed: Notify,
+    jobs: RwLock<BTreeMap<JobId, Arc<RunningJob>>>,
+    supervisor: OnceLock<ActorRef<ToSupervisor>>,
+    asked: Mutex<BTreeMap<u64, oneshot::Sender<Answer>>>,
+}
+
+impl Core {
+    pub fn me(&self) -> StoreId {
+        self.store.id()
+    }
+
+    pub fn random(&self) -> u64 {
+        lock(&self.random).u64(1..)
+    }
+
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        lock(&self.view)
+    }
+
+    pub fn job(&self, id: JobId) -> Option<Arc<RunningJob>> {
+        self.jobs.read().unwrap_or_else(PoisonError::into_inner).get(&id).cloned()
+    }
+
+    pub fn tell(&self, message: ToSupervisor) {
+        if let Some(supervisor) = self.supervisor.get() {
+            // It is gone only once the node has halted, which whoever waits will see.
+            let _ = supervisor.cast(message);
+        }
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let (wake, woken) = oneshot::channel();
+        self.host.at(self.host.now() + duration, Box::new(move || _ = wake.send(())));
+        let _ = woken.await;
+    }
+
+    /// What `work` gives, unless it takes longer than `limit`.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            outcome = work => Some(outcome),
+            () = self.sleep(limit) => None,
+        }
+    }
+
+    /// Waits until `find` finds something in the view, or the node halts.
+    pub async fn until<T>(&self, mut find: impl FnMut(&View) -> Option<T>) -> Result<T, Error> {
+        loop {
+            let changed = self.view_changed.notified();
+            {
+                let view = self.view();
+                if let Some(error) = &view.halted {
+                    return Err(error.clone());
+                }
+                if let Some(found) = find(&view) {
+                    return Ok(found);
+                }
+            }
+            changed.await;
+        }
+    }
+
+    /// Stops the node for good, and tells whoever waits why.
+    pub fn halt(&self, error: Error) {
+        self.view().halted.get_or_insert(error);
+        self.view_changed.notify_waiters();
+        self.tell(ToSupervisor::Halt);
+    }
+
+    pub fn store_error(&self, error: &StoreError) -> Error {
+        self.settings.store_error(error)
+    }
+
+    /// Sends a packet to a node, which may be this one.
+    pub fn send(&self, to: StoreId, packet: Packet) {
+        if to == self.me() { self.receive(packet) } else { self.network.send(to, &packet) }
+    }
+
+    pub fn receive(&self, packet: Packet) {
+        match packet {
+            Packet::Group(group, message) => {
+                let asker = if let ToGroup::Request(asker, _) = &message { Some(*asker) } else { None };
+                let is_delivered = self.job(group.job).is_some_and(|job| job.deliver(group, message.into()));
+                if let Some((store, number)) = asker.filter(|_| !is_delivered) {
+                    self.send(store, Packet::Answer(number, Err(silence())));
+                }
+            }
+            Packet::Answer(number, answer) => drop(lock(&self.asked).remove(&number).map(|asker| asker.send(answer))),
+            Packet::Heartbeat(store, info, sent_at) => self.tell(ToSupervisor::Heartbeat(store, info, sent_at)),
+            Packet::Drain => self.tell(ToSupervisor::Drain),
+        }
+    }
+
+    /// Asks a group's primary once, and waits up to `limit`.
+    pub async fn ask_once(&self, group: GroupId, request: Request, limit: Duration) -> Answer {
+        let primary = self.view().assignment(group).map(|assignment| assignment.primary);
+        let primary = primary.ok_or_else(silence)?;
+        let has_moved = |view: &View| view.assignment(group).filter(|it| it.primary != primary).map(drop);
+        tokio::select! {
+            biased;
+            answer = self.ask_node(primary, group, request, limit) => answer,
+            moved = self.until(has_moved) => Err(moved.err().unwrap_or_else(silence)),
+        }
+    }
+
+    /// Asks one node's copy of a group once, and waits up to `limit`.
+    pub async fn ask_node(&self, store: StoreId, group: GroupId, request: Request, limit: Duration) -> Answer {
+        let (number, (asker, answer)) = (self.random(), oneshot::channel());
+        lock(&self.asked).insert(number, asker);
+        let _forgotten = Forget(self, number);
+        self.send(store, Packet::Group(group, ToGroup::Request((self.me(), number), request)));
+        self.within(limit, answer).await.and_then(Result::ok).unwrap_or_else(|| Err(silence()))
+    }
+
+    /// Asks until it gets an answer, through a failover if need be. The request must be safe to repeat.
+    pub async fn ask(&self, group: GroupId, request: Request) -> Answer {
+        let deadline = self.host.now() + PATIENCE;
+        loop {
+            match self.ask_once(group, request.clone(), Duration::from_secs(1)).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && self.host.now() < deadline => {
+                    self.sleep(Duration::from_millis(20)).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Tries a compare-and-set. Either way, it returns what the key is then known to have held, and tells the
+    /// supervisor, which spares both a wait for the registry's own report.
+    pub async fn try_set(
+        &self,
+        subject: &Subject,
+        expected: u64,
+        record: &impl Serialize,
+    ) -> (bool, Option<Versioned>) {
+        let (key, value) = (subject.key(), encode_record(record));
+        let (is_written, entry) = match self.registry.compare_and_set(&key, expected, value.clone()).await {
+            Ok(Outcome::Written(revision)) => (true, Some(Versioned { revision, value })),
+            Ok(Outcome::Conflict) | Err(_) => (false, self.registry.get(&key).await.ok().flatten()),
+        };
+        if let Some(entry) = entry.clone() {
+            self.tell(ToSupervisor::Changes(vec![Change { key, entry }]));
+        }
+        (is_written, entry)
+    }
+
+    /// Sets a job's record to what `change` makes of the current one, and returns the record once this node sees it.
+    /// `change` returns `None` to leave it, as it must when it meets its own work.
+    pub async fn change_job(
+        &self,
+        name: &str,
+        mut change: impl FnMut(Option<&JobRecord>) -> Result<Option<JobRecord>, Error>,
+    ) -> Result<Arc<JobRecord>, Error> {
+        let (subject, deadline) = (Subject::Job(name.to_owned()), self.host.now() + PATIENCE);
+        let mut known = self.view().jobs.get(name).map(|(revision, record)| (*revision, JobRecord::clone(record)));
+        loop {
+            let (revision, current) = known.as_ref().map_or((0, None), |(revision, record)| (*revision, Some(record)));
+            let Some(next) = change(current)? else {
+                let seen =
+                    |view: &View| view.jobs.get(name).filter(|(seen, _)| *seen >= revision).map(|(_, it)| it.clone());
+                return self.until(seen).await;
+            };
+            let next = JobRecord { version: current.map_or(0, |record| record.version) + 1, ..next };
+            let (is_written, entry) = self.try_set(&subject, revision, &next).await;
+            if let Some(entry) = entry.filter(|entry| entry.revision > revision) {
+                known = Some((entry.revision, decode_record(&entry.value)?));
+            }
+            self.until(|_| Some(())).await?;
+            if !is_written {
+                if self.host.now() >= deadline {
+                    return Err(Error::unavailable("the registry doesn't answer; try again"));
+                }
+                self.sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+
+    /// Marks a job as failed, unless something has already stopped it.
+    pub fn fail_job(self: &Arc<Self>, job: &RunningJob, error: Error) {
+        let (core, id, name) = (self.clone(), job.id, job.plan.name.clone());
+        tracing::debug!(job = name, "{error}");
+        tokio::spawn(async move {
+            let fail = |record: Option<&JobRecord>| {
+                let running =
+                    record.filter(|it| it.id == id && matches!(it.state, JobState::Running | JobState::Suspended));
+                Ok(running.map(|record| JobRecord { state: JobState::Failed(error.clone()), ..record.clone() }))
+            };
+            // If the registry is down, the group meets its fault again, and comes back here.
+            let _ = core.change_job(&name, fail).await;
+        });
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.jobs.read().unwrap_or_else(PoisonError::into_inner).values().any(|job| job.is_writing())
+    }
+
+    /// The memory that one copy's state may take.
+    pub fn memory_share(&self) -> usize {
+        self.settings.memory_budget / self.copies.load(Ordering::Relaxed).max(1)
+    }
+}
+
+fn silence() -> Error {
+    Error::unavailable("a group that is needed has no primary that answers; try again")
+}
+
+/// Forgets a request when its asker stops waiting, however that happens.
+struct Forget<'a>(&'a Core, u64);
+
+impl Drop for Forget<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.asked).remove(&self.1);
+    }
+}

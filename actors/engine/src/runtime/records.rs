@@ -1,0 +1,154 @@
+//! What the registry holds, and one node's view of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::detector::Members;
+use keyweir_protocol::placement::Placement;
+use keyweir_state::store::FORMAT;
+use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp, codec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind};
+
+/// What an operator, or a failure, has made of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum JobState {
+    Running,
+    Suspended,
+    Failed(Error),
+    Cancelled,
+}
+
+/// A job, under the key of its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct JobRecord {
+    pub id: JobId,
+    pub name: String,
+    /// Rises with each change, across the lives of the name too.
+    pub version: u64,
+    pub submitted_at: Timestamp,
+    pub state: JobState,
+    /// See [`Plan::identity`](crate::plan::Plan::identity).
+    pub identity: Vec<(String, String)>,
+    /// How many groups each stage has.
+    pub groups: Vec<u32>,
+    pub copies: u32,
+    pub min_copies: u32,
+    /// The name of the node that has its files.
+    pub home: String,
+    /// Its job file. Without one, each node must be given the pipeline by its own program.
+    pub file: Option<String>,
+}
+
+impl JobRecord {
+    pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
+        let stages = (0..).map(StageId).zip(&self.groups);
+        stages.flat_map(move |(stage, &groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))
+    }
+}
+
+/// What a key of the registry names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A job, by its name.
+    Job(String),
+    /// Where a job's groups should be.
+    Placement(JobId),
+    /// Who holds a group.
+    Group(GroupId),
+}
+
+impl Subject {
+    /// Its key.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Job(name) => name.bytes().fold("job.".to_owned(), |key, byte| format!("{key}{byte:02x}")),
+            Self::Placement(job) => format!("placement.{job}"),
+            Self::Group(group) => format!("group.{group}"),
+        }
+    }
+
+    /// What `key` names. A later version's keys name nothing.
+    pub fn of(key: &str) -> Option<Self> {
+        let mut parts = key.split('.');
+        let (kind, first) = (parts.next()?, parts.next()?);
+        let job = || u64::from_str_radix(first, 16).ok().map(JobId);
+        match kind {
+            "job" => {
+                let byte = |at| u8::from_str_radix(first.get(at..at + 2)?, 16).ok();
+                String::from_utf8((0..first.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok().map(Self::Job)
+            }
+            "placement" => job().map(Self::Placement),
+            "group" => {
+                let (stage, index) = (StageId(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?);
+                Some(Self::Group(GroupId { job: job()?, stage, index }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A value for the registry, after the number of its format.
+pub fn encode_record<T: Serialize>(record: &T) -> Bytes {
+    codec::encode(&(FORMAT, record)).into()
+}
+
+/// Reads what [`encode_record`] made.
+pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    let message = match codec::take::<u32>(bytes) {
+        Ok((FORMAT, rest)) => match codec::decode(rest) {
+            Ok(record) => return Ok(record),
+            Err(_) => "the registry has a damaged value".to_owned(),
+        },
+        Ok((found, _)) => {
+            format!("the registry has format {found}, and this version reads {FORMAT}; upgrade this node")
+        }
+        Err(_) => "the registry has an empty value".to_owned(),
+    };
+    Err(Error::new(ErrorKind::State, message))
+}
+
+/// What one node knows. Each value comes with its revision in the registry.
+#[derive(Default)]
+pub(crate) struct View {
+    pub jobs: BTreeMap<String, (u64, Arc<JobRecord>)>,
+    pub placements: BTreeMap<JobId, (u64, Arc<Placement>)>,
+    pub assignments: BTreeMap<GroupId, (u64, Arc<Assignment>)>,
+    pub members: Arc<Members>,
+    /// The name of each node that it has heard from.
+    pub names: BTreeMap<StoreId, String>,
+    /// Why this node can't run a job whose file it has.
+    pub refusals: BTreeMap<JobId, String>,
+    /// Why the node has stopped.
+    pub halted: Option<Error>,
+}
+
+impl View {
+    pub fn job(&self, id: JobId) -> Option<&Arc<JobRecord>> {
+        self.jobs.values().map(|(_, job)| job).find(|job| job.id == id)
+    }
+
+    /// The jobs that are not cancelled.
+    pub fn live_jobs(&self) -> impl Iterator<Item = &Arc<JobRecord>> {
+        self.jobs.values().map(|(_, job)| job).filter(|job| job.state != JobState::Cancelled)
+    }
+
+    pub fn assignment(&self, group: GroupId) -> Option<&Assignment> {
+        self.assignments.get(&group).map(|(_, assignment)| &**assignment)
+    }
+
+    pub fn is_complete(&self, job: &JobRecord) -> bool {
+        // Sinks finish last, and come last, so an unfinished job is seen at once.
+        let groups: Vec<_> = job.group_ids().collect();
+        groups.iter().rev().all(|group| self.assignment(*group).is_some_and(|it| it.outcome.is_some()))
+    }
+
+    pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
+        let placement = self.placements.get(&group.job);
+        placement.map_or_else(Vec::new, |(_, it)| it.targets(usize::from(group.stage.0), group.index).collect())
+    }
+}

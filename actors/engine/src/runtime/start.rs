@@ -1,0 +1,150 @@
+use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::time::Duration;
+
+use keyweir_bus::LocalHub;
+use keyweir_protocol::Tuning;
+use keyweir_state::StoreError;
+use keyweir_state::store::Store;
+use ractor::Actor;
+use tokio::sync::Notify;
+
+use super::Core;
+use super::committer::Committer;
+use super::environment::{Cluster, Environment};
+use super::membership::{Tie, own_registry};
+use super::network::{Network, unbundle};
+use super::supervisor::{Supervisor, ToSupervisor};
+use crate::{Error, ErrorKind};
+
+/// How a node is set up.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Its name.
+    pub name: String,
+    /// What messages call its store.
+    pub place: String,
+    /// How many threads do its work.
+    pub threads: usize,
+    /// The memory that its groups' state may take.
+    pub memory_budget: usize,
+    /// Whether groups move to even out the load without being asked.
+    pub rebalances: bool,
+    /// Whether its store is for one job alone.
+    pub is_single_job: bool,
+    /// The folder that job files may read and write in.
+    pub files: Option<PathBuf>,
+    /// Sizes and times.
+    pub tuning: Arc<Tuning>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: "local".to_owned(),
+            place: "the store".to_owned(),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            memory_budget: 512 << 20,
+            rebalances: true,
+            is_single_job: false,
+            files: None,
+            tuning: Arc::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn store_error(&self, error: &StoreError) -> Error {
+        if *error == StoreError::Closed {
+            Error::stopped()
+        } else {
+            Error::new(ErrorKind::State, format!("{} {error}", self.place))
+        }
+    }
+}
+
+/// Starts a node on the current tokio runtime, and returns once it knows all that the registry held.
+pub(crate) async fn start(settings: Settings, environment: Environment, store: Arc<Store>) -> Result<Arc<Core>, Error> {
+    let Environment { host, seed, cluster, observer } = environment;
+    let committer = Committer::new(store.clone(), host.clone());
+    let (Cluster { bus, registry }, tie) = match cluster {
+        Some(cluster) => {
+            let tie = Tie::join(&settings, &store, &*cluster.registry).await?;
+            (cluster, Some(tie))
+        }
+        None => {
+            let registry = Arc::new(own_registry(&settings, &store, committer.clone())?);
+            (Cluster { bus: Arc::new(LocalHub::default().bus(store.id())), registry }, None)
+        }
+    };
+    let (wanted, mut revision, mut known) = (registry.revision().await?, 0, Vec::new());
+    while revision < wanted {
+        known.extend(registry.changes(revision).await?);
+        revision = known.last().map_or(0, |change| change.entry.revision);
+    }
+    let core = Arc::new(Core {
+        settings,
+        host,
+        observer,
+        store,
+        committer,
+        registry,
+        is_alone: tie.is_none(),
+        network: Network::new(bus),
+        copies: AtomicUsize::new(0),
+        is_stopping: false.into(),
+        random: Mutex::new(fastrand::Rng::with_seed(seed)),
+        view: Mutex::default(),
+        view_changed: Notify::new(),
+        jobs: RwLock::default(),
+        supervisor: OnceLock::new(),
+        asked: Mutex::default(),
+    });
+    let spawned = Actor::spawn(None, Supervisor, (core.clone(), known, tie.clone())).await;
+    spawned.map_err(|error| Error::new(ErrorKind::Failed, format!("the node could not start: {error}")))?;
+    core.until(|_| Some(())).await?;
+
+    let (listener, has_warned) = (Arc::downgrade(&core), std::sync::Once::new());
+    core.network.bus().listen(Box::new(move |bundle| {
+        let Some(core) = listener.upgrade() else { return };
+        if let Err(cause) = unbundle(&bundle, |packet| core.receive(packet)) {
+            metrics::counter!("keyweir_refused_messages_total").increment(1);
+            has_warned.call_once(|| tracing::warn!("a message was refused, since {cause}"));
+        }
+    }));
+    core.tell(ToSupervisor::Tick);
+    let flusher = core.clone();
+    tokio::spawn(async move { flusher.network.flush_forever().await });
+    tokio::spawn(follow_registry(core.clone(), revision, tie));
+    Ok(core)
+}
+
+/// Passes the registry's changes to the supervisor. While the registry is down, running groups go on.
+async fn follow_registry(core: Arc<Core>, mut revision: u64, mut tie: Option<Tie>) {
+    /// Often enough to stop before a new, empty registry can give out much.
+    const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+    let mut check_at = Duration::ZERO;
+    while core.view().halted.is_none() {
+        let changes = core.registry.changes(revision).await;
+        if let Some(tie) = tie.as_mut().filter(|_| changes.is_err() || core.host.now() >= check_at) {
+            tie.revision = tie.revision.max(revision);
+            match tie.check(&core.settings, &*core.registry).await {
+                Err(error) if error.kind() == ErrorKind::State => return core.halt(error),
+                _ => check_at = core.host.now() + CHECK_INTERVAL,
+            }
+        }
+        match changes {
+            Ok(changes) => {
+                if let Some(last) = changes.last() {
+                    revision = last.entry.revision;
+                    core.tell(ToSupervisor::Changes(changes));
+                }
+            }
+            Err(error) => {
+                tracing::debug!("{error}");
+                core.sleep(core.settings.tuning.resend_after).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What the simulator needs in order to run whole nodes through their seams. It is not a supported API.
+
+use std::sync::Arc;
+
+use keyweir_state::store::{Disk, Store};
+
+pub use crate::runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
+pub use crate::runtime::records::{Subject, decode_record};
+pub use crate::runtime::start::Settings;
+
+use crate::node::Threads;
+use crate::{Error, Node};
+
+/// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
+pub async fn start(
+    settings: Settings,
+    disk: Arc<dyn Disk>,
+    connect: impl FnOnce(keyweir_state::StoreId) -> Environment,
+) -> Result<Node, Error> {
+    let store = Arc::new(Store::open(disk).map_err(|error| settings.store_error(&error))?);
+    let core = crate::runtime::start::start(settings, connect(store.id()), store).await?;
+    Ok(Node::new(core, Arc::new(Threads::current()), None))
+}
