@@ -123,6 +123,12 @@ impl SelectList {
         self.columns.iter().map(|(name, _)| name.as_str())
     }
 
+    /// The field that the column `name` is a plain copy of.
+    pub fn origin(&self, name: &str) -> Option<&str> {
+        let (_, expression) = self.columns.iter().find(|(column, _)| column == name)?;
+        if let Node::Field(field) = &expression.root { Some(field) } else { None }
+    }
+
     /// The dotted names of the fields that it reads, apart from those of `*`.
     pub fn fields(&self) -> Vec<&str> {
         self.columns.iter().flat_map(|(_, expression)| expression.fields()).collect()
