@@ -1,3 +1,52 @@
 //! The `keyweir` program.
 
-fn main() {}
+mod check;
+mod exit;
+mod ohlc;
+mod progress;
+mod run;
+mod runner;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Turns streams of keyed events into windows, sessions and rule matches, with the same results whatever crashes.
+#[derive(Parser)]
+#[command(name = "keyweir", version)]
+struct Program {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Trades in, candles out
+    Ohlc(Box<ohlc::Arguments>),
+    /// Run a job file here, until its input ends or it is interrupted
+    Run(run::Arguments),
+    /// Check a job file, and show its stages and the guarantee of each sink
+    Check(check::Arguments),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Ohlc(arguments) => ohlc::run(*arguments).await,
+            Self::Run(arguments) => run::run(arguments).await,
+            Self::Check(arguments) => check::run(&arguments),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Program::parse().command;
+    // A node works on threads of its own, so this runtime has little to do.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    exit::report(runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A read or a write that waits on a pipe must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }))
+}

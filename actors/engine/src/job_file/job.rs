@@ -42,7 +42,8 @@ pub(super) fn read(text: &str, paths: Paths, environment: Environment) -> Result
     let parts = Parts { sources, stages, sinks };
     parts.check_counts()?;
     let graph = Graph::new(&parts.vertices())?;
-    let mut job = JobFile { name: header.name, pipeline: header.pipeline, outline: Vec::new() };
+    let writes_standard_output = parts.sinks.iter().any(|sink| sink.type_name == "stdout");
+    let mut job = JobFile { name: header.name, pipeline: header.pipeline, outline: Vec::new(), writes_standard_output };
     parts.build(&graph, &surroundings.secrets, header.needs_exactly_once, &mut job)?;
     Ok(job)
 }

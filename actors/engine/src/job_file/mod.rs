@@ -48,6 +48,7 @@ pub struct JobFile {
     name: String,
     pipeline: Pipeline,
     outline: Vec<String>,
+    writes_standard_output: bool,
 }
 
 impl JobFile {
@@ -81,6 +82,12 @@ impl JobFile {
     /// The job's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether a sink writes standard output, which a progress bar must then keep out of.
+    #[doc(hidden)]
+    pub fn writes_standard_output(&self) -> bool {
+        self.writes_standard_output
     }
 
     /// The plan, to submit to a node.

@@ -1,0 +1,72 @@
+//! `keyweir run` and `keyweir check`.
+
+use crate::program::Folder;
+
+const JOB: &str = r#"
+name = "totals"
+[[source]]
+type = "file"
+path = "in.csv"
+time = "t"
+time_unit = "s"
+[[stage]]
+type = "tumbling"
+name = "minute"
+key = "k"
+size = "1m"
+select = "sum(v) AS total"
+[[sink]]
+type = "stdout"
+format = "csv"
+time_format = "unix_ms"
+[[sink]]
+type = "file"
+path = "out.jsonl"
+"#;
+
+/// The job lies in a folder below the working one, with its input.
+fn folder() -> Folder {
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path("jobs")).unwrap();
+    folder.write("jobs/job.toml", JOB);
+    folder.write("jobs/in.csv", "k,t,v\na,1,0.1\na,2,none\na,3,0.2\n");
+    folder
+}
+
+#[test]
+fn run_finds_paths_beside_the_job_file_and_goes_on_after_a_reject() {
+    let folder = folder();
+    let ran = folder.run("run jobs/job.toml").succeeds();
+    assert_eq!(ran.stdout, "k,window_start,window_end,total\na,0,60000,0.3\n");
+    assert!(ran.stderr.contains("\"none\" is not a number"), "{}", ran.stderr);
+    assert!(folder.read("jobs/out.jsonl").ends_with("\"total\":0.3}\n"));
+    folder.run("run jobs/job.toml --strict").fails(1, "\"none\" is not a number");
+}
+
+#[test]
+fn check_shows_the_stages_and_guarantees_and_writes_nothing() {
+    let folder = folder();
+    let expected = "job `totals`
+  source 1: file in.csv, time from `t`, nothing is late
+  stage `minute`: tumbling by `k`, size 1m, select sum(v) AS total; reads source 1
+  sink 1: stdout as csv; reads stage `minute`; at least once
+  sink 2: file out.jsonl as jsonl; reads stage `minute`; exactly once
+";
+    assert_eq!(folder.run("check jobs/job.toml").succeeds().stdout, expected);
+    assert!(!folder.path("jobs/out.jsonl").exists());
+}
+
+#[test]
+fn a_wrong_missing_or_changed_job_exits_with_2() {
+    let folder = folder();
+    folder.run("run jobs/job.toml --state state").succeeds();
+    folder.write("jobs/job.toml", JOB.replace("1m", "5m"));
+    folder.run("run jobs/job.toml --state state").fails(2, "size 5m");
+    folder.write("jobs/job.toml", JOB.replace("in.csv", "gone.csv"));
+    folder.run("run jobs/job.toml").fails(2, "gone.csv");
+    folder.write("jobs/job.toml", JOB.replace("sum", "summ"));
+    for command in ["run", "check"] {
+        folder.run(&format!("{command} jobs/job.toml")).fails(2, "job.toml, line 13: there is no function `summ`");
+        folder.run(&format!("{command} other.toml")).fails(2, "other.toml can't be read");
+    }
+}

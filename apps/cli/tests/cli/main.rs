@@ -1,0 +1,10 @@
+//! Tests of the real program, as a user runs it.
+
+mod candles;
+#[cfg(unix)]
+mod crashes;
+mod job_files;
+#[cfg(unix)]
+mod pipes;
+mod program;
+mod state;
