@@ -74,6 +74,7 @@ impl Grid {
     }
 
     /// The instant `length` after the start of the cell of this number. Days, weeks and months go by the calendar.
+    #[doc(hidden)]
     pub fn after_start(&self, index: i64, length: Span) -> Timestamp {
         if !length.is_calendar() {
             return clamp(self.boundary(index.into()) + length.nominal_nanos());

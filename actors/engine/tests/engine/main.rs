@@ -1,0 +1,3 @@
+//! Tests of whole jobs, through the public API.
+
+mod naive;
