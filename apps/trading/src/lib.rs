@@ -1,1 +1,32 @@
-//! Trades to candles, on Keyweir.
+//! Trades to candles, written on the public `keyweir` API alone.
+//!
+//! ```
+//! use keyweir::format::TimeSettings;
+//! use keyweir::{Node, Pipeline, file, memory};
+//! use keyweir_trading::{CandleOptions, ColumnChoices, TradeFormat, candles};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+//! let format = TradeFormat {
+//!     columns: ColumnChoices::default(),
+//!     times: TimeSettings::new(),
+//!     decimal_mark: None,
+//!     default_symbol: "sample".to_owned(),
+//! };
+//! let (pipeline, results) = (Pipeline::new("candles"), memory::sink());
+//! let trades = pipeline.read(file::source("sample/trades.csv").format(format)).source_time(None);
+//! candles(trades, &CandleOptions::default()).write(results.clone());
+//!
+//! Node::temporary().await?.submit(pipeline).await?.finished().await?;
+//! assert_eq!(results.results()[0].symbol, "ACME");
+//! # Ok(()) }
+//! ```
+
+mod candle;
+mod columns;
+mod fill;
+mod trade;
+mod unique;
+
+pub use candle::{Candle, CandleOptions, candles};
+pub use columns::ColumnChoices;
+pub use trade::{Trade, TradeFormat, symbol_of_file};

@@ -1,0 +1,88 @@
+//! What the user sees of a running job: notes, the first rejects, a bar on a terminal, and the summary.
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use keyweir::{Rejected, Summary};
+
+use crate::exit::say;
+
+const BAR: &str = "{wide_bar} {percent:>3}%  {msg}  {eta} left";
+const SPINNER: &str = "{spinner} {msg}  {elapsed}";
+
+/// How many rejects are shown. The rest are only counted, and kept if there is a rejects file.
+const SHOWN_REJECTS: usize = 5;
+
+/// What a job writes.
+#[derive(Clone, Copy)]
+pub struct Results {
+    /// What the summary calls one.
+    pub noun: &'static str,
+    /// Whether they may go to standard output.
+    pub may_use_stdout: bool,
+}
+
+pub struct Progress {
+    /// It is drawn only once the job has run for a moment, and is cleared when it is dropped.
+    bar: ProgressBar,
+    noun: &'static str,
+    shown_notes: BTreeSet<String>,
+    shown_rejects: BTreeSet<Rejected>,
+}
+
+impl Progress {
+    pub fn new(Results { noun, may_use_stdout }: Results) -> Self {
+        // A bar would garble results that appear on the same terminal.
+        let is_shared = may_use_stdout && std::io::stdout().is_terminal();
+        let target = if is_shared { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        let bar = ProgressBar::with_draw_target(None, target).with_finish(ProgressFinish::AndClear);
+        Self { bar, noun, shown_notes: BTreeSet::new(), shown_rejects: BTreeSet::new() }
+    }
+
+    /// Shows whatever is new in `summary`.
+    pub fn show(&mut self, summary: &Summary) {
+        self.show_messages(summary);
+        let template = if summary.input_size > 0 { BAR } else { SPINNER };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        let is_first = self.bar.length().is_none();
+        self.bar.update(|state| {
+            state.set_len(summary.input_size);
+            state.set_pos(summary.input_done);
+        });
+        // A job that resumes didn't get this far in a moment.
+        if is_first {
+            self.bar.reset_eta();
+        }
+        self.bar.set_message(format!("{} read", HumanCount(summary.read)));
+    }
+
+    fn show_messages(&mut self, summary: &Summary) {
+        for note in &summary.notes {
+            if self.shown_notes.insert(note.clone()) {
+                self.bar.suspend(|| say(note));
+            }
+        }
+        for reject in &summary.first_rejects {
+            if self.shown_rejects.len() < SHOWN_REJECTS && self.shown_rejects.insert(reject.clone()) {
+                self.bar.suspend(|| say(format_args!("rejected {}: {}", reject.position, reject.cause)));
+            }
+        }
+    }
+
+    /// Takes the bar away, and writes the summary.
+    pub fn finish(mut self, summary: &Summary) {
+        self.bar.finish_and_clear();
+        self.show_messages(summary);
+        let unshown = (summary.rejected + summary.late).saturating_sub(self.shown_rejects.len() as u64);
+        if unshown > 0 {
+            say(format_args!("and {} more; a rejects file keeps them all", HumanCount(unshown)));
+        }
+        let [read, left_out, late, rejected, written] =
+            [summary.read, summary.left_out, summary.late, summary.rejected, summary.written].map(HumanCount);
+        let (noun, plural) = (self.noun, if summary.written == 1 { "" } else { "s" });
+        say(format_args!(
+            "{read} read, {left_out} left out, {late} late, {rejected} rejected; {written} {noun}{plural} written"
+        ));
+    }
+}

@@ -1,0 +1,126 @@
+//! Runs one pipeline in this process, until its input ends or it is interrupted.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use keyweir::{Error, ErrorKind, Job, Node, Pipeline, Summary};
+
+use crate::exit::Interrupted;
+use crate::progress::{Progress, Results};
+
+/// How often the progress bar moves, and new notes and rejects are shown.
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// The options of every command that runs a job here.
+#[derive(clap::Args)]
+pub struct RunOptions {
+    /// Keep progress in this folder, so that the same command resumes after any crash [default: a temporary folder]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// How many threads work; it never changes a result [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl RunOptions {
+    async fn open(&self) -> Result<Node, Error> {
+        let mut builder = Node::builder().single_job();
+        if let Some(folder) = &self.state {
+            builder = builder.state(folder);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads.into());
+        }
+        builder.open().await
+    }
+
+    fn interrupted(&self, status: u8) -> Interrupted {
+        let message = match self.state {
+            Some(_) => "stopped before the end of the input; run the same command to go on",
+            None => "stopped before the end of the input; with --state, the same command would go on from here",
+        };
+        Interrupted { status, message }
+    }
+}
+
+/// Runs `pipeline`, and reports on it to standard error.
+pub async fn run(pipeline: Pipeline, options: &RunOptions, results: Results) -> anyhow::Result<()> {
+    // Listening starts before there is a temporary folder to leave behind.
+    let signal = interruption()?;
+    let interrupted = async { options.interrupted(signal.await) };
+    let node = options.open().await?;
+    let outcome = run_on(&node, pipeline, interrupted, Progress::new(results)).await;
+    node.stop().await;
+    outcome
+}
+
+async fn run_on(
+    node: &Node,
+    pipeline: Pipeline,
+    interrupted: impl Future<Output = Interrupted>,
+    mut progress: Progress,
+) -> anyhow::Result<()> {
+    let mut interrupted = std::pin::pin!(interrupted);
+    let job = tokio::select! {
+        job = node.submit(pipeline) => job?,
+        stop = &mut interrupted => return Err(stop.into()),
+    };
+    let outcome = tokio::select! {
+        outcome = watch(&job, &mut progress) => outcome,
+        stop = &mut interrupted => {
+            progress.finish(&job.progress().await);
+            return Err(stop.into());
+        }
+    };
+    match &outcome {
+        Ok(summary) => progress.finish(summary),
+        Err(error) if error.kind() == ErrorKind::Closed => {}
+        Err(_) => progress.show(&job.progress().await),
+    }
+    check_rejects(&outcome?)
+}
+
+async fn watch(job: &Job, progress: &mut Progress) -> Result<Summary, Error> {
+    let refresh = async {
+        loop {
+            tokio::time::sleep(REFRESH).await;
+            progress.show(&job.progress().await);
+        }
+    };
+    tokio::select! {
+        outcome = job.finished() => outcome,
+        never = refresh => never,
+    }
+}
+
+fn check_rejects(summary: &Summary) -> anyhow::Result<()> {
+    let (unused, read) = (summary.rejected + summary.late, summary.read);
+    anyhow::ensure!(
+        unused * 2 <= read,
+        "more than half of the records were rejected or late ({unused} of {read}); see the causes above"
+    );
+    Ok(())
+}
+
+/// Waits for Ctrl-C or a request to end, and gives the exit status that goes with it.
+#[cfg(unix)]
+fn interruption() -> std::io::Result<impl Future<Output = u8>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => 130,
+            _ = terminate.recv() => 143,
+        }
+    })
+}
+
+#[cfg(windows)]
+fn interruption() -> std::io::Result<impl Future<Output = u8>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+        130
+    })
+}

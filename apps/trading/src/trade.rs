@@ -1,0 +1,127 @@
+//! Trades, and the format that reads them from exchanges' files.
+
+use std::path::Path;
+
+use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TimeSettings};
+use keyweir::{ConnectorError, Decimal, Key};
+
+use crate::columns::{self, ColumnChoices, Found};
+
+/// A trade. Its time is the one that its source gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trade {
+    /// The instrument.
+    pub symbol: Key,
+    /// The price.
+    pub price: Decimal,
+    /// The quantity.
+    pub quantity: Decimal,
+    /// What tells a repeat of this trade, if repeats are to be dropped.
+    pub id: Option<Key>,
+}
+
+/// Reads trades from CSV or JSON Lines. Each file's columns are found by their usual names, unless they are chosen.
+#[derive(Clone, Debug)]
+pub struct TradeFormat {
+    /// The columns that the user named.
+    pub columns: ColumnChoices,
+    /// How times are read.
+    pub times: TimeSettings,
+    /// The decimal mark, if it isn't to be inferred.
+    pub decimal_mark: Option<DecimalMark>,
+    /// The symbol of trades in a file with no symbol column.
+    pub default_symbol: String,
+}
+
+/// The symbol of input with no symbol column: the name of its first file without the extensions, or `stdin` for `-`.
+pub fn symbol_of_file(path: &Path) -> String {
+    const EXTENSIONS: [&str; 11] = ["csv", "tsv", "txt", "dat", "json", "jsonl", "ndjson", "gz", "zst", "zstd", "zip"];
+
+    if path.as_os_str() == "-" {
+        return "stdin".to_owned();
+    }
+    // After the last extension only known ones go, since symbols such as BRK.B have a dot of their own.
+    let mut name = Path::new(path.file_stem().unwrap_or_default());
+    while name.extension().is_some_and(|last| EXTENSIONS.iter().any(|known| last.eq_ignore_ascii_case(known))) {
+        name = Path::new(name.file_stem().unwrap_or_default());
+    }
+    name.to_string_lossy().into_owned()
+}
+
+impl Format for TradeFormat {
+    type Event = Trade;
+
+    fn describe(&self) -> String {
+        let mark = self.decimal_mark.map_or(String::new(), |mark| format!(", decimal {mark}"));
+        format!("trades ({}; {}{mark}; default symbol {})", self.columns, self.times, self.default_symbol)
+    }
+
+    fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Trade>>, ConnectorError> {
+        let mut table = Table::new(head, None, |name| self.columns.is_name(name));
+        if table.first_row().is_empty() {
+            return Ok(table.decoder(|_| Err("the first lines of the file show no columns".to_owned())));
+        }
+        if let Some(mark) = self.decimal_mark {
+            table.set_decimal_mark(mark);
+        }
+        let found = columns::find(&table, &self.columns).map_err(|problem| {
+            ConnectorError::invalid(format!("{}: {problem}. Its first row is: {}", head.name, table.first_row()))
+        })?;
+        table.note(found.summary(&self.default_symbol));
+        let reader = TradeReader::new(&mut table, &found, self)?;
+        Ok(table.decoder(move |record| reader.read(record)))
+    }
+}
+
+struct TradeReader {
+    symbol: Option<Column>,
+    default_symbol: Key,
+    price: Column,
+    /// What the file's prices count, where that isn't 1.
+    price_unit: Option<Decimal>,
+    quantity: Column,
+    id: Option<Column>,
+}
+
+impl TradeReader {
+    fn new(table: &mut Table, found: &Found, format: &TradeFormat) -> Result<Self, ConnectorError> {
+        let (time, clock) = (table.column_at(found.time), found.clock.map(|clock| table.column_at(clock)));
+        table.set_source_time(table.time_column(time, clock, &format.times)?);
+        let (price, quantity) = (table.column_at(found.price), table.column_at(found.quantity));
+        table.check_numbers(&price, "--decimal-mark")?;
+        table.check_numbers(&quantity, "--decimal-mark")?;
+        Ok(Self {
+            symbol: found.symbol.map(|symbol| table.column_at(symbol)),
+            default_symbol: Key::new(&format.default_symbol),
+            price,
+            price_unit: found.price_unit,
+            quantity,
+            id: found.id.map(|id| table.column_at(id)),
+        })
+    }
+
+    #[inline]
+    fn read(&self, record: &Record<'_>) -> Result<Trade, String> {
+        let mut price = record.decimal(&self.price)?;
+        if let Some(unit) = self.price_unit {
+            price = price.checked_mul(unit).ok_or("the price has too many digits")?;
+        }
+        Ok(Trade {
+            price,
+            quantity: record.decimal(&self.quantity)?,
+            symbol: match &self.symbol {
+                Some(symbol) => key(record, symbol)?,
+                None => self.default_symbol.clone(),
+            },
+            id: self.id.as_ref().map(|id| key(record, id)).transpose()?,
+        })
+    }
+}
+
+#[inline(always)]
+fn key(record: &Record<'_>, column: &Column) -> Result<Key, String> {
+    let text = record.text(column).ok_or_else(|| format!("{} is missing", column.name()))?;
+    // Fixed-width exports pad a symbol even inside its quotes.
+    let is_bare = matches!(text.as_bytes(), [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic());
+    Ok(Key::new(if is_bare { &text } else { text.trim() }))
+}
