@@ -10,7 +10,7 @@ use super::convert::{Type, seconds};
 use super::error::{ExpressionError, nearest, suggest};
 use super::functions::time::parse_interval;
 use super::functions::{Function, MANY};
-use super::parse::too_deep;
+use super::parse::{OPERATORS, too_deep};
 use super::tree::{Arithmetic, Comparison, Interval, Node, Operator};
 
 type Lowered = Result<Node, ExpressionError>;
@@ -212,9 +212,7 @@ impl Lowering {
             BinaryOperator::Modulo => Operator::Arithmetic(Arithmetic::Remainder),
             BinaryOperator::StringConcat => return call("||", self.nodes([left, right])?),
             other => {
-                return Err(unsupported(&format!("the operator `{other}`"))
-                    .hint("the operators are + - * / % || = <> < <= > >= AND OR NOT")
-                    .word(&other.to_string()));
+                return Err(unsupported(&format!("the operator `{other}`")).hint(OPERATORS).word(&other.to_string()));
             }
         };
         let mut operands = match self.node(left)? {

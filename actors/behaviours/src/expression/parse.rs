@@ -14,6 +14,8 @@ const MAX_WORDS_AND_OPERATORS: usize = 2000;
 /// The parser's frames are large, and it must fit a thread's 2 MiB in a debug build too.
 const MAX_NESTING: usize = 24;
 
+pub(super) const OPERATORS: &str = "the operators are + - * / % || = <> < <= > >= AND OR NOT";
+
 #[derive(Debug)]
 struct JobDialect;
 
@@ -57,18 +59,19 @@ fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) ->
     if text.len() > MAX_BYTES {
         return Err(too_long());
     }
-    let tokens = Tokenizer::new(&JobDialect, text).tokenize().map_err(|error| syntax_error(error.into()))?;
-    if tokens.iter().all(|token| matches!(token, Token::Whitespace(_))) {
+    let tokens =
+        Tokenizer::new(&JobDialect, text).tokenize_with_location().map_err(|error| syntax_error(error.into(), text))?;
+    if tokens.iter().all(|next| matches!(next.token, Token::Whitespace(_))) {
         return Err(ExpressionError::new("the expression is empty").hint("write one, or leave the key out"));
     }
     let is_free = |token: &Token| {
         matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
-    if tokens.iter().filter(|token| !is_free(token)).count() > MAX_WORDS_AND_OPERATORS {
+    if tokens.iter().filter(|next| !is_free(&next.token)).count() > MAX_WORDS_AND_OPERATORS {
         return Err(too_long());
     }
-    let mut parser = Parser::new(&JobDialect).with_recursion_limit(MAX_NESTING).with_tokens(tokens);
-    let parsed = parse(&mut parser).map_err(syntax_error)?;
+    let mut parser = Parser::new(&JobDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+    let parsed = parse(&mut parser).map_err(|error| syntax_error(error, text))?;
     match parser.peek_token().token {
         Token::EOF => Ok(parsed),
         extra => Err(ExpressionError::new(format!("`{extra}` is unexpected"))
@@ -77,12 +80,19 @@ fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) ->
     }
 }
 
-fn syntax_error(error: ParserError) -> ExpressionError {
+fn syntax_error(error: ParserError, text: &str) -> ExpressionError {
     let (ParserError::TokenizerError(message) | ParserError::ParserError(message)) = error else { return too_deep() };
-    // The parser's lines and columns count within the expression, and would be taken for the job file's.
-    let message = message.split(" at Line:").next().unwrap_or_default();
-    let message =
-        message.replace("Expected:", "expected").replace("found: EOF", "found the end").replace("found:", "found");
-    ExpressionError::new(format!("this is not valid SQL: {message}"))
-        .hint("text goes in 'single quotes', and a name that is a word of SQL in \"double quotes\"")
+    // The parser counts lines within the expression, and they would be taken for the job file's, so the line is quoted.
+    let (message, place) = message.rsplit_once(" at Line: ").unwrap_or((&message, ""));
+    let number = place.split(',').next().and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+    let line =
+        number.and_then(|number| text.lines().nth(number)).or(text.trim_end().lines().last()).unwrap_or_default();
+    let error = if message.starts_with("No infix parser") {
+        ExpressionError::new("this has an operator that is not supported").hint(OPERATORS)
+    } else {
+        let message = message.replace("Expected:", "expected").replace("found: EOF", "found the end");
+        ExpressionError::new(format!("this is not valid SQL: {}", message.replace("found:", "found")))
+            .hint("text goes in 'single quotes', and a name that is a word of SQL in \"double quotes\"")
+    };
+    error.word(line.trim())
 }

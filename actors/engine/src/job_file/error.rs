@@ -84,29 +84,20 @@ pub(super) struct Fault {
     span: Range<usize>,
     problem: String,
     hint: Option<String>,
-    /// Each narrows the span to its first use there, if it has one.
-    words: Vec<String>,
+    /// The expression at fault, which narrows the span if it is spelt the same there.
+    expression: Option<String>,
+    /// Narrows it further.
+    word: Option<String>,
 }
 
 impl Fault {
     pub fn new(span: &Range<usize>, problem: impl Display) -> Self {
-        Self { span: span.clone(), problem: problem.to_string(), hint: None, words: Vec::new() }
+        Self { span: span.clone(), problem: problem.to_string(), hint: None, expression: None, word: None }
     }
 
     pub fn in_expression(span: &Range<usize>, error: ExpressionError) -> Self {
-        let ExpressionError { problem, hint, word, .. } = error;
-        Self { span: span.clone(), problem, hint, words: word.into_iter().collect() }
-    }
-
-    /// For an error in one of the several expressions that `span` holds.
-    pub fn in_table(span: &Range<usize>, error: ExpressionError) -> Self {
-        let words = [error.expression.clone()].into_iter().chain(error.word).collect();
-        Self {
-            span: span.clone(),
-            problem: format!("{}, in `{}`", error.problem, error.expression),
-            hint: error.hint,
-            words,
-        }
+        let ExpressionError { expression, problem, hint, word } = error;
+        Self { span: span.clone(), problem, hint, expression: Some(expression), word }
     }
 
     pub fn about(self, subject: impl Display) -> Self {
@@ -117,13 +108,18 @@ impl Fault {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
-    pub fn locate(self, text: &str) -> Mistake {
+    pub fn locate(mut self, text: &str) -> Mistake {
         let start = text.floor_char_boundary(self.span.start);
         let span = start..text.floor_char_boundary(self.span.end).max(start);
-        let span = self.words.iter().fold(span, |span, word| {
+        let span = self.expression.iter().chain(&self.word).fold(span, |span, word| {
             find_word(&text[span.clone()], word)
                 .map_or(span.clone(), |word| span.start + word.start..span.start + word.end)
         });
+        // Only one line is shown, which may then not be the one with the expression.
+        if let Some(expression) = self.expression.filter(|_| text[span.clone()].contains('\n')) {
+            let one_line = expression.split_whitespace().collect::<Vec<_>>().join(" ");
+            self.problem += &format!(", in `{}`", one_line.chars().take(2 * SHOWN_CHARACTERS).collect::<String>());
+        }
 
         let line_start = text[..span.start].rfind('\n').map_or(0, |end| end + 1);
         let rest = text[span.start..].lines().next().unwrap_or_default();

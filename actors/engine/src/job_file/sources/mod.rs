@@ -1,6 +1,7 @@
 //! The types of `[[source]]`, and the keys that all of them have. To add one, write its file and list it here.
 
 mod file;
+mod http;
 
 use std::ops::Range;
 
@@ -33,18 +34,24 @@ pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
         "when_idle",
         "max_ahead",
     ],
-    types: &[file::TYPE],
-    unbuilt: &["http", "kafka", "kinesis", "nats", "amqp", "postgres", "table"],
+    types: &[file::TYPE, http::TYPE],
+    unbuilt: &["kafka", "kinesis", "nats", "amqp", "postgres", "table"],
 };
 
 /// Makes a source, once it is known which fields the job reads.
 type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
 
+/// Where a source's records come from.
+enum Feed {
+    Connector(Connect),
+    Inbox,
+}
+
 pub(super) struct SourcePlan {
     header: Range<usize>,
     /// Where it reads, as the file wrote it.
     place: String,
-    connect: Connect,
+    feed: Feed,
     syntax: Option<Syntax>,
     decimal_mark: Option<DecimalMark>,
     time: Option<(String, TimeSettings)>,
@@ -55,12 +62,16 @@ pub(super) struct SourcePlan {
 }
 
 impl SourcePlan {
-    /// Reads the keys that every source has.
     fn new(section: &Section<'_>, place: String, connect: Connect) -> Result<Self, Fault> {
+        Self::fed_by(section, place, Feed::Connector(connect))
+    }
+
+    /// Reads the keys that every source has.
+    fn fed_by(section: &Section<'_>, place: String, feed: Feed) -> Result<Self, Fault> {
         Ok(Self {
             header: section.span.clone(),
             place,
-            connect,
+            feed,
             syntax: section.parsed("format")?,
             decimal_mark: section.parsed("decimal_mark")?,
             time: time(section)?,
@@ -84,12 +95,17 @@ impl SourcePlan {
         if let Some((field, settings)) = &self.time {
             format = format.time(field, settings.clone());
         }
-        let source = (self.connect)(format);
-        if !source.is_finite() && self.time.is_some() && self.lag.is_none() {
+        let (is_finite, mut input) = match &self.feed {
+            Feed::Connector(connect) => {
+                let source = connect(format);
+                (source.is_finite(), pipeline.read(Concealed::new(source, secrets)))
+            }
+            Feed::Inbox => (false, pipeline.inbox(format)),
+        };
+        if !is_finite && self.time.is_some() && self.lag.is_none() {
             return Err(Fault::new(&self.header, "an endless source that has a `time` must state its `lag`")
                 .hint("say how far out of order records may be, as in lag = \"5s\""));
         }
-        let mut input = pipeline.read(Concealed::new(source, secrets));
         if let Some(limit) = self.max_ahead {
             input = input.max_ahead(limit.to_duration());
         }

@@ -1,5 +1,7 @@
 //! `tumbling`, `sliding`, `session` and `running`: the stages whose `select` is over aggregates.
 
+use std::ops::Range;
+
 use keyweir_behaviours::builtin::Running;
 use keyweir_behaviours::expression::{Aggregates, Expression, GroupKind, Grouping, SelectList};
 use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
@@ -10,7 +12,7 @@ use crate::job_file::error::{Fault, Faults};
 use crate::job_file::flow::{Demand, Flow};
 use crate::job_file::parts::Type;
 use crate::job_file::section::{Located, Section};
-use crate::{Keyed, Stream};
+use crate::{Behaviour, Keyed, Stream};
 
 type StageType = Type<Box<dyn StagePlan>>;
 
@@ -83,6 +85,7 @@ impl Alignment {
 }
 
 struct Aggregating {
+    header: Range<usize>,
     shape: Shape,
     key: KeyPlan,
     select: Located<SelectList>,
@@ -92,6 +95,7 @@ struct Aggregating {
 fn read(section: &Section<'_>, shape: Shape) -> Result<Box<dyn StagePlan>, Faults> {
     require_name(section)?;
     Ok(Box::new(Aggregating {
+        header: section.span.clone(),
         shape,
         key: KeyPlan::read(section)?,
         select: section.require("select", "\"count(*) AS events\"", Section::select_list)?,
@@ -105,7 +109,7 @@ impl Aggregating {
     }
 
     /// Each result as the row that `having` and `select` read.
-    fn contexts(&self, name: &str, events: Keyed<Row>, grouping: Grouping) -> Stream<Row> {
+    fn contexts(&self, name: &str, events: Keyed<Row>, grouping: Grouping) -> Result<Stream<Row>, String> {
         let aggregates = grouping.aggregates.clone();
         match &self.shape {
             Shape::Tumbling(Alignment { size, offset, zone }) => {
@@ -124,15 +128,18 @@ impl Aggregating {
                     running = running.in_arrival_order();
                 }
                 let updates = events.process(name, running);
-                updates.map(move |update| grouping.context(&update.key, &[update.time], update.value))
+                Ok(updates.map(move |update| grouping.context(&update.key, &[update.time], update.value)))
             }
         }
     }
 }
 
-fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Stream<Row> {
-    let windows = events.process(name, window.aggregate(grouping.aggregates.clone()));
-    windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value))
+/// An error says which settings don't go together.
+fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Result<Stream<Row>, String> {
+    let behaviour = window.aggregate(grouping.aggregates.clone());
+    behaviour.check()?;
+    let windows = events.process(name, behaviour);
+    Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))
 }
 
 impl StagePlan for Aggregating {
@@ -162,7 +169,9 @@ impl StagePlan for Aggregating {
         }
         let (arguments, having, result) =
             (grouping.arguments.clone(), grouping.having.clone(), grouping.result.clone());
-        let mut contexts = self.contexts(name, keyed.try_map(move |row| arguments.event(&row)), grouping);
+        let events = keyed.try_map(move |row| arguments.event(&row));
+        let mut contexts =
+            self.contexts(name, events, grouping).map_err(|problem| Fault::new(&self.header, problem))?;
         if let Some(having) = having {
             contexts = contexts.try_filter(move |context| having.holds(context));
         }

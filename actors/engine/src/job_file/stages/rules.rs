@@ -134,7 +134,7 @@ impl StagePlan for RulesStage {
         let (keyed, key) = self.key.build(rows, &layout)?;
         let SqlRules { events, stage, columns } =
             SqlRules::new(&self.rules, &key, &self.options, &layout).map_err(|(index, error)| {
-                Fault::in_table(&self.spans[index], error).about(format_args!("rule `{}`", self.rules[index].name))
+                Fault::in_expression(&self.spans[index], error).about(format_args!("rule `{}`", self.rules[index].name))
             })?;
         // Each rule has its own fields, so a match travels whole, beside a slot for every field that any rule gives.
         let layout = Layout::new(columns.iter().map(String::as_str).chain([Layout::WHOLE]));

@@ -45,6 +45,7 @@ fn wrong_keys_and_values_are_named() {
     check(&window("name = \"w\"", ""), 7, &["needs `name`"]);
     check(&window("\"1m\"", "60"), 11, &["such as \"5s\""]);
     check(&window("1m", "1 fortnight"), 11, &["1 fortnight"]);
+    check(&window("tumbling\"", "sliding\"\nslide = \"7h\"").replace("1m", "1mo"), 7, &["must slide by days"]);
     check(&window("size", "gap"), 11, &["belongs to a stage of type `session`"]);
     check(&window("\"k\"", "[\"k\", \"k\"]"), 10, &["`k` twice"]);
     check(&(job("") + "rejects = \"r.jsonl\""), 11, &["belongs at the top"]);
@@ -64,6 +65,8 @@ fn what_is_not_built_is_refused() {
 fn wrong_expressions_are_marked_where_they_stand() {
     let select = |list: &str| job(&WINDOW.replace("\"sum(v) AS total\"", list));
     check(&select("'''\n  sum(v) AS total,\n  cnt(*) AS n'''"), 14, &["|   ^^^ did you mean `count`?"]);
+    check(&select("'''\n  sum(v) AS total,\n  (1 + ) AS n,\n  2'''"), 14, &["not valid SQL", "^^^^^^^^^^^^ text"]);
+    check(&select("'''\n  sum( max(v) )'''"), 12, &["in `sum(max(v))`"]);
     check(&select("\"v\""), 12, &["neither in the key nor inside an aggregate", "`last(v)`"]);
     check(&select("\"sum(v) AS k\""), 12, &["two fields named `k`"]);
     check(&select("\"sum(max(v))\""), 12, &["don't nest"]);
