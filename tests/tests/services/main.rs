@@ -1,4 +1,9 @@
 //! Tests with real processes. Those that need a real server are ignored unless `tests/with-services` runs them.
 
+mod commands;
+mod faults;
+mod guards;
+mod http;
 mod nats;
 mod nats_security;
+mod operations;

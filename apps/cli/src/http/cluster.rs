@@ -1,0 +1,86 @@
+//! `/api/cluster`, and what else an operator does to copies.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+
+use super::Service;
+use super::problem::{PROBLEM_TYPE, Problem};
+use super::views::{ClusterView, LossView};
+
+/// Below the time after which proxies tend to give a request up. The drain itself goes on.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
+
+/// Show the nodes and their copies
+#[utoipa::path(get, path = "/api/cluster", tag = "Cluster", responses((status = 200, body = ClusterView)))]
+pub async fn status(State(service): State<Service>) -> Json<ClusterView> {
+    Json(service.node.cluster().into())
+}
+
+/// Move every group off a node, until it is restarted
+#[utoipa::path(
+    post, path = "/api/cluster/nodes/{name}/drain", tag = "Cluster", params(("name" = String, Path)),
+    responses(
+        (status = 200, description = "The node can be stopped with no failover", body = ClusterView),
+        (status = 404, description = "No living node has that name", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 409, description = "No other node can take them", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 503, description = "Groups are still moving; ask again", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn drain(State(service): State<Service>, Path(name): Path<String>) -> Result<Json<ClusterView>, Problem> {
+    let nodes = service.node.cluster().nodes;
+    let has_heir = nodes.iter().any(|node| node.name != name && node.is_alive && !node.is_draining);
+    if !has_heir && nodes.iter().any(|node| node.name == name && node.is_alive) {
+        let detail = format!("no other node can take the groups of {name:?}; start one first");
+        return Err(Problem::new(StatusCode::CONFLICT, detail));
+    }
+    let Ok(drained) = tokio::time::timeout(DRAIN_PATIENCE, service.node.drain(&name)).await else {
+        let detail = format!("groups are still moving off {name:?}; ask again to go on waiting");
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+    };
+    drained?;
+    Ok(Json(service.node.cluster().into()))
+}
+
+/// Start to even out the groups among the nodes
+#[utoipa::path(
+    post, path = "/api/cluster/rebalance", tag = "Cluster",
+    responses(
+        (status = 202, body = ClusterView),
+        (status = 503, description = "This node doesn't hear the cluster", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn rebalance(State(service): State<Service>) -> Result<(StatusCode, Json<ClusterView>), Problem> {
+    let status = service.heard_cluster()?;
+    service.node.rebalance();
+    Ok((StatusCode::ACCEPTED, Json(status.into())))
+}
+
+/// Let a job's groups that have no living in-sync copy go on, and lose what only those copies had
+#[utoipa::path(
+    post, path = "/api/pipelines/{id}/accept-loss", tag = "Cluster",
+    params(("id" = String, Path, description = "An id or a name")),
+    responses(
+        (status = 200, body = LossView),
+        (status = 503, description = "This node doesn't hear the cluster", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn accept_loss(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<LossView>, Problem> {
+    let job = service.live_job(&id)?;
+    service.heard_cluster()?;
+    let groups = service.node.accept_loss(&job).await?;
+    tracing::warn!(job = job.name(), groups, "an operator accepted a loss");
+    Ok(Json(LossView { groups }))
+}
+
+impl Service {
+    /// The cluster, unless this node can't tell who is alive.
+    pub(super) fn heard_cluster(&self) -> Result<keyweir::ClusterStatus, Problem> {
+        let detail = "this node has just started, or has lost its link to NATS; try again, or ask another";
+        Some(self.node.cluster())
+            .filter(|status| status.is_ready)
+            .ok_or_else(|| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+    }
+}

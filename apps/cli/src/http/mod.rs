@@ -1,0 +1,74 @@
+//! A node's HTTP API.
+
+mod body;
+mod cluster;
+mod guard;
+mod health;
+mod jobs;
+mod problem;
+mod tables;
+pub mod views;
+
+use std::sync::Arc;
+
+use axum::response::{Html, Redirect};
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use keyweir::Node;
+use metrics_exporter_prometheus::PrometheusHandle;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+/// What every route may use.
+#[derive(Clone)]
+struct Service {
+    node: Node,
+    metrics: PrometheusHandle,
+    bodies: body::Budget,
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Keyweir", description = "Any node answers for the whole cluster. 429 and 503 mean: try again."),
+    paths(
+        jobs::list, jobs::submit, jobs::show, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
+        tables::page, tables::row,
+        cluster::status, cluster::drain, cluster::rebalance, cluster::accept_loss,
+        health::metrics, health::alive, health::ready,
+    ),
+    components(schemas(problem::Problem)),
+    security((), ("token" = [])),
+)]
+struct Description;
+
+/// Every route, behind the guard.
+pub fn router(node: Node, metrics: PrometheusHandle, token: Option<String>) -> Router {
+    let mut description = Description::openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    // By default the page would send the description's address to an outside validator.
+    let page = Config::from("/api-docs").validator_url("none");
+    Router::new()
+        .route("/", get(Html(include_str!("index.html"))))
+        .route("/api/pipelines", get(jobs::list).post(jobs::submit))
+        .route("/api/pipelines/{id}", get(jobs::show).delete(jobs::cancel))
+        .route("/api/pipelines/{id}/suspend", post(jobs::suspend))
+        .route("/api/pipelines/{id}/resume", post(jobs::resume))
+        .route("/api/pipelines/{id}/events", post(jobs::send))
+        .route("/api/pipelines/{id}/accept-loss", post(cluster::accept_loss))
+        .route("/api/tables/{name}", get(tables::page))
+        .route("/api/tables/{name}/", get(tables::row_of_empty_key))
+        .route("/api/tables/{name}/{*key}", get(tables::row))
+        .route("/api/cluster", get(cluster::status))
+        .route("/api/cluster/nodes/{name}/drain", post(cluster::drain))
+        .route("/api/cluster/rebalance", post(cluster::rebalance))
+        .route("/metrics", get(health::metrics))
+        .route("/healthz", get(health::alive))
+        .route("/readyz", get(health::ready))
+        .route("/swagger-ui.html", get(Redirect::temporary("/swagger-ui/index.html")))
+        .merge(SwaggerUi::new("/swagger-ui").url("/api-docs", description).config(page))
+        .with_state(Service { node, metrics, bodies: body::Budget::default() })
+        .layer(middleware::from_fn_with_state(token.map(Arc::from), guard::guard))
+        .layer(middleware::map_response(problem::reshape))
+}

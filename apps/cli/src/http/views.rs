@@ -1,0 +1,196 @@
+//! The JSON that the API answers with, and that `keyweir job` and `keyweir cluster` read.
+
+use keyweir::{ClusterStatus, Job, NodeStatus, Rejected, StageKind, StageMetrics, Summary};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A job.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct JobView {
+    /// Names this life of the job. One that is cancelled and submitted again has another.
+    pub id: String,
+    pub name: String,
+    /// STARTING, RUNNING, SUSPENDED, COMPLETED, FAILED or CANCELLED.
+    pub status: String,
+    #[schema(format = DateTime)]
+    pub submission_time: String,
+    /// Why it failed, or why this node can't run it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Only when one job is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<MetricsView>,
+}
+
+impl From<&Job> for JobView {
+    fn from(job: &Job) -> Self {
+        Self {
+            id: job.id(),
+            name: job.name().to_owned(),
+            status: job.status().to_string(),
+            submission_time: job.submitted_at().to_string(),
+            error: job.error().map(|error| error.to_string()),
+            metrics: None,
+        }
+    }
+}
+
+/// What a job has done, over the whole cluster. A crash doesn't change these counts.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct MetricsView {
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub stages: Vec<StageView>,
+    /// The first few rejects of each stage.
+    pub first_rejects: Vec<RejectView>,
+    /// What the sources want the user to know.
+    pub notes: Vec<String>,
+}
+
+impl From<&[StageMetrics]> for MetricsView {
+    fn from(stages: &[StageMetrics]) -> Self {
+        let summaries = || stages.iter().map(|stage| &stage.summary);
+        Self {
+            counts: Counts::of(summaries()),
+            stages: stages.iter().map(StageView::from).collect(),
+            first_rejects: summaries().flat_map(|summary| &summary.first_rejects).map(RejectView::from).collect(),
+            notes: summaries().flat_map(|summary| summary.notes.clone()).collect(),
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
+    /// Records read from sources.
+    pub events_in: u64,
+    /// Results written to sinks.
+    pub events_out: u64,
+    /// Events that a filter dropped on purpose.
+    pub left_out: u64,
+    /// Events that came too late for a stage.
+    pub late: u64,
+    /// Other records that couldn't be used.
+    pub rejected: u64,
+}
+
+impl Counts {
+    fn of<'a>(summaries: impl IntoIterator<Item = &'a Summary>) -> Self {
+        summaries.into_iter().fold(Self::default(), |sum, summary| Self {
+            events_in: sum.events_in + summary.read,
+            events_out: sum.events_out + summary.written,
+            left_out: sum.left_out + summary.left_out,
+            late: sum.late + summary.late,
+            rejected: sum.rejected + summary.rejected,
+        })
+    }
+}
+
+/// A source, a stage with state, or a sink.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct StageView {
+    pub name: String,
+    /// source, stage, table, sink or rejects.
+    pub kind: String,
+    /// The names of those that send to it.
+    pub inputs: Vec<String>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// The lowest of its groups' watermarks.
+    pub watermark: Option<String>,
+    pub memory_bytes: u64,
+    pub groups: u32,
+    /// Groups that wait for their consumers.
+    pub blocked_groups: u32,
+    /// Groups that didn't answer, and are missing from the counts.
+    pub silent_groups: u32,
+    /// Why it isn't working.
+    pub problem: Option<String>,
+}
+
+impl From<&StageMetrics> for StageView {
+    fn from(metrics: &StageMetrics) -> Self {
+        let kind = match metrics.stage.kind {
+            StageKind::Source => "source",
+            StageKind::Table => "table",
+            StageKind::Sink(_) => "sink",
+            StageKind::Rejects(_) => "rejects",
+            _ => "stage",
+        };
+        Self {
+            name: metrics.stage.name.clone(),
+            kind: kind.to_owned(),
+            inputs: metrics.stage.inputs.clone(),
+            counts: Counts::of([&metrics.summary]),
+            watermark: metrics.watermark.map(|time| time.to_string()),
+            memory_bytes: metrics.memory_bytes,
+            groups: metrics.stage.groups,
+            blocked_groups: metrics.blocked_groups,
+            silent_groups: metrics.silent_groups,
+            problem: metrics.problem.clone(),
+        }
+    }
+}
+
+/// A record that couldn't be used.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RejectView {
+    pub cause: String,
+    pub position: String,
+    pub record: String,
+}
+
+impl From<&Rejected> for RejectView {
+    fn from(reject: &Rejected) -> Self {
+        Self { cause: reject.cause.clone(), position: reject.position.clone(), record: reject.record.clone() }
+    }
+}
+
+/// The cluster, as one node sees it.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ClusterView {
+    pub nodes: Vec<NodeView>,
+    /// Groups that are short of copies.
+    pub under_replicated: usize,
+    /// Groups with no living primary, or too few copies to commit.
+    pub unavailable: usize,
+    /// Groups with no living in-sync copy.
+    pub lost: usize,
+    /// Groups that are not yet where they are placed.
+    pub moving: usize,
+    /// Whether this node hears the cluster well enough to judge the rest.
+    pub ready: bool,
+}
+
+impl From<ClusterStatus> for ClusterView {
+    fn from(status: ClusterStatus) -> Self {
+        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, .. } = status;
+        let nodes = nodes.into_iter().map(NodeView::from).collect();
+        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready }
+    }
+}
+
+/// A member of the cluster.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct NodeView {
+    pub name: String,
+    pub alive: bool,
+    pub draining: bool,
+    /// Groups that it is the primary of.
+    pub primaries: usize,
+    /// Other in-sync copies that it holds.
+    pub replicas: usize,
+}
+
+impl From<NodeStatus> for NodeView {
+    fn from(status: NodeStatus) -> Self {
+        let NodeStatus { name, is_alive, is_draining, primaries, replicas, .. } = status;
+        Self { name, alive: is_alive, draining: is_draining, primaries, replicas }
+    }
+}
+
+/// What accepting a loss did.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LossView {
+    /// Groups that now go on from a stale copy, or from nothing.
+    pub groups: usize,
+}

@@ -1,0 +1,134 @@
+//! `keyweir node`: a long-lived node that takes jobs over HTTP.
+
+mod config_file;
+mod settings;
+mod signals;
+mod telemetry;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use keyweir::Node;
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tracing::level_filters::LevelFilter;
+
+pub use settings::{Membership, Settings, read_token};
+
+use crate::exit::Usage;
+use signals::Signals;
+
+const DEFAULT_PORT: u16 = 8080;
+
+/// With the wait for requests, this ends within the 30 seconds that Kubernetes allows before SIGKILL.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// Enough for a node that has just started to hear the cluster. One that is cut off would wait in vain.
+const UNHEARD_DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// How long requests that are under way get to finish.
+const LAST_REQUESTS: Duration = Duration::from_secs(2);
+
+/// Returns how many keys of the registry this node's state brought up to date.
+pub async fn restore_registry(membership: Membership) -> anyhow::Result<usize> {
+    Ok(membership.complete()?.builder()?.restore_registry().await?)
+}
+
+/// Runs until a signal, or until the node's store or registry fails.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let settings = settings.complete()?;
+    let token = read_token(settings.token.clone(), settings.token_file.as_deref())?;
+    let address = settings.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+    check_exposure(address, token.is_some())?;
+    let builder = settings.builder()?;
+    telemetry::start_logs(settings.log.unwrap_or(LevelFilter::INFO));
+    let (metrics, mut signals) = (telemetry::start_metrics()?, Signals::listen()?);
+
+    // Binding comes first, so that a node whose port is taken never joins the cluster.
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("can't listen on {address}; choose another with --listen"))?;
+    let address = listener.local_addr()?;
+    let node = tokio::select! {
+        node = builder.open() => node?,
+        () = signals.next() => return Ok(()),
+    };
+    warn_of_what_jobs_can_reach(&settings);
+
+    let (close, closed) = oneshot::channel::<()>();
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let server = axum::serve(listener, crate::http::router(node.clone(), metrics, token));
+    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
+    tracing::info!("node {} is listening on http://{address}", node.name());
+
+    tokio::select! {
+        error = node.stopped() => return Err(error.into()),
+        () = signals.next() => {}
+    }
+    if settings.membership.nats.is_some() {
+        tokio::select! {
+            () = drain(&node, settings.drain_timeout.unwrap_or(DRAIN_TIMEOUT)) => {}
+            () = signals.next() => tracing::warn!("stopping at once; the other nodes will take over what is left"),
+        }
+    }
+    drop(close);
+    let _ = timeout(LAST_REQUESTS, server).await;
+    node.stop().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn drain(node: &Node, limit: Duration) {
+    tracing::info!("handing this node's groups to the others; signal again to stop at once");
+    let cut_off = async {
+        loop {
+            tokio::time::sleep(UNHEARD_DRAIN_TIMEOUT).await;
+            if !node.cluster().is_ready {
+                return;
+            }
+        }
+    };
+    let fault = tokio::select! {
+        drained = timeout(limit, node.drain(node.name())) => match drained {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("that took over {limit:?} (see --drain-timeout)"),
+        },
+        () = cut_off => "this node doesn't hear the cluster".to_owned(),
+    };
+    tracing::warn!("not every group was handed over, since {fault}; the other nodes will take over what is left");
+}
+
+fn check_exposure(address: SocketAddr, has_token: bool) -> anyhow::Result<()> {
+    if address.ip().is_loopback() || has_token {
+        return Ok(());
+    }
+    let advice = "set KEYWEIR_TOKEN or --token-file, or listen on 127.0.0.1";
+    Err(Usage::error(format!("--listen {address} lets other machines submit jobs, so it needs a token; {advice}")))
+}
+
+fn warn_of_what_jobs_can_reach(settings: &Settings) {
+    let Some(files) = settings.files.as_deref().and_then(|folder| folder.canonicalize().ok()) else { return };
+    let Membership { state, config, nats_credentials, nats_key, .. } = &settings.membership;
+    let is_inside = |path: &&Path| path.canonicalize().is_ok_and(|path| path.starts_with(&files));
+    let private = [state, config, nats_credentials, nats_key, &settings.token_file];
+    for path in private.into_iter().filter_map(Option::as_deref).filter(is_inside) {
+        tracing::warn!("`{}` is inside --files, where any job can read or overwrite it; move it out", path.display());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_goes_without_a_token() {
+        for (address, is_open) in [("127.0.0.1:1", true), ("[::1]:1", true), ("0.0.0.0:1", false), ("[::]:1", false)] {
+            assert_eq!(check_exposure(address.parse().unwrap(), false).is_ok(), is_open, "{address}");
+            assert!(check_exposure(address.parse().unwrap(), true).is_ok());
+        }
+    }
+}

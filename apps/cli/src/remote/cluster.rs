@@ -1,0 +1,93 @@
+//! `keyweir cluster`.
+
+use ureq::http::Method;
+
+use super::client::{Client, Target, segment};
+use super::table::table;
+use crate::exit::Usage;
+use crate::http::views::{ClusterView, LossView, NodeView};
+use crate::node::{self, Membership};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the nodes and their copies
+    Status,
+    /// Move every group off a node, and wait until it can be stopped with no failover
+    Drain {
+        /// The node's name
+        node: String,
+    },
+    /// Even out the groups among the nodes, in a cluster with manual rebalancing
+    Rebalance,
+    /// Let a job's groups that have no living in-sync copy go on, and lose what only those copies had
+    AcceptLoss {
+        /// The job's name or id
+        job: String,
+        /// Confirm that the missing nodes will never come back with their disks
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Rebuild a lost registry from a stopped node's state. Stop every node, run this for each, then start them
+    RestoreRegistry(Box<Membership>),
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let client = Client::new(arguments.target)?;
+    match arguments.action {
+        Action::Status => client.print(&client.call(Method::GET, "/api/cluster")?, status),
+        Action::Drain { node } => {
+            let answer = client.call(Method::POST, &format!("/api/cluster/nodes/{}/drain", segment(&node)))?;
+            client.print(&answer, |_: ClusterView| format!("node `{node}` is drained, and can be stopped"))
+        }
+        Action::Rebalance => {
+            let answer = client.call(Method::POST, "/api/cluster/rebalance")?;
+            client.print(&answer, |_: ClusterView| "rebalancing; `keyweir cluster status` shows what is moving".into())
+        }
+        Action::AcceptLoss { job, yes: false } => Err(Usage::error(format!(
+            "this makes the results of job `{job}` inexact for good; if no missing node can be started again with its \
+             disk, repeat the command with --yes"
+        ))),
+        Action::AcceptLoss { job, yes: true } => {
+            let answer = client.call(Method::POST, &format!("/api/pipelines/{}/accept-loss", segment(&job)))?;
+            client.print(&answer, |loss: LossView| match loss.groups {
+                0 => format!("every group of job `{job}` has a living in-sync copy; nothing was changed"),
+                groups => format!("{groups} groups of job `{job}` go on from a stale copy, or from nothing"),
+            })
+        }
+        Action::RestoreRegistry(membership) => {
+            let keys = node::restore_registry(*membership).await?;
+            let advice = "start the nodes once this has been run for every one of them";
+            client.print_either(&format!(r#"{{"keys":{keys}}}"#), &format!("restored {keys} keys; {advice}"))
+        }
+    }
+}
+
+fn status(cluster: ClusterView) -> String {
+    let row = |node: NodeView| {
+        let state = match (node.alive, node.draining) {
+            (false, _) => "dead",
+            (true, true) => "draining",
+            (true, false) => "alive",
+        };
+        [node.name, state.to_owned(), node.primaries.to_string(), node.replicas.to_string()]
+    };
+    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready } = cluster;
+    let mut text = table(["NODE", "STATE", "PRIMARIES", "REPLICAS"], nodes.into_iter().map(row));
+    text += &format!("\n\ngroups: {under_replicated} short of copies, {unavailable} unavailable, {moving} moving");
+    if !ready {
+        text += "\nthis node has just started, or has lost its link to NATS, so this may be out of date";
+    } else if lost > 0 {
+        text += &format!(
+            "\n{lost} groups have no living in-sync copy: start a missing node, or see `keyweir cluster accept-loss`"
+        );
+    }
+    text
+}

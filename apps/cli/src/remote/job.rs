@@ -1,0 +1,130 @@
+//! `keyweir job`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ureq::http::{Method, StatusCode};
+
+use super::client::{Client, Target, segment};
+use super::table::table;
+use crate::exit::Usage;
+use crate::http::views::{JobView, StageView};
+
+/// Far above what a node takes, so that the node is the one to state its limit.
+const MAX_READ_BYTES: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Run a job file on the cluster, unless it is there already
+    Submit {
+        /// The job file, or - for standard input. Its paths are inside the node's --files folder
+        file: PathBuf,
+    },
+    /// List the jobs
+    List,
+    /// Show a job, and what each of its stages has done
+    Show(Named),
+    /// Stop reading a job's sources, until it is resumed
+    Suspend(Named),
+    /// Go on after a suspension or a failure
+    Resume(Named),
+    /// Stop a job for good, and remove its state
+    Cancel(Named),
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// The job's name or id
+    name: String,
+}
+
+impl Named {
+    fn path(&self, rest: &str) -> String {
+        format!("/api/pipelines/{}{rest}", segment(&self.name))
+    }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let client = Client::new(arguments.target)?;
+    let status = |job: JobView| format!("job `{}` is {}", job.name, job.status);
+    match arguments.action {
+        Action::Submit { file } => {
+            let answer = client.send(Method::POST, "/api/pipelines", Some("application/toml"), &read(&file)?)?;
+            let verb = if answer.status == StatusCode::CREATED { "submitted" } else { "had already been submitted" };
+            client.print(&answer, |job: JobView| format!("job `{}` {verb}, with the id {}", job.name, job.id))
+        }
+        Action::List => client.print(&client.call(Method::GET, "/api/pipelines")?, list),
+        Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
+        Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend"))?, status),
+        Action::Resume(job) => client.print(&client.call(Method::POST, &job.path("/resume"))?, status),
+        Action::Cancel(job) => {
+            client.call(Method::DELETE, &job.path(""))?;
+            client.print(&client.call(Method::GET, &job.path(""))?, status)
+        }
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = match file == "-" {
+        true => std::io::stdin().take(MAX_READ_BYTES).read_to_end(&mut bytes),
+        false => std::fs::File::open(file).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes)),
+    };
+    read.map_err(|error| Usage::error(format!("the job file `{}` can't be read: {error}", file.display())))?;
+    Ok(bytes)
+}
+
+fn list(jobs: Vec<JobView>) -> String {
+    let rows = jobs.into_iter().map(|job| [job.name, job.status, job.id, job.submission_time]);
+    table(["NAME", "STATUS", "ID", "SUBMITTED"], rows)
+}
+
+fn details(job: JobView) -> String {
+    let mut lines =
+        vec![format!("job `{}` is {}; id {}, submitted {}", job.name, job.status, job.id, job.submission_time)];
+    lines.extend(job.error);
+    let metrics = job.metrics.unwrap_or_default();
+    if !metrics.stages.is_empty() {
+        let headings = ["STAGE", "KIND", "GROUPS", "IN", "OUT", "LEFT OUT", "LATE", "REJECTED", "WATERMARK"];
+        lines.push(format!("\n{}", table(headings, metrics.stages.iter().map(stage_row))));
+    }
+    for stage in &metrics.stages {
+        lines.extend(stage.problem.as_ref().map(|problem| format!("{}: {problem}", stage.name)));
+        if stage.silent_groups > 0 {
+            lines.push(format!("{}: {} groups didn't answer, and aren't counted", stage.name, stage.silent_groups));
+        }
+    }
+    // A cause quotes a record, which anyone may have sent.
+    let printable = |text: &str| text.replace(char::is_control, " ");
+    lines.extend(
+        metrics
+            .first_rejects
+            .iter()
+            .map(|reject| printable(&format!("rejected {}: {}", reject.position, reject.cause))),
+    );
+    lines.extend(metrics.notes.iter().map(|note| printable(note)));
+    lines.join("\n")
+}
+
+fn stage_row(stage: &StageView) -> [String; 9] {
+    let counts = &stage.counts;
+    [
+        stage.name.clone(),
+        stage.kind.clone(),
+        stage.groups.to_string(),
+        counts.events_in.to_string(),
+        counts.events_out.to_string(),
+        counts.left_out.to_string(),
+        counts.late.to_string(),
+        counts.rejected.to_string(),
+        stage.watermark.clone().unwrap_or_else(|| "-".to_owned()),
+    ]
+}

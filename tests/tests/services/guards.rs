@@ -1,0 +1,110 @@
+//! What a node refuses: other sites, callers without its token, files outside its folder, and showing secrets.
+
+use std::fs;
+
+use keyweir_tests::{NodeProcess, totals_job, wait_for};
+
+use crate::http::{assert_problem, wait_for_status};
+
+const TOML: (&str, &str) = ("Content-Type", "application/toml");
+
+fn copying(name: &str, from: &str, to: &str) -> String {
+    format!(
+        "name = {name:?}\nsource = [{{ type = 'file', path = {from:?} }}]\nsink = [{{ type = 'file', path = {to:?} }}]"
+    )
+}
+
+#[test]
+fn a_page_from_another_site_cannot_drive_a_node() {
+    let (node, file) = (NodeProcess::start(&[], &[]), totals_job("key_groups = 1"));
+    let submit = |headers: &[_]| node.api.call("POST", "/api/pipelines", headers, &file);
+    assert_problem(&submit(&[TOML, ("Host", "site.test")]), 403, "site.test");
+    assert_problem(&node.api.call("GET", "/api/pipelines", &[("Host", "site.test")], ""), 403, "site.test");
+    for origin in ["http://site.test", "null", "http://127.0.0.1:1"] {
+        assert_problem(&submit(&[TOML, ("Origin", origin)]), 403, origin);
+    }
+    for media_type in ["text/plain", "application/x-www-form-urlencoded", "text/plain; application/toml"] {
+        assert_problem(&submit(&[("Content-Type", media_type)]), 415, "application/toml");
+    }
+    assert_problem(&submit(&[]), 415, "application/toml");
+    assert_eq!(node.api.get("/api/pipelines").text, "[]");
+
+    assert_eq!(submit(&[TOML, ("Origin", node.api.url())]).status, 201);
+    let post = |route, header| node.api.call("POST", &format!("/api/pipelines/totals/{route}"), &[header], "{}");
+    assert_problem(&post("suspend", ("Origin", "http://site.test")), 403, "site.test");
+    assert_problem(&post("events", ("Content-Type", "text/plain")), 415, "application/x-ndjson");
+}
+
+#[test]
+fn a_token_guards_everything_but_probes_and_the_description() {
+    let node = NodeProcess::start(&["--log", "trace"], &[("KEYWEIR_TOKEN", "hunter2")]);
+    for path in ["/api/pipelines", "/api/cluster", "/api/tables/any", "/metrics"] {
+        assert_problem(&node.api.get(path), 401, "Bearer");
+        for wrong in ["Bearer hunter", "Bearer hunter22", "Basic hunter2", "hunter2", "Bearer "] {
+            assert_problem(&node.api.call("GET", path, &[("Authorization", wrong)], ""), 401, "Bearer");
+        }
+    }
+    for path in ["/healthz", "/readyz", "/api-docs", "/swagger-ui/index.html"] {
+        assert_eq!(node.api.get(path).status, 200, "{path}");
+    }
+    let headers = [("Authorization", "Bearer hunter2"), ("Host", "node.test")];
+    assert_eq!(node.api.call("GET", "/api/pipelines", &headers, "").status, 200);
+
+    let (status, output) = node.command(&["job", "list"]);
+    assert!(status == 1 && output.contains("KEYWEIR_TOKEN"), "{output}");
+    fs::write(node.path("token"), "hunter2\n").unwrap();
+    assert_eq!(node.command(&["job", "list", "--json", "--token-file", "token"]), (0, "[]\n".to_owned()));
+    assert!(!node.process.output().contains("hunter2"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_job_has_only_the_files_that_its_node_gives_it() {
+    let node = NodeProcess::start(&["--files", "files"], &[]);
+    fs::write(node.path("files/in.jsonl"), "{\"n\":1}\n").unwrap();
+    fs::write(node.path("private.jsonl"), "{\"n\":2}\n").unwrap();
+    for (link, target) in [("link.jsonl", "private.jsonl"), ("up", ""), ("dangling.jsonl", "made.jsonl")] {
+        std::os::unix::fs::symlink(node.path(target), node.path("files").join(link)).unwrap();
+    }
+    let absolute = node.path("private.jsonl").display().to_string();
+    for outside in ["../private.jsonl", &absolute, "link.jsonl", "up/private.jsonl", "l*.jsonl", "*/private.jsonl", "-"]
+    {
+        assert_problem(&node.api.submit(&copying("read", outside, "out.jsonl")), 400, "--files");
+    }
+    for outside in ["../made.jsonl", &absolute, "link.jsonl", "up/made.jsonl", "dangling.jsonl"] {
+        assert_problem(&node.api.submit(&copying("write", "in.jsonl", outside)), 400, "--files");
+        let rejects = format!("rejects = {outside:?}\n{}", copying("rejects", "in.jsonl", "out.jsonl"));
+        assert_problem(&node.api.submit(&rejects), 400, "--files");
+    }
+    assert!(!node.path("made.jsonl").exists());
+
+    let inside = copying("inside", "in.jsonl", "out.jsonl");
+    assert_eq!(node.api.submit(&inside).status, 201);
+    assert_eq!(wait_for_status(&node, "inside", "COMPLETED")["metrics"]["events_out"], 1);
+    assert_eq!(fs::read_to_string(node.path("files/out.jsonl")).unwrap(), "{\"n\":1}\n");
+    assert_problem(&node.api.send("inside", "key", "{}"), 409, "http");
+    assert_problem(&NodeProcess::start(&[], &[]).api.submit(&inside), 400, "--files");
+}
+
+#[test]
+fn a_secret_is_never_stored_or_shown() {
+    let secrets = [("KEYWEIR_SECRET_FILE", "hunter2.jsonl"), ("OTHER", "hunter2.jsonl")];
+    let mut node = NodeProcess::start(&["--files", "files", "--log", "trace"], &secrets);
+    let file = copying("secret", "${KEYWEIR_SECRET_FILE}", "out.jsonl");
+    let mut shown = vec![node.api.submit(&file), node.api.submit(&copying("other", "${OTHER}", "out.jsonl"))];
+    shown.iter().for_each(|reply| assert_problem(reply, 400, "${"));
+
+    fs::write(node.path("files/hunter2.jsonl"), "{\"n\":1}\n{\"n\":2}\nbroken\n").unwrap();
+    assert_eq!(node.api.submit(&file).status, 201);
+    wait_for("the reject", || {
+        let job = wait_for_status(&node, "secret", "COMPLETED");
+        if job["metrics"]["rejected"] == 1 { Ok(()) } else { Err(job) }
+    });
+    shown.extend(["/api/pipelines", "/api/pipelines/secret", "/metrics"].map(|path| node.api.get(path)));
+    node.process.kill();
+    let stored = fs::read_dir(node.path("state")).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
+    let said = shown.into_iter().map(|reply| reply.text).chain([node.process.output()]);
+    for text in said.chain(stored.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())) {
+        assert!(!text.contains("hunter2"), "{text:.2000}");
+    }
+}
