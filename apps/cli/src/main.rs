@@ -2,8 +2,11 @@
 
 mod check;
 mod exit;
+mod http;
+mod node;
 mod ohlc;
 mod progress;
+mod remote;
 mod run;
 mod runner;
 
@@ -27,6 +30,12 @@ enum Command {
     Run(run::Arguments),
     /// Check a job file, and show its stages and the guarantee of each sink
     Check(check::Arguments),
+    /// Run a long-lived node that takes jobs over HTTP, alone or in a cluster
+    Node(Box<node::Settings>),
+    /// Submit, list and control a node's jobs
+    Job(remote::job::Arguments),
+    /// See and mend a cluster
+    Cluster(remote::cluster::Arguments),
 }
 
 impl Command {
@@ -35,6 +44,9 @@ impl Command {
             Self::Ohlc(arguments) => ohlc::run(*arguments).await,
             Self::Run(arguments) => run::run(arguments).await,
             Self::Check(arguments) => check::run(&arguments),
+            Self::Node(settings) => node::run(*settings).await,
+            Self::Job(arguments) => remote::job::run(arguments),
+            Self::Cluster(arguments) => remote::cluster::run(arguments).await,
         }
     }
 }

@@ -179,7 +179,10 @@ impl NodeBuilder {
     #[cfg(feature = "nats")]
     async fn connect(&self, me: StoreId) -> Result<Option<Cluster>, Error> {
         let Some(options) = &self.nats else { return Ok(None) };
-        let (bus, registry) = keyweir_bus::nats::connect(options, me).await.map_err(Error::unavailable)?;
+        let (bus, registry) = keyweir_bus::nats::connect(options, me).await.map_err(|error| match error {
+            keyweir_bus::nats::NatsError::Setting(message) => Error::invalid(message),
+            error => Error::unavailable(error),
+        })?;
         Ok(Some(Cluster { bus, registry }))
     }
 
