@@ -36,15 +36,15 @@ impl Progress {
         // A bar would garble results that appear on the same terminal.
         let is_shared = may_use_stdout && std::io::stdout().is_terminal();
         let target = if is_shared { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        let bar = ProgressBar::with_draw_target(None, target).with_finish(ProgressFinish::AndClear);
+        let bar =
+            ProgressBar::with_draw_target(None, target).with_style(style("")).with_finish(ProgressFinish::AndClear);
         Self { bar, noun, shown_notes: BTreeSet::new(), shown_rejects: BTreeSet::new() }
     }
 
     /// Shows whatever is new in `summary`.
     pub fn show(&mut self, summary: &Summary) {
         self.show_messages(summary);
-        let template = if summary.input_size > 0 { BAR } else { SPINNER };
-        self.bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        self.bar.set_style(style(if summary.input_size > 0 { BAR } else { SPINNER }));
         let is_first = self.bar.length().is_none();
         self.bar.update(|state| {
             state.set_len(summary.input_size);
@@ -85,4 +85,8 @@ impl Progress {
             "{read} read, {left_out} left out, {late} late, {rejected} rejected; {written} {noun}{plural} written"
         ));
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are valid")
 }

@@ -121,7 +121,11 @@ impl TradeReader {
 #[inline(always)]
 fn key(record: &Record<'_>, column: &Column) -> Result<Key, String> {
     let text = record.text(column).ok_or_else(|| format!("{} is missing", column.name()))?;
-    // Fixed-width exports pad a symbol even inside its quotes.
+    // Fixed-width exports pad a symbol with spaces or NULs, even inside its quotes.
     let is_bare = matches!(text.as_bytes(), [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic());
-    Ok(Key::new(if is_bare { &text } else { text.trim() }))
+    Ok(Key::new(if is_bare {
+        &text
+    } else {
+        text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\0')
+    }))
 }

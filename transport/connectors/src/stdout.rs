@@ -1,6 +1,6 @@
 //! Standard output as a sink.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -51,7 +51,12 @@ impl<T: Serialize> Sink<T> for StdoutSink {
         let written = Written::from_committed(takeover.committed.as_deref())?;
         let destination = Box::new(|bytes: &[u8]| {
             let mut stdout = std::io::stdout().lock();
-            stdout.write_all(bytes).and_then(|()| stdout.flush())
+            if stdout.is_terminal() {
+                stdout.write_all(without_controls(bytes).as_bytes())?;
+            } else {
+                stdout.write_all(bytes)?;
+            }
+            stdout.flush()
         });
         Ok(Opened::new(TextWriter::new(
             "standard output".to_owned(),
@@ -60,5 +65,26 @@ impl<T: Serialize> Sink<T> for StdoutSink {
             written,
             true,
         )))
+    }
+}
+
+/// Spells out the control characters in results, which could otherwise drive the terminal.
+fn without_controls(lines: &[u8]) -> String {
+    let mut text = String::with_capacity(lines.len());
+    for character in String::from_utf8_lossy(lines).chars() {
+        match character {
+            '\n' => text.push(character),
+            _ if character.is_control() => text += &format!("\\u{:04x}", u32::from(character)),
+            _ => text.push(character),
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_terminal_gets_no_control_character_but_line_ends() {
+        assert_eq!(super::without_controls("\u{1b}[2Jé\u{9b}\n".as_bytes()), "\\u001b[2Jé\\u009b\n");
     }
 }

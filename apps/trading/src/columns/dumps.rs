@@ -1,6 +1,6 @@
 //! The exchange dumps that have no header, known by the shape of their rows.
 
-use super::sample::{Sample, is_day, is_flag, is_integer, is_number, is_side, is_time_of_day, is_unix_time, is_word};
+use super::sample::{Sample, is_day, is_flag, is_number, is_side, is_time_of_day, is_unix_time, is_word};
 
 type Look = fn(&str) -> bool;
 
@@ -22,11 +22,11 @@ const DUMPS: [Dump; 6] = [
     Dump {
         title: "a Binance aggTrades dump",
         columns: &[
-            ("id", is_integer),
+            ("id", is_number),
             ("price", is_number),
             ("quantity", is_number),
-            ("first_trade_id", is_integer),
-            ("last_trade_id", is_integer),
+            ("first_trade_id", is_number),
+            ("last_trade_id", is_number),
             ("time", is_unix_time),
             ("is_buyer_maker", is_flag),
         ],
@@ -35,7 +35,7 @@ const DUMPS: [Dump; 6] = [
     Dump {
         title: "a Binance trades dump",
         columns: &[
-            ("id", is_integer),
+            ("id", is_number),
             ("price", is_number),
             ("quantity", is_number),
             ("quote_quantity", is_number),

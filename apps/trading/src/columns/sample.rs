@@ -65,7 +65,11 @@ pub(super) fn is_word(cell: &str) -> bool {
 }
 
 pub(super) fn is_unix_time(cell: &str) -> bool {
-    cell.replace(',', ".").parse::<f64>().is_ok_and(|number| (1e8..1e19).contains(&number))
+    let is_grouped =
+        parts(cell) >= 3 && cell.split(|letter: char| !letter.is_ascii_digit()).skip(1).all(|group| group.len() == 3);
+    let plain =
+        if is_grouped { cell.replace(|letter: char| !letter.is_ascii_digit(), "") } else { cell.replace(',', ".") };
+    plain.parse::<f64>().is_ok_and(|number| (1e8..1e19).contains(&number))
 }
 
 /// How many runs of digits or of letters there are: three in a date, and more with a time of day.

@@ -1,6 +1,6 @@
 //! Where records end. The reader and the decoders share these rules, so chunks can be cut anywhere between records.
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use memchr::{memchr, memchr_iter, memchr2};
 
 /// The longest record, with its line end. A longer line is one reject, and is never held in memory.
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -24,11 +24,12 @@ pub enum Framing {
 
 impl Framing {
     /// The length of the whole records at the start of `text`. `ended` says that no text follows.
+    #[cfg(feature = "file")]
     pub(crate) fn whole_records(self, text: &[u8], ended: bool) -> usize {
         if ended {
             return text.len();
         }
-        let after_last_line = |text| memrchr(b'\n', text).map_or(0, |at| at + 1);
+        let after_last_line = |text| memchr::memrchr(b'\n', text).map_or(0, |at| at + 1);
         let Self::Csv { separator } = self else { return after_last_line(text) };
         let mut end = 0;
         while let Some(quote) = memchr(b'"', &text[end..]) {

@@ -21,6 +21,7 @@ mod typed;
 pub use encoding::Encoding;
 pub(crate) use encoding::LineWriter;
 pub use framing::Framing;
+#[cfg(feature = "file")]
 pub(crate) use framing::MAX_RECORD_BYTES;
 pub use numbers::DecimalMark;
 pub use record::{Column, Record, TimeColumn};

@@ -136,7 +136,8 @@ impl NumberStyle {
 
     #[inline(never)]
     fn parse_written(self, text: &str) -> Result<Decimal, NumberFault> {
-        let (negative, digits) = strip_signs(text);
+        let text: String = text.chars().map(narrow).collect();
+        let (negative, digits) = strip_signs(&text);
         let spelling = match (plain(digits, '.'), plain(digits, ',')) {
             (Some(as_point), Some(as_comma)) if as_point != as_comma => {
                 let has_comma = digits.contains(',');
@@ -157,6 +158,14 @@ impl NumberStyle {
 /// Whether `text` is a number in any style.
 pub(super) fn is_number(text: &str) -> bool {
     NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
+}
+
+/// The ASCII character for a full-width one, which East Asian keyboards type.
+fn narrow(character: char) -> char {
+    match character {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(character) - 0xfee0).unwrap_or(character),
+        other => other,
+    }
 }
 
 /// Takes off spaces, a currency sign and any kind of minus sign, and says whether there was one of those.
@@ -233,6 +242,7 @@ mod tests {
             ("7.25-", "-7.25"),
             ("\u{2212}3", "-3"),
             ("1,5E-3", "0.0015"),
+            ("４２．８５", "42.85"),
         ] {
             assert_eq!(read(&[], false, text).as_deref(), Ok(value), "{text}");
         }
