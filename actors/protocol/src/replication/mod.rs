@@ -310,6 +310,11 @@ impl Replication {
         std::mem::take(&mut self.events)
     }
 
+    /// The latest epoch that it knows of.
+    pub fn epoch(&self) -> u64 {
+        self.promise.epoch
+    }
+
     /// The epoch in which it is primary, once it may append.
     pub fn leads(&self) -> Option<u64> {
         self.primary.as_ref().filter(|primary| primary.has_started()).map(|primary| primary.epoch)

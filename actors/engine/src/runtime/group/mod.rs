@@ -345,7 +345,7 @@ impl Group {
 
 fn report(link: &Link, event: Event) {
     let (job, stage, group) = (&link.job.plan.name, &link.stage().name, link.id.index);
-    link.core.observer.iter().for_each(|observer| observer.event(link.id, event, link.replication.indexes().2));
+    link.core.observer.iter().for_each(|observer| observer.event(link.id, event, link.replication.indexes().2, link.replication.epoch()));
     let counter = match event {
         Event::Failover => "keyweir_failovers_total",
         Event::HandOver => "keyweir_handovers_total",

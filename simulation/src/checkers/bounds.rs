@@ -1,0 +1,30 @@
+//! Queues stay within their bounds.
+
+use keyweir::simulation::Queue;
+use keyweir_protocol::Tuning;
+use keyweir_state::GroupId;
+
+use super::{Violation, name};
+
+#[derive(Default)]
+pub struct Bounds {
+    pub tuning: Tuning,
+    /// The most that one chunk, or one step of a behaviour, makes in this run's jobs.
+    pub batch_bytes: usize,
+}
+
+impl Bounds {
+    pub fn queued(&self, group: GroupId, queue: Queue, producers: usize, bytes: usize) -> Result<(), Violation> {
+        let credit = self.tuning.edge_bytes.max(self.batch_bytes.max(self.tuning.parcel_bytes + self.batch_bytes / 4));
+        let bound = match queue {
+            Queue::Intake => producers * credit,
+            Queue::Outbox => self.tuning.outbox_bytes + self.batch_bytes,
+            Queue::ReadAhead => self.tuning.read_ahead_bytes,
+        };
+        if bytes <= bound {
+            return Ok(());
+        }
+        let message = format!("the {queue:?} of {} holds {bytes} bytes, and its bound is {bound}", name(group));
+        Err(Violation { checker: "queues are bounded", message })
+    }
+}

@@ -1,0 +1,161 @@
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use keyweir::{ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, async_trait};
+
+use super::Troubles;
+use crate::world::{World, lock};
+
+/// How a destination keeps its promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// It fences old writers, and stores marks with the results.
+    Transactional,
+    /// It takes whatever it is sent, and its reader drops repeats by their ids.
+    AtLeastOnce,
+    /// It is on one node, and is cut back to its committed length.
+    File,
+}
+
+#[derive(Default)]
+struct Contents {
+    lines: Vec<(ResultId, String)>,
+    /// For each writer, the epoch and the turn of the last takeover, and its marks.
+    writers: BTreeMap<u32, (u64, u64, Option<Vec<u8>>)>,
+}
+
+/// The far end of a sink, which outlives every node.
+#[derive(Clone)]
+pub struct Destination {
+    pub style: Style,
+    pub writers: u32,
+    contents: Arc<Mutex<Contents>>,
+}
+
+impl Destination {
+    pub(super) fn new(style: Style, writers: u32) -> Self {
+        Self { style, writers, contents: Arc::default() }
+    }
+
+    /// What its reader sees.
+    pub fn lines(&self) -> Result<Vec<String>, String> {
+        let (contents, mut seen, mut lines) = (lock(&self.contents), BTreeMap::new(), Vec::new());
+        for (id, line) in &contents.lines {
+            match seen.insert(id, line).filter(|_| self.style == Style::AtLeastOnce) {
+                Some(first) if first != line => return Err(format!("{first:?} and {line:?} have the same id")),
+                Some(_) => {}
+                None => lines.push(line.clone()),
+            }
+        }
+        Ok(lines)
+    }
+}
+
+pub struct SimulatedSink<T> {
+    pub world: World,
+    pub destination: Destination,
+    pub troubles: Arc<Troubles>,
+    pub line: fn(&T) -> String,
+}
+
+fn fenced() -> ConnectorError {
+    ConnectorError::transient("a later writer has taken over")
+}
+
+#[async_trait]
+impl<T: 'static> Sink<T> for SimulatedSink<T> {
+    fn describe(&self) -> String {
+        format!("{:?}", self.destination.style)
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        if self.destination.style == Style::AtLeastOnce { Guarantee::AtLeastOnce } else { Guarantee::ExactlyOnce }
+    }
+
+    fn is_local(&self) -> bool {
+        self.destination.style == Style::File
+    }
+
+    fn writers(&self) -> u32 {
+        self.destination.writers
+    }
+
+    fn key(&self, result: &T) -> Key {
+        Key::new(&(self.line)(result))
+    }
+
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        out.extend((self.line)(result).into_bytes());
+        Ok(())
+    }
+
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        let (world, destination, troubles) = (self.world.clone(), self.destination.clone(), self.troubles.clone());
+        let mut writer = Writer { world, destination, troubles, index: takeover.writer, turn: 0 };
+        writer.dawdle().await?;
+        let mut contents = lock(&self.destination.contents);
+        match self.destination.style {
+            Style::AtLeastOnce => {}
+            Style::File => {
+                let length = takeover.committed.and_then(|state| state.try_into().ok()).map_or(0, usize::from_le_bytes);
+                contents.lines.truncate(length);
+            }
+            Style::Transactional => {
+                let (epoch, turn, marks) = contents.writers.entry(takeover.writer).or_default();
+                if takeover.epoch < *epoch {
+                    return Err(fenced());
+                }
+                (*epoch, *turn, writer.turn) = (takeover.epoch, *turn + 1, *turn + 1);
+                return Ok(Opened::with_marks(writer, marks.clone()));
+            }
+        }
+        Ok(Opened::new(writer))
+    }
+}
+
+struct Writer {
+    world: World,
+    destination: Destination,
+    troubles: Arc<Troubles>,
+    index: u32,
+    turn: u64,
+}
+
+impl Writer {
+    /// Takes a while, and may fail.
+    async fn dawdle(&self) -> Result<(), ConnectorError> {
+        let delay = self.world.state().micros(100, 2000 + 1000 * u64::from(self.troubles.sink_millis.load(Relaxed)));
+        self.world.sleep(delay).await;
+        let mut state = self.world.state();
+        if state.chance(self.troubles.failing_sinks.load(Relaxed)) {
+            state.reach("sink failed");
+            return Err(ConnectorError::transient("the sink is failing"));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SinkWriter for Writer {
+    async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
+        self.dawdle().await?;
+        let length = {
+            let mut contents = lock(&self.destination.contents);
+            if self.destination.style == Style::Transactional {
+                let Some(writer) = contents.writers.get_mut(&self.index).filter(|writer| writer.1 == self.turn) else {
+                    self.world.state().reach("old writer fenced");
+                    return Err(fenced());
+                };
+                writer.2 = Some(marks.to_vec());
+            }
+            contents
+                .lines
+                .extend(results.iter().map(|result| (result.id, String::from_utf8_lossy(result.bytes).into_owned())));
+            contents.lines.len()
+        };
+        // The write has happened, but its writer may die, or hear of a failure, before it knows that.
+        self.dawdle().await?;
+        Ok(length.to_le_bytes().to_vec())
+    }
+}

@@ -1,0 +1,159 @@
+//! A registry that is down, is stale, or times out on a write that happens.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use keyweir::async_trait;
+use keyweir::simulation::{Subject, decode_record};
+use keyweir_bus::{Change, Outcome, Registry, RegistryError, Versioned};
+use keyweir_protocol::assignment::Assignment;
+use keyweir_state::GroupId;
+use tokio::sync::oneshot;
+
+use super::{Life, State, World};
+use crate::report::{Note, What};
+
+const TIME_OUT: Duration = Duration::from_millis(700);
+const LONG_POLL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct RegistryState {
+    /// Every write so far. A write's revision is its place here, from 1.
+    log: Vec<Change>,
+    revisions: BTreeMap<String, Vec<usize>>,
+    /// What it holds for each group, decoded for the checkers.
+    pub assignments: BTreeMap<GroupId, Assignment>,
+    /// Assignments that are on their way, and may yet be written.
+    pub under_way: BTreeMap<u64, (GroupId, Assignment)>,
+    calls: u64,
+    watchers: Vec<(Life, oneshot::Sender<()>)>,
+    pub is_down: bool,
+    pub is_stale: bool,
+    /// How many writes in a thousand get no answer, though they happen, at once or much later.
+    pub timed_out: u32,
+    /// The machines that can't reach it.
+    pub unreachable: BTreeSet<usize>,
+}
+
+impl RegistryState {
+    fn latest(&self, key: &str) -> u64 {
+        self.revisions.get(key).and_then(|revisions| revisions.last()).map_or(0, |revision| *revision as u64)
+    }
+}
+
+fn write(state: &mut State, call: u64, key: String, expected: u64, value: Bytes) -> Outcome {
+    let assignment = state.registry.under_way.remove(&call);
+    if state.registry.latest(&key) != expected {
+        return Outcome::Conflict;
+    }
+    state.trace(expected, &value);
+    if let Some((group, assignment)) = assignment {
+        let is_new_primary = state.registry.assignments.get(&group).is_none_or(|old| old.epoch != assignment.epoch);
+        let copies = assignment.in_sync.iter().map(|member| member.store).collect();
+        let what =
+            What::Assigned { group, primary: assignment.primary, epoch: assignment.epoch, copies, is_new_primary };
+        state.notes.push(Note { at: state.now, what });
+        state.registry.assignments.insert(group, assignment);
+    }
+    let revision = state.registry.log.len() + 1;
+    state.registry.revisions.entry(key.clone()).or_default().push(revision);
+    state.registry.log.push(Change { key, entry: Versioned { revision: revision as u64, value } });
+    for (life, watcher) in std::mem::take(&mut state.registry.watchers) {
+        let delay = if state.registry.is_stale { state.micros(0, 900_000) } else { state.micros(200, 3000) };
+        state.after(delay, Some(life), move || _ = watcher.send(()));
+    }
+    Outcome::Written(revision as u64)
+}
+
+pub struct SimulatedRegistry {
+    pub world: World,
+    pub life: Life,
+}
+
+impl SimulatedRegistry {
+    /// The way there, or a time-out.
+    async fn reach(&self) -> Result<(), RegistryError> {
+        let (is_reachable, delay) = {
+            let mut state = self.world.state();
+            (
+                !state.registry.is_down && !state.registry.unreachable.contains(&self.life.machine),
+                state.micros(100, 1500),
+            )
+        };
+        self.world.sleep(if is_reachable { delay } else { TIME_OUT }).await;
+        if is_reachable { Ok(()) } else { Err(RegistryError("it can't be reached".into())) }
+    }
+}
+
+#[async_trait]
+impl Registry for SimulatedRegistry {
+    async fn identity(&self) -> Result<String, RegistryError> {
+        self.reach().await.map(|()| "simulated".to_owned())
+    }
+
+    async fn revision(&self) -> Result<u64, RegistryError> {
+        self.reach().await.map(|()| self.world.state().registry.log.len() as u64)
+    }
+
+    /// The write is an event of the world, so it happens even if its sender dies or gives up first.
+    async fn compare_and_set(&self, key: &str, expected: u64, value: Bytes) -> Result<Outcome, RegistryError> {
+        self.reach().await?;
+        let (answer, mut answered) = oneshot::channel();
+        let wait = {
+            let mut state = self.world.state();
+            state.registry.calls += 1;
+            let (call, timed_out) = (state.registry.calls, state.registry.timed_out);
+            if let (Some(Subject::Group(group)), Ok(assignment)) = (Subject::of(key), decode_record(&value)) {
+                state.registry.under_way.insert(call, (group, assignment));
+            }
+            let times_out = state.chance(timed_out);
+            let delay =
+                if times_out && state.random.bool() { state.micros(0, 3_000_000) } else { state.micros(100, 2000) };
+            let (world, key) = (self.world.clone(), key.to_owned());
+            state.after(delay, None, move || {
+                let mut state = world.state();
+                match write(&mut state, call, key, expected, value) {
+                    Outcome::Written(_) if times_out => state.reach("registry timed out on a write that happened"),
+                    outcome if !times_out => _ = answer.send(outcome),
+                    _ => {}
+                }
+            });
+            if times_out { TIME_OUT } else { delay + state.micros(100, 1500) }
+        };
+        self.world.sleep(wait).await;
+        answered.try_recv().map_err(|_| RegistryError("it timed out".into()))
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Versioned>, RegistryError> {
+        self.reach().await?;
+        let mut state = self.world.state();
+        let behind = if state.registry.is_stale { state.random.usize(..4) } else { 0 };
+        if behind > 0 {
+            state.reach("registry gave a stale value");
+        }
+        let revision = state.registry.revisions.get(key).and_then(|revisions| revisions.iter().nth_back(behind));
+        Ok(revision.map(|revision| state.registry.log[revision - 1].entry.clone()))
+    }
+
+    async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
+        self.reach().await?;
+        let (watcher, woken) = oneshot::channel();
+        if self.world.state().registry.log.len() as u64 <= after {
+            self.world.state().registry.watchers.push((self.life, watcher));
+            tokio::select! {
+                biased;
+                _ = woken => {}
+                () = self.world.sleep(LONG_POLL) => {}
+            }
+            self.reach().await?;
+        }
+        let mut state = self.world.state();
+        let (first, last) = (after as usize, state.registry.log.len());
+        // A stale reader sees the registry as it was a while ago.
+        let end = if state.registry.is_stale { state.random.usize(first..=last) } else { last };
+        let registry = &state.registry;
+        let is_current = |change: &&Change| end < last || registry.latest(&change.key) == change.entry.revision;
+        Ok(registry.log[first..end].iter().filter(is_current).cloned().collect())
+    }
+}
