@@ -94,19 +94,19 @@ pub struct Pace {
     pub batch: usize,
     /// The wait between two requests of one client.
     pub pause: Duration,
+    /// How long a client waits for one node before it tries another.
+    pub timeout: Duration,
 }
 
 impl Pace {
     /// Enough that every fault meets requests under way.
-    pub const STEADY: Self = Self { clients: 2, batch: 20, pause: Duration::from_millis(50) };
+    pub const STEADY: Self =
+        Self { clients: 2, batch: 20, pause: Duration::from_millis(50), timeout: Duration::from_secs(1) };
     /// As much as the cluster will take.
-    pub const FULL: Self = Self { clients: 8, batch: 5000, pause: Duration::ZERO };
+    pub const FULL: Self = Self { clients: 8, batch: 5000, pause: Duration::ZERO, timeout: Duration::from_secs(10) };
 }
 
 const ACCOUNTS: u32 = 500;
-
-/// A client leaves a frozen node for another after this long.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Shared {
@@ -130,7 +130,7 @@ impl Load {
         let shared = Arc::<Shared>::default();
         let start_client = |_| {
             let (shared, client) = (shared.clone(), NEXT_CLIENT.fetch_add(1, SeqCst));
-            let nodes: Vec<_> = ports.iter().map(|port| Api::new(*port, REQUEST_TIMEOUT)).collect();
+            let nodes: Vec<_> = ports.iter().map(|port| Api::new(*port, pace.timeout)).collect();
             thread::spawn(move || run_client(client, &nodes, pace, &shared))
         };
         Self { clients: (0..pace.clients).map(start_client).collect(), shared }

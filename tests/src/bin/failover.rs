@@ -44,6 +44,12 @@ fn measure_failovers(rounds: usize) -> bool {
     let mut cluster = start_cluster();
     let load = Load::start(&cluster.ports(), Pace::STEADY);
     let (mut probes, mut times) = (Totals::default(), Vec::new());
+    let started = Instant::now();
+    write_and_read_every_key(&cluster.nodes[0].api, rounds, &mut probes);
+    println!(
+        "with no fault, writing and reading every key takes {:.2?}, which each figure includes",
+        started.elapsed()
+    );
     for round in 0..rounds {
         let (victim, survivor) = (round % NODES, cluster.nodes[(round + 1) % NODES].api.clone());
         load.wait_for_progress();

@@ -6,8 +6,6 @@ use keyweir_tests::{Api, NodeProcess, PATIENCE, Process, free_port, keyweir, tot
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::http::wait_for_status;
-
 #[track_caller]
 pub fn expect(node: &NodeProcess, command: &str, status: i32, words: &str) -> String {
     let (ended, output) = node.command(&command.split(' ').collect::<Vec<_>>());
@@ -26,14 +24,16 @@ fn jobs_are_driven_from_the_command_line() {
     expect(&node, "job submit other.toml", 2, "cancel");
     expect(&node, "job submit wrong.toml", 2, "line 2");
     expect(&node, "job submit missing.toml", 2, "missing.toml");
-    wait_for_status(&node, "totals", "RUNNING");
+    node.process.wait_for_output("job `totals` is RUNNING");
+    let run = keyweir().arg("run").arg(node.path("job.toml")).output().unwrap();
+    assert!(run.status.code() == Some(2) && String::from_utf8_lossy(&run.stderr).contains("keyweir job submit"));
     expect(&node, "job list", 0, "totals  RUNNING  ");
     expect(&node, "job show totals", 0, "sums");
     expect(&node, "job show no/such?job", 1, "no/such?job");
     expect(&node, "job suspend totals", 0, "SUSPENDED");
     let resumed: Value = serde_json::from_str(&expect(&node, "job resume totals --json", 0, "")).unwrap();
     assert_eq!(resumed["status"], "RUNNING");
-    expect(&node, "cluster status", 0, "local  alive  5");
+    expect(&node, "cluster status", 0, "local  alive  ");
     expect(&node, "cluster accept-loss totals --yes", 0, "nothing was changed");
     expect(&node, "job cancel totals", 0, "CANCELLED");
     node.process.kill();

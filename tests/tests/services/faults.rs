@@ -20,6 +20,7 @@ impl Trial {
     pub fn start(cluster: Cluster, settings: &str) -> Self {
         assert_eq!(cluster.nodes[0].api.submit(&totals_job(settings)).status, 201);
         for node in &cluster.nodes {
+            assert_eq!(node.api.get("/api/pipelines/totals").status, 200, "any node knows of it at once");
             wait_for("the job to run", || {
                 let job = node.api.get("/api/pipelines/totals").json()?;
                 (job["status"] == "RUNNING").then_some(()).ok_or(job.to_string())
@@ -55,6 +56,7 @@ fn three_nodes_keep_exact_totals_through_every_fault() {
         cluster.wait_for_failover(1, 0);
         load.wait_for_progress();
         assert!(cluster.failovers([1, 2]) > 0);
+        cluster.nodes[1].process.wait_for_output("node n0 is gone");
         cluster.nodes[0].restart();
     });
     trial.survive("SIGSTOP, then SIGCONT", |cluster, load| {

@@ -1,5 +1,8 @@
 //! The HTTP API of a node that runs alone: its routes and limits.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use keyweir_tests::{NodeProcess, Reply, Totals, totals_job, wait_for};
 use serde_json::{Value, json};
 
@@ -132,6 +135,27 @@ fn limits_and_mistakes_are_problems_that_say_what_to_do() {
     assert_problem(&api.call("PUT", "/api/pipelines/totals", &[], ""), 405, "method");
     assert_problem(&api.post("/api/cluster/nodes/nobody/drain"), 404, "nobody");
     assert_problem(&api.post("/api/cluster/nodes/local/drain"), 409, "no other node");
+}
+
+#[test]
+fn a_node_that_holds_too_many_bodies_asks_for_patience() {
+    let (node, most_of_a_body) = (node_with_totals(), vec![b' '; (4 << 20) - 1]);
+    let stall = || {
+        let mut sender = TcpStream::connect(("127.0.0.1", node.port())).unwrap();
+        let headers = "Host: localhost\r\nContent-Type: application/x-ndjson\r\nContent-Length: 4194304";
+        write!(sender, "POST /api/pipelines/totals/events HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+        sender.write_all(&most_of_a_body).unwrap();
+        sender
+    };
+    let (mut stalled, body) = (Vec::from([(); 31].map(|()| stall())), " ".repeat(1000));
+    let refused = wait_for("a refusal", || {
+        stalled.push(stall());
+        Some(node.api.send("totals", "key", &body)).filter(|reply| reply.status != 200).ok_or("it was taken")
+    });
+    assert_problem(&refused, 429, "try again");
+    assert_eq!(refused.headers["retry-after"], "1");
+    drop(stalled);
+    wait_for("room", || node.api.send("totals", "key", &body).json());
 }
 
 #[test]

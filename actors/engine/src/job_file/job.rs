@@ -43,7 +43,9 @@ pub(super) fn read(text: &str, paths: Paths, environment: Environment) -> Result
     parts.check_counts()?;
     let graph = Graph::new(&parts.vertices())?;
     let writes_standard_output = parts.sinks.iter().any(|sink| sink.type_name == "stdout");
-    let mut job = JobFile { name: header.name, pipeline: header.pipeline, outline: Vec::new(), writes_standard_output };
+    let takes_requests = parts.sources.iter().any(|source| source.type_name == "http");
+    let (name, pipeline) = (header.name, header.pipeline);
+    let mut job = JobFile { name, pipeline, outline: Vec::new(), writes_standard_output, takes_requests };
     parts.build(&graph, &surroundings.secrets, header.needs_exactly_once, &mut job)?;
     Ok(job)
 }

@@ -49,6 +49,7 @@ pub struct JobFile {
     pipeline: Pipeline,
     outline: Vec<String>,
     writes_standard_output: bool,
+    takes_requests: bool,
 }
 
 impl JobFile {
@@ -88,6 +89,12 @@ impl JobFile {
     #[doc(hidden)]
     pub fn writes_standard_output(&self) -> bool {
         self.writes_standard_output
+    }
+
+    /// Whether it has an `http` source, which stays empty unless something calls [`Job::send`](crate::Job::send).
+    #[doc(hidden)]
+    pub fn takes_requests(&self) -> bool {
+        self.takes_requests
     }
 
     /// The plan, to submit to a node.

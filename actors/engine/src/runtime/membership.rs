@@ -117,10 +117,10 @@ impl Tie {
 
     /// An error of kind `State` if the registry is not the one that it was.
     pub(super) async fn check(&self, settings: &Settings, registry: &dyn Registry) -> Result<(), Error> {
-        let (identity, revision) = (registry.identity().await?, registry.revision().await?);
-        let fault = if identity != self.identity {
+        // Once `identity` has answered, calls go to the registry that it names. No later error may hide that it is new.
+        let fault = if registry.identity().await? != self.identity {
             "is another one than".to_owned()
-        } else if revision < self.revision {
+        } else if let Some(revision) = Some(registry.revision().await?).filter(|found| *found < self.revision) {
             format!("is at revision {revision}, behind the {} of the one that", self.revision)
         } else {
             return Ok(());

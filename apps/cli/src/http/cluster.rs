@@ -68,7 +68,7 @@ pub async fn rebalance(State(service): State<Service>) -> Result<(StatusCode, Js
     ),
 )]
 pub async fn accept_loss(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<LossView>, Problem> {
-    let job = service.live_job(&id)?;
+    let job = service.live_job(&id).await?;
     service.heard_cluster()?;
     let groups = service.node.accept_loss(&job).await?;
     tracing::warn!(job = job.name(), groups, "an operator accepted a loss");

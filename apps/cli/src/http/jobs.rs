@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
-use keyweir::{ErrorKind, Job, JobStatus};
+use keyweir::ErrorKind;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -17,7 +17,7 @@ use super::views::{JobView, MetricsView};
 /// The text is one value of the registry, so it must fit in a NATS message.
 const JOB_FILE: Expected = Expected { noun: "a job file", media_types: &["application/toml"], limit_bytes: 128 << 10 };
 
-/// As much as [`Job::send`] takes.
+/// As much as [`keyweir::Job::send`] takes.
 const EVENTS: Expected = Expected {
     noun: "a batch of events",
     media_types: &["application/x-ndjson", "application/jsonl", "text/csv"],
@@ -65,7 +65,7 @@ pub async fn submit(
     ),
 )]
 pub async fn show(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
-    let job = service.node.job(&id)?;
+    let job = service.job(&id).await?;
     // The status comes first, so that a job that is shown as completed has its final counts.
     let mut view = JobView::from(&job);
     view.metrics = Some(match job.metrics().await {
@@ -87,7 +87,7 @@ pub async fn show(State(service): State<Service>, Path(id): Path<String>) -> Res
     ),
 )]
 pub async fn cancel(State(service): State<Service>, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    service.node.job(&id)?.cancel().await?;
+    service.job(&id).await?.cancel().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -101,7 +101,7 @@ pub async fn cancel(State(service): State<Service>, Path(id): Path<String>) -> R
     ),
 )]
 pub async fn suspend(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
-    let job = service.live_job(&id)?;
+    let job = service.live_job(&id).await?;
     job.suspend().await?;
     Ok(Json(JobView::from(&job)))
 }
@@ -116,7 +116,7 @@ pub async fn suspend(State(service): State<Service>, Path(id): Path<String>) -> 
     ),
 )]
 pub async fn resume(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
-    let job = service.live_job(&id)?;
+    let job = service.live_job(&id).await?;
     job.resume().await?;
     Ok(Json(JobView::from(&job)))
 }
@@ -158,22 +158,10 @@ pub async fn send(
     let key = headers.get("idempotency-key").map(|key| std::str::from_utf8(key.as_bytes())).transpose();
     let key = key.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the `Idempotency-Key` isn't UTF-8"))?;
     let text = events.text()?;
-    service.live_job(&id)?.send(text, key).await.map_err(|error| match error.kind() {
+    service.live_job(&id).await?.send(text, key).await.map_err(|error| match error.kind() {
         ErrorKind::Conflict => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error),
         ErrorKind::NotFound => Problem::new(StatusCode::CONFLICT, format!("{error}; give it one with type = \"http\"")),
         _ => error.into(),
     })?;
     Ok(Json(Receipt { lines: text.lines().filter(|line| !line.trim().is_empty()).count() }))
-}
-
-impl Service {
-    /// A job that can still be acted on. Trying again would never help with a cancelled one.
-    pub(super) fn live_job(&self, id: &str) -> Result<Job, Problem> {
-        let job = self.node.job(id)?;
-        if job.status() == JobStatus::Cancelled {
-            let detail = format!("job `{}` was cancelled; submit it again to start afresh", job.name());
-            return Err(Problem::new(StatusCode::CONFLICT, detail));
-        }
-        Ok(job)
-    }
 }

@@ -5,6 +5,7 @@ mod cluster;
 mod guard;
 mod health;
 mod jobs;
+mod lookup;
 mod problem;
 mod tables;
 pub mod views;

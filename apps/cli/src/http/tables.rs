@@ -48,7 +48,7 @@ pub async fn page(
     Path(name): Path<String>,
     Query(query): Query<PageQuery>,
 ) -> Result<Json<Page>, Problem> {
-    let (table, limit) = (service.node.table(&name)?, query.limit.unwrap_or(DEFAULT_PAGE_ROWS));
+    let (table, limit) = (service.table(&name).await?, query.limit.unwrap_or(DEFAULT_PAGE_ROWS));
     if limit > MAX_PAGE_ROWS {
         let detail = format!("`limit` is {limit}, and a page has at most {MAX_PAGE_ROWS} rows; follow `next` for more");
         return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
@@ -84,7 +84,7 @@ pub async fn row(
     Path((name, key)): Path<(String, String)>,
     uri: Uri,
 ) -> Result<Json<Box<RawValue>>, Problem> {
-    let table = service.node.table(&name)?;
+    let table = service.table(&name).await?;
     let mut row = table.get_json(key.as_str()).await?;
     // The path is cut before it is decoded, so that a field may hold a slash as `%2F`.
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy();

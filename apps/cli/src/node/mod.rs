@@ -1,6 +1,7 @@
 //! `keyweir node`: a long-lived node that takes jobs over HTTP.
 
 mod config_file;
+mod journal;
 mod settings;
 mod signals;
 mod telemetry;
@@ -63,6 +64,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let server = axum::serve(listener, crate::http::router(node.clone(), metrics, token));
     let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
     tracing::info!("node {} is listening on http://{address}", node.name());
+    tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
 
     tokio::select! {
         error = node.stopped() => return Err(error.into()),

@@ -49,6 +49,7 @@ fn describe() {
     for (name, description) in [
         ("keyweir_restarts_total", "Copies restarted from their logs after a fault"),
         ("keyweir_failovers_total", "Groups taken over from a primary that did not hand them over"),
+        ("keyweir_handovers_total", "Groups handed from one primary to the next"),
         ("keyweir_evictions_total", "Copies removed from an in-sync set"),
         ("keyweir_seeds_total", "Copies filled from a primary's snapshot"),
         ("keyweir_divergences_total", "Replicas whose results differed from their primary's"),
