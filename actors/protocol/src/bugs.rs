@@ -24,6 +24,8 @@ pub enum Bug {
     AcceptGaps,
     /// A producer sends whatever it has.
     IgnoreCredit,
+    /// A primary never asks a new copy to join.
+    ForgetLostCopies,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -94,7 +94,8 @@ impl Packer {
     /// The parcels since the last call, each with its consumer's index.
     pub fn finish(&mut self) -> Vec<(usize, Parcel)> {
         self.close_all();
-        self.bytes = 0;
+        // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.
+        (self.bytes, self.head.phase) = (0, Phase::default());
         std::mem::take(&mut self.parcels)
     }
 }

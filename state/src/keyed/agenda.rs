@@ -47,8 +47,11 @@ impl Due {
     }
 }
 
+/// An event, encoded. A timer's is empty.
+type Payload = Box<[u8]>;
+
 struct Item {
-    payload: Box<[u8]>,
+    payload: Payload,
     has_row: bool,
 }
 
@@ -113,7 +116,7 @@ impl Agenda {
     }
 
     /// Removes the item that is due first, if `is_due` holds for it, and returns it with its payload.
-    pub fn pop_if(&mut self, is_due: impl FnOnce(&Due) -> bool) -> Result<Option<(Due, Box<[u8]>)>, StateError> {
+    pub fn pop_if(&mut self, is_due: impl FnOnce(&Due) -> bool) -> Result<Option<(Due, Payload)>, StateError> {
         if !self.first()?.is_some_and(is_due) {
             return Ok(None);
         }

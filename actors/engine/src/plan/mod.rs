@@ -142,14 +142,20 @@ impl Plan {
 
     /// The first difference from the identity of a job that stored state, in words.
     pub fn change_from(&self, stored: &[(String, String)]) -> Option<String> {
-        let find = |lines: &'_ [(String, String)], label: &str| lines.iter().find(|line| line.0 == label).cloned();
-        let changed = self.identity.iter().find_map(|(label, text)| match find(stored, label) {
-            Some((_, old)) => (old != *text).then(|| format!("{label} was \"{old}\", and is now \"{text}\"")),
-            None => Some(format!("{label} is new")),
-        });
-        let gone = stored.iter().find(|(label, _)| find(&self.identity, label).is_none());
-        let is_reordered = self.identity != stored;
-        let changed = changed.or_else(|| gone.map(|(label, _)| format!("{label} is gone")));
-        changed.or_else(|| is_reordered.then(|| "its stages are in another order".to_owned()))
+        if self.identity == stored {
+            return None;
+        }
+        // A label may be used more than once, so lines that both have are set aside first.
+        let mut new = self.identity.iter().filter(|line| !stored.contains(line));
+        let mut gone = stored.iter().filter(|line| !self.identity.contains(line));
+        Some(match new.next() {
+            Some((label, text)) => match gone.find(|line| line.0 == *label) {
+                Some((_, old)) => format!("{label} was \"{old}\", and is now \"{text}\""),
+                None => format!("{label} is new"),
+            },
+            None => {
+                gone.next().map_or("its stages are in another order".to_owned(), |line| format!("{} is gone", line.0))
+            }
+        })
     }
 }

@@ -298,7 +298,9 @@ impl<T> Effects<T> for Outlet<'_, T> {
 
     fn reject(&mut self, cause: &str, key: &Key, place: &Place, event: Option<String>) {
         let position = position_of(self.setup, self.origins, key, place);
-        let place = Place { key: key.clone(), ..place.clone() };
+        // The reject's parcel has this stage's stream, so the event's own must go into the position that makes its id.
+        let origin = xxhash_rust::xxh3::xxh3_64_with_seed(place.key.as_str().as_bytes(), place.stream);
+        let place = Place { key: key.clone(), position: place.position ^ origin, ..place.clone() };
         let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, text: None };
         emit.reject_at(position, cause, event.unwrap_or_default().as_bytes());
     }

@@ -198,6 +198,7 @@ impl Replication {
         }
         let newcomers =
             self.targets.iter().filter(|it| known.ticket(**it).is_none() && self.members.alive.contains_key(it));
+        let newcomers = newcomers.filter(|_| !Bug::ForgetLostCopies.is_planted());
         next.joining.extend(newcomers.map(|&store| Member { store, ticket: known.version + 1 }));
         (next != *known).then_some(Assignment { version: known.version + 1, ..next })
     }

@@ -1,0 +1,101 @@
+//! The slow tests are ignored by a plain `cargo test`. CI runs them all, optimised:
+//! `cargo test -p keyweir-simulation --profile simulation -- --include-ignored`.
+
+use std::process::{Command, Output};
+
+use keyweir_protocol::bugs::{Bug, plant};
+use keyweir_simulation::{SCENARIOS, Scenario, run};
+
+fn chaos(arguments: &[&str]) -> (bool, String) {
+    let Output { status, stdout, .. } = Command::new(env!("CARGO_BIN_EXE_keyweir-chaos")).args(arguments).output().unwrap();
+    (status.success(), String::from_utf8(stdout).unwrap())
+}
+
+fn passes(arguments: &[&str]) -> String {
+    let (has_passed, output) = chaos(arguments);
+    assert!(has_passed, "{output}");
+    output
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_in_separate_processes_and_another_seed_does_not() {
+    let trace = |seed| passes(&["--seed", seed]).lines().last().unwrap().to_owned();
+    let traces = ["1", "2", "3"].map(trace);
+    assert!(traces[0].starts_with("trace "));
+    assert_eq!(["1", "2", "3"].map(trace), traces);
+    assert!(traces[0] != traces[1] && traces[1] != traces[2]);
+}
+
+#[test]
+fn the_seeds_that_once_failed_pass() {
+    let lines = include_str!("seeds-that-failed.txt").lines().filter(|line| !line.starts_with('#'));
+    for (scenario, seed) in lines.map(|line| line.split_once(' ').unwrap()) {
+        assert_eq!(run(Scenario::named(scenario).unwrap(), seed.parse().unwrap()).violation, None, "{scenario} {seed}");
+    }
+}
+
+#[test]
+fn a_report_draws_nodes_faults_and_primaries() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.html");
+    passes(&["--seed", "1", "--scenario", "two-down", "--report", path.to_str().unwrap()]);
+    let page = std::fs::read_to_string(path).unwrap();
+    for drawn in ["<title>n0 is up", "<title>two nodes crash at once", "<title>group 0/0: n", "Every check passed"] {
+        assert!(page.contains(drawn), "{drawn}");
+    }
+}
+
+#[test]
+fn a_run_that_reaches_no_failover_fails_if_paths_are_required() {
+    let (has_passed, output) = chaos(&["--seeds", "0..2", "--scenario", "calm", "--require-paths"]);
+    assert!(!has_passed && output.contains("failover was never reached") && output.contains("2 passed"), "{output}");
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn hundreds_of_seeds_pass_and_reach_every_required_path() {
+    passes(&["--seeds", "0..500", "--require-paths"]);
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn every_scenario_passes() {
+    for scenario in &SCENARIOS {
+        let seeds = if scenario.name == "grow" { "0..1" } else { "0..20" };
+        passes(&["--seeds", seeds, "--scenario", scenario.name]);
+    }
+}
+
+/// Shows that one of `checkers` catches `bug` in some seed of `scenario`, which passes without the bug.
+fn is_caught(bug: Bug, scenario: &str, checkers: &[&str]) {
+    let scenario = Scenario::named(scenario).unwrap();
+    plant(Some(bug));
+    let caught = (0..1000).find(|seed| run(scenario, *seed).violation.is_some_and(|it| checkers.contains(&it.checker)));
+    plant(None);
+    let seed = caught.unwrap_or_else(|| panic!("{bug:?} was not caught by {checkers:?}"));
+    assert_eq!(run(scenario, seed).violation, None, "seed {seed} fails without the bug too");
+}
+
+macro_rules! planted {
+    ($($test:ident: $bug:ident in $scenario:literal by $checkers:expr;)*) => {$(
+        #[test]
+        #[ignore = "slow unless optimised"]
+        fn $test() {
+            is_caught(Bug::$bug, $scenario, &$checkers);
+        }
+    )*};
+}
+
+planted! {
+    acknowledging_before_the_sync_is_caught: AcknowledgeBeforeSync in "crashes" by ["nothing acknowledged is lost"];
+    skipping_the_epoch_check_is_caught: SkipEpochCheck in "network" by ["one primary", "copies agree"];
+    promoting_a_copy_that_is_not_in_sync_is_caught: PromoteOutOfSync in "rebalancing" by ["nothing acknowledged is lost"];
+    releasing_results_before_the_commit_is_caught: ReleaseBeforeCommit in "crashes" by ["nothing acknowledged is lost"];
+    ignoring_marks_is_caught: IgnoreMarks in "network" by ["results"];
+    trimming_before_the_snapshot_is_durable_is_caught: TrimBeforeSnapshot in "crashes" by ["copies agree", "results"];
+    skipping_log_repair_is_caught: SkipLogRepair in "network" by ["copies agree"];
+    evicting_without_the_registry_is_caught: EvictWithoutRegistry in "network" by ["one primary"];
+    accepting_gaps_is_caught: AcceptGaps in "network" by ["results"];
+    ignoring_credit_is_caught: IgnoreCredit in "connectors" by ["queues are bounded"];
+    never_replacing_a_lost_copy_is_caught: ForgetLostCopies in "crashes" by ["recovery"];
+}
