@@ -173,7 +173,7 @@ async fn read_job(job: Job) -> Result<(Option<Summary>, Vec<String>), Error> {
 }
 
 /// Waits for the cluster to recover and the job to be through, and checks what it gave.
-fn finish(cluster: &mut Cluster, random: &mut fastrand::Rng) -> Result<(), Violation> {
+pub(crate) fn finish(cluster: &mut Cluster, random: &mut fastrand::Rng) -> Result<(), Violation> {
     let deadline = cluster.world.now().max(cluster.workload.size.span) + recovery::LIMIT;
     let answer = Arc::new(Mutex::new(None));
     let (summary, table) = loop {

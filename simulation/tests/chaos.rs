@@ -7,7 +7,8 @@ use keyweir_protocol::bugs::{Bug, plant};
 use keyweir_simulation::{SCENARIOS, Scenario, run};
 
 fn chaos(arguments: &[&str]) -> (bool, String) {
-    let Output { status, stdout, .. } = Command::new(env!("CARGO_BIN_EXE_keyweir-chaos")).args(arguments).output().unwrap();
+    let Output { status, stdout, .. } =
+        Command::new(env!("CARGO_BIN_EXE_keyweir-chaos")).args(arguments).output().unwrap();
     (status.success(), String::from_utf8(stdout).unwrap())
 }
 

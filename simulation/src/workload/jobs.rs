@@ -27,7 +27,7 @@ const fn job(name: &'static str, build: fn(Stream<Event>, &mut Outlets<'_>), exp
 }
 
 pub static JOBS: [JobKind; 12] = [
-    job("tumbling", |events, out| out.write(windows(events, "w", tumbling())), |naive| naive.write_windows(1000, 1000)),
+    job("tumbling", |events, out| out.write(tumbling_lines(events)), |naive| naive.write_windows(1000, 1000)),
     job(
         "sliding",
         |events, out| out.write(windows(events, "w", Sliding::new(ms(1400), ms(600)))),
@@ -71,6 +71,10 @@ pub(super) fn keyed(events: Stream<Event>) -> Keyed<Event> {
 
 fn tumbling() -> Tumbling {
     Tumbling::seconds(1)
+}
+
+pub(super) fn tumbling_lines(events: Stream<Event>) -> Stream<String> {
+    windows(events, "w", tumbling())
 }
 
 fn id_line(event: Event) -> String {

@@ -1,5 +1,7 @@
 //! The job and the input that a seed picks, and what must come of them.
 
+#[cfg(test)]
+mod divergence;
 mod input;
 mod jobs;
 mod naive;

@@ -31,6 +31,11 @@ pub struct Network {
 }
 
 impl Network {
+    #[cfg(test)]
+    pub fn store_of(&self, life: Life) -> Option<StoreId> {
+        self.listeners.iter().find(|(_, (listener, _))| *listener == life).map(|(store, _)| *store)
+    }
+
     pub fn disconnect(&mut self, life: Life) {
         self.listeners.retain(|_, (listener, _)| *listener != life);
     }

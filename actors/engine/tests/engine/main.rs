@@ -1,3 +1,15 @@
 //! Tests of whole jobs, through the public API.
 
+mod endless;
 mod naive;
+mod supervision;
+
+/// Waits until `holds`. The limit only keeps a broken test from hanging.
+async fn until(holds: impl AsyncFn() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(120), waiting).await.expect("the condition never held");
+}
