@@ -57,9 +57,12 @@ fn measure_failovers(rounds: usize) -> bool {
         sleep(Duration::from_millis(fastrand::u64(1000..2000)));
         let killed_at = Instant::now();
         cluster.nodes[victim].process.kill();
-        write_and_read_every_key(&survivor, round, &mut probes);
+        let written_after = write_and_read_every_key(&survivor, round, &mut probes) - killed_at;
         times.push(killed_at.elapsed());
-        println!("killed n{victim}: every key was written and read again after {:.2?}", times[round]);
+        println!(
+            "killed n{victim}: every key was written after {written_after:.2?}, and read after {:.2?}",
+            times[round]
+        );
         cluster.nodes[victim].restart();
         cluster.wait_until_whole();
     }
@@ -71,12 +74,14 @@ fn measure_failovers(rounds: usize) -> bool {
     worst <= TARGET
 }
 
-/// Sends an event for each key, and returns once the table shows them all.
-fn write_and_read_every_key(api: &Api, round: usize, probes: &mut Totals) {
+/// Sends an event for each key, waits until the table shows them all, and returns when they were accepted.
+fn write_and_read_every_key(api: &Api, round: usize, probes: &mut Totals) -> Instant {
     let mut lines = String::new();
     (0..PROBE_KEYS).for_each(|key| probes.record(&format!("probe{key}"), 1, &mut lines));
     wait_for("a write", || api.send("totals", &format!("probe-{round}"), &lines).json());
+    let written_at = Instant::now();
     wait_for("a read", || probes.check_within(&Totals::read(api)?));
+    written_at
 }
 
 fn count_false_failovers(length: Duration) -> bool {

@@ -158,6 +158,22 @@ fn a_node_that_holds_too_many_bodies_asks_for_patience() {
     wait_for("room", || node.api.send("totals", "key", &body).json());
 }
 
+#[cfg(unix)]
+#[test]
+fn a_job_whose_sink_is_stuck_asks_for_patience() {
+    let node = NodeProcess::start(&["--files", "files"], &[]);
+    let pipe = node.path("files/pipe.jsonl");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let _never_read = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    let file = "name = 'stuck'\nsource = [{ type = 'http' }]\nsink = [{ type = 'file', path = 'pipe.jsonl' }]";
+    assert_eq!(node.api.submit(file).status, 201);
+    let lines = format!("{{\"text\": \"{}\"}}\n", "x".repeat(4000)).repeat(1000);
+    let send = |number: u32| node.api.send("stuck", &number.to_string(), &lines);
+    // The request that meets the full job is left in doubt. The next is refused outright.
+    let first_in_doubt = (0..64).find(|number| send(*number).status != 200).expect("the job holds any amount");
+    assert_problem(&send(first_in_doubt + 1), 429, "behind");
+}
+
 #[test]
 fn the_node_describes_itself() {
     let node = node_with_totals();

@@ -8,7 +8,7 @@ use ureq::http::{Method, StatusCode};
 use super::client::{Client, Target, segment};
 use super::table::table;
 use crate::exit::Usage;
-use crate::http::views::{JobView, StageView};
+use crate::http::views::{ChangeView, JobView, StageView};
 
 /// Far above what a node takes, so that the node is the one to state its limit.
 const MAX_READ_BYTES: u64 = 4 << 20;
@@ -26,6 +26,11 @@ enum Action {
     /// Run a job file on the cluster, unless it is there already
     Submit {
         /// The job file, or - for standard input. Its paths are inside the node's --files folder
+        file: PathBuf,
+    },
+    /// Change the rules of a running job to those in its job file
+    Update {
+        /// The changed job file, or - for standard input. Its `name` says which job
         file: PathBuf,
     },
     /// List the jobs
@@ -61,6 +66,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             let verb = if answer.status == StatusCode::CREATED { "submitted" } else { "had already been submitted" };
             client.print(&answer, |job: JobView| format!("job `{}` {verb}, with the id {}", job.name, job.id))
         }
+        Action::Update { file } => {
+            let text = read(&file)?;
+            let path = Named { name: name_in(&text, &file)? }.path("");
+            client.print(&client.send(Method::PUT, &path, Some("application/toml"), &text)?, changed)
+        }
         Action::List => client.print(&client.call(Method::GET, "/api/pipelines")?, list),
         Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
         Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend"))?, status),
@@ -82,6 +92,24 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The name at the top of a job file. The node checks the rest.
+fn name_in(text: &[u8], file: &Path) -> anyhow::Result<String> {
+    let wrong = |cause: &dyn std::fmt::Display| Usage::error(format!("the job file `{}` {cause}", file.display()));
+    let text = std::str::from_utf8(text).map_err(|_| wrong(&"is not UTF-8 text"))?;
+    let table = toml::de::DeTable::parse(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| wrong(&format_args!("is not valid TOML: {error}")))?;
+    let name = table.get_ref().get("name").and_then(|name| name.get_ref().as_str());
+    name.map(str::to_owned).ok_or_else(|| wrong(&"needs a `name`, which says which job to update"))
+}
+
+fn changed(change: ChangeView) -> String {
+    let from = change.rules_from.map(|from| format!(", for events from {from} on")).unwrap_or_default();
+    match change.rules_version {
+        0 => format!("job `{}` already has these rules", change.job.name),
+        version => format!("job `{}` has version {version} of its rules{from}", change.job.name),
+    }
+}
+
 fn list(jobs: Vec<JobView>) -> String {
     let rows = jobs.into_iter().map(|job| [job.name, job.status, job.id, job.submission_time]);
     table(["NAME", "STATUS", "ID", "SUBMITTED"], rows)
@@ -93,7 +121,7 @@ fn details(job: JobView) -> String {
     lines.extend(job.error);
     let metrics = job.metrics.unwrap_or_default();
     if !metrics.stages.is_empty() {
-        let headings = ["STAGE", "KIND", "GROUPS", "IN", "OUT", "LEFT OUT", "LATE", "REJECTED", "WATERMARK"];
+        let headings = ["STAGE", "KIND", "GROUPS", "READ", "WRITTEN", "LEFT OUT", "LATE", "REJECTED", "WATERMARK"];
         lines.push(format!("\n{}", table(headings, metrics.stages.iter().map(stage_row))));
     }
     for stage in &metrics.stages {

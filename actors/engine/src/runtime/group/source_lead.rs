@@ -27,6 +27,8 @@ use crate::{Error, ErrorKind};
 /// How many requests may wait for an inbox, and how many bytes. Past either, the sender is told to try again.
 const WAITING_REQUESTS: usize = 256;
 const WAITING_BYTES: usize = 32 << 20;
+/// So it is once a request has waited this long. A plain refusal is better than a wait that ends in doubt.
+const WAITING_TIME: Duration = Duration::from_secs(2);
 /// A quiet source logs what its consumers have acknowledged after this long. A busy one does so with its next cut.
 const SETTLE_AFTER: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,7 @@ struct Uncommitted {
 struct Waiting {
     hash: u128,
     bytes: usize,
+    since: Duration,
     askers: Vec<Asker>,
 }
 
@@ -71,6 +74,9 @@ pub(super) struct SourceLead {
     last_entry: (u64, Duration),
     submissions: Option<mpsc::Sender<Submission>>,
     waiting: BTreeMap<Key, Waiting>,
+    /// The number of the last amendment that the sequencer was told of.
+    amendment: u32,
+    amendments: mpsc::UnboundedSender<u32>,
 }
 
 impl SourceLead {
@@ -95,6 +101,8 @@ impl SourceLead {
             (rank, Track { status, latest, acknowledged, progress: split.progress })
         };
         let (submissions, submitted) = is_inbox.then(|| mpsc::channel(WAITING_REQUESTS)).unzip();
+        let (amendments, amended) = mpsc::unbounded_channel();
+        let _ = amendments.send(link.amendment.version);
         let sequencer = Sequencer {
             reading: Arc::new(Reading {
                 core: link.core.clone(),
@@ -109,6 +117,7 @@ impl SourceLead {
             frontier: machine.frontier().clone(),
             checked: lock(&link.slot().checked).take(),
             submissions: submitted,
+            amendments: amended,
             is_halted: plan.options.is_strict && !machine.tally().examples.is_empty(),
             is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != Wants::End),
         };
@@ -125,6 +134,8 @@ impl SourceLead {
             last_entry: (0, link.now),
             submissions,
             waiting: BTreeMap::new(),
+            amendment: link.amendment.version,
+            amendments,
         })
     }
 
@@ -178,6 +189,10 @@ impl SourceLead {
 
     /// Says whether its consumers are holding it back.
     pub fn poll(&mut self, link: &mut Link, machine: &SourceMachine) -> bool {
+        if std::mem::replace(&mut self.amendment, link.amendment.version) < self.amendment {
+            // A sequencer that has ended has nothing left for new rules to judge.
+            let _ = self.amendments.send(self.amendment);
+        }
         let (frontier, is_logged) = (machine.frontier(), link.has_applied(self.last_entry.0));
         let is_all_sent = is_logged && self.pushed == frontier.stamp;
         let has_ended = frontier.flow == Flow::Ended;
@@ -210,12 +225,13 @@ impl SourceLead {
             waiting.askers.drain(..waiting.askers.len().saturating_sub(WAITING_REQUESTS));
             return waiting.askers.push(asker);
         }
-        let bytes = text.len();
+        let (bytes, now) = (text.len(), link.core.host.now());
+        let is_stalled = self.waiting.values().any(|waiting| now > waiting.since + WAITING_TIME);
         let has_room = self.waiting.values().map(|waiting| waiting.bytes).sum::<usize>() + bytes <= WAITING_BYTES;
-        if !has_room || submissions.try_send(Submission { text, receipt: (key.clone(), hash) }).is_err() {
+        if is_stalled || !has_room || submissions.try_send(Submission { text, receipt: (key.clone(), hash) }).is_err() {
             return asker.answer(link, Err(Error::new(ErrorKind::Busy, "the job is behind with its input; try again")));
         }
-        self.waiting.insert(key, Waiting { hash, bytes, askers: vec![asker] });
+        self.waiting.insert(key, Waiting { hash, bytes, since: now, askers: vec![asker] });
     }
 
     fn answer(&mut self, link: &Link, key: &Key, answer: &Result<Reply, Error>) {
