@@ -140,11 +140,14 @@ impl Cluster {
         let (settings, pipeline) =
             (Settings { name: format!("n{index}"), ..self.settings.clone() }, self.workload.pipeline(world));
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
-        let own = program.clone();
+        let (own, file) = (program.clone(), self.workload.file());
         tasks.spawn(async move {
             let run = async {
                 let node = simulation::start(settings, disk, connect).await?;
-                let job = node.submit(pipeline).await?;
+                let job = match file {
+                    Some(text) => node.submit_file(&text).await?.0,
+                    None => node.submit(pipeline).await?,
+                };
                 lock(&own).running = Some((node.clone(), job));
                 Err::<(), _>(node.stopped().await)
             };

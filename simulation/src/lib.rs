@@ -4,7 +4,9 @@
 //! seams are replaced: the clock, randomness, threads, the bus, the registry, the disk, and the outside ends of sources
 //! and sinks.
 
+mod amender;
 mod checkers;
+mod clients;
 mod cluster;
 mod faults;
 mod growth;

@@ -8,6 +8,7 @@ use keyweir::simulation::Settings;
 use keyweir::{Error, Job, JobStatus, Summary};
 use keyweir_protocol::Tuning;
 
+use crate::amender::Amender;
 use crate::checkers::bounds::Bounds;
 use crate::checkers::{Checkers, Violation, recovery, results};
 use crate::cluster::Cluster;
@@ -15,7 +16,7 @@ use crate::faults::Fault;
 use crate::growth;
 use crate::report::Note;
 use crate::scenario::{Kind, Scenario};
-use crate::workload::{CHUNK_RECORDS, JOBS, Size, TABLE, Workload};
+use crate::workload::{CHUNK_RECORDS, JOBS, RULES, Size, TABLE, Workload};
 use crate::world::{World, lock};
 
 /// How often the run looks at what it is waiting for.
@@ -43,11 +44,12 @@ pub fn run(scenario: &Scenario, seed: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()));
     let (mut cluster, checked) = match scenario.kind {
         Kind::Growth(nodes, key_groups) => growth::run(nodes, key_groups, &mut random),
-        Kind::Only(faults, copies) => chaos(faults.to_vec(), copies, &mut random),
+        Kind::Only(faults, copies) => chaos(faults.to_vec(), copies, false, &mut random),
+        Kind::Rules(faults) => chaos(faults.to_vec(), 1, true, &mut random),
         Kind::Mixed => {
             let share = random.u8(2..=6);
             let faults = Fault::ALL.iter().map(|(fault, _)| *fault).filter(|_| random.u8(..8) < share).collect();
-            chaos(faults, 1, &mut random)
+            chaos(faults, 1, false, &mut random)
         }
     };
     let violation = checked.and_then(|()| finish(&mut cluster, &mut random)).err();
@@ -93,15 +95,27 @@ pub(crate) fn new_cluster(
     Cluster::new(world, workload, settings, 1000 << random.u32(2..6))
 }
 
-fn chaos(faults: Vec<Fault>, least_copies: u32, random: &mut fastrand::Rng) -> (Cluster, Result<(), Violation>) {
+fn chaos(
+    faults: Vec<Fault>,
+    least_copies: u32,
+    changes_rules: bool,
+    random: &mut fastrand::Rng,
+) -> (Cluster, Result<(), Violation>) {
     let copies = [1, 2, 2, 2, 3, 3][random.usize(..6)].max(least_copies);
     let nodes = random.u32(copies.max(2)..=copies + 2);
     let min_copies = if copies > 1 && random.u8(..3) == 0 { 2 } else { 1 };
     let span = Duration::from_millis(random.u64(4000..12_000));
     let size = Size { records: random.usize(100..600), keys: random.u32(3..40), key_groups: random.u32(1..=6), span };
     let job = &JOBS[random.usize(..JOBS.len())];
-    let workload = Workload::new(random, job, size, (copies, min_copies), true);
-    let (tuning, memory_budget) = (tuning(random), [1, 20_000, 1 << 30][random.usize(..3)]);
+    let job = JOBS.iter().find(|job| changes_rules && job.name == RULES).unwrap_or(job);
+    // A job that has finished refuses a change, and so can't say whether an earlier call for it got through.
+    let workload = std::iter::repeat_with(|| Workload::new(random, job, size, (copies, min_copies), true))
+        .find(|workload| workload.is_endless || !changes_rules)
+        .expect("the search has no end");
+    let mut amender = if changes_rules { Amender::new(random, span) } else { Amender::default() };
+    let workload = if !changes_rules && random.u8(..8) == 0 { workload.with_inbox(random) } else { workload };
+    let (tuning, memory_budget) =
+        (tuning(random), [1, 20_000, 1 << 30][random.usize(..if changes_rules { 1 } else { 3 })]);
     let mut cluster = new_cluster(workload, tuning, memory_budget, random);
     let mut moments: Vec<_> = (0..random.usize(2..14)).map(|_| span.mul_f64(0.1 + random.f64())).collect();
     // Some faults come in the middle of the recovery from another.
@@ -122,6 +136,8 @@ fn chaos(faults: Vec<Fault>, least_copies: u32, random: &mut fastrand::Rng) -> (
             while cluster.world.now() < at {
                 cluster.run_until(at.min(cluster.world.now() + STEP))?;
                 cluster.stop_drained(random);
+                cluster.act_as_clients(random);
+                amender.step(&mut cluster, random)?;
             }
             if !faults.is_empty() {
                 cluster.inflict(faults[random.usize(..faults.len())], random);
@@ -131,6 +147,7 @@ fn chaos(faults: Vec<Fault>, least_copies: u32, random: &mut fastrand::Rng) -> (
     };
     let outcome = { go }();
     cluster.disarm();
+    let outcome = outcome.and_then(|()| amender.finish(&mut cluster, random));
     (cluster, outcome)
 }
 
@@ -150,7 +167,7 @@ fn outstanding(cluster: &Cluster) -> Result<(), String> {
             return Err(format!("n{index} sees {nodes:?}"));
         }
     }
-    if workload.is_endless && !results::are_all_written(workload) {
+    if workload.is_endless && !results::are_all_written(workload) || !cluster.are_clients_through() {
         return Err("the job has not written all its results".to_owned());
     }
     let living: Vec<_> = present.iter().map(|&index| cluster.machines[index].store).collect();
@@ -162,8 +179,8 @@ async fn read_job(job: Job) -> Result<(Option<Summary>, Vec<String>), Error> {
     let summary = if job.status() == JobStatus::Completed { Some(job.finished().await?) } else { None };
     let (mut rows, mut after) = (Vec::new(), None);
     while let Ok(table) = job.table(TABLE) {
-        let page = table.page::<u32>(after.as_ref(), 7).await?;
-        rows.extend(page.rows.iter().map(|(key, id)| format!("{key} {id}")));
+        let page = table.page_json(after.as_ref(), 7).await?;
+        rows.extend(page.rows.iter().map(|(key, row)| format!("{key} {row}")));
         after = page.next;
         if after.is_none() {
             break;
@@ -198,6 +215,7 @@ pub(crate) fn finish(cluster: &mut Cluster, random: &mut fastrand::Rng) -> Resul
         }
         cluster.run_until(cluster.world.now() + STEP)?;
         cluster.stop_drained(random);
+        cluster.act_as_clients(random);
     };
     results::check(&cluster.workload, summary.as_ref(), &table)
 }

@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     Mixed,
     /// These faults, on at least this many copies.
     Only(&'static [Fault], u32),
+    /// These faults, while a job's rules are changed and its state has almost no memory.
+    Rules(&'static [Fault]),
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth(usize, u32),
 }
@@ -28,7 +30,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 11] = [
+pub static SCENARIOS: [Scenario; 12] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -48,6 +50,11 @@ pub static SCENARIOS: [Scenario; 11] = [
         &[SlowSink, FailingSink, FailingSource, ActorPanic],
         1,
     ),
+    Scenario {
+        name: "rules",
+        about: "rules change among crashes and rebalancing, with a tiny memory budget",
+        kind: Kind::Rules(&[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts]),
+    },
     Scenario { name: "grow", about: "from 2 nodes to 200 and back, with 1,024 groups", kind: Kind::Growth(200, 1024) },
     Scenario { name: "grow-small", about: "from 2 nodes to 12 and back, with 64 groups", kind: Kind::Growth(12, 64) },
 ];

@@ -1,9 +1,9 @@
 use std::fmt::Display;
 
-use keyweir_state::Timestamp;
 use keyweir_state::codec::Data;
+use keyweir_state::{Timestamp, Value};
 
-use crate::Context;
+use crate::{Context, showing};
 
 /// What a stage does with each key's events.
 ///
@@ -47,6 +47,18 @@ pub trait Behaviour: Send + Sync + 'static {
         let _ = context;
         Ok(())
     }
+
+    /// A key's state, which lies in `slots`, for people. `context` holds a copy of it, as of [`Context::time`].
+    #[doc(hidden)]
+    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
+        showing::slots(slots, context)
+    }
+
+    /// An event, for people.
+    #[doc(hidden)]
+    fn show_event(&self, event: &Self::Event) -> Value {
+        showing::shown(event)
+    }
 }
 
 /// When a behaviour sees an event.
@@ -71,6 +83,8 @@ pub struct Settings {
     pub(crate) calls_on_end: bool,
     pub(crate) chains_timers_after_end: bool,
     pub(crate) waits_for_end: bool,
+    /// Whether what it emits are the matches of rules.
+    pub(crate) runs_rules: bool,
 }
 
 impl Settings {
@@ -82,6 +96,7 @@ impl Settings {
             calls_on_end: true,
             chains_timers_after_end: false,
             waits_for_end: false,
+            runs_rules: false,
         }
     }
 

@@ -119,6 +119,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
     pub fn emit(&mut self, output: Output) {
         let (time, stream, position) = (self.place.time, self.stream, self.position);
         self.position = position.wrapping_add(1);
+        self.keyed.has_emitted = true;
         self.effects.emit(output, self.phase, Place { time, stream, key: self.key.clone(), position, ordinal: 0 });
     }
 

@@ -12,6 +12,7 @@ pub mod harness;
 mod models;
 pub mod rules;
 pub mod runner;
+pub mod showing;
 pub mod window;
 
 pub use aggregate::Aggregate;

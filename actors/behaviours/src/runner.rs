@@ -3,6 +3,14 @@
 //! A caller gives it events ([`Runner::event`]) and says how far the input has come ([`Runner::advance`],
 //! [`Runner::end`], [`Runner::set_clock`]). Then it calls [`Runner::fire_next`] for as long as it has room for results.
 
+mod editions;
+mod history;
+mod journal;
+mod reading;
+mod scratch;
+#[cfg(test)]
+mod tests;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -10,8 +18,13 @@ use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section,
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
+pub use editions::{Revise, Succession};
 pub use keyweir_state::parcel::Phase;
+pub use reading::{Finding, ListedEvent, Query};
 
+use self::editions::{Editions, Schedule};
+use self::history::History;
+use self::journal::{Cause, Record};
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
 /// The cause of a late event's reject.
@@ -63,6 +76,7 @@ pub(crate) struct KeyedState<S> {
     pub(crate) clock_timers: Agenda,
     pub(crate) endings: Agenda,
     pub(crate) calls_on_end: bool,
+    pub(crate) has_emitted: bool,
     pub(crate) fault: Option<StateError>,
     pub(crate) spare: Option<S>,
 }
@@ -77,12 +91,26 @@ pub struct Header {
     clock: Timestamp,
     /// The time and key of the last timer or waiting event, and the position of their next result.
     fired: (Timestamp, Key, u64),
+    /// The position of the next result that doesn't wait for the watermark. Those come in no order of time or key, so
+    /// they are counted across the group, which keeps each key's in the order in which they were made.
+    prompt: u64,
+    schedule: Schedule,
+    history: history::Header,
 }
 
 impl Default for Header {
     fn default() -> Self {
         let (start, fired) = (Timestamp::MIN, (Timestamp::MIN, Key::default(), 0));
-        Self { stored_cells: 0, watermark: start, end: None, clock: start, fired }
+        Self {
+            stored_cells: 0,
+            watermark: start,
+            end: None,
+            clock: start,
+            fired,
+            prompt: 1 << 63,
+            schedule: Schedule::default(),
+            history: history::Header::default(),
+        }
     }
 }
 
@@ -106,9 +134,11 @@ enum Call<'a> {
 /// A behaviour with the state of one key group.
 pub struct Runner<B: Behaviour> {
     behaviour: Arc<B>,
+    editions: Editions<B>,
     settings: Settings,
     stream: u64,
     keyed: KeyedState<B::State>,
+    history: Option<Box<History<B::State>>>,
     header: Header,
     steps: u32,
     skips: Vec<(u32, String)>,
@@ -118,21 +148,24 @@ impl<B: Behaviour> Runner<B> {
     /// Restores a runner from the `rows` and `header` of a snapshot. Its results get `stream` in their places.
     pub fn new(behaviour: Arc<B>, stream: u64, rows: Arc<dyn Rows>, header: Header) -> Self {
         let settings = behaviour.settings();
+        let editions = Editions::new(behaviour.clone(), rows.clone());
         let keyed = KeyedState {
             cells: Cells::new(rows.clone(), header.stored_cells),
             agenda: Agenda::new(Section::Agenda, rows.clone()),
             clock_timers: Agenda::new(Section::ClockTimers, rows.clone()),
             endings: Agenda::new(Section::Endings, rows),
             calls_on_end: settings.calls_on_end,
+            has_emitted: false,
             fault: None,
             spare: None,
         };
-        Self { behaviour, settings, stream, keyed, header, steps: 0, skips: Vec::new() }
+        Self { behaviour, editions, settings, stream, keyed, history: None, header, steps: 0, skips: Vec::new() }
     }
 
     /// Starts counting calls of the behaviour from 1. Those in `skips` are rejected, with that cause, and not made.
     pub fn begin(&mut self, skips: Vec<(u32, String)>) {
         (self.steps, self.skips) = (0, skips);
+        self.editions.listed.clear();
     }
 
     /// Takes an event, encoded by [`codec`]. It is rejected if it is late by this group's watermark.
@@ -154,10 +187,8 @@ impl<B: Behaviour> Runner<B> {
             self.keyed.agenda.insert(due, event);
             return Ok(());
         }
-        // Results that come at once can't be counted off in order, so their positions come from the event's own.
-        let origin = (place.stream ^ u64::from(place.ordinal) << 16).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let position = 1 << 63 | (origin >> 52 << 51 ^ place.position << 11);
-        self.call(Call::Event(event), key, place, Phase::Now, position, effects).map(drop)
+        self.header.prompt = self.call(Call::Event(event), key, place, Phase::Now, self.header.prompt, effects)?;
+        Ok(())
     }
 
     /// Raises the watermark.
@@ -186,6 +217,10 @@ impl<B: Behaviour> Runner<B> {
 
     /// Handles the next timer, waiting event or ending that is due, and says whether there was one.
     pub fn fire_next(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<bool, Fault> {
+        if self.change_due()?.is_some() {
+            self.change()?;
+            return Ok(true);
+        }
         let Header { watermark, end, clock, .. } = self.header;
         if let Some((due, event)) = self.keyed.agenda.pop_if(|due| end.is_some() || due.time < watermark)? {
             // A timer that was set in the past fires now, so that results stay in order.
@@ -208,8 +243,8 @@ impl<B: Behaviour> Runner<B> {
             let Some((due, _)) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
             let timer = Timer { time: due.time, is_clock: true, is_after_end: false };
             let time = if watermark == Timestamp::MIN { due.time } else { watermark };
-            let position = 1 << 63 | (due.time.as_nanos() as u64) << 8;
-            self.call(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Now, position, effects)?;
+            let (place, position) = (self.own_place(time), self.header.prompt);
+            self.header.prompt = self.call(Call::Timer(timer), &due.key, &place, Phase::Now, position, effects)?;
         }
         Ok(true)
     }
@@ -252,7 +287,7 @@ impl<B: Behaviour> Runner<B> {
         match outcome {
             Ok(Ok(Ok(()))) => {}
             Ok(Ok(Err(reject))) => {
-                let event = if let Call::Event(event) = call { shown::<B>(event) } else { None };
+                let event = if let Call::Event(event) = call { self.shown_if_rejected(event) } else { None };
                 effects.reject(&reject.to_string(), key, place, event);
             }
             Ok(Err(error)) => return Err(error.into()),
@@ -261,7 +296,23 @@ impl<B: Behaviour> Runner<B> {
                 return Err(Fault::Panic { step, message, key: key.clone(), place: Box::new(place.clone()) });
             }
         }
+        if self.history.is_some() {
+            self.journal(call, key, place)?;
+        }
         Ok(position)
+    }
+
+    /// Adds the call that has just been made to the history. That ends with the input, so `on_end` is not in it.
+    #[inline(never)]
+    fn journal(&mut self, call: Call<'_>, key: &Key, place: &Place) -> Result<(), StateError> {
+        let cause = match (call, self.skips.iter().any(|(step, _)| *step == self.steps)) {
+            (Call::Event(event), false) => Cause::Event(event),
+            (Call::Timer(timer), false) => timer.into(),
+            (Call::Timer(timer), true) if !timer.is_clock => Cause::SkippedTimer(timer.time),
+            _ => return Ok(()),
+        };
+        let record = Record { place: place.clone(), now: self.header.clock, edition: self.edition(), cause };
+        self.history.as_mut().map_or(Ok(()), |history| history.record(key, &record))
     }
 
     /// How far the results have come.
@@ -269,6 +320,12 @@ impl<B: Behaviour> Runner<B> {
         let Header { watermark, end, clock, .. } = self.header;
         // What `on_end` emits has the time of the latest event, so later stages must not be told that it has passed.
         let cap = end.unwrap_or(Timestamp::MAX);
+        if let Some(time) = self.change_due()? {
+            let time = self.keyed.agenda.first()?.map_or(time, |due| due.time.min(time));
+            let time = if end.is_some() { time } else { time.min(watermark) };
+            let bound = Some((Phase::Sorted, time, Key::default()));
+            return Ok(Reach { watermark: time.min(cap), bound, has_due: true });
+        }
         if let Some(due) = self.keyed.agenda.first()?.filter(|due| end.is_some() || due.time < watermark) {
             let bound = Some((Phase::Sorted, due.time, due.key.clone()));
             return Ok(Reach { watermark: due.time.min(cap), bound, has_due: true });
@@ -304,15 +361,21 @@ impl<B: Behaviour> Runner<B> {
     pub fn save(&mut self, changes: &mut Changes) -> Result<Header, StateError> {
         self.header.stored_cells = self.keyed.cells.save(changes)?;
         self.agendas().into_iter().for_each(|agenda| agenda.save(changes));
+        if let Some(history) = &mut self.history {
+            self.header.history = history.save(changes)?;
+        }
+        self.editions.save(changes);
         Ok(self.header.clone())
     }
 
     /// Gives up memory until about `budget` bytes are held. Call it only once every save so far is durable.
     pub fn shrink(&mut self, budget: usize) {
+        self.editions.shrink();
         let held = self.memory_bytes().max(1);
         let share = |bytes: usize| (bytes as u128 * budget as u128 / held as u128).try_into().unwrap_or(usize::MAX);
         self.keyed.cells.shrink(share(self.keyed.cells.memory_bytes()));
         self.agendas().into_iter().for_each(|agenda| agenda.shrink(share(agenda.memory_bytes())));
+        self.history.iter_mut().for_each(|history| history.shrink(share));
     }
 
     fn agendas(&mut self) -> [&mut Agenda; 3] {
@@ -322,13 +385,15 @@ impl<B: Behaviour> Runner<B> {
     /// How many rows the next save would write.
     pub fn dirty(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
-        cells.dirty() + agenda.dirty() + clock_timers.dirty() + endings.dirty()
+        let history = self.history.as_ref().map_or(0, |history| history.dirty());
+        history + cells.dirty() + agenda.dirty() + clock_timers.dirty() + endings.dirty()
     }
 
     /// An estimate of the memory held.
     pub fn memory_bytes(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
-        cells.memory_bytes() + agenda.memory_bytes() + clock_timers.memory_bytes() + endings.memory_bytes()
+        let history = self.history.as_ref().map_or(0, |history| history.memory_bytes());
+        history + cells.memory_bytes() + agenda.memory_bytes() + clock_timers.memory_bytes() + endings.memory_bytes()
     }
 }
 

@@ -6,6 +6,7 @@
 mod error;
 pub mod harness;
 mod inbox;
+mod inspect;
 mod job;
 mod job_file;
 mod node;
@@ -15,23 +16,28 @@ mod runtime;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
+mod snapshot;
 
 pub use async_trait::async_trait;
 pub use error::{Error, ErrorKind};
-pub use job::{Job, JobStatus, Page, StageInfo, StageKind, StageMetrics, Summary, Table};
+pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
+pub use job::{Job, JobStatus, Page, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table};
 pub use job_file::{JobFile, JobFileError, Mistake};
-pub use keyweir_behaviours::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window};
+pub use keyweir_behaviours::{
+    Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
+};
 #[cfg(feature = "nats")]
 pub use keyweir_bus::nats::NatsOptions;
 pub use keyweir_connectors::{
-    Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId, Sink,
-    SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
+    Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId,
+    Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
 };
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_state::codec::Data;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
 pub use node::{ClusterStatus, Node, NodeBuilder, NodeStatus};
 pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
+pub use snapshot::SnapshotPolicy;
 
 /// Patterns over each key's history, for [`Keyed::rules`]: thresholds, streaks, sequences and absences.
 pub mod rules {

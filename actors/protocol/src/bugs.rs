@@ -26,6 +26,8 @@ pub enum Bug {
     IgnoreCredit,
     /// A primary never asks a new copy to join.
     ForgetLostCopies,
+    /// A primary answers a read without confirming that it is still primary.
+    SkipReadConfirmation,
 }
 
 #[cfg(feature = "planted-bugs")]

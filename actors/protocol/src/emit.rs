@@ -35,6 +35,8 @@ pub struct Packer {
     open: Vec<usize>,
     parcels: Vec<(usize, Parcel)>,
     head: Parcel,
+    /// The position of the last reject.
+    last_rejected: String,
     /// What each writer starts with room for.
     pub capacity: usize,
     /// A parcel is closed once it holds this much.
@@ -56,6 +58,7 @@ impl Packer {
             open: Vec::new(),
             parcels: Vec::new(),
             head: Parcel { stream, origin, ..Parcel::default() },
+            last_rejected: String::new(),
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,
@@ -96,6 +99,7 @@ impl Packer {
         self.close_all();
         // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.
         (self.bytes, self.head.phase) = (0, Phase::default());
+        self.last_rejected.clear();
         std::mem::take(&mut self.parcels)
     }
 }
@@ -139,11 +143,12 @@ impl Emit<'_> {
         }
     }
 
-    /// Says whether the event is in time for a stage that takes it up to the watermark `deadline`, and rejects it if not.
+    /// Says whether the event is in time for `stage`, which takes it up to the watermark `deadline`. If not, it is
+    /// rejected.
     #[inline]
-    pub fn is_in_time(&mut self, deadline: Timestamp) -> bool {
+    pub fn is_in_time(&mut self, stage: &str, deadline: Timestamp) -> bool {
         if deadline < self.watermark {
-            self.reject(LATE);
+            self.reject_by(Some(stage), LATE);
             return false;
         }
         self.packer.least_deadline = self.packer.least_deadline.min(deadline);
@@ -157,18 +162,25 @@ impl Emit<'_> {
     }
 
     /// Rejects the record or result.
-    #[cold]
     pub fn reject(&mut self, cause: &str) {
+        self.reject_by(None, cause);
+    }
+
+    #[cold]
+    fn reject_by(&mut self, stage: Option<&str>, cause: &str) {
         let position = position(&self.packer.head.origin, &self.place, self.text.is_none());
-        self.reject_at(position, cause, self.text.unwrap_or_default());
+        self.reject_at(position, stage, cause, self.text.unwrap_or_default());
     }
 
     /// Rejects something that came from `position`.
-    pub fn reject_at(&mut self, position: String, cause: &str, record: &[u8]) {
+    pub fn reject_at(&mut self, position: String, stage: Option<&str>, cause: &str, record: &[u8]) {
         if self.packer.is_halted() {
             return;
         }
-        let rejected = Rejected { cause: quoted(cause.as_bytes()), position, record: quoted(record) };
+        self.packer.tally.unused += u64::from(self.packer.last_rejected != position);
+        self.packer.last_rejected.clone_from(&position);
+        let (cause_text, stage) = (quoted(cause.as_bytes()), stage.map(str::to_owned));
+        let rejected = Rejected { cause: cause_text, position, record: quoted(record), stage };
         let step = self.packer.packing.reject.clone();
         step(rejected.clone(), self);
         let tally = &mut self.packer.tally;

@@ -25,6 +25,8 @@ pub enum Body {
     /// An operator has accepted a loss. Consumers may have seen numbers that this copy never reached, and would drop
     /// new parcels as repeats, so numbers go on from this one.
     Renumber(u64),
+    /// The amendment with this number, and the text of the stage's new rules if it has any.
+    Amendment(u32, Option<String>),
 }
 
 impl Body {

@@ -17,6 +17,8 @@ pub struct Rejected {
     pub position: String,
     /// The record as it was written, or its start if it is huge. A stage that rejects it later gives what it was sent.
     pub record: String,
+    /// The stage with state that rejected it, if one did. Each judges for itself, so a record may be rejected twice.
+    pub stage: Option<String>,
 }
 
 /// Counts, with the first few rejects and the sources' notes.
@@ -30,6 +32,8 @@ pub struct Tally {
     pub late: u64,
     /// Rejects, other than late events.
     pub rejected: u64,
+    /// Records that were late or rejected, each counted once however many stages found so.
+    pub unused: u64,
     /// Results written to sinks.
     pub written: u64,
     /// How much of the input has been read, in the sources' own unit.
@@ -49,6 +53,7 @@ impl Tally {
         self.left_out += other.left_out;
         self.late += other.late;
         self.rejected += other.rejected;
+        self.unused += other.unused;
         self.written += other.written;
         self.done += other.done;
         self.size += other.size;

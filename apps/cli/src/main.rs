@@ -36,6 +36,10 @@ enum Command {
     Job(remote::job::Arguments),
     /// See and mend a cluster
     Cluster(remote::cluster::Arguments),
+    /// Show one key's state, now or at an earlier time
+    State(remote::keys::StateArguments),
+    /// List one key's events
+    History(remote::keys::HistoryArguments),
 }
 
 impl Command {
@@ -47,6 +51,8 @@ impl Command {
             Self::Node(settings) => node::run(*settings).await,
             Self::Job(arguments) => remote::job::run(arguments),
             Self::Cluster(arguments) => remote::cluster::run(arguments).await,
+            Self::State(arguments) => remote::keys::state(arguments).await,
+            Self::History(arguments) => remote::keys::history(arguments).await,
         }
     }
 }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use keyweir::format::{DecimalMark, Encoding, Syntax, TimeSettings, TimeUnit};
-use keyweir::{ConnectorError, Error, Pipeline, Span, TimeZone, file, stdout};
-use keyweir_trading::{Candle, CandleOptions, ColumnChoices, TradeFormat, candles, symbol_of_file};
+use keyweir::{ConnectorError, Error, Pipeline, Span, TimeZone, file, memory, stdout};
+use keyweir_trading::{Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, candles, symbol_of_file};
+use serde::{Deserialize, Serialize};
 
 use crate::progress::Results;
 use crate::runner::{self, RunOptions};
@@ -124,7 +125,10 @@ impl Arguments {
             Some(out) => candles(trades, &options).write(file::sink(out).encoding(encoding)),
             None => candles(trades, &options).write(stdout::sink().encoding(encoding)),
         }
-        Ok(pipeline)
+        let CandleOptions { interval, time_zone, unique, fill, .. } = options;
+        let (interval, time_zone, is_csv) = (interval.to_string(), time_zone.to_string(), syntax == Syntax::Csv);
+        let recipe = Recipe::Candles { interval, time_zone, unique, fill, is_csv };
+        Ok(pipeline.recipe(serde_json::to_string(&recipe).expect("text and flags always encode")))
     }
 
     fn trade_format(&self, first_file: &Path) -> Result<TradeFormat, ConnectorError> {
@@ -139,6 +143,24 @@ impl Arguments {
         let columns = ColumnChoices { time, price, quantity, symbol, unique };
         Ok(TradeFormat { columns, times, decimal_mark: *decimal_mark, default_symbol: symbol_of_file(first_file) })
     }
+}
+
+/// What `keyweir state` needs in order to read this command's folder. It is stored there.
+#[derive(Serialize, Deserialize)]
+enum Recipe {
+    Candles { interval: String, time_zone: String, unique: bool, fill: bool, is_csv: bool },
+}
+
+/// The stages of the run that stored `recipe`, if it is one of this command's, with no input.
+pub fn stored_pipeline(recipe: &str) -> Option<Pipeline> {
+    let Recipe::Candles { interval, time_zone, unique, fill, is_csv } = serde_json::from_str(recipe).ok()?;
+    let options = CandleOptions { interval: interval.parse().ok()?, time_zone: time_zone.parse().ok()?, unique, fill };
+    // The size of the results decides how many timers each entry of the log fires.
+    let encoding = Encoding::new(if is_csv { Syntax::Csv } else { Syntax::JsonLines }).columns(Candle::COLUMNS);
+    let pipeline = Pipeline::new("ohlc");
+    let trades = pipeline.read(memory::source(Vec::<Trade>::new())).arrival_time();
+    candles(trades, &options).write(stdout::sink().encoding(encoding));
+    Some(pipeline)
 }
 
 /// Refuses outputs that would overwrite an input, or each other.

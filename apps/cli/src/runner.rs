@@ -94,7 +94,7 @@ async fn watch(job: &Job, progress: &mut Progress) -> Result<Summary, Error> {
 }
 
 fn check_rejects(summary: &Summary) -> anyhow::Result<()> {
-    let (unused, read) = (summary.rejected + summary.late, summary.read);
+    let (unused, read) = (summary.unused, summary.read);
     anyhow::ensure!(
         unused * 2 <= read,
         "more than half of the records were rejected or late ({unused} of {read}); see the causes above"

@@ -19,7 +19,8 @@ impl Bounds {
         let bound = match queue {
             Queue::Intake => producers * credit,
             Queue::Outbox => self.tuning.outbox_bytes + self.batch_bytes,
-            Queue::ReadAhead => self.tuning.read_ahead_bytes,
+            // A record makes up to twice the bytes that it counts for.
+            Queue::ReadAhead => 2 * self.tuning.read_ahead_bytes,
         };
         if bytes <= bound {
             return Ok(());

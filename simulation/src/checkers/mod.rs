@@ -3,6 +3,7 @@
 pub mod acknowledged;
 pub mod agreement;
 pub mod bounds;
+pub mod fresh_reads;
 pub mod one_primary;
 pub mod recovery;
 pub mod results;
@@ -31,6 +32,7 @@ pub struct Checkers {
     pub agreement: agreement::Agreement,
     pub acknowledged: acknowledged::Acknowledged,
     pub bounds: bounds::Bounds,
+    pub fresh_reads: fresh_reads::FreshReads,
 }
 
 /// Tells the checkers what one process does.

@@ -10,7 +10,7 @@ use keyweir::{Keyed, Stream};
 
 use super::input::Event;
 use super::naive::{Naive, Seen, Timed};
-use super::{Outlets, PLANNED_PANIC, TABLE};
+use super::{Outlets, PLANNED_PANIC, TABLE, rules};
 
 pub struct JobKind {
     pub name: &'static str,
@@ -26,7 +26,7 @@ const fn job(name: &'static str, build: fn(Stream<Event>, &mut Outlets<'_>), exp
     JobKind { name, may_be_endless: true, writes_at_once: false, build, expect }
 }
 
-pub static JOBS: [JobKind; 12] = [
+pub static JOBS: [JobKind; 15] = [
     job("tumbling", |events, out| out.write(tumbling_lines(events)), |naive| naive.write_windows(1000, 1000)),
     job(
         "sliding",
@@ -43,8 +43,11 @@ pub static JOBS: [JobKind; 12] = [
     ),
     job("running", running, Naive::running),
     job("distinct", |events, out| out.write(keyed(events).distinct("once", ms(QUIET)).map(id_line)), Naive::distinct),
+    job("expiring", expiring, Naive::expiring),
+    JobKind { may_be_endless: false, ..job("clocked", super::clocked::build, super::clocked::expect) },
     job("poison", poison, Naive::poison),
     job("reorder", reorder, Naive::reorder),
+    job(rules::RULES, rules::build, Naive::rules),
     job("two-stage", two_stage, Naive::two_stage),
     job("fan-out", fan_out, Naive::fan_out),
     JobKind { may_be_endless: false, ..job("health", health, Naive::health) },
@@ -108,6 +111,12 @@ fn sessions(events: Stream<Event>) -> Stream<String> {
 fn running(events: Stream<Event>, out: &mut Outlets<'_>) {
     let totals = keyed(events).process("totals", Running::new(sum(|event: &Event| event.value)).expire(ms(QUIET)));
     out.write(totals.map(|it| format!("{} {} {}", it.key, it.time.as_millis(), it.value)));
+}
+
+fn expiring(events: Stream<Event>, out: &mut Outlets<'_>) {
+    let previous =
+        |_: &_, last: &mut u32, event: Event| Some(format!("{} {}", std::mem::replace(last, event.id), event.id));
+    out.write(keyed(events).process("pairs", StatefulMap::new(previous).expire(ms(QUIET))));
 }
 
 fn is_poison(event: &Event) -> bool {
@@ -194,6 +203,16 @@ impl Naive {
                 let total: i64 = burst[..=index].iter().map(|seen| seen.event.value).sum();
                 results.push(at_event(seen, format!("{} {} {total}", seen.event.key, seen.event.millis)));
             }
+        }
+        self.write([results]);
+    }
+
+    fn expiring(&mut self) {
+        let mut results = Vec::new();
+        for burst in self.bursts() {
+            let before = std::iter::once(0).chain(burst.iter().map(|seen| seen.event.id));
+            results
+                .extend(before.zip(&burst).map(|(before, seen)| at_event(seen, format!("{before} {}", seen.event.id))));
         }
         self.write([results]);
     }

@@ -1,10 +1,13 @@
 //! The job and the input that a seed picks, and what must come of them.
 
+mod clocked;
 #[cfg(test)]
 mod divergence;
+mod inbox;
 mod input;
 mod jobs;
 mod naive;
+mod rules;
 mod sink;
 mod source;
 
@@ -16,6 +19,7 @@ use keyweir::{Pipeline, Rejected, Stream};
 
 pub use jobs::{JOBS, JobKind};
 pub use naive::Expected;
+pub use rules::{ALL_RULES, Change, RULES};
 pub use sink::Destination;
 
 use self::input::{Event, Record};
@@ -67,12 +71,14 @@ pub struct Workload {
     pub copies: u32,
     pub min_copies: u32,
     pub is_endless: bool,
-    lag: Option<Duration>,
+    pub lag: Option<Duration>,
     pub splits: Vec<Arc<[Record]>>,
     pub sinks: Vec<Destination>,
     pub rejects: Destination,
     pub expected: Expected,
     pub troubles: Arc<Troubles>,
+    /// What clients send, if the job has an inbox.
+    pub requests: Vec<inbox::Request>,
 }
 
 /// What a job's stages are given to end their streams in.
@@ -117,7 +123,7 @@ impl Workload {
                 [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..2 + usize::from(may_use_files))];
             Destination::new(style, if may_spread && style != Style::File && random.u8(..4) == 0 { 3 } else { 1 })
         };
-        let mut expected = naive::compute(job, &splits, lag);
+        let mut expected = naive::compute(job, &splits, lag, Vec::new());
         // Splits that are read side by side reach a sink in no fixed order, unless a stage with state comes between.
         expected.is_ordered &= !(is_endless && job.writes_at_once);
         let (sinks, rejects) = (expected.sinks.iter().map(|_| destination(true)).collect(), destination(false));
@@ -134,7 +140,13 @@ impl Workload {
             rejects,
             expected,
             troubles: Arc::default(),
+            requests: Vec::new(),
         }
+    }
+
+    /// Works out again what must come of it, now that its rules have had these changes.
+    pub fn expect_changes(&mut self, changes: Vec<Change>) {
+        self.expected = naive::compute(self.job, &self.splits, self.lag, changes);
     }
 
     /// The job, as each node's program would build it.

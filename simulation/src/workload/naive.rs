@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::{Event, Record};
-use super::{JobKind, PLANNED_PANIC};
+use super::{Change, JobKind, PLANNED_PANIC};
 
 #[derive(Default)]
 pub struct Expected {
@@ -31,6 +31,9 @@ pub type Timed = (i64, String, String);
 /// The input in the order in which a finite source reads it, and what has been made of it.
 pub struct Naive {
     pub input: Vec<Seen>,
+    /// The time of the latest record, kept or not.
+    pub latest: i64,
+    pub changes: Vec<Change>,
     pub expected: Expected,
 }
 
@@ -46,8 +49,9 @@ pub fn reject_line(position: &str, cause: &str) -> String {
     format!("{position} {kind}")
 }
 
-pub fn compute(job: &JobKind, splits: &[Arc<[Record]>], lag: Option<Duration>) -> Expected {
-    let mut naive = Naive { input: Vec::new(), expected: Expected { is_ordered: true, ..Expected::default() } };
+pub fn compute(job: &JobKind, splits: &[Arc<[Record]>], lag: Option<Duration>, changes: Vec<Change>) -> Expected {
+    let expected = Expected { is_ordered: true, ..Expected::default() };
+    let mut naive = Naive { input: Vec::new(), latest: i64::MIN, changes, expected };
     for (rank, records) in splits.iter().enumerate() {
         let mut latest = None;
         for (index, record) in records.iter().enumerate() {
@@ -58,6 +62,7 @@ pub fn compute(job: &JobKind, splits: &[Arc<[Record]>], lag: Option<Duration>) -
             };
             let watermark = latest.zip(lag).map_or(i64::MIN, |(latest, lag): (i64, _)| latest - lag.as_millis() as i64);
             latest = latest.max(Some(event.millis));
+            naive.latest = naive.latest.max(event.millis);
             naive.input.extend(event.is_kept().then_some(Seen { event, position, watermark }));
         }
     }

@@ -129,6 +129,25 @@ impl Agenda {
         }))
     }
 
+    /// A key's items, in order. It reads the whole queue, so it is for a person's question.
+    pub fn of_key(&self, key: &Key) -> Result<Vec<(Due, Payload)>, StateError> {
+        let warm = self.items.iter().filter(|(due, _)| due.key == *key);
+        let mut items: BTreeMap<_, _> = warm.map(|(due, item)| (due.clone(), item.payload.clone())).collect();
+        let mut next = self.horizon.as_ref().map(|horizon| horizon.row_key(self.section));
+        while let Some(from) = next {
+            let mut rows = self.rows.scan(&from, ITEMS_PER_READ)?;
+            rows.retain(|(row, _)| row[0] == self.section as u8);
+            next = rows.last().map(|(last, _)| [last.as_slice(), &[0]].concat());
+            for (_, value) in rows {
+                let (due, payload): (Due, _) = codec::take(&value)?;
+                if due.key == *key && !self.removed.contains(&due) && !self.being_removed.contains(&due) {
+                    items.entry(due).or_insert_with(|| payload.into());
+                }
+            }
+        }
+        Ok(items.into_iter().collect())
+    }
+
     fn forget(&mut self, due: &Due, item: &Item) {
         self.memory_bytes -= due.memory_bytes(&item.payload);
         self.unsaved -= usize::from(!item.has_row);
@@ -230,6 +249,9 @@ mod tests {
                 let event =
                     random.bool().then(|| Box::new(Place { time, position: random.u64(..2), ..Place::default() }));
                 let due = Due { time, key: (random.u8(..3) * 5).as_key(), event };
+                let found = agenda.of_key(&due.key).unwrap();
+                let of_key = model.iter().filter(|other: &&Due| other.key == due.key);
+                assert!(found.iter().map(|(due, _)| due).eq(of_key), "seed {seed}");
                 match random.u8(..10) {
                     0..=3 => {
                         agenda.insert(due.clone(), b"payload");

@@ -14,6 +14,8 @@ pub const OWN_SLOT: i64 = i64::MIN;
 
 /// A value's memory is taken to be this many times its encoding, which has no padding and no spare capacity.
 const MEMORY_PER_ENCODED_BYTE: usize = 3;
+/// Most keys have fewer slots than this.
+const ROWS_PER_READ: usize = 16;
 
 struct Cell<S> {
     key: Key,
@@ -28,6 +30,7 @@ struct Cell<S> {
 
 /// Keyed state: a value for each key and slot, loaded on demand.
 pub struct Cells<S> {
+    section: Section,
     table: HashTable<Cell<S>>,
     /// Seeded at random, so that no input can be made to collide. Nothing that is written depends on its order.
     hasher: foldhash::fast::RandomState,
@@ -42,8 +45,13 @@ pub struct Cells<S> {
 impl<S: Data> Cells<S> {
     /// The state in a snapshot, of which [`Cells::save`] said that it has `stored` rows.
     pub fn new(rows: Arc<dyn Rows>, stored: u64) -> Self {
+        Self::in_section(Section::Cells, rows, stored)
+    }
+
+    /// As [`Cells::new`], for rows of another section.
+    pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: u64) -> Self {
         let hasher = foldhash::fast::RandomState::default();
-        Self { table: HashTable::new(), hasher, rows, cold: stored, dirty: 0, encoded_bytes: 0, uses: 0 }
+        Self { section, table: HashTable::new(), hasher, rows, cold: stored, dirty: 0, encoded_bytes: 0, uses: 0 }
     }
 
     /// The value, to be changed. If there is none, it is first made by `create`.
@@ -97,7 +105,7 @@ impl<S: Data> Cells<S> {
         let mut entry = match found {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(vacant) => {
-                let row = if self.cold == 0 { None } else { self.rows.get(&row_key(key, slot))? };
+                let row = if self.cold == 0 { None } else { self.rows.get(&row_key(self.section, key, slot))? };
                 let value = row.as_deref().map(codec::decode).transpose()?;
                 let encoded_bytes = row.as_ref().map_or(0, |row| row.len() + 1);
                 self.cold -= u64::from(row.is_some());
@@ -120,12 +128,15 @@ impl<S: Data> Cells<S> {
     /// The encoded values in [`OWN_SLOT`] of the first `limit` keys that are `from` or above.
     pub fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
         let mut page = BTreeMap::new();
-        let mut next = row_key(from, OWN_SLOT);
+        let (mut next, mut at_once) = (row_key(self.section, from, OWN_SLOT), limit);
         while self.cold > 0 && page.len() < limit {
-            let rows = self.rows.scan(&next, limit)?;
-            let Some((last, _)) = rows.last().filter(|_| rows[0].0[0] == Section::Cells as u8) else { break };
-            next = [last.as_slice(), &[0]].concat();
-            for (row, value) in rows.into_iter().filter(|(row, _)| row[0] == Section::Cells as u8) {
+            let rows = self.rows.scan(&next, at_once)?;
+            let Some((last, _)) = rows.last().filter(|_| rows[0].0[0] == self.section as u8) else { break };
+            // A key's own slot sorts first, and it may have thousands of others, which are stepped over.
+            let (last_key, last_slot) = last.split_at(last.len().saturating_sub(size_of::<i64>()));
+            at_once = if last_slot == sortable(OWN_SLOT) { at_once } else { 1 };
+            next = [last_key, &sortable(i64::MAX), &[0]].concat();
+            for (row, value) in rows.into_iter().filter(|(row, _)| row[0] == self.section as u8) {
                 let Some((key, _)) = take_key(&row[1..]).filter(|(_, slot)| *slot == sortable(OWN_SLOT)) else {
                     continue;
                 };
@@ -149,6 +160,27 @@ impl<S: Data> Cells<S> {
         Ok(page.into_iter().take(limit).collect())
     }
 
+    /// The encoded value in each of a key's slots. It looks at every cell in memory, so it is for a person's question.
+    pub fn of_key(&self, key: &Key) -> Result<BTreeMap<i64, Vec<u8>>, StateError> {
+        let mut slots = BTreeMap::new();
+        let mut next = row_key(self.section, key, OWN_SLOT);
+        let prefix = next[..next.len() - size_of::<i64>()].to_vec();
+        let slot_of = |row: &[u8]| Some(i64::from_be_bytes(row.strip_prefix(&prefix[..])?.try_into().ok()?) ^ i64::MIN);
+        while self.cold > 0 {
+            let rows = self.rows.scan(&next, ROWS_PER_READ)?;
+            let Some((last, _)) = rows.last().filter(|_| rows[0].0.starts_with(&prefix)) else { break };
+            next = [last.as_slice(), &[0]].concat();
+            slots.extend(rows.into_iter().filter_map(|(row, value)| Some((slot_of(&row)?, value))));
+        }
+        for cell in self.table.iter().filter(|cell| cell.key == *key) {
+            slots.remove(&cell.slot);
+            if let Some(value) = &cell.value {
+                codec::append(value, slots.entry(cell.slot).or_default())?;
+            }
+        }
+        Ok(slots)
+    }
+
     /// Adds what changed since the last call to `changes`, and returns how many rows there then are.
     pub fn save(&mut self, changes: &mut Changes) -> Result<u64, StateError> {
         let mut dirty: Vec<_> = self.table.iter_mut().filter(|cell| cell.is_dirty).collect();
@@ -159,9 +191,9 @@ impl<S: Data> Cells<S> {
             match &cell.value {
                 Some(value) => {
                     codec::append(value, &mut bytes)?;
-                    changes.set(&row_key(&cell.key, cell.slot), &bytes);
+                    changes.set(&row_key(self.section, &cell.key, cell.slot), &bytes);
                 }
-                None => changes.remove(&row_key(&cell.key, cell.slot)),
+                None => changes.remove(&row_key(self.section, &cell.key, cell.slot)),
             }
             // Never 0 from here on. That keeps a removed cell in memory until `shrink`, when its row has really gone.
             let encoded_bytes = bytes.len() + 1;
@@ -221,9 +253,9 @@ fn hash(hasher: &impl BuildHasher, key: &Key, slot: i64) -> u64 {
     hasher.hash_one((key.as_str().as_bytes(), slot))
 }
 
-fn row_key(key: &Key, slot: i64) -> Vec<u8> {
+fn row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {
     let mut row = Vec::with_capacity(key.as_str().len() + 10);
-    row.push(Section::Cells as u8);
+    row.push(section as u8);
     push_key(key, &mut row);
     row.extend(sortable(slot));
     row
@@ -256,6 +288,9 @@ mod tests {
                         let own = model.iter().filter(|((other, slot), _)| *slot == OWN_SLOT && *other >= key);
                         let page: Vec<_> = own.take(3).map(|((key, _), n)| (key.clone(), codec::encode(n))).collect();
                         assert_eq!(cells.page(&key, 3).unwrap(), page, "seed {seed}");
+                        let slots = model.iter().filter(|((other, _), _)| *other == key);
+                        let slots = slots.map(|((_, slot), n)| (*slot, codec::encode(n))).collect();
+                        assert_eq!(cells.of_key(&key).unwrap(), slots, "seed {seed}");
                     }
                     _ => match under_way.take() {
                         None => {

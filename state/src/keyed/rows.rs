@@ -25,13 +25,16 @@ pub enum StateError {
     /// The job's own type is at fault.
     #[error(transparent)]
     Codec(#[from] CodecError),
+    /// The log has rules that this node can't compile.
+    #[error("this node can't compile the rules that the job was changed to: {0}")]
+    Uncompiled(String),
 }
 
 /// The first byte of a row's key. The numbers are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Section {
-    /// The one row with the group's marks, outbox, counts and whatever else is bounded.
+    /// One row with the group's marks, outbox, counts and whatever else is bounded, then one for each change of rules.
     Header = 0,
     /// Keyed state.
     Cells = 1,
@@ -41,6 +44,12 @@ pub enum Section {
     ClockTimers = 3,
     /// The keys to call at the end of the input.
     Endings = 4,
+    /// The calls of a behaviour for each key, while history is kept.
+    Journal = 5,
+    /// Each key's state from before the calls in the journal.
+    Bases = 6,
+    /// When each key's oldest page of the journal expires.
+    Expiries = 7,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.

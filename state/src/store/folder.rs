@@ -45,6 +45,11 @@ impl Disk for FileDisk {
     }
 }
 
+/// Whether `folder` has a store, so that [`open_folder`] would make nothing.
+pub fn is_state_folder(folder: &Path) -> bool {
+    folder.join(STORE_FILE).is_file()
+}
+
 /// Locks `folder` and returns its disk, having first made an empty store with the id `new_id` if there was none.
 /// A folder that won't outlive the process needs no `syncs`.
 pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dyn Disk>, StoreError> {

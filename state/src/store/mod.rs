@@ -20,7 +20,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 pub use commit::Write;
 pub use disk::{Disk, MemoryDisk};
 pub use error::StoreError;
-pub use folder::{FORMAT, open_folder};
+pub use folder::{FORMAT, is_state_folder, open_folder};
 pub use tables::decode_stored;
 
 use self::held::HeldDisk;

@@ -55,6 +55,8 @@ fn measure_failovers(rounds: usize) -> bool {
         load.wait_for_progress();
         // Otherwise every kill would fall at the same point between two heartbeats.
         sleep(Duration::from_millis(fastrand::u64(1000..2000)));
+        // On a starved machine a copy may just have been evicted, and the kill would then take the only other one.
+        cluster.wait_until_whole();
         let killed_at = Instant::now();
         cluster.nodes[victim].process.kill();
         let written_after = write_and_read_every_key(&survivor, round, &mut probes) - killed_at;

@@ -109,6 +109,8 @@ impl<E, V: Data + Clone, Value: Fn(&E) -> V + Send + Sync + 'static> Aggregate<E
     type Prepared = ();
     type Output = Vec<V>;
 
+    shown_by_result!();
+
     fn description(&self) -> String {
         "list".into()
     }
@@ -152,6 +154,8 @@ impl<E, V: Data + Clone + Ord, Value: Fn(&E) -> V + Send + Sync + 'static> Aggre
     type Accumulator = Limited<BTreeSet<V>>;
     type Prepared = ();
     type Output = u64;
+
+    shown_by_result!();
 
     fn description(&self) -> String {
         "distinct_count".into()
@@ -211,6 +215,8 @@ where
     type Accumulator = Vec<(R, Place, V)>;
     type Prepared = ();
     type Output = Vec<V>;
+
+    shown_by_result!();
 
     fn description(&self) -> String {
         format!("top_n({})", self.n)

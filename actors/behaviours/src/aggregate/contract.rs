@@ -1,7 +1,7 @@
-use keyweir_state::Place;
 use keyweir_state::codec::Data;
+use keyweir_state::{Key, Place, Timestamp, Value};
 
-use crate::Reject;
+use crate::{Reject, showing};
 
 /// Folds events of type `E` into one result. A tuple of aggregates is an aggregate.
 ///
@@ -46,6 +46,18 @@ pub trait Aggregate<E>: Send + Sync + 'static {
         self.accumulate(accumulator, prepared, event, place);
         Ok(())
     }
+
+    /// What the events so far make, for people. `times` are a window's bounds, or the time of a running result.
+    #[doc(hidden)]
+    fn show(&self, accumulator: &Self::Accumulator, _key: &Key, _times: &[Timestamp]) -> Value {
+        showing::shown(accumulator)
+    }
+
+    /// An event, for people, if its serde form doesn't name its fields.
+    #[doc(hidden)]
+    fn show_event(&self, _event: &E) -> Option<Value> {
+        None
+    }
 }
 
 macro_rules! tuples {
@@ -80,6 +92,10 @@ macro_rules! tuples {
 
             fn finish(&self, accumulator: &Self::Accumulator) -> Result<Self::Output, Reject> {
                 Ok(($(self.$index.finish(&accumulator.$index)?,)*))
+            }
+
+            fn show(&self, accumulator: &Self::Accumulator, key: &Key, times: &[Timestamp]) -> Value {
+                showing::object([$((self.$index.description(), self.$index.show(&accumulator.$index, key, times))),*])
             }
         }
     )*};

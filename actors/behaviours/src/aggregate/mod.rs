@@ -3,6 +3,20 @@
 //! A tuple of up to eight aggregates is an aggregate, and tuples nest. No result depends on the order in which events
 //! arrive.
 
+/// Shows an aggregate by its result, in place of its accumulator.
+macro_rules! shown_by_result {
+    () => {
+        fn show(
+            &self,
+            accumulator: &Self::Accumulator,
+            _: &keyweir_state::Key,
+            _: &[keyweir_state::Timestamp],
+        ) -> keyweir_state::Value {
+            crate::showing::outcome(Aggregate::<E>::finish(self, accumulator))
+        }
+    };
+}
+
 mod closures;
 mod collections;
 mod contract;

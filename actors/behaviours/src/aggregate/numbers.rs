@@ -104,6 +104,8 @@ impl<E> Aggregate<E> for Count {
     type Prepared = ();
     type Output = u64;
 
+    shown_by_result!();
+
     fn description(&self) -> String {
         "count".into()
     }
@@ -159,12 +161,14 @@ impl<Terms, Output, const N: usize> Sums<Terms, Output, N> {
 impl<E, Terms, Output, const N: usize> Aggregate<E> for Sums<Terms, Output, N>
 where
     Terms: Fn(&E) -> [Total; N] + Send + Sync + 'static,
-    Output: Send + 'static,
+    Output: Serialize + Send + 'static,
     [Total; N]: keyweir_state::codec::Data + Default,
 {
     type Accumulator = Counted<[Total; N]>;
     type Prepared = [Total; N];
     type Output = Output;
+
+    shown_by_result!();
 
     fn description(&self) -> String {
         self.name.into()

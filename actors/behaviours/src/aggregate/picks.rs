@@ -124,7 +124,7 @@ impl<E, R, V, O, Rank, Value, Finish> Aggregate<E> for Pick<Rank, Value, Finish>
 where
     R: Data + Clone + Ord,
     V: Data + Clone,
-    O: Send + 'static,
+    O: Data,
     Rank: Fn(&E) -> R + Send + Sync + 'static,
     Value: Fn(&E) -> V + Send + Sync + 'static,
     Finish: Fn(&R, &V) -> O + Send + Sync + 'static,
@@ -132,6 +132,8 @@ where
     type Accumulator = Option<(R, Place, V)>;
     type Prepared = ();
     type Output = O;
+
+    shown_by_result!();
 
     fn description(&self) -> String {
         self.name.into()

@@ -68,6 +68,8 @@ impl<E, Price: Fn(&E) -> Decimal + Send + Sync + 'static> Aggregate<E> for Price
     type Prepared = ();
     type Output = Ohlc;
 
+    shown_by_result!();
+
     fn description(&self) -> String {
         "ohlc".into()
     }

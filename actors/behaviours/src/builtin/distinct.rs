@@ -1,10 +1,10 @@
-use std::marker::PhantomData;
 use std::time::Duration;
 
+use keyweir_state::Value;
 use keyweir_state::codec::Data;
 
 use super::expiry::Expiry;
-use crate::{Behaviour, Context, Reject, Settings, Timer};
+use crate::{Behaviour, Context, Reject, Settings, Timer, showing};
 
 /// Passes each key's earliest event, and leaves out its repeats.
 ///
@@ -20,14 +20,22 @@ use crate::{Behaviour, Context, Reject, Settings, Timer};
 /// ```
 pub struct Distinct<E> {
     expiry: Expiry,
-    event: PhantomData<fn(E)>,
+    show: Option<Show<E>>,
 }
+
+type Show<E> = Box<dyn Fn(&E) -> Value + Send + Sync>;
 
 impl<E> Distinct<E> {
     /// Passes an event unless one with its key passed less than `time` before. With `None`, a key passes only once, and
     /// is kept for ever.
     pub fn within(time: impl Into<Option<Duration>>) -> Self {
-        Self { expiry: Expiry(time.into()), event: PhantomData }
+        Self { expiry: Expiry(time.into()), show: None }
+    }
+
+    /// Says how an event is shown, for those whose serde form doesn't name their fields.
+    #[doc(hidden)]
+    pub fn showing(self, show: impl Fn(&E) -> Value + Send + Sync + 'static) -> Self {
+        Self { show: Some(Box::new(show)), ..self }
     }
 }
 
@@ -61,5 +69,13 @@ impl<E: Data> Behaviour for Distinct<E> {
     fn on_timer(&self, _: Timer, context: &mut Context<'_, (), E>) -> Result<(), Reject> {
         context.take_state();
         Ok(())
+    }
+
+    fn show_state(&self, _: &[i64], _: &mut Context<'_, (), E>) -> Value {
+        showing::object([("leaves_out_repeats", true.into())])
+    }
+
+    fn show_event(&self, event: &E) -> Value {
+        self.show.as_ref().map_or_else(|| showing::shown(event), |show| show(event))
     }
 }

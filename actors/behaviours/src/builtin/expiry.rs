@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Span, Timestamp};
+use keyweir_state::{Span, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Timer};
+use crate::{Context, Timer, showing};
 
 /// A value, and the time at which it is forgotten.
 #[derive(Default, Serialize, Deserialize)]
@@ -15,6 +15,14 @@ pub struct Expiring<S> {
     pub(super) value: S,
     /// `None` until the first event has been taken.
     until: Option<Timestamp>,
+}
+
+impl<S> Expiring<S> {
+    /// For people, given what the value itself looks like.
+    pub(super) fn show(&self, value: impl FnOnce(&S) -> Value) -> Value {
+        let until = self.until.filter(|until| *until < Timestamp::MAX).map(|until| ("expires_at", until.into()));
+        showing::object([("value", value(&self.value))].into_iter().chain(until))
+    }
 }
 
 /// How long state outlasts its key's latest event, if not for ever.

@@ -2,11 +2,11 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Key, Timestamp};
+use keyweir_state::{Key, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::expiry::{Expiring, Expiry};
-use crate::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer};
+use crate::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
 
 /// For each event, the aggregate of its key's events so far.
 ///
@@ -86,5 +86,14 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Running<E, A> {
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         Expiry::on_timer(timer, context);
         Ok(())
+    }
+
+    fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
+        let (key, time) = (context.key, context.time());
+        context.peek_state().map(|state| state.show(|value| self.aggregate.show(value, key, &[time]))).into()
+    }
+
+    fn show_event(&self, event: &E) -> Value {
+        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
     }
 }

@@ -1,11 +1,11 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use keyweir_state::Key;
 use keyweir_state::codec::Data;
+use keyweir_state::{Key, Value};
 
 use super::expiry::{Expiring, Expiry};
-use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
+use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
 
 /// Maps each event with the help of a state for its key, which starts at its default. `None` leaves the event out.
 ///
@@ -76,5 +76,9 @@ where
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, O>) -> Result<(), Reject> {
         Expiry::on_timer(timer, context);
         Ok(())
+    }
+
+    fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, O>) -> Value {
+        context.peek_state().map(|state| state.show(showing::shown)).into()
     }
 }

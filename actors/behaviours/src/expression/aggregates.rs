@@ -92,6 +92,20 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// What people call it, given the names of the event's arguments.
+    pub(crate) fn label(&self, arguments: &[String]) -> String {
+        let name = NAMES.into_iter().find(|(_, kind)| *kind == self.kind).map_or("", |(name, _)| name);
+        let value = arguments.get(self.value).map_or("", String::as_str);
+        match (self.kind, value.strip_prefix("in ")) {
+            (Kind::Events, _) => "count(*)".to_owned(),
+            (_, Some(_)) => format!("{} {value}", if name.is_empty() { "a value" } else { name }),
+            (Kind::Current, _) => value.to_owned(),
+            (Kind::CountDistinct, _) => format!("count(DISTINCT {value})"),
+            (Kind::MinBy | Kind::MaxBy, _) => format!("{name}({value}, {})", arguments[self.rank]),
+            _ => format!("{name}({value})"),
+        }
+    }
+
     /// Whether it passes over `event`.
     #[inline]
     pub(crate) fn skips(&self, event: &[Value]) -> bool {
@@ -293,6 +307,8 @@ pub struct Finished {
 pub struct Aggregates {
     description: String,
     pub(crate) calls: Vec<Call>,
+    /// What people call each.
+    pub(crate) labels: Vec<String>,
     /// The calls that have a cell.
     kept: Vec<Call>,
     pub(crate) arguments: usize,
@@ -301,7 +317,7 @@ pub struct Aggregates {
 impl Aggregates {
     pub(crate) fn new(description: String, calls: Vec<Call>, arguments: usize) -> Self {
         let kept = calls.iter().copied().filter(|call| call.kind != Kind::Events).collect();
-        Self { description, calls, kept, arguments }
+        Self { description, calls, labels: Vec::new(), kept, arguments }
     }
 }
 
@@ -312,6 +328,10 @@ impl Aggregate<Row> for Aggregates {
 
     fn description(&self) -> String {
         self.description.clone()
+    }
+
+    fn grows(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call.kind, Kind::List | Kind::CountDistinct))
     }
 
     /// The arguments were checked before the event was logged, and an overflow is reported in place of the result.

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 
 use keyweir_state::{Row, Value};
 
-use super::KeyFields;
 use super::compiled::Compiled;
 use super::convert::{literal_time, number, spelled_number};
-use super::tree::Node;
+use super::tree::{Node, Operator};
+use super::{KeyFields, Layout};
 use crate::Reject;
 
 /// What an aggregate asks of a value, from the least to the most.
@@ -60,6 +60,18 @@ impl Arguments {
             (argument.need, argument.compiled) = (need, Compiled::new(node, text));
         }
         slot
+    }
+
+    /// What each is called: its field of `input`, or else the expression that it is a part of.
+    pub(crate) fn names(&self, input: &Layout) -> Vec<String> {
+        let name = |Argument { compiled, .. }: &Argument| match &compiled.node {
+            Node::Slot(slot) => input.names()[*slot].clone(),
+            Node::Apply(Operator::Member(path), operands) if let [Node::Slot(slot)] = operands[..] => {
+                format!("{}.{path}", input.names()[slot]).trim_start_matches('.').to_owned()
+            }
+            _ => format!("in {}", compiled.text),
+        };
+        self.arguments.iter().map(name).collect()
     }
 
     /// The event for `row`.

@@ -11,7 +11,7 @@ use crate::Reject;
 #[derive(Clone, Debug)]
 pub(crate) struct Compiled {
     pub(crate) node: Node,
-    text: Box<str>,
+    pub(crate) text: Box<str>,
 }
 
 impl Compiled {

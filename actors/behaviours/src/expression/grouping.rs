@@ -37,6 +37,7 @@ pub struct Grouping {
     pub key: KeyFields,
     /// Makes the event that is logged for each record.
     pub arguments: Arguments,
+    pub(crate) argument_names: Vec<String>,
     /// Folds those events.
     pub aggregates: Aggregates,
     /// Which contexts give a result.
@@ -66,8 +67,10 @@ impl Grouping {
         let having = having.map(|having| compiler.having(having, select)).transpose()?;
         let having_calls = compiler.calls.len();
         let result = compiler.result(select)?;
-        let aggregates = Aggregates::new(select.to_string(), compiler.calls, compiler.arguments.len());
-        Ok(Self { key, arguments: compiler.arguments, aggregates, having, having_calls, result })
+        let argument_names = compiler.arguments.names(input);
+        let mut aggregates = Aggregates::new(select.to_string(), compiler.calls, compiler.arguments.len());
+        aggregates.labels = aggregates.calls.iter().map(|call| call.label(&argument_names)).collect();
+        Ok(Self { key, arguments: compiler.arguments, argument_names, aggregates, having, having_calls, result })
     }
 
     /// The fields of its records that a stage with this `select` and `having` reads, apart from the key.

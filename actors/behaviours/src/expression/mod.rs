@@ -13,6 +13,7 @@ mod layout;
 mod like;
 mod lower;
 mod parse;
+mod selected;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tree;
@@ -28,6 +29,7 @@ pub use error::{ExpressionError, nearest, suggest};
 pub use grouping::{GroupKind, Grouping};
 pub use keys::KeyFields;
 pub use layout::Layout;
+pub use selected::Selected;
 use tree::Node;
 
 /// A parsed expression. It displays in one spelling, whatever its spacing and comments were.

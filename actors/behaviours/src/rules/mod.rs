@@ -4,9 +4,11 @@
 //! with its history lies in pages, each in a slot of its own, and an event touches only the pages at the ends.
 
 mod history;
+mod lineage;
 mod pages;
 mod progress;
 mod rule;
+mod showing;
 #[doc(hidden)]
 pub mod sql;
 mod stage;
@@ -15,4 +17,6 @@ mod tally;
 mod tests;
 mod typed;
 
+#[doc(hidden)]
+pub use lineage::{Compiler, RuleStage};
 pub use typed::{Match, Measure, Rule, Rules};

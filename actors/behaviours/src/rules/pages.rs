@@ -116,6 +116,10 @@ impl Queue {
         self.start == self.end
     }
 
+    pub fn len(&self) -> u64 {
+        self.end - self.start
+    }
+
     fn slot(&self, index: u64) -> i64 {
         self.lane.slot(index / PAGE_ENTRIES)
     }
@@ -136,6 +140,11 @@ impl Queue {
     /// The first value of every entry.
     pub fn values(&self, slots: &mut dyn Slots) -> Box<[Value]> {
         (self.start..self.end).filter_map(|index| Some(self.get(index, slots)?.value(0).clone())).collect()
+    }
+
+    /// The time of every entry.
+    pub fn times(&self, slots: &mut dyn Slots) -> Vec<Timestamp> {
+        (self.start..self.end).filter_map(|index| Some(self.get(index, slots)?.time)).collect()
     }
 
     pub fn push(&mut self, entry: Entry, slots: &mut dyn Slots) {

@@ -25,11 +25,11 @@ pub(super) enum Progress {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Streak {
     /// The latest day with a picked event.
-    day: i64,
+    pub day: i64,
     /// Whether `when` holds over that day so far.
-    holds: bool,
+    pub holds: bool,
     /// For how many days running it held before that one.
-    days_before: u32,
+    pub days_before: u32,
 }
 
 /// Where and when a rule is run.

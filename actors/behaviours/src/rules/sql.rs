@@ -1,5 +1,6 @@
 //! Rules whose conditions are SQL, for job files.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +55,11 @@ impl Definition {
         if let Shape::When { when, .. } = &self.shape { Some(when) } else { None }
     }
 
+    /// A field that it reads, and events of `logged` lack.
+    pub fn lacking_field(&self, logged: &Layout) -> Option<&str> {
+        self.fields().into_iter().find(|field| logged.reader(field).is_none())
+    }
+
     /// The fields that it reads of each record.
     pub fn fields(&self) -> Vec<&str> {
         let tests = match &self.shape {
@@ -95,6 +101,34 @@ pub struct Options {
     pub zone: TimeZone,
     /// Its `keep`.
     pub keep: Option<Duration>,
+    /// What it keeps of each record, for the job's life.
+    pub kept: Kept,
+}
+
+/// What a stage keeps of each record.
+#[derive(Clone, Debug)]
+pub enum Kept {
+    /// The fields that its first rules read, and these.
+    Fields(Vec<String>),
+    /// All of it.
+    Record,
+}
+
+impl Default for Kept {
+    fn default() -> Self {
+        Self::Fields(Vec::new())
+    }
+}
+
+impl Options {
+    /// The layout of the events that a stage with these first rules logs, given that of its input.
+    pub fn logged(&self, definitions: &[Definition], input: &Layout) -> Layout {
+        let Kept::Fields(listed) = &self.kept else {
+            return input.columns().map_or_else(|| Layout::open([Layout::WHOLE]), Layout::new);
+        };
+        let read = definitions.iter().flat_map(Definition::fields);
+        Layout::new(read.chain(listed.iter().map(String::as_str)).collect::<BTreeSet<_>>())
+    }
 }
 
 /// The compiled parts of a `rules` stage.
@@ -107,7 +141,7 @@ pub struct SqlRules {
     pub columns: Vec<String>,
 }
 
-/// Cuts a record down to the fields that the rules read, then the kinds of the key unless it is all text.
+/// Cuts a record down to the fields that are kept, then the kinds of the key unless it is all text.
 ///
 /// The fields are logged, rather than what the rules make of them, so that the kept events can serve other rules later.
 pub struct Events {
@@ -118,6 +152,12 @@ pub struct Events {
 }
 
 impl Events {
+    /// Leaves bad records to the stage. Rules that may be replaced can't judge what a source sends, since it must send
+    /// the same again after a crash.
+    pub fn unjudged(self) -> Self {
+        Self { rules: Stage::new(), ..self }
+    }
+
     /// The event for `record`.
     pub fn event(&self, record: Row) -> Result<Row, Reject> {
         let kinds = self.key.kinds(&record);
@@ -137,12 +177,20 @@ impl SqlRules {
         options: &Options,
         input: &Layout,
     ) -> Result<Self, (usize, ExpressionError)> {
-        let mut fields: Vec<_> = definitions.iter().flat_map(Definition::fields).collect();
-        fields.sort_unstable();
-        fields.dedup();
-        let logged = Layout::new(fields);
+        Self::logging(definitions, key, options, input, options.logged(definitions, input))
+    }
+
+    /// The same, for a stage whose events have the layout `logged`.
+    pub fn logging(
+        definitions: &[Definition],
+        key: &KeyFields,
+        options: &Options,
+        input: &Layout,
+        logged: Layout,
+    ) -> Result<Self, (usize, ExpressionError)> {
         let (mut stage, mut rules) = (Stage::new(), Stage::new());
         stage.set_zone(options.zone.clone());
+        stage.field_names = Some(logged.names().to_vec());
         options.keep.into_iter().for_each(|keep| stage.set_keep(keep));
         stage.delivery = if options.in_arrival_order { Delivery::Arrival } else { Delivery::EventTime };
         let mut columns = vec![RULE.to_owned()];

@@ -4,14 +4,16 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Grid, Span, TimeZone, Timestamp};
+use keyweir_state::{Grid, Span, TimeZone, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
+use super::lineage::Origin;
 use super::pages::{Cell, Content, Lane};
 use super::progress::{Moment, Progress};
 use super::rule::{CompiledRule, Pattern, Sighting};
-use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
+use crate::expression::Layout;
+use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
 
 /// A key's own state.
 #[derive(Serialize, Deserialize)]
@@ -28,12 +30,17 @@ pub(super) struct Head {
 
 /// The behaviour of a `rules` stage.
 pub struct Stage<E, Output> {
-    rules: Vec<CompiledRule<E, Output>>,
+    pub(super) rules: Vec<CompiledRule<E, Output>>,
     ids: Vec<u64>,
-    zone: TimeZone,
+    pub(super) origins: Vec<Origin>,
+    /// Earlier rules may have had the events up to this time dropped.
+    pub(super) kept_after: Timestamp,
+    pub(super) zone: TimeZone,
     days: Grid,
     keep: Option<Duration>,
     pub(super) delivery: Delivery,
+    /// The names of an event's fields, where its serde form is a bare list of them.
+    pub(super) field_names: Option<Vec<String>>,
 }
 
 fn days_in(zone: &TimeZone) -> Grid {
@@ -43,17 +50,37 @@ fn days_in(zone: &TimeZone) -> Grid {
 impl<E, Output> Stage<E, Output> {
     pub(super) fn new() -> Self {
         let (zone, delivery) = (TimeZone::UTC, Delivery::EventTime);
-        Self { rules: Vec::new(), ids: Vec::new(), days: days_in(&zone), zone, keep: None, delivery }
+        let (origins, kept_after) = (Vec::new(), Timestamp::MIN);
+        Self {
+            rules: Vec::new(),
+            ids: Vec::new(),
+            origins,
+            kept_after,
+            days: days_in(&zone),
+            zone,
+            keep: None,
+            delivery,
+            field_names: None,
+        }
     }
 
     pub(super) fn add(&mut self, rule: CompiledRule<E, Output>) {
         self.ids.push(rule.id(&self.zone));
+        self.origins.push(Origin::START);
         self.rules.push(rule);
     }
 
     pub(super) fn set_zone(&mut self, zone: TimeZone) {
-        self.ids = self.rules.iter().map(|rule| rule.id(&zone)).collect();
         (self.days, self.zone) = (days_in(&zone), zone);
+        self.name_rules();
+    }
+
+    /// A rule that is removed and added again starts afresh, even for a key that was quiet all the while.
+    pub(super) fn name_rules(&mut self) {
+        let id = |(rule, origin): (&CompiledRule<E, Output>, &Origin)| {
+            rule.id(&self.zone) ^ origin.since.as_nanos().abs_diff(Origin::START.since.as_nanos())
+        };
+        self.ids = self.rules.iter().zip(&self.origins).map(id).collect();
     }
 
     pub(super) fn set_keep(&mut self, keep: Duration) {
@@ -64,7 +91,7 @@ impl<E, Output> Stage<E, Output> {
         self.rules.iter().filter_map(CompiledRule::length).max().unwrap_or_default()
     }
 
-    fn keep(&self) -> Duration {
+    pub(super) fn keep(&self) -> Duration {
         self.keep.unwrap_or_else(|| self.longest())
     }
 
@@ -108,30 +135,37 @@ impl<E: Data, Output> Stage<E, Output> {
     }
 
     /// Lines the head up with the rules. An unchanged rule keeps its progress, and a new one looks back over the
-    /// history without firing. An absence doesn't look back, since its waits would start only at the key's next event.
+    /// history without firing. A new absence goes on with the waits that had not run out when it was added.
     fn adopt(&self, head: &mut Head, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
         if head.rules.iter().map(|(id, _)| id).eq(&self.ids) {
             return Ok(());
         }
-        let (key, expired) = (context.key, context.time().max(head.clock).saturating_sub(self.keep()));
+        let key = context.key;
         let mut old = std::mem::take(&mut head.rules);
         let mut outcome = Ok(());
-        for (id, rule) in self.ids.iter().zip(&self.rules) {
+        for ((id, rule), origin) in self.ids.iter().zip(&self.rules).zip(&self.origins) {
             if let Some(index) = old.iter().position(|(known, _)| known == id) {
                 head.rules.push(old.swap_remove(index));
                 continue;
             }
             let mut progress = Progress::new(rule, &mut head.last_lane);
-            if !matches!(rule.pattern, Pattern::Absence(_)) {
-                outcome = outcome.and(head.history.replay(expired, context, |time, event, slots| {
-                    // These events were accepted under other rules, so one that this rule can't use is passed over.
-                    let moment = Moment { key, clock: time, time, days: &self.days };
-                    let _ = rule.sight(event).and_then(|sighting| progress.advance(rule, &sighting, &moment, slots));
-                }));
+            outcome = outcome.and(head.history.replay(origin.kept_after, context, |time, event, slots| {
+                // These events were accepted under other rules, so one that this rule can't use is passed over.
+                let moment = Moment { key, clock: time, time, days: &self.days };
+                let _ = rule.sight(event).and_then(|sighting| progress.advance(rule, &sighting, &moment, slots));
+            }));
+            if let Progress::Absence(waits) = &mut progress {
+                waits.drop_through(origin.since.saturating_add_nanos(-1), context);
+                waits.times(context).into_iter().for_each(|due| context.set_timer(due));
             }
             head.rules.push((*id, progress));
         }
         old.iter_mut().for_each(|(_, progress)| progress.clear(context));
+        // A key that had nothing to expire may have now.
+        if head.sweep.is_none() && head.clock > Timestamp::MIN {
+            head.sweep = self.sweep_time(head.clock).map(|time| time.max(context.time()));
+            head.sweep.into_iter().for_each(|time| context.set_timer(time));
+        }
         outcome
     }
 
@@ -156,7 +190,10 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         for rule in &self.rules {
             let _ = write!(description, "; rule `{}`: {}", rule.name, rule.definition);
         }
-        Settings::new().description(description).delivery(self.delivery).without_on_end()
+        Settings {
+            runs_rules: true,
+            ..Settings::new().description(description).delivery(self.delivery).without_on_end()
+        }
     }
 
     fn check(&self) -> Result<(), String> {
@@ -216,5 +253,25 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         }
         Self::put_head(head, context);
         outcome
+    }
+
+    fn show_state(&self, _: &[i64], context: &mut Context<'_, Cell, Output>) -> Value {
+        let mut head = self.take_head(context);
+        if let Err(cause) = self.adopt(&mut head, context) {
+            return showing::failure(&cause);
+        }
+        let clock = head.clock.max(context.time());
+        let moment = Moment { key: context.key, clock, time: clock, days: &self.days };
+        let rules = self.rules.iter().zip(&mut head.rules);
+        let rules = rules.map(|(rule, (_, progress))| progress.show(rule, &moment, context)).collect();
+        showing::object([("last_event", head.clock.into()), ("rules", Value::List(rules))])
+    }
+
+    fn show_event(&self, event: &E) -> Value {
+        match (&self.field_names, showing::shown(event)) {
+            (Some(names), Value::List(fields)) if names[..] == [Layout::WHOLE] => fields.into_iter().next().into(),
+            (Some(names), Value::List(fields)) => showing::object(names.iter().zip(fields)),
+            (_, event) => event,
+        }
     }
 }

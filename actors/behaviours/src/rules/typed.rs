@@ -7,6 +7,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{AsKey, Decimal, Key, Row, Span, TimeZone, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use super::lineage::RuleStage;
 use super::pages::Cell;
 use super::rule::{CompiledRule, Judge, Pattern, Test, When};
 use super::stage::Stage;
@@ -115,6 +116,20 @@ impl<E: Data> Behaviour for Rules<E> {
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Cell, Match>) -> Result<(), Reject> {
         self.0.on_timer(timer, context)
     }
+
+    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Cell, Match>) -> Value {
+        self.0.show_state(slots, context)
+    }
+}
+
+impl<E: Data> RuleStage for Rules<E> {
+    fn stage(&self) -> &Stage<E, Match> {
+        &self.0
+    }
+
+    fn stage_mut(&mut self) -> &mut Stage<E, Match> {
+        &mut self.0
+    }
 }
 
 /// One pattern for [`Rules`] to find.
@@ -146,10 +161,12 @@ impl<E: 'static> Rule<E> {
         let definition = format!("{kind} ({})", names.join(", "));
         let calls =
             measures.iter().enumerate().map(|(slot, measure)| Call { kind: measure.kind, value: slot, rank: slot });
+        let mut aggregates = Aggregates::new(definition.clone(), calls.collect(), measures.len());
+        aggregates.labels = names.into_iter().map(str::to_owned).collect();
         let rule = name.to_owned();
         Self(CompiledRule {
             name: name.to_owned(),
-            aggregates: Aggregates::new(definition.clone(), calls.collect(), measures.len()),
+            aggregates,
             definition,
             picks: None,
             arguments: Box::new(move |event| Ok(measures.iter().map(|measure| (measure.read)(event)).collect::<Row>())),

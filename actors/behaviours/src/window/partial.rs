@@ -1,8 +1,8 @@
-use keyweir_state::{Key, Timestamp};
+use keyweir_state::{Key, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::Windowed;
-use crate::{Aggregate, Reject};
+use crate::{Aggregate, Reject, showing};
 
 /// The accumulator of a part of a window. If combining fails, the cause is kept, and is reported for each window that
 /// holds this part and for no other.
@@ -34,6 +34,19 @@ impl<A> Partial<A> {
         match self {
             Self::Sound(accumulator) => Ok(accumulator),
             Self::Failed(cause) => Err(Reject::new(cause)),
+        }
+    }
+
+    /// An open window of which this is the whole, for people.
+    pub(super) fn show<E>(
+        &self,
+        aggregate: &impl Aggregate<E, Accumulator = A>,
+        key: &Key,
+        (start, end): (Timestamp, Timestamp),
+    ) -> ((Timestamp, Timestamp), Value) {
+        match self {
+            Self::Sound(accumulator) => ((start, end), aggregate.show(accumulator, key, &[start, end])),
+            Self::Failed(cause) => ((start, end), showing::failure(cause)),
         }
     }
 

@@ -7,12 +7,12 @@
 use std::marker::PhantomData;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Span, Timestamp};
+use keyweir_state::{Span, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::partial::Partial;
 use super::{Window, Windowed, check_positive, last_instant, settings};
-use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
 
 /// Windows that last as long as a key's events keep coming. A session ends at its last event plus the gap, so events
 /// exactly one gap apart are in different sessions.
@@ -123,5 +123,23 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         }
         context.emit(bucket.events.finish(&self.aggregate, context.key(), (bucket.start, end))?);
         Ok(())
+    }
+
+    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
+        let mut sessions: Vec<Bucket<_>> = Vec::new();
+        for bucket in slots.iter().filter_map(|slot| context.take_at(*slot).flatten()) {
+            match sessions.last_mut().filter(|last| bucket.start < last.end) {
+                Some(last) => {
+                    last.events.combine(&bucket.events, &self.aggregate);
+                    last.end = bucket.end;
+                }
+                None => sessions.push(bucket),
+            }
+        }
+        showing::windows(sessions.iter().map(|it| it.events.show(&self.aggregate, context.key, (it.start, it.end))))
+    }
+
+    fn show_event(&self, event: &E) -> Value {
+        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
     }
 }

@@ -17,6 +17,8 @@ pub struct Summary {
     pub late: u64,
     /// Other rejects.
     pub rejected: u64,
+    /// Records that were late or rejected, each counted once however many of the stages that read it found so.
+    pub unused: u64,
     /// Results written to sinks.
     pub written: u64,
     /// How much of the input has been read, in the sources' own unit: bytes, for files.
@@ -33,12 +35,13 @@ impl Summary {
     pub(crate) fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
         let mut sum = Tally::default();
         tallies.into_iter().for_each(|tally| sum.add(tally));
-        let Tally { read, left_out, late, rejected, written, done, size, examples, notes } = sum;
+        let Tally { read, left_out, late, rejected, unused, written, done, size, examples, notes } = sum;
         Self {
             read,
             left_out,
             late,
             rejected,
+            unused,
             written,
             input_done: done,
             input_size: size,
@@ -136,6 +139,8 @@ pub struct StageMetrics {
     pub watermark: Option<Timestamp>,
     /// An estimate of the memory that its primaries' state takes.
     pub memory_bytes: u64,
+    /// How many snapshots its groups have taken, each on its primary's node and since that node started.
+    pub snapshots: u64,
     /// How many of its groups are waiting for their consumers, or for their destination.
     pub blocked_groups: u32,
     /// How many of its groups did not answer, and are missing from the rest.

@@ -1,12 +1,16 @@
+mod amend;
 mod info;
+mod snapshot;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyweir_state::{GroupId, Key, Timestamp};
 
+pub use amend::RulesChange;
 pub use info::{JobStatus, StageInfo, StageKind, StageMetrics, Summary};
 pub use table::{Page, Table};
 
@@ -14,7 +18,7 @@ use crate::inbox::MAX_REQUEST_BYTES;
 use crate::runtime::group::{GroupStatus, Reply, Request};
 use crate::runtime::records::{JobRecord, JobState, View};
 use crate::runtime::running_job::RunningJob;
-use crate::{Error, ErrorKind, Node};
+use crate::{Error, ErrorKind, Inspector, Node};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -101,7 +105,11 @@ impl Job {
         let status = async |group| {
             let outcome = core.view().assignment(group).and_then(|assignment| assignment.outcome.clone());
             if let Some(tally) = outcome {
-                return (group, Some(GroupStatus { tally, ..GroupStatus::default() }));
+                let snapshots = core.job(group.job).and_then(|job| Some(job.slot(group)?.snapshots.load(Relaxed)));
+                return (
+                    group,
+                    Some(GroupStatus { tally, snapshots: snapshots.unwrap_or(0), ..GroupStatus::default() }),
+                );
             }
             match core.ask_once(group, Request::Status, STATUS_PATIENCE).await {
                 Ok(Reply::Status(status)) => (group, Some(*status)),
@@ -143,6 +151,7 @@ impl Job {
                 summary: Summary::of(heard().map(|status| &status.tally)),
                 watermark: heard().map(|status| status.watermark).min().flatten(),
                 memory_bytes: heard().map(|status| status.memory_bytes).sum(),
+                snapshots: heard().map(|status| status.snapshots).sum(),
                 blocked_groups: heard().filter(|status| status.is_blocked).count() as u32,
                 silent_groups: stage.groups - heard().count() as u32,
                 problem: heard().find_map(|status| status.problem.clone()),
@@ -150,6 +159,12 @@ impl Job {
             }
         };
         Ok(job.plan.stages().zip(StageInfo::of(&job.plan)).map(metrics).collect())
+    }
+
+    /// Reads the keys of the stage or table with this name: their state, and their history. With `None`, it is the job's
+    /// only stage with state. Reads go to each key's primary, and see all that it committed before they began.
+    pub fn inspect<'a>(&self, stage: impl Into<Option<&'a str>>) -> Result<Inspector, Error> {
+        Inspector::live(self.node.clone(), self.record.id, &self.running()?.plan, stage.into())
     }
 
     async fn set_state(&self, state: JobState) -> Result<(), Error> {

@@ -14,11 +14,18 @@ pub(super) struct Demand {
     /// Each name, and whether it serves as a key, whose spelling must be kept. They are sorted, so that slots don't
     /// depend on the order in which the file names them.
     fields: BTreeMap<String, bool>,
+    /// Whether something takes every field, but only those that it knew of when the job started.
+    pub fixes_columns: bool,
 }
 
 impl Demand {
     pub fn whole_record() -> Self {
         Self::default().with_fields([Layout::WHOLE])
+    }
+
+    /// The whole record, for a reader that lists its columns once.
+    pub fn every_column() -> Self {
+        Self { fixes_columns: true, ..Self::whole_record() }
     }
 
     pub fn with_fields<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
@@ -33,7 +40,8 @@ impl Demand {
         self
     }
 
-    pub fn and(self, other: &Self) -> Self {
+    pub fn and(mut self, other: &Self) -> Self {
+        self.fixes_columns |= other.fixes_columns;
         self.with_fields(other.fields.keys().map(String::as_str)).with_keys(other.keys())
     }
 

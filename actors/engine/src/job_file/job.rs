@@ -8,7 +8,7 @@ use super::concealed::Concealed;
 use super::error::{Fault, Faults};
 use super::flow::{Demand, Flow};
 use super::graph::{Graph, Vertex};
-use super::parts::{Part, Surroundings, is_engines_name, unbuilt_key};
+use super::parts::{Part, Surroundings, is_engines_name};
 use super::paths::Paths;
 use super::secrets::{Environment, Secrets};
 use super::section::Section;
@@ -22,7 +22,12 @@ pub(super) const TOP_KEYS: &[&str] =
 /// Keeps the work of checking a file small, whoever sent it.
 const MAX_PARTS: usize = 200;
 
-pub(super) fn read(text: &str, paths: Paths, environment: Environment) -> Result<JobFile, Faults> {
+pub(super) fn read(
+    text: &str,
+    paths: Paths,
+    environment: Environment,
+    first_source: Option<sources::Connect>,
+) -> Result<JobFile, Faults> {
     let document = DeTable::parse(text).map_err(|error| {
         let hint = "text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]";
         Fault::new(&error.span().unwrap_or_default(), format_args!("this is not valid TOML: {}", error.message()))
@@ -39,9 +44,11 @@ pub(super) fn read(text: &str, paths: Paths, environment: Environment) -> Result
     faults.check()?;
 
     let header = header.expect("there was no fault");
-    let parts = Parts { sources, stages, sinks };
+    let mut parts = Parts { sources, stages, sinks };
     parts.check_counts()?;
+    first_source.into_iter().for_each(|connect| parts.sources[0].plan.replace_feed(connect));
     let graph = Graph::new(&parts.vertices())?;
+    parts.brief_stages(&graph);
     let writes_standard_output = parts.sinks.iter().any(|sink| sink.type_name == "stdout");
     let takes_requests = parts.sources.iter().any(|source| source.type_name == "http");
     let (name, pipeline) = (header.name, header.pipeline);
@@ -62,13 +69,8 @@ impl Header {
         top.allow_only(&[TOP_KEYS, &["source", "stage", "sink"]].concat(), |key| {
             (key == "rule").then(|| "a rule starts with [[stage.rule]], below its stage".to_owned())
         })?;
-        if let Some(key) = ["snapshot", "history"].into_iter().find(|key| top.has(key)) {
-            return Err(
-                unbuilt_key(top, key, "leave it out: snapshots are taken, and the log trimmed, as needed").into()
-            );
-        }
         let name = top.require("name", "\"candles\"", Section::name)?.value;
-        let mut pipeline = Pipeline::new(&name);
+        let mut pipeline = super::retention::read(top, Pipeline::new(&name))?;
         if let Some(groups) = top.count("key_groups", 1..=4096)? {
             pipeline = pipeline.key_groups(groups.value);
         }
@@ -147,6 +149,18 @@ impl Parts {
         let name = stage.name.as_ref().map_or("", |name| name.as_str());
         let is_taken = self.sinks.iter().any(|sink| sink.type_name == "table" && sink.vertex.is_named(name));
         if is_taken || is_engines_name(name) { format!("stage/{name}") } else { name.to_owned() }
+    }
+
+    /// Tells each stage what it must know of the job around it.
+    fn brief_stages(&mut self, graph: &Graph) {
+        if self.sources.iter().any(|source| source.plan.is_endless()) {
+            self.stages.iter_mut().for_each(|stage| stage.plan.expect_endless_input());
+        }
+        let demands = self.demands(graph);
+        for (index, stage) in (self.sources.len()..).zip(&mut self.stages) {
+            let readers = graph.inputs.iter().zip(&demands).filter(|(inputs, _)| inputs.contains(&index));
+            stage.plan.expect_demand(&readers.fold(Demand::default(), |all, (_, demand)| all.and(demand)));
+        }
     }
 
     /// What each source must read, and what each stage and sink needs of its input.

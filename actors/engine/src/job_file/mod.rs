@@ -3,6 +3,7 @@
 //! Each table is first read by itself. Then the tables are joined into a graph, the fields that each one needs are
 //! traced back to the sources, and the stages are compiled in order against the slots that those fields were given.
 
+mod change;
 mod concealed;
 mod error;
 mod flow;
@@ -10,6 +11,7 @@ mod graph;
 mod job;
 mod parts;
 mod paths;
+mod retention;
 mod secrets;
 mod section;
 mod sinks;
@@ -22,10 +24,16 @@ use std::fmt;
 use std::path::Path;
 
 pub use error::{JobFileError, Mistake};
+use keyweir_connectors::Source;
+use keyweir_connectors::format::{Format, RowFormat};
 use paths::Paths;
 use secrets::Environment;
 
 use crate::Pipeline;
+use crate::plan::Recipe;
+
+/// The text is stored as a part of one value of the registry, which must fit in a NATS message.
+const MAX_RECIPE_BYTES: usize = 128 << 10;
 
 /// A job file that has been checked. It displays as a list of its sources, stages and sinks, with each sink's guarantee.
 ///
@@ -71,9 +79,39 @@ impl JobFile {
         Self::read(text, "the job file", Paths::inside(folder), secrets::from_environment)
     }
 
+    /// As [`JobFile::parse`], but the file's first source reads what `connect` makes, whatever its `type`. The source
+    /// must decode its records with the format that it is given, which knows the fields that the job reads.
+    pub fn parse_with_source<S: Source<Event = <RowFormat as Format>::Event>>(
+        text: &str,
+        folder: impl AsRef<Path>,
+        connect: impl Fn(RowFormat) -> S + 'static,
+    ) -> Result<Self, JobFileError> {
+        let (paths, connect) = (Paths::from(folder.as_ref()), Box::new(move |format| Box::new(connect(format)) as _));
+        Self::read_fed(text, "the job file", paths, secrets::from_environment, Some(connect))
+    }
+
+    /// Reads a stored job file for the sake of its stages, where its files and secrets may be absent.
+    pub(crate) fn parse_detached(text: &str, was_confined: bool) -> Result<Self, JobFileError> {
+        Self::read(text, "the stored job file", Paths::detached(was_confined), |name| Some(name.to_owned()))
+    }
+
     fn read(text: &str, file: &str, paths: Paths, environment: Environment) -> Result<Self, JobFileError> {
+        Self::read_fed(text, file, paths, environment, None)
+    }
+
+    fn read_fed(
+        text: &str,
+        file: &str,
+        paths: Paths,
+        environment: Environment,
+        first_source: Option<sources::Connect>,
+    ) -> Result<Self, JobFileError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        job::read(text, paths, environment).map_err(|faults| {
+        let keep_text = |job: Self| match text.len() <= MAX_RECIPE_BYTES {
+            true => Self { pipeline: job.pipeline.made_from(Recipe::JobFile(text.to_owned())), ..job },
+            false => job,
+        };
+        job::read(text, paths, environment, first_source).map(keep_text).map_err(|faults| {
             let mut mistakes: Vec<_> = faults.0.into_iter().map(|fault| fault.locate(text)).collect();
             mistakes.sort_by_key(Mistake::line);
             JobFileError::Wrong { file: file.to_owned(), mistakes }

@@ -26,6 +26,8 @@ enum Reach {
     Anywhere,
     Inside,
     Nowhere,
+    /// It was confined when it ran, and now opens no file.
+    Detached,
 }
 
 /// Where a job's paths may lead, and those that it has named so far.
@@ -53,6 +55,15 @@ impl Paths {
 
     pub fn beside(job_file: &Path) -> Self {
         Self { job_file: Some(job_file.into()), ..Self::from(job_file.parent().unwrap_or(Path::new(""))) }
+    }
+
+    /// Whether the file was sent to a node, where it may be updated.
+    pub fn is_confined(&self) -> bool {
+        self.reach != Reach::Anywhere
+    }
+
+    pub fn detached(was_confined: bool) -> Self {
+        Self { reach: if was_confined { Reach::Detached } else { Reach::Anywhere }, ..Self::from(Path::new("")) }
     }
 
     pub fn inside(folder: Option<&Path>) -> Self {

@@ -212,6 +212,12 @@ impl<'a> Section<'a> {
         Ok(Some(items.with(items.blame(SelectList::parse(&text))?)))
     }
 
+    /// The table that is the value of `key`. `example` is one for the hint.
+    pub fn table(&self, key: &str, example: &str) -> Result<Option<Section<'a>>, Fault> {
+        let table = self.read(key, &format!("a table, such as {key} = {example}"), DeValue::as_table)?;
+        Ok(table.map(|table| Section { title: format!("`{key}`"), span: table.span, table: table.value }))
+    }
+
     /// The tables of `[[header]]`, whose last part is `key`.
     pub fn sections(&self, key: &str, header: &str) -> Result<Vec<Section<'a>>, Fault> {
         let Some(item) = self.table.get(key) else { return Ok(Vec::new()) };

@@ -102,11 +102,12 @@ impl NodeBuilder {
     /// Starts the node, on threads of its own. A state folder stays as it is until a job is accepted.
     pub async fn open(mut self) -> Result<Node, Error> {
         let threads = Arc::new(self.prepare()?);
-        let host = Arc::new(RealHost::new(threads.handle()));
         let opening = threads.run(async move {
             let (store, folder) = self.open_store(true)?;
-            let environment =
-                Environment { host, seed: fastrand::u64(..), cluster: self.connect(store.id()).await?, observer: None };
+            let cluster = self.connect(store.id()).await?;
+            let supervisor = cluster.as_ref().map(|_| Threads::own(1)).transpose()?;
+            let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
+            let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };
             Ok((start(self.settings, environment, store).await?, folder))
         });
         let (core, folder) = opening.await?;

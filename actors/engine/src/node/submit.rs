@@ -38,6 +38,16 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     let stored = jobs.iter().find(|job| job.name == plan.name);
+    let (plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
+        (Some(stored), Some(file)) if stored.current_file() == Some(&file) => {
+            (compile(stored.file.as_deref().unwrap_or(&file), &core.settings)?, stored.file.clone())
+        }
+        (Some(stored), _) => {
+            let message = format!("job `{}` has been updated to another job file; update it again", stored.name);
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        (None, file) => (plan, file),
+    };
     stored.map_or(Ok(()), |stored| compare(&core, &plan, file.as_deref(), stored))?;
     let new = JobRecord {
         id: JobId(core.random()),
@@ -50,7 +60,9 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         copies: plan.options.copies,
         min_copies: plan.options.min_copies,
         home: core.settings.name.clone(),
+        recipe: plan.options.recipe.clone().filter(|_| file.is_none()),
         file,
+        amendment: Arc::default(),
     };
     let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), plan, true);
     // In a cluster this node's copies may be stale, so a job that exists is checked by its primaries as they start.
@@ -65,8 +77,14 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         compare(&core, &job.plan, new.file.as_deref(), current)?;
         let is_retry = new.file.is_none() && matches!(current.state, JobState::Failed(_));
         let state = if is_retry { JobState::Running } else { current.state.clone() };
-        Ok(Some(JobRecord { state, copies: new.copies, min_copies: new.min_copies, ..current.clone() })
-            .filter(|next| next != current))
+        Ok(Some(JobRecord {
+            state,
+            copies: new.copies,
+            min_copies: new.min_copies,
+            recipe: new.recipe.clone(),
+            ..current.clone()
+        })
+        .filter(|next| next != current))
     };
     let record = core.change_job(&new.name, change).await?;
     if record.id != job.id {
@@ -74,7 +92,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     }
     job.is_home = core.is_alone || record.home == core.settings.name;
     let has_table = job.plan.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
-    if has_table || !core.is_alone || !core.view().is_complete(&record) {
+    if has_table || job.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
         core.tell(ToSupervisor::Attach(Arc::new(job)));
         core.until(|view| {
             (core.job(record.id).is_some() || view.live_jobs().all(|it| it.id != record.id)).then_some(())
@@ -105,7 +123,7 @@ fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> 
 async fn verify_ends(core: &Core, job: &RunningJob) -> Result<(), Error> {
     let state_error = |error| match error {
         StateError::Store(error) => core.store_error(&error),
-        StateError::Codec(error) => Error::new(ErrorKind::State, error),
+        error => Error::new(ErrorKind::State, error),
     };
     for (stage, planned) in job.plan.stages().filter(|(_, planned)| !matches!(planned.kind, Kind::Stage { .. })) {
         for (index, slot) in (0..).zip(job.slots(stage)) {

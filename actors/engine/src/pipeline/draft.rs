@@ -107,7 +107,16 @@ fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
 
 impl Draft {
     pub fn new(name: String) -> Self {
-        let options = Options { key_groups: 64, copies: 2, min_copies: 1, is_strict: false, rejects_panics: false };
+        let options = Options {
+            key_groups: 64,
+            copies: 2,
+            min_copies: 1,
+            is_strict: false,
+            rejects_panics: false,
+            history: None,
+            snapshot: Arc::default(),
+            recipe: None,
+        };
         Self {
             name,
             options,
@@ -150,6 +159,10 @@ impl Draft {
             format!("key_groups is {key_groups}, and must be from 1 to {MAX_KEY_GROUPS}")
         } else if min_copies < 1 || min_copies > copies {
             format!("min_copies is {min_copies}, and must be from 1 to copies, which is {copies}")
+        } else if let Err(mistake) = self.options.snapshot.check() {
+            mistake
+        } else if self.options.history.is_some_and(|length| length.is_zero()) {
+            "its `history` must be above 0; leave it out to keep none".to_owned()
         } else if self.nodes.is_empty() {
             "it has no source; start it with `read`".to_owned()
         } else if self.nodes.len() > MAX_STAGES {
@@ -213,6 +226,8 @@ impl Draft {
 
         identity.push(("key_groups".to_owned(), options.key_groups.to_string()));
         identity.push(("strict".to_owned(), options.is_strict.to_string()));
+        // State that was stored without its history has no base to rebuild from. The length may change.
+        identity.extend(options.history.map(|_| ("history".to_owned(), "kept".to_owned())));
         identity.extend(stages.iter().map(|stage| (stage.label(), stage.description.clone())));
         for stage in stages.iter().filter(|stage| !stage.inputs.is_empty()) {
             let inputs: Vec<_> = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.as_str()).collect();

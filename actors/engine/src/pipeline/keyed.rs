@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use keyweir_behaviours::runner::Revise;
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_protocol::emit::Step;
 use keyweir_protocol::machine::StageMachine;
@@ -76,6 +77,20 @@ impl<T: Send + 'static> Keyed<T> {
     where
         T: Data,
     {
+        self.revisable_stage(name, behaviour, table, None)
+    }
+
+    /// With a `reviser`, the behaviour can be replaced while the job runs.
+    pub(crate) fn revisable_stage<B: Behaviour<Event = T>>(
+        self,
+        name: &str,
+        behaviour: B,
+        table: Option<Render>,
+        reviser: Option<Arc<dyn Revise<B>>>,
+    ) -> Stream<B::Output>
+    where
+        T: Data,
+    {
         let (shared, behaviour) = (self.pairs.draft.clone(), Arc::new(behaviour));
         let mut draft = lock(&shared);
         if name.is_empty() {
@@ -95,14 +110,18 @@ impl<T: Send + 'static> Keyed<T> {
             follows_time: table.is_none(),
             make: Box::new(move |wiring| {
                 let next = socket.step(wiring);
+                let check_rules = reviser.clone().map(|reviser| Box::new(move |text: &str| reviser.check(text)) as _);
                 let restore = move |setup, rows| {
-                    Ok(Box::new(StageMachine::restore(setup, restored.clone(), next.clone(), rows)?) as _)
+                    Ok(Box::new(StageMachine::restore(setup, restored.clone(), reviser.clone(), next.clone(), rows)?)
+                        as _)
                 };
-                Kind::Stage { restore: Box::new(restore), table }
+                Kind::Stage { restore: Box::new(restore), table, check_rules }
             }),
         });
+        let name = name.to_owned();
         let is_endless = self.pairs.taps.iter().any(|tap| tap.is_endless);
-        self.pairs.end_with(Arc::new(move |wiring| edge(behaviour.clone(), delivery, wiring.groups_of(node))));
+        self.pairs
+            .end_with(Arc::new(move |wiring| edge(name.clone(), behaviour.clone(), delivery, wiring.groups_of(node))));
         let tap = Tap { producer: node, is_endless, is_prompt: delivery == Delivery::Arrival, attach };
         Stream { draft: shared.clone(), taps: vec![tap] }
     }
@@ -110,10 +129,15 @@ impl<T: Send + 'static> Keyed<T> {
 
 /// Packs an event for its key's group. The stage's rule of lateness is applied here, in the producer, where the record's
 /// own watermark and its text are still at hand.
-fn edge<B: Behaviour>(behaviour: Arc<B>, delivery: Delivery, (first, groups): (usize, u32)) -> Step<(Key, B::Event)> {
+fn edge<B: Behaviour>(
+    name: String,
+    behaviour: Arc<B>,
+    delivery: Delivery,
+    (first, groups): (usize, u32),
+) -> Step<(Key, B::Event)> {
     Arc::new(move |(key, event), emit| {
         let deadline = if delivery == Delivery::Arrival { Timestamp::MAX } else { behaviour.deadline(emit.place.time) };
-        if emit.is_in_time(deadline) {
+        if emit.is_in_time(&name, deadline) {
             let consumer = first + key.group(groups) as usize;
             emit.send(consumer, key.as_str(), |out| codec::append(&event, out).map_err(|error| error.to_string()));
         }

@@ -11,6 +11,7 @@ mod table;
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use keyweir_connectors::format::Format;
 use keyweir_connectors::{Sink, Source};
@@ -23,8 +24,8 @@ pub(crate) use table::TableState;
 
 use self::draft::{Draft, Shared, lock};
 use crate::inbox::Inbox;
-use crate::plan::Plan;
-use crate::{Error, Rejected, StageInfo};
+use crate::plan::{Plan, Recipe};
+use crate::{Error, Rejected, SnapshotPolicy, StageInfo};
 
 /// A job: sources, stages and sinks. It is only a plan until a [`Node`](crate::Node) is given it.
 ///
@@ -81,6 +82,30 @@ impl Pipeline {
     /// Rejects an event that makes a stage panic every time. By default it fails the job, with its position.
     pub fn reject_panics(self) -> Self {
         self.with(|draft| draft.options.rejects_panics = true)
+    }
+
+    /// Keeps each key's events for this much event time, in every stage with state, so that an
+    /// [`Inspector`](crate::Inspector) can list them and rebuild earlier states.
+    ///
+    /// A stage then stores its state twice, and handles each event again as it expires. The length may differ when a job
+    /// is resumed, but history can't be turned on or off.
+    pub fn history(self, length: Duration) -> Self {
+        self.with(|draft| draft.options.history = Some(length))
+    }
+
+    /// When its groups take snapshots. It may differ when a job is resumed.
+    pub fn snapshot(self, policy: SnapshotPolicy) -> Self {
+        self.with(|draft| draft.options.snapshot = Arc::new(policy))
+    }
+
+    /// Stores `text` with the job, so that its program can build the same stages again to read a stopped folder.
+    #[doc(hidden)]
+    pub fn recipe(self, text: String) -> Self {
+        self.made_from(Recipe::Program(text))
+    }
+
+    pub(crate) fn made_from(self, recipe: Recipe) -> Self {
+        self.with(|draft| draft.options.recipe = Some(recipe))
     }
 
     /// Keeps rejects, late events included, in `sink`. They are counted either way.

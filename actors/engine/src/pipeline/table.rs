@@ -1,9 +1,9 @@
 use std::marker::PhantomData;
 
-use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings};
+use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, showing};
 use keyweir_connectors::format::to_json;
-use keyweir_state::Place;
 use keyweir_state::codec::{self, Data};
+use keyweir_state::{Place, Value};
 
 use super::Keyed;
 
@@ -55,5 +55,10 @@ impl<T: Data> Behaviour for Latest<T> {
             *row = Some((place, event));
         }
         Ok(())
+    }
+
+    fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, ()>) -> Value {
+        let Some(Some((place, row))) = context.peek_state() else { return Value::Null };
+        showing::object([("time", place.time.into()), ("row", showing::shown(row))])
     }
 }

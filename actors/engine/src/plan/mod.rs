@@ -5,6 +5,7 @@ mod sink;
 mod source;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keyweir_protocol::Tuning;
 use keyweir_protocol::edge::{Peer, Peers, Wants};
@@ -13,18 +14,24 @@ use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, Stag
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::{Key, StageId};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use sink::{AnySink, Discard, ErasedSink};
 pub(crate) use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, Stamp};
+
+use crate::SnapshotPolicy;
 
 /// Restores one group of a stage.
 pub(crate) type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
 /// Turns a table's stored state into the JSON of its row.
 pub(crate) type Render = fn(&[u8]) -> Result<String, String>;
 
+/// Says why a stage can't change to the rules with this text.
+pub(crate) type CheckRules = Box<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
+
 pub(crate) enum Kind {
     Source { source: Arc<dyn AnySource>, timing: Timing, is_inbox: bool },
-    Stage { restore: Restore, table: Option<Render> },
+    Stage { restore: Restore, table: Option<Render>, check_rules: Option<CheckRules> },
     Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
 }
 
@@ -63,6 +70,14 @@ impl PlannedStage {
     }
 }
 
+/// What a job was made from, kept so that its stopped folder can be read with nothing else at hand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Recipe {
+    JobFile(String),
+    /// Text that means something to the job's program.
+    Program(String),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub key_groups: u32,
@@ -70,6 +85,9 @@ pub(crate) struct Options {
     pub min_copies: u32,
     pub is_strict: bool,
     pub rejects_panics: bool,
+    pub history: Option<Duration>,
+    pub snapshot: Arc<SnapshotPolicy>,
+    pub recipe: Option<Recipe>,
 }
 
 pub(crate) struct Plan {
@@ -134,6 +152,7 @@ impl Plan {
                     outbox_bytes: tuning.outbox_bytes,
                     parcel_bytes: tuning.parcel_bytes,
                     steps_per_entry: tuning.steps_per_entry,
+                    history: self.options.history,
                 };
                 Machine::Stage(restore(setup, rows)?)
             }

@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use keyweir_state::StoreError;
 use keyweir_state::store::{Store, Write};
@@ -6,6 +7,7 @@ use keyweir_state::sync::CommitQueue;
 use tokio::sync::oneshot;
 
 use super::environment::Host;
+use super::lock;
 
 type Done = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
 
@@ -16,16 +18,14 @@ pub(crate) struct Committer {
     host: Arc<dyn Host>,
     queue: CommitQueue<(Vec<Write>, Done)>,
     latency: metrics::Histogram,
+    /// Since when it has been waiting for the disk, if it is.
+    busy_since: Mutex<Option<Duration>>,
 }
 
 impl Committer {
     pub fn new(store: Arc<Store>, host: Arc<dyn Host>) -> Arc<Self> {
-        Arc::new(Self {
-            store,
-            host,
-            queue: CommitQueue::default(),
-            latency: metrics::histogram!("keyweir_commit_seconds"),
-        })
+        let latency = metrics::histogram!("keyweir_commit_seconds");
+        Arc::new(Self { store, host, queue: CommitQueue::default(), latency, busy_since: Mutex::default() })
     }
 
     /// Calls `done` once `writes`, and all that were submitted before, are durable.
@@ -42,9 +42,20 @@ impl Committer {
         outcome.await.unwrap_or(Err(StoreError::Closed))
     }
 
+    /// How long the commit in hand has taken so far.
+    pub fn busy_for(&self) -> Duration {
+        lock(&self.busy_since).map_or(Duration::ZERO, |since| self.host.now().saturating_sub(since))
+    }
+
     fn schedule(self: Arc<Self>) {
+        *lock(&self.busy_since) = Some(self.host.now());
         self.host.clone().blocking(Box::new(move || {
-            let Some(batch) = self.queue.take() else { return };
+            let batch = {
+                let (mut busy_since, batch) = (lock(&self.busy_since), self.queue.take());
+                busy_since.take_if(|_| batch.is_none());
+                batch
+            };
+            let Some(batch) = batch else { return };
             let (writes, waiting): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
             let writes: Vec<_> = writes.into_iter().flatten().collect();
             let started = self.host.now();

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use keyweir_bus::{Bus, Registry};
 use keyweir_protocol::replication::Event;
 use keyweir_state::{GroupId, Timestamp};
-use tokio::runtime::Handle;
+use tokio::runtime::{EnterGuard, Handle};
+
+use crate::node::Threads;
 
 /// Something to do later, or elsewhere.
 pub type Work = Box<dyn FnOnce() + Send>;
@@ -21,6 +23,19 @@ pub trait Host: Send + Sync + 'static {
     fn at(&self, at: Duration, work: Work);
     /// Does `work`, which may block, off the actors' threads.
     fn blocking(&self, work: Work);
+    /// As [`Host::at`], however busy the actors are.
+    fn punctually_at(&self, at: Duration, work: Work) {
+        self.at(at, work);
+    }
+    /// Where the supervisor runs, if not among the other actors. There its heartbeats would wait for every busy group,
+    /// and a node that is only overloaded would be taken for dead.
+    fn supervisor_runtime(&self) -> Option<Handle> {
+        None
+    }
+    /// While the guard lives, what the supervisor spawns runs among the other actors.
+    fn spawn_among_actors(&self) -> Option<EnterGuard<'_>> {
+        None
+    }
 }
 
 /// A queue that must stay bounded.
@@ -30,7 +45,7 @@ pub enum Queue {
     Intake,
     /// A group's results that are not yet acknowledged.
     Outbox,
-    /// What a source has read ahead.
+    /// The parcels that a source has made of what it read ahead.
     ReadAhead,
 }
 
@@ -71,11 +86,21 @@ pub struct Environment {
 pub(crate) struct RealHost {
     start: Instant,
     runtime: Handle,
+    /// A node that runs alone has no heartbeats, and needs none.
+    supervisor: Option<Threads>,
 }
 
 impl RealHost {
-    pub fn new(runtime: Handle) -> Self {
-        Self { start: Instant::now(), runtime }
+    pub fn new(runtime: Handle, supervisor: Option<Threads>) -> Self {
+        Self { start: Instant::now(), runtime, supervisor }
+    }
+
+    fn set_timer(&self, runtime: &Handle, at: Duration, work: Work) {
+        let deadline = self.start + at;
+        runtime.spawn(async move {
+            tokio::time::sleep_until(deadline.into()).await;
+            work();
+        });
     }
 }
 
@@ -89,15 +114,22 @@ impl Host for RealHost {
     }
 
     fn at(&self, at: Duration, work: Work) {
-        // A timer that is years away is set again when this one fires.
-        let deadline = self.start + at.min(self.now() + Duration::from_hours(24));
-        self.runtime.spawn(async move {
-            tokio::time::sleep_until(deadline.into()).await;
-            work();
-        });
+        self.set_timer(&self.runtime, at, work);
     }
 
     fn blocking(&self, work: Work) {
         self.runtime.spawn_blocking(work);
+    }
+
+    fn punctually_at(&self, at: Duration, work: Work) {
+        self.set_timer(self.supervisor_runtime().as_ref().unwrap_or(&self.runtime), at, work);
+    }
+
+    fn supervisor_runtime(&self) -> Option<Handle> {
+        self.supervisor.as_ref().map(Threads::handle)
+    }
+
+    fn spawn_among_actors(&self) -> Option<EnterGuard<'_>> {
+        Some(self.runtime.enter())
     }
 }

@@ -66,6 +66,24 @@ pub(super) fn own_registry(
     Ok(LocalRegistry::new("own", stored, Some(Box::new(persist))))
 }
 
+/// The jobs that a stopped node's store knows of, and whether the node was in a cluster.
+pub(crate) fn stored_jobs(
+    store: &Store,
+    failed: impl Fn(StoreError) -> Error,
+) -> Result<(Vec<JobRecord>, bool), Error> {
+    let mut jobs = Vec::new();
+    for (name, value) in store.values(OWN_REGISTRY).map_err(&failed)? {
+        if let Some(Subject::Job(_)) = Subject::of(&name[OWN_REGISTRY.len()..]) {
+            let (_revision, record): (u64, &[u8]) = decode_stored(&value).map_err(&failed)?;
+            jobs.push(decode_record(record)?);
+        }
+    }
+    for (_, record) in store.values(JOBS).map_err(&failed)? {
+        jobs.push(decode_record(&record)?);
+    }
+    Ok((jobs, Tie::stored(store).map_err(&failed)?.is_some()))
+}
+
 fn refusal(settings: &Settings, why: &str) -> Error {
     Error::new(ErrorKind::State, format!("{} {why}", settings.place))
 }

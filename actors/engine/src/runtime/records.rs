@@ -12,6 +12,7 @@ use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Recipe;
 use crate::{Error, ErrorKind};
 
 /// What an operator, or a failure, has made of a job.
@@ -42,9 +43,29 @@ pub(crate) struct JobRecord {
     pub home: String,
     /// Its job file. Without one, each node must be given the pipeline by its own program.
     pub file: Option<String>,
+    /// What a job without one was made from. No node runs it from this.
+    pub recipe: Option<Recipe>,
+    /// The last change of its rules. Its plan is always the first one, which fixes what its sources send.
+    pub amendment: Arc<Amendment>,
+}
+
+/// A job's rules, where they differ from those that it was submitted with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Amendment {
+    /// How many changes there have been.
+    pub version: u32,
+    /// The changed job file, in which each `rules` stage finds its own.
+    pub file: Option<String>,
+    /// For a program's job, the text of each stage that has been changed.
+    pub texts: BTreeMap<StageId, String>,
 }
 
 impl JobRecord {
+    /// Its job file, with the rules as they are now.
+    pub fn current_file(&self) -> Option<&str> {
+        self.amendment.file.as_deref().or(self.file.as_deref())
+    }
+
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
         let stages = (0..).map(StageId).zip(&self.groups);
         stages.flat_map(move |(stage, &groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))

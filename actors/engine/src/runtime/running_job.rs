@@ -24,6 +24,8 @@ pub(crate) struct Slot {
     pub watermark: AtomicI64,
     pub memory_bytes: AtomicU64,
     pub replica_lag: AtomicU64,
+    /// How many snapshots this node's copy has taken since the node started.
+    pub snapshots: AtomicU64,
 }
 
 impl Slot {

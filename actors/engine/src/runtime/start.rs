@@ -101,7 +101,11 @@ pub(crate) async fn start(settings: Settings, environment: Environment, store: A
         supervisor: OnceLock::new(),
         asked: Mutex::default(),
     });
-    let spawned = Actor::spawn(None, Supervisor, (core.clone(), known, tie.clone())).await;
+    let spawning = Actor::spawn(None, Supervisor, (core.clone(), known, tie.clone()));
+    let spawned = match core.host.supervisor_runtime() {
+        Some(runtime) => runtime.spawn(spawning).await.map_err(|_| Error::stopped())?,
+        None => spawning.await,
+    };
     spawned.map_err(|error| Error::new(ErrorKind::Failed, format!("the node could not start: {error}")))?;
     core.until(|_| Some(())).await?;
 

@@ -1,7 +1,9 @@
 //! Tests of whole jobs, through the public API.
 
 mod endless;
+mod large_state;
 mod naive;
+mod rules;
 mod supervision;
 
 /// Waits until `holds`. The limit only keeps a broken test from hanging.

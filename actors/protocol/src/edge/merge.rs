@@ -11,8 +11,9 @@ use super::{Batch, Flow, Frontier};
 /// How far a sink's writer has come. It may stop in the middle of a parcel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkMarks {
-    /// For each producer, the last parcel that is wholly written, and how many records of the next one are.
-    pub producers: Vec<(u64, u32)>,
+    /// For each producer, the last parcel that is wholly written, then the one that is partly, with how many of its
+    /// records are. After an operator has accepted a loss, that one may never come again.
+    pub producers: Vec<(u64, (u64, u32))>,
     /// How many results are written.
     pub written: u64,
 }
@@ -38,7 +39,7 @@ pub struct Merge {
 impl Merge {
     /// A merge that goes on after `marks`. Unless it `is_ordered`, it passes results on as they come.
     pub fn new(producers: usize, mut marks: SinkMarks, is_ordered: bool) -> Self {
-        marks.producers.resize(producers, (0, 0));
+        marks.producers.resize(producers, Default::default());
         Self { inputs: (0..producers).map(|_| Input::default()).collect(), marks, is_ordered, bytes: 0 }
     }
 
@@ -63,8 +64,10 @@ impl Merge {
     fn open_next(&mut self, producer: usize) -> Result<(), Malformed> {
         let input = &mut self.inputs[producer];
         input.reader = input.parcels.front().map(|(_, parcel)| ParcelReader::new(parcel));
-        if let Some(reader) = &mut input.reader {
-            for _ in 0..=self.marks.producers[producer].1 {
+        if let (Some(reader), Some(&(number, _))) = (&mut input.reader, input.parcels.front()) {
+            let partial = &mut self.marks.producers[producer].1;
+            *partial = (number, if partial.0 == number { partial.1 } else { 0 });
+            for _ in 0..=partial.1 {
                 reader.advance()?.then_some(()).ok_or(Malformed)?;
             }
         }
@@ -98,11 +101,11 @@ impl Merge {
             bytes += reader.payload().len() + size_of::<(Bytes, u128)>();
             results.push((reader.shared_payload(), result_id(&reader.place)));
             self.marks.written += 1;
-            self.marks.producers[producer].1 += 1;
+            self.marks.producers[producer].1.1 += 1;
             if !reader.advance()? {
                 let (number, parcel) = self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
                 self.bytes -= parcel.records.len();
-                self.marks.producers[producer] = (number, 0);
+                self.marks.producers[producer].0 = number;
                 self.open_next(producer)?;
             }
             heads.extend(self.head(producer));
@@ -130,4 +133,34 @@ fn result_id(place: &Place) -> u128 {
     let numbers = [place.time.as_nanos() as u64, place.stream, place.position, place.ordinal.into()];
     let key = xxhash_rust::xxh3::xxh3_64(place.key.as_str().as_bytes());
     xxhash_rust::xxh3::xxh3_128_with_seed(numbers.map(u64::to_le_bytes).as_flattened(), key)
+}
+
+#[cfg(test)]
+mod tests {
+    use keyweir_state::parcel::ParcelWriter;
+
+    use super::*;
+
+    fn written_after(marks: &SinkMarks, number: u64, records: &[u8], limit: usize) -> (Vec<u8>, SinkMarks) {
+        let mut writer = ParcelWriter::default();
+        for &record in records {
+            let write = |out: &mut Vec<u8>| {
+                out.push(record);
+                Ok::<_, ()>(())
+            };
+            writer.push("", &Place::default(), write).unwrap();
+        }
+        let parcel = Some((number, Parcel { records: writer.take(), ..Parcel::default() }));
+        let mut merge = Merge::new(1, marks.clone(), false);
+        merge.push(0, Batch { from: Default::default(), after: 0, parcel, frontier: None }).unwrap();
+        (merge.take(limit).unwrap().iter().map(|(bytes, _)| bytes[0]).collect(), merge.marks().clone())
+    }
+
+    #[test]
+    fn a_writer_goes_on_in_the_middle_of_the_same_parcel_and_at_the_start_of_any_other() {
+        let (first, marks) = written_after(&SinkMarks::default(), 7, b"abc", 1);
+        assert_eq!(first, b"a");
+        assert_eq!(written_after(&marks, 7, b"abc", usize::MAX).0, b"bc");
+        assert_eq!(written_after(&marks, 1 << 40, b"x", usize::MAX).0, b"x");
+    }
 }

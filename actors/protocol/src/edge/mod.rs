@@ -16,6 +16,8 @@ pub use intake::{Intake, Verdict};
 pub use merge::{Merge, SinkMarks};
 pub use sender::{Sender, Wants};
 
+use crate::machine::Amended;
+
 /// A producer or a consumer within a job: a stage, and one of its groups.
 pub type Peer = (StageId, u32);
 
@@ -82,12 +84,14 @@ pub struct Frontier {
     pub latest: Timestamp,
     /// No later result sorts below this. `None` if there are no more that a sink need wait for.
     pub bound: Option<(Phase, Timestamp, Key)>,
+    /// The last change of rules that it has taken.
+    pub amended: Option<Amended>,
 }
 
 impl Default for Frontier {
     fn default() -> Self {
         let bound = Some((Phase::Sorted, Timestamp::MIN, Key::default()));
-        Self { stamp: 0, flow: Flow::Running, watermark: Timestamp::MIN, latest: Timestamp::MIN, bound }
+        Self { stamp: 0, flow: Flow::Running, watermark: Timestamp::MIN, latest: Timestamp::MIN, bound, amended: None }
     }
 }
 

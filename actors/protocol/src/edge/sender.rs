@@ -138,6 +138,11 @@ impl Sender {
         self.lanes.iter().filter_map(|lane| lane.queue.front()).map(|outgoing| outgoing.number).min()
     }
 
+    /// The bytes that are not yet acknowledged.
+    pub fn queued_bytes(&self) -> usize {
+        self.lanes.iter().flat_map(|lane| &lane.queue).map(|outgoing| outgoing.parcel.records.len()).sum()
+    }
+
     /// Whether a consumer has acknowledged every parcel for it.
     pub fn is_delivered(&self, consumer: usize) -> bool {
         self.lanes[consumer].queue.is_empty()

@@ -1,5 +1,6 @@
 //! A group's state, as a function of its committed log. Primary, replica and recovery all apply entries here.
 
+mod amending;
 mod outbox;
 mod sink;
 mod source;
@@ -10,6 +11,7 @@ use keyweir_state::keyed::{Changes, Rows, Section, StateError};
 use keyweir_state::{StoreError, codec, store};
 use serde::de::DeserializeOwned;
 
+pub use amending::Amended;
 pub use outbox::Outbox;
 pub use sink::{SinkMachine, Written};
 pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState};

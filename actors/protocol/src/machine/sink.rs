@@ -21,7 +21,6 @@ pub struct Written {
 pub struct SinkMachine {
     /// The last write that is committed.
     pub written: Written,
-    floor: u64,
 }
 
 impl SinkMachine {
@@ -31,14 +30,8 @@ impl SinkMachine {
     }
 
     pub(super) fn apply(&mut self, entry: Entry) {
-        match entry.body {
-            Body::Written(written) => self.written = written,
-            // The parcels that it was in the middle of may be gone, and their offsets must not count for the next.
-            Body::Renumber(floor) if floor > self.floor => {
-                self.floor = floor;
-                self.written.marks.producers.iter_mut().for_each(|(_, records)| *records = 0);
-            }
-            _ => {}
+        if let Body::Written(written) = entry.body {
+            self.written = written;
         }
     }
 }

@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use keyweir_behaviours::Behaviour;
-use keyweir_behaviours::runner::{self, Effects, Runner};
+use keyweir_behaviours::runner::{self, Effects, Finding, Query, Revise, Runner};
 use keyweir_state::keyed::{Changes, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, StageId, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
+use super::amending::{Agreement, Amending};
 use super::{Fault, Outbox, load_header, misplaced};
 use crate::bugs::Bug;
 use crate::edge::{Batch, Flow, Frontier, Mark, Peers};
@@ -34,6 +36,8 @@ pub struct StageSetup {
     pub parcel_bytes: usize,
     /// See [`Tuning::steps_per_entry`](crate::Tuning::steps_per_entry).
     pub steps_per_entry: u32,
+    /// How long each key's past is kept, if it is.
+    pub history: Option<Duration>,
 }
 
 /// A [`StageMachine`], whatever its behaviour.
@@ -52,6 +56,10 @@ pub trait Stage: Send {
     fn frontier(&self) -> &Frontier;
     /// How far it has come with a producer.
     fn mark(&self, producer: usize) -> Mark;
+    /// The number of the last amendment in its log.
+    fn announced(&self) -> u32;
+    /// Whether all its producers have ended.
+    fn has_all_input(&self) -> bool;
     /// What it has left out and rejected.
     fn tally(&self) -> &Tally;
     /// Whether it has timers or events to fire, which it does at the next entry that finds room in the outbox.
@@ -64,6 +72,12 @@ pub trait Stage: Send {
     fn state(&mut self, key: &Key) -> Result<Option<Vec<u8>>, StateError>;
     /// The same for the first `limit` keys that are `from` or above.
     fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError>;
+    /// Answers a person's question about a key.
+    fn inspect(&mut self, key: &Key, query: &Query) -> Result<Finding, StateError>;
+    /// Whether it has expired history, which it lets go of at the next entry.
+    fn has_expired_history(&self) -> bool;
+    /// Whether a rule has fired since the last call.
+    fn take_rule_fired(&mut self) -> bool;
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -82,6 +96,7 @@ struct Header {
     missed_a_skip: bool,
     tally: Tally,
     runner: runner::Header,
+    amending: Amending,
 }
 
 /// One key group of a stage.
@@ -98,6 +113,7 @@ impl<B: Behaviour> StageMachine<B> {
     pub fn restore(
         setup: StageSetup,
         behaviour: Arc<B>,
+        reviser: Option<Arc<dyn Revise<B>>>,
         next: Step<B::Output>,
         rows: Arc<dyn Rows>,
     ) -> Result<Self, StateError> {
@@ -106,7 +122,11 @@ impl<B: Behaviour> StageMachine<B> {
         let stream = setup.id.stream(0);
         let mut packer = Packer::new(setup.packing.clone(), stream, setup.name.clone());
         (packer.parcel_bytes, packer.tally) = (setup.parcel_bytes, header.tally.clone());
-        Ok(Self { runner: Runner::new(behaviour, stream, rows, header.runner.clone()), setup, next, packer, header })
+        let mut runner = Runner::new(behaviour, stream, rows.clone(), header.runner.clone()).with_reviser(reviser)?;
+        if let Some(length) = setup.history {
+            runner.keep_history(length, rows);
+        }
+        Ok(Self { runner, setup, next, packer, header })
     }
 
     fn consume(&mut self, batch: Batch) -> Result<(), runner::Fault> {
@@ -120,7 +140,7 @@ impl<B: Behaviour> StageMachine<B> {
         }
         if let Some(frontier) = frontier {
             self.header.producers[producer].1 = frontier;
-            self.follow_producers();
+            self.follow_producers()?;
         }
         Ok(())
     }
@@ -137,8 +157,16 @@ impl<B: Behaviour> StageMachine<B> {
     }
 
     /// The group's watermark is the lowest among its running producers'.
-    fn follow_producers(&mut self) {
+    fn follow_producers(&mut self) -> Result<(), StateError> {
         let frontiers = || self.header.producers.iter().map(|(_, frontier)| frontier);
+        match self.header.amending.agreement(frontiers()) {
+            Agreement::Settled => {}
+            Agreement::Awaited => return Ok(()),
+            Agreement::Reached(amended) => {
+                self.header.amending.taken = Some(amended);
+                self.header.amending.text.take().map_or(Ok(()), |text| self.runner.revise(text, amended.from))?;
+            }
+        }
         let watermarks =
             |flow| frontiers().filter(move |frontier| frontier.flow == flow).map(|frontier| frontier.watermark);
         let latest = frontiers().map(|frontier| frontier.latest).max().unwrap_or(Timestamp::MIN);
@@ -154,6 +182,7 @@ impl<B: Behaviour> StageMachine<B> {
             Flow::Ended
         };
         self.header.input = (flow, Some(latest));
+        Ok(())
     }
 
     fn step(&mut self, body: Body) -> Result<(), runner::Fault> {
@@ -168,7 +197,11 @@ impl<B: Behaviour> StageMachine<B> {
                 self.header.outbox.renumber(floor);
                 self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
             }
-            Body::Tick | Body::Decision(_) | Body::Written(_) => {}
+            Body::Amendment(version, text) if version > self.header.amending.announced => {
+                (self.header.amending.announced, self.header.amending.text) = (version, text);
+                self.follow_producers()?;
+            }
+            Body::Amendment(..) | Body::Tick | Body::Decision(_) | Body::Written(_) => {}
         }
         let mut effects =
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
@@ -198,6 +231,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         for (consumer, parcel) in self.packer.finish() {
             self.header.outbox.push(consumer, parcel);
         }
+        self.runner.expire_history(self.setup.steps_per_entry as usize)?;
         let reach = self.runner.reach()?;
         let (input, latest) = self.header.input;
         let is_busy = reach.has_due || self.packer.is_halted();
@@ -208,10 +242,12 @@ impl<B: Behaviour> Stage for StageMachine<B> {
             watermark: reach.watermark,
             latest: latest.unwrap_or(Timestamp::MIN),
             bound: reach.bound,
+            amended: self.header.amending.taken,
         };
         // A change of `latest` alone isn't worth a message: it matters only when the flow changes too.
-        let has_moved =
-            (frontier.flow, frontier.watermark, &frontier.bound) != (known.flow, known.watermark, &known.bound);
+        let has_moved = (frontier.flow, frontier.watermark, &frontier.bound)
+            != (known.flow, known.watermark, &known.bound)
+            || frontier.amended != known.amended;
         if has_moved && !self.packer.is_halted() {
             *known = Frontier { stamp: known.stamp + 1, ..frontier };
         }
@@ -246,6 +282,14 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         Mark { parcel: *parcel, stamp: frontier.stamp }
     }
 
+    fn announced(&self) -> u32 {
+        self.header.amending.announced
+    }
+
+    fn has_all_input(&self) -> bool {
+        self.header.input.0 == Flow::Ended
+    }
+
     fn tally(&self) -> &Tally {
         &self.packer.tally
     }
@@ -271,6 +315,18 @@ impl<B: Behaviour> Stage for StageMachine<B> {
 
     fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
         self.runner.page(from, limit)
+    }
+
+    fn inspect(&mut self, key: &Key, query: &Query) -> Result<Finding, StateError> {
+        self.runner.inspect(key, query, &|place| position_of(&self.setup, &self.header.origins, key, place))
+    }
+
+    fn has_expired_history(&self) -> bool {
+        self.runner.has_expired_history()
+    }
+
+    fn take_rule_fired(&mut self) -> bool {
+        self.runner.take_rule_fired()
     }
 }
 
@@ -302,7 +358,7 @@ impl<T> Effects<T> for Outlet<'_, T> {
         let origin = xxhash_rust::xxh3::xxh3_64_with_seed(place.key.as_str().as_bytes(), place.stream);
         let place = Place { key: key.clone(), position: place.position ^ origin, ..place.clone() };
         let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, text: None };
-        emit.reject_at(position, cause, event.unwrap_or_default().as_bytes());
+        emit.reject_at(position, Some(self.setup.name.as_str()), cause, event.unwrap_or_default().as_bytes());
     }
 
     fn leave_out(&mut self) {

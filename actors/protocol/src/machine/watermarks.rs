@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use keyweir_state::Timestamp;
 
+use super::Amended;
 use crate::edge::{Flow, Frontier};
 
 /// How a source keeps time.
@@ -98,6 +99,16 @@ impl Watermarks {
         };
         (self.frontier.flow, self.frontier.watermark) = (flow, watermark.max(before.1));
         before != (self.frontier.flow, self.frontier.watermark)
+    }
+
+    /// Has an amendment take effect above everything so far, and says whether it is new.
+    pub fn amend(&mut self, version: u32) -> bool {
+        let is_new = version > self.frontier.amended.map_or(0, |amended| amended.version);
+        if is_new {
+            let from = self.frontier.latest.saturating_add_nanos(1).max(self.frontier.watermark);
+            self.frontier.amended = Some(Amended { version, from });
+        }
+        is_new
     }
 
     /// The frontier for the next decision.

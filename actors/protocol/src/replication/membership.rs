@@ -13,9 +13,9 @@ use crate::detector::Members;
 use crate::tally::Tally;
 
 impl Replication {
-    /// Says where the group's copies should be, the primary first, and who is alive.
-    pub fn situate(&mut self, targets: Vec<StoreId>, members: Arc<Members>) {
-        (self.targets, self.members) = (targets, members);
+    /// Says where the group's copies should be, the primary first, how few of them may commit, and who is alive.
+    pub fn situate(&mut self, targets: Vec<StoreId>, min_copies: usize, members: Arc<Members>) {
+        (self.targets, self.min_copies, self.members) = (targets, min_copies, members);
     }
 
     /// The group has finished. Its primary records that in the registry.
@@ -55,6 +55,7 @@ impl Replication {
         }
         let before = self.known.as_ref().map(|(_, known)| known);
         if is_granted {
+            self.diverged = None;
             self.primary = Some(Primary::new(assignment.epoch, self.current_batch()));
             self.events.push(match before.map(|before| before.primary).filter(|primary| *primary != me) {
                 None => Event::Started,
@@ -110,7 +111,7 @@ impl Replication {
 
     /// Removes other copies from the in-sync set, but not below `min_copies`.
     fn evict(&self, assignment: &mut Assignment, should_go: impl Fn(StoreId) -> bool) {
-        let mut spare = assignment.in_sync.len().saturating_sub(self.config.min_copies);
+        let mut spare = assignment.in_sync.len().saturating_sub(self.min_copies);
         assignment.in_sync.retain(|member| {
             let goes = spare > 0 && member.store != self.config.me && should_go(member.store);
             spare -= usize::from(goes);
@@ -138,8 +139,8 @@ impl Replication {
                 self.diverged = Some(now + resend_after);
                 self.has_come(now + resend_after, now);
             }
-            // As the last copy there is, it is better than none.
-            if known.in_sync.len() > 1 {
+            // As the last living copy, it is better than none.
+            if known.in_sync.iter().any(|copy| copy.store != me && !self.members.is_dead(copy.store)) {
                 return None;
             }
         }

@@ -80,7 +80,7 @@ pub struct Promise {
     /// The last ticket under which a seed was completed.
     seeded: u64,
     /// Whether its rows are a part of a seed.
-    is_partial: bool,
+    pub is_partial: bool,
 }
 
 impl Promise {
@@ -99,8 +99,6 @@ pub struct Config {
     pub me: StoreId,
     /// A number that no other life of this copy has.
     pub claim: u64,
-    /// Nothing is committed on fewer copies.
-    pub min_copies: usize,
     /// Sizes and times.
     pub tuning: Arc<Tuning>,
 }
@@ -119,6 +117,8 @@ pub struct Replication {
     /// The latest assignment seen, and its revision in the registry.
     known: Option<(u64, Assignment)>,
     targets: Vec<StoreId>,
+    /// Nothing is committed on fewer copies.
+    min_copies: usize,
     members: Arc<Members>,
     outcome: Option<Tally>,
     /// When a compare-and-set may next be tried. `None` while one is under way.
@@ -162,6 +162,7 @@ impl Replication {
             primary: None,
             known: None,
             targets: Vec::new(),
+            min_copies: 1,
             members: Arc::default(),
             outcome: None,
             propose_at: Some(Duration::ZERO),

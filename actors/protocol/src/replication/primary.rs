@@ -141,6 +141,7 @@ impl Replication {
     pub fn confirmed_round(&self) -> u64 {
         self.primary.as_ref().map_or(0, |primary| {
             let awaited = primary.followers.values().filter(|follower| follower.is_awaited);
+            let awaited = awaited.filter(|_| !Bug::SkipReadConfirmation.is_planted());
             awaited.map(|follower| follower.round).min().unwrap_or(primary.round)
         })
     }
@@ -183,7 +184,7 @@ impl Replication {
         let awaited = primary.followers.iter().filter(is_waited_for).map(|(_, follower)| follower.matched);
         let own = if Bug::AcknowledgeBeforeSync.is_planted() { self.log.last_index() } else { self.durable };
         let everywhere = awaited.fold(own, u64::min);
-        if everywhere >= first_index && assignment.in_sync.len() >= self.config.min_copies {
+        if everywhere >= first_index && assignment.in_sync.len() >= self.min_copies {
             self.commit = self.commit.max(everywhere);
         }
         let is_snapshot_durable = self.snapshot_batch <= self.durable_batch;

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::Service;
 use super::body::Expected;
 use super::problem::{PROBLEM_TYPE, Problem};
-use super::views::{JobView, MetricsView};
+use super::views::{ChangeView, JobView, MetricsView};
 
 /// The text is one value of the registry, so it must fit in a NATS message.
 const JOB_FILE: Expected = Expected { noun: "a job file", media_types: &["application/toml"], limit_bytes: 128 << 10 };
@@ -78,6 +78,31 @@ pub async fn show(State(service): State<Service>, Path(id): Path<String>) -> Res
     Ok(Json(view))
 }
 
+/// Change a job's rules, without stopping it
+#[utoipa::path(
+    put, path = "/api/pipelines/{id}", tag = "Jobs", params(("id" = String, Path, description = "An id or a name")),
+    request_body(content = String, content_type = "application/toml", description = "The job file, with changed rules"),
+    responses(
+        (status = 200, description = "Later events are judged by the new rules", body = ChangeView),
+        (status = 400, description = "The file is wrong", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 404, description = "There is no such job", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 409, description = "The state can't follow the change", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 503, description = "It may have been made; try again", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn update(
+    State(service): State<Service>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<ChangeView>, Problem> {
+    let file = service.bodies.read(&headers, body, &JOB_FILE).await?;
+    let job = service.live_job(&id).await?;
+    let change = job.update(file.text()?).await?;
+    let rules_from = change.from.map(|from| from.to_string());
+    Ok(Json(ChangeView { job: JobView::from(&job), rules_version: change.version, rules_from }))
+}
+
 /// Cancel a job, and remove its state
 #[utoipa::path(
     delete, path = "/api/pipelines/{id}", tag = "Jobs", params(("id" = String, Path, description = "An id or a name")),
@@ -118,6 +143,21 @@ pub async fn suspend(State(service): State<Service>, Path(id): Path<String>) -> 
 pub async fn resume(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
     let job = service.live_job(&id).await?;
     job.resume().await?;
+    Ok(Json(JobView::from(&job)))
+}
+
+/// Take a snapshot of every group of a job
+#[utoipa::path(
+    post, path = "/api/pipelines/{id}/snapshot", tag = "Jobs",
+    params(("id" = String, Path, description = "An id or a name")),
+    responses(
+        (status = 200, description = "The snapshots are durable", body = JobView),
+        (status = 409, description = "The job was cancelled", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn snapshot(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
+    let job = service.live_job(&id).await?;
+    job.snapshot().await?;
     Ok(Json(JobView::from(&job)))
 }
 

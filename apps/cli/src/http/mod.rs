@@ -5,6 +5,7 @@ mod cluster;
 mod guard;
 mod health;
 mod jobs;
+pub mod keys;
 mod lookup;
 mod problem;
 mod tables;
@@ -33,7 +34,8 @@ struct Service {
 #[openapi(
     info(title = "Keyweir", description = "Any node answers for the whole cluster. 429 and 503 mean: try again."),
     paths(
-        jobs::list, jobs::submit, jobs::show, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
+        jobs::list, jobs::submit, jobs::show, jobs::update, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
+        jobs::snapshot, keys::state, keys::history,
         tables::page, tables::row,
         cluster::status, cluster::drain, cluster::rebalance, cluster::accept_loss,
         health::metrics, health::alive, health::ready,
@@ -53,9 +55,12 @@ pub fn router(node: Node, metrics: PrometheusHandle, token: Option<String>) -> R
     Router::new()
         .route("/", get(Html(include_str!("index.html"))))
         .route("/api/pipelines", get(jobs::list).post(jobs::submit))
-        .route("/api/pipelines/{id}", get(jobs::show).delete(jobs::cancel))
+        .route("/api/pipelines/{id}", get(jobs::show).put(jobs::update).delete(jobs::cancel))
         .route("/api/pipelines/{id}/suspend", post(jobs::suspend))
         .route("/api/pipelines/{id}/resume", post(jobs::resume))
+        .route("/api/pipelines/{id}/snapshot", post(jobs::snapshot))
+        .route("/api/pipelines/{id}/state", get(keys::state))
+        .route("/api/pipelines/{id}/history", get(keys::history))
         .route("/api/pipelines/{id}/events", post(jobs::send))
         .route("/api/pipelines/{id}/accept-loss", post(cluster::accept_loss))
         .route("/api/tables/{name}", get(tables::page))

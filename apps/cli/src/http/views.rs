@@ -41,6 +41,8 @@ pub struct MetricsView {
     #[serde(flatten)]
     pub counts: Counts,
     pub stages: Vec<StageView>,
+    /// The sum of its stages' snapshots. Unlike the counts, it starts again with a node.
+    pub snapshots: u64,
     /// The first few rejects of each stage.
     pub first_rejects: Vec<RejectView>,
     /// What the sources want the user to know.
@@ -53,6 +55,7 @@ impl From<&[StageMetrics]> for MetricsView {
         Self {
             counts: Counts::of(summaries()),
             stages: stages.iter().map(StageView::from).collect(),
+            snapshots: stages.iter().map(|stage| stage.snapshots).sum(),
             first_rejects: summaries().flat_map(|summary| &summary.first_rejects).map(RejectView::from).collect(),
             notes: summaries().flat_map(|summary| summary.notes.clone()).collect(),
         }
@@ -98,6 +101,8 @@ pub struct StageView {
     /// The lowest of its groups' watermarks.
     pub watermark: Option<String>,
     pub memory_bytes: u64,
+    /// Snapshots that its groups have taken, since their primaries' nodes started.
+    pub snapshots: u64,
     pub groups: u32,
     /// Groups that wait for their consumers.
     pub blocked_groups: u32,
@@ -123,6 +128,7 @@ impl From<&StageMetrics> for StageView {
             counts: Counts::of([&metrics.summary]),
             watermark: metrics.watermark.map(|time| time.to_string()),
             memory_bytes: metrics.memory_bytes,
+            snapshots: metrics.snapshots,
             groups: metrics.stage.groups,
             blocked_groups: metrics.blocked_groups,
             silent_groups: metrics.silent_groups,
@@ -193,4 +199,17 @@ impl From<NodeStatus> for NodeView {
 pub struct LossView {
     /// Groups that now go on from a stale copy, or from nothing.
     pub groups: usize,
+}
+
+/// A job whose rules have been changed.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ChangeView {
+    #[serde(flatten)]
+    pub job: JobView,
+    /// How many changes it has had.
+    pub rules_version: u32,
+    /// The event time from which the new rules judge. Absent if no event came before, or the job isn't reading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(format = DateTime)]
+    pub rules_from: Option<String>,
 }

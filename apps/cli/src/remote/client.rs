@@ -45,7 +45,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    fn parse<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+    pub fn parse<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
         serde_json::from_str(&self.text).context("the answer isn't a Keyweir node's; check --url")
     }
 }

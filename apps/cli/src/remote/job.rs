@@ -41,6 +41,8 @@ enum Action {
     Suspend(Named),
     /// Go on after a suspension or a failure
     Resume(Named),
+    /// Fold a job's log into snapshots now, so that a restart replays nothing
+    Snapshot(Named),
     /// Stop a job for good, and remove its state
     Cancel(Named),
 }
@@ -75,6 +77,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
         Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend"))?, status),
         Action::Resume(job) => client.print(&client.call(Method::POST, &job.path("/resume"))?, status),
+        Action::Snapshot(job) => {
+            let answer = client.call(Method::POST, &job.path("/snapshot"))?;
+            client.print(&answer, |job: JobView| format!("job `{}` has taken its snapshots", job.name))
+        }
         Action::Cancel(job) => {
             client.call(Method::DELETE, &job.path(""))?;
             client.print(&client.call(Method::GET, &job.path(""))?, status)
@@ -121,7 +127,8 @@ fn details(job: JobView) -> String {
     lines.extend(job.error);
     let metrics = job.metrics.unwrap_or_default();
     if !metrics.stages.is_empty() {
-        let headings = ["STAGE", "KIND", "GROUPS", "READ", "WRITTEN", "LEFT OUT", "LATE", "REJECTED", "WATERMARK"];
+        let headings =
+            ["STAGE", "KIND", "GROUPS", "READ", "WRITTEN", "LEFT OUT", "LATE", "REJECTED", "SNAPSHOTS", "WATERMARK"];
         lines.push(format!("\n{}", table(headings, metrics.stages.iter().map(stage_row))));
     }
     for stage in &metrics.stages {
@@ -142,7 +149,7 @@ fn details(job: JobView) -> String {
     lines.join("\n")
 }
 
-fn stage_row(stage: &StageView) -> [String; 9] {
+fn stage_row(stage: &StageView) -> [String; 10] {
     let counts = &stage.counts;
     [
         stage.name.clone(),
@@ -153,6 +160,7 @@ fn stage_row(stage: &StageView) -> [String; 9] {
         counts.left_out.to_string(),
         counts.late.to_string(),
         counts.rejected.to_string(),
+        stage.snapshots.to_string(),
         stage.watermark.clone().unwrap_or_else(|| "-".to_owned()),
     ]
 }

@@ -1,6 +1,8 @@
-//! `keyweir job` and `keyweir cluster`, which talk to a node over HTTP.
+//! `keyweir job`, `cluster`, `state` and `history`, which talk to a node over HTTP.
 
 mod client;
 pub mod cluster;
 pub mod job;
+pub mod keys;
+mod outline;
 mod table;

@@ -4,6 +4,7 @@ mod candles;
 #[cfg(unix)]
 mod crashes;
 mod job_files;
+mod keys;
 #[cfg(unix)]
 mod pipes;
 mod program;

@@ -9,14 +9,16 @@ mod queue;
 use std::marker::PhantomData;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Grid, Span, TimeZone, Timestamp};
+use keyweir_state::{Grid, Span, TimeZone, Timestamp, Value};
 
 use self::queue::{Cell, Queue, Slice};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
-use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
 
 /// A single event gives this many results, so more is taken for a mistake in the units.
 const MAX_WINDOWS_PER_EVENT: u128 = 1_000_000;
+/// Of a key's open windows, a person is shown this many, from the one that closes first.
+const MAX_WINDOWS_SHOWN: usize = 1000;
 
 /// Windows of one size that start once in each `slide`, aligned to the epoch plus an offset.
 ///
@@ -204,5 +206,28 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
             *context.state() = Cell::Queue(queue);
         }
         outcome
+    }
+
+    /// Closes the windows one after another, as their timers will.
+    fn show_state(&self, slots: &[i64], context: &mut StageContext<'_, E, A>) -> Value {
+        let (mut queue, mut open) = (Queue::take(context), Vec::new());
+        let (mut slots, mut next) = (slots.iter().copied(), self.first_window(context.time().saturating_add_nanos(1)));
+        while open.len() < MAX_WINDOWS_SHOWN {
+            if queue.is_empty() {
+                let slice = slots.find(|slot| context.peek_at(*slot).is_some());
+                next = slice.and_then(|slot| self.first_window(Timestamp::from_nanos(slot)));
+            }
+            let Some(window) = next else { break };
+            self.admit(window, &mut queue, context);
+            let bounds = (self.starts.start(window), self.end(window));
+            open.push(queue.total(&self.aggregate, context).show(&self.aggregate, context.key, bounds));
+            queue.close(window, &self.aggregate, context);
+            next = Some(window + 1);
+        }
+        showing::windows(open)
+    }
+
+    fn show_event(&self, event: &E) -> Value {
+        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
     }
 }

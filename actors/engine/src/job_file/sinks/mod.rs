@@ -51,6 +51,7 @@ type Connect = Box<dyn Fn(Encoding) -> Box<dyn Sink<Value>>>;
 /// A sink that writes each result as CSV or JSON.
 struct Encoded {
     description: String,
+    syntax: Syntax,
     encoding: Encoding,
     connect: Connect,
 }
@@ -65,7 +66,7 @@ impl Encoded {
         if section.flag("allow_formulas")? {
             encoding = encoding.allow_formulas();
         }
-        Ok(Self { description: format!("{description} as {syntax}"), encoding, connect })
+        Ok(Self { description: format!("{description} as {syntax}"), syntax, encoding, connect })
     }
 }
 
@@ -76,6 +77,10 @@ impl SinkPlan for Encoded {
 
     fn identity(&self) -> String {
         "whole records".to_owned()
+    }
+
+    fn demand(&self) -> Demand {
+        if self.syntax == Syntax::JsonLines { Demand::whole_record() } else { Demand::every_column() }
     }
 
     fn build(&self, Flow { rows, layout }: Flow, secrets: &Secrets) -> Result<Guarantee, Fault> {

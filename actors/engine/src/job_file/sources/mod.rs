@@ -39,7 +39,7 @@ pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
 };
 
 /// Makes a source, once it is known which fields the job reads.
-type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
+pub(super) type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
 
 /// Where a source's records come from.
 enum Feed {
@@ -80,6 +80,18 @@ impl SourcePlan {
             advances_when_idle: section.choice("when_idle", &["wait", "advance"])? == Some("advance"),
             max_ahead: section.span("max_ahead")?.map(|limit| limit.value),
         })
+    }
+
+    /// Reads what `connect` makes, in place of what its `type` names.
+    pub fn replace_feed(&mut self, connect: Connect) {
+        self.feed = Feed::Connector(connect);
+    }
+
+    pub fn is_endless(&self) -> bool {
+        match &self.feed {
+            Feed::Connector(connect) => !connect(Demand::default().format()).is_finite(),
+            Feed::Inbox => true,
+        }
     }
 
     pub fn describe(&self) -> String {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use keyweir_behaviours::builtin::Running;
-use keyweir_behaviours::expression::{Aggregates, Expression, GroupKind, Grouping, SelectList};
+use keyweir_behaviours::expression::{Expression, GroupKind, Grouping, SelectList, Selected};
 use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
 use keyweir_state::{Row, Span, TimeZone};
 
@@ -110,7 +110,7 @@ impl Aggregating {
 
     /// Each result as the row that `having` and `select` read.
     fn contexts(&self, name: &str, events: Keyed<Row>, grouping: Grouping) -> Result<Stream<Row>, String> {
-        let aggregates = grouping.aggregates.clone();
+        let aggregates = Selected(grouping.clone());
         match &self.shape {
             Shape::Tumbling(Alignment { size, offset, zone }) => {
                 windows(name, events, Tumbling::new(*size).offset(*offset).time_zone(zone.clone()), grouping)
@@ -120,7 +120,7 @@ impl Aggregating {
             }
             Shape::Session(gap) => windows(name, events, Session::with_gap(*gap), grouping),
             Shape::Running { expire, is_in_arrival_order } => {
-                let mut running = Running::<Row, Aggregates>::new(aggregates);
+                let mut running = Running::<Row, Selected>::new(aggregates);
                 if let Some(quiet) = expire {
                     running = running.expire(quiet.to_duration());
                 }
@@ -136,7 +136,7 @@ impl Aggregating {
 
 /// An error says which settings don't go together.
 fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Result<Stream<Row>, String> {
-    let behaviour = window.aggregate(grouping.aggregates.clone());
+    let behaviour = window.aggregate(Selected(grouping.clone()));
     behaviour.check()?;
     let windows = events.process(name, behaviour);
     Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))

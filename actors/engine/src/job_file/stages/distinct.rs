@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use keyweir_behaviours::builtin::Distinct;
-use keyweir_state::Span;
+use keyweir_state::{Row, Span};
 
 use super::{KeyPlan, StagePlan, clause, require_name};
 use crate::job_file::error::{Fault, Faults};
@@ -33,6 +33,8 @@ impl StagePlan for DistinctStage {
 
     fn build(&self, name: &str, Flow { rows, layout }: Flow) -> Result<Flow, Fault> {
         let (keyed, _) = self.key.build(rows, &layout)?;
-        Ok(Flow { rows: keyed.process(name, Distinct::within(self.within)), layout })
+        let named = layout.clone();
+        let distinct = Distinct::within(self.within).showing(move |row: &Row| named.record(row.clone()));
+        Ok(Flow { rows: keyed.process(name, distinct), layout })
     }
 }

@@ -37,6 +37,12 @@ pub(super) trait StagePlan {
     /// Its settings, in one spelling whatever the file's spacing and comments. Old state is refused if this changes.
     fn describe(&self) -> String;
 
+    /// Says that the job has an endless source. It comes before [`StagePlan::demand`].
+    fn expect_endless_input(&mut self) {}
+
+    /// Says what those after it need of its output. It comes before [`StagePlan::build`].
+    fn expect_demand(&mut self, _: &Demand) {}
+
     /// What it needs of its input, given what those after it need of its output.
     fn demand(&self, of_output: Demand) -> Demand;
 

@@ -45,7 +45,7 @@ impl StagePlan for Map {
 
     fn demand(&self, of_output: Demand) -> Demand {
         let select = &self.0;
-        let demand = if select.has_wildcard() { Demand::whole_record() } else { Demand::default() };
+        let demand = if select.has_wildcard() { Demand::every_column() } else { Demand::default() };
         demand.with_fields(select.fields()).with_keys(of_output.keys().filter_map(|key| select.origin(key)))
     }
 

@@ -58,7 +58,11 @@ fn wrong_keys_and_values_are_named() {
 #[test]
 fn what_is_not_built_is_refused() {
     check(&job("").replacen("\"file\"", "\"amqp\"", 1), 3, &["no `amqp` source yet"]);
-    check(&format!("history = \"1d\"\n{}", job("")), 1, &["no `history` yet"]);
+    check(&format!("history = \"0s\"\n{}", job("")), 1, &["`history` must be above 0"]);
+    check(&format!("snapshot = \"1m\"\n{}", job("")), 1, &["snapshot = { interval"]);
+    check(&format!("snapshot = {{ entrys = 5 }}\n{}", job("")), 1, &["`entries`"]);
+    check(&format!("snapshot = {{ bytes = \"4 parsecs\" }}\n{}", job("")), 1, &["not a size"]);
+    check(&format!("snapshot = {{ cron = \"61 * * * *\" }}\n{}", job("")), 1, &["not a cron schedule"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Applies committed entries, and folds them into snapshots.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -7,9 +8,10 @@ use keyweir_protocol::entry::{Body, Entry, Skip};
 use keyweir_protocol::machine::{Fault, Machine};
 use keyweir_state::keyed::Changes;
 
-use super::{Culprit, Failure, Group};
+use super::snapshots::Triggers;
+use super::{Culprit, Failure, Group, Link};
 use crate::runtime::records::JobState;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, SnapshotPolicy};
 
 /// Writing a row of a snapshot costs about as much as logging and replaying this many bytes.
 const LOG_BYTES_PER_ROW: u64 = 256;
@@ -42,11 +44,14 @@ pub(super) struct Applying {
     need: Need,
     /// Whether memory can be given up once the snapshot under way is durable.
     may_shrink: bool,
+    pub policy: Arc<SnapshotPolicy>,
+    pub triggers: Triggers,
 }
 
 impl Applying {
-    pub fn new(culprit: Option<Culprit>, now: Duration) -> Self {
-        Self { culprit, retry_at: now + RETRY_CULPRIT_AFTER, ..Self::default() }
+    pub fn new(culprit: Option<Culprit>, link: &Link) -> Self {
+        let policy = link.job.plan.options.snapshot.clone();
+        Self { culprit, policy, retry_at: link.now + RETRY_CULPRIT_AFTER, ..Self::default() }
     }
 
     /// The job was resumed, so its culprit gets another try.
@@ -163,15 +168,19 @@ impl Group {
         }
         let ((dirty, memory_bytes), (entries, bytes)) = (machine.size(), link.replication.log_size());
         link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
+        let is_full = self.applying.policy.is_full(entries, bytes);
+        let is_called_for =
+            self.applying.triggers.is_due(link, machine, &self.applying.policy) || is_full == Some(true);
         let tuning = &link.core.settings.tuning;
-        let is_wanted =
-            self.applying.need == Need::IfCheap || bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries;
+        let is_wanted = self.applying.need == Need::IfCheap
+            || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
         let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW;
         let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
-        if (is_urgent || is_wanted && is_cheap) && link.replication.may_snapshot() {
+        if (is_urgent || is_called_for || is_wanted && is_cheap) && link.replication.may_snapshot() {
             let mut changes = Changes::default();
             machine.save(&mut changes)?;
             link.replication.snapshot(changes);
+            self.applying.triggers.taken(link);
             (self.applying.need, self.applying.may_shrink) = (Need::None, true);
         }
         Ok(())

@@ -10,6 +10,7 @@ mod reader;
 mod requests;
 mod sequencer;
 mod sink_lead;
+mod snapshots;
 mod source_lead;
 mod stage_lead;
 mod writer;
@@ -38,9 +39,12 @@ use self::applying::Applying;
 use self::lead::{Leading, Report};
 use super::Core;
 use super::network::{Packet, ToGroup};
-use super::records::{JobState, Subject, decode_record};
+use super::records::{Amendment, JobState, Subject, decode_record};
 use super::running_job::{RunningJob, Slot};
 use crate::plan::PlannedStage;
+
+/// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
+const LONGEST_TIMER: Duration = Duration::from_secs(5);
 
 /// How long to wait after this many failures in a row. It stays below the time in which a primary gives up a replica.
 pub(crate) fn back_off(failures: u32) -> Duration {
@@ -51,8 +55,10 @@ pub(crate) fn back_off(failures: u32) -> Duration {
 pub(crate) struct Situation {
     pub assignment: Option<(u64, Arc<Assignment>)>,
     pub targets: Vec<StoreId>,
+    pub min_copies: u32,
     pub members: Arc<Members>,
     pub state: JobState,
+    pub amendment: Arc<Amendment>,
 }
 
 pub(crate) enum ToActor {
@@ -173,6 +179,7 @@ struct Link {
     myself: ActorRef<ToActor>,
     replication: Replication,
     state: JobState,
+    amendment: Arc<Amendment>,
     /// The time of the message in hand.
     now: Duration,
     /// When something must next be done even if no message comes.
@@ -243,14 +250,13 @@ impl Group {
             group: id,
             me: core.me(),
             claim: core.random(),
-            min_copies: job.plan.options.min_copies as usize,
             tuning: core.settings.tuning.clone(),
         };
         let replication = Replication::new(config, &core.store.group(id))?;
         let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
-        let link = Link { core, job, id, myself, replication, state, now, wake_at: None };
-        let (applying, leading) = (Applying::new(start.culprit.take(), now), Leading::new(&link));
+        let link = Link { core, job, id, myself, replication, state, amendment: Arc::default(), now, wake_at: None };
+        let (applying, leading) = (Applying::new(start.culprit.take(), &link), Leading::new(&link));
         Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
     }
 
@@ -263,8 +269,12 @@ impl Group {
             ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
             ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
             ToActor::Situation(situation) => {
-                let Situation { assignment, targets, members, state } = *situation;
-                link.replication.situate(targets, members);
+                let Situation { assignment, targets, min_copies, members, state, amendment } = *situation;
+                if let Some(file) = amendment.file.as_ref().filter(|_| amendment.version != link.amendment.version) {
+                    self.applying.policy = Arc::new(crate::JobFile::snapshot_policy(file));
+                }
+                link.amendment = amendment;
+                link.replication.situate(targets, min_copies as usize, members);
                 if let Some((revision, assignment)) = assignment {
                     link.replication.observe(revision, Assignment::clone(&assignment));
                 }
@@ -335,7 +345,8 @@ impl Group {
         link.replication.take_events().into_iter().for_each(|event| report(link, event));
         link.slot().replica_lag.store(link.replication.replica_lag(), Relaxed);
         link.wake_by(link.replication.wake_at());
-        if let Some(at) = link.wake_at.filter(|at| self.timer.is_none_or(|timer| *at < timer)) {
+        let wake_at = link.wake_at.map(|at| at.min(link.now + LONGEST_TIMER));
+        if let Some(at) = wake_at.filter(|at| self.timer.is_none_or(|timer| *at < timer)) {
             self.timer = Some(at);
             let myself = link.myself.clone();
             link.core.host.at(at, Box::new(move || _ = myself.cast(ToActor::Wake(at))));
@@ -345,7 +356,10 @@ impl Group {
 
 fn report(link: &Link, event: Event) {
     let (job, stage, group) = (&link.job.plan.name, &link.stage().name, link.id.index);
-    link.core.observer.iter().for_each(|observer| observer.event(link.id, event, link.replication.indexes().2, link.replication.epoch()));
+    link.core
+        .observer
+        .iter()
+        .for_each(|observer| observer.event(link.id, event, link.replication.indexes().2, link.replication.epoch()));
     let counter = match event {
         Event::Failover => "keyweir_failovers_total",
         Event::HandOver => "keyweir_handovers_total",

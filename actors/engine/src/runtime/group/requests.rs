@@ -1,8 +1,10 @@
 //! What a group's primary answers: its status, reads of its state, and events for an inbox.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
-use keyweir_protocol::machine::{Machine, Receipt};
+use keyweir_behaviours::runner::{Finding, Query};
+use keyweir_protocol::machine::{Amended, Machine, Receipt};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,10 @@ pub(crate) enum Request {
     Send(String, Receipt),
     /// The last index of this copy's log. Any copy answers.
     LogLength,
+    /// A person's question about a key.
+    Inspect(Key, Query),
+    /// Answered once a snapshot is durable. Any copy answers.
+    Snapshot,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +39,7 @@ pub(crate) enum Reply {
     States(Vec<(Key, Vec<u8>)>),
     Done,
     LogLength(u64),
+    Finding(Finding),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;
@@ -42,8 +49,12 @@ pub(crate) struct GroupStatus {
     pub tally: Tally,
     pub watermark: Option<Timestamp>,
     pub memory_bytes: u64,
+    pub snapshots: u64,
     pub is_blocked: bool,
     pub problem: Option<String>,
+    /// The last change of rules that a key group has taken, and whether it will take no more.
+    pub amended: Option<Amended>,
+    pub has_all_input: bool,
 }
 
 /// A node, and the number under which it waits.
@@ -70,6 +81,10 @@ impl Group {
             asker.answer(link, Ok(Reply::LogLength(link.replication.indexes().2)));
             return Ok(());
         }
+        if matches!(request, Request::Snapshot) && self.machine.is_some() {
+            self.applying.triggers.request(link, asker);
+            return Ok(());
+        }
         let (Some(epoch), Some(machine)) = (link.replication.leads(), &mut self.machine) else {
             asker.answer(link, not_primary());
             return Ok(());
@@ -85,8 +100,11 @@ impl Group {
                     tally: if link.job.plan.is_rejects(link.id.stage) { Tally::default() } else { machine.tally() },
                     watermark: Some(watermark).filter(|watermark| *watermark > Timestamp::MIN),
                     memory_bytes: machine.size().1 as u64,
+                    snapshots: link.slot().snapshots.load(Relaxed),
                     is_blocked: self.leading.is_blocked(),
                     problem: self.leading.problem.clone(),
+                    amended: if let Machine::Stage(stage) = machine { stage.frontier().amended } else { None },
+                    has_all_input: matches!(machine, Machine::Stage(stage) if stage.has_all_input()),
                 };
                 asker.answer(link, Ok(Reply::Status(Box::new(status))));
             }
@@ -120,6 +138,9 @@ impl Group {
                 }
                 (Request::Page(from, limit), Some(Machine::Stage(stage))) => {
                     Ok(Reply::States(stage.page(&from, limit as usize)?))
+                }
+                (Request::Inspect(key, query), Some(Machine::Stage(stage))) => {
+                    Ok(Reply::Finding(stage.inspect(&key, &query)?))
                 }
                 _ => not_primary(),
             };

@@ -53,6 +53,8 @@ pub(super) struct Sequencer {
     /// The new splits, if the source was checked as its job was submitted.
     pub checked: Option<Vec<Split>>,
     pub submissions: Option<mpsc::Receiver<Submission>>,
+    /// The numbers of the job's amendments, the current one first.
+    pub amendments: mpsc::UnboundedReceiver<u32>,
     /// Whether a strict job has met its reject.
     pub is_halted: bool,
     /// Whether any consumer has a use for a watermark that comes with no records.
@@ -89,6 +91,9 @@ impl Sequencer {
         let mut running = Running { watermarks, readers, waiting, tasks: JoinSet::new(), news };
 
         let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
+        while let Ok(version) = self.amendments.try_recv() {
+            self.amend(&mut running, version);
+        }
         let mut decision = Decision::default();
         if !is_finite || self.tracks.is_empty() {
             self.discover(&mut running, &mut decision).await?;
@@ -101,6 +106,10 @@ impl Sequencer {
             let mut step = Step::default();
             tokio::select! {
                 biased;
+                Some(version) = self.amendments.recv() => {
+                    self.amend(&mut running, version);
+                    continue;
+                }
                 () = &mut look_at_clock, if !is_finite => {
                     look_at_clock.set(core.sleep(CLOCK_INTERVAL));
                     if core.host.now() >= discover_at {
@@ -126,6 +135,14 @@ impl Sequencer {
             self.decide(&mut running, step);
         }
         Ok(())
+    }
+
+    fn amend(&mut self, running: &mut Running, version: u32) {
+        if running.watermarks.amend(version) {
+            self.frontier = running.watermarks.stamp();
+            let decision = Decision { frontier: self.frontier.clone(), ..Decision::default() };
+            self.reporter.report(Report::Step(Step { decision, is_new: true, ..Step::default() }));
+        }
     }
 
     fn statuses(&self) -> Vec<SplitStatus> {

@@ -202,9 +202,10 @@ impl SourceLead {
         }
         self.outlet.poll(link, machine.tally(), is_all_sent && (!has_ended || machine.pending().is_empty()));
         link.slot().watermark.store(frontier.watermark.as_nanos(), Relaxed);
-        let used = self.gate.used();
-        link.core.observer.iter().for_each(|observer| observer.queued(link.id, Queue::ReadAhead, 1, used));
-        used > link.core.settings.tuning.read_ahead_bytes / 10 * 9
+        if let Some(observer) = &link.core.observer {
+            observer.queued(link.id, Queue::ReadAhead, 1, self.outlet.sender.queued_bytes());
+        }
+        self.gate.used() > link.core.settings.tuning.read_ahead_bytes / 10 * 9
     }
 
     /// Takes a request for its inbox. `known` is the hash that the log has for its key.

@@ -8,8 +8,10 @@ use keyweir_protocol::machine::Stage;
 
 use super::lead::Outlet;
 use super::{Failure, Link};
+use crate::plan::Kind;
 use crate::runtime::environment::Queue;
 use crate::runtime::network::ToGroup;
+use crate::runtime::records::Amendment;
 
 /// A key group's primary: it logs what producers send, and sends what is in the outbox.
 pub(super) struct StageLead {
@@ -86,10 +88,12 @@ impl StageLead {
             self.held_bytes = 0;
         }
         if link.has_applied(self.own_entry) {
-            if !self.acknowledged.is_empty() {
+            if link.amendment.version > stage.announced() {
+                self.own_entry = link.append(announcement(link));
+            } else if !self.acknowledged.is_empty() {
                 self.own_entry =
                     link.append(Body::Acknowledged(std::mem::take(&mut self.acknowledged).into_iter().collect()));
-            } else if has_room && (stage.has_due() || is_clock_timer_due(link, stage)?) {
+            } else if has_room && (stage.has_due() || stage.has_expired_history() || is_clock_timer_due(link, stage)?) {
                 self.own_entry = link.append(Body::Tick);
             }
         }
@@ -105,6 +109,13 @@ impl StageLead {
         }
         Ok(!self.held.is_empty())
     }
+}
+
+/// The entry that brings the job's last amendment into a group's log.
+fn announcement(link: &Link) -> Body {
+    let Amendment { version, file, texts } = &*link.amendment;
+    let has_rules = matches!(link.stage().kind, Kind::Stage { check_rules: Some(_), .. });
+    Body::Amendment(*version, file.as_ref().or(texts.get(&link.id.stage)).filter(|_| has_rules).cloned())
 }
 
 /// If it isn't yet, the actor is woken when it will be.

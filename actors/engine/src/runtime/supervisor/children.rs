@@ -58,6 +58,8 @@ impl State {
             return;
         }
         let (targets, members, state) = (view.targets(group), attached.members.clone(), attached.state.clone());
+        let amendment = view.job(group.job).map(|record| record.amendment.clone()).unwrap_or_default();
+        let min_copies = view.job(group.job).map_or(attached.job.plan.options.min_copies, |record| record.min_copies);
         drop(view);
         let child = self.children.entry(group).or_default();
         if child.actor.is_none() && !child.is_backing_off {
@@ -70,7 +72,8 @@ impl State {
             (child.actor, child.started_at) = (Some(actor), self.core.host.now());
             self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         }
-        attached.job.deliver(group, ToActor::Situation(Box::new(Situation { assignment, targets, members, state })));
+        let situation = Situation { assignment, targets, min_copies, members, state, amendment };
+        attached.job.deliver(group, ToActor::Situation(Box::new(situation)));
     }
 
     pub(super) fn restart(&mut self, group: GroupId) {

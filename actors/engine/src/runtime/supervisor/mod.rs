@@ -76,6 +76,8 @@ impl Actor for Supervisor {
         arguments: Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
         let (core, known, tie) = arguments;
+        let host = core.host.clone();
+        let _spawning = host.spawn_among_actors();
         core.supervisor.get_or_init(|| myself.clone());
         let detector = Detector::new(core.me(), core.settings.tuning.failure_timeout);
         let (jobs, children, groups_by_actor) = Default::default();
@@ -95,7 +97,9 @@ impl Actor for Supervisor {
         message: ToSupervisor,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let now = state.core.host.now();
+        let host = state.core.host.clone();
+        let _spawning = host.spawn_among_actors();
+        let now = host.now();
         match message {
             ToSupervisor::Changes(changes) => {
                 state.take_changes(changes).unwrap_or_else(|error| state.core.halt(error))
@@ -131,6 +135,8 @@ impl Actor for Supervisor {
         event: SupervisionEvent,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
+        let host = state.core.host.clone();
+        let _spawning = host.spawn_among_actors();
         match event {
             SupervisionEvent::ActorFailed(actor, error) => state.child_ended(actor.get_id(), Some(error)),
             SupervisionEvent::ActorTerminated(actor, ..) => state.child_ended(actor.get_id(), None),
@@ -269,12 +275,16 @@ impl State {
         if self.core.is_alone {
             return self.members_changed();
         }
-        self.core.network.broadcast(&Packet::Heartbeat(self.core.me(), self.info(), self.core.host.now()));
+        // A node whose disk hangs can commit nothing. Its silence lets the other copies take over.
+        if self.core.committer.busy_for() < self.core.settings.tuning.stall_timeout() {
+            self.core.network.broadcast(&Packet::Heartbeat(self.core.me(), self.info(), self.core.host.now()));
+        }
     }
 
     fn tick(&mut self, now: Duration) {
         let myself = self.myself.clone();
-        self.core.host.at(now + self.detector.interval(), Box::new(move || _ = myself.cast(ToSupervisor::Tick)));
+        let next = now + self.detector.interval();
+        self.core.host.punctually_at(next, Box::new(move || _ = myself.cast(ToSupervisor::Tick)));
         if !self.core.is_alone {
             self.announce();
             if self.detector.tick(now) {

@@ -1,0 +1,243 @@
+//! Answers questions about one key: its state now, its state at an earlier time, and its events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_state::keyed::{Due, Rows, StateError};
+use keyweir_state::{Key, Place, Timestamp, codec};
+use serde::{Deserialize, Serialize};
+
+use super::Runner;
+use super::history::History;
+use super::journal::{Cause, Record};
+use super::scratch::Scratch;
+use crate::{Behaviour, Delivery};
+
+/// A time far ahead of the watermark would otherwise keep a periodic timer firing for as good as ever.
+const MAX_STEPS_AHEAD: usize = 1_000_000;
+/// A page of events ends once it has this much, so that it is a small message.
+const EVENT_PAGE_BYTES: usize = 512 << 10;
+
+/// A question about a key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    /// Its state now.
+    State,
+    /// Its state after every event and timer up to this time.
+    StateAt(Timestamp),
+    /// Some of its events.
+    Events {
+        /// The number of the last one that is not wanted.
+        after: u64,
+        /// How many.
+        limit: u32,
+    },
+}
+
+/// One of a key's events.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListedEvent {
+    /// Its turn among the key's events, from 1.
+    pub number: u64,
+    /// Its time.
+    pub time: Timestamp,
+    /// Where it came from.
+    pub position: String,
+    /// Whether it still waits for the watermark.
+    pub is_waiting: bool,
+    /// The event.
+    pub json: String,
+}
+
+/// The answer to a [`Query`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Finding {
+    /// A key's state.
+    State {
+        /// The state, which is `null` if it has none.
+        json: String,
+        /// The group's watermark.
+        watermark: Option<Timestamp>,
+        /// The key's events that wait for the watermark, and are not in the state.
+        waiting: u64,
+    },
+    /// A page of events.
+    Events {
+        /// The events.
+        events: Vec<ListedEvent>,
+        /// Whether more follow.
+        has_more: bool,
+        /// The time from which events are kept.
+        start: Option<Timestamp>,
+    },
+    /// No history is kept.
+    NoHistory,
+    /// The history starts later than the time asked for, at this one.
+    Forgotten(Timestamp),
+    /// Too many timers lie between the watermark and the time asked for.
+    TooFarAhead,
+    /// The behaviour panicked, and said this.
+    Panicked(String),
+}
+
+fn known(time: Timestamp) -> Option<Timestamp> {
+    Some(time).filter(|time| *time > Timestamp::MIN)
+}
+
+/// A key's timers and waiting events, each with its payload.
+type Pending = Vec<(Due, Box<[u8]>)>;
+
+impl<B: Behaviour> Runner<B> {
+    /// Keeps each key's calls for `length` of event time. `rows` are those that the runner was restored from.
+    pub fn keep_history(&mut self, length: Duration, rows: Arc<dyn Rows>) {
+        self.history = Some(Box::new(History::new(length, rows, self.header.history.clone())));
+    }
+
+    /// Lets go of history that has expired, in about `steps` calls. It changes no result.
+    pub fn expire_history(&mut self, steps: usize) -> Result<(), StateError> {
+        let Some(mut history) = self.history.take() else { return Ok(()) };
+        let reached = self.header.end.unwrap_or(self.header.watermark);
+        let outcome = history.expire(|edition| self.recall(edition), reached, steps);
+        self.history = Some(history);
+        outcome
+    }
+
+    /// Whether [`Runner::expire_history`] has more to do.
+    pub fn has_expired_history(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.has_expired())
+    }
+
+    /// Whether a rule has fired since the last call.
+    pub fn take_rule_fired(&mut self) -> bool {
+        std::mem::take(&mut self.keyed.has_emitted) && self.settings.runs_rules
+    }
+
+    /// Answers `query` about `key`. `position` says where the event at a place came from.
+    pub fn inspect(
+        &mut self,
+        key: &Key,
+        query: &Query,
+        position: &dyn Fn(&Place) -> String,
+    ) -> Result<Finding, StateError> {
+        let pending = self.keyed.agenda.of_key(key)?;
+        match *query {
+            Query::State => {
+                let waiting = pending.iter().filter(|(due, _)| due.event.is_some()).count();
+                self.show(&self.behaviour, Scratch::copy(&self.keyed.cells, key)?, key, self.present(&pending), waiting)
+            }
+            Query::StateAt(time) => self.rebuild(key, time, pending),
+            Query::Events { after, limit } => self.list(key, after, limit as usize, pending, position),
+        }
+    }
+
+    /// The time up to which everything has been done for a key.
+    fn present(&self, pending: &Pending) -> Timestamp {
+        let before_next = pending.first().map(|(due, _)| due.time.saturating_add_nanos(-1));
+        match self.header.end {
+            Some(end) => before_next.unwrap_or(end),
+            None => self.header.watermark.saturating_add_nanos(-1).min(before_next.unwrap_or(Timestamp::MAX)),
+        }
+    }
+
+    fn show(
+        &self,
+        behaviour: &B,
+        mut scratch: Scratch<B::State>,
+        key: &Key,
+        time: Timestamp,
+        waiting: usize,
+    ) -> Result<Finding, StateError> {
+        let slots: Vec<_> = scratch.keyed.cells.of_key(key)?.into_iter().map(|(slot, _)| slot).collect();
+        let (place, watermark) = (self.own_place(time), known(self.header.watermark));
+        let state = scratch.with_context(key, &place, self.header.clock, |context| {
+            if slots.is_empty() { Default::default() } else { behaviour.show_state(&slots, context) }
+        })?;
+        let found = |json| Finding::State { json, watermark, waiting: waiting as u64 };
+        Ok(state.map_or_else(Finding::Panicked, |state| found(state.to_json())))
+    }
+
+    fn rebuild(&mut self, key: &Key, time: Timestamp, pending: Pending) -> Result<Finding, StateError> {
+        let Some(history) = &mut self.history else { return Ok(Finding::NoHistory) };
+        if time < history.start() {
+            return Ok(Finding::Forgotten(history.start()));
+        }
+        let fires_timers = !self.settings.waits_for_end || self.header.end.is_some_and(|end| time > end);
+        let is_wanted = |record: &&Record<'_>| {
+            record.place.time <= time && (fires_timers || matches!(record.cause, Cause::Event(_)))
+        };
+        let (mut scratch, slots) = (Scratch::copy(&history.base.keyed.cells, key)?, history.journal.slots(key, 0)?);
+        // In arrival order, an event may have been taken by rules that are later than its time.
+        let mut last_edition = self.edition_at(time)?;
+        for slot in slots {
+            let page = self.history.as_mut().map_or(Ok(None), |history| history.journal.page(key, slot))?.cloned();
+            for record in page.unwrap_or_default().records()?.iter().filter(is_wanted) {
+                last_edition = last_edition.max(record.edition);
+                if let Err(message) = scratch.repeat(&*self.recall(record.edition)?, key, record)? {
+                    return Ok(Finding::Panicked(message));
+                }
+            }
+        }
+        // What is still to come by that time: the watermark may not have reached it.
+        pending.into_iter().for_each(|(due, event)| scratch.keyed.agenda.insert(due, &event));
+        for _ in 0..MAX_STEPS_AHEAD {
+            let Some((due, event)) = scratch.keyed.agenda.pop_if(|due| due.time <= time)? else {
+                let behaviour = self.recall(last_edition)?;
+                return self.show(&behaviour, scratch, key, time, 0);
+            };
+            let (place, cause) = match due.event {
+                Some(place) => (*place, Cause::Event(&event)),
+                None if !fires_timers => continue,
+                None => {
+                    (self.own_place(due.time), Cause::Timer { time: due.time, is_clock: false, is_after_end: false })
+                }
+            };
+            let edition =
+                if self.settings.delivery == Delivery::EventTime { self.edition_at(due.time)? } else { last_edition };
+            let record = Record { place, now: self.header.clock, edition, cause };
+            if let Err(message) = scratch.repeat(&*self.recall(edition)?, key, &record)? {
+                return Ok(Finding::Panicked(message));
+            }
+        }
+        Ok(Finding::TooFarAhead)
+    }
+
+    fn list(
+        &mut self,
+        key: &Key,
+        after: u64,
+        limit: usize,
+        pending: Pending,
+        position: &dyn Fn(&Place) -> String,
+    ) -> Result<Finding, StateError> {
+        let Some(history) = &mut self.history else { return Ok(Finding::NoHistory) };
+        let (start, mut events, mut bytes) = (history.start(), Vec::new(), 0);
+        // Says whether the page is too full to take the event.
+        let mut offer = |number: u64, place: &Place, event: &[u8], is_waiting: bool| -> Result<bool, StateError> {
+            if number <= after || place.time < start && !is_waiting {
+                return Ok(false);
+            }
+            if events.len() >= limit || bytes >= EVENT_PAGE_BYTES {
+                return Ok(true);
+            }
+            let json = self.behaviour.show_event(&codec::decode(event)?).to_json();
+            bytes += json.len();
+            events.push(ListedEvent { number, time: place.time, position: position(place), is_waiting, json });
+            Ok(false)
+        };
+        let (mut number, mut has_more) = (0, false);
+        for slot in history.journal.slots(key, after)? {
+            let Some(page) = history.journal.page(key, slot)?.filter(|_| !has_more) else { break };
+            number = page.events.0;
+            for Record { place, cause, .. } in page.records()? {
+                let Cause::Event(event) = cause else { continue };
+                number += 1;
+                has_more |= offer(number, &place, event, false)?;
+            }
+        }
+        for (place, event) in pending.iter().filter_map(|(due, event)| Some((due.event.as_ref()?, event))) {
+            number += 1;
+            has_more = has_more || offer(number, place, event, true)?;
+        }
+        Ok(Finding::Events { events, has_more, start: known(start) })
+    }
+}

@@ -1,0 +1,212 @@
+//! Serde into a [`Value`]. `serde_json` would quote decimals, sort fields, and refuse a map whose keys aren't text.
+
+use std::fmt::Display;
+
+use keyweir_state::{Decimal, Value};
+use serde::Serialize;
+use serde::ser::{self, Serializer};
+
+use super::object;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unshowable(String);
+
+impl ser::Error for Unshowable {
+    fn custom<T: Display>(message: T) -> Self {
+        Self(message.to_string())
+    }
+}
+
+type Outcome<T = Value> = Result<T, Unshowable>;
+
+pub(super) struct ToValue;
+
+/// A number that no decimal can hold stays text.
+fn number(number: impl Display) -> Value {
+    let text = number.to_string();
+    text.parse().map_or_else(|_| text.into(), Value::Number)
+}
+
+/// A list or an object under construction, and the variant that it belongs to.
+#[derive(Default)]
+pub(super) struct Parts {
+    variant: Option<&'static str>,
+    names: Vec<String>,
+    values: Vec<Value>,
+}
+
+impl Parts {
+    fn of(variant: &'static str) -> Outcome<Self> {
+        Ok(Self { variant: Some(variant), ..Self::default() })
+    }
+
+    fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+        self.values.push(value.serialize(ToValue)?);
+        Ok(())
+    }
+
+    fn finish(self, is_list: bool) -> Outcome {
+        let Self { variant, names, values } = self;
+        let value = if is_list { Value::List(values.into()) } else { object(names.into_iter().zip(values)) };
+        Ok(variant.into_iter().fold(value, |value, variant| object([(variant, value)])))
+    }
+}
+
+macro_rules! numbers {
+    ($($method:ident $kind:ty),*) => {$(
+        fn $method(self, value: $kind) -> Outcome {
+            Ok(number(value))
+        }
+    )*};
+}
+
+impl Serializer for ToValue {
+    type Ok = Value;
+    type Error = Unshowable;
+    type SerializeSeq = Parts;
+    type SerializeTuple = Parts;
+    type SerializeTupleStruct = Parts;
+    type SerializeTupleVariant = Parts;
+    type SerializeMap = Parts;
+    type SerializeStruct = Parts;
+    type SerializeStructVariant = Parts;
+
+    numbers!(serialize_i8 i8, serialize_i16 i16, serialize_i32 i32, serialize_i64 i64, serialize_i128 i128);
+    numbers!(serialize_u8 u8, serialize_u16 u16, serialize_u32 u32, serialize_u64 u64, serialize_u128 u128);
+    numbers!(serialize_f32 f32, serialize_f64 f64);
+
+    fn serialize_bool(self, value: bool) -> Outcome {
+        Ok(value.into())
+    }
+
+    fn serialize_char(self, value: char) -> Outcome {
+        Ok(value.to_string().into())
+    }
+
+    fn serialize_str(self, value: &str) -> Outcome {
+        Ok(value.into())
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Outcome {
+        self.collect_seq(value)
+    }
+
+    fn serialize_none(self) -> Outcome {
+        Ok(Value::Null)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Outcome {
+        value.serialize(self)
+    }
+
+    fn serialize_unit(self) -> Outcome {
+        Ok(Value::Null)
+    }
+
+    fn serialize_unit_struct(self, name: &'static str) -> Outcome {
+        Ok(name.into())
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Outcome {
+        Ok(variant.into())
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Outcome {
+        value.serialize(self).map(|value| if name == Decimal::SERDE_NAME { number(value) } else { value })
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Outcome {
+        Ok(object([(variant, value.serialize(self)?)]))
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Outcome<Parts> {
+        Ok(Parts::default())
+    }
+
+    fn serialize_tuple(self, _: usize) -> Outcome<Parts> {
+        Ok(Parts::default())
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Outcome<Parts> {
+        Ok(Parts::default())
+    }
+
+    fn serialize_tuple_variant(self, _: &'static str, _: u32, variant: &'static str, _: usize) -> Outcome<Parts> {
+        Parts::of(variant)
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Outcome<Parts> {
+        Ok(Parts::default())
+    }
+
+    fn serialize_struct(self, _: &'static str, _: usize) -> Outcome<Parts> {
+        Ok(Parts::default())
+    }
+
+    fn serialize_struct_variant(self, _: &'static str, _: u32, variant: &'static str, _: usize) -> Outcome<Parts> {
+        Parts::of(variant)
+    }
+}
+
+macro_rules! lists {
+    ($($kind:ident $method:ident),*) => {$(
+        impl ser::$kind for Parts {
+            type Ok = Value;
+            type Error = Unshowable;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+                self.push(value)
+            }
+
+            fn end(self) -> Outcome {
+                self.finish(true)
+            }
+        }
+    )*};
+}
+lists!(SerializeSeq serialize_element, SerializeTuple serialize_element);
+lists!(SerializeTupleStruct serialize_field, SerializeTupleVariant serialize_field);
+
+macro_rules! structs {
+    ($($kind:ident),*) => {$(
+        impl ser::$kind for Parts {
+            type Ok = Value;
+            type Error = Unshowable;
+
+            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Outcome<()> {
+                self.names.push(name.to_owned());
+                self.push(value)
+            }
+
+            fn end(self) -> Outcome {
+                self.finish(false)
+            }
+        }
+    )*};
+}
+structs!(SerializeStruct, SerializeStructVariant);
+
+impl ser::SerializeMap for Parts {
+    type Ok = Value;
+    type Error = Unshowable;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Outcome<()> {
+        self.names.push(key.serialize(ToValue)?.to_string());
+        Ok(())
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+        self.push(value)
+    }
+
+    fn end(self) -> Outcome {
+        self.finish(false)
+    }
+}

@@ -1,0 +1,56 @@
+//! How the groups of a job agree on the event time at which its rules change.
+//!
+//! Each source logs that an amendment takes effect above everything that it has sent, and its frontier says so from
+//! then on. A group takes the highest such time once all its producers have reported, and reports that in turn. Between
+//! the first report and the last its watermark stands still, so it can't pass the time before it knows it.
+//!
+//! A frontier names only the latest amendment. That is enough, since the next isn't made until every group with rules
+//! has taken this one.
+
+use keyweir_state::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::edge::{Flow, Frontier};
+
+/// An amendment that a producer has taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amended {
+    /// Its number, from 1.
+    pub version: u32,
+    /// It applies to this event time and later ones.
+    pub from: Timestamp,
+}
+
+/// What a group's log has said of amendments.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Amending {
+    /// The number of the last one in the log.
+    pub announced: u32,
+    /// That one's text for this stage, until it is taken.
+    pub text: Option<String>,
+    pub taken: Option<Amended>,
+}
+
+/// What a group's producers say of amendments.
+pub(super) enum Agreement {
+    /// Nothing new.
+    Settled,
+    /// Some have reported one that others, or the group's own log, have not.
+    Awaited,
+    Reached(Amended),
+}
+
+impl Amending {
+    pub fn agreement<'a>(&self, frontiers: impl Iterator<Item = &'a Frontier> + Clone) -> Agreement {
+        let highest = frontiers.clone().filter_map(|frontier| frontier.amended).max();
+        let is_new = |highest: &Amended| self.taken.is_none_or(|taken| taken.version < highest.version);
+        let Some(mut amended) = highest.filter(is_new) else { return Agreement::Settled };
+        for frontier in frontiers.filter(|frontier| frontier.amended.is_none_or(|it| it.version < amended.version)) {
+            if frontier.flow != Flow::Ended {
+                return Agreement::Awaited;
+            }
+            amended.from = amended.from.max(frontier.latest.saturating_add_nanos(1));
+        }
+        if self.announced < amended.version { Agreement::Awaited } else { Agreement::Reached(amended) }
+    }
+}
