@@ -137,16 +137,16 @@ impl Cluster {
                 }
             }
         };
-        let (settings, pipeline) =
-            (Settings { name: format!("n{index}"), ..self.settings.clone() }, self.workload.pipeline(world));
+        let settings = Settings { name: format!("n{index}"), ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
-        let (own, file) = (program.clone(), self.workload.file());
+        let (own, file_or_pipeline) =
+            (program.clone(), self.workload.file().ok_or_else(|| self.workload.pipeline(world)));
         tasks.spawn(async move {
             let run = async {
                 let node = simulation::start(settings, disk, connect).await?;
-                let job = match file {
-                    Some(text) => node.submit_file(&text).await?.0,
-                    None => node.submit(pipeline).await?,
+                let job = match file_or_pipeline {
+                    Ok(text) => node.submit_file(&text).await?.0,
+                    Err(pipeline) => node.submit(pipeline).await?,
                 };
                 lock(&own).running = Some((node.clone(), job));
                 Err::<(), _>(node.stopped().await)

@@ -46,6 +46,18 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     ExitCode::from(status)
 }
 
+/// Reports what the parser of options found wrong, in one line as any other error. Help is shown whole.
+pub fn report_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let parts = text.split("\n\n").filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<_> = parts.map(|part| part.lines().map(str::trim).collect::<Vec<_>>().join(" ")).collect();
+    say(format_args!("{}; see --help", parts.join("; ")));
+    ExitCode::from(WRONG)
+}
+
 /// Writes a message to standard error. Control characters from the input are spelt out, so that they can't drive the
 /// terminal. If nobody is listening, the job goes on.
 pub fn say(message: impl Display) {

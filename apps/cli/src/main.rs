@@ -58,7 +58,10 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let command = Program::parse().command;
+    let command = match Program::try_parse() {
+        Ok(program) => program.command,
+        Err(error) => return exit::report_usage(&error),
+    };
     // A node works on threads of its own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit::report(runtime.map_err(Into::into).and_then(|runtime| {

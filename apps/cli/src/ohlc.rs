@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "csv|jsonl")]
     format: Option<Syntax>,
     /// How far out of order trades may be; later ones are rejected [default: no limit]
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     lag: Option<Span>,
     /// Also write empty candles between a symbol's first and last trade
     #[arg(long)]

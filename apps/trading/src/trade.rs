@@ -68,6 +68,13 @@ impl Format for TradeFormat {
             ConnectorError::invalid(format!("{}: {problem}. Its first row is: {}", head.name, table.first_row()))
         })?;
         table.note(found.summary(&self.default_symbol));
+        // TAQ splits BRK.A and BRK.B into one root and two suffixes.
+        if let Some(suffix) = table.position("sym_suffix")
+            && self.columns.symbol.is_none()
+            && table.rows().iter().any(|row| row.get(suffix).is_some_and(|text| !text.is_empty()))
+        {
+            table.note("warning: SYM_SUFFIX is not read, so the share classes of one root make one candle");
+        }
         let reader = TradeReader::new(&mut table, &found, self)?;
         Ok(table.decoder(move |record| reader.read(record)))
     }

@@ -81,6 +81,9 @@ pub struct Workload {
     pub requests: Vec<inbox::Request>,
 }
 
+/// A third of the jobs keep a history, which is short enough to expire during a run.
+const HISTORY: Duration = Duration::from_secs(2);
+
 /// What a job's stages are given to end their streams in.
 pub struct Outlets<'a> {
     workload: &'a Workload,
@@ -157,6 +160,7 @@ impl Workload {
             .key_groups(self.size.key_groups)
             .copies(self.copies)
             .min_copies(self.min_copies);
+        let pipeline = if self.size.records.is_multiple_of(3) { pipeline.history(HISTORY) } else { pipeline };
         let pipeline = pipeline.reject_panics().rejects(outlets.sink(&self.rejects, reject));
         let troubles = self.troubles.clone();
         let source = SimulatedSource {

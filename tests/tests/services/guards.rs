@@ -108,3 +108,13 @@ fn a_secret_is_never_stored_or_shown() {
         assert!(!text.contains("hunter2"), "{text:.2000}");
     }
 }
+
+#[test]
+fn a_job_may_not_write_the_file_of_another_that_is_running() {
+    let node = NodeProcess::start(&["--files", "files"], &[]);
+    let job = |name| format!("name = '{name}'\n[[source]]\ntype = 'http'\n[[sink]]\ntype = 'file'\npath = 'out.jsonl'");
+    assert_eq!(node.api.submit(&job("first")).status, 201);
+    assert_problem(&node.api.submit(&job("second")), 409, "`first`");
+    assert_eq!(node.api.call("DELETE", "/api/pipelines/first", &[], "").status, 204);
+    assert_eq!(node.api.submit(&job("second")).status, 201);
+}

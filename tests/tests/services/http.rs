@@ -129,10 +129,11 @@ fn limits_and_mistakes_are_problems_that_say_what_to_do() {
     assert_problem(&api.get("/api/tables/totals?limit=10001"), 413, "10000");
     assert_problem(&api.get("/api/tables/totals?limit=0"), 400, "limit");
     assert_problem(&api.get("/api/tables/totals?limit=many"), 400, "limit");
+    assert_problem(&api.get("/api/pipelines/totals/history?limit=10001"), 413, "limit");
     assert_problem(&api.get("/api/pipelines/nothing"), 404, "nothing");
     assert_problem(&api.send("nothing", "key", "{}"), 404, "nothing");
     assert_problem(&api.get("/api/nothing"), 404, "/api-docs");
-    assert_problem(&api.call("PUT", "/api/pipelines/totals", &[], ""), 405, "method");
+    assert_problem(&api.call("PATCH", "/api/pipelines/totals", &[], ""), 405, "method");
     assert_problem(&api.post("/api/cluster/nodes/nobody/drain"), 404, "nobody");
     assert_problem(&api.post("/api/cluster/nodes/local/drain"), 409, "no other node");
 }
@@ -187,7 +188,7 @@ fn the_node_describes_itself() {
 
     let description = node.api.get("/api-docs").json().unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 14);
+    assert_eq!(paths.len(), 17);
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys() {
             let reply = node.api.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");
@@ -197,5 +198,25 @@ fn the_node_describes_itself() {
     for reference in description.to_string().split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(description["components"]["schemas"][name].is_object(), "{name} isn't described");
+    }
+}
+
+#[test]
+fn the_metrics_count_what_a_job_does() {
+    let node = node_with_totals();
+    assert_eq!(node.api.send("totals", "key", "{\"account\":\"ann\",\"amount\":1}\nbroken\n").status, 200);
+    for (name, least) in [
+        ("events_in_total", 2.0),
+        ("rejects_total", 1.0),
+        ("commit_seconds_count", 1.0),
+        ("state_memory_bytes", 1.0),
+        ("watermark_lag_seconds", 0.0),
+        ("replica_lag_entries", 0.0),
+        ("groups_short_of_copies", 0.0),
+    ] {
+        wait_for(name, || {
+            let value = node.api.metric(&format!("keyweir_{name}"));
+            (value >= Some(least)).then_some(()).ok_or(format!("{value:?}"))
+        });
     }
 }

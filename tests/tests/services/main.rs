@@ -7,3 +7,4 @@ mod http;
 mod nats;
 mod nats_security;
 mod operations;
+mod rules;

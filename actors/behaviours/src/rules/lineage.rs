@@ -3,7 +3,7 @@
 use keyweir_state::{Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
-use super::rule::Pattern;
+use super::rule::{CompiledRule, Pattern};
 use super::stage::Stage;
 use crate::Behaviour;
 use crate::runner::{Revise, Succession};
@@ -37,6 +37,10 @@ impl<E, Output> Stage<E, Output> {
             origins.push(unchanged.map_or(Origin { since: from, kept_after }, |index| earlier.origins[index]));
             wakes_keys |= unchanged.is_none() && matches!(rule.pattern, Pattern::Absence(_));
         }
+        // No timer would ever clear a quiet key of a removed rule that has no length.
+        let is_removed =
+            |old: &&CompiledRule<E, Output>| self.rules.iter().all(|rule| rule.id(&self.zone) != old.id(&earlier.zone));
+        wakes_keys |= earlier.rules.iter().filter(is_removed).any(|old| old.length().is_none());
         Succession { memo: codec::encode(&Memo::Origins(kept_after, origins)), wakes_keys }
     }
 

@@ -193,8 +193,7 @@ impl Inspector {
                 "job `{job}` keeps no history, so only its present state can be read; run it afresh with `history` set"
             )),
             (Finding::Forgotten(start), Query::StateAt(time)) => Error::invalid(format!(
-                "{time} is before the kept history of stage `{stage}`, which starts at {start}; ask for a later time, \
-                 or keep a longer `history` from now on"
+                "{time} is before the kept history of stage `{stage}`, which starts at {start}; ask for a later time"
             )),
             (Finding::TooFarAhead, Query::StateAt(time)) => {
                 Error::invalid(format!("{time} is too far ahead of stage `{stage}`; ask for an earlier time"))

@@ -45,10 +45,10 @@ impl Job {
         let Some(original) = &self.record.file else {
             return Err(conflict(format!("job `{name}` came from a program, not a job file; change it there")));
         };
+        let job = self.unfinished()?;
         crate::node::compile(text, &self.node.core().settings)?;
         let refusal = |cause| conflict(format!("job `{name}` can't follow this change: {cause}"));
         JobFile::check_change(original, text).map_err(refusal)?;
-        let job = self.unfinished()?;
         for (_, stage) in job.plan.stages() {
             if let Kind::Stage { check_rules: Some(check), .. } = &stage.kind {
                 check(text).map_err(|cause| refusal(format!("in {}, {cause}", stage.label())))?;

@@ -52,7 +52,8 @@ pub(super) fn read(
     let writes_standard_output = parts.sinks.iter().any(|sink| sink.type_name == "stdout");
     let takes_requests = parts.sources.iter().any(|source| source.type_name == "http");
     let (name, pipeline) = (header.name, header.pipeline);
-    let mut job = JobFile { name, pipeline, outline: Vec::new(), writes_standard_output, takes_requests };
+    let paths = surroundings.paths;
+    let mut job = JobFile { name, pipeline, outline: Vec::new(), writes_standard_output, takes_requests, paths };
     parts.build(&graph, &surroundings.secrets, header.needs_exactly_once, &mut job)?;
     Ok(job)
 }

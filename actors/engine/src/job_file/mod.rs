@@ -58,6 +58,7 @@ pub struct JobFile {
     outline: Vec<String>,
     writes_standard_output: bool,
     takes_requests: bool,
+    paths: Paths,
 }
 
 impl JobFile {
@@ -93,6 +94,11 @@ impl JobFile {
     /// Reads a stored job file for the sake of its stages, where its files and secrets may be absent.
     pub(crate) fn parse_detached(text: &str, was_confined: bool) -> Result<Self, JobFileError> {
         Self::read(text, "the stored job file", Paths::detached(was_confined), |name| Some(name.to_owned()))
+    }
+
+    /// Whether it writes a file that `other` reads or writes.
+    pub(crate) fn overwrites(&self, other: &Self) -> bool {
+        self.paths.overwrite(&other.paths)
     }
 
     fn read(text: &str, file: &str, paths: Paths, environment: Environment) -> Result<Self, JobFileError> {

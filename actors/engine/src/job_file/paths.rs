@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
+use keyweir_connectors::ConnectorError;
 use keyweir_connectors::file::{self, FileSink, Files};
 
 use super::error::{Fault, Faults};
@@ -122,14 +123,24 @@ impl Paths {
         }
     }
 
+    fn input_overwritten_by(&self, output: &Path) -> Option<ConnectorError> {
+        let mut found_inputs = self.inputs.iter().filter(|files| files.paths().is_ok());
+        found_inputs.find_map(|files| files.check_not_overwritten_by(output).err())
+    }
+
+    /// Whether one of these outputs is an input or an output of `other`.
+    pub fn overwrite(&self, other: &Self) -> bool {
+        self.outputs.iter().any(|output| {
+            other.input_overwritten_by(output).is_some() || other.outputs.iter().any(|it| is_same_file(output, it))
+        })
+    }
+
     /// Refuses an output that is also an input, another output or the job file.
     pub fn check_clashes(&self, secrets: &Secrets) -> Result<(), Faults> {
         let mut faults = Faults::default();
         for (index, output) in self.outputs.iter().enumerate() {
-            // Devices and pipes, such as /dev/null, can be shared.
-            let is_same = |other: &Path| real(other) == real(output) && (output.is_file() || !output.exists());
-            let mut found_inputs = self.inputs.iter().filter(|files| files.paths().is_ok());
-            if let Some(error) = found_inputs.find_map(|files| files.check_not_overwritten_by(output).err()) {
+            let is_same = |other: &Path| is_same_file(output, other);
+            if let Some(error) = self.input_overwritten_by(output) {
                 faults.add(output.fault(secrets.conceal_error(error)));
             } else if self.job_file.as_deref().is_some_and(is_same) {
                 faults.add(output.fault("writing this would overwrite the job file").hint("name another file"));
@@ -140,6 +151,11 @@ impl Paths {
         }
         faults.check()
     }
+}
+
+/// Devices and pipes, such as /dev/null, can be shared.
+fn is_same_file(output: &Path, other: &Path) -> bool {
+    real(other) == real(output) && (output.is_file() || !output.exists())
 }
 
 /// Where `path` leads through symbolic links, though its last parts may not exist yet. It is `None` for a link to

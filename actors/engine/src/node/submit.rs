@@ -49,6 +49,9 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         (None, file) => (plan, file),
     };
     stored.map_or(Ok(()), |stored| compare(&core, &plan, file.as_deref(), stored))?;
+    if let (None, Some(file)) = (stored, &file) {
+        check_files_are_free(&core, file, &jobs)?;
+    }
     let new = JobRecord {
         id: JobId(core.random()),
         name: plan.name.clone(),
@@ -101,6 +104,20 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     }
     let is_new = record.id == new.id;
     Ok((record, is_new))
+}
+
+/// Refuses a new job file that would write a file which an unfinished job of this node reads or writes.
+fn check_files_are_free(core: &Core, text: &str, jobs: &[Arc<JobRecord>]) -> Result<(), Error> {
+    let parse = |text| JobFile::parse_confined(text, core.settings.files.as_deref()).ok();
+    let Some(new) = core.settings.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
+    let is_here = |job: &&Arc<JobRecord>| core.is_alone || job.home == core.settings.name;
+    for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {
+        if job.file.as_deref().and_then(parse).is_some_and(|other| new.overwrites(&other)) {
+            let message = format!("job `{}` uses a file that this one writes; name another, or cancel it", job.name);
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+    }
+    Ok(())
 }
 
 fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {

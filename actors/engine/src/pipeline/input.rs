@@ -35,6 +35,16 @@ impl<T: Send + 'static> Input<T> {
 
     /// Rejects a record whose time is further ahead of the clock than this, so that it can't make the rest late. The
     /// default is a day, or ten minutes for an endless source.
+    ///
+    /// ```
+    /// # use keyweir::{Node, Pipeline, Timestamp, memory};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let pipeline = Pipeline::new("ahead");
+    /// let seconds = pipeline.read(memory::source([10, 9_000_000_000])).max_ahead(std::time::Duration::from_secs(60));
+    /// seconds.event_time(|&second| Timestamp::from_seconds(second), None).write(memory::sink());
+    /// assert_eq!(Node::temporary().await?.submit(pipeline).await?.finished().await?.rejected, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn max_ahead(mut self, limit: Duration) -> Self {
         self.timing.max_ahead = limit;
         self
@@ -84,6 +94,16 @@ impl<T: Send + 'static> Input<T> {
     }
 
     /// As [`Input::event_time`], but an error rejects the record.
+    ///
+    /// ```
+    /// # use keyweir::{Node, Pipeline, Reject, memory};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let pipeline = Pipeline::new("times");
+    /// let texts = pipeline.read(memory::source(["2025-03-01T12:00:00Z", "noon"].map(String::from)));
+    /// texts.try_event_time(|text| text.parse().map_err(Reject::new), None).write(memory::sink());
+    /// assert_eq!(Node::temporary().await?.submit(pipeline).await?.finished().await?.rejected, 1);
+    /// # Ok(()) }
+    /// ```
     pub fn try_event_time(
         self,
         time: impl Fn(&T) -> Result<Timestamp, Reject> + Send + Sync + 'static,
@@ -93,11 +113,27 @@ impl<T: Send + 'static> Input<T> {
     }
 
     /// As [`Input::event_time`], with the time that the source or its format gives each record.
+    ///
+    /// ```no_run
+    /// # use keyweir::format::{TimeSettings, rows};
+    /// let clicks = keyweir::file::source("clicks.csv").format(rows().field("page").time("at", TimeSettings::new()));
+    /// let clicks = keyweir::Pipeline::new("clicks").read(clicks).source_time(std::time::Duration::from_secs(5));
+    /// ```
     pub fn source_time(self, lag: impl Into<Option<Duration>>) -> Stream<T> {
         self.stamped(Stamp::Source, lag.into())
     }
 
     /// Stamps records with the clock as they arrive. The stamps are logged, so a crash doesn't change them.
+    ///
+    /// ```
+    /// # use keyweir::{Node, Pipeline, Timestamp, memory};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let (pipeline, stamps) = (Pipeline::new("stamps"), memory::sink());
+    /// pipeline.read(memory::source(['a'])).arrival_time().map_with_time(|_, time| time).write(stamps.clone());
+    /// Node::temporary().await?.submit(pipeline).await?.finished().await?;
+    /// assert!(stamps.results()[0] > Timestamp::from_seconds(1_700_000_000));
+    /// # Ok(()) }
+    /// ```
     pub fn arrival_time(mut self) -> Stream<T> {
         self.timing.is_arrival = true;
         self.stamped(Stamp::Arrival, Some(Duration::ZERO))

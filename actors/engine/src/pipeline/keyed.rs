@@ -23,11 +23,28 @@ pub struct Keyed<T> {
 impl<T: Send + 'static> Keyed<T> {
     /// Changes each event, and keeps its key. What reaches a stage with state is logged, so drop here what it doesn't
     /// need.
+    ///
+    /// ```
+    /// # use keyweir::harness::run;
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let plays = [('a', 1), ('b', 2), ('a', 3)];
+    /// let firsts = run(plays, |plays| plays.key_by(|play| &play.0).map(|play| play.1).distinct("first", None));
+    /// assert_eq!(firsts.await?, [1, 2]);
+    /// # Ok(()) }
+    /// ```
     pub fn map<U: Send + 'static>(self, change: impl Fn(T) -> U + Send + Sync + 'static) -> Keyed<U> {
         self.try_map(move |event| Ok(change(event)))
     }
 
     /// As [`Keyed::map`], but an error rejects the event.
+    ///
+    /// ```
+    /// # use keyweir::{Reject, harness::run};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let small = |n: u32| u8::try_from(n).map_err(Reject::new);
+    /// assert_eq!(run([1, 300, 2], |all| all.keyed().try_map(small).distinct("small", None)).await?, [1, 2]);
+    /// # Ok(()) }
+    /// ```
     pub fn try_map<U: Send + 'static>(
         self,
         change: impl Fn(T) -> Result<U, Reject> + Send + Sync + 'static,

@@ -14,6 +14,16 @@ use crate::plan::{ErasedSink, Kind};
 impl<T: Send + 'static> Stream<T> {
     /// Ends the stream in a sink. Results reach it by time, then stage, then key; a source's own records, in the order
     /// in which they were read.
+    ///
+    /// ```
+    /// # use keyweir::{Node, Pipeline, memory};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let (pipeline, results) = (Pipeline::new("copy"), memory::sink());
+    /// pipeline.read(memory::source([2, 1])).arrival_time().write(results.clone());
+    /// Node::temporary().await?.submit(pipeline).await?.finished().await?;
+    /// assert_eq!(results.results(), [2, 1]);
+    /// # Ok(()) }
+    /// ```
     pub fn write(self, sink: impl Sink<T>) {
         let (shared, sink) = (self.draft.clone(), Arc::new(sink));
         let (name, writers) = (lock(&shared).next_name(Role::Sink), sink.writers());

@@ -113,6 +113,14 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// As [`Stream::filter`], but an error rejects the event.
+    ///
+    /// ```
+    /// # use keyweir::{Reject, harness::run};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let is_big = |text: &&str| Ok(text.parse::<u8>().map_err(Reject::new)? > 5);
+    /// assert_eq!(run(["9", "x", "3"], |texts| texts.try_filter(is_big).map(String::from)).await?, ["9"]);
+    /// # Ok(()) }
+    /// ```
     pub fn try_filter(self, keep: impl Fn(&T) -> Result<bool, Reject> + Send + Sync + 'static) -> Self {
         self.then(move |event, emit, next| match keep(&event) {
             Ok(true) => next(event, emit),
@@ -136,7 +144,18 @@ impl<T: Send + 'static> Stream<T> {
         self.then(move |event, emit, next| expand(event).into_iter().for_each(|made| next(made, emit)))
     }
 
-    /// The events of both streams, which must be of one pipeline. See [`Stream::branch`] for an example.
+    /// The events of both streams, which must be of one pipeline.
+    ///
+    /// ```
+    /// # use keyweir::harness::run;
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let signed = run([1, 2, 3], |mut numbers| {
+    ///     let even = numbers.branch().filter(|n| n % 2 == 0);
+    ///     even.merge(numbers.filter(|n| n % 2 == 1).map(|n| -n))
+    /// });
+    /// assert_eq!(signed.await?, [-1, 2, -3]);
+    /// # Ok(()) }
+    /// ```
     pub fn merge(mut self, other: Self) -> Self {
         if Arc::ptr_eq(&self.draft, &other.draft) {
             self.taps.extend(other.taps);
@@ -193,11 +212,28 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// As [`Stream::key_by`], with a key that is computed, such as a tuple of fields.
+    ///
+    /// ```
+    /// # use keyweir::{aggregate::count, harness::run};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let counts = run([1, 2, 3], |numbers| numbers.key_with(|n| n % 2).running("n", count()).map(|it| it.value));
+    /// assert_eq!(counts.await?, [1, 1, 2]);
+    /// # Ok(()) }
+    /// ```
     pub fn key_with<K: AsKey>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Keyed<T> {
         self.try_key_with(move |event| Ok(key(event)))
     }
 
     /// As [`Stream::key_with`], but an error rejects the event.
+    ///
+    /// ```
+    /// # use keyweir::{Reject, harness::run};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let domain = |address: &String| Ok(address.split_once('@').ok_or(Reject::new("no @"))?.1.to_owned());
+    /// let addresses = ["ada@x", "bob", "cy@x"].map(String::from);
+    /// assert_eq!(run(addresses, |all| all.try_key_with(domain).distinct("domains", None)).await?, ["ada@x"]);
+    /// # Ok(()) }
+    /// ```
     pub fn try_key_with<K: AsKey>(self, key: impl Fn(&T) -> Result<K, Reject> + Send + Sync + 'static) -> Keyed<T> {
         let pairs = self.then(move |event, emit, next: &Step<(Key, T)>| match key(&event) {
             Ok(key) => next((key.as_key(), event), emit),
@@ -207,6 +243,13 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// As [`Stream::key_by`], for events that know their own key by implementing [`AsKey`].
+    ///
+    /// ```
+    /// # use keyweir::harness::run;
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// assert_eq!(run([7, 8, 7], |ids| ids.keyed().distinct("ids", None)).await?, [7, 8]);
+    /// # Ok(()) }
+    /// ```
     pub fn keyed(self) -> Keyed<T>
     where
         T: AsKey,
@@ -215,6 +258,13 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// Gives every event the one empty key, for a stage with state over the whole stream.
+    ///
+    /// ```
+    /// # use keyweir::{aggregate::count, harness::run};
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// assert_eq!(run([7, 8, 7], |ids| ids.unkeyed().running("all", count()).map(|it| it.value)).await?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
     pub fn unkeyed(self) -> Keyed<T> {
         Keyed { is_global: true, ..self.key_with(|_| ()) }
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir::aggregate::count;
-use keyweir::builtin::Running;
+use keyweir::builtin::{Running, StatefulMap};
 use keyweir::rules::{Measure, Rule, Rules};
 use keyweir::window::{Session, Sliding, Tumbling};
-use keyweir::{Job, Keyed, Node, Pipeline, StageKind, Stream, Timestamp, format, memory};
+use keyweir::{Job, Key, Keyed, Node, Pipeline, StageKind, Stream, Timestamp, format, memory};
 use keyweir_state::StoreId;
 use keyweir_state::store::{Store, open_folder};
 use serde::{Deserialize, Serialize};
@@ -115,4 +115,12 @@ async fn every_kind_of_rule_fires_for_cold_keys() {
             .rule(Rule::absence("quiet", |_| true, HOUR))
     }
     check(|pings| pings.rules("r", rules()).map(drop), 4).await;
+}
+
+#[tokio::test]
+async fn a_stateful_map_finds_a_cold_key_s_state() {
+    fn second_time(_: &Key, is_seen: &mut bool, _: Ping) -> Option<()> {
+        std::mem::replace(is_seen, true).then_some(())
+    }
+    check(|pings| pings.process("m", StatefulMap::new(second_time).expire(HOUR)), 1).await;
 }

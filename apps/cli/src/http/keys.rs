@@ -12,6 +12,7 @@ use super::Service;
 use super::problem::{PROBLEM_TYPE, Problem};
 
 pub const DEFAULT_PAGE_EVENTS: usize = 100;
+const MAX_PAGE_EVENTS: usize = 10_000;
 
 /// A key's state in one stage.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -185,5 +186,10 @@ pub(super) async fn history(
     let parameters = Parameters::new(pairs, &["key", "stage", "after", "limit"])?;
     let (stage, key) = parameters.subject(&service, &id).await?;
     let (after, limit) = (parameters.parsed("after")?, parameters.parsed("limit")?.unwrap_or(DEFAULT_PAGE_EVENTS));
+    if limit > MAX_PAGE_EVENTS {
+        let detail =
+            format!("`limit` is {limit}, and a page has at most {MAX_PAGE_EVENTS} events; follow `next` for more");
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+    }
     Ok(Json(HistoryView::read(&stage, key, after, limit).await?))
 }

@@ -93,3 +93,27 @@ fn a_wrong_command_changes_no_file() {
         assert_eq!(folder.contents("").into_values().collect::<Vec<_>>(), [trades.as_bytes()]);
     }
 }
+
+#[test]
+fn a_wrong_option_is_one_line_that_says_what_to_do() {
+    for (command, words) in [
+        ("ohlc t.csv --interval 5", "--interval"),
+        ("ohlc t.csv --lag -1s", "--lag"),
+        ("ohlc t.csv --intervall 5m", "a similar argument exists: '--interval'"),
+        ("ohlc", "required"),
+    ] {
+        let message = Folder::new().run(command).fails(2, words).stderr;
+        assert_eq!(message.lines().count(), 1, "{message}");
+    }
+}
+
+#[test]
+fn a_reading_that_rests_on_a_guess_draws_a_warning() {
+    for (trades, words) in [
+        ("time;price;quantity\n2025-03-01 12:00:00;1.085;2,5\n", "taken to separate thousands"),
+        ("time,sym_root,sym_suffix,price,size\n2025-03-01 12:00:00,BRK,B,1,2\n", "SYM_SUFFIX is not read"),
+    ] {
+        let message = Folder::with("t.csv", trades).run("ohlc t.csv").succeeds().stderr;
+        assert!(message.contains(words), "{message}");
+    }
+}

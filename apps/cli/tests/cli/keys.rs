@@ -82,7 +82,9 @@ fn the_open_candles_of_a_killed_run_are_shown() {
     let folder = Folder::new();
     let mut command = folder.command("ohlc - --interval 5m --lag 0s --out candles.csv --state state");
     let mut running = Running::start(command.stdin(Stdio::piped()));
-    let trades = "symbol,time,price,quantity\nA,2025-03-01T12:00:00Z,1,1\nA,2025-03-01T12:06:00Z,3,2\n";
+    // A pipe's columns are found from its first 2,000 lines.
+    let first = "A,2025-03-01T12:00:00Z,1,1\n".repeat(2000);
+    let trades = format!("symbol,time,price,quantity\n{first}A,2025-03-01T12:06:00Z,3,2\n");
     running.0.stdin.as_mut().unwrap().write_all(trades.as_bytes()).unwrap();
     let has_candle = || std::fs::read_to_string(folder.path("candles.csv")).is_ok_and(|text| text.contains("\nA,"));
     assert!(running.wait_until(has_candle));

@@ -76,7 +76,7 @@ impl Encoding {
             let in_order = columns.get(index).is_some_and(|column| *column == name).then_some(index);
             let Some(column) = in_order.or_else(|| columns.iter().position(|column| *column == name)) else {
                 return Err(format!(
-                    "a result has the field {}, which is not among the CSV columns; name the columns, or write JSON Lines",
+                    "a result has the field {}, which is not among the CSV columns; list every column beforehand, or write JSON Lines",
                     quote(&name)
                 ));
             };

@@ -93,8 +93,12 @@ impl Evidence {
         evidence
     }
 
+    pub fn shows_mark(self) -> bool {
+        self.point || self.comma
+    }
+
     pub fn or(self, other: Self) -> Self {
-        if self.point || self.comma { self } else { other }
+        if self.shows_mark() { self } else { other }
     }
 }
 

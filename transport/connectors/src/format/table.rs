@@ -191,14 +191,28 @@ impl Table {
     }
 
     /// Checks that no number in the head of `column` could be read two ways, as `1,234` can. The error names `option`,
-    /// the caller's setting for the decimal mark.
-    pub fn check_numbers(&self, column: &Column, option: &str) -> Result<(), ConnectorError> {
+    /// the caller's setting for the decimal mark. So does a warning, if only other columns show that `1.234` is thousands.
+    pub fn check_numbers(&mut self, column: &Column, option: &str) -> Result<(), ConnectorError> {
+        if let Some(text) = self.borrowed_grouping(column) {
+            let (file, name) = (&self.file, quote(&column.name));
+            self.note(format!(
+                "warning: {file} has decimal commas, so the point of {text} in {name} is taken to separate thousands; \
+                 if it doesn't, set {option} to point"
+            ));
+        }
         let mut sample = self.sample(column.position).filter(|_| self.layout.is_some());
         let Some(text) = sample.find(|text| column.style.parse(text) == Err(NumberFault::InDoubt)) else {
             return Ok(());
         };
         let (file, name, text, fault) = (&self.file, quote(&column.name), quote(text), NumberFault::InDoubt);
         Err(ConnectorError::invalid(format!("{file}: {text} in {name} {fault}; set {option} to point or comma")))
+    }
+
+    /// A number of `column` whose point is read as a thousands separator, though the column has no sign of that.
+    fn borrowed_grouping(&self, column: &Column) -> Option<String> {
+        let is_own = self.mark.is_some() || Evidence::of(self.sample(column.position)).shows_mark();
+        let mut sample = self.sample(column.position).filter(|_| !is_own && !column.style.has_decimal_point());
+        sample.find(|text| text.matches('.').count() == 1 && column.style.parse(text).is_ok()).map(quote)
     }
 
     /// Reads `column` as a time, joined to a time of day in `clock` if there is one. It fails if the head leaves day and

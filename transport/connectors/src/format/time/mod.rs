@@ -192,6 +192,13 @@ fn in_range(nanos: i128) -> Result<Timestamp, String> {
     i64::try_from(nanos).map(Timestamp::from_nanos).map_err(|_| OUT_OF_RANGE.to_owned())
 }
 
+const COMPACT_MINUTE: &str = "%Y%m%d%H%M";
+
+/// Whether `text` is like `202503131405`, which has the size of a Unix time too.
+fn is_compact_minute(text: &str) -> bool {
+    text.len() == 12 && matches!(text.get(..2), Some("19" | "20")) && DateTime::strptime(COMPACT_MINUTE, text).is_ok()
+}
+
 /// Whether `text` is a date, with or without a time of day.
 pub(super) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
@@ -214,6 +221,16 @@ impl TimeParser {
         let mut parser = Self::new(settings);
         if settings.format.is_some() {
             return Ok(parser);
+        }
+        if settings.unit.is_none()
+            && let Some(first) = sample.first()
+            && sample.iter().all(|text| is_compact_minute(text))
+        {
+            let (first, TimeSettings { unit_option, format_option, .. }) = (quote(first), settings);
+            return Err(ConnectorError::invalid(format!(
+                "{name}: {first} could be a date and a minute, or milliseconds in 1976; set {format_option} to \
+                 \"{COMPACT_MINUTE}\" or {unit_option} to ms"
+            )));
         }
         let (mut day_first, mut month_first, mut in_doubt) = (None, None, None);
         for text in sample {
