@@ -51,7 +51,7 @@ impl ParcelWriter {
     }
 
     /// Adds a record, whose payload `write` appends. If that fails, nothing is added.
-    #[inline]
+    #[inline(always)]
     pub fn push<E>(
         &mut self,
         key: &str,
@@ -142,7 +142,7 @@ impl ParcelReader {
     }
 
     /// Moves to the next record, and says whether there was one.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, Malformed> {
         let mut rest = &self.records[self.offset..];
         if rest.is_empty() {
@@ -182,8 +182,18 @@ impl ParcelReader {
     }
 }
 
-#[inline]
-fn push_number(out: &mut Vec<u8>, mut number: u64) {
+/// Numbers of one byte and of two come in no order, so they are told apart without a branch.
+#[inline(always)]
+fn push_number(out: &mut Vec<u8>, number: u64) {
+    if number >= 1 << 14 {
+        return push_long_number(out, number);
+    }
+    let (length, is_long) = (out.len(), number >= 0x80);
+    out.extend_from_slice(&[number as u8 | u8::from(is_long) << 7, (number >> 7) as u8]);
+    out.truncate(length + 1 + usize::from(is_long));
+}
+
+fn push_long_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;
@@ -191,8 +201,15 @@ fn push_number(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
-#[inline]
+#[inline(always)]
 fn take_number(bytes: &mut &[u8]) -> Result<u64, Malformed> {
+    if let [low, high, ..] = **bytes
+        && low & high < 0x80
+    {
+        let is_long = low >> 7;
+        *bytes = &bytes[1 + usize::from(is_long)..];
+        return Ok(u64::from(low & 0x7F) | u64::from(high * is_long) << 7);
+    }
     let (mut number, mut shift) = (0, 0);
     while let Some((&byte, rest)) = bytes.split_first().filter(|_| shift < u64::BITS) {
         *bytes = rest;
@@ -210,7 +227,7 @@ fn take_bytes<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malform
     bytes.split_off(..usize::try_from(length).map_err(|_| Malformed)?).ok_or(Malformed)
 }
 
-#[inline]
+#[inline(always)]
 fn take_key(bytes: &mut &[u8], length: u64) -> Result<Key, Malformed> {
     str::from_utf8(take_bytes(bytes, length)?).map(Key::new).map_err(|_| Malformed)
 }

@@ -107,7 +107,7 @@ impl TradeReader {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, record: &Record<'_>) -> Result<Trade, String> {
         let mut price = record.decimal(&self.price)?;
         if let Some(unit) = self.price_unit {

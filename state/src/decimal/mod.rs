@@ -31,12 +31,13 @@ const POWERS_OF_TEN: [i128; MAX_DIGITS as usize + 1] = {
 ///
 /// Sums, differences and products are exact, or else an overflow. Only a quotient is ever rounded.
 // The mantissa is kept in halves because an `i128` would align the whole to 32 bytes. A fraction never ends in a zero,
-// so equal numbers have equal fields.
+// so equal numbers have equal fields. The scale fits in a byte, but fills its word: a load that spans a byte which was
+// just stored, and its padding, stalls the processor.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Decimal {
     low: u64,
     high: i64,
-    scale: u8,
+    scale: usize,
 }
 
 impl Decimal {
@@ -47,7 +48,7 @@ impl Decimal {
 
     #[inline]
     const fn from_parts(mantissa: i128, scale: u8) -> Self {
-        Self { low: mantissa as u64, high: (mantissa >> 64) as i64, scale }
+        Self { low: mantissa as u64, high: (mantissa >> 64) as i64, scale: scale as usize }
     }
 
     /// `mantissa` divided by ten to the power of `scale`, or `None` if that has too many digits.
@@ -104,7 +105,7 @@ impl Decimal {
     }
 
     /// Both mantissas at the larger of the two scales, if that is cheap. Their sum can't overflow.
-    #[inline]
+    #[inline(always)]
     fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {
         let scale = self.scale().max(other.scale());
         Some((widen(self.small()?, scale - self.scale())?, widen(other.small()?, scale - other.scale())?, scale))
@@ -131,7 +132,7 @@ impl Decimal {
     /// The number without its sign.
     #[inline]
     pub const fn abs(self) -> Self {
-        Self::from_parts(self.mantissa().abs(), self.scale)
+        Self::from_parts(self.mantissa().abs(), self.scale as u8)
     }
 
     /// The exact sum, or `None` on overflow.
@@ -216,7 +217,7 @@ impl Decimal {
     pub fn to_f64(self) -> f64 {
         // Both operands are exact here, so the one rounding is the division's.
         if self.mantissa().unsigned_abs() < 1 << f64::MANTISSA_DIGITS && self.scale <= 22 {
-            return self.mantissa() as f64 / POWERS_OF_TEN[usize::from(self.scale)] as f64;
+            return self.mantissa() as f64 / POWERS_OF_TEN[self.scale] as f64;
         }
         self.with_text(|text| text.parse().expect("plain decimal text is a float"))
     }
@@ -229,11 +230,8 @@ fn widen(mantissa: i64, zeros: u32) -> Option<i128> {
 }
 
 impl Ord for Decimal {
-    #[inline]
+    #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
-        if self.scale == other.scale {
-            return self.mantissa().cmp(&other.mantissa());
-        }
         match self.aligned(*other) {
             Some((left, right, _)) => left.cmp(&right),
             None if self.scale < other.scale => compare_with_finer(*self, *other),
@@ -242,8 +240,9 @@ impl Ord for Decimal {
     }
 }
 
+#[inline(never)]
 fn compare_with_finer(coarse: Decimal, fine: Decimal) -> Ordering {
-    let power = POWERS_OF_TEN.get(usize::from(fine.scale - coarse.scale));
+    let power = POWERS_OF_TEN.get(fine.scale - coarse.scale);
     match power.and_then(|power| coarse.mantissa().checked_mul(*power)) {
         Some(mantissa) => mantissa.cmp(&fine.mantissa()),
         None if coarse.is_zero() => 0.cmp(&fine.mantissa()),
@@ -252,7 +251,7 @@ fn compare_with_finer(coarse: Decimal, fine: Decimal) -> Ordering {
 }
 
 impl PartialOrd for Decimal {
-    #[inline]
+    #[inline(always)]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -263,7 +262,7 @@ impl Neg for Decimal {
 
     #[inline]
     fn neg(self) -> Self {
-        Self::from_parts(-self.mantissa(), self.scale)
+        Self::from_parts(-self.mantissa(), self.scale as u8)
     }
 }
 

@@ -22,17 +22,17 @@ impl Decimal {
 }
 
 impl Serialize for Decimal {
-    #[inline]
+    #[inline(always)]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
             return self.with_text(|text| serializer.serialize_newtype_struct(Self::SERDE_NAME, text));
         }
-        let scale = u64::from(self.scale);
+        let scale = u64::from(self.scale());
         match self.small().map(|mantissa| ((mantissa << 1) ^ (mantissa >> 63)) as u64) {
             Some(zigzag) if zigzag.leading_zeros() >= SCALE_BITS && scale < LONG_FORM => {
                 ((zigzag << SCALE_BITS) | scale,).serialize(serializer)
             }
-            _ => (LONG_FORM, (self.scale, self.mantissa())).serialize(serializer),
+            _ => (LONG_FORM, (self.scale as u8, self.mantissa())).serialize(serializer),
         }
     }
 }

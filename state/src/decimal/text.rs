@@ -22,7 +22,7 @@ const SMALL_DIGITS: usize = 18;
 
 impl Decimal {
     /// Reads a number such as `-12.5`, `.5` or `1.2e-7`, with no spaces around it.
-    #[inline]
+    #[inline(always)]
     pub fn parse_bytes(bytes: &[u8]) -> Result<Self, DecimalError> {
         let (is_negative, unsigned) = split_sign(bytes);
         let number = match parse_short(unsigned) {
@@ -50,7 +50,7 @@ impl Decimal {
             buffer[start] += (small % 10) as u8;
             small /= 10;
         }
-        let fraction = end - usize::from(self.scale);
+        let fraction = end - self.scale;
         start = start.min(fraction - 1);
         if fraction < end {
             buffer.copy_within(start..fraction, start - 1);
@@ -75,7 +75,7 @@ fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
 }
 
 /// The usual case: a few digits, perhaps with a point. Anything else is `None`.
-#[inline]
+#[inline(always)]
 fn parse_short(bytes: &[u8]) -> Option<Decimal> {
     if bytes.len() > SMALL_DIGITS {
         return None;
@@ -104,6 +104,7 @@ fn parse_short(bytes: &[u8]) -> Option<Decimal> {
     Some(Decimal::from_parts(mantissa.into(), fraction.len() as u8))
 }
 
+#[inline(never)]
 fn parse_any(bytes: &[u8]) -> Result<Decimal, DecimalError> {
     let (number, exponent) = match bytes.iter().position(|byte| matches!(byte, b'e' | b'E')) {
         Some(mark) => (&bytes[..mark], parse_exponent(&bytes[mark + 1..])?),
@@ -166,7 +167,7 @@ impl fmt::Display for Decimal {
         };
         let rounded = self.round(u32::try_from(places).unwrap_or(u32::MAX));
         let point = if rounded.scale == 0 && places > 0 { "." } else { "" };
-        let zeros = "0".repeat(places - usize::from(rounded.scale));
+        let zeros = "0".repeat(places - rounded.scale);
         formatter.pad_integral(!rounded.is_negative(), "", &format!("{}{point}{zeros}", rounded.abs()))
     }
 }

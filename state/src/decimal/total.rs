@@ -29,7 +29,7 @@ impl From<Decimal> for Total {
 
 impl Total {
     /// The exact product, which always fits.
-    #[inline]
+    #[inline(always)]
     pub fn product(left: Decimal, right: Decimal) -> Self {
         let mantissa = match (left.small(), right.small()) {
             (Some(left), Some(right)) => I256::new(i128::from(left) * i128::from(right)),
@@ -45,8 +45,30 @@ impl Total {
     }
 
     /// The exact sum, or `None` on overflow.
-    #[inline]
+    #[inline(always)]
     pub fn checked_add(self, other: Self) -> Option<Self> {
+        let mantissa = match self.add_short_term(other) {
+            Some(mantissa) => I256::new(mantissa),
+            None => return self.add_wide(other),
+        };
+        Some(Self { mantissa, scale: self.scale })
+    }
+
+    /// The mantissa of the sum in the usual case, where the term is short and no finer than the total.
+    #[inline(always)]
+    fn add_short_term(self, term: Self) -> Option<i128> {
+        let short = i64::try_from(term.narrow_mantissa()?).ok()?;
+        self.narrow_mantissa()?.checked_add(widen(short, self.scale.checked_sub(term.scale)?)?)
+    }
+
+    #[inline(always)]
+    fn narrow_mantissa(self) -> Option<i128> {
+        let (high, low) = self.mantissa.into_words();
+        (high == low >> 127).then_some(low)
+    }
+
+    #[inline(never)]
+    fn add_wide(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
         Some(Self { mantissa: self.mantissa_at(scale)?.checked_add(other.mantissa_at(scale)?)?, scale })
     }
@@ -56,9 +78,7 @@ impl Total {
         if scale == self.scale {
             return Some(self.mantissa);
         }
-        let (high, low) = self.mantissa.into_words();
-        if high == low >> 127
-            && let Ok(small) = i64::try_from(low)
+        if let Some(Ok(small)) = self.narrow_mantissa().map(i64::try_from)
             && let Some(mantissa) = widen(small, scale - self.scale)
         {
             return Some(I256::new(mantissa));

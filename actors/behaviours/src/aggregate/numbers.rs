@@ -144,7 +144,7 @@ struct Counted<Totals> {
 }
 
 impl<Terms, Output, const N: usize> Sums<Terms, Output, N> {
-    #[inline]
+    #[inline(always)]
     fn added(&self, totals: &[Total; N], mut terms: [Total; N]) -> Result<[Total; N], Reject> {
         for (term, total) in terms.iter_mut().zip(totals) {
             *term = total.checked_add(*term).ok_or_else(|| self.overflow())?;

@@ -11,8 +11,16 @@ use super::text::Reader;
 use crate::ConnectorError;
 use crate::format::{Framing, MAX_RECORD_BYTES};
 
-/// Big enough to make the cost of a chunk vanish, and small enough to share a modest file among the cores.
+/// Small enough to share a modest file among the cores.
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
+/// A chunk costs a message and a log entry for each key group, so a long file is cut into larger ones.
+const LONG_FILE_CHUNK_BYTES: usize = 4 << 20;
+const LONG_FILE_BYTES: u64 = 64 << 20;
+
+/// The size of chunks for an input of this size, where `usual` is that for a modest one.
+pub(super) fn chunk_bytes_for(size: Option<u64>, usual: usize) -> usize {
+    if size >= Some(LONG_FILE_BYTES) { LONG_FILE_CHUNK_BYTES } else { usual }
+}
 
 /// How much of an oversized line its reject shows.
 const SHOWN_BYTES: usize = 1024;
@@ -103,7 +111,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         const MAX_SPARES: usize = 8;
 
-        if self.memory.len() == CHUNK_BYTES
+        if matches!(self.memory.len(), CHUNK_BYTES | LONG_FILE_CHUNK_BYTES)
             && let Ok(mut spares) = self.pool.lock()
             && spares.len() < MAX_SPARES
         {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::cutter::{CHUNK_BYTES, Cutter, Place};
+use super::cutter::{CHUNK_BYTES, Cutter, Place, chunk_bytes_for};
 use super::input::{Input, changed};
 use super::paths::{self, IntoPaths};
 use super::reader::FileReader;
@@ -173,7 +173,7 @@ impl<F: Format> Source for FileSource<F> {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
             let decoder = format.decoder(&input.start()?.head(&input.name))?;
             let rest = input.open_at(place)?;
-            let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes);
+            let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
             Ok(Box::new(FileReader::new(&input.name, decoder, cutter, rest.consumed)) as Box<dyn SplitReader<_>>)
         })
         .await

@@ -40,13 +40,17 @@ impl<'a> Cell<'a> {
     }
 
     /// What the cell says, which is empty if it is absent.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
         match self.kind {
             Kind::Missing | Kind::Null => Cow::Borrowed(""),
-            Kind::Escaped => Cow::Owned(json::unescape(self.raw)),
-            Kind::Doubled => Cow::Owned(self.raw.replace("\"\"", "\"")),
+            Kind::Escaped | Kind::Doubled => Cow::Owned(self.unescaped()),
             _ => Cow::Borrowed(self.raw),
         }
+    }
+
+    #[inline(never)]
+    fn unescaped(self) -> String {
+        if self.kind == Kind::Escaped { json::unescape(self.raw) } else { self.raw.replace("\"\"", "\"") }
     }
 }

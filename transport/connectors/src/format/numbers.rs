@@ -128,7 +128,7 @@ impl NumberStyle {
         self.point == Meaning::Fraction
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(self, text: &str) -> Result<Decimal, NumberFault> {
         if self.has_decimal_point()
             && let Ok(number) = Decimal::parse_bytes(text.as_bytes())

@@ -264,7 +264,7 @@ impl TimeParser {
     }
 
     /// Reads a time. The error follows the quoted text in a message.
-    #[inline]
+    #[inline(always)]
     pub fn parse(&self, text: &str) -> Result<Timestamp, String> {
         if self.settings.format.is_none()
             && let Some(count) = whole_number(text.as_bytes())
@@ -343,7 +343,7 @@ impl TimeParser {
 }
 
 /// The value of 1 to 19 digits.
-#[inline]
+#[inline(always)]
 fn whole_number(digits: &[u8]) -> Option<i64> {
     const ONES: u64 = 0x0101_0101_0101_0101;
 
