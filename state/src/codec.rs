@@ -39,7 +39,7 @@ impl postcard::ser_flavors::Flavor for Appender<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         // Most are a number's few bytes, for which a call to copy them costs more than the copy.
         match *bytes {

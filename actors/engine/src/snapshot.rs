@@ -30,7 +30,8 @@ pub struct SnapshotPolicy {
 }
 
 impl SnapshotPolicy {
-    /// The default: once a group's log has 512 KiB or 4,096 entries, if a snapshot is then cheap beside what it trims.
+    /// The default: once a group's log has 512 KiB, 4,096 entries, or its share of 2 s of work to replay, if a snapshot
+    /// is then cheap beside what it saves.
     pub fn new() -> Self {
         Self::default()
     }

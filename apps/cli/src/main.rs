@@ -14,6 +14,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// Batches are made on one thread and freed on another, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Turns streams of keyed events into windows, sessions and rule matches, with the same results whatever crashes.
 #[derive(Parser)]
 #[command(name = "keyweir", version)]

@@ -13,6 +13,10 @@ use clap::Parser;
 
 use crate::workload::Workload;
 
+/// That of the `keyweir` program.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EVENTS_PER_WRITE: u64 = 10_000;
 
 /// The workload and the benchmark of the player-rewards job

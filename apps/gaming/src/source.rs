@@ -12,8 +12,8 @@ use keyweir::{
 
 use crate::workload::Workload;
 
-/// About a mebibyte of text.
-const CHUNK_EVENTS: u64 = 5000;
+/// About as much text as a chunk of a long file.
+const CHUNK_EVENTS: u64 = 20_000;
 const EVENT_BYTES: usize = 200;
 
 /// The job of `rewards.toml`, reading `workload` in place of its file, and writing in `folder`.

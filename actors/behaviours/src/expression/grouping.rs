@@ -92,8 +92,8 @@ impl Grouping {
     pub fn context(&self, key: &Key, times: &[Timestamp], mut finished: Finished) -> Row {
         let mut context = Row::with_capacity(self.key.names().len() + times.len() + finished.values.len());
         self.key.restore(key, finished.key_kinds, &mut context);
-        context.extend(times.iter().map(|time| (*time).into()));
-        context.extend(finished.values.iter_mut().map(std::mem::take));
+        times.iter().for_each(|time| context.push((*time).into()));
+        finished.values.iter_mut().for_each(|value| context.push(std::mem::take(value)));
         context
     }
 }

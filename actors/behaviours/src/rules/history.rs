@@ -15,6 +15,7 @@ const PAGE_BYTES: usize = 1024;
 pub(super) struct HistoryPage {
     latest: Timestamp,
     /// Pairs of a time and an event, end to end.
+    #[serde(with = "serde_bytes")]
     events: Vec<u8>,
 }
 

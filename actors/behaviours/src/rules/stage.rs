@@ -97,7 +97,11 @@ impl<E, Output> Stage<E, Output> {
 
     /// What each rule makes of `event`.
     pub(super) fn sight(&self, event: &E) -> Result<Vec<Sighting>, Reject> {
-        self.rules.iter().map(|rule| rule.sight(event).map_err(|cause| rule.failed(&cause))).collect()
+        let mut sightings = Vec::with_capacity(self.rules.len());
+        for rule in &self.rules {
+            sightings.push(rule.sight(event).map_err(|cause| rule.failed(&cause))?);
+        }
+        Ok(sightings)
     }
 
     /// When all that can expire will have, for a key whose latest event is at `clock`.

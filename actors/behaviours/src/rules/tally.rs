@@ -52,6 +52,8 @@ impl Tally {
         for (call, gauge) in calls.iter().zip(&mut self.gauges).filter(|(call, _)| !call.skips(arguments)) {
             gauge.add(call, time, arguments, self.window.is_some(), slots);
             if self.window.is_some() && matches!(gauge, Gauge::Count(_) | Gauge::Sum(_) | Gauge::Sums(_)) {
+                // With no room to spare, the entry can take the list as it is.
+                subtracted.reserve_exact((call.value + 1).saturating_sub(subtracted.len()));
                 subtracted.resize(subtracted.len().max(call.value + 1), Value::Null);
                 subtracted[call.value].clone_from(&arguments[call.value]);
             }
@@ -82,7 +84,11 @@ impl Tally {
 
     /// The results of `calls`, which are the first of the rule's.
     pub fn results(&self, calls: &[Call], slots: &mut dyn Slots) -> Result<Row, Reject> {
-        calls.iter().zip(&self.gauges).map(|(call, gauge)| gauge.result(call.kind, self.events, slots)).collect()
+        let mut results = Row::new();
+        for (call, gauge) in calls.iter().zip(&self.gauges) {
+            results.push(gauge.result(call.kind, self.events, slots)?);
+        }
+        Ok(results)
     }
 }
 

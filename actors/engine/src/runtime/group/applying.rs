@@ -17,6 +17,10 @@ use crate::{Error, ErrorKind, SnapshotPolicy};
 const LOG_BYTES_PER_ROW: u64 = 256;
 /// A snapshot of this many rows is cheap, whatever it trims.
 const CHEAP_ROWS: u64 = 512;
+/// A stage's groups take snapshots once their logs would take this long to replay on one core, in all.
+const REPLAY_TIME: Duration = Duration::from_secs(2);
+/// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
+const WORK_PER_ROW: Duration = Duration::from_micros(10);
 /// A copy whose own code panics where its primary's didn't tries again after this long.
 const RETRY_CULPRIT_AFTER: Duration = Duration::from_secs(3);
 /// How many entries one message applies before the actor reads its mailbox again.
@@ -42,6 +46,8 @@ pub(super) struct Applying {
     retry_at: Duration,
     handled_in: Option<u64>,
     need: Need,
+    /// The time that applying has taken since the last snapshot, which a restart would take again.
+    work: Duration,
     /// Whether memory can be given up once the snapshot under way is durable.
     may_shrink: bool,
     pub policy: Arc<SnapshotPolicy>,
@@ -110,10 +116,12 @@ impl Group {
         let producer = if let Body::Batch(batch) = &entry.body { Some(batch.from) } else { None };
         let skips: Vec<_> = self.applying.skips.extract_if(.., |skip| skip.index <= index).collect();
         let skips: Vec<_> = skips.into_iter().filter(|skip| skip.index == index).collect();
+        let started_at = link.core.host.now();
         machine.apply(index, entry, &skips).map_err(|fault| match fault {
             Fault::State(error) => Failure::State(error),
             Fault::Panic { skip, position } => Failure::Panic(Culprit { skip, position }),
         })?;
+        self.applying.work += link.core.host.now().saturating_sub(started_at);
         link.replication.applied(machine.digest());
         if let Some(observer) = &link.core.observer {
             observer.applied(link.id, index, &bytes, machine.digest(), link.replication.leads());
@@ -176,12 +184,15 @@ impl Group {
             || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
         let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW;
         let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
-        if (is_urgent || is_called_for || is_wanted && is_cheap) && link.replication.may_snapshot() {
+        let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
+        let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;
+        if (is_urgent || is_called_for || is_slow_to_replay || is_wanted && is_cheap) && link.replication.may_snapshot()
+        {
             let mut changes = Changes::default();
             machine.save(&mut changes)?;
             link.replication.snapshot(changes);
             self.applying.triggers.taken(link);
-            (self.applying.need, self.applying.may_shrink) = (Need::None, true);
+            (self.applying.need, self.applying.work, self.applying.may_shrink) = (Need::None, Duration::ZERO, true);
         }
         Ok(())
     }
