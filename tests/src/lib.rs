@@ -14,6 +14,6 @@ pub use cluster::Cluster;
 pub use load::{Load, Pace, Totals, totals_job};
 pub use nats::{NatsServer, shared_nats_url};
 pub use node::{NodeProcess, keyweir};
-pub use process::{Process, free_port};
+pub use process::{Process, free_port, from_script};
 pub use proxy::Proxy;
 pub use wait::{PATIENCE, wait_for};

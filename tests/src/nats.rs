@@ -2,11 +2,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Process, free_port};
-
-fn from_script(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} isn't set; run this through tests/with-services"))
-}
+use crate::{Process, free_port, from_script};
 
 /// The server that `tests/with-services` started, for tests that do it no harm.
 pub fn shared_nats_url() -> String {

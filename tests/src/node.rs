@@ -26,7 +26,13 @@ fn find_program() -> PathBuf {
     let folder = caller.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).expect("a target folder");
     let profile = folder.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--quiet", "--package", "keyweir-cli", "--profile"]).arg(profile);
+    // For a test, it is built as `cargo test --workspace` does. Other features would mean building everything twice.
+    if caller.parent() == Some(folder) {
+        build.args(["build", "--package", "keyweir-cli"]);
+    } else {
+        build.args(["test", "--no-run", "--workspace", "--test", "cli"]);
+    }
+    build.args(["--quiet", "--profile"]).arg(profile);
     build.arg("--target-dir").arg(folder.parent().expect("a target folder")).current_dir(env!("CARGO_MANIFEST_DIR"));
     // Build scripts watch some of what Cargo sets for a test, and would run again.
     for (name, _) in

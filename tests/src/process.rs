@@ -7,6 +7,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::wait_for;
 
+/// A variable that a file in `tests/servers` sets.
+pub fn from_script(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} isn't set; run this through tests/with-services"))
+}
+
 /// A loopback port that nothing uses, and that this process won't be given again. It lies below the range from which
 /// the system picks, so it stays free while its server restarts.
 pub fn free_port() -> u16 {

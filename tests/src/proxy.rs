@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 /// A link between two loopback ports that can be cut. A cut closes nothing: bytes vanish, as when a cable is pulled,
@@ -16,6 +16,35 @@ struct Shared {
     /// Rises at each cut and each restoring, so it is odd during a cut.
     era: AtomicU64,
     is_dropped: AtomicBool,
+    fuse: Mutex<Option<Fuse>>,
+    sockets: Mutex<Vec<Weak<TcpStream>>>,
+}
+
+/// What may still pass before a cut.
+struct Fuse {
+    bytes: usize,
+    packets: u32,
+}
+
+impl Shared {
+    /// Whether a packet of a connection from `era` gets through.
+    fn lets_pass(&self, era: u64, length: usize) -> bool {
+        let mut fuse = self.fuse.lock().expect("a lock");
+        if era % 2 == 1 || self.era.load(SeqCst) != era {
+            return false;
+        }
+        if let Some(left) = fuse.as_mut().filter(|_| length > 0) {
+            match left.bytes {
+                0 => left.packets = left.packets.saturating_sub(1),
+                _ => left.bytes = left.bytes.saturating_sub(length),
+            }
+            if left.bytes == 0 && left.packets == 0 {
+                *fuse = None;
+                self.era.fetch_or(1, SeqCst);
+            }
+        }
+        true
+    }
 }
 
 impl Proxy {
@@ -28,13 +57,19 @@ impl Proxy {
             for client in listener.incoming().flatten().take_while(|_| !shared.is_dropped.load(SeqCst)) {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target_port)) else { continue };
                 let (client, server, era) = (Arc::new(client), Arc::new(server), shared.era.load(SeqCst));
+                shared.sockets.lock().expect("a lock").extend([&client, &server].map(Arc::downgrade));
                 for (from, to) in [(client.clone(), server.clone()), (server, client)] {
                     let shared = shared.clone();
-                    thread::spawn(move || pass_on(&from, &to, || era % 2 == 0 && shared.era.load(SeqCst) == era));
+                    thread::spawn(move || pass_on(&from, &to, |length| shared.lets_pass(era, length)));
                 }
             }
         });
         proxy
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// The URL at which a NATS client reaches the target.
@@ -47,21 +82,42 @@ impl Proxy {
         self.shared.era.fetch_or(1, SeqCst);
     }
 
+    /// Cuts the link once `bytes` have passed, and then `packets` more, in either direction. A packet is what one read
+    /// gives, so this can stop a conversation between any request and its answer.
+    pub fn cut_after(&self, bytes: usize, packets: u32) {
+        *self.shared.fuse.lock().expect("a lock") = Some(Fuse { bytes, packets });
+    }
+
+    /// Whether the link is cut.
+    pub fn is_cut(&self) -> bool {
+        self.shared.era.load(SeqCst) % 2 == 1
+    }
+
+    /// Closes every connection, so that both ends know, calls off a cut that is to come, and lets new ones through.
+    pub fn reset(&self) {
+        *self.shared.fuse.lock().expect("a lock") = None;
+        let mut sockets = self.shared.sockets.lock().expect("a lock");
+        self.restore();
+        for socket in sockets.drain(..).filter_map(|socket| socket.upgrade()) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
     /// Lets new connections through again.
     pub fn restore(&self) {
         self.shared.era.fetch_add(self.shared.era.load(SeqCst) % 2, SeqCst);
     }
 }
 
-fn pass_on(mut from: &TcpStream, mut to: &TcpStream, is_whole: impl Fn() -> bool) {
+fn pass_on(mut from: &TcpStream, mut to: &TcpStream, lets_pass: impl Fn(usize) -> bool) {
     let _ = to.set_nodelay(true);
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if is_whole() && to.write_all(&buffer[..length]).is_err() {
+        if lets_pass(length) && to.write_all(&buffer[..length]).is_err() {
             break;
         }
     }
-    if is_whole() {
+    if lets_pass(0) {
         let _ = to.shutdown(Shutdown::Both);
     }
 }

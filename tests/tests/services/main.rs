@@ -1,6 +1,7 @@
 //! Tests with real processes. Those that need a real server are ignored unless `tests/with-services` runs them.
 
 mod commands;
+mod connectors;
 mod faults;
 mod guards;
 mod http;

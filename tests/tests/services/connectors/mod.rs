@@ -1,0 +1,4 @@
+//! Every source and sink against its real server. `suite` is what they all go through, and each other file has one
+//! server's part in it, and the tests of what only that connector does.
+
+mod suite;
