@@ -17,17 +17,31 @@ mod runtime;
 #[doc(hidden)]
 pub mod simulation;
 mod snapshot;
+mod table_source;
 
 pub use async_trait::async_trait;
 pub use error::{Error, ErrorKind};
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
-pub use job::{Job, JobStatus, Page, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table};
+pub use job::{GroupCopies, Job, JobStatus, Page, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table};
 pub use job_file::{JobFile, JobFileError, Mistake};
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
 };
 #[cfg(feature = "nats")]
 pub use keyweir_bus::nats::NatsOptions;
+#[cfg(feature = "kafka")]
+pub use keyweir_connectors::kafka;
+#[cfg(feature = "kinesis")]
+pub use keyweir_connectors::kinesis;
+#[cfg(feature = "http")]
+pub use keyweir_connectors::http;
+#[cfg(feature = "postgres")]
+pub use keyweir_connectors::postgres;
+#[cfg(feature = "amqp")]
+pub use keyweir_connectors::amqp;
+#[cfg(feature = "nats")]
+pub use keyweir_connectors::nats;
+pub use keyweir_connectors::message::{Message, MessageFormat};
 pub use keyweir_connectors::{
     Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId,
     Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
@@ -35,7 +49,7 @@ pub use keyweir_connectors::{
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_state::codec::Data;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
-pub use node::{ClusterStatus, Node, NodeBuilder, NodeStatus};
+pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus};
 pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
 pub use snapshot::SnapshotPolicy;
 

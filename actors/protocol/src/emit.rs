@@ -6,6 +6,7 @@ use keyweir_behaviours::runner::LATE;
 use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Place, Timestamp};
 
+use crate::activity::Activity;
 use crate::tally::{Rejected, Tally};
 
 /// A reject quotes this much of a record, and of its cause.
@@ -47,6 +48,9 @@ pub struct Packer {
     pub least_deadline: Timestamp,
     /// What became of the events.
     pub tally: Tally,
+    /// What became of the latest ones, and the clock that new rejects are noted with.
+    pub activity: Activity,
+    pub(crate) clock: Timestamp,
 }
 
 impl Packer {
@@ -64,6 +68,8 @@ impl Packer {
             bytes: 0,
             least_deadline: Timestamp::MAX,
             tally: Tally::default(),
+            activity: Activity::default(),
+            clock: Timestamp::MIN,
         }
     }
 
@@ -186,6 +192,7 @@ impl Emit<'_> {
         let tally = &mut self.packer.tally;
         *(if cause == LATE { &mut tally.late } else { &mut tally.rejected }) += 1;
         tally.add_example(&rejected);
+        self.packer.activity.add_reject(self.packer.clock, rejected);
     }
 }
 

@@ -4,6 +4,7 @@
 //! node started), and what must be done comes back for the caller to do. This crate is a part of `keyweir`, which is
 //! the only supported API.
 
+pub mod activity;
 pub mod assignment;
 pub mod bugs;
 pub mod detector;

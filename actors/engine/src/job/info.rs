@@ -135,6 +135,11 @@ pub struct StageMetrics {
     pub stage: StageInfo,
     /// Its own counts.
     pub summary: Summary,
+    /// The events that a stage or a table has taken. It is for rates: each group's count starts again when its copy is
+    /// restarted or moved.
+    pub taken: u64,
+    /// Some of its latest rejects, oldest first, each with the time of day. They are kept in memory, while it runs.
+    pub recent_rejects: Vec<(Timestamp, Rejected)>,
     /// The lowest watermark of its groups, once each has one.
     pub watermark: Option<Timestamp>,
     /// An estimate of the memory that its primaries' state takes.

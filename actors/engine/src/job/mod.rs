@@ -1,4 +1,5 @@
 mod amend;
+mod groups;
 mod info;
 mod snapshot;
 mod table;
@@ -8,10 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use keyweir_protocol::activity::Activity;
 use keyweir_state::{GroupId, Key, Timestamp};
 
 pub use amend::RulesChange;
+pub use groups::GroupCopies;
 pub use info::{JobStatus, StageInfo, StageKind, StageMetrics, Summary};
+pub(crate) use table::TableAddress;
 pub use table::{Page, Table};
 
 use crate::inbox::MAX_REQUEST_BYTES;
@@ -149,6 +153,8 @@ impl Job {
             };
             StageMetrics {
                 summary: Summary::of(heard().map(|status| &status.tally)),
+                taken: heard().map(|status| status.activity.taken).sum(),
+                recent_rejects: Activity::recent_rejects(heard().map(|status| &status.activity)),
                 watermark: heard().map(|status| status.watermark).min().flatten(),
                 memory_bytes: heard().map(|status| status.memory_bytes).sum(),
                 snapshots: heard().map(|status| status.snapshots).sum(),

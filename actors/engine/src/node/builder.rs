@@ -8,7 +8,7 @@ use keyweir_state::store::{Disk, MemoryDisk, Store, open_folder};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
-use super::{Node, Threads};
+use super::{InProcessCluster, Node, Threads};
 use crate::runtime::environment::{Cluster, Environment, RealHost};
 use crate::runtime::membership;
 use crate::runtime::start::{Settings, start};
@@ -31,6 +31,7 @@ enum Storage {
 pub struct NodeBuilder {
     settings: Settings,
     storage: Storage,
+    in_process: Option<InProcessCluster>,
     #[cfg(feature = "nats")]
     nats: Option<NatsOptions>,
 }
@@ -99,12 +100,21 @@ impl NodeBuilder {
         self
     }
 
+    /// Makes the node a member of a cluster within this process, in place of one over NATS.
+    pub fn in_process(mut self, cluster: &InProcessCluster) -> Self {
+        self.in_process = Some(cluster.clone());
+        self
+    }
+
     /// Starts the node, on threads of its own. A state folder stays as it is until a job is accepted.
     pub async fn open(mut self) -> Result<Node, Error> {
         let threads = Arc::new(self.prepare()?);
         let opening = threads.run(async move {
             let (store, folder) = self.open_store(true)?;
-            let cluster = self.connect(store.id()).await?;
+            let cluster = match &self.in_process {
+                Some(cluster) => Some(cluster.connect(store.id())),
+                None => self.connect(store.id()).await?,
+            };
             let supervisor = cluster.as_ref().map(|_| Threads::own(1)).transpose()?;
             let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
             let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };

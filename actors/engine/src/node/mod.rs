@@ -1,7 +1,9 @@
 mod builder;
 mod cluster;
+mod in_process;
 mod submit;
 mod threads;
+mod verify;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use tempfile::TempDir;
 pub use builder::NodeBuilder;
 pub(crate) use cluster::under_replicated;
 pub use cluster::{ClusterStatus, NodeStatus};
+pub use in_process::InProcessCluster;
 pub(crate) use submit::compile;
 pub(crate) use threads::Threads;
 
@@ -125,6 +128,13 @@ impl Node {
         core.halt(Error::stopped());
         let _ = core.committer.commit(Vec::new()).await;
         core.store.close();
+    }
+
+    /// Ends the node as if its process were killed, for tests of failover. It tells no other node, and drops whatever
+    /// its store has not begun to commit. Its state folder can then be opened again.
+    pub fn crash(&self) {
+        self.core().halt(Error::stopped());
+        self.core().store.close();
     }
 }
 

@@ -1,14 +1,16 @@
 use std::marker::PhantomData;
+use std::time::Duration;
 
-use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, showing};
+use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
 use keyweir_connectors::format::to_json;
 use keyweir_state::codec::{self, Data};
-use keyweir_state::{Place, Value};
+use keyweir_state::{Place, Span, Value};
 
 use super::Keyed;
+use super::draft::lock;
 
-/// A key's latest event, and its place.
-pub(crate) type TableState<T> = Option<(Place, T)>;
+/// A key's latest event, after its place and the number of the change that it made in its group.
+pub(crate) type TableState<T> = Option<(Place, u64, T)>;
 
 impl<T: Data> Keyed<T> {
     /// Ends the stream in a table of each key's latest event, which can be read while the job runs. The latest is the
@@ -28,16 +30,44 @@ impl<T: Data> Keyed<T> {
     /// # Ok(()) }
     /// ```
     pub fn table(self, name: &str) {
-        drop(self.stage(name, Latest(PhantomData), Some(render::<T>)));
+        drop(self.stage(name, Latest { life: None, row: PhantomData }, Some(render::<T>)));
+    }
+
+    /// As [`Keyed::table`], but a row is removed once the watermark is `life` past its time. That bounds a table whose
+    /// keys never repeat, such as one of windows.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use keyweir::{Node, Pipeline, Timestamp, memory};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let pipeline = Pipeline::new("visits");
+    /// let visits = pipeline.read(memory::source([("ada", 0), ("bob", 10), ("ada", 50), ("cy", 100)]));
+    /// let visits = visits.event_time(|(_, second)| Timestamp::from_seconds(*second), Duration::ZERO);
+    /// visits.key_by(|(user, _)| user).map(|(_, second)| second).expiring_table("recent", Duration::from_secs(60));
+    ///
+    /// let job = Node::temporary().await?.submit(pipeline).await?;
+    /// job.finished().await?;
+    /// let rows = job.table("recent")?.page::<i64>(None, 10).await?.rows;
+    /// assert_eq!(rows.iter().map(|(user, _)| user.as_str()).collect::<Vec<_>>(), ["ada", "cy"]);
+    /// # Ok(()) }
+    /// ```
+    pub fn expiring_table(self, name: &str, life: Duration) {
+        let table = self.stage(name, Latest { life: Some(life), row: PhantomData }, Some(render::<T>));
+        // Other tables are spared their producers' watermarks.
+        lock(&table.draft).nodes[table.taps[0].producer].follows_time = true;
     }
 }
 
 fn render<T: Data>(state: &[u8]) -> Result<String, String> {
     let state: TableState<T> = codec::decode(state).map_err(|error| error.to_string())?;
-    to_json(&state.map(|(_, row)| row))
+    to_json(&state.map(|(.., row)| row))
 }
 
-struct Latest<T>(PhantomData<fn() -> T>);
+struct Latest<T> {
+    life: Option<Duration>,
+    row: PhantomData<fn() -> T>,
+}
 
 impl<T: Data> Behaviour for Latest<T> {
     type Event = T;
@@ -45,20 +75,37 @@ impl<T: Data> Behaviour for Latest<T> {
     type Output = ();
 
     fn settings(&self) -> Settings {
-        Settings::new().description("a table").delivery(Delivery::Arrival).without_on_end()
+        let life = self.life.map(|life| format!(" whose rows last {}", Span::from(life))).unwrap_or_default();
+        Settings::new().description(format!("a table{life}")).delivery(Delivery::Arrival).without_on_end()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.life == Some(Duration::ZERO) { Err("a row's life must be above 0".to_owned()) } else { Ok(()) }
     }
 
     fn on_event(&self, event: T, context: &mut Context<'_, Self::State, ()>) -> Result<(), Reject> {
         let place = context.place().clone();
-        let row = context.state();
-        if row.as_ref().is_none_or(|(latest, _)| *latest <= place) {
-            *row = Some((place, event));
+        if context.state().as_ref().is_some_and(|(latest, ..)| *latest > place) {
+            return Ok(());
+        }
+        let (time, change) = (place.time, context.number_change());
+        let replaced = context.state().replace((place, change, event));
+        if let Some(life) = self.life {
+            replaced.into_iter().for_each(|(earlier, ..)| context.cancel_timer(earlier.time.saturating_add(life)));
+            context.set_timer(time.saturating_add(life));
+        }
+        Ok(())
+    }
+
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, ()>) -> Result<(), Reject> {
+        if !timer.is_after_end() {
+            context.take_state();
         }
         Ok(())
     }
 
     fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, ()>) -> Value {
-        let Some(Some((place, row))) = context.peek_state() else { return Value::Null };
+        let Some(Some((place, _, row))) = context.peek_state() else { return Value::Null };
         showing::object([("time", place.time.into()), ("row", showing::shown(row))])
     }
 }

@@ -2,6 +2,7 @@
 
 mod amending;
 mod outbox;
+mod recent;
 mod sink;
 mod source;
 mod stage;
@@ -13,11 +14,13 @@ use serde::de::DeserializeOwned;
 
 pub use amending::Amended;
 pub use outbox::Outbox;
+pub use recent::Changed;
 pub use sink::{SinkMachine, Written};
 pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState};
 pub use stage::{Stage, StageMachine, StageSetup};
 pub use watermarks::{Timing, Watermarks};
 
+use crate::activity::Activity;
 use crate::entry::{Entry, Skip};
 use crate::tally::Tally;
 
@@ -101,6 +104,15 @@ impl Machine {
             Self::Source(source) => source.frontier().stamp,
             Self::Stage(stage) => stage.outbox().digest(),
             Self::Sink(sink) => sink.written.marks.written,
+        }
+    }
+
+    /// What it has done lately.
+    pub fn activity(&self) -> Activity {
+        match self {
+            Self::Source(source) => source.activity.clone(),
+            Self::Stage(stage) => stage.activity().clone(),
+            Self::Sink(_) => Activity::default(),
         }
     }
 

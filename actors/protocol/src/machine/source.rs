@@ -10,12 +10,15 @@ use keyweir_state::{Key, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
 use super::{load_header, misplaced};
+use crate::activity::Activity;
 use crate::edge::Frontier;
 use crate::entry::{Body, Entry};
 use crate::tally::Tally;
 
 /// How long an inbox remembers an idempotency key.
 const RECEIPT_NANOS: i64 = 24 * 3600 * 1_000_000_000;
+/// Old keys go faster than new ones come, but a whole day's don't go in the first entry after a long stop.
+const EXPIRIES_A_RECEIPT: usize = 16;
 
 /// A point in a split.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,8 +49,8 @@ pub struct Cut {
     pub clock: Timestamp,
     /// How much of the split has been read with it, in the connector's own unit.
     pub progress: u64,
-    /// The request that an inbox's chunk came from, if it had an idempotency key.
-    pub receipt: Option<Receipt>,
+    /// The request that an inbox's chunk came from, or the ids of a queue's messages.
+    pub receipts: Vec<Receipt>,
 }
 
 /// One step of a source. Its frontier's stamp numbers it, and its parcels too.
@@ -94,6 +97,8 @@ pub struct SourceMachine {
     header: Header,
     receipts: Cells<u128>,
     expiries: Agenda,
+    /// It has only the rejects that a cut logs: the first few of each chunk.
+    pub(super) activity: Activity,
 }
 
 impl SourceMachine {
@@ -101,7 +106,7 @@ impl SourceMachine {
     pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
         let header: Header = load_header(&*rows)?;
         let receipts = Cells::new(rows.clone(), header.stored_receipts);
-        Ok(Self { header, receipts, expiries: Agenda::new(Section::ClockTimers, rows) })
+        Ok(Self { header, receipts, expiries: Agenda::new(Section::ClockTimers, rows), activity: Activity::default() })
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
@@ -121,11 +126,13 @@ impl SourceMachine {
             splits.get_mut(&cut.rank).ok_or_else(unknown)?.acknowledged = cut.end;
         }
         tally.add(&decision.tally);
+        decision.tally.examples.into_iter().for_each(|reject| self.activity.add_reject(entry.clock, reject));
         *frontier = decision.frontier;
         let Some(mut cut) = decision.cut else { return Ok(()) };
         splits.get_mut(&cut.rank).ok_or_else(unknown)?.progress = cut.progress;
-        if let Some((key, hash)) = cut.receipt.take() {
-            while let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? {
+        for (key, hash) in std::mem::take(&mut cut.receipts) {
+            for _ in 0..EXPIRIES_A_RECEIPT {
+                let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? else { break };
                 self.receipts.take(&expired.key, OWN_SLOT)?;
             }
             self.receipts.get_or_insert(&key, OWN_SLOT, || hash)?;

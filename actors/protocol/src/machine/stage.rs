@@ -10,7 +10,9 @@ use keyweir_state::{Key, Place, StageId, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
 use super::amending::{Agreement, Amending};
+use super::recent::{Changed, Recent};
 use super::{Fault, Outbox, load_header, misplaced};
+use crate::activity::Activity;
 use crate::bugs::Bug;
 use crate::edge::{Batch, Flow, Frontier, Mark, Peers};
 use crate::emit::{Emit, Packer, Packing, Step, position};
@@ -62,6 +64,8 @@ pub trait Stage: Send {
     fn has_all_input(&self) -> bool;
     /// What it has left out and rejected.
     fn tally(&self) -> &Tally;
+    /// What it has done lately.
+    fn activity(&self) -> &Activity;
     /// Whether it has timers or events to fire, which it does at the next entry that finds room in the outbox.
     fn has_due(&self) -> bool;
     /// When its first processing-time timer is due.
@@ -72,6 +76,8 @@ pub trait Stage: Send {
     fn state(&mut self, key: &Key) -> Result<Option<Vec<u8>>, StateError>;
     /// The same for the first `limit` keys that are `from` or above.
     fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError>;
+    /// What has changed in a table after the change with this number. From the first call on, it keeps recent changes.
+    fn changed_after(&mut self, change: u64) -> Changed;
     /// Answers a person's question about a key.
     fn inspect(&mut self, key: &Key, query: &Query) -> Result<Finding, StateError>;
     /// Whether it has expired history, which it lets go of at the next entry.
@@ -106,6 +112,7 @@ pub struct StageMachine<B: Behaviour> {
     next: Step<B::Output>,
     packer: Packer,
     header: Header,
+    recent: Option<Recent>,
 }
 
 impl<B: Behaviour> StageMachine<B> {
@@ -126,7 +133,7 @@ impl<B: Behaviour> StageMachine<B> {
         if let Some(length) = setup.history {
             runner.keep_history(length, rows);
         }
-        Ok(Self { runner, setup, next, packer, header })
+        Ok(Self { runner, setup, next, packer, header, recent: None })
     }
 
     fn consume(&mut self, batch: Batch) -> Result<(), runner::Fault> {
@@ -151,7 +158,11 @@ impl<B: Behaviour> StageMachine<B> {
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
         let mut reader = ParcelReader::new(parcel);
         while reader.advance().map_err(|_| misplaced("a malformed batch"))? {
+            effects.packer.activity.taken += 1;
             self.runner.event(&reader.key, &reader.place, reader.payload(), &mut effects)?;
+            if let Some(recent) = self.recent.as_mut().filter(|recent| recent.last() < self.runner.last_change()) {
+                recent.push((reader.key.clone(), self.runner.encoded_state(&reader.key)?.unwrap_or_default()));
+            }
         }
         Ok(())
     }
@@ -219,6 +230,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
         self.header.missed_a_skip = false;
         self.runner.set_clock(entry.clock);
+        self.packer.clock = entry.clock;
         self.runner.begin(skips.iter().map(|skip| (skip.step, skip.cause.clone())).collect());
         self.header.honoured.extend_from_slice(skips);
         self.step(entry.body).map_err(|fault| match fault {
@@ -294,6 +306,10 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         &self.packer.tally
     }
 
+    fn activity(&self) -> &Activity {
+        &self.packer.activity
+    }
+
     fn has_due(&self) -> bool {
         self.header.has_due
     }
@@ -307,10 +323,11 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     }
 
     fn state(&mut self, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
-        let Some(state) = self.runner.state(key)? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        codec::append(state, &mut bytes)?;
-        Ok(Some(bytes))
+        self.runner.encoded_state(key)
+    }
+
+    fn changed_after(&mut self, change: u64) -> Changed {
+        self.recent.get_or_insert_with(|| Recent::new(self.runner.last_change())).after(change)
     }
 
     fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 use keyweir_behaviours::runner::{Finding, Query};
-use keyweir_protocol::machine::{Amended, Machine, Receipt};
+use keyweir_protocol::activity::Activity;
+use keyweir_protocol::machine::{Amended, Changed, Machine, Receipt};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ pub(crate) enum Request {
     Inspect(Key, Query),
     /// Answered once a snapshot is durable. Any copy answers.
     Snapshot,
+    /// What has changed in a table after the change with this number.
+    Changes(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +43,7 @@ pub(crate) enum Reply {
     Done,
     LogLength(u64),
     Finding(Finding),
+    Changed(Changed),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;
@@ -55,6 +59,7 @@ pub(crate) struct GroupStatus {
     /// The last change of rules that a key group has taken, and whether it will take no more.
     pub amended: Option<Amended>,
     pub has_all_input: bool,
+    pub activity: Activity,
 }
 
 /// A node, and the number under which it waits.
@@ -89,6 +94,7 @@ impl Group {
             asker.answer(link, not_primary());
             return Ok(());
         };
+        let problem = matches!(request, Request::Status).then(|| self.leading.problem(link)).flatten();
         match (request, &mut self.leading.lead, machine) {
             (Request::Status, _, machine) => {
                 let watermark = match machine {
@@ -102,9 +108,10 @@ impl Group {
                     memory_bytes: machine.size().1 as u64,
                     snapshots: link.slot().snapshots.load(Relaxed),
                     is_blocked: self.leading.is_blocked(),
-                    problem: self.leading.problem.clone(),
+                    problem,
                     amended: if let Machine::Stage(stage) = machine { stage.frontier().amended } else { None },
                     has_all_input: matches!(machine, Machine::Stage(stage) if stage.has_all_input()),
+                    activity: machine.activity(),
                 };
                 asker.answer(link, Ok(Reply::Status(Box::new(status))));
             }
@@ -138,6 +145,9 @@ impl Group {
                 }
                 (Request::Page(from, limit), Some(Machine::Stage(stage))) => {
                     Ok(Reply::States(stage.page(&from, limit as usize)?))
+                }
+                (Request::Changes(after), Some(Machine::Stage(stage))) => {
+                    Ok(Reply::Changed(stage.changed_after(after)))
                 }
                 (Request::Inspect(key, query), Some(Machine::Stage(stage))) => {
                     Ok(Reply::Finding(stage.inspect(&key, &query)?))
