@@ -1,6 +1,7 @@
 //! The `keyweir` program.
 
 mod check;
+mod demo;
 mod exit;
 mod http;
 mod node;
@@ -24,6 +25,8 @@ struct Program {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch candles form on a small cluster, and crash its nodes; it needs no server and no network
+    Demo(Box<demo::Arguments>),
     /// Trades in, candles out
     Ohlc(Box<ohlc::Arguments>),
     /// Run a job file here, until its input ends or it is interrupted
@@ -45,6 +48,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo(arguments) => demo::run(*arguments).await,
             Self::Ohlc(arguments) => ohlc::run(*arguments).await,
             Self::Run(arguments) => run::run(arguments).await,
             Self::Check(arguments) => check::run(&arguments),

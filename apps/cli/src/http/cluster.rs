@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 
 use super::Service;
 use super::problem::{PROBLEM_TYPE, Problem};
-use super::views::{ClusterView, LossView};
+use super::views::{ClusterView, GroupView, LossView};
 
 /// Below the time after which proxies tend to give a request up. The drain itself goes on.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
@@ -17,6 +17,20 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
 #[utoipa::path(get, path = "/api/cluster", tag = "Cluster", responses((status = 200, body = ClusterView)))]
 pub async fn status(State(service): State<Service>) -> Json<ClusterView> {
     Json(service.node.cluster().into())
+}
+
+/// Show which nodes hold each group of a job
+#[utoipa::path(
+    get, path = "/api/pipelines/{id}/groups", tag = "Cluster",
+    params(("id" = String, Path, description = "An id or a name")),
+    responses(
+        (status = 200, body = [GroupView]),
+        (status = 404, description = "There is no such job", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 409, description = "The job was cancelled", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn groups(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<Vec<GroupView>>, Problem> {
+    Ok(Json(service.live_job(&id).await?.groups()?.into_iter().map(GroupView::from).collect()))
 }
 
 /// Move every group off a node, until it is restarted

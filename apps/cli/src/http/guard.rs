@@ -51,6 +51,7 @@ fn admit(token: Option<&str>, path: &str, headers: &HeaderMap) -> Result<(), Pro
 fn is_public(path: &str) -> bool {
     matches!(path, "/" | "/healthz" | "/readyz" | "/api-docs" | "/swagger-ui" | "/swagger-ui.html")
         || path.starts_with("/swagger-ui/")
+        || path.starts_with("/page/")
 }
 
 fn is_loopback(host: &str) -> bool {

@@ -7,13 +7,14 @@ mod health;
 mod jobs;
 pub mod keys;
 mod lookup;
-mod problem;
+mod page;
+pub mod problem;
 mod tables;
 pub mod views;
 
 use std::sync::Arc;
 
-use axum::response::{Html, Redirect};
+use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use keyweir::Node;
@@ -37,7 +38,7 @@ struct Service {
         jobs::list, jobs::submit, jobs::show, jobs::update, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
         jobs::snapshot, keys::state, keys::history,
         tables::page, tables::row,
-        cluster::status, cluster::drain, cluster::rebalance, cluster::accept_loss,
+        cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
         health::metrics, health::alive, health::ready,
     ),
     components(schemas(problem::Problem)),
@@ -45,15 +46,22 @@ struct Service {
 )]
 struct Description;
 
-/// Every route, behind the guard.
-pub fn router(node: Node, metrics: PrometheusHandle, token: Option<String>) -> Router {
+/// Adds the web page to `routes`, and puts it all behind the guard.
+pub fn site(routes: Router, token: Option<String>) -> Router {
+    routes
+        .merge(page::routes())
+        .layer(middleware::from_fn_with_state(token.map(Arc::from), guard::guard))
+        .layer(middleware::map_response(problem::reshape))
+}
+
+/// A node's API, for [`site`].
+pub fn routes(node: Node, metrics: PrometheusHandle) -> Router {
     let mut description = Description::openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);
     // By default the page would send the description's address to an outside validator.
     let page = Config::from("/api-docs").validator_url("none");
     Router::new()
-        .route("/", get(Html(include_str!("index.html"))))
         .route("/api/pipelines", get(jobs::list).post(jobs::submit))
         .route("/api/pipelines/{id}", get(jobs::show).put(jobs::update).delete(jobs::cancel))
         .route("/api/pipelines/{id}/suspend", post(jobs::suspend))
@@ -62,6 +70,7 @@ pub fn router(node: Node, metrics: PrometheusHandle, token: Option<String>) -> R
         .route("/api/pipelines/{id}/state", get(keys::state))
         .route("/api/pipelines/{id}/history", get(keys::history))
         .route("/api/pipelines/{id}/events", post(jobs::send))
+        .route("/api/pipelines/{id}/groups", get(cluster::groups))
         .route("/api/pipelines/{id}/accept-loss", post(cluster::accept_loss))
         .route("/api/tables/{name}", get(tables::page))
         .route("/api/tables/{name}/", get(tables::row_of_empty_key))
@@ -75,6 +84,4 @@ pub fn router(node: Node, metrics: PrometheusHandle, token: Option<String>) -> R
         .route("/swagger-ui.html", get(Redirect::temporary("/swagger-ui/index.html")))
         .merge(SwaggerUi::new("/swagger-ui").url("/api-docs", description).config(page))
         .with_state(Service { node, metrics, bodies: body::Budget::default() })
-        .layer(middleware::from_fn_with_state(token.map(Arc::from), guard::guard))
-        .layer(middleware::map_response(problem::reshape))
 }

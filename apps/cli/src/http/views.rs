@@ -1,6 +1,6 @@
 //! The JSON that the API answers with, and that `keyweir job` and `keyweir cluster` read.
 
-use keyweir::{ClusterStatus, Job, NodeStatus, Rejected, StageKind, StageMetrics, Summary};
+use keyweir::{ClusterStatus, GroupCopies, Job, NodeStatus, Rejected, StageKind, StageMetrics, Summary, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -45,6 +45,9 @@ pub struct MetricsView {
     pub snapshots: u64,
     /// The first few rejects of each stage.
     pub first_rejects: Vec<RejectView>,
+    /// Some of the latest rejects of each stage, the newest first.
+    #[serde(default)]
+    pub recent_rejects: Vec<RecentRejectView>,
     /// What the sources want the user to know.
     pub notes: Vec<String>,
 }
@@ -52,7 +55,12 @@ pub struct MetricsView {
 impl From<&[StageMetrics]> for MetricsView {
     fn from(stages: &[StageMetrics]) -> Self {
         let summaries = || stages.iter().map(|stage| &stage.summary);
+        let mut recent: Vec<_> = stages.iter().flat_map(|stage| &stage.recent_rejects).collect();
+        recent.sort_by_key(|(time, _)| *time);
+        let timed =
+            |(time, reject): &(Timestamp, Rejected)| RecentRejectView { time: time.to_string(), reject: reject.into() };
         Self {
+            recent_rejects: recent.into_iter().rev().map(timed).collect(),
             counts: Counts::of(summaries()),
             stages: stages.iter().map(StageView::from).collect(),
             snapshots: stages.iter().map(|stage| stage.snapshots).sum(),
@@ -98,6 +106,9 @@ pub struct StageView {
     pub inputs: Vec<String>,
     #[serde(flatten)]
     pub counts: Counts,
+    /// Events that a stage or a table has taken. It is for rates, and starts again when a copy restarts or moves.
+    #[serde(default)]
+    pub taken: u64,
     /// The lowest of its groups' watermarks.
     pub watermark: Option<String>,
     pub memory_bytes: u64,
@@ -126,6 +137,7 @@ impl From<&StageMetrics> for StageView {
             kind: kind.to_owned(),
             inputs: metrics.stage.inputs.clone(),
             counts: Counts::of([&metrics.summary]),
+            taken: metrics.taken,
             watermark: metrics.watermark.map(|time| time.to_string()),
             memory_bytes: metrics.memory_bytes,
             snapshots: metrics.snapshots,
@@ -148,6 +160,37 @@ pub struct RejectView {
 impl From<&Rejected> for RejectView {
     fn from(reject: &Rejected) -> Self {
         Self { cause: reject.cause.clone(), position: reject.position.clone(), record: reject.record.clone() }
+    }
+}
+
+/// A reject, and when it happened.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RecentRejectView {
+    #[schema(format = DateTime)]
+    pub time: String,
+    #[serde(flatten)]
+    pub reject: RejectView,
+}
+
+/// The nodes that hold one group.
+#[derive(Serialize, ToSchema)]
+pub struct GroupView {
+    pub stage: String,
+    pub index: u32,
+    /// Rises with each new primary.
+    pub epoch: u64,
+    /// A dead node stays the primary until another takes over.
+    pub primary: Option<String>,
+    /// The other in-sync copies.
+    pub replicas: Vec<String>,
+    /// The copies that are catching up.
+    pub joining: Vec<String>,
+}
+
+impl From<GroupCopies> for GroupView {
+    fn from(copies: GroupCopies) -> Self {
+        let GroupCopies { stage, index, epoch, primary, replicas, joining, .. } = copies;
+        Self { stage, index, epoch, primary, replicas, joining }
     }
 }
 

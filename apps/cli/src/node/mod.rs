@@ -3,24 +3,25 @@
 mod config_file;
 mod journal;
 mod settings;
-mod signals;
-mod telemetry;
+pub mod signals;
+pub mod telemetry;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
+use axum::serve::{Listener, ListenerExt};
 use keyweir::Node;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
-pub use settings::{Membership, Settings, read_token};
+pub use settings::{Membership, Settings, address, read_token};
 
 use crate::exit::Usage;
+use crate::http;
 use signals::Signals;
 
 const DEFAULT_PORT: u16 = 8080;
@@ -43,15 +44,13 @@ pub async fn restore_registry(membership: Membership) -> anyhow::Result<usize> {
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let settings = settings.complete()?;
     let token = read_token(settings.token.clone(), settings.token_file.as_deref())?;
-    let address = settings.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
-    check_exposure(address, token.is_some())?;
+    let address = allowed_address(settings.listen, token.is_some())?;
     let builder = settings.builder()?;
     telemetry::start_logs(settings.log.unwrap_or(LevelFilter::INFO));
     let (metrics, mut signals) = (telemetry::start_metrics()?, Signals::listen()?);
 
     // Binding comes first, so that a node whose port is taken never joins the cluster.
-    let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("can't listen on {address}; choose another with --listen"))?;
+    let listener = bind(address).await?;
     let address = listener.local_addr()?;
     let node = tokio::select! {
         node = builder.open() => node?,
@@ -60,8 +59,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     warn_of_what_jobs_can_reach(&settings);
 
     let (close, closed) = oneshot::channel::<()>();
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let server = axum::serve(listener, crate::http::router(node.clone(), metrics, token));
+    let server = axum::serve(listener, http::site(http::routes(node.clone(), metrics), token));
     let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
     tracing::info!("node {} is listening on http://{address}", node.name());
     tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
@@ -102,6 +100,18 @@ async fn drain(node: &Node, limit: Duration) {
         () = cut_off => "this node doesn't hear the cluster".to_owned(),
     };
     tracing::warn!("not every group was handed over, since {fault}; the other nodes will take over what is left");
+}
+
+/// Where to listen, given `--listen`.
+pub fn allowed_address(listen: Option<SocketAddr>, has_token: bool) -> anyhow::Result<SocketAddr> {
+    let address = listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+    check_exposure(address, has_token).map(|()| address)
+}
+
+pub async fn bind(address: SocketAddr) -> anyhow::Result<impl Listener<Addr = SocketAddr>> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("can't listen on {address}; choose another with --listen"))?;
+    Ok(listener.tap_io(|connection| drop(connection.set_nodelay(true))))
 }
 
 fn check_exposure(address: SocketAddr, has_token: bool) -> anyhow::Result<()> {

@@ -239,7 +239,7 @@ pub fn read_token(token: Option<String>, file: Option<&Path>) -> anyhow::Result<
     Ok(token)
 }
 
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|error| format!("{error}; write one such as 127.0.0.1:8080"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".to_owned())
 }

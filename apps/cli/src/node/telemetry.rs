@@ -40,6 +40,7 @@ fn describe() {
     describe_counter!("keyweir_events_late_total", "Events that came too late for a stage");
     describe_counter!("keyweir_rejects_total", "Other records that could not be used");
     describe_counter!("keyweir_backpressure_microseconds_total", "Time that groups waited for their consumers");
+    describe_counter!("keyweir_connector_retries_total", "Times that a source or a sink failed and was tried again");
     describe_gauge!("keyweir_watermark_lag_seconds", "How far a stage's watermark is behind the clock");
     describe_gauge!("keyweir_replica_lag_entries", "Log entries that a stage's slowest replica lacks");
     describe_gauge!("keyweir_groups_short_of_copies", "Groups with fewer in-sync copies than their job asks for");

@@ -3,6 +3,9 @@
 mod candles;
 #[cfg(unix)]
 mod crashes;
+mod demo;
+#[cfg(unix)]
+mod follow;
 mod job_files;
 mod keys;
 #[cfg(unix)]

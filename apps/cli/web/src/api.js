@@ -1,0 +1,96 @@
+// Calls the node's API, and knows whether the node is there and whether it wants a token.
+
+/**
+ * @typedef {{ name: string, kind: string, inputs: string[], events_in: number, events_out: number, taken: number,
+ *   late: number, rejected: number, watermark: string | null, memory_bytes: number, groups: number,
+ *   blocked_groups: number, silent_groups: number, problem: string | null }} Stage
+ * @typedef {{ cause: string, position: string, record: string, time?: string }} Reject
+ * @typedef {{ events_in: number, events_out: number, left_out: number, late: number, rejected: number, stages: Stage[],
+ *   first_rejects: Reject[], recent_rejects: Reject[], notes: string[] }} Metrics
+ * @typedef {{ id: string, name: string, status: string, submission_time: string, error?: string }} Job
+ * @typedef {Job & { metrics: Metrics }} JobDetail
+ * @typedef {{ rows: any[], next: string | null }} Page
+ * @typedef {Record<string, string | number | string[] | null | undefined>} Query
+ */
+
+/** Longer than a request waits for a primary. */
+const PATIENCE_MS = 15_000;
+const TOKEN = 'keyweir-token';
+
+export const link = { isLost: false, wantsToken: false };
+
+export class ApiError extends Error {
+  /** @param {number} status 0 if the node didn't answer. @param {string} detail */
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
+/** Keeps the token until the tab is closed. @param {string} token */
+export function setToken(token) {
+  sessionStorage.setItem(TOKEN, token);
+  link.wantsToken = false;
+}
+
+/** A path with its query, in which a list repeats its name. @param {string} path @param {Query} query */
+export function withQuery(path, query) {
+  const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((one) => [name, `${one}`]));
+  return pairs.length > 0 ? `${path}?${new URLSearchParams(pairs)}` : path;
+}
+
+/** @param {Job} job @param {string} table */
+export const tablePath = (job, table) => `/api/tables/${encodeURIComponent(`${job.name}.${table}`)}`;
+
+/** @param {string} method @param {string} path @param {string} [jobFile] @returns {Promise<string>} */
+async function request(method, path, jobFile) {
+  const [headers, token] = [new Headers(), sessionStorage.getItem(TOKEN)];
+  if (token !== null) headers.set('Authorization', `Bearer ${token}`);
+  if (jobFile !== undefined) headers.set('Content-Type', 'application/toml');
+  let response, text;
+  try {
+    response = await fetch(path, { method, headers, body: jobFile, signal: AbortSignal.timeout(PATIENCE_MS) });
+    text = await response.text();
+  } catch {
+    link.isLost = true;
+    throw new ApiError(0, "the node doesn't answer");
+  }
+  link.isLost = false;
+  // An answer to a request with an earlier token says nothing of the present one.
+  if (response.status === 401 && token === sessionStorage.getItem(TOKEN)) link.wantsToken = true;
+  if (response.ok) return text;
+  const isProblem = response.headers.get('Content-Type') === 'application/problem+json';
+  throw new ApiError(response.status, isProblem ? JSON.parse(text).detail : `the answer was HTTP ${response.status}`);
+}
+
+/** @param {string} path @param {Query} [query] @returns {Promise<any>} */
+export const get = async (path, query = {}) => JSON.parse(await request('GET', withQuery(path, query)));
+
+/**
+ * As `get`, for users' data. A number that a double would change is kept as raw JSON, where the browser can.
+ * @param {string} path @param {Query} [query] @returns {Promise<any>}
+ */
+export async function getExact(path, query = {}) {
+  /** @param {string} _ @param {unknown} value @param {{ source?: string }} [context] */
+  const keep = (_, value, context) => {
+    const isChanged = typeof value === 'number' && context?.source !== undefined && context.source !== `${value}`;
+    return isChanged ? /** @type {any} */ (JSON).rawJSON(context.source) : value;
+  };
+  return JSON.parse(await request('GET', withQuery(path, query)), keep);
+}
+
+/** @param {'POST' | 'DELETE'} method @param {string} path @param {string} [jobFile] @returns {Promise<any>} */
+export const send = async (method, path, jobFile) => JSON.parse((await request(method, path, jobFile)) || 'null');
+
+/** The jobs that are not cancelled. @returns {Promise<Job[]>} */
+export const liveJobs = async () =>
+  /** @type {Job[]} */ (await get('/api/pipelines')).filter((job) => job.status !== 'CANCELLED');
+
+/** Every stage of those jobs. @returns {Promise<{ job: JobDetail, stage: Stage }[]>} */
+export async function allStages() {
+  /** @type {JobDetail[]} */
+  const jobs = await Promise.all((await liveJobs()).map((job) => get(`/api/pipelines/${job.id}`)));
+  return jobs.flatMap((job) => job.metrics.stages.map((stage) => ({ job, stage })));
+}

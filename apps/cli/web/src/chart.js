@@ -1,0 +1,106 @@
+// A candlestick and volume chart, with its figures as text above it.
+
+import { CandlestickSeries, HistogramSeries, createChart } from '../vendor/lightweight-charts.js';
+import { Component, createRef, h } from '../vendor/preact.js';
+import { compact, dateAndTime } from './format.js';
+import { badge, figures } from './parts.js';
+
+/**
+ * @import { Candle } from './candle-tables.js'
+ * @import { IChartApi, ISeriesApi, UTCTimestamp } from '../vendor/lightweight-charts.js'
+ */
+
+/** @param {Candle} candle */
+const timeOf = (candle) => /** @type {UTCTimestamp} */ (candle.start / 1000);
+
+/** As many decimals as the latest prices have. @param {Candle[]} candles */
+function decimals(candles) {
+  const places = candles.slice(-50).map(({ close }) => Number(close.toPrecision(9)).toLocaleString('en', { maximumFractionDigits: 10 }).split('.')[1]?.length ?? 0);
+  return Math.max(2, ...places);
+}
+
+/** @type {typeof Component<{ candles: Candle[], theme: string | undefined }, { pointedAt?: unknown }>} */
+const Base = Component;
+
+export class Chart extends Base {
+  #box = createRef();
+  /** @type {{ chart: IChartApi, prices: ISeriesApi<'Candlestick'>, volumes: ISeriesApi<'Histogram'> } | undefined} */
+  #parts;
+
+  componentDidMount() {
+    const chart = createChart(this.#box.current, {
+      autoSize: true,
+      // The footer credits TradingView. The logo needs an inline style, which the page's policy forbids.
+      layout: { attributionLogo: false, fontFamily: getComputedStyle(document.body).fontFamily },
+      localization: { locale: 'en' },
+      timeScale: { timeVisible: true, secondsVisible: true, barSpacing: 9, rightOffset: 3 },
+      handleScroll: { vertTouchDrag: false },
+    });
+    const prices = chart.addSeries(CandlestickSeries, { borderVisible: false });
+    const volumes = chart.addSeries(HistogramSeries, { priceFormat: { type: 'volume' }, priceLineVisible: false }, 1);
+    chart.panes()[0].setStretchFactor(4);
+    chart.panes()[1].setStretchFactor(1);
+    prices.priceScale().applyOptions({ scaleMargins: { top: 0.08, bottom: 0.06 } });
+    volumes.priceScale().applyOptions({ scaleMargins: { top: 0.15, bottom: 0 } });
+    chart.subscribeCrosshairMove(({ time }) => this.setState({ pointedAt: time }));
+    this.#parts = { chart, prices, volumes };
+    this.#paint();
+  }
+
+  /** @param {this['props']} earlier */
+  componentDidUpdate(earlier) {
+    if (earlier.candles !== this.props.candles || earlier.theme !== this.props.theme) this.#paint();
+  }
+
+  componentWillUnmount() {
+    this.#parts?.chart.remove();
+  }
+
+  #paint() {
+    if (!this.#parts) return;
+    const [{ chart, prices, volumes }, { candles }] = [this.#parts, this.props];
+    const style = getComputedStyle(document.documentElement);
+    const [up, down, line, faint, textColor, color] = ['up', 'down', 'line', 'back', 'muted', 'card'].map((name) => style.getPropertyValue(`--${name}`));
+    chart.applyOptions({
+      layout: { textColor, background: { color }, panes: { separatorColor: line } },
+      grid: { vertLines: { color: faint }, horzLines: { color: faint } },
+      timeScale: { borderColor: line },
+      rightPriceScale: { borderColor: line },
+    });
+    const precision = decimals(candles);
+    const priceFormat = /** @type {const} */ ({ type: 'price', precision, minMove: Number(`1e-${precision}`) });
+    prices.applyOptions({ upColor: up, wickUpColor: up, downColor: down, wickDownColor: down, priceFormat });
+    prices.setData(candles.map((it) => ({ time: timeOf(it), open: it.open, high: it.high, low: it.low, close: it.close })));
+    volumes.setData(candles.map((it) => ({ time: timeOf(it), value: it.volume, color: `${it.close < it.open ? down : up}88` })));
+  }
+
+  /** @param {KeyboardEvent} event */
+  #steer(event) {
+    const scale = this.#parts?.chart.timeScale();
+    if (!scale || event.ctrlKey || event.metaKey || event.altKey) return;
+    const [position, { barSpacing }] = [scale.scrollPosition(), scale.options()];
+    const move = {
+      ArrowLeft: () => scale.scrollToPosition(position - 10, false),
+      ArrowRight: () => scale.scrollToPosition(position + 10, false),
+      '+': () => scale.applyOptions({ barSpacing: barSpacing * 1.25 }),
+      '-': () => scale.applyOptions({ barSpacing: barSpacing / 1.25 }),
+      End: () => scale.scrollToRealTime(),
+    }[event.key];
+    if (move) event.preventDefault();
+    move?.();
+  }
+
+  render() {
+    const { candles } = this.props;
+    const candle = candles.find((it) => timeOf(it) === this.state.pointedAt) ?? candles[candles.length - 1];
+    const places = decimals(candles);
+    /** @type {[string, string][]} */
+    const prices = Object.entries({ Open: candle.open, High: candle.high, Low: candle.low, Close: candle.close }).map(([name, price]) => [name, price.toFixed(places)]);
+    const label = 'Candles and volumes. The arrow keys scroll, + and - zoom, and End goes to the latest.';
+    return h('div', { class: 'stack' },
+      h('div', { class: 'row spread legend' },
+        figures([...prices, ['Volume', compact(candle.volume)]]),
+        h('span', { class: 'hint' }, `${dateAndTime(candle.start)} UTC `, candle.isClosed ? badge('Closed', 'plain') : badge('Forming', 'good'))),
+      h('div', { class: 'chart', ref: this.#box, tabIndex: 0, role: 'application', 'aria-label': label, onKeyDown: this.#steer.bind(this) }));
+  }
+}

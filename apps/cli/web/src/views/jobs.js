@@ -1,0 +1,125 @@
+// The jobs, one job's stages and rejects, and the form that submits another.
+
+import { h } from '../../vendor/preact.js';
+import { get, send } from '../api.js';
+import { count, dateAndTime, timeOfDay } from '../format.js';
+import { Action, watch } from '../live.js';
+import { address, button, card, empty, failure, field, figures, form, loaded, statusBadge, table } from '../parts.js';
+import { handled, stageGraph } from '../stage-graph.js';
+
+/**
+ * @import { Job, JobDetail, Metrics, Stage } from '../api.js'
+ * @typedef {{ atMs: number, stages: Stage[] }} Sample
+ */
+
+/** Rates are over this many answers, a second apart. */
+const SAMPLES = 11;
+
+const EXAMPLE = `name = "scores"
+
+[[source]]
+type = "http"
+
+[[sink]]
+type = "table"
+name = "latest"
+key = "player"
+`;
+
+/** A stage's count drops while a group is silent, and may start again when one moves. Such steps are left out. @param {Sample[]} samples */
+function ratesOf(samples) {
+  /** @type {Map<string, number>} */
+  const rates = new Map();
+  samples.at(-1)?.stages.forEach(({ name }, at) => {
+    let [events, ms] = [0, 0];
+    samples.slice(1).forEach((sample, before) => {
+      const [earlier, later] = [samples[before].stages[at], sample.stages[at]];
+      if (!earlier || !later || earlier.silent_groups + later.silent_groups > 0 || handled(later) < handled(earlier)) return;
+      events += handled(later) - handled(earlier);
+      ms += sample.atMs - samples[before].atMs;
+    });
+    if (ms > 0) rates.set(name, (events * 1000) / ms);
+  });
+  return rates;
+}
+
+/** @param {Metrics} metrics */
+function rejectsOf({ recent_rejects: recent, first_rejects: first }) {
+  const rejects = recent.length > 0 ? recent : first;
+  const rows = rejects.map(({ time, cause, position, record }) => [time ? timeOfDay(time) : '–', h('span', { class: 'wrap' }, cause), position, h('code', null, record)]);
+  return card(recent.length === 0 && first.length > 0 ? 'First rejects' : 'Recent rejects',
+    rows.length > 0 ? table('Rejects', ['Time (UTC)', 'Cause', 'Position', 'Record'], rows) : h('p', { class: 'hint' }, 'No record has been late or rejected.'));
+}
+
+/** @param {Action} action */
+function submitForm(action) {
+  /** @param {FormData} data */
+  const submit = (data) => action.run(async () => {
+    /** @type {Job} */
+    const job = await send('POST', '/api/pipelines', `${data.get('text')}`);
+    location.assign(address('jobs', { job: job.name }));
+  });
+  /** @param {Event} event */
+  const readFile = (event) => action.run(async () => {
+    const { files, form } = /** @type {HTMLInputElement} */ (event.target);
+    if (files?.[0] && form) form.text.value = await files[0].text();
+  });
+  return card('Submit a job', form(submit, { class: 'stack' },
+    field('Job file', h('textarea', { name: 'text', rows: 14, required: true, spellcheck: false, defaultValue: EXAMPLE })),
+    failure(action.error?.message),
+    h('div', { class: 'row' },
+      h('button', { class: 'primary', 'aria-disabled': action.isBusy }, 'Submit'),
+      h('input', { type: 'file', accept: '.toml', 'aria-label': 'Open a job file', onChange: readFile }))));
+}
+
+/** @type {import('../live.js').View} */
+export function jobs(query, signal) {
+  const action = new Action();
+  if (query.has('submit')) return () => submitForm(action);
+
+  /** @type {import('../live.js').Watched<{ all: Job[], job?: JobDetail, samples: Sample[] }>} */
+  const watched = watch(signal, 1000, async (earlier) => {
+    /** @type {Job[]} */
+    const all = await get('/api/pipelines');
+    const name = query.get('job') ?? earlier?.job?.name ?? (all.find((job) => job.status !== 'CANCELLED') ?? all.at(0))?.name;
+    if (name === undefined) return { all, samples: [] };
+    /** @type {JobDetail} */
+    const job = await get(`/api/pipelines/${all.find((job) => job.name === name)?.id ?? encodeURIComponent(name)}`);
+    const kept = earlier?.job?.id === job.id ? earlier.samples.slice(1 - SAMPLES) : [];
+    return { all, job, samples: [...kept, { atMs: performance.now(), stages: job.metrics.stages }] };
+  });
+
+  /** @param {JobDetail} job @param {Sample[]} samples */
+  function detail({ id, name, status, error, metrics }, samples) {
+    if (status === 'CANCELLED') return empty(`Job ${name} was cancelled.`, 'Its state is gone. Submit it again to start afresh.');
+    const [label, verb] = status === 'SUSPENDED' || status === 'FAILED' ? ['Resume', 'resume'] : ['Suspend', 'suspend'];
+    const cancel = async () => {
+      if (confirm(`Cancel job ${name}? Its state and its tables are removed for good.`)) await send('DELETE', `/api/pipelines/${id}`).then(watched.refresh);
+    };
+    const counts = { Read: metrics.events_in, 'Written to sinks': metrics.events_out, 'Left out': metrics.left_out, Late: metrics.late, Rejected: metrics.rejected };
+    return [
+      h('section', { class: 'card stack', 'aria-label': 'Job' },
+        h('div', { class: 'row spread' },
+          h('h2', null, name, statusBadge(status)),
+          h('div', { class: 'row' },
+            status === 'COMPLETED' ? null : button(action, label, () => send('POST', `/api/pipelines/${id}/${verb}`).then(watched.refresh)),
+            button(action, 'Cancel', cancel, { class: 'danger' }))),
+        failure(action.error?.message),
+        failure(error),
+        metrics.stages.map((stage) => failure(stage.problem && `in ${stage.name}: ${stage.problem}`)),
+        figures(Object.entries(counts).map(([title, number]) => [title, count(number)])),
+        metrics.stages.length > 0 ? stageGraph(metrics.stages, ratesOf(samples)) : null,
+        metrics.notes.map((note) => h('p', { class: 'hint' }, note))),
+      rejectsOf(metrics),
+    ];
+  }
+
+  const submitLink = () => h('a', { class: 'button', href: address('jobs', { submit: '' }) }, 'Submit a job');
+  return () => loaded(watched, ({ all, job, samples }) => !job ? empty('No jobs yet.', submitLink()) : [
+    h('section', { class: 'card stack' },
+      h('div', { class: 'row spread' }, h('h2', null, 'Jobs'), submitLink()),
+      table('Jobs', ['Name', 'Status', 'Submitted (UTC)'], all.map((it) => [
+        h('a', { href: address('jobs', { job: it.name }), 'aria-current': it.id === job.id }, it.name), statusBadge(it.status), dateAndTime(it.submission_time)]))),
+    detail(job, samples),
+  ]);
+}
