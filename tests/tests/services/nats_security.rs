@@ -84,7 +84,7 @@ async fn credentials_files() {
 }
 
 /// Makes `NAME.pem` and `NAME.key`, signed by `authority`, or else as an authority.
-fn make_certificate(folder: &Path, name: &str, authority: Option<&str>) {
+pub fn make_certificate(folder: &Path, name: &str, authority: Option<&str>) {
     let mut arguments = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} -keyout {name}.key \
          -out {name}.pem"

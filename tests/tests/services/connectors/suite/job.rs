@@ -9,7 +9,8 @@ use super::Event;
 /// No AWS client may look for credentials anywhere else.
 const ENVIRONMENT: [(&str, &str); 3] =
     [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test"), ("AWS_EC2_METADATA_DISABLED", "true")];
-const FILE_SINK: &str = "type = 'file'\npath = 'out.jsonl'";
+/// The keys of the sink that [`Job::written`] reads.
+pub const FILE_SINK: &str = "type = 'file'\npath = 'out.jsonl'";
 
 fn job_file(source: &str, sink: &str) -> String {
     format!("name = 'trial'\nkey_groups = 2\n[[source]]\n{source}\n[[sink]]\n{sink}\n")

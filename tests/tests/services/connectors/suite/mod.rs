@@ -8,7 +8,7 @@ mod job;
 mod trial;
 
 pub use events::Event;
-pub use job::{refuses_sink, refuses_source};
+pub use job::{FILE_SINK, Job, refuses_sink, refuses_source};
 use keyweir_tests::Proxy;
 pub use trial::{sink_survives, source_survives};
 

@@ -1,0 +1,110 @@
+//! What only the sink does.
+
+use std::time::Duration;
+
+use keyweir::postgres::{self, PostgresSink};
+use keyweir::{ConnectorError, ConnectorErrorKind, Node, Opened, Output, Pipeline, Sink, Summary, Takeover, memory};
+use keyweir_tests::wait_for;
+use serde_json::{Value, json};
+
+use super::case;
+use crate::connectors::suite::SinkCase;
+
+async fn write_all(results: Value, sink: PostgresSink) -> Result<Summary, keyweir::Error> {
+    let results: Vec<_> = results.as_array().unwrap().iter().map(Value::to_string).collect();
+    let pipeline = Pipeline::new("rows");
+    pipeline.read(memory::source(results)).map(|text| text.parse::<Value>().unwrap()).write(sink);
+    Node::temporary().await?.submit(pipeline).await?.finished().await
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+async fn names_and_values_are_never_sql() {
+    let case = case();
+    let table = r#""My shop"."t""; DROP TABLE events; --""#;
+    case.server.sql(&format!(
+        r#"CREATE SCHEMA "My shop"; CREATE TABLE {table} (id int GENERATED ALWAYS AS IDENTITY, "a"") --" text,
+           place numeric DEFAULT 7, at timestamptz, tags text[], more jsonb, short varchar(2))"#
+    ));
+    let sink = postgres::sink(case.database(), r#"My shop.t"; DROP TABLE events; --"#);
+    let results = json!([
+        {"a\") --": "'); DROP TABLE events; -- \\ é", "place": "0.12345678901234567890123", "at": "2025-03-04T09:00:00Z"},
+        {"tags": ["x", "y,z"], "more": {"b": [1]}},
+        {"a\") --": "\0"},
+        {"place": null},
+    ]);
+    assert_eq!(write_all(results, sink.clone()).await.unwrap().rejected, 1);
+    let expected = "1|'); DROP TABLE events; -- \\ é|0.12345678901234567890123|2025-03-04 09:00:00+00|||\n\
+                    2||7||{x,\"y,z\"}|{\"b\": [1]}|\n3||||||";
+    assert_eq!(case.server.sql(&format!("SELECT * FROM {table} ORDER BY id")), expected);
+    assert_eq!(case.server.sql(r#"SELECT count(*) FROM events, "My shop".keyweir_marks"#), "0");
+
+    let error = write_all(json!([{"short": "abc"}]), sink).await.unwrap_err();
+    assert!(error.to_string().contains("too long"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+async fn an_upsert_leaves_the_last_result_of_each_key() {
+    let case = case();
+    case.server.sql("CREATE TABLE totals (shop text, day int, total int, note text, PRIMARY KEY (shop, day))");
+    case.server.sql("INSERT INTO totals VALUES ('a', 1, 0, 'kept'), ('c', 1, 9, 'kept')");
+    let results = json!([
+        {"shop": "a", "day": 1, "total": 1},
+        {"shop": "b", "day": 1, "total": 5},
+        {"shop": "a", "day": "1", "total": 2},
+        {"shop": "a", "total": 3},
+        {"shop": "b", "day": 1, "note": "new"},
+        {"shop": "c", "day": 1},
+    ]);
+    let sink = postgres::sink(case.database(), "totals").upsert(["shop", "day"]).marks_table("own marks");
+    assert_eq!(write_all(results, sink).await.unwrap().rejected, 1);
+    assert_eq!(case.server.sql("SELECT * FROM totals ORDER BY shop"), "a|1|2|kept\nb|1|5|new\nc|1|9|kept");
+    assert_eq!(case.server.sql("SELECT count(*) FROM \"own marks\""), "1");
+}
+
+async fn take_over(sink: &PostgresSink, epoch: u64, committed: Option<Vec<u8>>) -> Result<Opened, ConnectorError> {
+    let mut takeover = Takeover::default();
+    (takeover.id, takeover.epoch, takeover.committed) = ("job.1.0".to_owned(), epoch, committed);
+    Sink::<Value>::open(sink, takeover).await
+}
+
+async fn write(opened: &mut Opened, seq: u8, note: &str) -> Result<Vec<u8>, ConnectorError> {
+    let row = json!({"seq": seq, "note": note}).to_string();
+    opened.writer.write(&[Output::new(row.as_bytes(), 0)], &[seq]).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+async fn a_takeover_fences_the_old_writer_even_in_mid_transaction() {
+    let mut case = case();
+    let sink = postgres::sink(case.database().timeout(Duration::from_secs(600)), "events");
+    let mut first = take_over(&sink, 1, None).await.unwrap();
+    write(&mut first, 1, "").await.unwrap();
+    let mut second = take_over(&sink, 2, None).await.unwrap();
+    assert_eq!(second.marks, Some(vec![1]));
+    assert!(write(&mut first, 9, "").await.unwrap_err().to_string().contains("taken over"));
+    assert!(take_over(&sink, 1, None).await.is_err());
+
+    // The server never learns that this writer is gone, and keeps its locks.
+    case.link.cut_after(4 << 10, 0);
+    let stuck = tokio::spawn(async move { write(&mut second, 9, &"x".repeat(8 << 10)).await });
+    wait_for("the link to be cut", || case.link.is_cut().then_some(()).ok_or("it is whole"));
+    assert_eq!(case.is_in_transaction(), Some(true));
+    case.link.restore();
+    let sink = postgres::sink(case.database(), "events");
+    let mut third = take_over(&sink, 3, None).await.unwrap();
+    assert_eq!(third.marks, Some(vec![1]));
+    let committed = write(&mut third, 2, "").await.unwrap();
+    stuck.abort();
+
+    // The server's own default would lose the last commit here.
+    case.server.restart();
+    assert_eq!(case.server.sql("SELECT seq FROM events ORDER BY seq"), "1\n2");
+
+    case.server.sql("UPDATE keyweir_marks SET writes = 1");
+    let error = take_over(&sink, 4, Some(committed.clone())).await.err().unwrap();
+    assert_eq!(error.kind(), ConnectorErrorKind::Failed);
+    case.server.sql(error.to_string().split_once("after: ").unwrap().1);
+    assert!(take_over(&sink, 4, Some(committed)).await.is_ok());
+}

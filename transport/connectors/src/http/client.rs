@@ -1,0 +1,128 @@
+//! Makes one request at a time, each within a time-out.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use hyper::{Method, Request, Uri};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use tokio::time::timeout;
+use tower_service::Service;
+
+use super::reply;
+use crate::ConnectorError;
+use crate::format::quote;
+use crate::remote::{tls, with_causes};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// A reply's body is read this far, to quote it and to free the connection, and for no longer than this.
+const REPLY_BYTES: usize = 64 << 10;
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Where requests go, as the user wrote it.
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub url: String,
+    /// What messages call it.
+    pub shown: String,
+    pub headers: Vec<(String, String)>,
+    pub ca_file: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+impl Endpoint {
+    pub fn parse(&self, content_type: &'static str) -> Result<(Uri, HeaderMap), ConnectorError> {
+        let wrong = |problem: &str| ConnectorError::invalid(format!("can't post to {}: {problem}", quote(&self.shown)));
+        let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some("");
+        let uri = self.url.parse().ok().filter(is_web);
+        let uri = uri.ok_or_else(|| wrong("it is not a URL such as https://example.com/events"))?;
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
+        if authority.contains('@') {
+            return Err(wrong("it has a user in it; send an Authorization header instead"));
+        }
+        // The client would take a port that it can't read for the usual one.
+        if uri.port().is_none() && Some(authority) != uri.host() {
+            return Err(wrong("its port is not a number up to 65535"));
+        }
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let wrong_header = |problem: &str| wrong(&format!("the header {} {problem}", quote(name)));
+            let name = HeaderName::try_from(name).map_err(|_| wrong_header("has no valid name"))?;
+            if [IDEMPOTENCY_KEY, "content-length", "transfer-encoding"].contains(&name.as_str()) {
+                return Err(wrong_header("is set by the sink itself"));
+            }
+            let mut value = HeaderValue::try_from(value).map_err(|_| wrong_header("has a control character"))?;
+            value.set_sensitive(true);
+            headers.append(name, value);
+        }
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(concat!("keyweir/", env!("CARGO_PKG_VERSION"))));
+        Ok((uri, headers))
+    }
+}
+
+pub(super) struct Client {
+    connector: HttpsConnector<HttpConnector>,
+    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    uri: Uri,
+    headers: HeaderMap,
+    shown: String,
+    timeout: Duration,
+}
+
+impl Client {
+    pub fn new(endpoint: &Endpoint, content_type: &'static str) -> Result<Self, ConnectorError> {
+        let (uri, headers) = endpoint.parse(content_type)?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let tls = HttpsConnectorBuilder::new().with_tls_config(tls::verifying(endpoint.ca_file.as_deref())?);
+        let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
+        let pool = legacy::Client::builder(TokioExecutor::new()).build(connector.clone());
+        Ok(Self { connector, pool, uri, headers, shown: endpoint.shown.clone(), timeout: endpoint.timeout })
+    }
+
+    /// Connects, and sends no request, since any might have an effect.
+    pub async fn reach(mut self) -> Result<(), ConnectorError> {
+        match timeout(CONNECT_TIMEOUT, self.connector.call(self.uri.clone())).await {
+            Ok(connected) => connected.map(drop).map_err(|error| self.unreachable(&with_causes(&*error))),
+            Err(_) => Err(self.silent(CONNECT_TIMEOUT)),
+        }
+    }
+
+    pub async fn post(&self, key: &str, body: Vec<u8>) -> Result<(), ConnectorError> {
+        let mut request = Request::new(Full::from(body));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = self.headers.clone();
+        request.headers_mut().insert(IDEMPOTENCY_KEY, HeaderValue::try_from(key).map_err(ConnectorError::failed)?);
+        let response =
+            timeout(self.timeout, self.pool.request(request)).await.map_err(|_| self.silent(self.timeout))?;
+        let (head, mut body) = response.map_err(|error| self.unreachable(&with_causes(&error)))?.into_parts();
+        // The status is the answer, whatever becomes of the body.
+        let mut text = Vec::new();
+        let _ = timeout(REPLY_TIMEOUT, async {
+            while text.len() < REPLY_BYTES
+                && let Some(Ok(frame)) = body.frame().await
+            {
+                text.extend(frame.into_data().unwrap_or_default());
+            }
+        })
+        .await;
+        reply::judge(&self.shown, head.status, &head.headers, &String::from_utf8_lossy(&text), SystemTime::now())
+    }
+
+    fn unreachable(&self, cause: &str) -> ConnectorError {
+        ConnectorError::transient(format!("can't reach {}: {cause}", self.shown))
+    }
+
+    fn silent(&self, limit: Duration) -> ConnectorError {
+        ConnectorError::transient(format!("{} gave no answer in {limit:?}", self.shown))
+    }
+}

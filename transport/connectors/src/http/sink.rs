@@ -1,0 +1,215 @@
+//! Cuts results into requests. Each is logged before it is sent, so a repeat has the same key and the same body.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use keyweir_state::codec;
+use serde::{Deserialize, Serialize};
+
+use super::client::{Client, Endpoint};
+use crate::format::{Encoding, LineWriter, Syntax};
+use crate::remote::without_credentials;
+use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
+
+/// Posts results to `url`, in order, one request at a time. Each request has an `Idempotency-Key` header. After a
+/// failure or a crash it is sent again with the same key and body, and no result is ever in two different requests.
+pub fn sink(url: impl Into<String>) -> HttpSink {
+    let url = url.into();
+    let (shown, timeout) = (without_credentials(&url), Duration::from_secs(30));
+    HttpSink {
+        endpoint: Endpoint { url, shown, headers: Vec::new(), ca_file: None, timeout },
+        encoding: Encoding::new(Syntax::JsonLines),
+        body: Body::Lines,
+        batch: 500,
+    }
+}
+
+/// How a request holds its results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Body {
+    /// One on each line: JSON Lines, or CSV under a header.
+    Lines,
+    /// As a JSON array.
+    Array,
+    /// Each result is a request of its own, as one JSON value.
+    Single,
+}
+
+/// A sink of any serde type, made by [`sink()`].
+#[derive(Clone)]
+pub struct HttpSink {
+    endpoint: Endpoint,
+    encoding: Encoding,
+    body: Body,
+    batch: usize,
+}
+
+impl HttpSink {
+    /// Adds a header to every request. Its value is never shown or stored.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.endpoint.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// The most results in a request; 500 by default. No result waits for a batch to fill.
+    pub fn batch(self, results: usize) -> Self {
+        Self { batch: results.max(1), ..self }
+    }
+
+    /// How a request holds its results; [`Body::Lines`] by default.
+    pub fn body(self, body: Body) -> Self {
+        Self { body, ..self }
+    }
+
+    /// How results are written.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// How long a request may take before it is sent again; 30 seconds by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.endpoint.timeout = timeout;
+        self
+    }
+
+    /// Trusts the authorities in this PEM file, in place of the system's.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.endpoint.ca_file = Some(path.into());
+        self
+    }
+
+    /// What messages call it, where its URL is made of secrets.
+    #[doc(hidden)]
+    pub fn shown_as(mut self, url: &str) -> Self {
+        self.endpoint.shown = without_credentials(url);
+        self
+    }
+
+    /// Fails if its settings are wrong. It doesn't connect.
+    pub fn check(&self) -> Result<(), ConnectorError> {
+        self.endpoint.parse(self.content_type()?).map(drop)
+    }
+
+    fn content_type(&self) -> Result<&'static str, ConnectorError> {
+        match (self.encoding.syntax(), self.body) {
+            (Syntax::Csv, Body::Lines) => Ok("text/csv; charset=utf-8"),
+            (Syntax::Csv, _) => Err(ConnectorError::invalid("CSV can only be posted as lines; use JSON for this body")),
+            (_, Body::Lines) => Ok("application/x-ndjson"),
+            _ => Ok("application/json"),
+        }
+    }
+
+    fn client(&self) -> Result<Client, ConnectorError> {
+        Client::new(&self.endpoint, self.content_type()?)
+    }
+
+    fn spell(&self, results: &[Output<'_>]) -> Result<Vec<u8>, String> {
+        let values = || results.iter().map(|result| result.bytes.trim_ascii_end()).collect::<Vec<_>>().join(&b',');
+        Ok(match self.body {
+            Body::Single => values(),
+            Body::Array => [&b"["[..], &values(), b"]"].concat(),
+            Body::Lines => {
+                let (mut lines, mut body) = (LineWriter::new(self.encoding.clone(), None), Vec::new());
+                lines.write_header(&mut body);
+                results.iter().try_for_each(|result| lines.write(result.bytes, &mut body))?;
+                body
+            }
+        })
+    }
+}
+
+/// Its URL, without credentials.
+impl fmt::Display for HttpSink {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.endpoint.shown)
+    }
+}
+
+impl fmt::Debug for HttpSink {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("HttpSink").field(&self.endpoint.shown).finish()
+    }
+}
+
+#[async_trait]
+impl<T: Serialize> Sink<T> for HttpSink {
+    fn describe(&self) -> String {
+        let body = match self.body {
+            Body::Lines => "",
+            Body::Array => ", in arrays",
+            Body::Single => ", one by one",
+        };
+        format!("posts to {self} as {}{body}", self.encoding.describe())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::AtLeastOnce
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        Some("and only once if the receiver drops a repeated Idempotency-Key")
+    }
+
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        self.encoding.encode(result, out)
+    }
+
+    async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {
+        self.client()?.reach().await
+    }
+
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        let committed = takeover.committed.as_deref().map(codec::decode).transpose().map_err(|_| {
+            ConnectorError::invalid("the state describes a request that this version can't read; use a newer one")
+        })?;
+        let unsent = committed.and_then(|Committed::V1(unsent)| unsent);
+        Ok(Opened::new(Writer { client: self.client()?, sink: self.clone(), id: takeover.id, unsent }))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Request {
+    key: String,
+    body: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Committed {
+    V1(Option<Request>),
+}
+
+struct Writer {
+    sink: HttpSink,
+    client: Client,
+    id: String,
+    unsent: Option<Request>,
+}
+
+#[async_trait]
+impl SinkWriter for Writer {
+    fn appetite(&self) -> usize {
+        if self.sink.body == Body::Single { 1 } else { self.sink.batch }
+    }
+
+    async fn write(&mut self, results: &[Output<'_>], _: &[u8]) -> Result<Vec<u8>, ConnectorError> {
+        let wrong = |cause| ConnectorError::failed(format!("can't post to {}: {cause}", self.sink));
+        let body = self.sink.spell(results).map_err(wrong)?;
+        // Another job may give its results the same ids.
+        self.unsent = results.first().map(|first| Request { key: format!("{}-{}", self.id, first.id), body });
+        Ok(codec::encode(&Committed::V1(self.unsent.clone())))
+    }
+
+    fn is_holding(&self) -> bool {
+        self.unsent.is_some()
+    }
+
+    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        if let Some(Request { key, body }) = self.unsent.take() {
+            self.client.post(&key, body).await?;
+        }
+        Ok(codec::encode(&Committed::V1(None)))
+    }
+}

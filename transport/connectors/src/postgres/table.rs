@@ -1,0 +1,84 @@
+//! A table's columns, and the statements that put results in it.
+
+use std::collections::BTreeMap;
+
+use super::session::Session;
+use super::{list, quoted};
+use crate::ConnectorError;
+use crate::format::quote;
+
+/// `table` or `schema.table`, as SQL.
+pub(super) fn qualified(name: &str) -> String {
+    name.splitn(2, '.').map(quoted).collect::<Vec<_>>().join(".")
+}
+
+pub(super) struct Table {
+    /// Its schema, and its whole name, as SQL.
+    pub schema: String,
+    name: String,
+    /// Each column's type, as the server spells it in SQL.
+    types: BTreeMap<String, String>,
+    /// The columns that an upsert goes by. Without any, results are inserted.
+    key: Vec<String>,
+}
+
+impl Table {
+    pub async fn find(session: &Session, name: &str, key: &[String]) -> Result<Self, ConnectorError> {
+        let sql = "SELECT nspname::text, relname::text, attname::text, format_type(atttypid, atttypmod) \
+                   FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid \
+                   JOIN pg_namespace ON pg_namespace.oid = relnamespace \
+                   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
+        let columns = session.query(sql, &[&qualified(name)]).await?;
+        let Some(first) = columns.first() else {
+            let problem = "there is no such table; create it, or mend the name, whose capitals count";
+            return Err(ConnectorError::invalid(session.about(problem)));
+        };
+        let schema = quoted(session.get(first, 0)?);
+        let name = format!("{schema}.{}", quoted(session.get(first, 1)?));
+        let types = columns.iter().map(|row| Ok((session.get(row, 2)?, session.get(row, 3)?)));
+        Ok(Self { schema, name, types: types.collect::<Result<_, ConnectorError>>()?, key: key.to_vec() })
+    }
+
+    /// Has the server check the columns, the key's index and the user's rights, without writing anything.
+    pub async fn check(&self, session: &Session, fields: &[String]) -> Result<(), ConnectorError> {
+        let fields = if fields.is_empty() { &self.key } else { fields };
+        if let Some(missing) = self.key.iter().find(|column| !fields.contains(column)) {
+            let problem =
+                format!("results have no field {} for the key; they have {}", quote(missing), fields.join(", "));
+            return Err(ConnectorError::invalid(session.about(problem)));
+        }
+        let plan = match fields {
+            [] => session.query(&format!("EXPLAIN INSERT INTO {} DEFAULT VALUES", self.name), &[]).await,
+            _ => session.query(&format!("EXPLAIN {}", self.statement(session, fields)?), &["[]"]).await,
+        };
+        plan.map(drop)
+    }
+
+    /// Writes the results in `$1`, a JSON array of objects that all have just these `fields`.
+    pub fn statement(&self, session: &Session, fields: &[String]) -> Result<String, ConnectorError> {
+        if let Some(field) = fields.iter().find(|field| !self.types.contains_key(*field)) {
+            let (field, columns) = (quote(field), list(self.types.keys(), String::clone));
+            return Err(ConnectorError::invalid(session.about(format!(
+                "it has no column for the field {field}, only {columns}; add the column, or leave the field out"
+            ))));
+        }
+        // Inside the statement, fields go by number, so that none can clash with `place`.
+        let alias = |field: &String| format!("field{}", fields.iter().position(|it| it == field).unwrap_or_default());
+        let (name, columns, aliases) = (&self.name, list(fields, |field| quoted(field)), list(fields, alias));
+        let typed = list(fields, |field| format!("{} {}", quoted(field), self.types[field]));
+        let results =
+            format!("ROWS FROM (json_to_recordset($1) AS ({typed})) WITH ORDINALITY AS result ({aliases}, place)");
+        if self.key.is_empty() {
+            return Ok(format!("INSERT INTO {name} ({columns}) SELECT {aliases} FROM {results} ORDER BY place"));
+        }
+        let others = fields.iter().filter(|field| !self.key.contains(field));
+        let changes = list(others, |field| format!("{0} = excluded.{0}", quoted(field)));
+        let action = if changes.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {changes}") };
+        let (key, key_aliases) = (list(&self.key, |column| quoted(column)), list(&self.key, alias));
+        // One statement can't change a row twice, so each key's last result stands for the others.
+        Ok(format!(
+            "INSERT INTO {name} AS target ({columns}) SELECT DISTINCT ON ({key_aliases}) {aliases} FROM {results} \
+             ORDER BY {key_aliases}, place DESC ON CONFLICT ({key}) DO {action}"
+        ))
+    }
+}
