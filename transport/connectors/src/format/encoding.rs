@@ -38,6 +38,11 @@ impl Encoding {
         Self { allow_formulas: true, ..self }
     }
 
+    #[cfg(feature = "http")]
+    pub(crate) fn syntax(&self) -> Syntax {
+        self.syntax
+    }
+
     pub(crate) fn describe(&self) -> String {
         let mut text = self.syntax.to_string();
         if let (Syntax::Csv, Some(columns)) = (self.syntax, &self.columns) {
@@ -59,6 +64,19 @@ impl Encoding {
             (Syntax::Csv, _) => {}
         }
         done.inspect_err(|_| out.truncate(start))
+    }
+
+    /// Adds `result` as the payload of one message: a JSON value or a CSV row, with no header and no line end.
+    pub fn encode_message<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        self.encode(result, out)?;
+        if self.syntax == Syntax::Csv && self.columns.is_none() {
+            let json = out.split_off(start);
+            let result = parse(&json)?;
+            self.write_row(result, &field_names(result), out)?;
+        }
+        out.pop();
+        Ok(())
     }
 
     fn write_row(&self, result: Cell<'_>, columns: &[String], out: &mut Vec<u8>) -> Result<(), String> {
@@ -125,6 +143,11 @@ fn parse(json: &[u8]) -> Result<Cell<'_>, String> {
     str::from_utf8(json).ok().and_then(json::whole_value).ok_or_else(|| "a result is nested too deeply".to_owned())
 }
 
+fn field_names(result: Cell<'_>) -> Vec<String> {
+    let object = if result.kind == Kind::Nested { result.raw } else { "" };
+    json::entries(object).map(|(name, _)| name.text().into_owned()).collect()
+}
+
 /// Turns encoded results into the text of one destination, under one header.
 pub(crate) struct LineWriter {
     encoding: Encoding,
@@ -156,8 +179,7 @@ impl LineWriter {
         }
         let result = parse(encoded)?;
         if self.learnt.is_none() {
-            let object = if result.kind == Kind::Nested { result.raw } else { "" };
-            self.learnt = Some(json::entries(object).map(|(name, _)| name.text().into_owned()).collect());
+            self.learnt = Some(field_names(result));
             self.write_header(out);
         }
         self.encoding.write_row(result, self.learnt.as_deref().unwrap_or_default(), out)

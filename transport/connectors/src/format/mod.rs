@@ -45,6 +45,12 @@ pub trait Format: Send + Sync + 'static {
     /// The settings that decide what is read, in a line. State from another description is refused.
     fn describe(&self) -> String;
 
+    /// The names of the fields that it reads, if it knows them without seeing any input. A message's key or header is
+    /// given to it as a field only if that is among them.
+    fn fields(&self) -> Option<Vec<String>> {
+        None
+    }
+
     /// Makes the decoder of the file that starts with `head`. It must depend on nothing else, since a job that
     /// resumes asks again. An error stops the job before anything is read.
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Self::Event>>, ConnectorError>;
@@ -160,6 +166,16 @@ pub(crate) fn excerpt(text: &str, limit: usize) -> String {
 /// A value as a message shows it.
 pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", excerpt(text, 80))
+}
+
+/// The top-level names of a JSON object as they are written, as far as it is well formed and on one line.
+pub(crate) fn json_names(object: &str) -> impl Iterator<Item = &str> {
+    json::entries(object).map(|(name, _)| name.raw)
+}
+
+/// How many comma-separated rows `text` has.
+pub(crate) fn count_csv_rows(text: &str) -> usize {
+    csv::records(&Block::new(text, 1), b',').count()
 }
 
 /// A value as JSON, written as a sink writes it.

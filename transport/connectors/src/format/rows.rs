@@ -63,10 +63,11 @@ impl RowFormat {
     }
 
     fn field_names(&self) -> impl Iterator<Item = &str> {
-        self.slots.iter().filter_map(|slot| match slot {
+        let slots = self.slots.iter().filter_map(|slot| match slot {
             Slot::Field(name) | Slot::Key(name) => Some(name.as_str()),
             Slot::Record => None,
-        })
+        });
+        slots.chain(self.time.iter().flat_map(|(name, _)| name.split(',').map(str::trim)))
     }
 }
 
@@ -85,9 +86,12 @@ impl Format for RowFormat {
         text
     }
 
+    fn fields(&self) -> Option<Vec<String>> {
+        Some(self.field_names().map(str::to_owned).collect())
+    }
+
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Row>>, ConnectorError> {
-        let time_names = self.time.iter().flat_map(|(name, _)| name.split(',').map(str::trim));
-        let names: Vec<&str> = self.field_names().chain(time_names).collect();
+        let names: Vec<&str> = self.field_names().collect();
         let mut table = Table::with_header(head, self.syntax, &names);
         if let Some(mark) = self.mark {
             table.set_decimal_mark(mark);

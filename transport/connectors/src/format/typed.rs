@@ -67,11 +67,11 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
             table.set_decimal_mark(mark);
         }
         let columns = pick_columns(&mut table, wants);
-        let fields_seen = table.fields_seen();
+        let (fields_seen, has_seen_any) = (table.fields_seen(), table.names().is_some_and(|names| !names.is_empty()));
         table.decoder(move |record| {
             let times = Times { parser: &parser, seen: seen.as_deref() };
             read_record(record, &columns, wants, times).map_err(|error| match error {
-                Error::MissingField(_) => format!("{error}; {fields_seen}"),
+                Error::MissingField(_) if has_seen_any => format!("{error}; {fields_seen}"),
                 other => other.to_string(),
             })
         })
@@ -87,6 +87,13 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
     fn describe(&self) -> String {
         let mark = self.mark.map_or(String::new(), |mark| format!(", decimal {mark}"));
         format!("{} ({}){mark}", self.syntax, self.times)
+    }
+
+    fn fields(&self) -> Option<Vec<String>> {
+        Some(match T::deserialize(Probe) {
+            Err(Probed(Wants::Fields(fields))) => fields.iter().map(|&field| field.to_owned()).collect(),
+            _ => Vec::new(),
+        })
     }
 
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<T>>, ConnectorError> {

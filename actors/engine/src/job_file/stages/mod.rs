@@ -78,8 +78,12 @@ impl KeyPlan {
         Demand::default().with_keys(self.0.iter().map(String::as_str))
     }
 
+    pub fn fields(&self, layout: &Layout) -> Result<KeyFields, Fault> {
+        self.0.blame(KeyFields::new(&self.0, layout))
+    }
+
     pub fn build(&self, rows: Stream<Row>, layout: &Layout) -> Result<(Keyed<Row>, KeyFields), Fault> {
-        let fields = self.0.blame(KeyFields::new(&self.0, layout))?;
+        let fields = self.fields(layout)?;
         if self.0.is_empty() {
             return Ok((rows.unkeyed(), fields));
         }

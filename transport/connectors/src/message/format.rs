@@ -1,0 +1,232 @@
+//! Turns messages into events.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Message, line};
+use crate::format::{self, Block, Decoder, Format, Head};
+use crate::{Chunk, ConnectorError, Decode, Origin, Records};
+
+/// What a format's messages call its input.
+const NAME: &str = "the message";
+const EMPTY_NOTE: &str = "messages with no payload, such as tombstones, are not records, and were passed over";
+
+/// How each message becomes one event. A message whose payload is empty or blank is not a record.
+pub struct MessageFormat<T>(Arc<Reading<T>>);
+
+impl<T> Clone for MessageFormat<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+type Convert<T> = Box<dyn Fn(&Message) -> Result<T, String> + Send + Sync>;
+
+enum Reading<T> {
+    Text(Text<T>),
+    Custom(Convert<T>),
+}
+
+struct Text<T> {
+    format: Box<dyn Format<Event = T>>,
+    /// The columns of CSV, or `None` for JSON.
+    columns: Option<Vec<String>>,
+    /// The fields that the format reads, and that could be attributes.
+    attributes: Vec<String>,
+    /// The start of a file of such messages, unless the format must see a record to choose its fields.
+    head: Option<String>,
+}
+
+impl<T: Send + 'static> MessageFormat<T> {
+    /// Reads each payload as one JSON value, with `format`.
+    pub fn json(format: impl Format<Event = T>) -> Self {
+        Self::text(Box::new(format), None)
+    }
+
+    /// Reads each payload as one comma-separated row that has these columns, with `format`.
+    pub fn csv(format: impl Format<Event = T>, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::text(Box::new(format), Some(columns.into_iter().map(Into::into).collect()))
+    }
+
+    /// Reads each message with `convert`, which must be a pure function. An error rejects it, with that cause.
+    pub fn custom(convert: impl Fn(&Message) -> Result<T, String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Reading::Custom(Box::new(convert))))
+    }
+
+    fn text(format: Box<dyn Format<Event = T>>, columns: Option<Vec<String>>) -> Self {
+        let (fields, mut attributes) = (format.fields(), Vec::new());
+        for name in fields.iter().flatten().filter(|name| name.starts_with('_')) {
+            if !attributes.iter().chain(columns.iter().flatten()).any(|known| known == name) {
+                attributes.push(name.clone());
+            }
+        }
+        let head = match &columns {
+            Some(columns) => Some(line::csv_header(&attributes, columns)),
+            None => fields.map(|_| "{}\n".to_owned()),
+        };
+        Self(Arc::new(Reading::Text(Text { format, columns, attributes, head })))
+    }
+
+    /// The settings that decide what is read, for [`Source::describe`](crate::Source::describe).
+    pub fn describe(&self) -> String {
+        match &*self.0 {
+            Reading::Text(Text { format, columns: Some(columns), .. }) => {
+                format!("{} with the columns {}", format.describe(), columns.join(", "))
+            }
+            Reading::Text(text) => text.format.describe(),
+            Reading::Custom(_) => "a format of the program's own".to_owned(),
+        }
+    }
+
+    /// Fails if the format's settings are wrong, which would otherwise reject every message.
+    pub fn check(&self) -> Result<(), ConnectorError> {
+        match &*self.0 {
+            Reading::Text(text @ Text { head: Some(head), .. }) => text.decoder(head).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether any attribute may be read. If not, a reader needn't copy keys and headers.
+    pub fn reads_attributes(&self) -> bool {
+        !matches!(&*self.0, Reading::Text(text) if text.attributes.is_empty())
+    }
+
+    /// A chunk of `messages`, which are in the order of their positions.
+    pub fn chunk(&self, messages: Vec<Message>, cursor: Vec<u8>) -> Chunk<T> {
+        let bytes = messages.iter().map(Message::size).sum();
+        Chunk::new(Undecoded { format: self.clone(), messages }, cursor, bytes)
+    }
+}
+
+struct Undecoded<T> {
+    format: MessageFormat<T>,
+    messages: Vec<Message>,
+}
+
+impl<T: Send + 'static> Decode<T> for Undecoded<T> {
+    fn decode(&self, out: &mut dyn Records<T>) {
+        let convert = match &*self.format.0 {
+            Reading::Text(text) => return text.decode(&self.messages, out),
+            Reading::Custom(convert) => convert,
+        };
+        for message in &self.messages {
+            if message.payload.is_empty() {
+                out.note(EMPTY_NOTE);
+                continue;
+            }
+            match convert(message) {
+                Ok(event) => out.event(&origin(message), event),
+                Err(cause) => out.reject(&origin(message), &cause),
+            }
+        }
+    }
+}
+
+fn origin(message: &Message) -> Origin<'_> {
+    Origin { time: message.time, ..Origin::new(message.position, &message.payload) }
+}
+
+impl<T: Send + 'static> Text<T> {
+    fn decoder(&self, head: &str) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
+        self.format.decoder(&Head::new(NAME, head, false))
+    }
+
+    /// Consecutive messages that one decoder reads go to it as one block, which is much faster than one by one.
+    fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
+        let mut decoders: HashMap<Vec<&str>, Box<dyn Decoder<T>>> = HashMap::new();
+        let (mut run, mut shape) = (Run::default(), Vec::new());
+        for message in messages {
+            let payload = self.payload(message);
+            let next_shape = match payload {
+                Ok("") => {
+                    out.note(EMPTY_NOTE);
+                    continue;
+                }
+                Ok(payload) if self.head.is_none() => format::json_names(payload).collect(),
+                _ => Vec::new(),
+            };
+            if payload.is_err() || next_shape != shape || self.columns.is_some() {
+                run.decode(decoders.get(&shape).map(Box::as_ref), out);
+                shape = next_shape;
+            }
+            let payload = match payload {
+                Ok(payload) => payload,
+                Err(cause) => {
+                    out.reject(&origin(message), cause);
+                    continue;
+                }
+            };
+            let spell = if self.columns.is_some() { line::csv } else { line::json };
+            spell(payload, message, &self.attributes, &mut run.text);
+            run.messages.push(message);
+            if run.messages.len() == 1 && !decoders.contains_key(&shape) {
+                match self.decoder(self.head.as_ref().unwrap_or(&run.text)) {
+                    Ok(decoder) => drop(decoders.insert(shape.clone(), decoder)),
+                    Err(error) => {
+                        out.reject(&origin(message), &error.to_string());
+                        run = Run::default();
+                    }
+                }
+            }
+        }
+        run.decode(decoders.get(&shape).map(Box::as_ref), out);
+    }
+
+    fn payload<'a>(&self, message: &'a Message) -> Result<&'a str, &'static str> {
+        let text = str::from_utf8(&message.payload).map_err(|_| "the message is not UTF-8 text")?;
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if self.columns.is_some() && format::count_csv_rows(text) > 1 {
+            return Err("the message has more than one row");
+        }
+        Ok(text)
+    }
+}
+
+/// Messages spelt as lines, one each.
+#[derive(Default)]
+struct Run<'a> {
+    text: String,
+    messages: Vec<&'a Message>,
+}
+
+/// The line after a header.
+const FIRST_LINE: u64 = 2;
+
+impl Run<'_> {
+    fn decode<T: 'static>(&mut self, decoder: Option<&dyn Decoder<T>>, out: &mut dyn Records<T>) {
+        if let Some(decoder) = decoder.filter(|_| !self.messages.is_empty()) {
+            decoder.decode(&Block::new(&self.text, FIRST_LINE), &mut AsMessages { messages: &self.messages, out });
+        }
+        self.text.clear();
+        self.messages.clear();
+    }
+}
+
+/// Gives each line's record the origin of its message.
+struct AsMessages<'a, T> {
+    messages: &'a [&'a Message],
+    out: &'a mut dyn Records<T>,
+}
+
+impl<'a, T> AsMessages<'a, T> {
+    fn origin(&self, line: &Origin<'_>) -> Origin<'a> {
+        let index = (line.position.saturating_sub(FIRST_LINE) as usize).min(self.messages.len() - 1);
+        let origin = origin(self.messages[index]);
+        Origin { time: line.time.or(origin.time), ..origin }
+    }
+}
+
+impl<T> Records<T> for AsMessages<'_, T> {
+    #[inline]
+    fn event(&mut self, line: &Origin<'_>, event: T) {
+        self.out.event(&self.origin(line), event);
+    }
+
+    fn reject(&mut self, line: &Origin<'_>, cause: &str) {
+        self.out.reject(&self.origin(line), cause);
+    }
+
+    fn note(&mut self, text: &str) {
+        self.out.note(text);
+    }
+}

@@ -1,0 +1,30 @@
+use std::str::FromStr;
+
+use keyweir_state::Timestamp;
+
+/// Where a new job starts reading a broker's log. A job that resumes goes on from where it was.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message.
+    #[default]
+    Earliest,
+    /// After the newest message.
+    Latest,
+    /// At the first message that the broker gives this time, or a later one.
+    At(Timestamp),
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            time => time.parse().map(Self::At).map_err(|_| {
+                format!("`{time}` is no place to start; write earliest, latest, or a time such as 2026-01-31T09:00:00Z")
+            }),
+        }
+    }
+}
