@@ -15,15 +15,20 @@ pub(crate) async fn join<T>(task: JoinHandle<T>) -> Result<T, ConnectorError> {
     task.await.map_err(|error| ConnectorError::failed(format!("a read or write was cut short: {error}")))
 }
 
-/// Runs `work` on a thread of its own. It is for waits on a pipe, which may never end: a runtime that shuts down would
-/// wait for a blocking thread.
-#[cfg(feature = "file")]
+/// Runs `work` on a thread of its own. It is for waits on a pipe or a server, which may be long: a runtime that shuts
+/// down would wait for a blocking thread.
+#[cfg(any(feature = "file", feature = "kafka"))]
 pub(crate) async fn run_detached<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ConnectorError> + Send + 'static,
 ) -> Result<T, ConnectorError> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new()
-        .spawn(move || drop(sender.send(work())))
-        .map_err(|error| ConnectorError::failed(format!("can't start a thread: {error}")))?;
-    receiver.await.map_err(|_| ConnectorError::failed("the thread that opens the input panicked"))?
+    spawn(move || drop(sender.send(work())))?;
+    receiver.await.map_err(|_| ConnectorError::failed("a thread that reads or writes panicked"))?
+}
+
+/// Starts a thread that nobody waits for.
+#[cfg(any(feature = "file", feature = "kafka"))]
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<std::thread::Thread, ConnectorError> {
+    let started = std::thread::Builder::new().spawn(work).map(|handle| handle.thread().clone());
+    started.map_err(|error| ConnectorError::failed(format!("can't start a thread: {error}")))
 }

@@ -66,6 +66,12 @@ impl<'a> Section<'a> {
         self.table.contains_key(key)
     }
 
+    /// Its keys, for a table in which the user chooses them.
+    #[cfg(feature = "http")]
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> {
+        self.table.keys().map(|key| key.get_ref().as_ref())
+    }
+
     /// The bytes from its header to the end of its last value.
     pub fn extent(&self) -> Range<usize> {
         self.span.start..self.table.values().map(|value| value.span().end).fold(self.span.end, usize::max)
@@ -216,6 +222,31 @@ impl<'a> Section<'a> {
     pub fn table(&self, key: &str, example: &str) -> Result<Option<Section<'a>>, Fault> {
         let table = self.read(key, &format!("a table, such as {key} = {example}"), DeValue::as_table)?;
         Ok(table.map(|table| Section { title: format!("`{key}`"), span: table.span, table: table.value }))
+    }
+
+    /// Every value as text, under its dotted name. TOML reads a dotted key that has no quotes as tables within tables.
+    #[cfg(feature = "kafka")]
+    pub fn dotted_settings(&self) -> Result<Vec<(String, Located<String>)>, Fault> {
+        let mut settings = Vec::new();
+        for (key, item) in self.table {
+            let key = key.get_ref();
+            if let Some(table) = item.get_ref().as_table() {
+                let inner = Self { table, ..self.clone() }.dotted_settings()?;
+                settings.extend(inner.into_iter().map(|(name, value)| (format!("{key}.{name}"), value)));
+                continue;
+            }
+            let text = |value: &DeValue<'_>| match value {
+                DeValue::String(text) => Some(text.to_string()),
+                DeValue::Integer(number) => {
+                    i64::from_str_radix(number.as_str(), number.radix()).ok().map(|it| it.to_string())
+                }
+                DeValue::Boolean(flag) => Some(flag.to_string()),
+                _ => None,
+            };
+            settings
+                .push((key.to_string(), converted(item, key, "text in quotes, a whole number, true or false", text)?));
+        }
+        Ok(settings)
     }
 
     /// The tables of `[[header]]`, whose last part is `key`.

@@ -1,0 +1,220 @@
+//! Cuts one partition into chunks.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use keyweir_state::Timestamp;
+use rdkafka::Message as _;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Headers};
+use tokio::sync::Notify;
+
+use super::client::{self, Reports};
+use super::position::{Detail, Position};
+use super::session::Session;
+use crate::message::{Message, MessageFormat, text_of};
+use crate::{ConnectorError, Read, Split, SplitReader, blocking};
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// How long a reader waits for a record before it says that it has caught up.
+const QUIET_TIME: Duration = Duration::from_millis(200);
+
+pub(super) struct PartitionReader<T> {
+    /// Dropped before the session, whose thread must be the last to hold the consumer.
+    queue: PartitionQueue<Reports>,
+    session: Arc<Session>,
+    arrived: Arc<Notify>,
+    format: MessageFormat<T>,
+    name: String,
+    partition: i32,
+    detail: Detail,
+    skips_gaps: bool,
+    position: Position,
+    fetching: Fetching,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fetching {
+    /// The broker has more, for all that is known.
+    Behind,
+    /// The broker has nothing more for now. Transaction markers may lie after the last record.
+    AtEnd,
+    /// The same, and the position is past any markers.
+    Quiet,
+}
+
+impl<T: Send + 'static> PartitionReader<T> {
+    /// It blocks.
+    pub fn open(
+        session: &Arc<Session>,
+        split: &Split,
+        cursor: Option<&[u8]>,
+        format: MessageFormat<T>,
+        skips_gaps: bool,
+    ) -> Result<Self, ConnectorError> {
+        let (partition, detail) = (split.rank as i32, Detail::of(split)?);
+        let mut position = detail.position(cursor)?;
+        if skips_gaps && let Some(held) = session.held(&[partition])?.pop().filter(|held| held.start > position.next) {
+            let (first, last) = (position.next, held.start - 1);
+            tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
+            position.next = held.start;
+        }
+        let (mut queue, arrived) = (session.assign(partition, position.next)?, Arc::new(Notify::new()));
+        let waker = arrived.clone();
+        queue.set_nonempty_callback(move || waker.notify_one());
+        let (session, name, fetching) = (session.clone(), split.name.clone(), Fetching::Behind);
+        Ok(Self { queue, session, arrived, format, name, partition, detail, skips_gaps, position, fetching })
+    }
+
+    /// The next record that has been fetched already. It leaves the position alone.
+    fn fetched(&mut self) -> Result<Option<Message>, KafkaError> {
+        loop {
+            match self.queue.poll(Duration::ZERO) {
+                None => return Ok(None),
+                Some(Err(KafkaError::PartitionEOF(_))) => self.fetching = Fetching::AtEnd,
+                Some(record) => {
+                    let message = to_message(&record?, self.format.reads_attributes());
+                    self.fetching = Fetching::Behind;
+                    return Ok(Some(message));
+                }
+            }
+        }
+    }
+
+    /// Says whether something came in time.
+    async fn wait(&mut self) -> Result<bool, ConnectorError> {
+        let has_come = tokio::time::timeout(QUIET_TIME, self.arrived.notified()).await.is_ok();
+        self.session.check().map(|()| has_come)
+    }
+
+    fn pass(&mut self, message: &Message) {
+        self.position = Position { next: message.position() as i64 + 1, records: self.position.records + 1 };
+    }
+
+    /// Takes what has been fetched, up to a chunk.
+    fn take(&mut self) -> Result<Vec<Message>, KafkaError> {
+        let (mut messages, mut bytes, end) = (Vec::new(), 0, self.detail.end.unwrap_or(i64::MAX));
+        while bytes < CHUNK_BYTES && self.position.next < end {
+            match self.fetched()? {
+                Some(message) if (message.position() as i64) < end => {
+                    self.pass(&message);
+                    bytes += message.size();
+                    messages.push(message);
+                }
+                None if self.fetching == Fetching::Behind || self.detail.end.is_none() => break,
+                // What is left before the end is markers, aborted records, or a gap that compaction made.
+                _ => self.position.next = end,
+            }
+        }
+        Ok(messages)
+    }
+
+    async fn read_on(&mut self) -> Result<Read<T>, ConnectorError> {
+        let before = self.position;
+        if self.detail.end.is_some_and(|end| before.next >= end) {
+            if self.detail.is_last {
+                self.session.monitor.settle().await;
+            }
+            return Ok(Read::End);
+        }
+        loop {
+            let messages = match self.take() {
+                Ok(messages) => messages,
+                Err(error) => return Err(self.explain(error).await),
+            };
+            if self.position == before && !self.wait().await? {
+                // Left before a marker, the cursor would show lag, and then a gap once retention removes the marker.
+                if self.fetching == Fetching::AtEnd {
+                    self.fetching = Fetching::Quiet;
+                    self.position.next = before.next.max(self.session.passed(self.partition).unwrap_or(0));
+                }
+                if self.position == before && self.fetching == Fetching::Quiet && self.session.is_in_touch() {
+                    return Ok(Read::CaughtUp);
+                }
+            }
+            if self.position != before {
+                let logged = self.session.monitor.read(self.partition, self.position.next);
+                return Ok(self.chunk(messages, logged));
+            }
+        }
+    }
+
+    async fn read_again(&mut self, end: Position) -> Result<Read<T>, ConnectorError> {
+        let (first, mut messages) = (self.position.next, Vec::new());
+        while self.position.records < end.records {
+            match self.fetched() {
+                Ok(Some(message)) if (message.position() as i64) < end.next => {
+                    self.pass(&message);
+                    messages.push(message);
+                }
+                Ok(None) if self.fetching == Fetching::Behind => drop(self.wait().await?),
+                Ok(_) => {
+                    return Err(ConnectorError::failed(format!(
+                        "Kafka has removed records between offsets {first} and {} of {}, which the job must read \
+                         again after a crash; start the job with new state",
+                        end.next, self.name
+                    )));
+                }
+                Err(error) => return Err(self.explain(error).await),
+            }
+        }
+        self.position = end;
+        // Its cursor is in the log already.
+        self.session.monitor.read(self.partition, end.next)();
+        Ok(self.chunk(messages, || {}))
+    }
+
+    fn chunk(&self, messages: Vec<Message>, logged: impl FnOnce() + Send + Sync + 'static) -> Read<T> {
+        let mut chunk = self.format.chunk(messages, self.position.to_cursor()).on_commit(logged);
+        chunk.progress = self.detail.end.map_or(0, |_| (self.position.next - self.detail.start) as u64);
+        Read::Chunk(chunk)
+    }
+
+    async fn explain(&mut self, error: KafkaError) -> ConnectorError {
+        let mut explained = self.session.consumer.context().explain(&error);
+        if matches!(client::code(&error), RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) {
+            let (session, partition) = (self.session.clone(), self.partition);
+            let held = blocking::run_detached(move || session.held(&[partition])).await.unwrap_or_default();
+            let gap = held.iter().find_map(|held| self.position.check(&self.name, held, self.skips_gaps).err());
+            explained = gap.unwrap_or(explained);
+        }
+        self.session.fail(explained.clone());
+        explained
+    }
+}
+
+#[async_trait]
+impl<T: Send + 'static> SplitReader<T> for PartitionReader<T> {
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
+        match repeat {
+            Some(cursor) => self.read_again(Position::from_cursor(cursor)?).await,
+            None => self.read_on().await,
+        }
+    }
+}
+
+impl<T> Drop for PartitionReader<T> {
+    fn drop(&mut self) {
+        self.session.release(self.partition);
+    }
+}
+
+fn to_message(record: &BorrowedMessage<'_>, with_attributes: bool) -> Message {
+    let time = record.timestamp().to_millis().map(Timestamp::from_millis);
+    let mut message = Message::new(record.offset() as u64, record.payload().unwrap_or_default()).at(time);
+    if !with_attributes {
+        return message;
+    }
+    message = message.with("_key", record.key().map(text_of));
+    message = message.with("_partition", i64::from(record.partition())).with("_offset", record.offset());
+    let Some(headers) = record.headers() else { return message };
+    // rdkafka panics at a header whose name isn't UTF-8. No job can name such a one.
+    let header = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
+    (0..headers.count())
+        .filter_map(header)
+        .fold(message, |message, it| message.with_header(it.key, it.value.map(text_of)))
+}

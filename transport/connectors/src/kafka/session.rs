@@ -1,0 +1,190 @@
+//! The one consumer that all of a source's readers share, and the thread that watches over it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer as _;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::client::{self, ANSWER_TIME, Consumer, Reports};
+use super::lock;
+use super::monitor::Monitor;
+use super::topic::Topic;
+use crate::{ConnectorError, blocking};
+
+const DEFAULTS: &[(&str, &str)] = &[
+    // These two bound what is fetched ahead for each partition.
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "20000"),
+    // A partition whose queue was full waits for the first, and for the second while the others are quiet.
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+];
+
+const TICK: Duration = Duration::from_millis(100);
+/// A broker that has gone silent looks like a quiet topic, so each partition's leader is asked something this often.
+const PULSE_INTERVAL: Duration = Duration::from_secs(1);
+/// The answer may be queued behind a large fetch on a slow link.
+const PULSE_PATIENCE: Duration = Duration::from_secs(20);
+/// A session outlives its last user by this much, to serve the next step of the same job.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Gives out a source's session, and makes a new one when that has failed or ended.
+pub(super) struct Sessions {
+    pub topic: Arc<Topic>,
+    current: Mutex<Weak<Session>>,
+}
+
+impl Sessions {
+    pub fn new(topic: Topic) -> Arc<Self> {
+        Arc::new(Self { topic: Arc::new(topic), current: Mutex::default() })
+    }
+
+    /// Runs `work` where it may block. With `partition`, the session is one in which that has not been read before,
+    /// so no record from an earlier reader's offset can be on its way.
+    pub async fn with<T: Send + 'static>(
+        self: &Arc<Self>,
+        partition: Option<i32>,
+        work: impl FnOnce(&Arc<Session>) -> Result<T, ConnectorError> + Send + 'static,
+    ) -> Result<T, ConnectorError> {
+        let sessions = self.clone();
+        blocking::run_detached(move || {
+            let session = sessions.get(partition)?;
+            work(&session).inspect_err(|error| session.fail(error.clone()))
+        })
+        .await
+    }
+
+    fn get(&self, partition: Option<i32>) -> Result<Arc<Session>, ConnectorError> {
+        let mut current = lock(&self.current);
+        let claim = |session: &Session| {
+            let mut partitions = lock(&session.partitions);
+            partition.is_none_or(|it| !partitions.contains_key(&it) && partitions.insert(it, false).is_none())
+        };
+        if let Some(session) = current.upgrade().filter(|session| session.check().is_ok() && claim(session)) {
+            return Ok(session);
+        }
+        let session = Session::start(&self.topic)?;
+        claim(&session);
+        *current = Arc::downgrade(&session);
+        Ok(session)
+    }
+}
+
+pub(super) struct Session {
+    pub consumer: Arc<Consumer>,
+    pub monitor: Monitor,
+    /// Each partition that it has been asked for, and whether it is being read.
+    partitions: Mutex<BTreeMap<i32, bool>>,
+    fault: OnceLock<ConnectorError>,
+    last_pulse: Mutex<Instant>,
+}
+
+impl Session {
+    fn start(topic: &Arc<Topic>) -> Result<Arc<Self>, ConnectorError> {
+        let mut config = topic.config(DEFAULTS)?;
+        config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
+        config.set("isolation.level", "read_committed");
+        let group = topic.property("group.id").unwrap_or("keyweir");
+        let session = Arc::new(Self {
+            consumer: Arc::new(client::consumer(topic, config, group)?),
+            monitor: Monitor::start(topic.clone(), group.to_owned())?,
+            partitions: Mutex::default(),
+            fault: OnceLock::new(),
+            last_pulse: Mutex::new(Instant::now()),
+        });
+        let watched = session.clone();
+        blocking::spawn(move || watch(watched))?;
+        Ok(session)
+    }
+
+    /// Fails once the session is of no more use.
+    pub fn check(&self) -> Result<(), ConnectorError> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn fail(&self, error: ConnectorError) {
+        let _ = self.fault.set(error);
+    }
+
+    /// Whether the brokers have answered lately, so that silence means that there are no records.
+    pub fn is_in_touch(&self) -> bool {
+        lock(&self.last_pulse).elapsed() < 2 * PULSE_INTERVAL
+    }
+
+    /// The offsets that each of `partitions` holds. The end is where the oldest open transaction starts, if any does.
+    pub fn held(&self, partitions: &[i32]) -> Result<Vec<Range<i64>>, ConnectorError> {
+        let starts = client::offsets(&self.consumer, partitions, Offset::Beginning, ANSWER_TIME)?;
+        let ends = client::offsets(&self.consumer, partitions, Offset::End, ANSWER_TIME)?;
+        let held: Option<_> = starts.into_iter().zip(ends).map(|(start, end)| Some(start?..end?)).collect();
+        held.ok_or_else(|| ConnectorError::transient(format!("{} gave no offsets", self.topic())))
+    }
+
+    pub fn topic(&self) -> &Topic {
+        &self.consumer.context().topic
+    }
+
+    /// Starts fetching `partition` from `offset`, into a queue of its own.
+    pub fn assign(&self, partition: i32, offset: i64) -> Result<PartitionQueue<Reports>, ConnectorError> {
+        let topic = self.topic();
+        // The queue comes first, or the first records would go to the consumer's own.
+        let queue = self.consumer.split_partition_queue(&topic.name, partition);
+        let mut list = TopicPartitionList::new();
+        let added = list.add_partition_offset(&topic.name, partition, Offset::Offset(offset));
+        client::answer(&self.consumer, added.and_then(|()| self.consumer.incremental_assign(&list)))?;
+        lock(&self.partitions).insert(partition, true);
+        queue.ok_or_else(|| ConnectorError::transient(format!("{topic} has no partition {partition}")))
+    }
+
+    /// Stops fetching `partition`, which frees what was fetched ahead.
+    pub fn release(&self, partition: i32) {
+        lock(&self.partitions).insert(partition, false);
+        let mut list = TopicPartitionList::new();
+        list.add_partition(&self.topic().name, partition);
+        let _ = self.consumer.incremental_unassign(&list);
+    }
+
+    /// The offset after the last record or transaction marker that has left the queue of `partition`.
+    pub fn passed(&self, partition: i32) -> Option<i64> {
+        match self.consumer.position().ok()?.find_partition(&self.topic().name, partition)?.offset() {
+            Offset::Offset(offset) => Some(offset),
+            _ => None,
+        }
+    }
+
+    fn take_pulse(&self) {
+        let is_cut_off = self.consumer.context().take_cut_off();
+        if self.check().is_err() || !is_cut_off && lock(&self.last_pulse).elapsed() < PULSE_INTERVAL {
+            return;
+        }
+        let read: Vec<i32> =
+            lock(&self.partitions).iter().filter(|(_, is_read)| **is_read).map(|(it, _)| *it).collect();
+        match client::offsets(&self.consumer, &read, Offset::End, if is_cut_off { ANSWER_TIME } else { PULSE_PATIENCE })
+        {
+            Ok(_) => *lock(&self.last_pulse) = Instant::now(),
+            Err(error) => self.fail(error),
+        }
+    }
+}
+
+/// It is the last to hold the session, so the consumer, which may be slow to close, is closed here.
+fn watch(mut session: Arc<Session>) {
+    let mut last_used = Instant::now();
+    loop {
+        thread::sleep(TICK);
+        client::listen(&session.consumer);
+        session.take_pulse();
+        if Arc::strong_count(&session) > 1 {
+            last_used = Instant::now();
+        } else if last_used.elapsed() > LINGER {
+            match Arc::try_unwrap(session) {
+                Ok(_) => return,
+                Err(wanted) => session = wanted,
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The sink: one record for each result.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use super::client::{self, Consumer, Detached};
+use super::topic::Topic;
+use super::writer;
+use crate::format::{Encoding, Syntax};
+use crate::message::{pack, unpack};
+use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, blocking};
+
+/// librdkafka's default for `message.max.bytes`, a little under that of a topic.
+const MAX_RECORD_BYTES: usize = 1_000_000;
+/// More than the framing of one record and its batch.
+const FRAMING_BYTES: usize = 100;
+
+/// Writes each result to `topic` as JSON, exactly once for readers of committed records. `brokers` is `host:port`, or
+/// several with commas between.
+pub fn sink<T: Serialize + 'static>(brokers: impl Into<String>, topic: impl Into<String>) -> KafkaSink<T> {
+    let topic = Arc::new(Topic::new(brokers.into(), topic.into()));
+    KafkaSink { topic, key: None, value: Payload::Encoded(Encoding::new(Syntax::JsonLines)) }
+}
+
+type BytesOf<T> = Box<dyn Fn(&T) -> Result<Vec<u8>, String> + Send + Sync>;
+
+enum Payload<T> {
+    Encoded(Encoding),
+    Custom(BytesOf<T>),
+}
+
+/// See [`sink`].
+pub struct KafkaSink<T> {
+    topic: Arc<Topic>,
+    key: Option<BytesOf<T>>,
+    value: Payload<T>,
+}
+
+impl<T> KafkaSink<T> {
+    /// Gives each record a key, which picks the same partition as it does with Java's producer. Without one, records
+    /// are spread over the partitions, and so have no order.
+    pub fn key<K: Into<Vec<u8>>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        self.try_key(move |result| Ok(key(result)))
+    }
+
+    /// The same, where an error rejects the result, with that cause.
+    pub fn try_key<K: Into<Vec<u8>>>(self, key: impl Fn(&T) -> Result<K, String> + Send + Sync + 'static) -> Self {
+        Self { key: Some(Box::new(move |result| key(result).map(Into::into))), ..self }
+    }
+
+    /// Writes payloads this way. A CSV payload is one row, with no header.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { value: Payload::Encoded(encoding), ..self }
+    }
+
+    /// Writes what `value` makes as the payload, as for a binary format.
+    pub fn value<V: Into<Vec<u8>>>(self, value: impl Fn(&T) -> V + Send + Sync + 'static) -> Self {
+        Self { value: Payload::Custom(Box::new(move |result| Ok(value(result).into()))), ..self }
+    }
+
+    /// Sets one of librdkafka's properties, such as `compression.type`. `transactional.id` is taken as the start of the
+    /// names of the sink's transactional id and consumer groups, which is otherwise `keyweir`.
+    pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.topic).properties.insert(name.into(), value.into());
+        self
+    }
+}
+
+#[async_trait]
+impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
+    /// A writer that has another transactional id would find no marks, so that is here. The brokers may move.
+    fn describe(&self) -> String {
+        let value = match &self.value {
+            Payload::Encoded(encoding) => encoding.describe(),
+            Payload::Custom(_) => "a format of the program's own".to_owned(),
+        };
+        let owner = self.topic.property("transactional.id").map(|id| format!(", by {id}")).unwrap_or_default();
+        format!("the Kafka topic {} as {value}{owner}", self.topic.name)
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        Some("for readers of committed records")
+    }
+
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        self.encode_record(result, out).inspect_err(|_| out.truncate(start))
+    }
+
+    async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {
+        let topic = self.topic.clone();
+        blocking::run_detached(move || {
+            let consumer: Consumer = client::create(&topic, &mut topic.config(&[])?)?;
+            client::count_partitions(&Detached::new(consumer)).map(drop)
+        })
+        .await
+    }
+
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        self.verify(None).await?;
+        let topic = self.topic.clone();
+        blocking::run_detached(move || writer::take_over(&topic, &takeover)).await
+    }
+}
+
+impl<T: Serialize> KafkaSink<T> {
+    fn encode_record(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        pack(self.key.as_ref().map(|key| key(result)).transpose()?.as_deref(), out)?;
+        match &self.value {
+            Payload::Encoded(encoding) => encoding.encode_message(result, out)?,
+            Payload::Custom(value) => out.extend(value(result)?),
+        }
+        let (key, payload) = unpack(&out[start..]).map_err(|error| error.to_string())?;
+        let size = key.map_or(0, <[u8]>::len) + payload.len();
+        let limit = self.topic.property("message.max.bytes").and_then(|it| it.parse().ok()).unwrap_or(MAX_RECORD_BYTES);
+        if size + FRAMING_BYTES > limit {
+            return Err(format!("it has {size} bytes, too many for the Kafka property message.max.bytes of {limit}"));
+        }
+        Ok(())
+    }
+}
