@@ -18,22 +18,45 @@ use serde_json::{Value, json};
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The codes of the server's `errors.json`.
-pub(super) mod code {
+pub mod code {
+    /// JetStream has no leader for now.
     pub const UNAVAILABLE: u32 = 10008;
+    /// The stream has no such message.
     pub const NO_MESSAGE: u32 = 10037;
+    /// The user's account may not use JetStream.
+    pub const NOT_FOR_ACCOUNT: u32 = 10039;
+    /// The message is larger than the stream allows.
+    pub const TOO_LARGE: u32 = 10054;
+    /// Another stream has that name.
     pub const NAME_IN_USE: u32 = 10058;
+    /// No stream has that name.
     pub const NO_STREAM: u32 = 10059;
+    /// The subject's last message is not the expected one.
     pub const WRONG_SEQUENCE: u32 = 10071;
+    /// The stream takes no more messages, for good.
+    pub const SEALED: u32 = 10109;
     /// Another write to the subject is being replicated, and may yet fail.
     pub const WRITE_UNDER_WAY: u32 = 10164;
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+/// Why JetStream didn't do what was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    /// It said no.
     #[error("{description} (JetStream error {code})")]
-    Refused { code: u32, description: String },
+    Refused {
+        /// One of [`code`], or another.
+        code: u32,
+        /// The server's words.
+        description: String,
+    },
+    /// Nothing listens on the subject.
     #[error("nothing in JetStream answers for it")]
     NoResponders,
+    /// The user may not publish or subscribe there.
+    #[error("{0}")]
+    Denied(String),
+    /// No answer came, so it may or may not have been done.
     #[error("{0}")]
     Unanswered(String),
 }
@@ -127,35 +150,43 @@ impl Stream {
     }
 
     async fn call<T: DeserializeOwned>(&self, subject: String, request: Request) -> Result<T, Fault> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            error: Option<Refusal>,
-        }
-        #[derive(Deserialize)]
-        struct Refusal {
-            #[serde(default)]
-            err_code: u32,
-            #[serde(default)]
-            description: String,
-        }
-        // The client would hold the request until it is connected again, long after the caller has given up.
-        if self.client.connection_state() != State::Connected {
-            return Err(Fault::Unanswered("there is no connection to NATS".into()));
-        }
-        let reply = match tokio::time::timeout(TIMEOUT, self.client.send_request(subject, request)).await {
-            Ok(Ok(reply)) => reply,
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => return Err(Fault::NoResponders),
-            Ok(Err(error)) => return Err(Fault::Unanswered(error.to_string())),
-            Err(_) => return Err(Fault::Unanswered(format!("NATS was silent for {TIMEOUT:?}"))),
-        };
-        match serde_json::from_slice::<Envelope>(&reply.payload).map_err(garbled)?.error {
-            Some(Refusal { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
-            None => serde_json::from_slice(&reply.payload).map_err(garbled),
-        }
+        call(&self.client, subject, request).await
     }
 }
 
-fn json_request(body: &Value) -> Request {
+pub(super) async fn call<T: DeserializeOwned>(client: &Client, subject: String, request: Request) -> Result<T, Fault> {
+    // The client would hold the request until it is connected again, long after the caller has given up.
+    if client.connection_state() != State::Connected {
+        return Err(Fault::Unanswered("there is no connection to NATS".into()));
+    }
+    match tokio::time::timeout(TIMEOUT, client.send_request(subject, request)).await {
+        Ok(Ok(reply)) => read_reply(&reply.payload),
+        Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(Fault::NoResponders),
+        Ok(Err(error)) => Err(Fault::Unanswered(error.to_string())),
+        Err(_) => Err(Fault::Unanswered(format!("NATS was silent for {TIMEOUT:?}"))),
+    }
+}
+
+/// Reads JetStream's answer to a call or to a published message.
+pub fn read_reply<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Fault> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        error: Option<Refusal>,
+    }
+    #[derive(Deserialize)]
+    struct Refusal {
+        #[serde(default)]
+        err_code: u32,
+        #[serde(default)]
+        description: String,
+    }
+    match serde_json::from_slice::<Envelope>(payload).map_err(garbled)?.error {
+        Some(Refusal { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
+        None => serde_json::from_slice(payload).map_err(garbled),
+    }
+}
+
+pub(super) fn json_request(body: &Value) -> Request {
     Request::new().payload(body.to_string().into())
 }
 

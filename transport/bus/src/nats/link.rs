@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
-use keyweir_state::StoreId;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
@@ -70,11 +69,12 @@ pub(super) struct Dialer {
     options: NatsOptions,
     servers: Vec<ServerAddr>,
     address: String,
-    me: StoreId,
+    /// What the server's monitoring calls the connections.
+    name: String,
 }
 
 impl Dialer {
-    pub fn new(options: &NatsOptions, me: StoreId) -> Result<Self, NatsError> {
+    pub fn new(options: &NatsOptions, name: String) -> Result<Self, NatsError> {
         let cluster = &options.cluster;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if !(1..=64).contains(&cluster.len()) || !cluster.bytes().all(is_plain) {
@@ -92,7 +92,7 @@ impl Dialer {
             let unreadable = |error| NatsError::Setting(format!("can't read `{}`: {error}", path.display()));
             std::fs::File::open(path).map_err(unreadable)?;
         }
-        Ok(Self { options: options.clone(), servers, address: options.urls.join(", "), me })
+        Ok(Self { options: options.clone(), servers, address: options.urls.join(", "), name })
     }
 
     /// The servers, for messages.
@@ -101,9 +101,8 @@ impl Dialer {
     }
 
     pub async fn dial(&self, purpose: Purpose) -> Result<Client, NatsError> {
-        let mut settings = ConnectOptions::new()
-            .name(format!("keyweir {} {} {}", self.options.cluster, self.me, purpose.name()))
-            .connection_timeout(CONNECT_TIMEOUT)
+        let settings = ConnectOptions::new()
+            .name(format!("{} {}", self.name, purpose.name()))
             .ping_interval(purpose.ping_interval())
             .max_reconnects(None)
             // All nodes must be back within the failure detector's grace, however long the outage was.
@@ -111,8 +110,13 @@ impl Dialer {
             // What waits here is out of the reach of our own bound, and is sent however stale it has become.
             .client_capacity(64)
             .subscription_capacity(4096)
-            .request_timeout(None)
             .event_callback(move |event| async move { report(purpose, &event) });
+        self.connect(settings).await
+    }
+
+    /// Adds the login and TLS to `settings`, and connects.
+    pub async fn connect(&self, mut settings: ConnectOptions) -> Result<Client, NatsError> {
+        settings = settings.connection_timeout(CONNECT_TIMEOUT).request_timeout(None);
         settings = match &self.options.login {
             Login::Anonymous => settings,
             Login::Token(token) => settings.token(token.clone()),

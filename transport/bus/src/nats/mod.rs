@@ -1,6 +1,7 @@
 //! The bus over core NATS, and the registry in a JetStream stream.
 
 mod bus;
+mod connection;
 mod error;
 mod jetstream;
 mod link;
@@ -13,7 +14,9 @@ use std::sync::Arc;
 
 use keyweir_state::StoreId;
 
+pub use connection::Connection;
 pub use error::NatsError;
+pub use jetstream::{Fault, code, read_reply};
 pub use options::NatsOptions;
 
 use crate::{Bus, Registry};
@@ -24,7 +27,7 @@ use registry::NatsRegistry;
 /// Joins the cluster that `options` names, as the node that has the store `me`, and makes the cluster's registry if
 /// there is none. From then on a lost connection is made again, for as long as the bus or the registry is kept.
 pub async fn connect(options: &NatsOptions, me: StoreId) -> Result<(Arc<dyn Bus>, Arc<dyn Registry>), NatsError> {
-    let dialer = Dialer::new(options, me)?;
+    let dialer = Dialer::new(options, format!("keyweir {} {me}", options.cluster))?;
     let threads = Arc::new(Threads::start()?);
     let (options, kept) = (options.clone(), threads.clone());
     // The client spawns its tasks on the runtime that it connects from.

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-/// How to reach a cluster's NATS servers. Its `Debug` output holds no secret.
+/// How to reach NATS servers, as a cluster's node or as a connector. Its `Debug` output holds no secret.
 #[derive(Clone)]
 pub struct NatsOptions {
     /// Without what stood before an `@`, so that no later message can show it.
@@ -95,6 +95,18 @@ impl NatsOptions {
     pub fn registry_replicas(mut self, servers: usize) -> Self {
         self.registry_replicas = Some(servers);
         self
+    }
+}
+
+impl From<&str> for NatsOptions {
+    fn from(urls: &str) -> Self {
+        Self::new(urls)
+    }
+}
+
+impl From<String> for NatsOptions {
+    fn from(urls: String) -> Self {
+        Self::new(urls)
     }
 }
 

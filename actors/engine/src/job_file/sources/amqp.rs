@@ -1,0 +1,36 @@
+use keyweir_connectors::amqp;
+
+use super::SourcePlan;
+use super::messages::Payloads;
+use crate::job_file::error::Faults;
+use crate::job_file::parts::{Surroundings, Type};
+use crate::job_file::section::Section;
+
+pub(super) const TYPE: Type<SourcePlan> =
+    Type { name: "amqp", keys: &["url", "queue", "user", "password", "ca_file", "prefetch", "columns"], read };
+
+fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourcePlan, Faults> {
+    let urls = section.require("url", "\"amqp://localhost:5672\"", Section::names)?;
+    let Some((url, standbys)) = urls.split_first() else {
+        return Err(urls.fault("`url` names no broker").hint("name one").into());
+    };
+    let name = section.require("queue", "\"orders\"", Section::text)?;
+    if name.is_empty() {
+        return Err(name.fault("`queue` is empty").hint("name the queue").into());
+    }
+    let mut queue = amqp::source(surroundings.expand(url)?.value, surroundings.expand(&name)?.value);
+    for url in standbys {
+        queue = queue.standby(surroundings.expand(url)?.value);
+    }
+    if let Some((user, password)) = surroundings.login(section)? {
+        queue = queue.user_and_password(user, password);
+    }
+    if let Some(path) = surroundings.file(section, "ca_file")? {
+        queue = queue.tls_ca_file(path);
+    }
+    if let Some(messages) = section.count("prefetch", 1..=10_000)? {
+        queue = queue.prefetch(messages.value);
+    }
+    let (place, payloads) = (format!("the queue {}", name.value), Payloads::read(section)?);
+    Ok(SourcePlan::new(section, place, Box::new(move |rows| Box::new(queue.clone().format(payloads.format(rows)))))?)
+}

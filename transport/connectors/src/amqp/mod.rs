@@ -1,0 +1,8 @@
+//! A source for JMS queues, over AMQP 1.0.
+
+mod broker;
+mod letter;
+mod reader;
+mod source;
+
+pub use source::{AmqpQueue, AmqpSource, source};

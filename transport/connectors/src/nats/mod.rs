@@ -1,0 +1,18 @@
+//! NATS JetStream, as a source that goes by stream sequence and as a sink whose messages have ids.
+//!
+//! Both take the server as a URL such as `nats://host:4222`, or as `NatsOptions` with a login and TLS.
+
+mod consumer;
+mod reader;
+mod server;
+mod sink;
+mod source;
+mod stream;
+mod subject;
+
+pub use sink::{NatsSink, sink};
+pub use source::{NatsSource, NatsStream, source};
+#[doc(hidden)]
+pub use subject::{check_filter, check_stream_name, check_subject};
+
+pub use crate::message::Start;

@@ -1,0 +1,156 @@
+//! A stream as a source of one split.
+
+use async_trait::async_trait;
+use keyweir_bus::nats::NatsOptions;
+use serde::de::DeserializeOwned;
+
+use super::consumer::Consumer;
+use super::reader::{Cursor, Reader};
+use super::stream::Stream;
+use super::{server, subject};
+use crate::format::{self, quote};
+use crate::message::{MessageFormat, Start};
+use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
+
+/// Reads the JetStream stream with this name, in the order of its sequence. The job keeps its own place, and nothing is
+/// acknowledged, so other consumers are not affected.
+///
+/// A message has the attributes `_subject`, `_sequence`, `_time` and `_headers.NAME`.
+pub fn source(server: impl Into<NatsOptions>, stream: impl Into<String>) -> NatsStream {
+    let (server, name) = (server.into(), stream.into());
+    NatsStream { server, name, filter: None, start: Start::Earliest, stops_at_end: false, skips_gaps: false }
+}
+
+/// A stream that has no format yet, made by [`source()`].
+#[derive(Clone, Debug)]
+#[must_use = "choose a format with `json` or `format`"]
+pub struct NatsStream {
+    server: NatsOptions,
+    name: String,
+    pub(super) filter: Option<String>,
+    start: Start,
+    stops_at_end: bool,
+    pub(super) skips_gaps: bool,
+}
+
+impl NatsStream {
+    /// Reads only the messages whose subject matches, as in `trades.*.usd` or `trades.>`.
+    pub fn subject(self, filter: impl Into<String>) -> Self {
+        Self { filter: Some(filter.into()), ..self }
+    }
+
+    /// Where a new job starts. The default is [`Start::Earliest`].
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Ends at the message that was the newest when the job first started.
+    pub fn stop_at_end(self) -> Self {
+        Self { stops_at_end: true, ..self }
+    }
+
+    /// Goes on, with a warning, when the stream has removed messages that weren't read yet. By default the job stops.
+    pub fn skip_gaps(self) -> Self {
+        Self { skips_gaps: true, ..self }
+    }
+
+    /// Reads each message as one JSON value.
+    pub fn json<T: DeserializeOwned + Send + 'static>(self) -> NatsSource<T> {
+        self.format(MessageFormat::json(format::json()))
+    }
+
+    /// Reads each message with `format`.
+    pub fn format<T>(self, format: MessageFormat<T>) -> NatsSource<T> {
+        NatsSource { stream: self, format }
+    }
+
+    pub(super) async fn connect(&self) -> Result<Stream, ConnectorError> {
+        let wrong = |text: &str, cause| ConnectorError::invalid(format!("{} won't do: {cause}", quote(text)));
+        subject::check_stream_name(&self.name).map_err(|cause| wrong(&self.name, cause))?;
+        self.filter
+            .iter()
+            .try_for_each(|filter| subject::check_filter(filter).map_err(|cause| wrong(filter, cause)))?;
+        Ok(Stream { connection: server::connect(&self.server, "keyweir source").await?, name: self.name.clone() })
+    }
+
+    /// Settles what `start` and `stop_at_end` mean now.
+    async fn first_cursor(&self) -> Result<Cursor, ConnectorError> {
+        let stream = self.connect().await?;
+        let state = stream.info().await?.state;
+        let next = match self.start {
+            Start::Earliest => Cursor::OLDEST,
+            Start::Latest => state.last_seq + 1,
+            Start::At(time) => {
+                let consumer = Consumer::from_time(&stream, time).await.map_err(|fault| stream.explain(fault))?;
+                if consumer.starts_after < state.first_seq { Cursor::OLDEST } else { consumer.starts_after + 1 }
+            }
+        };
+        Ok(Cursor::first(next, self.stops_at_end.then_some(state.last_seq)))
+    }
+}
+
+/// A source of a stream's messages, made by [`NatsStream::json`] or [`NatsStream::format`].
+pub struct NatsSource<T> {
+    stream: NatsStream,
+    format: MessageFormat<T>,
+}
+
+#[async_trait]
+impl<T: Send + 'static> Source for NatsSource<T> {
+    type Event = T;
+
+    fn describe(&self) -> String {
+        let NatsStream { name, filter, start, stops_at_end, .. } = &self.stream;
+        let filter = filter.as_ref().map(|filter| format!(", subject {filter}")).unwrap_or_default();
+        let start = match start {
+            Start::Earliest => "the earliest".to_owned(),
+            Start::Latest => "the latest".to_owned(),
+            Start::At(time) => time.to_string(),
+        };
+        let stop = if *stops_at_end { " to the end" } else { "" };
+        format!("NATS stream {name}{filter}, from {start}{stop}, as {}", self.format.describe())
+    }
+
+    fn is_finite(&self) -> bool {
+        self.stream.stops_at_end
+    }
+
+    async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
+        if !known.is_empty() {
+            return Ok(Vec::new());
+        }
+        let cursor = self.stream.first_cursor().await?;
+        Ok(vec![Split { detail: cursor.encode(), size: cursor.end, ..Split::new(0, &self.stream.name) }])
+    }
+
+    async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
+        self.format.check()?;
+        let stream = self.stream.connect().await?;
+        let info = stream.info().await?;
+        if info.config.retention != "limits" {
+            return Err(ConnectorError::invalid(format!(
+                "the stream `{}` has `{}` retention, so a message is gone once it is read, and a crash would lose it; \
+                 read a stream with `limits` retention, which can have this one as its source",
+                stream.name, info.config.retention
+            )));
+        }
+        // The server takes any filter, and would give nothing. A stream may also hold what other streams give it.
+        if let Some(filter) = self.stream.filter.as_ref().filter(|_| known.is_empty())
+            && !info.config.subjects.is_empty()
+            && !info.config.subjects.iter().any(|taken| subject::overlap(taken, filter))
+            && stream.first_from(1, Some(filter)).await?.is_none()
+        {
+            let (name, taken) = (&stream.name, info.config.subjects.join("`, `"));
+            return Err(ConnectorError::invalid(format!("the stream `{name}` takes `{taken}`, and so no `{filter}`")));
+        }
+        match known.first() {
+            Some(status) => Cursor::of(&status.split, status.cursor.as_deref())?.check_is_in(&stream).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
+        let (cursor, stream) = (Cursor::of(split, cursor)?, self.stream.connect().await?);
+        Ok(Box::new(Reader::new(stream, self.stream.clone(), self.format.clone(), cursor)))
+    }
+}

@@ -1,0 +1,79 @@
+//! What a stream's leader says of it.
+
+use keyweir_bus::nats::{Connection, Fault, code};
+use keyweir_state::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::server;
+use crate::ConnectorError;
+
+#[derive(Deserialize)]
+pub(super) struct Info {
+    pub config: Config,
+    pub state: State,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Config {
+    pub retention: String,
+    #[serde(default)]
+    pub subjects: Vec<String>,
+    /// Not above 0 if there is no limit.
+    #[serde(default)]
+    pub max_msg_size: i64,
+    #[serde(default)]
+    pub no_ack: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct State {
+    /// One above the last if everything has been removed, and 0 if nothing was ever stored.
+    pub first_seq: u64,
+    pub last_seq: u64,
+}
+
+/// Tells a message from any other, in its own stream and in a later one of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+pub(super) struct Stored {
+    pub seq: u64,
+    pub time: Timestamp,
+}
+
+pub(super) struct Stream {
+    pub connection: Connection,
+    pub name: String,
+}
+
+impl Stream {
+    pub fn explain(&self, fault: Fault) -> ConnectorError {
+        server::explain(&self.connection, &format!("use the stream `{}`", self.name), fault)
+    }
+
+    pub async fn info(&self) -> Result<Info, ConnectorError> {
+        let route = format!("STREAM.INFO.{}", self.name);
+        self.connection.call(&route, &json!({})).await.map_err(|fault| self.explain(fault))
+    }
+
+    /// The message with this sequence, unless it has been removed.
+    pub async fn at(&self, sequence: u64) -> Result<Option<Stored>, ConnectorError> {
+        self.get(json!({ "seq": sequence })).await
+    }
+
+    /// The first message from `sequence` on whose subject matches `filter`.
+    pub async fn first_from(&self, sequence: u64, filter: Option<&str>) -> Result<Option<Stored>, ConnectorError> {
+        self.get(json!({ "seq": sequence, "next_by_subj": filter.unwrap_or(">") })).await
+    }
+
+    async fn get(&self, query: Value) -> Result<Option<Stored>, ConnectorError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Stored,
+        }
+        match self.connection.call::<Reply>(&format!("STREAM.MSG.GET.{}", self.name), &query).await {
+            Ok(reply) => Ok(Some(reply.message)),
+            Err(Fault::Refused { code: code::NO_MESSAGE, .. }) => Ok(None),
+            Err(fault) => Err(self.explain(fault)),
+        }
+    }
+}
