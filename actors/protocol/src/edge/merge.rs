@@ -87,14 +87,15 @@ impl Merge {
         Some(Reverse((key, input.reader.is_none(), producer)))
     }
 
-    /// Takes about `limit` bytes of the results whose turn has come, each with its id.
-    pub fn take(&mut self, limit: usize) -> Result<Vec<(Bytes, u128)>, Malformed> {
+    /// Takes about `limit` bytes of the results whose turn has come, and at most `count` of them, each with its id.
+    pub fn take(&mut self, limit: usize, count: usize) -> Result<Vec<(Bytes, u128)>, Malformed> {
         let (mut results, mut bytes) = (Vec::new(), 0);
         if self.bytes == 0 {
             return Ok(results);
         }
         let mut heads: BinaryHeap<_> = (0..self.inputs.len()).filter_map(|producer| self.head(producer)).collect();
         while bytes < limit
+            && results.len() < count
             && let Some(Reverse((_, _, producer))) = heads.pop()
             && let Some(reader) = &mut self.inputs[producer].reader
         {
@@ -153,7 +154,7 @@ mod tests {
         let parcel = Some((number, Parcel { records: writer.take(), ..Parcel::default() }));
         let mut merge = Merge::new(1, marks.clone(), false);
         merge.push(0, Batch { from: Default::default(), after: 0, parcel, frontier: None }).unwrap();
-        (merge.take(limit).unwrap().iter().map(|(bytes, _)| bytes[0]).collect(), merge.marks().clone())
+        (merge.take(limit, usize::MAX).unwrap().iter().map(|(bytes, _)| bytes[0]).collect(), merge.marks().clone())
     }
 
     #[test]

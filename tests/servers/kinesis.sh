@@ -1,0 +1,17 @@
+# shellcheck shell=bash disable=SC2154
+# kinesalite, from npm. Each test starts one from KEYWEIR_TEST_KINESALITE, behind the proxy in tests/src/kinesis.
+
+readonly kinesalite_version=3.3.3
+readonly kinesalite_folder=$cache/kinesalite-$kinesalite_version
+
+export KEYWEIR_TEST_KINESALITE=$kinesalite_folder/node_modules/kinesalite
+command -v npm >/dev/null || fail "kinesalite needs Node.js and npm; install them"
+if [[ ! -d $KEYWEIR_TEST_KINESALITE ]]; then
+    echo "Fetching kinesalite $kinesalite_version into $cache" >&2
+    npm install --prefix "$kinesalite_folder" --no-audit --no-fund --ignore-scripts "kinesalite@$kinesalite_version" >&2
+fi
+
+# No test may find its user's AWS account, or ask a cloud's metadata service for one.
+unset "${!AWS_@}"
+export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
+export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null

@@ -1,0 +1,43 @@
+//! What the source keeps in the job's log.
+
+use keyweir_state::{Timestamp, codec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::ConnectorError;
+
+const VERSION: u8 = 1;
+
+/// A split's detail.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Detail {
+    pub shard: String,
+    /// When the stream was created.
+    pub created: Timestamp,
+    /// Where the job starts, unless that is at the oldest record. It is the same for all its shards.
+    pub since: Option<Timestamp>,
+}
+
+/// A point between two of a shard's records. An aggregated record is never cut.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The sequence number of the last record before it, which may have over a hundred digits.
+    pub sequence: Option<String>,
+    /// How many users' records were read before it.
+    pub count: u64,
+    /// No record after it arrived before this time.
+    pub reached: Option<Timestamp>,
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    codec::encode(&(VERSION, value))
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ConnectorError> {
+    let value = bytes.strip_prefix(&[VERSION]).and_then(|rest| codec::decode(rest).ok());
+    value.ok_or_else(|| {
+        ConnectorError::failed(
+            "the state holds a place in a Kinesis stream that this version can't read; use a newer one",
+        )
+    })
+}

@@ -1,0 +1,236 @@
+//! Cuts one shard into chunks, within Kinesis's limits on reading.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use keyweir_state::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::aggregated;
+use super::client::{Client, Position, Record};
+use super::cursor::{self, Cursor, Detail};
+use super::errors::Refusal;
+use crate::message::{Message, MessageFormat};
+use crate::{ConnectorError, Read, SplitReader};
+
+/// A shard serves five calls a second, to all its readers together. One that is caught up leaves them more than half.
+const BUSY_INTERVAL: Duration = Duration::from_millis(220);
+const QUIET_INTERVAL: Duration = Duration::from_millis(500);
+/// Kinesis goes on refusing calls for about this long after it has throttled one.
+const THROTTLED_INTERVAL: Duration = Duration::from_secs(1);
+/// After this many throttled calls in a row, the job's status should say so.
+const MOST_THROTTLED_CALLS: u32 = 15;
+/// What a shard serves in a second.
+const SHARD_BYTES: usize = 2 << 20;
+/// A call asks for about this much, going by the size of the last records. A reply could otherwise have 10 MiB.
+const PAGE_BYTES: usize = 1 << 20;
+const FIRST_LIMIT: u16 = 100;
+const MOST_LIMIT: u16 = 10_000;
+/// A quiet shard logs how far it has looked this often. Otherwise a restart couldn't tell a day with no records from a
+/// day whose records have expired.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(30);
+
+pub(super) fn clock() -> Timestamp {
+    Timestamp::from_millis(jiff::Timestamp::now().as_millisecond())
+}
+
+/// Where the last call left a reader.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// There may be more, even if the reply was empty.
+    Behind,
+    /// It has every record that arrived before this time.
+    CaughtUp(Timestamp),
+    Ended,
+}
+
+pub(super) struct ShardReader<T> {
+    client: Arc<Client>,
+    detail: Detail,
+    format: MessageFormat<T>,
+    /// The end of the last chunk.
+    cursor: Cursor,
+    /// The records after that. A call is made only when there are none.
+    fetched: VecDeque<Record>,
+    iterator: Option<String>,
+    /// Whether the iterator starts at the cursor's own record, to see that retention has removed nothing after it.
+    expects_last_record: bool,
+    standing: Standing,
+    limit: u16,
+    call_at: Instant,
+    throttled_calls: u32,
+}
+
+impl<T: Send + 'static> ShardReader<T> {
+    pub fn new(client: Arc<Client>, detail: Detail, cursor: Cursor, format: MessageFormat<T>) -> Self {
+        Self {
+            client,
+            detail,
+            format,
+            cursor,
+            fetched: VecDeque::new(),
+            iterator: None,
+            expects_last_record: false,
+            standing: Standing::Behind,
+            limit: FIRST_LIMIT,
+            call_at: Instant::now(),
+            throttled_calls: 0,
+        }
+    }
+
+    /// Makes one call for records, when its turn has come. The reader has none in hand.
+    async fn fetch(&mut self) -> Result<(), ConnectorError> {
+        sleep_until(self.call_at).await;
+        let (called_at, time) = (Instant::now(), clock());
+        (self.standing, self.call_at) = (Standing::Behind, called_at + BUSY_INTERVAL);
+        if self.iterator.is_none() {
+            self.seek(time).await?;
+        }
+        let Some(iterator) = &self.iterator else { return Ok(()) };
+        let page = match self.client.page(iterator, self.limit).await {
+            Ok(page) => page,
+            Err(refusal) => return self.bear(refusal),
+        };
+        let bytes: usize = page.records.iter().map(|record| record.key.len() + record.data.len()).sum();
+        if let Some(limit) = (PAGE_BYTES * page.records.len()).checked_div(bytes) {
+            self.limit = limit.clamp(1, MOST_LIMIT.into()) as u16;
+        }
+        self.standing = match &page.next_iterator {
+            None => Standing::Ended,
+            Some(_) if page.records.is_empty() && page.behind.is_zero() => Standing::CaughtUp(time),
+            Some(_) => Standing::Behind,
+        };
+        let interval = if self.standing == Standing::Behind { BUSY_INTERVAL } else { QUIET_INTERVAL };
+        self.call_at = called_at + interval.max(Duration::from_secs_f64(bytes as f64 / SHARD_BYTES as f64));
+        (self.iterator, self.fetched, self.throttled_calls) = (page.next_iterator, page.records.into(), 0);
+        if self.expects_last_record && (self.standing != Standing::Behind || !self.fetched.is_empty()) {
+            self.expects_last_record = false;
+            if self.fetched.pop_front().map(|record| record.sequence) != self.cursor.sequence {
+                return Err(self.gap());
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries to get an iterator that starts at the cursor.
+    async fn seek(&mut self, now: Timestamp) -> Result<(), ConnectorError> {
+        // Given a record that has expired, Kinesis skips to the oldest one that it has, and says nothing.
+        self.expects_last_record = match self.cursor.reached {
+            Some(reached) => reached.saturating_add(self.client.summary().await?.retention) < now,
+            None => false,
+        };
+        let position = match (&self.cursor.sequence, self.detail.since) {
+            (Some(sequence), _) if self.expects_last_record => Position::At(sequence),
+            (Some(sequence), _) => Position::After(sequence),
+            (None, _) if self.expects_last_record => return Err(self.gap()),
+            (None, Some(since)) if since > now => {
+                self.standing = Standing::CaughtUp(now);
+                return Ok(());
+            }
+            (None, Some(since)) => Position::Time(since),
+            (None, None) => Position::Oldest,
+        };
+        let is_by_time = matches!(position, Position::Time(_));
+        match self.client.iterator(&self.detail.shard, position).await {
+            Ok(Some(iterator)) => self.iterator = Some(iterator),
+            Ok(None) => self.standing = Standing::Ended,
+            // Kinesis refuses a time that is ahead of its own clock, which passes.
+            Err(Refusal { code, error }) if is_by_time && code == "InvalidArgumentException" => {
+                return Err(ConnectorError::transient(error));
+            }
+            Err(refusal) => self.bear(refusal)?,
+        }
+        Ok(())
+    }
+
+    /// Puts up with the refusals that are part of reading a shard.
+    fn bear(&mut self, refusal: Refusal) -> Result<(), ConnectorError> {
+        if refusal.code == "ExpiredIteratorException" {
+            self.iterator = None;
+        } else if refusal.is_throttling() && self.throttled_calls < MOST_THROTTLED_CALLS {
+            (self.throttled_calls, self.call_at) = (self.throttled_calls + 1, Instant::now() + THROTTLED_INTERVAL);
+        } else {
+            return Err(refusal.into());
+        }
+        Ok(())
+    }
+
+    fn gap(&self) -> ConnectorError {
+        let (place, shard) = (&self.client.place, &self.detail.shard);
+        ConnectorError::failed(format_args!(
+            "the job has read {shard} of {place} up to {}, and retention has since removed whatever came next; start \
+             a new job to go on without those records",
+            self.cursor.reached.unwrap_or(Timestamp::MIN)
+        ))
+    }
+
+    /// Moves the cursor past `record`, and adds what it holds to `messages`.
+    fn take(&mut self, record: Record, messages: &mut Vec<Message>) {
+        let whole = || vec![(record.key.as_str(), record.data.as_slice())];
+        for (key, data) in aggregated::unpack(&record.data).unwrap_or_else(whole) {
+            self.cursor.count += 1;
+            let mut message = Message::new(self.cursor.count, data).at(record.arrival);
+            if self.format.reads_attributes() {
+                message = message.with("_key", key).with("_shard", self.detail.shard.as_str());
+                message = message.with("_sequence", record.sequence.as_str());
+            }
+            messages.push(message);
+        }
+        (self.cursor.sequence, self.cursor.reached) = (Some(record.sequence), self.cursor.reached.max(record.arrival));
+    }
+
+    fn chunk(&self, messages: Vec<Message>) -> Read<T> {
+        Read::Chunk(self.format.chunk(messages, cursor::encode(&self.cursor)))
+    }
+
+    /// Reads up to `end` again. Kinesis cuts its replies anew, so this may take several, and leave some of the last.
+    async fn repeat(&mut self, end: Cursor) -> Result<Read<T>, ConnectorError> {
+        let mut messages = Vec::new();
+        while self.cursor.sequence != end.sequence && self.cursor.count <= end.count {
+            match self.fetched.pop_front() {
+                Some(record) => self.take(record, &mut messages),
+                None if self.standing == Standing::Behind => self.fetch().await?,
+                None => break,
+            }
+        }
+        if (&self.cursor.sequence, self.cursor.count) != (&end.sequence, end.count) {
+            return Err(ConnectorError::failed(format_args!(
+                "{} of {} no longer has the records that the job must read again, up to sequence number {}; start a \
+                 new job",
+                self.detail.shard,
+                self.client.place,
+                end.sequence.unwrap_or_default()
+            )));
+        }
+        self.cursor = end;
+        Ok(self.chunk(messages))
+    }
+}
+
+#[async_trait]
+impl<T: Send + 'static> SplitReader<T> for ShardReader<T> {
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
+        if let Some(end) = repeat {
+            return self.repeat(cursor::decode(end)?).await;
+        }
+        while self.fetched.is_empty() {
+            if self.standing == Standing::Ended {
+                return Ok(Read::End);
+            }
+            self.fetch().await?;
+            let Standing::CaughtUp(time) = self.standing else { continue };
+            if self.cursor.reached.is_some_and(|reached| time < reached.saturating_add(CHECKPOINT_INTERVAL)) {
+                return Ok(Read::CaughtUp);
+            }
+            self.cursor.reached = Some(time);
+            break;
+        }
+        let mut messages = Vec::new();
+        while let Some(record) = self.fetched.pop_front() {
+            self.take(record, &mut messages);
+        }
+        Ok(self.chunk(messages))
+    }
+}
