@@ -10,6 +10,7 @@ mod clients;
 mod cluster;
 mod faults;
 mod growth;
+mod kinesis;
 pub mod report;
 mod run;
 mod scenario;

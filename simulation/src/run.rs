@@ -13,7 +13,7 @@ use crate::checkers::bounds::Bounds;
 use crate::checkers::{Checkers, Violation, recovery, results};
 use crate::cluster::Cluster;
 use crate::faults::Fault;
-use crate::growth;
+use crate::{growth, kinesis};
 use crate::report::Note;
 use crate::scenario::{Kind, Scenario};
 use crate::workload::{CHUNK_RECORDS, JOBS, RULES, Size, TABLE, Workload};
@@ -21,6 +21,8 @@ use crate::world::{World, lock};
 
 /// How often the run looks at what it is waiting for.
 pub(crate) const STEP: Duration = Duration::from_millis(100);
+/// One mixed seed in this many is a run of the `kinesis` scenario.
+const KINESIS_EVERY: u64 = 25;
 
 /// How a run went.
 #[derive(Debug)]
@@ -43,6 +45,8 @@ pub fn run(scenario: &Scenario, seed: u64) -> Outcome {
     // Neighbouring seeds must not start their generators alike.
     let mut random = fastrand::Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_le_bytes()));
     let (mut cluster, checked) = match scenario.kind {
+        Kind::Kinesis => return kinesis::run(&mut random),
+        Kind::Mixed if seed % KINESIS_EVERY == KINESIS_EVERY - 1 => return kinesis::run(&mut random),
         Kind::Growth(nodes, key_groups) => growth::run(nodes, key_groups, &mut random),
         Kind::Only(faults, copies) => chaos(faults.to_vec(), copies, false, &mut random),
         Kind::Rules(faults) => chaos(faults.to_vec(), 1, true, &mut random),

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Rules(&'static [Fault]),
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth(usize, u32),
+    /// No nodes, but the Kinesis sink's flow control against a stream's limits.
+    Kinesis,
 }
 
 const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], copies: u32) -> Scenario {
@@ -30,7 +32,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 12] = [
+pub static SCENARIOS: [Scenario; 13] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -55,6 +57,7 @@ pub static SCENARIOS: [Scenario; 12] = [
         about: "rules change among crashes and rebalancing, with a tiny memory budget",
         kind: Kind::Rules(&[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts]),
     },
+    Scenario { name: "kinesis", about: "the Kinesis sink's flow control against shard limits", kind: Kind::Kinesis },
     Scenario { name: "grow", about: "from 2 nodes to 200 and back, with 1,024 groups", kind: Kind::Growth(200, 1024) },
     Scenario { name: "grow-small", about: "from 2 nodes to 12 and back, with 64 groups", kind: Kind::Growth(12, 64) },
 ];

@@ -67,6 +67,13 @@ fn every_scenario_passes() {
     }
 }
 
+#[test]
+#[ignore = "slow unless optimised"]
+fn kinesis_flow_control_fills_the_stream_and_keeps_each_key_in_order() {
+    let output = passes(&["--seeds", "0..100", "--scenario", "kinesis"]);
+    assert!(output.contains("Kinesis throttled") && output.contains("Kinesis resharded"), "{output}");
+}
+
 /// Shows that one of `checkers` catches `bug` in some seed of `scenario`, which passes without the bug.
 fn is_caught(bug: Bug, scenario: &str, checkers: &[&str]) {
     let scenario = Scenario::named(scenario).unwrap();
