@@ -1,4 +1,5 @@
 use std::fmt::Display;
+use std::time::Duration;
 
 use keyweir_connectors::{ConnectorError, ConnectorErrorKind};
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// How long a connector asked to be left alone.
+    #[serde(skip)]
+    pub(crate) least_wait: Duration,
 }
 
 /// The family of an [`Error`].
@@ -38,7 +42,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), least_wait: Duration::ZERO }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -67,6 +71,7 @@ impl From<ConnectorError> for Error {
             ConnectorErrorKind::Closed => ErrorKind::Closed,
             _ => ErrorKind::Failed,
         };
-        Self::new(kind, error)
+        let least_wait = if kind == ErrorKind::Unavailable { error.least_wait() } else { Duration::ZERO };
+        Self { least_wait, ..Self::new(kind, error) }
     }
 }

@@ -1,10 +1,11 @@
 //! What the user sees of a running job: notes, the first rejects, a bar on a terminal, and the summary.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use keyweir::{Rejected, Summary};
+use keyweir::{Rejected, StageMetrics, Summary};
 
 use crate::exit::say;
 
@@ -13,6 +14,9 @@ const SPINNER: &str = "{spinner} {msg}  {elapsed}";
 
 /// How many rejects are shown. The rest are only counted, and kept if there is a rejects file.
 const SHOWN_REJECTS: usize = 5;
+
+/// How often the user is reminded of a source or a sink that is still not working.
+const REMINDER: Duration = Duration::from_secs(30);
 
 /// What a job writes.
 #[derive(Clone, Copy)]
@@ -29,6 +33,8 @@ pub struct Progress {
     noun: &'static str,
     shown_notes: BTreeSet<String>,
     shown_rejects: BTreeSet<Rejected>,
+    /// When the problem of each source or sink that has one was last shown.
+    troubled: BTreeMap<String, Instant>,
 }
 
 impl Progress {
@@ -38,7 +44,7 @@ impl Progress {
         let target = if is_shared { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
         let bar =
             ProgressBar::with_draw_target(None, target).with_style(style("")).with_finish(ProgressFinish::AndClear);
-        Self { bar, noun, shown_notes: BTreeSet::new(), shown_rejects: BTreeSet::new() }
+        Self { bar, noun, shown_notes: BTreeSet::new(), shown_rejects: BTreeSet::new(), troubled: BTreeMap::new() }
     }
 
     /// Shows whatever is new in `summary`.
@@ -55,6 +61,24 @@ impl Progress {
             self.bar.reset_eta();
         }
         self.bar.set_message(format!("{} read", HumanCount(summary.read)));
+    }
+
+    /// Says why a source or a sink isn't working, and when it works again.
+    pub fn show_problems(&mut self, stages: &[StageMetrics]) {
+        for StageMetrics { stage, problem, .. } in stages.iter().filter(|stage| stage.silent_groups == 0) {
+            let name = &stage.name;
+            match problem {
+                Some(_) if self.troubled.get(name).is_some_and(|shown| shown.elapsed() < REMINDER) => {}
+                Some(problem) => {
+                    self.troubled.insert(name.clone(), Instant::now());
+                    self.bar.suspend(|| say(format_args!("warning: {name} is waiting: {problem}")));
+                }
+                None if self.troubled.remove(name).is_some() => {
+                    self.bar.suspend(|| say(format_args!("{name} works again")))
+                }
+                None => {}
+            }
+        }
     }
 
     fn show_messages(&mut self, summary: &Summary) {

@@ -85,6 +85,10 @@ async fn watch(job: &Job, progress: &mut Progress) -> Result<Summary, Error> {
         loop {
             tokio::time::sleep(REFRESH).await;
             progress.show(&job.progress().await);
+            let stages = job.metrics().await.unwrap_or_default();
+            if job.error().is_none() {
+                progress.show_problems(&stages);
+            }
         }
     };
     tokio::select! {

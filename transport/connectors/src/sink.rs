@@ -19,6 +19,11 @@ pub trait Sink<T>: Send + Sync + 'static {
     /// What holds for its results across crashes.
     fn guarantee(&self) -> Guarantee;
 
+    /// What the guarantee rests on, in words that can follow it, such as "for readers of committed records".
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether only the node that was given the job can write it, as with a file.
     fn is_local(&self) -> bool {
         false
@@ -40,6 +45,7 @@ pub trait Sink<T>: Send + Sync + 'static {
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String>;
 
     /// Checks, before a job starts or resumes, that a writer could go on from `committed`. It changes nothing.
+    /// Any error refuses a new job, so that a wrong address is not tried for ever.
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
         let _ = committed;
         Ok(())
@@ -75,6 +81,10 @@ impl fmt::Display for Guarantee {
 pub struct Takeover {
     /// Names this writer's share for the life of the job, and no other job's: the key to keep its marks under.
     pub id: String,
+    /// The job's name, as metrics give it.
+    pub job: String,
+    /// The sink's name in the job, as metrics give it.
+    pub stage: String,
     /// Which of [`Sink::writers`] it is, from 0.
     pub writer: u32,
     /// Higher than that of any writer of this share on another node, or before a crash. Fence by it.
@@ -107,11 +117,29 @@ impl Opened {
 /// Writes one share of a sink's results.
 #[async_trait]
 pub trait SinkWriter: Send {
+    /// The most results that the next `write` should get. A slow destination keeps it low, so that each write is soon
+    /// committed and a crash repeats little.
+    fn appetite(&self) -> usize {
+        usize::MAX
+    }
+
     /// Writes `results` durably. A destination with transactions stores `marks` in the same one.
     ///
     /// The engine commits what this returns, such as a file's length, with the marks, and hands it to the next writer
     /// as [`Takeover::committed`]. After an error it drops this writer.
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError>;
+
+    /// Whether the last `write`, this writer's or an earlier one's, only put its results in what it returned. The engine
+    /// then commits that, and calls [`SinkWriter::deliver`] before anything else. Results are grouped differently after
+    /// a crash, so this is the way to repeat a request exactly.
+    fn is_holding(&self) -> bool {
+        false
+    }
+
+    /// Sends what it holds. Returns the same as `write`.
+    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        Err(ConnectorError::failed("a writer that holds results must deliver them"))
+    }
 
     /// Called after the last result, if the input ends, and again if a crash follows. Returns the same as `write`,
     /// or `None` if nothing changed.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use keyweir_state::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::ConnectorError;
+use crate::{ConnectorError, Guarantee};
 
 /// Where events come from: a set of splits, each of which can be read again from a cursor.
 #[async_trait]
@@ -21,15 +21,32 @@ pub trait Source: Send + Sync + 'static {
     /// Whether the input ends. Its splits are then listed once and read one after another, by rank.
     fn is_finite(&self) -> bool;
 
+    /// Whether the input ends once the splits that were first listed have. A source that isn't finite may say so, as a
+    /// pipe that is followed does.
+    fn may_end(&self) -> bool {
+        self.is_finite()
+    }
+
     /// Whether only the node that was given the job can read it, as with a file.
     fn is_local(&self) -> bool {
         false
     }
 
+    /// What holds for its records across crashes.
+    fn guarantee(&self) -> Guarantee {
+        Guarantee::ExactlyOnce
+    }
+
+    /// What the guarantee rests on, in words that can follow it, such as "if each message has an id".
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The splits that aren't in `known`. An endless source is asked again from time to time, and when a split ends.
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
 
-    /// Checks, before a job resumes, that the input is still the one that `known` was read from.
+    /// Checks, before a job starts or resumes, that the input can be reached, and is still the one that `known` was
+    /// read from. Any error refuses a new job, so that a wrong address is not tried for ever.
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         let _ = known;
         Ok(())
@@ -98,10 +115,13 @@ pub trait SplitReader<T>: Send {
 pub enum Read<T> {
     /// Some records.
     Chunk(Chunk<T>),
-    /// Nothing for now. A reader may wait up to about a second before it says so.
+    /// Nothing for now. A reader may wait up to about a second before it says so. This makes a split idle in time, so a
+    /// reader that can't reach its input gives a transient error instead.
     CaughtUp,
     /// The split has ended.
     End,
+    #[doc(hidden)]
+    Handover(crate::Handover),
 }
 
 /// Consecutive whole records of a split, not yet decoded. About a mebibyte is a good size under load.
@@ -115,12 +135,20 @@ pub struct Chunk<T> {
     pub bytes: usize,
     /// How much of [`Split::size`] has been read, this chunk included.
     pub progress: u64,
+    /// See [`Chunk::on_commit`].
+    pub on_commit: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
 impl<T> Chunk<T> {
     /// A chunk that holds `bytes` of memory and reports no progress.
     pub fn new(records: impl Decode<T>, cursor: Vec<u8>, bytes: usize) -> Self {
-        Self { records: Box::new(records), cursor, bytes, progress: 0 }
+        Self { records: Box::new(records), cursor, bytes, progress: 0, on_commit: None }
+    }
+
+    /// Has `tell` called once the chunk's cursor is committed on every copy, as to acknowledge its messages. It must be
+    /// brief. Chunks are committed in order. After a crash or an error, and for a repeated chunk, it is never called.
+    pub fn on_commit(self, tell: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self { on_commit: Some(Box::new(tell)), ..self }
     }
 }
 

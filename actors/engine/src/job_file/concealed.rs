@@ -42,8 +42,20 @@ impl Source for Concealed<dyn Source<Event = Row>> {
         self.inner.is_finite()
     }
 
+    fn may_end(&self) -> bool {
+        self.inner.may_end()
+    }
+
     fn is_local(&self) -> bool {
         self.inner.is_local()
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        self.inner.guarantee()
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        self.inner.caveat()
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
@@ -118,6 +130,10 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
         self.inner.is_local()
     }
 
+    fn caveat(&self) -> Option<&'static str> {
+        self.inner.caveat()
+    }
+
     fn writers(&self) -> u32 {
         self.inner.writers()
     }
@@ -143,9 +159,22 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
 
 #[async_trait]
 impl SinkWriter for Concealed<dyn SinkWriter> {
+    fn appetite(&self) -> usize {
+        self.inner.appetite()
+    }
+
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         let written = self.inner.write(results, marks).await;
         self.cleared(written)
+    }
+
+    fn is_holding(&self) -> bool {
+        self.inner.is_holding()
+    }
+
+    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        let delivered = self.inner.deliver().await;
+        self.cleared(delivered)
     }
 
     async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {

@@ -10,6 +10,7 @@ use super::flow::{Demand, Flow};
 use super::graph::{Graph, Vertex};
 use super::parts::{Part, Surroundings, is_engines_name};
 use super::paths::Paths;
+use super::promise::Promise;
 use super::secrets::{Environment, Secrets};
 use super::section::Section;
 use super::sinks::{self, SinkPlan};
@@ -34,7 +35,13 @@ pub(super) fn read(
             .hint(hint)
     })?;
     let top = Section::top(document.get_ref());
-    let mut surroundings = Surroundings { paths, secrets: Secrets::default(), environment };
+    let mut surroundings = Surroundings {
+        #[cfg(feature = "kafka")]
+        job: top.name("name").ok().flatten().map(|name| name.value).unwrap_or_default(),
+        paths,
+        secrets: Secrets::default(),
+        environment,
+    };
     let mut faults = Faults::default();
     let header = faults.note(Header::read(&top, &mut surroundings));
     let sources = sources::CATALOGUE.read_all(&top, &mut surroundings, &mut faults);
@@ -203,7 +210,11 @@ impl Parts {
             match self.part(index) {
                 AnyPart::Source(source) => {
                     flows[index] = faults.note(source.plan.build(&job.pipeline, demand, secrets));
-                    job.outline.push(format!("{label}: {} {}", source.type_name, source.plan.describe()));
+                    let (description, promise) = (source.plan.describe(), source.plan.promise());
+                    if needs_exactly_once {
+                        faults.note(check_exactly_once(&source.vertex, promise));
+                    }
+                    job.outline.push(format!("{label}: {} {description}; {}", source.type_name, promise.to_read()));
                 }
                 AnyPart::Stage(stage) => {
                     flows[index] =
@@ -213,17 +224,13 @@ impl Parts {
                     job.pipeline.identify(format!("the definition of {label}"), description);
                 }
                 AnyPart::Sink(sink) => {
-                    let Some(guarantee) = faults.note(sink.plan.build(Flow::merge(taken, demand), secrets)) else {
+                    let Some(promise) = faults.note(sink.plan.build(Flow::merge(taken, demand), secrets)) else {
                         continue;
                     };
-                    if needs_exactly_once && guarantee != Guarantee::ExactlyOnce {
-                        let problem = format!("the job asks for exactly-once, but {label} gives {guarantee}");
-                        faults.add(
-                            Fault::new(&sink.vertex.header, problem)
-                                .hint("use a `file` or a `table` sink, or drop `guarantee`"),
-                        );
+                    if needs_exactly_once {
+                        faults.note(check_exactly_once(&sink.vertex, promise));
                     }
-                    job.outline.push(format!("{label}: {}; reads {from}; {guarantee}", sink.plan.describe()));
+                    job.outline.push(format!("{label}: {}; reads {from}; {promise}", sink.plan.describe()));
                     job.pipeline.identify(
                         format!("the definition of {label}"),
                         format!("{}; reads {from}", sink.plan.identity()),
@@ -233,4 +240,12 @@ impl Parts {
         }
         faults.check()
     }
+}
+
+fn check_exactly_once(end: &Vertex, Promise { guarantee, .. }: Promise) -> Result<(), Fault> {
+    if guarantee == Guarantee::ExactlyOnce {
+        return Ok(());
+    }
+    let problem = format!("the job asks for exactly-once, but {} gives {guarantee}", end.label());
+    Err(Fault::new(&end.header, problem).hint("use another type, such as `file` or `table`, or drop `guarantee`"))
 }

@@ -5,12 +5,21 @@
 
 mod change;
 mod concealed;
+#[cfg(feature = "postgres")]
+mod database;
 mod error;
 mod flow;
 mod graph;
 mod job;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(any(feature = "amqp", feature = "nats"))]
+mod login;
+#[cfg(feature = "nats")]
+mod nats;
 mod parts;
 mod paths;
+mod promise;
 mod retention;
 mod secrets;
 mod section;

@@ -10,6 +10,9 @@ use super::section::{Located, Section};
 
 /// What a connector's settings may draw on, beyond the file.
 pub(super) struct Surroundings {
+    /// The job's name.
+    #[cfg(feature = "kafka")]
+    pub job: String,
     pub paths: Paths,
     pub secrets: Secrets,
     pub environment: Environment,
@@ -36,7 +39,7 @@ pub(super) struct Catalogue<Plan: 'static> {
     /// The keys that every type has.
     pub keys: &'static [&'static str],
     pub types: &'static [Type<Plan>],
-    /// Types that the interface names, and this version lacks.
+    /// Types that a build has only with the cargo feature of the same name.
     pub unbuilt: &'static [&'static str],
 }
 
@@ -82,7 +85,10 @@ impl<Plan> Catalogue<Plan> {
         self.types.iter().find(|kind| kind.name == name.value).ok_or_else(|| {
             let (word, built) = (self.role.word(), self.types.iter().map(|kind| kind.name));
             let fault = match self.unbuilt.contains(&name.as_str()) {
-                true => name.fault(format_args!("this version of Keyweir has no `{}` {word} yet", name.value)),
+                true => {
+                    let fault = name.fault(format_args!("this build of Keyweir has no `{}` {word}", name.value));
+                    return fault.hint(format_args!("build `keyweir` with its cargo feature `{}`", name.value));
+                }
                 false => name.fault(format_args!("`{}` is not a type of {word}", name.value)),
             };
             fault.hint(suggest(name, built))
@@ -97,11 +103,6 @@ impl<Plan> Catalogue<Plan> {
         let homes: Vec<_> = self.types.iter().filter(|kind| kind.keys.contains(&key)).map(|kind| kind.name).collect();
         (!homes.is_empty()).then(|| format!("it belongs to a {} of type `{}`", self.role.word(), homes.join("` or `")))
     }
-}
-
-/// Refuses a key that the interface names, and this version lacks.
-pub(super) fn unbuilt_key(section: &Section<'_>, key: &str, instead: &str) -> Fault {
-    section.fault_at(key, format_args!("this version of Keyweir has no `{key}` yet")).hint(instead)
 }
 
 /// Whether the engine gives this name to a source or a sink, so that no stage or table can be stored under it.

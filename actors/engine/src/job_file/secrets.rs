@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use keyweir_connectors::{ConnectorError, ConnectorErrorKind};
+use keyweir_connectors::ConnectorError;
 
 use super::error::Fault;
 use super::section::Located;
@@ -93,11 +93,6 @@ impl Secrets {
 
     pub fn conceal_error(&self, error: ConnectorError) -> ConnectorError {
         let message = self.conceal(&error.to_string());
-        match error.kind() {
-            ConnectorErrorKind::Transient => ConnectorError::transient(message),
-            ConnectorErrorKind::Invalid => ConnectorError::invalid(message),
-            ConnectorErrorKind::Closed => ConnectorError::closed(message),
-            _ => ConnectorError::failed(message),
-        }
+        error.reworded(message)
     }
 }

@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{Fault, Machine};
-use keyweir_state::keyed::StateError;
-use keyweir_state::{GroupId, JobId, StoreError};
+use keyweir_state::JobId;
 
+use super::verify::verify_ends;
 use crate::plan::{Kind, Plan};
-use crate::runtime::group::split_statuses;
+use crate::runtime::Core;
 use crate::runtime::records::{JobRecord, JobState};
 use crate::runtime::running_job::RunningJob;
 use crate::runtime::start::Settings;
 use crate::runtime::supervisor::ToSupervisor;
-use crate::runtime::{Core, lock};
 use crate::{Error, ErrorKind, JobFile};
 
 /// The plan of a job file that was sent to a node.
@@ -64,10 +61,11 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         file,
         amendment: Arc::default(),
     };
+    plan.options.node.join(&core);
     let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), plan, true);
     // In a cluster this node's copies may be stale, so a job that exists is checked by its primaries as they start.
     if stored.is_none() || core.is_alone && core.job(job.id).is_none() {
-        verify_ends(&core, &job).await?;
+        verify_ends(&core, &job, stored.is_none()).await?;
     }
 
     let change = |current: Option<&JobRecord>| {
@@ -117,52 +115,4 @@ fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> 
         false => format!("there is already another job `{name}`: {change}; cancel that one, or use another name"),
     };
     Err(Error::new(ErrorKind::Conflict, message))
-}
-
-/// Has each source and sink check that it can start, or go on from what is stored.
-async fn verify_ends(core: &Core, job: &RunningJob) -> Result<(), Error> {
-    let state_error = |error| match error {
-        StateError::Store(error) => core.store_error(&error),
-        error => Error::new(ErrorKind::State, error),
-    };
-    for (stage, planned) in job.plan.stages().filter(|(_, planned)| !matches!(planned.kind, Kind::Stage { .. })) {
-        for (index, slot) in (0..).zip(job.slots(stage)) {
-            let machine = replay(core, job, GroupId { job: job.id, stage, index }).map_err(state_error)?;
-            let has_state = core.store.group(GroupId { job: job.id, stage, index }) != Default::default();
-            let refusal = |error| match Error::from(error) {
-                error if has_state && error.kind() == ErrorKind::Invalid => {
-                    Error::invalid(format!("the job in {} can't go on: {error}", core.settings.place))
-                }
-                error => error,
-            };
-            match (&planned.kind, machine) {
-                (Kind::Source { source, .. }, Machine::Source(machine)) if source.is_finite() => {
-                    let known = split_statuses(&machine).map_err(|error| core.store_error(&error))?;
-                    let new = if known.is_empty() { source.splits(&known).await? } else { Vec::new() };
-                    source.verify(&known).await.map_err(refusal)?;
-                    // In a cluster, another node may have read on before this one leads the source.
-                    *lock(&slot.checked) = core.is_alone.then_some(new);
-                }
-                (Kind::Sink { sink, .. }, Machine::Sink(machine)) => {
-                    sink.verify(machine.written.state.as_deref()).await.map_err(refusal)?;
-                }
-                _ => {}
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The state of a source or a sink after its whole log, all of which a node that runs alone will commit.
-fn replay(core: &Core, job: &RunningJob, group: GroupId) -> Result<Machine, StateError> {
-    let mut machine = job.plan.restore(group.stage, &core.settings.tuning, core.store.rows(group))?;
-    let mut index = core.store.group(group).snapshot.index + 1;
-    while let Some(entry) = core.store.entry(group, index)? {
-        machine.apply(index, Entry::decode(&entry)?, &[]).map_err(|fault| match fault {
-            Fault::State(error) => error,
-            Fault::Panic { position, .. } => StoreError::Damaged(position).into(),
-        })?;
-        index += 1;
-    }
-    Ok(machine)
 }

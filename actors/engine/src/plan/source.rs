@@ -32,6 +32,7 @@ pub(crate) enum Stamp<T> {
 #[async_trait]
 pub(crate) trait AnySource: Send + Sync {
     fn is_finite(&self) -> bool;
+    fn may_end(&self) -> bool;
     fn is_local(&self) -> bool;
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError>;
@@ -41,6 +42,7 @@ pub(crate) trait AnySource: Send + Sync {
 /// What a reader found.
 pub(crate) enum Found {
     Chunk(AnyChunk),
+    Handover(keyweir_connectors::Handover),
     CaughtUp,
     End,
 }
@@ -50,6 +52,9 @@ pub(crate) trait AnyReader: Send {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Found, ConnectorError>;
 }
 
+/// See [`Chunk::on_commit`](crate::Chunk::on_commit).
+pub(crate) type OnCommit = Box<dyn FnOnce() + Send + Sync>;
+
 type Pass = dyn Fn(&Judging, &Panics, &mut Packer) -> (Timestamp, Panics) + Send + Sync;
 /// What the fused stages said when they panicked, by the record's position.
 type Panics = BTreeMap<u64, String>;
@@ -58,6 +63,7 @@ pub(crate) struct AnyChunk {
     pub cursor: Vec<u8>,
     pub bytes: usize,
     pub progress: u64,
+    pub on_commit: Option<OnCommit>,
     pass: Box<Pass>,
 }
 
@@ -141,6 +147,10 @@ impl<T: Send + 'static> AnySource for ErasedSource<T> {
         self.source.is_finite()
     }
 
+    fn may_end(&self) -> bool {
+        self.source.may_end()
+    }
+
     fn is_local(&self) -> bool {
         self.source.is_local()
     }
@@ -165,13 +175,14 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Found, ConnectorError> {
         let chunk = match self.0.read(repeat).await? {
             Read::Chunk(chunk) => chunk,
+            Read::Handover(handover) => return Ok(Found::Handover(handover)),
             Read::End => return Ok(Found::End),
             _ => return Ok(Found::CaughtUp),
         };
         let (records, fused) = (chunk.records, self.1.clone());
         let pass: Box<Pass> =
             Box::new(move |judging, rejected, packer| fused.pass(&*records, judging, rejected, packer));
-        Ok(Found::Chunk(AnyChunk { cursor: chunk.cursor, bytes: chunk.bytes, progress: chunk.progress, pass }))
+        Ok(Found::Chunk(AnyChunk { cursor: chunk.cursor, bytes: chunk.bytes, progress: chunk.progress, on_commit: chunk.on_commit, pass }))
     }
 }
 

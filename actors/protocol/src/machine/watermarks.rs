@@ -66,6 +66,13 @@ impl Watermarks {
         }
     }
 
+    /// A split that was caught up has records that wait for room, or its server doesn't answer. Its silence starts anew.
+    pub fn held_up(&mut self, rank: u32, now: Duration) {
+        if let Some(SplitTime { caught_up_at: Some(at), .. }) = self.running.get_mut(&rank) {
+            *at = now;
+        }
+    }
+
     /// A split has ended. Add its children first, or the watermark will pass their records.
     pub fn finish(&mut self, rank: u32) {
         self.running.remove(&rank);
@@ -150,5 +157,9 @@ mod tests {
         assert_eq!(at(&mut watermarks, 73), (Flow::Idle, 208));
         watermarks.read(0, Timestamp::from_seconds(101));
         assert_eq!(at(&mut watermarks, 74), (Flow::Running, 208), "a watermark never goes back");
+        watermarks.caught_up(0, seconds(74));
+        watermarks.held_up(0, seconds(90));
+        assert_eq!(at(&mut watermarks, 99), (Flow::Running, 208), "time that a split is held up is not silence");
+        assert_eq!(at(&mut watermarks, 100), (Flow::Idle, 218));
     }
 }

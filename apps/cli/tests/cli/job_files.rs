@@ -47,7 +47,7 @@ fn run_finds_paths_beside_the_job_file_and_goes_on_after_a_reject() {
 fn check_shows_the_stages_and_guarantees_and_writes_nothing() {
     let folder = folder();
     let expected = "job `totals`
-  source 1: file in.csv, time from `t`, nothing is late
+  source 1: file in.csv, time from `t`, nothing is late; each record counts once
   stage `minute`: tumbling by `k`, size 1m, select sum(v) AS total; reads source 1
   sink 1: stdout as csv; reads stage `minute`; at least once
   sink 2: file out.jsonl as jsonl; reads stage `minute`; exactly once

@@ -1,11 +1,23 @@
 //! The types of `[[sink]]`. To add one, write its file and list it here.
 
 mod file;
+#[cfg(feature = "http")]
+mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+#[cfg(any(feature = "kafka", feature = "kinesis", feature = "nats"))]
+mod messages;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod stdout;
 mod table;
 
 use keyweir_connectors::format::{Encoding, Syntax};
-use keyweir_connectors::{Guarantee, Sink};
+use keyweir_connectors::Sink;
 use keyweir_state::Value;
 
 use super::concealed::Concealed;
@@ -13,13 +25,29 @@ use super::error::Fault;
 use super::flow::{Demand, Flow};
 use super::graph::Role;
 use super::parts::Catalogue;
+use super::promise::Promise;
 use super::secrets::Secrets;
 use super::section::Section;
 
 pub(super) const CATALOGUE: Catalogue<Box<dyn SinkPlan>> = Catalogue {
     role: Role::Sink,
     keys: &["type", "name", "from", "format", "time_format"],
-    types: &[stdout::TYPE, file::TYPE, table::TYPE],
+    types: &[
+        stdout::TYPE,
+        file::TYPE,
+        table::TYPE,
+        // Each of these needs its cargo feature.
+        #[cfg(feature = "nats")]
+        nats::TYPE,
+        #[cfg(feature = "kafka")]
+        kafka::TYPE,
+        #[cfg(feature = "kinesis")]
+        kinesis::TYPE,
+        #[cfg(feature = "http")]
+        http::TYPE,
+        #[cfg(feature = "postgres")]
+        postgres::TYPE,
+    ],
     unbuilt: &["http", "kafka", "kinesis", "nats", "postgres"],
 };
 
@@ -34,7 +62,7 @@ pub(super) trait SinkPlan {
         Demand::whole_record()
     }
 
-    fn build(&self, input: Flow, secrets: &Secrets) -> Result<Guarantee, Fault>;
+    fn build(&self, input: Flow, secrets: &Secrets) -> Result<Promise, Fault>;
 }
 
 pub(super) fn json_lines() -> Encoding {
@@ -83,11 +111,16 @@ impl SinkPlan for Encoded {
         if self.syntax == Syntax::JsonLines { Demand::whole_record() } else { Demand::every_column() }
     }
 
-    fn build(&self, Flow { rows, layout }: Flow, secrets: &Secrets) -> Result<Guarantee, Fault> {
-        let encoding = layout.columns().into_iter().fold(self.encoding.clone(), Encoding::columns);
-        let sink = Concealed::new((self.connect)(encoding), secrets);
-        let guarantee = sink.guarantee();
-        rows.map(move |row| layout.record(row)).write(sink);
-        Ok(guarantee)
+    fn build(&self, input: Flow, secrets: &Secrets) -> Result<Promise, Fault> {
+        let encoding = input.layout.columns().into_iter().fold(self.encoding.clone(), Encoding::columns);
+        Ok(write(input, (self.connect)(encoding), secrets))
     }
+}
+
+/// Gives `sink` each row as a whole record.
+fn write(Flow { rows, layout }: Flow, sink: Box<dyn Sink<Value>>, secrets: &Secrets) -> Promise {
+    let sink = Concealed::new(sink, secrets);
+    let promise = Promise::of_sink(&sink);
+    rows.map(move |row| layout.record(row)).write(sink);
+    promise
 }

@@ -1,10 +1,10 @@
-use keyweir_connectors::Guarantee;
 use keyweir_state::Value;
 
 use super::{SinkPlan, writes_unix_ms};
 use crate::job_file::error::{Fault, Faults};
 use crate::job_file::flow::{Demand, Flow};
 use crate::job_file::parts::{Surroundings, Type, is_engines_name};
+use crate::job_file::promise::Promise;
 use crate::job_file::secrets::Secrets;
 use crate::job_file::section::Section;
 use crate::job_file::stages::KeyPlan;
@@ -42,7 +42,7 @@ impl SinkPlan for Table {
         self.key.demand().and(&Demand::whole_record())
     }
 
-    fn build(&self, Flow { rows, layout }: Flow, _: &Secrets) -> Result<Guarantee, Fault> {
+    fn build(&self, Flow { rows, layout }: Flow, _: &Secrets) -> Result<Promise, Fault> {
         let (keyed, _) = self.key.build(rows, &layout)?;
         let writes_unix_ms = self.writes_unix_ms;
         let record = move |row| {
@@ -53,7 +53,7 @@ impl SinkPlan for Table {
             record
         };
         keyed.map(record).table(&self.name);
-        Ok(Guarantee::ExactlyOnce)
+        Ok(Promise::EXACTLY_ONCE)
     }
 }
 

@@ -57,7 +57,8 @@ fn wrong_keys_and_values_are_named() {
 
 #[test]
 fn what_is_not_built_is_refused() {
-    check(&job("").replacen("\"file\"", "\"amqp\"", 1), 3, &["no `amqp` source yet"]);
+    #[cfg(not(feature = "amqp"))]
+    check(&job("").replacen("\"file\"", "\"amqp\"", 1), 3, &["no `amqp` source", "cargo feature `amqp`"]);
     check(&format!("history = \"0s\"\n{}", job("")), 1, &["`history` must be above 0"]);
     check(&format!("snapshot = \"1m\"\n{}", job("")), 1, &["snapshot = { interval"]);
     check(&format!("snapshot = {{ entrys = 5 }}\n{}", job("")), 1, &["`entries`"]);

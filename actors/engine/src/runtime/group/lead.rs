@@ -1,5 +1,6 @@
 //! When a primary has a lead, and what all three kinds share.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use keyweir_protocol::tally::Tally;
 use metrics::Counter;
 use ractor::ActorRef;
 
+use super::calls::Calls;
+use super::queue::Screening;
 use super::requests::Reads;
 use super::sequencer::Step;
 use super::sink_lead::SinkLead;
@@ -20,12 +23,20 @@ use crate::runtime::records::JobState;
 use crate::runtime::running_job::Slot;
 use crate::{Error, ErrorKind};
 
+/// No server can put a connector off for longer than this.
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
+
 /// What a source's reader or a sink's writer tells its actor.
 pub(crate) enum Report {
     Step(Step),
+    Screen(Screening),
+    /// Each split that is being read has given records, or said that it has none.
+    Reading,
     /// The writer has taken over, and found these marks in the destination.
     Opened(Option<Vec<u8>>),
     Written(Written),
+    /// The most results that the writer wants at once.
+    Appetite(usize),
     /// It has ended. An error of kind `Unavailable` may pass.
     Failed(Error),
 }
@@ -35,6 +46,7 @@ pub(crate) enum Report {
 pub(super) struct Reporter {
     actor: ActorRef<ToActor>,
     lead: u64,
+    pub calls: Arc<Calls>,
 }
 
 impl Reporter {
@@ -110,6 +122,7 @@ struct Counters {
     counters: [Counter; 5],
     counted: [u64; 5],
     backpressure: Counter,
+    retries: Counter,
     blocked_since: Option<Duration>,
 }
 
@@ -126,7 +139,10 @@ pub(super) struct Leading {
     pub lead: Option<Lead>,
     pub reads: Reads,
     /// Why its reader or writer is not working, if it isn't.
-    pub problem: Option<String>,
+    problem: Option<String>,
+    /// Whether the problem came in a write, so that opening the sink again doesn't show that it has passed.
+    has_failed_write: bool,
+    calls: Arc<Calls>,
     /// Counts leads, so that a late report from an earlier one is known.
     number: u64,
     /// The epoch of the lead, or the one in which it will start.
@@ -144,10 +160,55 @@ impl Leading {
             counters: names.map(|name| metrics::counter!(format!("keyweir_{name}_total"), &labels)),
             counted: [0; 5],
             backpressure: metrics::counter!("keyweir_backpressure_microseconds_total", &labels),
+            retries: metrics::counter!("keyweir_connector_retries_total", &labels),
             blocked_since: None,
         };
-        let (lead, reads, problem, epoch) = (None, Reads::default(), None, None);
-        Self { lead, reads, problem, number: 0, epoch, failures: 0, retry_at: Duration::ZERO, counters }
+        Self {
+            lead: None,
+            reads: Reads::default(),
+            problem: None,
+            has_failed_write: false,
+            calls: Calls::new(link.core.host.clone()),
+            number: 0,
+            epoch: None,
+            failures: 0,
+            retry_at: Duration::ZERO,
+            counters,
+        }
+    }
+
+    /// Why its reader or writer is not working, if it isn't. A pipe on this node may be quiet for as long as it likes.
+    pub fn problem(&self, link: &Link) -> Option<String> {
+        let slow = self.calls.slow().into_iter().map(|(_, wait)| wait).max();
+        let slow = slow.filter(|_| self.lead.is_some() && !link.stage().is_local());
+        self.problem
+            .clone()
+            .or_else(|| Some(format!("its server is slow: a call has taken {}s so far", slow?.as_secs())))
+    }
+
+    fn recover(&mut self, link: &Link) {
+        if std::mem::take(&mut self.failures) > 0 {
+            tracing::info!(job = link.job.plan.name, stage = link.stage().name, "it works again");
+        }
+        (self.problem, self.has_failed_write) = (None, false);
+    }
+
+    /// Drops the lead, and has another made after a back-off, unless trying again can't help.
+    fn fail(&mut self, link: &Link, error: Error) {
+        self.failures = self.failures.saturating_add(1);
+        self.has_failed_write |= matches!(self.lead.take(), Some(Lead::Sink(lead)) if lead.is_writing);
+        self.counters.blocked_since = None;
+        let is_news = self.problem.replace(error.to_string()) != self.problem;
+        if error.kind() != ErrorKind::Unavailable {
+            // Long enough for the job to be seen to have failed first.
+            self.retry_at = link.now + back_off(u32::MAX);
+            return link.core.fail_job(&link.job, error);
+        }
+        self.retry_at = link.now + back_off(self.failures).max(error.least_wait.min(LONGEST_WAIT));
+        self.counters.retries.increment(1);
+        if is_news {
+            tracing::warn!(job = link.job.plan.name, stage = link.stage().name, "trying again: {error}");
+        }
     }
 
     /// Drops the lead if the copy has been deposed, or the job stopped.
@@ -182,7 +243,8 @@ impl Leading {
         }
         self.number += 1;
         self.counters.counted = counts(machine, link.job.plan.is_rejects(link.id.stage));
-        let reporter = Reporter { actor: link.myself.clone(), lead: self.number };
+        self.calls = Calls::new(link.core.host.clone());
+        let reporter = Reporter { actor: link.myself.clone(), lead: self.number, calls: self.calls.clone() };
         self.lead = Some(match machine {
             Machine::Source(source) => Lead::Source(Box::new(SourceLead::new(link, source, reporter)?)),
             Machine::Stage(stage) => Lead::Stage(Box::new(StageLead::new(link, &**stage))),
@@ -208,32 +270,34 @@ impl Leading {
         }
     }
 
-    pub fn take_report(&mut self, link: &mut Link, lead: u64, report: Report) -> Result<(), Failure> {
+    pub fn take_report(
+        &mut self,
+        link: &mut Link,
+        machine: Option<&mut Machine>,
+        lead: u64,
+        report: Report,
+    ) -> Result<(), Failure> {
         match (self.lead.as_mut().filter(|_| lead == self.number), report) {
             (None, _) => {}
-            (Some(_), Report::Failed(error)) => {
-                self.failures += 1;
-                (self.lead, self.retry_at) = (None, link.now + back_off(self.failures));
-                self.problem = Some(error.to_string());
-                if error.kind() == ErrorKind::Unavailable {
-                    tracing::warn!(job = link.job.plan.name, stage = link.stage().name, "trying again: {error}");
-                } else {
-                    // Long enough for the job to be seen to have failed first.
-                    self.retry_at = link.now + back_off(u32::MAX);
-                    link.core.fail_job(&link.job, error);
+            (Some(_), Report::Failed(error)) => self.fail(link, error),
+            (Some(Lead::Sink(lead)), Report::Opened(marks)) => {
+                let was_written = lead.opened(link, marks)?;
+                if was_written || !self.has_failed_write {
+                    self.recover(link);
                 }
             }
-            (Some(Lead::Sink(lead)), Report::Opened(marks)) => lead.opened(link, marks)?,
             (Some(Lead::Sink(lead)), Report::Written(written)) => {
-                (self.failures, self.problem) = (0, None);
                 lead.written(link, written);
+                self.recover(link);
             }
-            (Some(Lead::Source(lead)), Report::Step(step)) => {
-                if step.is_new {
-                    (self.failures, self.problem) = (0, None);
+            (Some(Lead::Sink(lead)), Report::Appetite(results)) => lead.appetite = results,
+            (Some(Lead::Source(_)), Report::Reading) => self.recover(link),
+            (Some(_), Report::Screen(screening)) => {
+                if let Some(Machine::Source(source)) = machine {
+                    screening.answer(source)?;
                 }
-                lead.take_step(link, step);
             }
+            (Some(Lead::Source(lead)), Report::Step(step)) => lead.take_step(link, step),
             _ => {}
         }
         Ok(())

@@ -5,7 +5,9 @@
 //! dropped when the copy is deposed, and made afresh by the next primary.
 
 mod applying;
+mod calls;
 mod lead;
+mod queue;
 mod reader;
 mod requests;
 mod sequencer;
@@ -293,7 +295,7 @@ impl Group {
                     link.replication.observe(held.0, held.1);
                 }
             }
-            ToActor::Report(lead, report) => self.leading.take_report(link, lead, *report)?,
+            ToActor::Report(lead, report) => self.leading.take_report(link, self.machine.as_mut(), lead, *report)?,
             ToActor::TrimLog { is_urgent } => self.applying.ask_for_snapshot(is_urgent),
             ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
         }

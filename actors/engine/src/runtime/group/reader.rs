@@ -1,6 +1,7 @@
 //! The task that cuts one split into chunks, and has each decoded on whichever thread is free.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::Split;
@@ -10,8 +11,10 @@ use keyweir_state::{Key, StageId, Timestamp};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::plan::{AnyChunk, AnyReader, AnySource, Decoded, Found, Judging};
-use crate::runtime::Core;
+use super::calls::Calls;
+use super::queue::Screening;
+use crate::plan::{AnyChunk, AnyReader, AnySource, Decoded, Found, Judging, OnCommit};
+use crate::runtime::{Core, lock};
 use crate::{Error, inbox};
 
 /// How long a split that is caught up is left alone.
@@ -33,6 +36,9 @@ pub(super) struct Reading {
     /// For no split in particular.
     pub judging: Judging,
     pub gate: CreditGate,
+    pub calls: Arc<Calls>,
+    /// How many chunks each split has read that the sequencer has yet to take.
+    pub untaken: Mutex<BTreeMap<u32, usize>>,
 }
 
 /// A chunk that is being decoded.
@@ -41,11 +47,14 @@ pub(super) struct Decoding {
     pub judging: Judging,
     pub decoded: JoinHandle<Result<Decoded, Error>>,
     pub permit: Permit,
-    pub receipt: Option<Receipt>,
+    pub on_commit: Option<OnCommit>,
+    pub receipts: Vec<Receipt>,
 }
 
 pub(super) enum News {
     Chunk(Box<Decoding>),
+    /// A queue has messages, which may have come before.
+    Screen(Screening),
     CaughtUp,
     End,
     /// An inbox's request could not be read at all.
@@ -64,18 +73,33 @@ impl Reading {
         }
     }
 
+    /// The splits that aren't silent, whatever they last said: they have records that wait for room, or no answer.
+    pub fn held_up(&self) -> Vec<u32> {
+        let slow = self.calls.slow().into_iter().filter_map(|(rank, _)| rank);
+        slow.chain(lock(&self.untaken).keys().copied()).collect()
+    }
+
+    /// The sequencer has taken a chunk of the split.
+    pub fn taken(&self, rank: u32) {
+        let mut untaken = lock(&self.untaken);
+        if let Some(count @ 2..) = untaken.remove(&rank) {
+            untaken.insert(rank, count - 1);
+        }
+    }
+
     pub async fn permit(&self, chunk: &AnyChunk) -> Permit {
         self.gate.acquire(chunk.bytes.max(self.core.settings.tuning.read_ahead_bytes / MOST_CHUNKS)).await
     }
 
     /// The chunks before this one may not be decoded yet, so it is judged as if it were the split's first. The sequencer
     /// checks that this made no difference, and decodes it again if it did.
-    async fn decode(&self, split: &Split, chunk: AnyChunk, receipt: Option<Receipt>) -> News {
-        let permit = self.permit(&chunk).await;
+    pub async fn decode(&self, split: &Split, mut chunk: AnyChunk, receipts: Vec<Receipt>) -> News {
+        *lock(&self.untaken).entry(split.rank).or_default() += 1;
+        let (permit, on_commit) = (self.permit(&chunk).await, chunk.on_commit.take());
         let (chunk, judging) = (Arc::new(chunk), self.judging(split, Timestamp::MIN, self.core.host.clock()));
         let task = (chunk.clone(), judging.clone());
         let decoded = tokio::spawn(async move { task.0.decode(&task.1) });
-        News::Chunk(Box::new(Decoding { chunk, judging, decoded, permit, receipt }))
+        News::Chunk(Box::new(Decoding { chunk, judging, decoded, permit, on_commit, receipts }))
     }
 
     /// Reads `split` until it ends. `send` waits while the sequencer is behind.
@@ -87,10 +111,14 @@ impl Reading {
     ) -> Result<(), Error> {
         let mut is_caught_up = false;
         loop {
-            let found = reader.read(None).await?;
+            let found = self.calls.make(Some(split.rank), reader.read(None)).await?;
             let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, Found::CaughtUp));
             let item = match found {
-                Found::Chunk(chunk) => self.decode(split, chunk, None).await,
+                Found::Chunk(chunk) => self.decode(split, chunk, Vec::new()).await,
+                Found::Handover(handover) => {
+                    self.take_over(split, handover, reader, news).await?;
+                    continue;
+                }
                 Found::CaughtUp if was_caught_up => {
                     self.core.sleep(POLL_INTERVAL).await;
                     continue;
@@ -123,7 +151,7 @@ impl Reading {
             let item = match reader.read(Some(&next)).await {
                 Ok(Found::Chunk(chunk)) => {
                     cursor = Some(next);
-                    self.decode(split, chunk, Some(receipt)).await
+                    self.decode(split, chunk, vec![receipt]).await
                 }
                 Ok(_) => unreachable!("an inbox makes a chunk of each request"),
                 Err(error) => News::Refused(receipt.0, Error::invalid(error)),

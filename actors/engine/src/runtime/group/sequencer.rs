@@ -1,6 +1,6 @@
 //! The task that turns what a source's readers find into one sequence of decisions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,12 +15,13 @@ use tokio::task::JoinSet;
 
 use super::lead::{Report, Reporter};
 use super::reader::{Decoding, News, Reading, Submission};
-use crate::plan::{AnyReader, Found};
+use crate::plan::{AnyReader, Found, OnCommit};
 use crate::{Error, ErrorKind};
 
 /// How often an endless source looks at the clock, for idleness and arrival time.
 const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
-/// How often an endless source is asked for new splits.
+/// How often a server is asked for new splits. Files are looked for at each look at the clock, so that the records of a
+/// new one are read before they are late.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A decision and what rests on it.
@@ -31,6 +32,7 @@ pub(crate) struct Step {
     pub is_new: bool,
     pub parcels: Vec<(usize, Parcel)>,
     pub permit: Option<Permit>,
+    pub on_commit: Option<OnCommit>,
     /// A request for an inbox that is not taken.
     pub refused: Option<(Key, Error)>,
 }
@@ -67,19 +69,29 @@ struct Running {
     /// The readers that repeating left open, and the splits that have no task yet.
     readers: BTreeMap<u32, Box<dyn AnyReader>>,
     waiting: VecDeque<u32>,
+    /// The splits that have given no news yet. It is `None` once the actor has been told that all have.
+    unheard: Option<BTreeSet<u32>>,
     tasks: JoinSet<()>,
     news: mpsc::Sender<(u32, News)>,
+}
+
+impl Running {
+    fn heard(&mut self, rank: u32, news: News) -> News {
+        self.unheard.iter_mut().for_each(|unheard| _ = unheard.remove(&rank));
+        news
+    }
 }
 
 impl Sequencer {
     pub async fn run(mut self) -> Result<(), Error> {
         let has_ended = self.frontier.flow == Flow::Ended;
         if self.checked.is_none() && !(has_ended && self.pending.is_empty()) {
-            self.reading.source.verify(&self.statuses()).await?;
+            self.reading.calls.make(None, self.reading.source.verify(&self.statuses())).await?;
         }
         let readers = self.repeat_pending().await?;
         self.repeated(self.frontier.clone(), Vec::new(), None);
         if has_ended || self.is_halted {
+            self.reporter.report(Report::Reading);
             return Ok(());
         }
         // Enough chunks at once to keep every thread busy while the oldest is awaited.
@@ -88,7 +100,8 @@ impl Sequencer {
         let waiting: VecDeque<_> =
             self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();
         waiting.iter().for_each(|rank| watermarks.read(*rank, self.tracks[rank].latest));
-        let mut running = Running { watermarks, readers, waiting, tasks: JoinSet::new(), news };
+        let mut running =
+            Running { watermarks, readers, waiting, unheard: Some(BTreeSet::new()), tasks: JoinSet::new(), news };
 
         let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
         while let Ok(version) = self.amendments.try_recv() {
@@ -100,9 +113,13 @@ impl Sequencer {
         }
         self.decide(&mut running, Step { decision, ..Step::default() });
         self.start_readers(&mut running);
-        let mut discover_at = core.host.now() + DISCOVERY_INTERVAL;
+        let discovery_interval = if self.reading.source.is_local() { Duration::ZERO } else { DISCOVERY_INTERVAL };
+        let mut discover_at = core.host.now() + discovery_interval;
         let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
         while self.frontier.flow != Flow::Ended && !self.is_halted {
+            if running.unheard.take_if(|unheard| unheard.is_empty()).is_some() {
+                self.reporter.report(Report::Reading);
+            }
             let mut step = Step::default();
             tokio::select! {
                 biased;
@@ -111,15 +128,20 @@ impl Sequencer {
                     continue;
                 }
                 () = &mut look_at_clock, if !is_finite => {
-                    look_at_clock.set(core.sleep(CLOCK_INTERVAL));
                     if core.host.now() >= discover_at {
-                        discover_at = core.host.now() + DISCOVERY_INTERVAL;
                         self.discover(&mut running, &mut step.decision).await?;
                         self.start_readers(&mut running);
+                        discover_at = core.host.now() + discovery_interval;
                     }
+                    // Set last, so that a slow listing leaves time for the readers' news.
+                    look_at_clock.set(core.sleep(CLOCK_INTERVAL));
                 }
-                Some((rank, news)) = found.recv() => match news {
+                Some((rank, news)) = found.recv() => match running.heard(rank, news) {
                     News::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
+                    News::Screen(screening) => {
+                        self.reporter.report(Report::Screen(screening));
+                        continue;
+                    }
                     News::CaughtUp => {
                         running.watermarks.caught_up(rank, core.host.now());
                         continue;
@@ -151,15 +173,15 @@ impl Sequencer {
 
     /// Reads again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
     async fn repeat_pending(&mut self) -> Result<BTreeMap<u32, Box<dyn AnyReader>>, Error> {
-        let mut readers = BTreeMap::new();
+        let (mut readers, calls) = (BTreeMap::new(), self.reading.calls.clone());
         while let Some((cut, frontier)) = self.pending.pop_front() {
             let Track { status: SplitStatus { split, .. }, acknowledged, .. } =
                 self.tracks.get_mut(&cut.rank).expect("a cut is of a split");
             let mut reader = match readers.remove(&cut.rank) {
                 Some(reader) => reader,
-                None => self.reading.source.open(split, acknowledged.cursor.as_deref()).await?,
+                None => calls.make(None, self.reading.source.open(split, acknowledged.cursor.as_deref())).await?,
             };
-            let chunk = match reader.read(cut.end.cursor.as_deref()).await? {
+            let chunk = match calls.make(None, reader.read(cut.end.cursor.as_deref())).await? {
                 Found::Chunk(chunk) if cut.end.cursor.as_ref() == Some(&chunk.cursor) => chunk,
                 _ => {
                     return Err(Error::invalid(format!(
@@ -186,7 +208,7 @@ impl Sequencer {
     async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
         let mut splits = match self.checked.take() {
             Some(splits) => splits,
-            None => self.reading.source.splits(&self.statuses()).await?,
+            None => self.reading.calls.make(None, self.reading.source.splits(&self.statuses())).await?,
         };
         splits.sort_by_key(|split| split.rank);
         for split in splits {
@@ -216,11 +238,15 @@ impl Sequencer {
                 (self.reading.clone(), running.news.clone(), self.tracks[&rank].status.clone());
             let (open, submissions, reporter) =
                 (running.readers.remove(&rank), self.submissions.take(), self.reporter.clone());
+            running.unheard.iter_mut().for_each(|unheard| _ = unheard.insert(rank));
             running.tasks.spawn(async move {
                 let work = async {
                     let mut reader = match open {
                         Some(reader) => reader,
-                        None => reading.source.open(&status.split, status.cursor.as_deref()).await?,
+                        None => {
+                            let opening = reading.source.open(&status.split, status.cursor.as_deref());
+                            reading.calls.make(Some(rank), opening).await?
+                        }
                     };
                     match submissions {
                         Some(submissions) => {
@@ -256,7 +282,8 @@ impl Sequencer {
     }
 
     async fn cut(&mut self, running: &mut Running, rank: u32, decoding: Decoding) -> Result<Step, Error> {
-        let Decoding { chunk, mut judging, decoded, permit, receipt } = decoding;
+        let Decoding { chunk, mut judging, decoded, permit, on_commit, receipts } = decoding;
+        self.reading.taken(rank);
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
         let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
@@ -273,9 +300,9 @@ impl Sequencer {
             running.watermarks.stamped_at(judging.clock);
         }
         let end = machine::Reading { cursor: track.status.cursor.clone(), latest: track.latest };
-        let cut = Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipt });
+        let cut = Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipts });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
-        Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), ..Step::default() })
+        Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Step::default() })
     }
 
     /// Gives a step its frontier and passes it to the actor, unless it would change nothing.
@@ -289,7 +316,8 @@ impl Sequencer {
             }
             running.watermarks.stamped_at(host.clock());
         }
-        if running.watermarks.update(host.now(), is_finite) || !is_only_time {
+        self.reading.held_up().into_iter().for_each(|rank| running.watermarks.held_up(rank, host.now()));
+        if running.watermarks.update(host.now(), self.reading.source.may_end()) || !is_only_time {
             self.frontier = running.watermarks.stamp();
             (step.decision.frontier, step.is_new) = (self.frontier.clone(), true);
             self.reporter.report(Report::Step(step));

@@ -33,9 +33,11 @@ pub(super) struct SinkLead {
     /// `None` until the writer has taken over, and it is known where to go on from.
     flow: Option<(Intake, Merge)>,
     committed: Written,
-    /// `None` once the last order has been given. Closing it ends the writer after the write in hand.
+    /// `None` once the last order has been carried out. Closing it ends the writer after the write in hand.
     orders: Option<mpsc::Sender<Order>>,
-    is_writing: bool,
+    pub is_writing: bool,
+    /// The most results in an order. It is 0 while the writer holds some, to deliver once they are committed.
+    pub appetite: usize,
     repeat_at: Duration,
 }
 
@@ -47,6 +49,7 @@ impl SinkLead {
             committed: committed.clone(),
             orders: (!committed.is_finished).then(|| writer::spawn(link, committed.state.clone(), epoch, reporter)),
             is_writing: false,
+            appetite: usize::MAX,
             repeat_at: Duration::ZERO,
         };
         if committed.is_finished {
@@ -56,7 +59,8 @@ impl SinkLead {
         lead
     }
 
-    pub fn opened(&mut self, link: &mut Link, found: Option<Vec<u8>>) -> Result<(), Failure> {
+    /// Says whether the destination has a write that this group's log lacked.
+    pub fn opened(&mut self, link: &mut Link, found: Option<Vec<u8>>) -> Result<bool, Failure> {
         let unreadable = |_| StoreError::Damaged(format!("the marks that {} keeps are unreadable", link.stage().name));
         let found: Option<SinkMarks> = found.map(|marks| decode_record(&marks).map_err(unreadable)).transpose()?;
         // A crash between the destination's commit and ours leaves the destination ahead.
@@ -67,8 +71,9 @@ impl SinkLead {
             }
             None => self.committed.marks.clone(),
         };
+        let is_ahead = marks.written > self.committed.marks.written;
         self.go_on_from(link, marks);
-        Ok(())
+        Ok(is_ahead)
     }
 
     fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {
@@ -107,6 +112,7 @@ impl SinkLead {
 
     pub fn written(&mut self, link: &mut Link, written: Written) {
         self.is_writing = false;
+        self.orders.take_if(|_| written.is_finished);
         link.append(Body::Written(written));
     }
 
@@ -133,14 +139,15 @@ impl SinkLead {
         let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
         // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
         link.slot().is_writing.store(true, SeqCst);
-        if !self.is_writing && !link.core.is_stopping.load(SeqCst) {
-            let results = merge.take(link.core.settings.tuning.write_bytes)?;
+        let is_holding = self.appetite == 0;
+        let is_ready = !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
+        if is_ready && !link.core.is_stopping.load(SeqCst) {
+            let results = merge.take(link.core.settings.tuning.write_bytes, self.appetite)?;
             let is_last = merge.is_finished();
-            if is_last || !results.is_empty() {
+            if is_last || is_holding || !results.is_empty() {
                 self.is_writing = true;
                 // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
                 let _ = orders.try_send(Order { results, marks: merge.marks().clone(), is_last });
-                self.orders.take_if(|_| is_last);
             }
         }
         let waiting = merge.bytes();

@@ -19,7 +19,7 @@ use super::reader::{Reading, Submission};
 use super::requests::{Asker, Reply};
 use super::sequencer::{Sequencer, Step, Track};
 use super::{Failure, Link};
-use crate::plan::{Judging, Kind};
+use crate::plan::{Judging, Kind, OnCommit};
 use crate::runtime::environment::Queue;
 use crate::runtime::lock;
 use crate::{Error, ErrorKind};
@@ -48,6 +48,7 @@ struct Uncommitted {
     frontier: Frontier,
     parcels: Vec<(usize, Parcel)>,
     permit: Option<Permit>,
+    on_commit: Option<OnCommit>,
     receipt: Option<Key>,
 }
 
@@ -110,6 +111,8 @@ impl SourceLead {
                 stage,
                 judging,
                 gate: gate.clone(),
+                calls: reporter.calls.clone(),
+                untaken: Default::default(),
             }),
             reporter: reporter.clone(),
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
@@ -140,12 +143,12 @@ impl SourceLead {
     }
 
     pub fn take_step(&mut self, link: &mut Link, step: Step) {
-        let Step { decision, is_new, parcels, permit, refused } = step;
+        let Step { decision, is_new, parcels, permit, on_commit, refused } = step;
         if let Some((key, error)) = refused {
             return self.answer(link, &key, &Err(error));
         }
-        let receipt = decision.cut.as_ref().and_then(|cut| cut.receipt.as_ref()).map(|(key, _)| key.clone());
-        let mut step = Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, receipt };
+        let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|(key, _)| key.clone());
+        let mut step = Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
         if !is_new {
             return self.release(link, step);
         }
@@ -171,6 +174,7 @@ impl SourceLead {
         self.outlet.sender.advance(&step.frontier);
         self.permits.extend(step.permit.map(|permit| (self.pushed, permit)));
         self.free_credit();
+        step.on_commit.into_iter().for_each(|tell| tell());
         if let Some(key) = step.receipt {
             self.answer(link, &key, &Ok(Reply::Done));
         }

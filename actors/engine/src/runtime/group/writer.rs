@@ -1,7 +1,7 @@
 //! The task that drives a sink's writer, so that a slow destination never holds up an actor.
 
 use bytes::Bytes;
-use keyweir_connectors::{Output, Takeover};
+use keyweir_connectors::{Output, SinkWriter, Takeover};
 use keyweir_protocol::edge::SinkMarks;
 use keyweir_protocol::machine::Written;
 use tokio::sync::mpsc;
@@ -24,6 +24,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     let (sink, turn) = (sink.clone(), link.slot().writer_turn.clone());
     let mut takeover = Takeover::default();
     (takeover.id, takeover.writer, takeover.epoch) = (link.id.to_string(), link.id.index, epoch);
+    (takeover.job, takeover.stage) = (link.job.plan.name.clone(), link.stage().name.clone());
     takeover.committed.clone_from(&state);
     let (orders, mut taken) = mpsc::channel::<Order>(1);
     tokio::spawn(async move {
@@ -32,16 +33,22 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
             return;
         }
         let work = async {
-            let mut opened = sink.open(takeover).await?;
+            let mut opened = reporter.calls.make(None, sink.open(takeover)).await?;
+            reporter.report(Report::Appetite(appetite(&*opened.writer)));
             reporter.report(Report::Opened(opened.marks.take()));
             while let Some(Order { results, marks, is_last }) = taken.recv().await {
-                if !results.is_empty() {
+                if opened.writer.is_holding() {
+                    state = Some(reporter.calls.make(None, opened.writer.deliver()).await?);
+                } else if !results.is_empty() {
                     let outputs: Vec<_> = results.iter().map(|(bytes, id)| Output::new(bytes, *id)).collect();
-                    state = Some(opened.writer.write(&outputs, &encode_record(&marks)).await?);
+                    let marks = encode_record(&marks);
+                    state = Some(reporter.calls.make(None, opened.writer.write(&outputs, &marks)).await?);
                 }
+                let is_last = is_last && !opened.writer.is_holding();
                 if is_last {
-                    state = opened.writer.finish().await?.or(state.take());
+                    state = reporter.calls.make(None, opened.writer.finish()).await?.or(state.take());
                 }
+                reporter.report(Report::Appetite(appetite(&*opened.writer)));
                 reporter.report(Report::Written(Written { marks, state: state.clone(), is_finished: is_last }));
             }
             Ok(())
@@ -49,4 +56,9 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
         reporter.watch(work).await;
     });
     orders
+}
+
+/// A writer that holds results takes no more. It is sent an empty order once they are committed, and delivers them.
+fn appetite(writer: &dyn SinkWriter) -> usize {
+    if writer.is_holding() { 0 } else { writer.appetite().max(1) }
 }
