@@ -2,7 +2,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::keyed::{Due, OWN_SLOT, StateError};
 use keyweir_state::{Key, Place, Timestamp};
 
-use crate::runner::{Effects, KeyedState, Phase};
+use crate::runner::{Effects, FIRST_PROMPT, KeyedState, Phase};
 
 /// What a [`Behaviour`](crate::Behaviour) can see and do while it handles one event or timer of one key.
 pub struct Context<'a, State, Output> {
@@ -121,6 +121,13 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
         self.position = position.wrapping_add(1);
         self.keyed.has_emitted = true;
         self.effects.emit(output, self.phase, Place { time, stream, key: self.key.clone(), position, ordinal: 0 });
+    }
+
+    /// Numbers a change of this key's state among those of its group, from 1. It is for a table, which emits nothing.
+    #[doc(hidden)]
+    pub fn number_change(&mut self) -> u64 {
+        self.position = self.position.wrapping_add(1);
+        self.position.wrapping_sub(FIRST_PROMPT)
     }
 
     /// Counts an event as left out on purpose, as a filter does.

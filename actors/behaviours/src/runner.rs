@@ -30,6 +30,9 @@ use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 /// The cause of a late event's reject.
 pub const LATE: &str = "late";
 
+/// The position of a group's first result that doesn't wait for the watermark, above those of all that do.
+pub(crate) const FIRST_PROMPT: u64 = 1 << 63;
+
 /// Takes what a behaviour gives out.
 pub trait Effects<Output> {
     /// A result.
@@ -107,7 +110,7 @@ impl Default for Header {
             end: None,
             clock: start,
             fired,
-            prompt: 1 << 63,
+            prompt: FIRST_PROMPT,
             schedule: Schedule::default(),
             history: history::Header::default(),
         }
@@ -347,9 +350,22 @@ impl<B: Behaviour> Runner<B> {
         Ok(self.keyed.clock_timers.first()?.map(|due| due.time).filter(|_| is_running))
     }
 
+    /// What [`Context::number_change`] last gave, or 0.
+    pub fn last_change(&self) -> u64 {
+        self.header.prompt - FIRST_PROMPT
+    }
+
     /// A key's own state.
     pub fn state(&mut self, key: &Key) -> Result<Option<&B::State>, StateError> {
         self.keyed.cells.get(key, OWN_SLOT)
+    }
+
+    /// A key's own state, encoded.
+    pub fn encoded_state(&mut self, key: &Key) -> Result<Option<Vec<u8>>, StateError> {
+        let Some(state) = self.state(key)? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        codec::append(state, &mut bytes)?;
+        Ok(Some(bytes))
     }
 
     /// The encoded own states of the first `limit` keys that are `from` or above.

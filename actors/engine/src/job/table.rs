@@ -1,11 +1,14 @@
 use futures_util::future::try_join_all;
 use keyweir_state::codec::{self, Data};
-use keyweir_state::{AsKey, GroupId, Key};
+use keyweir_state::{AsKey, GroupId, Key, StageId};
 
 use super::Job;
 use crate::pipeline::TableState;
 use crate::plan::{Kind, Render};
+use crate::runtime::Core;
 use crate::runtime::group::{Reply, Request};
+use crate::runtime::records::JobRecord;
+use crate::runtime::running_job::RunningJob;
 use crate::{Error, ErrorKind, Node};
 
 /// The most rows in a page.
@@ -16,9 +19,7 @@ const MAX_PAGE_ROWS: usize = 10_000;
 #[derive(Clone, Debug)]
 pub struct Table {
     node: Node,
-    first: GroupId,
-    groups: u32,
-    render: Render,
+    at: TableAddress,
 }
 
 /// Some rows of a [`Table`], in the order of their keys.
@@ -34,14 +35,7 @@ pub struct Page<T> {
 impl Job {
     /// The job's table with this name.
     pub fn table(&self, name: &str) -> Result<Table, Error> {
-        let job = self.running()?;
-        let table = job.plan.stages().find_map(|(stage, planned)| match planned.kind {
-            Kind::Stage { table: Some(render), .. } if planned.name == name => {
-                let first = GroupId { job: job.id, stage, index: 0 };
-                Some(Table { node: self.node.clone(), first, groups: planned.groups, render })
-            }
-            _ => None,
-        });
+        let table = TableAddress::in_job(&*self.running()?, name).map(|at| Table { node: self.node.clone(), at });
         table.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{}` has no table {name:?}", self.name())))
     }
 }
@@ -49,11 +43,37 @@ impl Job {
 impl Node {
     /// The table with this name, in whichever job has one. If several have, say which as `job.table`.
     pub fn table(&self, name: &str) -> Result<Table, Error> {
-        let jobs = self.jobs();
-        let in_job = |job: &Job| {
-            job.table(name).or_else(|_| job.table(name.strip_prefix(&format!("{}.", job.name())).unwrap_or(name)))
+        Ok(Table { node: self.clone(), at: TableAddress::find(self.core(), name)? })
+    }
+}
+
+/// Where a table's rows are, and how they are written.
+#[derive(Clone, Debug)]
+pub(crate) struct TableAddress {
+    pub first: GroupId,
+    pub groups: u32,
+    render: Render,
+}
+
+impl TableAddress {
+    pub fn of(job: &RunningJob, stage: StageId) -> Option<Self> {
+        let planned = job.plan.stage(stage);
+        let Kind::Stage { table: Some(render), .. } = planned.kind else { return None };
+        Some(Self { first: GroupId { job: job.id, stage, index: 0 }, groups: planned.groups, render })
+    }
+
+    fn in_job(job: &RunningJob, name: &str) -> Option<Self> {
+        job.plan.stages().filter(|(_, planned)| planned.name == name).find_map(|(stage, _)| Self::of(job, stage))
+    }
+
+    /// See [`Node::table`].
+    pub fn find(core: &Core, name: &str) -> Result<Self, Error> {
+        let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
+        let in_job = |record: &JobRecord| {
+            let (job, unqualified) = (core.job(record.id)?, name.strip_prefix(&format!("{}.", record.name)));
+            Self::in_job(&job, name).or_else(|| Self::in_job(&job, unqualified?))
         };
-        let mut tables: Vec<_> = jobs.iter().filter_map(|job| Some((job.name(), in_job(job).ok()?))).collect();
+        let mut tables: Vec<_> = jobs.iter().filter_map(|job| Some((&job.name, in_job(job)?))).collect();
         if let [(first, _), (second, _), ..] = tables[..] {
             let message =
                 format!("jobs `{first}` and `{second}` both have a table {name:?}; say which, as `{first}.{name}`");
@@ -64,26 +84,32 @@ impl Node {
             .map(|(_, table)| table)
             .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no table {name:?}")))
     }
+
+    /// The row in a key's stored state.
+    pub fn json(&self, state: &[u8]) -> Result<String, Error> {
+        (self.render)(state)
+            .map_err(|cause| Error::new(ErrorKind::Failed, format!("a row can't be written as JSON: {cause}")))
+    }
 }
 
 fn typed<T: Data>(state: &[u8]) -> Result<T, Error> {
     let wrong = || Error::invalid(format!("the table's rows are not of type `{}`", std::any::type_name::<T>()));
     match codec::take::<TableState<T>>(state) {
-        Ok((Some((_, row)), [])) => Ok(row),
+        Ok((Some((.., row)), [])) => Ok(row),
         _ => Err(wrong()),
     }
 }
 
 impl Table {
     async fn read(&self, index: u32, request: Request) -> Result<Vec<(Key, Vec<u8>)>, Error> {
-        match self.node.core().ask(GroupId { index, ..self.first }, request).await? {
+        match self.node.core().ask(GroupId { index, ..self.at.first }, request).await? {
             Reply::States(states) => Ok(states),
             _ => Err(Error::unavailable("a read got another request's answer; try again")),
         }
     }
 
     async fn state(&self, key: Key) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.read(key.group(self.groups), Request::State(key)).await?.pop().map(|(_, state)| state))
+        Ok(self.read(key.group(self.at.groups), Request::State(key)).await?.pop().map(|(_, state)| state))
     }
 
     async fn states<T>(
@@ -98,9 +124,9 @@ impl Table {
         let from = after.map_or_else(Key::default, |after| Key::new(&format!("{after}\0")));
         // Keys are spread evenly, so each group is asked for a few times its share. Where one had more to give, the page
         // ends at its last key, since others of its keys may lie just after that.
-        let share = (limit + 1).min(8 + 3 * limit / self.groups as usize);
+        let share = (limit + 1).min(8 + 3 * limit / self.at.groups as usize);
         let pages =
-            try_join_all((0..self.groups).map(|index| self.read(index, Request::Page(from.clone(), share as u32))))
+            try_join_all((0..self.at.groups).map(|index| self.read(index, Request::Page(from.clone(), share as u32))))
                 .await?;
         let sure_up_to =
             pages.iter().filter(|page| page.len() == share).filter_map(|page| Some(page.last()?.0.clone())).min();
@@ -116,11 +142,6 @@ impl Table {
         })
     }
 
-    fn json(&self, state: &[u8]) -> Result<String, Error> {
-        (self.render)(state)
-            .map_err(|cause| Error::new(ErrorKind::Failed, format!("a row can't be written as JSON: {cause}")))
-    }
-
     /// The row of `key`. `T` must be the type that went into the table.
     pub async fn get<T: Data>(&self, key: impl AsKey) -> Result<Option<T>, Error> {
         self.state(key.as_key()).await?.map(|state| typed(&state)).transpose()
@@ -128,7 +149,7 @@ impl Table {
 
     /// The row of `key`, as JSON.
     pub async fn get_json(&self, key: impl AsKey) -> Result<Option<String>, Error> {
-        self.state(key.as_key()).await?.map(|state| self.json(&state)).transpose()
+        self.state(key.as_key()).await?.map(|state| self.at.json(&state)).transpose()
     }
 
     /// Up to `limit` rows, at most 10,000, whose keys come after `after`.
@@ -138,6 +159,6 @@ impl Table {
 
     /// As [`Table::page`], with each row as JSON.
     pub async fn page_json(&self, after: Option<&Key>, limit: usize) -> Result<Page<String>, Error> {
-        self.states(after, limit, |state| self.json(state)).await
+        self.states(after, limit, |state| self.at.json(state)).await
     }
 }

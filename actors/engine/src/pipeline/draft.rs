@@ -116,6 +116,7 @@ impl Draft {
             history: None,
             snapshot: Arc::default(),
             recipe: None,
+            node: Default::default(),
         };
         Self {
             name,

@@ -25,6 +25,7 @@ pub(crate) use table::TableState;
 use self::draft::{Draft, Shared, lock};
 use crate::inbox::Inbox;
 use crate::plan::{Plan, Recipe};
+use crate::table_source::TableSource;
 use crate::{Error, Rejected, SnapshotPolicy, StageInfo};
 
 /// A job: sources, stages and sinks. It is only a plan until a [`Node`](crate::Node) is given it.
@@ -145,6 +146,33 @@ impl Pipeline {
     /// ```
     pub fn inbox<F: Format>(&self, format: F) -> Input<F::Event> {
         Input::new(self.draft.clone(), Box::new(Inbox(Arc::new(format))), true)
+    }
+
+    /// Starts an endless stream of the rows of another job's [table](Keyed::table), and then of each change to it. `name`
+    /// is as for [`Node::table`](crate::Node::table). `format` reads each row's JSON, and
+    /// [`source_time`](Input::source_time) is the row's own.
+    ///
+    /// A key's changes come in order, and none twice. A job that falls behind, or is stopped, gets only the latest of
+    /// those that it missed.
+    ///
+    /// ```
+    /// use keyweir::{Node, Pipeline, format, memory};
+    /// # #[derive(serde::Serialize, serde::Deserialize)] struct Click { user: String }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
+    /// let node = Node::temporary().await?;
+    /// let clicks = Pipeline::new("clicks");
+    /// clicks.inbox(format::json::<Click>()).arrival_time().key_by(|click| &click.user).table("last");
+    /// node.submit(clicks).await?;
+    ///
+    /// let users = Pipeline::new("users");
+    /// users.read_table("last", format::json::<Click>()).arrival_time().map(|click| click.user).write(memory::sink());
+    /// node.submit(users).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn read_table<F: Format>(&self, name: &str, format: F) -> Input<F::Event> {
+        let node = lock(&self.draft).options.node.clone();
+        self.read(TableSource::new(node, name, format))
     }
 
     /// Checks the pipeline without running it, and returns its sources, stages and sinks.

@@ -17,9 +17,10 @@ use keyweir_state::{Key, StageId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use sink::{AnySink, Discard, ErasedSink};
-pub(crate) use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, Stamp};
+pub(crate) use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp};
 
 use crate::SnapshotPolicy;
+use crate::table_source::NodeLink;
 
 /// Restores one group of a stage.
 pub(crate) type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
@@ -88,6 +89,7 @@ pub(crate) struct Options {
     pub history: Option<Duration>,
     pub snapshot: Arc<SnapshotPolicy>,
     pub recipe: Option<Recipe>,
+    pub node: NodeLink,
 }
 
 pub(crate) struct Plan {

@@ -1,10 +1,12 @@
 //! Tests of whole jobs, through the public API.
 
 mod endless;
+mod faults;
 mod large_state;
 mod naive;
 mod rules;
 mod supervision;
+mod table_source;
 
 /// Waits until `holds`. The limit only keeps a broken test from hanging.
 async fn until(holds: impl AsyncFn() -> bool) {

@@ -1,7 +1,20 @@
 //! The types of `[[source]]`, and the keys that all of them have. To add one, write its file and list it here.
 
+#[cfg(feature = "amqp")]
+mod amqp;
 mod file;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "kinesis", feature = "nats"))]
+mod messages;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod table;
 
 use std::ops::Range;
 
@@ -14,6 +27,7 @@ use super::error::Fault;
 use super::flow::{Demand, Flow};
 use super::graph::Role;
 use super::parts::Catalogue;
+use super::promise::Promise;
 use super::secrets::Secrets;
 use super::section::Section;
 use crate::Pipeline;
@@ -34,8 +48,23 @@ pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
         "when_idle",
         "max_ahead",
     ],
-    types: &[file::TYPE, http::TYPE],
-    unbuilt: &["kafka", "kinesis", "nats", "amqp", "postgres", "table"],
+    types: &[
+        file::TYPE,
+        http::TYPE,
+        table::TYPE,
+        // Each of these needs its cargo feature.
+        #[cfg(feature = "amqp")]
+        amqp::TYPE,
+        #[cfg(feature = "nats")]
+        nats::TYPE,
+        #[cfg(feature = "kafka")]
+        kafka::TYPE,
+        #[cfg(feature = "kinesis")]
+        kinesis::TYPE,
+        #[cfg(feature = "postgres")]
+        postgres::TYPE,
+    ],
+    unbuilt: &["kafka", "kinesis", "nats", "amqp", "postgres"],
 };
 
 /// Makes a source, once it is known which fields the job reads.
@@ -45,6 +74,8 @@ pub(super) type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>
 enum Feed {
     Connector(Connect),
     Inbox,
+    /// The table with this name.
+    Table(String),
 }
 
 pub(super) struct SourcePlan {
@@ -90,7 +121,15 @@ impl SourcePlan {
     pub fn is_endless(&self) -> bool {
         match &self.feed {
             Feed::Connector(connect) => !connect(Demand::default().format()).is_finite(),
-            Feed::Inbox => true,
+            Feed::Inbox | Feed::Table(_) => true,
+        }
+    }
+
+    pub fn promise(&self) -> Promise {
+        match &self.feed {
+            Feed::Connector(connect) => Promise::of_source(&*connect(Demand::default().format())),
+            Feed::Inbox => Promise::exactly_once("if a request that is sent again has its Idempotency-Key"),
+            Feed::Table(_) => Promise::exactly_once("but a job that falls behind gets only each key's latest row"),
         }
     }
 
@@ -113,6 +152,7 @@ impl SourcePlan {
                 (source.is_finite(), pipeline.read(Concealed::new(source, secrets)))
             }
             Feed::Inbox => (false, pipeline.inbox(format)),
+            Feed::Table(name) => (false, pipeline.read_table(name, format)),
         };
         if !is_finite && self.time.is_some() && self.lag.is_none() {
             return Err(Fault::new(&self.header, "an endless source that has a `time` must state its `lag`")

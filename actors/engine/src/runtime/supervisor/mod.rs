@@ -224,6 +224,7 @@ impl State {
 
     fn attach(&mut self, job: Arc<RunningJob>) {
         let id = job.id;
+        job.plan.options.node.join(&self.core);
         let state = self.core.view().job(id).map(|record| record.state.clone());
         let Some(state) = state.filter(|state| *state != JobState::Cancelled && !self.jobs.contains_key(&id)) else {
             return;
