@@ -1,38 +1,50 @@
 //! `keyweir ohlc`: trades in, candles out.
 
+mod stream;
+
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use keyweir::format::{DecimalMark, Encoding, Syntax, TimeSettings, TimeUnit};
-use keyweir::{ConnectorError, Error, Pipeline, Span, TimeZone, file, memory, stdout};
+use keyweir::{ConnectorError, Error, Input, Pipeline, Span, TimeZone, file, memory, stdout};
 use keyweir_trading::{Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, candles, symbol_of_file};
 use serde::{Deserialize, Serialize};
 
+use self::stream::{Address, Service};
 use crate::progress::Results;
 use crate::runner::{self, RunOptions};
 
 const EXAMPLES: &str = "Examples:
   keyweir ohlc trades.csv
   keyweir ohlc 'dumps/*.zip' --interval 1h --out candles.csv --state state
-  keyweir ohlc ticks.txt --time 2,3 --price 4 --quantity 5 --time-zone Europe/Berlin";
+  keyweir ohlc ticks.txt --time 2,3 --price 4 --quantity 5 --time-zone Europe/Berlin
+  keyweir ohlc live.jsonl --follow --interval 5s
+  keyweir ohlc kafka://localhost:9092/trades --follow --out kinesis://candles --state state";
+
+/// How far out of order trades may be when they are followed, unless `--lag` says.
+const USUAL_LAG: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Trades as CSV or JSON Lines, compressed or not; - is standard input
+    /// Trades as CSV or JSON Lines, compressed or not; - is standard input. Or kafka://HOST:PORT/TOPIC, or kinesis://STREAM
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// The size of a candle: 250ms, 5s, 1m, 2h, 1d, 1w, 1mo
     #[arg(long, value_name = "SIZE", default_value = "1m", value_parser = parse_interval)]
     interval: Span,
-    /// Where to write [default: standard output]
+    /// Where to write: a file, kafka://HOST:PORT/TOPIC or kinesis://STREAM [default: standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// How to write [default: by the extension, else csv]
+    /// How to write [default: by the extension, else csv; jsonl for Kafka and Kinesis]
     #[arg(long, value_name = "csv|jsonl")]
     format: Option<Syntax>,
-    /// How far out of order trades may be; later ones are rejected [default: no limit]
+    /// How far out of order trades may be; later ones are rejected [default: no limit; 5s with --follow]
     #[arg(long, value_name = "DURATION")]
     lag: Option<Span>,
+    /// Wait for more input, and write candles as they close
+    #[arg(long)]
+    follow: bool,
     /// Also write empty candles between a symbol's first and last trade
     #[arg(long)]
     fill: bool,
@@ -56,7 +68,7 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading (a column is a name, or a number from 1; by default all this is detected)")]
-struct Reading {
+pub struct Reading {
     /// The time column, or DATE,TIME to join two
     #[arg(long, value_name = "COLUMN")]
     time: Option<String>,
@@ -77,7 +89,7 @@ struct Reading {
     time_format: Option<String>,
     /// The zone of times that name none, and of days, weeks and months
     #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true)]
-    time_zone: TimeZone,
+    pub time_zone: TimeZone,
     /// How to read 1,234 and 1.234 in CSV
     #[arg(long, value_name = "point|comma")]
     decimal_mark: Option<DecimalMark>,
@@ -99,9 +111,15 @@ impl Arguments {
     }
 
     fn pipeline(&self) -> Result<Pipeline, Error> {
-        let files = file::source(self.files.as_slice());
-        let out = self.out();
-        check_outputs(&files, out, self.rejects.as_deref())?;
+        let topic = self.input_address()?;
+        let outlet = self.out().map(Address::parse_output).transpose()?.flatten();
+        let out = self.out().filter(|_| outlet.is_none());
+        // A Kinesis stream has no end to read up to.
+        let follow = self.follow || topic.as_ref().is_some_and(|topic| topic.service == Service::Kinesis);
+        if let Some((topic, _)) = topic.as_ref().zip(outlet.as_ref()).filter(|(topic, outlet)| topic.is_same(outlet)) {
+            return Err(ConnectorError::invalid(format!("--out is the input, `{}`; name another", topic.name)).into());
+        }
+        check_outputs(out, self.rejects.as_deref())?;
 
         let mut pipeline = Pipeline::new("ohlc");
         if self.strict {
@@ -110,36 +128,76 @@ impl Arguments {
         if let Some(rejects) = &self.rejects {
             pipeline = pipeline.rejects(file::sink(rejects).encoding(Encoding::new(Syntax::JsonLines)));
         }
-        let format = self.trade_format(&files.paths()?[0])?;
-        let trades = pipeline.read(files.format(format)).source_time(self.lag.map(Span::to_duration));
+        let input = match &topic {
+            Some(topic) => topic.read(&pipeline, self.format_named(topic.name.clone())?, follow),
+            None => self.read_files(&pipeline, out)?,
+        };
+        let input = if follow { input.advance_when_idle() } else { input };
+        let trades = input.source_time(self.lag.map(Span::to_duration).or(follow.then_some(USUAL_LAG)));
         let options = CandleOptions {
             interval: self.interval,
             time_zone: self.reading.time_zone.clone(),
             unique: self.unique.is_some(),
             fill: self.fill,
+            follow,
         };
-        let syntax = self.format.or(out.and_then(Syntax::of_path)).unwrap_or(Syntax::Csv);
+        let usual = if outlet.is_some() { Syntax::JsonLines } else { Syntax::Csv };
+        let syntax = self.format.or(out.and_then(Syntax::of_path)).unwrap_or(usual);
         let encoding = Encoding::new(syntax).columns(Candle::COLUMNS);
         let encoding = if self.allow_formulas { encoding.allow_formulas() } else { encoding };
-        match out {
-            Some(out) => candles(trades, &options).write(file::sink(out).encoding(encoding)),
-            None => candles(trades, &options).write(stdout::sink().encoding(encoding)),
+        match (&outlet, out) {
+            (Some(outlet), _) => outlet.write(candles(trades, &options), encoding),
+            (None, Some(out)) => candles(trades, &options).write(file::sink(out).encoding(encoding)),
+            (None, None) => candles(trades, &options).write(stdout::sink().encoding(encoding)),
         }
         let CandleOptions { interval, time_zone, unique, fill, .. } = options;
         let (interval, time_zone, is_csv) = (interval.to_string(), time_zone.to_string(), syntax == Syntax::Csv);
-        let recipe = Recipe::Candles { interval, time_zone, unique, fill, is_csv };
+        let service = outlet.map(|outlet| outlet.service);
+        let recipe = Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service };
         Ok(pipeline.recipe(serde_json::to_string(&recipe).expect("text and flags always encode")))
     }
 
-    fn trade_format(&self, first_file: &Path) -> Result<TradeFormat, ConnectorError> {
-        let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark } = &self.reading;
+    /// The topic or the stream that is read, if it isn't files.
+    fn input_address(&self) -> Result<Option<Address>, ConnectorError> {
+        match self.files.iter().find_map(|file| Address::parse(file).transpose()).transpose()? {
+            Some(address) if self.files.len() > 1 => Err(ConnectorError::invalid(format!(
+                "`{}` can't be read with other input; name it alone, or write a job file with several sources",
+                address.name
+            ))),
+            address => Ok(address),
+        }
+    }
+
+    /// The format of trades whose symbol is `default_symbol`, unless they have their own.
+    fn format_named(&self, default_symbol: String) -> Result<TradeFormat, ConnectorError> {
+        Ok(TradeFormat { default_symbol, ..self.reading.trade_format(&self.files[0], self.unique.clone())? })
+    }
+
+    fn read_files(&self, pipeline: &Pipeline, out: Option<&Path>) -> Result<Input<Trade>, ConnectorError> {
+        let files = file::source(self.files.as_slice());
+        let files = if self.follow { files.follow() } else { files };
+        for output in [out, self.rejects.as_deref()].into_iter().flatten() {
+            files.check_not_overwritten_by(output)?;
+        }
+        // Under a glob that is followed, the first file may be another when the command is run again, or may not be there.
+        let symbol = match self.follow {
+            true => symbol_of_pattern(&self.files[0]),
+            false => symbol_of_file(&files.paths()?[0]),
+        };
+        Ok(pipeline.read(files.format(self.format_named(symbol)?)))
+    }
+}
+
+impl Reading {
+    pub fn trade_format(&self, first_file: &Path, unique: Option<String>) -> Result<TradeFormat, ConnectorError> {
+        let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark } = self;
         let mut times =
             TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).option_names("--time-unit", "--time-format");
         if let Some(pattern) = time_format {
             times = times.format(pattern);
         }
         times.check()?;
-        let [time, price, quantity, symbol, unique] = [time, price, quantity, symbol, &self.unique].map(Option::clone);
+        let [time, price, quantity, symbol] = [time, price, quantity, symbol].map(Option::clone);
         let columns = ColumnChoices { time, price, quantity, symbol, unique };
         Ok(TradeFormat { columns, times, decimal_mark: *decimal_mark, default_symbol: symbol_of_file(first_file) })
     }
@@ -148,26 +206,45 @@ impl Arguments {
 /// What `keyweir state` needs in order to read this command's folder. It is stored there.
 #[derive(Serialize, Deserialize)]
 enum Recipe {
-    Candles { interval: String, time_zone: String, unique: bool, fill: bool, is_csv: bool },
+    Candles {
+        interval: String,
+        time_zone: String,
+        unique: bool,
+        fill: bool,
+        is_csv: bool,
+        #[serde(default)]
+        follow: bool,
+        /// Where the candles went, if not to a file.
+        service: Option<Service>,
+    },
 }
 
 /// The stages of the run that stored `recipe`, if it is one of this command's, with no input.
 pub fn stored_pipeline(recipe: &str) -> Option<Pipeline> {
-    let Recipe::Candles { interval, time_zone, unique, fill, is_csv } = serde_json::from_str(recipe).ok()?;
-    let options = CandleOptions { interval: interval.parse().ok()?, time_zone: time_zone.parse().ok()?, unique, fill };
+    let Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service } =
+        serde_json::from_str(recipe).ok()?;
+    let options =
+        CandleOptions { interval: interval.parse().ok()?, time_zone: time_zone.parse().ok()?, unique, fill, follow };
     // The size of the results decides how many timers each entry of the log fires.
     let encoding = Encoding::new(if is_csv { Syntax::Csv } else { Syntax::JsonLines }).columns(Candle::COLUMNS);
     let pipeline = Pipeline::new("ohlc");
     let trades = pipeline.read(memory::source(Vec::<Trade>::new())).arrival_time();
-    candles(trades, &options).write(stdout::sink().encoding(encoding));
+    match service {
+        Some(service) => Address::blank(service).write(candles(trades, &options), encoding),
+        None => candles(trades, &options).write(stdout::sink().encoding(encoding)),
+    }
     Some(pipeline)
 }
 
-/// Refuses outputs that would overwrite an input, or each other.
-fn check_outputs(files: &file::Files, out: Option<&Path>, rejects: Option<&Path>) -> Result<(), ConnectorError> {
-    for output in [out, rejects].into_iter().flatten() {
-        files.check_not_overwritten_by(output)?;
-    }
+/// What comes before a glob's first wildcard, as `BTC` in `BTC-*.csv`.
+fn symbol_of_pattern(pattern: &Path) -> String {
+    let name = symbol_of_file(pattern);
+    let Some((start, _)) = name.split_once(['*', '?', '[']).filter(|_| !pattern.exists()) else { return name };
+    Some(start.trim_end_matches(['-', '_', '.'])).filter(|start| !start.is_empty()).unwrap_or("trades").to_owned()
+}
+
+/// Refuses outputs that would overwrite each other.
+fn check_outputs(out: Option<&Path>, rejects: Option<&Path>) -> Result<(), ConnectorError> {
     let (Some(out), Some(rejects)) = (out, rejects) else { return Ok(()) };
     let is_device = out.exists() && !out.is_file();
     if !is_device && resolve(out).is_some_and(|out| Some(out) == resolve(rejects)) {

@@ -62,13 +62,17 @@ pub struct CandleOptions {
     pub time_zone: TimeZone,
     /// Whether only the earliest of a symbol's trades with one [`Trade::id`] in a candle counts.
     pub unique: bool,
-    /// Whether empty candles are made between a symbol's first and last trade. All then wait for the end of the input.
+    /// Whether empty candles are made between a symbol's first and last trade. All then wait for the end of the input,
+    /// unless that is followed.
     pub fill: bool,
+    /// Whether the input may never end. Empty candles then come with their symbol's next candle, and so are in order only
+    /// within a symbol.
+    pub follow: bool,
 }
 
 impl Default for CandleOptions {
     fn default() -> Self {
-        Self { interval: Span::minutes(1), time_zone: TimeZone::UTC, unique: false, fill: false }
+        Self { interval: Span::minutes(1), time_zone: TimeZone::UTC, unique: false, fill: false, follow: false }
     }
 }
 
@@ -117,6 +121,6 @@ pub fn candles(trades: Stream<Trade>, options: &CandleOptions) -> Stream<Candle>
     let candles = windows.map(Candle::of);
     match grid.filter(|_| options.fill) {
         None => candles,
-        Some(grid) => candles.key_by(|candle| &candle.symbol).process("fill", Fill { grid }),
+        Some(grid) => candles.key_by(|candle| &candle.symbol).process("fill", Fill { grid, follows: options.follow }),
     }
 }

@@ -12,9 +12,11 @@ const MAX_EMPTY_CANDLES: i64 = 10_000_000;
 /// then emitted by a timer at its own time, which keeps empty and full candles in one order.
 pub(crate) struct Fill {
     pub grid: Grid,
+    /// With this it holds nothing back. A gap's timers are then set in the past, and fire before the candle that ends it.
+    pub follows: bool,
 }
 
-/// A symbol's state is `Latest`, and it has a `Due` in the slot of each timer's time.
+/// A symbol's state is `Latest`, or `Passed` if it follows, and it has a `Due` in the slot of each timer's time.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) enum Slot {
     #[default]
@@ -23,6 +25,8 @@ pub(crate) enum Slot {
     Latest(Timestamp),
     /// A candle, which empty ones follow up to `fill_until`.
     Due { candle: Box<Candle>, fill_until: Timestamp },
+    /// The latest candle, and when it was due.
+    Passed(Box<Candle>, Timestamp),
 }
 
 fn schedule(candle: Candle, fill_until: Timestamp, context: &mut Context<'_, Slot, Candle>) -> Timestamp {
@@ -39,23 +43,34 @@ impl Behaviour for Fill {
 
     fn settings(&self) -> Settings {
         let settings = Settings::new().description("fill").delivery(Delivery::AnyOrder);
-        settings.wait_for_end().chain_timers_after_end().without_on_end()
+        let settings =
+            if self.follows { settings.description("fill as candles come") } else { settings.wait_for_end() };
+        settings.chain_timers_after_end().without_on_end()
     }
 
     fn on_event(&self, candle: Candle, context: &mut Context<'_, Slot, Candle>) -> Result<(), Reject> {
         // One key group makes all of a symbol's candles, so they arrive in order.
         let start = candle.window_start;
+        let kept = self.follows.then(|| Box::new(candle.clone()));
         let due = schedule(candle, start, context);
-        let Slot::Latest(previous) = std::mem::replace(context.state(), Slot::Latest(due)) else { return Ok(()) };
+        let latest = kept.map_or(Slot::Latest(due), |kept| Slot::Passed(kept, due));
+        let (passed, previous) = match std::mem::replace(context.state(), latest) {
+            Slot::Latest(previous) => (None, previous),
+            Slot::Passed(candle, previous) => (Some(candle), previous),
+            Slot::Vacant | Slot::Due { .. } => return Ok(()),
+        };
         let gap = self.grid.index(start) - self.grid.index(previous) - 1;
         if gap > MAX_EMPTY_CANDLES {
             return Err(Reject::new(format_args!(
                 "the gap before {start} is left unfilled: it is {gap} candles long, and the limit is {MAX_EMPTY_CANDLES}"
             )));
         }
-        if gap > 0
-            && let Slot::Due { fill_until, .. } = context.state_at(previous.as_nanos())
-        {
+        if gap <= 0 {
+            return Ok(());
+        }
+        if let Some(passed) = passed {
+            schedule(passed.empty_until(self.grid.window(passed.window_end).1), start, context);
+        } else if let Slot::Due { fill_until, .. } = context.state_at(previous.as_nanos()) {
             *fill_until = start;
         }
         Ok(())

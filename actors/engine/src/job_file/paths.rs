@@ -72,7 +72,7 @@ impl Paths {
     }
 
     /// The files that a source reads. Each path may be a glob.
-    pub fn input(&mut self, paths: &[Located<String>]) -> Result<Files, Fault> {
+    pub fn input(&mut self, paths: &[Located<String>], follows: bool) -> Result<Files, Fault> {
         for path in paths {
             self.admit(path, Path::new(path.as_str()))?;
             if path.value == "-" && std::mem::replace(&mut self.reads_standard_input, true) {
@@ -86,8 +86,17 @@ impl Paths {
             }
         }
         let files = file::source(paths.iter().map(|path| &path.value).collect::<Vec<_>>()).relative_to(&self.folder);
+        let files = if follows { files.follow() } else { files };
+        let files = if self.reach == Reach::Inside { files.confined() } else { files };
         self.inputs.push(files.clone());
         Ok(files)
+    }
+
+    /// A file that a connector reads for its own use, such as a certificate.
+    #[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
+    pub fn locate(&self, path: &Located<String>) -> Result<PathBuf, Fault> {
+        self.admit(path, Path::new(path.as_str()))?;
+        Ok(self.folder.join(path.as_str()))
     }
 
     /// The file that a sink writes.

@@ -122,7 +122,7 @@ pub(super) struct Piece {
 
 pub(super) enum Cut {
     Piece(Piece),
-    /// A pipe has no whole record yet.
+    /// A pipe, or a file that is followed, has no whole record yet.
     Pending,
     End,
 }

@@ -22,6 +22,9 @@ const HEAD_LINES: usize = 2000;
 /// is far more than the engine reads ahead.
 const REPLAY_BYTES: u64 = 512 << 20;
 
+/// Says whether the lines that have come so far show a format how to read the rest.
+pub(super) type IsEnough<'a> = &'a dyn Fn(&Head<'_>) -> bool;
+
 /// The first lines of an input.
 #[derive(Clone)]
 pub(super) struct Start {
@@ -38,9 +41,17 @@ impl Start {
         crc32fast::hash(self.text.as_bytes())
     }
 
-    /// Reads the head. An oversized line is left blank in it. From a pipe, every byte read is kept in `kept`, so the
-    /// head ends at such a line.
-    fn read(reader: &mut dyn BufRead, mut kept: Option<&mut Vec<u8>>) -> io::Result<Self> {
+    pub fn of_lines(lines: &[u8], is_whole: bool) -> Self {
+        Self { text: to_utf8(lines.strip_prefix("\u{feff}".as_bytes()).unwrap_or(lines)).into_owned(), is_whole }
+    }
+
+    /// Reads the head, or as much of it as `is_enough`. An oversized line is left blank in it. From a pipe, every byte
+    /// read is kept in `kept`, so the head ends at such a line.
+    pub fn read(
+        reader: &mut dyn BufRead,
+        mut kept: Option<&mut Vec<u8>>,
+        is_enough: Option<IsEnough<'_>>,
+    ) -> io::Result<Self> {
         let (mut bytes, mut lines, mut is_whole) = (Vec::new(), 0, false);
         // Even with very long lines, it takes in a header and a row or two.
         while !is_whole && lines < HEAD_LINES && (bytes.len() < HEAD_BYTES || lines < 3) {
@@ -62,9 +73,11 @@ impl Start {
                 bytes.push(b'\n');
             }
             lines += 1;
+            if is_enough.is_some_and(|is_enough| is_enough(&Self::of_lines(&bytes, is_whole).head(""))) {
+                break;
+            }
         }
-        let text = to_utf8(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).into_owned();
-        Ok(Self { text, is_whole })
+        Ok(Self::of_lines(&bytes, is_whole))
     }
 }
 
@@ -93,34 +106,37 @@ pub(super) struct Remainder {
 }
 
 impl Input {
-    /// Finds the input at `path` from the folder `base`. A pipe's head is read at once.
-    pub fn find(base: &Path, path: &Path) -> Result<Self, ConnectorError> {
+    /// Finds the input at `path` from the folder `base`. A pipe's head is read at once: if it is followed, only until
+    /// that `is_enough`.
+    pub fn find(base: &Path, path: &Path, is_enough: Option<IsEnough<'_>>) -> Result<Self, ConnectorError> {
         let name = if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
         let mut input = Self { name, size: None, path: base.join(path), pipe: None };
         if is_stdin(path) {
-            return input.with_pipe(Box::new(io::stdin()));
+            return input.with_pipe(Box::new(io::stdin()), is_enough);
         }
         let file = input.open_file()?;
         let metadata = file.metadata().map_err(|error| input.unreadable(&error))?;
         if metadata.is_dir() {
-            let (name, example) = (&input.name, path.join("*.csv"));
-            return Err(ConnectorError::invalid(format!(
-                "{name} is a folder; name its files, as in {}",
-                example.display()
-            )));
+            return Err(is_a_folder(path));
         }
         if !metadata.is_file() {
-            return input.with_pipe(Box::new(file));
+            return input.with_pipe(Box::new(file), is_enough);
         }
         input.size = Some(metadata.len());
         Ok(input)
     }
 
-    fn with_pipe(self, pipe: Reader) -> Result<Self, ConnectorError> {
+    fn with_pipe(self, pipe: Reader, is_enough: Option<IsEnough<'_>>) -> Result<Self, ConnectorError> {
         let read_start = || {
-            let mut reader = BufReader::new(Text::of_stream(pipe)?.reader);
+            let mut reader = BufReader::new(pipe);
+            // Telling the encoding takes more text than a slow pipe may give for hours. UTF-16, gzip and zip have
+            // zeros in their first bytes, and zstd has its mark.
+            let is_plain = |start: &[u8]| !start.contains(&0) && !start.starts_with(b"\x28\xb5");
+            if is_enough.is_none() || !is_plain(reader.fill_buf()?) {
+                reader = BufReader::new(Text::of_stream(Box::new(reader))?.reader);
+            }
             let mut kept = Vec::new();
-            let start = Start::read(&mut reader, Some(&mut kept))?;
+            let start = Start::read(&mut reader, Some(&mut kept), is_enough)?;
             let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
             Ok(Pipe { start, rest: Some(Box::new(Cursor::new(kept).chain(rest))), place: Place::default() })
         };
@@ -148,7 +164,7 @@ impl Input {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
         }
-        Start::read(&mut BufReader::new(self.open_text()?.reader), None).map_err(|error| self.unreadable(&error))
+        Start::read(&mut BufReader::new(self.open_text()?.reader), None, None).map_err(|error| self.unreadable(&error))
     }
 
     /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.
@@ -213,6 +229,11 @@ impl Input {
         file.seek(SeekFrom::Start(target.offset)).map_err(|error| self.unreadable(&error))?;
         Ok(Remainder { reader: Box::new(file), consumed: None })
     }
+}
+
+pub(super) fn is_a_folder(path: &Path) -> ConnectorError {
+    let example = path.join("*.csv");
+    ConnectorError::invalid(format!("{} is a folder; name its files, as in {}", path.display(), example.display()))
 }
 
 /// Refuses an input that isn't the one that the state was made from.

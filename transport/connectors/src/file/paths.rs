@@ -45,15 +45,21 @@ impl<P: AsRef<Path>> IntoPaths for Vec<P> {
 }
 
 /// The files that `patterns` name, as they would be written from the folder `base`. A glob's files are in order of name.
-pub(super) fn expand(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, ConnectorError> {
+/// It may have none if more `may_come`.
+pub(super) fn expand(base: &Path, patterns: &[PathBuf], may_come: bool) -> Result<Vec<PathBuf>, ConnectorError> {
     let mut paths = Vec::new();
     for pattern in patterns {
         match as_glob(base, pattern) {
-            Some(glob) => paths.extend(matches(base, glob)?),
+            Some(glob) => match matches(base, glob)? {
+                found if found.is_empty() && !may_come => {
+                    return Err(ConnectorError::invalid(format!("no file matches {glob}; check the path")));
+                }
+                found => paths.extend(found),
+            },
             None => paths.push(pattern.clone()),
         }
     }
-    if paths.is_empty() {
+    if patterns.is_empty() {
         return Err(ConnectorError::invalid("no input file is named; name one, or - for standard input"));
     }
     if paths.iter().filter(|path| is_stdin(path)).count() > 1 {
@@ -64,6 +70,16 @@ pub(super) fn expand(base: &Path, patterns: &[PathBuf]) -> Result<Vec<PathBuf>, 
 
 pub(super) fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// Whether `path` can be read only once.
+pub(super) fn is_pipe(base: &Path, path: &Path) -> bool {
+    is_stdin(path) || base.join(path).metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// What must exist for `pattern` to find anything: the file itself, or the folder above a glob's first wildcard.
+pub(super) fn fixed_part<'a>(base: &Path, pattern: &'a Path) -> &'a Path {
+    pattern.ancestors().find(|part| as_glob(base, part).is_none()).unwrap_or(pattern)
 }
 
 fn matches(base: &Path, glob: &str) -> Result<Vec<PathBuf>, ConnectorError> {
@@ -82,9 +98,6 @@ fn matches(base: &Path, glob: &str) -> Result<Vec<PathBuf>, ConnectorError> {
                 path.strip_prefix(base).ok().filter(|_| Path::new(glob).is_relative()).unwrap_or(&path).to_owned(),
             );
         }
-    }
-    if paths.is_empty() {
-        return Err(ConnectorError::invalid(format!("no file matches {glob}; check the path")));
     }
     Ok(paths)
 }

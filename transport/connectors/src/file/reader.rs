@@ -27,15 +27,22 @@ pub(super) struct FileReader<T> {
     decoder: Arc<dyn Decoder<T>>,
     consumed: Option<Arc<AtomicU64>>,
     state: State,
+    /// Whether it says so when it has to wait. A finite input's quiet pipe is waited for, and is never idle.
+    pub follows: bool,
 }
 
 impl<T> FileReader<T> {
     pub fn new(name: &str, decoder: Box<dyn Decoder<T>>, cutter: Cutter, consumed: Option<Arc<AtomicU64>>) -> Self {
-        Self { name: name.into(), decoder: decoder.into(), consumed, state: State::Idle(Box::new(cutter)) }
+        Self {
+            name: name.into(),
+            decoder: decoder.into(),
+            consumed,
+            state: State::Idle(Box::new(cutter)),
+            follows: false,
+        }
     }
 
-    /// The next piece, or `None` at the end. A quiet pipe is waited for: the input is finite, so it is never idle.
-    async fn next_piece(&mut self, repeat: Option<Place>) -> Result<Option<Piece>, ConnectorError> {
+    async fn next_cut(&mut self, repeat: Option<Place>) -> Result<Cut, ConnectorError> {
         loop {
             let cutting = match std::mem::replace(&mut self.state, State::Failed) {
                 State::Idle(cutter) => start_cutting(cutter, repeat),
@@ -49,10 +56,8 @@ impl<T> FileReader<T> {
                 (Cut::Piece(_), None) => State::Ahead(start_cutting(cutter, None)),
                 _ => State::Idle(cutter),
             };
-            match cut {
-                Cut::Piece(piece) => return Ok(Some(piece)),
-                Cut::End => return Ok(None),
-                Cut::Pending => {}
+            if !matches!(cut, Cut::Pending) || self.follows && repeat.is_none() {
+                return Ok(cut);
             }
         }
     }
@@ -72,11 +77,15 @@ fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<Place>) -> Cutting {
 impl<T: 'static> SplitReader<T> for FileReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
         let repeat = repeat.map(Place::from_cursor).transpose()?;
-        let piece = self.next_piece(repeat).await?;
-        if let Some(end) = repeat.filter(|&end| piece.as_ref().is_none_or(|piece| piece.end != end)) {
+        let cut = self.next_cut(repeat).await?;
+        if let Some(end) = repeat.filter(|&end| !matches!(&cut, Cut::Piece(piece) if piece.end == end)) {
             return Err(changed(&self.name, &format!("its first {} lines differ", end.lines.max(1))));
         }
-        let Some(piece) = piece else { return Ok(Read::End) };
+        let piece = match cut {
+            Cut::Piece(piece) => piece,
+            Cut::Pending => return Ok(Read::CaughtUp),
+            Cut::End => return Ok(Read::End),
+        };
         let (end, bytes) = (piece.end, piece.buffer.size());
         let records = Undecoded { piece, name: Arc::clone(&self.name), decoder: Arc::clone(&self.decoder) };
         let mut chunk = Chunk::new(records, end.to_cursor(), bytes);

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::cutter::{CHUNK_BYTES, Cutter, Place};
-use super::input::{Input, changed};
+use super::follow::{self, Follower};
+use super::input::{Input, IsEnough, changed};
 use super::paths::{self, IntoPaths};
 use super::reader::FileReader;
-use crate::format::{self, Format, Typed};
+use crate::format::{self, Format, Head, Typed};
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 
 /// Names the files to read, in order. A path may be a glob, and `-` is standard input. Each file may be plain, gzip,
@@ -30,20 +31,34 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 /// let visits = file::source("visits/*.csv.gz").csv::<Visit>();
 /// ```
 pub fn source(paths: impl IntoPaths) -> Files {
-    Files { base: PathBuf::new(), patterns: paths.into_paths() }
+    Files { base: PathBuf::new(), patterns: paths.into_paths(), follows: false, is_confined: false }
 }
 
 /// Files that need a format to become a source.
 #[derive(Clone, Debug)]
 pub struct Files {
-    base: PathBuf,
-    patterns: Vec<PathBuf>,
+    pub(super) base: PathBuf,
+    pub(super) patterns: Vec<PathBuf>,
+    follows: bool,
+    pub(super) is_confined: bool,
 }
 
 impl Files {
     /// Finds relative paths from `folder`, not from the working folder. Messages still call them as they were written.
     pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
         Self { base: folder.into(), ..self }
+    }
+
+    /// Waits for more at the end of each file, as `tail -F` does, and for new files under a glob. A file may be rotated or
+    /// truncated. The source is then endless, unless it reads a pipe, which ends when it is closed.
+    pub fn follow(self) -> Self {
+        Self { follows: true, ..self }
+    }
+
+    /// Refuses to follow a file that appears later, if a symbolic link leads from it out of [`Files::relative_to`].
+    #[doc(hidden)]
+    pub fn confined(self) -> Self {
+        Self { is_confined: true, ..self }
     }
 
     /// Fails if `output` is one of these files, under any name, or would be one of them on the next run.
@@ -59,8 +74,7 @@ impl Files {
                 return overwritten(pattern);
             }
         }
-        match paths::expand(&self.base, &self.patterns)?.iter().find(|input| paths::is_same(&self.base, input, output))
-        {
+        match self.paths()?.iter().find(|input| paths::is_same(&self.base, input, output)) {
             Some(input) => overwritten(input),
             None => Ok(()),
         }
@@ -68,7 +82,7 @@ impl Files {
 
     /// The paths, with globs expanded.
     pub fn paths(&self) -> Result<Vec<PathBuf>, ConnectorError> {
-        paths::expand(&self.base, &self.patterns)
+        paths::expand(&self.base, &self.patterns, self.follows)
     }
 
     /// Reads them with [`format::json`].
@@ -83,7 +97,10 @@ impl Files {
 
     /// Reads them with `format`.
     pub fn format<F: Format>(self, format: F) -> FileSource<F> {
-        FileSource { files: self, format: Arc::new(format), inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
+        let (format, has_files) =
+            (Arc::new(format), self.patterns.iter().any(|path| !paths::is_pipe(&self.base, path)));
+        let follower = (self.follows && has_files).then(|| Arc::new(Follower::new(self.clone(), format.clone())));
+        FileSource { files: self, format, follower, inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
     }
 }
 
@@ -91,6 +108,8 @@ impl Files {
 pub struct FileSource<F> {
     files: Files,
     format: Arc<F>,
+    /// Does all the work, if regular files are followed.
+    follower: Option<Arc<Follower<F>>>,
     /// Listed once, since a pipe can be opened only once.
     inputs: OnceCell<Arc<[Input]>>,
     pub(super) chunk_bytes: usize,
@@ -109,8 +128,12 @@ impl<F: Format> FileSource<F> {
         &self,
         work: impl FnOnce(&[Input], &F) -> Result<T, ConnectorError> + Send + 'static,
     ) -> Result<T, ConnectorError> {
-        let files = self.files.clone();
-        let list = move || files.paths()?.iter().map(|path| Input::find(&files.base, path)).collect();
+        let (files, format) = (self.files.clone(), Arc::clone(&self.format));
+        let list = move || {
+            let is_enough = |head: &Head<'_>| follow::is_enough(&*format, head);
+            let is_enough = files.follows.then_some(&is_enough as IsEnough<'_>);
+            files.paths()?.iter().map(|path| Input::find(&files.base, path, is_enough)).collect()
+        };
         let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
         let format = Arc::clone(&self.format);
         blocking::run_detached(move || work(&inputs, &format)).await
@@ -123,11 +146,22 @@ impl<F: Format> Source for FileSource<F> {
 
     /// The paths are left to `verify`, which knows a moved file from a changed one.
     fn describe(&self) -> String {
-        format!("files as {}", self.format.describe())
+        let Some(follower) = &self.follower else {
+            return format!(
+                "{} as {}",
+                if self.files.follows { "a followed pipe" } else { "files" },
+                self.format.describe()
+            );
+        };
+        follower.describe()
     }
 
     fn is_finite(&self) -> bool {
-        true
+        !self.files.follows
+    }
+
+    fn may_end(&self) -> bool {
+        self.follower.is_none()
     }
 
     fn is_local(&self) -> bool {
@@ -135,6 +169,10 @@ impl<F: Format> Source for FileSource<F> {
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
+        if let Some(follower) = self.follower.clone() {
+            let known = known.to_vec();
+            return blocking::run(move || follower.splits(&known)).await;
+        }
         let known: std::collections::BTreeSet<u32> = known.iter().map(|status| status.split.rank).collect();
         self.with_inputs(move |inputs, format| {
             let mut splits = Vec::new();
@@ -150,7 +188,10 @@ impl<F: Format> Source for FileSource<F> {
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
-        if known.is_empty() {
+        if let Some(follower) = self.follower.clone().filter(|_| known.is_empty()) {
+            return blocking::run(move || follower.check_paths()).await;
+        }
+        if known.is_empty() || self.follower.is_some() {
             return Ok(());
         }
         let mut known = known.to_vec();
@@ -167,14 +208,20 @@ impl<F: Format> Source for FileSource<F> {
         split: &Split,
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
-        let place = cursor.map(Place::from_cursor).transpose()?.unwrap_or_default();
-        let (split, chunk_bytes) = (split.clone(), self.chunk_bytes);
+        let (place, split) = (cursor.map(Place::from_cursor).transpose()?, split.clone());
+        let (chunk_bytes, follows) = (self.chunk_bytes, self.files.follows);
+        if let Some(follower) = self.follower.clone() {
+            return blocking::run(move || follower.open(&split, place, chunk_bytes)).await;
+        }
+        let place = place.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
             let decoder = format.decoder(&input.start()?.head(&input.name))?;
             let rest = input.open_at(place)?;
             let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes);
-            Ok(Box::new(FileReader::new(&input.name, decoder, cutter, rest.consumed)) as Box<dyn SplitReader<_>>)
+            let mut reader = FileReader::new(&input.name, decoder, cutter, rest.consumed);
+            reader.follows = follows;
+            Ok(Box::new(reader) as Box<dyn SplitReader<_>>)
         })
         .await
     }

@@ -1,0 +1,234 @@
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use keyweir_state::Row;
+
+use crate::file::{FileSource, source};
+use crate::format::{RowFormat, rows};
+use crate::testing::Taken;
+use crate::{ConnectorErrorKind, Read, Source, SplitReader, SplitStatus};
+
+/// Does what the engine does, a step at a time.
+struct Engine {
+    folder: tempfile::TempDir,
+    pattern: &'static str,
+    source: FileSource<RowFormat>,
+    splits: Vec<(SplitStatus, Option<Box<dyn SplitReader<Row>>>)>,
+    taken: Taken<Row>,
+}
+
+fn follow(folder: &tempfile::TempDir, pattern: &str) -> FileSource<RowFormat> {
+    source(pattern).relative_to(folder.path()).follow().confined().format(rows().field("n"))
+}
+
+/// A CSV file with these numbers.
+fn csv(numbers: &[u32]) -> String {
+    numbers.iter().fold("n,pad\n".to_owned(), |text, number| format!("{text}{number},x\n"))
+}
+
+impl Engine {
+    fn new(pattern: &'static str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { source: follow(&folder, pattern), folder, pattern, splits: Vec::new(), taken: Taken::default() }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn append(&self, name: &str, text: &str) {
+        fs::File::options().append(true).open(self.path(name)).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn restart(&mut self) {
+        self.source = follow(&self.folder, self.pattern);
+        self.splits.iter_mut().for_each(|(_, reader)| *reader = None);
+    }
+
+    /// Reads all that there is, and gives the numbers that are new.
+    async fn read(&mut self) -> String {
+        // A reader may have looked ahead before the files were changed, and a split that ends may leave another.
+        for _ in 0..4 {
+            let known: Vec<_> = self.splits.iter().map(|(status, _)| status.clone()).collect();
+            let new = self.source.splits(&known).await.unwrap();
+            self.splits.extend(new.into_iter().map(|split| (SplitStatus::new(split, None, false), None)));
+            for (status, reader) in self.splits.iter_mut().filter(|(status, _)| !status.finished) {
+                if reader.is_none() {
+                    *reader = Some(self.source.open(&status.split, status.cursor.as_deref()).await.unwrap());
+                }
+                loop {
+                    match reader.as_mut().unwrap().read(None).await.unwrap() {
+                        Read::Chunk(chunk) => {
+                            chunk.records.decode(&mut self.taken);
+                            status.cursor = Some(chunk.cursor);
+                        }
+                        other => break status.finished = matches!(other, Read::End),
+                    }
+                }
+            }
+        }
+        assert_eq!(self.taken.rejects, []);
+        self.taken.events.drain(..).map(|row| row[0].to_string()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Reads the first split again from its start, as after a crash that left its one cut unacknowledged.
+    async fn repeat(&mut self) -> usize {
+        self.restart();
+        let (status, reader) = &mut self.splits[0];
+        let reader = reader.insert(self.source.open(&status.split, None).await.unwrap());
+        let Read::Chunk(chunk) = reader.read(status.cursor.as_deref()).await.unwrap() else { panic!("no chunk") };
+        assert_eq!(Some(&chunk.cursor), status.cursor.as_ref());
+        let mut taken = Taken::default();
+        chunk.records.decode(&mut taken);
+        taken.events.len()
+    }
+
+    fn has_warned(&self) -> bool {
+        self.taken.notes.iter().any(|note| note.contains("truncated, replaced or removed"))
+    }
+}
+
+#[tokio::test]
+async fn a_half_written_record_waits_for_its_end() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", "");
+    for (text, expected) in [("n,p", ""), ("ad\n", ""), ("1", ""), ("2,x\n3", "12"), ("4,\"a\nb", ""), ("\"\n", "34")] {
+        engine.append("t.csv", text);
+        assert_eq!(engine.read().await, expected, "after {text:?}");
+        if text.ends_with('3') {
+            engine.restart();
+        }
+    }
+    assert_eq!((engine.splits.len(), engine.taken.positions), (1, vec![2, 3]));
+}
+
+#[tokio::test]
+async fn each_line_is_read_once_through_every_kind_of_rotation() {
+    type Rotate = fn(&Engine);
+    let rotations: [(&str, Rotate); 3] = [
+        ("rename", |engine| engine.rename("t.csv", "t.csv.1")),
+        ("copy, then truncate", |engine| _ = fs::copy(engine.path("t.csv"), engine.path("t.csv.1")).unwrap()),
+        ("compress", |engine| {
+            let packed = zstd::encode_all(&*fs::read(engine.path("t.csv")).unwrap(), 1).unwrap();
+            engine.write("t.csv.1.zst", packed);
+            fs::remove_file(engine.path("t.csv")).unwrap();
+        }),
+    ];
+    for (name, rotate) in rotations {
+        for (pattern, is_stopped) in [("t.csv", false), ("t.csv", true), ("t.csv*", false), ("t.csv*", true)] {
+            let (mut engine, case) = (Engine::new(pattern), format!("{name} under {pattern}, stopped: {is_stopped}"));
+            engine.write("t.csv", csv(&[1, 2]));
+            assert_eq!(engine.read().await, "1 2", "{case}");
+            if is_stopped {
+                engine.restart();
+            }
+            engine.append("t.csv", "3,x\n");
+            rotate(&engine);
+            engine.write("t.csv", csv(&[4, 5, 6, 7]));
+            assert_eq!(engine.read().await, "3 4 5 6 7", "{case}");
+            engine.restart();
+            engine.append("t.csv", "8,x\n");
+            assert_eq!(engine.read().await, "8", "{case}");
+            assert!(!engine.has_warned(), "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_truncated_file_is_read_from_its_start_with_a_warning() {
+    for after in [&[1][..], &[7, 8], &[1, 8, 9]] {
+        let mut engine = Engine::new("t.csv");
+        engine.write("t.csv", csv(&[1]));
+        assert_eq!(engine.read().await, "1");
+        engine.append("t.csv", "2,x\n3");
+        assert_eq!(engine.read().await, "2");
+        engine.write("t.csv", csv(after));
+        assert_eq!(engine.read().await, after.iter().map(u32::to_string).collect::<Vec<_>>().join(" "));
+        assert!(engine.has_warned());
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_replaced_by_a_longer_copy_goes_on() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    engine.write("saved", csv(&[1, 2]));
+    engine.rename("saved", "t.csv");
+    assert_eq!(engine.read().await, "2");
+    assert_eq!(engine.taken.positions, [2, 3]);
+}
+
+#[tokio::test]
+async fn a_removed_file_gives_its_last_line_though_that_has_no_end() {
+    let mut engine = Engine::new("*.jsonl");
+    engine.write("a.jsonl", "{\"n\":1}\n{\"n\":2}");
+    assert_eq!(engine.read().await, "1");
+    fs::remove_file(engine.path("a.jsonl")).unwrap();
+    assert_eq!(engine.read().await, "2");
+    assert!(engine.splits[0].0.finished);
+}
+
+#[tokio::test]
+async fn new_files_under_a_glob_are_read_however_alike_they_are() {
+    let mut engine = Engine::new("*");
+    engine.source.verify(&[]).await.unwrap();
+    assert_eq!(engine.read().await, "");
+    engine.write("b.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    engine.write("a.csv", csv(&[1]));
+    engine.write("c.csv.zst", zstd::encode_all(csv(&[2]).trim_end().as_bytes(), 1).unwrap());
+    assert_eq!(engine.read().await, "1 2");
+    engine.restart();
+    engine.append("b.csv", "3,x\n");
+    assert_eq!(engine.read().await, "3");
+    assert_eq!(engine.splits.len(), 3);
+}
+
+#[tokio::test]
+async fn a_cut_is_repeated_from_a_rotated_copy_and_a_lost_one_does_not_stop_the_job() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1, 2]));
+    assert_eq!(engine.read().await, "1 2");
+    engine.append("t.csv", "3,x\n");
+    assert_eq!(engine.repeat().await, 2);
+    fs::copy(engine.path("t.csv"), engine.path("t.csv.1")).unwrap();
+    engine.write("t.csv", csv(&[4]));
+    assert_eq!(engine.repeat().await, 2);
+    fs::remove_file(engine.path("t.csv.1")).unwrap();
+    assert_eq!(engine.repeat().await, 0);
+    assert_eq!(engine.read().await, "4");
+    assert!(engine.has_warned());
+}
+
+#[tokio::test]
+async fn a_path_that_can_never_match_is_refused() {
+    let engine = Engine::new("t.csv");
+    engine.write("t.csv", "");
+    fs::create_dir(engine.path("logs")).unwrap();
+    for (pattern, words) in [("u.csv", "u.csv does not exist"), ("log/*.csv", "log does not"), ("logs", "is a folder")]
+    {
+        let error = follow(&engine.folder, pattern).verify(&[]).await.unwrap_err();
+        assert!(error.kind() == ConnectorErrorKind::Invalid && error.to_string().contains(words), "{error}");
+    }
+    let mixed = source(["t.csv", "-"]).relative_to(engine.folder.path()).follow().format(rows());
+    assert!(mixed.verify(&[]).await.unwrap_err().to_string().contains("name it alone"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_link_that_appears_later_cannot_lead_out_of_a_confined_folder() {
+    let (engine, outside) = (Engine::new("*.csv"), Engine::new("*.csv"));
+    outside.write("private.csv", csv(&[1]));
+    std::os::unix::fs::symlink(outside.path("private.csv"), engine.path("t.csv")).unwrap();
+    assert!(engine.source.splits(&[]).await.unwrap_err().to_string().contains("leads outside"));
+}
