@@ -32,6 +32,7 @@ fn a_replica_whose_results_differ_is_seeded_again() {
     let mut workload = Workload::new(&mut random, job, size, (2, 1), false);
     workload.lag = Some(Duration::from_secs(1));
     workload.splits.truncate(1);
+    workload.courses.truncate(1);
     workload.expected = super::naive::compute(job, &workload.splits, workload.lag, Vec::new());
     let mut cluster = new_cluster(workload, Tuning::default(), 1 << 30, &mut random);
     (0..2).for_each(|_| _ = cluster.add_machine());

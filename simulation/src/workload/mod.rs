@@ -1,6 +1,7 @@
 //! The job and the input that a seed picks, and what must come of them.
 
 mod clocked;
+mod course;
 #[cfg(test)]
 mod divergence;
 mod inbox;
@@ -12,7 +13,7 @@ mod sink;
 mod source;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use keyweir::{Pipeline, Rejected, Stream};
@@ -22,6 +23,7 @@ pub use naive::Expected;
 pub use rules::{ALL_RULES, Change, RULES};
 pub use sink::Destination;
 
+use self::course::Course;
 use self::input::{Event, Record};
 use self::sink::{SimulatedSink, Style};
 use self::source::SimulatedSource;
@@ -73,6 +75,11 @@ pub struct Workload {
     pub is_endless: bool,
     pub lag: Option<Duration>,
     pub splits: Vec<Arc<[Record]>>,
+    courses: Vec<Course>,
+    /// See [`course::Gate`].
+    is_gate_open: Arc<AtomicBool>,
+    /// How long a split is silent before it is idle.
+    idle: Duration,
     pub sinks: Vec<Destination>,
     pub rejects: Destination,
     pub expected: Expected,
@@ -117,7 +124,12 @@ impl Workload {
     ) -> Self {
         let is_endless = job.may_be_endless && random.u8(..3) == 0;
         let lag = (is_endless || random.u8(..5) > 0).then(|| Duration::from_millis(random.u64(0..=400)));
-        let splits = input::generate(random, size, is_endless);
+        let mut splits = input::generate(random, size, is_endless);
+        let courses = match is_endless {
+            true => course::plan(&mut splits, random),
+            false => vec![Course { ends: true, ..Course::default() }; splits.len()],
+        };
+        let idle = Duration::from_millis(random.u64(100..1500));
         let mut destination = |may_spread: bool| {
             let style =
                 [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..2 + usize::from(may_use_files))];
@@ -136,6 +148,9 @@ impl Workload {
             is_endless,
             lag,
             splits,
+            courses,
+            is_gate_open: Arc::default(),
+            idle,
             sinks,
             rejects,
             expected,
@@ -162,11 +177,12 @@ impl Workload {
         let source = SimulatedSource {
             world: world.clone(),
             splits: self.splits.clone(),
+            courses: self.courses.clone(),
+            is_gate_open: self.is_gate_open.clone(),
             is_endless: self.is_endless,
             troubles: troubles.clone(),
         };
-        // Idleness would make results depend on timing, which the naive computation can't know.
-        let events = pipeline.read(source).idle(Duration::from_hours(100)).event_time(Event::time, self.lag);
+        let events = pipeline.read(source).idle(self.idle).event_time(Event::time, self.lag);
         (self.job.build)(events.map(move |event| troubles.pass(event)).filter(Event::is_kept), &mut outlets);
         pipeline
     }
