@@ -14,11 +14,10 @@ pub(super) fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Re
     let mut database = Database::new(surroundings.expand(&url)?.value);
     database.check().map_err(|error| url.fault(surroundings.secrets.conceal_error(error)))?;
     if let Some(password) = section.text("password")? {
-        database = database.password(surroundings.expand(&password)?.value);
+        database = database.password(surroundings.expand_credential(&password)?.value);
     }
-    if let Some(path) = section.text("ca_file")? {
-        let path = surroundings.expand(&path)?;
-        database = database.ca_file(surroundings.paths.locate(&path)?);
+    if let Some(path) = surroundings.file(section, "ca_file")? {
+        database = database.ca_file(path);
     }
     if let Some(timeout) = section.duration("timeout")? {
         database = database.timeout(timeout);

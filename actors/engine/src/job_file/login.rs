@@ -8,13 +8,14 @@ use super::section::Section;
 
 impl Surroundings {
     /// `user` and `password`, which go together.
+    #[cfg(any(feature = "amqp", feature = "nats"))]
     pub fn login(&mut self, section: &Section<'_>) -> Result<Option<(String, String)>, Fault> {
         if !section.has("user") && !section.has("password") {
             return Ok(None);
         }
         let user = section.require("user", "\"keyweir\"", Section::text)?;
         let password = section.require("password", "\"${KEYWEIR_SECRET_PASSWORD}\"", Section::text)?;
-        Ok(Some((self.expand(&user)?.value, self.expand(&password)?.value)))
+        Ok(Some((self.expand_credential(&user)?.value, self.expand_credential(&password)?.value)))
     }
 
     /// The file that `key` names, such as a certificate.

@@ -13,7 +13,7 @@ mod graph;
 mod job;
 #[cfg(feature = "kafka")]
 mod kafka;
-#[cfg(any(feature = "amqp", feature = "nats"))]
+#[cfg(any(feature = "amqp", feature = "http", feature = "nats", feature = "postgres"))]
 mod login;
 #[cfg(feature = "nats")]
 mod nats;

@@ -1,5 +1,6 @@
 //! Makes one request at a time, each within a time-out.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -115,7 +116,18 @@ impl Client {
             }
         })
         .await;
-        reply::judge(&self.shown, head.status, &head.headers, &String::from_utf8_lossy(&text), SystemTime::now())
+        reply::judge(&self.shown, head.status, &head.headers, &self.without_secrets(&text), SystemTime::now())
+    }
+
+    /// A reply may quote the request's headers or URL.
+    fn without_secrets(&self, reply: &[u8]) -> String {
+        let values = self.headers.values().filter(|value| value.is_sensitive()).filter_map(|value| value.to_str().ok());
+        let settings = values.chain(self.uri.path_and_query().map(|path| path.as_str()));
+        let words = settings.flat_map(|setting| setting.split([' ', '/', '?', '&', '=', ';']));
+        // Shorter ones are parts of ordinary words.
+        let mut secrets: Vec<_> = words.filter(|word| word.len() > 3 && !self.shown.contains(word)).collect();
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        secrets.iter().fold(String::from_utf8_lossy(reply).into_owned(), |text, secret| text.replace(secret, "***"))
     }
 
     fn unreachable(&self, cause: &str) -> ConnectorError {

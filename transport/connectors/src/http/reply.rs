@@ -31,7 +31,7 @@ pub(super) fn judge(
         }
         // 409 is the answer to a key whose first request is still being worked on.
         (408 | 409 | 425 | 429 | 500.., None) => ConnectorError::transient(message),
-        _ => ConnectorError::failed(format!("{message}; the job sends the same request when it is resumed")),
+        _ => ConnectorError::failed(message),
     })
 }
 

@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 use super::client::{Client, Endpoint};
 use crate::format::{Encoding, LineWriter, Syntax};
 use crate::remote::without_credentials;
-use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
+use crate::{ConnectorError, ConnectorErrorKind, Guarantee, Opened, Output, Sink, SinkWriter, Takeover, stored};
 
 /// Posts results to `url`, in order, one request at a time. Each request has an `Idempotency-Key` header. After a
 /// failure or a crash it is sent again with the same key and body, and no result is ever in two different requests.
@@ -23,6 +22,7 @@ pub fn sink(url: impl Into<String>) -> HttpSink {
         encoding: Encoding::new(Syntax::JsonLines),
         body: Body::Lines,
         batch: 500,
+        skips_refused: false,
     }
 }
 
@@ -45,6 +45,7 @@ pub struct HttpSink {
     encoding: Encoding,
     body: Body,
     batch: usize,
+    skips_refused: bool,
 }
 
 impl HttpSink {
@@ -73,6 +74,12 @@ impl HttpSink {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.endpoint.timeout = timeout;
         self
+    }
+
+    /// Goes on, with a warning, past a request whose content the receiver refuses, as with status 400. Its results are
+    /// lost. Otherwise the job stops there.
+    pub fn skip_refused(self) -> Self {
+        Self { skips_refused: true, ..self }
     }
 
     /// Trusts the authorities in this PEM file, in place of the system's.
@@ -136,13 +143,14 @@ impl fmt::Debug for HttpSink {
 
 #[async_trait]
 impl<T: Serialize> Sink<T> for HttpSink {
+    /// The URL is left out, so that a job can go on once a wrong one is mended.
     fn describe(&self) -> String {
         let body = match self.body {
             Body::Lines => "",
             Body::Array => ", in arrays",
             Body::Single => ", one by one",
         };
-        format!("posts to {self} as {}{body}", self.encoding.describe())
+        format!("HTTP requests of {}{body}", self.encoding.describe())
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -150,7 +158,10 @@ impl<T: Serialize> Sink<T> for HttpSink {
     }
 
     fn caveat(&self) -> Option<&'static str> {
-        Some("and only once if the receiver drops a repeated Idempotency-Key")
+        Some(match self.skips_refused {
+            true => "except for requests that the receiver refuses",
+            false => "and only once if the receiver drops a repeated Idempotency-Key",
+        })
     }
 
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
@@ -162,23 +173,16 @@ impl<T: Serialize> Sink<T> for HttpSink {
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
-        let committed = takeover.committed.as_deref().map(codec::decode).transpose().map_err(|_| {
-            ConnectorError::invalid("the state describes a request that this version can't read; use a newer one")
-        })?;
-        let unsent = committed.and_then(|Committed::V1(unsent)| unsent);
+        let unsent =
+            takeover.committed.as_deref().map_or(Ok(None), |bytes| stored::decode(bytes, "an HTTP request"))?;
         Ok(Opened::new(Writer { client: self.client()?, sink: self.clone(), id: takeover.id, unsent }))
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Request {
     key: String,
     body: Vec<u8>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Committed {
-    V1(Option<Request>),
 }
 
 struct Writer {
@@ -199,7 +203,7 @@ impl SinkWriter for Writer {
         let body = self.sink.spell(results).map_err(wrong)?;
         // Another job may give its results the same ids.
         self.unsent = results.first().map(|first| Request { key: format!("{}-{}", self.id, first.id), body });
-        Ok(codec::encode(&Committed::V1(self.unsent.clone())))
+        Ok(stored::encode(&self.unsent))
     }
 
     fn is_holding(&self) -> bool {
@@ -208,8 +212,17 @@ impl SinkWriter for Writer {
 
     async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
         if let Some(Request { key, body }) = self.unsent.take() {
-            self.client.post(&key, body).await?;
+            match self.client.post(&key, body).await {
+                Err(error) if error.kind() == ConnectorErrorKind::Failed && self.sink.skips_refused => {
+                    tracing::warn!("the request {key} is skipped: {error}");
+                }
+                Err(error) if error.kind() == ConnectorErrorKind::Failed => {
+                    let advice = "the job sends the same request when it is resumed, and skip_refused lets it go on";
+                    return Err(ConnectorError::failed(format!("{error}; {advice}")));
+                }
+                posted => posted?,
+            }
         }
-        Ok(codec::encode(&Committed::V1(None)))
+        Ok(stored::encode(&self.unsent))
     }
 }

@@ -99,6 +99,11 @@ impl Message {
 pub fn text_of(bytes: &[u8]) -> Value {
     match str::from_utf8(bytes) {
         Ok(text) => text.into(),
-        Err(_) => bytes.iter().fold("0x".to_owned(), |text, byte| text + &format_compact!("{byte:02x}")).into(),
+        Err(_) => hexadecimal("0x", bytes).into(),
     }
+}
+
+/// `prefix`, then two digits for each byte.
+pub(crate) fn hexadecimal(prefix: &str, bytes: &[u8]) -> String {
+    bytes.iter().fold(prefix.to_owned(), |text, byte| text + &format_compact!("{byte:02x}"))
 }

@@ -1,19 +1,11 @@
 //! A writer's row in the table of marks: how far it has written, and whose turn it is.
 
-use keyweir_state::codec;
-use serde::{Deserialize, Serialize};
-
 use super::session::Session;
-use crate::{ConnectorError, Takeover};
+use crate::message::hexadecimal;
+use crate::{ConnectorError, Takeover, stored};
 
 /// Of two sinks that start at once, the second waits on this lock until the first has made the table.
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"keyweir\0");
-
-/// What the engine keeps for a writer.
-#[derive(Serialize, Deserialize)]
-enum Committed {
-    V1 { writes: i64 },
-}
 
 /// The right to write one share of a sink's results.
 pub(super) struct Turn {
@@ -97,9 +89,7 @@ impl Turn {
         committed: Option<&[u8]>,
     ) -> Result<(), ConnectorError> {
         let Some(committed) = committed else { return Ok(()) };
-        let Committed::V1 { writes } = codec::decode(committed).map_err(|_| {
-            ConnectorError::invalid("the state describes a table that this version can't read; use a newer one")
-        })?;
+        let writes: i64 = stored::decode(committed, "a count of transactions")?;
         if found >= writes {
             return Ok(());
         }
@@ -118,10 +108,10 @@ impl Turn {
              WHERE writer = $1 AND turn = $2 RETURNING writes",
             self.table
         );
-        let marks = marks.iter().fold("\\x".to_owned(), |text, byte| text + &format!("{byte:02x}"));
+        let marks = hexadecimal("\\x", marks);
         let row =
             session.query(&sql, &[&self.writer, &self.number, &marks]).await?.pop().ok_or_else(|| fenced(session))?;
-        Ok(codec::encode(&Committed::V1 { writes: session.get(&row, 0)? }))
+        Ok(stored::encode(&session.get::<i64>(&row, 0)?))
     }
 }
 

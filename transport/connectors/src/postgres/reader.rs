@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
@@ -11,7 +10,7 @@ use super::session::Session;
 use super::{Query, list, quoted};
 use crate::format::quote;
 use crate::message::{Message, MessageFormat};
-use crate::{ConnectorError, Read, SplitReader};
+use crate::{ConnectorError, Read, SplitReader, stored};
 
 /// A page is one entry of the source's log.
 const PAGE_BYTES: usize = 512 << 10;
@@ -30,17 +29,9 @@ struct Page {
     rows: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-enum Cursor {
-    V1(Page),
-}
-
 impl Page {
     fn decode(cursor: &[u8]) -> Result<Self, ConnectorError> {
-        let Cursor::V1(page) = codec::decode(cursor).map_err(|_| {
-            ConnectorError::invalid("the state describes a query that this version can't read; use a newer one")
-        })?;
-        Ok(page)
+        stored::decode(cursor, "a page of a query")
     }
 }
 
@@ -70,7 +61,8 @@ impl Pager {
         if self.read_only(&sql, &[]).await?.is_empty() { Ok(()) } else { Err(self.wrong_key("is null in some row")) }
     }
 
-    /// Each row as JSON, its rank, then its key. Only the server knows which keys are equal, as `1.0` and `1.00` are.
+    /// Each row as JSON, or null once the page is full; its rank; then its key.
+    /// Only the server knows which keys are equal, as `1.0` and `1.00` are.
     fn page_sql(&self, is_after_key: bool, limit: usize) -> String {
         let Query { sql, key, .. } = &self.query;
         let numbers = || 1..=key.len();
@@ -82,9 +74,11 @@ impl Pager {
         let texts = list(numbers(), |number| format!("page.key{number}::text"));
         // The line end keeps a comment at the query's end from swallowing the rest.
         format!(
-            "SELECT page.record, rank() OVER (ORDER BY {order}), {texts} FROM (\
+            "SELECT CASE WHEN sum(octet_length(record)) OVER keys - octet_length(record) < {PAGE_BYTES} THEN record END, \
+             rank() OVER keys, {texts} FROM (\
              SELECT row_to_json(query.*)::text, {columns} FROM ({sql}\n) AS query {condition} \
-             ORDER BY {columns} LIMIT {limit}) AS page (record, {aliases}) ORDER BY {order}"
+             ORDER BY {columns} LIMIT {limit}) AS page (record, {aliases}) \
+             WINDOW keys AS (ORDER BY {order}) ORDER BY {order}"
         )
     }
 
@@ -93,14 +87,13 @@ impl Pager {
         let values: Vec<_> = key.iter().map(String::as_str).collect();
         // One row more shows whether the page ends in the middle of equal keys.
         let found = self.read_only(&self.page_sql(!key.is_empty(), limit + 1), &values).await?;
-        let (mut rows, mut last, mut bytes) = (Vec::new(), None, 0);
+        let (mut rows, mut last) = (Vec::new(), None);
         for (rank, row) in (1_i64..).zip(&found) {
             if self.session.get::<i64>(row, 1)? != rank {
                 return Err(self.wrong_key(&format!("is {} in two rows", quote(&self.key_of(row)?.join(", ")))));
             }
-            if rows.len() < limit && bytes < 2 * PAGE_BYTES {
-                let record: String = self.session.get(row, 0)?;
-                (bytes, last) = (bytes + record.len(), Some(row));
+            if let Some(record) = self.session.get::<Option<String>>(row, 0)?.filter(|_| rows.len() < limit) {
+                last = Some(row);
                 rows.push(record);
             }
         }
@@ -173,6 +166,9 @@ impl<T: Send + 'static> SplitReader<T> for QueryReader<T> {
         (self.count, self.key) = (page.start + page.rows.len() as u64, page.key.clone());
         let messages = (page.start + 1..).zip(&page.rows).map(|(number, row)| Message::new(number, row.as_str()));
         let messages = messages.collect();
-        Ok(Read::Chunk(self.format.chunk(messages, codec::encode(&Cursor::V1(page)))))
+        let mut chunk = self.format.chunk(messages, stored::encode(&page));
+        // The cursor and its log entry hold the rows too.
+        chunk.bytes += 2 * chunk.cursor.len();
+        Ok(Read::Chunk(chunk))
     }
 }

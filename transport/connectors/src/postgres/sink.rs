@@ -87,11 +87,12 @@ fn fields_of(json: &[u8]) -> Result<BTreeMap<String, &RawValue>, String> {
 
 #[async_trait]
 impl<T: Serialize> Sink<T> for PostgresSink {
+    /// The address is left out, so that a database can move. Its table of marks shows whether it is the same one.
     fn describe(&self) -> String {
         let how =
             if self.key.is_empty() { "inserts".to_owned() } else { format!("upserts by {}", self.key.join(", ")) };
         let marks = self.marks_table.as_ref().map_or(String::new(), |table| format!(", marks in {table}"));
-        format!("{how} into {} at {}{marks}, from {}", self.table, self.database, self.encoding.describe())
+        format!("{how} into the table {}{marks}, from {}", self.table, self.encoding.describe())
     }
 
     fn guarantee(&self) -> Guarantee {

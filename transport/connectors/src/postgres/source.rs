@@ -67,11 +67,12 @@ pub struct PostgresSource<T> {
 impl<T: Send + 'static> Source for PostgresSource<T> {
     type Event = T;
 
+    /// The address is left out, so that a database can move.
     fn describe(&self) -> String {
-        let Query { database, sql, key, follows, .. } = &self.query;
+        let Query { sql, key, follows, .. } = &self.query;
         let sql = sql.split_whitespace().collect::<Vec<_>>().join(" ");
         let (key, followed) = (key.join(", "), if *follows { ", followed" } else { "" });
-        format!("{sql} at {database}, by {key}{followed}, as {}", self.format.describe())
+        format!("{sql}, by {key}{followed}, as {}", self.format.describe())
     }
 
     fn is_finite(&self) -> bool {

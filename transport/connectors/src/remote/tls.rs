@@ -10,6 +10,7 @@ use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use crate::ConnectorError;
 
 pub(crate) fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc takes minutes to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().expect("ring has them")
 }

@@ -6,8 +6,11 @@ use crate::job_file::error::Faults;
 use crate::job_file::parts::{Surroundings, Type};
 use crate::job_file::section::Section;
 
-pub(super) const TYPE: Type<Box<dyn SinkPlan>> =
-    Type { name: "http", keys: &["url", "headers", "body", "batch", "timeout", "ca_file", "allow_formulas"], read };
+pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
+    name: "http",
+    keys: &["url", "headers", "body", "batch", "timeout", "ca_file", "skip_refused", "allow_formulas"],
+    read,
+};
 
 fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dyn SinkPlan>, Faults> {
     let url = section.require("url", "\"https://example.com/events\"", Section::text)?;
@@ -16,7 +19,7 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dy
     if let Some(headers) = section.table("headers", "{ Authorization = \"Bearer ${KEYWEIR_SECRET_TOKEN}\" }")? {
         for name in headers.keys() {
             let value = headers.require(name, "\"text\"", Section::text)?;
-            sink = sink.header(name, surroundings.expand(&value)?.value);
+            sink = sink.header(name, surroundings.expand_credential(&value)?.value);
             sink.check().map_err(|error| headers.fault_at(name, error))?;
         }
     }
@@ -39,9 +42,11 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dy
     if let Some(timeout) = section.duration("timeout")? {
         sink = sink.timeout(timeout);
     }
-    if let Some(path) = section.text("ca_file")? {
-        let path = surroundings.expand(&path)?;
-        sink = sink.ca_file(surroundings.paths.locate(&path)?);
+    if let Some(path) = surroundings.file(section, "ca_file")? {
+        sink = sink.ca_file(path);
+    }
+    if section.flag("skip_refused")? {
+        sink = sink.skip_refused();
     }
     let description = format!("http {sink}");
     let connect: Connect = Box::new(move |encoding| Box::new(sink.clone().encoding(encoding)));

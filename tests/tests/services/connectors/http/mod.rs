@@ -64,7 +64,7 @@ struct Count {
 
 async fn post(count: u32, sink: HttpSink) -> Result<(), keyweir::Error> {
     let pipeline = Pipeline::new("counts");
-    pipeline.read(memory::source(1..=count)).map(|n| Count { n }).write(sink);
+    pipeline.read(memory::source(1..=count)).arrival_time().map(|n| Count { n }).write(sink);
     assert_eq!(Node::temporary().await?.submit(pipeline).await?.finished().await?.written, u64::from(count));
     Ok(())
 }
@@ -103,6 +103,32 @@ async fn a_request_is_repeated_as_it_was_and_no_sooner_than_the_server_asks() {
     );
     assert!(requests[2..5].iter().all(|repeat| repeat.headers == requests[1].headers));
     assert!(requests[2].at - requests[1].at >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn an_answer_that_quotes_a_credential_is_shown_without_it() {
+    let receiver = Receiver::start(&["401 Who"], None);
+    let sink = http::sink(receiver.url()).header("Authorization", format!("Key {}", "hunter2".repeat(50)));
+    let error = post(1, sink).await.unwrap_err().to_string();
+    assert!(error.contains("(the reason: Key ***)"), "{error}");
+}
+
+#[tokio::test]
+async fn a_stopped_job_goes_on_at_another_address_or_past_a_refused_request() {
+    let (wrong, right) = (Receiver::start(&["404 No"], None), Receiver::start(&["400 No", "400 No"], None));
+    let state = TempDir::new().unwrap();
+    let run = async |sink: HttpSink| {
+        let (pipeline, node) = (Pipeline::new("counts"), Node::open(state.path()).await.unwrap());
+        pipeline.read(memory::source(1..=2)).arrival_time().map(|n| Count { n }).write(sink.batch(1));
+        let outcome = node.submit(pipeline).await.unwrap().finished().await;
+        node.stop().await;
+        outcome.err().map(|error| error.to_string()).unwrap_or_default()
+    };
+    assert!(run(http::sink(wrong.url())).await.contains("404"));
+    assert!(run(http::sink(right.url())).await.contains("skip_refused"));
+    assert_eq!(run(http::sink(right.url()).skip_refused()).await, "");
+    let bodies: String = right.take().into_iter().map(|request| request.body).collect();
+    assert_eq!(bodies, "{\"n\":1}\n{\"n\":1}\n{\"n\":2}\n");
 }
 
 #[test]

@@ -64,6 +64,7 @@ impl Receiver {
 fn tls_config([certificate, key]: [&Path; 2]) -> Arc<ServerConfig> {
     let (chain, key) =
         (CertificateDer::from_pem_file(certificate).unwrap(), PrivateKeyDer::from_pem_file(key).unwrap());
+    #[allow(deprecated, reason = "the product uses ring too")]
     let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     Arc::new(builder.with_single_cert(vec![chain], key).unwrap())
@@ -76,11 +77,14 @@ fn serve(stream: impl Read + Write, script: &Mutex<Script>) -> io::Result<()> {
         let header = |line: io::Result<String>| line.ok()?.split_once(": ").map(|(a, b)| (a.to_owned(), b.to_owned()));
         let headers: BTreeMap<_, _> = stream.by_ref().lines().map_while(header).collect();
         let body = io::read_to_string(stream.by_ref().take(headers["content-length"].parse().unwrap()))?;
+        // Many servers quote what they didn't like.
+        let reason =
+            format!("the reason{}", headers.get("authorization").map_or(String::new(), |it| format!(": {it}")));
         let mut script = script.lock().unwrap();
         script.requests.push(Request { at: Instant::now(), headers, body });
         let answer = script.answers.pop_front().unwrap_or(OK);
         if answer != SILENCE {
-            let reply = format!("HTTP/1.1 {answer}\r\nContent-Length: 10\r\n\r\nthe reason");
+            let reply = format!("HTTP/1.1 {answer}\r\nContent-Length: {}\r\n\r\n{reason}", reason.len());
             stream.get_mut().write_all(reply.as_bytes())?;
             stream.get_mut().flush()?;
         }

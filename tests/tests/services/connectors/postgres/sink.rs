@@ -13,7 +13,7 @@ use crate::connectors::suite::SinkCase;
 async fn write_all(results: Value, sink: PostgresSink) -> Result<Summary, keyweir::Error> {
     let results: Vec<_> = results.as_array().unwrap().iter().map(Value::to_string).collect();
     let pipeline = Pipeline::new("rows");
-    pipeline.read(memory::source(results)).map(|text| text.parse::<Value>().unwrap()).write(sink);
+    pipeline.read(memory::source(results)).arrival_time().map(|text| text.parse::<Value>().unwrap()).write(sink);
     Node::temporary().await?.submit(pipeline).await?.finished().await
 }
 

@@ -9,7 +9,7 @@ use super::case;
 
 pub async fn read_all(query: Query) -> Result<Vec<Value>, keyweir::Error> {
     let (pipeline, rows) = (Pipeline::new("rows"), memory::sink::<String>());
-    pipeline.read(query.rows::<Value>()).map(|row| row.to_string()).write(rows.clone());
+    pipeline.read(query.rows::<Value>()).arrival_time().map(|row| row.to_string()).write(rows.clone());
     Node::temporary().await?.submit(pipeline).await?.finished().await?;
     Ok(rows.results().iter().map(|row| row.parse().unwrap()).collect())
 }
@@ -29,7 +29,7 @@ async fn rows_keep_their_values_and_pages_go_by_keys_of_any_type() {
     let sql = "SELECT timestamptz '2025-03-04 10:00:00.000001+01' AS at, 12345678901234567890.123456789 AS price, \
                ARRAY['a', 'é\"'] AS tags, NULL AS venue; ";
     let (pipeline, trades) = (Pipeline::new("trades"), memory::sink::<Trade>());
-    pipeline.read(postgres::source(case.database(), sql, ["at"]).rows::<Trade>()).write(trades.clone());
+    pipeline.read(postgres::source(case.database(), sql, ["at"]).rows::<Trade>()).arrival_time().write(trades.clone());
     Node::temporary().await.unwrap().submit(pipeline).await.unwrap().finished().await.unwrap();
     let (at, price) =
         ("2025-03-04T09:00:00.000001Z".parse().unwrap(), "12345678901234567890.123456789".parse().unwrap());
@@ -77,4 +77,13 @@ async fn a_page_can_be_repeated_after_its_rows_have_changed() {
     let mut reader = open().await;
     assert_eq!([cursor(reader.read(Some(&pages[0])).await), cursor(reader.read(None).await)], pages);
     assert!(matches!(reader.read(None).await, Ok(Read::End)));
+
+    // Wide rows after narrow ones don't swell a page.
+    let sql = "SELECT n, repeat('x', (n > 20)::int * 100000) FROM generate_series(1, 60) AS n";
+    let source = postgres::source(case.database(), sql, ["n"]).rows::<Value>();
+    let (mut reader, mut sizes) = (source.open(&Split::new(0, "query"), None).await.unwrap(), Vec::new());
+    while let Read::Chunk(chunk) = reader.read(None).await.unwrap() {
+        sizes.push(chunk.cursor.len() / 100_000);
+    }
+    assert!(sizes.iter().sum::<usize>() == 40 && sizes.iter().all(|wide_rows| *wide_rows <= 6), "{sizes:?}");
 }

@@ -20,6 +20,8 @@ enum Harm {
     Kill(Duration),
     /// SIGKILL, with the link cut this many packets after the round's events began to cross it.
     KillMidway(u32),
+    /// The same, and another SIGKILL once this many bytes of the recovery have crossed the link.
+    KillTwice(usize),
     /// The same cut, after which the program lives on and finds its connections closed.
     HangUp(u32),
     /// The server stops, and starts again once the job's status has said so.
@@ -97,6 +99,7 @@ impl Script {
         let mut harms: Vec<_> = (0..=MOST_PACKETS).map(Harm::KillMidway).collect();
         harms.extend([10, 100].map(|most| Harm::Kill(Duration::from_millis(self.random.u64(..most)))));
         harms.extend([Harm::HangUp(0), Harm::HangUp(self.random.u32(1..=MOST_PACKETS)), Harm::Outage]);
+        harms.push(Harm::KillTwice(self.random.usize(1..BYTES_INTO_A_ROUND)));
         self.random.shuffle(&mut harms);
         harms
     }
@@ -145,8 +148,16 @@ impl<F: Flow> Trial<F> {
                 if let Some(is_open) = self.flow.is_in_transaction() {
                     *self.kills_in_transaction.get_or_insert(0) += u32::from(is_open);
                 }
-                self.job.node.process.kill();
-                self.flow.server().link().reset();
+                self.kill();
+                self.job.node.restart();
+            }
+            Harm::KillTwice(bytes) => {
+                self.feed_until_cut(0);
+                self.kill();
+                self.flow.server().link().cut_after(bytes, 0);
+                self.job.node.restart();
+                self.wait_for_cut();
+                self.kill();
                 self.job.node.restart();
             }
             Harm::HangUp(packets) => {
@@ -170,10 +181,19 @@ impl<F: Flow> Trial<F> {
         self.flow.feed(&self.job, self.script.events(EVENTS_A_ROUND));
     }
 
-    /// The conversation may be over before the cut comes.
+    fn kill(&mut self) {
+        self.job.node.process.kill();
+        self.flow.server().link().reset();
+    }
+
     fn feed_until_cut(&mut self, packets: u32) {
         self.flow.server().link().cut_after(BYTES_INTO_A_ROUND, packets);
         self.feed();
+        self.wait_for_cut();
+    }
+
+    /// The conversation may be over before the cut comes.
+    fn wait_for_cut(&mut self) {
         wait_for("the link to be cut", || if self.flow.server().link().is_cut() { Ok(0) } else { self.judge() });
     }
 
