@@ -2,18 +2,22 @@
 
 mod api;
 mod cluster;
+mod kinesis;
 mod load;
 mod nats;
 mod node;
+mod postgres;
 mod process;
 mod proxy;
 mod wait;
 
 pub use api::{Api, Reply};
 pub use cluster::Cluster;
+pub use kinesis::{KinesisProxy, KinesisServer};
 pub use load::{Load, Pace, Totals, totals_job};
 pub use nats::{NatsServer, shared_nats_url};
 pub use node::{NodeProcess, keyweir};
+pub use postgres::PostgresServer;
 pub use process::{Process, free_port, from_script};
 pub use proxy::Proxy;
 pub use wait::{PATIENCE, wait_for};

@@ -2,20 +2,41 @@
 //!
 //! This crate is a part of `keyweir`, which is the only supported API.
 
+#[cfg(feature = "amqp")]
+pub mod amqp;
 mod blocking;
 mod error;
 #[cfg(feature = "file")]
 pub mod file;
 pub mod format;
+#[cfg(feature = "http")]
+pub mod http;
+mod handover;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "kinesis")]
+pub mod kinesis;
+#[doc(hidden)]
+pub mod kinesis_flow;
 mod lines;
 pub mod log;
 pub mod memory;
+pub mod message;
+#[cfg(feature = "nats")]
+pub mod nats;
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[cfg(any(feature = "amqp", feature = "http", feature = "postgres"))]
+mod remote;
 mod sink;
 mod source;
 pub mod stdout;
+#[doc(hidden)]
+pub mod stored;
 #[cfg(test)]
 mod testing;
 
 pub use error::{ConnectorError, ConnectorErrorKind};
+pub use handover::Handover;
 pub use sink::{Guarantee, Opened, Output, ResultId, Sink, SinkWriter, Takeover};
 pub use source::{Chunk, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};

@@ -35,7 +35,7 @@ impl Source for Concealed<dyn Source<Event = Row>> {
     type Event = Row;
 
     fn describe(&self) -> String {
-        self.secrets.conceal(&self.inner.describe())
+        self.secrets.conceal_name(&self.inner.describe())
     }
 
     fn is_finite(&self) -> bool {
@@ -60,7 +60,7 @@ impl Source for Concealed<dyn Source<Event = Row>> {
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let mut splits = self.cleared(self.inner.splits(&self.revealed(known)).await)?;
-        splits.iter_mut().for_each(|split| split.name = self.secrets.conceal(&split.name));
+        splits.iter_mut().for_each(|split| split.name = self.secrets.conceal_name(&split.name));
         Ok(splits)
     }
 
@@ -119,7 +119,7 @@ impl Records<Row> for ConcealedRecords<'_> {
 #[async_trait]
 impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
     fn describe(&self) -> String {
-        self.secrets.conceal(&self.inner.describe())
+        self.secrets.conceal_name(&self.inner.describe())
     }
 
     fn guarantee(&self) -> Guarantee {

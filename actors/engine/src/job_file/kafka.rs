@@ -42,7 +42,9 @@ impl Topic {
 }
 
 fn property(name: &str, written: &Located<String>, surroundings: &mut Surroundings) -> Result<String, Fault> {
-    let value = surroundings.expand(written)?;
+    // The sink's description has this one property.
+    let expand = if name == "transactional.id" { Surroundings::expand } else { Surroundings::expand_credential };
+    let value = expand(surroundings, written)?;
     // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
     // So a secret is left to the connector, which checks every property before it connects.
     if value.value == written.value {

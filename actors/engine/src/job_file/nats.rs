@@ -20,7 +20,7 @@ pub(super) fn server(section: &Section<'_>, surroundings: &mut Surroundings) -> 
         server = server.user_and_password(user, password);
     }
     if let Some(token) = section.text("token")? {
-        server = server.token(surroundings.expand(&token)?.value);
+        server = server.token(surroundings.expand_credential(&token)?.value);
     }
     if let Some(path) = surroundings.file(section, "credentials_file")? {
         server = server.credentials_file(path);

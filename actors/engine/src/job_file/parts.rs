@@ -21,7 +21,12 @@ pub(super) struct Surroundings {
 impl Surroundings {
     /// A connector's setting, with its secrets filled in. No message may quote the result.
     pub fn expand(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
-        Ok(setting.with(self.secrets.expand(setting, self.environment)?))
+        Ok(setting.with(self.secrets.expand(setting, self.environment, false)?))
+    }
+
+    /// As [`Surroundings::expand`], for a setting such as a password, which its connector never describes.
+    pub fn expand_credential(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
+        Ok(setting.with(self.secrets.expand(setting, self.environment, true)?))
     }
 }
 

@@ -26,11 +26,18 @@ pub(super) struct Secrets(Arc<Vec<Secret>>);
 struct Secret {
     placeholder: String,
     value: String,
+    /// Whether it is only for logging in, so that no connector puts it in a name.
+    is_credential: bool,
 }
 
 impl Secrets {
     /// The setting with each placeholder replaced by its value. Every secret enters a job through here.
-    pub fn expand(&mut self, setting: &Located<String>, environment: Environment) -> Result<String, Fault> {
+    pub fn expand(
+        &mut self,
+        setting: &Located<String>,
+        environment: Environment,
+        is_credential: bool,
+    ) -> Result<String, Fault> {
         let (mut expanded, mut rest) = (String::new(), setting.as_str());
         while let Some((before, after)) = rest.split_once("${") {
             let Some((name, after)) = after.split_once('}') else {
@@ -47,18 +54,18 @@ impl Secrets {
             expanded.extend([before, &value]);
             // A message about a path may name just its folder.
             if let Some((folder, _)) = value.rsplit_once('/').filter(|(folder, _)| folder.len() > 1) {
-                self.remember(format!("${{{name}}}/.."), folder.to_owned());
+                self.remember(format!("${{{name}}}/.."), folder.to_owned(), is_credential);
             }
-            self.remember(format!("${{{name}}}"), value);
+            self.remember(format!("${{{name}}}"), value, is_credential);
             rest = after;
         }
         Ok(expanded + rest)
     }
 
-    fn remember(&mut self, placeholder: String, value: String) {
+    fn remember(&mut self, placeholder: String, value: String, is_credential: bool) {
         if !value.is_empty() {
             let secrets = Arc::make_mut(&mut self.0);
-            secrets.push(Secret { placeholder, value });
+            secrets.push(Secret { placeholder, value, is_credential });
             secrets.sort_by_key(|secret| Reverse(secret.value.len()));
         }
     }
@@ -70,6 +77,12 @@ impl Secrets {
     /// `text` with each secret's placeholder for its value.
     pub fn conceal(&self, text: &str) -> String {
         self.swap(text, |secret| (&secret.value, &secret.placeholder))
+    }
+
+    /// As [`Secrets::conceal`], for a name that is stored. A password that is a common word would show itself there by
+    /// its placeholder, and the state would be refused once it was changed.
+    pub fn conceal_name(&self, name: &str) -> String {
+        Self(Arc::new(self.0.iter().filter(|secret| !secret.is_credential).cloned().collect())).conceal(name)
     }
 
     /// Undoes [`Secrets::conceal`], for what a connector is handed back.
@@ -94,5 +107,19 @@ impl Secrets {
     pub fn conceal_error(&self, error: ConnectorError) -> ConnectorError {
         let message = self.conceal(&error.to_string());
         error.reworded(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_that_is_a_common_word_is_concealed_in_messages_but_leaves_names_alone() {
+        let (mut secrets, setting) = (Secrets::default(), |text: &str| Located { value: text.to_owned(), span: 0..0 });
+        assert!(secrets.expand(&setting("${KEYWEIR_SECRET_PW}"), |_| Some("postgres".into()), true).is_ok());
+        assert!(secrets.expand(&setting("${KEYWEIR_SECRET_T}"), |_| Some("payroll".into()), false).is_ok());
+        assert_eq!(secrets.conceal_name("postgres table payroll"), "postgres table ${KEYWEIR_SECRET_T}");
+        assert_eq!(secrets.conceal("postgres is wrong"), "${KEYWEIR_SECRET_PW} is wrong");
     }
 }

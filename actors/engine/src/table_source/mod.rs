@@ -7,9 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use keyweir_connectors::format::Format;
 use keyweir_connectors::message::MessageFormat;
-use keyweir_connectors::{ConnectorError, Source, Split, SplitReader, SplitStatus};
-use keyweir_state::{GroupId, codec};
-use serde::{Deserialize, Serialize};
+use keyweir_connectors::{ConnectorError, Source, Split, SplitReader, SplitStatus, stored};
+use keyweir_state::GroupId;
 
 use self::reader::TableReader;
 use crate::ErrorKind;
@@ -31,17 +30,8 @@ impl NodeLink {
 }
 
 /// The group that a split reads.
-#[derive(Serialize, Deserialize)]
-enum Detail {
-    V1(GroupId),
-}
-
-fn unreadable(_: codec::CodecError) -> ConnectorError {
-    ConnectorError::invalid("the state holds a place in a table that this version can't read; use a newer one")
-}
-
 fn group_of(split: &Split) -> Result<GroupId, ConnectorError> {
-    codec::decode(&split.detail).map(|Detail::V1(group)| group).map_err(unreadable)
+    stored::decode(&split.detail, "a table's group")
 }
 
 fn is_live(core: &Core, group: GroupId) -> bool {
@@ -89,7 +79,7 @@ impl<T: Send + 'static> Source for TableSource<T> {
         })?;
         let split = |index| {
             let mut split = Split::new(known.len() as u32 + index, format!("{}/{index}", self.name));
-            split.detail = codec::encode(&Detail::V1(GroupId { index, ..table.first }));
+            split.detail = stored::encode(&GroupId { index, ..table.first });
             split
         };
         Ok((0..table.groups).map(split).collect())

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use keyweir_connectors::message::{Message, MessageFormat};
-use keyweir_connectors::{ConnectorError, Read, SplitReader};
+use keyweir_connectors::{ConnectorError, Read, SplitReader, stored};
 use keyweir_protocol::machine::Changed;
 use keyweir_state::{GroupId, Key, Timestamp, codec};
-use serde::{Deserialize, Serialize};
 
-use super::{NodeLink, is_live, unreadable};
+use super::{NodeLink, is_live};
 use crate::job::TableAddress;
 use crate::pipeline::TableState;
 use crate::runtime::Core;
@@ -27,13 +26,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 /// A row may have changed again by the time that a chunk is repeated, so a cursor is the chunk itself. A message's
 /// position is the number of its change.
-#[derive(Serialize, Deserialize)]
-enum Cursor {
-    V1(Vec<Message>),
-}
-
 fn messages_of(cursor: &[u8]) -> Result<Vec<Message>, ConnectorError> {
-    codec::decode(cursor).map(|Cursor::V1(messages)| messages).map_err(unreadable)
+    stored::decode(cursor, "a table's rows")
 }
 
 fn last_change(messages: &[Message]) -> u64 {
@@ -42,7 +36,7 @@ fn last_change(messages: &[Message]) -> u64 {
 
 /// The number and the time of the change that gave a stored state.
 fn change_of(state: &[u8]) -> Result<(u64, Timestamp), ConnectorError> {
-    let (start, _) = codec::take::<TableState<()>>(state).map_err(unreadable)?;
+    let (start, _) = codec::take::<TableState<()>>(state).map_err(ConnectorError::failed)?;
     Ok(start.map_or((0, Timestamp::MIN), |(place, change, ())| (change, place.time)))
 }
 
@@ -155,7 +149,7 @@ impl<T: Send + 'static> SplitReader<T> for TableReader<T> {
             return Ok(Read::CaughtUp);
         }
         self.pause = Duration::ZERO;
-        let cursor = codec::encode(&Cursor::V1(messages.clone()));
+        let cursor = stored::encode(&messages);
         Ok(Read::Chunk(self.format.chunk(messages, cursor)))
     }
 }

@@ -31,7 +31,9 @@ struct Client(Arc<Server>, u64);
 
 impl Client {
     async fn call(&self) -> Result<(), ConnectorError> {
-        until(async || !self.0.is_frozen.load(SeqCst)).await;
+        while self.0.is_frozen.load(SeqCst) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         if !self.0.is_down.load(SeqCst) {
             return Ok(());
         }

@@ -45,12 +45,21 @@ pub struct Watermarks {
     next_stamp: Timestamp,
     /// Since when every split has been idle, and the watermark at that moment.
     all_idle: Option<(Duration, Timestamp)>,
+    /// When it started, or a split last ended. It is `None` until the next update.
+    changed_at: Option<Duration>,
 }
 
 impl Watermarks {
     /// Goes on from the last frontier that was logged.
     pub fn new(timing: Timing, frontier: Frontier) -> Self {
-        Self { timing, running: BTreeMap::new(), frontier, next_stamp: Timestamp::MIN, all_idle: None }
+        Self {
+            timing,
+            running: BTreeMap::new(),
+            frontier,
+            next_stamp: Timestamp::MIN,
+            all_idle: None,
+            changed_at: None,
+        }
     }
 
     /// A split is running, and has been read up to a record at `latest`.
@@ -76,6 +85,7 @@ impl Watermarks {
     /// A split has ended. Add its children first, or the watermark will pass their records.
     pub fn finish(&mut self, rank: u32) {
         self.running.remove(&rank);
+        self.changed_at = None;
     }
 
     /// No later record will be stamped with `clock` or an earlier time. It matters only to arrival time.
@@ -86,6 +96,8 @@ impl Watermarks {
     /// Works out the frontier, and says whether it has moved. `may_end` says that no split can be added.
     pub fn update(&mut self, now: Duration, may_end: bool) -> bool {
         let before = (self.frontier.flow, self.frontier.watermark);
+        // A split that has just ended, as a truncated file does, may have a successor that is yet to be found.
+        let awaits_split = now < *self.changed_at.get_or_insert(now) + self.timing.idle;
         let is_idle = |split: &&SplitTime| split.caught_up_at.is_some_and(|at| now >= at + self.timing.idle);
         let busy = self.running.values().filter(|split| !is_idle(split));
         let (flow, watermark) = match busy.map(|split| self.timing.watermark(split.latest)).min() {
@@ -94,6 +106,10 @@ impl Watermarks {
             Some(lowest) => {
                 self.all_idle = None;
                 (Flow::Running, lowest)
+            }
+            None if awaits_split => {
+                self.all_idle = None;
+                (Flow::Running, before.1)
             }
             None => {
                 let reached = self.timing.watermark(self.frontier.latest).max(before.1);
@@ -161,5 +177,9 @@ mod tests {
         watermarks.held_up(0, seconds(90));
         assert_eq!(at(&mut watermarks, 99), (Flow::Running, 208), "time that a split is held up is not silence");
         assert_eq!(at(&mut watermarks, 100), (Flow::Idle, 218));
+        watermarks.read(1, Timestamp::from_seconds(230));
+        watermarks.finish(1);
+        assert_eq!(at(&mut watermarks, 101), (Flow::Running, 218), "the end of a split is not silence");
+        assert_eq!(at(&mut watermarks, 111), (Flow::Idle, 235));
     }
 }

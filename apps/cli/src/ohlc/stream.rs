@@ -58,7 +58,7 @@ impl Address {
             let wrong = |how: String| ConnectorError::invalid(format!("in the address of `{name}`, {how}"));
             let (key, value) =
                 setting.split_once('=').ok_or_else(|| wrong("a setting is not NAME=VALUE".to_owned()))?;
-            let value = value_of(value).map_err(wrong)?;
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
             match (service, key) {
                 (_, "start") => address.start = Some(value.parse().map_err(|cause| wrong(format!("start: {cause}")))?),
                 (Service::Kafka, _) | (_, "region" | "endpoint") => address.settings.push((key.to_owned(), value)),
@@ -114,14 +114,5 @@ impl Address {
                 }));
             }
         }
-    }
-}
-
-/// A setting's value. As in a job file it may name a secret, which keeps that out of the list of processes.
-fn value_of(written: &str) -> Result<String, String> {
-    let variable = written.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-    match variable.filter(|name| name.starts_with("KEYWEIR_SECRET_")) {
-        Some(name) => std::env::var(name).map_err(|_| format!("{name} is not set")),
-        None => Ok(percent_decode_str(written).decode_utf8_lossy().into_owned()),
     }
 }

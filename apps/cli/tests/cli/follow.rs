@@ -124,7 +124,6 @@ fn what_cannot_be_followed_or_addressed_is_refused() {
         ("kinesis://trades?start=soon", "`soon` is no place to start"),
         ("kinesis://trades --out kinesis://trades", "--out is the input"),
         ("t.csv --out kinesis://candles?start=latest", "--out has no `start`"),
-        ("kinesis://trades?region=${KEYWEIR_SECRET_UNSET}", "KEYWEIR_SECRET_UNSET is not set"),
     ] {
         folder.run(&format!("ohlc {arguments}")).fails(2, words);
     }

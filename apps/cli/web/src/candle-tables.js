@@ -95,8 +95,8 @@ export class Series {
     if (stage === undefined) return;
     const { state } = await get(`/api/pipelines/${job.id}/state`, { stage, key: this.symbol });
     for (const open of state?.windows ?? []) {
-      // A job file's window has named columns. That of `keyweir ohlc` is a tuple: prices, volume, and more.
-      const figures = Array.isArray(open.value) ? { ...open.value[0], volume: open.value[1] } : open.value;
+      // A job file's window has its columns. That of `keyweir ohlc` has its aggregates, by their kinds.
+      const figures = open.value?.ohlc ? { ...open.value.ohlc, volume: open.value.sum } : open.value;
       if (hasPrices(figures)) this.#add(candleOf(open, figures, false));
     }
   }

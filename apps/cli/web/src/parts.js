@@ -71,7 +71,7 @@ export const figures = (pairs) =>
 
 /** @param {string} label @param {string[]} columns @param {Content[][]} rows */
 export function table(label, columns, rows) {
-  const isNumeric = columns.map((_, at) => rows.every((row) => typeof row[at] === 'string' && /^-?[\d.,]*$/.test(row[at])));
+  const isNumeric = columns.map((_, at) => at > 0 && rows.every((row) => typeof row[at] === 'string' && /^-?[\d.,]*$/.test(row[at])));
   /** @param {number} at */
   const align = (at) => ({ class: isNumeric[at] ? 'number' : undefined });
   return h('div', { class: 'scroll', tabIndex: 0, role: 'region', 'aria-label': label }, h('table', null,

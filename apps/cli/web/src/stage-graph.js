@@ -43,8 +43,10 @@ function box(stage, rate, { x, y }) {
     h('dl', null, Object.entries(lines).map(([label, value]) => h('div', null, h('dt', null, label), h('dd', null, value)))));
 }
 
-/** @param {Stage[]} stages @param {Map<string, number>} rates Events a second, by stage. */
-export function stageGraph(stages, rates) {
+/** @param {Stage[]} all @param {Map<string, number>} rates Events a second, by stage. */
+export function stageGraph(all, rates) {
+  // Every job has a sink for rejects, which every stage feeds. It is of interest only when it holds the job up.
+  const stages = all.filter((stage) => stage.kind !== 'rejects' || stage.blocked_groups > 0);
   const [places, isDownwards] = [arrange(stages), innerWidth < 760];
   /** @param {string} name */
   const corner = (name) => {

@@ -3,13 +3,12 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
-use keyweir_state::codec;
 use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
 use super::text::Reader;
-use crate::ConnectorError;
 use crate::format::{Framing, MAX_RECORD_BYTES};
+use crate::{ConnectorError, stored};
 
 /// Big enough to make the cost of a chunk vanish, and small enough to share a modest file among the cores.
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
@@ -27,21 +26,13 @@ pub(super) struct Place {
     pub checksum: u32,
 }
 
-#[derive(Serialize, Deserialize)]
-enum Cursor {
-    V1(Place),
-}
-
 impl Place {
     pub fn to_cursor(self) -> Vec<u8> {
-        codec::encode(&Cursor::V1(self))
+        stored::encode(&self)
     }
 
     pub fn from_cursor(cursor: &[u8]) -> Result<Self, ConnectorError> {
-        let Cursor::V1(place) = codec::decode(cursor).map_err(|_| {
-            ConnectorError::invalid("the state holds a place in a file that this version can't read; use a newer one")
-        })?;
-        Ok(place)
+        stored::decode(cursor, "a place in a file")
     }
 
     pub fn advance(&mut self, text: &[u8]) {

@@ -326,7 +326,7 @@ impl Leading {
                 return Ok(());
             }
         };
-        let Counters { counters, counted, backpressure, blocked_since } = &mut self.counters;
+        let Counters { counters, counted, backpressure, blocked_since, .. } = &mut self.counters;
         let counts = counts(machine, link.job.plan.is_rejects(link.id.stage));
         for ((counter, before), now) in counters.iter().zip(std::mem::replace(counted, counts)).zip(counts) {
             if now > before {

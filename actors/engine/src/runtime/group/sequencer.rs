@@ -295,7 +295,8 @@ impl Sequencer {
         (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
         decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
         self.is_halted = judging.packing.is_strict && !decoded.tally.examples.is_empty();
-        if !self.is_halted {
+        // A chunk with no records only moves a cursor, and doesn't break its split's silence.
+        if !self.is_halted && decoded.tally.read > 0 {
             running.watermarks.read(rank, track.latest);
             running.watermarks.stamped_at(judging.clock);
         }

@@ -58,6 +58,7 @@ export function keys(query, signal) {
   };
   return () => [
     loaded(stages, (all) => all.length === 0 ? empty('No keys yet.', 'They belong to stages with state and to tables, and no job has one.') : card('Look up a key',
+      h('p', { class: 'hint' }, 'A key is what its stage groups events by, such as a symbol or a user. Leave it empty for a stage that has none.'),
       form(submit, { class: 'row' },
         field('Stage', h('select', { name: 'stage' }, all.map((it) => {
           const value = JSON.stringify([it.job.name, it.stage.name]);

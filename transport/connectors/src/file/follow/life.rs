@@ -5,7 +5,6 @@ use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 use std::time::Duration;
 
-use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 use super::News;
@@ -13,7 +12,7 @@ use crate::file::cutter::Place;
 use crate::file::input::Start;
 use crate::file::text::{Reader, Text};
 use crate::format::MAX_RECORD_BYTES;
-use crate::{ConnectorError, Split, SplitStatus};
+use crate::{ConnectorError, Split, SplitStatus, stored};
 
 /// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 2 });
@@ -38,9 +37,12 @@ impl FileId {
 
 /// What a split remembers of its file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Detail {
-    /// `head` is the end of the lines that decide how all are read. `start` is where the split begins.
-    V1 { file: FileId, head: Place, start: Place },
+struct Detail {
+    file: FileId,
+    /// The end of the lines that decide how all are read.
+    head: Place,
+    /// Where the split begins.
+    start: Place,
 }
 
 /// One split, and how far it has come.
@@ -54,25 +56,17 @@ pub(super) struct Life {
 
 impl Life {
     pub fn of(status: &SplitStatus) -> Result<Self, ConnectorError> {
-        let detail @ Detail::V1 { start, .. } = codec::decode(&status.split.detail).map_err(|_| {
-            ConnectorError::invalid("the state holds a followed file that this version can't read; use a newer one")
-        })?;
-        let reached = status.cursor.as_deref().map_or(Ok(start), Place::from_cursor)?;
+        let detail: Detail = stored::decode(&status.split.detail, "a followed file")?;
+        let reached = status.cursor.as_deref().map_or(Ok(detail.start), Place::from_cursor)?;
         Ok(Self { name: status.split.name.clone(), detail, reached, is_over: status.finished })
     }
 
     pub fn to_split(&self, rank: u32) -> Split {
-        Split { detail: codec::encode(&self.detail), ..Split::new(rank, &self.name) }
+        Split { detail: stored::encode(&self.detail), ..Split::new(rank, &self.name) }
     }
 
     pub fn file(&self) -> FileId {
-        let Detail::V1 { file, .. } = self.detail;
-        file
-    }
-
-    fn head(&self) -> Place {
-        let Detail::V1 { head, .. } = self.detail;
-        head
+        self.detail.file
     }
 }
 
@@ -122,8 +116,8 @@ impl Sighting {
 
     /// The head that `life` was found with, if this file starts with it.
     pub fn start_of(&self, life: &Life) -> Option<Start> {
-        let head = self.head.get(..life.head().offset as usize)?;
-        (end_of(head) == life.head()).then(|| Start::of_lines(head, false))
+        let head = self.head.get(..life.detail.head.offset as usize)?;
+        (end_of(head) == life.detail.head).then(|| Start::of_lines(head, false))
     }
 
     /// Reads its text up to `place`. It gives the place that it came to, which is the same if the text is, and the rest.
@@ -156,7 +150,7 @@ impl Sighting {
                 return Ok(News::None);
             }
         }
-        let detail = Detail::V1 { file: self.id, head: end_of(&self.head), start };
+        let detail = Detail { file: self.id, head: end_of(&self.head), start };
         Ok(News::Life(Life { name: name.to_owned(), detail, reached: start, is_over: false }))
     }
 }

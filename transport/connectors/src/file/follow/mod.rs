@@ -141,7 +141,8 @@ impl<F: Format> Follower<F> {
             }
             Ok((news, _)) => Ok(news),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(News::NotYet),
-            Err(error) => Err(unreadable(name, &error)),
+            Err(error) if lives.is_empty() => Err(unreadable(name, &error)),
+            Err(error) => Err(unreadable_for_now(name, &error)),
         }
     }
 
@@ -166,7 +167,7 @@ impl<F: Format> Follower<F> {
         let mut suspects = match folder.read_dir() {
             Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(unreadable(folder, &error)),
+            Err(error) => return Err(unreadable_for_now(folder, &error)),
         };
         suspects.retain(|other: &PathBuf| is_own(other) || life::is_rotation_of(other, &path));
         suspects.retain(|other| other.is_file() && self.is_allowed(other).unwrap_or(false));
@@ -186,4 +187,9 @@ enum News {
 
 fn unreadable(path: &Path, error: &io::Error) -> ConnectorError {
     ConnectorError::invalid(describe_error(&path.display().to_string(), error))
+}
+
+/// A job that is under way waits for a file, which may lack its owner for a moment as it is rotated.
+fn unreadable_for_now(path: &Path, error: &io::Error) -> ConnectorError {
+    ConnectorError::transient(unreadable(path, error))
 }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use super::growing::Growing;
 use super::life::{Life, Sighting};
-use super::{Follower, unreadable};
+use super::{Follower, unreadable_for_now};
 use crate::file::cutter::{Cutter, Place};
 use crate::file::reader::FileReader;
 use crate::file::text::Reader;
@@ -22,6 +22,10 @@ use crate::{Chunk, ConnectorError, Decode, Read, Records, SplitReader, blocking}
 const LONG_QUIET: Duration = Duration::from_secs(5);
 const QUIET_PAUSE: Duration = Duration::from_millis(250);
 
+/// A glob's file that nothing has written for this long is closed, or dated files would use up the descriptors. If it
+/// grows after all, a new split goes on from there.
+const STALE_AGE: Duration = Duration::from_hours(24);
+
 /// A file that has a life's text.
 struct Holder<T> {
     reader: FileReader<T>,
@@ -30,6 +34,14 @@ struct Holder<T> {
     /// A copy gets no more lines, so the life ends where it does.
     is_copy: bool,
     is_truncated: Arc<AtomicBool>,
+}
+
+impl<T> Holder<T> {
+    /// Whether it is old, and has nothing after `offset`.
+    fn is_stale(&self, offset: u64) -> bool {
+        let metadata = self.plain.as_ref().and_then(|file| file.metadata().ok()).filter(|it| it.len() == offset);
+        metadata.and_then(|it| it.modified().ok()?.elapsed().ok()).is_some_and(|age| age > STALE_AGE)
+    }
 }
 
 pub(super) struct Followed<F: Format> {
@@ -80,10 +92,13 @@ impl<F: Format> Followed<F> {
     }
 
     async fn read_on(&mut self) -> Result<Read<F::Event>, ConnectorError> {
+        let is_named = self.follower.files.patterns.iter().any(|pattern| pattern.as_os_str() == &*self.life.name);
         while let Some(holder) = &mut self.holder {
             match holder.reader.read(None).await {
                 Err(_) if holder.is_truncated.load(Ordering::SeqCst) => self.find_again(self.life.reached).await?,
-                Ok(Read::CaughtUp) if holder.is_copy => return Ok(Read::End),
+                Ok(Read::CaughtUp) if holder.is_copy || !is_named && holder.is_stale(self.life.reached.offset) => {
+                    return Ok(Read::End);
+                }
                 read => return read,
             }
         }
@@ -149,7 +164,7 @@ fn find<F: Format>(
             }
             // A neighbour that can't be read is just not the copy that was hoped for.
             Err(error) if error.kind() != io::ErrorKind::NotFound && path.ends_with(&life.name) => {
-                return Err(unreadable(Path::new(&life.name), &error));
+                return Err(unreadable_for_now(Path::new(&life.name), &error));
             }
             _ => {}
         }

@@ -195,6 +195,17 @@ async fn new_files_under_a_glob_are_read_however_alike_they_are() {
 }
 
 #[tokio::test]
+async fn an_old_file_under_a_glob_is_closed_until_it_grows() {
+    let mut engine = Engine::new("*.csv");
+    engine.write("t.csv", csv(&[1]));
+    fs::File::options().write(true).open(engine.path("t.csv")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(engine.read().await, "1");
+    assert!(engine.splits.len() == 1 && engine.splits[0].0.finished);
+    engine.append("t.csv", "2,x\n");
+    assert_eq!(engine.read().await, "2");
+}
+
+#[tokio::test]
 async fn a_cut_is_repeated_from_a_rotated_copy_and_a_lost_one_does_not_stop_the_job() {
     let mut engine = Engine::new("t.csv");
     engine.write("t.csv", csv(&[1, 2]));
