@@ -93,8 +93,12 @@ impl Evidence {
         evidence
     }
 
+    pub fn shows_mark(self) -> bool {
+        self.point || self.comma
+    }
+
     pub fn or(self, other: Self) -> Self {
-        if self.point || self.comma { self } else { other }
+        if self.shows_mark() { self } else { other }
     }
 }
 
@@ -124,7 +128,7 @@ impl NumberStyle {
         self.point == Meaning::Fraction
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(self, text: &str) -> Result<Decimal, NumberFault> {
         if self.has_decimal_point()
             && let Ok(number) = Decimal::parse_bytes(text.as_bytes())
