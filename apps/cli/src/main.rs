@@ -15,6 +15,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// Batches are made on one thread and freed on another, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Turns streams of keyed events into windows, sessions and rule matches, with the same results whatever crashes.
 #[derive(Parser)]
 #[command(name = "keyweir", version)]
@@ -62,7 +66,10 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let command = Program::parse().command;
+    let command = match Program::try_parse() {
+        Ok(program) => program.command,
+        Err(error) => return exit::report_usage(&error),
+    };
     // A node works on threads of its own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit::report(runtime.map_err(Into::into).and_then(|runtime| {

@@ -40,7 +40,7 @@ pub struct Arguments {
     #[arg(long, value_name = "csv|jsonl")]
     format: Option<Syntax>,
     /// How far out of order trades may be; later ones are rejected [default: no limit; 5s with --follow]
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     lag: Option<Span>,
     /// Wait for more input, and write candles as they close
     #[arg(long)]

@@ -8,3 +8,4 @@ mod http;
 mod nats;
 mod nats_security;
 mod operations;
+mod rules;
