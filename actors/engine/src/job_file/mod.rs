@@ -13,6 +13,8 @@ mod graph;
 mod job;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
 #[cfg(any(feature = "amqp", feature = "http", feature = "nats", feature = "postgres"))]
 mod login;
 #[cfg(feature = "nats")]

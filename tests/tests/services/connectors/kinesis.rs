@@ -214,12 +214,12 @@ fn a_record_past_a_limit_is_rejected_and_the_job_goes_on() {
 }
 
 /// Gives each record's key and data.
-fn source(server: &KinesisServer, start: Start) -> impl Source<Event = (String, String)> + use<> {
-    let source: SourceBuilder = kinesis::source(STREAM).region(KinesisServer::REGION).endpoint(server.endpoint());
+fn source(server: &KinesisServer, source: SourceBuilder) -> impl Source<Event = (String, String)> + use<> {
+    let source = source.region(KinesisServer::REGION).endpoint(server.endpoint());
     let pair = |message: &Message| {
         Ok((message.attribute("_key").ok_or("no key")?, String::from_utf8_lossy(message.payload()).into_owned()))
     };
-    source.credentials("test", "test").start(start).format(MessageFormat::custom(pair))
+    source.credentials("test", "test").format(MessageFormat::custom(pair))
 }
 
 /// A job that reads the stream in this process.
@@ -233,7 +233,7 @@ struct Reading {
 impl Reading {
     fn start(server: &KinesisServer, start: Start) -> Self {
         let (runtime, pipeline, results) = (Runtime::new().unwrap(), Pipeline::new("reading"), memory::sink());
-        pipeline.read(source(server, start)).arrival_time().write(results.clone());
+        pipeline.read(source(server, kinesis::source(STREAM).start(start))).arrival_time().write(results.clone());
         let node = runtime.block_on(Node::temporary()).unwrap();
         Self { results, job: runtime.block_on(node.submit(pipeline)).unwrap(), _node: node, _runtime: runtime }
     }
@@ -305,7 +305,8 @@ async fn records_that_retention_may_have_removed_stop_the_job() {
     server.proxy().has_no_retention = true;
     server.proxy().read_trouble_percent = 0;
     server.put(STREAM, &numbered(0, 5, 1));
-    let source = source(&server, Start::Earliest);
+    let skipping = source(&server, kinesis::source(STREAM).skip_gaps());
+    let source = source(&server, kinesis::source(STREAM));
     let split = source.splits(&[]).await.unwrap().remove(0);
     let mut first = source.open(&split, None).await.unwrap();
     let cursor = read_on(&mut *first).await.unwrap();
@@ -313,8 +314,12 @@ async fn records_that_retention_may_have_removed_stop_the_job() {
     let end = read_on(&mut *first).await.unwrap();
 
     let mut resumed = source.open(&split, Some(&cursor)).await.unwrap();
-    assert_eq!(read_on(&mut *resumed).await, Ok(end), "its last record is still there, so nothing is missing");
+    assert_eq!(read_on(&mut *resumed).await.unwrap(), end, "its last record is still there, so nothing is missing");
     server.proxy().has_trimmed = true;
-    let error = read_on(&mut *source.open(&split, Some(&cursor)).await.unwrap()).await.unwrap_err();
-    assert!(error.kind() == ConnectorErrorKind::Failed && error.to_string().contains("retention"), "{error}");
+    let resumed = source.open(&split, Some(&cursor)).await.unwrap();
+    for mut reader in [first, resumed] {
+        let error = read_on(&mut *reader).await.unwrap_err();
+        assert!(error.kind() == ConnectorErrorKind::Failed && error.to_string().contains("retention"), "{error}");
+    }
+    assert_eq!(read_on(&mut *skipping.open(&split, Some(&cursor)).await.unwrap()).await.unwrap(), end);
 }

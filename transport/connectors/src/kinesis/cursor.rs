@@ -1,12 +1,10 @@
 //! What the source keeps in the job's log.
 
-use keyweir_state::{Timestamp, codec};
+use keyweir_state::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::ConnectorError;
-
-const VERSION: u8 = 1;
+use crate::{ConnectorError, stored};
 
 /// A split's detail.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,15 +27,6 @@ pub(super) struct Cursor {
     pub reached: Option<Timestamp>,
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    codec::encode(&(VERSION, value))
-}
-
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ConnectorError> {
-    let value = bytes.strip_prefix(&[VERSION]).and_then(|rest| codec::decode(rest).ok());
-    value.ok_or_else(|| {
-        ConnectorError::failed(
-            "the state holds a place in a Kinesis stream that this version can't read; use a newer one",
-        )
-    })
+    stored::decode(bytes, "a place in a Kinesis stream")
 }

@@ -13,7 +13,7 @@ use super::client::{Client, Position, Record};
 use super::cursor::{self, Cursor, Detail};
 use super::errors::Refusal;
 use crate::message::{Message, MessageFormat};
-use crate::{ConnectorError, Read, SplitReader};
+use crate::{ConnectorError, Read, SplitReader, stored};
 
 /// A shard serves five calls a second, to all its readers together. One that is caught up leaves them more than half.
 const BUSY_INTERVAL: Duration = Duration::from_millis(220);
@@ -26,7 +26,8 @@ const MOST_THROTTLED_CALLS: u32 = 15;
 const SHARD_BYTES: usize = 2 << 20;
 /// A call asks for about this much, going by the size of the last records. A reply could otherwise have 10 MiB.
 const PAGE_BYTES: usize = 1 << 20;
-const FIRST_LIMIT: u16 = 100;
+/// Two seconds of a full shard, which gets a job that starts at the oldest record clear of what is expiring.
+const FIRST_LIMIT: u16 = 2000;
 const MOST_LIMIT: u16 = 10_000;
 /// A quiet shard logs how far it has looked this often. Otherwise a restart couldn't tell a day with no records from a
 /// day whose records have expired.
@@ -50,6 +51,8 @@ pub(super) struct ShardReader<T> {
     client: Arc<Client>,
     detail: Detail,
     format: MessageFormat<T>,
+    skips_gaps: bool,
+    retention: Duration,
     /// The end of the last chunk.
     cursor: Cursor,
     /// The records after that. A call is made only when there are none.
@@ -57,6 +60,8 @@ pub(super) struct ShardReader<T> {
     iterator: Option<String>,
     /// Whether the iterator starts at the cursor's own record, to see that retention has removed nothing after it.
     expects_last_record: bool,
+    /// Whether the cursor has moved since the last call.
+    has_moved: bool,
     standing: Standing,
     limit: u16,
     call_at: Instant,
@@ -64,15 +69,24 @@ pub(super) struct ShardReader<T> {
 }
 
 impl<T: Send + 'static> ShardReader<T> {
-    pub fn new(client: Arc<Client>, detail: Detail, cursor: Cursor, format: MessageFormat<T>) -> Self {
+    pub fn new(
+        client: Arc<Client>,
+        detail: Detail,
+        cursor: Cursor,
+        format: MessageFormat<T>,
+        skips_gaps: bool,
+    ) -> Self {
         Self {
             client,
             detail,
             format,
+            skips_gaps,
+            retention: Duration::MAX,
             cursor,
             fetched: VecDeque::new(),
             iterator: None,
             expects_last_record: false,
+            has_moved: false,
             standing: Standing::Behind,
             limit: FIRST_LIMIT,
             call_at: Instant::now(),
@@ -85,6 +99,10 @@ impl<T: Send + 'static> ShardReader<T> {
         sleep_until(self.call_at).await;
         let (called_at, time) = (Instant::now(), clock());
         (self.standing, self.call_at) = (Standing::Behind, called_at + BUSY_INTERVAL);
+        // A live iterator, too, passes over what has expired.
+        if std::mem::take(&mut self.has_moved) && self.is_past_retention(time) {
+            self.iterator = None;
+        }
         if self.iterator.is_none() {
             self.seek(time).await?;
         }
@@ -107,8 +125,8 @@ impl<T: Send + 'static> ShardReader<T> {
         (self.iterator, self.fetched, self.throttled_calls) = (page.next_iterator, page.records.into(), 0);
         if self.expects_last_record && (self.standing != Standing::Behind || !self.fetched.is_empty()) {
             self.expects_last_record = false;
-            if self.fetched.pop_front().map(|record| record.sequence) != self.cursor.sequence {
-                return Err(self.gap());
+            if self.fetched.pop_front_if(|record| Some(&record.sequence) == self.cursor.sequence.as_ref()).is_none() {
+                self.meet_gap()?;
             }
         }
         Ok(())
@@ -117,14 +135,15 @@ impl<T: Send + 'static> ShardReader<T> {
     /// Tries to get an iterator that starts at the cursor.
     async fn seek(&mut self, now: Timestamp) -> Result<(), ConnectorError> {
         // Given a record that has expired, Kinesis skips to the oldest one that it has, and says nothing.
-        self.expects_last_record = match self.cursor.reached {
-            Some(reached) => reached.saturating_add(self.client.summary().await?.retention) < now,
-            None => false,
-        };
+        self.retention = self.client.summary().await?.retention;
+        let is_past_retention = self.is_past_retention(now);
+        self.expects_last_record = is_past_retention && self.cursor.sequence.is_some();
+        if is_past_retention && !self.expects_last_record {
+            self.meet_gap()?;
+        }
         let position = match (&self.cursor.sequence, self.detail.since) {
             (Some(sequence), _) if self.expects_last_record => Position::At(sequence),
             (Some(sequence), _) => Position::After(sequence),
-            (None, _) if self.expects_last_record => return Err(self.gap()),
             (None, Some(since)) if since > now => {
                 self.standing = Standing::CaughtUp(now);
                 return Ok(());
@@ -139,6 +158,11 @@ impl<T: Send + 'static> ShardReader<T> {
             // Kinesis refuses a time that is ahead of its own clock, which passes.
             Err(Refusal { code, error }) if is_by_time && code == "InvalidArgumentException" => {
                 return Err(ConnectorError::transient(error));
+            }
+            // A closed shard goes when its last record does.
+            Err(refusal) if is_past_retention && refusal.code == "ResourceNotFoundException" => {
+                self.meet_gap()?;
+                self.standing = Standing::Ended;
             }
             Err(refusal) => self.bear(refusal)?,
         }
@@ -157,13 +181,20 @@ impl<T: Send + 'static> ShardReader<T> {
         Ok(())
     }
 
-    fn gap(&self) -> ConnectorError {
-        let (place, shard) = (&self.client.place, &self.detail.shard);
-        ConnectorError::failed(format_args!(
-            "the job has read {shard} of {place} up to {}, and retention has since removed whatever came next; start \
-             a new job to go on without those records",
-            self.cursor.reached.unwrap_or(Timestamp::MIN)
-        ))
+    fn is_past_retention(&self, now: Timestamp) -> bool {
+        self.cursor.reached.is_some_and(|reached| now.saturating_duration_since(reached) > self.retention)
+    }
+
+    fn meet_gap(&self) -> Result<(), ConnectorError> {
+        let (shard, reached) = (&self.detail.shard, self.cursor.reached.unwrap_or(Timestamp::MIN));
+        let gap = format!("was read up to {reached}, and retention may have removed the records that came next");
+        if self.skips_gaps {
+            // The stream's name may be a secret, and only errors are cleared of those.
+            tracing::warn!("the Kinesis shard {shard} {gap}");
+            return Ok(());
+        }
+        let place = &self.client.place;
+        Err(ConnectorError::failed(format_args!("{shard} of {place} {gap}; to go on without them, set `skip_gaps`")))
     }
 
     /// Moves the cursor past `record`, and adds what it holds to `messages`.
@@ -179,10 +210,11 @@ impl<T: Send + 'static> ShardReader<T> {
             messages.push(message);
         }
         (self.cursor.sequence, self.cursor.reached) = (Some(record.sequence), self.cursor.reached.max(record.arrival));
+        self.has_moved = true;
     }
 
     fn chunk(&self, messages: Vec<Message>) -> Read<T> {
-        Read::Chunk(self.format.chunk(messages, cursor::encode(&self.cursor)))
+        Read::Chunk(self.format.chunk(messages, stored::encode(&self.cursor)))
     }
 
     /// Reads up to `end` again. Kinesis cuts its replies anew, so this may take several, and leave some of the last.

@@ -9,7 +9,7 @@ use super::cursor::{self, Detail};
 use super::reader::{ShardReader, clock};
 use super::shards::{self, Shard};
 use crate::message::{MessageFormat, Start};
-use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, format};
+use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, format, stored};
 
 /// Reads `stream` for ever, each record exactly once, with a split for each shard.
 ///
@@ -24,7 +24,7 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, format};
 /// let source = kinesis::source("readings").region("eu-west-1").start(Start::Latest).json::<Reading>();
 /// ```
 pub fn source(stream: impl Into<String>) -> SourceBuilder {
-    SourceBuilder { address: Address::new(stream.into()), start: Start::Earliest }
+    SourceBuilder { address: Address::new(stream.into()), start: Start::Earliest, skips_gaps: false }
 }
 
 /// A Kinesis source that has no format yet. See [`source`].
@@ -32,6 +32,7 @@ pub fn source(stream: impl Into<String>) -> SourceBuilder {
 pub struct SourceBuilder {
     address: Address,
     start: Start,
+    skips_gaps: bool,
 }
 
 impl SourceBuilder {
@@ -58,6 +59,11 @@ impl SourceBuilder {
         Self { start, ..self }
     }
 
+    /// Goes on, with a warning, where retention has removed records that the job hasn't read. Otherwise the job fails.
+    pub fn skip_gaps(self) -> Self {
+        Self { skips_gaps: true, ..self }
+    }
+
     /// Reads each record's data as JSON.
     pub fn json<T: DeserializeOwned + Send + 'static>(self) -> KinesisSource<T> {
         self.format(MessageFormat::json(format::json::<T>()))
@@ -65,7 +71,7 @@ impl SourceBuilder {
 
     /// Reads each record with `format`.
     pub fn format<T>(self, format: MessageFormat<T>) -> KinesisSource<T> {
-        KinesisSource { address: self.address, start: self.start, format }
+        KinesisSource { address: self.address, start: self.start, skips_gaps: self.skips_gaps, format }
     }
 }
 
@@ -73,6 +79,7 @@ impl SourceBuilder {
 pub struct KinesisSource<T> {
     address: Address,
     start: Start,
+    skips_gaps: bool,
     format: MessageFormat<T>,
 }
 
@@ -82,7 +89,7 @@ impl<T> KinesisSource<T> {
         let rank =
             shard.number().ok_or_else(|| ConnectorError::failed(format_args!("the shard {name} has no number")))?;
         Ok(Split {
-            detail: cursor::encode(&Detail { shard: shard.id.clone(), created, since }),
+            detail: stored::encode(&Detail { shard: shard.id.clone(), created, since }),
             ..Split::new(rank, name)
         })
     }
@@ -97,7 +104,7 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
     type Event = T;
 
     fn describe(&self) -> String {
-        format!("kinesis {} as {}", self.address.stream, self.format.describe())
+        format!("kinesis {} from {} as {}", self.address.stream, self.start, self.format.describe())
     }
 
     fn is_finite(&self) -> bool {
@@ -137,6 +144,6 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
         let (detail, cursor) = (cursor::decode(&split.detail)?, cursor.map(cursor::decode).transpose()?);
         let client = self.address.client().await?;
-        Ok(Box::new(ShardReader::new(client, detail, cursor.unwrap_or_default(), self.format.clone())))
+        Ok(Box::new(ShardReader::new(client, detail, cursor.unwrap_or_default(), self.format.clone(), self.skips_gaps)))
     }
 }

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::str::FromStr;
 
 use keyweir_state::Timestamp;
@@ -25,6 +26,16 @@ impl FromStr for Start {
             time => time.parse().map(Self::At).map_err(|_| {
                 format!("`{time}` is no place to start; write earliest, latest, or a time such as 2026-01-31T09:00:00Z")
             }),
+        }
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Earliest => formatter.write_str("earliest"),
+            Self::Latest => formatter.write_str("latest"),
+            Self::At(time) => time.fmt(formatter),
         }
     }
 }

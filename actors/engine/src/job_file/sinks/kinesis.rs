@@ -2,7 +2,8 @@ use keyweir_connectors::kinesis;
 use keyweir_state::Value;
 
 use super::{SinkPlan, messages};
-use crate::job_file::error::{Fault, Faults};
+use crate::job_file::error::Faults;
+use crate::job_file::kinesis::Address;
 use crate::job_file::parts::{Surroundings, Type};
 use crate::job_file::section::Section;
 
@@ -13,16 +14,11 @@ pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
 };
 
 fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dyn SinkPlan>, Faults> {
-    let written = section.require("stream", "\"candles\"", Section::text)?;
-    let stream = surroundings.expand(&written)?.value;
+    let Address { place, stream, region, endpoint } = Address::read(section, surroundings)?;
     section.require("key", "\"symbol\"", Section::names)?;
-    let mut setting = |key: &str| -> Result<_, Fault> {
-        section.text(key)?.map(|text| Ok(surroundings.expand(&text)?.value)).transpose()
-    };
-    let (region, endpoint) = (setting("region")?, setting("endpoint")?);
     let (writers, is_unordered) = (section.count("writers", 1..=256)?, section.flag("unordered")?);
     let max_record_kib = section.count("max_record_kib", 1..=10 << 10)?;
-    Ok(messages::read(section, format!("kinesis {}", written.value), move |encoding, key| {
+    Ok(messages::read(section, place, move |encoding, key| {
         let key = key.expect("`key` was required");
         let mut sink = kinesis::try_encoded(&stream, move |result: &Value| key.of(result), encoding);
         sink = region.iter().fold(sink, |sink, region| sink.region(region));

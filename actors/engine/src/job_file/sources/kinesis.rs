@@ -3,22 +3,21 @@ use keyweir_connectors::kinesis;
 use super::SourcePlan;
 use super::messages::Payloads;
 use crate::job_file::error::Faults;
+use crate::job_file::kinesis::Address;
 use crate::job_file::parts::{Surroundings, Type};
 use crate::job_file::section::Section;
 
 pub(super) const TYPE: Type<SourcePlan> =
-    Type { name: "kinesis", keys: &["stream", "region", "endpoint", "start", "columns"], read };
+    Type { name: "kinesis", keys: &["stream", "region", "endpoint", "start", "skip_gaps", "columns"], read };
 
 fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourcePlan, Faults> {
-    let stream = section.require("stream", "\"trades\"", Section::text)?;
-    let mut source = kinesis::source(surroundings.expand(&stream)?.value);
-    source = source.start(section.parsed("start")?.unwrap_or_default());
-    if let Some(region) = section.text("region")? {
-        source = source.region(surroundings.expand(&region)?.value);
+    let Address { place, stream, region, endpoint } = Address::read(section, surroundings)?;
+    let mut source = kinesis::source(stream).start(section.parsed("start")?.unwrap_or_default());
+    source = region.iter().fold(source, |source, region| source.region(region));
+    source = endpoint.iter().fold(source, |source, url| source.endpoint(url));
+    if section.flag("skip_gaps")? {
+        source = source.skip_gaps();
     }
-    if let Some(endpoint) = section.text("endpoint")? {
-        source = source.endpoint(surroundings.expand(&endpoint)?.value);
-    }
-    let (place, payloads) = (format!("kinesis {}", stream.value), Payloads::read(section)?);
+    let payloads = Payloads::read(section)?;
     Ok(SourcePlan::new(section, place, Box::new(move |rows| Box::new(source.clone().format(payloads.format(rows)))))?)
 }
