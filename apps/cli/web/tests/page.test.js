@@ -173,7 +173,7 @@ test('an ordinary node asks for its token, takes a job, charts it, and is missed
 
   await go(page, 'Jobs');
   await page.getByRole('link', { name: 'Submit a job' }).click();
-  await page.getByLabel('Job file', { exact: true }).fill(JOB_FILE.replace('tumbling', 'tumbeling'));
+  await page.getByRole('textbox', { name: 'Job file' }).fill(JOB_FILE.replace('tumbling', 'tumbeling'));
   await press(page, 'Submit');
   await page.getByRole('alert').getByText('tumbeling').waitFor();
   await page.getByLabel('Open a job file').setInputFiles({ name: 'job.toml', mimeType: 'text/plain', buffer: Buffer.from(JOB_FILE) });

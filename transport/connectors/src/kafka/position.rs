@@ -2,23 +2,9 @@
 
 use std::ops::Range;
 
-use keyweir_state::codec;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConnectorError, Split};
-
-#[derive(Serialize, Deserialize)]
-enum Stored<T> {
-    V1(T),
-}
-
-fn load<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ConnectorError> {
-    let Stored::V1(value) = codec::decode(bytes).map_err(|_| {
-        ConnectorError::invalid("the state has Kafka offsets that this version can't read; use a newer one")
-    })?;
-    Ok(value)
-}
+use crate::{ConnectorError, Split, stored};
 
 /// What was decided when a partition was found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +12,8 @@ pub(super) struct Detail {
     /// Offsets mean nothing in another cluster.
     pub cluster: Option<String>,
     pub start: i64,
+    /// Whether it starts at whatever is oldest when its turn comes, which for a source that ends may be much later.
+    pub is_from_oldest: bool,
     /// Where a source that ends stops reading it.
     pub end: Option<i64>,
     /// Whether the source ends with it.
@@ -34,11 +22,16 @@ pub(super) struct Detail {
 
 impl Detail {
     pub fn of(split: &Split) -> Result<Self, ConnectorError> {
-        load(&split.detail)
+        stored::decode(&split.detail, "a Kafka partition")
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        codec::encode(&Stored::V1(self))
+        stored::encode(self)
+    }
+
+    /// Whether it is no loss if the records at `position` have been removed.
+    pub fn has_not_begun(&self, position: Position) -> bool {
+        self.is_from_oldest && position.records == 0
     }
 
     /// Where reading goes on after `cursor`.
@@ -58,11 +51,11 @@ pub(super) struct Position {
 
 impl Position {
     pub fn from_cursor(cursor: &[u8]) -> Result<Self, ConnectorError> {
-        load(cursor)
+        stored::decode(cursor, "a Kafka offset")
     }
 
     pub fn to_cursor(self) -> Vec<u8> {
-        codec::encode(&Stored::V1(self))
+        stored::encode(&self)
     }
 
     /// Checks that reading can go on in the partition `name`, which now holds the offsets `held`.

@@ -1,5 +1,6 @@
 //! Cuts one partition into chunks.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,10 +59,13 @@ impl<T: Send + 'static> PartitionReader<T> {
     ) -> Result<Self, ConnectorError> {
         let (partition, detail) = (split.rank as i32, Detail::of(split)?);
         let mut position = detail.position(cursor)?;
-        if skips_gaps && let Some(held) = session.held(&[partition])?.pop().filter(|held| held.start > position.next) {
-            let (first, last) = (position.next, held.start - 1);
-            tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
-            position.next = held.start;
+        let has_not_begun = detail.has_not_begun(position);
+        let held = if skips_gaps || has_not_begun { session.held(&[partition])?.pop() } else { None };
+        if let Some(oldest) = held.map(|held| held.start).filter(|oldest| *oldest > position.next) {
+            let (first, last) = (std::mem::replace(&mut position.next, oldest), oldest - 1);
+            if !has_not_begun {
+                tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
+            }
         }
         let (mut queue, arrived) = (session.assign(partition, position.next)?, Arc::new(Notify::new()));
         let waker = arrived.clone();
@@ -105,9 +109,8 @@ impl<T: Send + 'static> PartitionReader<T> {
                     bytes += message.size();
                     messages.push(message);
                 }
-                None if self.fetching == Fetching::Behind || self.detail.end.is_none() => break,
-                // What is left before the end is markers, aborted records, or a gap that compaction made.
-                _ => self.position.next = end,
+                Some(_) => self.position.next = end,
+                None => break,
             }
         }
         Ok(messages)
@@ -126,21 +129,43 @@ impl<T: Send + 'static> PartitionReader<T> {
                 Ok(messages) => messages,
                 Err(error) => return Err(self.explain(error).await),
             };
-            if self.position == before && !self.wait().await? {
-                // Left before a marker, the cursor would show lag, and then a gap once retention removes the marker.
-                if self.fetching == Fetching::AtEnd {
-                    self.fetching = Fetching::Quiet;
-                    self.position.next = before.next.max(self.session.passed(self.partition).unwrap_or(0));
-                }
-                if self.position == before && self.fetching == Fetching::Quiet && self.session.is_in_touch() {
-                    return Ok(Read::CaughtUp);
-                }
+            // An endless source looks for markers only in a lull, since a busy one reaches the end with every fetch.
+            let is_ending = self.detail.end.is_some() && self.fetching == Fetching::AtEnd;
+            if self.position == before && (is_ending || !self.wait().await?) && self.use_lull().await? {
+                return Ok(Read::CaughtUp);
             }
             if self.position != before {
                 let logged = self.session.monitor.read(self.partition, self.position.next);
                 return Ok(self.chunk(messages, logged));
             }
         }
+    }
+
+    /// Moves the position over offsets that hold no record, and says whether it has caught up instead.
+    async fn use_lull(&mut self) -> Result<bool, ConnectorError> {
+        let (before, end) = (self.position.next, self.detail.end);
+        match (self.fetching, end) {
+            (Fetching::Behind, _) => {}
+            // Left before a marker, the cursor would show lag, and then a gap once retention removes the marker.
+            (Fetching::AtEnd, _) => {
+                let passed = self.session.passed(self.partition).unwrap_or(0).min(end.unwrap_or(i64::MAX));
+                (self.fetching, self.position.next) = (Fetching::Quiet, before.max(passed));
+            }
+            // Compaction has removed the rest, unless a broker that is still catching up has said too soon that it ends.
+            (Fetching::Quiet, Some(end)) => {
+                if self.held().await?.iter().any(|held| held.end >= end) && !self.wait().await? {
+                    self.position.next = end;
+                }
+            }
+            (Fetching::Quiet, None) => {}
+        }
+        let is_quiet = end.is_none() && self.fetching == Fetching::Quiet && self.position.next == before;
+        Ok(is_quiet && self.session.is_in_touch())
+    }
+
+    async fn held(&mut self) -> Result<Vec<Range<i64>>, ConnectorError> {
+        let (session, partition) = (self.session.clone(), self.partition);
+        blocking::run_detached(move || session.held(&[partition])).await
     }
 
     async fn read_again(&mut self, end: Position) -> Result<Read<T>, ConnectorError> {
@@ -177,9 +202,9 @@ impl<T: Send + 'static> PartitionReader<T> {
     async fn explain(&mut self, error: KafkaError) -> ConnectorError {
         let mut explained = self.session.consumer.context().explain(&error);
         if matches!(client::code(&error), RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) {
-            let (session, partition) = (self.session.clone(), self.partition);
-            let held = blocking::run_detached(move || session.held(&[partition])).await.unwrap_or_default();
-            let gap = held.iter().find_map(|held| self.position.check(&self.name, held, self.skips_gaps).err());
+            let held = self.held().await.unwrap_or_default();
+            let may_skip = self.skips_gaps || self.detail.has_not_begun(self.position);
+            let gap = held.iter().find_map(|held| self.position.check(&self.name, held, may_skip).err());
             explained = gap.unwrap_or(explained);
         }
         self.session.fail(explained.clone());

@@ -9,7 +9,7 @@ use super::client::{self, Consumer, Detached};
 use super::topic::Topic;
 use super::writer;
 use crate::format::{Encoding, Syntax};
-use crate::message::{pack, unpack};
+use crate::message::pack_checked;
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, blocking};
 
 /// librdkafka's default for `message.max.bytes`, a little under that of a topic.
@@ -66,18 +66,25 @@ impl<T> KafkaSink<T> {
         Arc::make_mut(&mut self.topic).properties.insert(name.into(), value.into());
         self
     }
+
+    fn max_record_bytes(&self) -> usize {
+        self.topic.property("message.max.bytes").and_then(|limit| limit.parse().ok()).unwrap_or(MAX_RECORD_BYTES)
+    }
 }
 
 #[async_trait]
 impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
-    /// A writer that has another transactional id would find no marks, so that is here. The brokers may move.
+    /// A writer that has another transactional id would find no marks, and another limit would reject other results than
+    /// the marks have counted. The brokers may move.
     fn describe(&self) -> String {
         let value = match &self.value {
             Payload::Encoded(encoding) => encoding.describe(),
             Payload::Custom(_) => "a format of the program's own".to_owned(),
         };
-        let owner = self.topic.property("transactional.id").map(|id| format!(", by {id}")).unwrap_or_default();
-        format!("the Kafka topic {} as {value}{owner}", self.topic.name)
+        // Any property may be a secret.
+        let id = self.topic.property("transactional.id").map(|id| crc32fast::hash(id.as_bytes()));
+        let owner = id.map(|id| format!(", with a transactional.id whose checksum is {id:08x}")).unwrap_or_default();
+        format!("the Kafka topic {} as {value}, up to {} bytes{owner}", self.topic.name, self.max_record_bytes())
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -89,8 +96,15 @@ impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
     }
 
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        self.encode_record(result, out).inspect_err(|_| out.truncate(start))
+        let (key, limit) = (self.key.as_ref().map(|key| key(result)).transpose()?, self.max_record_bytes());
+        let write = |out: &mut Vec<u8>| match &self.value {
+            Payload::Encoded(encoding) => encoding.encode_message(result, out),
+            Payload::Custom(value) => value(result).map(|bytes| out.extend(bytes)),
+        };
+        pack_checked(key.as_deref(), out, write, |size| match size + FRAMING_BYTES <= limit {
+            true => Ok(()),
+            false => Err(format!("it has {size} bytes, too many for the Kafka property message.max.bytes of {limit}")),
+        })
     }
 
     async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {
@@ -106,23 +120,5 @@ impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
         self.verify(None).await?;
         let topic = self.topic.clone();
         blocking::run_detached(move || writer::take_over(&topic, &takeover)).await
-    }
-}
-
-impl<T: Serialize> KafkaSink<T> {
-    fn encode_record(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        pack(self.key.as_ref().map(|key| key(result)).transpose()?.as_deref(), out)?;
-        match &self.value {
-            Payload::Encoded(encoding) => encoding.encode_message(result, out)?,
-            Payload::Custom(value) => out.extend(value(result)?),
-        }
-        let (key, payload) = unpack(&out[start..]).map_err(|error| error.to_string())?;
-        let size = key.map_or(0, <[u8]>::len) + payload.len();
-        let limit = self.topic.property("message.max.bytes").and_then(|it| it.parse().ok()).unwrap_or(MAX_RECORD_BYTES);
-        if size + FRAMING_BYTES > limit {
-            return Err(format!("it has {size} bytes, too many for the Kafka property message.max.bytes of {limit}"));
-        }
-        Ok(())
     }
 }

@@ -89,11 +89,6 @@ impl<T: Send + 'static> Source for KafkaSource<T> {
     /// The brokers are left to `verify`, which knows a cluster that has moved from another one.
     fn describe(&self) -> String {
         let (name, Options { start, stops_at_end, .. }) = (&self.sessions.topic.name, self.options);
-        let start = match start {
-            Start::Earliest => "earliest".to_owned(),
-            Start::Latest => "latest".to_owned(),
-            Start::At(time) => time.to_string(),
-        };
         let stop = if stops_at_end { " to its end" } else { "" };
         format!("the Kafka topic {name} from {start}{stop} as {}", self.format.describe())
     }
@@ -139,7 +134,8 @@ fn new_splits(session: &Session, known: i32, options: Options) -> Result<Vec<Spl
     let cluster = session.consumer.client().fetch_cluster_id(ANSWER_TIME);
     let split = |((partition, held), start): ((i32, Range<i64>), Option<i64>)| {
         let (start, end) = (start.unwrap_or(held.end).min(held.end), options.stops_at_end.then_some(held.end));
-        let detail = Detail { cluster: cluster.clone(), start, end, is_last: partition + 1 == count };
+        let is_from_oldest = options.stops_at_end && options.start == Start::Earliest;
+        let detail = Detail { cluster: cluster.clone(), start, is_from_oldest, end, is_last: partition + 1 == count };
         let split = Split::new(partition as u32, format!("{}-{partition}", session.topic().name));
         Split { size: end.map(|end| (end - start) as u64), detail: detail.to_bytes(), ..split }
     };
@@ -163,6 +159,8 @@ fn verify(session: &Session, known: &[SplitStatus], skips_gaps: bool) -> Result<
     let unfinished: Vec<_> = known.iter().filter(|status| !status.finished).collect();
     let partitions: Vec<i32> = unfinished.iter().map(|status| status.split.rank as i32).collect();
     unfinished.iter().zip(session.held(&partitions)?).try_for_each(|(status, held)| {
-        Detail::of(&status.split)?.position(status.cursor.as_deref())?.check(&status.split.name, &held, skips_gaps)
+        let detail = Detail::of(&status.split)?;
+        let position = detail.position(status.cursor.as_deref())?;
+        position.check(&status.split.name, &held, skips_gaps || detail.has_not_begun(position))
     })
 }

@@ -152,18 +152,11 @@ impl<T: 'static> Sink<T> for KinesisSink<T> {
         if !(1..=MAX_KEY_CHARACTERS).contains(&characters) {
             return Err(format!("its key has {characters} characters, and Kinesis takes 1 to {MAX_KEY_CHARACTERS}"));
         }
-        let start = out.len();
-        let mut write = || {
-            message::pack(Some(key.as_bytes()), out)?;
-            let data_start = out.len();
-            (self.write_value)(result, out)?;
-            let (bytes, most) = (key.len() + out.len() - data_start, self.max_record_bytes);
-            if bytes > most {
-                return Err(format!("with its key it has {bytes} bytes, and the Kinesis sink takes at most {most}"));
-            }
-            Ok(())
-        };
-        write().inspect_err(|_| out.truncate(start))
+        let (write, most) = (|out: &mut Vec<u8>| (self.write_value)(result, out), self.max_record_bytes);
+        message::pack_checked(Some(key.as_bytes()), out, write, |bytes| match bytes <= most {
+            true => Ok(()),
+            false => Err(format!("with its key it has {bytes} bytes, and the Kinesis sink takes at most {most}")),
+        })
     }
 
     async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {

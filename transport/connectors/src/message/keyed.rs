@@ -20,6 +20,20 @@ pub fn pack(key: Option<&[u8]>, out: &mut Vec<u8>) -> Result<(), String> {
     Ok(())
 }
 
+/// Adds a result with its key, unless `check` refuses the size of the two together. After an error `out` is as it was.
+pub fn pack_checked(
+    key: Option<&[u8]>,
+    out: &mut Vec<u8>,
+    write_payload: impl FnOnce(&mut Vec<u8>) -> Result<(), String>,
+    check: impl FnOnce(usize) -> Result<(), String>,
+) -> Result<(), String> {
+    let start = out.len();
+    pack(key, out)?;
+    let payload_start = out.len();
+    let written = write_payload(out).and_then(|()| check(key.map_or(0, <[u8]>::len) + out.len() - payload_start));
+    written.inspect_err(|_| out.truncate(start))
+}
+
 /// The key and the payload of what [`pack`] started.
 pub fn unpack(bytes: &[u8]) -> Result<(Option<&[u8]>, &[u8]), ConnectorError> {
     let parts = match bytes {

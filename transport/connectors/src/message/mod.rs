@@ -8,7 +8,7 @@ mod start;
 mod tests;
 
 pub use format::MessageFormat;
-pub use keyed::{pack, unpack};
+pub use keyed::{pack, pack_checked, unpack};
 pub use start::Start;
 
 use compact_str::{CompactString, format_compact};
