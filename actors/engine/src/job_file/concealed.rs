@@ -35,20 +35,32 @@ impl Source for Concealed<dyn Source<Event = Row>> {
     type Event = Row;
 
     fn describe(&self) -> String {
-        self.secrets.conceal(&self.inner.describe())
+        self.secrets.conceal_name(&self.inner.describe())
     }
 
     fn is_finite(&self) -> bool {
         self.inner.is_finite()
     }
 
+    fn may_end(&self) -> bool {
+        self.inner.may_end()
+    }
+
     fn is_local(&self) -> bool {
         self.inner.is_local()
     }
 
+    fn guarantee(&self) -> Guarantee {
+        self.inner.guarantee()
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        self.inner.caveat()
+    }
+
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let mut splits = self.cleared(self.inner.splits(&self.revealed(known)).await)?;
-        splits.iter_mut().for_each(|split| split.name = self.secrets.conceal(&split.name));
+        splits.iter_mut().for_each(|split| split.name = self.secrets.conceal_name(&split.name));
         Ok(splits)
     }
 
@@ -107,7 +119,7 @@ impl Records<Row> for ConcealedRecords<'_> {
 #[async_trait]
 impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
     fn describe(&self) -> String {
-        self.secrets.conceal(&self.inner.describe())
+        self.secrets.conceal_name(&self.inner.describe())
     }
 
     fn guarantee(&self) -> Guarantee {
@@ -116,6 +128,10 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
 
     fn is_local(&self) -> bool {
         self.inner.is_local()
+    }
+
+    fn caveat(&self) -> Option<&'static str> {
+        self.inner.caveat()
     }
 
     fn writers(&self) -> u32 {
@@ -143,9 +159,22 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
 
 #[async_trait]
 impl SinkWriter for Concealed<dyn SinkWriter> {
+    fn appetite(&self) -> usize {
+        self.inner.appetite()
+    }
+
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         let written = self.inner.write(results, marks).await;
         self.cleared(written)
+    }
+
+    fn is_holding(&self) -> bool {
+        self.inner.is_holding()
+    }
+
+    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        let delivered = self.inner.deliver().await;
+        self.cleared(delivered)
     }
 
     async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {
