@@ -19,11 +19,14 @@ pub(super) struct HistoryPage {
     events: Vec<u8>,
 }
 
-/// The numbers of a key's pages of events.
+/// The numbers of a key's full pages of events, and the page after them.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct History {
     start: u64,
     end: u64,
+    /// The latest time in the first full page, so that it is read only when it has expired.
+    first_latest: Timestamp,
+    last_page: HistoryPage,
 }
 
 fn page(number: u64, slots: &mut dyn Slots) -> Option<&HistoryPage> {
@@ -35,7 +38,7 @@ fn page(number: u64, slots: &mut dyn Slots) -> Option<&HistoryPage> {
 
 impl History {
     pub fn is_empty(&self) -> bool {
-        self.start == self.end
+        self.start == self.end && self.last_page.events.is_empty()
     }
 
     /// Adds an event. Whenever that starts a page, those with nothing after `expired` go.
@@ -46,12 +49,15 @@ impl History {
         expired: Timestamp,
         slots: &mut dyn Slots,
     ) -> Result<(), Reject> {
-        if self.is_empty() || page(self.end - 1, slots).is_none_or(|last| last.events.len() >= PAGE_BYTES) {
-            self.drop_through(expired, slots);
-            *slots.change(Lane::HISTORY.slot(self.end)) = Content::History(HistoryPage::default());
+        if self.last_page.events.len() >= PAGE_BYTES {
+            if self.start == self.end {
+                self.first_latest = self.last_page.latest;
+            }
+            *slots.change(Lane::HISTORY.slot(self.end)) = Content::History(std::mem::take(&mut self.last_page));
             self.end += 1;
+            self.drop_through(expired, slots);
         }
-        let Content::History(last) = slots.change(Lane::HISTORY.slot(self.end - 1)) else { return Ok(()) };
+        let last = &mut self.last_page;
         let length = last.events.len();
         last.latest = time;
         codec::append(&(time, event), &mut last.events).map_err(|cause| {
@@ -61,9 +67,14 @@ impl History {
     }
 
     pub fn drop_through(&mut self, expired: Timestamp, slots: &mut dyn Slots) {
-        while !self.is_empty() && page(self.start, slots).is_none_or(|first| first.latest <= expired) {
+        while self.start < self.end && self.first_latest <= expired {
             slots.remove(Lane::HISTORY.slot(self.start));
             self.start += 1;
+            let next = (self.start < self.end).then(|| page(self.start, slots)).flatten();
+            self.first_latest = next.map_or(Timestamp::MIN, |next| next.latest);
+        }
+        if self.last_page.latest <= expired {
+            self.last_page = HistoryPage::default();
         }
     }
 
@@ -74,8 +85,9 @@ impl History {
         slots: &mut dyn Slots,
         mut visit: impl FnMut(Timestamp, &E, &mut dyn Slots),
     ) -> Result<(), Reject> {
-        for number in self.start..self.end {
-            let page = page(number, slots).cloned().unwrap_or_default();
+        for number in self.start..=self.end {
+            let page = if number < self.end { page(number, slots) } else { Some(&self.last_page) };
+            let page = page.cloned().unwrap_or_default();
             let mut rest = page.events.as_slice();
             while !rest.is_empty() {
                 let ((time, event), after) = codec::take::<(Timestamp, E)>(rest).map_err(Reject::new)?;

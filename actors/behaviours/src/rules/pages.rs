@@ -7,8 +7,8 @@ use super::history::HistoryPage;
 use super::stage::Head;
 use crate::Context;
 
-/// A snapshot rewrites a whole page for one new entry, and each page costs a row of its own. Part of the stored format.
-const PAGE_ENTRIES: u64 = 32;
+/// A snapshot rewrites a queue's last page for each event, and a full one costs a row. Part of the stored format.
+const PAGE_ENTRIES: u64 = 64;
 const PAGE_BITS: u32 = 40;
 
 /// One slot of a key's state in a `rules` stage.
@@ -105,11 +105,13 @@ pub(super) struct Queue {
     end: u64,
     /// The first entry's time, so that the oldest page is read only when something in it is due.
     first_time: Timestamp,
+    /// The page with the last entry. It lies here and not in a slot, so that most events change one row of their key.
+    last_page: Vec<Entry>,
 }
 
 impl Queue {
     pub fn new(lane: Lane) -> Self {
-        Self { lane, start: 0, end: 0, first_time: Timestamp::default() }
+        Self { lane, start: 0, end: 0, first_time: Timestamp::default(), last_page: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,17 +126,21 @@ impl Queue {
         self.lane.slot(index / PAGE_ENTRIES)
     }
 
-    fn get<'a>(&self, index: u64, slots: &'a mut dyn Slots) -> Option<&'a Entry> {
-        let is_held = (self.start..self.end).contains(&index);
-        is_held.then(|| slots.peek_entries(self.slot(index)).get((index % PAGE_ENTRIES) as usize))?
+    /// The index of the first entry of the last page.
+    fn last_page_start(&self) -> u64 {
+        self.end - self.last_page.len() as u64
     }
 
-    pub fn front<'a>(&self, slots: &'a mut dyn Slots) -> Option<&'a Entry> {
+    fn get<'a>(&'a self, index: u64, slots: &'a mut dyn Slots) -> Option<&'a Entry> {
+        if !(self.start..self.end).contains(&index) {
+            return None;
+        }
+        let page = if index < self.last_page_start() { slots.peek_entries(self.slot(index)) } else { &self.last_page };
+        page.get((index % PAGE_ENTRIES) as usize)
+    }
+
+    pub fn front<'a>(&'a self, slots: &'a mut dyn Slots) -> Option<&'a Entry> {
         self.get(self.start, slots)
-    }
-
-    pub fn back<'a>(&self, slots: &'a mut dyn Slots) -> Option<&'a Entry> {
-        self.get(self.end.checked_sub(1)?, slots)
     }
 
     /// The first value of every entry.
@@ -150,19 +156,21 @@ impl Queue {
     pub fn push(&mut self, entry: Entry, slots: &mut dyn Slots) {
         if self.is_empty() {
             self.first_time = entry.time;
+        } else if self.end.is_multiple_of(PAGE_ENTRIES) {
+            let full = std::mem::replace(&mut self.last_page, Vec::with_capacity(PAGE_ENTRIES as usize));
+            *slots.change(self.slot(self.end - 1)) = Content::Entries(full);
         }
-        slots.entries(self.slot(self.end)).push(entry);
+        self.last_page.push(entry);
         self.end += 1;
     }
 
     /// Removes entries from the back for as long as `is_unwanted` says so.
     pub fn drop_back(&mut self, slots: &mut dyn Slots, is_unwanted: impl Fn(&Entry) -> bool) {
-        while self.back(slots).is_some_and(&is_unwanted) {
+        while !self.is_empty() && self.last_page.pop_if(|last| is_unwanted(last)).is_some() {
             self.end -= 1;
-            if self.is_empty() || self.end.is_multiple_of(PAGE_ENTRIES) {
-                slots.remove(self.slot(self.end));
-            } else {
-                slots.entries(self.slot(self.end)).pop();
+            if self.last_page.is_empty() && !self.is_empty() {
+                self.last_page = std::mem::take(slots.entries(self.slot(self.end - 1)));
+                slots.remove(self.slot(self.end - 1));
             }
         }
         self.rewind_if_empty();
@@ -175,7 +183,7 @@ impl Queue {
         }
         let entry = self.front(slots).cloned().unwrap_or_default();
         self.start += 1;
-        if self.is_empty() || self.start.is_multiple_of(PAGE_ENTRIES) {
+        if !self.is_empty() && self.start.is_multiple_of(PAGE_ENTRIES) {
             slots.remove(self.slot(self.start - 1));
         }
         self.first_time = self.front(slots).map(|next| next.time).unwrap_or_default();
@@ -188,7 +196,7 @@ impl Queue {
     }
 
     pub fn clear(&mut self, slots: &mut dyn Slots) {
-        for page in self.start / PAGE_ENTRIES..self.end.div_ceil(PAGE_ENTRIES) {
+        for page in self.start / PAGE_ENTRIES..self.last_page_start() / PAGE_ENTRIES {
             slots.remove(self.lane.slot(page));
         }
         *self = Self::new(self.lane);
@@ -198,6 +206,65 @@ impl Queue {
     fn rewind_if_empty(&mut self) {
         if self.is_empty() {
             *self = Self::new(self.lane);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, VecDeque};
+
+    use super::*;
+
+    impl Slots for BTreeMap<i64, Content> {
+        fn peek(&mut self, slot: i64) -> Option<&Content> {
+            self.get(&slot)
+        }
+
+        fn change(&mut self, slot: i64) -> &mut Content {
+            self.entry(slot).or_default()
+        }
+
+        fn remove(&mut self, slot: i64) {
+            self.remove(&slot);
+        }
+    }
+
+    #[test]
+    fn a_queue_acts_as_a_deque_across_pages_and_leaves_none_behind() {
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut queue, mut slots, mut model) = (Queue::new(Lane(1)), BTreeMap::new(), VecDeque::new());
+            let mut next = 0;
+            for _ in 0..60 {
+                let most = [3, PAGE_ENTRIES as i64, 200][random.usize(..3)];
+                let count = random.i64(most - 2..=most);
+                match random.u8(..9) {
+                    0..=3 => {
+                        for time in (next..next + count).map(Timestamp::from_nanos) {
+                            queue.push(Entry::new(time, []), &mut slots);
+                            model.push_back(time);
+                        }
+                        next += count;
+                    }
+                    4 | 5 => {
+                        let from = Timestamp::from_nanos(next - count);
+                        queue.drop_back(&mut slots, |entry| entry.time >= from);
+                        model.retain(|time| *time < from);
+                    }
+                    6 | 7 => {
+                        let last = model.front().map_or(Timestamp::MIN, |first| first.saturating_add_nanos(count));
+                        queue.drop_through(last, &mut slots);
+                        model.retain(|time| *time > last);
+                    }
+                    _ => {
+                        queue.clear(&mut slots);
+                        model.clear();
+                    }
+                }
+                assert_eq!(model, queue.times(&mut slots), "seed {seed}");
+                assert!(slots.len() <= model.len().saturating_sub(1).div_ceil(PAGE_ENTRIES as usize), "seed {seed}");
+            }
         }
     }
 }

@@ -319,7 +319,9 @@ fn the_head_stays_small_however_long_the_history() {
         harness.event(0, event.time(), rules.events.event(event.row()).unwrap());
     }
     harness.watermark(Timestamp::from_seconds(301 * HOUR));
-    assert!(keyweir_state::codec::encode(harness.state(0).unwrap()).len() < 400);
+    // It has only the last page of each queue, and of the history.
+    let bytes = keyweir_state::codec::encode(harness.state(0).unwrap()).len();
+    assert!(bytes < 8000, "{bytes} bytes");
 }
 
 #[test]
