@@ -13,11 +13,11 @@ use crate::checkers::bounds::Bounds;
 use crate::checkers::{Checkers, Violation, recovery, results};
 use crate::cluster::Cluster;
 use crate::faults::Fault;
-use crate::{growth, kinesis};
 use crate::report::Note;
 use crate::scenario::{Kind, Scenario};
 use crate::workload::{CHUNK_RECORDS, JOBS, RULES, Size, TABLE, Workload};
 use crate::world::{World, lock};
+use crate::{growth, kinesis};
 
 /// How often the run looks at what it is waiting for.
 pub(crate) const STEP: Duration = Duration::from_millis(100);

@@ -29,19 +29,19 @@ pub use keyweir_behaviours::{
 };
 #[cfg(feature = "nats")]
 pub use keyweir_bus::nats::NatsOptions;
+#[cfg(feature = "amqp")]
+pub use keyweir_connectors::amqp;
+#[cfg(feature = "http")]
+pub use keyweir_connectors::http;
 #[cfg(feature = "kafka")]
 pub use keyweir_connectors::kafka;
 #[cfg(feature = "kinesis")]
 pub use keyweir_connectors::kinesis;
-#[cfg(feature = "http")]
-pub use keyweir_connectors::http;
-#[cfg(feature = "postgres")]
-pub use keyweir_connectors::postgres;
-#[cfg(feature = "amqp")]
-pub use keyweir_connectors::amqp;
+pub use keyweir_connectors::message::{Message, MessageFormat};
 #[cfg(feature = "nats")]
 pub use keyweir_connectors::nats;
-pub use keyweir_connectors::message::{Message, MessageFormat};
+#[cfg(feature = "postgres")]
+pub use keyweir_connectors::postgres;
 pub use keyweir_connectors::{
     Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId,
     Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,

@@ -9,9 +9,9 @@ mod error;
 #[cfg(feature = "file")]
 pub mod file;
 pub mod format;
+mod handover;
 #[cfg(feature = "http")]
 pub mod http;
-mod handover;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "kinesis")]

@@ -17,7 +17,9 @@ use keyweir_state::{Key, StageId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use sink::{AnySink, Discard, ErasedSink};
-pub(crate) use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp};
+pub(crate) use source::{
+    ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp,
+};
 
 use crate::SnapshotPolicy;
 use crate::table_source::NodeLink;

@@ -182,7 +182,13 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
         let (records, fused) = (chunk.records, self.1.clone());
         let pass: Box<Pass> =
             Box::new(move |judging, rejected, packer| fused.pass(&*records, judging, rejected, packer));
-        Ok(Found::Chunk(AnyChunk { cursor: chunk.cursor, bytes: chunk.bytes, progress: chunk.progress, on_commit: chunk.on_commit, pass }))
+        Ok(Found::Chunk(AnyChunk {
+            cursor: chunk.cursor,
+            bytes: chunk.bytes,
+            progress: chunk.progress,
+            on_commit: chunk.on_commit,
+            pass,
+        }))
     }
 }
 

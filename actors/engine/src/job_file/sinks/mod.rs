@@ -16,8 +16,8 @@ mod postgres;
 mod stdout;
 mod table;
 
-use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_connectors::Sink;
+use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_state::Value;
 
 use super::concealed::Concealed;

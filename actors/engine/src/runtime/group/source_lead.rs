@@ -148,7 +148,8 @@ impl SourceLead {
             return self.answer(link, &key, &Err(error));
         }
         let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|(key, _)| key.clone());
-        let mut step = Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
+        let mut step =
+            Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
         if !is_new {
             return self.release(link, step);
         }
