@@ -63,7 +63,9 @@ impl Client {
     fn wait_for_partitions(&self, topic: &str, partitions: i32) {
         let consumer = self.consumer("tests", "read_committed");
         wait_for("the partitions", || (partitions_of(&consumer, topic) == partitions).then_some(()).ok_or("too few"));
-        (0..partitions).for_each(|it| drop(wait_for("a leader", || consumer.fetch_watermarks(topic, it, PATIENCE))));
+        for partition in 0..partitions {
+            wait_for("a leader", || consumer.fetch_watermarks(topic, partition, PATIENCE));
+        }
     }
 
     /// Does to partition 0 what retention does.
