@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Request};
@@ -83,7 +84,7 @@ impl Api {
             let page = self.get(&format!("/api/tables/{table}?limit={limit}{after}")).json()?;
             rows.extend(page["rows"].as_array().ok_or("a page has no rows")?.iter().cloned());
             let Some(next) = page["next"].as_str() else { return Ok(rows) };
-            after = format!("&after={next}");
+            after = format!("&after={}", utf8_percent_encode(next, NON_ALPHANUMERIC));
         }
     }
 

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use keyweir::{Error, ErrorKind, Job, Node, Pipeline, Summary};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
 
 use crate::exit::Interrupted;
 use crate::progress::{Progress, Results};
@@ -45,6 +48,7 @@ impl RunOptions {
 
 /// Runs `pipeline`, and reports on it to standard error.
 pub async fn run(pipeline: Pipeline, options: &RunOptions, results: Results) -> anyhow::Result<()> {
+    show_warnings_of_connectors();
     // Listening starts before there is a temporary folder to leave behind.
     let signal = interruption()?;
     let interrupted = async { options.interrupted(signal.await) };
@@ -52,6 +56,17 @@ pub async fn run(pipeline: Pipeline, options: &RunOptions, results: Results) -> 
     let outcome = run_on(&node, pipeline, interrupted, Progress::new(results)).await;
     node.stop().await;
     outcome
+}
+
+/// They say what a connector skipped. Those of the engine and of files would repeat what [`Progress`] shows.
+fn show_warnings_of_connectors() {
+    let lines = fmt::layer().without_time().with_level(false).with_target(false).with_writer(std::io::stderr);
+    let lines = lines.fmt_fields(fmt::format::debug_fn(|out, _, message| write!(out, "warning: {message:?}")));
+    let wanted = Targets::new().with_target("keyweir_connectors", LevelFilter::WARN);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(wanted.with_target("keyweir_connectors::file", LevelFilter::OFF))
+        .init();
 }
 
 async fn run_on(

@@ -40,6 +40,11 @@ pub(super) struct PartitionReader<T> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fetching {
+    /// It starts when a record is first wanted, since a chunk that is repeated may hold only markers that are gone.
+    NotYet {
+        /// The oldest offset that the broker holds, if those before it are to be skipped.
+        oldest: i64,
+    },
     /// The broker has more, for all that is known.
     Behind,
     /// The broker has nothing more for now. Transaction markers may lie after the last record.
@@ -58,24 +63,30 @@ impl<T: Send + 'static> PartitionReader<T> {
         skips_gaps: bool,
     ) -> Result<Self, ConnectorError> {
         let (partition, detail) = (split.rank as i32, Detail::of(split)?);
-        let mut position = detail.position(cursor)?;
-        let has_not_begun = detail.has_not_begun(position);
-        let held = if skips_gaps || has_not_begun { session.held(&[partition])?.pop() } else { None };
-        if let Some(oldest) = held.map(|held| held.start).filter(|oldest| *oldest > position.next) {
-            let (first, last) = (std::mem::replace(&mut position.next, oldest), oldest - 1);
-            if !has_not_begun {
-                tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
-            }
-        }
-        let (mut queue, arrived) = (session.assign(partition, position.next)?, Arc::new(Notify::new()));
+        let position = detail.position(cursor)?;
+        let may_skip = skips_gaps || detail.has_not_begun(position);
+        let oldest = if may_skip { session.held(&[partition])?.pop().map_or(0, |held| held.start) } else { 0 };
+        let (mut queue, arrived) = (session.queue(partition)?, Arc::new(Notify::new()));
         let waker = arrived.clone();
         queue.set_nonempty_callback(move || waker.notify_one());
-        let (session, name, fetching) = (session.clone(), split.name.clone(), Fetching::Behind);
+        let (session, name, fetching) = (session.clone(), split.name.clone(), Fetching::NotYet { oldest });
         Ok(Self { queue, session, arrived, format, name, partition, detail, skips_gaps, position, fetching })
     }
 
-    /// The next record that has been fetched already. It leaves the position alone.
+    fn start_fetching(&mut self) -> Result<(), KafkaError> {
+        let Fetching::NotYet { oldest } = self.fetching else { return Ok(()) };
+        let (first, kept) = (self.position.next, oldest.min(self.detail.end.unwrap_or(i64::MAX)));
+        if first < kept && !self.detail.has_not_begun(self.position) {
+            let (last, partition) = (kept - 1, self.partition);
+            tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
+        }
+        (self.position.next, self.fetching) = (first.max(kept), Fetching::Behind);
+        self.session.fetch(self.partition, first.max(oldest))
+    }
+
+    /// The next record that has been fetched already. The position stays before it.
     fn fetched(&mut self) -> Result<Option<Message>, KafkaError> {
+        self.start_fetching()?;
         loop {
             match self.queue.poll(Duration::ZERO) {
                 None => return Ok(None),
@@ -117,6 +128,9 @@ impl<T: Send + 'static> PartitionReader<T> {
     }
 
     async fn read_on(&mut self) -> Result<Read<T>, ConnectorError> {
+        if let Err(error) = self.start_fetching() {
+            return Err(self.explain(error).await);
+        }
         let before = self.position;
         if self.detail.end.is_some_and(|end| before.next >= end) {
             if self.detail.is_last {
@@ -145,7 +159,7 @@ impl<T: Send + 'static> PartitionReader<T> {
     async fn use_lull(&mut self) -> Result<bool, ConnectorError> {
         let (before, end) = (self.position.next, self.detail.end);
         match (self.fetching, end) {
-            (Fetching::Behind, _) => {}
+            (Fetching::NotYet { .. } | Fetching::Behind, _) => {}
             // Left before a marker, the cursor would show lag, and then a gap once retention removes the marker.
             (Fetching::AtEnd, _) => {
                 let passed = self.session.passed(self.partition).unwrap_or(0).min(end.unwrap_or(i64::MAX));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{self, ANSWER_TIME, Consumer, Reports};
@@ -128,16 +129,19 @@ impl Session {
         &self.consumer.context().topic
     }
 
-    /// Starts fetching `partition` from `offset`, into a queue of its own.
-    pub fn assign(&self, partition: i32, offset: i64) -> Result<PartitionQueue<Reports>, ConnectorError> {
+    /// The queue of `partition`. It must be there before fetching starts, or records would go to the consumer's own.
+    pub fn queue(&self, partition: i32) -> Result<PartitionQueue<Reports>, ConnectorError> {
         let topic = self.topic();
-        // The queue comes first, or the first records would go to the consumer's own.
-        let queue = self.consumer.split_partition_queue(&topic.name, partition);
-        let mut list = TopicPartitionList::new();
-        let added = list.add_partition_offset(&topic.name, partition, Offset::Offset(offset));
-        client::answer(&self.consumer, added.and_then(|()| self.consumer.incremental_assign(&list)))?;
         lock(&self.partitions).insert(partition, true);
+        let queue = self.consumer.split_partition_queue(&topic.name, partition);
         queue.ok_or_else(|| ConnectorError::transient(format!("{topic} has no partition {partition}")))
+    }
+
+    /// Starts fetching `partition` from `offset`.
+    pub fn fetch(&self, partition: i32, offset: i64) -> KafkaResult<()> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.topic().name, partition, Offset::Offset(offset))?;
+        self.consumer.incremental_assign(&list)
     }
 
     /// Stops fetching `partition`, which frees what was fetched ahead.

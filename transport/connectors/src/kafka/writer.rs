@@ -1,12 +1,13 @@
 //! Writes each batch of results, and its marks, in one transaction.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use rdkafka::consumer::Consumer as _;
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{Consumer as _, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
@@ -22,6 +23,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("partitioner", "murmur2_random"),
     // A coordinator that is still finishing the last transaction asks the next to try again.
     ("retry.backoff.ms", "10"),
+    // Otherwise a client that has lost its connections in mid-transaction may never make the one that it waits for.
+    ("enable.sparse.connections", "false"),
 ];
 
 /// How long one step of a transaction may go without an answer.
@@ -40,7 +43,7 @@ pub(super) fn take_over(topic: &Arc<Topic>, takeover: &Takeover) -> Result<Opene
     };
     let mut config = topic.config(DEFAULTS)?;
     let producer: BaseProducer<Reports> = client::create(topic, config.set("transactional.id", &name))?;
-    let (producer, marks) = (Detached::new(producer), Marks::settled(topic, &name));
+    let (producer, marks) = (Detached::new(Arc::new(producer)), Marks::settled(topic, &name));
     let mut transactions = Transactions { producer, marks, epoch: takeover.epoch };
 
     // Whoever initialises last wins. So a stale writer looks first, to leave the rightful one in peace, and then looks
@@ -58,7 +61,7 @@ pub(super) fn take_over(topic: &Arc<Topic>, takeover: &Takeover) -> Result<Opene
 }
 
 struct Transactions {
-    producer: Detached<BaseProducer<Reports>>,
+    producer: Detached<Arc<BaseProducer<Reports>>>,
     marks: Marks,
     epoch: u64,
 }
@@ -87,8 +90,7 @@ impl Transactions {
         let producer = &self.producer;
         // The offset means nothing to Keyweir. Keeping it near the end spares those who watch every group's lag.
         self.marks.store(self.epoch, marks, producer.context().first_partition_end.load(Relaxed), |list, group| {
-            let group = group.group_metadata().expect("it was made with a group");
-            explained(producer, producer.send_offsets_to_transaction(list, &group, PATIENCE))
+            send_offsets(producer, list.clone(), group.group_metadata().expect("it was made with a group"))
         })?;
         self.done(self.producer.commit_transaction(PATIENCE))
     }
@@ -130,6 +132,18 @@ impl Transactions {
     fn done(&self, result: KafkaResult<()>) -> Result<(), ConnectorError> {
         explained(&self.producer, result)
     }
+}
+
+/// librdkafka overlooks this call's time-out while it has no connection, so the call is left behind on its own thread.
+fn send_offsets(
+    producer: &Arc<BaseProducer<Reports>>,
+    list: TopicPartitionList,
+    group: ConsumerGroupMetadata,
+) -> Result<(), ConnectorError> {
+    let (caller, (answer, answered)) = (producer.clone(), mpsc::channel());
+    blocking::spawn(move || drop(answer.send(caller.send_offsets_to_transaction(&list, &group, PATIENCE))))?;
+    let timed_out = Err(KafkaError::Global(RDKafkaErrorCode::OperationTimedOut));
+    explained(producer, answered.recv_timeout(PATIENCE).unwrap_or(timed_out))
 }
 
 fn explained(producer: &BaseProducer<Reports>, result: KafkaResult<()>) -> Result<(), ConnectorError> {

@@ -19,7 +19,7 @@ pub(super) struct Turn {
 /// Starts a transaction that is on disk once it is committed, whatever the server's default. It bears the writer's name,
 /// by which the next writer can find it.
 async fn begin(session: &Session, writer: &str) -> Result<(), ConnectorError> {
-    session.begin("ISOLATION LEVEL READ COMMITTED").await?;
+    session.begin().await?;
     let sql = "SELECT set_config('application_name', 'keyweir ' || $1, true), CASE current_setting('synchronous_commit') \
                WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
     session.query(sql, &[writer]).await.map(drop)

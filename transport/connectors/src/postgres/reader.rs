@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
-use super::session::Session;
+use super::session::{Access, Session};
 use super::{Query, list, quoted};
 use crate::format::quote;
 use crate::message::{Message, MessageFormat};
@@ -46,7 +46,7 @@ impl Pager {
         if query.key.is_empty() {
             return Err(ConnectorError::invalid("a query needs a key to be read by; name a unique column"));
         }
-        Ok(Self { session: Session::open(&query.database, "the query").await?, query: query.clone() })
+        Ok(Self { session: Session::open(&query.database, "the query", Access::Read).await?, query: query.clone() })
     }
 
     /// Has the server check the query, its key and the user's rights, without running it.
@@ -113,7 +113,7 @@ impl Pager {
     }
 
     async fn read_only(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, ConnectorError> {
-        self.session.begin("READ ONLY").await?;
+        self.session.begin().await?;
         let rows = self.session.query(sql, values).await?;
         self.session.run("COMMIT").await?;
         Ok(rows)

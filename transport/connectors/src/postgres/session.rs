@@ -30,20 +30,29 @@ pub(super) struct Session {
     /// What messages start with.
     subject: String,
     timeout: Duration,
+    access: Access,
+}
+
+/// What a session's transactions may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
 }
 
 impl Session {
-    pub async fn open(database: &Database, subject: impl Display) -> Result<Self, ConnectorError> {
+    pub async fn open(database: &Database, subject: impl Display, access: Access) -> Result<Self, ConnectorError> {
         let (config, tls) = database.client_settings()?;
         let subject = format!("{subject} at {database}");
-        let (client, connection) = answer(&subject, CONNECT_TIMEOUT, config.connect(tls)).await?;
+        let (client, connection) = answer(&subject, access, CONNECT_TIMEOUT, config.connect(tls)).await?;
         let mut task = JoinSet::new();
         task.spawn(async move { drop(connection.await) });
-        Ok(Self { client, _connection: task, subject, timeout: database.timeout })
+        Ok(Self { client, _connection: task, subject, timeout: database.timeout, access })
     }
 
     /// Starts a transaction, in which values are spelt the same way whatever the server's settings are.
-    pub async fn begin(&self, mode: &str) -> Result<(), ConnectorError> {
+    pub async fn begin(&self) -> Result<(), ConnectorError> {
+        let mode = if self.access == Access::Read { "READ ONLY" } else { "ISOLATION LEVEL READ COMMITTED" };
         let limit_ms = self.timeout.as_millis().clamp(1, i32::MAX as u128);
         self.run(&format!(
             "BEGIN {mode}; SET LOCAL statement_timeout = {limit_ms}; \
@@ -55,14 +64,15 @@ impl Session {
 
     /// Runs statements that take no values.
     pub async fn run(&self, sql: &str) -> Result<(), ConnectorError> {
-        answer(&self.subject, self.timeout.saturating_add(GRACE), self.client.batch_execute(sql)).await
+        answer(&self.subject, self.access, self.timeout.saturating_add(GRACE), self.client.batch_execute(sql)).await
     }
 
     /// Runs one statement. The server reads each of `values` as the type that its place calls for.
     pub async fn query(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, ConnectorError> {
         let values: Vec<_> = values.iter().copied().map(Spelt).collect();
         let typed: Vec<_> = values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
-        answer(&self.subject, self.timeout.saturating_add(GRACE), self.client.query_typed(sql, &typed)).await
+        answer(&self.subject, self.access, self.timeout.saturating_add(GRACE), self.client.query_typed(sql, &typed))
+            .await
     }
 
     /// One column of a row.
@@ -78,24 +88,27 @@ impl Session {
 
 async fn answer<T>(
     subject: &str,
+    access: Access,
     limit: Duration,
     call: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, ConnectorError> {
     match timeout(limit, call).await {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => Err(match error.as_db_error() {
-            Some(error) => refusal(subject, error),
+            Some(error) => refusal(subject, access, error),
             None => ConnectorError::transient(format!("{subject}: {}", with_causes(&error))),
         }),
         Err(_) => Err(ConnectorError::transient(format!("{subject}: the server gave no answer in {limit:?}"))),
     }
 }
 
-fn refusal(subject: &str, error: &DbError) -> ConnectorError {
+fn refusal(subject: &str, access: Access, error: &DbError) -> ConnectorError {
     let parts = [Some(error.message()), error.detail(), error.hint()];
     let words: Vec<_> = parts.into_iter().flatten().map(|part| excerpt(part, 300)).collect();
     let (message, code) = (format!("{subject}: {}", words.join("; ")), error.code().code());
     match code.get(..2).unwrap_or_default() {
+        // The query itself tries to write. For a sink, the same code means a standby.
+        "25" if code == "25006" && access == Access::Read => ConnectorError::invalid(message),
         // The connection; a standby; a deadlock; resources; a shutdown or a time-out; I/O; a lock.
         "08" | "25" | "40" | "53" | "57" | "58" => ConnectorError::transient(message),
         "55" if code == "55P03" => ConnectorError::transient(message),

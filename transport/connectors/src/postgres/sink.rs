@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Database;
 use super::marks::{self, Turn};
-use super::session::Session;
+use super::session::{Access, Session};
 use super::table::{Table, qualified};
 use crate::format::{Encoding, Syntax, quote};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
@@ -60,7 +60,7 @@ impl PostgresSink {
 
     /// A session, the table, and the name of the table of marks.
     async fn connect(&self) -> Result<(Session, Table, String), ConnectorError> {
-        let session = Session::open(&self.database, format!("the table {}", quote(&self.table))).await?;
+        let session = Session::open(&self.database, format!("the table {}", quote(&self.table)), Access::Write).await?;
         let table = Table::find(&session, &self.table, &self.key).await?;
         let marks = self.marks_table.as_deref().map_or_else(|| format!("{}.keyweir_marks", table.schema), qualified);
         Ok((session, table, marks))

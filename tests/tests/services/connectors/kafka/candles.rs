@@ -64,7 +64,7 @@ fn equal_those_from_a_file_when_a_node_is_lost() {
     let job = format!(
         "name = 'candles'\nkey_groups = 6\n[[source]]\n{}idle = '1h'\n{STAGES}
         [[sink]]\ntype = 'table'\nname = 'candles'\nkey = ['symbol', 'window_start']
-        [[sink]]\n{}name = 'topic'\nkey = 'symbol'
+        [[sink]]\n{}key = 'symbol'
         [[sink]]\ntype = 'kinesis'\nstream = 'candles'\nkey = 'symbol'\nregion = '{}'\nendpoint = '{}'",
         broker.keys("trades"),
         broker.keys("candles"),
@@ -87,7 +87,7 @@ fn equal_those_from_a_file_when_a_node_is_lost() {
 
     // The node that writes to Kafka is lost for good, while trades are on their way.
     let groups = cluster.nodes[0].api.get("/api/pipelines/candles/groups").json().unwrap();
-    let writer = groups.as_array().unwrap().iter().find(|group| group["stage"] == "topic").expect("the sink's group");
+    let writer = groups.as_array().unwrap().iter().find(|group| group["stage"] == "sink 1").expect("the sink's group");
     let victim = (0..3).find(|index| writer["primary"] == format!("n{index}")).expect("a primary");
     let (witness, other) = ((victim + 1) % 3, (victim + 2) % 3);
     feed(TRADES / 3);

@@ -36,6 +36,8 @@ fn wrong_settings_are_clear_errors() {
     refuses_source(&source.replace("ann@", "bob@"), "permission denied");
     refuses_sink(&sink.replace("ann@", "bob@"), "permission denied");
     case.server.sql("GRANT INSERT ON events TO bob");
+    refuses_sink(&sink.replace("ann@", "bob@"), "permission denied for table keyweir_marks");
+    case.server.sql("DROP TABLE keyweir_marks");
     refuses_sink(&sink.replace("ann@", "bob@"), "may not create");
 
     case.link.cut();
