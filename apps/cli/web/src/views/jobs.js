@@ -96,7 +96,8 @@ export function jobs(query, signal) {
     const cancel = async () => {
       if (confirm(`Cancel job ${name}? Its state and its tables are removed for good.`)) await send('DELETE', `/api/pipelines/${id}`).then(watched.refresh);
     };
-    const counts = { Read: metrics.events_in, 'Written to sinks': metrics.events_out, 'Left out': metrics.left_out, Late: metrics.late, Rejected: metrics.rejected };
+    const written = metrics.stages.some((stage) => stage.kind === 'sink') ? { 'Written to sinks': metrics.events_out } : {};
+    const counts = { Read: metrics.events_in, ...written, 'Left out': metrics.left_out, Late: metrics.late, Rejected: metrics.rejected };
     return [
       h('section', { class: 'card stack', 'aria-label': 'Job' },
         h('div', { class: 'row spread' },

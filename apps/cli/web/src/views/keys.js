@@ -66,7 +66,7 @@ export function keys(query, signal) {
         }))),
         Array.from({ length: fields }, (_, index) => field(index > 0 ? `Field ${index + 1}` : 'Key', h('input', { name: 'key', size: 14, defaultValue: key[index] ?? '' }))),
         h('button', { type: 'button', onClick: addField }, 'Add a field'),
-        field('At event time', h('input', { name: 'at', size: 22, defaultValue: at ?? '', placeholder: 'now, or 2025-03-03T09:30:00Z' })),
+        field('At event time', h('input', { name: 'at', size: 28, defaultValue: at ?? '', placeholder: 'now, or 2025-03-03T09:30:00Z' })),
         h('button', { class: 'primary' }, 'Look up')))),
     found && card(at ? `State at ${at}` : 'State now', loaded(found.state, stateOf)),
     found && card('History', loaded(found.history, (history) => historyOf(history, (after) => address('keys', { job, stage, key, at, after }), after === null))),
