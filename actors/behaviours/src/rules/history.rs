@@ -4,17 +4,14 @@ use keyweir_state::Timestamp;
 use keyweir_state::codec::{self, Data};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Content, Lane, Slots};
+use super::pages::{Content, Gap, Lane, PAGE_BYTES, Slots};
 use crate::Reject;
-
-/// A snapshot rewrites the whole last page for one new event.
-const PAGE_BYTES: usize = 1024;
 
 /// Events stay encoded, since they are seldom read and would take several times the memory otherwise.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct HistoryPage {
     latest: Timestamp,
-    /// Pairs of a time and an event, end to end.
+    /// Pairs of a gap and an event, end to end. The first gap is from the default time.
     #[serde(with = "serde_bytes")]
     events: Vec<u8>,
 }
@@ -53,17 +50,21 @@ impl History {
             if self.start == self.end {
                 self.first_latest = self.last_page.latest;
             }
-            *slots.change(Lane::HISTORY.slot(self.end)) = Content::History(std::mem::take(&mut self.last_page));
+            let next =
+                HistoryPage { events: Vec::with_capacity(PAGE_BYTES.next_power_of_two()), ..HistoryPage::default() };
+            *slots.change(Lane::HISTORY.slot(self.end)) =
+                Content::History(std::mem::replace(&mut self.last_page, next));
             self.end += 1;
             self.drop_through(expired, slots);
         }
         let last = &mut self.last_page;
         let length = last.events.len();
-        last.latest = time;
-        codec::append(&(time, event), &mut last.events).map_err(|cause| {
+        if let Err(cause) = codec::append(&(Gap::between(last.latest, time), event), &mut last.events) {
             last.events.truncate(length);
-            Reject::new(cause)
-        })
+            return Err(Reject::new(cause));
+        }
+        last.latest = time;
+        Ok(())
     }
 
     pub fn drop_through(&mut self, expired: Timestamp, slots: &mut dyn Slots) {
@@ -73,7 +74,7 @@ impl History {
             let next = (self.start < self.end).then(|| page(self.start, slots)).flatten();
             self.first_latest = next.map_or(Timestamp::MIN, |next| next.latest);
         }
-        if self.last_page.latest <= expired {
+        if !self.last_page.events.is_empty() && self.last_page.latest <= expired {
             self.last_page = HistoryPage::default();
         }
     }
@@ -88,9 +89,10 @@ impl History {
         for number in self.start..=self.end {
             let page = if number < self.end { page(number, slots) } else { Some(&self.last_page) };
             let page = page.cloned().unwrap_or_default();
-            let mut rest = page.events.as_slice();
+            let (mut rest, mut time) = (page.events.as_slice(), Timestamp::default());
             while !rest.is_empty() {
-                let ((time, event), after) = codec::take::<(Timestamp, E)>(rest).map_err(Reject::new)?;
+                let ((gap, event), after) = codec::take::<(Gap, E)>(rest).map_err(Reject::new)?;
+                time = gap.after(time);
                 if time > expired {
                     visit(time, &event, slots);
                 }

@@ -7,6 +7,7 @@ mod history;
 mod lineage;
 mod pages;
 mod progress;
+mod queue;
 mod rule;
 mod showing;
 #[doc(hidden)]

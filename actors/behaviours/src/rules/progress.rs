@@ -3,7 +3,8 @@
 use keyweir_state::{Grid, Key, Place, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Entry, Lane, Queue, Slots};
+use super::pages::{Entry, Lane, Slots};
+use super::queue::Queue;
 use super::rule::{CompiledRule, Pattern, Sighting, When};
 use super::tally::Tally;
 use crate::expression::aggregates::Call;
@@ -106,7 +107,7 @@ impl Progress {
                 waits.drop_back(slots, |wait| wait.time > moment.clock);
             }
             if let Some((arguments, due)) = sighting.arguments.as_ref().zip(rule.due(moment.clock)) {
-                waits.push(Entry::new(due, &arguments[..]), slots);
+                waits.push(due, arguments, slots);
             }
             return Ok(None);
         }

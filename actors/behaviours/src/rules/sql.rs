@@ -165,7 +165,8 @@ impl Events {
         if kinds != 0 {
             event.push(kinds.into());
         }
-        self.rules.sight(&event).map(|_| event)
+        self.rules.screen(&event)?;
+        Ok(event)
     }
 }
 

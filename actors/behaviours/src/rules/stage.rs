@@ -104,6 +104,11 @@ impl<E, Output> Stage<E, Output> {
         Ok(sightings)
     }
 
+    /// Fails as [`Stage::sight`] would.
+    pub(super) fn screen(&self, event: &E) -> Result<(), Reject> {
+        self.rules.iter().try_for_each(|rule| rule.sight(event).map(drop).map_err(|cause| rule.failed(&cause)))
+    }
+
     /// When all that can expire will have, for a key whose latest event is at `clock`.
     fn sweep_time(&self, clock: Timestamp) -> Option<Timestamp> {
         let ends = self.rules.iter().filter_map(|rule| match rule.pattern {
@@ -160,7 +165,7 @@ impl<E: Data, Output> Stage<E, Output> {
             }));
             if let Progress::Absence(waits) = &mut progress {
                 waits.drop_through(origin.since.saturating_add_nanos(-1), context);
-                waits.times(context).into_iter().for_each(|due| context.set_timer(due));
+                waits.entries(context).into_iter().for_each(|wait| context.set_timer(wait.time));
             }
             head.rules.push((*id, progress));
         }

@@ -7,7 +7,8 @@ use compact_str::ToCompactString;
 use keyweir_state::{Row, Timestamp, Total, Value};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Entry, Lane, Queue, Slots};
+use super::pages::{Entry, Lane, Slots};
+use super::queue::Queue;
 use crate::Reject;
 use crate::expression::aggregates::{Call, Kind, Sum, checked_number, sums_of};
 use crate::expression::arguments::ordered;
@@ -48,18 +49,16 @@ impl Tally {
     /// `time` must not be before that of any event so far.
     pub fn add(&mut self, calls: &[Call], time: Timestamp, arguments: &[Value], slots: &mut dyn Slots) {
         self.events += 1;
-        let mut subtracted = Vec::new();
+        let mut subtracted = Row::new();
         for (call, gauge) in calls.iter().zip(&mut self.gauges).filter(|(call, _)| !call.skips(arguments)) {
             gauge.add(call, time, arguments, self.window.is_some(), slots);
             if self.window.is_some() && matches!(gauge, Gauge::Count(_) | Gauge::Sum(_) | Gauge::Sums(_)) {
-                // With no room to spare, the entry can take the list as it is.
-                subtracted.reserve_exact((call.value + 1).saturating_sub(subtracted.len()));
-                subtracted.resize(subtracted.len().max(call.value + 1), Value::Null);
+                (subtracted.len()..=call.value).for_each(|_| subtracted.push(Value::Null));
                 subtracted[call.value].clone_from(&arguments[call.value]);
             }
         }
         if let Some(window) = &mut self.window {
-            window.push(Entry::new(time, subtracted), slots);
+            window.push(time, &subtracted, slots);
         }
     }
 
@@ -117,6 +116,9 @@ impl Gauge {
             Self::Count(count) => *count += 1,
             Self::Sum(sum) => sum.add(&Sum::of(checked_number(value()).into())),
             Self::Sums(sums) => sums.iter_mut().zip(&sums_of(value())).for_each(|(sum, more)| sum.add(more)),
+            Self::Only(Some(only)) if matches!(call.kind, Kind::Last | Kind::Current) => {
+                (only.time, only.values[0]) = (time, value().clone());
+            }
             Self::Only(only) => {
                 let entry = candidate(call, time, arguments);
                 if only.as_ref().is_none_or(|old| replaces(call.kind, &entry, old)) {
@@ -126,7 +128,7 @@ impl Gauge {
             Self::Candidates(queue) => {
                 let entry = candidate(call, time, arguments);
                 queue.drop_back(slots, |old| replaces(call.kind, &entry, old));
-                queue.push(entry, slots);
+                queue.push(time, &entry.values, slots);
             }
             Self::Distinct(distinct) => distinct.add(time, Value::Text(value().to_compact_string()), slides, slots),
         }
@@ -176,8 +178,10 @@ impl Gauge {
             Self::Sum(sum) => sum.finish(kind)?,
             Self::Sums(sums) => sums[0].deviation(&sums[1])?,
             Self::Only(only) => answer(only.as_ref()),
-            Self::Candidates(queue) if kind == Kind::List && !queue.is_empty() => Value::List(queue.values(slots)),
-            Self::Candidates(queue) => answer(queue.front(slots)),
+            Self::Candidates(queue) if kind == Kind::List && !queue.is_empty() => {
+                Value::List(queue.entries(slots).iter().map(|entry| answer(Some(entry))).collect())
+            }
+            Self::Candidates(queue) => answer(queue.front(slots).as_ref()),
         })
     }
 }
@@ -226,7 +230,7 @@ impl Distinct {
                 slots.entries(slot).push(Entry::new(time, [value.clone()]));
             }
         }
-        self.seen.push(Entry::new(time, [value]), slots);
+        self.seen.push(time, &[value], slots);
     }
 
     fn expire(&mut self, time: Timestamp, slots: &mut dyn Slots) {
