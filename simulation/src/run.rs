@@ -9,7 +9,7 @@ use keyweir::{Error, Job, JobStatus, Summary};
 use keyweir_protocol::Tuning;
 
 use crate::amender::Amender;
-use crate::checkers::bounds::Bounds;
+use crate::checkers::bounds::{Bounds, Bursts};
 use crate::checkers::{Checkers, Violation, recovery, results};
 use crate::cluster::Cluster;
 use crate::faults::Fault;
@@ -92,8 +92,14 @@ pub(crate) fn new_cluster(
     memory_budget: usize,
     random: &mut fastrand::Rng,
 ) -> Cluster {
-    // A record makes at most two lines of some 30 bytes, or a reject. One step's results are fewer than that.
-    let bounds = Bounds { tuning: tuning.clone(), batch_bytes: CHUNK_RECORDS * 60 };
+    // A record makes at most two lines of some 30 bytes, or a reject.
+    let bursts = match workload.job.name {
+        // One key may hold every record, and a timer lets them all go.
+        "clocked" => Bursts::Step(workload.size.records * 16),
+        "inbox" => Bursts::Arrivals(4),
+        _ => Bursts::Small,
+    };
+    let bounds = Bounds { tuning: tuning.clone(), batch_bytes: CHUNK_RECORDS * 60, bursts };
     let world = World::new(random.u64(..), Checkers { bounds, ..Checkers::default() });
     let settings = Settings { threads: 1, memory_budget, tuning: Arc::new(tuning), ..Settings::default() };
     Cluster::new(world, workload, settings, 1000 << random.u32(2..6))

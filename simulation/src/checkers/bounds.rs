@@ -11,6 +11,19 @@ pub struct Bounds {
     pub tuning: Tuning,
     /// The most that one chunk, or one step of a behaviour, makes in this run's jobs.
     pub batch_bytes: usize,
+    pub bursts: Bursts,
+}
+
+/// What a job can add at once to an outbox that had room.
+#[derive(Clone, Copy, Default)]
+pub enum Bursts {
+    /// One batch.
+    #[default]
+    Small,
+    /// One step gives up to this many bytes.
+    Step(usize),
+    /// Results come on arrival, and are up to this many times their events' size, for as many as are within the credit.
+    Arrivals(usize),
 }
 
 impl Bounds {
@@ -18,7 +31,14 @@ impl Bounds {
         let credit = self.tuning.edge_bytes.max(self.batch_bytes.max(self.tuning.parcel_bytes + self.batch_bytes / 4));
         let bound = match queue {
             Queue::Intake => producers * credit,
-            Queue::Outbox => self.tuning.outbox_bytes + self.batch_bytes,
+            Queue::Outbox => {
+                let burst = match self.bursts {
+                    Bursts::Small => 0,
+                    Bursts::Step(bytes) => bytes,
+                    Bursts::Arrivals(growth) => growth * producers * credit,
+                };
+                self.tuning.outbox_bytes + self.batch_bytes.max(burst)
+            }
             // A record makes up to twice the bytes that it counts for.
             Queue::ReadAhead => 2 * self.tuning.read_ahead_bytes,
         };

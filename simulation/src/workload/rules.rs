@@ -96,7 +96,8 @@ fn lives(rule: char, changes: &[Change]) -> Vec<(Timestamp, Timestamp)> {
 impl Naive {
     pub(super) fn rules(&mut self) {
         let mut results = Vec::new();
-        for (key, seen) in self.by_key(|time| time) {
+        for (key, mut seen) in self.by_key(|time| time) {
+            (0..).zip(&mut seen).for_each(|(id, seen)| seen.event.id = id);
             let mut fired = Vec::new();
             for (rule, (since, until)) in
                 ALL_RULES.chars().flat_map(|rule| lives(rule, &self.changes).into_iter().map(move |life| (rule, life)))
@@ -107,7 +108,7 @@ impl Naive {
                 let in_life = firings(rule, &events).into_iter().filter(|(time, _)| counts(*time));
                 fired.extend(in_life.map(|(time, id)| (time, id, rule)));
             }
-            // At one time, absences come first, and then each event's matches. Ids rise in the order of events.
+            // At one time, absences come first, and then each event's matches. Ids now rise in the order of events.
             fired.sort_by_key(|(time, id, _)| (*time, *id));
             results.extend(
                 fired.into_iter().map(|(time, _, rule)| (2 * time, key.clone(), format!("{rule} {key} {time}"))),
