@@ -60,6 +60,11 @@ impl Condition {
         Ok(Self(compiled))
     }
 
+    /// See [`Node::without_slots`].
+    pub(crate) fn without_slots(&self, count: usize) -> Option<Self> {
+        Some(Self(Compiled { node: self.0.node.without_slots(count)?, text: self.0.text.clone() }))
+    }
+
     /// Whether it is true of `row`. Unknown is not.
     #[inline]
     pub fn holds(&self, row: &[Value]) -> Result<bool, Reject> {

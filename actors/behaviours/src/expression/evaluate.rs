@@ -26,16 +26,18 @@ impl Node {
     /// SQL's three truths: `None` is unknown.
     #[inline]
     pub(crate) fn truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
-        if let Self::SlotAgainst(slot, comparison, constant) = self
-            && let Value::Number(number) = &row[*slot]
-        {
-            return Ok(Some(comparison.accepts(number.cmp(constant))));
+        match self {
+            Self::SlotAgainst(slot, comparison, constant) if let Value::Number(number) = &row[*slot] => {
+                Ok(Some(comparison.accepts(number.cmp(constant))))
+            }
+            Self::SlotAmong(slot, texts) => Ok(is_among(&row[*slot], texts)),
+            _ => self.computed_truth(row),
         }
-        self.computed_truth(row)
     }
 
     fn computed_truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
         match self {
+            Self::SlotAmong(slot, texts) => Ok(is_among(&row[*slot], texts)),
             Self::Apply(Operator::And, operands) => junction(operands, row, false),
             Self::Apply(Operator::Or, operands) => junction(operands, row, true),
             Self::SlotAgainst(slot, comparison, number) => compare(&row[*slot], *comparison, &Value::Number(*number)),
@@ -58,7 +60,7 @@ impl Node {
             Self::Apply(operator, operands) if !operator.is_condition() => {
                 operation(operator, operands, row).map(Cow::Owned)
             }
-            Self::Apply(..) | Self::SlotAgainst(..) => Ok(Cow::Owned(self.truth(row)?.into())),
+            Self::Apply(..) | Self::SlotAgainst(..) | Self::SlotAmong(..) => Ok(Cow::Owned(self.truth(row)?.into())),
             Self::Slot(_) | Self::Constant(_) => self.value(row),
             Self::Field(_) | Self::Aggregate(..) => unreachable!("only compiled trees are evaluated"),
         }
@@ -131,6 +133,15 @@ fn condition(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Op
             Ok(Some(Pattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))
         }
         _ => unreachable!("{operator:?} is not a condition of two operands"),
+    }
+}
+
+#[inline]
+fn is_among(subject: &Value, texts: &[Value]) -> Option<bool> {
+    match subject {
+        Value::Text(subject) => Some(texts.iter().any(|text| matches!(text, Value::Text(text) if text == subject))),
+        Value::Null => None,
+        other => Some(texts.iter().any(|text| equal(other, text))),
     }
 }
 

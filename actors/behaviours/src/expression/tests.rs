@@ -53,6 +53,18 @@ fn numbers_are_exact_and_text_may_spell_them() {
 }
 
 #[test]
+fn a_column_against_texts_gives_what_the_general_path_does() {
+    let subjects = [Value::Null, "7".into(), "true".into(), "b".into(), 7.into(), true.into()];
+    for (text, subject) in ["= '7'", "IN ('true', 'b')"].into_iter().flat_map(|it| subjects.clone().map(|s| (it, s))) {
+        let value = |field: &str| {
+            let select = SelectList::parse(&format!("{field} {text} AS it")).unwrap();
+            Projection::new(&select, &Layout::new(["a"])).unwrap().apply(std::slice::from_ref(&subject))
+        };
+        assert_eq!(value("a"), value("coalesce(a, a)"), "{subject:?} {text}");
+    }
+}
+
+#[test]
 fn null_follows_sql() {
     check(
         "

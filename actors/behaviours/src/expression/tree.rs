@@ -21,6 +21,8 @@ pub(crate) enum Node {
     Slot(usize),
     /// A slot against a number, which is most filters, and so has a path of its own.
     SlotAgainst(usize, Comparison, Decimal),
+    /// The same for a slot that must equal one of some texts.
+    SlotAmong(usize, Box<[Value]>),
     Apply(Operator, Vec<Node>),
 }
 
@@ -138,6 +140,22 @@ impl Node {
         }
     }
 
+    /// The same compiled tree, for rows that lack their first `count` slots. `None` if it reads one of those.
+    pub(crate) fn without_slots(&self, count: usize) -> Option<Node> {
+        Some(match self {
+            Self::Slot(slot) => Self::Slot(slot.checked_sub(count)?),
+            Self::SlotAgainst(slot, comparison, number) => {
+                Self::SlotAgainst(slot.checked_sub(count)?, *comparison, *number)
+            }
+            Self::SlotAmong(slot, texts) => Self::SlotAmong(slot.checked_sub(count)?, texts.clone()),
+            Self::Apply(operator, operands) => {
+                let operands = operands.iter().map(|operand| operand.without_slots(count));
+                Self::Apply(operator.clone(), operands.collect::<Option<_>>()?)
+            }
+            other => other.clone(),
+        })
+    }
+
     /// The tree that is evaluated: names replaced by slots, and whatever needs no record worked out.
     pub(crate) fn compile(&self, resolve: &mut Resolver<'_>) -> Result<Node, ExpressionError> {
         match self {
@@ -151,10 +169,19 @@ impl Node {
     }
 }
 
+fn constant_text(node: &Node) -> Option<Value> {
+    if let Node::Constant(text @ Value::Text(_)) = node { Some(text.clone()) } else { None }
+}
+
 fn specialise(operator: Operator, mut operands: Vec<Node>) -> Result<Node, ExpressionError> {
     let operator = match (operator, operands.as_mut_slice()) {
         (Operator::Compare(comparison), [Node::Slot(slot), Node::Constant(Value::Number(number))]) => {
             return Ok(Node::SlotAgainst(*slot, comparison, *number));
+        }
+        (Operator::Compare(Comparison::Equal) | Operator::In, [Node::Slot(slot), candidates @ ..])
+            if let Some(texts) = candidates.iter().map(constant_text).collect() =>
+        {
+            return Ok(Node::SlotAmong(*slot, texts));
         }
         (Operator::Compare(comparison), operands) if comparison.is_order() => settle_literals(comparison, operands),
         (Operator::Like { ignores_case, escape }, [_, Node::Constant(Value::Text(pattern))]) => {

@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::pages::{Entry, Lane, Slots};
 use super::queue::Queue;
-use super::rule::{CompiledRule, Pattern, Sighting, When};
+use super::rule::{CompiledRule, Holds, Pattern, Sighting, When};
 use super::tally::Tally;
-use crate::expression::aggregates::Call;
 use crate::expression::arguments::key_kinds;
 use crate::expression::{Accumulator, Aggregates, Finished};
 use crate::{Aggregate, Reject};
@@ -183,14 +182,23 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn finished(&self, tally: &Tally, calls: &[Call], slots: &mut dyn Slots) -> Result<Finished, Reject> {
-        let values = tally.results(calls, slots)?;
-        Ok(Finished { key_kinds: key_kinds(self.arguments, self.aggregates.arguments), values })
+    fn key_kinds(&self) -> i64 {
+        key_kinds(self.arguments, self.aggregates.arguments)
     }
 
-    fn holds(&self, tally: &Tally, slots: &mut dyn Slots) -> Result<bool, Reject> {
-        let finished = self.finished(tally, &self.aggregates.calls[..self.when.calls], slots)?;
-        (self.when.holds)(self.moment.key, self.moment.time, finished)
+    fn finished(&self, tally: &Tally, slots: &mut dyn Slots) -> Result<Finished, Reject> {
+        Ok(Finished { key_kinds: self.key_kinds(), values: tally.results(&self.aggregates.calls, slots)? })
+    }
+
+    fn holds(&self, tally: &mut Tally, slots: &mut dyn Slots) -> Result<bool, Reject> {
+        if let Some(holds) = tally.verdict {
+            return Ok(holds);
+        }
+        let mut results = Row::new();
+        tally.push_results(&self.aggregates.calls[..self.when.calls], slots, &mut results)?;
+        let holds = self.when.holds.judge(self.moment.key, self.moment.time, self.key_kinds(), &results)?;
+        tally.verdict = matches!(self.when.holds, Holds::OverResults(_)).then_some(holds);
+        Ok(holds)
     }
 
     /// Adds the event, and says whether `when` now holds, and whether that fires.
@@ -203,7 +211,7 @@ impl Trial<'_> {
 
     fn threshold(&self, tally: &mut Tally, slots: &mut dyn Slots) -> Result<Option<Finished>, Reject> {
         let (_, fires) = self.add(tally, slots)?;
-        fires.then(|| self.finished(tally, &self.aggregates.calls, slots)).transpose()
+        fires.then(|| self.finished(tally, slots)).transpose()
     }
 
     fn streak(
@@ -224,9 +232,7 @@ impl Trial<'_> {
         };
         let fires;
         (streak.holds, fires) = self.add(tally, slots)?;
-        (fires && streak.days_before >= days - 1)
-            .then(|| self.finished(tally, &self.aggregates.calls, slots))
-            .transpose()
+        (fires && streak.days_before >= days - 1).then(|| self.finished(tally, slots)).transpose()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyweir_state::{Key, Row, Span, TimeZone, Timestamp};
+use keyweir_state::{Key, Row, Span, TimeZone, Timestamp, Value};
 
 use crate::Reject;
 use crate::expression::{Aggregates, Finished};
@@ -33,10 +33,27 @@ pub(super) enum Pattern<E> {
 }
 
 pub(super) struct When {
-    pub holds: Judge<bool>,
+    pub holds: Holds,
     /// How many of the rule's aggregates it needs. The rest are worked out only for a match.
     pub calls: usize,
     pub fires_every_time: bool,
+}
+
+pub(super) enum Holds {
+    /// It reads only the results of the aggregates, so its answer stands until they change.
+    OverResults(Test<[Value]>),
+    /// It reads the key or the time too.
+    InContext(Judge<bool>),
+}
+
+impl Holds {
+    #[inline]
+    pub fn judge(&self, key: &Key, time: Timestamp, key_kinds: i64, values: &Row) -> Result<bool, Reject> {
+        match self {
+            Self::OverResults(test) => test(values),
+            Self::InContext(judge) => judge(key, time, Finished { key_kinds, values: values.clone() }),
+        }
+    }
 }
 
 /// What a rule makes of an event by itself. This can fail, so it is worked out before any state changes.
@@ -74,7 +91,9 @@ impl<E, Output> CompiledRule<E, Output> {
         Err(format!("rule `{}`: {problem}", self.name))
     }
 
-    pub fn sight(&self, event: &E) -> Result<Sighting, Reject> {
+    /// `None` if the event is nothing to this rule.
+    #[inline]
+    pub fn sight(&self, event: &E) -> Result<Option<Sighting>, Reject> {
         let is_picked = self.picks.as_ref().map_or(Ok(true), |picks| picks(event))?;
         let mut met = 0;
         match &self.pattern {
@@ -87,7 +106,10 @@ impl<E, Output> CompiledRule<E, Output> {
             _ => {}
         }
         let counts = is_picked && (met != 0 || !matches!(self.pattern, Pattern::Sequence(_)));
-        Ok(Sighting { arguments: counts.then(|| (self.arguments)(event)).transpose()?, met })
+        if !counts {
+            return Ok((met != 0).then_some(Sighting { arguments: None, met }));
+        }
+        Ok(Some(Sighting { arguments: Some((self.arguments)(event)?), met }))
     }
 
     #[cold]

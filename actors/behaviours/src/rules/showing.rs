@@ -6,7 +6,6 @@ use super::pages::Slots;
 use super::progress::{Moment, Progress};
 use super::rule::{CompiledRule, Pattern};
 use super::tally::Tally;
-use crate::expression::Finished;
 use crate::showing::{failure, object};
 
 impl Progress {
@@ -63,7 +62,7 @@ fn measures<E, O>(
     match tally.results(&rule.aggregates.calls[..when.calls], slots) {
         Ok(values) => {
             let named = object(rule.aggregates.labels.iter().zip(values.iter().cloned()));
-            let holds = (when.holds)(moment.key, moment.clock, Finished { key_kinds: 0, values });
+            let holds = when.holds.judge(moment.key, moment.clock, 0, &values);
             vec![("holds", holds.unwrap_or(false).into()), ("values", named)]
         }
         Err(cause) => vec![("values", failure(&cause))],

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use keyweir_state::{Row, Span, TimeZone, Value};
 
-use super::rule::{CompiledRule, Judge, Pattern, Test, When};
+use super::rule::{CompiledRule, Holds, Judge, Pattern, Test, When};
 pub use super::stage::Stage;
 use crate::expression::{
     Condition, Expression, ExpressionError, GroupKind, Grouping, KeyFields, Layout, SelectList, name_is_taken,
@@ -165,7 +165,7 @@ impl Events {
         if kinds != 0 {
             event.push(kinds.into());
         }
-        self.rules.screen(&event)?;
+        self.rules.sight(&event, |_, _| {})?;
         Ok(event)
     }
 }
@@ -255,11 +255,15 @@ fn compile(
     Ok((rule, names))
 }
 
-fn holds(grouping: &Arc<Grouping>) -> Judge<bool> {
+fn holds(grouping: &Arc<Grouping>) -> Holds {
+    let given = grouping.key.names().len() + GroupKind::UpToEvent.times().len();
+    if let Some(when) = grouping.having.as_ref().and_then(|when| when.without_slots(given)) {
+        return Holds::OverResults(Box::new(move |results| when.holds(results)));
+    }
     let grouping = grouping.clone();
-    Box::new(move |key, time, finished| {
+    Holds::InContext(Box::new(move |key, time, finished| {
         grouping.having.as_ref().map_or(Ok(true), |when| when.holds(&grouping.context(key, &[time], finished)))
-    })
+    }))
 }
 
 fn output(rule: &str, grouping: Arc<Grouping>) -> Judge<Value> {

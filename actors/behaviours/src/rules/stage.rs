@@ -95,18 +95,17 @@ impl<E, Output> Stage<E, Output> {
         self.keep.unwrap_or_else(|| self.longest())
     }
 
-    /// What each rule makes of `event`.
-    pub(super) fn sight(&self, event: &E) -> Result<Vec<Sighting>, Reject> {
-        let mut sightings = Vec::with_capacity(self.rules.len());
-        for rule in &self.rules {
-            sightings.push(rule.sight(event).map_err(|cause| rule.failed(&cause))?);
+    /// Gives `take` what each rule that cares makes of `event`, with the rule's index.
+    #[inline]
+    pub(super) fn sight(&self, event: &E, mut take: impl FnMut(usize, Sighting)) -> Result<(), Reject> {
+        for (index, rule) in self.rules.iter().enumerate() {
+            match rule.sight(event) {
+                Ok(Some(sighting)) => take(index, sighting),
+                Ok(None) => {}
+                Err(cause) => return Err(rule.failed(&cause)),
+            }
         }
-        Ok(sightings)
-    }
-
-    /// Fails as [`Stage::sight`] would.
-    pub(super) fn screen(&self, event: &E) -> Result<(), Reject> {
-        self.rules.iter().try_for_each(|rule| rule.sight(event).map(drop).map_err(|cause| rule.failed(&cause)))
+        Ok(())
     }
 
     /// When all that can expire will have, for a key whose latest event is at `clock`.
@@ -161,7 +160,9 @@ impl<E: Data, Output> Stage<E, Output> {
             outcome = outcome.and(head.history.replay(origin.kept_after, context, |time, event, slots| {
                 // These events were accepted under other rules, so one that this rule can't use is passed over.
                 let moment = Moment { key, clock: time, time, days: &self.days };
-                let _ = rule.sight(event).and_then(|sighting| progress.advance(rule, &sighting, &moment, slots));
+                if let Ok(Some(sighting)) = rule.sight(event) {
+                    let _ = progress.advance(rule, &sighting, &moment, slots);
+                }
             }));
             if let Progress::Absence(waits) = &mut progress {
                 waits.drop_through(origin.since.saturating_add_nanos(-1), context);
@@ -220,12 +221,14 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
 
     /// A rule that fails once the event is in its state, as on overflow, doesn't keep the event from the other rules.
     fn on_event(&self, event: E, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
-        let sightings = self.sight(&event)?;
+        let mut sightings = Vec::new();
+        self.sight(&event, |index, sighting| sightings.push((index, sighting)))?;
         let mut head = self.take_head(context);
         let mut outcome = self.adopt(&mut head, context);
         head.clock = head.clock.max(context.time());
         let moment = Moment { key: context.key, clock: head.clock, time: context.time(), days: &self.days };
-        for ((rule, sighting), (_, progress)) in self.rules.iter().zip(&sightings).zip(&mut head.rules) {
+        for (index, sighting) in &sightings {
+            let (rule, (_, progress)) = (&self.rules[*index], &mut head.rules[*index]);
             if let Some(due) = rule.due(moment.clock).filter(|_| sighting.arguments.is_some()) {
                 context.set_timer(due);
             }

@@ -20,6 +20,9 @@ pub(super) struct Tally {
     window: Option<Queue>,
     /// One for each of the rule's calls.
     gauges: Vec<Gauge>,
+    /// What the rule's `when` said of it, until it changes.
+    #[serde(skip)]
+    pub verdict: Option<bool>,
 }
 
 /// The order of the variants is part of the stored format.
@@ -39,7 +42,7 @@ enum Gauge {
 impl Tally {
     pub fn new(calls: &[Call], slides: bool, lanes: &mut Lane) -> Self {
         let gauges = calls.iter().map(|call| Gauge::new(call.kind, slides, lanes)).collect();
-        Self { events: 0, window: slides.then(|| Queue::new(lanes.fresh())), gauges }
+        Self { events: 0, window: slides.then(|| Queue::new(lanes.fresh())), gauges, verdict: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,7 +51,7 @@ impl Tally {
 
     /// `time` must not be before that of any event so far.
     pub fn add(&mut self, calls: &[Call], time: Timestamp, arguments: &[Value], slots: &mut dyn Slots) {
-        self.events += 1;
+        (self.events, self.verdict) = (self.events + 1, None);
         let mut subtracted = Row::new();
         for (call, gauge) in calls.iter().zip(&mut self.gauges).filter(|(call, _)| !call.skips(arguments)) {
             gauge.add(call, time, arguments, self.window.is_some(), slots);
@@ -67,7 +70,7 @@ impl Tally {
         let Some(window) = &mut self.window else { return };
         let before = self.events;
         while let Some(entry) = window.pop_through(time, slots) {
-            self.events -= 1;
+            (self.events, self.verdict) = (self.events - 1, None);
             calls.iter().zip(&mut self.gauges).for_each(|(call, gauge)| gauge.subtract(entry.value(call.value)));
         }
         if self.events < before {
@@ -76,7 +79,7 @@ impl Tally {
     }
 
     pub fn clear(&mut self, slots: &mut dyn Slots) {
-        self.events = 0;
+        (self.events, self.verdict) = (0, None);
         self.window.iter_mut().for_each(|window| window.clear(slots));
         self.gauges.iter_mut().for_each(|gauge| gauge.clear(slots));
     }
@@ -84,10 +87,15 @@ impl Tally {
     /// The results of `calls`, which are the first of the rule's.
     pub fn results(&self, calls: &[Call], slots: &mut dyn Slots) -> Result<Row, Reject> {
         let mut results = Row::new();
+        self.push_results(calls, slots, &mut results).map(|()| results)
+    }
+
+    /// The same, without the cost of moving a row.
+    pub fn push_results(&self, calls: &[Call], slots: &mut dyn Slots, results: &mut Row) -> Result<(), Reject> {
         for (call, gauge) in calls.iter().zip(&self.gauges) {
             results.push(gauge.result(call.kind, self.events, slots)?);
         }
-        Ok(results)
+        Ok(())
     }
 }
 

@@ -142,13 +142,14 @@ fn so_far(events: &[Event], at: &Event, test: impl Fn(&Event) -> bool) -> Vec<Ev
     events.iter().filter(is_wanted).copied().collect()
 }
 
-const CONDITIONS: [&str; 6] = [
+const CONDITIONS: [&str; 7] = [
     "count(*) >= 2",
     "count(*) < 3",
     "sum(v) > 10",
     "max(v) - min(v) > 8",
     "count(DISTINCT v) % 3 = 1",
     "last(v) > first(v) OR v IS NULL",
+    "count(*) + k > 2 AND extract(hour FROM time) % 3 > 0",
 ];
 
 #[test]
@@ -157,7 +158,7 @@ fn thresholds_agree_with_the_model() {
     for seed in 0..36 {
         let random = &mut Rng::with_seed(seed);
         let (within, every_time) = ([None, Some(1), Some(7), Some(60)][random.usize(..4)], random.bool());
-        let shape = when(CONDITIONS[seed as usize % 6], None, every_time);
+        let shape = when(CONDITIONS[seed as usize % 7], None, every_time);
         let (definition, events) = (definition("a > 0", shape, within, EVERY_AGGREGATE), events(random, 200, 1));
         let naive = Naive::new(&definition);
         let expected = sorted(events.iter().filter(|at| at.action > 0).filter_map(|at| {

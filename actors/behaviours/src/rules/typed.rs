@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::lineage::RuleStage;
 use super::pages::Cell;
-use super::rule::{CompiledRule, Judge, Pattern, Test, When};
+use super::rule::{CompiledRule, Holds, Pattern, Test, When};
 use super::stage::Stage;
+use crate::expression::Aggregates;
 use crate::expression::aggregates::{Call, Kind};
-use crate::expression::{Aggregates, Finished};
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
 /// Finds patterns in each key's events. What an event costs doesn't grow with its key's history.
@@ -142,16 +142,12 @@ fn test<E>(test: impl Fn(&E) -> bool + Send + Sync + 'static) -> Test<E> {
     Box::new(move |event| Ok(test(event)))
 }
 
-fn numbers(finished: &Finished) -> Vec<Decimal> {
-    finished
-        .values
-        .iter()
-        .filter_map(|value| if let Value::Number(number) = value { Some(*number) } else { None })
-        .collect()
+fn numbers(results: &[Value]) -> Vec<Decimal> {
+    results.iter().filter_map(|value| if let Value::Number(number) = value { Some(*number) } else { None }).collect()
 }
 
 fn when<const N: usize>(when: impl Fn([Decimal; N]) -> bool + Send + Sync + 'static) -> When {
-    let holds: Judge<bool> = Box::new(move |_, _, finished| Ok(numbers(&finished).try_into().is_ok_and(&when)));
+    let holds = Holds::OverResults(Box::new(move |results| Ok(numbers(results).try_into().is_ok_and(&when))));
     When { holds, calls: N, fires_every_time: false }
 }
 
@@ -173,7 +169,7 @@ impl<E: 'static> Rule<E> {
             within: None,
             pattern,
             output: Box::new(move |key, time, finished| {
-                Ok(Match { rule: rule.clone(), key: key.clone(), time, values: numbers(&finished) })
+                Ok(Match { rule: rule.clone(), key: key.clone(), time, values: numbers(&finished.values) })
             }),
         })
     }
