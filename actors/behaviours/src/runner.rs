@@ -14,7 +14,7 @@ mod tests;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -87,7 +87,7 @@ pub(crate) struct KeyedState<S> {
 /// The part of a runner's state that is saved whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
-    stored_cells: u64,
+    stored_cells: StoredCells,
     watermark: Timestamp,
     /// The time of the input's latest event, once it has ended.
     end: Option<Timestamp>,
@@ -105,7 +105,7 @@ impl Default for Header {
     fn default() -> Self {
         let (start, fired) = (Timestamp::MIN, (Timestamp::MIN, Key::default(), 0));
         Self {
-            stored_cells: 0,
+            stored_cells: StoredCells::default(),
             watermark: start,
             end: None,
             clock: start,

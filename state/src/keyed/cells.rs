@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::{Entry, OccupiedEntry};
+use serde::{Deserialize, Serialize};
 
+use super::bulk::Bulk;
 use super::rows::{Changes, Rows, Section, StateError, push_key, sortable, take_key};
 use crate::Key;
 use crate::codec::{self, Data};
@@ -23,14 +25,24 @@ struct Cell<S> {
     /// `None` stands for a row that is removed, until a snapshot has removed it on disk too.
     value: Option<S>,
     last_use: u64,
+    /// See [`Bulk::read`].
+    bulk_number: u64,
     encoded_bytes: u32,
     is_dirty: bool,
     has_row: bool,
 }
 
+/// What a snapshot's header must keep of [`Cells`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StoredCells {
+    rows: u64,
+    last_bulk_number: u64,
+}
+
 /// Keyed state: a value for each key and slot, loaded on demand.
 pub struct Cells<S> {
     section: Section,
+    bulk: Bulk,
     table: HashTable<Cell<S>>,
     /// Seeded at random, so that no input can be made to collide. Nothing that is written depends on its order.
     hasher: foldhash::fast::RandomState,
@@ -43,15 +55,26 @@ pub struct Cells<S> {
 }
 
 impl<S: Data> Cells<S> {
-    /// The state in a snapshot, of which [`Cells::save`] said that it has `stored` rows.
-    pub fn new(rows: Arc<dyn Rows>, stored: u64) -> Self {
+    /// The state in a snapshot, for which [`Cells::save`] gave `stored`.
+    pub fn new(rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
         Self::in_section(Section::Cells, rows, stored)
     }
 
     /// As [`Cells::new`], for rows of another section.
-    pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: u64) -> Self {
+    pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
         let hasher = foldhash::fast::RandomState::default();
-        Self { section, table: HashTable::new(), hasher, rows, cold: stored, dirty: 0, encoded_bytes: 0, uses: 0 }
+        let bulk = Bulk { section, last: stored.last_bulk_number };
+        Self {
+            section,
+            bulk,
+            table: HashTable::new(),
+            hasher,
+            rows,
+            cold: stored.rows,
+            dirty: 0,
+            encoded_bytes: 0,
+            uses: 0,
+        }
     }
 
     /// The value, to be changed. If there is none, it is first made by `create`.
@@ -106,6 +129,12 @@ impl<S: Data> Cells<S> {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(vacant) => {
                 let row = if self.cold == 0 { None } else { self.rows.get(&row_key(self.section, key, slot))? };
+                let (row, bulk_number) = match row {
+                    Some(row) if slot != OWN_SLOT => {
+                        self.bulk.read(&row, &*self.rows).map(|(row, at)| (Some(row), at))?
+                    }
+                    row => (row, 0),
+                };
                 let value = row.as_deref().map(codec::decode).transpose()?;
                 let encoded_bytes = row.as_ref().map_or(0, |row| row.len() + 1);
                 self.cold -= u64::from(row.is_some());
@@ -115,6 +144,7 @@ impl<S: Data> Cells<S> {
                     slot,
                     value,
                     last_use: 0,
+                    bulk_number,
                     encoded_bytes: encoded_bytes as u32,
                     is_dirty: false,
                     has_row: row.is_some(),
@@ -162,7 +192,7 @@ impl<S: Data> Cells<S> {
 
     /// The encoded value in each of a key's slots. It looks at every cell in memory, so it is for a person's question.
     pub fn of_key(&self, key: &Key) -> Result<BTreeMap<i64, Vec<u8>>, StateError> {
-        let mut slots = BTreeMap::new();
+        let mut slots = BTreeMap::<_, Vec<u8>>::new();
         let mut next = row_key(self.section, key, OWN_SLOT);
         let prefix = next[..next.len() - size_of::<i64>()].to_vec();
         let slot_of = |row: &[u8]| Some(i64::from_be_bytes(row.strip_prefix(&prefix[..])?.try_into().ok()?) ^ i64::MIN);
@@ -172,8 +202,13 @@ impl<S: Data> Cells<S> {
             next = [last.as_slice(), &[0]].concat();
             slots.extend(rows.into_iter().filter_map(|(row, value)| Some((slot_of(&row)?, value))));
         }
-        for cell in self.table.iter().filter(|cell| cell.key == *key) {
-            slots.remove(&cell.slot);
+        let warm: Vec<_> = self.table.iter().filter(|cell| cell.key == *key).collect();
+        // A snapshot under way may be changing their rows.
+        warm.iter().for_each(|cell| _ = slots.remove(&cell.slot));
+        for (_, row) in slots.range_mut(OWN_SLOT + 1..) {
+            *row = self.bulk.read(row, &*self.rows)?.0;
+        }
+        for cell in warm {
             if let Some(value) = &cell.value {
                 codec::append(value, slots.entry(cell.slot).or_default())?;
             }
@@ -181,19 +216,21 @@ impl<S: Data> Cells<S> {
         Ok(slots)
     }
 
-    /// Adds what changed since the last call to `changes`, and returns how many rows there then are.
-    pub fn save(&mut self, changes: &mut Changes) -> Result<u64, StateError> {
+    /// Adds what changed since the last call to `changes`.
+    pub fn save(&mut self, changes: &mut Changes) -> Result<StoredCells, StateError> {
         let mut dirty: Vec<_> = self.table.iter_mut().filter(|cell| cell.is_dirty).collect();
         dirty.sort_unstable_by(|a, b| (&a.key, a.slot).cmp(&(&b.key, b.slot)));
         let mut bytes = Vec::new();
         for cell in dirty {
             bytes.clear();
-            match &cell.value {
-                Some(value) => {
-                    codec::append(value, &mut bytes)?;
-                    changes.set(&row_key(self.section, &cell.key, cell.slot), &bytes);
+            let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
+            let row = row_key(self.section, &cell.key, cell.slot);
+            match value.map(|()| bytes.as_slice()) {
+                value if cell.slot != OWN_SLOT => {
+                    cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes)
                 }
-                None => changes.remove(&row_key(self.section, &cell.key, cell.slot)),
+                Some(value) => changes.set(&row, value),
+                None => changes.remove(&row),
             }
             // Never 0 from here on. That keeps a removed cell in memory until `shrink`, when its row has really gone.
             let encoded_bytes = bytes.len() + 1;
@@ -201,7 +238,8 @@ impl<S: Data> Cells<S> {
             (cell.encoded_bytes, cell.is_dirty, cell.has_row) = (encoded_bytes as u32, false, cell.value.is_some());
         }
         self.dirty = 0;
-        Ok(self.cold + self.table.iter().filter(|cell| cell.has_row).count() as u64)
+        let rows = self.cold + self.table.iter().filter(|cell| cell.has_row).count() as u64;
+        Ok(StoredCells { rows, last_bulk_number: self.bulk.last })
     }
 
     /// Drops saved cells, the least lately used first, until about `budget` bytes are held.
@@ -272,15 +310,16 @@ mod tests {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
             let rows = Arc::new(MemoryRows::default());
-            let mut cells = Cells::<u32>::new(rows.clone(), 0);
+            let mut cells = Cells::<Vec<u8>>::new(rows.clone(), StoredCells::default());
             let mut model = BTreeMap::new();
             let mut under_way = None;
             for _ in 0..400 {
                 let (key, slot) = (random.u8(..12).as_key(), [OWN_SLOT, 5][random.usize(..2)]);
                 match random.u8(..10) {
                     0..=2 => {
-                        *cells.get_or_insert(&key, slot, || 0).unwrap() += 1;
-                        *model.entry((key, slot)).or_insert(0) += 1;
+                        let (length, byte) = ([1, 600, 700][random.usize(..3)], random.u8(..));
+                        cells.get_or_insert(&key, slot, Vec::new).unwrap().resize(length, byte);
+                        model.entry((key, slot)).or_insert_with(Vec::new).resize(length, byte);
                     }
                     3 | 4 => assert_eq!(cells.take(&key, slot).unwrap(), model.remove(&(key, slot))),
                     5 | 6 => assert_eq!(cells.get(&key, slot).unwrap(), model.get(&(key, slot))),
@@ -296,12 +335,14 @@ mod tests {
                         None => {
                             let mut changes = Changes::default();
                             let stored = cells.save(&mut changes).unwrap();
-                            assert_eq!(stored, model.len() as u64);
+                            assert_eq!(stored.rows, model.len() as u64);
                             under_way = Some((changes, stored, model.clone()));
                         }
                         Some((changes, stored, then)) => {
                             rows.apply(&changes);
-                            cells.shrink(random.usize(..1000));
+                            let apart = then.iter().filter(|((_, slot), value)| *slot != OWN_SLOT && value.len() > 1);
+                            assert_eq!(rows.scan(&[], usize::MAX).unwrap().len(), then.len() + apart.count());
+                            cells.shrink(random.usize(..20_000));
                             if random.u8(..4) == 0 {
                                 (cells, model) = (Cells::new(rows.clone(), stored), then);
                             }

@@ -4,9 +4,10 @@
 //! is never stale. That is why memory is only given up (`shrink`) while no snapshot is being written.
 
 mod agenda;
+mod bulk;
 mod cells;
 mod rows;
 
 pub use agenda::{Agenda, Due};
-pub use cells::{Cells, OWN_SLOT};
+pub use cells::{Cells, OWN_SLOT, StoredCells};
 pub use rows::{Changes, MemoryRows, Row, Rows, Section, StateError};

@@ -50,6 +50,8 @@ pub enum Section {
     Bases = 6,
     /// When each key's oldest page of the journal expires.
     Expiries = 7,
+    /// Large values of the other sections' further slots.
+    Bulk = 8,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.

@@ -42,8 +42,8 @@ pub(super) struct When {
 pub(super) enum Holds {
     /// It reads only the results of the aggregates, so its answer stands until they change.
     OverResults(Test<[Value]>),
-    /// It reads the key or the time too.
-    InContext(Judge<bool>),
+    /// It reads the key or the time too, or is a closure, which may be replaced while the rule keeps its progress.
+    Afresh(Judge<bool>),
 }
 
 impl Holds {
@@ -51,7 +51,7 @@ impl Holds {
     pub fn judge(&self, key: &Key, time: Timestamp, key_kinds: i64, values: &Row) -> Result<bool, Reject> {
         match self {
             Self::OverResults(test) => test(values),
-            Self::InContext(judge) => judge(key, time, Finished { key_kinds, values: values.clone() }),
+            Self::Afresh(judge) => judge(key, time, Finished { key_kinds, values: values.clone() }),
         }
     }
 }

@@ -261,7 +261,7 @@ fn holds(grouping: &Arc<Grouping>) -> Holds {
         return Holds::OverResults(Box::new(move |results| when.holds(results)));
     }
     let grouping = grouping.clone();
-    Holds::InContext(Box::new(move |key, time, finished| {
+    Holds::Afresh(Box::new(move |key, time, finished| {
         grouping.having.as_ref().map_or(Ok(true), |when| when.holds(&grouping.context(key, &[time], finished)))
     }))
 }

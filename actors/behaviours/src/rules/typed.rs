@@ -147,7 +147,8 @@ fn numbers(results: &[Value]) -> Vec<Decimal> {
 }
 
 fn when<const N: usize>(when: impl Fn([Decimal; N]) -> bool + Send + Sync + 'static) -> When {
-    let holds = Holds::OverResults(Box::new(move |results| Ok(numbers(results).try_into().is_ok_and(&when))));
+    let holds =
+        Holds::Afresh(Box::new(move |_, _, finished| Ok(numbers(&finished.values).try_into().is_ok_and(&when))));
     When { holds, calls: N, fires_every_time: false }
 }
 

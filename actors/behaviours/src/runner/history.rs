@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, Rows, Section, StateError};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, Rows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +19,8 @@ use crate::Behaviour;
 /// The part of a history that is saved whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Header {
-    stored_pages: u64,
-    stored_bases: u64,
+    stored_pages: StoredCells,
+    stored_bases: StoredCells,
     latest_event: Timestamp,
     /// Every call at this time or later is in the journal. It never goes back, even if the history is made longer.
     start: Timestamp,
@@ -28,7 +28,8 @@ pub(super) struct Header {
 
 impl Default for Header {
     fn default() -> Self {
-        Self { stored_pages: 0, stored_bases: 0, latest_event: Timestamp::MIN, start: Timestamp::MIN }
+        let none = StoredCells::default();
+        Self { stored_pages: none, stored_bases: none, latest_event: Timestamp::MIN, start: Timestamp::MIN }
     }
 }
 

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyweir_state::codec::{self, Data};
-use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, Section, StateError};
+use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp};
 
 use super::journal::{Cause, Record};
@@ -39,7 +39,7 @@ impl<S: Data + Default> Scratch<S> {
 
     /// A copy, in memory, of what `cells` hold of `key`.
     pub fn copy(cells: &Cells<S>, key: &Key) -> Result<Self, StateError> {
-        let mut copy = Cells::new(Arc::new(MemoryRows::default()), 0);
+        let mut copy = Cells::new(Arc::new(MemoryRows::default()), StoredCells::default());
         for (slot, bytes) in cells.of_key(key)? {
             let state = codec::decode(&bytes)?;
             copy.get_or_insert(key, slot, || state)?;

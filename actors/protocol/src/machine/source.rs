@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -89,7 +89,7 @@ struct Header {
     pending: VecDeque<(Cut, Frontier)>,
     frontier: Frontier,
     tally: Tally,
-    stored_receipts: u64,
+    stored_receipts: StoredCells,
 }
 
 /// The state of a source.

@@ -156,15 +156,13 @@ impl<T: Send + 'static> Reader<T> {
         if self.cursor.next == Cursor::OLDEST || missing > last_lost {
             return Ok(());
         }
-        let gap = format!(
-            "the stream `{}` removed the messages {missing} to {last_lost} before they were read",
-            self.stream.name
-        );
+        let gap = format!("removed the messages {missing} to {last_lost} before they were read");
         if !self.settings.skips_gaps {
             let advice = "start the job afresh, or have the source skip gaps";
-            return Err(ConnectorError::failed(format!("{gap}; {advice}")));
+            return Err(ConnectorError::failed(format!("the stream `{}` {gap}; {advice}", self.stream.name)));
         }
-        tracing::warn!("{gap}; going on without them");
+        // The stream's name may be a secret, and only errors are cleared of those.
+        tracing::warn!("a NATS stream {gap}; going on without them");
         Ok(())
     }
 

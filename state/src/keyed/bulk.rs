@@ -1,0 +1,64 @@
+//! Where the values of a key's further slots lie.
+//!
+//! A large value lies apart from its key's row, under a number that rises. So new pages of long histories are written
+//! side by side, and the rows in the order of keys, which a snapshot changes all over, stay few enough to be cached.
+
+use serde::{Deserialize, Serialize};
+
+use super::rows::{Changes, Rows, Section, StateError};
+use crate::{StoreError, codec};
+
+/// A smaller value costs its key's rows less than a second read would cost it.
+const BULKY_BYTES: usize = 512;
+
+/// The value of such a slot's row. The order of the variants is part of the stored format.
+#[derive(Serialize, Deserialize)]
+enum Held<'a> {
+    Here(&'a [u8]),
+    Apart(u64),
+}
+
+/// The values of one section that lie apart.
+pub(super) struct Bulk {
+    pub section: Section,
+    /// The last number that was given to one. None has 0.
+    pub last: u64,
+}
+
+impl Bulk {
+    fn row_key(&self, number: u64) -> Vec<u8> {
+        [&[Section::Bulk as u8, self.section as u8][..], &number.to_be_bytes()].concat()
+    }
+
+    /// The value that `row` stands for, and its number if it lies apart, or else 0.
+    pub fn read(&self, row: &[u8], rows: &dyn Rows) -> Result<(Vec<u8>, u64), StateError> {
+        match crate::store::decode_stored(row)? {
+            Held::Here(value) => Ok((value.to_vec(), 0)),
+            Held::Apart(number) => match rows.get(&self.row_key(number))? {
+                Some(value) => Ok((value, number)),
+                None => Err(StoreError::Damaged("a part of a key's state is missing".into()).into()),
+            },
+        }
+    }
+
+    /// Sets or removes the row `key`, whose value had this `number`, and gives the one that it has now.
+    pub fn write(&mut self, key: &[u8], value: Option<&[u8]>, mut number: u64, changes: &mut Changes) -> u64 {
+        if let Some(value) = value.filter(|value| value.len() >= BULKY_BYTES) {
+            if number == 0 {
+                self.last += 1;
+                number = self.last;
+                changes.set(key, &codec::encode(&Held::Apart(number)));
+            }
+            changes.set(&self.row_key(number), value);
+            return number;
+        }
+        if number > 0 {
+            changes.remove(&self.row_key(number));
+        }
+        match value {
+            Some(value) => changes.set(key, &codec::encode(&Held::Here(value))),
+            None => changes.remove(key),
+        }
+        0
+    }
+}
