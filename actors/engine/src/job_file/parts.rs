@@ -25,6 +25,7 @@ impl Surroundings {
     }
 
     /// As [`Surroundings::expand`], for a setting such as a password, which its connector never describes.
+    #[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
     pub fn expand_credential(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
         Ok(setting.with(self.secrets.expand(setting, self.environment, true)?))
     }
