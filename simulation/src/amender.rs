@@ -14,12 +14,14 @@ use crate::world::lock;
 /// A call that takes longer than this has died with its node, or is made again beside itself.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+type Answer = Arc<Mutex<Option<Result<RulesChange, Error>>>>;
+
 #[derive(Default)]
 pub struct Amender {
     /// The changes to make, each with when, the next one last.
     planned: Vec<(Duration, String)>,
     made: Vec<Change>,
-    call: Option<(Duration, Arc<Mutex<Option<Result<RulesChange, Error>>>>)>,
+    call: Option<(Duration, Answer)>,
     /// What every split had passed before the next change was first asked for.
     passed: Arc<Mutex<Option<Option<Timestamp>>>>,
 }

@@ -130,12 +130,11 @@ fn chaos(
     let mut moments: Vec<_> = (0..random.usize(2..14)).map(|_| span.mul_f64(0.1 + random.f64())).collect();
     // Some faults come in the middle of the recovery from another.
     let timeout = cluster.settings.tuning.failure_timeout;
-    moments.extend(
-        moments
-            .clone()
-            .into_iter()
-            .filter_map(|at| (random.u8(..3) == 0).then(|| at + timeout.mul_f64(1.4 * random.f64()))),
-    );
+    for at in moments.clone() {
+        if random.u8(..3) == 0 {
+            moments.push(at + timeout.mul_f64(1.4 * random.f64()));
+        }
+    }
     moments.sort_unstable();
     let go = || {
         // The first machine is the first to submit, which makes it the job's home.

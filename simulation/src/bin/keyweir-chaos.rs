@@ -129,7 +129,7 @@ fn run_many(options: &Options, seeds: Range<u64>, out: &mut impl Write) -> anyho
                 Some(next.fetch_add(1, Relaxed)).filter(|at| *at < count).map(|at| seeds.start + at)
             });
             scope.spawn(move || {
-                mine.map(|seed| (seed, run(options.scenario, seed))).try_for_each(|outcome| done.send(outcome)).is_ok()
+                mine.map(|seed| (seed, run(options.scenario, seed))).all(|outcome| done.send(outcome).is_ok())
             });
         }
         drop(done);

@@ -196,8 +196,8 @@ impl<S: Data> Cells<S> {
         let mut next = row_key(self.section, key, OWN_SLOT);
         let prefix = next[..next.len() - size_of::<i64>()].to_vec();
         let slot_of = |row: &[u8]| Some(i64::from_be_bytes(row.strip_prefix(&prefix[..])?.try_into().ok()?) ^ i64::MIN);
-        while self.cold > 0 {
-            let rows = self.rows.scan(&next, ROWS_PER_READ)?;
+        loop {
+            let rows = if self.cold == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_READ)? };
             let Some((last, _)) = rows.last().filter(|_| rows[0].0.starts_with(&prefix)) else { break };
             next = [last.as_slice(), &[0]].concat();
             slots.extend(rows.into_iter().filter_map(|(row, value)| Some((slot_of(&row)?, value))));

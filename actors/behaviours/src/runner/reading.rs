@@ -147,7 +147,7 @@ impl<B: Behaviour> Runner<B> {
         time: Timestamp,
         waiting: usize,
     ) -> Result<Finding, StateError> {
-        let slots: Vec<_> = scratch.keyed.cells.of_key(key)?.into_iter().map(|(slot, _)| slot).collect();
+        let slots: Vec<_> = scratch.keyed.cells.of_key(key)?.into_keys().collect();
         let (place, watermark) = (self.own_place(time), known(self.header.watermark));
         let state = scratch.with_context(key, &place, self.header.clock, |context| {
             if slots.is_empty() { Default::default() } else { behaviour.show_state(&slots, context) }

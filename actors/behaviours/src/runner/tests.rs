@@ -142,7 +142,8 @@ fn other_behaviours_are_rebuilt_as_they_were() {
     check(Running::new(list(value)).in_arrival_order());
     check(Distinct::within(seconds(11)));
     check(StatefulMap::new(|_: &Key, hash: &mut u32, event: u32| {
-        Some(*hash = hash.wrapping_mul(31).wrapping_add(event))
+        *hash = hash.wrapping_mul(31).wrapping_add(event);
+        Some(())
     }));
     check(Reorder::new(|event: &u32| u64::from(*event), seconds(6)));
     check(HealthMonitor::new(seconds(13), |event: &u32| *event > 20));

@@ -35,12 +35,14 @@ impl Wiring {
 
 pub(super) type Wire<T> = Arc<dyn Fn(&Wiring) -> Step<T> + Send + Sync>;
 
+pub(super) type Plug<T> = Box<dyn FnOnce(Wire<T>) + Send>;
+
 /// Holds whatever comes to be attached to a stream.
 pub(super) struct Socket<T>(Arc<Mutex<Option<Wire<T>>>>);
 
 impl<T: 'static> Socket<T> {
     /// A socket, and what plugs a wire into it.
-    pub fn new() -> (Self, Box<dyn FnOnce(Wire<T>) + Send>) {
+    pub fn new() -> (Self, Plug<T>) {
         let shared = Arc::new(Mutex::new(None));
         (Self(shared.clone()), Box::new(move |wire| *lock(&shared) = Some(wire)))
     }

@@ -26,17 +26,20 @@ fn keys(port: u16, stream: &str) -> String {
     format!("type = 'kinesis'\nstream = '{stream}'\nregion = '{region}'\nendpoint = 'http://127.0.0.1:{port}'\n")
 }
 
+/// After how many events, and what.
+type Change = (usize, fn(&KinesisServer));
+
 /// A stream that is split and then merged while the suite runs.
 struct Case {
     server: KinesisServer,
     link: Proxy,
-    changes: Vec<(usize, fn(&KinesisServer))>,
+    changes: Vec<Change>,
 }
 
 impl Case {
     fn new() -> Self {
         let server = server(2);
-        let changes: [(usize, fn(&KinesisServer)); 2] =
+        let changes: [Change; 2] =
             [(1200, |server| server.merge(STREAM, [3, 1])), (600, |server| server.split(STREAM, 0))];
         Self { link: Proxy::start(server.port()), server, changes: changes.into() }
     }

@@ -28,7 +28,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 /// What a source's reader or a sink's writer tells its actor.
 pub(crate) enum Report {
-    Step(Step),
+    Step(Box<Step>),
     Screen(Screening),
     /// Each split that is being read has given records, or said that it has none.
     Reading,
@@ -100,13 +100,16 @@ impl Outlet {
         let first_reject = tally.examples.first().filter(|_| link.job.plan.options.is_strict);
         match first_reject {
             // The job fails only once the reject is in the rejects sink.
-            Some(reject) if is_settled && self.sender.is_delivered(self.consumers.count() - 1) => {
-                if link.state == JobState::Running && link.has_come(self.fail_at) {
-                    let message = format!("the job is strict, and {} was rejected: {}", reject.position, reject.cause);
-                    link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, message));
-                    self.fail_at = link.now + back_off(u32::MAX);
-                    link.wake_by(Some(self.fail_at));
-                }
+            Some(reject)
+                if is_settled
+                    && self.sender.is_delivered(self.consumers.count() - 1)
+                    && link.state == JobState::Running
+                    && link.has_come(self.fail_at) =>
+            {
+                let message = format!("the job is strict, and {} was rejected: {}", reject.position, reject.cause);
+                link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, message));
+                self.fail_at = link.now + back_off(u32::MAX);
+                link.wake_by(Some(self.fail_at));
             }
             None if is_settled && !self.has_finished && self.sender.is_finished() => {
                 self.has_finished = true;
@@ -297,7 +300,7 @@ impl Leading {
                     screening.answer(source)?;
                 }
             }
-            (Some(Lead::Source(lead)), Report::Step(step)) => lead.take_step(link, step),
+            (Some(Lead::Source(lead)), Report::Step(step)) => lead.take_step(link, *step),
             _ => {}
         }
         Ok(())

@@ -148,7 +148,7 @@ impl Sequencer {
                     }
                     News::End => self.end_split(&mut running, rank, &mut step.decision).await?,
                     News::Refused(key, error) => {
-                        self.reporter.report(Report::Step(Step { refused: Some((key, error)), ..step }));
+                        self.reporter.report(Report::Step(Box::new(Step { refused: Some((key, error)), ..step })));
                         continue;
                     }
                     News::Failed(error) => return Err(error),
@@ -163,7 +163,7 @@ impl Sequencer {
         if running.watermarks.amend(version) {
             self.frontier = running.watermarks.stamp();
             let decision = Decision { frontier: self.frontier.clone(), ..Decision::default() };
-            self.reporter.report(Report::Step(Step { decision, is_new: true, ..Step::default() }));
+            self.reporter.report(Report::Step(Box::new(Step { decision, is_new: true, ..Step::default() })));
         }
     }
 
@@ -202,7 +202,7 @@ impl Sequencer {
 
     fn repeated(&self, frontier: Frontier, parcels: Vec<(usize, Parcel)>, permit: Option<Permit>) {
         let decision = Decision { frontier, ..Decision::default() };
-        self.reporter.report(Report::Step(Step { decision, parcels, permit, ..Step::default() }));
+        self.reporter.report(Report::Step(Box::new(Step { decision, parcels, permit, ..Step::default() })));
     }
 
     async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
@@ -321,7 +321,7 @@ impl Sequencer {
         if running.watermarks.update(host.now(), self.reading.source.may_end()) || !is_only_time {
             self.frontier = running.watermarks.stamp();
             (step.decision.frontier, step.is_new) = (self.frontier.clone(), true);
-            self.reporter.report(Report::Step(step));
+            self.reporter.report(Report::Step(Box::new(step)));
         }
     }
 }

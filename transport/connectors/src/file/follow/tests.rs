@@ -9,12 +9,14 @@ use crate::format::{RowFormat, rows};
 use crate::testing::Taken;
 use crate::{ConnectorErrorKind, Read, Source, SplitReader, SplitStatus};
 
+type Reader = Box<dyn SplitReader<Row>>;
+
 /// Does what the engine does, a step at a time.
 struct Engine {
     folder: tempfile::TempDir,
     pattern: &'static str,
     source: FileSource<RowFormat>,
-    splits: Vec<(SplitStatus, Option<Box<dyn SplitReader<Row>>>)>,
+    splits: Vec<(SplitStatus, Option<Reader>)>,
     taken: Taken<Row>,
 }
 
