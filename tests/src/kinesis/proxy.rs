@@ -94,8 +94,9 @@ impl KinesisProxy {
         self.counts.get(what).copied().unwrap_or(0)
     }
 
+    /// What can happen does so at its first chance, so that no test misses it by luck.
     fn happens(&mut self, what: &'static str, percent: u32) -> bool {
-        let happens = self.random.u32(..100) < percent;
+        let happens = self.random.u32(..100) < percent || percent > 0 && self.count(what) == 0;
         *self.counts.entry(what).or_default() += u64::from(happens);
         happens
     }
