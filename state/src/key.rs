@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use compact_str::{CompactString, ToCompactString};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ const SEPARATOR: char = '\0';
 const ESCAPE: char = '\u{1}';
 
 /// What events are grouped by. Keys are compared as text, so `7` and `"7"` are one key.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Key(CompactString);
 
@@ -18,6 +19,13 @@ impl Key {
     #[inline]
     pub fn new(text: &str) -> Self {
         Self(CompactString::new(text))
+    }
+
+    /// A key with a copy of this text, which is quicker than [`Key::new`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_compact(text: &CompactString) -> Self {
+        Self(text.clone())
     }
 
     /// A key made of several fields. [`Key::parts`] gives them back.
@@ -49,12 +57,43 @@ impl Key {
         &self.0
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Which of `groups` key groups holds this key. The hash is part of the stored format.
     #[doc(hidden)]
     #[inline]
     pub fn group(&self, groups: u32) -> u32 {
         let hash = xxhash_rust::xxh3::xxh3_64(self.0.as_bytes()) >> 32;
         ((hash * u64::from(groups)) >> 32) as u32
+    }
+}
+
+/// Most keys are short, and a call to compare them would cost more than the comparison.
+impl PartialEq for Key {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        #[inline(always)]
+        fn ends<const N: usize>(bytes: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+            bytes.first_chunk().zip(bytes.last_chunk())
+        }
+
+        let (left, right) = (self.0.as_bytes(), other.0.as_bytes());
+        match left.len() {
+            length if length != right.len() => false,
+            4..=8 => ends::<4>(left) == ends::<4>(right),
+            9..=16 => ends::<8>(left) == ends::<8>(right),
+            _ => left == right,
+        }
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
     }
 }
 
@@ -153,6 +192,15 @@ mod tests {
     fn parts_come_back_whatever_they_hold() {
         let parts = ["a\0b", "", "\u{1}1", "\u{1}\0"];
         assert_eq!(Key::from_parts(parts).parts().collect::<Vec<_>>(), parts);
+    }
+
+    #[test]
+    fn keys_that_differ_anywhere_are_not_equal() {
+        for length in 0..30 {
+            let key = |changed| Key::new(&(0..length).map(|at| if at == changed { 'b' } else { 'a' }).collect::<String>());
+            assert!((0..=length).all(|changed| (key(changed) == key(length)) == (changed == length)));
+            assert_ne!(key(length), Key::new(&"a".repeat(length + 1)));
+        }
     }
 
     #[test]

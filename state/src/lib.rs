@@ -4,6 +4,7 @@
 
 pub mod codec;
 mod decimal;
+pub mod digits;
 mod ids;
 mod key;
 pub mod keyed;
@@ -12,6 +13,7 @@ mod place;
 pub mod store;
 pub mod sync;
 mod time;
+mod row;
 mod value;
 
 pub use decimal::{Decimal, DecimalError, Total};
@@ -20,4 +22,5 @@ pub use key::{AsKey, Key};
 pub use place::Place;
 pub use store::StoreError;
 pub use time::*;
-pub use value::{Row, Value};
+pub use row::Row;
+pub use value::Value;

@@ -33,7 +33,8 @@ pub struct Parcel {
 /// The low bits of a record's first number, whose other bits are the length of its key.
 const HAS_PLACE_KEY: u64 = 1;
 const HAS_ORDINAL: u64 = 2;
-const FLAG_BITS: u32 = 2;
+const IS_PART: u64 = 4;
+const FLAG_BITS: u32 = 3;
 const NANOS_PER_MILLI: i64 = 1_000_000;
 
 /// Packs records. Each is its key, its time and position as steps from those before, and its payload.
@@ -58,10 +59,22 @@ impl ParcelWriter {
         place: &Place,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.push_part(key, place, 0, write)
+    }
+
+    /// Adds a part: a record that stands for this many `events`, which were folded into its payload.
+    #[inline(always)]
+    pub fn push_part<E>(
+        &mut self,
+        key: &str,
+        place: &Place,
+        events: u32,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let out = &mut self.bytes;
         let start = out.len();
         let place_key = place.key.as_str();
-        let flags = u64::from(!place_key.is_empty()) * HAS_PLACE_KEY + u64::from(place.ordinal != 0) * HAS_ORDINAL;
+        let flags = u64::from(!place_key.is_empty()) * HAS_PLACE_KEY + u64::from(place.ordinal != 0) * HAS_ORDINAL + u64::from(events != 0) * IS_PART;
         push_number(out, (key.len() as u64) << FLAG_BITS | flags);
         out.extend_from_slice(key.as_bytes());
         // Most times are whole milliseconds, which saves 20 bits. A lone 1 says that nanoseconds follow.
@@ -79,6 +92,9 @@ impl ParcelWriter {
         }
         if flags & HAS_ORDINAL != 0 {
             push_number(out, place.ordinal.into());
+        }
+        if flags & IS_PART != 0 {
+            push_number(out, events.into());
         }
         let length_at = out.len();
         out.push(0);
@@ -101,6 +117,7 @@ impl ParcelWriter {
     }
 
     /// Whether it holds no record.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
@@ -132,13 +149,15 @@ pub struct ParcelReader {
     pub key: Key,
     /// Its place.
     pub place: Place,
+    /// How many events were folded into it, or 0 if it is an event itself.
+    pub folded: u32,
 }
 
 impl ParcelReader {
     /// A reader before the first record.
     pub fn new(parcel: &Parcel) -> Self {
         let place = Place { stream: parcel.stream, ..Place::default() };
-        Self { records: parcel.records.clone(), offset: 0, payload_start: 0, key: Key::default(), place }
+        Self { records: parcel.records.clone(), offset: 0, payload_start: 0, key: Key::default(), place, folded: 0 }
     }
 
     /// Moves to the next record, and says whether there was one.
@@ -164,6 +183,7 @@ impl ParcelReader {
             place.key = Key::default();
         }
         place.ordinal = if first & HAS_ORDINAL == 0 { 0 } else { take_number(&mut rest)? as u32 };
+        self.folded = if first & IS_PART == 0 { 0 } else { take_number(&mut rest)? as u32 };
         let length = take_number(&mut rest)?;
         self.payload_start = self.records.len() - rest.len();
         self.offset = self.payload_start + take_bytes(&mut rest, length)?.len();
@@ -266,13 +286,14 @@ mod tests {
                 out.extend(&payload);
                 outcome
             };
-            if writer.push(key.as_str(), &place, write).is_ok() {
-                records.push((key, place, payload));
+            let folded = [0, random.u32(..)][random.usize(..2)];
+            if writer.push_part(key.as_str(), &place, folded, write).is_ok() {
+                records.push((key, place, folded, payload));
             }
         }
         let mut reader = ParcelReader::new(&Parcel { stream: 7, records: writer.take(), ..Parcel::default() });
-        for (key, place, payload) in records {
-            assert!(reader.advance().unwrap());
+        for (key, place, folded, payload) in records {
+            assert_eq!((reader.advance(), reader.folded), (Ok(true), folded));
             assert_eq!((&reader.key, &reader.place, reader.payload()), (&key, &place, payload.as_slice()));
         }
         assert_eq!(reader.advance(), Ok(false));

@@ -1,12 +1,10 @@
 //! The values of job files, whose records have no Rust type.
 
 use std::fmt::{self, Write};
-use std::ops::{Deref, DerefMut};
 
 use compact_str::CompactString;
 use serde::de::{self, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use smallvec::SmallVec;
 
 use crate::{Decimal, Timestamp};
 
@@ -14,7 +12,9 @@ use crate::{Decimal, Timestamp};
 ///
 /// In a human-readable serde format it is plain JSON. `==` and `<` here compare structure, so that values can be kept
 /// in sets; SQL's comparisons are the expressions' business.
+// The tag fills its word, for the reason that a decimal's scale does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u64)]
 pub enum Value {
     /// Missing or unknown.
     #[default]
@@ -249,114 +249,10 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 }
 
-/// The fields that a job uses of one record, each in the slot that it was given when the job was compiled.
-///
-/// Up to four slots need no allocation. It dereferences to a slice of [`Value`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Row(SmallVec<[Value; 4]>);
-
-impl Row {
-    /// A row with no slots.
-    #[inline]
-    pub fn new() -> Self {
-        Self(SmallVec::new())
-    }
-
-    /// A row with no slots, and room for `slots`.
-    #[inline]
-    pub fn with_capacity(slots: usize) -> Self {
-        Self(SmallVec::with_capacity(slots))
-    }
-
-    /// A row of `slots` NULLs.
-    #[inline]
-    pub fn nulls(slots: usize) -> Self {
-        if slots > 4 {
-            return Self(SmallVec::from_vec(vec![Value::Null; slots]));
-        }
-        Self(SmallVec::from_buf_and_len([const { Value::Null }; 4], slots))
-    }
-
-    /// Adds a slot.
-    #[inline]
-    pub fn push(&mut self, value: Value) {
-        self.0.push(value);
-    }
-
-    /// Drops all but the first `slots` slots.
-    #[inline]
-    pub fn truncate(&mut self, slots: usize) {
-        self.0.truncate(slots);
-    }
-}
-
-impl Deref for Row {
-    type Target = [Value];
-
-    #[inline]
-    fn deref(&self) -> &[Value] {
-        &self.0
-    }
-}
-
-impl DerefMut for Row {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [Value] {
-        &mut self.0
-    }
-}
-
-impl FromIterator<Value> for Row {
-    #[inline]
-    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        Self(values.into_iter().collect())
-    }
-}
-
-impl Extend<Value> for Row {
-    #[inline]
-    fn extend<I: IntoIterator<Item = Value>>(&mut self, values: I) {
-        self.0.extend(values);
-    }
-}
-
-impl Serialize for Row {
-    #[inline]
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.as_slice().serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Row {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(RowVisitor)
-    }
-}
-
-struct RowVisitor;
-
-impl<'de> Visitor<'de> for RowVisitor {
-    type Value = Row;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a list of values")
-    }
-
-    #[inline]
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Row, A::Error> {
-        let mut row = Row::new();
-        while let Some(value) = access.next_element()? {
-            row.push(value);
-        }
-        Ok(row)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec;
+    use crate::{Row, codec};
 
     const JSON: &str = r#"{"id":9007199254740993,"note":"a \"b\"\n","tags":[true,null,-1.5],"who":{}}"#;
 

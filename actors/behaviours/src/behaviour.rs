@@ -1,7 +1,8 @@
 use std::fmt::Display;
+use std::ops::Range;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Timestamp, Value};
+use keyweir_state::{Place, Timestamp, Value};
 
 use crate::{Context, showing};
 
@@ -46,6 +47,28 @@ pub trait Behaviour: Send + Sync + 'static {
     fn on_end(&self, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         let _ = context;
         Ok(())
+    }
+
+    /// The times around `time` within which a producer may fold a key's events into one part, and send that in their
+    /// place. A later time must have no earlier [`Behaviour::deadline`].
+    #[doc(hidden)]
+    fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
+        let _ = time;
+        None
+    }
+
+    /// Adds an event to a part, which starts at its default.
+    #[doc(hidden)]
+    fn fold(&self, part: &mut Self::State, event: &Self::Event, place: &Place) -> Result<(), Reject> {
+        let _ = (part, event, place);
+        Err(Reject::new("the stage can't fold its events"))
+    }
+
+    /// Does what [`Behaviour::on_event`] would with each event of `part`. `context` has the time of one of them.
+    #[doc(hidden)]
+    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let _ = (part, context);
+        Err(Reject::new("the stage can't fold its events"))
     }
 
     /// A key's state, which lies in `slots`, for people. `context` holds a copy of it, as of [`Context::time`].

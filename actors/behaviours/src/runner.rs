@@ -130,6 +130,7 @@ pub struct Reach {
 
 enum Call<'a> {
     Event(&'a [u8]),
+    Part(&'a [u8]),
     Timer(Timer),
     End,
 }
@@ -191,6 +192,25 @@ impl<B: Behaviour> Runner<B> {
             return Ok(());
         }
         self.header.prompt = self.call(Call::Event(event), key, place, Phase::Now, self.header.prompt, effects)?;
+        Ok(())
+    }
+
+    /// Takes an encoded part into which a producer has [folded](Behaviour::fold) `events`, the first of them at `place`.
+    ///
+    /// A producer folds only what can't be late. If an operator has accepted the loss of its log, a part may be late
+    /// all the same, and then each of its events is reported at that one place.
+    pub fn part(
+        &mut self,
+        key: &Key,
+        place: &Place,
+        (events, part): (u32, &[u8]),
+        effects: &mut dyn Effects<B::Output>,
+    ) -> Result<(), Fault> {
+        if place.time < self.header.watermark && self.behaviour.deadline(place.time) < self.header.watermark {
+            (0..events).for_each(|ordinal| effects.reject(LATE, key, &Place { ordinal, ..place.clone() }, None));
+            return Ok(());
+        }
+        self.header.prompt = self.call(Call::Part(part), key, place, Phase::Now, self.header.prompt, effects)?;
         Ok(())
     }
 
@@ -269,7 +289,7 @@ impl<B: Behaviour> Runner<B> {
     ) -> Result<u64, Fault> {
         self.steps += 1;
         let takes_timers = match call {
-            Call::Event(_) => true,
+            Call::Event(_) | Call::Part(_) => true,
             Call::Timer(timer) => !timer.is_after_end || self.settings.chains_timers_after_end,
             Call::End => false,
         };
@@ -279,6 +299,7 @@ impl<B: Behaviour> Runner<B> {
             Some((_, cause)) => Ok(Ok(Err(Reject::new(cause)))),
             None => catch_unwind(AssertUnwindSafe(|| match call {
                 Call::Event(event) => codec::decode(event).map(|event| self.behaviour.on_event(event, &mut context)),
+                Call::Part(part) => codec::decode(part).map(|part| self.behaviour.on_part(part, &mut context)),
                 Call::Timer(timer) => Ok(self.behaviour.on_timer(timer, &mut context)),
                 Call::End => Ok(self.behaviour.on_end(&mut context)),
             })),

@@ -7,6 +7,7 @@ use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Place, Timestamp};
 
 use crate::activity::Activity;
+use crate::keyed_edge::Folds;
 use crate::tally::{Rejected, Tally};
 
 /// A reject quotes this much of a record, and of its cause.
@@ -38,6 +39,10 @@ pub struct Packer {
     head: Parcel,
     /// The position of the last reject.
     last_rejected: String,
+    /// The events that are being folded, if a source's chunk may be.
+    pub folds: Option<Folds>,
+    /// Whether a part could not be encoded, so that the chunk must be packed again with none.
+    pub has_unpacked_part: bool,
     /// What each writer starts with room for.
     pub capacity: usize,
     /// A parcel is closed once it holds this much.
@@ -63,6 +68,8 @@ impl Packer {
             parcels: Vec::new(),
             head: Parcel { stream, origin, ..Parcel::default() },
             last_rejected: String::new(),
+            folds: None,
+            has_unpacked_part: false,
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,
@@ -88,6 +95,16 @@ impl Packer {
         self.packing.is_strict && !self.tally.examples.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn writer(&mut self, consumer: usize) -> &mut ParcelWriter {
+        let writer = &mut self.writers[consumer];
+        if writer.is_empty() {
+            *writer = ParcelWriter::with_capacity(self.capacity);
+            self.open.push(consumer);
+        }
+        writer
+    }
+
     fn close(&mut self, consumer: usize) {
         if !self.writers[consumer].is_empty() {
             self.parcels.push((consumer, Parcel { records: self.writers[consumer].take(), ..self.head.clone() }));
@@ -102,6 +119,7 @@ impl Packer {
 
     /// The parcels since the last call, each with its consumer's index.
     pub fn finish(&mut self) -> Vec<(usize, Parcel)> {
+        self.folds.take().into_iter().for_each(|folds| folds.pack(self));
         self.close_all();
         // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.
         (self.bytes, self.head.phase) = (0, Phase::default());
@@ -133,18 +151,15 @@ impl Emit<'_> {
         if key.len() > KEY_BYTES {
             return self.reject(&format!("the key is {} bytes long, and the limit is {KEY_BYTES}", key.len()));
         }
-        let writer = &mut packer.writers[consumer];
+        let writer = packer.writer(consumer);
         let before = writer.len();
-        if before == 0 {
-            *writer = ParcelWriter::with_capacity(packer.capacity);
-            packer.open.push(consumer);
-        }
         if let Err(cause) = writer.push(key, &self.place, write) {
             return self.reject(&cause);
         }
+        let after = writer.len();
         self.place.ordinal += 1;
-        packer.bytes += writer.len() - before;
-        if writer.len() >= packer.parcel_bytes {
+        packer.bytes += after - before;
+        if after >= packer.parcel_bytes {
             packer.close(consumer);
         }
     }

@@ -229,18 +229,48 @@ fn widen(mantissa: i64, zeros: u32) -> Option<i128> {
     (zeros <= 18).then(|| i128::from(mantissa) * i128::from(POWERS_OF_TEN[zeros as usize] as i64))
 }
 
+/// Ten to the power of each number of places that the quickest arithmetic takes.
+const SHORT_POWERS: [u64; 16] = {
+    let (mut powers, mut index) = ([1; 16], 0);
+    while index < powers.len() {
+        powers[index] = POWERS_OF_TEN[index] as u64;
+        index += 1;
+    }
+    powers
+};
+
+impl Decimal {
+    /// Two numbers that compare as these do, if both are short and not negative. Each is given the other's places too,
+    /// which needs no choice between them.
+    #[inline(always)]
+    fn comparable(&self, other: &Self) -> Option<(u128, u128)> {
+        if self.high | other.high != 0 || self.scale | other.scale >= SHORT_POWERS.len() {
+            return None;
+        }
+        let widened = |low: u64, zeros: usize| u128::from(low) * u128::from(SHORT_POWERS[zeros % SHORT_POWERS.len()]);
+        Some((widened(self.low, other.scale), widened(other.low, self.scale)))
+    }
+}
+
 impl Ord for Decimal {
     #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
-        match self.aligned(*other) {
-            Some((left, right, _)) => left.cmp(&right),
-            None if self.scale < other.scale => compare_with_finer(*self, *other),
-            None => compare_with_finer(*other, *self).reverse(),
+        match self.comparable(other) {
+            Some((left, right)) => left.cmp(&right),
+            None => compare_any(self, other),
         }
     }
 }
 
 #[inline(never)]
+fn compare_any(left: &Decimal, right: &Decimal) -> Ordering {
+    match left.aligned(*right) {
+        Some((left, right, _)) => left.cmp(&right),
+        None if left.scale < right.scale => compare_with_finer(*left, *right),
+        None => compare_with_finer(*right, *left).reverse(),
+    }
+}
+
 fn compare_with_finer(coarse: Decimal, fine: Decimal) -> Ordering {
     let power = POWERS_OF_TEN.get(fine.scale - coarse.scale);
     match power.and_then(|power| coarse.mantissa().checked_mul(*power)) {
@@ -254,6 +284,19 @@ impl PartialOrd for Decimal {
     #[inline(always)]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
+    }
+
+    #[inline(always)]
+    fn lt(&self, other: &Self) -> bool {
+        match self.comparable(other) {
+            Some((left, right)) => left < right,
+            None => compare_any(self, other).is_lt(),
+        }
+    }
+
+    #[inline(always)]
+    fn gt(&self, other: &Self) -> bool {
+        other.lt(self)
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Decimal, MAX_DIGITS, MAX_SCALE, POWERS_OF_TEN};
+use crate::digits;
 
 /// Why text is not a [`Decimal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,12 +25,18 @@ impl Decimal {
     /// Reads a number such as `-12.5`, `.5` or `1.2e-7`, with no spaces around it.
     #[inline(always)]
     pub fn parse_bytes(bytes: &[u8]) -> Result<Self, DecimalError> {
-        let (is_negative, unsigned) = split_sign(bytes);
-        let number = match parse_short(unsigned) {
-            Some(number) => number,
-            None => parse_any(unsigned)?,
-        };
-        Ok(if is_negative { -number } else { number })
+        match Self::parse_usual(bytes) {
+            Some(number) => Ok(number),
+            None => parse_signed(bytes),
+        }
+    }
+
+    /// The usual case: a few digits, perhaps with a point. Anything else is `None`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn parse_usual(bytes: &[u8]) -> Option<Self> {
+        let (mantissa, scale) = if bytes.len() <= 8 { parse_word(bytes)? } else { parse_short(bytes)? };
+        Some(Self::from_parts(mantissa.into(), scale))
     }
 
     /// Calls `read` with the plain text, which is made on the stack.
@@ -74,21 +81,55 @@ fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
     }
 }
 
-/// The usual case: a few digits, perhaps with a point. Anything else is `None`.
+#[inline(never)]
+fn parse_signed(bytes: &[u8]) -> Result<Decimal, DecimalError> {
+    let (is_negative, unsigned) = split_sign(bytes);
+    let number = Decimal::parse_usual(unsigned).map_or_else(|| parse_any(unsigned), Ok)?;
+    Ok(if is_negative { -number } else { number })
+}
+
+/// The mantissa and the scale of up to eight bytes, with no loop whose end the processor must guess.
 #[inline(always)]
-fn parse_short(bytes: &[u8]) -> Option<Decimal> {
+fn parse_word(bytes: &[u8]) -> Option<(u64, u8)> {
+    let length = bytes.len();
+    let text = match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(first), Some(last)) => {
+            u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << (8 * (length - 4))
+        }
+        _ if length == 0 => return None,
+        _ => [0, length / 2, length - 1].into_iter().fold(0, |text, at| text | u64::from(bytes[at]) << (8 * at)),
+    };
+    // The last digit goes to the highest byte, and zeros come before the first.
+    let values = digits::values(text) << (64 - 8 * length);
+    let others = digits::others(values);
+    if others == 0 {
+        return Some((digits::eight(values), 0));
+    }
+    let point = others.trailing_zeros() - 7;
+    if !others.is_power_of_two() || (values >> point) as u8 != b'.' ^ b'0' || length == 1 {
+        return None;
+    }
+    let values = values & (u64::MAX << 8) << point | (values & ((1 << point) - 1)) << 8;
+    let places = 7 - point / 8;
+    let zeros = (values.swap_bytes().trailing_zeros() / 8).min(places);
+    Some((digits::eight(values << (8 * zeros)), (places - zeros) as u8))
+}
+
+/// The same for a longer number that fits the machine's own arithmetic.
+#[inline]
+fn parse_short(bytes: &[u8]) -> Option<(u64, u8)> {
     if bytes.len() > SMALL_DIGITS {
         return None;
     }
-    let mut mantissa = 0_i64;
+    let mut mantissa = 0;
     let mut rest = bytes;
     while let [digit @ b'0'..=b'9', tail @ ..] = rest {
-        mantissa = mantissa * 10 + i64::from(digit - b'0');
+        mantissa = mantissa * 10 + u64::from(digit - b'0');
         rest = tail;
     }
     let mut fraction = match rest {
-        [] if !bytes.is_empty() => return Some(mantissa.into()),
-        [b'.', fraction @ ..] if bytes.len() > 1 => fraction,
+        [] => return Some((mantissa, 0)),
+        [b'.', fraction @ ..] => fraction,
         _ => return None,
     };
     while let [head @ .., b'0'] = fraction {
@@ -99,9 +140,9 @@ fn parse_short(bytes: &[u8]) -> Option<Decimal> {
         if digit > 9 {
             return None;
         }
-        mantissa = mantissa * 10 + i64::from(digit);
+        mantissa = mantissa * 10 + u64::from(digit);
     }
-    Some(Decimal::from_parts(mantissa.into(), fraction.len() as u8))
+    Some((mantissa, fraction.len() as u8))
 }
 
 #[inline(never)]
@@ -175,5 +216,30 @@ impl fmt::Display for Decimal {
 impl fmt::Debug for Decimal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_readings_agree_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut numbers = 0;
+        for _ in 0..200_000 {
+            let byte = |random: &mut fastrand::Rng| match random.u8(..40) {
+                0 => random.u8(..),
+                1..4 => b'.',
+                4..16 => b'0',
+                _ => random.u8(b'0'..=b'9'),
+            };
+            let bytes: Vec<u8> = (0..random.usize(..20)).map(|_| byte(&mut random)).collect();
+            let is_usual = bytes.len() <= SMALL_DIGITS && bytes.iter().all(|byte| *byte == b'.' || byte.is_ascii_digit());
+            let expected = parse_any(&bytes).ok().filter(|_| is_usual);
+            assert_eq!(Decimal::parse_usual(&bytes), expected, "{bytes:?}");
+            numbers += usize::from(expected.is_some());
+        }
+        assert!(numbers > 100_000);
     }
 }

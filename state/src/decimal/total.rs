@@ -3,7 +3,7 @@
 use ethnum::{I256, U256};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Decimal, MAX_DIGITS, POWERS_OF_TEN, widen};
+use super::{Decimal, MAX_DIGITS, POWERS_OF_TEN, SHORT_POWERS, widen};
 
 /// Every number of this many digits fits in 255 bits.
 const WIDE_DIGITS: u32 = 76;
@@ -52,6 +52,25 @@ impl Total {
             None => return self.add_wide(other),
         };
         Some(Self { mantissa, scale: self.scale })
+    }
+
+    /// Adds `term` in place, and says whether the sum fits. If not, nothing changes.
+    #[inline(always)]
+    pub fn try_add(&mut self, term: &Self) -> bool {
+        let ((high, low), (term_high, term_low)) = (self.mantissa.into_words(), term.mantissa.into_words());
+        // Neither is negative, and both are so short that the sum stays in the lower half.
+        if high | term_high | low >> 126 | term_low >> 64 == 0
+            && let Some(power) = SHORT_POWERS.get(self.scale.wrapping_sub(term.scale) as usize)
+        {
+            *self.mantissa.low_mut() = low + (u128::from(term_low as u64) * u128::from(*power)) as i128;
+            return true;
+        }
+        self.add_any(*term)
+    }
+
+    #[inline(never)]
+    fn add_any(&mut self, term: Self) -> bool {
+        self.checked_add(term).map(|sum| *self = sum).is_some()
     }
 
     /// The mantissa of the sum in the usual case, where the term is short and no finer than the total.

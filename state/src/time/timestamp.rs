@@ -154,7 +154,19 @@ impl Serialize for Timestamp {
         if !serializer.is_human_readable() {
             return serializer.serialize_i64(self.0);
         }
-        serializer.serialize_newtype_struct(Self::SERDE_NAME, compact_str::format_compact!("{self}").as_str())
+        serializer.serialize_newtype_struct(Self::SERDE_NAME, &Spelt(*self))
+    }
+}
+
+/// A format that wants Unix time says, for this one value, that it isn't for people.
+struct Spelt(Timestamp);
+
+impl Serialize for Spelt {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(&compact_str::format_compact!("{}", self.0)),
+            false => serializer.serialize_i64(self.0.0),
+        }
     }
 }
 

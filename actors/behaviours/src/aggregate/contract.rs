@@ -27,6 +27,13 @@ pub trait Aggregate<E>: Send + Sync + 'static {
         false
     }
 
+    /// Whether producers may accumulate events for it. It must refuse no event, combine without fail, and give just the
+    /// same result however its events are grouped, since that depends on where the input was cut.
+    #[doc(hidden)]
+    fn folds(&self) -> bool {
+        false
+    }
+
     /// Works out what `event` adds, or why it can't be used.
     fn prepare(&self, accumulator: &Self::Accumulator, event: &E) -> Result<Self::Prepared, Reject>;
 
@@ -73,6 +80,10 @@ macro_rules! tuples {
 
             fn grows(&self) -> bool {
                 $(self.$index.grows())||*
+            }
+
+            fn folds(&self) -> bool {
+                $(self.$index.folds())&&*
             }
 
             #[inline]

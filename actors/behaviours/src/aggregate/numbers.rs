@@ -106,6 +106,10 @@ impl<E> Aggregate<E> for Count {
 
     shown_by_result!();
 
+    fn folds(&self) -> bool {
+        true
+    }
+
     fn description(&self) -> String {
         "count".into()
     }
@@ -137,24 +141,21 @@ struct Sums<Terms, Output, const N: usize> {
     result: fn(u64, [Total; N]) -> Option<Output>,
 }
 
+/// An overflow is kept, and reported in place of the result. Which event would be blamed for it depends on their order.
 #[derive(Default, Serialize, Deserialize)]
 struct Counted<Totals> {
     count: u64,
     totals: Totals,
+    has_overflowed: bool,
 }
 
-impl<Terms, Output, const N: usize> Sums<Terms, Output, N> {
+impl<const N: usize> Counted<[Total; N]> {
     #[inline(always)]
-    fn added(&self, totals: &[Total; N], mut terms: [Total; N]) -> Result<[Total; N], Reject> {
-        for (term, total) in terms.iter_mut().zip(totals) {
-            *term = total.checked_add(*term).ok_or_else(|| self.overflow())?;
+    fn add(&mut self, count: u64, terms: &[Total; N]) {
+        self.count += count;
+        for (total, term) in self.totals.iter_mut().zip(terms) {
+            self.has_overflowed |= !total.try_add(term);
         }
-        Ok(terms)
-    }
-
-    #[cold]
-    fn overflow(&self) -> Reject {
-        Reject::new(format_args!("overflow: `{}` needs more than 38 digits; round or scale its numbers", self.name))
     }
 }
 
@@ -165,32 +166,39 @@ where
     [Total; N]: keyweir_state::codec::Data + Default,
 {
     type Accumulator = Counted<[Total; N]>;
-    type Prepared = [Total; N];
+    type Prepared = ();
     type Output = Output;
 
     shown_by_result!();
+
+    fn folds(&self) -> bool {
+        true
+    }
 
     fn description(&self) -> String {
         self.name.into()
     }
 
     #[inline]
-    fn prepare(&self, accumulator: &Self::Accumulator, event: &E) -> Result<[Total; N], Reject> {
-        self.added(&accumulator.totals, (self.terms)(event))
+    fn prepare(&self, _: &Self::Accumulator, _: &E) -> Result<(), Reject> {
+        Ok(())
     }
 
     #[inline]
-    fn accumulate(&self, accumulator: &mut Self::Accumulator, totals: [Total; N], _: &E, _: &Place) {
-        *accumulator = Counted { count: accumulator.count + 1, totals };
+    fn accumulate(&self, accumulator: &mut Self::Accumulator, (): (), event: &E, _: &Place) {
+        accumulator.add(1, &(self.terms)(event));
     }
 
     fn combine(&self, accumulator: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject> {
-        accumulator.totals = self.added(&accumulator.totals, other.totals)?;
-        accumulator.count += other.count;
+        accumulator.add(other.count, &other.totals);
+        accumulator.has_overflowed |= other.has_overflowed;
         Ok(())
     }
 
     fn finish(&self, accumulator: &Self::Accumulator) -> Result<Output, Reject> {
-        (self.result)(accumulator.count, accumulator.totals).ok_or_else(|| self.overflow())
+        let result = (self.result)(accumulator.count, accumulator.totals).filter(|_| !accumulator.has_overflowed);
+        result.ok_or_else(|| {
+            Reject::new(format_args!("overflow: `{}` needs more than 38 digits; round or scale its numbers", self.name))
+        })
     }
 }

@@ -135,6 +135,10 @@ where
 
     shown_by_result!();
 
+    fn folds(&self) -> bool {
+        true
+    }
+
     fn description(&self) -> String {
         self.name.into()
     }

@@ -70,6 +70,10 @@ impl<E, Price: Fn(&E) -> Decimal + Send + Sync + 'static> Aggregate<E> for Price
 
     shown_by_result!();
 
+    fn folds(&self) -> bool {
+        true
+    }
+
     fn description(&self) -> String {
         "ohlc".into()
     }

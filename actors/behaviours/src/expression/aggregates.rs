@@ -137,10 +137,12 @@ impl Sum {
         Self { count: 1, total: Some(total) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, other: &Self) {
         self.count += other.count;
-        self.total = self.total.zip(other.total).and_then(|(left, right)| left.checked_add(right));
+        if !self.total.as_mut().zip(other.total.as_ref()).is_some_and(|(total, term)| total.try_add(term)) {
+            self.total = None;
+        }
     }
 
     pub(crate) fn finish(&self, kind: Kind) -> Result<Value, Reject> {
@@ -203,7 +205,27 @@ impl Cell {
         }
     }
 
-    #[inline]
+    /// Adds a number to the kinds of cell that most jobs have, and says whether it was one.
+    #[inline(always)]
+    fn add_number(&mut self, kind: Kind, number: &Decimal, place: &Place) -> bool {
+        match (kind, self) {
+            (Kind::Sum | Kind::Average, Self::Sum(sum)) => sum.add(&Sum::of((*number).into())),
+            (Kind::Min, Self::Value(Value::Number(least))) if *number < *least => *least = *number,
+            (Kind::Max, Self::Value(Value::Number(most))) if *number > *most => *most = *number,
+            (Kind::Min | Kind::Max, Self::Value(Value::Number(_))) => {}
+            (Kind::First, Self::Placed(first, _)) if *place > *first => {}
+            (Kind::Last, Self::Placed(last, Value::Number(value))) => {
+                if *place > *last {
+                    last.clone_from(place);
+                    *value = *number;
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    #[inline(never)]
     fn add(&mut self, call: &Call, event: &[Value], place: &Place) {
         let value = &event[call.value];
         match self {
@@ -212,11 +234,6 @@ impl Cell {
             Self::Sum(sum) => sum.add(&Sum::of(checked_number(value).into())),
             Self::Sums(sums) => sums.iter_mut().zip(&sums_of(value)).for_each(|(sum, more)| sum.add(more)),
             Self::Value(current) if call.kind == Kind::Current => current.clone_from(value),
-            Self::Value(Value::Number(best)) if let Value::Number(number) = value => {
-                if call.kind.prefers(number, best) {
-                    *best = *number;
-                }
-            }
             Self::Value(best) => {
                 let value = ordered(value);
                 if call.kind.prefers(&*value, best) {
@@ -334,6 +351,10 @@ impl Aggregate<Row> for Aggregates {
         self.calls.iter().any(|call| matches!(call.kind, Kind::List | Kind::CountDistinct))
     }
 
+    fn folds(&self) -> bool {
+        !self.calls.iter().any(|call| matches!(call.kind, Kind::List | Kind::CountDistinct | Kind::Current))
+    }
+
     /// The arguments were checked before the event was logged, and an overflow is reported in place of the result.
     #[inline]
     fn prepare(&self, _: &Accumulator, _: &Row) -> Result<(), Reject> {
@@ -350,7 +371,8 @@ impl Aggregate<Row> for Aggregates {
         accumulator.events += 1;
         accumulator.key_kinds &= key_kinds(event, self.arguments);
         for (call, cell) in self.kept.iter().zip(&mut accumulator.cells) {
-            if !call.skips(event) {
+            let is_added = matches!(&event[call.value], Value::Number(number) if cell.add_number(call.kind, number, place));
+            if !is_added && !call.skips(event) {
                 cell.add(call, event, place);
             }
         }
@@ -371,7 +393,7 @@ impl Aggregate<Row> for Aggregates {
 
     fn finish(&self, accumulator: &Accumulator) -> Result<Finished, Reject> {
         let mut cells = accumulator.cells.iter();
-        let mut values = Row::with_capacity(self.calls.len());
+        let mut values = Row::new();
         for call in &self.calls {
             values.push(match call.kind {
                 Kind::Events => Value::Number(accumulator.events.into()),

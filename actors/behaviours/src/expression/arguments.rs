@@ -36,12 +36,14 @@ struct Argument {
 #[derive(Clone, Debug)]
 pub struct Arguments {
     arguments: Vec<Argument>,
+    /// If each is a field: their slots, and the swaps that bring those to the start of a row.
+    fields: Option<(Vec<usize>, Vec<(usize, usize)>)>,
     key: KeyFields,
 }
 
 impl Arguments {
     pub(crate) fn new(key: KeyFields) -> Self {
-        Self { arguments: Vec::new(), key }
+        Self { arguments: Vec::new(), fields: Some(Default::default()), key }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -52,6 +54,7 @@ impl Arguments {
     pub(crate) fn share(&mut self, node: Node, need: Need, text: &str) -> usize {
         let slot = self.arguments.iter().position(|known| known.compiled.node == node).unwrap_or_else(|| {
             self.arguments.push(Argument { compiled: Compiled::new(node.clone(), text), need, keeps_spelling: false });
+            self.add_field(&node);
             self.arguments.len() - 1
         });
         let argument = &mut self.arguments[slot];
@@ -60,6 +63,14 @@ impl Arguments {
             (argument.need, argument.compiled) = (need, Compiled::new(node, text));
         }
         slot
+    }
+
+    fn add_field(&mut self, node: &Node) {
+        let (Some((slots, swaps)), Node::Slot(slot)) = (&mut self.fields, node) else { return self.fields = None };
+        let moved = |at, &(first, second): &(usize, usize)| if at == first { second } else { at };
+        let at = swaps.iter().fold(*slot, moved);
+        swaps.extend((at != slots.len()).then_some((slots.len(), at)));
+        slots.push(*slot);
     }
 
     /// What each is called: its field of `input`, or else the expression that it is a part of.
@@ -74,15 +85,29 @@ impl Arguments {
         self.arguments.iter().map(name).collect()
     }
 
+    /// As [`Arguments::event`]. If the arguments are fields that hold numbers, the row itself becomes the event.
+    #[inline(always)]
+    pub fn event_in_place(&self, mut row: Row) -> Result<Row, Reject> {
+        let values: &mut [Value] = &mut row;
+        let is_number = |slot: &usize| matches!(values.get(*slot), Some(Value::Number(_)));
+        let Some((slots, swaps)) = &self.fields else { return self.event(values) };
+        if !slots.iter().all(is_number) || self.key.kinds(values) != 0 {
+            return self.event(values);
+        }
+        swaps.iter().for_each(|(first, second)| values.swap(*first, *second));
+        row.truncate(slots.len());
+        Ok(row)
+    }
+
     /// The event for `row`.
-    #[inline]
+    #[inline(never)]
     pub fn event(&self, row: &[Value]) -> Result<Row, Reject> {
         let mut event = Row::new();
         for argument in &self.arguments {
-            event.push(match argument.compiled.value(row)? {
-                value @ (Value::Number(_) | Value::Null) => value,
-                other => argument.checked(other).map_err(|cause| argument.compiled.failed(&cause))?,
-            });
+            match argument.compiled.node {
+                Node::Slot(slot) if let Value::Number(number) = &row[slot] => event.push_number(*number),
+                _ => event.push(argument.value(row)?),
+            }
         }
         let kinds = self.key.kinds(row);
         if kinds != 0 {
@@ -93,6 +118,14 @@ impl Arguments {
 }
 
 impl Argument {
+    #[inline(never)]
+    fn value(&self, row: &[Value]) -> Result<Value, Reject> {
+        match self.compiled.value(row)? {
+            value @ (Value::Number(_) | Value::Null) => Ok(value),
+            other => self.checked(other).map_err(|cause| self.compiled.failed(&cause)),
+        }
+    }
+
     fn checked(&self, value: Value) -> Result<Value, Reject> {
         let converted = match (self.need, &value) {
             (Need::Itself, _) | (Need::Rank | Need::Order, Value::Time(_)) => return Ok(value),

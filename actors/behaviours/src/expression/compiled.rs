@@ -1,9 +1,11 @@
 //! Expressions that are ready to be evaluated over the rows of one layout.
 
-use keyweir_state::{Row, Value};
+use std::cmp::Ordering;
+
+use keyweir_state::{Decimal, Row, Value};
 
 use super::error::{ExpressionError, shorten};
-use super::tree::{Node, Resolver};
+use super::tree::{Node, Operator, Resolver};
 use super::{Expression, Layout, SelectList};
 use crate::Reject;
 
@@ -43,7 +45,27 @@ impl Compiled {
 
 /// A condition, such as a `where`.
 #[derive(Clone, Debug)]
-pub struct Condition(Compiled);
+pub struct Condition {
+    compiled: Compiled,
+    /// All that it asks, if it only compares fields with numbers, as most filters do.
+    bounds: Vec<Bound>,
+}
+
+#[derive(Clone, Debug)]
+struct Bound {
+    slot: usize,
+    number: Decimal,
+    /// Whether it holds for a field that is below the number, at it, and above it.
+    holds: [bool; 3],
+}
+
+impl Bound {
+    fn of(node: &Node) -> Option<Self> {
+        let Node::SlotAgainst(slot, comparison, number) = node else { return None };
+        let holds = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| comparison.accepts(order));
+        Some(Self { slot: *slot, number: *number, holds })
+    }
+}
 
 impl Condition {
     /// Compiles `expression` for rows of `layout`.
@@ -57,20 +79,40 @@ impl Condition {
                 .hint("compare it with something, as in `price > 0`")
                 .within(&compiled.text));
         }
-        Ok(Self(compiled))
+        Ok(Self::of(compiled))
+    }
+
+    fn of(compiled: Compiled) -> Self {
+        let parts = match &compiled.node {
+            Node::Apply(Operator::And, operands) => &operands[..],
+            other => std::slice::from_ref(other),
+        };
+        Self { bounds: parts.iter().map(Bound::of).collect::<Option<_>>().unwrap_or_default(), compiled }
     }
 
     /// See [`Node::without_slots`].
     pub(crate) fn without_slots(&self, count: usize) -> Option<Self> {
-        Some(Self(Compiled { node: self.0.node.without_slots(count)?, text: self.0.text.clone() }))
+        Some(Self::of(Compiled { node: self.compiled.node.without_slots(count)?, text: self.compiled.text.clone() }))
     }
 
     /// Whether it is true of `row`. Unknown is not.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, row: &[Value]) -> Result<bool, Reject> {
-        match self.0.node.truth(row) {
+        for bound in &self.bounds {
+            let Some(Value::Number(field)) = row.get(bound.slot) else { return self.evaluate(row) };
+            let order = if bound.number.is_zero() { field.mantissa().cmp(&0) } else { field.cmp(&bound.number) };
+            if !bound.holds[(order as i8 + 1) as usize] {
+                return Ok(false);
+            }
+        }
+        if self.bounds.is_empty() { self.evaluate(row) } else { Ok(true) }
+    }
+
+    #[inline(never)]
+    fn evaluate(&self, row: &[Value]) -> Result<bool, Reject> {
+        match self.compiled.node.truth(row) {
             Ok(truth) => Ok(truth == Some(true)),
-            Err(cause) => Err(self.0.failed(&cause)),
+            Err(cause) => Err(self.compiled.failed(&cause)),
         }
     }
 }
@@ -129,7 +171,7 @@ impl Projection {
 
     /// The new row.
     pub fn apply(&self, row: &[Value]) -> Result<Row, Reject> {
-        let mut values = Row::with_capacity(self.columns.len());
+        let mut values = Row::new();
         for column in &self.columns {
             values.push(column.value(row)?);
         }

@@ -24,7 +24,7 @@ impl Node {
     }
 
     /// SQL's three truths: `None` is unknown.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
         match self {
             Self::SlotAgainst(slot, comparison, constant) if let Value::Number(number) = &row[*slot] => {
@@ -35,6 +35,7 @@ impl Node {
         }
     }
 
+    #[inline(never)]
     fn computed_truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
         match self {
             Self::SlotAmong(slot, texts) => Ok(is_among(&row[*slot], texts)),

@@ -90,7 +90,7 @@ impl Grouping {
 
     /// The row that `having` and `result` read: the key's fields, the times, then each aggregate.
     pub fn context(&self, key: &Key, times: &[Timestamp], mut finished: Finished) -> Row {
-        let mut context = Row::with_capacity(self.key.names().len() + times.len() + finished.values.len());
+        let mut context = Row::new();
         self.key.restore(key, finished.key_kinds, &mut context);
         times.iter().for_each(|time| context.push((*time).into()));
         finished.values.iter_mut().for_each(|value| context.push(std::mem::take(value)));

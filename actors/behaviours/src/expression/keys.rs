@@ -1,4 +1,4 @@
-use compact_str::ToCompactString;
+use compact_str::{CompactString, ToCompactString};
 use keyweir_state::{Key, Row, Value};
 
 use super::convert::{literal_time, spelled_number, text};
@@ -44,14 +44,21 @@ impl KeyFields {
     }
 
     /// The key of `row`.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, row: &[Value]) -> Result<Key, Reject> {
-        if let [Node::Slot(slot)] = self.readers[..]
-            && let Value::Text(text) = &row[slot]
-        {
-            return Ok(Key::new(text));
+        match self.lone_text(row) {
+            Some(text) => Ok(Key::from_compact(text)),
+            None => self.spelled_key(row),
         }
-        self.spelled_key(row)
+    }
+
+    /// The usual key: one field, which is text.
+    #[inline(always)]
+    fn lone_text<'a>(&self, row: &'a [Value]) -> Option<&'a CompactString> {
+        match self.readers[..] {
+            [Node::Slot(slot)] if let Value::Text(text) = &row[slot] => Some(text),
+            _ => None,
+        }
     }
 
     fn spelled_key(&self, row: &[Value]) -> Result<Key, Reject> {
@@ -70,8 +77,12 @@ impl KeyFields {
     }
 
     /// The bits that say which fields aren't text.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn kinds(&self, row: &[Value]) -> i64 {
+        if self.lone_text(row).is_some() { 0 } else { self.kinds_of_any(row) }
+    }
+
+    fn kinds_of_any(&self, row: &[Value]) -> i64 {
         self.readers.iter().rev().fold(0, |kinds, reader| {
             let kind = match reader.value(row).as_deref() {
                 Ok(Value::Number(_)) => NUMBER,

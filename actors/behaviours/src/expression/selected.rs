@@ -22,6 +22,10 @@ impl Aggregate<Row> for Selected {
         self.0.aggregates.grows()
     }
 
+    fn folds(&self) -> bool {
+        self.0.aggregates.folds()
+    }
+
     #[inline]
     fn prepare(&self, accumulator: &Accumulator, event: &Row) -> Result<(), Reject> {
         self.0.aggregates.prepare(accumulator, event)

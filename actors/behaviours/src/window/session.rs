@@ -5,9 +5,10 @@
 //! joins the next one, or waits a little longer, or is the end of its session.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Span, Timestamp, Value};
+use keyweir_state::{Place, Span, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::partial::Partial;
@@ -83,24 +84,56 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     #[inline]
     fn on_event(&self, event: E, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
-        let (place, time) = (context.place, context.time());
+        let place = context.place;
+        let slot = place.time.as_nanos().div_euclid(self.gap_nanos);
+        let state = context.state_at(slot);
+        if state.is_some() {
+            return self.fold(state, &event, place);
+        }
+        let outcome = self.fold(state, &event, place);
+        match state.as_ref().map(|bucket| bucket.end) {
+            Some(end) => context.set_timer(last_instant(end)),
+            None => drop(context.take_at(slot)),
+        }
+        outcome
+    }
+
+    fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
+        let start = time.as_nanos().checked_sub(time.as_nanos().rem_euclid(self.gap_nanos))?;
+        let end = start.checked_add(self.gap_nanos).filter(|end| end.checked_add(self.gap_nanos).is_some())?;
+        self.aggregate.folds().then_some(Timestamp::from_nanos(start)..Timestamp::from_nanos(end))
+    }
+
+    #[inline]
+    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+        let time = place.time;
         let Some(end) = time.as_nanos().checked_add(self.gap_nanos).map(Timestamp::from_nanos) else {
             return Err(Reject::new(format_args!("a session at {time} would end after the last time that is kept")));
         };
-        let slot = time.as_nanos().div_euclid(self.gap_nanos);
-        let state = context.state_at(slot);
-        if let Some(bucket) = state {
-            self.aggregate.add(bucket.events.accumulator()?, &event, place)?;
+        if let Some(bucket) = part {
+            self.aggregate.add(bucket.events.accumulator()?, event, place)?;
             (bucket.start, bucket.end) = (bucket.start.min(time), bucket.end.max(end));
             return Ok(());
         }
         let mut accumulator = Default::default();
-        if let Err(reject) = self.aggregate.add(&mut accumulator, &event, place) {
-            context.take_at(slot);
-            return Err(reject);
+        self.aggregate.add(&mut accumulator, event, place)?;
+        *part = Some(Bucket { start: time, end, events: Partial::Sound(accumulator) });
+        Ok(())
+    }
+
+    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let Some(part) = part else { return Ok(()) };
+        let due = last_instant(part.end);
+        match context.state_at(part.start.as_nanos().div_euclid(self.gap_nanos)) {
+            Some(bucket) => {
+                bucket.events.combine(&part.events, &self.aggregate);
+                (bucket.start, bucket.end) = (bucket.start.min(part.start), bucket.end.max(part.end));
+            }
+            state => {
+                *state = Some(part);
+                context.set_timer(due);
+            }
         }
-        *state = Some(Bucket { start: time, end, events: Partial::Sound(accumulator) });
-        context.set_timer(last_instant(end));
         Ok(())
     }
 

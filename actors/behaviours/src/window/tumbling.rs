@@ -1,7 +1,8 @@
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Grid, Span, TimeZone, Timestamp, Value};
+use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
 use super::partial::Partial;
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
@@ -115,6 +116,26 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
             Err(_) => drop(context.take_at(due.as_nanos())),
         }
         outcome
+    }
+
+    fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
+        let (start, end) = self.aggregate.folds().then(|| self.grid.window(time))?;
+        Some(start..end)
+    }
+
+    #[inline]
+    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+        self.aggregate.add(part.get_or_insert_default(), event, place)
+    }
+
+    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
+        let (Some(part), due) = (part, self.deadline(context.time())) else { return Ok(()) };
+        match context.state_at(due.as_nanos()) {
+            Some(accumulator) => return self.aggregate.combine(accumulator, &part),
+            state => *state = Some(part),
+        }
+        context.set_timer(due);
+        Ok(())
     }
 
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {

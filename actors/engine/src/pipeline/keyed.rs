@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use keyweir_behaviours::runner::Revise;
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
-use keyweir_protocol::emit::Step;
+use keyweir_protocol::keyed_edge::KeyedEdge;
 use keyweir_protocol::machine::StageMachine;
-use keyweir_state::codec::{self, Data};
-use keyweir_state::{Key, Timestamp};
+use keyweir_state::Key;
+use keyweir_state::codec::Data;
 
 use super::Stream;
 use super::draft::{DraftNode, Role, Socket, lock};
@@ -137,26 +137,17 @@ impl<T: Send + 'static> Keyed<T> {
         });
         let name = name.to_owned();
         let is_endless = self.pairs.taps.iter().any(|tap| tap.is_endless);
-        self.pairs
-            .end_with(Arc::new(move |wiring| edge(name.clone(), behaviour.clone(), delivery, wiring.groups_of(node))));
+        let has_one_producer = self.pairs.producers().len() == 1;
+        for tap in self.pairs.taps {
+            // A finite source is never idle, so no other producer can take the stage's watermark past it.
+            let (name, behaviour, bounds_watermark) = (name.clone(), behaviour.clone(), has_one_producer || !tap.is_endless);
+            (tap.attach)(Arc::new(move |wiring| {
+                let (name, behaviour, groups) = (name.clone(), behaviour.clone(), wiring.groups_of(node));
+                let edge = KeyedEdge { name, behaviour, delivery, groups, bounds_watermark };
+                Arc::new(move |(key, event), emit| edge.take(&key, &event, emit))
+            }));
+        }
         let tap = Tap { producer: node, is_endless, is_prompt: delivery == Delivery::Arrival, attach };
         Stream { draft: shared.clone(), taps: vec![tap] }
     }
-}
-
-/// Packs an event for its key's group. The stage's rule of lateness is applied here, in the producer, where the record's
-/// own watermark and its text are still at hand.
-fn edge<B: Behaviour>(
-    name: String,
-    behaviour: Arc<B>,
-    delivery: Delivery,
-    (first, groups): (usize, u32),
-) -> Step<(Key, B::Event)> {
-    Arc::new(move |(key, event), emit| {
-        let deadline = if delivery == Delivery::Arrival { Timestamp::MAX } else { behaviour.deadline(emit.place.time) };
-        if emit.is_in_time(&name, deadline) {
-            let consumer = first + key.group(groups) as usize;
-            emit.send(consumer, key.as_str(), |out| codec::append(&event, out).map_err(|error| error.to_string()));
-        }
-    })
 }

@@ -242,6 +242,25 @@ impl<T: Send + 'static> Stream<T> {
         Keyed { pairs, is_global: false }
     }
 
+    /// [`Stream::try_key_with`] and then [`Keyed::try_map`], in one step.
+    pub(crate) fn try_key_and_map<U: Send + 'static>(
+        self,
+        key: impl Fn(&T) -> Result<Key, Reject> + Send + Sync + 'static,
+        change: impl Fn(T) -> Result<U, Reject> + Send + Sync + 'static,
+    ) -> Keyed<U> {
+        let pairs = self.then(move |event, emit, next: &Step<(Key, U)>| {
+            let reject = match key(&event) {
+                Ok(key) => match change(event) {
+                    Ok(changed) => return next((key, changed), emit),
+                    Err(reject) => reject,
+                },
+                Err(reject) => reject,
+            };
+            emit.reject(&reject.to_string());
+        });
+        Keyed { pairs, is_global: false }
+    }
+
     /// As [`Stream::key_by`], for events that know their own key by implementing [`AsKey`].
     ///
     /// ```

@@ -9,6 +9,7 @@ use keyweir_behaviours::Reject;
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
 use keyweir_protocol::emit::{Emit, Packer, Packing, Step};
+use keyweir_protocol::keyed_edge::Folds;
 use keyweir_protocol::machine::Timing;
 use keyweir_protocol::tally::Tally;
 use keyweir_state::parcel::Parcel;
@@ -75,6 +76,8 @@ pub(crate) struct Judging {
     pub split: Key,
     pub timing: Timing,
     pub rejects_panics: bool,
+    /// Whether events may be folded into parts.
+    pub folds: bool,
     /// The latest time in the split before the chunk.
     pub latest: Timestamp,
     pub clock: Timestamp,
@@ -88,23 +91,30 @@ pub(crate) struct Decoded {
     pub latest: Timestamp,
     /// See [`Packer::least_deadline`].
     pub least_deadline: Timestamp,
+    pub has_parts: bool,
 }
 
 impl AnyChunk {
-    /// A panic leaves the parcels half written, so the whole chunk is tried again.
+    /// A panic leaves the parcels half written, so the whole chunk is tried again. It is not folded then, so that an
+    /// aggregate's panic is always met in its own stage, and is reported the same way wherever the input was cut.
     pub fn decode(&self, judging: &Judging) -> Result<Decoded, Error> {
         let (mut rejected, mut suspects, mut attempts) = (Panics::new(), Panics::new(), 0);
+        let mut folds = judging.folds.then(Folds::default);
         loop {
             let mut packer = Packer::new(judging.packing.clone(), judging.stream, judging.split.clone());
             // Most of a record's text is names and digits that don't reach the parcel.
-            packer.capacity = self.bytes / 4 / judging.packing.consumers.saturating_sub(1).max(1);
-            let outcome = catch_unwind(AssertUnwindSafe(|| (self.pass)(judging, &rejected, &mut packer)));
+            packer.capacity = self.bytes / 16 / judging.packing.consumers.saturating_sub(1).max(1);
+            packer.folds = folds.take();
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                let (latest, panics) = (self.pass)(judging, &rejected, &mut packer);
+                let has_parts = packer.folds.as_ref().is_some_and(Folds::has_parts);
+                let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
+                (Decoded { parcels, tally, latest, least_deadline: packer.least_deadline, has_parts }, panics)
+            }));
             attempts += 1;
             let panics = match outcome {
-                Ok((latest, panics)) if panics.is_empty() => {
-                    let (parcels, least_deadline) = (packer.finish(), packer.least_deadline);
-                    return Ok(Decoded { parcels, tally: packer.tally, latest, least_deadline });
-                }
+                Ok(_) if packer.has_unpacked_part => continue,
+                Ok((decoded, panics)) if panics.is_empty() => return Ok(decoded),
                 Ok((_, panics)) => panics,
                 Err(_) if attempts < ATTEMPTS => continue,
                 Err(panic) => {

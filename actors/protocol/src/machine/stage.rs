@@ -158,8 +158,11 @@ impl<B: Behaviour> StageMachine<B> {
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
         let mut reader = ParcelReader::new(parcel);
         while reader.advance().map_err(|_| misplaced("a malformed batch"))? {
-            effects.packer.activity.taken += 1;
-            self.runner.event(&reader.key, &reader.place, reader.payload(), &mut effects)?;
+            effects.packer.activity.taken += u64::from(reader.folded.max(1));
+            match reader.folded {
+                0 => self.runner.event(&reader.key, &reader.place, reader.payload(), &mut effects)?,
+                events => self.runner.part(&reader.key, &reader.place, (events, reader.payload()), &mut effects)?,
+            }
             if let Some(recent) = self.recent.as_mut().filter(|recent| recent.last() < self.runner.last_change()) {
                 recent.push((reader.key.clone(), self.runner.encoded_state(&reader.key)?.unwrap_or_default()));
             }

@@ -76,10 +76,14 @@ impl<'a> Field<'a> {
         Error::Other(message.trim_start().to_owned())
     }
 
-    #[inline]
+    #[inline(always)]
     fn named<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        result
-            .map_err(|error| if self.name.is_empty() { error } else { Error::Other(format!("{}: {error}", self.name)) })
+        #[cold]
+        fn after(name: &str, error: Error) -> Error {
+            if name.is_empty() { error } else { Error::Other(format!("{name}: {error}")) }
+        }
+
+        result.map_err(|error| after(self.name, error))
     }
 
     #[inline]
@@ -226,7 +230,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         if name != RAW_JSON {
             return visitor.visit_newtype_struct(self);
         }
-        if self.style.has_decimal_point() && json::is_number(self.cell.raw) {
+        if self.cell.kind == Kind::Number || self.style.has_decimal_point() && json::is_number(self.cell.raw) {
             return self.named(visitor.visit_str(self.cell.raw));
         }
         visitor.visit_str(&self.decimal()?.to_compact_string())

@@ -9,6 +9,7 @@ mod deserializer;
 mod encoding;
 mod framing;
 mod json;
+mod marks;
 mod numbers;
 mod record;
 mod rows;

@@ -33,6 +33,12 @@ impl Column {
         &self.name
     }
 
+    /// The number in a cell that has only digits and a decimal point.
+    #[inline(always)]
+    pub(super) fn usual_number(&self, cell: Cell<'_>) -> Option<Decimal> {
+        if self.style.has_decimal_point() && !cell.is_absent() { Decimal::parse_usual(cell.raw.as_bytes()) } else { None }
+    }
+
     /// The cause of a reject, where `problem` follows the quoted value.
     #[cold]
     pub(super) fn fault(&self, cell: Cell<'_>, problem: impl std::fmt::Display) -> String {
@@ -63,13 +69,16 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(super) fn cell(&self, column: &Column) -> Cell<'a> {
-        let cell = self.cells.get(column.slot).copied().unwrap_or_default();
-        match &column.inside {
-            Some((outer, path)) if cell.kind == Kind::Missing => {
-                json::reach(self.cells.get(*outer).copied().unwrap_or_default(), path)
-            }
-            _ => cell,
+        match self.cells.get(column.slot) {
+            Some(cell) if cell.kind != Kind::Missing => *cell,
+            _ => self.inner_cell(column),
         }
+    }
+
+    #[inline(never)]
+    fn inner_cell(&self, column: &Column) -> Cell<'a> {
+        let inside = column.inside.as_ref().and_then(|(outer, path)| Some(json::reach(*self.cells.get(*outer)?, path)));
+        inside.unwrap_or_default()
     }
 
     /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.
@@ -83,20 +92,28 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn decimal(&self, column: &Column) -> Result<Decimal, String> {
         let cell = self.cell(column);
-        column.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault))
+        match column.usual_number(cell) {
+            Some(number) => Ok(number),
+            None => column.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault)),
+        }
     }
 
     /// The column as a time.
     #[inline(always)]
     pub fn time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
         let cell = self.cell(&time.column);
-        match &time.clock {
-            None => time.parser.parse(&cell.text()).map_err(|problem| time.column.fault(cell, problem)),
-            Some(clock) => self.joined_time(time, cell, clock),
+        match time.parser.unix_time(cell.raw) {
+            Some(unix_time) if time.clock.is_none() && !cell.is_absent() => Ok(unix_time),
+            _ => self.spelt_time(time),
         }
     }
 
-    fn joined_time(&self, time: &TimeColumn, date: Cell<'_>, clock: &Column) -> Result<Timestamp, String> {
+    #[inline(never)]
+    fn spelt_time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
+        let date = self.cell(&time.column);
+        let Some(clock) = &time.clock else {
+            return time.parser.parse(&date.text()).map_err(|problem| time.column.fault(date, problem));
+        };
         let time_of_day = self.cell(clock);
         for (column, cell) in [(&time.column, date), (clock, time_of_day)] {
             if cell.is_absent() {
@@ -163,17 +180,17 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>) {
-        let mut cells = Vec::new();
-        for (number, line) in csv::records(block, layout.separator) {
+        let mut splitter = csv::Splitter::new(block, layout.separator);
+        while let Some((number, line, split)) = splitter.next() {
             if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
                 continue;
             }
-            let split = csv::split(line, layout.separator, &mut cells);
+            let cells = &splitter.cells;
             if split.is_ok() && cells.iter().all(|cell| cell.is_absent()) {
                 continue;
             }
-            match split.map_err(String::from).and_then(|()| layout.check_width(&cells)) {
-                Ok(()) => self.deliver(number, &Record { cells: &cells, line }, out),
+            match split.map_err(String::from).and_then(|()| layout.check_width(cells)) {
+                Ok(()) => self.deliver(number, &Record { cells, line }, out),
                 Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
             }
         }

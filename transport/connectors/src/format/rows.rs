@@ -105,9 +105,11 @@ impl Format for RowFormat {
         }
         let readers = self.slots.iter().map(|slot| Reader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
         Ok(table.decoder(move |record| {
-            let mut row = Row::with_capacity(readers.len());
+            let mut row = Row::new();
             for reader in &readers {
-                row.push(reader.read(record)?);
+                if !matches!(reader, Reader::Field(field) if field.push_usual(record, &mut row)) {
+                    row.push(reader.read(record)?);
+                }
             }
             Ok(row)
         }))
@@ -145,7 +147,7 @@ impl Reader {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn read(&self, record: &Record<'_>) -> Result<Value, String> {
         match self {
             Self::Field(field) => field.read(record),
@@ -182,6 +184,27 @@ impl Field {
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
         let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;
         Self { column, numbers: if is_local { Numbers::Local } else { Numbers::Plain } }
+    }
+
+    /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
+    #[inline(always)]
+    fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {
+        let cell = record.cell(&self.column);
+        let is_text = match (cell.kind, cell.raw.as_bytes()) {
+            (Kind::String, _) => true,
+            (Kind::Number, _) => false,
+            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) => true,
+            (Kind::Plain, [.., b'.']) => return false,
+            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if self.numbers != Numbers::Canonical => false,
+            _ => return false,
+        };
+        if is_text {
+            row.push_text(cell.raw);
+            return true;
+        }
+        let Some(number) = self.column.usual_number(cell) else { return false };
+        row.push_number(number);
+        true
     }
 
     #[inline]

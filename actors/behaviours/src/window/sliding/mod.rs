@@ -7,9 +7,10 @@
 mod queue;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Grid, Span, TimeZone, Timestamp, Value};
+use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
 use self::queue::{Cell, Queue, Slice};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
@@ -112,6 +113,22 @@ impl<E: Data, A: Aggregate<E>> Stage<E, A> {
         Some(window)
     }
 
+    /// The first and the last window that hold `time`. If it is between windows, the first is after the last.
+    #[inline]
+    fn windows(&self, time: Timestamp) -> Result<(i64, i64), Reject> {
+        let last_window = self.starts.index(time);
+        match self.first_window(time).filter(|_| self.end(last_window) < Timestamp::MAX) {
+            Some(first_window) => Ok((first_window, last_window)),
+            None => Err(Reject::new(format_args!("the windows of {time} reach beyond the times that are kept"))),
+        }
+    }
+
+    /// Where the slice that holds `time` starts.
+    #[inline]
+    fn slice_start(&self, time: Timestamp, first_window: i64) -> Timestamp {
+        self.starts.window(time).0.max(self.end(first_window - 1))
+    }
+
     /// Queues the slices whose first window is `window`.
     fn admit(&self, window: i64, queue: &mut Queue<A::Accumulator>, context: &mut StageContext<'_, E, A>) {
         let (mut cut, end) = (self.end(window - 1).max(self.starts.start(window)), self.end(window));
@@ -162,26 +179,51 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     #[inline]
     fn on_event(&self, event: E, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
         let (place, time) = (context.place, context.time());
-        let last_window = self.starts.index(time);
-        let Some(first_window) = self.first_window(time).filter(|_| self.end(last_window) < Timestamp::MAX) else {
-            return Err(Reject::new(format_args!("the windows of {time} reach beyond the times that are kept")));
-        };
+        let (first_window, last_window) = self.windows(time)?;
         if first_window > last_window {
             context.leave_out();
             return Ok(());
         }
-        let slot = slot(self.starts.window(time).0.max(self.end(first_window - 1)));
+        let slot = slot(self.slice_start(time, first_window));
         let cell = context.state_at(slot);
-        if let Cell::Slice(slice) = cell {
-            return self.aggregate.add(slice.events.accumulator()?, &event, place);
+        if let Cell::Slice(_) = cell {
+            return self.fold(cell, &event, place);
+        }
+        let outcome = self.fold(cell, &event, place);
+        match outcome {
+            Ok(()) => context.set_timer(last_instant(self.end(first_window))),
+            Err(_) => drop(context.take_at(slot)),
+        }
+        outcome
+    }
+
+    fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
+        let (first_window, last_window) = self.aggregate.folds().then(|| self.windows(time))?.ok()?;
+        let end = self.starts.window(time).1.min(self.end(first_window));
+        (first_window <= last_window).then(|| self.slice_start(time, first_window)..end)
+    }
+
+    #[inline]
+    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+        if let Cell::Slice(slice) = part {
+            return self.aggregate.add(slice.events.accumulator()?, event, place);
         }
         let mut accumulator = Default::default();
-        if let Err(reject) = self.aggregate.add(&mut accumulator, &event, place) {
-            context.take_at(slot);
-            return Err(reject);
+        self.aggregate.add(&mut accumulator, event, place)?;
+        *part = Cell::Slice(Slice::new(accumulator, self.starts.index(place.time)));
+        Ok(())
+    }
+
+    fn on_part(&self, part: Self::State, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
+        let time = context.time();
+        let (first_window, _) = self.windows(time)?;
+        match (context.state_at(slot(self.slice_start(time, first_window))), part) {
+            (Cell::Slice(slice), Cell::Slice(part)) => slice.events.combine(&part.events, &self.aggregate),
+            (cell, part) => {
+                *cell = part;
+                context.set_timer(last_instant(self.end(first_window)));
+            }
         }
-        *cell = Cell::Slice(Slice::new(accumulator, last_window));
-        context.set_timer(last_instant(self.end(first_window)));
         Ok(())
     }
 

@@ -160,7 +160,7 @@ impl StagePlan for Aggregating {
     }
 
     fn build(&self, name: &str, Flow { rows, layout }: Flow) -> Result<Flow, Fault> {
-        let (keyed, key) = self.key.build(rows, &layout)?;
+        let key = self.key.fields(&layout)?;
         let compile = |having| Grouping::new(self.kind(), key.clone(), &self.select, having, &layout);
         // Without `having` first, so that a mistake is shown on the line that holds it.
         let mut grouping = self.select.blame(compile(None))?;
@@ -169,7 +169,10 @@ impl StagePlan for Aggregating {
         }
         let (arguments, having, result) =
             (grouping.arguments.clone(), grouping.having.clone(), grouping.result.clone());
-        let events = keyed.try_map(move |row| arguments.event(&row));
+        let events = match key.names() {
+            [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),
+            _ => rows.try_key_and_map(move |row| key.key(row), move |row| arguments.event_in_place(row)),
+        };
         let mut contexts =
             self.contexts(name, events, grouping).map_err(|problem| Fault::new(&self.header, problem))?;
         if let Some(having) = having {

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::lead::{Report, Reporter};
 use super::reader::{Decoding, News, Reading, Submission};
-use crate::plan::{AnyReader, Found, OnCommit};
+use crate::plan::{AnyReader, Found, Judging, OnCommit};
 use crate::{Error, ErrorKind};
 
 /// How often an endless source looks at the clock, for idleness and arrival time.
@@ -192,7 +192,9 @@ impl Sequencer {
             };
             readers.insert(cut.rank, reader);
             let permit = self.reading.permit(&chunk).await;
-            let decoded = chunk.decode(&self.reading.judging(split, acknowledged.latest, cut.clock))?;
+            // The log doesn't say whether folding was safe, and it is never needed.
+            let judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
+            let decoded = chunk.decode(&judging)?;
             *acknowledged = cut.end;
             self.repeated(frontier, decoded.parcels, Some(permit));
         }
@@ -287,7 +289,10 @@ impl Sequencer {
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
         let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
-        if is_stamp_stale || decoded.least_deadline < judging.timing.watermark(track.latest) {
+        // After a split was idle, its records may be in time for it and late for their groups, which must see each.
+        let has_late_part = decoded.has_parts && decoded.least_deadline < self.frontier.watermark;
+        if is_stamp_stale || has_late_part || decoded.least_deadline < judging.timing.watermark(track.latest) {
+            judging.folds &= self.frontier.watermark <= judging.timing.watermark(track.latest);
             judging.latest = track.latest;
             judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
             decoded = chunk.decode(&judging)?;

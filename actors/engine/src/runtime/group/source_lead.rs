@@ -93,6 +93,8 @@ impl SourceLead {
             split: Key::default(),
             timing: timing.clone(),
             rejects_panics: plan.options.rejects_panics,
+            // A history lists each event.
+            folds: plan.options.history.is_none(),
             latest: Timestamp::MIN,
             clock: Timestamp::MIN,
         };

@@ -5,44 +5,98 @@ mod layout;
 
 pub(super) use layout::{Layout, Survey};
 
-use memchr::{memchr, memchr_iter};
+use memchr::memchr_iter;
 
 use super::Block;
 use super::cell::{Cell, Kind};
 use super::framing::{closing_quote, csv_record_length, skip_padding};
+use super::marks::{Class, Marks};
+
+/// Bounds the memory that one very wide record can take.
+const MAX_CELLS: usize = 100_000;
+/// Files that were joined end to end have these inside.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// Each record of `block` without its line end, after the number of its first line.
 pub(super) fn records<'a>(block: &Block<'a>, separator: u8) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
     let (mut rest, mut next_line) = (block.text, block.first_line);
-    let has_quotes = memchr(b'"', rest.as_bytes()).is_some();
     std::iter::from_fn(move || {
-        if rest.is_empty() {
+        let (record, length, lines) = first_record(rest, separator)?;
+        rest = &rest[length..];
+        next_line += lines;
+        Some((next_line - lines, record))
+    })
+}
+
+/// The record that starts `text`, then how many bytes and how many line ends it takes.
+fn first_record(text: &str, separator: u8) -> Option<(&str, usize, u64)> {
+    let length = csv_record_length(text.as_bytes(), separator, true).filter(|length| *length > 0)?;
+    let record = &text[..length];
+    let lines = memchr_iter(b'\n', record.as_bytes()).count() as u64;
+    let record = record.strip_suffix('\n').unwrap_or(record);
+    let record = record.strip_suffix('\r').unwrap_or(record);
+    Some((record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record), length, lines))
+}
+
+/// Splits the records of one text. A line with no quote is split by its [`Marks`], and any other by [`split`].
+pub(super) struct Splitter<'a> {
+    text: &'a str,
+    separator: u8,
+    cell_ends: Marks,
+    at: usize,
+    next_line: u64,
+    /// Those of the record last split.
+    pub cells: Vec<Cell<'a>>,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(block: &Block<'a>, separator: u8) -> Self {
+        let cell_ends = Marks::of(block.text.as_bytes(), Class::EndsCell(separator));
+        Self { text: block.text, separator, cell_ends, at: 0, next_line: block.first_line, cells: Vec::new() }
+    }
+
+    /// The next record as [`records`] gives it, and why it has no cells, if it hasn't.
+    #[inline]
+    pub fn next(&mut self) -> Option<(u64, &'a str, Result<(), &'static str>)> {
+        let (start, line) = (self.at, self.next_line);
+        let rest = self.text.get(start..).filter(|rest| !rest.is_empty())?;
+        if let Some(end) = self.split_plain_line() {
+            (self.at, self.next_line) = (end + 1, line + 1);
+            let record = &self.text[start..end];
+            return Some((line, record.strip_suffix('\r').unwrap_or(record), Ok(())));
+        }
+        let (record, length, lines) = first_record(rest, self.separator)?;
+        (self.at, self.next_line) = (start + length, line + lines);
+        Some((line, record, split(record, self.separator, &mut self.cells)))
+    }
+
+    /// Returns the place of the line's end, unless it has a quote, a byte order mark, or too many cells.
+    #[inline(never)]
+    fn split_plain_line(&mut self) -> Option<usize> {
+        let (bytes, mut at) = (self.text.as_bytes(), self.at);
+        self.cells.clear();
+        if bytes[at..].starts_with(BYTE_ORDER_MARK.as_bytes()) {
             return None;
         }
-        let (bytes, line) = (rest.as_bytes(), next_line);
-        let length = if has_quotes {
-            let length = csv_record_length(bytes, separator, true)?;
-            next_line += memchr_iter(b'\n', &bytes[..length]).count() as u64;
-            length
-        } else {
-            next_line += 1;
-            memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1)
-        };
-        let record;
-        (record, rest) = rest.split_at(length);
-        let record = record.strip_suffix('\n').unwrap_or(record);
-        let record = record.strip_suffix('\r').unwrap_or(record);
-        // Files that were joined end to end have byte order marks inside.
-        Some((line, record.strip_prefix('\u{feff}').unwrap_or(record)))
-    })
+        while self.cells.len() < MAX_CELLS {
+            let end = self.cell_ends.next(at);
+            let mark = *bytes.get(end)?;
+            let is_last = mark != self.separator;
+            let has_return = is_last && end > at && bytes[end - 1] == b'\r';
+            let raw = trim(&self.text[at..end - usize::from(has_return)]);
+            self.cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { Kind::Plain } });
+            if is_last {
+                return (mark == b'\n').then_some(end);
+            }
+            at = end + 1;
+        }
+        None
+    }
 }
 
 /// Replaces `cells` with those of `record`.
 #[inline]
 pub(super) fn split<'a>(record: &'a str, separator: u8, cells: &mut Vec<Cell<'a>>) -> Result<(), &'static str> {
-    /// Bounds the memory that one very wide record can take.
-    const MAX_CELLS: usize = 100_000;
-
     let bytes = record.as_bytes();
     let mut at = 0;
     cells.clear();
@@ -68,10 +122,10 @@ pub(super) fn split<'a>(record: &'a str, separator: u8, cells: &mut Vec<Cell<'a>
     Err("the row has more than 100,000 cells")
 }
 
-#[inline]
+#[inline(always)]
 fn trim(cell: &str) -> &str {
-    match cell.as_bytes() {
-        [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic() => cell,
+    match (cell.as_bytes().first(), cell.as_bytes().last()) {
+        (Some(first), Some(last)) if first.is_ascii_graphic() & last.is_ascii_graphic() => cell,
         _ => cell.trim(),
     }
 }

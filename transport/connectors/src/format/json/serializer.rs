@@ -14,7 +14,7 @@ pub(in crate::format) fn write<T: Serialize + ?Sized>(value: &T, unix_ms: bool, 
 
 type Done = Result<(), Error>;
 
-/// How a string is written. Numbers and times arrive as strings, inside a newtype that names them.
+/// How the next value is written. Numbers and times arrive inside a newtype that names them.
 #[derive(Clone, Copy)]
 enum Text {
     Quoted,
@@ -67,15 +67,25 @@ impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
 
     as_serde_json_does!(
         serialize_bool: bool, serialize_char: char, serialize_bytes: &[u8], serialize_f32: f32, serialize_f64: f64,
-        serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_i128: i128,
+        serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i128: i128,
         serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128
     );
 
+    fn is_human_readable(&self) -> bool {
+        !matches!(self.next_text, Text::UnixMillis)
+    }
+
+    fn serialize_i64(self, value: i64) -> Done {
+        match std::mem::replace(&mut self.next_text, Text::Quoted) {
+            Text::UnixMillis => self.plain(&Timestamp::from_nanos(value).as_millis()),
+            _ => self.plain(&value),
+        }
+    }
+
     fn serialize_str(self, text: &str) -> Done {
         match std::mem::replace(&mut self.next_text, Text::Quoted) {
-            Text::Quoted => self.plain(text),
             Text::Bare => self.out.write_all(text.as_bytes()).map_err(Error::io),
-            Text::UnixMillis => self.plain(&text.parse::<Timestamp>().map_err(Error::custom)?.as_millis()),
+            _ => self.plain(text),
         }
     }
 

@@ -3,6 +3,7 @@
 //! Each function takes the place where something starts and gives the place after it, or `None` if it is malformed. A
 //! line feed is never white space here, so nothing runs on into the next record.
 
+use keyweir_state::digits;
 use serde::de::IgnoredAny;
 
 use crate::format::cell::{Cell, Kind};
@@ -54,9 +55,7 @@ pub(super) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 #[inline(always)]
 fn skip_digits(bytes: &[u8], mut at: usize) -> usize {
     loop {
-        let values = word(bytes, at) ^ (ONES * u64::from(b'0'));
-        // A carry can only come out of a byte that is no digit, so the first one found is right.
-        let others = (values.wrapping_add(ONES * (0x80 - 10)) | values) & HIGH_BITS;
+        let others = digits::others(digits::values(word(bytes, at)));
         if others != 0 {
             return at + others.trailing_zeros() as usize / 8;
         }
@@ -118,9 +117,9 @@ fn escape(bytes: &[u8], at: usize) -> Option<usize> {
 /// Where a value's text lies, without its quotes.
 #[derive(Clone, Copy)]
 pub(super) struct Found {
-    start: usize,
-    end: usize,
-    kind: Kind,
+    pub start: usize,
+    pub end: usize,
+    pub kind: Kind,
     /// The place after the value.
     pub next: usize,
 }
@@ -133,7 +132,6 @@ impl Found {
 }
 
 /// Passes the value at `at`, which is inside `depth` objects and arrays.
-#[inline(always)]
 pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Found> {
     match byte(bytes, at) {
         b'"' => string(bytes, at + 1).map(|(end, kind)| Found { start: at + 1, end, kind, next: end + 1 }),

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use keyweir_state::{Decimal, TimeZone, Timestamp};
+use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 use spelling::{Date, Spelt};
 
 use super::numbers::NumberStyle;
@@ -266,15 +266,16 @@ impl TimeParser {
     /// Reads a time. The error follows the quoted text in a message.
     #[inline(always)]
     pub fn parse(&self, text: &str) -> Result<Timestamp, String> {
-        if self.settings.format.is_none()
-            && let Some(count) = whole_number(text.as_bytes())
-            && let Some(unit) = self.settings.unit.or_else(|| TimeUnit::by_size(count.into()))
-            && unit != TimeUnit::Spreadsheet
-            && let Some(nanos) = count.checked_mul(unit.nanos())
-        {
-            return Ok(Timestamp::from_nanos(nanos));
-        }
-        self.parse_slowly(text.trim())
+        self.unix_time(text).map_or_else(|| self.parse_slowly(text.trim()), Ok)
+    }
+
+    /// The usual case: a whole count of some unit since 1970.
+    #[inline(always)]
+    pub fn unix_time(&self, text: &str) -> Option<Timestamp> {
+        let count = i64::try_from(digits::whole_number(text.as_bytes())?).ok()?;
+        let unit = self.settings.unit.or_else(|| TimeUnit::by_size(count.into()))?;
+        let is_unix = self.settings.format.is_none() && unit != TimeUnit::Spreadsheet;
+        count.checked_mul(unit.nanos()).filter(|_| is_unix).map(Timestamp::from_nanos)
     }
 
     #[inline(never)]
@@ -340,33 +341,4 @@ impl TimeParser {
         };
         in_range(time.map_err(|_| OUT_OF_RANGE)?.as_nanosecond())
     }
-}
-
-/// The value of 1 to 19 digits.
-#[inline(always)]
-fn whole_number(digits: &[u8]) -> Option<i64> {
-    const ONES: u64 = 0x0101_0101_0101_0101;
-
-    if !(1..=19).contains(&digits.len()) {
-        return None;
-    }
-    let (words, rest) = digits.as_chunks::<8>();
-    let mut number = 0_u64;
-    for word in words {
-        let values = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
-        if (values.wrapping_add(ONES * (0x80 - 10)) | values) & (ONES * 0x80) != 0 {
-            return None;
-        }
-        let pairs = (values * 10 + (values >> 8)) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        number = number * 100_000_000 + (fours & 0xffff) * 10_000 + (fours >> 32);
-    }
-    for byte in rest {
-        let digit = byte.wrapping_sub(b'0');
-        if digit > 9 {
-            return None;
-        }
-        number = number * 10 + u64::from(digit);
-    }
-    number.try_into().ok()
 }
