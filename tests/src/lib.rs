@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+mod kafka;
 mod kinesis;
 mod load;
 mod nats;
@@ -13,6 +14,7 @@ mod wait;
 
 pub use api::{Api, Reply};
 pub use cluster::Cluster;
+pub use kafka::KafkaServer;
 pub use kinesis::{KinesisProxy, KinesisServer};
 pub use load::{Load, Pace, Totals, totals_job};
 pub use nats::{NatsServer, shared_nats_url};

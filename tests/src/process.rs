@@ -37,6 +37,11 @@ impl Process {
         Self { child, log: log.to_owned(), log_start }
     }
 
+    /// Its id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// What it has written.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).expect("a log file")[self.log_start..]).into_owned()

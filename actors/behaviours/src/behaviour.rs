@@ -2,6 +2,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use keyweir_state::codec::Data;
+use keyweir_state::keyed::OWN_SLOT;
 use keyweir_state::{Place, Timestamp, Value};
 
 use crate::{Context, showing};
@@ -47,6 +48,13 @@ pub trait Behaviour: Send + Sync + 'static {
     fn on_end(&self, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         let _ = context;
         Ok(())
+    }
+
+    /// The slot that an event of this time is likely to use. It is only a hint, for speed.
+    #[doc(hidden)]
+    fn likely_slot(&self, time: Timestamp) -> i64 {
+        let _ = time;
+        OWN_SLOT
     }
 
     /// The times around `time` within which a producer may fold a key's events into one part, and send that in their

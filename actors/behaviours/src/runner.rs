@@ -172,6 +172,16 @@ impl<B: Behaviour> Runner<B> {
         self.editions.listed.clear();
     }
 
+    /// Whether [`Runner::expect`] would make its next events quicker.
+    pub fn wants_notice(&self) -> bool {
+        self.settings.delivery != Delivery::EventTime && self.keyed.cells.is_large()
+    }
+
+    /// Gives notice of the keys and times of the next few events, so that their state is fetched all at once.
+    pub fn expect(&self, events: &[(Key, Timestamp)]) {
+        self.keyed.cells.fetch(events.iter().map(|(key, time)| (key, self.behaviour.likely_slot(*time))));
+    }
+
     /// Takes an event, encoded by [`codec`]. It is rejected if it is late by this group's watermark.
     #[inline]
     pub fn event(

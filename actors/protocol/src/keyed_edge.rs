@@ -16,7 +16,7 @@ use keyweir_state::{Key, Place, Timestamp, codec};
 use crate::emit::{Emit, Packer};
 
 /// After this many keys, a chunk goes on being folded only if one in [`KEYS_PER_REPEAT`] has come again. That holds up
-/// to about 30,000 keys, which is about where a long file's chunk stops gaining.
+/// to about 30,000 keys, above which even a long file's chunk gains little.
 const TRIAL_KEYS: usize = 4096;
 const KEYS_PER_REPEAT: usize = 16;
 

@@ -93,10 +93,10 @@ impl<'de> Visitor<'de> for Readable {
 
     #[inline]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Decimal, E> {
-        self.visit_bytes(text.as_bytes())
+        Decimal::parse_usual(text.as_bytes()).map_or_else(|| self.visit_bytes(text.as_bytes()), Ok)
     }
 
-    #[inline]
+    #[inline(never)]
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Decimal, E> {
         Decimal::parse_bytes(bytes.trim_ascii())
             .map_err(|error| E::custom(format_args!("`{}`: {error}", String::from_utf8_lossy(bytes))))

@@ -1,11 +1,9 @@
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::{Entry, OccupiedEntry};
 use serde::{Deserialize, Serialize};
 
+use super::arena::{Arena, Placed};
 use super::bulk::Bulk;
 use super::rows::{Changes, Rows, Section, StateError, push_key, sortable, take_key};
 use crate::Key;
@@ -16,12 +14,12 @@ pub const OWN_SLOT: i64 = i64::MIN;
 
 /// A value's memory is taken to be this many times its encoding, which has no padding and no spare capacity.
 const MEMORY_PER_ENCODED_BYTE: usize = 3;
+/// A stage has dozens of groups, which share the cache.
+const CELLS_IN_CACHE: usize = 2048;
 /// Most keys have fewer slots than this.
 const ROWS_PER_READ: usize = 16;
 
 struct Cell<S> {
-    key: Key,
-    slot: i64,
     /// `None` stands for a row that is removed, until a snapshot has removed it on disk too.
     value: Option<S>,
     last_use: u64,
@@ -30,6 +28,15 @@ struct Cell<S> {
     encoded_bytes: u32,
     is_dirty: bool,
     has_row: bool,
+}
+
+impl<S> Cell<S> {
+    /// A cell as it is on disk.
+    #[inline]
+    fn holding(value: Option<S>, encoded_bytes: usize, bulk_number: u64) -> Self {
+        let (has_row, encoded_bytes) = (value.is_some(), encoded_bytes as u32);
+        Self { value, last_use: 0, bulk_number, encoded_bytes, is_dirty: false, has_row }
+    }
 }
 
 /// What a snapshot's header must keep of [`Cells`].
@@ -43,9 +50,7 @@ pub struct StoredCells {
 pub struct Cells<S> {
     section: Section,
     bulk: Bulk,
-    table: HashTable<Cell<S>>,
-    /// Seeded at random, so that no input can be made to collide. Nothing that is written depends on its order.
-    hasher: foldhash::fast::RandomState,
+    table: Arena<Cell<S>>,
     rows: Arc<dyn Rows>,
     /// Rows that are on disk alone. While there are none, a key that isn't in memory is new, and costs no read.
     cold: u64,
@@ -62,13 +67,11 @@ impl<S: Data> Cells<S> {
 
     /// As [`Cells::new`], for rows of another section.
     pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
-        let hasher = foldhash::fast::RandomState::default();
         let bulk = Bulk { section, last: stored.last_bulk_number };
         Self {
             section,
             bulk,
-            table: HashTable::new(),
-            hasher,
+table: Arena::new(),
             rows,
             cold: stored.rows,
             dirty: 0,
@@ -80,79 +83,67 @@ impl<S: Data> Cells<S> {
     /// The value, to be changed. If there is none, it is first made by `create`.
     #[inline]
     pub fn get_or_insert(&mut self, key: &Key, slot: i64, create: impl FnOnce() -> S) -> Result<&mut S, StateError> {
-        let (entry, dirty) = self.load(key, slot)?;
-        let cell = entry.into_mut();
-        *dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
+        let number = match self.find(key, slot)? {
+            Some(number) => number,
+            None => self.table.insert(key.clone(), slot, Cell::holding(None, 0, 0)),
+        };
+        let cell = self.table.at(number);
+        cell.last_use = self.uses;
+        self.dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
         Ok(cell.value.get_or_insert_with(create))
     }
 
     /// The value, if there is one.
     #[inline]
     pub fn get(&mut self, key: &Key, slot: i64) -> Result<Option<&S>, StateError> {
-        let (entry, _) = self.load(key, slot)?;
-        if entry.get().value.is_none()
-            && !entry.get().has_row
-            && !entry.get().is_dirty
-            && entry.get().encoded_bytes == 0
-        {
-            entry.remove();
-            return Ok(None);
-        }
-        Ok(entry.into_mut().value.as_ref())
+        let Some(number) = self.find(key, slot)? else { return Ok(None) };
+        let cell = self.table.at(number);
+        cell.last_use = self.uses;
+        Ok(cell.value.as_ref())
     }
 
     /// Removes the value, and returns it.
     pub fn take(&mut self, key: &Key, slot: i64) -> Result<Option<S>, StateError> {
-        let (mut entry, dirty) = self.load(key, slot)?;
-        let cell = entry.get_mut();
+        let Some(number) = self.find(key, slot)? else { return Ok(None) };
+        let cell = self.table.at(number);
         let value = cell.value.take();
         if cell.has_row || cell.encoded_bytes > 0 {
-            *dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
+            self.dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
         } else {
-            *dirty -= usize::from(cell.is_dirty);
-            entry.remove();
+            self.dirty -= usize::from(cell.is_dirty);
+            self.table.remove(number);
         }
         Ok(value)
     }
 
-    /// Finds the cell, or adds it: from disk, or else empty.
+    /// Whether it is too large for the processor's cache, so that [`Cells::fetch`] is worth its cost.
+    pub fn is_large(&self) -> bool {
+        self.table.len() > CELLS_IN_CACHE
+    }
+
+    /// Says which [few](super::FETCHED_AT_ONCE) cells are wanted next. It changes only how long finding them takes.
+    pub fn fetch<'a>(&self, wanted: impl Iterator<Item = (&'a Key, i64)>) {
+        self.table.fetch(wanted, |cell| cell.last_use ^ u64::from(cell.value.is_some()));
+    }
+
+    /// The number of a cell that is in memory, or that has just been brought from disk.
     #[inline]
-    fn load(&mut self, key: &Key, slot: i64) -> Result<(OccupiedEntry<'_, Cell<S>>, &mut usize), StateError> {
+    fn find(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
         self.uses += 1;
-        let hasher = &self.hasher;
-        let found = self.table.entry(
-            hash(hasher, key, slot),
-            |cell| cell.slot == slot && cell.key == *key,
-            |cell| hash(hasher, &cell.key, cell.slot),
-        );
-        let mut entry = match found {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(vacant) => {
-                let row = if self.cold == 0 { None } else { self.rows.get(&row_key(self.section, key, slot))? };
-                let (row, bulk_number) = match row {
-                    Some(row) if slot != OWN_SLOT => {
-                        self.bulk.read(&row, &*self.rows).map(|(row, at)| (Some(row), at))?
-                    }
-                    row => (row, 0),
-                };
-                let value = row.as_deref().map(codec::decode).transpose()?;
-                let encoded_bytes = row.as_ref().map_or(0, |row| row.len() + 1);
-                self.cold -= u64::from(row.is_some());
-                self.encoded_bytes += encoded_bytes;
-                vacant.insert(Cell {
-                    key: key.clone(),
-                    slot,
-                    value,
-                    last_use: 0,
-                    bulk_number,
-                    encoded_bytes: encoded_bytes as u32,
-                    is_dirty: false,
-                    has_row: row.is_some(),
-                })
-            }
-        };
-        entry.get_mut().last_use = self.uses;
-        Ok((entry, &mut self.dirty))
+        match self.table.find(key, slot) {
+            None if self.cold > 0 => self.load(key, slot),
+            found => Ok(found),
+        }
+    }
+
+    #[inline(never)]
+    fn load(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
+        let Some(row) = self.rows.get(&row_key(self.section, key, slot))? else { return Ok(None) };
+        let (row, bulk_number) = if slot == OWN_SLOT { (row, 0) } else { self.bulk.read(&row, &*self.rows)? };
+        let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1, bulk_number);
+        self.cold -= 1;
+        self.encoded_bytes += row.len() + 1;
+        Ok(Some(self.table.insert(key.clone(), slot, cell)))
     }
 
     /// The encoded values in [`OWN_SLOT`] of the first `limit` keys that are `from` or above.
@@ -170,19 +161,18 @@ impl<S: Data> Cells<S> {
                 let Some((key, _)) = take_key(&row[1..]).filter(|(_, slot)| *slot == sortable(OWN_SLOT)) else {
                     continue;
                 };
-                let is_it = |cell: &Cell<S>| cell.slot == OWN_SLOT && cell.key == key;
-                if self.table.find(hash(&self.hasher, &key, OWN_SLOT), is_it).is_none() {
+if self.table.find(&key, OWN_SLOT).is_none() {
                     page.insert(key, value);
                 }
             }
         }
-        let is_wanted = |cell: &&Cell<S>| cell.slot == OWN_SLOT && cell.key >= *from && cell.value.is_some();
+        let is_wanted = |it: &&Placed<Cell<S>>| it.slot == OWN_SLOT && it.key >= *from && it.value.value.is_some();
         let mut warm: Vec<_> = self.table.iter().filter(is_wanted).collect();
         if warm.len() > limit {
             warm.select_nth_unstable_by_key(limit, |cell| &cell.key);
             warm.truncate(limit);
         }
-        for (key, value) in warm.iter().filter_map(|cell| Some((&cell.key, cell.value.as_ref()?))) {
+        for (key, value) in warm.iter().filter_map(|cell| Some((&cell.key, cell.value.value.as_ref()?))) {
             let mut bytes = Vec::new();
             codec::append(value, &mut bytes)?;
             page.insert(key.clone(), bytes);
@@ -209,7 +199,7 @@ impl<S: Data> Cells<S> {
             *row = self.bulk.read(row, &*self.rows)?.0;
         }
         for cell in warm {
-            if let Some(value) = &cell.value {
+            if let Some(value) = &cell.value.value {
                 codec::append(value, slots.entry(cell.slot).or_default())?;
             }
         }
@@ -218,15 +208,15 @@ impl<S: Data> Cells<S> {
 
     /// Adds what changed since the last call to `changes`.
     pub fn save(&mut self, changes: &mut Changes) -> Result<StoredCells, StateError> {
-        let mut dirty: Vec<_> = self.table.iter_mut().filter(|cell| cell.is_dirty).collect();
-        dirty.sort_unstable_by(|a, b| (&a.key, a.slot).cmp(&(&b.key, b.slot)));
+        let mut dirty: Vec<_> = self.table.iter_mut().filter(|(.., cell)| cell.is_dirty).collect();
+        dirty.sort_unstable_by_key(|(key, slot, _)| (*key, *slot));
         let mut bytes = Vec::new();
-        for cell in dirty {
+        for (key, slot, cell) in dirty {
             bytes.clear();
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
-            let row = row_key(self.section, &cell.key, cell.slot);
+            let row = row_key(self.section, key, slot);
             match value.map(|()| bytes.as_slice()) {
-                value if cell.slot != OWN_SLOT => {
+                value if slot != OWN_SLOT => {
                     cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes)
                 }
                 Some(value) => changes.set(&row, value),
@@ -238,7 +228,7 @@ impl<S: Data> Cells<S> {
             (cell.encoded_bytes, cell.is_dirty, cell.has_row) = (encoded_bytes as u32, false, cell.value.is_some());
         }
         self.dirty = 0;
-        let rows = self.cold + self.table.iter().filter(|cell| cell.has_row).count() as u64;
+        let rows = self.cold + self.table.iter().filter(|it| it.value.has_row).count() as u64;
         Ok(StoredCells { rows, last_bulk_number: self.bulk.last })
     }
 
@@ -246,7 +236,7 @@ impl<S: Data> Cells<S> {
     pub fn shrink(&mut self, budget: usize) {
         let mut keep_from = 0;
         if let Some(mut excess) = self.memory_bytes().checked_sub(budget) {
-            let saved = self.table.iter().filter(|cell| !cell.is_dirty);
+            let saved = self.table.iter().map(|it| &it.value).filter(|cell| !cell.is_dirty);
             let mut uses: Vec<_> = saved.map(|cell| (cell.last_use, cell.encoded_bytes)).collect();
             uses.sort_unstable();
             for (last_use, encoded_bytes) in uses {
@@ -265,9 +255,6 @@ impl<S: Data> Cells<S> {
             }
             stays
         });
-        if self.table.capacity() > 4 * self.table.len() {
-            self.table.shrink_to(2 * self.table.len(), |cell| hash(&self.hasher, &cell.key, cell.slot));
-        }
     }
 
     /// How many rows the next snapshot would write.
@@ -281,14 +268,8 @@ impl<S: Data> Cells<S> {
     }
 
     fn memory_of(cells: usize, encoded_bytes: usize) -> usize {
-        // A hash table is two thirds full on average.
-        cells * size_of::<Cell<S>>() * 3 / 2 + encoded_bytes * MEMORY_PER_ENCODED_BYTE
+cells * Arena::<Cell<S>>::BYTES_PER_VALUE + encoded_bytes * MEMORY_PER_ENCODED_BYTE
     }
-}
-
-#[inline]
-fn hash(hasher: &impl BuildHasher, key: &Key, slot: i64) -> u64 {
-    hasher.hash_one((key.as_str().as_bytes(), slot))
 }
 
 fn row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {

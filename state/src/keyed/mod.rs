@@ -4,10 +4,12 @@
 //! is never stale. That is why memory is only given up (`shrink`) while no snapshot is being written.
 
 mod agenda;
+mod arena;
 mod bulk;
 mod cells;
 mod rows;
 
 pub use agenda::{Agenda, Due};
+pub use arena::FETCHED_AT_ONCE;
 pub use cells::{Cells, OWN_SLOT, StoredCells};
 pub use rows::{Changes, MemoryRows, Row, Rows, Section, StateError};

@@ -182,6 +182,9 @@ impl<'de> Deserialize<'de> for Timestamp {
 
 struct Readable;
 
+/// The smallest Unix time that is taken for nanoseconds.
+const LEAST_NANOS: i64 = 100_000_000_000_000_000;
+
 impl<'de> Visitor<'de> for Readable {
     type Value = Timestamp;
 
@@ -197,7 +200,11 @@ impl<'de> Visitor<'de> for Readable {
         text.parse().map_or_else(|_| text.parse(), Timestamp::from_unix).map_err(E::custom)
     }
 
+    #[inline]
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Timestamp, E> {
+        if value >= LEAST_NANOS {
+            return Ok(Timestamp(value));
+        }
         Timestamp::from_unix(value.into()).map_err(E::custom)
     }
 

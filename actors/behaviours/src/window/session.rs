@@ -85,7 +85,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     #[inline]
     fn on_event(&self, event: E, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         let place = context.place;
-        let slot = place.time.as_nanos().div_euclid(self.gap_nanos);
+        let slot = self.likely_slot(place.time);
         let state = context.state_at(slot);
         if state.is_some() {
             return self.fold(state, &event, place);
@@ -96,6 +96,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
             None => drop(context.take_at(slot)),
         }
         outcome
+    }
+
+    #[inline]
+    fn likely_slot(&self, time: Timestamp) -> i64 {
+        time.as_nanos().div_euclid(self.gap_nanos)
     }
 
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
@@ -124,7 +129,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         let Some(part) = part else { return Ok(()) };
         let due = last_instant(part.end);
-        match context.state_at(part.start.as_nanos().div_euclid(self.gap_nanos)) {
+        match context.state_at(self.likely_slot(part.start)) {
             Some(bucket) => {
                 bucket.events.combine(&part.events, &self.aggregate);
                 (bucket.start, bucket.end) = (bucket.start.min(part.start), bucket.end.max(part.end));

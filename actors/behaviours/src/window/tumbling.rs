@@ -118,6 +118,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         outcome
     }
 
+    #[inline]
+    fn likely_slot(&self, time: Timestamp) -> i64 {
+        self.deadline(time).as_nanos()
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (start, end) = self.aggregate.folds().then(|| self.grid.window(time))?;
         Some(start..end)

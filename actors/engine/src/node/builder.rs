@@ -156,6 +156,8 @@ impl NodeBuilder {
                 tuning.failure_timeout
             )));
         }
+        // The usual read-ahead is for two threads. Past 16, a disk can't keep more of them busy.
+        Arc::make_mut(tuning).read_ahead_bytes *= (*threads).clamp(2, 16) / 2;
         *place = match &self.storage {
             Storage::Folder(folder) => format!("the state folder `{}`", folder.display()),
             Storage::Temporary => format!("the temporary state folder in `{}`", std::env::temp_dir().display()),

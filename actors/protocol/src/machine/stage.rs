@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keyweir_behaviours::Behaviour;
 use keyweir_behaviours::runner::{self, Effects, Finding, Query, Revise, Runner};
-use keyweir_state::keyed::{Changes, Rows, StateError};
+use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, StageId, Timestamp, codec};
 use serde::{Deserialize, Serialize};
@@ -157,7 +157,15 @@ impl<B: Behaviour> StageMachine<B> {
         let mut effects =
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
         let mut reader = ParcelReader::new(parcel);
+        let (mut ahead, mut expected) = (self.runner.wants_notice().then(|| ParcelReader::new(parcel)), Vec::new());
         while reader.advance().map_err(|_| misplaced("a malformed batch"))? {
+            if let Some(ahead) = ahead.as_mut().filter(|_| expected.is_empty()) {
+                while expected.len() < FETCHED_AT_ONCE && ahead.advance() == Ok(true) {
+                    expected.push((std::mem::take(&mut ahead.key), ahead.place.time));
+                }
+                self.runner.expect(&expected);
+            }
+            expected.pop();
             effects.packer.activity.taken += u64::from(reader.folded.max(1));
             match reader.folded {
                 0 => self.runner.event(&reader.key, &reader.place, reader.payload(), &mut effects)?,

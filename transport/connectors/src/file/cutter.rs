@@ -12,8 +12,8 @@ use crate::{ConnectorError, stored};
 
 /// Small enough to share a modest file among the cores.
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
-/// A chunk costs a message and a log entry for each key group, so a long file is cut into larger ones.
-const LONG_FILE_CHUNK_BYTES: usize = 4 << 20;
+/// A chunk costs a log entry for each key group, and a part for each key, so a long file is cut into larger ones.
+const LONG_FILE_CHUNK_BYTES: usize = 6 << 20;
 const LONG_FILE_BYTES: u64 = 64 << 20;
 
 /// The size of chunks for an input of this size, where `usual` is that for a modest one.

@@ -61,11 +61,6 @@ impl<'a> Field<'a> {
         Self { cell, name: &column.name, style: column.style, times }
     }
 
-    #[inline]
-    pub fn is_missing(&self) -> bool {
-        self.cell.kind == Kind::Missing
-    }
-
     #[cold]
     fn fault(&self, problem: impl Display) -> Error {
         let message = match self.cell.is_absent() {
@@ -91,8 +86,16 @@ impl<'a> Field<'a> {
         self.style.parse(&self.cell.text()).map_err(|fault| self.fault(fault))
     }
 
-    #[inline]
+    #[inline(always)]
     fn time(&self) -> Result<Timestamp, Error> {
+        match self.times.parser.unix_time(self.cell.raw) {
+            Some(time) if self.times.seen.is_none() && !self.cell.is_absent() => Ok(time),
+            _ => self.spelt_time(),
+        }
+    }
+
+    #[inline(never)]
+    fn spelt_time(&self) -> Result<Timestamp, Error> {
         let text = self.cell.text();
         let Some(seen) = self.times.seen else {
             return self.times.parser.parse(&text).map_err(|problem| self.fault(problem));

@@ -93,7 +93,7 @@ fn mark_portably(blocks: &[[u8; BLOCK_BYTES]], class: Class, words: &mut Vec<[u8
 #[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code)]
 fn mark_by_vectors(blocks: &[[u8; BLOCK_BYTES]], class: Class, words: &mut Vec<[u8; 8]>) -> bool {
-    let has_avx2 = is_x86_feature_detected!("avx2") && std::env::var_os("PORTABLE").is_none();
+    let has_avx2 = is_x86_feature_detected!("avx2");
     if has_avx2 {
         // SAFETY: the function is safe code that needs only AVX2, which this processor has just been found to have.
         unsafe { avx2::mark(blocks, class, words) };
@@ -120,6 +120,7 @@ mod avx2 {
         let all = |byte: u8| _mm256_set1_epi8(byte as i8);
         let is = |bytes, byte| _mm256_cmpeq_epi8(bytes, all(byte));
         let or_quote = |bytes, first, second| _mm256_or_si256(_mm256_or_si256(first, second), is(bytes, b'"'));
+        // Pushing each word would make the loop several times as slow.
         let start = words.len();
         words.resize(start + blocks.len(), [0; 8]);
         let words = &mut words[start..];

@@ -29,6 +29,7 @@ pub struct Column {
 
 impl Column {
     /// Its name, or `column 3` if it has none.
+    #[inline]
     pub fn name(&self) -> &str {
         &self.name
     }

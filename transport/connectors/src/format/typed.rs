@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
-use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
+use super::cell::Kind;
 use super::deserializer::{Error, Field, Times};
 use super::json::{fault, whole_value};
 use super::time::TimeParser;
@@ -141,12 +142,40 @@ fn read_record<T: DeserializeOwned>(
     wants: Wants,
     times: Times<'_>,
 ) -> Result<T, Error> {
-    let fields = columns.iter().map(|column| Field::of_column(record.cell(column), column, times));
     if wants == Wants::Positions {
+        let fields = columns.iter().map(|column| Field::of_column(record.cell(column), column, times));
         return T::deserialize(SeqDeserializer::new(fields));
     }
-    let present = columns.iter().map(Column::name).zip(fields).filter(|(_, field)| !field.is_missing());
-    T::deserialize(MapDeserializer::new(present))
+    T::deserialize(MapAccessDeserializer::new(Fields { record, columns, times }))
+}
+
+/// The fields that a record has, by name.
+struct Fields<'a> {
+    record: &'a Record<'a>,
+    /// Those whose values have yet to be given.
+    columns: &'a [Column],
+    times: Times<'a>,
+}
+
+impl<'a> MapAccess<'a> for Fields<'a> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+        while let [column, rest @ ..] = self.columns {
+            if self.record.cell(column).kind != Kind::Missing {
+                return seed.deserialize(StrDeserializer::new(column.name())).map(Some);
+            }
+            self.columns = rest;
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn next_value_seed<V: DeserializeSeed<'a>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        let column = self.columns.split_off_first().ok_or_else(|| de::Error::custom("a value has no name"))?;
+        seed.deserialize(Field::of_column(self.record.cell(column), column, self.times))
+    }
 }
 
 /// Decodes JSON Lines to a type that isn't a plain struct.

@@ -197,6 +197,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         outcome
     }
 
+    #[inline]
+    fn likely_slot(&self, time: Timestamp) -> i64 {
+        slot(self.starts.window(time).0)
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (first_window, last_window) = self.aggregate.folds().then(|| self.windows(time))?.ok()?;
         let end = self.starts.window(time).1.min(self.end(first_window));

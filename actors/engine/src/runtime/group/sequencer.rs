@@ -95,7 +95,7 @@ impl Sequencer {
             return Ok(());
         }
         // Enough chunks at once to keep every thread busy while the oldest is awaited.
-        let (news, mut found) = mpsc::channel(2 * self.reading.core.settings.threads);
+        let (news, mut found) = mpsc::channel(self.reading.core.settings.threads + 1);
         let mut watermarks = Watermarks::new(self.reading.judging.timing.clone(), self.frontier.clone());
         let waiting: VecDeque<_> =
             self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();

@@ -4,7 +4,7 @@
 //! value, such as `,"price":`, and passes it with one comparison when it is there again. Once two lines have had the same
 //! leads it expects those, and otherwise finds each by a hash. Only a new one is parsed in full.
 
-use super::syntax::{Found, byte, key, skip_space, value};
+use super::syntax::{Found, byte, equal, key, skip_space, value};
 use crate::format::cell::{Cell, Kind};
 use crate::format::marks::{Class, Marks, WINDOW_BYTES};
 
@@ -74,7 +74,12 @@ impl<'a> Scanner<'a> {
     /// Scans the line that starts at `start`, and returns the place of its end, or `None` if it isn't one JSON object.
     #[inline(always)]
     pub fn scan(&mut self, start: usize) -> Option<usize> {
-        self.scan_as_before(start).or_else(|| self.scan_any(start))
+        if !self.steady.is_empty()
+            && let Some(end) = self.scan_as_before(start)
+        {
+            return Some(end);
+        }
+        self.scan_any(start)
     }
 
     /// Scans a line that has just the leads of the last two, and so sets just the same cells.
@@ -88,7 +93,7 @@ impl<'a> Scanner<'a> {
             }
             at = text.take_value::<true>(at + lead.bytes.len(), cells.get_mut(lead.slot))?;
         }
-        match bytes.get(at..at + 2).filter(|_| !self.steady.is_empty())? {
+        match bytes.get(at..at + 2)? {
             b"}\n" => Some(at + 1),
             [b'}', _] => line_end(bytes, at + 1),
             _ => None,
@@ -116,7 +121,7 @@ impl<'a> Scanner<'a> {
                 return Some((line_end(bytes, at + 1)?, index, is_as_before));
             }
             let sixteen = sixteen(bytes, at);
-            let hash = self.text.hash(at, sixteen.unwrap_or_default()[0]);
+            let hash = hash(sixteen.unwrap_or_default());
             let mut number = self.hashed[hash];
             let lead = match (self.leads.get(usize::from(number)), sixteen) {
                 (Some(lead), Some(sixteen)) if lead.is_at(bytes, at, sixteen) && lead.starts_line == (index == 0) => lead,
@@ -177,16 +182,6 @@ struct Marked<'a> {
 }
 
 impl<'a> Marked<'a> {
-    /// A hash of the lead at `at`: of its start, its length up to the key's closing quote, and the key's last byte.
-    #[inline(always)]
-    fn hash(&self, at: usize, eight: u64) -> usize {
-        let quotes = self.string_ends.window(at);
-        let length = (quotes & quotes.wrapping_sub(1) | 1 << 63).trailing_zeros().max(1);
-        let start = eight << (64 - 8 * length.min(8));
-        let end = u64::from(byte(self.text.as_bytes(), at + length as usize - 1)) << 8 | u64::from(length);
-        ((start.swap_bytes() ^ end << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS)) as usize
-    }
-
     /// Passes the value at `at`, and returns the place after it. `IS_FORESEEN` says that it is likely of the same kind as on
     /// the last line, so that the processor can guess its way through.
     #[inline(always)]
@@ -237,6 +232,15 @@ impl<'a> Marked<'a> {
         let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
         ((ahead[length] == b',') | (ahead[length] == b'}')).then_some(found)
     }
+}
+
+/// A hash of the lead that starts with these words: of their bytes up to the first colon.
+#[inline(always)]
+fn hash([low, high]: [u64; 2]) -> usize {
+    let (low_colons, high_colons) = (equal(low, b':'), equal(high, b':'));
+    let up_to = |colons: u64| colons ^ colons.wrapping_sub(1);
+    let high = if low_colons == 0 { high & up_to(high_colons) } else { 0 };
+    (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS)) as usize
 }
 
 #[inline(always)]
