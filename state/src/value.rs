@@ -1,5 +1,6 @@
 //! The values of job files, whose records have no Rust type.
 
+use std::cell::Cell;
 use std::fmt::{self, Write};
 
 use compact_str::CompactString;
@@ -184,6 +185,18 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
+/// Reads what is inside a stored list or object. Two bytes make a level, so a short message could overflow the stack.
+fn nested<T, E: de::Error>(read: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    /// A record's own levels, and one for each stage of a job.
+    const MAX_DEPTH: u32 = 384;
+    thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+
+    let depth = DEPTH.replace(DEPTH.get() + 1);
+    let inside = if depth < MAX_DEPTH { read() } else { Err(E::custom("a value is nested too deeply")) };
+    DEPTH.set(depth);
+    inside
+}
+
 struct ValueVisitor;
 
 impl<'de> Visitor<'de> for ValueVisitor {
@@ -202,8 +215,8 @@ impl<'de> Visitor<'de> for ValueVisitor {
             2 => variant.newtype_variant().map(Value::Number),
             3 => variant.newtype_variant().map(Value::Text),
             4 => variant.newtype_variant().map(Value::Time),
-            5 => variant.newtype_variant().map(Value::List),
-            6 => variant.newtype_variant().map(Value::Object),
+            5 => nested(|| variant.newtype_variant()).map(Value::List),
+            6 => nested(|| variant.newtype_variant()).map(Value::Object),
             _ => Err(de::Error::custom("an unknown kind of value")),
         }
     }
@@ -269,6 +282,12 @@ mod tests {
             .take(6)
             .collect();
         assert_eq!(codec::decode::<Row>(&codec::encode(&row)).unwrap(), row);
+    }
+
+    #[test]
+    fn stored_values_nest_only_so_far() {
+        let lists = |depth| codec::decode::<Value>(&[[5, 1].repeat(depth), vec![0]].concat());
+        assert!(lists(1_000_000).is_err() && lists(384).is_ok());
     }
 
     #[test]

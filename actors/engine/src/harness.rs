@@ -1,6 +1,6 @@
 //! Tests a behaviour, an aggregate or a piece of a pipeline, with no files and no servers.
 
-pub use keyweir_behaviours::harness::*;
+pub use keyweir_behaviours::harness::{Harness, Refused, aggregate};
 
 use crate::{Data, Error, Node, Pipeline, Stream, Timestamp, memory};
 

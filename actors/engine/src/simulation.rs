@@ -1,7 +1,9 @@
-//! What the simulator needs in order to run whole nodes through their seams. It is not a supported API.
+//! What the simulator needs in order to run whole nodes through their seams, and the fuzzer to read their messages.
+//! It is not a supported API.
 
 use std::sync::Arc;
 
+use keyweir_state::codec;
 use keyweir_state::store::{Disk, Store};
 
 pub use crate::runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
@@ -9,6 +11,7 @@ pub use crate::runtime::records::{Subject, decode_record};
 pub use crate::runtime::start::Settings;
 
 use crate::node::Threads;
+use crate::runtime::network::{Packet, unbundle};
 use crate::{Error, Node};
 
 /// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
@@ -20,4 +23,12 @@ pub async fn start(
     let store = Arc::new(Store::open(disk).map_err(|error| settings.store_error(&error))?);
     let core = crate::runtime::start::start(settings, connect(store.id()), store).await?;
     Ok(Node::new(core, Arc::new(Threads::current()), None))
+}
+
+/// Reads a message as a node does, for the fuzzer. It panics if a packet doesn't survive being sent on.
+pub fn check_bundle(bundle: &[u8]) {
+    let _ = unbundle(&bundle.to_vec().into(), |packet| {
+        let sent = codec::encode(&packet);
+        assert_eq!(codec::decode::<Packet>(&sent).map(|packet| codec::encode(&packet)).as_ref(), Ok(&sent));
+    });
 }

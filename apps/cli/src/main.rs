@@ -11,17 +11,26 @@ mod remote;
 mod run;
 mod runner;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Batches are made on one thread and freed on another, which the system's allocator is slow at.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const EXAMPLES: &str = "Examples:
+  keyweir demo
+  keyweir ohlc trades.csv --interval 5m
+  keyweir run job.toml --state state
+  keyweir node --state state
+
+Each command has its own --help.";
+
 /// Turns streams of keyed events into windows, sessions and rule matches, with the same results whatever crashes.
 #[derive(Parser)]
-#[command(name = "keyweir", version)]
+#[command(name = "keyweir", version, after_help = EXAMPLES)]
 struct Program {
     #[command(subcommand)]
     command: Command,
@@ -34,19 +43,29 @@ enum Command {
     /// Trades in, candles out
     Ohlc(Box<ohlc::Arguments>),
     /// Run a job file here, until its input ends or it is interrupted
+    #[command(after_help = "Examples:\n  keyweir run job.toml\n  keyweir run job.toml --state state --strict")]
     Run(run::Arguments),
     /// Check a job file, and show its stages and the guarantee of each sink
+    #[command(after_help = "Examples:\n  keyweir check job.toml")]
     Check(check::Arguments),
     /// Run a long-lived node that takes jobs over HTTP, alone or in a cluster
+    #[command(after_help = "Examples:\n  keyweir node --state state\n  keyweir node --state state --nats nats://127.0.0.1:4222 --name n1")]
     Node(Box<node::Settings>),
     /// Submit, list and control a node's jobs
+    #[command(after_help = "Examples:\n  keyweir job submit job.toml\n  keyweir job show candles --url http://127.0.0.1:8081")]
     Job(remote::job::Arguments),
     /// See and mend a cluster
+    #[command(after_help = "Examples:\n  keyweir cluster status\n  keyweir cluster drain n1")]
     Cluster(remote::cluster::Arguments),
     /// Show one key's state, now or at an earlier time
+    #[command(after_help = "Examples:\n  keyweir state ada --job rewards\n  keyweir state BTC --state state --at 2026-03-01T12:00:00Z")]
     State(remote::keys::StateArguments),
     /// List one key's events
+    #[command(after_help = "Examples:\n  keyweir history ada --job rewards --limit 20")]
     History(remote::keys::HistoryArguments),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Examples:\n  source <(keyweir completions bash)\n  keyweir completions fish | source")]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -61,6 +80,14 @@ impl Command {
             Self::Cluster(arguments) => remote::cluster::run(arguments).await,
             Self::State(arguments) => remote::keys::state(arguments).await,
             Self::History(arguments) => remote::keys::history(arguments).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Program::command(), "keyweir", &mut script);
+                match std::io::stdout().write_all(&script) {
+                    Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+                    _ => Ok(()),
+                }
+            }
         }
     }
 }
@@ -78,4 +105,23 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_it_takes() {
+        let program = Program::command();
+        for command in program.get_subcommands().chain([&program]) {
+            let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
+            let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  keyweir ")).collect();
+            assert!(!examples.is_empty(), "{command}");
+            for example in examples {
+                let words = example.split(" | ").next().unwrap().split_whitespace();
+                assert!(Program::try_parse_from(std::iter::once("keyweir").chain(words)).is_ok(), "{example}");
+            }
+        }
+    }
 }

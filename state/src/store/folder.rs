@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Disk, Store, StoreError};
@@ -14,6 +14,8 @@ pub const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "keyweir state format ";
 const STORE_FILE: &str = "store.redb";
+const DAMAGE_FILE: &str = "DAMAGED";
+const MOST_SET_ASIDE: u32 = 3;
 
 #[derive(Debug)]
 struct FileDisk {
@@ -54,11 +56,7 @@ pub fn is_state_folder(folder: &Path) -> bool {
 /// A folder that won't outlive the process needs no `syncs`.
 pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dyn Disk>, StoreError> {
     fs::create_dir_all(folder)?;
-    let lock = Arc::new(File::open(folder)?);
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => StoreError::InUse,
-        TryLockError::Error(error) => error.into(),
-    })?;
+    let lock = Arc::new(lock(folder)?);
     let path = folder.join(STORE_FILE);
     let is_new = !path.try_exists()?;
     match fs::read(folder.join(FORMAT_FILE)) {
@@ -85,6 +83,39 @@ pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dy
         }
     }
     Ok(disk(File::options().read(true).write(true).open(path)?))
+}
+
+fn lock(folder: &Path) -> Result<File, StoreError> {
+    let lock = File::open(folder)?;
+    lock.try_lock().map(|()| lock).map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse,
+        TryLockError::Error(error) => error.into(),
+    })
+}
+
+/// Notes that the folder's store is damaged. A large one would open again as if it weren't.
+pub fn note_damage(folder: &Path, cause: &str) -> io::Result<()> {
+    fs::write(folder.join(DAMAGE_FILE), cause)
+}
+
+/// What [`note_damage`] was given.
+pub fn noted_damage(folder: &Path) -> Option<String> {
+    fs::read_to_string(folder.join(DAMAGE_FILE)).ok()
+}
+
+/// Renames the folder's store, so that [`open_folder`] makes an empty one, and returns its new path. Nothing is deleted,
+/// since it may be some group's last copy. It is `None` if this has happened so often that the disk must be failing.
+pub fn set_aside(folder: &Path) -> Result<Option<PathBuf>, StoreError> {
+    let lock = lock(folder)?;
+    let mut places = (1..=MOST_SET_ASIDE).map(|number| folder.join(format!("damaged-{number}.redb")));
+    let Some(place) = places.find(|place| !place.exists()) else { return Ok(None) };
+    // In this order, a crash can't leave a note that would condemn the new store.
+    if noted_damage(folder).is_some() {
+        fs::remove_file(folder.join(DAMAGE_FILE))?;
+    }
+    fs::rename(folder.join(STORE_FILE), &place)?;
+    lock.sync_all()?;
+    Ok(Some(place))
 }
 
 fn check_format(text: &[u8]) -> Result<(), StoreError> {

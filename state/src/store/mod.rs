@@ -20,7 +20,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 pub use commit::Write;
 pub use disk::{Disk, MemoryDisk};
 pub use error::StoreError;
-pub use folder::{FORMAT, is_state_folder, open_folder};
+pub use folder::{FORMAT, is_state_folder, note_damage, noted_damage, open_folder, set_aside};
 pub use tables::decode_stored;
 
 use self::held::HeldDisk;
@@ -56,6 +56,7 @@ pub struct Store {
     /// Kept between commits for its capacity. Its lock is also what makes commits take turns.
     frames: Mutex<Vec<u8>>,
     failure: OnceLock<StoreError>,
+    damage: OnceLock<String>,
 }
 
 impl Store {
@@ -74,6 +75,10 @@ impl Store {
 
     /// Opens the store on `disk`, which stays as it is until the first commit.
     pub fn open(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
+        Self::open_checking(disk, CHECKED_WHOLE_BYTES)
+    }
+
+    fn open_checking(disk: Arc<dyn Disk>, checked_whole_bytes: u64) -> Result<Self, StoreError> {
         let length = disk.length()?;
         if length == 0 {
             return Err(StoreError::Damaged("the store is empty".into()));
@@ -82,7 +87,7 @@ impl Store {
         guarded(|| {
             let database = Database::builder()
                 .set_cache_size(CACHE_BYTES)
-                .set_check_integrity_on_open(length <= CHECKED_WHOLE_BYTES)
+                .set_check_integrity_on_open(length <= checked_whole_bytes)
                 .create_with_backend(disk.clone())?;
             let reading = database.begin_read()?;
             let root: Root = decode_stored(&tables::get(&reading.open_table(VALUES)?, ROOT)?.unwrap_or_default())?;
@@ -94,7 +99,7 @@ impl Store {
             }
             index.recover(&reading.open_table(LOG)?)?;
             let (database, index) = (RwLock::new(Some((database, disk))), Mutex::new(index));
-            Ok(Self { id: root.id, database, index, frames: Mutex::default(), failure: OnceLock::new() })
+            Ok(Self { id: root.id, database, index, frames: Mutex::default(), failure: OnceLock::new(), damage: OnceLock::new() })
         })
     }
 
@@ -186,6 +191,11 @@ impl Store {
         Arc::new(StoredRows { store: self.clone(), table: snapshot_table_name(group) })
     }
 
+    /// The first sign that a read or a commit has met of the file not being as it was written.
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
     /// The size of the file.
     pub fn disk_bytes(&self) -> u64 {
         self.using(|_, disk| Ok(redb::StorageBackend::len(disk).unwrap_or(0))).unwrap_or(0)
@@ -201,7 +211,11 @@ impl Store {
         }
         let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
         let (database, disk) = database.as_ref().ok_or(StoreError::Closed)?;
-        guarded(|| work(database, disk))
+        guarded(|| work(database, disk)).inspect_err(|error| {
+            if let StoreError::Damaged(cause) = error {
+                self.damage.get_or_init(|| cause.clone());
+            }
+        })
     }
 }
 
@@ -235,9 +249,11 @@ impl Rows for StoredRows {
 
     fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
         self.reading(|table| {
+            tables::check_before(&table, from)?;
             let (mut rows, mut bytes) = (Vec::new(), 0);
             for row in table.range(from..)?.take(limit) {
                 let (key, sealed) = row?;
+                tables::check_order(key.value() >= from)?;
                 rows.push((key.value().to_vec(), unsealed(key.value(), sealed.value())?.to_vec()));
                 bytes += key.value().len() + sealed.value().len();
                 if bytes >= SCAN_BYTES {

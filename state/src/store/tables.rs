@@ -62,12 +62,35 @@ pub(super) fn unsealed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], Sto
     }
 }
 
-/// Reads a row.
+/// Reads a row. One whose key is damaged would seem not to be there, but lies just where the search for it ends. So
+/// the rows on both sides of a missing one are checked.
 pub(super) fn get(
     table: &impl ReadableTable<&'static [u8], &'static [u8]>,
     key: &[u8],
 ) -> Result<Option<Vec<u8>>, StoreError> {
-    table.get(key)?.map(|sealed| unsealed(key, sealed.value()).map(<[u8]>::to_vec)).transpose()
+    if let Some((next, sealed)) = table.range(key..)?.next().transpose()? {
+        let value = unsealed(next.value(), sealed.value())?;
+        if next.value() == key {
+            return Ok(Some(value.to_vec()));
+        }
+        check_order(next.value() > key)?;
+    }
+    check_before(table, key).map(|()| None)
+}
+
+/// Checks the last row below `key`.
+pub(super) fn check_before(
+    table: &impl ReadableTable<&'static [u8], &'static [u8]>,
+    key: &[u8],
+) -> Result<(), StoreError> {
+    let Some((last, sealed)) = table.range(..key)?.next_back().transpose()? else { return Ok(()) };
+    unsealed(last.value(), sealed.value())?;
+    check_order(last.value() < key)
+}
+
+/// A damaged key in one of the tree's inner pages sends a search to the wrong rows.
+pub(super) fn check_order(is_in_order: bool) -> Result<(), StoreError> {
+    if is_in_order { Ok(()) } else { Err(StoreError::Damaged("its rows are out of order".into())) }
 }
 
 /// Decodes one of our own types from bytes that passed their checksum.

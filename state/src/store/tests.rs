@@ -116,3 +116,37 @@ fn a_folder_that_is_refused_or_only_read_stays_as_it_was() {
     fs::write(folder.path().join("FORMAT"), "keyweir state format 99\n").unwrap();
     assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, known: FORMAT }));
 }
+
+#[test]
+fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_is_checked_whole() {
+    let (key, value) = (|row: u32| format!("<key {row:04}>").into_bytes(), |row: u32| format!("<value {row}>").into_bytes());
+    let (sound, mut changes) = (Arc::new(MemoryDisk::default()), Changes::default());
+    (0..400).for_each(|row| changes.set(&key(row), &value(row)));
+    Store::format(sound.clone(), StoreId(1)).unwrap();
+    let store = Store::open(sound.clone()).unwrap();
+    let entry = Write::Append(group(0), LogPoint { index: 1, epoch: 1 }, "<an entry>".into());
+    store.commit(&[Write::Rows(group(0), changes), entry]).unwrap();
+    store.close();
+    let mut file = vec![0; sound.length().unwrap() as usize];
+    sound.read(0, &mut file).unwrap();
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let places = |text: &[u8]| file.windows(text.len()).enumerate().filter(|(_, it)| *it == text).map(|(at, _)| at).collect();
+    let places: [Vec<usize>; 3] = [places(b"<key "), places(b"<value "), places(b"<an entry>")];
+    for round in 0..60 {
+        let (disk, places) = (Arc::new(MemoryDisk::default()), &places[round % 3]);
+        let at = places[random.usize(..places.len())] + random.usize(..9);
+        disk.set_length(file.len() as u64).unwrap();
+        disk.write(0, &file).unwrap();
+        disk.write(at as u64, &[file[at] ^ 1 << random.u8(..8)]).unwrap();
+        let read_all = || -> Result<(), StateError> {
+            let store = Arc::new(Store::open_checking(disk, [0, u64::MAX][round % 2])?);
+            for row in 0..400 {
+                let found = store.rows(group(0)).get(&key(row)).inspect_err(|_| assert!(store.damage().is_some()))?;
+                assert_eq!(found, Some(value(row)), "round {round}");
+            }
+            Ok(())
+        };
+        assert!(matches!(read_all(), Err(StateError::Store(StoreError::Damaged(_)))), "round {round}");
+    }
+}

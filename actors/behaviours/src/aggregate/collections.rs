@@ -10,8 +10,8 @@ use super::Aggregate;
 use crate::Reject;
 
 /// An accumulator is held in memory and stored whole, so its size must have a bound.
-const MAX_LIST_VALUES: usize = 1_000_000;
-const MAX_DISTINCT_VALUES: usize = 10_000_000;
+pub(crate) const MAX_LIST_VALUES: usize = 1_000_000;
+pub(crate) const MAX_DISTINCT_VALUES: usize = 10_000_000;
 
 /// Every event's `value`, in the order of the events. A list of more than 1,000,000 is a reject.
 ///
@@ -92,11 +92,13 @@ impl<C> Limited<C> {
     fn get(&self, name: &str, limit: usize) -> Result<&C, Reject> {
         match self {
             Self::Within(collection) => Ok(collection),
-            Self::Exceeded => {
-                Err(Reject::new(format_args!("`{name}` has more than {limit} values; use a finer key or less time")))
-            }
+            Self::Exceeded => Err(too_many(name, limit)),
         }
     }
+}
+
+pub(crate) fn too_many(name: &str, limit: usize) -> Reject {
+    Reject::new(format_args!("`{name}` has more than {limit} values; use a finer key or less time"))
 }
 
 struct List<Value> {

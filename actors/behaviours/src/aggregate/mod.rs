@@ -25,6 +25,7 @@ mod picks;
 mod prices;
 
 pub use closures::custom;
+pub(crate) use collections::{MAX_DISTINCT_VALUES, MAX_LIST_VALUES, too_many};
 pub use collections::{distinct_count, list, top_n};
 pub use contract::Aggregate;
 pub use numbers::{average, count, standard_deviation, sum, vwap};

@@ -3,7 +3,8 @@
 
 use keyweir_state::{Key, Row, Timestamp};
 
-use super::aggregates::{Aggregates, Call, Finished, Kind};
+use super::aggregates::{Aggregates, Finished};
+use super::calls::{Call, Kind};
 use super::compiled::Compiled;
 use super::error::nearest;
 use super::tree::Node;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use keyweir_state::Value;
 use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
 
-use super::aggregates::Kind;
+use super::calls::Kind;
 use super::convert::{Type, seconds};
 use super::error::{ExpressionError, nearest, suggest};
 use super::functions::time::parse_interval;

@@ -1,7 +1,9 @@
 //! The SQL expressions of job files: parsed once, compiled to the slots of a [`Layout`], and evaluated over rows.
 
-pub(crate) mod aggregates;
+mod aggregates;
 pub(crate) mod arguments;
+pub(crate) mod calls;
+pub(crate) mod cell;
 mod compiled;
 pub(crate) mod convert;
 mod error;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use compact_str::CompactString;
 use keyweir_state::{Decimal, TimeZone, Value};
 
-use super::aggregates::Kind;
+use super::calls::Kind;
 use super::convert::{Type, literal_time, spelled_number};
 use super::error::ExpressionError;
 use super::functions::Function;

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::pages::{Entry, Lane, Slots};
 use super::queue::Queue;
 use crate::Reject;
-use crate::expression::aggregates::{Call, Kind, Sum, checked_number, sums_of};
+use crate::aggregate::{MAX_LIST_VALUES, too_many};
+use crate::expression::calls::{Call, Kind};
+use crate::expression::cell::{Sum, checked_number, sums_of};
 use crate::expression::arguments::ordered;
 
 #[derive(Serialize, Deserialize)]
@@ -186,6 +188,9 @@ impl Gauge {
             Self::Sum(sum) => sum.finish(kind)?,
             Self::Sums(sums) => sums[0].deviation(&sums[1])?,
             Self::Only(only) => answer(only.as_ref()),
+            Self::Candidates(queue) if kind == Kind::List && queue.len() > MAX_LIST_VALUES as u64 => {
+                return Err(too_many("list", MAX_LIST_VALUES));
+            }
             Self::Candidates(queue) if kind == Kind::List && !queue.is_empty() => {
                 Value::List(queue.entries(slots).iter().map(|entry| answer(Some(entry))).collect())
             }

@@ -12,7 +12,7 @@ use super::pages::Cell;
 use super::rule::{CompiledRule, Holds, Pattern, Test, When};
 use super::stage::Stage;
 use crate::expression::Aggregates;
-use crate::expression::aggregates::{Call, Kind};
+use crate::expression::calls::{Call, Kind};
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
 /// Finds patterns in each key's events. What an event costs doesn't grow with its key's history.

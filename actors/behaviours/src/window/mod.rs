@@ -19,12 +19,20 @@ pub use tumbling::Tumbling;
 use crate::{Aggregate, Behaviour, Delivery, Settings};
 
 /// A way to divide each key's events into windows.
-pub trait Window {
+pub trait Window: sealed::Sealed {
     /// The behaviour that applies `aggregate` to each window.
     fn aggregate<E: Data, A: Aggregate<E>>(
         self,
         aggregate: A,
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::Session {}
+    impl Sealed for super::Sliding {}
+    impl Sealed for super::Tumbling {}
 }
 
 /// A window's result. Its event time is the last nanosecond of the window.

@@ -17,7 +17,7 @@ pub(super) fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Re
         database = database.password(surroundings.expand_credential(&password)?.value);
     }
     if let Some(path) = surroundings.file(section, "ca_file")? {
-        database = database.ca_file(path);
+        database = database.tls_ca_file(path);
     }
     if let Some(timeout) = section.duration("timeout")? {
         database = database.timeout(timeout);

@@ -93,6 +93,7 @@ impl JobFile {
 
     /// As [`JobFile::parse`], but the file's first source reads what `connect` makes, whatever its `type`. The source
     /// must decode its records with the format that it is given, which knows the fields that the job reads.
+    #[doc(hidden)]
     pub fn parse_with_source<S: Source<Event = <RowFormat as Format>::Event>>(
         text: &str,
         folder: impl AsRef<Path>,

@@ -1,10 +1,10 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(feature = "nats")]
 use keyweir_bus::nats::NatsOptions;
-use keyweir_state::store::{Disk, MemoryDisk, Store, open_folder};
+use keyweir_state::store::{self, Disk, MemoryDisk, Store, open_folder};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
@@ -82,6 +82,7 @@ impl NodeBuilder {
     }
 
     /// Refuses a job if the state folder has one of another name, as suits a program that runs one job.
+    #[doc(hidden)]
     pub fn single_job(mut self) -> Self {
         self.settings.is_single_job = true;
         self
@@ -110,7 +111,10 @@ impl NodeBuilder {
     pub async fn open(mut self) -> Result<Node, Error> {
         let threads = Arc::new(self.prepare()?);
         let opening = threads.run(async move {
-            let (store, folder) = self.open_store(true)?;
+            let (store, folder) = match &self.storage {
+                Storage::Folder(folder) if self.is_in_cluster() => (self.open_or_replace_store(folder)?, None),
+                _ => self.open_store(true)?,
+            };
             let cluster = match &self.in_process {
                 Some(cluster) => Some(cluster.connect(store.id())),
                 None => self.connect(store.id()).await?,
@@ -141,7 +145,7 @@ impl NodeBuilder {
     }
 
     fn prepare(&mut self) -> Result<Threads, Error> {
-        let Settings { name, threads, tuning, place, .. } = &mut self.settings;
+        let Settings { name, threads, tuning, place, folder, .. } = &mut self.settings;
         if !(1..=1024).contains(threads) {
             return Err(Error::invalid(format!("threads is {threads}, and must be from 1 to 1024")));
         }
@@ -158,6 +162,7 @@ impl NodeBuilder {
         }
         // The usual read-ahead is for two threads. Past 16, a disk can't keep more of them busy.
         Arc::make_mut(tuning).read_ahead_bytes *= (*threads).clamp(2, 16) / 2;
+        *folder = if let Storage::Folder(folder) = &self.storage { Some(folder.clone()) } else { None };
         *place = match &self.storage {
             Storage::Folder(folder) => format!("the state folder `{}`", folder.display()),
             Storage::Temporary => format!("the temporary state folder in `{}`", std::env::temp_dir().display()),
@@ -187,6 +192,35 @@ impl NodeBuilder {
             Ok((Arc::new(Store::open(disk)?), folder))
         };
         open().map_err(|error| self.settings.store_error(&error))
+    }
+
+    /// A store that is damaged is set aside. The node is then a new, empty copy, which the others seed.
+    fn open_or_replace_store(&self, folder: &Path) -> Result<Arc<Store>, Error> {
+        let disk = || open_folder(folder, StoreId(fastrand::u64(1..)), true);
+        let open = || {
+            let damage = match (disk()?, store::noted_damage(folder)) {
+                (_, Some(cause)) => cause,
+                (disk, None) => match Store::open(disk) {
+                    Err(StoreError::Damaged(cause)) => cause,
+                    other => return other,
+                },
+            };
+            let Some(kept) = store::set_aside(folder)? else {
+                return Err(StoreError::Damaged(format!("{damage}, as three stores before it were, so check the disk")));
+            };
+            let (place, kept) = (&self.settings.place, kept.display());
+            tracing::warn!("{place} is damaged ({damage}), and is repaired from the other copies; the old store is `{kept}`");
+            Store::open(disk()?)
+        };
+        open().map(Arc::new).map_err(|error| self.settings.store_error(&error))
+    }
+
+    fn is_in_cluster(&self) -> bool {
+        #[cfg(feature = "nats")]
+        if self.nats.is_some() {
+            return true;
+        }
+        self.in_process.is_some()
     }
 
     #[cfg(feature = "nats")]

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use keyweir_connectors::Sink;
 use keyweir_protocol::edge::Wants;
@@ -15,6 +15,7 @@ use keyweir_state::StageId;
 
 use crate::Error;
 use crate::plan::{Discard, ErasedSink, Kind, Options, Plan, PlannedStage};
+pub(super) use crate::runtime::lock;
 
 /// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
 const MAX_KEY_GROUPS: u32 = 4096;
@@ -87,10 +88,6 @@ pub(super) struct Draft {
 }
 
 pub(super) type Shared = Arc<Mutex<Draft>>;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
     let sink = Arc::new(sink);

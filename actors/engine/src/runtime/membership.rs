@@ -26,6 +26,7 @@ const JOBS: &str = "jobs/";
 /// The key under which the first node of a cluster states its versions.
 const VERSIONS_KEY: &str = "versions";
 
+#[doc(hidden)]
 impl From<RegistryError> for Error {
     fn from(error: RegistryError) -> Self {
         Self::unavailable(error)

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use keyweir_bus::{Change, Outcome, Registry, Versioned};
-use keyweir_state::store::Store;
+use keyweir_state::store::{self, Store};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 use ractor::ActorRef;
 use serde::Serialize;
@@ -119,9 +119,19 @@ impl Core {
 
     /// Stops the node for good, and tells whoever waits why.
     pub fn halt(&self, error: Error) {
+        let error = self.note_damage().unwrap_or(error);
         self.view().halted.get_or_insert(error);
         self.view_changed.notify_waiters();
         self.tell(ToSupervisor::Halt);
+    }
+
+    /// In a cluster, has a store that was found damaged set aside when the node is next opened.
+    fn note_damage(&self) -> Option<Error> {
+        let (folder, cause) = self.settings.folder.as_ref().zip(self.store.damage()).filter(|_| !self.is_alone)?;
+        let is_first = self.view().halted.is_none();
+        is_first.then(|| store::note_damage(folder, cause))?.ok()?;
+        let advice = "start the node again, and it gets its groups from the other copies";
+        Some(Error::new(ErrorKind::Damaged, format!("{} is damaged ({cause}); {advice}", self.settings.place)))
     }
 
     pub fn store_error(&self, error: &StoreError) -> Error {

@@ -25,6 +25,8 @@ pub struct Settings {
     pub name: String,
     /// What messages call its store.
     pub place: String,
+    /// Its state folder, unless that is temporary.
+    pub folder: Option<PathBuf>,
     /// How many threads do its work.
     pub threads: usize,
     /// The memory that its groups' state may take.
@@ -44,6 +46,7 @@ impl Default for Settings {
         Self {
             name: "local".to_owned(),
             place: "the store".to_owned(),
+            folder: None,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory_budget: 512 << 20,
             rebalances: true,

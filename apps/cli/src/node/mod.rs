@@ -7,12 +7,14 @@ pub mod signals;
 pub mod telemetry;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::serve::{Listener, ListenerExt};
-use keyweir::Node;
+use keyweir::{ErrorKind, Node};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -65,7 +67,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
 
     tokio::select! {
-        error = node.stopped() => return Err(error.into()),
+        error = node.stopped() => return Err(if error.kind() == ErrorKind::Damaged { restart(&error) } else { error.into() }),
         () = signals.next() => {}
     }
     if settings.membership.nats.is_some() {
@@ -79,6 +81,15 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     node.stop().await;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Replaces this process by a new run of the same command, and returns only if that fails.
+fn restart(cause: &keyweir::Error) -> anyhow::Error {
+    tracing::error!("{cause}");
+    tracing::warn!("starting again");
+    let mut arguments = std::env::args_os();
+    let error = Command::new(arguments.next().unwrap_or_default()).args(arguments).exec();
+    anyhow::Error::new(error).context(cause.clone())
 }
 
 async fn drain(node: &Node, limit: Duration) {

@@ -62,6 +62,7 @@ impl Files {
     }
 
     /// Fails if `output` is one of these files, under any name, or would be one of them on the next run.
+    #[doc(hidden)]
     pub fn check_not_overwritten_by(&self, output: &Path) -> Result<(), ConnectorError> {
         let overwritten = |input: &Path| {
             let (output, input) = (output.display(), input.display());
@@ -81,6 +82,7 @@ impl Files {
     }
 
     /// The paths, with globs expanded.
+    #[doc(hidden)]
     pub fn paths(&self) -> Result<Vec<PathBuf>, ConnectorError> {
         paths::expand(&self.base, &self.patterns, self.follows)
     }

@@ -16,6 +16,10 @@ pub(super) type Reader = Box<dyn Read + Send>;
 /// How much text decides the encoding and the line ends.
 const SNIFF_BYTES: u64 = 16 << 10;
 
+/// Records seldom shrink to less than a fiftieth, and nothing but a long run of repeats shrinks this far.
+const MAX_RATIO: u64 = 500;
+const ALWAYS_UNPACKED_BYTES: u64 = 1 << 30;
+
 const ZIP: &[u8] = b"PK\x03\x04";
 const UNREADABLE: [(&[u8], &str); 6] = [
     (b"\xfd7zXZ\0", "it is compressed with xz; pipe it in through xzcat"),
@@ -44,7 +48,7 @@ impl Text {
             return Self::of_stream(Box::new(file));
         }
         let consumed = Arc::default();
-        Self { reader: unzip(file, &consumed)?, is_plain: false, consumed }.into_lines()
+        Self { reader: unzip(file, &consumed)?, is_plain: false, consumed }.bounded().into_lines()
     }
 
     pub fn of_stream(stream: Reader) -> io::Result<Self> {
@@ -52,11 +56,15 @@ impl Text {
         let reader = Box::new(Counted { inner: stream, count: Arc::clone(&consumed) });
         let mut text = Self { reader, is_plain: true, consumed };
         text = match text.peek(8)?.as_slice() {
-            [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => text.through(zstd::Decoder::new)?,
+            [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?.bounded(),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => text.through(zstd::Decoder::new)?.bounded(),
             _ => text,
         };
         text.into_lines()
+    }
+
+    fn bounded(self) -> Self {
+        Self { reader: Box::new(Bounded { inner: self.reader, packed: Arc::clone(&self.consumed), unpacked: 0 }), ..self }
     }
 
     fn into_lines(mut self) -> io::Result<Self> {
@@ -172,6 +180,25 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
+/// Fails once a small file has become so much text that it can only be meant to tie the reader up.
+struct Bounded {
+    inner: Reader,
+    packed: Arc<AtomicU64>,
+    unpacked: u64,
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.unpacked += length as u64;
+        if self.unpacked > ALWAYS_UNPACKED_BYTES.max(self.packed.load(Ordering::Relaxed).saturating_mul(MAX_RATIO)) {
+            let advice = "if that is meant, unpack it first";
+            return Err(io::Error::other(format!("it unpacks to more than {MAX_RATIO} times its size; {advice}")));
+        }
+        Ok(length)
+    }
+}
+
 /// Fails at its end, unless what was read has the expected checksum.
 struct Checked {
     inner: flate2::CrcReader<Reader>,
@@ -197,5 +224,23 @@ impl Read for ReturnsAsLineFeeds {
             *byte = if *byte == b'\r' { b'\n' } else { *byte };
         }
         Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How much text comes of a zstd frame whose blocks each repeat a line feed 128 Ki times.
+    fn unpacked(blocks: usize) -> io::Result<u64> {
+        let block = |is_last: bool| [2 | u8::from(is_last), 0, 0x10, b'\n'];
+        let frame = [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
+        io::copy(&mut Text::of_stream(Box::new(Cursor::new(frame.collect::<Vec<u8>>())))?.reader, &mut io::sink())
+    }
+
+    #[test]
+    fn a_small_file_may_become_a_gibibyte_and_no_more() {
+        assert_eq!(unpacked(8192).unwrap(), ALWAYS_UNPACKED_BYTES);
+        assert!(unpacked(1_000_000).unwrap_err().to_string().contains("more than 500 times its size"));
     }
 }

@@ -67,6 +67,7 @@ impl Encoding {
     }
 
     /// Adds `result` as the payload of one message: a JSON value or a CSV row, with no header and no line end.
+    #[doc(hidden)]
     pub fn encode_message<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
         self.encode(result, out)?;

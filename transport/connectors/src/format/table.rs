@@ -112,6 +112,7 @@ impl Table {
     }
 
     /// The start of the header or the first record, fit to show in a message. It is empty if the file is.
+    #[doc(hidden)]
     pub fn first_row(&self) -> String {
         excerpt(&self.first_row, 200)
     }
@@ -192,6 +193,7 @@ impl Table {
 
     /// Checks that no number in the head of `column` could be read two ways, as `1,234` can. The error names `option`,
     /// the caller's setting for the decimal mark. So does a warning, if only other columns show that `1.234` is thousands.
+    #[doc(hidden)]
     pub fn check_numbers(&mut self, column: &Column, option: &str) -> Result<(), ConnectorError> {
         if let Some(text) = self.borrowed_grouping(column) {
             let (file, name) = (&self.file, quote(&column.name));

@@ -83,7 +83,7 @@ impl HttpSink {
     }
 
     /// Trusts the authorities in this PEM file, in place of the system's.
-    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+    pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.endpoint.ca_file = Some(path.into());
         self
     }
@@ -96,6 +96,7 @@ impl HttpSink {
     }
 
     /// Fails if its settings are wrong. It doesn't connect.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), ConnectorError> {
         self.endpoint.parse(self.content_type()?).map(drop)
     }

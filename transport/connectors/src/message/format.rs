@@ -87,6 +87,7 @@ impl<T: Send + 'static> MessageFormat<T> {
     }
 
     /// Whether any attribute may be read. If not, a reader needn't copy keys and headers.
+    #[doc(hidden)]
     pub fn reads_attributes(&self) -> bool {
         !matches!(&*self.0, Reading::Text(text) if text.attributes.is_empty())
     }

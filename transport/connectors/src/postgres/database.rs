@@ -36,7 +36,7 @@ impl Database {
     }
 
     /// Requires TLS, and a certificate for the host's name from an authority in this PEM file.
-    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
+    pub fn tls_ca_file(self, path: impl Into<PathBuf>) -> Self {
         Self { ca_file: Some(path.into()), ..self }
     }
 
@@ -52,6 +52,7 @@ impl Database {
     }
 
     /// Fails if its URL is wrong. It doesn't connect.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), ConnectorError> {
         self.config().map(drop)
     }

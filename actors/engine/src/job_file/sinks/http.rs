@@ -43,7 +43,7 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dy
         sink = sink.timeout(timeout);
     }
     if let Some(path) = surroundings.file(section, "ca_file")? {
-        sink = sink.ca_file(path);
+        sink = sink.tls_ca_file(path);
     }
     if section.flag("skip_refused")? {
         sink = sink.skip_refused();

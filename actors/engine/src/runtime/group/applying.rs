@@ -184,7 +184,9 @@ impl Group {
             || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
         let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW;
         // Few keys make a snapshot so cheap that the log, and with it the file, may as well stay small.
-        let is_trifling = is_full.is_none() && bytes >= (tuning.snapshot_bytes / 16).max(dirty as u64 * 4 * LOG_BYTES_PER_ROW);
+        let outbox_bytes = if let Machine::Stage(stage) = machine { stage.outbox().bytes() as u64 } else { 0 };
+        let cost = dirty as u64 * LOG_BYTES_PER_ROW + outbox_bytes;
+        let is_trifling = is_full.is_none() && bytes > (tuning.snapshot_bytes / 16).max(4 * cost);
         let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
         let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
         let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;

@@ -187,6 +187,6 @@ async fn https_needs_a_trusted_certificate() {
     let receiver = Receiver::start(&[], Some([&file("server.pem"), &file("server.key")]));
     let error = post(1, http::sink(receiver.url())).await.unwrap_err();
     assert!(error.to_string().contains("invalid peer certificate"), "{error}");
-    post(1, http::sink(receiver.url()).ca_file(file("ca.pem"))).await.unwrap();
+    post(1, http::sink(receiver.url()).tls_ca_file(file("ca.pem"))).await.unwrap();
     assert_eq!(receiver.take().len(), 1);
 }

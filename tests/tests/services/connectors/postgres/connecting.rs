@@ -56,14 +56,14 @@ async fn certificates_are_checked_when_that_is_asked_for() {
     let with_mode =
         |mode: &str| Database::new(format!("{}?sslmode={mode}", case.url())).password(PostgresServer::PASSWORD);
 
-    for database in [case.database(), with_mode("require"), with_mode("verify-full").ca_file(file("ca.pem"))] {
+    for database in [case.database(), with_mode("require"), with_mode("verify-full").tls_ca_file(file("ca.pem"))] {
         let source = postgres::source(database, "SELECT * FROM pg_stat_ssl WHERE pid = pg_backend_pid()", ["pid"]);
         assert_eq!(super::source::read_all(source).await.unwrap()[0]["ssl"], true);
     }
     for (database, words) in [
         (with_mode("verify-full"), "invalid peer certificate"),
-        (with_mode("disable").ca_file(file("stranger.pem")), "invalid peer certificate"),
-        (case.database().ca_file(file("missing.pem")), "missing.pem"),
+        (with_mode("disable").tls_ca_file(file("stranger.pem")), "invalid peer certificate"),
+        (case.database().tls_ca_file(file("missing.pem")), "missing.pem"),
     ] {
         let error = Sink::<Value>::verify(&postgres::sink(database, "events"), None).await.unwrap_err();
         assert!(error.to_string().contains(words), "{error}");

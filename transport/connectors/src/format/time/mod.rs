@@ -131,6 +131,7 @@ impl TimeSettings {
     }
 
     /// What messages call the settings of the unit and the pattern, in place of `time_unit` and `time_format`.
+    #[doc(hidden)]
     pub fn option_names(self, unit: &'static str, format: &'static str) -> Self {
         Self { unit_option: unit, format_option: format, ..self }
     }
