@@ -45,7 +45,8 @@ mod tests {
     fn whole_numbers_agree_with_the_standard_library() {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..20_000 {
-            let character = |random: &mut fastrand::Rng| if random.u8(..30) == 0 { random.char(','..) } else { random.digit(10) };
+            let character =
+                |random: &mut fastrand::Rng| if random.u8(..30) == 0 { random.char(','..) } else { random.digit(10) };
             let text: String = (0..random.usize(..22)).map(|_| character(&mut random)).collect();
             assert_eq!(super::whole_number(text.as_bytes()), text.parse().ok().filter(|_| text.len() < 20), "{text}");
         }

@@ -197,7 +197,8 @@ mod tests {
     #[test]
     fn keys_that_differ_anywhere_are_not_equal() {
         for length in 0..30 {
-            let key = |changed| Key::new(&(0..length).map(|at| if at == changed { 'b' } else { 'a' }).collect::<String>());
+            let key =
+                |changed| Key::new(&(0..length).map(|at| if at == changed { 'b' } else { 'a' }).collect::<String>());
             assert!((0..=length).all(|changed| (key(changed) == key(length)) == (changed == length)));
             assert_ne!(key(length), Key::new(&"a".repeat(length + 1)));
         }

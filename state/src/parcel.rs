@@ -74,7 +74,9 @@ impl ParcelWriter {
         let out = &mut self.bytes;
         let start = out.len();
         let place_key = place.key.as_str();
-        let flags = u64::from(!place_key.is_empty()) * HAS_PLACE_KEY + u64::from(place.ordinal != 0) * HAS_ORDINAL + u64::from(events != 0) * IS_PART;
+        let flags = u64::from(!place_key.is_empty()) * HAS_PLACE_KEY
+            + u64::from(place.ordinal != 0) * HAS_ORDINAL
+            + u64::from(events != 0) * IS_PART;
         push_number(out, (key.len() as u64) << FLAG_BITS | flags);
         out.extend_from_slice(key.as_bytes());
         // Most times are whole milliseconds, which saves 20 bits. A lone 1 says that nanoseconds follow.

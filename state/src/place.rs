@@ -43,7 +43,8 @@ impl Clone for Place {
 
     #[inline(always)]
     fn clone_from(&mut self, other: &Self) {
-        (self.time, self.stream, self.position, self.ordinal) = (other.time, other.stream, other.position, other.ordinal);
+        (self.time, self.stream, self.position, self.ordinal) =
+            (other.time, other.stream, other.position, other.ordinal);
         if !(self.key.is_empty() && other.key.is_empty()) {
             self.key.clone_from(&other.key);
         }
@@ -56,7 +57,12 @@ impl Ord for Place {
     fn cmp(&self, other: &Self) -> Ordering {
         #[inline(never)]
         fn at_one_time(left: &Place, right: &Place) -> Ordering {
-            (left.stream, &left.key, left.position, left.ordinal).cmp(&(right.stream, &right.key, right.position, right.ordinal))
+            (left.stream, &left.key, left.position, left.ordinal).cmp(&(
+                right.stream,
+                &right.key,
+                right.position,
+                right.ordinal,
+            ))
         }
 
         if self.time == other.time { at_one_time(self, other) } else { self.time.cmp(&other.time) }

@@ -17,7 +17,13 @@ pub struct KafkaServer {
 
 impl KafkaServer {
     /// Starts one in `folder`, with further `settings`. One of the `listeners` must be named `DIRECT`.
-    pub fn start(folder: TempDir, listeners: &[Listener<'_>], settings: &str, format_options: &[&str], java_options: &[&str]) -> Self {
+    pub fn start(
+        folder: TempDir,
+        listeners: &[Listener<'_>],
+        settings: &str,
+        format_options: &[&str],
+        java_options: &[&str],
+    ) -> Self {
         let controller = format!("127.0.0.1:{}", free_port());
         let list = |spell: fn(&Listener<'_>) -> String| listeners.iter().map(spell).collect::<Vec<_>>().join(",");
         let settings = format!(
@@ -46,7 +52,8 @@ impl KafkaServer {
             list(|(name, _, _, advertised)| format!("{name}://{advertised}")),
             list(|(name, protocol, ..)| format!("{name}:{protocol}")),
         );
-        let mut server = Self { process: None, java_options: java_options.iter().map(ToString::to_string).collect(), folder };
+        let mut server =
+            Self { process: None, java_options: java_options.iter().map(ToString::to_string).collect(), folder };
         std::fs::write(server.file("kafka.properties"), settings).expect("a configuration file");
         let mut format = server.java("kafka.tools.StorageTool");
         format.args(["format", "--config", "kafka.properties", "--cluster-id", "a2V5d2Vpci10ZXN0cy0wMQ"]);

@@ -111,6 +111,30 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
     }
 
     /// Removes the processing-time timer for `time`, if there is one.
+    ///
+    /// ```
+    /// # use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, harness::Harness};
+    /// # use keyweir_state::Timestamp;
+    /// /// Names each door that is still open at ten seconds.
+    /// struct Alarm;
+    ///
+    /// impl Behaviour for Alarm {
+    ///     # type Event = bool; type State = (); type Output = String;
+    ///     # fn settings(&self) -> Settings { Settings::new().delivery(Delivery::Arrival) }
+    ///     fn on_event(&self, is_open: bool, context: &mut Context<'_, (), String>) -> Result<(), Reject> {
+    ///         let time = Timestamp::from_seconds(10);
+    ///         Ok(if is_open { context.set_clock_timer(time) } else { context.cancel_clock_timer(time) })
+    ///     }
+    ///
+    ///     fn on_timer(&self, _: Timer, context: &mut Context<'_, (), String>) -> Result<(), Reject> {
+    ///         Ok(context.emit(context.key().to_string()))
+    ///     }
+    /// }
+    ///
+    /// let (mut harness, at) = (Harness::new(Alarm), Timestamp::from_seconds);
+    /// harness.event("front", at(1), true).event("back", at(2), true).event("front", at(3), false).clock(at(10));
+    /// assert_eq!(harness.outputs(), ["back"]);
+    /// ```
     pub fn cancel_clock_timer(&mut self, time: Timestamp) {
         self.keyed.clock_timers.remove(Due::timer(time, self.key.clone()));
     }

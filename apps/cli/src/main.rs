@@ -49,16 +49,22 @@ enum Command {
     #[command(after_help = "Examples:\n  keyweir check job.toml")]
     Check(check::Arguments),
     /// Run a long-lived node that takes jobs over HTTP, alone or in a cluster
-    #[command(after_help = "Examples:\n  keyweir node --state state\n  keyweir node --state state --nats nats://127.0.0.1:4222 --name n1")]
+    #[command(
+        after_help = "Examples:\n  keyweir node --state state\n  keyweir node --state state --nats nats://127.0.0.1:4222 --name n1"
+    )]
     Node(Box<node::Settings>),
     /// Submit, list and control a node's jobs
-    #[command(after_help = "Examples:\n  keyweir job submit job.toml\n  keyweir job show candles --url http://127.0.0.1:8081")]
+    #[command(
+        after_help = "Examples:\n  keyweir job submit job.toml\n  keyweir job show candles --url http://127.0.0.1:8081"
+    )]
     Job(remote::job::Arguments),
     /// See and mend a cluster
     #[command(after_help = "Examples:\n  keyweir cluster status\n  keyweir cluster drain n1")]
     Cluster(remote::cluster::Arguments),
     /// Show one key's state, now or at an earlier time
-    #[command(after_help = "Examples:\n  keyweir state ada --job rewards\n  keyweir state BTC --state state --at 2026-03-01T12:00:00Z")]
+    #[command(
+        after_help = "Examples:\n  keyweir state ada --job rewards\n  keyweir state BTC --state state --at 2026-03-01T12:00:00Z"
+    )]
     State(remote::keys::StateArguments),
     /// List one key's events
     #[command(after_help = "Examples:\n  keyweir history ada --job rewards --limit 20")]
@@ -118,10 +124,32 @@ mod tests {
             let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
             let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  keyweir ")).collect();
             assert!(!examples.is_empty(), "{command}");
-            for example in examples {
-                let words = example.split(" | ").next().unwrap().split_whitespace();
-                assert!(Program::try_parse_from(std::iter::once("keyweir").chain(words)).is_ok(), "{example}");
-            }
+            examples.into_iter().for_each(is_taken);
         }
+    }
+
+    #[test]
+    fn the_manual_s_commands_are_taken() {
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+        let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path());
+        let text: String =
+            pages.chain([root.join("README.md")]).filter_map(|it| std::fs::read_to_string(it).ok()).collect();
+        let text = text.replace("\\\n", "");
+        let scripts = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let commands = scripts.flat_map(str::lines).filter_map(|line| line.strip_prefix("keyweir "));
+        assert!(commands.map(is_taken).count() > 20);
+    }
+
+    fn is_taken(command: &str) {
+        let words =
+            shlex::Shlex::new(command).take_while(|word| !word.starts_with(['|', '>', '<', '&']) && word != "2>");
+        let parsed = Program::try_parse_from(std::iter::once("keyweir".to_owned()).chain(words));
+        parsed.unwrap_or_else(|error| panic!("keyweir {command}: {error}"));
+    }
+
+    #[test]
+    fn the_version_is_shown() {
+        let shown = Program::try_parse_from(["keyweir", "--version"]).err().unwrap().to_string();
+        assert_eq!(shown.trim(), concat!("keyweir ", env!("CARGO_PKG_VERSION")));
     }
 }

@@ -130,6 +130,10 @@ fn deviations_lose_nothing_to_a_large_mean() {
 
 #[test]
 fn a_float_becomes_its_shortest_decimal() {
-    let decimals = [0.1, -1e21, f64::NAN, f64::INFINITY, 1e300].map(|float| Decimal::from_f64(float).map(|it| it.to_string()));
-    assert_eq!(decimals.each_ref().map(Option::as_deref), [Some("0.1"), Some("-1000000000000000000000"), None, None, None]);
+    let decimals =
+        [0.1, -1e21, f64::NAN, f64::INFINITY, 1e300].map(|float| Decimal::from_f64(float).map(|it| it.to_string()));
+    assert_eq!(
+        decimals.each_ref().map(Option::as_deref),
+        [Some("0.1"), Some("-1000000000000000000000"), None, None, None]
+    );
 }

@@ -236,7 +236,8 @@ mod tests {
                 _ => random.u8(b'0'..=b'9'),
             };
             let bytes: Vec<u8> = (0..random.usize(..20)).map(|_| byte(&mut random)).collect();
-            let is_usual = bytes.len() <= SMALL_DIGITS && bytes.iter().all(|byte| *byte == b'.' || byte.is_ascii_digit());
+            let is_usual =
+                bytes.len() <= SMALL_DIGITS && bytes.iter().all(|byte| *byte == b'.' || byte.is_ascii_digit());
             let expected = parse_any(&bytes).ok().filter(|_| is_usual);
             assert_eq!(Decimal::parse_usual(&bytes), expected, "{bytes:?}");
             numbers += usize::from(expected.is_some());

@@ -72,7 +72,9 @@ impl<V> Arena<V> {
             *number = self.index.find(spread(hash), |it| it.hash == hash).map_or(0, |it| it.number as usize);
         }
         let values = numbers.into_iter().filter_map(|number| self.values.get(number));
-        std::hint::black_box(values.fold(0, |all, it| all ^ it.slot as u64 ^ it.key.as_str().len() as u64 ^ touch(&it.value)));
+        std::hint::black_box(
+            values.fold(0, |all, it| all ^ it.slot as u64 ^ it.key.as_str().len() as u64 ^ touch(&it.value)),
+        );
     }
 
     /// Adds a value that isn't there, and returns its number.

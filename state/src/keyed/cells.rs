@@ -68,16 +68,7 @@ impl<S: Data> Cells<S> {
     /// As [`Cells::new`], for rows of another section.
     pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
         let bulk = Bulk { section, last: stored.last_bulk_number };
-        Self {
-            section,
-            bulk,
-table: Arena::new(),
-            rows,
-            cold: stored.rows,
-            dirty: 0,
-            encoded_bytes: 0,
-            uses: 0,
-        }
+        Self { section, bulk, table: Arena::new(), rows, cold: stored.rows, dirty: 0, encoded_bytes: 0, uses: 0 }
     }
 
     /// The value, to be changed. If there is none, it is first made by `create`.
@@ -161,7 +152,7 @@ table: Arena::new(),
                 let Some((key, _)) = take_key(&row[1..]).filter(|(_, slot)| *slot == sortable(OWN_SLOT)) else {
                     continue;
                 };
-if self.table.find(&key, OWN_SLOT).is_none() {
+                if self.table.find(&key, OWN_SLOT).is_none() {
                     page.insert(key, value);
                 }
             }
@@ -216,9 +207,7 @@ if self.table.find(&key, OWN_SLOT).is_none() {
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
             let row = row_key(self.section, key, slot);
             match value.map(|()| bytes.as_slice()) {
-                value if slot != OWN_SLOT => {
-                    cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes)
-                }
+                value if slot != OWN_SLOT => cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes),
                 Some(value) => changes.set(&row, value),
                 None => changes.remove(&row),
             }
@@ -268,7 +257,7 @@ if self.table.find(&key, OWN_SLOT).is_none() {
     }
 
     fn memory_of(cells: usize, encoded_bytes: usize) -> usize {
-cells * Arena::<Cell<S>>::BYTES_PER_VALUE + encoded_bytes * MEMORY_PER_ENCODED_BYTE
+        cells * Arena::<Cell<S>>::BYTES_PER_VALUE + encoded_bytes * MEMORY_PER_ENCODED_BYTE
     }
 }
 

@@ -11,6 +11,10 @@ use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, put, snapshot_ta
 use crate::keyed::Changes;
 use crate::{GroupId, LogPoint, StoreId, codec};
 
+/// A commit removes this many of the log's dead rows, and twice as many as it adds. All at once could stall the log for
+/// a tenth of a second.
+const ROWS_TRIMMED_AT_ONCE: usize = 8;
+
 /// One change to a store.
 #[derive(Debug)]
 pub enum Write {
@@ -34,7 +38,8 @@ pub enum Write {
 pub(super) struct LogChanges {
     frames_offset: u64,
     records: Vec<(GroupId, Option<Vec<u8>>)>,
-    new_start: Option<u64>,
+    start: u64,
+    has_start_moved: bool,
 }
 
 /// Brings `index` up to date with `writes`, and puts their entries in `frames`. It does no I/O, so it can hold a lock.
@@ -85,7 +90,8 @@ pub(super) fn plan(index: &mut LogIndex, writes: &[Write], frames: &mut Vec<u8>)
         });
         (id, record)
     };
-    Ok(LogChanges { frames_offset, records: changed.into_iter().map(record).collect(), new_start })
+    let records = changed.into_iter().map(record).collect();
+    Ok(LogChanges { frames_offset, records, start: index.start, has_start_moved: new_start.is_some() })
 }
 
 /// Puts everything into `transaction`.
@@ -97,12 +103,15 @@ pub(super) fn write(
     changes: LogChanges,
 ) -> Result<(), StoreError> {
     let mut log = transaction.open_table(LOG)?;
-    let log_start = changes.new_start.unwrap_or(0);
-    if changes.new_start.is_some() {
-        // Removing before inserting lets the transaction reuse the tree's pages, which halves its writes.
-        while log.first()?.is_some_and(|(offset, row)| offset.value() + row.value().len() as u64 <= log_start) {
-            log.pop_first()?;
+    let log_start = changes.start;
+    // Removing before inserting lets the transaction reuse the tree's pages, which halves its writes.
+    for _ in 0..ROWS_TRIMMED_AT_ONCE + 2 * frames.len() / ROW_BYTES {
+        if !log.first()?.is_some_and(|(offset, row)| offset.value() + row.value().len() as u64 <= log_start) {
+            break;
         }
+        log.pop_first()?;
+    }
+    if changes.has_start_moved {
         put(&mut transaction.open_table(VALUES)?, ROOT, &codec::encode(&Root { id, log_start }))?;
     }
     for (offset, row) in (changes.frames_offset..).step_by(ROW_BYTES).zip(frames.chunks(ROW_BYTES)) {

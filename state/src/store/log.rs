@@ -63,6 +63,9 @@ impl LogIndex {
         let mut unread = Vec::new();
         for row in log.iter()? {
             let (offset, row) = row?;
+            if offset.value() + row.value().len() as u64 <= self.start {
+                continue;
+            }
             let next = self.end + unread.len() as u64;
             let fresh = next.checked_sub(offset.value()).and_then(|skipped| row.value().get(skipped as usize..));
             unread.extend_from_slice(fresh.ok_or_else(|| damaged("misses a row"))?);

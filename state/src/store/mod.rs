@@ -99,7 +99,14 @@ impl Store {
             }
             index.recover(&reading.open_table(LOG)?)?;
             let (database, index) = (RwLock::new(Some((database, disk))), Mutex::new(index));
-            Ok(Self { id: root.id, database, index, frames: Mutex::default(), failure: OnceLock::new(), damage: OnceLock::new() })
+            Ok(Self {
+                id: root.id,
+                database,
+                index,
+                frames: Mutex::default(),
+                failure: OnceLock::new(),
+                damage: OnceLock::new(),
+            })
         })
     }
 
@@ -119,8 +126,11 @@ impl Store {
             frames.clear();
             let changes = commit::plan(&mut self.index(), writes, &mut frames)?;
             let mut transaction = database.begin_write()?;
-            // Twice the syncs, but opening after a kill takes milliseconds in place of a read of the whole file.
-            transaction.set_quick_repair(true);
+            // With one sync, redb would take damage in the last commit for a torn write, and silently go back.
+            transaction.set_two_phase_commit(true);
+            // This spares a read of the whole file on opening after a kill, which a small store gets anyway.
+            transaction
+                .set_quick_repair(redb::StorageBackend::len(disk).is_ok_and(|length| length > CHECKED_WHOLE_BYTES));
             commit::write(&transaction, self.id, writes, &frames, changes)?;
             Ok(transaction.commit()?)
         });

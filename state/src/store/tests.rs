@@ -119,7 +119,8 @@ fn a_folder_that_is_refused_or_only_read_stays_as_it_was() {
 
 #[test]
 fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_is_checked_whole() {
-    let (key, value) = (|row: u32| format!("<key {row:04}>").into_bytes(), |row: u32| format!("<value {row}>").into_bytes());
+    let (key, value) =
+        (|row: u32| format!("<key {row:04}>").into_bytes(), |row: u32| format!("<value {row}>").into_bytes());
     let (sound, mut changes) = (Arc::new(MemoryDisk::default()), Changes::default());
     (0..400).for_each(|row| changes.set(&key(row), &value(row)));
     Store::format(sound.clone(), StoreId(1)).unwrap();
@@ -131,7 +132,8 @@ fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_
     sound.read(0, &mut file).unwrap();
 
     let mut random = fastrand::Rng::with_seed(1);
-    let places = |text: &[u8]| file.windows(text.len()).enumerate().filter(|(_, it)| *it == text).map(|(at, _)| at).collect();
+    let places =
+        |text: &[u8]| file.windows(text.len()).enumerate().filter(|(_, it)| *it == text).map(|(at, _)| at).collect();
     let places: [Vec<usize>; 3] = [places(b"<key "), places(b"<value "), places(b"<an entry>")];
     for round in 0..60 {
         let (disk, places) = (Arc::new(MemoryDisk::default()), &places[round % 3]);

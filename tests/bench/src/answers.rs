@@ -40,7 +40,9 @@ impl Row {
         let exact = |it: &Self| (it.window_start, it.window_end, it.count, it.volume);
         let prices = |it: &Self| [it.open, it.high, it.low, it.close, it.avg_price];
         let is_near = |(left, right): (f64, f64)| (left - right).abs() <= left.abs() * 1e-9;
-        self.symbol == other.symbol && exact(self) == exact(other) && prices(self).into_iter().zip(prices(other)).all(is_near)
+        self.symbol == other.symbol
+            && exact(self) == exact(other)
+            && prices(self).into_iter().zip(prices(other)).all(is_near)
     }
 }
 
@@ -87,7 +89,12 @@ impl Answers {
 }
 
 /// Folds the valid trades of each symbol into cells of time.
-fn cells<T>(market: Market, size_ms: i64, first: impl Fn(Trade) -> T, add: impl Fn(&mut T, Trade)) -> Vec<BTreeMap<i64, T>> {
+fn cells<T>(
+    market: Market,
+    size_ms: i64,
+    first: impl Fn(Trade) -> T,
+    add: impl Fn(&mut T, Trade),
+) -> Vec<BTreeMap<i64, T>> {
     let mut symbols: Vec<_> = (0..market.symbols).map(|_| BTreeMap::new()).collect();
     for trade in market.trades().filter(Trade::is_valid) {
         let cell = symbols[trade.symbol as usize].entry(trade.time_ms / size_ms * size_ms);

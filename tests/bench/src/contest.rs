@@ -23,7 +23,11 @@ pub struct Cost {
 /// Makes one run, in an empty folder of its own, and checks its results.
 pub type Run<'a> = Box<dyn Fn(&Path) -> anyhow::Result<Cost> + 'a>;
 
-pub fn hold<const N: usize>(title: &str, settings: &Settings, entrants: [(&str, Run<'_>); N]) -> anyhow::Result<[Cost; N]> {
+pub fn hold<const N: usize>(
+    title: &str,
+    settings: &Settings,
+    entrants: [(&str, Run<'_>); N],
+) -> anyhow::Result<[Cost; N]> {
     println!("\n{title}");
     let mut runs = [(); N].map(|()| Vec::new());
     for _ in 0..settings.rounds {
@@ -45,7 +49,10 @@ pub fn hold<const N: usize>(title: &str, settings: &Settings, entrants: [(&str, 
     for (((name, _), Cost { wall_s, cpu_s, memory_mib, disk_mib }), runs) in entrants.iter().zip(medians).zip(runs) {
         let disk = if disk_mib > 0.0 { format!("{disk_mib:5.0} MiB on disk") } else { String::new() };
         let walls: Vec<_> = runs.iter().map(|run| format!("{:.2}", run.wall_s)).collect();
-        println!("  {name:16} {wall_s:6.2} s wall {cpu_s:6.2} s CPU {memory_mib:5.0} MiB {disk:17} ({})", walls.join(", "));
+        println!(
+            "  {name:16} {wall_s:6.2} s wall {cpu_s:6.2} s CPU {memory_mib:5.0} MiB {disk:17} ({})",
+            walls.join(", ")
+        );
     }
     Ok(medians)
 }

@@ -82,7 +82,8 @@ pub fn scale(settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
     let large = Market::even(small.events * 10);
     let inputs = [small.write(Form::Csv, &settings.folder)?, large.write(Form::Csv, &settings.folder)?];
     let answers = [small, large].map(|market| Answers::of(job, market));
-    let entrants = [("once", 0), ("ten times", 1)].map(|(name, at)| (name, job_file(job, &[], &inputs[at], &answers[at])));
+    let entrants =
+        [("once", 0), ("ten times", 1)].map(|(name, at)| (name, job_file(job, &[], &inputs[at], &answers[at])));
     let [once, ten] = hold(&format!("scale: {} trades, and ten times that", small.events), settings, entrants)?;
     targets.at_most("times the time", ten.wall_s / once.wall_s, 11.0);
     targets.at_most("times the memory", ten.memory_mib / once.memory_mib, 1.25);

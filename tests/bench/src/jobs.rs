@@ -32,7 +32,9 @@ impl Job {
                 "type = 'tumbling'\nsize = '1m'\nselect = 'first(price) AS open, max(price) AS high, min(price) AS low, \
                  last(price) AS close, sum(quantity) AS volume, count(*) AS count'"
             }
-            Self::Sliding => "type = 'sliding'\nsize = '1m'\nslide = '10s'\nselect = 'avg(price) AS avg_price, count(*) AS count'",
+            Self::Sliding => {
+                "type = 'sliding'\nsize = '1m'\nslide = '10s'\nselect = 'avg(price) AS avg_price, count(*) AS count'"
+            }
             Self::Session => "type = 'session'\ngap = '5m'\nselect = 'count(*) AS count'",
         };
         format!(

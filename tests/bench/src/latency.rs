@@ -33,7 +33,10 @@ const EVENTS: u64 = WHOLE.as_nanos() as u64 / NANOS_APART;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn measure(settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
-    println!("\nlatency: 100,000 events a second of {SYMBOLS} symbols, in windows of {WINDOW:?}, for {:?}", WHOLE - WARMING);
+    println!(
+        "\nlatency: 100,000 events a second of {SYMBOLS} symbols, in windows of {WINDOW:?}, for {:?}",
+        WHOLE - WARMING
+    );
     let nats = NatsServer::start("");
     for (name, nodes, most_ms) in [("one node", 1, 10.0), ("two copies", 2, 30.0)] {
         report("the disk's sync", &mut sync_times(&settings.folder)?);

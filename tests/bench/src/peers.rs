@@ -46,7 +46,11 @@ impl Peer {
     fn java(&self, archive_option: &str, input: &Path) -> Command {
         let heap = if self.job == Job::Session { "4g" } else { "512m" };
         let mut java = Command::new("java");
-        java.args([format!("-Xms{heap}"), format!("-Xmx{heap}"), format!("{archive_option}={}", self.archive.display())]);
+        java.args([
+            format!("-Xms{heap}"),
+            format!("-Xmx{heap}"),
+            format!("{archive_option}={}", self.archive.display()),
+        ]);
         java.args(["-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-XX:-UsePerfData", "-Xlog:disable"]);
         java.args(OPENED.map(|package| format!("--add-opens={package}=ALL-UNNAMED")));
         java.args(["--add-exports=java.base/jdk.internal.ref=ALL-UNNAMED", "-Djava.net.preferIPv4Stack=true"]);

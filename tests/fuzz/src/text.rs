@@ -25,7 +25,8 @@ pub const TIMES: &[&str] = &[
     "-1h30m",
     "Europe/Berlin",
 ];
-pub const NUMBERS: &[&str] = &["1234.50\n-1.2e-7", "1.234,5\n(7,25 €)", "1 234\n$1,234.5-", "99999999999999999999999999999999999999\n.3"];
+pub const NUMBERS: &[&str] =
+    &["1234.50\n-1.2e-7", "1.234,5\n(7,25 €)", "1 234\n$1,234.5-", "99999999999999999999999999999999999999\n.3"];
 
 /// The events by their lines, and how many records were rejected.
 struct Taken<T>(BTreeMap<u64, T>, usize);
@@ -92,7 +93,8 @@ pub fn times(input: &[u8]) {
     }
     let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
     let usual = TimeSettings::new().zone(first.parse::<TimeZone>().unwrap_or_default());
-    let settings = [(usual.clone(), text), (usual.clone().unit(TimeUnit::Spreadsheet), text), (usual.format(first), rest)];
+    let settings =
+        [(usual.clone(), text), (usual.clone().unit(TimeUnit::Spreadsheet), text), (usual.format(first), rest)];
     for (settings, cells) in settings {
         decode(&format::rows().time("t", settings), &format!("sep=|\nt\n{cells}"));
     }
@@ -101,7 +103,8 @@ pub fn times(input: &[u8]) {
 pub fn numbers(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     decode(&format::rows().field("n"), &format!("sep=;\nn\n{text}"));
-    let numbers: Vec<(&str, Decimal)> = text.lines().take(2).filter_map(|line| Some((line, line.parse().ok()?))).collect();
+    let numbers: Vec<(&str, Decimal)> =
+        text.lines().take(2).filter_map(|line| Some((line, line.parse().ok()?))).collect();
     for (text, number) in &numbers {
         assert_eq!(number.to_string().parse(), Ok(*number));
         assert_eq!(text.parse::<f64>().ok(), number.to_string().parse().ok(), "{text}");

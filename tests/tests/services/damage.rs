@@ -6,7 +6,8 @@ use keyweir_tests::{Cluster, NodeProcess, wait_for};
 
 use crate::faults::take_turn;
 
-const JOB: &str = "name = 'notes'\nkey_groups = 4\n[[source]]\ntype = 'http'\n[[sink]]\ntype = 'table'\nname = 'notes'\nkey = 'id'";
+const JOB: &str =
+    "name = 'notes'\nkey_groups = 4\n[[source]]\ntype = 'http'\n[[sink]]\ntype = 'table'\nname = 'notes'\nkey = 'id'";
 /// More in all than the store keeps in memory.
 const NOTES: usize = 400;
 
@@ -41,7 +42,8 @@ fn damage_is_found_on_reading_or_on_opening_and_repaired_from_the_other_copy() {
     assert_eq!(cluster.nodes[0].api.submit(JOB).status, 201);
     cluster.wait_until_whole();
     for first in (0..NOTES).step_by(10) {
-        let lines: String = (first..first + 10).map(|id| format!("{{\"id\":{id},\"text\":\"{}\"}}\n", note(id))).collect();
+        let lines: String =
+            (first..first + 10).map(|id| format!("{{\"id\":{id},\"text\":\"{}\"}}\n", note(id))).collect();
         wait_for("notes to be taken", || {
             let reply = cluster.nodes[0].api.send("notes", &first.to_string(), &lines);
             (reply.status == 200).then_some(()).ok_or(reply.text)

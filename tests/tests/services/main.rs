@@ -6,6 +6,7 @@ mod damage;
 mod faults;
 mod guards;
 mod http;
+mod manual;
 mod nats;
 mod nats_security;
 mod operations;

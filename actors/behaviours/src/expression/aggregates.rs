@@ -79,7 +79,8 @@ impl Aggregate<Row> for Aggregates {
         accumulator.events += 1;
         accumulator.key_kinds &= key_kinds(event, self.arguments);
         for (call, cell) in self.kept.iter().zip(&mut accumulator.cells) {
-            let is_added = matches!(&event[call.value], Value::Number(number) if cell.add_number(call.kind, number, place));
+            let is_added =
+                matches!(&event[call.value], Value::Number(number) if cell.add_number(call.kind, number, place));
             if !is_added && !call.skips(event) {
                 cell.add(call, event, place);
                 cell.keep_within(self.limits);

@@ -241,3 +241,21 @@ fn equal_arguments_are_logged_once_and_checked_before() {
     let cause = grouping.arguments.event(&row(r#"{"k": "a", "p": "n/a"}"#)).unwrap_err();
     assert_eq!(cause.to_string(), "\"n/a\" is not a number, in `max(p)`");
 }
+
+#[test]
+fn a_row_that_becomes_its_event_holds_the_same_as_a_new_one() {
+    let (layout, mut random) = (Layout::new(["a", "k", "b", "c", "d"]), fastrand::Rng::with_seed(1));
+    for _ in 0..200 {
+        let mut arguments = ["a", "b", "c", "d", "a + 1"];
+        random.shuffle(&mut arguments);
+        let select: Vec<_> = arguments[..random.usize(1..5)].iter().map(|it| format!("sum({it})")).collect();
+        let (key, select) =
+            (KeyFields::new(&["k".to_owned()], &layout).unwrap(), SelectList::parse(&select.join(", ")).unwrap());
+        let arguments = Grouping::new(GroupKind::Window, key, &select, None, &layout).unwrap().arguments;
+        let mut row = Row::from_iter([1.into(), "key".into(), 2.into(), 3.into(), 4.into()]);
+        if random.u8(..4) == 0 {
+            row[random.usize(..5)] = [Value::Null, "7".into(), 8.into()][random.usize(..3)].clone();
+        }
+        assert_eq!(arguments.event_in_place(row.clone()), arguments.event(&row));
+    }
+}

@@ -11,9 +11,9 @@ use super::pages::{Entry, Lane, Slots};
 use super::queue::Queue;
 use crate::Reject;
 use crate::aggregate::{MAX_LIST_VALUES, too_many};
+use crate::expression::arguments::ordered;
 use crate::expression::calls::{Call, Kind};
 use crate::expression::cell::{Sum, checked_number, sums_of};
-use crate::expression::arguments::ordered;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Tally {

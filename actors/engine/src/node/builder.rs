@@ -206,10 +206,14 @@ impl NodeBuilder {
                 },
             };
             let Some(kept) = store::set_aside(folder)? else {
-                return Err(StoreError::Damaged(format!("{damage}, as three stores before it were, so check the disk")));
+                return Err(StoreError::Damaged(format!(
+                    "{damage}, as three stores before it were, so check the disk"
+                )));
             };
             let (place, kept) = (&self.settings.place, kept.display());
-            tracing::warn!("{place} is damaged ({damage}), and is repaired from the other copies; the old store is `{kept}`");
+            tracing::warn!(
+                "{place} is damaged ({damage}), and is repaired from the other copies; the old store is `{kept}`"
+            );
             Store::open(disk()?)
         };
         open().map(Arc::new).map_err(|error| self.settings.store_error(&error))

@@ -140,7 +140,8 @@ impl<T: Send + 'static> Keyed<T> {
         let has_one_producer = self.pairs.producers().len() == 1;
         for tap in self.pairs.taps {
             // A finite source is never idle, so no other producer can take the stage's watermark past it.
-            let (name, behaviour, bounds_watermark) = (name.clone(), behaviour.clone(), has_one_producer || !tap.is_endless);
+            let (name, behaviour, bounds_watermark) =
+                (name.clone(), behaviour.clone(), has_one_producer || !tap.is_endless);
             (tap.attach)(Arc::new(move |wiring| {
                 let (name, behaviour, groups) = (name.clone(), behaviour.clone(), wiring.groups_of(node));
                 let edge = KeyedEdge { name, behaviour, delivery, groups, bounds_watermark };

@@ -79,10 +79,11 @@ async fn an_idle_split_holds_nothing_back_and_what_it_then_sends_behind_the_wate
     let (pipeline, sink) = counts(&feed, Tumbling::minutes(1), |input| input);
     let job = Node::temporary().await.unwrap().submit(pipeline).await.unwrap();
     until(async || sink.results() == [2]).await;
-    feed.0.lock().unwrap()[1].extend([30, 80, 130]);
+    feed.0.lock().unwrap()[1].extend([30, 31, 32, 80, 130]);
     until(async || sink.results() == [2, 2]).await;
     let summary = job.progress().await;
-    assert_eq!((summary.late, summary.first_rejects[0].position.as_str()), (1, "feed 1:0"));
+    let positions: Vec<_> = summary.first_rejects.iter().map(|reject| reject.position.as_str()).collect();
+    assert_eq!((summary.late, positions), (3, vec!["feed 1:0", "feed 1:1", "feed 1:2"]));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod endless;
 mod faults;
+mod folding;
 mod large_state;
 mod naive;
 mod rules;

@@ -70,3 +70,11 @@ fn a_wrong_missing_or_changed_job_exits_with_2() {
         folder.run(&format!("{command} other.toml")).fails(2, "other.toml can't be read");
     }
 }
+
+#[test]
+fn completions_name_the_commands_and_their_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Folder::new().run(&format!("completions {shell}")).succeeds().stdout;
+        assert!(script.contains("ohlc") && script.contains("interval"), "{shell}");
+    }
+}

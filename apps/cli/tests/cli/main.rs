@@ -6,9 +6,14 @@ mod crashes;
 mod demo;
 #[cfg(unix)]
 mod follow;
+mod forms;
 mod job_files;
 mod keys;
+mod limits;
+mod manual;
 #[cfg(unix)]
 mod pipes;
 mod program;
+#[cfg(unix)]
+mod released;
 mod state;

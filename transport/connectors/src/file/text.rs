@@ -57,14 +57,19 @@ impl Text {
         let mut text = Self { reader, is_plain: true, consumed };
         text = match text.peek(8)?.as_slice() {
             [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?.bounded(),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => text.through(zstd::Decoder::new)?.bounded(),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                text.through(zstd::Decoder::new)?.bounded()
+            }
             _ => text,
         };
         text.into_lines()
     }
 
     fn bounded(self) -> Self {
-        Self { reader: Box::new(Bounded { inner: self.reader, packed: Arc::clone(&self.consumed), unpacked: 0 }), ..self }
+        Self {
+            reader: Box::new(Bounded { inner: self.reader, packed: Arc::clone(&self.consumed), unpacked: 0 }),
+            ..self
+        }
     }
 
     fn into_lines(mut self) -> io::Result<Self> {
@@ -234,7 +239,8 @@ mod tests {
     /// How much text comes of a zstd frame whose blocks each repeat a line feed 128 Ki times.
     fn unpacked(blocks: usize) -> io::Result<u64> {
         let block = |is_last: bool| [2 | u8::from(is_last), 0, 0x10, b'\n'];
-        let frame = [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
+        let frame =
+            [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
         io::copy(&mut Text::of_stream(Box::new(Cursor::new(frame.collect::<Vec<u8>>())))?.reader, &mut io::sink())
     }
 

@@ -132,7 +132,9 @@ mod avx2 {
             Class::EndsString => each(blocks, words, |bytes| {
                 or_quote(bytes, is(bytes, b'\\'), _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, all(0x1f)), bytes))
             }),
-            Class::EndsCell(separator) => each(blocks, words, |bytes| or_quote(bytes, is(bytes, separator), is(bytes, b'\n'))),
+            Class::EndsCell(separator) => {
+                each(blocks, words, |bytes| or_quote(bytes, is(bytes, separator), is(bytes, b'\n')))
+            }
         }
     }
 
@@ -160,7 +162,8 @@ mod tests {
         for length in (0..200).chain([20_000]) {
             // Long runs of a digit and of a letter leave whole windows empty.
             let filler = [None, Some(b'7'), Some(b'x')][length % 3];
-            let text: Vec<u8> = (0..length).map(|_| filler.filter(|_| random.u8(..90) > 0).unwrap_or(random.u8(..))).collect();
+            let text: Vec<u8> =
+                (0..length).map(|_| filler.filter(|_| random.u8(..90) > 0).unwrap_or(random.u8(..))).collect();
             for class in [Class::NotDigit, Class::EndsString, Class::EndsCell(b';')] {
                 let (marks, mut portable) = (Marks::of(&text, class), Vec::new());
                 mark_portably(text.as_chunks().0, class, &mut portable);

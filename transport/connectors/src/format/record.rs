@@ -37,7 +37,11 @@ impl Column {
     /// The number in a cell that has only digits and a decimal point.
     #[inline(always)]
     pub(super) fn usual_number(&self, cell: Cell<'_>) -> Option<Decimal> {
-        if self.style.has_decimal_point() && !cell.is_absent() { Decimal::parse_usual(cell.raw.as_bytes()) } else { None }
+        if self.style.has_decimal_point() && !cell.is_absent() {
+            Decimal::parse_usual(cell.raw.as_bytes())
+        } else {
+            None
+        }
     }
 
     /// The cause of a reject, where `problem` follows the quoted value.

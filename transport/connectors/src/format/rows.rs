@@ -232,6 +232,7 @@ impl Field {
             // Digits in groups with no other sign of a number are as likely a telephone's or an address.
             Numbers::Local => {
                 text.contains([',', '$', '€', '£', '¥', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
+                    || text.contains(|digit| ('０'..='９').contains(&digit))
                     || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
                     || !self.column.style.has_decimal_point() && text.contains('.')
             }

@@ -74,13 +74,47 @@ fn damage(random: &mut Rng, line: &str) -> String {
 #[test]
 fn json_fields_agree_with_serde_json() {
     let mut random = Rng::with_seed(7);
-    let lines: Vec<String> = (0..6000)
-        .map(|_| {
-            let mut line = String::new();
-            random_json(&mut random, 0, &mut line);
-            if random.u8(..3) == 0 { damage(&mut random, &line) } else { line }
-        })
-        .collect();
+    let line = |_| {
+        let mut line = String::new();
+        random_json(&mut random, 0, &mut line);
+        if random.u8(..3) == 0 { damage(&mut random, &line) } else { line }
+    };
+    check_against_serde_json(&(0..6000).map(line).collect::<Vec<_>>());
+}
+
+/// Runs of lines have the same keys in the same order, or in any, which the scanner has a way of its own for.
+#[test]
+fn json_lines_that_are_alike_agree_with_serde_json() {
+    let (mut random, mut keys, mut space, mut is_shuffled) = (Rng::with_seed(9), KEYS.to_vec(), "", false);
+    let line = |_| {
+        if random.u8(..40) == 0 {
+            keys =
+                KEYS.into_iter().chain(["b", "a:", "a_key_of_more_than_sixteen_3"]).filter(|_| random.bool()).collect();
+            (space, is_shuffled) = (pick(&mut random, &["", "", " "]), random.u8(..3) == 0);
+        }
+        if is_shuffled {
+            random.shuffle(&mut keys);
+        }
+        let member = |key: &&str| {
+            let mut value = match random.u8(..12) {
+                0..4 => random.u64(..1 << 40).to_string(),
+                4..7 => format!("{}.{:02}", random.u8(..), random.u8(..100)),
+                7 => format!("1.5{}", "0".repeat(random.usize(45..70))),
+                8..11 => format!("\"{}\"", "x".repeat(random.usize(..130))),
+                _ => String::new(),
+            };
+            if value.is_empty() {
+                random_json(&mut random, 1, &mut value);
+            }
+            format!("\"{key}\":{space}{value}")
+        };
+        let line = format!("{{{}}}{space}", keys.iter().map(member).collect::<Vec<_>>().join(&format!(",{space}")));
+        if random.u8(..5) == 0 { damage(&mut random, &line) } else { line }
+    };
+    check_against_serde_json(&(0..12_000).map(line).collect::<Vec<_>>());
+}
+
+fn check_against_serde_json(lines: &[String]) {
     let fields = ["a", "b", KEYS[4], KEYS[5], "é", "a.a"];
     let format = fields.iter().fold(rows(), |format, field| format.field(*field)).syntax(Syntax::JsonLines);
     let taken = decode(&format, &lines.join("\n"));
@@ -88,9 +122,10 @@ fn json_fields_agree_with_serde_json() {
     assert_eq!(taken.events.len() + taken.rejects.len(), lines.iter().filter(|line| !line.trim().is_empty()).count());
 
     let found: BTreeMap<u64, &Row> = taken.positions.iter().copied().zip(&taken.events).collect();
-    for (number, line) in (1..).zip(&lines) {
+    for (number, line) in (1..).zip(lines) {
         let is_object = serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok() && line.trim().starts_with('{');
-        assert_eq!(found.contains_key(&number), is_object, "{line}");
+        let has_too_many_digits = taken.rejects.iter().any(|(at, cause)| *at == number && cause.contains("overflow"));
+        assert_eq!(found.contains_key(&number) || has_too_many_digits, is_object, "{line}");
         // serde_json refuses to read half of a surrogate pair.
         let (Some(row), Ok(record)) = (found.get(&number), serde_json::from_str::<Value>(line)) else { continue };
         for (field, value) in fields.iter().zip(row.iter()) {
@@ -111,8 +146,11 @@ fn csv_cells_agree_with_the_csv_crate() {
             .from_writer(Vec::new());
         writer.write_record(["a", "b", "c"]).unwrap();
         let pieces = ["x", "y z", "\"", ",", ";", "|", "x\ty", "x\ny", "x\r\ny", "é", "7"];
+        let plain = ["x", "é", "7", &"long".repeat(20)];
         for _ in 0..500 {
-            let mut cell = || (0..random.usize(..4)).map(|_| pick(&mut random, &pieces)).collect::<String>();
+            // Half of the rows need no quotes.
+            let pieces = if random.bool() { &pieces[..] } else { &plain[..] };
+            let mut cell = || (0..random.usize(..4)).map(|_| pick(&mut random, pieces)).collect::<String>();
             writer.write_record([cell(), cell() + ".", cell()]).unwrap();
         }
         let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();

@@ -17,10 +17,10 @@ use tokio::sync::Notify;
 use super::client::{self, Reports};
 use super::position::{Detail, Position};
 use super::session::Session;
-use crate::message::{Message, MessageFormat, text_of};
+use crate::message::{Batch, Message, MessageFormat, text_of};
 use crate::{ConnectorError, Read, Split, SplitReader, blocking};
 
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
 /// How long a reader waits for a record before it says that it has caught up.
 const QUIET_TIME: Duration = Duration::from_millis(200);
 
@@ -84,19 +84,27 @@ impl<T: Send + 'static> PartitionReader<T> {
         self.session.fetch(self.partition, first.max(oldest))
     }
 
-    /// The next record that has been fetched already. The position stays before it.
-    fn fetched(&mut self) -> Result<Option<Message>, KafkaError> {
+    /// Adds the next record that has been fetched already to `batch`, if it is before `end`. It says whether it was,
+    /// unless there is none.
+    fn take_next(&mut self, end: i64, batch: &mut Batch<T>) -> Result<Option<bool>, KafkaError> {
         self.start_fetching()?;
         loop {
-            match self.queue.poll(Duration::ZERO) {
+            let record = match self.queue.poll(Duration::ZERO) {
                 None => return Ok(None),
-                Some(Err(KafkaError::PartitionEOF(_))) => self.fetching = Fetching::AtEnd,
-                Some(record) => {
-                    let message = to_message(&record?, self.format.reads_attributes());
-                    self.fetching = Fetching::Behind;
-                    return Ok(Some(message));
+                Some(Err(KafkaError::PartitionEOF(_))) => {
+                    self.fetching = Fetching::AtEnd;
+                    continue;
                 }
+                Some(record) => record?,
+            };
+            let offset = record.offset();
+            self.fetching = Fetching::Behind;
+            if offset < end {
+                let (time, payload) = (record.timestamp().to_millis(), record.payload().unwrap_or_default());
+                batch.push(offset as u64, time.map(Timestamp::from_millis), payload, |it| with_attributes(it, &record));
+                self.position = Position { next: offset + 1, records: self.position.records + 1 };
             }
+            return Ok(Some(offset < end));
         }
     }
 
@@ -106,25 +114,17 @@ impl<T: Send + 'static> PartitionReader<T> {
         self.session.check().map(|()| has_come)
     }
 
-    fn pass(&mut self, message: &Message) {
-        self.position = Position { next: message.position() as i64 + 1, records: self.position.records + 1 };
-    }
-
     /// Takes what has been fetched, up to a chunk.
-    fn take(&mut self) -> Result<Vec<Message>, KafkaError> {
-        let (mut messages, mut bytes, end) = (Vec::new(), 0, self.detail.end.unwrap_or(i64::MAX));
-        while bytes < CHUNK_BYTES && self.position.next < end {
-            match self.fetched()? {
-                Some(message) if (message.position() as i64) < end => {
-                    self.pass(&message);
-                    bytes += message.size();
-                    messages.push(message);
-                }
-                Some(_) => self.position.next = end,
+    fn take(&mut self) -> Result<Batch<T>, KafkaError> {
+        let (mut batch, end) = (Batch::new(&self.format), self.detail.end.unwrap_or(i64::MAX));
+        while batch.bytes() < CHUNK_BYTES && self.position.next < end {
+            match self.take_next(end, &mut batch)? {
+                Some(true) => {}
+                Some(false) => self.position.next = end,
                 None => break,
             }
         }
-        Ok(messages)
+        Ok(batch)
     }
 
     async fn read_on(&mut self) -> Result<Read<T>, ConnectorError> {
@@ -139,8 +139,8 @@ impl<T: Send + 'static> PartitionReader<T> {
             return Ok(Read::End);
         }
         loop {
-            let messages = match self.take() {
-                Ok(messages) => messages,
+            let batch = match self.take() {
+                Ok(batch) => batch,
                 Err(error) => return Err(self.explain(error).await),
             };
             // An endless source looks for markers only in a lull, since a busy one reaches the end with every fetch.
@@ -150,7 +150,7 @@ impl<T: Send + 'static> PartitionReader<T> {
             }
             if self.position != before {
                 let logged = self.session.monitor.read(self.partition, self.position.next);
-                return Ok(self.chunk(messages, logged));
+                return Ok(self.chunk(batch, logged));
             }
         }
     }
@@ -183,13 +183,10 @@ impl<T: Send + 'static> PartitionReader<T> {
     }
 
     async fn read_again(&mut self, end: Position) -> Result<Read<T>, ConnectorError> {
-        let (first, mut messages) = (self.position.next, Vec::new());
+        let (first, mut batch) = (self.position.next, Batch::new(&self.format));
         while self.position.records < end.records {
-            match self.fetched() {
-                Ok(Some(message)) if (message.position() as i64) < end.next => {
-                    self.pass(&message);
-                    messages.push(message);
-                }
+            match self.take_next(end.next, &mut batch) {
+                Ok(Some(true)) => {}
                 Ok(None) if self.fetching == Fetching::Behind => drop(self.wait().await?),
                 Ok(_) => {
                     return Err(ConnectorError::failed(format!(
@@ -204,11 +201,11 @@ impl<T: Send + 'static> PartitionReader<T> {
         self.position = end;
         // Its cursor is in the log already.
         self.session.monitor.read(self.partition, end.next)();
-        Ok(self.chunk(messages, || {}))
+        Ok(self.chunk(batch, || {}))
     }
 
-    fn chunk(&self, messages: Vec<Message>, logged: impl FnOnce() + Send + Sync + 'static) -> Read<T> {
-        let mut chunk = self.format.chunk(messages, self.position.to_cursor()).on_commit(logged);
+    fn chunk(&self, batch: Batch<T>, logged: impl FnOnce() + Send + Sync + 'static) -> Read<T> {
+        let mut chunk = batch.into_chunk(self.position.to_cursor()).on_commit(logged);
         chunk.progress = self.detail.end.map_or(0, |_| (self.position.next - self.detail.start) as u64);
         Read::Chunk(chunk)
     }
@@ -242,12 +239,7 @@ impl<T> Drop for PartitionReader<T> {
     }
 }
 
-fn to_message(record: &BorrowedMessage<'_>, with_attributes: bool) -> Message {
-    let time = record.timestamp().to_millis().map(Timestamp::from_millis);
-    let mut message = Message::new(record.offset() as u64, record.payload().unwrap_or_default()).at(time);
-    if !with_attributes {
-        return message;
-    }
+fn with_attributes(mut message: Message, record: &BorrowedMessage<'_>) -> Message {
     message = message.with("_key", record.key().map(text_of));
     message = message.with("_partition", i64::from(record.partition())).with("_offset", record.offset());
     let Some(headers) = record.headers() else { return message };

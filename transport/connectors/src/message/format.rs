@@ -97,20 +97,34 @@ impl<T: Send + 'static> MessageFormat<T> {
         let bytes = messages.iter().map(Message::size).sum();
         Chunk::new(Undecoded { format: self.clone(), messages }, cursor, bytes)
     }
-}
 
-struct Undecoded<T> {
-    format: MessageFormat<T>,
-    messages: Vec<Message>,
-}
+    /// Whether every message is JSON that one decoder reads, with no attribute.
+    #[cfg(feature = "kafka")]
+    pub(super) fn reads_only_json(&self) -> bool {
+        matches!(&*self.0, Reading::Text(Text { columns: None, head: Some(_), .. })) && !self.reads_attributes()
+    }
 
-impl<T: Send + 'static> Decode<T> for Undecoded<T> {
-    fn decode(&self, out: &mut dyn Records<T>) {
-        let convert = match &*self.format.0 {
-            Reading::Text(text) => return text.decode(&self.messages, out),
+    /// Decodes the payloads of `count` such messages, one on each line, and says whether it could.
+    #[cfg(feature = "kafka")]
+    pub(super) fn decode_lines<'a>(
+        &self,
+        lines: &str,
+        count: usize,
+        origin: impl Fn(usize) -> Origin<'a>,
+        out: &mut dyn Records<T>,
+    ) -> bool {
+        let Reading::Text(text @ Text { head: Some(head), .. }) = &*self.0 else { return false };
+        let Some(Ok(decoder)) = (count > 0).then(|| text.decoder(head)) else { return false };
+        decoder.decode(&Block::new(lines, FIRST_LINE), &mut AsMessages { count, origin, out });
+        true
+    }
+
+    pub(super) fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
+        let convert = match &*self.0 {
+            Reading::Text(text) => return text.decode(messages, out),
             Reading::Custom(convert) => convert,
         };
-        for message in &self.messages {
+        for message in messages {
             if message.payload.is_empty() {
                 out.note(EMPTY_NOTE);
                 continue;
@@ -120,6 +134,17 @@ impl<T: Send + 'static> Decode<T> for Undecoded<T> {
                 Err(cause) => out.reject(&origin(message), &cause),
             }
         }
+    }
+}
+
+struct Undecoded<T> {
+    format: MessageFormat<T>,
+    messages: Vec<Message>,
+}
+
+impl<T: Send + 'static> Decode<T> for Undecoded<T> {
+    fn decode(&self, out: &mut dyn Records<T>) {
+        self.format.decode(&self.messages, out);
     }
 }
 
@@ -196,7 +221,8 @@ const FIRST_LINE: u64 = 2;
 impl Run<'_> {
     fn decode<T: 'static>(&mut self, decoder: Option<&dyn Decoder<T>>, out: &mut dyn Records<T>) {
         if let Some(decoder) = decoder.filter(|_| !self.messages.is_empty()) {
-            decoder.decode(&Block::new(&self.text, FIRST_LINE), &mut AsMessages { messages: &self.messages, out });
+            let (count, origin) = (self.messages.len(), |index: usize| origin(self.messages[index]));
+            decoder.decode(&Block::new(&self.text, FIRST_LINE), &mut AsMessages { count, origin, out });
         }
         self.text.clear();
         self.messages.clear();
@@ -204,20 +230,21 @@ impl Run<'_> {
 }
 
 /// Gives each line's record the origin of its message.
-struct AsMessages<'a, T> {
-    messages: &'a [&'a Message],
+struct AsMessages<'a, T, F> {
+    count: usize,
+    origin: F,
     out: &'a mut dyn Records<T>,
 }
 
-impl<'a, T> AsMessages<'a, T> {
-    fn origin(&self, line: &Origin<'_>) -> Origin<'a> {
-        let index = (line.position.saturating_sub(FIRST_LINE) as usize).min(self.messages.len() - 1);
-        let origin = origin(self.messages[index]);
+impl<'m, T, F: Fn(usize) -> Origin<'m>> AsMessages<'_, T, F> {
+    #[inline]
+    fn origin(&self, line: &Origin<'_>) -> Origin<'m> {
+        let origin = (self.origin)((line.position.saturating_sub(FIRST_LINE) as usize).min(self.count - 1));
         Origin { time: line.time.or(origin.time), ..origin }
     }
 }
 
-impl<T> Records<T> for AsMessages<'_, T> {
+impl<'m, T, F: Fn(usize) -> Origin<'m>> Records<T> for AsMessages<'_, T, F> {
     #[inline]
     fn event(&mut self, line: &Origin<'_>, event: T) {
         self.out.event(&self.origin(line), event);

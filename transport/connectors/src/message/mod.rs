@@ -1,5 +1,7 @@
 //! What the connectors of message brokers share: one message is one record, or one result.
 
+#[cfg(feature = "kafka")]
+mod batch;
 mod format;
 mod keyed;
 mod line;
@@ -7,6 +9,8 @@ mod start;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "kafka")]
+pub(crate) use batch::Batch;
 pub use format::MessageFormat;
 pub use keyed::{pack, pack_checked, unpack};
 pub use start::Start;

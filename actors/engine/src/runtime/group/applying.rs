@@ -26,10 +26,12 @@ const RETRY_CULPRIT_AFTER: Duration = Duration::from_secs(3);
 /// How many entries one message applies before the actor reads its mailbox again.
 const ENTRIES_PER_TURN: usize = 256;
 
+/// How much a node needs a group to take a snapshot.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+pub(crate) enum Need {
     #[default]
     None,
+    IfTrifling,
     IfCheap,
     Urgent,
 }
@@ -65,8 +67,8 @@ impl Applying {
         self.culprit = None;
     }
 
-    pub fn ask_for_snapshot(&mut self, is_urgent: bool) {
-        self.need = self.need.max(if is_urgent { Need::Urgent } else { Need::IfCheap });
+    pub fn ask_for_snapshot(&mut self, need: Need) {
+        self.need = self.need.max(need);
     }
 }
 
@@ -186,13 +188,15 @@ impl Group {
         // Few keys make a snapshot so cheap that the log, and with it the file, may as well stay small.
         let outbox_bytes = if let Machine::Stage(stage) = machine { stage.outbox().bytes() as u64 } else { 0 };
         let cost = dirty as u64 * LOG_BYTES_PER_ROW + outbox_bytes;
-        let is_trifling = is_full.is_none() && bytes > (tuning.snapshot_bytes / 16).max(4 * cost);
+        // Groups whose logs grow alike would otherwise all write in one commit, and stall it.
+        let least_bytes = tuning.snapshot_bytes * (64 + u64::from(link.id.index) * 37 % 64) / 1024;
+        let is_trifling = is_full.is_none()
+            && (bytes > least_bytes.max(4 * cost) || self.applying.need == Need::IfTrifling && cost == 0);
         let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
         let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
         let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;
         let is_due = is_urgent || is_called_for || is_slow_to_replay || is_trifling || is_wanted && is_cheap;
- if is_due && link.replication.may_snapshot()
-        {
+        if is_due && link.replication.may_snapshot() {
             let mut changes = Changes::default();
             machine.save(&mut changes)?;
             link.replication.snapshot(changes);

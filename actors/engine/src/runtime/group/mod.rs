@@ -34,6 +34,7 @@ use keyweir_state::store::{Store, Write};
 use keyweir_state::{GroupId, StoreError, StoreId};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
+pub(crate) use applying::Need;
 pub(crate) use requests::{Answer, GroupStatus, Reply, Request};
 pub(crate) use source_lead::split_statuses;
 
@@ -73,9 +74,7 @@ pub(crate) enum ToActor {
     /// From the reader or writer of the lead with this number.
     Report(u64, Box<Report>),
     /// Its entries keep the node's log from being trimmed.
-    TrimLog {
-        is_urgent: bool,
-    },
+    TrimLog(Need),
     /// A timer that was set for this time.
     Wake(Duration),
 }
@@ -296,7 +295,7 @@ impl Group {
                 }
             }
             ToActor::Report(lead, report) => self.leading.take_report(link, self.machine.as_mut(), lead, *report)?,
-            ToActor::TrimLog { is_urgent } => self.applying.ask_for_snapshot(is_urgent),
+            ToActor::TrimLog(need) => self.applying.ask_for_snapshot(need),
             ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
         }
         self.work()?;

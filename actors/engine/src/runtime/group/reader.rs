@@ -22,6 +22,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// A chunk counts for at least this share of the read-ahead, which bounds how many tiny ones are under way.
 const MOST_CHUNKS: usize = 1024;
 
+/// A chunk costs every key group a log entry, however small it is. So after one below this size, an endless split isn't
+/// read again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
+const SMALL_CHUNK_BYTES: usize = 256 << 10;
+const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+
 /// A request for an inbox.
 pub(super) struct Submission {
     pub text: String,
@@ -113,6 +118,7 @@ impl Reading {
         loop {
             let found = self.calls.make(Some(split.rank), reader.read(None)).await?;
             let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, Found::CaughtUp));
+            let is_small = matches!(&found, Found::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
             let item = match found {
                 Found::Chunk(chunk) => self.decode(split, chunk, Vec::new()).await,
                 Found::Handover(handover) => {
@@ -130,7 +136,16 @@ impl Reading {
             if news.send((split.rank, item)).await.is_err() || is_end {
                 return Ok(());
             }
+            if is_small && !self.source.is_finite() {
+                self.core.within(LONGEST_GATHERING, self.few_chunks_under_way()).await;
+            }
         }
+    }
+
+    /// Two keep a node busy. In a cluster each costs about twice as much, and a second one only waits.
+    async fn few_chunks_under_way(&self) {
+        let (whole, chunks) = (self.core.settings.tuning.read_ahead_bytes, if self.core.is_alone { 2 } else { 1 });
+        self.gate.acquire(whole - whole / MOST_CHUNKS * chunks).await;
     }
 
     /// Makes a chunk of each request for an inbox, whose last one had `cursor`.

@@ -17,6 +17,7 @@ use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
 use self::children::Child;
 use super::Core;
+use super::group::Need;
 use super::group::ToActor;
 use super::membership::{Tie, keep_job};
 use super::network::Packet;
@@ -301,9 +302,9 @@ impl State {
         }
         // The log is one sequence, so a quiet group's old entries keep all that follow them on disk.
         let limit = self.core.settings.tuning.log_bytes;
-        for (bytes, is_urgent) in [(limit / 4, false), (limit, true)] {
+        for (bytes, need) in [(limit / 48, Need::IfTrifling), (limit / 4, Need::IfCheap), (limit, Need::Urgent)] {
             for group in self.core.store.laggards(bytes) {
-                self.jobs.get(&group.job).inspect(|it| _ = it.job.deliver(group, ToActor::TrimLog { is_urgent }));
+                self.jobs.get(&group.job).inspect(|it| _ = it.job.deliver(group, ToActor::TrimLog(need)));
             }
         }
         self.set_gauges();

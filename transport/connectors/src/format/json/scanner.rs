@@ -39,7 +39,9 @@ impl<'a> Lead<'a> {
 
     #[inline(always)]
     fn is_at(&self, bytes: &[u8], at: usize, [low, high]: [u64; 2]) -> bool {
-        low & self.mask[0] == self.prefix[0] && high & self.mask[1] == self.prefix[1] && (self.bytes.len() <= 16 || bytes[at..].starts_with(self.bytes))
+        low & self.mask[0] == self.prefix[0]
+            && high & self.mask[1] == self.prefix[1]
+            && (self.bytes.len() <= 16 || bytes[at..].starts_with(self.bytes))
     }
 }
 
@@ -59,7 +61,8 @@ pub(in crate::format) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str, keys: &'a [String]) -> Self {
-        let [not_digits, string_ends] = [Class::NotDigit, Class::EndsString].map(|class| Marks::of(text.as_bytes(), class));
+        let [not_digits, string_ends] =
+            [Class::NotDigit, Class::EndsString].map(|class| Marks::of(text.as_bytes(), class));
         Self {
             text: Marked { text, not_digits, string_ends },
             keys,
@@ -124,7 +127,9 @@ impl<'a> Scanner<'a> {
             let hash = hash(sixteen.unwrap_or_default());
             let mut number = self.hashed[hash];
             let lead = match (self.leads.get(usize::from(number)), sixteen) {
-                (Some(lead), Some(sixteen)) if lead.is_at(bytes, at, sixteen) && lead.starts_line == (index == 0) => lead,
+                (Some(lead), Some(sixteen)) if lead.is_at(bytes, at, sixteen) && lead.starts_line == (index == 0) => {
+                    lead
+                }
                 _ => {
                     let mark = skip_space(bytes, at);
                     let opens = index == 0 && byte(bytes, mark) == b'{';
@@ -209,7 +214,12 @@ impl<'a> Marked<'a> {
     #[inline(always)]
     fn plain_string(&self, at: usize) -> Option<Found> {
         let end = self.string_ends.next(at + 1);
-        (*self.text.as_bytes().get(end)? == b'"').then_some(Found { start: at + 1, end, kind: Kind::String, next: end + 1 })
+        (*self.text.as_bytes().get(end)? == b'"').then_some(Found {
+            start: at + 1,
+            end,
+            kind: Kind::String,
+            next: end + 1,
+        })
     }
 
     /// A number with no sign and no exponent, and no space after it.
@@ -240,7 +250,8 @@ fn hash([low, high]: [u64; 2]) -> usize {
     let (low_colons, high_colons) = (equal(low, b':'), equal(high, b':'));
     let up_to = |colons: u64| colons ^ colons.wrapping_sub(1);
     let high = if low_colons == 0 { high & up_to(high_colons) } else { 0 };
-    (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS)) as usize
+    (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS))
+        as usize
 }
 
 #[inline(always)]

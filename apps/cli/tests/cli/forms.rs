@@ -1,0 +1,138 @@
+//! Files as people save them give the result of a clean file, or a message that says what would settle the doubt.
+
+use crate::program::Folder;
+
+const CANDLES: &str = "symbol,window_start,window_end,open,high,low,close,volume,count,vwap
+Café,2025-03-13T14:05:00Z,2025-03-13T14:06:00Z,1234.5,1234.5,7.25,7.25,2,2,620.875
+";
+const JOB: &str = "name = 'candles'
+[[source]]
+type = 'file'
+path = 'trades'
+time = 'time'
+[[stage]]
+type = 'tumbling'
+name = 'minute'
+key = 'symbol'
+size = '1m'
+select = '''first(price) AS open, max(price) AS high, min(price) AS low, last(price) AS close,
+    sum(quantity) AS volume, count(*) AS count, avg(price) AS vwap'''
+[[sink]]
+type = 'stdout'
+format = 'csv'
+";
+const CLEAN: &str = "time,symbol,price,quantity\n2025-03-13 14:05:15,Café,1234.5,1\n2025-03-13 14:05:45,Café,7.25,1\n";
+
+/// Both `keyweir ohlc` and a job file must make the candle, and reject nothing.
+#[track_caller]
+fn reads_as_clean(form: &str, trades: impl AsRef<[u8]>) {
+    let folder = Folder::with("trades", trades);
+    folder.write("job.toml", JOB);
+    for command in ["ohlc trades", "run job.toml"] {
+        let ran = folder.run(command);
+        assert!(ran.stdout == CANDLES && ran.stderr.contains("0 rejected"), "{form}, by `{command}`: {ran:?}");
+    }
+}
+
+fn with_cells(from: [&str; 2], to: [&str; 2]) -> String {
+    CLEAN.replace(from[0], to[0]).replace(from[1], to[1])
+}
+
+#[test]
+fn layouts() {
+    reads_as_clean("clean", CLEAN);
+    reads_as_clean("title rows", format!("Trades of March\nExported by,the desk\n\n{CLEAN}"));
+    reads_as_clean("a sep= line", format!("sep=;\n{}", CLEAN.replace(',', ";")));
+    reads_as_clean("a header of two rows", format!("When,What,How much,\n{CLEAN}"));
+    reads_as_clean("empty columns", CLEAN.replace(',', ",,").replace('\n', ",,\n"));
+    reads_as_clean("padding", CLEAN.replace(',', "  ,\t "));
+    reads_as_clean("no-break spaces", CLEAN.replace(',', "\u{a0},\u{a0}"));
+    reads_as_clean(
+        "line breaks in quotes",
+        CLEAN.replace("quantity", "quantity,note").replace(",1\n", ",1,\"a\r\nb\"\n"),
+    );
+    let trade = |second, price| {
+        format!(r#"{{"time":"2025-03-13T14:05:{second}Z","symbol":"Café","price":{price},"quantity":1}}"#)
+    };
+    reads_as_clean("a JSON array", format!("[\n  {},\n  {}\n]", trade(15, 1234.5), trade(45, 7.25)));
+}
+
+#[test]
+fn a_row_of_units_under_the_header_is_one_reject() {
+    let ran =
+        Folder::with("t.csv", CLEAN.replace("quantity\n", "quantity\nUTC,,EUR,lots\n")).run("ohlc t.csv").succeeds();
+    assert!(ran.stdout == CANDLES && ran.stderr.contains("rejected t.csv:2: time `UTC`"), "{ran:?}");
+}
+
+#[test]
+fn numbers() {
+    for prices in [
+        ["\"1,234.5\"", "7.25"],
+        ["1\u{a0}234.5", "7.25"],
+        ["1'234.5", "7.25"],
+        ["\"1234,5\"", "\"7,25\""],
+        ["\"1.234,50\"", "\"7,25\""],
+        ["\"$1,234.50\"", "$7.25"],
+        ["\"1.234,50 €\"", "\"7,25 €\""],
+        ["１２３４．５", "７．２５"],
+    ] {
+        reads_as_clean(prices[0], with_cells(["1234.5", "7.25"], prices));
+    }
+    reads_as_clean("semicolons and decimal commas", CLEAN.replace(',', ";").replace('.', ","));
+}
+
+#[test]
+fn dates() {
+    for date in ["13/03/2025", "3/13/2025", "13.03.2025", "2025.03.13", "13 Mar 2025", "13-MAR-25", "March 13 2025"] {
+        reads_as_clean(date, CLEAN.replace("2025-03-13", date));
+    }
+}
+
+#[test]
+fn encodings_and_line_ends() {
+    let units = || "\u{feff}".encode_utf16().chain(CLEAN.encode_utf16());
+    reads_as_clean("UTF-16LE", units().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    reads_as_clean("UTF-16BE with no mark", units().skip(1).flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    reads_as_clean("Windows-1252", CLEAN.chars().map(|letter| letter as u8).collect::<Vec<_>>());
+    reads_as_clean("a byte order mark and CRLF", format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
+    reads_as_clean("old Mac line ends", CLEAN.replace('\n', "\r"));
+}
+
+#[test]
+fn doubt_names_the_option_that_settles_it() {
+    let times = ["2025-03-13 14:05:15", "2025-03-13 14:05:45"];
+    let in_march = CANDLES.replace("-13T", "-04T");
+    let in_thousands = CANDLES.replace("1234.5,1234.5,7.25,7.25,2,2,620.875", "1234,1234,1234,1234,2,2,1234");
+    for (trades, option, value, candles) in [
+        (with_cells(times, ["45729.586979", "45729.587326"]), "--time-unit", "spreadsheet", CANDLES),
+        (with_cells(times, ["04/03/2025T14:05:15", "04/03/2025T14:05:45"]), "--time-format", "%d/%m/%YT%T", &in_march),
+        (with_cells(["1234.5", "7.25"], ["\"1,234\""; 2]), "--decimal-mark", "point", &in_thousands),
+    ] {
+        let folder = Folder::with("trades", trades);
+        folder.write("job.toml", JOB);
+        for (command, named) in [("ohlc trades", option.to_owned()), ("run job.toml", option[2..].replace('-', "_"))] {
+            let ran = folder.run(command);
+            assert!(ran.status != Some(0) && ran.stderr.contains(&named) && !ran.stdout.contains("Café"), "{ran:?}");
+        }
+        assert_eq!(folder.run(&format!("ohlc trades {option} {value}")).succeeds().stdout, candles);
+    }
+}
+
+#[test]
+fn a_job_file_may_have_a_byte_order_mark_and_crlf() {
+    let folder = Folder::with("trades", CLEAN);
+    folder.write("job.toml", format!("\u{feff}{}", JOB.replace('\n', "\r\n")));
+    assert_eq!(folder.run("run job.toml").succeeds().stdout, CANDLES);
+}
+
+#[test]
+fn text_becomes_a_formula_only_on_request() {
+    let folder = Folder::with("trades", CLEAN.replace("Café", "=A1"));
+    assert_eq!(folder.run("ohlc trades").succeeds().stdout, CANDLES.replace("Café", "'=A1"));
+    assert_eq!(folder.run("ohlc trades --allow-formulas").succeeds().stdout, CANDLES.replace("Café", "=A1"));
+    folder.write("job.toml", JOB.replace("sum(quantity)", "-sum(quantity)"));
+    assert_eq!(
+        folder.run("run job.toml").succeeds().stdout,
+        CANDLES.replace("Café", "'=A1").replace(",2,2,", ",-2,2,")
+    );
+}

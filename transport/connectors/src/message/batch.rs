@@ -1,0 +1,109 @@
+//! Gathers a chunk's messages. Where only their JSON is read, it goes straight into the lines that a format takes, so a
+//! message costs no allocation.
+
+use keyweir_state::Timestamp;
+
+use super::{Message, MessageFormat};
+use crate::{Chunk, Decode, Origin, Records};
+
+/// Messages in the order of their positions.
+pub(crate) struct Batch<T> {
+    format: MessageFormat<T>,
+    /// The first messages' payloads, each with a line end, and for each its position, its time and where it ends.
+    lines: Vec<u8>,
+    origins: Vec<(u64, Option<Timestamp>, usize)>,
+    /// All from the first that couldn't be a line.
+    rest: Vec<Message>,
+    takes_lines: bool,
+    bytes: usize,
+}
+
+impl<T: Send + 'static> Batch<T> {
+    pub fn new(format: &MessageFormat<T>) -> Self {
+        let (lines, origins, rest) = Default::default();
+        Self { takes_lines: format.reads_only_json(), format: format.clone(), lines, origins, rest, bytes: 0 }
+    }
+
+    /// Adds a message. `complete` gives it its attributes, if they may be read.
+    #[inline]
+    pub fn push(
+        &mut self,
+        position: u64,
+        time: Option<Timestamp>,
+        payload: &[u8],
+        complete: impl FnOnce(Message) -> Message,
+    ) {
+        self.takes_lines &= matches!(payload, [b'{', .., b'}']);
+        if self.takes_lines {
+            self.lines.extend_from_slice(payload);
+            self.origins.push((position, time, self.lines.len()));
+            self.lines.push(b'\n');
+            self.bytes += payload.len() + size_of::<(u64, Option<Timestamp>, usize)>();
+            return;
+        }
+        let message = Message::new(position, payload).at(time);
+        let message = if self.format.reads_attributes() { complete(message) } else { message };
+        self.bytes += message.size();
+        self.rest.push(message);
+    }
+
+    /// About how much memory it holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn into_chunk(self, cursor: Vec<u8>) -> Chunk<T> {
+        let bytes = self.bytes;
+        Chunk::new(self, cursor, bytes)
+    }
+
+    fn origin(&self, index: usize) -> Origin<'_> {
+        let start = index.checked_sub(1).map_or(0, |before| self.origins[before].2 + 1);
+        let (position, time, end) = self.origins[index];
+        Origin { time, ..Origin::new(position, &self.lines[start..end]) }
+    }
+}
+
+impl<T: Send + 'static> Decode<T> for Batch<T> {
+    fn decode(&self, out: &mut dyn Records<T>) {
+        let count = self.origins.len();
+        let text =
+            str::from_utf8(&self.lines).ok().filter(|_| memchr::memchr_iter(b'\n', &self.lines).count() == count);
+        if !text.is_some_and(|text| self.format.decode_lines(text, count, |index| self.origin(index), out)) {
+            let origins = (0..count).map(|index| self.origin(index));
+            let messages: Vec<_> = origins.map(|it| Message::new(it.position, it.text).at(it.time)).collect();
+            self.format.decode(&messages, out);
+        }
+        self.format.decode(&self.rest, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::rows;
+    use crate::testing::Taken;
+
+    #[test]
+    fn a_batch_gives_just_what_its_messages_give_one_by_one() {
+        let odd: [&[u8]; 7] =
+            [b"{\"a\":\n2}", b"{\"a\":\"\xff\"}", b"{x}", b"", b" {\"a\":3}", b"[]", b"{\"a\":4}\n{\"a\":5}"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..200 {
+            let format = MessageFormat::json(rows().field("a").field(["b", "_key"][round % 2]));
+            let (mut batch, mut messages) = (Batch::new(&format), Vec::new());
+            for position in 0..random.u64(..8) {
+                let payload = odd.get(random.usize(..40)).copied().unwrap_or(b"{\"a\":1}");
+                let time = Some(Timestamp::from_millis(position as i64));
+                batch.push(position * 2, time, payload, |message| message.with("_key", "k"));
+                messages.push(Message::new(position * 2, payload).at(time).with("_key", "k"));
+            }
+            let [found, expected] = [batch.into_chunk(Vec::new()), format.chunk(messages, Vec::new())].map(|chunk| {
+                let mut taken = Taken::default();
+                chunk.records.decode(&mut taken);
+                (taken.events, taken.positions, taken.times, taken.rejects)
+            });
+            assert_eq!(found, expected);
+        }
+    }
+}
