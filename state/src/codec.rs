@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// The encoding is postcard, which doesn't describe itself. So `#[serde(flatten)]`, `#[serde(untagged)]`,
 /// `skip_serializing_if` and `serde_json::Value` don't work in state, or in events that reach a stage with state.
+/// Nor may anything depend on what the encoding loses, such as a field with `#[serde(skip)]`.
 pub trait Data: Serialize + DeserializeOwned + Send + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Data for T {}

@@ -80,6 +80,8 @@ impl Format for TradeFormat {
     }
 }
 
+const MOST_PLACES: u32 = 37;
+
 struct TradeReader {
     symbol: Option<Column>,
     default_symbol: Key,
@@ -113,9 +115,14 @@ impl TradeReader {
         if let Some(unit) = self.price_unit {
             price = price.checked_mul(unit).ok_or("the price has too many digits")?;
         }
+        let quantity = record.decimal(&self.quantity)?;
+        // Added to any usual trade, it would overflow, and cost the whole candle.
+        if price.scale().max(quantity.scale()) > MOST_PLACES {
+            return Err(format!("overflow: the price or the quantity has more than {MOST_PLACES} decimal places"));
+        }
         Ok(Trade {
             price,
-            quantity: record.decimal(&self.quantity)?,
+            quantity,
             symbol: match &self.symbol {
                 Some(symbol) => key(record, symbol)?,
                 None => self.default_symbol.clone(),

@@ -10,20 +10,39 @@ const WIDE_DIGITS: u32 = 76;
 /// What an inexact result keeps. With 19, the product of any two quotients still fits in a [`Decimal`].
 const ROUNDED_DIGITS: u32 = 19;
 
+/// Keeps [`Total::top`] above 0 at any scale.
+const TOP_OFFSET: u32 = 2048;
+/// A number of this many bits has at most [`WIDE_DIGITS`].
+const WIDE_BITS: u32 = 252;
+
 /// An exact sum of decimals, or of their products, with 76 digits.
 ///
-/// A sum that is too long for a [`Decimal`] on its way may fit in the end, so the order of terms doesn't decide whether
-/// there is an overflow, unless the terms themselves span more than 76 digits.
+/// A sum that is too long for a [`Decimal`] on its way may fit in the end. Whether even 76 digits are enough can depend
+/// on the order of the terms, so ask [`Total::fits_in_any_order`] before using it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Total {
     mantissa: I256,
     scale: u32,
+    /// [`TOP_OFFSET`] plus a power of two that every term is below, or 0 if all were 0.
+    top: u32,
+}
+
+#[inline(always)]
+fn bits(number: i128) -> u32 {
+    u128::BITS - number.unsigned_abs().leading_zeros()
+}
+
+#[inline(always)]
+fn top(bits: u32, scale: u32) -> u32 {
+    // A decimal place is between 3.321 and 3.323 bits.
+    if bits == 0 { 0 } else { TOP_OFFSET + bits - scale * 3401 / 1024 }
 }
 
 impl From<Decimal> for Total {
     #[inline]
     fn from(number: Decimal) -> Self {
-        Self { mantissa: I256::new(number.mantissa()), scale: number.scale() }
+        let (mantissa, scale) = (number.mantissa(), number.scale());
+        Self { mantissa: I256::new(mantissa), scale, top: top(bits(mantissa), scale) }
     }
 }
 
@@ -35,7 +54,19 @@ impl Total {
             (Some(left), Some(right)) => I256::new(i128::from(left) * i128::from(right)),
             _ => I256::new(left.mantissa()) * I256::new(right.mantissa()),
         };
-        Self { mantissa, scale: left.scale() + right.scale() }
+        let bits = match mantissa == I256::ZERO {
+            true => 0,
+            false => bits(left.mantissa()) + bits(right.mantissa()),
+        };
+        let scale = left.scale() + right.scale();
+        Self { mantissa, scale, top: top(bits, scale) }
+    }
+
+    /// Whether no order or grouping of its `count` terms could have overflowed. That depends on the terms alone.
+    #[inline]
+    pub fn fits_in_any_order(&self, count: u64) -> bool {
+        let growth = (u64::from(self.scale) * 3403).div_ceil(1024) + u64::from(u64::BITS - count.leading_zeros());
+        self.top == 0 || u64::from(self.top) + growth <= u64::from(TOP_OFFSET + WIDE_BITS)
     }
 
     /// Whether it is 0.
@@ -51,7 +82,7 @@ impl Total {
             Some(mantissa) => I256::new(mantissa),
             None => return self.add_wide(other),
         };
-        Some(Self { mantissa, scale: self.scale })
+        Some(Self { mantissa, scale: self.scale, top: self.top.max(other.top) })
     }
 
     /// Adds `term` in place, and says whether the sum fits. If not, nothing changes.
@@ -63,6 +94,7 @@ impl Total {
             && let Some(power) = SHORT_POWERS.get(self.scale.wrapping_sub(term.scale) as usize)
         {
             *self.mantissa.low_mut() = low + (u128::from(term_low as u64) * u128::from(*power)) as i128;
+            self.top = self.top.max(term.top);
             return true;
         }
         self.add_any(*term)
@@ -89,7 +121,8 @@ impl Total {
     #[inline(never)]
     fn add_wide(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
-        Some(Self { mantissa: self.mantissa_at(scale)?.checked_add(other.mantissa_at(scale)?)?, scale })
+        let mantissa = self.mantissa_at(scale)?.checked_add(other.mantissa_at(scale)?)?;
+        Some(Self { mantissa, scale, top: self.top.max(other.top) })
     }
 
     #[inline]
@@ -130,8 +163,11 @@ impl Total {
         }
         // The textbook formula loses nothing to cancellation here, since every step of it is exact.
         let scaled = Self { mantissa: sum_of_squares.mantissa.checked_mul(count.into())?, ..sum_of_squares };
-        let spread =
-            scaled.checked_add(Self { mantissa: -sum.mantissa.checked_mul(sum.mantissa)?, scale: sum.scale * 2 })?;
+        let spread = scaled.checked_add(Self {
+            mantissa: -sum.mantissa.checked_mul(sum.mantissa)?,
+            scale: sum.scale * 2,
+            top: 0,
+        })?;
         let pairs = U256::from(count) * U256::from(count - 1);
         let (mut variance, zeros, mut is_exact) = divide(spread.mantissa.unsigned_abs(), pairs, WIDE_DIGITS - 2)?;
         // A division that ended early leaves too few digits to take a root of.
@@ -245,20 +281,20 @@ pub(super) fn remainder(dividend: Decimal, divisor: Decimal) -> Option<Decimal> 
     for _ in dividend.scale()..scale {
         rest = rest * 10 % modulus;
     }
-    Total { mantissa: rest, scale }.to_decimal()
+    Total { mantissa: rest, scale, top: 0 }.to_decimal()
 }
 
 impl Serialize for Total {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // The upper half is stored as its difference from the lower half's sign, which is nearly always one zero byte.
         let (high, low) = self.mantissa.into_words();
-        (low, high ^ (low >> 127), self.scale).serialize(serializer)
+        (low, high ^ (low >> 127), self.scale, self.top).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Total {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (low, high, scale) = <(i128, i128, u32)>::deserialize(deserializer)?;
-        Ok(Self { mantissa: I256::from_words(high ^ (low >> 127), low), scale })
+        let (low, high, scale, top) = <(i128, i128, u32, u32)>::deserialize(deserializer)?;
+        Ok(Self { mantissa: I256::from_words(high ^ (low >> 127), low), scale, top })
     }
 }

@@ -43,7 +43,7 @@ macro_rules! from_redb {
             fn from(error: redb::$kind) -> Self {
                 match redb::Error::from(error) {
                     redb::Error::Io(error) => error.into(),
-                    error @ redb::Error::PreviousIo => Self::Io(error.to_string()),
+                    error @ (redb::Error::PreviousIo | redb::Error::ValueTooLarge(_)) => Self::Io(error.to_string()),
                     redb::Error::DatabaseClosed => Self::Closed,
                     other => Self::Damaged(other.to_string()),
                 }

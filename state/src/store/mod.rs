@@ -184,7 +184,9 @@ impl Store {
     pub fn values(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.using(|database, _| {
             let mut values = Vec::new();
-            for row in database.begin_read()?.open_table(VALUES)?.range(prefix.as_bytes()..)? {
+            let table = database.begin_read()?.open_table(VALUES)?;
+            tables::check_before(&table, prefix.as_bytes())?;
+            for row in table.range(prefix.as_bytes()..)? {
                 let (name, sealed) = row?;
                 let (name, value) = (name.value(), unsealed(name.value(), sealed.value())?);
                 if !name.starts_with(prefix.as_bytes()) {

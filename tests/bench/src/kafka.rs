@@ -60,7 +60,7 @@ fn read(address: &str, events: u64) -> anyhow::Result<Cost> {
     let (before, started) = (Usage::of(std::process::id())?, Instant::now());
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", address).set("group.id", "reader").set("enable.auto.commit", "false");
-    let consumer: BaseConsumer = config.set("fetch.queue.backoff.ms", "10").create()?;
+    let consumer: BaseConsumer = config.set("fetch.queue.backoff.ms", "10").set("fetch.wait.max.ms", "100").create()?;
     let mut partitions = TopicPartitionList::new();
     (0..PARTITIONS).try_for_each(|partition| partitions.add_partition_offset(TOPIC, partition, Offset::Beginning))?;
     consumer.assign(&partitions)?;

@@ -1,28 +1,32 @@
-//! From the arrival of the event that closes a window until the window's result is in its sink.
+//! From the arrival of the event that closes a window until the window's result has been read from a file sink's file.
 //!
 //! Events are due on a fixed schedule, and a result's latency counts from when its closing event was due. So a stall
 //! counts against every result behind it. All nodes are in this process, and share one clock.
 
-use std::io::{Seek, Write};
+use std::fs::File;
+use std::io::{Read as _, Seek, Write};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use keyweir::aggregate::{count, ohlc};
-use keyweir::window::{Tumbling, Windowed};
+use keyweir::window::Tumbling;
 use keyweir::{
-    Chunk, ConnectorError, Decode, Guarantee, NatsOptions, Node, Opened, Origin, Output, Pipeline, Read, Records, Sink,
-    SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Timestamp, async_trait,
+    Chunk, ConnectorError, Decode, NatsOptions, Node, Origin, Pipeline, Read, Records, Source, Split, SplitReader,
+    SplitStatus, Timestamp, async_trait, file,
 };
 use keyweir_tests::NatsServer;
+use serde::de::IgnoredAny;
 
 use crate::contest::percentile;
 use crate::{Settings, Targets};
 
 /// 100,000 events a second.
 const NANOS_APART: u64 = 10_000;
+const POLL: Duration = Duration::from_micros(250);
 const SYMBOLS: u64 = 100;
 const WINDOW: Duration = Duration::from_millis(10);
 /// The time that a job is given to start, the first part of its input, which isn't measured, and the whole.
@@ -71,7 +75,11 @@ async fn run(size: usize, nats: &NatsServer, folder: &Path) -> anyhow::Result<Ve
         let node = Node::builder().name(format!("n{number}")).state(folder.path().join(number.to_string()));
         nodes.push(if size > 1 { node.nats(NatsOptions::new(nats.url())) } else { node }.open().await?);
     }
-    let (start, written, mut jobs) = (Instant::now() + STARTING, Written::default(), Vec::new());
+    let (start, results, mut jobs) = (Instant::now() + STARTING, folder.path().join("results.jsonl"), Vec::new());
+    File::create(&results)?;
+    let is_complete = Arc::new(AtomicBool::new(false));
+    let (path, flag) = (results.clone(), is_complete.clone());
+    let reader = std::thread::spawn(move || follow(&path, &flag));
     for node in &nodes {
         let pipeline = Pipeline::new("latency").min_copies(size as u32);
         pipeline
@@ -80,14 +88,23 @@ async fn run(size: usize, nats: &NatsServer, folder: &Path) -> anyhow::Result<Ve
             .key_with(|number| number % SYMBOLS)
             .window(Tumbling::new(WINDOW))
             .aggregate("windows", (ohlc(|number: &u64| number % 997), count()))
-            .write(written.clone());
+            .map(|result| (result.end.as_nanos(), result.value))
+            .write(file::sink(&results));
         jobs.push(node.submit(pipeline).await?);
     }
     jobs[0].finished().await?;
     for node in nodes {
         node.stop().await;
     }
-    let written = written.0.lock().expect("nothing panics while it holds the lock");
+    is_complete.store(true, Ordering::Release);
+    let (text, lengths) = reader.join().expect("the reader doesn't panic")?;
+    let (mut written, mut length) = (Vec::new(), 0);
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        length += line.len();
+        let (end, (_, count)): (u64, (IgnoredAny, u64)) = serde_json::from_slice(line)?;
+        let (_, at) = lengths[lengths.partition_point(|(read, _)| *read < length)];
+        written.push((at, Duration::from_nanos(end), count));
+    }
     let windows = (WHOLE.as_nanos() / WINDOW.as_nanos()) as u64;
     ensure!(written.len() as u64 == windows * SYMBOLS, "there are {} results", written.len());
     ensure!(written.iter().all(|(.., count)| count * windows * SYMBOLS == EVENTS), "a window has the wrong count");
@@ -155,37 +172,17 @@ impl Decode<u64> for Numbers {
     }
 }
 
-/// When each result was written, its window's end, and its count.
-#[derive(Clone, Default)]
-struct Written(Arc<Mutex<Vec<(Instant, Duration, u64)>>>);
-
-#[async_trait]
-impl<Prices> Sink<Windowed<(Prices, u64)>> for Written {
-    fn describe(&self) -> String {
-        "times of writing".to_owned()
-    }
-
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::AtLeastOnce
-    }
-
-    fn encode(&self, result: &Windowed<(Prices, u64)>, out: &mut Vec<u8>) -> Result<(), String> {
-        out.extend([result.end.as_nanos() as u64, result.value.1].map(u64::to_le_bytes).as_flattened());
-        Ok(())
-    }
-
-    async fn open(&self, _: Takeover) -> Result<Opened, ConnectorError> {
-        Ok(Opened::new(self.clone()))
-    }
-}
-
-#[async_trait]
-impl SinkWriter for Written {
-    async fn write(&mut self, results: &[Output<'_>], _: &[u8]) -> Result<Vec<u8>, ConnectorError> {
-        let mut written = self.0.lock().expect("nothing panics while it holds the lock");
-        for (end, count) in results.iter().map(|result| result.bytes.split_at(8)) {
-            written.push((Instant::now(), Duration::from_nanos(number_in(end)), number_in(count)));
+/// Reads a file as it grows, until `is_complete`. Returns its text, and when each length of it had been read.
+fn follow(path: &Path, is_complete: &AtomicBool) -> std::io::Result<(Vec<u8>, Vec<(usize, Instant)>)> {
+    let (mut file, mut text, mut lengths) = (File::open(path)?, Vec::new(), Vec::new());
+    loop {
+        let is_last = is_complete.load(Ordering::Acquire);
+        if file.read_to_end(&mut text)? > 0 {
+            lengths.push((text.len(), Instant::now()));
         }
-        Ok(Vec::new())
+        if is_last {
+            return Ok((text, lengths));
+        }
+        std::thread::sleep(POLL);
     }
 }

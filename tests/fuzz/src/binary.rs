@@ -30,7 +30,7 @@ pub fn entries() -> Vec<Vec<u8>> {
 
 /// The protocol's number, a packet for a group, and then each of the first kinds of message with its fields at zero.
 pub fn bundles() -> Vec<Vec<u8>> {
-    let start = codec::encode(&(1, 0, GroupId::default()) as &(u32, u32, GroupId));
+    let start = codec::encode(&(1_u32, 0_u32, GroupId::default()));
     let blanks = (0..4).map(|kind| [&start[..], &[kind], &[0; 40]].concat());
     blanks.chain([[start.clone(), codec::encode(&(1_u32, batch()))].concat()]).collect()
 }

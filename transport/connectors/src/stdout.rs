@@ -69,7 +69,7 @@ impl<T: Serialize> Sink<T> for StdoutSink {
 }
 
 /// Spells out the control characters in results, which could otherwise drive the terminal.
-fn without_controls(lines: &[u8]) -> String {
+pub(crate) fn without_controls(lines: &[u8]) -> String {
     let mut text = String::with_capacity(lines.len());
     for character in String::from_utf8_lossy(lines).chars() {
         match character {

@@ -196,7 +196,9 @@ where
     }
 
     fn finish(&self, accumulator: &Self::Accumulator) -> Result<Output, Reject> {
-        let result = (self.result)(accumulator.count, accumulator.totals).filter(|_| !accumulator.has_overflowed);
+        let Counted { count, totals, has_overflowed } = *accumulator;
+        let fits = !has_overflowed && totals.iter().all(|total| total.fits_in_any_order(count));
+        let result = (self.result)(count, totals).filter(|_| fits);
         result.ok_or_else(|| {
             Reject::new(format_args!("overflow: `{}` needs more than 38 digits; round or scale its numbers", self.name))
         })

@@ -43,8 +43,13 @@ impl Sum {
         }
     }
 
+    #[inline]
+    fn sure_total(&self) -> Option<Total> {
+        self.total.filter(|total| total.fits_in_any_order(self.count))
+    }
+
     pub(crate) fn finish(&self, kind: Kind) -> Result<Value, Reject> {
-        let result = self.total.and_then(|total| match kind {
+        let result = self.sure_total().and_then(|total| match kind {
             Kind::Average => total.checked_div(Decimal::from(self.count).into()),
             _ => total.to_decimal(),
         });
@@ -55,7 +60,7 @@ impl Sum {
         if self.count < 2 {
             return Ok(Value::Null);
         }
-        let totals = self.total.zip(squares.total);
+        let totals = self.sure_total().zip(squares.sure_total());
         let deviation = totals.and_then(|(sum, squares)| Total::sample_deviation(self.count, sum, squares));
         deviation.map(Value::Number).ok_or_else(overflow)
     }

@@ -19,7 +19,7 @@ pub struct ExpressionError {
 
 impl ExpressionError {
     pub(crate) fn new(problem: impl Display) -> Self {
-        Self { expression: String::new(), problem: problem.to_string(), hint: None, word: None }
+        Self { expression: String::new(), problem: shorten_words(&problem.to_string()), hint: None, word: None }
     }
 
     pub(crate) fn hint(self, hint: impl Display) -> Self {
@@ -68,4 +68,9 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         None if known.is_empty() => "there are none to choose from".to_owned(),
         None => format!("choose from `{}`", known.join("`, `")),
     }
+}
+
+/// A problem may quote a name or a literal of any length.
+fn shorten_words(problem: &str) -> String {
+    problem.split(' ').map(shorten).collect::<Vec<_>>().join(" ")
 }

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use keyweir_state::{Decimal, Place, codec};
 
 use super::{Sample, at, samples, seeded};
+use crate::Reject;
 use crate::aggregate::*;
 use crate::harness::{self, Harness};
 use crate::window::{Tumbling, Window};
@@ -108,11 +109,50 @@ fn a_sum_may_pass_38_digits_on_its_way() {
 }
 
 #[test]
-fn a_rejected_event_changes_no_part_of_a_tuple() {
-    let mut harness = Harness::new(Tumbling::seconds(1).aggregate((count(), sum(|number: &Decimal| *number))));
+fn a_total_that_overflows_on_its_way_stays_a_reject() {
+    let mut harness = Harness::new(Tumbling::seconds(1).aggregate(sum(|number: &Decimal| *number)));
     for text in ["1e37", "1e-60", "2"] {
         harness.event("a", at(0), text.parse().unwrap());
     }
-    assert_eq!(harness.end().outputs()[0].value, (2, "10000000000000000000000000000000000002".parse().unwrap()));
+    assert!(harness.end().outputs().is_empty());
+    assert_eq!(harness.rejected().len(), 1);
+}
+
+/// Adds up bytes, and refuses one that doesn't fit.
+struct ByteSum;
+
+impl Aggregate<u8> for ByteSum {
+    type Accumulator = u8;
+    type Prepared = u8;
+    type Output = u8;
+
+    fn description(&self) -> String {
+        "byte sum".into()
+    }
+
+    fn prepare(&self, sum: &u8, byte: &u8) -> Result<u8, Reject> {
+        sum.checked_add(*byte).ok_or_else(|| Reject::new("too much"))
+    }
+
+    fn accumulate(&self, sum: &mut u8, prepared: u8, _: &u8, _: &Place) {
+        *sum = prepared;
+    }
+
+    fn combine(&self, sum: &mut u8, other: &u8) -> Result<(), Reject> {
+        self.prepare(sum, other).map(|both| *sum = both)
+    }
+
+    fn finish(&self, sum: &u8) -> Result<u8, Reject> {
+        Ok(*sum)
+    }
+}
+
+#[test]
+fn a_rejected_event_changes_no_part_of_a_tuple() {
+    let mut harness = Harness::new(Tumbling::seconds(1).aggregate((count(), ByteSum)));
+    for byte in [200, 100, 2] {
+        harness.event("a", at(0), byte);
+    }
+    assert_eq!(harness.end().outputs()[0].value, (2, 202));
     assert_eq!(harness.rejected().len(), 1);
 }

@@ -122,7 +122,13 @@ impl NodeBuilder {
             let supervisor = cluster.as_ref().map(|_| Threads::own(1)).transpose()?;
             let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
             let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };
-            Ok((start(self.settings, environment, store).await?, folder))
+            let shared_folder = self.settings.folder.clone().filter(|_| environment.cluster.is_some());
+            let started = start(self.settings, environment, store.clone()).await;
+            // A large store isn't checked whole, so the next opening would not see this.
+            if let (Err(_), Some(shared_folder), Some(cause)) = (&started, shared_folder, store.damage()) {
+                _ = store::note_damage(&shared_folder, cause);
+            }
+            Ok((started?, folder))
         });
         let (core, folder) = opening.await?;
         Ok(Node::new(core, threads, folder))
@@ -212,7 +218,7 @@ impl NodeBuilder {
             };
             let (place, kept) = (&self.settings.place, kept.display());
             tracing::warn!(
-                "{place} is damaged ({damage}), and is repaired from the other copies; the old store is `{kept}`"
+                "{place} is damaged ({damage}), and is repaired from the other copies, if its groups have any; the old store is `{kept}`"
             );
             Store::open(disk()?)
         };

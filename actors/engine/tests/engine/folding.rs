@@ -88,8 +88,10 @@ async fn a_panic_in_an_aggregate_rejects_its_own_event_wherever_the_input_was_cu
 
 #[tokio::test]
 async fn an_overflow_takes_the_place_of_its_result_wherever_the_input_was_cut() {
-    let events = of_one_window(&["1e37", "1e37", "1e-200", "1"]);
-    for chunk in 1..=4 {
+    // In some orders the last two would cancel before they could overflow.
+    let terms = [["1e37", "1e37", "1e-200"], ["1e30", "-1e30", "1e-50"], ["1e-50", "1e30", "-1e30"]];
+    for (terms, chunk) in terms.iter().flat_map(|terms| (1..=3).map(move |chunk| (terms, chunk))) {
+        let events = of_one_window(terms);
         let (results, rejects) = outcome(&events, chunk, Tumbling::seconds(1), sum(|event: &Event| event.value)).await;
         assert!(results.is_empty() && rejects.len() == 1 && rejects[0].cause.starts_with("overflow"), "{rejects:?}");
     }

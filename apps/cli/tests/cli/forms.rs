@@ -136,3 +136,47 @@ fn text_becomes_a_formula_only_on_request() {
         CANDLES.replace("Café", "'=A1").replace(",2,2,", ",-2,2,")
     );
 }
+
+#[test]
+fn a_date_at_midnight_or_a_serial_day_goes_with_its_time_of_day() {
+    for (date, clocks, options) in [
+        ("2025-03-13 00:00:00", ["14:05:15", "14:05:45"], ""),
+        ("3/13/2025 12:00:00 AM", ["2:05:15 PM", "2:05:45 PM"], ""),
+        ("45729", ["0.586979", "0.587326"], " --time-unit spreadsheet"),
+    ] {
+        let times = clocks.map(|clock| format!("{date},{clock}"));
+        let trades = with_cells(["2025-03-13 14:05:15", "2025-03-13 14:05:45"], [&times[0], &times[1]]);
+        let folder = Folder::with("t.csv", format!("date,{trades}"));
+        assert_eq!(folder.run(&format!("ohlc t.csv{options}")).succeeds().stdout, CANDLES);
+    }
+}
+
+#[test]
+fn what_may_be_misread_is_named() {
+    let trade = r#"{"time":1741874715,"price":1,"quantity":1}"#;
+    for (trades, message) in [
+        ("time;price;quantity\n1741874715;1.234;1\n".to_owned(), "set --decimal-mark to point or comma"),
+        (CLEAN.replace('\n', ",\n").replace("1234.5,1,", "1,234.5,1"), "the row has 5 cells"),
+        (format!("[{trade},"), "1 rejected"),
+        (format!("{CLEAN}time,symbol,quantity,price\n"), "the header comes again in another order"),
+        (format!("{CLEAN}2025-03-13 14:05:50,Café,1,1e-100\n"), "t:4: overflow"),
+    ] {
+        let ran = Folder::with("t", trades).run("ohlc t").succeeds();
+        assert!(ran.stderr.contains(message) && ran.stdout.lines().count() == 2, "{ran:?}");
+    }
+}
+
+#[test]
+fn a_job_file_tells_numbers_from_text() {
+    let job = "name = 'all'\n[[source]]\ntype = 'file'\npath = 't.csv'\n[[stage]]\ntype = 'map'\nselect = '*'\n\
+               [[sink]]\ntype = 'stdout'\nformat = 'csv'";
+    for (text, expected) in [
+        ("ip;n\n192.168.100.200;1,5\n10.0.0.1;7-\n", "ip,n\n192.168.100.200,1.5\n10.0.0.1,-7\n"),
+        ("id,n\n1,\"$1,234.50\"\n2,n/a\n3,n/a\n", "id,n\n1,1234.5\n2,n/a\n3,n/a\n"),
+        ("Account,Main\nFrom,2025-03-01\nid,name,n\n1,a,5\n2,b,6\n", "id,name,n\n1,a,5\n2,b,6\n"),
+    ] {
+        let folder = Folder::with("t.csv", text);
+        folder.write("job.toml", job);
+        assert_eq!(folder.run("run job.toml").succeeds().stdout, expected);
+    }
+}

@@ -82,9 +82,11 @@ pub(super) fn is_instant(cell: &str) -> bool {
     is_unix_time(cell) || starts_compact || parts(cell) >= 3 && !has_clock_colons(cell)
 }
 
-/// A date with no time of day.
+/// A date with no time of day, or with midnight in its place.
 pub(super) fn is_day(cell: &str) -> bool {
-    matches!(cell.len(), 6 | 8) && is_integer(cell) || parts(cell) == 3 && !cell.contains(':')
+    let is_midnight = |clock: &str| clock == "12:00:00 AM" || clock.bytes().all(|byte| b"0:.".contains(&byte));
+    let cell = cell.split_once([' ', 'T']).filter(|(_, clock)| is_midnight(clock)).map_or(cell, |(day, _)| day);
+    matches!(cell.len(), 5 | 6 | 8) && is_integer(cell) || parts(cell) == 3 && !cell.contains(':')
 }
 
 pub(super) fn has_clock_colons(cell: &str) -> bool {
@@ -92,6 +94,6 @@ pub(super) fn has_clock_colons(cell: &str) -> bool {
 }
 
 pub(super) fn is_time_of_day(cell: &str) -> bool {
-    let whole = cell.split('.').next().unwrap_or(cell);
+    let whole = cell.split(['.', ',']).next().unwrap_or(cell);
     has_clock_colons(cell) || whole.len() <= 9 && is_integer(whole)
 }

@@ -88,7 +88,7 @@ public final class JetJobs {
             Processors.accumulateByFrameP(KEYS, TIMES, TimestampKind.EVENT, policy, aggregate));
         Vertex windows = dag.newVertex("windows", Processors.combineToSlidingWindowP(policy, aggregate, line));
         dag.edge(Edge.between(source, frames).isolated());
-        dag.edge(Edge.between(frames, windows).distributed().partitioned(Functions.entryKey()));
+        dag.edge(Edge.between(frames, windows).distributed().partitioned(Functions.entryKey(), Partitioner.HASH_CODE));
         return windows;
     }
 
@@ -98,7 +98,7 @@ public final class JetJobs {
         Vertex windows = dag.newVertex("windows",
             Processors.aggregateToSessionWindowP(Results.GAP_MS, 0, TIMES, KEYS, AggregateOperations.counting(), line));
         dag.edge(Edge.between(source, windows).distributed()
-            .partitioned((Trade trade) -> trade.symbol, Partitioner.defaultPartitioner()));
+            .partitioned((Trade trade) -> trade.symbol, Partitioner.HASH_CODE));
         return windows;
     }
 

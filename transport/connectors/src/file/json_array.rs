@@ -17,11 +17,16 @@ pub(super) struct ArrayLines {
     depth: u64,
     in_string: bool,
     after_backslash: bool,
+    /// What is left to give of [`CUT_OFF`].
+    ending: &'static [u8],
 }
+
+/// Follows an array that ends between two items, and is rejected as any line that isn't JSON is.
+const CUT_OFF: &[u8] = b"\n(the array is not closed, so the file may be cut off)\n";
 
 impl ArrayLines {
     pub fn new(inner: Reader) -> Self {
-        Self { inner, depth: 0, in_string: false, after_backslash: false }
+        Self { inner, depth: 0, in_string: false, after_backslash: false, ending: CUT_OFF }
     }
 
     fn translate(&mut self, byte: u8) -> u8 {
@@ -49,6 +54,9 @@ impl ArrayLines {
 impl Read for ArrayLines {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.inner.read(buffer)?;
+        if length == 0 && self.depth == 1 {
+            return self.ending.read(buffer);
+        }
         for byte in &mut buffer[..length] {
             *byte = self.translate(*byte);
         }

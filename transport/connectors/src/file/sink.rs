@@ -1,7 +1,7 @@
 //! The sink that writes a file exactly once: it syncs, commits its length, and cuts back to that after a crash.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Seek, Write};
+use std::io::{self, IsTerminal, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::cutter::Place;
 use crate::format::{Encoding, Syntax};
 use crate::lines::{Destination, TextWriter, Written, write_error};
+use crate::stdout::without_controls;
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, blocking};
 
 /// Writes results to the file at `path`: as CSV if its extension is `csv`, and otherwise as JSON Lines. A new job
@@ -98,6 +99,9 @@ impl FileSink {
             _ => write_error(&self.name, &error),
         };
         let mut file = OpenOptions::new().append(true).create(!is_special).open(&self.path).map_err(fault)?;
+        if file.is_terminal() {
+            return Ok(Box::new(move |bytes| file.write_all(without_controls(bytes).as_bytes())));
+        }
         if is_special {
             return Ok(Box::new(move |bytes| file.write_all(bytes)));
         }

@@ -122,6 +122,12 @@ impl NumberStyle {
         }
     }
 
+    /// Whether `text` is read as a fraction for want of any evidence, though it may have a thousands separator.
+    pub fn guesses(self, text: &str) -> bool {
+        (self.point, self.comma) == (Meaning::Fraction, Meaning::Fraction)
+            && Self::POINT.parse(text) != Self::COMMA.parse(text)
+    }
+
     /// Whether a number with a point can go straight to [`Decimal`]'s own parser.
     #[inline]
     pub fn has_decimal_point(self) -> bool {

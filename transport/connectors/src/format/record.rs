@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use compact_str::CompactString;
 use keyweir_state::{Decimal, Timestamp};
 use memchr::memchr;
 
@@ -10,7 +9,7 @@ use super::cell::{Cell, Kind};
 use super::csv::{self, Layout};
 use super::json::{self, Scanner};
 use super::numbers::NumberStyle;
-use super::time::TimeParser;
+use super::time::{TimeParser, join};
 use super::{Block, Decoder, Framing, excerpt, quote};
 use crate::{Origin, Records};
 
@@ -125,9 +124,7 @@ impl<'a> Record<'a> {
                 return Err(column.fault(cell, ""));
             }
         }
-        let mut text = CompactString::new(date.text().trim());
-        text.push(' ');
-        text.push_str(time_of_day.text().trim());
+        let text = join(&date.text(), &time_of_day.text());
         time.parser.parse(&text).map_err(|problem| format!("time {} {problem}", quote(&text)))
     }
 }
@@ -188,6 +185,12 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
         let mut splitter = csv::Splitter::new(block, layout.separator);
         while let Some((number, line, split)) = splitter.next() {
             if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
+                continue;
+            }
+            if layout.is_reordered_header(line) {
+                let cause = "the header comes again in another order, so the rows under it are misread; split the file";
+                out.note(&format!("warning: at line {number}, {cause}"));
+                out.reject(&Origin::new(number, line.as_bytes()), cause);
                 continue;
             }
             let cells = &splitter.cells;

@@ -1,5 +1,7 @@
 //! Reads the fields that a job file uses into the slots of a [`Row`].
 
+use std::net::Ipv4Addr;
+
 use keyweir_state::{Decimal, Row, Value};
 
 use super::cell::{Cell, Kind};
@@ -180,6 +182,8 @@ impl Field {
     fn new(column: Column, table: &Table) -> Self {
         let (numbers, cells) = table
             .sample(column.position)
+            // A `-` or an `n/a` in place of a number says nothing against the others.
+            .filter(|cell| cell.len() > 4 || cell.contains(char::is_numeric))
             .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
         let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;
@@ -234,7 +238,8 @@ impl Field {
                 text.contains([',', '$', '€', '£', '¥', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
                     || text.contains(|digit| ('０'..='９').contains(&digit))
                     || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
-                    || !self.column.style.has_decimal_point() && text.contains('.')
+                    || text.ends_with('-')
+                    || !self.column.style.has_decimal_point() && text.contains('.') && text.parse::<Ipv4Addr>().is_err()
             }
         };
         is_number.then(|| self.column.style.parse(text).ok())?

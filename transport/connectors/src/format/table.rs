@@ -202,6 +202,14 @@ impl Table {
                  if it doesn't, set {option} to point"
             ));
         }
+        let guessed = self.sample(column.position).find(|text| column.style.guesses(text)).map(quote);
+        if let Some(text) = guessed {
+            let (file, name) = (&self.file, quote(&column.name));
+            self.note(format!(
+                "warning: {file} doesn't show its decimal mark, so {text} in {name} is taken to have a fraction; \
+                 if it has a thousands separator, set {option} to point or comma"
+            ));
+        }
         let mut sample = self.sample(column.position).filter(|_| self.layout.is_some());
         let Some(text) = sample.find(|text| column.style.parse(text) == Err(NumberFault::InDoubt)) else {
             return Ok(());
@@ -227,7 +235,7 @@ impl Table {
     ) -> Result<TimeColumn, ConnectorError> {
         let cell = |row: &[String], column: &Column| row.get(column.position?).cloned();
         let text = |row: &Vec<String>| match &clock {
-            Some(clock) => Some(format!("{} {}", cell(row, &column)?, cell(row, clock)?)),
+            Some(clock) => Some(super::time::join(&cell(row, &column)?, &cell(row, clock)?).into()),
             None => cell(row, &column),
         };
         let sample: Vec<String> = self.rows.iter().filter_map(text).collect();

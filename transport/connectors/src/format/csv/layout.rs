@@ -30,6 +30,14 @@ pub(in crate::format) struct Layout {
 }
 
 impl Layout {
+    /// Whether `line` has the header's names in another order, as where unlike files were joined end to end.
+    #[inline]
+    pub fn is_reordered_header(&self, line: &str) -> bool {
+        let Some(header) = self.preamble.last().filter(|header| header.len() == line.len()) else { return false };
+        let separator = char::from(self.separator);
+        line.split(separator).all(|name| header.split(separator).any(|other| other == name))
+    }
+
     /// Refuses a row of the wrong width, whose values may be in the wrong columns.
     #[inline]
     pub fn check_width(&self, cells: &[Cell<'_>]) -> Result<(), String> {
@@ -127,6 +135,11 @@ fn widest(rows: &[Row<'_>]) -> usize {
 fn widths_under(header: &Row<'_>, data: &[Row<'_>], usual: Option<usize>, notes: &mut Vec<String>) -> (usize, usize) {
     let named = header.used_width();
     let most = header.cells.len();
+    // Where rows end in an empty cell, a number in that cell was pushed there by an unquoted `1,234.5`.
+    let longer = || data.iter().filter(|row| row.used_width() > named);
+    if longer().count() * 2 <= data.len() && longer().all(|row| is_value(&row.cells[named])) {
+        return (named, named);
+    }
     let Some(usual) = usual.filter(|&usual| usual > most && widest(data) > most) else { return (named, most) };
     // Some vendors add a column and forget the header. But an unquoted `1,234.5` also makes a row longer, and then
     // pushes a number into the last named column or past it. So that column must hold words, as its rows all do.
@@ -185,7 +198,7 @@ fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usize, bool) {
     let usual = most_common(rows.iter().map(Row::filled)).map_or(0, |(filled, _)| filled);
     let rows = &rows[..rows.len().min(MAX_TITLE_ROWS)];
     let is_full = |row: &Row<'_>| row.filled() * 2 > usual;
-    let first_data = rows.iter().position(|row| is_full(row) && row.has_values());
+    let first_data = rows.iter().position(|row| row.filled() * 3 > usual * 2 && row.has_values());
     let best = |score: &dyn Fn(&Row<'_>) -> usize, rows: &[Row<'_>]| {
         let scores = rows.iter().map(score).enumerate().filter(|&(_, score)| score > 0);
         scores.min_by_key(|&(_, score)| Reverse(score))
@@ -193,8 +206,12 @@ fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usize, bool) {
     let by_name = best(&|row| row.known_names(is_name), rows);
     // One known word below the first data, or in a narrow row, is not enough to skip what is above it.
     let is_sure = |&(at, known): &(usize, usize)| known > 1 || is_full(&rows[at]) && at <= first_data.unwrap_or(at);
-    let by_shape =
-        || best(&|row| if is_full(row) { row.filled() } else { 0 }, &rows[..first_data.unwrap_or(rows.len())]);
+    let by_shape = || {
+        best(
+            &|row| if is_full(row) && !row.has_values() { row.filled() } else { 0 },
+            &rows[..first_data.unwrap_or(rows.len())],
+        )
+    };
     match by_name.filter(is_sure).or_else(by_shape) {
         Some((header, _)) => (header, true),
         // With no header, a narrow row of values at the top is damaged data, and must be rejected rather than skipped.

@@ -7,6 +7,7 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
+use compact_str::CompactString;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
@@ -205,6 +206,21 @@ pub(super) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
 }
 
+/// One text for a date and a time of day. Databases write a date as its midnight, and spreadsheets write a time of day
+/// as a fraction.
+pub(super) fn join(date: &str, clock: &str) -> CompactString {
+    const MIDNIGHTS: [&str; 7] =
+        [" 00:00:00", " 00:00:00.000", "T00:00:00", " 00:00", " 0:00", " 0:00:00", " 12:00:00 AM"];
+    let (date, clock) = (date.trim(), clock.trim());
+    let mut text = CompactString::new(MIDNIGHTS.iter().find_map(|end| date.strip_suffix(end)).unwrap_or(date));
+    let is_serial = date.len() == 5 && date.bytes().all(|byte| byte.is_ascii_digit());
+    match clock.strip_prefix("0.").or_else(|| clock.strip_prefix("0,")).or((clock == "0").then_some("0")) {
+        Some(fraction) if is_serial => text.extend([".", fraction]),
+        _ => text.extend([" ", clock]),
+    }
+    text
+}
+
 impl TimeParser {
     /// A parser that knows nothing of the file, and so rejects dates in doubt.
     pub fn new(settings: &TimeSettings) -> Self {
@@ -307,7 +323,9 @@ impl TimeParser {
         let whole = number.floor().to_i128().ok_or(OUT_OF_RANGE)?;
         let Some(unit) = self.settings.unit.or_else(|| TimeUnit::by_size(whole)) else {
             let TimeSettings { unit_option, format_option, .. } = self.settings;
-            return Err(format!("is too small to tell its unit; set {unit_option}, or {format_option} for a date"));
+            return Err(format!(
+                "is too small to tell its unit; set {unit_option} (to spreadsheet for serial days), or {format_option} for a date"
+            ));
         };
         let times = |factor: i64| number.round(18).checked_mul(factor.into()).ok_or(OUT_OF_RANGE);
         if unit != TimeUnit::Spreadsheet {

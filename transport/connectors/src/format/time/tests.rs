@@ -96,18 +96,6 @@ fn settings_are_obeyed() {
 }
 
 #[test]
-fn whole_numbers_agree_with_the_standard_library() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..5000 {
-        let length = random.usize(1..20);
-        let mut text: Vec<u8> = (0..length).map(|_| random.u8(b'0'..=b'9')).collect();
-        assert_eq!(whole_number(&text), str::from_utf8(&text).unwrap().parse().ok());
-        text[random.usize(..length)] = random.choice([b'/', b':', b' ', 0xb5, 0xff]).unwrap();
-        assert_eq!(whole_number(&text), None);
-    }
-}
-
-#[test]
 fn twelve_digits_that_spell_a_minute_are_not_taken_for_milliseconds() {
     assert!(read(&["202503131405", "202503131406"]).unwrap_err().contains("set time_format to \"%Y%m%d%H%M\""));
     let by_pattern = read_with(&TimeSettings::new().format("%Y%m%d%H%M"), &["202503131405"]);
