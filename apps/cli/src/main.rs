@@ -141,8 +141,8 @@ mod tests {
     }
 
     fn is_taken(command: &str) {
-        let words =
-            shlex::Shlex::new(command).take_while(|word| !word.starts_with(['|', '>', '<', '&']) && word != "2>");
+        let words = shlex::Shlex::new(command)
+            .take_while(|word| !word.starts_with(['|', '>', '<', '&']) && !word.starts_with("2>"));
         let parsed = Program::try_parse_from(std::iter::once("keyweir".to_owned()).chain(words));
         parsed.unwrap_or_else(|error| panic!("keyweir {command}: {error}"));
     }

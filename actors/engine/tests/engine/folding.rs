@@ -58,7 +58,9 @@ async fn agrees_with_no_folding(window: impl Window + Clone) {
     LOGGED.store(0, Relaxed);
     let expected = outcome(&events, 1, window.clone(), aggregate()).await;
     let logged = LOGGED.swap(0, Relaxed);
-    assert!(expected.0.len() > 20 && !expected.1.is_empty() && logged == events.len() - expected.1.len());
+    assert!(expected.0.len() > 20 && !expected.1.is_empty(), "{expected:?}");
+    // A rejected event is serialised too, for its reject.
+    assert_eq!(logged, events.len());
     assert_eq!(outcome(&events, 600, window.clone(), aggregate()).await, expected);
     assert!(LOGGED.load(Relaxed) < logged * 3 / 4, "{LOGGED:?} of {logged}");
     assert_eq!(outcome(&events, 37, window, aggregate()).await, expected);

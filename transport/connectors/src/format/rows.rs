@@ -173,6 +173,9 @@ enum Numbers {
     Local,
 }
 
+/// What stands in place of a number, and so says nothing against the rest of its column.
+const PLACEHOLDERS: [&str; 10] = ["-", "--", "\u{2013}", "\u{2014}", "?", "n/a", "#n/a", "na", "null", "none"];
+
 struct Field {
     column: Column,
     numbers: Numbers,
@@ -182,8 +185,7 @@ impl Field {
     fn new(column: Column, table: &Table) -> Self {
         let (numbers, cells) = table
             .sample(column.position)
-            // A `-` or an `n/a` in place of a number says nothing against the others.
-            .filter(|cell| cell.len() > 4 || cell.contains(char::is_numeric))
+            .filter(|cell| !PLACEHOLDERS.iter().any(|blank| cell.eq_ignore_ascii_case(blank)))
             .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
         let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;

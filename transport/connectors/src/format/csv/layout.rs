@@ -186,6 +186,10 @@ fn most_common(widths: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
 fn find_separator(head: &str, is_name: &dyn Fn(&str) -> bool) -> u8 {
     let score = |separator| {
         let rows = parse_rows(head, separator, SEPARATOR_ROWS);
+        // In `a,\tb` the tab only pads.
+        if rows.iter().all(|row| row.cells.iter().rev().skip(1).all(|cell| cell.ends_with([',', ';', '|']))) {
+            return None;
+        }
         let names = rows.iter().take(MAX_TITLE_ROWS).map(|row| row.known_names(is_name)).max().unwrap_or(0);
         let (_, regular) = most_common(rows.iter().map(|row| row.cells.len()).filter(|&width| width > 1))?;
         Some((Reverse((names, regular)), separator))
