@@ -106,7 +106,7 @@ pub(super) fn write(
     let log_start = changes.start;
     // Removing before inserting lets the transaction reuse the tree's pages, which halves its writes.
     for _ in 0..ROWS_TRIMMED_AT_ONCE + 2 * frames.len() / ROW_BYTES {
-        if !log.first()?.is_some_and(|(offset, row)| offset.value() + row.value().len() as u64 <= log_start) {
+        if log.first()?.is_none_or(|(offset, row)| offset.value() + row.value().len() as u64 > log_start) {
             break;
         }
         log.pop_first()?;

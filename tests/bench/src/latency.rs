@@ -172,8 +172,10 @@ impl Decode<u64> for Numbers {
     }
 }
 
+type Lengths = Vec<(usize, Instant)>;
+
 /// Reads a file as it grows, until `is_complete`. Returns its text, and when each length of it had been read.
-fn follow(path: &Path, is_complete: &AtomicBool) -> std::io::Result<(Vec<u8>, Vec<(usize, Instant)>)> {
+fn follow(path: &Path, is_complete: &AtomicBool) -> std::io::Result<(Vec<u8>, Lengths)> {
     let (mut file, mut text, mut lengths) = (File::open(path)?, Vec::new(), Vec::new());
     loop {
         let is_last = is_complete.load(Ordering::Acquire);

@@ -64,7 +64,7 @@ struct Typed {
 pub fn records(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     decode(&format::rows().record().key("b").field("a.b"), text);
-    decode(&if input.len() % 2 == 0 { format::json::<Typed>() } else { format::csv() }, text);
+    decode(&if input.len().is_multiple_of(2) { format::json::<Typed>() } else { format::csv() }, text);
     let (columns, times) = (ColumnChoices::default(), TimeSettings::new());
     decode(&TradeFormat { columns, times, decimal_mark: None, default_symbol: "A".to_owned() }, text);
 

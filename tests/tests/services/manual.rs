@@ -106,7 +106,7 @@ fn connectors() {
 
     let (candles, pairs) = (empty::<Candle>(&pipeline), empty::<(String, Vec<u8>)>(&pipeline));
     let trades = pipeline.read(kinesis::source("trades").json::<Trade>());
-    candles.write(kinesis::sink("candles", |candle: &Candle| candle.symbol.clone(), |candle| to_bytes(candle)));
+    candles.write(kinesis::sink("candles", |candle: &Candle| candle.symbol.clone(), to_bytes));
     pairs.write(kinesis::pairs("candles"));   // a stream of (key, bytes)
     trades.arrival_time().write(memory::sink());
 

@@ -32,12 +32,14 @@ struct Argument {
     keeps_spelling: bool,
 }
 
+type Swap = (usize, usize);
+
 /// Makes the event that a stage logs: each distinct argument once, then the kinds of the key unless it is all text.
 #[derive(Clone, Debug)]
 pub struct Arguments {
     arguments: Vec<Argument>,
     /// If each is a field: their slots, and the swaps that bring those to the start of a row.
-    fields: Option<(Vec<usize>, Vec<(usize, usize)>)>,
+    fields: Option<(Vec<usize>, Vec<Swap>)>,
     key: KeyFields,
 }
 
