@@ -72,7 +72,7 @@ fn every_released_folder_resumes_to_the_results_of_an_unbroken_run() {
             assert!(state(&resumed, stage).contains(open), "{stage}");
         }
         assert!(resumed.run("history p1 --stage rules --state state").succeeds().stdout.contains("win"));
-        run(&resumed, &plays(PLAYS).replacen("win", "WIN", 1)).fails(2, "standard input");
+        run(&resumed, &plays(PLAYS).replacen("win", "WIN", 1)).fails(2, "stdin has changed");
 
         assert_eq!(run(&resumed, &plays(PLAYS)).succeeds().stderr.lines().last(), summary.lines().last());
         for name in RESULTS {
