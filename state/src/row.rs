@@ -73,7 +73,7 @@ impl Row {
     }
 
     /// As [`Row::push_number`], for text.
-    #[inline(always)]
+    #[inline(never)]
     pub fn push_text(&mut self, text: &str) {
         if let Value::Text(slot) = self.values().push_mut(const { Value::Text(CompactString::const_new("")) }) {
             std::mem::forget(std::mem::replace(slot, CompactString::new(text)));

@@ -51,6 +51,14 @@ impl CreditGate {
     }
 }
 
+impl Permit {
+    /// Takes more, without waiting, until it holds `bytes`. That may pass the limit, and then nothing else gets through.
+    pub fn grow_to(&mut self, bytes: usize) {
+        lock(&self.state).used += bytes.saturating_sub(self.bytes);
+        self.bytes = self.bytes.max(bytes);
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = lock(&self.state);

@@ -74,3 +74,21 @@ fn a_permit_returns_once_when_its_holder_dies() {
         assert_eq!(gate.used(), 0);
     });
 }
+
+#[test]
+fn a_permit_that_has_grown_past_the_limit_keeps_the_gate_shut_until_it_returns() {
+    loom::model(|| {
+        let (gate, held) = (CreditGate::new(10), Arc::new(AtomicUsize::new(1)));
+        let mut permit = block_on(gate.acquire(3));
+        permit.grow_to(25);
+        let (for_waiter, seen) = (gate.clone(), held.clone());
+        let waiter = thread::spawn(move || {
+            let _permit = block_on(for_waiter.acquire(1));
+            assert_eq!(seen.load(SeqCst), 0);
+        });
+        held.store(0, SeqCst);
+        drop(permit);
+        waiter.join().unwrap();
+        assert_eq!(gate.used(), 0);
+    });
+}

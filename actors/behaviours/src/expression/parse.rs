@@ -51,13 +51,14 @@ pub(super) fn too_deep() -> ExpressionError {
         .hint("use IN for a list of values, or work out a part in a `map` stage before")
 }
 
-fn too_long() -> ExpressionError {
-    ExpressionError::new("the expression is too long").hint("use IN for a list of values, or split it across stages")
+fn too_long(limit: &str) -> ExpressionError {
+    ExpressionError::new(format!("the expression is too long: the limit is {limit}"))
+        .hint("use IN for a list of values, or split it across stages")
 }
 
 fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, ExpressionError> {
     if text.len() > MAX_BYTES {
-        return Err(too_long());
+        return Err(too_long(&format!("{} KiB", MAX_BYTES >> 10)));
     }
     let tokens =
         Tokenizer::new(&JobDialect, text).tokenize_with_location().map_err(|error| syntax_error(error.into(), text))?;
@@ -68,7 +69,7 @@ fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) ->
         matches!(token, Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_))
     };
     if tokens.iter().filter(|next| !is_free(&next.token)).count() > MAX_WORDS_AND_OPERATORS {
-        return Err(too_long());
+        return Err(too_long(&format!("{MAX_WORDS_AND_OPERATORS} words and operators")));
     }
     let mut parser = Parser::new(&JobDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let parsed = parse(&mut parser).map_err(|error| syntax_error(error, text))?;

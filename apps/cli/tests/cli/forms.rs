@@ -21,6 +21,8 @@ select = '''first(price) AS open, max(price) AS high, min(price) AS low, last(pr
 type = 'stdout'
 format = 'csv'
 ";
+const EVERY_COLUMN: &str = "name = 'all'\n[[source]]\ntype = 'file'\npath = 't.csv'\n[[stage]]\ntype = 'map'\n\
+                            select = '*'\n[[sink]]\ntype = 'stdout'\nformat = 'csv'";
 const CLEAN: &str = "time,symbol,price,quantity\n2025-03-13 14:05:15,Café,1234.5,1\n2025-03-13 14:05:45,Café,7.25,1\n";
 
 /// Both `keyweir ohlc` and a job file must make the candle, and reject nothing.
@@ -44,6 +46,9 @@ fn layouts() {
     reads_as_clean("title rows", format!("Trades of March\nExported by,the desk\n\n{CLEAN}"));
     reads_as_clean("a sep= line", format!("sep=;\n{}", CLEAN.replace(',', ";")));
     reads_as_clean("a header of two rows", format!("When,What,How much,\n{CLEAN}"));
+    let header = "time,symbol,price,quantity";
+    reads_as_clean("merged cells", CLEAN.replace(header, "time,symbol,Deal,\n,,price,quantity"));
+    reads_as_clean("merged cells above", CLEAN.replace(header, "time,Deal,,\n,symbol,price,quantity"));
     reads_as_clean("empty columns", CLEAN.replace(',', ",,").replace('\n', ",,\n"));
     reads_as_clean("padding", CLEAN.replace(',', "  ,\t "));
     reads_as_clean("no-break spaces", CLEAN.replace(',', "\u{a0},\u{a0}"));
@@ -59,9 +64,22 @@ fn layouts() {
 
 #[test]
 fn a_row_of_units_under_the_header_is_one_reject() {
-    let ran =
-        Folder::with("t.csv", CLEAN.replace("quantity\n", "quantity\nUTC,,EUR,lots\n")).run("ohlc t.csv").succeeds();
-    assert!(ran.stdout == CANDLES && ran.stderr.contains("rejected t.csv:2: time `UTC`"), "{ran:?}");
+    let folder = Folder::with("t.csv", CLEAN.replace("quantity\n", "quantity\nUTC,,EUR,lots\n"));
+    folder.write("job.toml", EVERY_COLUMN);
+    for (command, expected) in [("ohlc t.csv", CANDLES), ("run job.toml", CLEAN)] {
+        let ran = folder.run(command).succeeds();
+        assert!(
+            ran.stdout == expected && ran.stderr.contains("t.csv:2: the row looks like a second header"),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
+fn a_name_may_be_spread_over_two_rows() {
+    let folder = Folder::with("t.csv", "Unit,Lot,Shop\nPrice,Size,Name\n2.5,4,north\n");
+    folder.write("job.toml", EVERY_COLUMN.replace('*', "unit_price * lot_size AS value, shop"));
+    assert_eq!(folder.run("run job.toml").succeeds().stdout, "value,shop\n10,north\n");
 }
 
 #[test]
@@ -74,6 +92,8 @@ fn numbers() {
         ["\"1.234,50\"", "\"7,25\""],
         ["\"$1,234.50\"", "$7.25"],
         ["\"1.234,50 €\"", "\"7,25 €\""],
+        ["\"R$ 1.234,50\"", "\"R$ 7,25\""],
+        ["1 234.50 kr", "7.25 kr"],
         ["１２３４．５", "７．２５"],
     ] {
         reads_as_clean(prices[0], with_cells(["1234.5", "7.25"], prices));
@@ -143,6 +163,7 @@ fn a_date_at_midnight_or_a_serial_day_goes_with_its_time_of_day() {
         ("2025-03-13 00:00:00", ["14:05:15", "14:05:45"], ""),
         ("3/13/2025 12:00:00 AM", ["2:05:15 PM", "2:05:45 PM"], ""),
         ("45729", ["0.586979", "0.587326"], " --time-unit spreadsheet"),
+        ("45729", ["14:05:15", "2:05:45 PM"], " --time-unit spreadsheet"),
     ] {
         let times = clocks.map(|clock| format!("{date},{clock}"));
         let trades = with_cells(["2025-03-13 14:05:15", "2025-03-13 14:05:45"], [&times[0], &times[1]]);
@@ -168,15 +189,39 @@ fn what_may_be_misread_is_named() {
 
 #[test]
 fn a_job_file_tells_numbers_from_text() {
-    let job = "name = 'all'\n[[source]]\ntype = 'file'\npath = 't.csv'\n[[stage]]\ntype = 'map'\nselect = '*'\n\
-               [[sink]]\ntype = 'stdout'\nformat = 'csv'";
     for (text, expected) in [
         ("ip;n\n192.168.100.200;1,5\n10.0.0.1;7-\n", "ip,n\n192.168.100.200,1.5\n10.0.0.1,-7\n"),
         ("id,n\n1,\"$1,234.50\"\n2,n/a\n3,n/a\n", "id,n\n1,1234.5\n2,n/a\n3,n/a\n"),
+        ("course;fee\nCAD 101;CAD 1.50\nCAD 102;CAD 2\n", "course,fee\nCAD 101,1.5\nCAD 102,2\n"),
+        ("name,score\nann,absent\nbob,5\n", "name,score\nann,absent\nbob,5\n"),
         ("Account,Main\nFrom,2025-03-01\nid,name,n\n1,a,5\n2,b,6\n", "id,name,n\n1,a,5\n2,b,6\n"),
     ] {
         let folder = Folder::with("t.csv", text);
-        folder.write("job.toml", job);
+        folder.write("job.toml", EVERY_COLUMN);
         assert_eq!(folder.run("run job.toml").succeeds().stdout, expected);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_terminal_gets_no_control_character_of_a_record() {
+    use std::io::Read;
+
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+    let escape = "\u{1b}[2J";
+    let folder = Folder::with("t.csv", format!("{}1741874745,A,{escape},1\n", CLEAN.replace("Café", escape)));
+    for arguments in ["ohlc t.csv", "ohlc t.csv --out /dev/stdout"] {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let screen = openpt(flags).unwrap();
+        unlockpt(&screen).unwrap();
+        let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+        let ran = crate::program::Ran::from(folder.command(arguments).stdout(terminal).output().unwrap()).succeeds();
+        let mut shown = Vec::new();
+        // A terminal that nothing writes to any more ends with an error.
+        let _ = std::fs::File::from(screen).read_to_end(&mut shown);
+        let shown = String::from_utf8(shown).unwrap();
+        assert!(shown.contains("\\u001b[2J") && ran.stderr.contains("[2J"), "{shown} {ran:?}");
+        assert!(!shown.contains('\u{1b}') && !ran.stderr.contains('\u{1b}'));
     }
 }

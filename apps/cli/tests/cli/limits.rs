@@ -51,7 +51,8 @@ fn a_job_past_a_limit_is_refused() {
     let filter = |condition: String| format!("type = 'filter'\nwhere = '{condition}'");
     for (stage, cause) in [
         (filter(format!("{}price > 0{}", "(".repeat(500), ")".repeat(500))), "too deeply"),
-        (filter(format!("price IN ({}0)", "1, ".repeat(30_000))), "is too long"),
+        (filter(format!("price IN ({}0)", "1, ".repeat(30_000))), "the limit is 64 KiB"),
+        (filter(format!("price IN ({}0)", "a, ".repeat(3000))), "the limit is 2000 words"),
         ("type = 'sliding'\nname = 's'\nsize = '1d'\nslide = '1ms'\nselect = 'count(*)'".to_owned(), "most is 1000000"),
     ] {
         let job = format!("name = 'a'\n[[source]]\ntype = 'http'\n[[stage]]\n{stage}\n[[sink]]\ntype = 'stdout'\n");

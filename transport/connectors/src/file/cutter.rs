@@ -21,6 +21,9 @@ pub(super) fn chunk_bytes_for(size: Option<u64>, usual: usize) -> usize {
     if size >= Some(LONG_FILE_BYTES) { LONG_FILE_CHUNK_BYTES } else { usual }
 }
 
+/// Bounds what a chunk of tiny lines becomes if each is rejected.
+const MOST_LINES: usize = 200_000;
+
 /// How much of an oversized line its reject shows.
 const SHOWN_BYTES: usize = 1024;
 
@@ -155,7 +158,8 @@ impl Cutter {
                 let buffer = Buffer::holding(&text[..SHOWN_BYTES], SHOWN_BYTES, &self.unread.pool);
                 self.skipping = Some(Piece { buffer, is_oversized: true, start: self.place, end: self.place });
             } else if length > 0 {
-                return Ok(Cut::Piece(self.take(length)));
+                let end = self.within_most_lines(length);
+                return Ok(Cut::Piece(self.take_to(end)));
             } else if self.ended {
                 return Ok(Cut::End);
             } else if is_waiting {
@@ -199,14 +203,33 @@ impl Cutter {
         Ok(true)
     }
 
-    /// Hands over the buffer with its first `length` bytes. Only what follows them is copied.
+    fn place_after(&self, length: usize) -> Place {
+        let mut end = self.place;
+        end.advance(&self.unread.text()[..length]);
+        end
+    }
+
+    /// The place after `length` bytes of whole records, or an earlier one if those have too many lines.
+    fn within_most_lines(&self, length: usize) -> Place {
+        let (text, end) = (&self.unread.text()[..length], self.place_after(length));
+        if end.lines - self.place.lines <= MOST_LINES as u64 {
+            return end;
+        }
+        let last = memchr_iter(b'\n', text).nth(MOST_LINES - 1).expect("the lines were counted");
+        self.place_after(self.framing.whole_records(&text[..=last], false))
+    }
+
     fn take(&mut self, length: usize) -> Piece {
+        self.take_to(self.place_after(length))
+    }
+
+    /// Hands over the buffer with its text up to `end`. Only what follows that is copied.
+    fn take_to(&mut self, end: Place) -> Piece {
+        let length = (end.offset - self.place.offset) as usize;
         let rest = Buffer::holding(&self.unread.text()[length..], self.chunk_bytes, &self.unread.pool);
         let mut buffer = std::mem::replace(&mut self.unread, rest);
         buffer.filled = length;
-        let start = self.place;
-        self.place.advance(buffer.text());
-        Piece { buffer, is_oversized: false, start, end: self.place }
+        Piece { buffer, is_oversized: false, start: std::mem::replace(&mut self.place, end), end }
     }
 
     fn skip_line(&mut self) -> io::Result<Cut> {

@@ -207,3 +207,11 @@ async fn a_device_is_written_but_never_cut_back() {
     Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
     write(&mut *open(&sink, Some(&committed)).await, &sink, 2).await;
 }
+
+#[tokio::test]
+async fn a_chunk_of_tiny_lines_is_cut_short_between_records() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("t"), format!("a,b\n{}\"x\ny\",1\nz,2\n", "\n".repeat(199_998))).unwrap();
+    let (taken, statuses) = read_all(&source_of(folder.path(), "t", 1 << 20)).await;
+    assert_eq!((taken.positions, taken.rejects, statuses.len()), (vec![200_000, 200_002], vec![], 2));
+}

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Mutex;
 
-use compact_str::ToCompactString;
+use compact_str::{CompactString, ToCompactString};
 use keyweir_state::{Decimal, Timestamp};
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
@@ -84,6 +84,11 @@ impl<'a> Field<'a> {
     #[inline]
     fn decimal(&self) -> Result<Decimal, Error> {
         self.style.parse(&self.cell.text()).map_err(|fault| self.fault(fault))
+    }
+
+    #[inline(never)]
+    fn plain_number(self) -> Result<CompactString, Error> {
+        Ok(self.decimal()?.to_compact_string())
     }
 
     #[inline(always)]
@@ -195,7 +200,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_str<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.cell.kind {
             // An empty CSV cell is empty text to a type that can't be absent, but JSON's `null` is not.
@@ -205,7 +210,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_string<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         self.deserialize_str(visitor)
     }
@@ -219,7 +224,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         if self.cell.is_absent() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deserialize_newtype_struct<V: Visitor<'a>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
         if name == Timestamp::SERDE_NAME {
             // The smallest count that a `Timestamp` takes for nanoseconds; an earlier time must go as text.
@@ -236,7 +241,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         if self.cell.kind == Kind::Number || self.style.has_decimal_point() && json::is_number(self.cell.raw) {
             return self.named(visitor.visit_str(self.cell.raw));
         }
-        visitor.visit_str(&self.decimal()?.to_compact_string())
+        visitor.visit_str(&self.plain_number()?)
     }
 
     fn deserialize_enum<V: Visitor<'a>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {

@@ -9,7 +9,6 @@ mod deserializer;
 mod encoding;
 mod framing;
 mod json;
-mod marks;
 mod numbers;
 mod record;
 mod rows;
@@ -18,6 +17,7 @@ mod table;
 mod tests;
 mod time;
 mod typed;
+mod vectors;
 
 pub use encoding::Encoding;
 pub(crate) use encoding::LineWriter;

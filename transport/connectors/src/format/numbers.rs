@@ -170,6 +170,13 @@ pub(super) fn is_number(text: &str) -> bool {
     NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
 }
 
+/// Whether `text` stands in place of a number, and so says nothing against the rest of its column.
+pub(super) fn is_placeholder(text: &str) -> bool {
+    const PLACEHOLDERS: [&str; 10] = ["-", "--", "\u{2013}", "\u{2014}", "?", "n/a", "#n/a", "na", "null", "none"];
+
+    PLACEHOLDERS.iter().any(|blank| text.eq_ignore_ascii_case(blank))
+}
+
 /// The ASCII character for a full-width one, which East Asian keyboards type.
 fn narrow(character: char) -> char {
     match character {
@@ -178,13 +185,37 @@ fn narrow(character: char) -> char {
     }
 }
 
-/// Takes off spaces, a currency sign and any kind of minus sign, and says whether there was one of those.
-fn strip_signs(text: &str) -> (bool, &str) {
-    fn bare(text: &str) -> &str {
-        text.trim_matches(|sign: char| {
-            sign.is_whitespace() || matches!(sign, '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
-        })
+/// Whether a currency is named at either end of `text`.
+pub(super) fn has_currency(text: &str) -> bool {
+    text.contains(is_currency_sign) || bare(text) != text.trim()
+}
+
+fn is_currency_sign(sign: char) -> bool {
+    matches!(sign, '$' | '£' | '¥' | '฿' | '円' | '元' | '\u{20a0}'..='\u{20c0}')
+}
+
+/// Takes off spaces and a currency. A word needs a space beside it, since `RM5` is as likely an id.
+fn bare(text: &str) -> &str {
+    const WORDS: [&str; 28] = [
+        "kr", "kr.", "zł", "Kč", "Ft", "lei", "Fr.", "Rs", "Rs.", "RM", "Rp", "USD", "EUR", "GBP", "JPY", "CHF", "CAD",
+        "AUD", "CNY", "HKD", "INR", "BRL", "SEK", "NOK", "DKK", "PLN", "CZK", "HUF",
+    ];
+
+    let mut text = text.trim();
+    if let Some((country @ ("R" | "US" | "A" | "AU" | "C" | "CA" | "HK" | "MX" | "NT" | "NZ" | "S"), _)) =
+        text.split_once('$')
+    {
+        text = &text[country.len()..];
+    } else if let Some((_, rest)) = text.split_once(char::is_whitespace).filter(|(word, _)| WORDS.contains(word)) {
+        text = rest;
+    } else if let Some((rest, _)) = text.rsplit_once(char::is_whitespace).filter(|(_, word)| WORDS.contains(word)) {
+        text = rest;
     }
+    text.trim_matches(|sign: char| sign.is_whitespace() || is_currency_sign(sign))
+}
+
+/// Takes off spaces, a currency and any kind of minus sign, and says whether there was one of those.
+fn strip_signs(text: &str) -> (bool, &str) {
     let text = bare(text);
     let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
     match text.strip_prefix(['-', '\u{2212}']).or_else(|| text.strip_suffix('-')).or_else(in_brackets) {
@@ -248,6 +279,10 @@ mod tests {
             ("1\u{a0}234,5 €", "1234.5"),
             ("1'234.5", "1234.5"),
             ("-$7.25", "-7.25"),
+            ("R$ 7,25", "7.25"),
+            ("-US$7.25", "-7.25"),
+            ("1 234,5\u{a0}kr", "1234.5"),
+            ("CHF 1'234.50", "1234.5"),
             ("(7.25)", "-7.25"),
             ("7.25-", "-7.25"),
             ("\u{2212}3", "-3"),
@@ -271,7 +306,9 @@ mod tests {
 
     #[test]
     fn other_text_is_no_number() {
-        for text in ["", "-", ".", "n/a", "NaN", "inf", "1 2", "1,2,3", "03.04.2025", "5%", "1e", "--1", "0x10"] {
+        for text in
+            ["", "-", ".", "n/a", "NaN", "inf", "1 2", "1,2,3", "03.04.2025", "5%", "1e", "--1", "0x10", "RM5", "5 kg"]
+        {
             assert_eq!(read(&[], false, text), Err(NumberFault::NotANumber), "{text}");
         }
     }

@@ -10,6 +10,7 @@ use super::csv::{self, Layout};
 use super::json::{self, Scanner};
 use super::numbers::NumberStyle;
 use super::time::{TimeParser, join};
+use super::vectors::{self, Mark, Scan};
 use super::{Block, Decoder, Framing, excerpt, quote};
 use crate::{Origin, Records};
 
@@ -73,10 +74,15 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub(super) fn cell(&self, column: &Column) -> Cell<'a> {
-        match self.cells.get(column.slot) {
-            Some(cell) if cell.kind != Kind::Missing => *cell,
-            _ => self.inner_cell(column),
-        }
+        // Field by field: to copy a cell whole, just after its fields were written, stalls the processor.
+        let (raw, kind) = match self.cells.get(column.slot) {
+            Some(cell) if cell.kind != Kind::Missing => (cell.raw, cell.kind),
+            _ => {
+                let Cell { raw, kind } = self.inner_cell(column);
+                (raw, kind)
+            }
+        };
+        Cell { raw, kind }
     }
 
     #[inline(never)]
@@ -159,9 +165,35 @@ where
             out.note(note);
         }
         match &self.shape {
-            Shape::Csv(layout) => self.decode_csv(layout, block, out),
-            Shape::Json(keys) => self.decode_json(keys, block, out),
+            Shape::Csv(layout) => vectors::run(Decoding { decoder: self, shape: layout, block, out }),
+            Shape::Json(keys) => vectors::run(Decoding { decoder: self, shape: &keys[..], block, out }),
         }
+    }
+}
+
+/// One block on its way to `out`.
+struct Decoding<'a, T, F, S: ?Sized> {
+    decoder: &'a TableDecoder<F>,
+    shape: &'a S,
+    block: &'a Block<'a>,
+    out: &'a mut dyn Records<T>,
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, Layout> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, mark: impl Mark) {
+        self.decoder.decode_csv(self.shape, self.block, self.out, mark);
+    }
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, [String]> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, mark: impl Mark) {
+        self.decoder.decode_json(self.shape, self.block, self.out, mark);
     }
 }
 
@@ -181,10 +213,16 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
         }
     }
 
-    fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>) {
+    #[inline(always)]
+    fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
         let mut splitter = csv::Splitter::new(block, layout.separator);
-        while let Some((number, line, split)) = splitter.next() {
+        while let Some((number, line, split)) = splitter.next(mark) {
             if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
+                continue;
+            }
+            if number <= layout.last_subheading_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
+                let cause = "the row looks like a second header: it has words where the others have numbers or dates";
+                out.reject(&Origin::new(number, line.as_bytes()), cause);
                 continue;
             }
             if layout.is_reordered_header(line) {
@@ -204,12 +242,13 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
         }
     }
 
-    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>) {
+    #[inline(always)]
+    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
         let text = block.text;
         let mut scanner = Scanner::new(text, keys);
         let (mut start, mut number) = (0, block.first_line);
         while start < text.len() {
-            let end = if let Some(end) = scanner.scan(start) {
+            let end = if let Some(end) = scanner.scan(start, mark) {
                 let line = &text[start..end];
                 let line = line.strip_suffix('\r').unwrap_or(line);
                 self.deliver(number, &Record { cells: &scanner.cells, line }, out);

@@ -106,15 +106,18 @@ impl Format for RowFormat {
             table.set_source_time(table.time_column(column, clock, settings)?);
         }
         let readers = self.slots.iter().map(|slot| Reader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
-        Ok(table.decoder(move |record| {
-            let mut row = Row::new();
-            for reader in &readers {
-                if !matches!(reader, Reader::Field(field) if field.push_usual(record, &mut row)) {
-                    row.push(reader.read(record)?);
+        Ok(table.decoder(
+            #[inline(always)]
+            move |record| {
+                let mut row = Row::new();
+                for reader in &readers {
+                    if !matches!(reader, Reader::Field(field) if field.push_usual(record, &mut row)) {
+                        row.push(reader.read(record)?);
+                    }
                 }
-            }
-            Ok(row)
-        }))
+                Ok(row)
+            },
+        ))
     }
 }
 
@@ -127,7 +130,11 @@ enum Reader {
 impl Reader {
     fn new(slot: &Slot, table: &mut Table) -> Result<Self, ConnectorError> {
         Ok(match slot {
-            Slot::Key(name) => Self::Field(Field { column: table.column(name), numbers: Numbers::Canonical }),
+            Slot::Key(name) => Self::Field(Field {
+                column: table.column(name),
+                numbers: Numbers::Canonical,
+                has_currency_first: false,
+            }),
             Slot::Field(name) => {
                 let field = Field::new(table.column(name), table);
                 if field.numbers == Numbers::Local {
@@ -173,23 +180,26 @@ enum Numbers {
     Local,
 }
 
-/// What stands in place of a number, and so says nothing against the rest of its column.
-const PLACEHOLDERS: [&str; 10] = ["-", "--", "\u{2013}", "\u{2014}", "?", "n/a", "#n/a", "na", "null", "none"];
-
 struct Field {
     column: Column,
     numbers: Numbers,
+    /// Whether a cell that starts with a letter may be a number. `CAD 101` is a code, unless it stands among amounts
+    /// such as `CAD 1.50`.
+    has_currency_first: bool,
 }
 
 impl Field {
     fn new(column: Column, table: &Table) -> Self {
         let (numbers, cells) = table
             .sample(column.position)
-            .filter(|cell| !PLACEHOLDERS.iter().any(|blank| cell.eq_ignore_ascii_case(blank)))
+            .filter(|cell| !numbers::is_placeholder(cell))
             .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
         let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;
-        Self { column, numbers: if is_local { Numbers::Local } else { Numbers::Plain } }
+        let is_amount =
+            |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
+        let has_currency_first = is_local && table.sample(column.position).any(is_amount);
+        Self { column, numbers: if is_local { Numbers::Local } else { Numbers::Plain }, has_currency_first }
     }
 
     /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
@@ -199,7 +209,7 @@ impl Field {
         let is_text = match (cell.kind, cell.raw.as_bytes()) {
             (Kind::String, _) => true,
             (Kind::Number, _) => false,
-            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) => true,
+            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.has_currency_first => true,
             (Kind::Plain, [.., b'.']) => return false,
             (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if self.numbers != Numbers::Canonical => false,
             _ => return false,
@@ -235,9 +245,11 @@ impl Field {
             // An id such as 12e345 is not a number, but 1.2e3 and 1e-5 are.
             _ if is_plain => !has_exponent || text.contains(['.', '-', '+']),
             Numbers::Plain => false,
+            Numbers::Local if starts_with_letter(text) => self.has_currency_first,
             // Digits in groups with no other sign of a number are as likely a telephone's or an address.
             Numbers::Local => {
-                text.contains([',', '$', '€', '£', '¥', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
+                text.contains([',', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
+                    || numbers::has_currency(text)
                     || text.contains(|digit| ('０'..='９').contains(&digit))
                     || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
                     || text.ends_with('-')
@@ -246,6 +258,10 @@ impl Field {
         };
         is_number.then(|| self.column.style.parse(text).ok())?
     }
+}
+
+fn starts_with_letter(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
 #[inline]

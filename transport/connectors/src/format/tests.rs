@@ -4,6 +4,7 @@ use fastrand::Rng;
 use keyweir_state::{Decimal, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use super::vectors::both_ways;
 use super::*;
 use crate::testing::Taken;
 
@@ -79,7 +80,8 @@ fn json_fields_agree_with_serde_json() {
         random_json(&mut random, 0, &mut line);
         if random.u8(..3) == 0 { damage(&mut random, &line) } else { line }
     };
-    check_against_serde_json(&(0..6000).map(line).collect::<Vec<_>>());
+    let lines: Vec<_> = (0..6000).map(line).collect();
+    both_ways(|| check_against_serde_json(&lines));
 }
 
 /// Runs of lines have the same keys in the same order, or in any, which the scanner has a way of its own for.
@@ -88,8 +90,8 @@ fn json_lines_that_are_alike_agree_with_serde_json() {
     let (mut random, mut keys, mut space, mut is_shuffled) = (Rng::with_seed(9), KEYS.to_vec(), "", false);
     let line = |_| {
         if random.u8(..40) == 0 {
-            keys =
-                KEYS.into_iter().chain(["b", "a:", "a_key_of_more_than_sixteen_3"]).filter(|_| random.bool()).collect();
+            let more = ["b", "a:", "a_key_of_more_than_sixteen_3", "a_key_that_is_longer_than_a_window_1"];
+            keys = KEYS.into_iter().chain(more).filter(|_| random.bool()).collect();
             (space, is_shuffled) = (pick(&mut random, &["", "", " "]), random.u8(..3) == 0);
         }
         if is_shuffled {
@@ -99,7 +101,7 @@ fn json_lines_that_are_alike_agree_with_serde_json() {
             let mut value = match random.u8(..12) {
                 0..4 => random.u64(..1 << 40).to_string(),
                 4..7 => format!("{}.{:02}", random.u8(..), random.u8(..100)),
-                7 => format!("1.5{}", "0".repeat(random.usize(45..70))),
+                7 => format!("1.5{}", "0".repeat(random.usize(25..35))),
                 8..11 => format!("\"{}\"", "x".repeat(random.usize(..130))),
                 _ => String::new(),
             };
@@ -111,7 +113,8 @@ fn json_lines_that_are_alike_agree_with_serde_json() {
         let line = format!("{{{}}}{space}", keys.iter().map(member).collect::<Vec<_>>().join(&format!(",{space}")));
         if random.u8(..5) == 0 { damage(&mut random, &line) } else { line }
     };
-    check_against_serde_json(&(0..12_000).map(line).collect::<Vec<_>>());
+    let lines: Vec<_> = (0..12_000).map(line).collect();
+    both_ways(|| check_against_serde_json(&lines));
 }
 
 fn check_against_serde_json(lines: &[String]) {
@@ -163,11 +166,13 @@ fn csv_cells_agree_with_the_csv_crate() {
             b: String,
             c: String,
         }
-        let taken = decode(&csv::<Cells>(), &text);
-        assert_eq!((taken.rejects, taken.events.len()), (vec![], 500));
-        for (cells, expected) in taken.events.iter().zip(&expected) {
-            assert_eq!([&cells.a, &cells.b, &cells.c], [&expected["a"], &expected["b"], &expected["c"]]);
-        }
+        both_ways(|| {
+            let taken = decode(&csv::<Cells>(), &text);
+            assert_eq!((taken.rejects, taken.events.len()), (vec![], 500));
+            for (cells, expected) in taken.events.iter().zip(&expected) {
+                assert_eq!([&cells.a, &cells.b, &cells.c], [&expected["a"], &expected["b"], &expected["c"]]);
+            }
+        });
     }
 }
 

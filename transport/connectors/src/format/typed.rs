@@ -69,13 +69,16 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
         }
         let columns = pick_columns(&mut table, wants);
         let (fields_seen, has_seen_any) = (table.fields_seen(), table.names().is_some_and(|names| !names.is_empty()));
-        table.decoder(move |record| {
-            let times = Times { parser: &parser, seen: seen.as_deref() };
-            read_record(record, &columns, wants, times).map_err(|error| match error {
-                Error::MissingField(_) if has_seen_any => format!("{error}; {fields_seen}"),
-                other => other.to_string(),
-            })
-        })
+        table.decoder(
+            #[inline(always)]
+            move |record| {
+                let times = Times { parser: &parser, seen: seen.as_deref() };
+                read_record(record, &columns, wants, times).map_err(|error| match error {
+                    Error::MissingField(_) if has_seen_any => format!("{error}; {fields_seen}"),
+                    other => other.to_string(),
+                })
+            },
+        )
     }
 }
 
@@ -157,6 +160,14 @@ struct Fields<'a> {
     times: Times<'a>,
 }
 
+impl<'a> Fields<'a> {
+    #[inline(always)]
+    fn next_field(&mut self) -> Result<Field<'a>, Error> {
+        let column = self.columns.split_off_first().ok_or_else(|| de::Error::custom("a value has no name"))?;
+        Ok(Field::of_column(self.record.cell(column), column, self.times))
+    }
+}
+
 impl<'a> MapAccess<'a> for Fields<'a> {
     type Error = Error;
 
@@ -173,8 +184,13 @@ impl<'a> MapAccess<'a> for Fields<'a> {
 
     #[inline(always)]
     fn next_value_seed<V: DeserializeSeed<'a>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let column = self.columns.split_off_first().ok_or_else(|| de::Error::custom("a value has no name"))?;
-        seed.deserialize(Field::of_column(self.record.cell(column), column, self.times))
+        seed.deserialize(self.next_field()?)
+    }
+
+    /// serde's own is not inlined, and a value that is returned through memory stalls the processor.
+    #[inline(always)]
+    fn next_value<V: de::Deserialize<'a>>(&mut self) -> Result<V, Error> {
+        V::deserialize(self.next_field()?)
     }
 }
 

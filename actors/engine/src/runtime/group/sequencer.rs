@@ -284,7 +284,7 @@ impl Sequencer {
     }
 
     async fn cut(&mut self, running: &mut Running, rank: u32, decoding: Decoding) -> Result<Step, Error> {
-        let Decoding { chunk, mut judging, decoded, permit, on_commit, receipts } = decoding;
+        let Decoding { chunk, mut judging, decoded, mut permit, on_commit, receipts } = decoding;
         self.reading.taken(rank);
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
@@ -297,6 +297,8 @@ impl Sequencer {
             judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
             decoded = chunk.decode(&judging)?;
         }
+        // Rejects, and some stages, make far more bytes than they were given.
+        permit.grow_to(decoded.parcels.iter().map(|(_, parcel)| parcel.records.len()).sum());
         (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
         decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
         self.is_halted = judging.packing.is_strict && !decoded.tally.examples.is_empty();

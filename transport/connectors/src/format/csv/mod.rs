@@ -1,6 +1,7 @@
 //! Reading CSV. It is split here, not by the `csv` crate, because a stray quote must spoil only its own line, and a
 //! space may stand before an opening quote.
 
+mod header;
 mod layout;
 
 pub(super) use layout::{Layout, Survey};
@@ -10,7 +11,7 @@ use memchr::memchr_iter;
 use super::Block;
 use super::cell::{Cell, Kind};
 use super::framing::{closing_quote, csv_record_length, skip_padding};
-use super::marks::{Class, Marks};
+use super::vectors::{Class, Mark, WIDTH, bytes_at};
 
 /// Bounds the memory that one very wide record can take.
 const MAX_CELLS: usize = 100_000;
@@ -38,11 +39,10 @@ fn first_record(text: &str, separator: u8) -> Option<(&str, usize, u64)> {
     Some((record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record), length, lines))
 }
 
-/// Splits the records of one text. A line with no quote is split by its [`Marks`], and any other by [`split`].
+/// Splits the records of one text. A line with no quote is split by its marks, and any other by [`split`].
 pub(super) struct Splitter<'a> {
     text: &'a str,
     separator: u8,
-    cell_ends: Marks,
     at: usize,
     next_line: u64,
     /// Those of the record last split.
@@ -51,16 +51,15 @@ pub(super) struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub fn new(block: &Block<'a>, separator: u8) -> Self {
-        let cell_ends = Marks::of(block.text.as_bytes(), Class::EndsCell(separator));
-        Self { text: block.text, separator, cell_ends, at: 0, next_line: block.first_line, cells: Vec::new() }
+        Self { text: block.text, separator, at: 0, next_line: block.first_line, cells: Vec::new() }
     }
 
     /// The next record as [`records`] gives it, and why it has no cells, if it hasn't.
-    #[inline]
-    pub fn next(&mut self) -> Option<(u64, &'a str, Result<(), &'static str>)> {
+    #[inline(always)]
+    pub fn next(&mut self, mark: impl Mark) -> Option<(u64, &'a str, Result<(), &'static str>)> {
         let (start, line) = (self.at, self.next_line);
         let rest = self.text.get(start..).filter(|rest| !rest.is_empty())?;
-        if let Some(end) = self.split_plain_line() {
+        if let Some(end) = self.split_plain_line(mark) {
             (self.at, self.next_line) = (end + 1, line + 1);
             let record = &self.text[start..end];
             return Some((line, record.strip_suffix('\r').unwrap_or(record), Ok(())));
@@ -70,25 +69,30 @@ impl<'a> Splitter<'a> {
         Some((line, record, split(record, self.separator, &mut self.cells)))
     }
 
-    /// Returns the place of the line's end, unless it has a quote, a byte order mark, or too many cells.
-    #[inline(never)]
-    fn split_plain_line(&mut self) -> Option<usize> {
+    /// Returns the place of the line's end, unless it has a quote, a byte order mark or too many cells, or is so near
+    /// the end of the text that a window would pass that.
+    #[inline(always)]
+    fn split_plain_line(&mut self, mark: impl Mark) -> Option<usize> {
         let (bytes, mut at) = (self.text.as_bytes(), self.at);
         self.cells.clear();
         if bytes[at..].starts_with(BYTE_ORDER_MARK.as_bytes()) {
             return None;
         }
-        while self.cells.len() < MAX_CELLS {
-            let end = self.cell_ends.next(at);
-            let mark = *bytes.get(end)?;
-            let is_last = mark != self.separator;
-            let has_return = is_last && end > at && bytes[end - 1] == b'\r';
-            let raw = trim(&self.text[at..end - usize::from(has_return)]);
-            self.cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { Kind::Plain } });
-            if is_last {
-                return (mark == b'\n').then_some(end);
+        let mut passed = at;
+        while self.cells.len() + WIDTH <= MAX_CELLS {
+            let mut ends = mark(bytes_at(bytes, passed)?, Class::EndsCell(self.separator));
+            while ends != 0 {
+                let end = passed + ends.trailing_zeros() as usize;
+                let is_last = bytes[end] != self.separator;
+                let has_return = is_last && end > at && bytes[end - 1] == b'\r';
+                let raw = trim(&self.text[at..end - usize::from(has_return)]);
+                self.cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { Kind::Plain } });
+                if is_last {
+                    return (bytes[end] == b'\n').then_some(end);
+                }
+                (at, ends) = (end + 1, ends & (ends - 1));
             }
-            at = end + 1;
+            passed += WIDTH;
         }
         None
     }

@@ -6,7 +6,7 @@
 
 use super::syntax::{Found, byte, equal, key, skip_space, value};
 use crate::format::cell::{Cell, Kind};
-use crate::format::marks::{Class, Marks, WINDOW_BYTES};
+use crate::format::vectors::{self, Class, Mark, Scan, WIDTH, Window, bytes_at};
 
 /// The slot of a key that nobody wants.
 const UNWANTED: usize = usize::MAX;
@@ -17,43 +17,48 @@ const HASH_BITS: u32 = 10;
 /// The number of no lead.
 const NONE: u16 = u16::MAX;
 
+/// A window, and the byte after it.
+const AHEAD: usize = WIDTH + 1;
+
 /// What stood between the previous value, or the start of the line, and a value.
 #[derive(Clone, Copy)]
 struct Lead<'a> {
     bytes: &'a [u8],
-    /// The first sixteen of `bytes`, and which of the sixteen count.
-    prefix: [u64; 2],
-    mask: [u64; 2],
+    /// The start of `bytes`, and a bit for each of those that counts.
+    prefix: Window,
+    mask: u32,
     slot: usize,
     starts_line: bool,
 }
 
 impl<'a> Lead<'a> {
     fn new(bytes: &'a [u8], slot: usize, starts_line: bool) -> Self {
-        let length = bytes.len().min(16);
-        let mut prefix = [0; 16];
+        let (length, mut prefix) = (bytes.len().min(WIDTH), [0; WIDTH]);
         prefix[..length].copy_from_slice(&bytes[..length]);
-        let mask = std::array::from_fn(|at| if at < length { u8::MAX } else { 0 });
-        Self { bytes, prefix: words(&prefix), mask: words(&mask), slot, starts_line }
+        Self { bytes, prefix, mask: ((1_u64 << length) - 1) as u32, slot, starts_line }
     }
 
     #[inline(always)]
-    fn is_at(&self, bytes: &[u8], at: usize, [low, high]: [u64; 2]) -> bool {
-        low & self.mask[0] == self.prefix[0]
-            && high & self.mask[1] == self.prefix[1]
-            && (self.bytes.len() <= 16 || bytes[at..].starts_with(self.bytes))
+    fn starts(&self, window: &Window, mark: impl Mark) -> bool {
+        !mark(window, Class::SameAs(&self.prefix)) & self.mask == 0
+    }
+
+    #[inline(always)]
+    fn is_at(&self, bytes: &[u8], at: usize, mark: impl Mark) -> bool {
+        bytes_at(bytes, at).is_some_and(|window| self.starts(window, mark))
+            && (self.bytes.len() <= WIDTH || bytes[at..].starts_with(self.bytes))
     }
 }
 
 /// Scans the lines of one text.
 pub(in crate::format) struct Scanner<'a> {
-    text: Marked<'a>,
+    text: &'a str,
     keys: &'a [String],
     leads: Vec<Lead<'a>>,
     /// Numbers of `leads`: by their places on the last line, and by their hashes.
     last_line: Vec<u16>,
     hashed: [u16; 1 << HASH_BITS],
-    /// The leads of the last line, if it had those of the one before.
+    /// The leads of the last line, if it had those of the one before, and each fits in a window.
     steady: Vec<Lead<'a>>,
     /// The value of each of `keys` on the line last scanned. Of two with one key, the last counts.
     pub cells: Vec<Cell<'a>>,
@@ -61,10 +66,8 @@ pub(in crate::format) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str, keys: &'a [String]) -> Self {
-        let [not_digits, string_ends] =
-            [Class::NotDigit, Class::EndsString].map(|class| Marks::of(text.as_bytes(), class));
         Self {
-            text: Marked { text, not_digits, string_ends },
+            text,
             keys,
             leads: Vec::new(),
             last_line: Vec::new(),
@@ -76,40 +79,44 @@ impl<'a> Scanner<'a> {
 
     /// Scans the line that starts at `start`, and returns the place of its end, or `None` if it isn't one JSON object.
     #[inline(always)]
-    pub fn scan(&mut self, start: usize) -> Option<usize> {
+    pub fn scan(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
         if !self.steady.is_empty()
-            && let Some(end) = self.scan_as_before(start)
+            && let Some(end) = self.scan_as_before(start, mark)
         {
             return Some(end);
         }
-        self.scan_any(start)
+        vectors::run(AnyLine(self, start))
     }
 
     /// Scans a line that has just the leads of the last two, and so sets just the same cells.
-    #[inline(never)]
-    fn scan_as_before(&mut self, mut at: usize) -> Option<usize> {
-        let (text, cells) = (&self.text, self.cells.as_mut_slice());
-        let bytes = text.text.as_bytes();
+    #[inline(always)]
+    fn scan_as_before(&mut self, mut at: usize, mark: impl Mark) -> Option<usize> {
+        let (text, cells) = (self.text, self.cells.as_mut_slice());
+        let bytes = text.as_bytes();
         for lead in &self.steady {
-            if !lead.is_at(bytes, at, sixteen(bytes, at)?) {
+            // One check of the bounds does for the lead and the value, whatever the lead's length.
+            let both: &[u8; 2 * WIDTH + AHEAD] = bytes_at(bytes, at)?;
+            let length = lead.bytes.len() % (2 * WIDTH);
+            if !lead.starts(bytes_at(both, 0)?, mark) {
                 return None;
             }
-            at = text.take_value::<true>(at + lead.bytes.len(), cells.get_mut(lead.slot))?;
+            at = take_value::<true>(text, at + length, bytes_at(both, length), cells.get_mut(lead.slot), mark)?;
         }
-        match bytes.get(at..at + 2)? {
+        match bytes_at(bytes, at)? {
             b"}\n" => Some(at + 1),
             [b'}', _] => line_end(bytes, at + 1),
             _ => None,
         }
     }
 
-    #[inline(never)]
-    fn scan_any(&mut self, start: usize) -> Option<usize> {
+    #[inline(always)]
+    fn scan_any(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
         self.steady.clear();
         self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
-        let (end, length, is_as_before) = self.scan_members(start)?;
-        if is_as_before && length == self.last_line.len() {
-            self.steady.extend(self.last_line.iter().map(|number| self.leads[usize::from(*number)]));
+        let (end, length, is_as_before) = self.scan_members(start, mark)?;
+        let leads = self.last_line.iter().map(|number| self.leads[usize::from(*number)]);
+        if is_as_before && length == self.last_line.len() && leads.clone().all(|lead| lead.bytes.len() <= WIDTH) {
+            self.steady.extend(leads);
         }
         self.last_line.truncate(length);
         Some(end)
@@ -117,35 +124,33 @@ impl<'a> Scanner<'a> {
 
     /// Returns the line's end, how many members it has, and whether their leads start the last line too.
     #[inline(always)]
-    fn scan_members(&mut self, mut at: usize) -> Option<(usize, usize, bool)> {
-        let (bytes, mut index, mut is_as_before) = (self.text.text.as_bytes(), 0, true);
+    fn scan_members(&mut self, mut at: usize, mark: impl Mark) -> Option<(usize, usize, bool)> {
+        let (bytes, mut index, mut is_as_before) = (self.text.as_bytes(), 0, true);
         loop {
             if index > 0 && byte(bytes, at) == b'}' {
                 return Some((line_end(bytes, at + 1)?, index, is_as_before));
             }
-            let sixteen = sixteen(bytes, at);
-            let hash = hash(sixteen.unwrap_or_default());
+            let hash = bytes_at(bytes, at).map_or(0, hash);
             let mut number = self.hashed[hash];
-            let lead = match (self.leads.get(usize::from(number)), sixteen) {
-                (Some(lead), Some(sixteen)) if lead.is_at(bytes, at, sixteen) && lead.starts_line == (index == 0) => {
-                    lead
-                }
+            let lead = match self.leads.get(usize::from(number)) {
+                Some(lead) if lead.is_at(bytes, at, mark) && lead.starts_line == (index == 0) => lead,
                 _ => {
-                    let mark = skip_space(bytes, at);
-                    let opens = index == 0 && byte(bytes, mark) == b'{';
-                    let next = if opens { skip_space(bytes, mark + 1) } else { mark };
+                    let first = skip_space(bytes, at);
+                    let opens = index == 0 && byte(bytes, first) == b'{';
+                    let next = if opens { skip_space(bytes, first + 1) } else { first };
                     if (opens || index > 0) && byte(bytes, next) == b'}' {
                         return Some((line_end(bytes, next + 1)?, index, is_as_before));
                     }
-                    if !opens && (index == 0 || byte(bytes, mark) != b',') {
+                    if !opens && (index == 0 || byte(bytes, first) != b',') {
                         return None;
                     }
-                    number = self.learn(at, mark + 1, index)?;
+                    number = self.learn(at, first + 1, index)?;
                     self.hashed[hash] = number;
                     &self.leads[usize::from(number)]
                 }
             };
-            at = self.text.take_value::<false>(at + lead.bytes.len(), self.cells.get_mut(lead.slot))?;
+            at += lead.bytes.len();
+            at = take_value::<false>(self.text, at, bytes_at(bytes, at), self.cells.get_mut(lead.slot), mark)?;
             match self.last_line.get_mut(index) {
                 Some(last) => is_as_before &= std::mem::replace(last, number) == number,
                 None => {
@@ -160,7 +165,7 @@ impl<'a> Scanner<'a> {
     /// Parses the key at `key_at`, and returns the number of the lead that runs from `start` to its value.
     #[inline(never)]
     fn learn(&mut self, start: usize, key_at: usize, index: usize) -> Option<u16> {
-        let bytes = self.text.text.as_bytes();
+        let bytes = self.text.as_bytes();
         let key = key(bytes, key_at)?;
         let written = &bytes[start..key.next];
         // Two leads with one hash take it from each other, but each keeps its number while the order holds.
@@ -172,97 +177,99 @@ impl<'a> Scanner<'a> {
             self.leads.clear();
             self.last_line.clear();
         }
-        let name = key.cell(self.text.text).text();
+        let name = key.cell(self.text).text();
         let slot = self.keys.iter().position(|wanted| *wanted == name).unwrap_or(UNWANTED);
         self.leads.push(Lead::new(written, slot, index == 0));
         Some(self.leads.len() as u16 - 1)
     }
 }
 
-/// A text, with where its numbers and its strings end.
-struct Marked<'a> {
-    text: &'a str,
-    not_digits: Marks,
-    string_ends: Marks,
+/// The line at this place, whatever its leads. It is scanned apart, which keeps the usual line's code small.
+struct AnyLine<'s, 'a>(&'s mut Scanner<'a>, usize);
+
+impl Scan for AnyLine<'_, '_> {
+    type Output = Option<usize>;
+
+    #[inline(always)]
+    fn run(self, mark: impl Mark) -> Option<usize> {
+        self.0.scan_any(self.1, mark)
+    }
 }
 
-impl<'a> Marked<'a> {
-    /// Passes the value at `at`, and returns the place after it. `IS_FORESEEN` says that it is likely of the same kind as on
-    /// the last line, so that the processor can guess its way through.
-    #[inline(always)]
-    fn take_value<const IS_FORESEEN: bool>(&self, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
-        let found = match self.text.as_bytes().get(at..).and_then(<[u8]>::first_chunk::<{ WINDOW_BYTES + 1 }>) {
-            Some([b'"', ..]) => self.plain_string(at),
-            Some(ahead) => self.plain_number::<IS_FORESEEN>(at, ahead),
-            None => None,
-        };
-        let Some(found) = found else { return self.take_any_value(at, cell) };
-        if let Some(cell) = cell {
-            *cell = found.cell(self.text);
+/// Passes the value at `at`, which starts with `ahead`, and returns the place after it. `IS_FORESEEN` says that it is
+/// likely of the same kind as on the last line, so that the processor can guess its way through.
+#[inline(always)]
+fn take_value<'a, const IS_FORESEEN: bool>(
+    text: &'a str,
+    at: usize,
+    ahead: Option<&[u8; AHEAD]>,
+    cell: Option<&mut Cell<'a>>,
+    mark: impl Mark,
+) -> Option<usize> {
+    let found = match ahead {
+        Some([b'"', window @ ..]) => plain_string(text.as_bytes(), at, window, mark),
+        Some(ahead) => plain_number::<IS_FORESEEN>(at, ahead, mark),
+        None => None,
+    };
+    let Some(found) = found else { return take_any_value(text, at, cell) };
+    if let Some(cell) = cell {
+        *cell = found.cell(text);
+    }
+    Some(found.next)
+}
+
+#[cold]
+#[inline(never)]
+fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
+    let found = value(text.as_bytes(), at, 1)?;
+    cell.into_iter().for_each(|cell| *cell = found.cell(text));
+    Some(found.next)
+}
+
+/// A string with no escape, whose text starts with `window`.
+#[inline(always)]
+fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: impl Mark) -> Option<Found> {
+    let mut passed = at + 1;
+    loop {
+        let length = mark(window, Class::EndsString).trailing_zeros() as usize;
+        if let Some(last) = window.get(length) {
+            let end = passed + length;
+            return (*last == b'"').then_some(Found { start: at + 1, end, kind: Kind::String, next: end + 1 });
         }
-        Some(found.next)
+        passed += WIDTH;
+        window = bytes_at(bytes, passed)?;
     }
+}
 
-    #[inline(never)]
-    fn take_any_value(&self, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
-        let found = value(self.text.as_bytes(), at, 1)?;
-        cell.into_iter().for_each(|cell| *cell = found.cell(self.text));
-        Some(found.next)
+/// A number with no sign and no exponent. Whoever reads on refuses anything else that follows its digits.
+#[inline(always)]
+fn plain_number<const IS_FORESEEN: bool>(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found> {
+    let [window @ .., _] = ahead;
+    let others = mark(window, Class::NotDigit);
+    let whole = others.trailing_zeros() as usize;
+    let mut length = whole;
+    if whole == 0 || ahead[0] == b'0' && whole > 1 {
+        return None;
     }
-
-    /// A string with no escape.
-    #[inline(always)]
-    fn plain_string(&self, at: usize) -> Option<Found> {
-        let end = self.string_ends.next(at + 1);
-        (*self.text.as_bytes().get(end)? == b'"').then_some(Found {
-            start: at + 1,
-            end,
-            kind: Kind::String,
-            next: end + 1,
-        })
-    }
-
-    /// A number with no sign and no exponent, and no space after it.
-    #[inline(always)]
-    fn plain_number<const IS_FORESEEN: bool>(&self, at: usize, ahead: &[u8; WINDOW_BYTES + 1]) -> Option<Found> {
-        // A number that this bit cuts short is not followed by a comma or a brace.
-        let end_of = |others: u64| (others | 1 << WINDOW_BYTES).trailing_zeros() as usize;
-        let others = self.not_digits.window(at);
-        let whole = end_of(others);
-        let mut length = whole;
-        if whole == 0 || ahead[0] == b'0' && whole > 1 {
+    if !IS_FORESEEN || ahead[whole] == b'.' {
+        length = (others & others.wrapping_sub((ahead[whole] == b'.').into())).trailing_zeros() as usize;
+        if length == whole + 1 {
             return None;
         }
-        if !IS_FORESEEN || ahead[whole] == b'.' {
-            length = end_of(others & others.wrapping_sub((ahead[whole] == b'.').into()));
-            if length == whole + 1 {
-                return None;
-            }
-        }
-        let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
-        ((ahead[length] == b',') | (ahead[length] == b'}')).then_some(found)
     }
+    let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
+    (length < WIDTH && ahead[length] | 0x20 != b'e').then_some(found)
 }
 
-/// A hash of the lead that starts with these words: of their bytes up to the first colon.
+/// A hash of the lead that starts with these bytes: of those up to the first colon.
 #[inline(always)]
-fn hash([low, high]: [u64; 2]) -> usize {
+fn hash(bytes: &[u8; 16]) -> usize {
+    let [low, high] = [0, 1].map(|half| u64::from_le_bytes(bytes.as_chunks().0[half]));
     let (low_colons, high_colons) = (equal(low, b':'), equal(high, b':'));
     let up_to = |colons: u64| colons ^ colons.wrapping_sub(1);
     let high = if low_colons == 0 { high & up_to(high_colons) } else { 0 };
     (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS))
         as usize
-}
-
-#[inline(always)]
-fn sixteen(bytes: &[u8], at: usize) -> Option<[u64; 2]> {
-    bytes.get(at..)?.first_chunk().map(words)
-}
-
-#[inline(always)]
-fn words(bytes: &[u8; 16]) -> [u64; 2] {
-    let halves = bytes.as_chunks().0;
-    [u64::from_le_bytes(halves[0]), u64::from_le_bytes(halves[1])]
 }
 
 /// The end of the line, if only spaces lie between `at` and it.

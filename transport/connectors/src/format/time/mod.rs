@@ -206,6 +206,11 @@ pub(super) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
 }
 
+/// Whether `text` could be a spreadsheet's number for a day from 1927 to 2173.
+fn is_serial_day(text: &str) -> bool {
+    text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 /// One text for a date and a time of day. Databases write a date as its midnight, and spreadsheets write a time of day
 /// as a fraction.
 pub(super) fn join(date: &str, clock: &str) -> CompactString {
@@ -213,9 +218,8 @@ pub(super) fn join(date: &str, clock: &str) -> CompactString {
         [" 00:00:00", " 00:00:00.000", "T00:00:00", " 00:00", " 0:00", " 0:00:00", " 12:00:00 AM"];
     let (date, clock) = (date.trim(), clock.trim());
     let mut text = CompactString::new(MIDNIGHTS.iter().find_map(|end| date.strip_suffix(end)).unwrap_or(date));
-    let is_serial = date.len() == 5 && date.bytes().all(|byte| byte.is_ascii_digit());
     match clock.strip_prefix("0.").or_else(|| clock.strip_prefix("0,")).or((clock == "0").then_some("0")) {
-        Some(fraction) if is_serial => text.extend([".", fraction]),
+        Some(fraction) if is_serial_day(date) => text.extend([".", fraction]),
         _ => text.extend([" ", clock]),
     }
     text
@@ -310,10 +314,24 @@ impl TimeParser {
         if may_be_spelt && let Some(spelt) = spelling::parse(text) {
             return self.resolve(spelt, text);
         }
+        if let Some((day, clock)) = text.split_once(' ').filter(|(day, _)| is_serial_day(day))
+            && let Some(spelt) = spelling::parse(&format!("1899-12-30 {clock}"))
+        {
+            return self.on_serial_day(day, spelt);
+        }
         match NumberStyle::POINT.parse(text) {
             Ok(number) => self.by_unit(number),
             Err(_) => Err(format!("is not a time in a known spelling; set {option}")),
         }
+    }
+
+    /// `clock` is a time of day, on a spreadsheet's day 0.
+    fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<Timestamp, String> {
+        if self.settings.unit != Some(TimeUnit::Spreadsheet) {
+            return Err(format!("may have a serial day; if so, set {} to spreadsheet", self.settings.unit_option));
+        }
+        let days = jiff::Span::new().days(day.parse::<i32>().map_err(|_| OUT_OF_RANGE)?);
+        self.locate(jiff::civil::date(1899, 12, 30).saturating_add(days).to_datetime(clock.time), clock.offset)
     }
 
     fn by_unit(&self, number: Decimal) -> Result<Timestamp, String> {

@@ -1,0 +1,133 @@
+//! Tells a CSV file's header from the titles above it and the data below it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::format::{numbers, time};
+
+/// How far down the header may be.
+pub(super) const MAX_TITLE_ROWS: usize = 50;
+/// How many more rows of words may follow it.
+const MAX_SUBHEADINGS: usize = 2;
+
+pub(super) struct Row<'a> {
+    pub line: u64,
+    pub text: &'a str,
+    pub cells: Vec<String>,
+}
+
+impl Row<'_> {
+    pub fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    /// The number of cells, less the empty ones at the end.
+    pub fn used_width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn has_values(&self) -> bool {
+        self.cells.iter().any(|cell| is_value(cell))
+    }
+
+    pub fn known_names(&self, is_name: &dyn Fn(&str) -> bool) -> usize {
+        let known = self.cells.iter().filter(|cell| is_name(cell)).count();
+        // Data can hold one word that is also a name, as `s` is both "sell" and "symbol".
+        if known == 1 && self.has_values() { 0 } else { known }
+    }
+}
+
+pub(super) fn is_value(cell: &str) -> bool {
+    numbers::is_number(cell) || time::is_date(cell)
+}
+
+/// The most common width, the greater of a tie, and how often it comes.
+pub(super) fn most_common(widths: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+    let mut counts = BTreeMap::new();
+    for width in widths {
+        *counts.entry(width).or_insert(0) += 1;
+    }
+    counts.into_iter().max_by_key(|&(_, count)| count)
+}
+
+/// The first row that isn't a title, and whether it is a header.
+pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usize, bool) {
+    let usual = most_common(rows.iter().map(Row::filled)).map_or(0, |(filled, _)| filled);
+    let rows = &rows[..rows.len().min(MAX_TITLE_ROWS)];
+    let is_full = |row: &Row<'_>| row.filled() * 2 > usual;
+    let first_data = rows.iter().position(|row| row.filled() * 3 > usual * 2 && row.has_values());
+    let best = |score: &dyn Fn(&Row<'_>) -> usize, rows: &[Row<'_>]| {
+        let scores = rows.iter().map(score).enumerate().filter(|&(_, score)| score > 0);
+        scores.min_by_key(|&(_, score)| Reverse(score))
+    };
+    let by_name = best(&|row| row.known_names(is_name), rows);
+    // One known word below the first data, or in a narrow row, is not enough to skip what is above it.
+    let is_sure = |&(at, known): &(usize, usize)| known > 1 || is_full(&rows[at]) && at <= first_data.unwrap_or(at);
+    let by_shape = || {
+        best(
+            &|row| if is_full(row) && !row.has_values() { row.filled() } else { 0 },
+            &rows[..first_data.unwrap_or(rows.len())],
+        )
+    };
+    match by_name.filter(is_sure).or_else(by_shape) {
+        Some((header, _)) => (header, true),
+        // With no header, a narrow row of values at the top is damaged data, and must be rejected rather than skipped.
+        None => (rows.iter().position(Row::has_values).unwrap_or(0), false),
+    }
+}
+
+/// How many of the rows `below` a header are not data: they have words in columns of numbers or dates, as a row of units
+/// or the lower half of a header does.
+pub(super) fn subheadings(header: &Row<'_>, below: &[Row<'_>]) -> usize {
+    let words = below.iter().take(MAX_SUBHEADINGS).take_while(|row| !row.has_values()).count();
+    let (words, data) = below.split_at(words);
+    let holds_values = |column: usize| {
+        let mut cells = data.iter().filter_map(|row| row.cells.get(column)).filter(|cell| !is_blank(cell)).peekable();
+        cells.peek().is_some() && cells.take(MAX_TITLE_ROWS).all(|cell| is_value(cell))
+    };
+    let is_subheading = |row: &&Row<'_>| {
+        let columns = || (0..row.cells.len()).filter(|column| !is_blank(&row.cells[*column]));
+        // One word among numbers may be a bad value, unless the row has nothing else.
+        let needed = columns().count().clamp(1, 2);
+        row.cells.len() >= header.used_width()
+            && columns().filter(|column| holds_values(*column)).nth(needed - 1).is_some()
+    };
+    words.iter().take_while(is_subheading).count()
+}
+
+fn is_blank(cell: &str) -> bool {
+    cell.is_empty() || numbers::is_placeholder(cell)
+}
+
+/// The name of each column, and how many of the rows `below` the header were needed for them.
+///
+/// A spreadsheet's merged cells leave a name in only one of two rows, and a long name may be spread over both. So a
+/// column takes a name that is expected from any of them, and an empty one is filled in.
+pub(super) fn names(
+    above: Option<&Row<'_>>,
+    header: &Row<'_>,
+    below: &[Row<'_>],
+    is_name: &dyn Fn(&str) -> bool,
+) -> (Vec<String>, usize) {
+    let above = above.filter(|row| row.line + 1 == header.line && row.cells.len() >= header.used_width());
+    let others: Vec<_> = (1..).zip(below).chain(above.map(|row| (0, row))).collect();
+    let (mut names, mut rows_used) = (Vec::new(), 0);
+    let width = below.iter().map(Row::used_width).fold(header.cells.len(), usize::max);
+    for column in 0..width {
+        let cell = |row: &Row<'_>| row.cells.get(column).map_or("", |cell| cell.trim()).to_owned();
+        let own = cell(header);
+        let alone = others.iter().map(|(depth, row)| (*depth, cell(row))).filter(|(_, name)| !name.is_empty());
+        let joined = alone.clone().map(|(depth, other)| match depth {
+            0 => (depth, format!("{other} {own}")),
+            _ => (depth, format!("{own} {other}")),
+        });
+        // A word that the header has in another column is that column's name.
+        let is_new = |name: &str| is_name(name) && header.cells.iter().all(|cell| cell.trim() != name);
+        let expected = alone.clone().chain(joined).find(|(_, name)| !is_name(&own) && is_new(name));
+        let filled_in = || alone.clone().find(|(depth, _)| own.is_empty() && (*depth > 0 || column > 0));
+        let (depth, name) = expected.or_else(filled_in).unwrap_or_else(|| (0, own.clone()));
+        rows_used = rows_used.max(depth);
+        names.push(name);
+    }
+    (names, rows_used)
+}
