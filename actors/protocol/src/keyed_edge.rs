@@ -5,9 +5,10 @@
 //! its group with parts or without, so a chunk that is read again need not be folded the same way.
 
 use std::any::Any;
-use std::hash::{BuildHasher, Hasher};
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 use keyweir_behaviours::{Behaviour, Delivery};
@@ -19,6 +20,8 @@ use crate::emit::{Emit, Packer};
 /// to about 30,000 keys, above which even a long file's chunk gains little.
 const TRIAL_KEYS: usize = 4096;
 const KEYS_PER_REPEAT: usize = 16;
+/// A chunk is dense if it has more than this many repeats for each part.
+const DENSE_EVENTS: usize = 8;
 
 /// Packs each event for its key's group.
 pub struct KeyedEdge<B> {
@@ -33,6 +36,9 @@ pub struct KeyedEdge<B> {
     /// Whether the stage's watermark can never be above this producer's. An event that is late for its group must be
     /// rejected by itself, so only then may events be folded.
     pub bounds_watermark: bool,
+    /// Whether the last chunk was dense. If not, the first event of each part is sent by itself, since it may be the
+    /// only one.
+    pub was_dense: Arc<AtomicBool>,
 }
 
 impl<B: Behaviour> KeyedEdge<B> {
@@ -55,27 +61,28 @@ impl<B: Behaviour> KeyedEdge<B> {
         }
     }
 
-    /// Says whether it took the event. The first of each key and stretch is not, since it may be the only one.
-    #[inline]
+    /// Says whether it took the event.
+    #[inline(always)]
     fn fold(&self, key: &Key, event: &B::Event, emit: &mut Emit<'_>) -> bool {
         let Packer { folds: Some(folds), least_deadline, .. } = &mut *emit.packer else { return false };
-        let Some(fold) = folds.of::<B>(self.groups).filter(|fold| !fold.has_given_up) else { return false };
+        let Some(fold) = folds.of(self).filter(|fold| !fold.has_given_up) else { return false };
         let time = emit.place.time;
         let Some((start, deadline)) = fold.stretch(&self.behaviour, time) else { return false };
         let deadline = deadline.unwrap_or_else(|| self.behaviour.deadline(time));
-        if deadline < emit.watermark || key.as_str().len() > crate::emit::KEY_BYTES {
+        if deadline < emit.watermark {
             return false;
         }
-        let hash = hash(&fold.hasher, key, start);
-        let Some(part) = fold.parts.find_mut(hash, |part| part.start == start && part.key == *key) else {
-            fold.add_part(hash, key, start);
-            return false;
+        let Fold { parts, firsts, hasher, .. } = fold;
+        let name = Name::new(key, start, hasher);
+        let is_own = |part: &Part<_>| part.name == name && (name.is_whole() || has_key(firsts, part.number, key));
+        let Some(part) = parts.find_mut(name.hash(hasher), is_own) else {
+            return fold.add_part(name, key) && self.fold_again(key, event, emit);
         };
         if self.behaviour.fold(&mut part.state, event, &emit.place).is_err() {
             return false;
         }
         if part.events == 0 {
-            fold.places[part.number as usize].clone_from(&emit.place);
+            firsts[part.number as usize].1.clone_from(&emit.place);
         }
         part.events += 1;
         emit.place.ordinal += 1;
@@ -83,6 +90,16 @@ impl<B: Behaviour> KeyedEdge<B> {
         folds.has_parts = true;
         true
     }
+
+    #[inline(never)]
+    fn fold_again(&self, key: &Key, event: &B::Event, emit: &mut Emit<'_>) -> bool {
+        self.fold(key, event, emit)
+    }
+}
+
+#[inline(never)]
+fn has_key(firsts: &[(Key, Place)], number: u32, key: &Key) -> bool {
+    firsts[number as usize].0 == *key
 }
 
 #[inline]
@@ -105,23 +122,25 @@ impl Folds {
     }
 
     #[inline]
-    fn of<B: Behaviour>(&mut self, groups: (usize, u32)) -> Option<&mut Fold<B>> {
-        let at = self.stages.iter().position(|(first, _)| *first == groups.0).unwrap_or_else(|| self.add::<B>(groups));
+    fn of<B: Behaviour>(&mut self, edge: &KeyedEdge<B>) -> Option<&mut Fold<B>> {
+        let at = self.stages.iter().position(|(first, _)| *first == edge.groups.0).unwrap_or_else(|| self.add(edge));
         (&mut *self.stages[at].1 as &mut dyn Any).downcast_mut()
     }
 
     #[cold]
-    fn add<B: Behaviour>(&mut self, groups: (usize, u32)) -> usize {
+    fn add<B: Behaviour>(&mut self, edge: &KeyedEdge<B>) -> usize {
         let nowhere = || Stretch { times: Timestamp::MAX..Timestamp::MIN, deadline: None };
         let fold = Fold::<B> {
-            groups,
+            groups: edge.groups,
+            takes_firsts: edge.was_dense.load(Relaxed),
+            was_dense: edge.was_dense.clone(),
             stretches: [nowhere(), nowhere()],
             parts: HashTable::new(),
-            places: Vec::new(),
+            firsts: Vec::new(),
             hasher: foldhash::fast::RandomState::default(),
             has_given_up: false,
         };
-        self.stages.push((groups.0, Box::new(fold)));
+        self.stages.push((edge.groups.0, Box::new(fold)));
         self.stages.len() - 1
     }
 
@@ -140,9 +159,50 @@ struct Stretch {
     deadline: Option<Timestamp>,
 }
 
-struct Part<S> {
-    key: Key,
+/// A key and the start of a stretch, in three words that are quick to hash and to compare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Name {
+    /// A short key's bytes, or a longer one's hash. The highest byte of the second is the length, or [`Name::LONG`].
+    key: (u64, u64),
     start: Timestamp,
+}
+
+impl Name {
+    const LONG: u64 = u64::MAX;
+
+    #[inline(always)]
+    fn new(key: &Key, start: Timestamp, hasher: &impl BuildHasher) -> Self {
+        #[inline(always)]
+        fn word<const N: usize>(bytes: &[u8], at: usize) -> u64 {
+            let mut word = [0; 8];
+            word[..N].copy_from_slice(&bytes[at..][..N]);
+            u64::from_le_bytes(word)
+        }
+
+        let bytes = key.as_str().as_bytes();
+        let (low, high) = match bytes.len() {
+            length @ 4..=8 => (word::<4>(bytes, 0) | word::<4>(bytes, length - 4) << 32, 0),
+            length @ 9..=15 => (word::<8>(bytes, 0), word::<8>(bytes, length - 8) >> 8),
+            0..=3 => (bytes.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0),
+            _ => return Self { key: (hasher.hash_one(bytes), Self::LONG), start },
+        };
+        Self { key: (low, high | (bytes.len() as u64) << 56), start }
+    }
+
+    /// Whether no other key has it.
+    #[inline(always)]
+    fn is_whole(&self) -> bool {
+        self.key.1 != Self::LONG
+    }
+
+    #[inline(always)]
+    fn hash(&self, hasher: &impl BuildHasher) -> u64 {
+        hasher.hash_one((self.key.0, self.key.1 ^ self.start.as_nanos() as u64))
+    }
+}
+
+struct Part<S> {
+    name: Name,
     events: u32,
     /// How many parts came before it.
     number: u32,
@@ -154,10 +214,14 @@ struct Fold<B: Behaviour> {
     /// The last two that were looked up. Events that are out of order go back and forth over an edge between two.
     stretches: [Stretch; 2],
     parts: HashTable<Part<B::State>>,
-    /// The place of each part's first event, by its number. They lie apart so that more parts fit in the cache.
-    places: Vec<Place>,
+    /// Each part's key and the place of its first event, by its number. They lie apart so that more parts fit in the
+    /// cache.
+    firsts: Vec<(Key, Place)>,
     hasher: foldhash::fast::RandomState,
     has_given_up: bool,
+    /// Whether a part's first event is folded too, and where the next chunk learns if its own are.
+    takes_firsts: bool,
+    was_dense: Arc<AtomicBool>,
 }
 
 impl<B: Behaviour> Fold<B> {
@@ -186,36 +250,57 @@ impl<B: Behaviour> Fold<B> {
         Some((start, deadline))
     }
 
+    /// Says whether the event in hand is to go into the new part.
     #[inline(never)]
-    fn add_part(&mut self, hash_of_new: u64, key: &Key, start: Timestamp) {
-        let Self { parts, places, hasher, .. } = self;
-        let part = Part { key: key.clone(), start, events: 0, number: places.len() as u32, state: B::State::default() };
-        parts.insert_unique(hash_of_new, part, |part| hash(hasher, &part.key, part.start));
-        places.push(Place::default());
-        if parts.len() == TRIAL_KEYS {
-            let repeats: usize = parts.iter().map(|part| part.events as usize).sum();
-            self.has_given_up = repeats * KEYS_PER_REPEAT < TRIAL_KEYS;
+    fn add_part(&mut self, name: Name, key: &Key) -> bool {
+        if key.as_str().len() > crate::emit::KEY_BYTES {
+            return false;
         }
+        let Self { parts, firsts, hasher, .. } = self;
+        let part = Part { name, events: 0, number: firsts.len() as u32, state: B::State::default() };
+        parts.insert_unique(name.hash(hasher), part, |part| part.name.hash(hasher));
+        firsts.push((key.clone(), Place::default()));
+        if parts.len() == TRIAL_KEYS {
+            self.has_given_up = self.repeats() * KEYS_PER_REPEAT < TRIAL_KEYS;
+        }
+        self.takes_firsts
     }
-}
 
-#[inline(always)]
-fn hash(hasher: &impl BuildHasher, key: &Key, start: Timestamp) -> u64 {
-    let mut hasher = hasher.build_hasher();
-    hasher.write(key.as_str().as_bytes());
-    hasher.write_i64(start.as_nanos());
-    hasher.finish()
+    /// How many events were not the first of their parts.
+    fn repeats(&self) -> usize {
+        self.parts.iter().map(|part| part.events.saturating_sub(self.takes_firsts.into()) as usize).sum()
+    }
 }
 
 impl<B: Behaviour> AnyFold for Fold<B> {
     fn pack(self: Box<Self>, packer: &mut Packer) {
+        self.was_dense.store(self.repeats() > self.parts.len() * DENSE_EVENTS, Relaxed);
         let mut parts: Vec<_> = self.parts.iter().filter(|part| part.events > 0).collect();
         // Nothing that is written may depend on the hasher's seed.
         parts.sort_unstable_by_key(|part| part.number);
-        for Part { key, events, number, state, .. } in parts {
-            let (writer, place) = (packer.writer(consumer(self.groups, key)), &self.places[*number as usize]);
+        for Part { events, number, state, .. } in parts {
+            let (key, place) = &self.firsts[*number as usize];
+            let writer = packer.writer(consumer(self.groups, key));
             let packed = writer.push_part(key.as_str(), place, *events, |out| codec::append(state, out));
             packer.has_unpacked_part |= packed.is_err();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_differ_in_their_length_or_in_one_byte_have_different_names() {
+        let hasher = foldhash::fast::RandomState::default();
+        let texts = (0..20).flat_map(|length| {
+            (0..=length).map(move |odd| (0..length).map(|at| if at == odd { 'x' } else { '\0' }).collect::<String>())
+        });
+        let names: Vec<_> = texts.map(|text| (Name::new(&Key::new(&text), Timestamp::MIN, &hasher), text)).collect();
+        for (name, text) in &names {
+            assert_eq!(name.is_whole(), text.len() < 16);
+            assert_eq!(names.iter().filter(|(other, _)| other == name).count(), 1, "{text:?}");
         }
     }
 }

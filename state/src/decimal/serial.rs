@@ -38,7 +38,7 @@ impl Serialize for Decimal {
 }
 
 impl<'de> Deserialize<'de> for Decimal {
-    #[inline]
+    #[inline(always)]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if deserializer.is_human_readable() {
             return deserializer.deserialize_newtype_struct(RAW_JSON, Readable);
@@ -91,7 +91,7 @@ impl<'de> Visitor<'de> for Readable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Decimal, E> {
         Decimal::parse_usual(text.as_bytes()).map_or_else(|| self.visit_bytes(text.as_bytes()), Ok)
     }

@@ -137,3 +137,17 @@ fn a_float_becomes_its_shortest_decimal() {
         [Some("0.1"), Some("-1000000000000000000000"), None, None, None]
     );
 }
+
+#[test]
+fn adding_a_number_to_a_total_is_adding_it_as_a_total() {
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..300 {
+        let (mut quick, mut plain) = (Total::default(), Total::default());
+        for _ in 0..8 {
+            let mantissa = random.i128(-1 << 60..1 << 70) >> random.u8(..71);
+            let number = Decimal::new(mantissa, random.u32(..20)).unwrap();
+            assert_eq!(quick.try_add_number(&number), plain.try_add(&number.into()));
+            assert_eq!(format!("{quick:?}"), format!("{plain:?}"));
+        }
+    }
+}

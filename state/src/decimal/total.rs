@@ -100,6 +100,26 @@ impl Total {
         self.add_any(*term)
     }
 
+    /// As [`Total::try_add`], and quicker.
+    #[inline(always)]
+    pub fn try_add_number(&mut self, number: &Decimal) -> bool {
+        let (high, low) = self.mantissa.into_words();
+        if high | low >> 126 == 0
+            && number.high == 0
+            && let Some(power) = SHORT_POWERS.get((self.scale as usize).wrapping_sub(number.scale))
+        {
+            *self.mantissa.low_mut() = low + (u128::from(number.low) * u128::from(*power)) as i128;
+            self.top = self.top.max(top(u64::BITS - number.low.leading_zeros(), number.scale as u32));
+            return true;
+        }
+        self.add_any_number(number)
+    }
+
+    #[inline(never)]
+    fn add_any_number(&mut self, number: &Decimal) -> bool {
+        self.try_add(&(*number).into())
+    }
+
     #[inline(never)]
     fn add_any(&mut self, term: Self) -> bool {
         self.checked_add(term).map(|sum| *self = sum).is_some()

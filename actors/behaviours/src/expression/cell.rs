@@ -43,6 +43,14 @@ impl Sum {
         }
     }
 
+    #[inline(always)]
+    fn add_number(&mut self, number: &Decimal) {
+        self.count += 1;
+        if !self.total.as_mut().is_some_and(|total| total.try_add_number(number)) {
+            self.total = None;
+        }
+    }
+
     #[inline]
     fn sure_total(&self) -> Option<Total> {
         self.total.filter(|total| total.fits_in_any_order(self.count))
@@ -67,7 +75,9 @@ impl Sum {
 }
 
 /// What one aggregate keeps. The order of the variants is part of the stored format.
+// A tag of its own is quicker to read than one that is hidden in a field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[repr(u8)]
 pub(super) enum Cell {
     #[default]
     Empty,
@@ -114,7 +124,7 @@ impl Cell {
     #[inline(always)]
     pub(super) fn add_number(&mut self, kind: Kind, number: &Decimal, place: &Place) -> bool {
         match (kind, self) {
-            (Kind::Sum | Kind::Average, Self::Sum(sum)) => sum.add(&Sum::of((*number).into())),
+            (_, Self::Sum(sum)) => sum.add_number(number),
             (Kind::Min, Self::Value(Value::Number(least))) if *number < *least => *least = *number,
             (Kind::Max, Self::Value(Value::Number(most))) if *number > *most => *most = *number,
             (Kind::Min | Kind::Max, Self::Value(Value::Number(_))) => {}

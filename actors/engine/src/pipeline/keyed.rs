@@ -144,7 +144,7 @@ impl<T: Send + 'static> Keyed<T> {
                 (name.clone(), behaviour.clone(), has_one_producer || !tap.is_endless);
             (tap.attach)(Arc::new(move |wiring| {
                 let (name, behaviour, groups) = (name.clone(), behaviour.clone(), wiring.groups_of(node));
-                let edge = KeyedEdge { name, behaviour, delivery, groups, bounds_watermark };
+                let edge = KeyedEdge { name, behaviour, delivery, groups, bounds_watermark, was_dense: Arc::default() };
                 Arc::new(move |(key, event), emit| edge.take(&key, &event, emit))
             }));
         }

@@ -98,3 +98,16 @@ async fn an_overflow_takes_the_place_of_its_result_wherever_the_input_was_cut() 
         assert!(results.is_empty() && rejects.len() == 1 && rejects[0].cause.starts_with("overflow"), "{rejects:?}");
     }
 }
+
+#[tokio::test]
+async fn chunks_that_are_dense_and_then_sparse_give_the_same_results() {
+    let event = |at: i64| {
+        let key = if at / 300 % 2 == 0 { at % 2 } else { at % 200 } as u8;
+        Event { key, millis: at - at % 7 * 5, value: at.into(), is_counted: false }
+    };
+    let events: Vec<_> = (0..1500).map(event).collect();
+    let aggregate = || (count(), ohlc(|event: &Event| event.value));
+    let expected = outcome(&events, 1, Tumbling::new(Duration::from_millis(250)), aggregate()).await;
+    assert!(expected.0.len() > 400 && !expected.1.is_empty(), "{expected:?}");
+    assert_eq!(outcome(&events, 100, Tumbling::new(Duration::from_millis(250)), aggregate()).await, expected);
+}
