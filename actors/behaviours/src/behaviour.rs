@@ -65,6 +65,12 @@ pub trait Behaviour: Send + Sync + 'static {
         None
     }
 
+    /// The earliest time that a timer can have, now or later, once all those below `watermark` have fired.
+    #[doc(hidden)]
+    fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
+        watermark
+    }
+
     /// Adds an event to a part, which starts at its default.
     #[doc(hidden)]
     fn fold(&self, part: &mut Self::State, event: &Self::Event, place: &Place) -> Result<(), Reject> {

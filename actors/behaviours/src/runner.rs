@@ -372,7 +372,8 @@ impl<B: Behaviour> Runner<B> {
             self.header.fired = (watermark, Key::default(), 0);
         }
         let has_due = self.next_clock_timer()?.is_some_and(|time| time <= clock);
-        Ok(Reach { watermark, bound: Some((Phase::Sorted, watermark, Key::default())), has_due })
+        let next = if watermark == Timestamp::MIN { watermark } else { self.behaviour.earliest_timer(watermark) };
+        Ok(Reach { watermark, bound: Some((Phase::Sorted, next.max(watermark), Key::default())), has_due })
     }
 
     /// When the first processing-time timer is due.

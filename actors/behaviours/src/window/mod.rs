@@ -71,3 +71,29 @@ fn grid(size: Span, offset: Span, zone: &TimeZone) -> Grid {
     let size = if size.is_positive() { size } else { Span::seconds(1) };
     Grid::new(size, offset, zone.clone()).expect("the size is above zero")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::aggregate::count;
+
+    /// Compares it with the deadlines of an event in each hour around the watermark.
+    fn check_earliest_timer(window: impl Window) {
+        let behaviour = window.aggregate::<(), _>(count());
+        let hours = |from: i64| (from..from + 24 * 70).step_by(7).map(|hour| Timestamp::from_seconds(hour * 3600));
+        for watermark in hours(-24 * 35).flat_map(|time| [time, last_instant(time)]) {
+            let first = watermark.as_seconds() / 3600 - 24 * 35;
+            let times = (0..7).flat_map(|offset| hours(first + offset));
+            let deadlines = times.map(|time| behaviour.deadline(time)).filter(|deadline| *deadline >= watermark);
+            assert_eq!(Some(behaviour.earliest_timer(watermark)), deadlines.min(), "at {watermark}");
+        }
+    }
+
+    #[test]
+    fn the_earliest_timer_is_that_of_the_first_window_that_is_still_open() {
+        check_earliest_timer(Tumbling::hours(5).offset(Span::hours(2)));
+        check_earliest_timer(Tumbling::new(Span::months(1)));
+        check_earliest_timer(Sliding::new(Span::hours(10), Span::hours(4)));
+        check_earliest_timer(Sliding::new(Span::hours(3), Span::hours(8)));
+    }
+}

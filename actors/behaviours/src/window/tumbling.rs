@@ -123,6 +123,10 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         self.deadline(time).as_nanos()
     }
 
+    fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
+        self.deadline(watermark)
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (start, end) = self.aggregate.folds().then(|| self.grid.window(time))?;
         Some(start..end)

@@ -195,6 +195,7 @@ impl Draft {
                     _ if !nodes[consumer].follows_time => Wants::End,
                     (Role::Stage, Role::Stage) => Wants::Some,
                     (Role::Source, Role::Sink) => Wants::End,
+                    (Role::Stage, Role::Sink) => Wants::Bounds,
                     _ => Wants::Every,
                 };
                 outputs.push((id_of(consumer), wants));

@@ -14,6 +14,8 @@ pub enum Wants {
     Every,
     /// At most one each [`Tuning::watermark_interval`], apart from those that come with records.
     Some,
+    /// Those that move the bound or change the flow, which is all that a sink reads.
+    Bounds,
     /// Only the end.
     End,
 }
@@ -33,6 +35,8 @@ struct Lane {
     sent_bytes: usize,
     sent_stamp: u64,
     acknowledged_stamp: u64,
+    /// The stamp of the last frontier that it has a use for.
+    wanted_stamp: u64,
     next_watermark_at: Duration,
     /// When to ask whether what was sent arrived.
     probe_at: Option<Duration>,
@@ -59,6 +63,7 @@ impl Sender {
             sent_bytes: 0,
             sent_stamp: 0,
             acknowledged_stamp: 0,
+            wanted_stamp: 0,
             next_watermark_at: Duration::ZERO,
             probe_at: None,
         };
@@ -82,11 +87,18 @@ impl Sender {
         if frontier.stamp <= self.frontier.stamp {
             return;
         }
+        let has_moved_bound = (frontier.flow, &frontier.bound) != (self.frontier.flow, &self.frontier.bound);
         self.frontier = frontier.clone();
         for (index, lane) in self.lanes.iter_mut().enumerate() {
-            if lane.wants == Wants::End && frontier.flow != Flow::Ended {
+            let is_wanted = match lane.wants {
+                Wants::Every | Wants::Some => true,
+                Wants::Bounds => has_moved_bound,
+                Wants::End => false,
+            };
+            if !is_wanted && frontier.flow != Flow::Ended {
                 continue;
             }
+            lane.wanted_stamp = frontier.stamp;
             // It rides with the last parcel, so that a consumer that is always behind still sees time pass.
             if let Some(last) = lane.queue.range_mut(lane.sent..).next_back() {
                 last.frontier = Some(frontier.clone());
@@ -180,8 +192,7 @@ impl Lane {
             send(self.consumer, Batch { from, after: self.after(), parcel, frontier });
             (self.sent, self.sent_bytes) = (self.sent + 1, bytes);
         }
-        let is_wanted = self.wants != Wants::End || frontier.flow == Flow::Ended;
-        let owes_frontier = is_wanted && self.sent == self.queue.len() && self.acknowledged_stamp < frontier.stamp;
+        let owes_frontier = self.sent == self.queue.len() && self.acknowledged_stamp < self.wanted_stamp;
         let is_turn = owes_frontier && self.sent_stamp <= self.acknowledged_stamp;
         let is_paced = self.wants == Wants::Some && frontier.flow == Flow::Running && now < self.next_watermark_at;
         // A probe carries no records. If some were lost, the consumer sees a gap and asks for them.
@@ -199,5 +210,42 @@ impl Lane {
         let is_waiting = self.sent > 0 || owes_frontier;
         self.probe_at = is_waiting.then(|| self.probe_at.unwrap_or(now + tuning.resend_after));
         self.probe_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keyweir_state::parcel::Phase;
+    use keyweir_state::{Key, StageId, Timestamp};
+
+    use super::*;
+    use crate::edge::Mark;
+
+    /// The stamps of the frontiers that go out, each of which is acknowledged at once.
+    fn exchange(sender: &mut Sender) -> Vec<u64> {
+        let mut sent = Vec::new();
+        sender.poll(Duration::ZERO, &Tuning::default(), |to, batch| sent.push((to, batch.frontier.unwrap().stamp)));
+        for &(from, stamp) in &sent {
+            sender.acknowledge(0, &Ack { from, mark: Mark { parcel: 0, stamp }, resend_after: None });
+        }
+        sent.into_iter().map(|(_, stamp)| stamp).collect()
+    }
+
+    #[test]
+    fn a_sink_is_told_only_of_a_new_bound_or_flow_and_again_when_it_has_forgotten() {
+        let sink = (StageId(1), 0);
+        let mut sender = Sender::new((StageId(0), 0), [(sink, Wants::Bounds)].into_iter());
+        let steps = [(10, Flow::Running), (10, Flow::Running), (20, Flow::Running), (20, Flow::Idle), (20, Flow::Idle)];
+        let mut sent = Vec::new();
+        for (stamp, (bound, flow)) in (1..).zip(steps) {
+            let bound = Some((Phase::Sorted, Timestamp::from_seconds(bound), Key::default()));
+            let watermark = Timestamp::from_seconds(stamp as i64);
+            sender.advance(&Frontier { stamp, flow, watermark, bound, ..Frontier::default() });
+            sent.extend(exchange(&mut sender));
+        }
+        assert_eq!(sent, [1, 3, 4]);
+
+        sender.acknowledge(0, &Ack { from: sink, mark: Mark::default(), resend_after: None });
+        assert_eq!(exchange(&mut sender), [5]);
     }
 }

@@ -202,6 +202,10 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         slot(self.starts.window(time).0)
     }
 
+    fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
+        self.first_window(watermark).map_or(watermark, |window| last_instant(self.end(window)))
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (first_window, last_window) = self.aggregate.folds().then(|| self.windows(time))?.ok()?;
         let end = self.starts.window(time).1.min(self.end(first_window));

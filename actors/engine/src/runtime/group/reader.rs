@@ -142,10 +142,10 @@ impl Reading {
         }
     }
 
-    /// Two keep a node busy. In a cluster each costs about twice as much, and a second one only waits.
+    /// Returns once at most one small chunk is under way. With the next, that keeps a node busy; more would only wait.
     async fn few_chunks_under_way(&self) {
-        let (whole, chunks) = (self.core.settings.tuning.read_ahead_bytes, if self.core.is_alone { 2 } else { 1 });
-        self.gate.acquire(whole - whole / MOST_CHUNKS * chunks).await;
+        let whole = self.core.settings.tuning.read_ahead_bytes;
+        self.gate.acquire(whole - whole / MOST_CHUNKS).await;
     }
 
     /// Makes a chunk of each request for an inbox, whose last one had `cursor`.

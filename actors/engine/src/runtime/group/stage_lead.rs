@@ -27,6 +27,8 @@ pub(super) struct StageLead {
     pushed: u64,
     /// Consumers' marks that are not yet logged.
     acknowledged: BTreeMap<u32, u64>,
+    /// When the first of those came.
+    acknowledged_at: Option<Duration>,
     /// The last entry that it logged of its own accord. It logs the next only when that one is applied.
     own_entry: u64,
 }
@@ -45,6 +47,7 @@ impl StageLead {
             outlet: Outlet::new(link),
             pushed: 0,
             acknowledged: BTreeMap::new(),
+            acknowledged_at: None,
             own_entry: 0,
         };
         lead.applied(stage, None);
@@ -80,6 +83,16 @@ impl StageLead {
         }
     }
 
+    /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once.
+    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn Stage) -> bool {
+        if self.acknowledged.is_empty() {
+            return false;
+        }
+        let tuning = &link.core.settings.tuning;
+        let due = *self.acknowledged_at.get_or_insert(link.now) + tuning.resend_after;
+        stage.outbox().bytes() >= tuning.outbox_bytes / 4 || stage.has_all_input() || link.has_come(due)
+    }
+
     /// Says whether it is holding its producers back.
     pub fn poll(&mut self, link: &mut Link, stage: &mut dyn Stage) -> Result<bool, Failure> {
         let has_room = stage.outbox().bytes() < link.core.settings.tuning.outbox_bytes;
@@ -90,7 +103,8 @@ impl StageLead {
         if link.has_applied(self.own_entry) {
             if link.amendment.version > stage.announced() {
                 self.own_entry = link.append(announcement(link));
-            } else if !self.acknowledged.is_empty() {
+            } else if self.must_log_marks(link, stage) {
+                self.acknowledged_at = None;
                 self.own_entry =
                     link.append(Body::Acknowledged(std::mem::take(&mut self.acknowledged).into_iter().collect()));
             } else if has_room && (stage.has_due() || stage.has_expired_history() || is_clock_timer_due(link, stage)?) {
