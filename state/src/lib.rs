@@ -5,6 +5,7 @@
 pub mod codec;
 mod decimal;
 pub mod digits;
+mod excerpt;
 mod ids;
 mod key;
 pub mod keyed;
@@ -17,6 +18,7 @@ mod time;
 mod value;
 
 pub use decimal::{Decimal, DecimalError, Total};
+pub use excerpt::excerpt;
 pub use ids::{GroupId, JobId, LogPoint, StageId, StoreId};
 pub use key::{AsKey, Key};
 pub use place::Place;

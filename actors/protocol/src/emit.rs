@@ -7,7 +7,7 @@ use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Place, Timestamp};
 
 use crate::activity::Activity;
-use crate::keyed_edge::Folds;
+use crate::folding::Folds;
 use crate::tally::{Rejected, Tally};
 
 /// A reject quotes this much of a record, and of its cause.

@@ -11,6 +11,7 @@ pub mod detector;
 pub mod edge;
 pub mod emit;
 pub mod entry;
+pub mod folding;
 pub mod keyed_edge;
 pub mod machine;
 pub mod placement;

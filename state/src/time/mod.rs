@@ -3,6 +3,7 @@
 mod grid;
 mod span;
 mod timestamp;
+pub mod unix;
 mod zone;
 
 pub use grid::Grid;

@@ -1,14 +1,13 @@
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::TimeError;
+use super::unix::{OUT_OF_RANGE, nanos_per_unit};
 use crate::Decimal;
-
-const OUT_OF_RANGE: &str = "is outside the years 1678 to 2261";
 
 /// An instant, as nanoseconds since 1970-01-01T00:00:00Z. It covers the years 1678 to 2261.
 ///
@@ -111,16 +110,26 @@ impl Timestamp {
 
     fn from_unix(number: Decimal) -> Result<Self, TimeError> {
         let error = |problem| TimeError::new(&number.to_string(), problem);
-        let nanos_per_unit: i64 = match number.trunc().mantissa().abs() {
-            ..100_000_000 => return Err(error("is too small to tell its unit; read it as a number, and convert that")),
-            100_000_000..100_000_000_000 => 1_000_000_000,
-            100_000_000_000..100_000_000_000_000 => 1_000_000,
-            100_000_000_000_000..100_000_000_000_000_000 => 1_000,
-            _ => 1,
-        };
-        let nanos =
-            number.checked_mul(nanos_per_unit.into()).and_then(|nanos| nanos.floor().mantissa().try_into().ok());
+        let unit = nanos_per_unit(number.trunc().mantissa().abs())
+            .ok_or_else(|| error("is too small to tell its unit; read it as a number, and convert that"))?;
+        let nanos = number.checked_mul(unit.into()).and_then(|nanos| nanos.floor().mantissa().try_into().ok());
         nanos.map(Self).ok_or_else(|| error(OUT_OF_RANGE))
+    }
+}
+
+/// The same instant, or the nearest one in range.
+///
+/// ```
+/// # use keyweir_state::Timestamp;
+/// # use std::time::{Duration, UNIX_EPOCH};
+/// assert_eq!(Timestamp::from(UNIX_EPOCH - Duration::from_secs(5)), Timestamp::from_seconds(-5));
+/// ```
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        match time.duration_since(SystemTime::UNIX_EPOCH) {
+            Ok(after) => Self(0).saturating_add(after),
+            Err(before) => Self(0).saturating_sub(before.duration()),
+        }
     }
 }
 

@@ -37,10 +37,7 @@ impl ExpressionError {
 
 /// The start of `text`, for a message.
 pub(crate) fn shorten(text: &str) -> String {
-    match text.char_indices().nth(QUOTED_CHARACTERS) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
+    keyweir_state::excerpt(text, QUOTED_CHARACTERS)
 }
 
 /// The one of `known` that `word` is most likely a slip for, if any is close.

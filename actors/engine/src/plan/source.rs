@@ -9,7 +9,7 @@ use keyweir_behaviours::Reject;
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
 use keyweir_protocol::emit::{Emit, Packer, Packing, Step};
-use keyweir_protocol::keyed_edge::Folds;
+use keyweir_protocol::folding::Folds;
 use keyweir_protocol::machine::Timing;
 use keyweir_protocol::tally::Tally;
 use keyweir_state::parcel::Parcel;

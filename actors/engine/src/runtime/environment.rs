@@ -110,7 +110,7 @@ impl Host for RealHost {
     }
 
     fn clock(&self) -> Timestamp {
-        Timestamp::from_nanos(0).saturating_add(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        SystemTime::now().into()
     }
 
     fn at(&self, at: Duration, work: Work) {

@@ -59,7 +59,7 @@ fn parse_interval(text: &str) -> Result<Span, String> {
 }
 
 fn now() -> Timestamp {
-    Timestamp::from_nanos(0).saturating_add(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    SystemTime::now().into()
 }
 
 /// The job rejects a trade whose time is after this.

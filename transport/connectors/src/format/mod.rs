@@ -24,6 +24,7 @@ pub(crate) use encoding::LineWriter;
 pub use framing::Framing;
 #[cfg(feature = "file")]
 pub(crate) use framing::MAX_RECORD_BYTES;
+pub(crate) use keyweir_state::excerpt;
 pub use numbers::DecimalMark;
 pub use record::{Column, Record, TimeColumn};
 #[doc(hidden)]
@@ -145,23 +146,6 @@ impl fmt::Display for Syntax {
             Self::JsonLines => "jsonl",
         })
     }
-}
-
-/// The start of `text`, at most `limit` characters of it, with control characters spelt out.
-pub(crate) fn excerpt(text: &str, limit: usize) -> String {
-    let mut shown = String::new();
-    for (count, character) in text.chars().enumerate() {
-        if count == limit {
-            shown.push_str("...");
-            break;
-        }
-        if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }
 
 /// A value as a message shows it.

@@ -19,8 +19,7 @@ const MAX_JSON_NAMES: usize = 1000;
 /// and the first rows, picks the columns that it wants, and turns the table into a [`Decoder`].
 ///
 /// ```
-/// use keyweir_connectors::format::{Head, Table};
-///
+/// # use keyweir_connectors::format::{Head, Table};
 /// let head = Head::new("fruit.csv", "Price list\nFruit;Price\npear;1,5\n", true);
 /// let mut table = Table::new(&head, None, |name| name.eq_ignore_ascii_case("price"));
 /// assert_eq!(table.names().unwrap(), ["Fruit", "Price"]);

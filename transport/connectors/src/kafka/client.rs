@@ -1,18 +1,16 @@
-//! Makes librdkafka's clients, asks them about a topic, and says what their errors mean. Every call here blocks.
+//! Makes librdkafka's clients, and asks them about a topic. Every call here blocks.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::lock;
+use super::reports::Reports;
 use super::topic::{Topic, without_value};
 use crate::{ConnectorError, blocking};
 
@@ -25,135 +23,14 @@ const PROPAGATION_TIME: Duration = Duration::from_secs(2);
 
 pub(super) type Consumer = BaseConsumer<Reports>;
 
-/// What a client has said while it was polled. A call that fails says only that it timed out; the cause is here.
-pub(super) struct Reports {
-    pub topic: Arc<Topic>,
-    trouble: Mutex<Option<(Code, String)>>,
-    is_cut_off: AtomicBool,
-    /// Why a producer's first lost record was lost.
-    pub undelivered: Mutex<Option<KafkaError>>,
-    /// The offset after a producer's last record in partition 0.
-    pub first_partition_end: AtomicI64,
-}
-
-impl ClientContext for Reports {
-    /// Its lines name brokers and users, which may be secrets, so they are shown only to those who ask.
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
-        if self.topic.property("debug").is_some() {
-            tracing::warn!("librdkafka: {facility} {line}");
-        }
-    }
-
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        match code(&error) {
-            Code::PartitionEOF => {}
-            Code::AllBrokersDown => self.is_cut_off.store(true, Relaxed),
-            code => {
-                let mut trouble = lock(&self.trouble);
-                if !trouble.as_ref().is_some_and(is_refusal) {
-                    *trouble = Some((code, reason.to_owned()));
-                }
-            }
-        }
-    }
-}
-
-impl ConsumerContext for Reports {}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        match result {
-            Ok(record) if record.partition() == 0 => self.first_partition_end.store(record.offset() + 1, Relaxed),
-            Ok(_) => {}
-            Err((error, _)) => {
-                lock(&self.undelivered).get_or_insert_with(|| error.clone());
-            }
-        }
-    }
-}
-
-pub(super) fn code(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Fail)
-}
-
-/// Whether a handshake failed for good. One that a lost connection cut short has the same codes.
-fn is_refusal((code, reason): &(Code, String)) -> bool {
-    let reason = reason.to_ascii_lowercase();
-    match code {
-        Code::Authentication => !["transport", "disconnect", "timed out"].iter().any(|word| reason.contains(word)),
-        Code::SSL => reason.contains("certificate"),
-        _ => false,
-    }
-}
-
-impl Reports {
-    /// Whether every connection was lost since this was last asked.
-    pub fn take_cut_off(&self) -> bool {
-        self.is_cut_off.swap(false, Relaxed)
-    }
-
-    /// Forgets what went wrong before something that went right.
-    pub fn forget(&self) {
-        *lock(&self.trouble) = None;
-    }
-
-    fn refusal(&self) -> Option<ConnectorError> {
-        let (_, reason) = lock(&self.trouble).clone().filter(is_refusal)?;
-        Some(ConnectorError::invalid(format!("can't connect to {}: {reason}; check the properties", self.topic)))
-    }
-
-    pub fn explain(&self, error: &KafkaError) -> ConnectorError {
-        let (topic, code) = (&self.topic, code(error));
-        let cause = if let KafkaError::Transaction(error) = error { error.string() } else { code.to_string() };
-        match code {
-            Code::TopicAuthorizationFailed
-            | Code::GroupAuthorizationFailed
-            | Code::TransactionalIdAuthorizationFailed
-            | Code::ClusterAuthorizationFailed => {
-                ConnectorError::invalid(format!("this user may not use {topic}: {cause}; check the broker's ACLs"))
-            }
-            Code::InvalidTopic | Code::InvalidTransactionTimeout | Code::OffsetMetadataTooLarge => {
-                ConnectorError::invalid(format!("can't use {topic}: {cause}"))
-            }
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => ConnectorError::failed(format!(
-                "a record is too large for {topic}; raise the topic's max.message.bytes, and resume the job"
-            )),
-            Code::InvalidRecord | Code::PolicyViolation => ConnectorError::failed(format!(
-                "{topic} refused a record: {cause}; a compacted topic takes only records that have a key"
-            )),
-            Code::BadCompression | Code::NotImplemented => {
-                ConnectorError::failed(format!("{topic} has records that can't be read: {cause}"))
-            }
-            Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => ConnectorError::transient(format!(
-                "another writer took over {topic}, or a transaction ran out of time: {cause}"
-            )),
-            _ => self.refusal().unwrap_or_else(|| {
-                let cause = lock(&self.trouble).clone().map_or(cause, |(_, reason)| reason);
-                ConnectorError::transient(format!("can't reach {topic}: {cause}"))
-            }),
-        }
-    }
-}
-
 pub(super) fn create<C>(topic: &Arc<Topic>, config: &mut ClientConfig) -> Result<C, ConnectorError>
 where
     C: FromClientConfigAndContext<Reports>,
 {
     // Otherwise OpenSSL frees its globals as the process exits, under the threads of clients that are still closing.
     openssl_sys::init();
-    let reports = Reports {
-        topic: topic.clone(),
-        trouble: Mutex::default(),
-        is_cut_off: AtomicBool::default(),
-        undelivered: Mutex::default(),
-        first_partition_end: AtomicI64::default(),
-    };
     let level = if topic.property("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg };
-    config.set_log_level(level).create_with_context(reports).map_err(|error| {
+    config.set_log_level(level).create_with_context(Reports::new(topic.clone())).map_err(|error| {
         ConnectorError::invalid(format!("the properties for {topic} are wrong: {}", without_value(&error)))
     })
 }

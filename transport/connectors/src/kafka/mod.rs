@@ -1,8 +1,7 @@
 //! Apache Kafka: a source that keeps its offsets in the job's own log, and a sink that writes in transactions.
 //!
 //! ```
-//! use keyweir_connectors::kafka;
-//!
+//! # use keyweir_connectors::kafka;
 //! #[derive(serde::Deserialize, serde::Serialize)]
 //! struct Visit {
 //!     page: String,
@@ -21,6 +20,7 @@ mod marks;
 mod monitor;
 mod position;
 mod reader;
+mod reports;
 mod session;
 mod sink;
 mod source;

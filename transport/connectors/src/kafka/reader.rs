@@ -14,8 +14,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use tokio::sync::Notify;
 
-use super::client::{self, Reports};
 use super::position::{Detail, Position};
+use super::reports::{Reports, code};
 use super::session::Session;
 use crate::message::{Batch, Message, MessageFormat, text_of};
 use crate::{ConnectorError, Read, Split, SplitReader, blocking};
@@ -212,7 +212,7 @@ impl<T: Send + 'static> PartitionReader<T> {
 
     async fn explain(&mut self, error: KafkaError) -> ConnectorError {
         let mut explained = self.session.consumer.context().explain(&error);
-        if matches!(client::code(&error), RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) {
+        if matches!(code(&error), RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) {
             let held = self.held().await.unwrap_or_default();
             let may_skip = self.skips_gaps || self.detail.has_not_begun(self.position);
             let gap = held.iter().find_map(|held| self.position.check(&self.name, held, may_skip).err());

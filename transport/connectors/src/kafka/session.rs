@@ -11,9 +11,10 @@ use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{self, ANSWER_TIME, Consumer, Reports};
+use super::client::{self, ANSWER_TIME, Consumer};
 use super::lock;
 use super::monitor::Monitor;
+use super::reports::Reports;
 use super::topic::Topic;
 use crate::{ConnectorError, blocking};
 

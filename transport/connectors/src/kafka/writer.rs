@@ -11,9 +11,10 @@ use rdkafka::consumer::{Consumer as _, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
-use super::client::{self, Detached, Reports};
+use super::client::{self, Detached};
 use super::lock;
 use super::marks::{Marks, Piece};
+use super::reports::{Reports, code};
 use super::topic::Topic;
 use crate::message::unpack;
 use crate::{ConnectorError, ConnectorErrorKind, Opened, Output, SinkWriter, Takeover, blocking};
@@ -102,7 +103,7 @@ impl Transactions {
             self.producer.send(BaseRecord { key, ..record }).map_err(|(error, _)| error)
         };
         match send() {
-            Err(error) if client::code(&error) == RDKafkaErrorCode::QueueFull => {
+            Err(error) if code(&error) == RDKafkaErrorCode::QueueFull => {
                 self.wait_for_deliveries()?;
                 self.done(send())
             }

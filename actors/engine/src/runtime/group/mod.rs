@@ -7,6 +7,7 @@
 mod applying;
 mod calls;
 mod lead;
+mod link;
 mod queue;
 mod reader;
 mod requests;
@@ -25,8 +26,7 @@ use bytes::Bytes;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::bugs::Bug;
 use keyweir_protocol::detector::Members;
-use keyweir_protocol::edge::Peer;
-use keyweir_protocol::entry::{Body, Entry, Skip};
+use keyweir_protocol::entry::{Entry, Skip};
 use keyweir_protocol::machine::Machine;
 use keyweir_protocol::replication::{self, Event, Reader, Replication};
 use keyweir_state::keyed::{Row, Rows, StateError};
@@ -40,11 +40,11 @@ pub(crate) use source_lead::split_statuses;
 
 use self::applying::Applying;
 use self::lead::{Leading, Report};
+use self::link::Link;
 use super::Core;
 use super::network::{Packet, ToGroup};
 use super::records::{Amendment, JobState, Subject, decode_record};
-use super::running_job::{RunningJob, Slot};
-use crate::plan::PlannedStage;
+use super::running_job::RunningJob;
 
 /// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
 const LONGEST_TIMER: Duration = Duration::from_secs(5);
@@ -169,65 +169,6 @@ impl Reader for Stored {
 
     fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
         self.rows.scan(from, limit)
-    }
-}
-
-/// What joins a copy to the rest: its log, its job and its node.
-struct Link {
-    core: Arc<Core>,
-    job: Arc<RunningJob>,
-    id: GroupId,
-    myself: ActorRef<ToActor>,
-    replication: Replication,
-    state: JobState,
-    amendment: Arc<Amendment>,
-    /// The time of the message in hand.
-    now: Duration,
-    /// When something must next be done even if no message comes.
-    wake_at: Option<Duration>,
-}
-
-impl Link {
-    fn stage(&self) -> &PlannedStage {
-        self.job.plan.stage(self.id.stage)
-    }
-
-    fn slot(&self) -> &Slot {
-        self.job.slot(self.id).expect("a copy is of one of its job's groups")
-    }
-
-    fn peer(&self) -> Peer {
-        (self.id.stage, self.id.index)
-    }
-
-    /// Adds an entry to the log, and returns its index.
-    fn append(&mut self, body: Body) -> u64 {
-        self.replication.append(Entry { body, clock: self.core.host.clock() }.encode())
-    }
-
-    /// Whether the entry at `index` has been applied.
-    fn has_applied(&self, index: u64) -> bool {
-        self.replication.indexes().0 >= index
-    }
-
-    /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
-    fn send(&self, (stage, index): Peer, message: ToGroup) {
-        let group = GroupId { stage, index, ..self.id };
-        match self.job.slot(group).and_then(Slot::primary) {
-            Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message.into()),
-            Some(primary) => self.core.send(primary, Packet::Group(group, message)),
-            None => {}
-        }
-    }
-
-    fn wake_by(&mut self, at: Option<Duration>) {
-        self.wake_at = self.wake_at.into_iter().chain(at).min();
-    }
-
-    /// Says whether `at` has come. If not, the actor will be woken then.
-    fn has_come(&mut self, at: Duration) -> bool {
-        self.wake_by(Some(at).filter(|at| *at > self.now));
-        at <= self.now
     }
 }
 

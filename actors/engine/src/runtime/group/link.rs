@@ -1,0 +1,74 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_protocol::edge::Peer;
+use keyweir_protocol::entry::{Body, Entry};
+use keyweir_protocol::replication::Replication;
+use keyweir_state::GroupId;
+use ractor::ActorRef;
+
+use super::ToActor;
+use crate::plan::PlannedStage;
+use crate::runtime::Core;
+use crate::runtime::network::{Packet, ToGroup};
+use crate::runtime::records::{Amendment, JobState};
+use crate::runtime::running_job::{RunningJob, Slot};
+
+/// What joins a copy to the rest: its log, its job and its node.
+pub(super) struct Link {
+    pub core: Arc<Core>,
+    pub job: Arc<RunningJob>,
+    pub id: GroupId,
+    pub myself: ActorRef<ToActor>,
+    pub replication: Replication,
+    pub state: JobState,
+    pub amendment: Arc<Amendment>,
+    /// The time of the message in hand.
+    pub now: Duration,
+    /// When something must next be done even if no message comes.
+    pub wake_at: Option<Duration>,
+}
+
+impl Link {
+    pub fn stage(&self) -> &PlannedStage {
+        self.job.plan.stage(self.id.stage)
+    }
+
+    pub fn slot(&self) -> &Slot {
+        self.job.slot(self.id).expect("a copy is of one of its job's groups")
+    }
+
+    pub fn peer(&self) -> Peer {
+        (self.id.stage, self.id.index)
+    }
+
+    /// Adds an entry to the log, and returns its index.
+    pub fn append(&mut self, body: Body) -> u64 {
+        self.replication.append(Entry { body, clock: self.core.host.clock() }.encode())
+    }
+
+    /// Whether the entry at `index` has been applied.
+    pub fn has_applied(&self, index: u64) -> bool {
+        self.replication.indexes().0 >= index
+    }
+
+    /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
+    pub fn send(&self, (stage, index): Peer, message: ToGroup) {
+        let group = GroupId { stage, index, ..self.id };
+        match self.job.slot(group).and_then(Slot::primary) {
+            Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message.into()),
+            Some(primary) => self.core.send(primary, Packet::Group(group, message)),
+            None => {}
+        }
+    }
+
+    pub fn wake_by(&mut self, at: Option<Duration>) {
+        self.wake_at = self.wake_at.into_iter().chain(at).min();
+    }
+
+    /// Says whether `at` has come. If not, the actor will be woken then.
+    pub fn has_come(&mut self, at: Duration) -> bool {
+        self.wake_by(Some(at).filter(|at| *at > self.now));
+        at <= self.now
+    }
+}
