@@ -145,7 +145,7 @@ impl Cluster {
             let run = async {
                 let node = simulation::start(settings, disk, connect).await?;
                 let job = match file_or_pipeline {
-                    Ok(text) => node.submit_file(&text).await?.0,
+                    Ok(text) => node.submit_file(&text).await?.job,
                     Err(pipeline) => node.submit(pipeline).await?,
                 };
                 lock(&own).running = Some((node.clone(), job));

@@ -22,7 +22,9 @@ mod table_source;
 pub use async_trait::async_trait;
 pub use error::{Error, ErrorKind};
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
-pub use job::{GroupCopies, Job, JobStatus, Page, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table};
+pub use job::{
+    GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table,
+};
 pub use job_file::{JobFile, JobFileError, Mistake};
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
@@ -49,7 +51,7 @@ pub use keyweir_connectors::{
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_state::codec::Data;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
-pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus};
+pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
 pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
 pub use snapshot::SnapshotPolicy;
 

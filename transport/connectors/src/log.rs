@@ -14,6 +14,7 @@ pub fn sink(label: impl Into<String>) -> LogSink {
 
 /// A sink of any serde type, made by [`sink()`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct LogSink {
     label: String,
 }

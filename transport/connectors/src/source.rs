@@ -135,7 +135,7 @@ pub struct Chunk<T> {
     pub bytes: usize,
     /// How much of [`Split::size`] has been read, this chunk included.
     pub progress: u64,
-    /// See [`Chunk::on_commit`].
+    #[doc(hidden)]
     pub on_commit: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 

@@ -18,6 +18,7 @@ pub fn sink() -> StdoutSink {
 /// A sink of any serde type, made by [`sink()`]. A job that resumes writes the CSV header again, and may repeat the last
 /// results from before the crash.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct StdoutSink {
     encoding: Encoding,
 }

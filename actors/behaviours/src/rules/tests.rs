@@ -265,6 +265,17 @@ fn in_arrival_order_an_old_event_counts_at_once_and_keeps_its_time() {
     assert_eq!(fired(harness.event("k", Timestamp::from_seconds(7), 0).outputs()), [("second", 7)]);
 }
 
+#[test]
+fn a_measure_can_count_only_some_of_the_events() {
+    let measures = [Measure::count(), Measure::count_if(|event: &u32| event % 2 == 1)];
+    let rule = Rule::threshold("two odd", measures, |[all, odd]| all == 5.into() && odd == 2.into());
+    let mut harness = Harness::new(Rules::new().rule(rule.within(Duration::from_secs(100))));
+    for second in 0..7 {
+        harness.event("k", Timestamp::from_seconds(second.into()), second);
+    }
+    assert_eq!(fired(harness.end().outputs()), [("two odd", 4)]);
+}
+
 /// Runs one list of rules before a time and another from then on, over the same state.
 struct Switch(Rules<u32>, Timestamp, Rules<u32>);
 

@@ -99,8 +99,8 @@ async fn check_every_kind_of_stage(memory_budget: usize) {
     };
     let events: Vec<_> = (0..600).map(&mut event).collect();
     let node = Node::builder().state(folder.path()).memory_budget(memory_budget).open().await.unwrap();
-    let (kept, _) = node.submit_file(&job_file("kept", "history = '150s'", &STAGES)).await.unwrap();
-    let (stopped, _) = node.submit_file(&job_file("stopped", "", &STAGES)).await.unwrap();
+    let kept = node.submit_file(&job_file("kept", "history = '150s'", &STAGES)).await.unwrap().job;
+    let stopped = node.submit_file(&job_file("stopped", "", &STAGES)).await.unwrap().job;
     for batch in events.chunks(40) {
         kept.send(&batch.iter().map(|(_, line)| line.as_str()).collect::<String>(), None).await.unwrap();
     }
@@ -154,7 +154,7 @@ async fn every_kind_of_stage_is_rebuilt_with_next_to_no_memory() {
 #[tokio::test]
 async fn state_and_events_are_shown_by_name() {
     let node = Node::temporary().await.unwrap();
-    let (job, _) = node.submit_file(&job_file("shown", "history = '1h'", &STAGES)).await.unwrap();
+    let job = node.submit_file(&job_file("shown", "history = '1h'", &STAGES)).await.unwrap().job;
     run_through(&job, line(at(1), "ada", 3) + &line(at(2), "ada", 35) + &line(at(9), "ada", 8), at(3)).await;
     let state = async |stage| job.inspect(stage).unwrap().state("ada").await.unwrap();
     let window =
@@ -187,7 +187,7 @@ async fn a_past_state_has_the_rules_of_its_time() {
     };
     let folder = tempfile::tempdir().unwrap();
     let node = Node::open(folder.path()).await.unwrap();
-    let (job, _) = node.submit_file(&file("name = 'first'\nwhen = 'count(*) > 500'")).await.unwrap();
+    let job = node.submit_file(&file("name = 'first'\nwhen = 'count(*) > 500'")).await.unwrap().job;
     let (stage, mut held) = (job.inspect(None).unwrap(), Vec::new());
     for (round, next) in (0..).zip(["sum(amount) > 1", "max(amount) > 1", "count(*) > 1", "min(amount) > 1"]) {
         let lines = (20..50).map(|second| line(at(round * 50 + second), "ada", second)).collect();
@@ -266,7 +266,7 @@ async fn each_policy_takes_snapshots_and_none_makes_the_state_be_refused() {
 async fn a_rule_that_fires_takes_a_snapshot_once_an_update_asks_for_that() {
     let file = |top| job_file("firing", top, &[("rules", "[[stage.rule]]\nname = 'large'\nwhen = 'last(amount) > 9'")]);
     let node = Node::temporary().await.unwrap();
-    let (job, _) = node.submit_file(&file("")).await.unwrap();
+    let job = node.submit_file(&file("")).await.unwrap().job;
     run_through(&job, line(at(1), "ada", 10), at(2)).await;
     job.update(&file("snapshot = { on_rule = true }")).await.unwrap();
     run_through(&job, line(at(21), "ada", 1), at(22)).await;

@@ -87,9 +87,9 @@ pub enum StageKind {
     /// A table.
     Table,
     /// A sink.
-    Sink(Guarantee),
+    Sink,
     /// The sink of the job's rejects.
-    Rejects(Guarantee),
+    Rejects,
 }
 
 /// A source, a stage with state, or a sink.
@@ -100,6 +100,8 @@ pub struct StageInfo {
     pub name: String,
     /// What it is.
     pub kind: StageKind,
+    /// What it promises, if it is a sink.
+    pub guarantee: Option<Guarantee>,
     /// Its settings, in a line.
     pub description: String,
     /// The names of those that send to it.
@@ -116,9 +118,10 @@ impl StageInfo {
                 Kind::Source { .. } => StageKind::Source,
                 Kind::Stage { table: None, .. } => StageKind::Stage,
                 Kind::Stage { .. } => StageKind::Table,
-                Kind::Sink { sink, .. } if plan.is_rejects(id) => StageKind::Rejects(sink.guarantee()),
-                Kind::Sink { sink, .. } => StageKind::Sink(sink.guarantee()),
+                Kind::Sink { .. } if plan.is_rejects(id) => StageKind::Rejects,
+                Kind::Sink { .. } => StageKind::Sink,
             },
+            guarantee: if let Kind::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
             description: stage.description.clone(),
             inputs: stage.inputs.iter().map(|input| plan.stage(*input).name.clone()).collect(),
             groups: stage.groups,
@@ -138,8 +141,8 @@ pub struct StageMetrics {
     /// The events that a stage or a table has taken. It is for rates: each group's count starts again when its copy is
     /// restarted or moved.
     pub taken: u64,
-    /// Some of its latest rejects, oldest first, each with the time of day. They are kept in memory, while it runs.
-    pub recent_rejects: Vec<(Timestamp, Rejected)>,
+    /// Some of its latest rejects, oldest first. They are kept in memory, while it runs.
+    pub recent_rejects: Vec<RecentReject>,
     /// The lowest watermark of its groups, once each has one.
     pub watermark: Option<Timestamp>,
     /// An estimate of the memory that its primaries' state takes.
@@ -152,4 +155,14 @@ pub struct StageMetrics {
     pub silent_groups: u32,
     /// Why it is not working, if it isn't.
     pub problem: Option<String>,
+}
+
+/// A reject, and when it happened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecentReject {
+    /// The time of day, not the event's own.
+    pub time: Timestamp,
+    /// The reject.
+    pub rejected: Rejected,
 }

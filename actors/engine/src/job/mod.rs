@@ -14,7 +14,7 @@ use keyweir_state::{GroupId, Key, Timestamp};
 
 pub use amend::RulesChange;
 pub use groups::GroupCopies;
-pub use info::{JobStatus, StageInfo, StageKind, StageMetrics, Summary};
+pub use info::{JobStatus, RecentReject, StageInfo, StageKind, StageMetrics, Summary};
 pub(crate) use table::TableAddress;
 pub use table::{Page, Table};
 
@@ -154,7 +154,10 @@ impl Job {
             StageMetrics {
                 summary: Summary::of(heard().map(|status| &status.tally)),
                 taken: heard().map(|status| status.activity.taken).sum(),
-                recent_rejects: Activity::recent_rejects(heard().map(|status| &status.activity)),
+                recent_rejects: Activity::recent_rejects(heard().map(|status| &status.activity))
+                    .into_iter()
+                    .map(|(time, rejected)| RecentReject { time, rejected })
+                    .collect(),
                 watermark: heard().map(|status| status.watermark).min().flatten(),
                 memory_bytes: heard().map(|status| status.memory_bytes).sum(),
                 snapshots: heard().map(|status| status.snapshots).sum(),

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use keyweir_connectors::ConnectorError;
-use keyweir_connectors::file::{self, FileSink, Files};
+use keyweir_connectors::file::{self, FileSink, SourceBuilder};
 
 use super::error::{Fault, Faults};
 use super::secrets::Secrets;
@@ -36,7 +36,7 @@ pub(super) struct Paths {
     folder: PathBuf,
     reach: Reach,
     job_file: Option<PathBuf>,
-    inputs: Vec<Files>,
+    inputs: Vec<SourceBuilder>,
     reads_standard_input: bool,
     outputs: Vec<Located<PathBuf>>,
 }
@@ -73,7 +73,7 @@ impl Paths {
     }
 
     /// The files that a source reads. Each path may be a glob.
-    pub fn input(&mut self, paths: &[Located<String>], follows: bool) -> Result<Files, Fault> {
+    pub fn input(&mut self, paths: &[Located<String>], follows: bool) -> Result<SourceBuilder, Fault> {
         for path in paths {
             self.admit(path, Path::new(path.as_str()))?;
             if path.value == "-" && std::mem::replace(&mut self.reads_standard_input, true) {

@@ -96,8 +96,8 @@ impl NodeBuilder {
 
     /// Makes the node a member of a cluster. Each node's program submits the same pipeline.
     #[cfg(feature = "nats")]
-    pub fn nats(mut self, options: NatsOptions) -> Self {
-        self.nats = Some(options);
+    pub fn nats(mut self, server: impl Into<NatsOptions>) -> Self {
+        self.nats = Some(server.into());
         self
     }
 

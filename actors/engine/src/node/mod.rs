@@ -47,6 +47,16 @@ impl Drop for Parts {
 #[derive(Clone)]
 pub struct Node(Arc<Parts>);
 
+/// What [`Node::submit_file`] gives.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Submitted {
+    /// The job.
+    pub job: Job,
+    /// Whether this call made it.
+    pub is_new: bool,
+}
+
 impl Node {
     /// Starts to set up a node.
     pub fn builder() -> NodeBuilder {
@@ -81,15 +91,15 @@ impl Node {
         Ok(self.job_of(&record))
     }
 
-    /// Runs the job file with this text, unless the same file has been submitted before, and says whether it is new.
+    /// Runs the job file with this text, unless the same file has been submitted before.
     ///
     /// The text is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
     /// lie inside [`NodeBuilder::files`].
-    pub async fn submit_file(&self, text: &str) -> Result<(Job, bool), Error> {
+    pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
         let plan = compile(text, &self.core().settings)?;
         let (record, is_new) =
             self.0.threads.run(submit::submit(self.core().clone(), plan, Some(text.to_owned()))).await?;
-        Ok((self.job_of(&record), is_new))
+        Ok(Submitted { job: self.job_of(&record), is_new })
     }
 
     fn job_of(&self, record: &Arc<JobRecord>) -> Job {

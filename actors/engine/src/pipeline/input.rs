@@ -114,10 +114,12 @@ impl<T: Send + 'static> Input<T> {
 
     /// As [`Input::event_time`], with the time that the source or its format gives each record.
     ///
-    /// ```no_run
-    /// # use keyweir::format::{TimeSettings, rows};
-    /// let clicks = keyweir::file::source("clicks.csv").format(rows().field("page").time("at", TimeSettings::new()));
-    /// let clicks = keyweir::Pipeline::new("clicks").read(clicks).source_time(std::time::Duration::from_secs(5));
+    /// ```
+    /// # use keyweir::{Pipeline, Source, Stream};
+    /// // A broker, for one, gives each message a time.
+    /// fn timed<S: Source>(pipeline: &Pipeline, source: S) -> Stream<S::Event> {
+    ///     pipeline.read(source).source_time(std::time::Duration::from_secs(5))
+    /// }
     /// ```
     pub fn source_time(self, lag: impl Into<Option<Duration>>) -> Stream<T> {
         self.stamped(Stamp::Source, lag.into())

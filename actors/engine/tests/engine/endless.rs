@@ -66,7 +66,7 @@ fn counts(
     feed: &Feed,
     window: Tumbling,
     configure: fn(keyweir::Input<()>) -> keyweir::Input<()>,
-) -> (Pipeline, memory::Collector<u64>) {
+) -> (Pipeline, memory::MemorySink<u64>) {
     let (pipeline, sink) = (Pipeline::new("counts"), memory::sink());
     let events = configure(pipeline.read(feed.clone()).idle(Duration::from_millis(10))).source_time(Duration::ZERO);
     events.unkeyed().window(window).aggregate("n", aggregate::count()).map(|it| it.value).write(sink.clone());

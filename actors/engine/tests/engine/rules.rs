@@ -59,7 +59,7 @@ async fn send(job: &Job, events: &[(&str, i64, i64)]) {
 async fn unchanged_rules_go_on_and_new_ones_look_back_across_a_restart() {
     let site = Site::new();
     let node = site.node().await;
-    let (job, _) = node.submit_file(&plain(&[THIRD, FIRST])).await.unwrap();
+    let job = node.submit_file(&plain(&[THIRD, FIRST])).await.unwrap().job;
     send(&job, &[("old", 1, 50), ("ada", 15, 4), ("bob", 16, 1), ("ada", 20, 4)]).await;
     let changed = plain(&[THIRD, RICH, QUIET]);
     let change = job.update(&changed).await.unwrap();
@@ -69,7 +69,7 @@ async fn unchanged_rules_go_on_and_new_ones_look_back_across_a_restart() {
 
     let node = site.node().await;
     assert_eq!(node.submit_file(&plain(&[THIRD, FIRST])).await.unwrap_err().kind(), ErrorKind::Conflict);
-    let (job, is_new) = node.submit_file(&changed).await.unwrap();
+    let keyweir::Submitted { job, is_new, .. } = node.submit_file(&changed).await.unwrap();
     assert!(!is_new);
     send(&job, &[("ada", 21, 4), ("cy", 22, 0), ("end", 40, 0)]).await;
     let before = [("first", "old", 1), ("first", "ada", 15), ("first", "bob", 16)];
@@ -84,7 +84,7 @@ async fn a_change_passes_through_an_earlier_stage_and_works_in_arrival_order() {
     let once = "[[stage]]\ntype = 'distinct'\nname = 'once'\nkey = 't'";
     for (before, settings) in [(once, ""), ("", "order = 'arrival'")] {
         let (site, file) = (Site::new(), |rules| job_file(before, settings, rules, "out.jsonl"));
-        let (job, _) = site.node().await.submit_file(&file(&[THIRD, FIRST])).await.unwrap();
+        let job = site.node().await.submit_file(&file(&[THIRD, FIRST])).await.unwrap().job;
         send(&job, &[("ada", 1, 6)]).await;
         job.update(&file(&[RICH, THIRD])).await.unwrap();
         send(&job, &[("ada", 2, 6), ("bob", 3, 0), ("ada", 4, 0), ("end", 5, 0)]).await;
@@ -95,7 +95,7 @@ async fn a_change_passes_through_an_earlier_stage_and_works_in_arrival_order() {
 #[tokio::test]
 async fn a_suspended_job_takes_one_change_when_it_is_resumed() {
     let site = Site::new();
-    let (job, _) = site.node().await.submit_file(&plain(&[THIRD])).await.unwrap();
+    let job = site.node().await.submit_file(&plain(&[THIRD])).await.unwrap().job;
     send(&job, &[("ada", 1, 6)]).await;
     job.suspend().await.unwrap();
     assert_eq!(job.update(&plain(&[RICH])).await.unwrap().version, 1);
@@ -112,7 +112,7 @@ async fn a_suspended_job_takes_one_change_when_it_is_resumed() {
 #[tokio::test]
 async fn what_the_state_cannot_follow_is_refused_and_the_old_rules_go_on() {
     let (site, file) = (Site::new(), |rules: &[&str]| job_file("", "fields = ['gold']", rules, "out.csv"));
-    let (job, _) = site.node().await.submit_file(&file(&[FIRST])).await.unwrap();
+    let job = site.node().await.submit_file(&file(&[FIRST])).await.unwrap().job;
     for (text, kind, words) in [
         (file(&[&FIRST.replace(">=", ">>=")]), ErrorKind::Invalid, "rule `first`"),
         (file(&[&FIRST.replace('*', "silver")]), ErrorKind::Conflict, "the field `silver`"),

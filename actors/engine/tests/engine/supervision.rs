@@ -22,7 +22,7 @@ fn numbers(pipeline: &Pipeline) -> Stream<u32> {
 }
 
 /// Sums each key's numbers so far, and calls `after` once the state has been changed.
-fn sums(numbers: Stream<u32>, after: impl Fn(u32) + Send + Sync + 'static) -> memory::Collector<u32> {
+fn sums(numbers: Stream<u32>, after: impl Fn(u32) + Send + Sync + 'static) -> memory::MemorySink<u32> {
     let sink = memory::sink();
     let add = move |_: &_, sum: &mut u32, n| {
         *sum += n;
@@ -52,7 +52,7 @@ async fn a_panic_that_passes_changes_no_result() {
     assert_eq!((summary.read, summary.rejected, calls.load(SeqCst)), (EVENTS.into(), 0, 3));
 }
 
-fn poisoned(pipeline: &Pipeline, is_in_source: bool) -> memory::Collector<u32> {
+fn poisoned(pipeline: &Pipeline, is_in_source: bool) -> memory::MemorySink<u32> {
     let numbers = numbers(pipeline).filter(move |n| {
         panic_if(is_in_source && *n == POISON);
         true

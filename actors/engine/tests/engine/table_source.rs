@@ -19,7 +19,7 @@ async fn writer(node: &Node, groups: u32) -> Job {
     node.submit(pipeline).await.unwrap()
 }
 
-fn reader(seen: &memory::Collector<(u32, u32)>) -> Pipeline {
+fn reader(seen: &memory::MemorySink<(u32, u32)>) -> Pipeline {
     let pipeline = Pipeline::new("reader");
     let scores = pipeline.read_table("scores", format::json::<Score>()).arrival_time();
     scores.map(|score| (score.player, score.points)).write(seen.clone());
@@ -34,7 +34,7 @@ async fn send(job: &Job, scores: &[(u32, u32)], remark: &str) {
     until(async || table.get::<Score>(player).await.unwrap().is_some_and(|score| score.points == points)).await;
 }
 
-async fn has_seen(seen: &memory::Collector<(u32, u32)>, expected: &[(u32, u32)]) {
+async fn has_seen(seen: &memory::MemorySink<(u32, u32)>, expected: &[(u32, u32)]) {
     until(async || seen.results().len() >= expected.len()).await;
     assert_eq!(seen.results(), expected);
 }
@@ -100,7 +100,7 @@ async fn a_job_file_reads_a_table_with_its_keys() {
         source = [{ type = "table", table = "writer.scores" }]
         stage = [{ type = "filter", where = "points > 20" }, { type = "map", select = "_key AS id, points" }]
         sink = [{ type = "table", name = "high", key = "id" }]"#;
-    let high = node.submit_file(text).await.unwrap().0.table("high").unwrap();
+    let high = node.submit_file(text).await.unwrap().job.table("high").unwrap();
     send(&job, &[(3, 40)], "").await;
     let rows =
         async || high.page_json(None, 10).await.unwrap().rows.into_iter().map(|(_, row)| row).collect::<Vec<_>>();

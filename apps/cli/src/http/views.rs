@@ -1,6 +1,6 @@
 //! The JSON that the API answers with, and that `keyweir job` and `keyweir cluster` read.
 
-use keyweir::{ClusterStatus, GroupCopies, Job, NodeStatus, Rejected, StageKind, StageMetrics, Summary, Timestamp};
+use keyweir::{ClusterStatus, GroupCopies, Job, NodeStatus, RecentReject, Rejected, StageKind, StageMetrics, Summary};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -56,9 +56,8 @@ impl From<&[StageMetrics]> for MetricsView {
     fn from(stages: &[StageMetrics]) -> Self {
         let summaries = || stages.iter().map(|stage| &stage.summary);
         let mut recent: Vec<_> = stages.iter().flat_map(|stage| &stage.recent_rejects).collect();
-        recent.sort_by_key(|(time, _)| *time);
-        let timed =
-            |(time, reject): &(Timestamp, Rejected)| RecentRejectView { time: time.to_string(), reject: reject.into() };
+        recent.sort_by_key(|recent| recent.time);
+        let timed = |it: &RecentReject| RecentRejectView { time: it.time.to_string(), reject: (&it.rejected).into() };
         Self {
             recent_rejects: recent.into_iter().rev().map(timed).collect(),
             counts: Counts::of(summaries()),
@@ -128,8 +127,8 @@ impl From<&StageMetrics> for StageView {
         let kind = match metrics.stage.kind {
             StageKind::Source => "source",
             StageKind::Table => "table",
-            StageKind::Sink(_) => "sink",
-            StageKind::Rejects(_) => "rejects",
+            StageKind::Sink => "sink",
+            StageKind::Rejects => "rejects",
             _ => "stage",
         };
         Self {

@@ -227,7 +227,7 @@ fn source(server: &KinesisServer, source: SourceBuilder) -> impl Source<Event = 
 
 /// A job that reads the stream in this process.
 struct Reading {
-    results: memory::Collector<(String, String)>,
+    results: memory::MemorySink<(String, String)>,
     job: Job,
     _node: Node,
     _runtime: Runtime,

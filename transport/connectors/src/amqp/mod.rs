@@ -5,4 +5,4 @@ mod letter;
 mod reader;
 mod source;
 
-pub use source::{AmqpQueue, AmqpSource, source};
+pub use source::{AmqpSource, SourceBuilder, source};

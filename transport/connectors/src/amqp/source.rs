@@ -16,16 +16,16 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 /// A message is acknowledged once the job has committed it, and a redelivery within 24 hours is dropped by its message
 /// id. A message has the attributes `_key`, which is its `JMSXGroupID`, `_time`, and `_headers.NAME` for each of its
 /// properties and JMS headers.
-pub fn source(url: impl Into<String>, queue: impl Into<String>) -> AmqpQueue {
-    AmqpQueue(Broker { urls: vec![url.into()], queue: queue.into(), login: None, ca_file: None, prefetch: 1000 })
+pub fn source(url: impl Into<String>, queue: impl Into<String>) -> SourceBuilder {
+    SourceBuilder(Broker { urls: vec![url.into()], queue: queue.into(), login: None, ca_file: None, prefetch: 1000 })
 }
 
 /// A queue that has no format yet, made by [`source()`].
 #[derive(Clone)]
 #[must_use = "choose a format with `json` or `format`"]
-pub struct AmqpQueue(Broker);
+pub struct SourceBuilder(Broker);
 
-impl AmqpQueue {
+impl SourceBuilder {
     /// Adds a broker that is tried when those before it can't be reached, such as the standby of a pair.
     pub fn standby(mut self, url: impl Into<String>) -> Self {
         self.0.urls.push(url.into());
@@ -61,7 +61,7 @@ impl AmqpQueue {
     }
 }
 
-/// A source of a queue's messages, made by [`AmqpQueue::json`] or [`AmqpQueue::format`].
+/// A source of a queue's messages, made by [`SourceBuilder::json`] or [`SourceBuilder::format`].
 pub struct AmqpSource<T> {
     broker: Broker,
     format: MessageFormat<T>,

@@ -15,4 +15,4 @@ mod text;
 
 pub use paths::IntoPaths;
 pub use sink::{FileSink, sink};
-pub use source::{FileSource, Files, source};
+pub use source::{FileSource, SourceBuilder, source};

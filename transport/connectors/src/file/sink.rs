@@ -23,6 +23,7 @@ pub fn sink(path: impl Into<PathBuf>) -> FileSink {
 
 /// A sink of any serde type, made by [`sink()`]. A pipe or a device can't be cut back, so it gets results at least once.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct FileSink {
     name: String,
     path: PathBuf,

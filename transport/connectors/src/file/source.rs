@@ -21,8 +21,7 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 /// zstd or a zip of one file, in UTF-8, UTF-16 or Windows-1252.
 ///
 /// ```
-/// use keyweir_connectors::file;
-///
+/// # use keyweir_connectors::file;
 /// #[derive(serde::Deserialize)]
 /// struct Visit {
 ///     user: String,
@@ -30,20 +29,21 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 ///
 /// let visits = file::source("visits/*.csv.gz").csv::<Visit>();
 /// ```
-pub fn source(paths: impl IntoPaths) -> Files {
-    Files { base: PathBuf::new(), patterns: paths.into_paths(), follows: false, is_confined: false }
+pub fn source(paths: impl IntoPaths) -> SourceBuilder {
+    SourceBuilder { base: PathBuf::new(), patterns: paths.into_paths(), follows: false, is_confined: false }
 }
 
 /// Files that need a format to become a source.
 #[derive(Clone, Debug)]
-pub struct Files {
+#[must_use]
+pub struct SourceBuilder {
     pub(super) base: PathBuf,
     pub(super) patterns: Vec<PathBuf>,
     follows: bool,
     pub(super) is_confined: bool,
 }
 
-impl Files {
+impl SourceBuilder {
     /// Finds relative paths from `folder`, not from the working folder. Messages still call them as they were written.
     pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
         Self { base: folder.into(), ..self }
@@ -55,7 +55,7 @@ impl Files {
         Self { follows: true, ..self }
     }
 
-    /// Refuses to follow a file that appears later, if a symbolic link leads from it out of [`Files::relative_to`].
+    /// Refuses to follow a file that appears later, if a symbolic link leads from it out of [`Self::relative_to`].
     #[doc(hidden)]
     pub fn confined(self) -> Self {
         Self { is_confined: true, ..self }
@@ -108,7 +108,7 @@ impl Files {
 
 /// A source of files. A record's position is its line number.
 pub struct FileSource<F> {
-    files: Files,
+    files: SourceBuilder,
     format: Arc<F>,
     /// Does all the work, if regular files are followed.
     follower: Option<Arc<Follower<F>>>,

@@ -1,8 +1,7 @@
 //! A sink that posts results in batches.
 //!
 //! ```
-//! use keyweir_connectors::http;
-//!
+//! # use keyweir_connectors::http;
 //! let alerts = http::sink("https://example.com/alerts").header("Authorization", "Bearer secret").batch(100);
 //! ```
 

@@ -40,6 +40,7 @@ pub enum Body {
 
 /// A sink of any serde type, made by [`sink()`].
 #[derive(Clone)]
+#[must_use]
 pub struct HttpSink {
     endpoint: Endpoint,
     encoding: Encoding,

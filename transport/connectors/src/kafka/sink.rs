@@ -32,6 +32,7 @@ enum Payload<T> {
 }
 
 /// See [`sink`].
+#[must_use]
 pub struct KafkaSink<T> {
     topic: Arc<Topic>,
     key: Option<BytesOf<T>>,

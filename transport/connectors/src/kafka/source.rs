@@ -33,6 +33,7 @@ struct Options {
 
 /// A topic that needs a format to become a source.
 #[derive(Clone)]
+#[must_use]
 pub struct SourceBuilder {
     topic: Topic,
     options: Options,

@@ -59,6 +59,7 @@ pub fn encoded<T: Serialize, K: AsKey>(
 }
 
 /// Like [`encoded`], but an error from `key` rejects the result, with that cause.
+#[doc(hidden)]
 pub fn try_encoded<T: Serialize>(
     stream: impl Into<String>,
     key: impl Fn(&T) -> Result<String, String> + Send + Sync + 'static,
@@ -72,6 +73,7 @@ pub fn try_encoded<T: Serialize>(
 /// Writes to a Kinesis stream. See [`sink`].
 ///
 /// A result is rejected, and the job goes on, if its key doesn't have 1 to 256 characters, or if it is too large.
+#[must_use]
 pub struct KinesisSink<T> {
     address: Address,
     key: KeyOf<T>,

@@ -29,6 +29,7 @@ pub fn source(stream: impl Into<String>) -> SourceBuilder {
 
 /// A Kinesis source that has no format yet. See [`source`].
 #[derive(Clone)]
+#[must_use]
 pub struct SourceBuilder {
     address: Address,
     start: Start,

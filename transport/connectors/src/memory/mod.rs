@@ -3,8 +3,8 @@
 mod sink;
 mod source;
 
-pub use sink::{Collector, sink};
-pub use source::{ListSource, source, splits};
+pub use sink::{MemorySink, sink};
+pub use source::{MemorySource, source, splits};
 
 #[cfg(test)]
 mod tests {

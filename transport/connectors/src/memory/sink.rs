@@ -8,12 +8,12 @@ use keyweir_state::codec::{self, Data};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
 
 /// A sink that collects results. Give the pipeline a clone, and ask this one for them.
-pub fn sink<T: Data>() -> Collector<T> {
-    Collector { shared: Arc::default(), result: PhantomData }
+pub fn sink<T: Data>() -> MemorySink<T> {
+    MemorySink { shared: Arc::default(), result: PhantomData }
 }
 
 /// Holds each result once, across restarts of its job, for as long as any clone of it lives.
-pub struct Collector<T> {
+pub struct MemorySink<T> {
     shared: Arc<Mutex<Collected>>,
     result: PhantomData<fn() -> T>,
 }
@@ -41,7 +41,7 @@ fn fenced() -> ConnectorError {
     ConnectorError::transient("a newer writer has taken over the collecting sink")
 }
 
-impl<T: Data> Collector<T> {
+impl<T: Data> MemorySink<T> {
     /// The results so far, in the order in which they were written.
     pub fn results(&self) -> Vec<T> {
         let collected = lock(&self.shared);
@@ -49,20 +49,20 @@ impl<T: Data> Collector<T> {
     }
 }
 
-impl<T> Clone for Collector<T> {
+impl<T> Clone for MemorySink<T> {
     fn clone(&self) -> Self {
         Self { shared: Arc::clone(&self.shared), result: PhantomData }
     }
 }
 
-impl<T> std::fmt::Debug for Collector<T> {
+impl<T> std::fmt::Debug for MemorySink<T> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Collector({} results)", lock(&self.shared).results.len())
+        write!(formatter, "MemorySink({} results)", lock(&self.shared).results.len())
     }
 }
 
 #[async_trait]
-impl<T: Data> Sink<T> for Collector<T> {
+impl<T: Data> Sink<T> for MemorySink<T> {
     fn describe(&self) -> String {
         "a list in memory".to_owned()
     }

@@ -7,23 +7,23 @@ use keyweir_state::codec;
 use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
 
 /// A source of these events, in one split.
-pub fn source<T>(events: impl IntoIterator<Item = T>) -> ListSource<T> {
+pub fn source<T>(events: impl IntoIterator<Item = T>) -> MemorySource<T> {
     splits([events])
 }
 
 /// A source with a split for each list of events.
-pub fn splits<T>(lists: impl IntoIterator<Item = impl IntoIterator<Item = T>>) -> ListSource<T> {
-    ListSource { lists: lists.into_iter().map(|list| list.into_iter().collect()).collect(), chunk_size: 1024 }
+pub fn splits<T>(lists: impl IntoIterator<Item = impl IntoIterator<Item = T>>) -> MemorySource<T> {
+    MemorySource { lists: lists.into_iter().map(|list| list.into_iter().collect()).collect(), chunk_size: 1024 }
 }
 
 /// A finite source, made by [`source()`] or [`splits`]. An event's position is its number in its list, from 1.
 #[derive(Clone, Debug)]
-pub struct ListSource<T> {
+pub struct MemorySource<T> {
     lists: Vec<Arc<[T]>>,
     chunk_size: usize,
 }
 
-impl<T> ListSource<T> {
+impl<T> MemorySource<T> {
     /// How many events are read at a time. It never changes a result, which a test can check by varying it.
     pub fn chunk_size(self, events: usize) -> Self {
         Self { chunk_size: events.max(1), ..self }
@@ -40,7 +40,7 @@ fn decode_cursor(cursor: &[u8], events: usize) -> Result<usize, ConnectorError> 
 }
 
 #[async_trait]
-impl<T: Clone + Send + Sync + 'static> Source for ListSource<T> {
+impl<T: Clone + Send + Sync + 'static> Source for MemorySource<T> {
     type Event = T;
 
     fn describe(&self) -> String {

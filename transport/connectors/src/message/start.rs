@@ -3,6 +3,9 @@ use std::str::FromStr;
 
 use keyweir_state::Timestamp;
 
+use crate::ConnectorError;
+use crate::format::quote;
+
 /// Where a new job starts reading a broker's log. A job that resumes goes on from where it was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,14 +20,17 @@ pub enum Start {
 }
 
 impl FromStr for Start {
-    type Err = String;
+    type Err = ConnectorError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ConnectorError> {
         match text {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
             time => time.parse().map(Self::At).map_err(|_| {
-                format!("`{time}` is no place to start; write earliest, latest, or a time such as 2026-01-31T09:00:00Z")
+                ConnectorError::invalid(format!(
+                    "{} is no place to start; write earliest, latest, or a time such as 2026-01-31T09:00:00Z",
+                    quote(time)
+                ))
             }),
         }
     }

@@ -11,7 +11,7 @@ mod stream;
 mod subject;
 
 pub use sink::{NatsSink, sink};
-pub use source::{NatsSource, NatsStream, source};
+pub use source::{NatsSource, SourceBuilder, source};
 #[doc(hidden)]
 pub use subject::{check_filter, check_stream_name, check_subject};
 

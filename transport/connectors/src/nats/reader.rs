@@ -7,7 +7,7 @@ use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::NatsStream;
+use super::SourceBuilder;
 use super::consumer::Consumer;
 use super::stream::{State, Stored, Stream};
 use crate::message::{Message, MessageFormat};
@@ -77,7 +77,7 @@ impl Cursor {
 
 pub(super) struct Reader<T> {
     stream: Stream,
-    settings: NatsStream,
+    settings: SourceBuilder,
     format: MessageFormat<T>,
     consumer: Option<Consumer>,
     cursor: Cursor,
@@ -87,7 +87,7 @@ pub(super) struct Reader<T> {
 }
 
 impl<T: Send + 'static> Reader<T> {
-    pub fn new(stream: Stream, settings: NatsStream, format: MessageFormat<T>, cursor: Cursor) -> Self {
+    pub fn new(stream: Stream, settings: SourceBuilder, format: MessageFormat<T>, cursor: Cursor) -> Self {
         let cut = (cursor.next, Instant::now());
         Self { stream, settings, format, consumer: None, cursor, cut, is_caught_up: false }
     }

@@ -7,6 +7,7 @@ use async_nats::{HeaderMap, StatusCode, Subscriber};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use keyweir_bus::nats::{Fault, NatsOptions, read_reply};
+use keyweir_state::AsKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -49,8 +50,8 @@ pub struct NatsSink<T> {
 impl<T> NatsSink<T> {
     /// Adds each result's key to the subject as its last token, so that readers can pick keys: `candles.BTC`. What a
     /// token can't hold, such as a dot or a space, is percent-encoded.
-    pub fn key<K: Into<String>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
-        self.try_key(move |result| Ok(key(result).into()))
+    pub fn key<K: AsKey>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        self.try_key(move |result| Ok(key(result).as_key().to_string()))
     }
 
     /// As [`NatsSink::key`], but an error rejects the result, with that cause.

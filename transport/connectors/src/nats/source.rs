@@ -16,15 +16,15 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 /// acknowledged, so other consumers are not affected.
 ///
 /// A message has the attributes `_subject`, `_sequence`, `_time` and `_headers.NAME`.
-pub fn source(server: impl Into<NatsOptions>, stream: impl Into<String>) -> NatsStream {
+pub fn source(server: impl Into<NatsOptions>, stream: impl Into<String>) -> SourceBuilder {
     let (server, name) = (server.into(), stream.into());
-    NatsStream { server, name, filter: None, start: Start::Earliest, stops_at_end: false, skips_gaps: false }
+    SourceBuilder { server, name, filter: None, start: Start::Earliest, stops_at_end: false, skips_gaps: false }
 }
 
 /// A stream that has no format yet, made by [`source()`].
 #[derive(Clone, Debug)]
 #[must_use = "choose a format with `json` or `format`"]
-pub struct NatsStream {
+pub struct SourceBuilder {
     server: NatsOptions,
     name: String,
     pub(super) filter: Option<String>,
@@ -33,7 +33,7 @@ pub struct NatsStream {
     pub(super) skips_gaps: bool,
 }
 
-impl NatsStream {
+impl SourceBuilder {
     /// Reads only the messages whose subject matches, as in `trades.*.usd` or `trades.>`.
     pub fn subject(self, filter: impl Into<String>) -> Self {
         Self { filter: Some(filter.into()), ..self }
@@ -89,9 +89,9 @@ impl NatsStream {
     }
 }
 
-/// A source of a stream's messages, made by [`NatsStream::json`] or [`NatsStream::format`].
+/// A source of a stream's messages, made by [`SourceBuilder::json`] or [`SourceBuilder::format`].
 pub struct NatsSource<T> {
-    stream: NatsStream,
+    stream: SourceBuilder,
     format: MessageFormat<T>,
 }
 
@@ -100,7 +100,7 @@ impl<T: Send + 'static> Source for NatsSource<T> {
     type Event = T;
 
     fn describe(&self) -> String {
-        let NatsStream { name, filter, start, stops_at_end, .. } = &self.stream;
+        let SourceBuilder { name, filter, start, stops_at_end, .. } = &self.stream;
         let filter = filter.as_ref().map(|filter| format!(", subject {filter}")).unwrap_or_default();
         let start = match start {
             Start::Earliest => "the earliest".to_owned(),

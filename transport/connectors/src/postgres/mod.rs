@@ -1,8 +1,7 @@
 //! PostgreSQL: a source that reads a query in the order of a unique key, and a sink that writes each result exactly once.
 //!
 //! ```
-//! use keyweir_connectors::postgres;
-//!
+//! # use keyweir_connectors::postgres;
 //! #[derive(serde::Deserialize)]
 //! struct Order {
 //!     customer: String,
@@ -24,7 +23,7 @@ mod unverified;
 
 pub use database::Database;
 pub use sink::{PostgresSink, sink};
-pub use source::{PostgresSource, Query, source};
+pub use source::{PostgresSource, SourceBuilder, source};
 
 /// A name as SQL that can only be a name.
 fn quoted(name: &str) -> String {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
 use super::session::{Access, Session};
-use super::{Query, list, quoted};
+use super::{SourceBuilder, list, quoted};
 use crate::format::quote;
 use crate::message::{Message, MessageFormat};
 use crate::{ConnectorError, Read, SplitReader, stored};
@@ -38,11 +38,11 @@ impl Page {
 /// Asks a server for pages.
 pub(super) struct Pager {
     session: Session,
-    query: Query,
+    query: SourceBuilder,
 }
 
 impl Pager {
-    pub async fn open(query: &Query) -> Result<Self, ConnectorError> {
+    pub async fn open(query: &SourceBuilder) -> Result<Self, ConnectorError> {
         if query.key.is_empty() {
             return Err(ConnectorError::invalid("a query needs a key to be read by; name a unique column"));
         }
@@ -64,7 +64,7 @@ impl Pager {
     /// Each row as JSON, or null once the page is full; its rank; then its key.
     /// Only the server knows which keys are equal, as `1.0` and `1.00` are.
     fn page_sql(&self, is_after_key: bool, limit: usize) -> String {
-        let Query { sql, key, .. } = &self.query;
+        let SourceBuilder { sql, key, .. } = &self.query;
         let numbers = || 1..=key.len();
         let columns = list(key, |name| format!("query.{}", quoted(name)));
         let places = list(numbers(), |number| format!("${number}"));
@@ -132,7 +132,11 @@ pub(super) struct QueryReader<T> {
 }
 
 impl<T> QueryReader<T> {
-    pub async fn open(query: &Query, format: MessageFormat<T>, cursor: Option<&[u8]>) -> Result<Self, ConnectorError> {
+    pub async fn open(
+        query: &SourceBuilder,
+        format: MessageFormat<T>,
+        cursor: Option<&[u8]>,
+    ) -> Result<Self, ConnectorError> {
         let pager = Pager::open(query).await?;
         if cursor.is_none() {
             pager.check_no_null_key().await?;

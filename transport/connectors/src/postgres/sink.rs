@@ -28,6 +28,7 @@ pub fn sink(database: impl Into<Database>, table: impl Into<String>) -> Postgres
 
 /// A sink of any serde type that has named fields, made by [`sink()`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct PostgresSink {
     database: Database,
     table: String,

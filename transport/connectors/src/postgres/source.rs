@@ -15,8 +15,8 @@ pub fn source(
     database: impl Into<Database>,
     query: impl Into<String>,
     key: impl IntoIterator<Item = impl Into<String>>,
-) -> Query {
-    Query {
+) -> SourceBuilder {
+    SourceBuilder {
         database: database.into(),
         sql: query.into().trim().trim_end_matches(';').to_owned(),
         key: key.into_iter().map(Into::into).collect(),
@@ -27,7 +27,8 @@ pub fn source(
 
 /// A query that needs a format to become a source.
 #[derive(Clone, Debug)]
-pub struct Query {
+#[must_use]
+pub struct SourceBuilder {
     pub(super) database: Database,
     pub(super) sql: String,
     pub(super) key: Vec<String>,
@@ -35,7 +36,7 @@ pub struct Query {
     pub(super) follows: bool,
 }
 
-impl Query {
+impl SourceBuilder {
     /// The most rows that are asked for at once; 10,000 by default. Wide rows come in smaller pages.
     pub fn page_rows(self, rows: usize) -> Self {
         Self { page_rows: rows.max(1), ..self }
@@ -59,7 +60,7 @@ impl Query {
 
 /// A source of one split. A record's position is the number of its row, from 1.
 pub struct PostgresSource<T> {
-    query: Query,
+    query: SourceBuilder,
     format: MessageFormat<T>,
 }
 
@@ -69,7 +70,7 @@ impl<T: Send + 'static> Source for PostgresSource<T> {
 
     /// The address is left out, so that a database can move.
     fn describe(&self) -> String {
-        let Query { sql, key, follows, .. } = &self.query;
+        let SourceBuilder { sql, key, follows, .. } = &self.query;
         let sql = sql.split_whitespace().collect::<Vec<_>>().join(" ");
         let (key, followed) = (key.join(", "), if *follows { ", followed" } else { "" });
         format!("{sql}, by {key}{followed}, as {}", self.format.describe())

@@ -39,7 +39,7 @@ struct Order {
 }
 
 /// Copies `queue` to a file in `folder`, where its state is too.
-async fn copy(queue: amqp::AmqpQueue, folder: &TempDir) -> (Node, keyweir::Job) {
+async fn copy(queue: amqp::SourceBuilder, folder: &TempDir) -> (Node, keyweir::Job) {
     let (pipeline, file) = (Pipeline::new("orders"), keyweir::file::sink(folder.path().join("out.jsonl")));
     pipeline.read(queue.json::<Order>()).arrival_time().write(file);
     let node = Node::open(folder.path().join("state")).await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use keyweir::nats::{self, NatsStream, Start};
+use keyweir::nats::{self, SourceBuilder, Start};
 use keyweir::{ConnectorError, MessageFormat, Node, Origin, Pipeline, Read, Records, Source, SplitStatus, memory};
 use keyweir_tests::keyweir;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn publish(server: &JetStream, numbers: RangeInclusive<u64>) {
     }
 }
 
-fn sequences(stream: NatsStream) -> nats::NatsSource<u64> {
+fn sequences(stream: SourceBuilder) -> nats::NatsSource<u64> {
     stream.format(MessageFormat::custom(|message| Ok(message.position())))
 }
 
@@ -48,7 +48,7 @@ fn the_subject_and_headers_are_fields() {
 #[ignore = "needs NATS: run tests/with-services"]
 fn it_starts_and_stops_where_it_is_told() {
     let server = JetStream::new();
-    let read = |stream: NatsStream| {
+    let read = |stream: SourceBuilder| {
         let (pipeline, sink) = (Pipeline::new("sequences"), memory::sink());
         pipeline.read(sequences(stream.stop_at_end())).source_time(None).write(sink.clone());
         server.runtime.block_on(async { Node::temporary().await?.submit(pipeline).await?.finished().await }).unwrap();
@@ -85,7 +85,7 @@ impl Records<u64> for Collected {
 
 /// What the engine does on resuming: it checks the source, opens it at `cursor`, and reads a chunk.
 async fn chunk_after(
-    stream: NatsStream,
+    stream: SourceBuilder,
     cursor: Option<&[u8]>,
     repeat: Option<&[u8]>,
 ) -> Result<(Vec<u64>, Vec<u8>), ConnectorError> {
@@ -103,7 +103,7 @@ async fn chunk_after(
 fn messages_that_are_gone_are_named_and_never_passed_in_silence() {
     let server = JetStream::new();
     let stream = nats::source(server.url(), "EVENTS");
-    let read = |stream: &NatsStream, cursor: Option<&[u8]>, repeat: Option<&[u8]>| {
+    let read = |stream: &SourceBuilder, cursor: Option<&[u8]>, repeat: Option<&[u8]>| {
         server.runtime.block_on(chunk_after(stream.clone(), cursor, repeat)).map_err(|error| error.to_string())
     };
     let fails = |outcome: Result<_, String>, words| {

@@ -1,13 +1,13 @@
 //! What only the source does.
 
-use keyweir::postgres::{self, Query};
+use keyweir::postgres::{self, SourceBuilder};
 use keyweir::{Decimal, Node, Pipeline, Read, Source, Split, Timestamp, memory};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::case;
 
-pub async fn read_all(query: Query) -> Result<Vec<Value>, keyweir::Error> {
+pub async fn read_all(query: SourceBuilder) -> Result<Vec<Value>, keyweir::Error> {
     let (pipeline, rows) = (Pipeline::new("rows"), memory::sink::<String>());
     pipeline.read(query.rows::<Value>()).arrival_time().map(|row| row.to_string()).write(rows.clone());
     Node::temporary().await?.submit(pipeline).await?.finished().await?;

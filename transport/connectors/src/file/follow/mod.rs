@@ -19,7 +19,7 @@ use self::life::{FileId, Life, Sighting};
 use self::reader::Followed;
 use super::cutter::Place;
 use super::input::{describe_error, is_a_folder};
-use super::{Files, paths};
+use super::{SourceBuilder, paths};
 use crate::format::{Block, Format, Head};
 use crate::{ConnectorError, Origin, Records, Split, SplitReader, SplitStatus};
 
@@ -56,14 +56,14 @@ impl<T> Records<T> for HasEvent {
 type Version = (FileId, u64, Option<SystemTime>);
 
 pub(super) struct Follower<F> {
-    files: Files,
+    files: SourceBuilder,
     format: Arc<F>,
     /// The files that hold nothing new, which spares reading them through at each listing.
     exhausted: Mutex<BTreeSet<Version>>,
 }
 
 impl<F: Format> Follower<F> {
-    pub fn new(files: Files, format: Arc<F>) -> Self {
+    pub fn new(files: SourceBuilder, format: Arc<F>) -> Self {
         Self { files, format, exhausted: Mutex::default() }
     }
 
