@@ -251,7 +251,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
             let end = if let Some(end) = scanner.scan(start, mark) {
                 let line = &text[start..end];
                 let line = line.strip_suffix('\r').unwrap_or(line);
-                self.deliver(number, &Record { cells: &scanner.cells, line }, out);
+                self.deliver(number, &Record { cells: scanner.cells(), line }, out);
                 end
             } else if text[start..].starts_with('\u{feff}') {
                 start += '\u{feff}'.len_utf8();

@@ -3,6 +3,7 @@
 mod scanner;
 mod serializer;
 mod syntax;
+mod values;
 
 pub(super) use scanner::Scanner;
 pub(super) use serializer::write;

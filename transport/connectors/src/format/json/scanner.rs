@@ -4,7 +4,10 @@
 //! value, such as `,"price":`, and passes it with one comparison when it is there again. Once two lines have had the same
 //! leads it expects those, and otherwise finds each by a hash. Only a new one is parsed in full.
 
-use super::syntax::{Found, byte, equal, key, skip_space, value};
+use std::hint::select_unpredictable;
+
+use super::syntax::{byte, equal, key, skip_space};
+use super::values::{AHEAD, short_value, take_any_value, take_value};
 use crate::format::cell::{Cell, Kind};
 use crate::format::vectors::{self, Class, Mark, Scan, WIDTH, Window, bytes_at};
 
@@ -16,9 +19,6 @@ const MAX_LEADS: usize = 4096;
 const HASH_BITS: u32 = 10;
 /// The number of no lead.
 const NONE: u16 = u16::MAX;
-
-/// A window, and the byte after it.
-const AHEAD: usize = WIDTH + 1;
 
 /// What stood between the previous value, or the start of the line, and a value.
 #[derive(Clone, Copy)]
@@ -60,8 +60,10 @@ pub(in crate::format) struct Scanner<'a> {
     hashed: [u16; 1 << HASH_BITS],
     /// The leads of the last line, if it had those of the one before, and each fits in a window.
     steady: Vec<Lead<'a>>,
-    /// The value of each of `keys` on the line last scanned. Of two with one key, the last counts.
-    pub cells: Vec<Cell<'a>>,
+    /// A hash of the numbers of some recent line's leads. It only chooses the way that a line is scanned.
+    last_order: u64,
+    /// One for each of `keys`, and a spare one, to which an unwanted value can go without a branch.
+    cells: Vec<Cell<'a>>,
 }
 
 impl<'a> Scanner<'a> {
@@ -73,8 +75,15 @@ impl<'a> Scanner<'a> {
             last_line: Vec::new(),
             hashed: [NONE; 1 << HASH_BITS],
             steady: Vec::new(),
-            cells: vec![Cell::default(); keys.len()],
+            last_order: 0,
+            cells: vec![Cell::default(); keys.len() + 1],
         }
+    }
+
+    /// The value of each key on the line last scanned. Of two with one key, the last counts.
+    #[inline(always)]
+    pub fn cells(&self) -> &[Cell<'a>] {
+        self.cells.split_last().map_or(&[], |(_, cells)| cells)
     }
 
     /// Scans the line that starts at `start`, and returns the place of its end, or `None` if it isn't one JSON object.
@@ -100,7 +109,7 @@ impl<'a> Scanner<'a> {
             if !lead.starts(bytes_at(both, 0)?, mark) {
                 return None;
             }
-            at = take_value::<true>(text, at + length, bytes_at(both, length), cells.get_mut(lead.slot), mark)?;
+            at = take_value(text, at + length, bytes_at(both, length), cells.get_mut(lead.slot), mark)?;
         }
         match bytes_at(bytes, at)? {
             b"}\n" => Some(at + 1),
@@ -109,8 +118,43 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Scans a line whose leads are short and known, unless it has them in the order of the last one that came here.
+    #[inline(always)]
+    fn scan_reordered(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
+        let (text, leads, cells) = (self.text, self.leads.as_slice(), self.cells.as_mut_slice());
+        cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
+        let (bytes, spare, mut at, mut order) = (text.as_bytes(), cells.len().checked_sub(1)?, start, 0_u64);
+        loop {
+            let both: &[u8; WIDTH + AHEAD] = bytes_at(bytes, at)?;
+            if both[0] == b'}' && at > start {
+                let is_reordered = std::mem::replace(&mut self.last_order, order) != order;
+                return line_end(bytes, at + 1).filter(|_| is_reordered);
+            }
+            let number = self.hashed[hash(bytes_at(both, 0)?)];
+            let lead = leads.get(usize::from(number))?;
+            let length = lead.bytes.len();
+            if length > WIDTH || !lead.starts(bytes_at(both, 0)?, mark) || lead.starts_line != (at == start) {
+                return None;
+            }
+            let (ahead, cell) = (bytes_at(both, length)?, &mut cells[lead.slot.min(spare)]);
+            at = match short_value(at + length, ahead, mark) {
+                Some(found) => {
+                    *cell = found.cell(text);
+                    found.next
+                }
+                None => take_any_value(text, at + length, Some(cell))?,
+            };
+            order = order.rotate_left(7) ^ u64::from(number);
+        }
+    }
+
     #[inline(always)]
     fn scan_any(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
+        if self.steady.is_empty()
+            && let Some(end) = self.scan_reordered(start, mark)
+        {
+            return Some(end);
+        }
         self.steady.clear();
         self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
         let (end, length, is_as_before) = self.scan_members(start, mark)?;
@@ -150,7 +194,7 @@ impl<'a> Scanner<'a> {
                 }
             };
             at += lead.bytes.len();
-            at = take_value::<false>(self.text, at, bytes_at(bytes, at), self.cells.get_mut(lead.slot), mark)?;
+            at = take_value(self.text, at, bytes_at(bytes, at), self.cells.get_mut(lead.slot), mark)?;
             match self.last_line.get_mut(index) {
                 Some(last) => is_as_before &= std::mem::replace(last, number) == number,
                 None => {
@@ -196,78 +240,13 @@ impl Scan for AnyLine<'_, '_> {
     }
 }
 
-/// Passes the value at `at`, which starts with `ahead`, and returns the place after it. `IS_FORESEEN` says that it is
-/// likely of the same kind as on the last line, so that the processor can guess its way through.
-#[inline(always)]
-fn take_value<'a, const IS_FORESEEN: bool>(
-    text: &'a str,
-    at: usize,
-    ahead: Option<&[u8; AHEAD]>,
-    cell: Option<&mut Cell<'a>>,
-    mark: impl Mark,
-) -> Option<usize> {
-    let found = match ahead {
-        Some([b'"', window @ ..]) => plain_string(text.as_bytes(), at, window, mark),
-        Some(ahead) => plain_number::<IS_FORESEEN>(at, ahead, mark),
-        None => None,
-    };
-    let Some(found) = found else { return take_any_value(text, at, cell) };
-    if let Some(cell) = cell {
-        *cell = found.cell(text);
-    }
-    Some(found.next)
-}
-
-#[cold]
-#[inline(never)]
-fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
-    let found = value(text.as_bytes(), at, 1)?;
-    cell.into_iter().for_each(|cell| *cell = found.cell(text));
-    Some(found.next)
-}
-
-/// A string with no escape, whose text starts with `window`.
-#[inline(always)]
-fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: impl Mark) -> Option<Found> {
-    let mut passed = at + 1;
-    loop {
-        let length = mark(window, Class::EndsString).trailing_zeros() as usize;
-        if let Some(last) = window.get(length) {
-            let end = passed + length;
-            return (*last == b'"').then_some(Found { start: at + 1, end, kind: Kind::String, next: end + 1 });
-        }
-        passed += WIDTH;
-        window = bytes_at(bytes, passed)?;
-    }
-}
-
-/// A number with no sign and no exponent. Whoever reads on refuses anything else that follows its digits.
-#[inline(always)]
-fn plain_number<const IS_FORESEEN: bool>(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found> {
-    let [window @ .., _] = ahead;
-    let others = mark(window, Class::NotDigit);
-    let whole = others.trailing_zeros() as usize;
-    let mut length = whole;
-    if whole == 0 || ahead[0] == b'0' && whole > 1 {
-        return None;
-    }
-    if !IS_FORESEEN || ahead[whole] == b'.' {
-        length = (others & others.wrapping_sub((ahead[whole] == b'.').into())).trailing_zeros() as usize;
-        if length == whole + 1 {
-            return None;
-        }
-    }
-    let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
-    (length < WIDTH && ahead[length] | 0x20 != b'e').then_some(found)
-}
-
 /// A hash of the lead that starts with these bytes: of those up to the first colon.
 #[inline(always)]
 fn hash(bytes: &[u8; 16]) -> usize {
     let [low, high] = [0, 1].map(|half| u64::from_le_bytes(bytes.as_chunks().0[half]));
     let (low_colons, high_colons) = (equal(low, b':'), equal(high, b':'));
     let up_to = |colons: u64| colons ^ colons.wrapping_sub(1);
-    let high = if low_colons == 0 { high & up_to(high_colons) } else { 0 };
+    let high = select_unpredictable(low_colons == 0, high & up_to(high_colons), 0);
     (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS))
         as usize
 }
