@@ -6,7 +6,7 @@ use keyweir_state::store::{Store, Write};
 use keyweir_state::sync::CommitQueue;
 use tokio::sync::oneshot;
 
-use super::environment::Host;
+use super::environment::{Host, Work};
 use super::lock;
 
 type Done = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
@@ -31,7 +31,8 @@ impl Committer {
     /// Calls `done` once `writes`, and all that were submitted before, are durable.
     pub fn submit(self: &Arc<Self>, writes: Vec<Write>, done: impl FnOnce(&Result<(), StoreError>) + Send + 'static) {
         if self.queue.push((writes, Box::new(done))) {
-            self.clone().schedule();
+            // A chunk reaches many groups at once. The first would get a commit to itself, and hold up the rest.
+            self.host.blocking_after_actors(self.clone().next_commit());
         }
     }
 
@@ -47,9 +48,9 @@ impl Committer {
         lock(&self.busy_since).map_or(Duration::ZERO, |since| self.host.now().saturating_sub(since))
     }
 
-    fn schedule(self: Arc<Self>) {
+    fn next_commit(self: Arc<Self>) -> Work {
         *lock(&self.busy_since) = Some(self.host.now());
-        self.host.clone().blocking(Box::new(move || {
+        Box::new(move || {
             let batch = {
                 let (mut busy_since, batch) = (lock(&self.busy_since), self.queue.take());
                 busy_since.take_if(|_| batch.is_none());
@@ -62,7 +63,7 @@ impl Committer {
             let outcome = self.store.commit(&writes);
             self.latency.record(self.host.now() - started);
             waiting.into_iter().for_each(|done| done(&outcome));
-            self.schedule();
-        }));
+            self.host.clone().blocking(self.next_commit());
+        })
     }
 }

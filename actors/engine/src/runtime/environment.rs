@@ -1,6 +1,6 @@
 //! The seams between a node and the world. The simulator replaces these, and nothing else.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use keyweir_bus::{Bus, Registry};
@@ -8,6 +8,7 @@ use keyweir_protocol::replication::Event;
 use keyweir_state::{GroupId, Timestamp};
 use tokio::runtime::{EnterGuard, Handle};
 
+use super::lock;
 use crate::node::Threads;
 
 /// Something to do later, or elsewhere.
@@ -23,6 +24,10 @@ pub trait Host: Send + Sync + 'static {
     fn at(&self, at: Duration, work: Work);
     /// Does `work`, which may block, off the actors' threads.
     fn blocking(&self, work: Work);
+    /// As [`Host::blocking`], but the actors that are ready to run may go first, unless they take long.
+    fn blocking_after_actors(&self, work: Work) {
+        self.blocking(work);
+    }
     /// As [`Host::at`], however busy the actors are.
     fn punctually_at(&self, at: Duration, work: Work) {
         self.at(at, work);
@@ -82,6 +87,8 @@ pub struct Environment {
     pub observer: Option<Arc<dyn Observer>>,
 }
 
+const LONGEST_GIVING_WAY: Duration = Duration::from_millis(2);
+
 /// The real clock, and tokio's threads.
 pub(crate) struct RealHost {
     start: Instant,
@@ -119,6 +126,17 @@ impl Host for RealHost {
 
     fn blocking(&self, work: Work) {
         self.runtime.spawn_blocking(work);
+    }
+
+    fn blocking_after_actors(&self, work: Work) {
+        let (work, runtime) = (Arc::new(Mutex::new(Some(work))), self.runtime.clone());
+        let start = move || drop(lock(&work).take().map(|work| runtime.spawn_blocking(work)));
+        // A task that yields stays with its thread, which a job's own code may hold for any time.
+        self.at(self.now() + LONGEST_GIVING_WAY, Box::new(start.clone()));
+        self.runtime.spawn(async move {
+            tokio::task::yield_now().await;
+            start();
+        });
     }
 
     fn punctually_at(&self, at: Duration, work: Work) {

@@ -25,7 +25,7 @@ const MOST_CHUNKS: usize = 1024;
 /// A chunk costs every key group a log entry, however small it is. So after one below this size, an endless split isn't
 /// read again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
 const SMALL_CHUNK_BYTES: usize = 256 << 10;
-const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 
 /// A request for an inbox.
 pub(super) struct Submission {
@@ -137,15 +137,14 @@ impl Reading {
                 return Ok(());
             }
             if is_small && !self.source.is_finite() {
-                self.core.within(LONGEST_GATHERING, self.few_chunks_under_way()).await;
+                self.core.within(LONGEST_GATHERING, self.all_acknowledged()).await;
             }
         }
     }
 
-    /// Returns once at most one small chunk is under way. With the next, that keeps a node busy; more would only wait.
-    async fn few_chunks_under_way(&self) {
-        let whole = self.core.settings.tuning.read_ahead_bytes;
-        self.gate.acquire(whole - whole / MOST_CHUNKS).await;
+    /// Returns once no chunk is under way. A second small one would only slow the first.
+    async fn all_acknowledged(&self) {
+        self.gate.acquire(self.core.settings.tuning.read_ahead_bytes).await;
     }
 
     /// Makes a chunk of each request for an inbox, whose last one had `cursor`.
