@@ -41,18 +41,24 @@ pub async fn measure(settings: &Settings, targets: &mut Targets) -> anyhow::Resu
         "\nlatency: 100,000 events a second of {SYMBOLS} symbols, in windows of {WINDOW:?}, for {:?}",
         WHOLE - WARMING
     );
-    let nats = NatsServer::start("");
-    for (name, nodes, most_ms) in [("one node", 1, 10.0), ("two copies", 2, 30.0)] {
-        report("the disk's sync", &mut sync_times(&settings.folder)?);
-        let p99 = report(name, &mut run(nodes, &nats, &settings.folder).await?);
-        targets.at_most(&format!("p99 in ms with {name}"), p99, most_ms);
+    let (mut disk, mut alone, mut mirrored) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..settings.rounds {
+        disk.push(sync_times(&settings.folder)?);
+        alone.push(run(1, &NatsServer::start(""), &settings.folder).await?);
+        mirrored.push(run(2, &NatsServer::start(""), &settings.folder).await?);
     }
+    report("the disk's sync", &mut disk);
+    let (alone, mirrored) = (report("one node", &mut alone), report("two copies", &mut mirrored));
+    targets.at_most("p99 in ms with one node", alone, 10.0);
+    targets.at_most("p99 in ms with two copies", mirrored, 30.0);
     Ok(())
 }
 
-fn report(name: &str, times_ms: &mut [f64]) -> f64 {
-    let [p50, p99, p9999] = [50.0, 99.0, 99.99].map(|percent| percentile(times_ms, percent));
-    println!("  {name:16} p50 {p50:6.2} ms, p99 {p99:6.2} ms, p99.99 {p9999:6.2} ms");
+/// Prints each percentile's median over the runs, and each run's p99. Returns the median p99.
+fn report(name: &str, runs: &mut [Vec<f64>]) -> f64 {
+    let mut of_each = |percent| runs.iter_mut().map(|times_ms| percentile(times_ms, percent)).collect::<Vec<_>>();
+    let [p50, p99, p9999] = [50.0, 99.0, 99.99].map(|percent| percentile(&mut of_each(percent), 50.0));
+    println!("  {name:16} p50 {p50:6.2} ms, p99 {p99:6.2} ms, p99.99 {p9999:6.2} ms   {:.2?}", of_each(99.0));
     p99
 }
 
