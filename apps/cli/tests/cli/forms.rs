@@ -83,6 +83,26 @@ fn a_name_may_be_spread_over_two_rows() {
 }
 
 #[test]
+fn columns_with_one_name_are_told_apart_or_named_in_a_warning() {
+    let folder = Folder::with("t.csv", "shop,Bid,,Ask,\n,price,size,price,size\nn,1,2,3,4\n");
+    let run = |select: &str| {
+        folder.write("job.toml", EVERY_COLUMN.replace('*', select));
+        folder.run("run job.toml").succeeds()
+    };
+    let ran = run("shop, bid_size, ask_size");
+    assert!(ran.stdout == "shop,bid_size,ask_size\nn,2,4\n" && !ran.stderr.contains("warning"), "{ran:?}");
+    assert!(run("shop, size").stderr.contains("several columns named `size`"));
+    assert!(run("*").stdout.ends_with("price,size,price (column 4),size (column 5)\nn,1,2,3,4\n"));
+}
+
+#[test]
+fn a_guess_at_the_decimal_mark_is_named_when_every_column_is_passed_on() {
+    let folder = Folder::with("t.csv", "item;price\na;1.234 €\n");
+    folder.write("job.toml", EVERY_COLUMN);
+    assert!(folder.run("run job.toml").succeeds().stderr.contains("set decimal_mark"));
+}
+
+#[test]
 fn numbers() {
     for prices in [
         ["\"1,234.5\"", "7.25"],
@@ -193,6 +213,8 @@ fn a_job_file_tells_numbers_from_text() {
         ("ip;n\n192.168.100.200;1,5\n10.0.0.1;7-\n", "ip,n\n192.168.100.200,1.5\n10.0.0.1,-7\n"),
         ("id,n\n1,\"$1,234.50\"\n2,n/a\n3,n/a\n", "id,n\n1,1234.5\n2,n/a\n3,n/a\n"),
         ("course;fee\nCAD 101;CAD 1.50\nCAD 102;CAD 2\n", "course,fee\nCAD 101,1.5\nCAD 102,2\n"),
+        ("name,city,\nann,paris,vip\nbob,rome,\n", "name,city,column 3\nann,paris,vip\nbob,rome,\n"),
+        ("item;price\na;10.- CHF\nb;12,-\n", "item,price\na,10\nb,12\n"),
         ("name,score\nann,absent\nbob,5\n", "name,score\nann,absent\nbob,5\n"),
         ("Account,Main\nFrom,2025-03-01\nid,name,n\n1,a,5\n2,b,6\n", "id,name,n\n1,a,5\n2,b,6\n"),
     ] {

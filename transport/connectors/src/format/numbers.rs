@@ -196,8 +196,8 @@ fn is_currency_sign(sign: char) -> bool {
 
 /// Takes off spaces and a currency. A word needs a space beside it, since `RM5` is as likely an id.
 fn bare(text: &str) -> &str {
-    const WORDS: [&str; 28] = [
-        "kr", "kr.", "zł", "Kč", "Ft", "lei", "Fr.", "Rs", "Rs.", "RM", "Rp", "USD", "EUR", "GBP", "JPY", "CHF", "CAD",
+    const WORDS: [&str; 27] = [
+        "kr", "kr.", "zł", "Kč", "Ft", "lei", "Fr.", "Rs", "Rs.", "RM", "USD", "EUR", "GBP", "JPY", "CHF", "CAD",
         "AUD", "CNY", "HKD", "INR", "BRL", "SEK", "NOK", "DKK", "PLN", "CZK", "HUF",
     ];
 
@@ -217,6 +217,10 @@ fn bare(text: &str) -> &str {
 /// Takes off spaces, a currency and any kind of minus sign, and says whether there was one of those.
 fn strip_signs(text: &str) -> (bool, &str) {
     let text = bare(text);
+    // The dash of `12,-` stands for no cents.
+    let text = Some(text.trim_end_matches(['-', '\u{2013}', '\u{2014}']))
+        .filter(|it| it.ends_with([',', '.']))
+        .unwrap_or(text);
     let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
     match text.strip_prefix(['-', '\u{2212}']).or_else(|| text.strip_suffix('-')).or_else(in_brackets) {
         Some(digits) => (true, bare(digits)),
@@ -280,6 +284,9 @@ mod tests {
             ("1'234.5", "1234.5"),
             ("-$7.25", "-7.25"),
             ("R$ 7,25", "7.25"),
+            ("Fr. 25.-", "25"),
+            ("1.200,\u{2013} €", "1200"),
+            ("-12,--", "-12"),
             ("-US$7.25", "-7.25"),
             ("1 234,5\u{a0}kr", "1234.5"),
             ("CHF 1'234.50", "1234.5"),

@@ -1,5 +1,6 @@
 //! Reads the fields that a job file uses into the slots of a [`Row`].
 
+use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
 use keyweir_state::{Decimal, Row, Value};
@@ -145,11 +146,21 @@ impl Reader {
             Slot::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
             Slot::Record => {
                 let names = table.names().unwrap_or_default().to_vec();
-                let mut fields = Vec::new();
+                let (mut fields, mut taken) = (Vec::new(), HashSet::new());
                 for (position, name) in names.iter().enumerate() {
-                    if !name.is_empty() || table.sample(Some(position)).next().is_some() {
-                        fields.push(Field::new(table.column_at(position), table));
+                    if name.is_empty() && table.sample(Some(position)).next().is_none() {
+                        continue;
                     }
+                    let column = match name.is_empty() || taken.insert(name) {
+                        true => table.column_at(position),
+                        false => table.pick(&format!("{name} (column {})", position + 1), Some(position)),
+                    };
+                    let field = Field::new(column, table);
+                    if field.numbers == Numbers::Local {
+                        // Only its warnings count here: a number that is in doubt is passed on as its text.
+                        let _ = table.check_numbers(&field.column, "decimal_mark");
+                    }
+                    fields.push(field);
                 }
                 Self::CsvRecord(fields)
             }

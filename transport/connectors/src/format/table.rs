@@ -145,7 +145,20 @@ impl Table {
             let (file, field, seen) = (&self.file, quote(name), self.fields_seen());
             self.note(format!("warning: {which} of {file} has the field {field}; {seen}"));
         }
+        if self.layout.is_some() && position.is_some_and(|position| self.is_named_twice(position)) {
+            let (file, field) = (&self.file, quote(name));
+            self.note(format!(
+                "warning: {file} has several columns named {field}, and the first is read; rename one, or, under a \
+                 header of two rows, put the upper name first, as in `bid_price`"
+            ));
+        }
         self.pick(name, position)
+    }
+
+    /// Whether another column has the name of the one at `position`.
+    fn is_named_twice(&self, position: usize) -> bool {
+        let names = self.names().unwrap_or_default();
+        names.iter().filter(|name| Some(*name) == names.get(position)).count() > 1
     }
 
     pub(super) fn fields_seen(&self) -> String {

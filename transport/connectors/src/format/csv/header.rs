@@ -9,6 +9,8 @@ use crate::format::{numbers, time};
 pub(super) const MAX_TITLE_ROWS: usize = 50;
 /// How many more rows of words may follow it.
 const MAX_SUBHEADINGS: usize = 2;
+/// How many columns a merged cell may cover.
+const MAX_MERGED: usize = 100;
 
 pub(super) struct Row<'a> {
     pub line: u64,
@@ -63,9 +65,11 @@ pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usi
     let by_name = best(&|row| row.known_names(is_name), rows);
     // One known word below the first data, or in a narrow row, is not enough to skip what is above it.
     let is_sure = |&(at, known): &(usize, usize)| known > 1 || is_full(&rows[at]) && at <= first_data.unwrap_or(at);
+    // Where the data is words too, a row that is fuller than the usual one is no more likely to be the header.
+    let enough = if first_data.is_some() { usize::MAX } else { usual };
     let by_shape = || {
         best(
-            &|row| if is_full(row) && !row.has_values() { row.filled() } else { 0 },
+            &|row| if is_full(row) && !row.has_values() { row.filled().min(enough) } else { 0 },
             &rows[..first_data.unwrap_or(rows.len())],
         )
     };
@@ -117,9 +121,14 @@ pub(super) fn names(
         let cell = |row: &Row<'_>| row.cells.get(column).map_or("", |cell| cell.trim()).to_owned();
         let own = cell(header);
         let alone = others.iter().map(|(depth, row)| (*depth, cell(row))).filter(|(_, name)| !name.is_empty());
-        let joined = alone.clone().map(|(depth, other)| match depth {
-            0 => (depth, format!("{other} {own}")),
-            _ => (depth, format!("{own} {other}")),
+        let merged = |row: &Row<'_>| {
+            let mut cells =
+                row.cells[..row.cells.len().min(column + 1)].iter().rev().take(MAX_MERGED).map(|cell| cell.trim());
+            cells.find(|cell| !cell.is_empty()).unwrap_or_default().to_owned()
+        };
+        let joined = others.iter().filter_map(|(depth, row)| {
+            let (upper, lower) = if *depth == 0 { (merged(row), own.clone()) } else { (merged(header), cell(row)) };
+            (!upper.is_empty() && !lower.is_empty()).then(|| (*depth, format!("{upper} {lower}")))
         });
         // A word that the header has in another column is that column's name.
         let is_new = |name: &str| is_name(name) && header.cells.iter().all(|cell| cell.trim() != name);
