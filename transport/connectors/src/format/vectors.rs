@@ -21,6 +21,8 @@ pub(super) enum Class<'a> {
     EndsString,
     /// What ends a plain CSV cell: this separator, a line feed or a quote.
     EndsCell(u8),
+    /// These two.
+    Either(u8, u8),
     /// Those that are the same here.
     SameAs(&'a Window),
 }
@@ -66,6 +68,7 @@ fn run_portably<S: Scan>(scan: S) -> S::Output {
             Class::NotDigit => gather(|at| !bytes[at].is_ascii_digit()),
             Class::EndsString => gather(|at| (bytes[at] == b'"') | (bytes[at] == b'\\') | (bytes[at] < 0x20)),
             Class::EndsCell(end) => gather(|at| (bytes[at] == end) | (bytes[at] == b'\n') | (bytes[at] == b'"')),
+            Class::Either(one, other) => gather(|at| (bytes[at] == one) | (bytes[at] == other)),
             Class::SameAs(other) => gather(|at| bytes[at] == other[at]),
         },
     )
@@ -108,6 +111,7 @@ mod avx2 {
             }
             Class::EndsString => or_quote(is(b'\\'), _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, all(0x1f)), bytes)),
             Class::EndsCell(separator) => or_quote(is(separator), is(b'\n')),
+            Class::Either(one, other) => _mm256_or_si256(is(one), is(other)),
             Class::SameAs(other) => _mm256_cmpeq_epi8(bytes, load(other)),
         }) as u32
     }
@@ -153,10 +157,11 @@ mod tests {
             let bytes: Window = std::array::from_fn(|_| random.u8(..));
             let other = bytes.map(|byte| if random.bool() { byte } else { random.u8(..) });
             let expected = |holds: &dyn Fn(usize) -> bool| (0..WIDTH).filter(|at| holds(*at)).map(|at| 1 << at).sum();
-            let classes: [(_, u32); 4] = [
+            let classes: [(_, u32); 5] = [
                 (Class::NotDigit, expected(&|at| !b"0123456789".contains(&bytes[at]))),
                 (Class::EndsString, expected(&|at| matches!(bytes[at], b'"' | b'\\' | 0..32))),
                 (Class::EndsCell(b';'), expected(&|at| b";\n\"".contains(&bytes[at]))),
+                (Class::Either(b',', b'}'), expected(&|at| b",}".contains(&bytes[at]))),
                 (Class::SameAs(&other), expected(&|at| bytes[at] == other[at])),
             ];
             both_ways(|| classes.iter().for_each(|(class, marks)| assert_eq!(run(Once(&bytes, *class)), *marks)));

@@ -1,7 +1,9 @@
 //! Reading and writing JSON without losing a digit.
 
+mod lead;
 mod scanner;
 mod serializer;
+mod shuffled;
 mod syntax;
 mod values;
 

@@ -4,51 +4,17 @@
 //! value, such as `,"price":`, and passes it with one comparison when it is there again. Once two lines have had the same
 //! leads it expects those, and otherwise finds each by a hash. Only a new one is parsed in full.
 
-use std::hint::select_unpredictable;
-
-use super::syntax::{byte, equal, key, skip_space};
-use super::values::{AHEAD, short_value, take_any_value, take_value};
+use super::lead::{HASHES, Lead, MULTIPLIER, UNWANTED, hash};
+use super::shuffled::Shuffled;
+use super::syntax::{byte, key, skip_space};
+use super::values::{take_after, take_value};
 use crate::format::cell::{Cell, Kind};
-use crate::format::vectors::{self, Class, Mark, Scan, WIDTH, Window, bytes_at};
+use crate::format::vectors::{self, Mark, Scan, WIDTH, bytes_at};
 
-/// The slot of a key that nobody wants.
-const UNWANTED: usize = usize::MAX;
 /// Bounds the memory that very wide records, or keys that never repeat, can take.
 const MAX_LEADS: usize = 4096;
-/// Ten leads share a place in this many once in 20 files, and are then parsed in full each time.
-const HASH_BITS: u32 = 10;
 /// The number of no lead.
 const NONE: u16 = u16::MAX;
-
-/// What stood between the previous value, or the start of the line, and a value.
-#[derive(Clone, Copy)]
-struct Lead<'a> {
-    bytes: &'a [u8],
-    /// The start of `bytes`, and a bit for each of those that counts.
-    prefix: Window,
-    mask: u32,
-    slot: usize,
-    starts_line: bool,
-}
-
-impl<'a> Lead<'a> {
-    fn new(bytes: &'a [u8], slot: usize, starts_line: bool) -> Self {
-        let (length, mut prefix) = (bytes.len().min(WIDTH), [0; WIDTH]);
-        prefix[..length].copy_from_slice(&bytes[..length]);
-        Self { bytes, prefix, mask: ((1_u64 << length) - 1) as u32, slot, starts_line }
-    }
-
-    #[inline(always)]
-    fn starts(&self, window: &Window, mark: impl Mark) -> bool {
-        !mark(window, Class::SameAs(&self.prefix)) & self.mask == 0
-    }
-
-    #[inline(always)]
-    fn is_at(&self, bytes: &[u8], at: usize, mark: impl Mark) -> bool {
-        bytes_at(bytes, at).is_some_and(|window| self.starts(window, mark))
-            && (self.bytes.len() <= WIDTH || bytes[at..].starts_with(self.bytes))
-    }
-}
 
 /// Scans the lines of one text.
 pub(in crate::format) struct Scanner<'a> {
@@ -57,12 +23,12 @@ pub(in crate::format) struct Scanner<'a> {
     leads: Vec<Lead<'a>>,
     /// Numbers of `leads`: by their places on the last line, and by their hashes.
     last_line: Vec<u16>,
-    hashed: [u16; 1 << HASH_BITS],
+    hashed: [u16; HASHES],
     /// The leads of the last line, if it had those of the one before, and each fits in a window.
     steady: Vec<Lead<'a>>,
-    /// A hash of the numbers of some recent line's leads. It only chooses the way that a line is scanned.
-    last_order: u64,
-    /// One for each of `keys`, and a spare one, to which an unwanted value can go without a branch.
+    /// Its members, if it had as many as the one before, but not in the same order.
+    shuffled: Shuffled<'a>,
+    /// One for each of `keys`.
     cells: Vec<Cell<'a>>,
 }
 
@@ -73,17 +39,17 @@ impl<'a> Scanner<'a> {
             keys,
             leads: Vec::new(),
             last_line: Vec::new(),
-            hashed: [NONE; 1 << HASH_BITS],
+            hashed: [NONE; HASHES],
             steady: Vec::new(),
-            last_order: 0,
-            cells: vec![Cell::default(); keys.len() + 1],
+            shuffled: Shuffled::new(),
+            cells: vec![Cell::default(); keys.len()],
         }
     }
 
     /// The value of each key on the line last scanned. Of two with one key, the last counts.
     #[inline(always)]
     pub fn cells(&self) -> &[Cell<'a>] {
-        self.cells.split_last().map_or(&[], |(_, cells)| cells)
+        &self.cells
     }
 
     /// Scans the line that starts at `start`, and returns the place of its end, or `None` if it isn't one JSON object.
@@ -103,13 +69,7 @@ impl<'a> Scanner<'a> {
         let (text, cells) = (self.text, self.cells.as_mut_slice());
         let bytes = text.as_bytes();
         for lead in &self.steady {
-            // One check of the bounds does for the lead and the value, whatever the lead's length.
-            let both: &[u8; 2 * WIDTH + AHEAD] = bytes_at(bytes, at)?;
-            let length = lead.bytes.len() % (2 * WIDTH);
-            if !lead.starts(bytes_at(both, 0)?, mark) {
-                return None;
-            }
-            at = take_value(text, at + length, bytes_at(both, length), cells.get_mut(lead.slot), mark)?;
+            at = take_after(lead, text, at, cells, mark)?;
         }
         match bytes_at(bytes, at)? {
             b"}\n" => Some(at + 1),
@@ -118,49 +78,21 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Scans a line whose leads are short and known, unless it has them in the order of the last one that came here.
-    #[inline(always)]
-    fn scan_reordered(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
-        let (text, leads, cells) = (self.text, self.leads.as_slice(), self.cells.as_mut_slice());
-        cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
-        let (bytes, spare, mut at, mut order) = (text.as_bytes(), cells.len().checked_sub(1)?, start, 0_u64);
-        loop {
-            let both: &[u8; WIDTH + AHEAD] = bytes_at(bytes, at)?;
-            if both[0] == b'}' && at > start {
-                let is_reordered = std::mem::replace(&mut self.last_order, order) != order;
-                return line_end(bytes, at + 1).filter(|_| is_reordered);
-            }
-            let number = self.hashed[hash(bytes_at(both, 0)?)];
-            let lead = leads.get(usize::from(number))?;
-            let length = lead.bytes.len();
-            if length > WIDTH || !lead.starts(bytes_at(both, 0)?, mark) || lead.starts_line != (at == start) {
-                return None;
-            }
-            let (ahead, cell) = (bytes_at(both, length)?, &mut cells[lead.slot.min(spare)]);
-            at = match short_value(at + length, ahead, mark) {
-                Some(found) => {
-                    *cell = found.cell(text);
-                    found.next
-                }
-                None => take_any_value(text, at + length, Some(cell))?,
-            };
-            order = order.rotate_left(7) ^ u64::from(number);
-        }
-    }
-
     #[inline(always)]
     fn scan_any(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
-        if self.steady.is_empty()
-            && let Some(end) = self.scan_reordered(start, mark)
-        {
-            return Some(end);
+        if let Some(after) = self.shuffled.scan(self.text, start, &mut self.cells, mark) {
+            return line_end(self.text.as_bytes(), after);
         }
         self.steady.clear();
+        self.shuffled.forget();
         self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
+        let members_before = self.last_line.len();
         let (end, length, is_as_before) = self.scan_members(start, mark)?;
         let leads = self.last_line.iter().map(|number| self.leads[usize::from(*number)]);
-        if is_as_before && length == self.last_line.len() && leads.clone().all(|lead| lead.bytes.len() <= WIDTH) {
-            self.steady.extend(leads);
+        match (length == self.last_line.len(), is_as_before) {
+            (true, true) if leads.clone().all(|lead| lead.bytes.len() <= WIDTH) => self.steady.extend(leads),
+            (true, false) if length == members_before => self.shuffled.learn(leads, mark),
+            _ => {}
         }
         self.last_line.truncate(length);
         Some(end)
@@ -174,7 +106,7 @@ impl<'a> Scanner<'a> {
             if index > 0 && byte(bytes, at) == b'}' {
                 return Some((line_end(bytes, at + 1)?, index, is_as_before));
             }
-            let hash = bytes_at(bytes, at).map_or(0, hash);
+            let hash = bytes_at(bytes, at).map_or(0, |window| hash(window, MULTIPLIER, mark));
             let mut number = self.hashed[hash];
             let lead = match self.leads.get(usize::from(number)) {
                 Some(lead) if lead.is_at(bytes, at, mark) && lead.starts_line == (index == 0) => lead,
@@ -238,17 +170,6 @@ impl Scan for AnyLine<'_, '_> {
     fn run(self, mark: impl Mark) -> Option<usize> {
         self.0.scan_any(self.1, mark)
     }
-}
-
-/// A hash of the lead that starts with these bytes: of those up to the first colon.
-#[inline(always)]
-fn hash(bytes: &[u8; 16]) -> usize {
-    let [low, high] = [0, 1].map(|half| u64::from_le_bytes(bytes.as_chunks().0[half]));
-    let (low_colons, high_colons) = (equal(low, b':'), equal(high, b':'));
-    let up_to = |colons: u64| colons ^ colons.wrapping_sub(1);
-    let high = select_unpredictable(low_colons == 0, high & up_to(high_colons), 0);
-    (((low & up_to(low_colons)) ^ high.rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HASH_BITS))
-        as usize
 }
 
 /// The end of the line, if only spaces lie between `at` and it.

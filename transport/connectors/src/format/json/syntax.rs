@@ -40,7 +40,7 @@ fn below(word: u64, limit: u8) -> u64 {
 }
 
 #[inline(always)]
-pub(super) fn equal(word: u64, wanted: u8) -> u64 {
+fn equal(word: u64, wanted: u8) -> u64 {
     below(word ^ (ONES * u64::from(wanted)), 1)
 }
 

@@ -1,13 +1,30 @@
 //! Finds the end of a plain string or number with vectors. Any other value goes to the full parser.
 
-use std::hint::{black_box, select_unpredictable};
-
+use super::lead::Lead;
 use super::syntax::{Found, value};
 use crate::format::cell::{Cell, Kind};
 use crate::format::vectors::{Class, Mark, WIDTH, Window, bytes_at};
 
 /// A window, and the byte after it.
-pub(super) const AHEAD: usize = WIDTH + 1;
+const AHEAD: usize = WIDTH + 1;
+
+/// Passes `lead`, which must fit in a window, and its value, if they are at `at`. Returns the place after them.
+#[inline(always)]
+pub(super) fn take_after<'a>(
+    lead: &Lead<'_>,
+    text: &'a str,
+    at: usize,
+    cells: &mut [Cell<'a>],
+    mark: impl Mark,
+) -> Option<usize> {
+    // One check of the bounds does for the lead and the value, whatever the lead's length.
+    let both: &[u8; 2 * WIDTH + AHEAD] = bytes_at(text.as_bytes(), at)?;
+    let length = lead.bytes.len() % (2 * WIDTH);
+    if !lead.starts(bytes_at(both, 0)?, mark) {
+        return None;
+    }
+    take_value(text, at + length, bytes_at(both, length), cells.get_mut(lead.slot), mark)
+}
 
 /// Passes the value at `at`, which starts with `ahead`, and returns the place after it.
 #[inline(always)]
@@ -32,7 +49,7 @@ pub(super) fn take_value<'a>(
 
 #[cold]
 #[inline(never)]
-pub(super) fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
+fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
     let found = value(text.as_bytes(), at, 1)?;
     cell.into_iter().for_each(|cell| *cell = found.cell(text));
     Some(found.next)
@@ -71,25 +88,4 @@ fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found
     }
     let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
     (length < WIDTH && ahead[length] | 0x20 != b'e').then_some(found)
-}
-
-/// A plain string or number that ends within `ahead`. It has no branch on which, since the processor can't guess that
-/// where the order of fields changes.
-#[inline(always)]
-pub(super) fn short_value(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found> {
-    let ([first, after_quote @ ..], [digits @ .., _]) = (ahead, ahead);
-    let letters = mark(after_quote, Class::EndsString).trailing_zeros() as usize;
-    let is_string = (*first == b'"') & (letters < WIDTH) & (after_quote[letters % WIDTH] == b'"');
-
-    let others = mark(digits, Class::NotDigit);
-    let whole = others.trailing_zeros() as usize;
-    let length = (others & others.wrapping_sub((ahead[whole] == b'.').into())).trailing_zeros() as usize;
-    let is_whole_sound = (whole == 1) | (whole > 1) & (*first != b'0');
-    let is_number = is_whole_sound & (length != whole + 1) & (length < WIDTH) & (ahead[length] | 0x20 != b'e');
-
-    let (quote, end) = (usize::from(is_string), at + select_unpredictable(is_string, letters + 1, length));
-    let kind = select_unpredictable(is_string, Kind::String, Kind::Number);
-    let found = Found { start: at + quote, end, kind, next: end + quote };
-    // The hint keeps the compiler from testing the two in turn.
-    black_box(is_string | is_number).then_some(found)
 }
