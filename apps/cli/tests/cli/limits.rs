@@ -17,6 +17,8 @@ fn a_line_of_400_mb_is_one_reject_in_little_memory() {
     write!(input, "{TRADE}\n{{\"symbol\":\"").unwrap();
     (0..400).for_each(|_| input.write_all(&filler).unwrap());
     writeln!(input, "\"}}\n{TRADE}\n{}", TRADE.replace("6000", "6060")).unwrap();
+    // The pipe stays open so that the memory can be read, and nothing is taken from it until its head is complete.
+    input.write_all(&[b'\n'; 2000]).unwrap();
     assert!(running.wait_until(|| folder.length("candles.csv") > 100));
     let status = std::fs::read_to_string(format!("/proc/{}/status", running.0.id())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
@@ -25,6 +27,15 @@ fn a_line_of_400_mb_is_one_reject_in_little_memory() {
     let ran = running.finish().succeeds();
     assert!(ran.stderr.contains("4 read, 0 left out, 0 late, 1 rejected") && ran.stderr.contains("longer than 16 MiB"));
     assert!(folder.read("candles.csv").contains(",2,2,1\n") && folder.length("rejects.jsonl") < 2000);
+}
+
+#[test]
+fn the_lines_after_a_pipe_s_oversized_first_one_still_count() {
+    let folder = Folder::new();
+    let mut running = Running::start(folder.command("ohlc - --out candles.csv").stdin(Stdio::piped()));
+    writeln!(running.0.stdin.take().unwrap(), "{}\n{TRADE}\n{TRADE}", "x".repeat(20_000_000)).unwrap();
+    assert!(running.finish().succeeds().stderr.contains("3 read, 0 left out, 0 late, 1 rejected"));
+    assert!(folder.read("candles.csv").ends_with(",2,2,1\n"));
 }
 
 #[test]

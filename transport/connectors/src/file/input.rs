@@ -1,7 +1,7 @@
 //! One input, a file or a pipe: its head, whether it is still the same, and its text from a given place.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,7 +19,7 @@ const HEAD_BYTES: usize = 256 << 10;
 const HEAD_LINES: usize = 2000;
 
 /// How much of a pipe is kept on disk, once it has been checked, for the chunks that the engine must read again. That
-/// is far more than the engine reads ahead.
+/// is far more than the engine reads ahead. As much is kept of oversized lines in its head.
 const REPLAY_BYTES: u64 = 512 << 20;
 
 /// Says whether the lines that have come so far show a format how to read the rest.
@@ -45,11 +45,12 @@ impl Start {
         Self { text: to_utf8(lines.strip_prefix("\u{feff}".as_bytes()).unwrap_or(lines)).into_owned(), is_whole }
     }
 
-    /// Reads the head, or as much of it as `is_enough`. An oversized line is left blank in it. From a pipe, every byte
-    /// read is kept in `kept`, so the head ends at such a line.
+    /// Reads the head, or as much of it as `is_enough`, and copies every byte that it reads to `kept`. An oversized line
+    /// is left blank in the head, which ends there once such lines have taken `spare` bytes more.
     pub fn read(
         reader: &mut dyn BufRead,
-        mut kept: Option<&mut Vec<u8>>,
+        kept: &mut dyn io::Write,
+        mut spare: u64,
         is_enough: Option<IsEnough<'_>>,
     ) -> io::Result<Self> {
         let (mut bytes, mut lines, mut is_whole) = (Vec::new(), 0, false);
@@ -58,17 +59,16 @@ impl Start {
             let start = bytes.len();
             let length = reader.take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
             let has_end = length > 0 && bytes.ends_with(b"\n");
-            if let Some(kept) = &mut kept {
-                kept.extend_from_slice(&bytes[start..]);
-            }
+            kept.write_all(&bytes[start..])?;
             is_whole = !has_end && length <= MAX_RECORD_BYTES;
             if length > MAX_RECORD_BYTES {
                 bytes.truncate(start);
-                if kept.is_some() {
-                    break;
-                }
+                spare = spare.saturating_sub(length as u64);
                 if !has_end {
-                    reader.skip_until(b'\n')?;
+                    spare -= copy_line(&mut reader.take(spare), kept)?;
+                }
+                if spare == 0 {
+                    break;
                 }
                 bytes.push(b'\n');
             }
@@ -79,6 +79,20 @@ impl Start {
         }
         Ok(Self::of_lines(&bytes, is_whole))
     }
+}
+
+/// Copies the rest of a line, with its end, and returns how long that was.
+fn copy_line(reader: &mut dyn BufRead, copy: &mut dyn io::Write) -> io::Result<u64> {
+    let (mut piece, mut length) = (Vec::new(), 0);
+    while !piece.ends_with(b"\n") {
+        piece.clear();
+        if reader.take(HEAD_BYTES as u64).read_until(b'\n', &mut piece)? == 0 {
+            break;
+        }
+        copy.write_all(&piece)?;
+        length += piece.len() as u64;
+    }
+    Ok(length)
 }
 
 /// What can be read only once.
@@ -135,10 +149,11 @@ impl Input {
             if is_enough.is_none() || !is_plain(reader.fill_buf()?) {
                 reader = BufReader::new(Text::of_stream(Box::new(reader))?.reader);
             }
-            let mut kept = Vec::new();
-            let start = Start::read(&mut reader, Some(&mut kept), is_enough)?;
+            let mut kept = tempfile::spooled_tempfile(MAX_RECORD_BYTES);
+            let start = Start::read(&mut reader, &mut kept, REPLAY_BYTES, is_enough)?;
+            kept.rewind()?;
             let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
-            Ok(Pipe { start, rest: Some(Box::new(Cursor::new(kept).chain(rest))), place: Place::default() })
+            Ok(Pipe { start, rest: Some(Box::new(kept.chain(rest))), place: Place::default() })
         };
         let pipe = read_start().map_err(|error| self.unreadable(&error))?;
         Ok(Self { pipe: Some(Mutex::new(pipe)), ..self })
@@ -164,7 +179,8 @@ impl Input {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
         }
-        Start::read(&mut BufReader::new(self.open_text()?.reader), None, None).map_err(|error| self.unreadable(&error))
+        let mut reader = BufReader::new(self.open_text()?.reader);
+        Start::read(&mut reader, &mut io::sink(), u64::MAX, None).map_err(|error| self.unreadable(&error))
     }
 
     /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.

@@ -102,7 +102,7 @@ impl Sighting {
             return Ok(None);
         }
         let mut head = Vec::new();
-        Start::read(&mut BufReader::new(text?.reader), Some(&mut head), None)?;
+        Start::read(&mut BufReader::new(text?.reader), &mut head, 0, None)?;
         let is_complete = !is_plain || head.len() > MAX_RECORD_BYTES;
         if is_plain {
             head.truncate(memchr::memrchr(b'\n', &head).map_or(0, |at| at + 1));
