@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use keyweir_state::{Decimal, Timestamp, Value};
+use keyweir_state::{Decimal, DecimalError, Timestamp, Value};
 
 use super::error::shorten;
 use super::functions::time::{from_civil, start_of_day};
@@ -79,10 +79,14 @@ pub(crate) fn number(value: &Value) -> Result<Decimal, Reject> {
 
 #[cold]
 fn not_a_number(value: &Value, text: &str) -> Reject {
-    match literal_time(text) {
-        Some(_) => is_not(value, "a number (CAST it AS TIMESTAMP to use it as a time)"),
-        None => is_not(value, "a number"),
-    }
+    let is_written_out = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(char::is_alphabetic);
+    let advice = match Decimal::parse_bytes(text.trim_ascii().as_bytes()) {
+        Err(overflow @ DecimalError::Overflow) => format!(" ({overflow})"),
+        _ if literal_time(text).is_some() => " (CAST it AS TIMESTAMP to use it as a time)".to_owned(),
+        _ if is_written_out => " (set decimal_mark on a CSV source, or take its marks out with `replace`)".to_owned(),
+        _ => String::new(),
+    };
+    is_not(value, &format!("a number{advice}"))
 }
 
 pub(crate) fn integer(value: &Value) -> Result<i64, Reject> {

@@ -153,6 +153,8 @@ fn mistakes_are_quoted_with_a_hint() {
         ("n IN (SELECT 1)", "a subquery"),
         ("n, 1 AS n", "two fields named `n`"),
         ("'a' + 1", "\"a\" is not a number"),
+        ("'$1,234.50' + 1", "take its marks out with `replace`"),
+        ("'1234567890123456789012345678901234567891' + 1", "at most 38 significant digits"),
         ("word + 1", "rejected: \"Straße\" is not a number, in `word + 1`"),
         ("word < user", "rejected: \"Straße\" is not a number"),
         ("power(n, 900)", "rejected: overflow"),

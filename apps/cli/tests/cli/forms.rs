@@ -155,6 +155,9 @@ fn doubt_names_the_option_that_settles_it() {
             assert!(ran.status != Some(0) && ran.stderr.contains(&named) && !ran.stdout.contains("Café"), "{ran:?}");
         }
         assert_eq!(folder.run(&format!("ohlc trades {option} {value}")).succeeds().stdout, candles);
+        let setting = format!("{} = '{value}'\n[[stage]]", option[2..].replace('-', "_"));
+        folder.write("job.toml", JOB.replace("[[stage]]", &setting));
+        assert_eq!(folder.run("run job.toml").succeeds().stdout, candles);
     }
 }
 

@@ -93,6 +93,17 @@ impl Evidence {
         evidence
     }
 
+    /// As [`Evidence::of`], for one column. There `1.234.567` shows what the point of a `1.234` beside it is.
+    pub fn of_column<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let mut evidence = Self::of(cells.clone());
+        let grouped = || {
+            let digits = cells.clone().map(|cell| strip_signs(cell).1);
+            digits.filter(|digits| plain(digits, ',').is_some()).map(|digits| digits.matches('.').count())
+        };
+        evidence.comma |= grouped().any(|points| points == 1) && grouped().any(|points| points > 1);
+        evidence
+    }
+
     pub fn shows_mark(self) -> bool {
         self.point || self.comma
     }
@@ -124,8 +135,11 @@ impl NumberStyle {
 
     /// Whether `text` is read as a fraction for want of any evidence, though it may have a thousands separator.
     pub fn guesses(self, text: &str) -> bool {
+        self.may_guess() && text.contains(['.', ',']) && Self::POINT.parse(text) != Self::COMMA.parse(text)
+    }
+
+    pub fn may_guess(self) -> bool {
         (self.point, self.comma) == (Meaning::Fraction, Meaning::Fraction)
-            && Self::POINT.parse(text) != Self::COMMA.parse(text)
     }
 
     /// Whether a number with a point can go straight to [`Decimal`]'s own parser.

@@ -145,6 +145,8 @@ pub(super) struct TableDecoder<F> {
     pub shape: Shape,
     pub time: Option<TimeColumn>,
     pub notes: Vec<String>,
+    /// The columns whose decimal mark a later row may leave to a guess, each with the warning for that.
+    pub unsettled: Vec<(Column, String)>,
     pub convert: F,
 }
 
@@ -169,6 +171,12 @@ where
             Shape::Json(keys) => vectors::run(Decoding { decoder: self, shape: &keys[..], block, out }),
         }
     }
+}
+
+#[inline(never)]
+fn warn_of_guesses(unsettled: &mut Vec<&(Column, String)>, cells: &[Cell<'_>], mut warn: impl FnMut(&str)) {
+    let is_guessed = |column: &Column| cells.get(column.slot).is_some_and(|cell| column.style.guesses(cell.raw));
+    unsettled.extract_if(.., |(column, _)| is_guessed(column)).for_each(|(_, warning)| warn(warning));
 }
 
 /// One block on its way to `out`.
@@ -216,6 +224,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     #[inline(always)]
     fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
         let mut splitter = csv::Splitter::new(block, layout.separator);
+        let mut unsettled: Vec<_> = self.unsettled.iter().collect();
         while let Some((number, line, split)) = splitter.next(mark) {
             if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
                 continue;
@@ -234,6 +243,9 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
             let cells = &splitter.cells;
             if split.is_ok() && cells.iter().all(|cell| cell.is_absent()) {
                 continue;
+            }
+            if !unsettled.is_empty() {
+                warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
             }
             match split.map_err(String::from).and_then(|()| layout.check_width(cells)) {
                 Ok(()) => self.deliver(number, &Record { cells, line }, out),

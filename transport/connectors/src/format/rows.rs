@@ -135,6 +135,7 @@ impl Reader {
                 column: table.column(name),
                 numbers: Numbers::Canonical,
                 has_currency_first: false,
+                has_amounts: false,
             }),
             Slot::Field(name) => {
                 let field = Field::new(table.column(name), table);
@@ -197,6 +198,8 @@ struct Field {
     /// Whether a cell that starts with a letter may be a number. `CAD 101` is a code, unless it stands among amounts
     /// such as `CAD 1.50`.
     has_currency_first: bool,
+    /// Whether `1 234` and `(7)` are numbers. Among words, or cells that are all one shape, they are as likely labels.
+    has_amounts: bool,
 }
 
 impl Field {
@@ -206,11 +209,20 @@ impl Field {
             .filter(|cell| !numbers::is_placeholder(cell))
             .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
-        let is_local = table.separator() != Some(b',') || numbers * 10 > cells * 9;
+        let is_of_numbers = numbers * 10 > cells * 9;
+        let is_local = table.separator() != Some(b',') || is_of_numbers;
+        let mut lengths = table.sample(column.position).filter(|cell| numbers::is_number(cell)).map(str::len);
+        let is_varied = lengths.next().is_some_and(|first| lengths.any(|length| length != first));
+        let has_amounts = is_of_numbers && (is_varied || table.is_mark_stated());
         let is_amount =
             |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
         let has_currency_first = is_local && table.sample(column.position).any(is_amount);
-        Self { column, numbers: if is_local { Numbers::Local } else { Numbers::Plain }, has_currency_first }
+        Self {
+            column,
+            numbers: if is_local { Numbers::Local } else { Numbers::Plain },
+            has_currency_first,
+            has_amounts,
+        }
     }
 
     /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
@@ -264,6 +276,7 @@ impl Field {
                     || text.contains(|digit| ('０'..='９').contains(&digit))
                     || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
                     || text.ends_with('-')
+                    || self.has_amounts && text.contains([' ', '('])
                     || !self.column.style.has_decimal_point() && text.contains('.') && text.parse::<Ipv4Addr>().is_err()
             }
         };

@@ -40,6 +40,7 @@ pub struct Table {
     evidence: Evidence,
     time: Option<TimeColumn>,
     notes: Vec<String>,
+    unsettled: Vec<(Column, String)>,
 }
 
 impl Table {
@@ -67,6 +68,7 @@ impl Table {
             evidence: Evidence::default(),
             time: None,
             notes: Vec::new(),
+            unsettled: Vec::new(),
         };
         if syntax.unwrap_or_else(|| detect_syntax(head.text)) == Syntax::JsonLines {
             table.survey_json(head.text);
@@ -175,7 +177,7 @@ impl Table {
     pub(super) fn pick(&mut self, name: &str, position: Option<usize>) -> Column {
         let (slot, inside, style) = match &self.layout {
             Some(layout) => {
-                let evidence = Evidence::of(self.sample(position)).or(self.evidence);
+                let evidence = Evidence::of_column(self.sample(position)).or(self.evidence);
                 let inferred = NumberStyle::inferred(evidence, layout.separator == b';');
                 (position.unwrap_or(usize::MAX), None, self.mark.map_or(inferred, NumberStyle::stated))
             }
@@ -195,8 +197,12 @@ impl Table {
     }
 
     /// The head's cells at `position` that aren't empty.
-    pub(super) fn sample(&self, position: Option<usize>) -> impl Iterator<Item = &str> {
+    pub(super) fn sample(&self, position: Option<usize>) -> impl Iterator<Item = &str> + Clone {
         self.rows.iter().filter_map(move |row| row.get(position?)).map(String::as_str).filter(|cell| !cell.is_empty())
+    }
+
+    pub(super) fn is_mark_stated(&self) -> bool {
+        self.mark.is_some()
     }
 
     pub(super) fn separator(&self) -> Option<u8> {
@@ -214,13 +220,19 @@ impl Table {
                  if it doesn't, set {option} to point"
             ));
         }
-        let guessed = self.sample(column.position).find(|text| column.style.guesses(text)).map(quote);
-        if let Some(text) = guessed {
-            let (file, name) = (&self.file, quote(&column.name));
-            self.note(format!(
-                "warning: {file} doesn't show its decimal mark, so {text} in {name} is taken to have a fraction; \
-                 if it has a thousands separator, set {option} to point or comma"
-            ));
+        if column.style.may_guess() {
+            let (file, name) = (self.file.clone(), quote(&column.name));
+            let warning = |text: &str| {
+                format!(
+                    "warning: the head of {file} doesn't show its decimal mark, so {text} in {name} is taken to have a \
+                     fraction; if it has a thousands separator, set {option} to point or comma"
+                )
+            };
+            let guessed = self.sample(column.position).find(|text| column.style.guesses(text)).map(quote);
+            match guessed {
+                Some(text) => self.note(warning(&text)),
+                None => self.unsettled.push((column.clone(), warning("a number like `1.000` or `1,000`"))),
+            }
         }
         let mut sample = self.sample(column.position).filter(|_| self.layout.is_some());
         let Some(text) = sample.find(|text| column.style.parse(text) == Err(NumberFault::InDoubt)) else {
@@ -232,7 +244,7 @@ impl Table {
 
     /// A number of `column` whose point is read as a thousands separator, though the column has no sign of that.
     fn borrowed_grouping(&self, column: &Column) -> Option<String> {
-        let is_own = self.mark.is_some() || Evidence::of(self.sample(column.position)).shows_mark();
+        let is_own = self.mark.is_some() || Evidence::of_column(self.sample(column.position)).shows_mark();
         let mut sample = self.sample(column.position).filter(|_| !is_own && !column.style.has_decimal_point());
         sample.find(|text| text.matches('.').count() == 1 && column.style.parse(text).is_ok()).map(quote)
     }
@@ -266,7 +278,7 @@ impl Table {
         convert: impl Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
     ) -> Box<dyn Decoder<T>> {
         let shape = self.layout.map_or(Shape::Json(self.keys), Shape::Csv);
-        Box::new(TableDecoder { shape, time: self.time, notes: self.notes, convert })
+        Box::new(TableDecoder { shape, time: self.time, notes: self.notes, unsettled: self.unsettled, convert })
     }
 }
 

@@ -219,6 +219,53 @@ fn csv_cells_keep_their_meaning_in_rows() {
 }
 
 #[test]
+fn a_header_that_looks_like_a_title_costs_no_record() {
+    for text in [",price\n0,1.5\n1,2\n", "price,\n1.5,0\n2,1\n", "price\n1,5\n2\n", "price\n1,5\n2,0\n"] {
+        let taken = decode(&rows().field("price"), text);
+        assert_eq!((shown(&taken.events).concat(), taken.notes), ("[1.5][2]".to_owned(), vec![]), "{text}");
+    }
+    assert_eq!(decode(&rows().record(), ",price\n0,1.5\n1,2\n").events.len(), 2);
+    assert!(
+        decode(&rows().record(), "pear,1.5\nfig,2\n").notes[0].starts_with("warning: line 1 is taken for the header")
+    );
+}
+
+#[test]
+fn a_column_shows_how_its_digits_are_grouped() {
+    let read = |format: RowFormat, cells: &[&str]| {
+        let text: String = cells.iter().map(|cell| format!("x\t{cell}\n")).collect();
+        shown(&decode(&format.field("n"), &format!("name\tn\n{text}")).events).concat()
+    };
+    assert_eq!(read(rows(), &["950 €", "1.234 €", "1.234.567 €"]), "[950][1234][1234567]");
+    assert_eq!(read(rows(), &["1.234", "1.234.567"]), "[1234][1234567]");
+    assert_eq!(read(rows(), &["1 234", "500", "(7)"]), "[1234][500][-7]");
+    assert_eq!(read(rows(), &["612 345 678", "699 000 111"]), r#"["612 345 678"]["699 000 111"]"#);
+    assert_eq!(read(rows(), &["100.200.300", "7"]), r#"["100.200.300"][7]"#);
+    assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["1 234", "2 500"]), "[1234][2500]");
+}
+
+#[test]
+fn a_guess_at_the_decimal_mark_below_the_head_draws_a_warning() {
+    let head = "a;b\nx;950\n";
+    for (later, warnings) in [("x;1.000\nx;2.000\n", 1), ("x;1,234\n", 1), ("x;1,5\n1.000;7\n", 0)] {
+        let (decoder, mut taken) = (rows().field("b").decoder(&Head::new("t", head, false)).unwrap(), Taken::default());
+        decoder.decode(&Block::new(&[head, later].concat(), 1), &mut taken);
+        assert_eq!(taken.notes.iter().filter(|note| note.contains("set decimal_mark")).count(), warnings, "{later}");
+    }
+}
+
+#[test]
+fn a_csv_record_has_limits_to_its_lines_and_cells() {
+    let with_breaks = |breaks| decode(&rows().field("a"), &format!("a,b\n1,\"x{}\"\n2,y\n", "\n".repeat(breaks)));
+    assert_eq!(shown(&with_breaks(999).events), ["[1]", "[2]"]);
+    assert!(with_breaks(1001).rejects[0].1.contains("within 1,000 lines"));
+    let with_cells = |cells: usize| decode(&rows().field("a"), &format!("a,b\n1{}\n2,y\n", ",".repeat(cells - 1)));
+    assert_eq!(shown(&with_cells(100_000).events), ["[1]", "[2]"]);
+    let taken = with_cells(100_001);
+    assert!(taken.rejects[0].1.contains("more than 100,000 cells") && shown(&taken.events) == ["[2]"]);
+}
+
+#[test]
 fn a_field_that_no_record_has_draws_a_warning() {
     let taken = decode(&rows().field("prise").field("who.id"), "{\"price\":1,\"who\":{\"id\":2}}\n");
     assert_eq!(shown(&taken.events), ["[null,2]"]);

@@ -28,7 +28,7 @@ impl Row<'_> {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 
-    fn has_values(&self) -> bool {
+    pub fn has_values(&self) -> bool {
         self.cells.iter().any(|cell| is_value(cell))
     }
 
@@ -73,7 +73,14 @@ pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usi
             &rows[..first_data.unwrap_or(rows.len())],
         )
     };
-    match by_name.filter(is_sure).or_else(by_shape) {
+    // With two columns, a header that leaves one unnamed, as an index is, has no more words than a title.
+    let by_place = || {
+        let at = first_data?.checked_sub(1)?;
+        let (row, data) = (&rows[at], &rows[at + 1]);
+        let is_over_data = row.cells.len() == data.cells.len() && !row.has_values();
+        (is_over_data && (row.used_width() == data.used_width() || row.known_names(is_name) > 0)).then_some((at, 0))
+    };
+    match by_name.filter(is_sure).or_else(by_shape).or_else(by_place) {
         Some((header, _)) => (header, true),
         // With no header, a narrow row of values at the top is damaged data, and must be rejected rather than skipped.
         None => (rows.iter().position(Row::has_values).unwrap_or(0), false),

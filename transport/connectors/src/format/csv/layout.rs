@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use super::header::{self, MAX_TITLE_ROWS, Row, find_top, is_value, most_common};
 use super::{records, split};
-use crate::format::Block;
 use crate::format::cell::Cell;
+use crate::format::{Block, numbers};
 
 /// In the order that breaks a tie: commas are the most likely to be inside values.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
@@ -65,16 +65,26 @@ impl Survey {
     /// Surveys `head`. `is_name` picks out the header; with `needs_header`, some row is taken for it in any case.
     pub fn new(head: &str, is_name: &dyn Fn(&str) -> bool, needs_header: bool) -> Self {
         let stated = stated_separator(head);
-        let separator = stated.unwrap_or_else(|| find_separator(head, is_name));
+        // Any separator but the comma would do for one column.
+        let separator = stated
+            .or_else(|| (needs_header && is_one_column_of_numbers(head)).then_some(b'\t'))
+            .unwrap_or_else(|| find_separator(head, is_name));
         let mut rows = parse_rows(head, separator, usize::MAX);
         rows.retain(|row| stated.is_none() || row.line > 1);
 
         let (top, has_header) = find_top(&rows, is_name);
+        let mut notes = Vec::new();
+        let is_data = |row: &&Row<'_>| row.has_values() && !row.cells.iter().any(|cell| is_name(cell));
+        if let Some(row) = rows.get(top).filter(is_data).filter(|_| needs_header && !has_header) {
+            notes.push(format!(
+                "warning: line {} is taken for the header; if it is data, add a header above it",
+                row.line
+            ));
+        }
         let has_header = (has_header || needs_header) && !rows.is_empty();
         let first_row = rows.get(top).map_or(head.trim_start().lines().next().unwrap_or(""), |row| row.text).to_owned();
         let mut data = rows.split_off(top + usize::from(has_header));
 
-        let mut notes = Vec::new();
         if top > 0 {
             notes.push(format!("skipped {top} title {}", if top == 1 { "line" } else { "lines" }));
         }
@@ -138,6 +148,14 @@ fn stated_separator(head: &str) -> Option<u8> {
         (start, [separator, ..]) if start.eq_ignore_ascii_case(b"sep=") && separator.is_ascii() => Some(*separator),
         _ => None,
     }
+}
+
+/// Whether `head` is a name over numbers such as `1,5`, which would otherwise be a title over two columns.
+fn is_one_column_of_numbers(head: &str) -> bool {
+    let mut lines = head.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.next().is_some_and(|name| !name.bytes().any(|byte| SEPARATORS.contains(&byte)) && !is_value(name))
+        && head.contains(',')
+        && lines.all(|line| numbers::is_number(line) || numbers::is_placeholder(line))
 }
 
 /// The first `limit` rows that are well formed and hold something.

@@ -107,7 +107,8 @@ pub(super) fn split<'a>(record: &'a str, separator: u8, cells: &mut Vec<Cell<'a>
     while cells.len() < MAX_CELLS {
         let start = skip_padding(bytes, at, separator);
         let (raw, kind) = if bytes.get(start) == Some(&b'"') {
-            let (close, doubled) = closing_quote(bytes, start + 1).ok_or("a quote is never closed")?;
+            let (close, doubled) =
+                closing_quote(bytes, start + 1).ok_or("a quote is not closed within 1,000 lines and 16 MiB")?;
             at = skip_padding(bytes, close + 1, separator);
             if bytes.get(at).is_some_and(|&next| next != separator) {
                 return Err("text follows a closing quote");

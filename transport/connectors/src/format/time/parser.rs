@@ -26,11 +26,14 @@ pub(in crate::format) struct TimeParser {
     order: Option<Order>,
 }
 
-const COMPACT_MINUTE: &str = "%Y%m%d%H%M";
-
-/// Whether `text` is like `202503131405`, which has the size of a Unix time too.
-fn is_compact_minute(text: &str) -> bool {
-    text.len() == 12 && matches!(text.get(..2), Some("19" | "20")) && DateTime::strptime(COMPACT_MINUTE, text).is_ok()
+/// The pattern of a text like `202503131405` or `250313140509`, which has the size of a Unix time too.
+fn twelve_digit_pattern(text: &str) -> Option<&'static str> {
+    let patterns = [("%Y%m%d%H%M", "19"..="20"), ("%y%m%d%H%M%S", "10"..="39")];
+    let start = text.get(..2).filter(|_| text.len() == 12)?;
+    let fits = patterns
+        .into_iter()
+        .find(|(pattern, starts)| starts.contains(&start) && DateTime::strptime(pattern, text).is_ok());
+    fits.map(|(pattern, _)| pattern)
 }
 
 /// Whether `text` is a date, with or without a time of day.
@@ -77,12 +80,13 @@ impl TimeParser {
         }
         if settings.unit.is_none()
             && let Some(first) = sample.first()
-            && sample.iter().all(|text| is_compact_minute(text))
+            && let Some(pattern) = twelve_digit_pattern(first)
+            && sample.iter().all(|text| twelve_digit_pattern(text).is_some())
         {
             let (first, TimeSettings { unit_option, format_option, .. }) = (quote(first), settings);
             return Err(ConnectorError::invalid(format!(
-                "{name}: {first} could be a date and a minute, or milliseconds in 1976; set {format_option} to \
-                 \"{COMPACT_MINUTE}\" or {unit_option} to ms"
+                "{name}: {first} could be a date and a time, or milliseconds since 1970; set {format_option} to \
+                 \"{pattern}\" or {unit_option} to ms"
             )));
         }
         let (mut day_first, mut month_first, mut in_doubt) = (None, None, None);

@@ -98,6 +98,7 @@ fn settings_are_obeyed() {
 #[test]
 fn twelve_digits_that_spell_a_minute_are_not_taken_for_milliseconds() {
     assert!(read(&["202503131405", "202503131406"]).unwrap_err().contains("set time_format to \"%Y%m%d%H%M\""));
+    assert!(read(&["250313140509"]).unwrap_err().contains("set time_format to \"%y%m%d%H%M%S\""));
     let by_pattern = read_with(&TimeSettings::new().format("%Y%m%d%H%M"), &["202503131405"]);
     assert_eq!(by_pattern.unwrap(), "2025-03-13T14:05:00Z");
     assert!(read(&["202503131405", "202503131499"]).unwrap().starts_with("1976-"));
