@@ -191,8 +191,11 @@ impl Arguments {
 impl Reading {
     pub fn trade_format(&self, first_file: &Path, unique: Option<String>) -> Result<TradeFormat, ConnectorError> {
         let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark } = self;
-        let mut times =
-            TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).option_names("--time-unit", "--time-format");
+        let mut times = TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).option_names(
+            "--time-unit",
+            "--time-format",
+            "--time-zone",
+        );
         if let Some(pattern) = time_format {
             times = times.format(pattern);
         }

@@ -95,7 +95,8 @@ struct TradeReader {
 impl TradeReader {
     fn new(table: &mut Table, found: &Found, format: &TradeFormat) -> Result<Self, ConnectorError> {
         let (time, clock) = (table.column_at(found.time), found.clock.map(|clock| table.column_at(clock)));
-        table.set_source_time(table.time_column(time, clock, &format.times)?);
+        let time = table.time_column(time, clock, &format.times)?;
+        table.set_source_time(time);
         let (price, quantity) = (table.column_at(found.price), table.column_at(found.quantity));
         table.check_numbers(&price, "--decimal-mark")?;
         table.check_numbers(&quantity, "--decimal-mark")?;

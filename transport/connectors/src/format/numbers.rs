@@ -1,6 +1,7 @@
 //! Numbers as people write them: with decimal commas, grouped digits, currency signs and brackets.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use keyweir_state::Decimal;
@@ -40,6 +41,8 @@ impl fmt::Display for DecimalMark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Meaning {
     Fraction,
+    /// A fraction for want of evidence, which draws a warning.
+    Guessed,
     Thousands,
     InDoubt,
 }
@@ -77,6 +80,8 @@ pub(super) struct Evidence {
     comma: bool,
     /// Some number has commas that can only be thousands separators.
     grouping_commas: bool,
+    /// Some cell is like `1.234.567`. So are versions and part numbers, so alone it proves nothing.
+    grouping_points: bool,
 }
 
 impl Evidence {
@@ -86,30 +91,24 @@ impl Evidence {
             let (_, digits) = strip_signs(cell);
             let (as_point, as_comma) = (plain(digits, '.').is_some(), plain(digits, ',').is_some());
             evidence.point |= as_point && !as_comma;
-            // Addresses and versions look like 192.168.100.200, so points alone prove nothing.
             evidence.comma |= as_comma && !as_point && cell.contains(',');
             evidence.grouping_commas |= as_point && !as_comma && cell.contains(',');
+            evidence.grouping_points |=
+                as_comma && !as_point && !cell.contains(',') && cell.parse::<Ipv4Addr>().is_err();
         }
         evidence
     }
 
     /// As [`Evidence::of`], for one column. There `1.234.567` shows what the point of a `1.234` beside it is.
-    pub fn of_column<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Self {
+    pub fn of_column<'a>(mut cells: impl Iterator<Item = &'a str> + Clone) -> Self {
         let mut evidence = Self::of(cells.clone());
-        let grouped = || {
-            let digits = cells.clone().map(|cell| strip_signs(cell).1);
-            digits.filter(|digits| plain(digits, ',').is_some()).map(|digits| digits.matches('.').count())
-        };
-        evidence.comma |= grouped().any(|points| points == 1) && grouped().any(|points| points > 1);
+        let has_lone_point = |cell: &str| cell.matches('.').count() == 1 && reads_with_comma(cell);
+        evidence.comma |= evidence.grouping_points && cells.any(has_lone_point);
         evidence
     }
 
     pub fn shows_mark(self) -> bool {
         self.point || self.comma
-    }
-
-    pub fn or(self, other: Self) -> Self {
-        if self.shows_mark() { self } else { other }
     }
 }
 
@@ -123,29 +122,37 @@ impl NumberStyle {
         if mark == DecimalMark::Point { Self::POINT } else { Self::COMMA }
     }
 
-    /// The style that `evidence` shows, in a file whose cells are or aren't separated by semicolons.
-    pub fn inferred(evidence: Evidence, semicolons: bool) -> Self {
-        match (evidence.point, evidence.comma) {
-            (false, true) => Self::COMMA,
-            (true, false) if !semicolons || evidence.grouping_commas => Self::POINT,
-            (false, false) if semicolons => Self { point: Meaning::Fraction, comma: Meaning::Fraction },
-            _ => Self { point: Meaning::Fraction, comma: Meaning::InDoubt },
-        }
+    /// The style that a column's `own` cells show, or else all of a `file`'s, which may be separated by semicolons.
+    pub fn inferred(own: Evidence, file: Evidence, semicolons: bool) -> Self {
+        let evidence = if own.shows_mark() { own } else { file };
+        let (point, comma) = match (evidence.point, evidence.comma) {
+            (false, true) => return Self::COMMA,
+            // Among semicolons and decimal commas, another column's points are those of months or versions.
+            (true, true) if semicolons && !own.shows_mark() => return Self::COMMA,
+            (true, false) if !semicolons || evidence.grouping_commas => return Self::POINT,
+            (true, false) if own.point => (Meaning::Fraction, Meaning::InDoubt),
+            (false, false) if semicolons => (Meaning::Guessed, Meaning::Guessed),
+            (false, false) if !evidence.grouping_points => (Meaning::Fraction, Meaning::InDoubt),
+            _ => (Meaning::Guessed, Meaning::InDoubt),
+        };
+        Self { point, comma }
     }
 
     /// Whether `text` is read as a fraction for want of any evidence, though it may have a thousands separator.
     pub fn guesses(self, text: &str) -> bool {
-        self.may_guess() && text.contains(['.', ',']) && Self::POINT.parse(text) != Self::COMMA.parse(text)
+        let has_guessed_mark = text.contains('.') && self.point == Meaning::Guessed
+            || text.contains(',') && self.comma == Meaning::Guessed;
+        has_guessed_mark && Self::POINT.parse(text) != Self::COMMA.parse(text)
     }
 
     pub fn may_guess(self) -> bool {
-        (self.point, self.comma) == (Meaning::Fraction, Meaning::Fraction)
+        self.point == Meaning::Guessed
     }
 
     /// Whether a number with a point can go straight to [`Decimal`]'s own parser.
     #[inline]
     pub fn has_decimal_point(self) -> bool {
-        self.point == Meaning::Fraction
+        self.point != Meaning::Thousands
     }
 
     #[inline(always)]
@@ -161,13 +168,17 @@ impl NumberStyle {
     #[inline(never)]
     fn parse_written(self, text: &str) -> Result<Decimal, NumberFault> {
         let text: String = text.chars().map(narrow).collect();
+        // So a spreadsheet's accounting format shows zero.
+        if bare(&text) == "-" && has_currency(&text) {
+            return Ok(Decimal::ZERO);
+        }
         let (negative, digits) = strip_signs(&text);
         let spelling = match (plain(digits, '.'), plain(digits, ',')) {
             (Some(as_point), Some(as_comma)) if as_point != as_comma => {
                 let has_comma = digits.contains(',');
                 match (if has_comma { self.comma } else { self.point }, has_comma) {
                     (Meaning::InDoubt, _) => return Err(NumberFault::InDoubt),
-                    (Meaning::Fraction, true) | (Meaning::Thousands, false) => as_comma,
+                    (Meaning::Fraction | Meaning::Guessed, true) | (Meaning::Thousands, false) => as_comma,
                     _ => as_point,
                 }
             }
@@ -184,9 +195,15 @@ pub(super) fn is_number(text: &str) -> bool {
     NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
 }
 
+/// Whether `text` is a number if its decimal mark is a comma.
+pub(super) fn reads_with_comma(text: &str) -> bool {
+    plain(strip_signs(text).1, ',').is_some()
+}
+
 /// Whether `text` stands in place of a number, and so says nothing against the rest of its column.
 pub(super) fn is_placeholder(text: &str) -> bool {
-    const PLACEHOLDERS: [&str; 10] = ["-", "--", "\u{2013}", "\u{2014}", "?", "n/a", "#n/a", "na", "null", "none"];
+    const PLACEHOLDERS: [&str; 13] =
+        ["-", "--", "\u{2013}", "\u{2014}", "?", "n/a", "#n/a", "na", "nan", "null", "none", "#div/0!", "#value!"];
 
     PLACEHOLDERS.iter().any(|blank| text.eq_ignore_ascii_case(blank))
 }
@@ -281,7 +298,7 @@ mod tests {
     use super::*;
 
     fn read(cells: &[&str], semicolons: bool, text: &str) -> Result<String, NumberFault> {
-        let style = NumberStyle::inferred(Evidence::of(cells.iter().copied()), semicolons);
+        let style = NumberStyle::inferred(Evidence::of(cells.iter().copied()), Evidence::default(), semicolons);
         style.parse(text).map(|number| number.to_string())
     }
 
@@ -301,6 +318,7 @@ mod tests {
             ("Fr. 25.-", "25"),
             ("1.200,\u{2013} €", "1200"),
             ("-12,--", "-12"),
+            ("$ -", "0"),
             ("-US$7.25", "-7.25"),
             ("1 234,5\u{a0}kr", "1234.5"),
             ("CHF 1'234.50", "1234.5"),

@@ -104,7 +104,8 @@ impl Format for RowFormat {
                 Some((date, clock)) => (table.column(date.trim()), Some(table.column(clock.trim()))),
                 None => (table.column(name), None),
             };
-            table.set_source_time(table.time_column(column, clock, settings)?);
+            let time = table.time_column(column, clock, settings)?;
+            table.set_source_time(time);
         }
         let readers = self.slots.iter().map(|slot| Reader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
         Ok(table.decoder(
@@ -198,7 +199,7 @@ struct Field {
     /// Whether a cell that starts with a letter may be a number. `CAD 101` is a code, unless it stands among amounts
     /// such as `CAD 1.50`.
     has_currency_first: bool,
-    /// Whether `1 234` and `(7)` are numbers. Among words, or cells that are all one shape, they are as likely labels.
+    /// Whether `1 234` and `(7)` are numbers. Among words, telephone numbers or cells of one length they are labels.
     has_amounts: bool,
 }
 
@@ -210,10 +211,13 @@ impl Field {
             .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
         // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
         let is_of_numbers = numbers * 10 > cells * 9;
-        let is_local = table.separator() != Some(b',') || is_of_numbers;
+        let is_local =
+            table.separator() != Some(b',') || is_of_numbers || table.is_mark_stated() && numbers * 2 > cells;
         let mut lengths = table.sample(column.position).filter(|cell| numbers::is_number(cell)).map(str::len);
-        let is_varied = lengths.next().is_some_and(|first| lengths.any(|length| length != first));
-        let has_amounts = is_of_numbers && (is_varied || table.is_mark_stated());
+        let first = lengths.next().unwrap_or(0);
+        let has_amounts = is_of_numbers
+            && (lengths.any(|length| length != first) || table.is_mark_stated() && first <= "999 999".len())
+            && !table.sample(column.position).any(|cell| cell.starts_with('+') && cell.contains(' '));
         let is_amount =
             |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
         let has_currency_first = is_local && table.sample(column.position).any(is_amount);
@@ -264,6 +268,10 @@ impl Field {
                 let is_canonical =
                     is_plain && !has_exponent && text != "-0" && !(text.contains('.') && text.ends_with('0'));
                 return is_canonical.then(|| text.parse().ok())?;
+            }
+            // Where the mark is a comma, 03.2025 is a month.
+            _ if !self.column.style.has_decimal_point() && text.contains('.') && !numbers::reads_with_comma(text) => {
+                false
             }
             // An id such as 12e345 is not a number, but 1.2e3 and 1e-5 are.
             _ if is_plain => !has_exponent || text.contains(['.', '-', '+']),

@@ -177,8 +177,8 @@ impl Table {
     pub(super) fn pick(&mut self, name: &str, position: Option<usize>) -> Column {
         let (slot, inside, style) = match &self.layout {
             Some(layout) => {
-                let evidence = Evidence::of_column(self.sample(position)).or(self.evidence);
-                let inferred = NumberStyle::inferred(evidence, layout.separator == b';');
+                let own = Evidence::of_column(self.sample(position));
+                let inferred = NumberStyle::inferred(own, self.evidence, layout.separator == b';');
                 (position.unwrap_or(usize::MAX), None, self.mark.map_or(inferred, NumberStyle::stated))
             }
             None => {
@@ -252,7 +252,7 @@ impl Table {
     /// Reads `column` as a time, joined to a time of day in `clock` if there is one. It fails if the head leaves day and
     /// month in doubt.
     pub fn time_column(
-        &self,
+        &mut self,
         column: Column,
         clock: Option<Column>,
         settings: &TimeSettings,
@@ -264,6 +264,15 @@ impl Table {
         };
         let sample: Vec<String> = self.rows.iter().filter_map(text).collect();
         let parser = TimeParser::for_file(settings, &self.file, &sample, self.is_whole)?;
+        if sample.first().is_some_and(|first| parser.assumes_utc(first))
+            && let Some(zoned) = clock.iter().chain([&column]).find(|column| super::time::names_zone(&column.name))
+        {
+            let (file, name) = (&self.file, quote(&zoned.name));
+            self.note(format!(
+                "warning: {name} in {file} names a zone, but is read as UTC; set {}",
+                settings.zone_option()
+            ));
+        }
         Ok(TimeColumn { column, clock, parser })
     }
 

@@ -224,7 +224,10 @@ fn a_header_that_looks_like_a_title_costs_no_record() {
         let taken = decode(&rows().field("price"), text);
         assert_eq!((shown(&taken.events).concat(), taken.notes), ("[1.5][2]".to_owned(), vec![]), "{text}");
     }
-    assert_eq!(decode(&rows().record(), ",price\n0,1.5\n1,2\n").events.len(), 2);
+    for text in [",price\n0,1.5\n1,2\n", ",on\nann,yes\nbob,no\n", ",a,b\nx,y,z\nu,v,w\n", ",gain\n0,\n1,0.5\n"] {
+        let taken = decode(&rows().record(), &[text, text.lines().last().unwrap()].concat());
+        assert_eq!((taken.positions, taken.notes), (vec![2, 3, 4], vec![]), "{text}");
+    }
     assert!(
         decode(&rows().record(), "pear,1.5\nfig,2\n").notes[0].starts_with("warning: line 1 is taken for the header")
     );
@@ -240,8 +243,43 @@ fn a_column_shows_how_its_digits_are_grouped() {
     assert_eq!(read(rows(), &["1.234", "1.234.567"]), "[1234][1234567]");
     assert_eq!(read(rows(), &["1 234", "500", "(7)"]), "[1234][500][-7]");
     assert_eq!(read(rows(), &["612 345 678", "699 000 111"]), r#"["612 345 678"]["699 000 111"]"#);
+    assert_eq!(read(rows(), &["612 345 678", "+34 612 345 678"]), r#"["612 345 678"]["+34 612 345 678"]"#);
+    assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["03.2025", "10.2020"]), r#"["03.2025"]["10.2020"]"#);
     assert_eq!(read(rows(), &["100.200.300", "7"]), r#"["100.200.300"][7]"#);
     assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["1 234", "2 500"]), "[1234][2500]");
+}
+
+#[test]
+fn a_lone_point_draws_a_warning_unless_the_file_shows_that_it_is_a_decimal_point() {
+    for (text, value, warnings) in [
+        ("month;price;n\n03.2025;12,50;1.500\n", "[1500]", 1),
+        ("month;n\n03.2025;1.500\n", "[1.5]", 1),
+        ("total\tn\n1.234.567\t1.500\n", "[1.5]", 1),
+        ("price\tlist\tn\n2.5\t1,5\t1.500\n", "[1.5]", 1),
+        ("address,n\n192.168.100.200,1.500\n", "[1.5]", 0),
+        ("price,n\n2.5,1.500\n", "[1.5]", 0),
+    ] {
+        let taken = decode(&rows().field("n"), text);
+        assert_eq!((shown(&taken.events).concat(), taken.notes.len()), (value.to_owned(), warnings), "{text}");
+    }
+}
+
+#[test]
+fn amounts_in_a_spreadsheet_s_accounting_format_are_numbers() {
+    let taken = decode(&rows().field("n"), "a,n\nx,\" $1,234.50 \"\ny, $-   \nz,NaN\nw, $(5.00)\n");
+    assert_eq!(shown(&taken.events).concat(), r#"[1234.5][0]["NaN"][-5]"#);
+}
+
+#[test]
+fn a_zone_in_the_time_column_s_name_draws_a_warning() {
+    let warns = |name: &str, time: &str, zone: &str| {
+        let format = rows().time(name, TimeSettings::new().zone(zone.parse().unwrap()));
+        decode(&format, &format!("{name},n\n{time},1\n")).notes.iter().any(|note| note.contains("set time_zone"))
+    };
+    let local = "2025-03-13 14:05:09";
+    assert!(["Time (UTC+8)", "Date(GMT-03:30)", "time_est"].iter().all(|name| warns(name, local, "UTC")));
+    assert!(!["Time (UTC)", "Date(UTC+00:00)", "latest", "est_arrival"].iter().any(|name| warns(name, local, "UTC")));
+    assert!(!warns("Time (UTC+8)", local, "+08:00") && !warns("Time (UTC+8)", "2025-03-13T14:05:09+08:00", "UTC"));
 }
 
 #[test]

@@ -73,14 +73,19 @@ pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usi
             &rows[..first_data.unwrap_or(rows.len())],
         )
     };
-    // With two columns, a header that leaves one unnamed, as an index is, has no more words than a title.
-    let by_place = || {
-        let at = first_data?.checked_sub(1)?;
-        let (row, data) = (&rows[at], &rows[at + 1]);
-        let is_over_data = row.cells.len() == data.cells.len() && !row.has_values();
-        (is_over_data && (row.used_width() == data.used_width() || row.known_names(is_name) > 0)).then_some((at, 0))
+    // A header that leaves its first column unnamed, as an index is, has fewer words than the rows of words below it.
+    let by_index = || {
+        let first = rows.first().filter(|row| first_data.is_none() && !row.has_values())?;
+        (first.cells[0].is_empty() && first.filled() + 1 == usual && first.used_width() == usual).then_some((0, 0))
     };
-    match by_name.filter(is_sure).or_else(by_shape).or_else(by_place) {
+    // With two columns, such a header has no more words than a title.
+    let by_place = || {
+        let at = rows.iter().position(Row::has_values)?.checked_sub(1)?;
+        let (row, data) = (&rows[at], &rows[first_data?]);
+        let is_header = row.used_width() == data.used_width() || row.known_names(is_name) > 0;
+        (row.cells.len() == data.cells.len() && is_header).then_some((at, 0))
+    };
+    match by_name.filter(is_sure).or_else(by_index).or_else(by_shape).or_else(by_place) {
         Some((header, _)) => (header, true),
         // With no header, a narrow row of values at the top is damaged data, and must be rejected rather than skipped.
         None => (rows.iter().position(Row::has_values).unwrap_or(0), false),

@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use keyweir_state::unix::OUT_OF_RANGE;
 use keyweir_state::{TimeZone, Timestamp};
-pub(super) use parser::{TimeParser, is_date, join};
+pub(super) use parser::{TimeParser, is_date, join, names_zone};
 
 use super::{excerpt, quote};
 use crate::ConnectorError;
@@ -83,6 +83,7 @@ pub struct TimeSettings {
     zone: TimeZone,
     unit_option: &'static str,
     format_option: &'static str,
+    zone_option: &'static str,
 }
 
 impl Default for TimeSettings {
@@ -93,6 +94,7 @@ impl Default for TimeSettings {
             zone: TimeZone::default(),
             unit_option: "time_unit",
             format_option: "time_format",
+            zone_option: "time_zone",
         }
     }
 }
@@ -118,10 +120,14 @@ impl TimeSettings {
         Self { zone, ..self }
     }
 
-    /// What messages call the settings of the unit and the pattern, in place of `time_unit` and `time_format`.
+    /// What messages call the settings, in place of `time_unit`, `time_format` and `time_zone`.
     #[doc(hidden)]
-    pub fn option_names(self, unit: &'static str, format: &'static str) -> Self {
-        Self { unit_option: unit, format_option: format, ..self }
+    pub fn option_names(self, unit: &'static str, format: &'static str, zone: &'static str) -> Self {
+        Self { unit_option: unit, format_option: format, zone_option: zone, ..self }
+    }
+
+    pub(super) fn zone_option(&self) -> &'static str {
+        self.zone_option
     }
 
     /// Checks that the pattern, if there is one, can give a time.

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use keyweir_state::unix::{OUT_OF_RANGE, nanos_per_unit};
-use keyweir_state::{Decimal, Timestamp, digits};
+use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 
 use super::spelling::{self, Date, Spelt};
 use super::{TimeSettings, TimeUnit, in_range};
@@ -39,6 +39,19 @@ fn twelve_digit_pattern(text: &str) -> Option<&'static str> {
 /// Whether `text` is a date, with or without a time of day.
 pub(in crate::format) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
+}
+
+/// Whether a column's name has a zone other than UTC, as `Time (UTC+8)` and `time_est` do.
+pub(in crate::format) fn names_zone(name: &str) -> bool {
+    const ZONES: [&str; 14] =
+        ["est", "edt", "cst", "cdt", "pst", "pdt", "cet", "cest", "bst", "ist", "jst", "kst", "hkt", "sgt"];
+
+    let name = name.to_ascii_lowercase();
+    let mut offsets =
+        ["utc", "gmt"].into_iter().filter_map(|base| name.split_once(base)?.1.trim().strip_prefix(['+', '-']));
+    offsets.any(|offset| offset.contains(|digit| ('1'..='9').contains(&digit)))
+        || name.contains("(et)")
+        || name.split(|letter: char| !letter.is_alphabetic()).skip(1).any(|word| ZONES.contains(&word))
 }
 
 /// Whether `text` could be a spreadsheet's number for a day from 1927 to 2173.
@@ -86,7 +99,7 @@ impl TimeParser {
             let (first, TimeSettings { unit_option, format_option, .. }) = (quote(first), settings);
             return Err(ConnectorError::invalid(format!(
                 "{name}: {first} could be a date and a time, or milliseconds since 1970; set {format_option} to \
-                 \"{pattern}\" or {unit_option} to ms"
+                 \"{pattern}\" with its parts in their order, or {unit_option} to ms"
             )));
         }
         let (mut day_first, mut month_first, mut in_doubt) = (None, None, None);
@@ -113,6 +126,11 @@ impl TimeParser {
         };
         let example = in_doubt.or(day_first).map_or("", |text| text.trim());
         Err(ConnectorError::invalid(format!("{name}: {doubt}; {}", parser.suggest_pattern(example))))
+    }
+
+    /// Whether `text` is a local time that is read as UTC, since no other zone is set.
+    pub fn assumes_utc(&self, text: &str) -> bool {
+        self.settings.zone == TimeZone::UTC && spelling::parse(text.trim()).is_some_and(|spelt| spelt.offset.is_none())
     }
 
     fn suggest_pattern(&self, text: &str) -> String {
