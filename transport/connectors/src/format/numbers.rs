@@ -87,7 +87,7 @@ pub(super) struct Evidence {
 impl Evidence {
     pub fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Self {
         let mut evidence = Self::default();
-        for cell in cells.filter(|cell| cell.contains([',', '.'])) {
+        for cell in cells.filter(|cell| cell.contains([',', '.']) && !is_month(cell)) {
             let (_, digits) = strip_signs(cell);
             let (as_point, as_comma) = (plain(digits, '.').is_some(), plain(digits, ',').is_some());
             evidence.point |= as_point && !as_comma;
@@ -99,11 +99,12 @@ impl Evidence {
         evidence
     }
 
-    /// As [`Evidence::of`], for one column. There `1.234.567` shows what the point of a `1.234` beside it is.
-    pub fn of_column<'a>(mut cells: impl Iterator<Item = &'a str> + Clone) -> Self {
+    /// As [`Evidence::of`], for one column of a `file`. Unless that has decimal points, `1.234.567` shows what the point of
+    /// a `1.234` beside it is.
+    pub fn of_column<'a>(mut cells: impl Iterator<Item = &'a str> + Clone, file: Self) -> Self {
         let mut evidence = Self::of(cells.clone());
         let has_lone_point = |cell: &str| cell.matches('.').count() == 1 && reads_with_comma(cell);
-        evidence.comma |= evidence.grouping_points && cells.any(has_lone_point);
+        evidence.comma |= evidence.grouping_points && !file.point && cells.any(has_lone_point);
         evidence
     }
 
@@ -127,8 +128,6 @@ impl NumberStyle {
         let evidence = if own.shows_mark() { own } else { file };
         let (point, comma) = match (evidence.point, evidence.comma) {
             (false, true) => return Self::COMMA,
-            // Among semicolons and decimal commas, another column's points are those of months or versions.
-            (true, true) if semicolons && !own.shows_mark() => return Self::COMMA,
             (true, false) if !semicolons || evidence.grouping_commas => return Self::POINT,
             (true, false) if own.point => (Meaning::Fraction, Meaning::InDoubt),
             (false, false) if semicolons => (Meaning::Guessed, Meaning::Guessed),
@@ -193,6 +192,13 @@ impl NumberStyle {
 /// Whether `text` is a number in any style.
 pub(super) fn is_number(text: &str) -> bool {
     NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
+}
+
+/// Whether `text` is like `03.2025`.
+fn is_month(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(month, year)| {
+        month.len() == 2 && matches!((month.parse::<u8>(), year.parse::<u16>()), (Ok(1..=12), Ok(1900..=2099)))
+    })
 }
 
 /// Whether `text` is a number if its decimal mark is a comma.

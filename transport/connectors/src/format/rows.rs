@@ -217,7 +217,9 @@ impl Field {
         let first = lengths.next().unwrap_or(0);
         let has_amounts = is_of_numbers
             && (lengths.any(|length| length != first) || table.is_mark_stated() && first <= "999 999".len())
-            && !table.sample(column.position).any(|cell| cell.starts_with('+') && cell.contains(' '));
+            && !table
+                .sample(column.position)
+                .any(|cell| cell.starts_with('+') && cell.contains(' ') && !cell.contains([',', '.']));
         let is_amount =
             |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
         let has_currency_first = is_local && table.sample(column.position).any(is_amount);

@@ -177,7 +177,7 @@ impl Table {
     pub(super) fn pick(&mut self, name: &str, position: Option<usize>) -> Column {
         let (slot, inside, style) = match &self.layout {
             Some(layout) => {
-                let own = Evidence::of_column(self.sample(position));
+                let own = Evidence::of_column(self.sample(position), self.evidence);
                 let inferred = NumberStyle::inferred(own, self.evidence, layout.separator == b';');
                 (position.unwrap_or(usize::MAX), None, self.mark.map_or(inferred, NumberStyle::stated))
             }
@@ -224,7 +224,7 @@ impl Table {
             let (file, name) = (self.file.clone(), quote(&column.name));
             let warning = |text: &str| {
                 format!(
-                    "warning: the head of {file} doesn't show its decimal mark, so {text} in {name} is taken to have a \
+                    "warning: the head of {file} doesn't settle the decimal mark, so {text} in {name} is taken to have a \
                      fraction; if it has a thousands separator, set {option} to point or comma"
                 )
             };
@@ -244,7 +244,8 @@ impl Table {
 
     /// A number of `column` whose point is read as a thousands separator, though the column has no sign of that.
     fn borrowed_grouping(&self, column: &Column) -> Option<String> {
-        let is_own = self.mark.is_some() || Evidence::of_column(self.sample(column.position)).shows_mark();
+        let is_own =
+            self.mark.is_some() || Evidence::of_column(self.sample(column.position), self.evidence).shows_mark();
         let mut sample = self.sample(column.position).filter(|_| !is_own && !column.style.has_decimal_point());
         sample.find(|text| text.matches('.').count() == 1 && column.style.parse(text).is_ok()).map(quote)
     }

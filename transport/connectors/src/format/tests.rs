@@ -228,6 +228,8 @@ fn a_header_that_looks_like_a_title_costs_no_record() {
         let taken = decode(&rows().record(), &[text, text.lines().last().unwrap()].concat());
         assert_eq!((taken.positions, taken.notes), (vec![2, 3, 4], vec![]), "{text}");
     }
+    assert!(decode(&rows().record(), "land,2023,2024\nDE,1,2\n").notes.is_empty());
+    assert_eq!(decode(&rows().record(), ",Name,Name\nid,first,last\na,b,c\nd,e,f\n").positions, [3, 4]);
     assert!(
         decode(&rows().record(), "pear,1.5\nfig,2\n").notes[0].starts_with("warning: line 1 is taken for the header")
     );
@@ -245,6 +247,7 @@ fn a_column_shows_how_its_digits_are_grouped() {
     assert_eq!(read(rows(), &["612 345 678", "699 000 111"]), r#"["612 345 678"]["699 000 111"]"#);
     assert_eq!(read(rows(), &["612 345 678", "+34 612 345 678"]), r#"["612 345 678"]["+34 612 345 678"]"#);
     assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["03.2025", "10.2020"]), r#"["03.2025"]["10.2020"]"#);
+    assert_eq!(read(rows(), &["+1 234,50", "-2 000"]), "[1234.5][-2000]");
     assert_eq!(read(rows(), &["100.200.300", "7"]), r#"["100.200.300"][7]"#);
     assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["1 234", "2 500"]), "[1234][2500]");
 }
@@ -256,6 +259,7 @@ fn a_lone_point_draws_a_warning_unless_the_file_shows_that_it_is_a_decimal_point
         ("month;n\n03.2025;1.500\n", "[1.5]", 1),
         ("total\tn\n1.234.567\t1.500\n", "[1.5]", 1),
         ("price\tlist\tn\n2.5\t1,5\t1.500\n", "[1.5]", 1),
+        ("fee;list;n\n0.25;12,37;1.500\n", "[1.5]", 1),
         ("address,n\n192.168.100.200,1.500\n", "[1.5]", 0),
         ("price,n\n2.5,1.500\n", "[1.5]", 0),
     ] {
@@ -277,8 +281,12 @@ fn a_zone_in_the_time_column_s_name_draws_a_warning() {
         decode(&format, &format!("{name},n\n{time},1\n")).notes.iter().any(|note| note.contains("set time_zone"))
     };
     let local = "2025-03-13 14:05:09";
-    assert!(["Time (UTC+8)", "Date(GMT-03:30)", "time_est"].iter().all(|name| warns(name, local, "UTC")));
-    assert!(!["Time (UTC)", "Date(UTC+00:00)", "latest", "est_arrival"].iter().any(|name| warns(name, local, "UTC")));
+    assert!(
+        ["Time (UTC+8)", "Date(GMT-03:30)", "Time ET", "Time (Asia/Tokyo)"]
+            .iter()
+            .all(|name| warns(name, local, "UTC"))
+    );
+    assert!(!["Time (UTC)", "Date(UTC+00:00)", "latest", "arrival_est"].iter().any(|name| warns(name, local, "UTC")));
     assert!(!warns("Time (UTC+8)", local, "+08:00") && !warns("Time (UTC+8)", "2025-03-13T14:05:09+08:00", "UTC"));
 }
 

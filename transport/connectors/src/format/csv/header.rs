@@ -1,7 +1,7 @@
 //! Tells a CSV file's header from the titles above it and the data below it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::format::{numbers, time};
 
@@ -30,6 +30,13 @@ impl Row<'_> {
 
     pub fn has_values(&self) -> bool {
         self.cells.iter().any(|cell| is_value(cell))
+    }
+
+    /// Whether its values count up by one, as the years or the numbers of a header's columns do.
+    pub fn counts_up(&self) -> bool {
+        let values = self.cells.iter().filter(|cell| is_value(cell));
+        let numbers: Option<Vec<u16>> = values.map(|cell| cell.parse().ok()).collect();
+        numbers.is_some_and(|it| it.len() > 1 && it.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1)))
     }
 
     pub fn known_names(&self, is_name: &dyn Fn(&str) -> bool) -> usize {
@@ -76,7 +83,9 @@ pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usi
     // A header that leaves its first column unnamed, as an index is, has fewer words than the rows of words below it.
     let by_index = || {
         let first = rows.first().filter(|row| first_data.is_none() && !row.has_values())?;
-        (first.cells[0].is_empty() && first.filled() + 1 == usual && first.used_width() == usual).then_some((0, 0))
+        let is_distinct = first.cells.iter().collect::<BTreeSet<_>>().len() == first.cells.len();
+        (is_distinct && first.cells[0].is_empty() && first.filled() + 1 == usual && first.used_width() == usual)
+            .then_some((0, 0))
     };
     // With two columns, such a header has no more words than a title.
     let by_place = || {

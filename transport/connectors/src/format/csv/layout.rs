@@ -74,7 +74,8 @@ impl Survey {
 
         let (top, has_header) = find_top(&rows, is_name);
         let mut notes = Vec::new();
-        let is_data = |row: &&Row<'_>| row.has_values() && !row.cells.iter().any(|cell| is_name(cell));
+        let is_data =
+            |row: &&Row<'_>| row.has_values() && !row.counts_up() && !row.cells.iter().any(|cell| is_name(cell));
         if let Some(row) = rows.get(top).filter(is_data).filter(|_| needs_header && !has_header) {
             notes.push(format!(
                 "warning: line {} is taken for the header; if it is data, add a header above it",

@@ -41,17 +41,18 @@ pub(in crate::format) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
 }
 
-/// Whether a column's name has a zone other than UTC, as `Time (UTC+8)` and `time_est` do.
+/// Whether a column's name has a common zone other than UTC, as `Time (UTC+8)` and `Time ET` do.
 pub(in crate::format) fn names_zone(name: &str) -> bool {
-    const ZONES: [&str; 14] =
-        ["est", "edt", "cst", "cdt", "pst", "pdt", "cet", "cest", "bst", "ist", "jst", "kst", "hkt", "sgt"];
+    const ZONES: [&str; 20] = [
+        "ET", "EST", "EDT", "CST", "CDT", "PST", "PDT", "CET", "CEST", "MEZ", "MESZ", "BST", "MSK", "IST", "JST",
+        "KST", "HKT", "SGT", "AEST", "AEDT",
+    ];
 
-    let name = name.to_ascii_lowercase();
     let mut offsets =
-        ["utc", "gmt"].into_iter().filter_map(|base| name.split_once(base)?.1.trim().strip_prefix(['+', '-']));
+        ["UTC", "GMT"].into_iter().filter_map(|base| name.split_once(base)?.1.trim().strip_prefix(['+', '-']));
     offsets.any(|offset| offset.contains(|digit| ('1'..='9').contains(&digit)))
-        || name.contains("(et)")
-        || name.split(|letter: char| !letter.is_alphabetic()).skip(1).any(|word| ZONES.contains(&word))
+        || ["Africa/", "America/", "Asia/", "Australia/", "Europe/"].iter().any(|region| name.contains(region))
+        || name.split(|letter: char| !letter.is_alphabetic()).any(|word| ZONES.contains(&word))
 }
 
 /// Whether `text` could be a spreadsheet's number for a day from 1927 to 2173.
@@ -130,7 +131,12 @@ impl TimeParser {
 
     /// Whether `text` is a local time that is read as UTC, since no other zone is set.
     pub fn assumes_utc(&self, text: &str) -> bool {
-        self.settings.zone == TimeZone::UTC && spelling::parse(text.trim()).is_some_and(|spelt| spelt.offset.is_none())
+        let is_local = match &self.settings.format {
+            Some(pattern) => !pattern.contains(['z', 's', 'Q']),
+            None if self.settings.unit == Some(TimeUnit::Spreadsheet) => true,
+            None => spelling::parse(text.trim()).is_some_and(|spelt| spelt.offset.is_none()),
+        };
+        is_local && self.settings.zone == TimeZone::UTC
     }
 
     fn suggest_pattern(&self, text: &str) -> String {
