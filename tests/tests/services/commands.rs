@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use keyweir_tests::{Api, NodeProcess, PATIENCE, Process, free_port, keyweir, totals_job};
+use keyweir_tests::{Api, NodeProcess, PATIENCE, Process, free_port, keyweir, totals_job, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -28,7 +28,12 @@ fn jobs_are_driven_from_the_command_line() {
     let run = keyweir().arg("run").arg(node.path("job.toml")).output().unwrap();
     assert!(run.status.code() == Some(2) && String::from_utf8_lossy(&run.stderr).contains("keyweir job submit"));
     expect(&node, "job list", 0, "totals  RUNNING  ");
-    expect(&node, "job show totals", 0, "sums");
+    node.api.send("totals", "one", r#"{"account":"a","amount":1}"#).json().unwrap();
+    wait_for("the stage to show its event", || {
+        let shown = expect(&node, "job show totals", 0, "sums");
+        let is_shown = |line: &str| line.split_whitespace().take(5).eq(["sums", "stage", "2", "1", "-"]);
+        if shown.lines().any(is_shown) { Ok(()) } else { Err(shown) }
+    });
     expect(&node, "job show no/such?job", 1, "no/such?job");
     expect(&node, "job suspend totals", 0, "SUSPENDED");
     let resumed: Value = serde_json::from_str(&expect(&node, "job resume totals --json", 0, "")).unwrap();

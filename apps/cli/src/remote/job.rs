@@ -151,12 +151,20 @@ fn details(job: JobView) -> String {
 
 fn stage_row(stage: &StageView) -> [String; 10] {
     let counts = &stage.counts;
+    // Only sources and sinks log these counts.
+    let (read, written) = match stage.kind.as_str() {
+        "source" => (Some(counts.events_in), None),
+        "sink" => (None, Some(counts.events_out)),
+        "rejects" => (None, None),
+        _ => (Some(stage.taken), None),
+    };
+    let shown = |count: Option<u64>| count.map_or_else(|| "-".to_owned(), |count| count.to_string());
     [
         stage.name.clone(),
         stage.kind.clone(),
         stage.groups.to_string(),
-        counts.events_in.to_string(),
-        counts.events_out.to_string(),
+        shown(read),
+        shown(written),
         counts.left_out.to_string(),
         counts.late.to_string(),
         counts.rejected.to_string(),
