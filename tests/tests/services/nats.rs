@@ -137,6 +137,16 @@ async fn a_node_cannot_carry_on_in_a_registry_that_was_made_again() {
     })
     .await
     .unwrap_err();
+    // The notices of a busy successor end every wait early, and must not hide the loss.
+    let writing = async {
+        for step in 0_u64.. {
+            newcomer.compare_and_set(&format!("busy.{step}"), 0, "new".into()).await.unwrap();
+        }
+    };
+    tokio::select! {
+        () = writing => unreachable!(),
+        changes = survivor.changes(0) => assert!(changes.unwrap_err().0.contains("made again")),
+    }
     assert!(survivor.compare_and_set("key", 1, "stale".into()).await.is_err());
     assert!(survivor.revision().await.is_err() && survivor.get("key").await.is_err());
     assert_eq!(newcomer.get("key").await.unwrap().unwrap().value, "new");

@@ -235,12 +235,15 @@ impl Registry for NatsRegistry {
         if !changes.is_empty() {
             return Ok(changes);
         }
-        if tokio::time::timeout(Duration::from_secs(1), changed).await.is_err() {
+        // A notice doesn't show that the stream is the same one, since a successor's come to the same subject.
+        let _ = tokio::time::timeout(Duration::from_secs(1), changed).await;
+        let changes = self.read_after(&identity, after).await?;
+        if changes.is_empty() {
             let last = self.confirm(&identity).await?.state.last_seq;
             if last < after {
                 return Err(RegistryError(format!("it has gone back from revision {after} to {last}")));
             }
         }
-        self.read_after(&identity, after).await
+        Ok(changes)
     }
 }
