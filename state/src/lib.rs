@@ -11,6 +11,7 @@ mod key;
 pub mod keyed;
 pub mod parcel;
 mod place;
+pub mod redo;
 mod row;
 pub mod store;
 pub mod sync;
