@@ -11,6 +11,7 @@ mod cluster;
 mod faults;
 mod growth;
 mod kinesis;
+mod poison;
 pub mod report;
 mod run;
 mod scenario;

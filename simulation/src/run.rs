@@ -17,7 +17,7 @@ use crate::report::Note;
 use crate::scenario::{Kind, Scenario};
 use crate::workload::{CHUNK_RECORDS, JOBS, RULES, Size, TABLE, Workload};
 use crate::world::{World, lock};
-use crate::{growth, kinesis};
+use crate::{growth, kinesis, poison};
 
 /// How often the run looks at what it is waiting for.
 pub(crate) const STEP: Duration = Duration::from_millis(100);
@@ -48,6 +48,7 @@ pub fn run(scenario: &Scenario, seed: u64) -> Outcome {
         Kind::Kinesis => return kinesis::run(&mut random),
         Kind::Mixed if seed % KINESIS_EVERY == KINESIS_EVERY - 1 => return kinesis::run(&mut random),
         Kind::Growth(nodes, key_groups) => growth::run(nodes, key_groups, &mut random),
+        Kind::Poison => poison::run(&mut random),
         Kind::Only(faults, copies) => chaos(faults.to_vec(), copies, false, &mut random),
         Kind::Rules(faults) => chaos(faults.to_vec(), 1, true, &mut random),
         Kind::Mixed => {

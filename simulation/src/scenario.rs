@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Rules(&'static [Fault]),
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth(usize, u32),
+    /// No faults, but a third copy that joins a job with poison events.
+    Poison,
     /// No nodes, but the Kinesis sink's flow control against a stream's limits.
     Kinesis,
 }
@@ -32,7 +34,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 13] = [
+pub static SCENARIOS: [Scenario; 14] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -57,6 +59,7 @@ pub static SCENARIOS: [Scenario; 13] = [
         about: "rules change among crashes and rebalancing, with a tiny memory budget",
         kind: Kind::Rules(&[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts]),
     },
+    Scenario { name: "poison", about: "a third copy catches up over events that always panic", kind: Kind::Poison },
     Scenario { name: "kinesis", about: "the Kinesis sink's flow control against shard limits", kind: Kind::Kinesis },
     Scenario { name: "grow", about: "from 2 nodes to 200 and back, with 1,024 groups", kind: Kind::Growth(200, 1024) },
     Scenario { name: "grow-small", about: "from 2 nodes to 12 and back, with 64 groups", kind: Kind::Growth(12, 64) },

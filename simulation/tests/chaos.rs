@@ -36,6 +36,11 @@ fn the_seeds_that_once_failed_pass() {
 }
 
 #[test]
+fn a_copy_catches_up_over_poison_events() {
+    passes(&["--seeds", "0..4", "--scenario", "poison"]);
+}
+
+#[test]
 fn a_report_draws_nodes_faults_and_primaries() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.html");
@@ -106,5 +111,6 @@ planted! {
     accepting_gaps_is_caught: AcceptGaps in "network" by ["results"];
     ignoring_credit_is_caught: IgnoreCredit in "connectors" by ["queues are bounded"];
     answering_a_read_without_confirming_the_epoch_is_caught: SkipReadConfirmation in "network" by ["reads are fresh"];
+    forgetting_entries_on_a_panic_is_caught: ForgetEntriesOnPanic in "poison" by ["recovery"];
     never_replacing_a_lost_copy_is_caught: ForgetLostCopies in "crashes" by ["recovery"];
 }

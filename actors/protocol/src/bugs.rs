@@ -24,6 +24,8 @@ pub enum Bug {
     AcceptGaps,
     /// A producer sends whatever it has.
     IgnoreCredit,
+    /// A copy whose stage panics forgets the entries that it has just been sent.
+    ForgetEntriesOnPanic,
     /// A primary never asks a new copy to join.
     ForgetLostCopies,
     /// A primary answers a read without confirming that it is still primary.

@@ -45,7 +45,7 @@ pub static JOBS: [JobKind; 15] = [
     job("distinct", |events, out| out.write(keyed(events).distinct("once", ms(QUIET)).map(id_line)), Naive::distinct),
     job("expiring", expiring, Naive::expiring),
     JobKind { may_be_endless: false, ..job("clocked", super::clocked::build, super::clocked::expect) },
-    job("poison", poison, Naive::poison),
+    job(POISON, poison, Naive::poison),
     job("reorder", reorder, Naive::reorder),
     job(rules::RULES, rules::build, Naive::rules),
     job("two-stage", two_stage, Naive::two_stage),
@@ -61,6 +61,8 @@ pub static JOBS: [JobKind; 15] = [
     },
 ];
 
+/// The name of the job in which some events always panic.
+pub const POISON: &str = "poison";
 /// The gap of a session, and how long state outlasts its key's last event.
 const QUIET: i64 = 500;
 
@@ -119,8 +121,9 @@ fn expiring(events: Stream<Event>, out: &mut Outlets<'_>) {
     out.write(keyed(events).process("pairs", StatefulMap::new(previous).expire(ms(QUIET))));
 }
 
+/// They come in pairs, so that the second is in the log before the first is rejected.
 fn is_poison(event: &Event) -> bool {
-    event.id % 211 == 7
+    matches!(event.id % 211, 7 | 8)
 }
 
 /// Some events always panic, after they have changed their key's state.

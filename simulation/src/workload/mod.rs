@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use keyweir::{Pipeline, Rejected, Stream};
 
-pub use jobs::{JOBS, JobKind};
+pub use jobs::{JOBS, JobKind, POISON};
 pub use naive::Expected;
 pub use rules::{ALL_RULES, Change, RULES};
 pub use sink::Destination;

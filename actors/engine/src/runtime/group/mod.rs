@@ -239,9 +239,13 @@ impl Group {
             ToActor::TrimLog(need) => self.applying.ask_for_snapshot(need),
             ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
         }
-        self.work()?;
-        self.flush();
-        Ok(())
+        let outcome = self.work();
+        // A panic spoils the stage's state, but not the log. What was just received may be the very skip that let the
+        // copy get as far as this panic, and a copy that forgot it would go round between the two for ever.
+        if outcome.is_ok() || matches!(outcome, Err(Failure::Panic(_))) && !Bug::ForgetEntriesOnPanic.is_planted() {
+            self.flush();
+        }
+        outcome
     }
 
     /// Does everything that has become possible.

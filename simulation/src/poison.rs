@@ -1,0 +1,25 @@
+//! A copy that catches up over poison events. It meets each before the skip that rejects it, which lies further on in
+//! the log, and so it panics again and again while it is being sent that log.
+
+use std::time::Duration;
+
+use keyweir_protocol::Tuning;
+
+use crate::checkers::Violation;
+use crate::cluster::Cluster;
+use crate::run::new_cluster;
+use crate::workload::{JOBS, POISON, Size, Workload};
+
+const SIZE: Size = Size { records: 250, keys: 10, key_groups: 1, span: Duration::from_secs(3) };
+
+pub(crate) fn run(random: &mut fastrand::Rng) -> (Cluster, Result<(), Violation>) {
+    let job = JOBS.iter().find(|job| job.name == POISON).expect("it is one of the jobs");
+    let workload = Workload::new(random, job, SIZE, (3, 1), false);
+    // No snapshot is due, so the newcomer gets the whole log, and gets it about one entry at a time.
+    let tuning = Tuning { replica_bytes: 16, ..Tuning::default() };
+    let mut cluster = new_cluster(workload, tuning, 1 << 30, random);
+    (0..2).for_each(|_| _ = cluster.add_machine());
+    let outcome = cluster.run_until(SIZE.span.mul_f64(1.0 + random.f64()));
+    cluster.add_machine();
+    (cluster, outcome)
+}
