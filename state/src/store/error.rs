@@ -21,9 +21,19 @@ pub enum StoreError {
     /// The disk failed. A write's outcome is unknown, so the store must be opened again.
     #[error("can't be read or written ({0}); mend that and run the same command again")]
     Io(String),
+    /// Something went wrong that no checksum explains, such as a panic.
+    #[error("could not be used, though no checksum fails ({0}); keep it, run the same command again, and report this")]
+    Internal(String),
     /// It was closed.
     #[error("was closed")]
     Closed,
+}
+
+impl StoreError {
+    /// For a fault that was met without reading the file, and so is no proof of damage.
+    pub(super) fn unconfirmed(self) -> Self {
+        if let Self::Damaged(cause) = self { Self::Internal(cause) } else { self }
+    }
 }
 
 impl From<std::io::Error> for StoreError {
@@ -45,7 +55,8 @@ macro_rules! from_redb {
                     redb::Error::Io(error) => error.into(),
                     error @ (redb::Error::PreviousIo | redb::Error::ValueTooLarge(_)) => Self::Io(error.to_string()),
                     redb::Error::DatabaseClosed => Self::Closed,
-                    other => Self::Damaged(other.to_string()),
+                    error @ redb::Error::Corrupted(_) => Self::Damaged(error.to_string()),
+                    other => Self::Internal(other.to_string()),
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! A state folder: `FORMAT`, which says what version wrote it, and `store.redb`.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +15,11 @@ const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "keyweir state format ";
 const STORE_FILE: &str = "store.redb";
 const DAMAGE_FILE: &str = "DAMAGED";
-const MOST_SET_ASIDE: u32 = 3;
+const UNFINISHED_FILE: &str = "unfinished";
+const SET_ASIDE_FILES: [&str; 3] = ["damaged-1.redb", "damaged-2.redb", "damaged-3.redb"];
+/// A store holds the jobs' records, so only its owner may read it.
+const FOLDER_MODE: u32 = 0o700;
+const FILE_MODE: u32 = 0o600;
 
 #[derive(Debug)]
 struct FileDisk {
@@ -65,11 +69,13 @@ pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dy
         Err(_) if is_new => {}
         Err(_) => return Err(StoreError::Damaged(format!("{FORMAT_FILE} is missing"))),
     }
+    make_private(folder);
     let disk = |file| Arc::new(FileDisk { file, syncs, _lock: lock.clone() });
     if is_new {
         // A crash while a file is first made can leave one that won't open, so each is made under another name.
-        let unfinished = folder.join("unfinished");
-        let create = || File::options().read(true).write(true).create(true).truncate(true).open(&unfinished);
+        let unfinished = folder.join(UNFINISHED_FILE);
+        let create =
+            || File::options().read(true).write(true).create(true).truncate(true).mode(FILE_MODE).open(&unfinished);
         let mut format = create()?;
         writeln!(format, "{FORMAT_PREFIX}{FORMAT}")?;
         disk(format).sync()?;
@@ -83,6 +89,28 @@ pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dy
         }
     }
     Ok(disk(File::options().read(true).write(true).open(path)?))
+}
+
+/// Shuts other users out of the store's files, and out of the folder unless it also serves for something else, as `.`
+/// or `/tmp` would. Only an owner may change a mode, so a volume that belongs to someone else stays as it was given.
+fn make_private(folder: &Path) {
+    const STICKY: u32 = 0o1000;
+    let mut is_shared = fs::metadata(folder).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = file.file_name();
+        if [FORMAT_FILE, STORE_FILE, DAMAGE_FILE, UNFINISHED_FILE]
+            .iter()
+            .chain(&SET_ASIDE_FILES)
+            .any(|own| name == *own)
+        {
+            _ = fs::set_permissions(file.path(), Permissions::from_mode(FILE_MODE));
+        } else {
+            is_shared |= name != "lost+found";
+        }
+    }
+    if !is_shared {
+        _ = fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE));
+    }
 }
 
 fn lock(folder: &Path) -> Result<File, StoreError> {
@@ -107,7 +135,7 @@ pub fn noted_damage(folder: &Path) -> Option<String> {
 /// since it may be some group's last copy. It is `None` if this has happened so often that the disk must be failing.
 pub fn set_aside(folder: &Path) -> Result<Option<PathBuf>, StoreError> {
     let lock = lock(folder)?;
-    let mut places = (1..=MOST_SET_ASIDE).map(|number| folder.join(format!("damaged-{number}.redb")));
+    let mut places = SET_ASIDE_FILES.iter().map(|name| folder.join(name));
     let Some(place) = places.find(|place| !place.exists()) else { return Ok(None) };
     // In this order, a crash can't leave a note that would condemn the new store.
     if noted_damage(folder).is_some() {

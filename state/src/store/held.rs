@@ -3,7 +3,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use redb::{BackendError, StorageBackend};
 
-use super::Disk;
+use super::{Disk, header};
 
 #[derive(Debug)]
 enum Operation {
@@ -25,6 +25,11 @@ pub(super) struct HeldDisk {
 impl HeldDisk {
     pub(super) fn new(disk: Arc<dyn Disk>) -> Self {
         Self { disk, held: Arc::new(RwLock::new(Some(Vec::new()))) }
+    }
+
+    /// The same file, with none of what this holds back.
+    pub(super) fn afresh(&self) -> Self {
+        Self::new(self.disk.clone())
     }
 
     /// Does what was held, in order, and holds nothing from here on.
@@ -104,10 +109,11 @@ impl StorageBackend for HeldDisk {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        let bytes = header::with_checksum(offset, bytes);
         if self.hold(|| Operation::Write(offset, bytes.to_vec())) {
             return Ok(());
         }
-        self.disk.write(offset, bytes).map_err(BackendError::Io)
+        self.disk.write(offset, &bytes).map_err(BackendError::Io)
     }
 }
 

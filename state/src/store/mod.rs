@@ -7,6 +7,7 @@ mod commit;
 mod disk;
 mod error;
 mod folder;
+mod header;
 mod held;
 mod log;
 mod tables;
@@ -84,11 +85,8 @@ impl Store {
             return Err(StoreError::Damaged("the store is empty".into()));
         }
         let disk = HeldDisk::new(disk);
-        guarded(|| {
-            let database = Database::builder()
-                .set_cache_size(CACHE_BYTES)
-                .set_check_integrity_on_open(length <= checked_whole_bytes)
-                .create_with_backend(disk.clone())?;
+        let opened = guarded(|| {
+            let database = open_database(&disk, length <= checked_whole_bytes)?;
             let reading = database.begin_read()?;
             let root: Root = decode_stored(&tables::get(&reading.open_table(VALUES)?, ROOT)?.unwrap_or_default())?;
             let mut index = LogIndex { start: root.log_start, ..LogIndex::default() };
@@ -98,7 +96,7 @@ impl Store {
                 index.groups.insert(decode_stored(key.value())?, GroupIndex { record, ..GroupIndex::default() });
             }
             index.recover(&reading.open_table(LOG)?)?;
-            let (database, index) = (RwLock::new(Some((database, disk))), Mutex::new(index));
+            let (database, index) = (RwLock::new(Some((database, disk.clone()))), Mutex::new(index));
             Ok(Self {
                 id: root.id,
                 database,
@@ -107,7 +105,8 @@ impl Store {
                 failure: OnceLock::new(),
                 damage: OnceLock::new(),
             })
-        })
+        });
+        opened.map_err(|error| diagnose(error, &disk))
     }
 
     /// The store's id.
@@ -124,7 +123,7 @@ impl Store {
             }
             disk.release()?;
             frames.clear();
-            let changes = commit::plan(&mut self.index(), writes, &mut frames)?;
+            let changes = commit::plan(&mut self.index(), writes, &mut frames).map_err(StoreError::unconfirmed)?;
             let mut transaction = database.begin_write()?;
             // With one sync, redb would take damage in the last commit for a torn write, and silently go back.
             transaction.set_two_phase_commit(true);
@@ -221,19 +220,64 @@ impl Store {
         if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
-        let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
-        let (database, disk) = database.as_ref().ok_or(StoreError::Closed)?;
-        guarded(|| work(database, disk)).inspect_err(|error| {
-            if let StoreError::Damaged(cause) = error {
-                self.damage.get_or_init(|| cause.clone());
-            }
-        })
+        let outcome = {
+            let database = self.database.read().unwrap_or_else(PoisonError::into_inner);
+            let (database, disk) = database.as_ref().ok_or(StoreError::Closed)?;
+            guarded(|| work(database, disk))
+        };
+        outcome.map_err(|error| self.explain(error))
+    }
+
+    /// Finds out whether `error` comes from damage, and remembers it if so.
+    fn explain(&self, mut error: StoreError) -> StoreError {
+        if matches!(error, StoreError::Internal(_)) {
+            // The file must stand still while it is checked, and once is enough.
+            let database = self.database.write().unwrap_or_else(PoisonError::into_inner);
+            let Some((_, disk)) = database.as_ref() else { return StoreError::Closed };
+            error = self.failure.get_or_init(|| diagnose(error, disk)).clone();
+        }
+        if let StoreError::Damaged(cause) = &error {
+            self.damage.get_or_init(|| cause.clone());
+        }
+        error
     }
 }
 
-/// redb may panic on a page that is damaged.
+/// redb reads pages as it closes, and may panic on a damaged one.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn open_database(disk: &HeldDisk, checks_whole: bool) -> Result<Database, StoreError> {
+    header::check(disk)?;
+    let mut builder = Database::builder();
+    Ok(builder
+        .set_cache_size(CACHE_BYTES)
+        .set_check_integrity_on_open(checks_whole)
+        .create_with_backend(disk.clone())?)
+}
+
+/// Turns a panic into an error, for [`diagnose`].
 fn guarded<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(StoreError::Damaged("a page is malformed".into())))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+        Err(StoreError::Internal(format!("a panic: {}", message.unwrap_or("no message"))))
+    })
+}
+
+/// redb may panic on a damaged page, but so may a bug, which every copy would meet. So an error that names no damage
+/// counts as damage only if a check of the whole file, which writes nothing, fails too.
+fn diagnose(error: StoreError, disk: &HeldDisk) -> StoreError {
+    if !matches!(error, StoreError::Internal(_)) {
+        return error;
+    }
+    match catch_unwind(AssertUnwindSafe(|| open_database(&disk.afresh(), true).map(drop))) {
+        Ok(Ok(())) | Err(_) => error,
+        Ok(Err(StoreError::Internal(cause))) => StoreError::Damaged(cause),
+        Ok(Err(found)) => found,
+    }
 }
 
 struct StoredRows {

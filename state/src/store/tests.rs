@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 use crate::keyed::Changes;
@@ -151,4 +152,177 @@ fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_
         };
         assert!(matches!(read_all(), Err(StateError::Store(StoreError::Damaged(_)))), "round {round}");
     }
+}
+
+fn set(store: &Store, value: u8) -> Result<(), StoreError> {
+    store.commit(&[Write::Value("value".into(), vec![value])])
+}
+
+fn value_on(disk: &Arc<MemoryDisk>, checked_whole_bytes: u64) -> Result<u8, StoreError> {
+    Ok(Store::open_checking(disk.clone(), checked_whole_bytes)?.values("value")?[0].1[0])
+}
+
+fn copy_of(disk: &dyn Disk) -> Arc<MemoryDisk> {
+    let (copy, mut file) = (MemoryDisk::default(), vec![0; disk.length().unwrap() as usize]);
+    disk.read(0, &mut file).unwrap();
+    copy.set_length(file.len() as u64).unwrap();
+    copy.write(0, &file).unwrap();
+    Arc::new(copy)
+}
+
+fn place_of(disk: &MemoryDisk, text: &[u8]) -> u64 {
+    let mut file = vec![0; disk.length().unwrap() as usize];
+    disk.read(0, &mut file).unwrap();
+    file.windows(text.len()).position(|window| window == text).unwrap() as u64
+}
+
+fn flip(disk: &MemoryDisk, offset: u64, bit: u8) {
+    let mut byte = [0];
+    disk.read(offset, &mut byte).unwrap();
+    disk.write(offset, &[byte[0] ^ 1 << bit]).unwrap();
+}
+
+/// What a kill and a clean stop leave of a store whose value was 1, and then 2.
+fn killed_and_stopped() -> [Arc<MemoryDisk>; 2] {
+    let disk = Arc::new(MemoryDisk::default());
+    Store::format(disk.clone(), StoreId(1)).unwrap();
+    let store = Store::open(disk.clone()).unwrap();
+    (1..=2).for_each(|value| set(&store, value).unwrap());
+    let killed = copy_of(&*disk);
+    store.close();
+    [killed, disk]
+}
+
+#[test]
+fn no_flipped_bit_of_the_header_undoes_a_commit() {
+    for disk in killed_and_stopped() {
+        for (offset, bit) in (0..header::HEADER_BYTES as u64).flat_map(|offset| (0..8).map(move |bit| (offset, bit))) {
+            flip(&disk, offset, bit);
+            match value_on(&disk, [0, u64::MAX][usize::from(bit % 2)]) {
+                Err(StoreError::Damaged(_)) => {}
+                // The slot of the commit before the last is not needed.
+                Ok(2) if offset >= 64 => {}
+                other => panic!("bit {bit} of byte {offset} gave {other:?}"),
+            }
+            flip(&disk, offset, bit);
+        }
+        assert_eq!(value_on(&disk, 0), Ok(2));
+    }
+}
+
+#[test]
+fn a_header_of_format_1_keeps_its_last_commit_though_the_commit_bit_flips() {
+    for disk in killed_and_stopped() {
+        disk.write(56, &[0; 8]).unwrap();
+        assert_eq!(value_on(&disk, 0), Ok(2));
+        flip(&disk, 9, 0);
+        assert_eq!(value_on(&disk, 0), Ok(2));
+    }
+}
+
+/// Keeps what a power cut could leave at each write: all the writes so far, or only the synced ones and this one.
+#[derive(Debug, Default)]
+struct WatchedDisk {
+    current: MemoryDisk,
+    synced: Mutex<Arc<MemoryDisk>>,
+    remains: Mutex<Vec<Arc<MemoryDisk>>>,
+}
+
+impl Disk for WatchedDisk {
+    fn length(&self) -> std::io::Result<u64> {
+        self.current.length()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> std::io::Result<()> {
+        self.current.read(offset, out)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+        self.current.write(offset, bytes)?;
+        let alone = copy_of(&**self.synced.lock().unwrap());
+        let alone = alone.write(offset, bytes).ok().map(|()| alone);
+        self.remains.lock().unwrap().extend(alone.into_iter().chain([copy_of(&self.current)]));
+        Ok(())
+    }
+
+    fn set_length(&self, length: u64) -> std::io::Result<()> {
+        self.current.set_length(length)
+    }
+
+    fn sync(&self) -> std::io::Result<()> {
+        *self.synced.lock().unwrap() = copy_of(&self.current);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_power_cut_in_a_commit_is_not_damage() {
+    let disk = Arc::new(WatchedDisk::default());
+    Store::format(disk.clone(), StoreId(1)).unwrap();
+    let store = Store::open(disk.clone()).unwrap();
+    set(&store, 1).unwrap();
+    disk.remains.lock().unwrap().clear();
+    set(&store, 2).unwrap();
+    let remains = std::mem::take(&mut *disk.remains.lock().unwrap());
+    for has_checksum in [true, false] {
+        let value = |disk: &Arc<MemoryDisk>| {
+            if !has_checksum {
+                disk.write(56, &[0; 8]).unwrap();
+            }
+            value_on(disk, 0).unwrap()
+        };
+        assert_eq!(remains.iter().map(value).collect::<std::collections::BTreeSet<_>>(), [1, 2].into());
+    }
+}
+
+#[test]
+fn a_panic_is_damage_only_if_a_checksum_fails() {
+    let marker = b"a value that is easy to find";
+    for is_damaged in [false, true] {
+        let disk = Arc::new(MemoryDisk::default());
+        Store::format(disk.clone(), StoreId(1)).unwrap();
+        let store = Store::open(disk.clone()).unwrap();
+        store.commit(&[Write::Value("value".into(), marker.to_vec())]).unwrap();
+        if is_damaged {
+            flip(&disk, place_of(&disk, marker), 0);
+        }
+        let error = store.using::<()>(|_, _| panic!("a bug")).unwrap_err();
+        assert_eq!(store.damage().is_some(), is_damaged, "{error}");
+        assert_eq!(error == StoreError::Internal("a panic: a bug".into()), !is_damaged, "{error}");
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_the_structure_of_a_page_is_damage_though_redb_panics() {
+    let (disk, marker) = (Arc::new(MemoryDisk::default()), b"a value that is easy to find");
+    Store::format(disk.clone(), StoreId(1)).unwrap();
+    Store::open(disk.clone()).unwrap().commit(&[Write::Value("value".into(), marker.to_vec())]).unwrap();
+    let page = place_of(&disk, marker) / 4096 * 4096;
+    // These bytes say what kind of page it is, and where its keys and values end.
+    for (offset, bit) in [0, 3, 7, 11, 15].into_iter().flat_map(|offset| [(page + offset, 2), (page + offset, 7)]) {
+        flip(&disk, offset, bit);
+        let found = value_on(&disk, 0);
+        assert!(matches!(found, Err(StoreError::Damaged(_))), "bit {bit} of byte {offset} gave {found:?}");
+        flip(&disk, offset, bit);
+    }
+}
+
+#[test]
+fn only_its_owner_can_read_a_state_folder() {
+    let parent = tempfile::tempdir().unwrap();
+    let (folder, file) = (parent.path().join("state"), parent.path().join("state/store.redb"));
+    let modes = || [&folder, &file].map(|path| fs::metadata(path).unwrap().permissions().mode() & 0o777);
+    let open_to_all =
+        || [&folder, &file].map(|path| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap());
+    open(&folder).unwrap();
+    assert_eq!(modes(), [0o700, 0o600]);
+
+    open_to_all();
+    open(&folder).unwrap();
+    assert_eq!(modes(), [0o700, 0o600]);
+
+    open_to_all();
+    fs::write(folder.join("someone else's.csv"), "").unwrap();
+    open(&folder).unwrap();
+    assert_eq!(modes(), [0o755, 0o600]);
 }

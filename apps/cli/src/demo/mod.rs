@@ -9,7 +9,9 @@ mod pacing;
 mod routes;
 mod tape;
 
+use std::fs::Permissions;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -49,7 +51,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     telemetry::start_logs(LevelFilter::WARN);
     // Listening starts before there is a folder to leave behind.
     let (metrics, mut signals) = (telemetry::start_metrics()?, Signals::listen()?);
-    let folder = tempfile::TempDir::with_prefix("keyweir-demo-").context("can't make a temporary folder")?;
+    let folder = tempfile::Builder::new().prefix("keyweir-demo-").permissions(Permissions::from_mode(0o700)).tempdir();
+    let folder = folder.context("can't make a temporary folder")?;
     let cluster = Arc::new(Cluster::new(folder.path(), arguments.feed, metrics));
     let serve = async {
         cluster.start().await?;
