@@ -53,6 +53,7 @@ pub use keyweir_state::codec::Data;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
 pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
+pub use runtime::health::{Inexact, Obstacle};
 pub use snapshot::SnapshotPolicy;
 
 /// Patterns over each key's history, for [`Keyed::rules`]: thresholds, streaks, sequences and absences.

@@ -21,7 +21,7 @@ pub fn run_job(nodes: &[NodeProcess], job_file: &str, answers: &Answers) -> anyh
         let jobs = api.get("/api/pipelines").json().map_err(|error| anyhow!(error))?;
         match jobs[0]["status"].as_str() {
             Some("COMPLETED") => break,
-            Some("STARTING" | "RUNNING") => std::thread::sleep(Duration::from_millis(20)),
+            Some("STARTING" | "WAITING" | "RUNNING") => std::thread::sleep(Duration::from_millis(20)),
             _ => bail!("the job is {}", api.get("/api/pipelines/bench").text),
         }
     }

@@ -106,9 +106,9 @@ fn three_nodes_keep_exact_totals_through_every_fault() {
 
 #[test]
 #[ignore = "needs NATS: run tests/with-services"]
-fn a_cluster_of_two_survives_the_loss_of_either() {
+fn with_min_copies_1_a_cluster_of_two_survives_the_loss_of_either() {
     let _turn = take_turn();
-    let mut trial = Trial::start(Cluster::start(2), "key_groups = 8");
+    let mut trial = Trial::start(Cluster::start(2), "key_groups = 8\nmin_copies = 1");
     for (victim, survivor) in [(0, 1), (1, 0)] {
         let load = Load::start(&trial.cluster.ports(), Pace::STEADY);
         load.wait_for_progress();

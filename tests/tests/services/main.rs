@@ -2,6 +2,7 @@
 
 mod commands;
 mod connectors;
+mod copies;
 mod damage;
 mod faults;
 mod guards;

@@ -6,6 +6,7 @@ use keyweir_state::StoreId;
 use keyweir_tests::{Cluster, Load, NodeProcess, Pace, Process, Totals, free_port, keyweir, shared_nats_url, wait_for};
 
 use crate::commands::expect;
+use crate::copies::wait_for_obstacle;
 use crate::faults::{Trial, take_turn};
 
 fn holdings(witness: &NodeProcess, index: usize) -> (u64, u64) {
@@ -44,7 +45,7 @@ fn groups_move_when_an_operator_says_so() {
 #[ignore = "needs NATS: run tests/with-services"]
 fn groups_whose_last_copy_is_gone_wait_until_the_loss_is_accepted() {
     let _turn = take_turn();
-    let mut trial = Trial::start(Cluster::start(3), "key_groups = 6");
+    let mut trial = Trial::start(Cluster::start(3), "key_groups = 6\ncopies = 2");
     trial.survive("nothing", |_, _| {});
     let Trial { mut cluster, totals: before } = trial;
     cluster.nodes[1..].iter_mut().for_each(|node| node.process.signal("KILL"));
@@ -58,10 +59,18 @@ fn groups_whose_last_copy_is_gone_wait_until_the_loss_is_accepted() {
         let is_stuck = status["lost"] != 0 && status["lost"] == status["unavailable"] && status["ready"] == true;
         is_stuck.then_some(()).ok_or(status.to_string())
     });
-    expect(survivor, "cluster status", 0, "accept-loss");
+    expect(survivor, "cluster status", 1, "accept-loss");
+    wait_for_obstacle(survivor, "lost_groups");
     expect(survivor, "cluster accept-loss totals", 2, "--yes");
     expect(survivor, "cluster accept-loss totals --yes", 0, "go on from");
     cluster.wait_until_whole();
+    cluster.nodes[0].restart();
+    cluster.wait_until_whole();
+    let survivor = &cluster.nodes[0];
+    expect(survivor, "job list", 0, "RUNNING, inexact");
+    expect(survivor, "job show totals", 0, "inexact: a loss was accepted");
+    expect(survivor, "cluster status", 0, "job `totals` is inexact");
+    assert_eq!(survivor.api.metric("keyweir_job_inexact"), Some(1.0));
 
     // New accounts show that every group works again, whatever became of the old ones.
     let (mut after, mut lines) = (Totals::default(), String::new());

@@ -27,7 +27,7 @@ impl Job {
     pub fn groups(&self) -> Result<Vec<GroupCopies>, Error> {
         let job = self.running()?;
         let view = self.node.core().view();
-        let name = |store: StoreId| view.names.get(&store).cloned().unwrap_or_else(|| store.to_string());
+        let name = |store: StoreId| view.name(store);
         let copies = |group: GroupId| {
             let stage = job.plan.stage(group.stage).name.clone();
             let unplaced = GroupCopies { stage, index: group.index, ..GroupCopies::default() };

@@ -67,6 +67,8 @@ pub enum JobStatus {
     Failed,
     /// Its state is gone.
     Cancelled,
+    /// It would be at work, but for its [`Job::obstacle`](crate::Job::obstacle), and goes on by itself once that is gone.
+    Waiting,
 }
 
 /// In capitals, as the HTTP API has it.

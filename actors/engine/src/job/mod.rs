@@ -22,7 +22,7 @@ use crate::inbox::MAX_REQUEST_BYTES;
 use crate::runtime::group::{GroupStatus, Reply, Request};
 use crate::runtime::records::{JobRecord, JobState, View};
 use crate::runtime::running_job::RunningJob;
-use crate::{Error, ErrorKind, Inspector, Node};
+use crate::{Error, ErrorKind, Inexact, Inspector, Node, Obstacle};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -70,6 +70,7 @@ impl Job {
             JobState::Failed(_) => JobStatus::Failed,
             _ if view.is_complete(&self.record) => JobStatus::Completed,
             JobState::Suspended => JobStatus::Suspended,
+            JobState::Running if self.obstacle_in(view).is_some() => JobStatus::Waiting,
             JobState::Running if self.record.group_ids().any(|group| view.assignment(group).is_none()) => {
                 JobStatus::Starting
             }
@@ -80,6 +81,20 @@ impl Job {
     /// Where it stands.
     pub fn status(&self) -> JobStatus {
         self.status_in(&self.node.core().view())
+    }
+
+    fn obstacle_in(&self, view: &View) -> Option<Obstacle> {
+        self.node.core().obstacle(view, view.job(self.record.id)?)
+    }
+
+    /// What keeps it from working, or would if it were resumed.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        self.obstacle_in(&self.node.core().view())
+    }
+
+    /// Why its results are not exact. It is empty if they are.
+    pub fn inexact(&self) -> Vec<Inexact> {
+        self.node.core().view().inexact(&self.record)
     }
 
     /// Why it failed, if it has.

@@ -82,16 +82,10 @@ impl Header {
         if let Some(groups) = top.count("key_groups", 1..=4096)? {
             pipeline = pipeline.key_groups(groups.value);
         }
-        let copies = top.count("copies", 1..=16)?.map(|copies| copies.value);
-        if let Some(copies) = copies {
-            pipeline = pipeline.copies(copies);
-        }
-        if let Some(least) = top.count("min_copies", 1..=16)? {
-            if least.value > copies.unwrap_or(2) {
-                let problem = format!("`min_copies` is above `copies`, which is {}", copies.unwrap_or(2));
-                return Err(least.fault(problem).hint("lower it, or raise `copies`").into());
-            }
-            pipeline = pipeline.min_copies(least.value);
+        let copies = super::copies::read(top)?;
+        pipeline = pipeline.copies(copies.wanted);
+        if let Some(least) = copies.stated_least {
+            pipeline = pipeline.min_copies(least);
         }
         if top.flag("strict")? {
             pipeline = pipeline.strict();

@@ -5,6 +5,7 @@
 
 mod change;
 mod concealed;
+mod copies;
 #[cfg(feature = "postgres")]
 mod database;
 mod error;

@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, Job};
 pub struct ClusterStatus {
     /// The living nodes, and dead ones that still hold a copy, by name.
     pub nodes: Vec<NodeStatus>,
-    /// How many groups have fewer living, in-sync copies than their job asks for. A node that runs alone wants one.
+    /// How many groups have fewer living, in-sync copies than their job asks for, as far as there are nodes.
     pub under_replicated: usize,
     /// How many groups have no living primary, or too few copies to commit.
     pub unavailable: usize,
@@ -50,21 +50,6 @@ fn groups(view: &View) -> impl Iterator<Item = (&JobRecord, GroupId, Option<&Ass
     view.live_jobs().flat_map(move |job| job.group_ids().map(move |group| (&**job, group, view.assignment(group))))
 }
 
-fn is_running(view: &View, store: StoreId, group: GroupId) -> bool {
-    view.members.alive.get(&store).is_some_and(|info| info.jobs.contains(&group.job))
-}
-
-fn living_copies(view: &View, group: GroupId, assignment: Option<&Assignment>) -> usize {
-    assignment.map_or(0, |it| it.in_sync.iter().filter(|member| is_running(view, member.store, group)).count())
-}
-
-/// See [`ClusterStatus::under_replicated`].
-pub(crate) fn under_replicated(view: &View, is_alone: bool) -> usize {
-    let is_short =
-        |(job, group, assignment): &(&JobRecord, _, _)| living_copies(view, *group, *assignment) < job.copies as usize;
-    if is_alone { 0 } else { groups(view).filter(is_short).count() }
-}
-
 /// Whether nothing more can be moved off `store`.
 fn is_drained(view: &View, store: StoreId) -> bool {
     groups(view).all(|(job, group, assignment)| {
@@ -88,7 +73,7 @@ impl Node {
         let mut node = |store: StoreId, primaries, replicas| {
             let info = view.members.alive.get(&store);
             let node = nodes.entry(store).or_insert_with(|| NodeStatus {
-                name: view.names.get(&store).cloned().unwrap_or_else(|| store.to_string()),
+                name: view.name(store),
                 is_alive: info.is_some(),
                 is_draining: info.is_some_and(|info| info.is_draining),
                 primaries: 0,
@@ -98,7 +83,7 @@ impl Node {
         };
         // A dead node stays in the list until one of its name is back.
         let is_replaced = |name: &String| view.members.alive.values().any(|info| info.name == *name);
-        let dead = view.names.iter().filter(|(_, name)| !is_replaced(name)).map(|(store, _)| store);
+        let dead = view.nodes.iter().filter(|(_, node)| !is_replaced(&node.name)).map(|(store, _)| store);
         view.members.alive.keys().chain(dead).for_each(|store| node(*store, 0, 0));
         let (mut unavailable, mut lost, mut moving) = (0, 0, 0);
         for (job, group, assignment) in groups(&view) {
@@ -108,9 +93,9 @@ impl Node {
                 let is_primary = member.store == assignment.primary;
                 node(member.store, usize::from(is_primary), usize::from(!is_primary));
             }
-            let (living, targets) = (living_copies(&view, group, assignment), view.targets(group));
-            let is_led = assignment.is_some_and(|it| is_running(&view, it.primary, group));
-            unavailable += usize::from(!is_led || living < job.min_copies as usize);
+            let (living, targets) = (core.living_copies(&view, job.id, assignment), view.targets(group));
+            let is_led = assignment.is_some_and(|it| core.is_running(&view, it.primary, job.id));
+            unavailable += usize::from(!is_led || living < core.min_copies(job) as usize);
             lost += usize::from(assignment.is_some() && living == 0);
             let is_placed = |it: &Assignment| {
                 targets.first() == Some(&it.primary) && targets.iter().all(|store| it.is_in_sync(*store))
@@ -120,7 +105,7 @@ impl Node {
         let mut nodes: Vec<_> = nodes.into_values().collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let (under_replicated, is_ready) =
-            (under_replicated(&view, core.is_alone), view.members.is_settled && view.halted.is_none());
+            (core.under_replicated(&view), view.members.is_settled && view.halted.is_none());
         ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready }
     }
 
@@ -150,7 +135,8 @@ impl Node {
     }
 
     /// Lets each group of `job` that has no living in-sync copy go on from the best stale copy, or from nothing, and
-    /// returns how many there were. What only the lost copies had is lost for good, even if their node comes back.
+    /// returns how many there were. What only the lost copies had is lost for good, even if their node comes back,
+    /// so the job is [inexact](Job::inexact) from then on.
     pub async fn accept_loss(&self, job: &Job) -> Result<usize, Error> {
         let core = self.core();
         let members = core.view().members.running(job.record().id);

@@ -13,7 +13,6 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 pub use builder::NodeBuilder;
-pub(crate) use cluster::under_replicated;
 pub use cluster::{ClusterStatus, NodeStatus};
 pub use in_process::InProcessCluster;
 pub(crate) use submit::compile;

@@ -21,10 +21,8 @@ pub(crate) fn compile(text: &str, settings: &Settings) -> Result<Plan, Error> {
 /// Returns the job's record, and whether this call made it.
 pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) -> Result<(Arc<JobRecord>, bool), Error> {
     core.until(|_| Some(())).await?;
-    if core.is_alone && plan.options.min_copies > 1 {
-        let message =
-            format!("job `{}` has min_copies = {}, but this node runs alone", plan.name, plan.options.min_copies);
-        return Err(Error::invalid(message));
+    if let Some(least) = plan.options.copies.stated_least.filter(|least| core.is_alone && *least > 1) {
+        return Err(Error::invalid(format!("job `{}` has min_copies = {least}, but this node runs alone", plan.name)));
     }
     let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
     if let Some(other) = jobs.iter().find(|job| job.name != plan.name && core.settings.is_single_job) {
@@ -57,8 +55,8 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         state: JobState::Running,
         identity: plan.identity.clone(),
         groups: plan.stages.iter().map(|stage| stage.groups).collect(),
-        copies: plan.options.copies,
-        min_copies: plan.options.min_copies,
+        copies: plan.options.copies.wanted,
+        min_copies: plan.options.copies.least(),
         home: core.settings.name.clone(),
         recipe: plan.options.recipe.clone().filter(|_| file.is_none()),
         file,

@@ -108,8 +108,7 @@ impl Draft {
     pub fn new(name: String) -> Self {
         let options = Options {
             key_groups: 64,
-            copies: 2,
-            min_copies: 1,
+            copies: Default::default(),
             is_strict: false,
             rejects_panics: false,
             history: None,
@@ -146,7 +145,8 @@ impl Draft {
     }
 
     fn mistake(&self) -> Option<String> {
-        let Options { key_groups, copies, min_copies, .. } = self.options;
+        let Options { key_groups, copies, .. } = self.options;
+        let (copies, min_copies) = (copies.wanted, copies.least());
         let is_read = |index: Node| self.nodes.iter().any(|node| node.inputs.contains(&index));
         let unread = self.nodes.iter().enumerate().find(|(index, node)| node.role == Role::Source && !is_read(*index));
         let mut names = BTreeSet::new();
@@ -157,6 +157,8 @@ impl Draft {
             format!("its name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters")
         } else if !(1..=MAX_KEY_GROUPS).contains(&key_groups) {
             format!("key_groups is {key_groups}, and must be from 1 to {MAX_KEY_GROUPS}")
+        } else if copies == 0 {
+            "copies is 0, and must be at least 1".to_owned()
         } else if min_copies < 1 || min_copies > copies {
             format!("min_copies is {min_copies}, and must be from 1 to copies, which is {copies}")
         } else if let Err(mistake) = self.options.snapshot.check() {

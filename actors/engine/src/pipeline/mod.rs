@@ -65,14 +65,15 @@ impl Pipeline {
         self.with(|draft| draft.options.key_groups = groups)
     }
 
-    /// How many nodes hold each group, where there are that many: 2 by default.
+    /// How many nodes hold each group, where there are that many: 3 by default.
     pub fn copies(self, copies: u32) -> Self {
-        self.with(|draft| draft.options.copies = copies)
+        self.with(|draft| draft.options.copies.wanted = copies)
     }
 
-    /// A group waits rather than commit on fewer copies than this: 1 by default.
+    /// A group waits rather than commit on fewer copies than this. In a cluster it is by default the lesser of 2 and
+    /// [`Pipeline::copies`], and on a node that runs alone it is 1.
     pub fn min_copies(self, copies: u32) -> Self {
-        self.with(|draft| draft.options.min_copies = copies)
+        self.with(|draft| draft.options.copies.stated_least = Some(copies))
     }
 
     /// Fails the job at its first reject.

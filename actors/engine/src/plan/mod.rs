@@ -81,11 +81,30 @@ pub(crate) enum Recipe {
     Program(String),
 }
 
+/// How many copies a cluster keeps of each group.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Copies {
+    pub wanted: u32,
+    pub stated_least: Option<u32>,
+}
+
+impl Default for Copies {
+    fn default() -> Self {
+        Self { wanted: 3, stated_least: None }
+    }
+}
+
+impl Copies {
+    /// How few may commit. Unless a job asks for it, nothing is acknowledged from one disk.
+    pub fn least(self) -> u32 {
+        self.stated_least.unwrap_or(self.wanted.min(2))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub key_groups: u32,
-    pub copies: u32,
-    pub min_copies: u32,
+    pub copies: Copies,
     pub is_strict: bool,
     pub rejects_panics: bool,
     pub history: Option<Duration>,

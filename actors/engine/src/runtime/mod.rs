@@ -3,6 +3,7 @@
 mod committer;
 pub(crate) mod environment;
 pub(crate) mod group;
+pub(crate) mod health;
 pub(crate) mod membership;
 pub(crate) mod network;
 pub(crate) mod records;

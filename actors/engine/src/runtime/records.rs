@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Recipe;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, JobFile};
 
 /// What an operator, or a failure, has made of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +61,14 @@ pub(crate) struct Amendment {
 }
 
 impl JobRecord {
+    /// A record holds its copies as they were worked out at submission, but only its file knows which were stated. A job
+    /// with no file gets them again from each program that submits it.
+    pub fn apply_default_copies(&mut self) {
+        if let Some(copies) = self.file.as_deref().and_then(JobFile::copies) {
+            (self.copies, self.min_copies) = (copies.wanted, copies.least());
+        }
+    }
+
     /// Its job file, with the rules as they are now.
     pub fn current_file(&self) -> Option<&str> {
         self.amendment.file.as_deref().or(self.file.as_deref())
@@ -133,6 +141,12 @@ pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     Err(Error::new(ErrorKind::State, message))
 }
 
+/// A node, as it was last heard of.
+pub(crate) struct KnownNode {
+    pub name: String,
+    pub is_draining: bool,
+}
+
 /// What one node knows. Each value comes with its revision in the registry.
 #[derive(Default)]
 pub(crate) struct View {
@@ -140,8 +154,8 @@ pub(crate) struct View {
     pub placements: BTreeMap<JobId, (u64, Arc<Placement>)>,
     pub assignments: BTreeMap<GroupId, (u64, Arc<Assignment>)>,
     pub members: Arc<Members>,
-    /// The name of each node that it has heard from.
-    pub names: BTreeMap<StoreId, String>,
+    /// Each node that it knows of, dead or alive.
+    pub nodes: BTreeMap<StoreId, KnownNode>,
     /// Why this node can't run a job whose file it has.
     pub refusals: BTreeMap<JobId, String>,
     /// Why the node has stopped.
@@ -151,6 +165,11 @@ pub(crate) struct View {
 impl View {
     pub fn job(&self, id: JobId) -> Option<&Arc<JobRecord>> {
         self.jobs.values().map(|(_, job)| job).find(|job| job.id == id)
+    }
+
+    /// A node's name, or its store's id if that is all that is known.
+    pub fn name(&self, store: StoreId) -> String {
+        self.nodes.get(&store).map_or_else(|| store.to_string(), |node| node.name.clone())
     }
 
     /// The jobs that are not cancelled.
@@ -171,5 +190,40 @@ impl View {
     pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
         let placement = self.placements.get(&group.job);
         placement.map_or_else(Vec::new, |(_, it)| it.targets(usize::from(group.stage.0), group.index).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_job_takes_the_defaults_for_the_copies_that_it_did_not_state() {
+        for (file, stored, wanted) in [
+            (Some(""), (2, 1), (3, 2)),
+            (Some("copies = 2\nmin_copies = 1"), (2, 1), (2, 1)),
+            (Some("min_copies = 1"), (2, 1), (3, 1)),
+            (Some("copies = 2"), (2, 1), (2, 2)),
+            (Some("copies = 1"), (1, 1), (1, 1)),
+            (None, (2, 1), (2, 1)),
+        ] {
+            let mut job = JobRecord {
+                id: JobId(1),
+                name: "job".to_owned(),
+                version: 1,
+                submitted_at: Timestamp::MIN,
+                state: JobState::Running,
+                identity: Vec::new(),
+                groups: Vec::new(),
+                copies: stored.0,
+                min_copies: stored.1,
+                home: "n1".to_owned(),
+                file: file.map(|keys| format!("name = 'job'\n{keys}\n[[source]]\ntype = 'http'")),
+                recipe: None,
+                amendment: Arc::default(),
+            };
+            job.apply_default_copies();
+            assert_eq!((job.copies, job.min_copies), wanted, "{file:?}");
+        }
     }
 }

@@ -16,7 +16,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
 /// Show the nodes and their copies
 #[utoipa::path(get, path = "/api/cluster", tag = "Cluster", responses((status = 200, body = ClusterView)))]
 pub async fn status(State(service): State<Service>) -> Json<ClusterView> {
-    Json(service.node.cluster().into())
+    Json((&service.node).into())
 }
 
 /// Show which nodes hold each group of a job
@@ -55,7 +55,7 @@ pub async fn drain(State(service): State<Service>, Path(name): Path<String>) -> 
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
     };
     drained?;
-    Ok(Json(service.node.cluster().into()))
+    Ok(Json((&service.node).into()))
 }
 
 /// Start to even out the groups among the nodes
@@ -67,9 +67,9 @@ pub async fn drain(State(service): State<Service>, Path(name): Path<String>) -> 
     ),
 )]
 pub async fn rebalance(State(service): State<Service>) -> Result<(StatusCode, Json<ClusterView>), Problem> {
-    let status = service.heard_cluster()?;
+    service.heard_cluster()?;
     service.node.rebalance();
-    Ok((StatusCode::ACCEPTED, Json(status.into())))
+    Ok((StatusCode::ACCEPTED, Json((&service.node).into())))
 }
 
 /// Let a job's groups that have no living in-sync copy go on, and lose what only those copies had

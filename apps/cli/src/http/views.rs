@@ -1,6 +1,8 @@
 //! The JSON that the API answers with, and that `keyweir job` and `keyweir cluster` read.
 
-use keyweir::{ClusterStatus, GroupCopies, Job, NodeStatus, RecentReject, Rejected, StageKind, StageMetrics, Summary};
+use keyweir::{
+    ClusterStatus, GroupCopies, Job, Node, NodeStatus, RecentReject, Rejected, StageKind, StageMetrics, Summary,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -10,13 +12,19 @@ pub struct JobView {
     /// Names this life of the job. One that is cancelled and submitted again has another.
     pub id: String,
     pub name: String,
-    /// STARTING, RUNNING, SUSPENDED, COMPLETED, FAILED or CANCELLED.
+    /// STARTING, RUNNING, WAITING, SUSPENDED, COMPLETED, FAILED or CANCELLED.
     pub status: String,
     #[schema(format = DateTime)]
     pub submission_time: String,
-    /// Why it failed, or why this node can't run it.
+    /// Why it failed, or what it waits for and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// What keeps it from working: too_few_copies, lost_groups or cannot_run_here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    /// Why its results are not exact. Absent if they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inexact: Vec<String>,
     /// Only when one job is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics: Option<MetricsView>,
@@ -24,12 +32,15 @@ pub struct JobView {
 
 impl From<&Job> for JobView {
     fn from(job: &Job) -> Self {
+        let obstacle = job.obstacle();
         Self {
             id: job.id(),
             name: job.name().to_owned(),
             status: job.status().to_string(),
             submission_time: job.submitted_at().to_string(),
-            error: job.error().map(|error| error.to_string()),
+            error: job.error().map(|error| error.to_string()).or(obstacle.as_ref().map(ToString::to_string)),
+            obstacle: obstacle.map(|obstacle| obstacle.code().to_owned()),
+            inexact: job.inexact().iter().map(ToString::to_string).collect(),
             metrics: None,
         }
     }
@@ -207,13 +218,17 @@ pub struct ClusterView {
     pub moving: usize,
     /// Whether this node hears the cluster well enough to judge the rest.
     pub ready: bool,
+    /// The jobs that have an obstacle, or are inexact.
+    pub troubled_jobs: Vec<JobView>,
 }
 
-impl From<ClusterStatus> for ClusterView {
-    fn from(status: ClusterStatus) -> Self {
-        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, .. } = status;
+impl From<&Node> for ClusterView {
+    fn from(node: &Node) -> Self {
+        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, .. } = node.cluster();
+        let is_troubled = |job: &JobView| job.obstacle.is_some() || !job.inexact.is_empty();
+        let troubled_jobs = node.jobs().iter().map(JobView::from).filter(is_troubled).collect();
         let nodes = nodes.into_iter().map(NodeView::from).collect();
-        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready }
+        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready, troubled_jobs }
     }
 }
 

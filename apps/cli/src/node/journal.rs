@@ -31,8 +31,10 @@ pub async fn keep(node: Node, is_clustered: bool) {
 
 fn job_facts(node: &Node) -> Vec<(String, Fact)> {
     let fact = |job: keyweir::Job| {
-        let cause = job.error().map(|error| format!(": {error}"));
-        let sentence = format!("job `{}` is {}{}", job.name(), job.status(), cause.as_deref().unwrap_or_default());
+        let cause = job.error().map(|error| error.to_string()).or_else(|| Some(job.obstacle()?.to_string()));
+        let mark = if job.inexact().is_empty() { "" } else { ", and inexact" };
+        let mut sentence = format!("job `{}` is {}{mark}", job.name(), job.status());
+        sentence.extend(cause.iter().map(|cause| format!(": {cause}")));
         (format!("job {}", job.id()), (sentence, cause.is_some()))
     };
     node.jobs().into_iter().map(fact).collect()

@@ -44,6 +44,8 @@ fn describe() {
     describe_gauge!("keyweir_watermark_lag_seconds", "How far a stage's watermark is behind the clock");
     describe_gauge!("keyweir_replica_lag_entries", "Log entries that a stage's slowest replica lacks");
     describe_gauge!("keyweir_groups_short_of_copies", "Groups with fewer in-sync copies than their job asks for");
+    describe_gauge!("keyweir_job_waiting", "1 while this cause keeps a job from working");
+    describe_gauge!("keyweir_job_inexact", "1 if a job's results are not exact");
     describe_gauge!("keyweir_state_memory_bytes", "The memory that a stage's state takes");
     describe_gauge!("keyweir_state_disk_bytes", "The size of the node's store");
     describe_histogram!("keyweir_commit_seconds", "The time of one durable commit to the node's store");

@@ -1,11 +1,12 @@
 //! `keyweir cluster`.
 
+use anyhow::{bail, ensure};
 use ureq::http::Method;
 
 use super::client::{Client, Target, segment};
 use super::table::table;
 use crate::exit::Usage;
-use crate::http::views::{ClusterView, LossView, NodeView};
+use crate::http::views::{ClusterView, JobView, LossView, NodeView};
 use crate::node::{self, Membership};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the nodes and their copies
+    /// Show the nodes and their copies, and exit with 1 if a job waits or a group is lost
     Status,
     /// Move every group off a node, and wait until it can be stopped with no failover
     Drain {
@@ -42,7 +43,11 @@ enum Action {
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let client = Client::new(arguments.target)?;
     match arguments.action {
-        Action::Status => client.print(&client.call(Method::GET, "/api/cluster")?, status),
+        Action::Status => {
+            let answer = client.call(Method::GET, "/api/cluster")?;
+            client.print(&answer, status)?;
+            verdict(&answer.parse()?)
+        }
         Action::Drain { node } => {
             let answer = client.call(Method::POST, &format!("/api/cluster/nodes/{}/drain", segment(&node)))?;
             client.print(&answer, |_: ClusterView| format!("node `{node}` is drained, and can be stopped"))
@@ -79,7 +84,7 @@ fn status(cluster: ClusterView) -> String {
         };
         [node.name, state.to_owned(), node.primaries.to_string(), node.replicas.to_string()]
     };
-    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready } = cluster;
+    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready, troubled_jobs } = cluster;
     let mut text = table(["NODE", "STATE", "PRIMARIES", "REPLICAS"], nodes.into_iter().map(row));
     text += &format!("\n\ngroups: {under_replicated} short of copies, {unavailable} unavailable, {moving} moving");
     if !ready {
@@ -89,5 +94,17 @@ fn status(cluster: ClusterView) -> String {
             "\n{lost} groups have no living in-sync copy: start a missing node, or see `keyweir cluster accept-loss`"
         );
     }
+    for JobView { name, status, error, obstacle, inexact, .. } in troubled_jobs {
+        text.extend(obstacle.and(error).map(|error| format!("\njob `{name}` is {status}: {error}")));
+        text.extend(inexact.iter().map(|reason| format!("\njob `{name}` is inexact: {reason}")));
+    }
     text
+}
+
+fn verdict(cluster: &ClusterView) -> anyhow::Result<()> {
+    if let Some(job) = cluster.troubled_jobs.iter().find(|job| job.obstacle.is_some()) {
+        bail!("job `{}` can't go on", job.name);
+    }
+    ensure!(cluster.lost == 0, "some groups have no living in-sync copy");
+    Ok(())
 }

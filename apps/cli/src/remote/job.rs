@@ -117,7 +117,10 @@ fn changed(change: ChangeView) -> String {
 }
 
 fn list(jobs: Vec<JobView>) -> String {
-    let rows = jobs.into_iter().map(|job| [job.name, job.status, job.id, job.submission_time]);
+    let rows = jobs.into_iter().map(|job| {
+        let status = if job.inexact.is_empty() { job.status } else { format!("{}, inexact", job.status) };
+        [job.name, status, job.id, job.submission_time]
+    });
     table(["NAME", "STATUS", "ID", "SUBMITTED"], rows)
 }
 
@@ -125,6 +128,7 @@ fn details(job: JobView) -> String {
     let mut lines =
         vec![format!("job `{}` is {}; id {}, submitted {}", job.name, job.status, job.id, job.submission_time)];
     lines.extend(job.error);
+    lines.extend(job.inexact.iter().map(|reason| format!("inexact: {reason}")));
     let metrics = job.metrics.unwrap_or_default();
     if !metrics.stages.is_empty() {
         let headings =

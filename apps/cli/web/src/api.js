@@ -7,7 +7,7 @@
  * @typedef {{ cause: string, position: string, record: string, time?: string }} Reject
  * @typedef {{ events_in: number, events_out: number, left_out: number, late: number, rejected: number, stages: Stage[],
  *   first_rejects: Reject[], recent_rejects: Reject[], notes: string[] }} Metrics
- * @typedef {{ id: string, name: string, status: string, submission_time: string, error?: string }} Job
+ * @typedef {{ id: string, name: string, status: string, submission_time: string, error?: string, inexact?: string[] }} Job
  * @typedef {Job & { metrics: Metrics }} JobDetail
  * @typedef {{ rows: any[], next: string | null }} Page
  * @typedef {Record<string, string | number | string[] | null | undefined>} Query

@@ -33,7 +33,7 @@ export const badge = (text, tone) => h('span', { class: `badge ${tone}` }, text)
 
 /** @param {string} status */
 export function statusBadge(status) {
-  const tones = /** @type {Record<string, 'good' | 'warn' | 'bad'>} */ ({ RUNNING: 'good', STARTING: 'warn', SUSPENDED: 'warn', FAILED: 'bad' });
+  const tones = /** @type {Record<string, 'good' | 'warn' | 'bad'>} */ ({ RUNNING: 'good', STARTING: 'warn', WAITING: 'bad', SUSPENDED: 'warn', FAILED: 'bad' });
   return badge(status.charAt(0) + status.slice(1).toLowerCase(), tones[status] ?? 'plain');
 }
 

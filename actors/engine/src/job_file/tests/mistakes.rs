@@ -50,7 +50,7 @@ fn wrong_keys_and_values_are_named() {
     check(&window("\"k\"", "[\"k\", \"k\"]"), 10, &["`k` twice"]);
     check(&(job("") + "rejects = \"r.jsonl\""), 11, &["belongs at the top"]);
     check(&format!("key_groups = 0\n{}", job("")), 1, &["from 1 to 4096"]);
-    check(&format!("min_copies = 3\n{}", job("")), 1, &["above `copies`"]);
+    check(&format!("min_copies = 4\n{}", job("")), 1, &["above `copies`"]);
     check(&job("").replace("time = \"t\"", ""), 6, &["`time_unit` means nothing without `time`"]);
     check(&format!("guarantee = \"exactly-once\"\n{SOURCE}[[sink]]\ntype = \"stdout\""), 8, &["gives at least once"]);
 }

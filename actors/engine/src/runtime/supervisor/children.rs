@@ -59,7 +59,8 @@ impl State {
         }
         let (targets, members, state) = (view.targets(group), attached.members.clone(), attached.state.clone());
         let amendment = view.job(group.job).map(|record| record.amendment.clone()).unwrap_or_default();
-        let min_copies = view.job(group.job).map_or(attached.job.plan.options.min_copies, |record| record.min_copies);
+        let min_copies =
+            view.job(group.job).map_or(attached.job.plan.options.copies.least(), |job| self.core.min_copies(job));
         drop(view);
         let child = self.children.entry(group).or_default();
         if child.actor.is_none() && !child.is_backing_off {

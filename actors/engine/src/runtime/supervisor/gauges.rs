@@ -3,8 +3,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use metrics::gauge;
 
 use super::State;
-use crate::node::under_replicated;
 use crate::plan::Kind;
+use crate::runtime::health::Obstacle;
 use crate::runtime::running_job::Slot;
 
 impl State {
@@ -32,6 +32,15 @@ impl State {
             }
         }
         gauge!("keyweir_state_disk_bytes").set(self.core.store.disk_bytes() as f64);
-        gauge!("keyweir_groups_short_of_copies").set(under_replicated(&self.core.view(), self.core.is_alone) as f64);
+        let view = self.core.view();
+        gauge!("keyweir_groups_short_of_copies").set(self.core.under_replicated(&view) as f64);
+        for (name, (_, job)) in &view.jobs {
+            let code = self.core.obstacle(&view, job).map(|obstacle| obstacle.code());
+            for cause in Obstacle::CODES {
+                gauge!("keyweir_job_waiting", "job" => name.clone(), "cause" => cause)
+                    .set(u8::from(code == Some(cause)));
+            }
+            gauge!("keyweir_job_inexact", "job" => name.clone()).set(u8::from(!view.inexact(job).is_empty()));
+        }
     }
 }

@@ -21,7 +21,7 @@ use super::group::Need;
 use super::group::ToActor;
 use super::membership::{Tie, keep_job};
 use super::network::Packet;
-use super::records::{JobRecord, JobState, Subject, decode_record};
+use super::records::{JobRecord, JobState, KnownNode, Subject, decode_record};
 use super::running_job::RunningJob;
 use crate::{Error, ErrorKind};
 
@@ -173,7 +173,10 @@ impl State {
         let mut view = self.core.view();
         for change in &changes {
             match Subject::of(&change.key) {
-                Some(Subject::Job(name)) if update(&mut view.jobs, name.clone(), change)? => _ = names.insert(name),
+                Some(Subject::Job(name)) if update(&mut view.jobs, name.clone(), change)? => {
+                    view.jobs.get_mut(&name).into_iter().for_each(|(_, job)| Arc::make_mut(job).apply_default_copies());
+                    names.insert(name);
+                }
                 Some(Subject::Placement(job)) if update(&mut view.placements, job, change)? => _ = jobs.insert(job),
                 Some(Subject::Group(group)) if update(&mut view.assignments, group, change)? => {
                     _ = groups.insert(group)
@@ -325,7 +328,7 @@ impl State {
         }
         let mut view = self.core.view();
         for (store, info) in &members.alive {
-            view.names.entry(*store).or_default().clone_from(&info.name);
+            view.nodes.insert(*store, KnownNode { name: info.name.clone(), is_draining: info.is_draining });
         }
         view.members = Arc::new(members);
         drop(view);

@@ -4,7 +4,7 @@ import { h } from '../../vendor/preact.js';
 import { get, send } from '../api.js';
 import { count, dateAndTime, timeOfDay } from '../format.js';
 import { Action, watch } from '../live.js';
-import { address, button, card, empty, failure, field, figures, form, loaded, statusBadge, table } from '../parts.js';
+import { address, badge, button, card, empty, failure, field, figures, form, loaded, statusBadge, table } from '../parts.js';
 import { handled, stageGraph } from '../stage-graph.js';
 
 /**
@@ -42,6 +42,9 @@ function ratesOf(samples) {
   });
   return rates;
 }
+
+/** @param {string[] | undefined} reasons */
+const inexactBadge = (reasons) => reasons ? badge('Inexact', 'warn') : null;
 
 /** @param {Metrics} metrics */
 function rejectsOf({ recent_rejects: recent, first_rejects: first }) {
@@ -90,7 +93,7 @@ export function jobs(query, signal) {
   });
 
   /** @param {JobDetail} job @param {Sample[]} samples */
-  function detail({ id, name, status, error, metrics }, samples) {
+  function detail({ id, name, status, error, inexact, metrics }, samples) {
     if (status === 'CANCELLED') return empty(`Job ${name} was cancelled.`, 'Its state is gone. Submit it again to start afresh.');
     const [label, verb] = status === 'SUSPENDED' || status === 'FAILED' ? ['Resume', 'resume'] : ['Suspend', 'suspend'];
     const cancel = async () => {
@@ -101,12 +104,13 @@ export function jobs(query, signal) {
     return [
       h('section', { class: 'card stack', 'aria-label': 'Job' },
         h('div', { class: 'row spread' },
-          h('h2', null, name, statusBadge(status)),
+          h('h2', null, name, statusBadge(status), inexactBadge(inexact)),
           h('div', { class: 'row' },
             status === 'COMPLETED' ? null : button(action, label, () => send('POST', `/api/pipelines/${id}/${verb}`).then(watched.refresh)),
             button(action, 'Cancel', cancel, { class: 'danger' }))),
         failure(action.error?.message),
         failure(error),
+        inexact?.map((reason) => failure(`inexact: ${reason}`)),
         metrics.stages.map((stage) => failure(stage.problem && `in ${stage.name}: ${stage.problem}`)),
         figures(Object.entries(counts).map(([title, number]) => [title, count(number)])),
         metrics.stages.length > 0 ? stageGraph(metrics.stages, ratesOf(samples)) : null,
@@ -120,7 +124,7 @@ export function jobs(query, signal) {
     h('section', { class: 'card stack' },
       h('div', { class: 'row spread' }, h('h2', null, 'Jobs'), submitLink()),
       table('Jobs', ['Name', 'Status', 'Submitted (UTC)'], all.map((it) => [
-        h('a', { href: address('jobs', { job: it.name }), 'aria-current': it.id === job.id }, it.name), statusBadge(it.status), dateAndTime(it.submission_time)]))),
+        h('a', { href: address('jobs', { job: it.name }), 'aria-current': it.id === job.id }, it.name), [statusBadge(it.status), ' ', inexactBadge(it.inexact)], dateAndTime(it.submission_time)]))),
     detail(job, samples),
   ]);
 }
