@@ -17,6 +17,7 @@ pub mod store;
 pub mod sync;
 mod time;
 mod value;
+pub mod version;
 
 pub use decimal::{Decimal, DecimalError, Total};
 pub use excerpt::excerpt;

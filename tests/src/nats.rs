@@ -42,6 +42,11 @@ impl NatsServer {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
+    /// JetStream's folder.
+    pub fn store(&self) -> std::path::PathBuf {
+        self.folder.path().join("store")
+    }
+
     /// Ends it with SIGKILL.
     pub fn kill(&mut self) {
         self.process = None;
@@ -50,7 +55,7 @@ impl NatsServer {
     /// Kills it, and removes everything that JetStream stored.
     pub fn wipe(&mut self) {
         self.kill();
-        std::fs::remove_dir_all(self.folder.path().join("store")).expect("JetStream's folder");
+        std::fs::remove_dir_all(self.store()).expect("JetStream's folder");
     }
 
     /// Kills it if it is running, and starts it on the same port.

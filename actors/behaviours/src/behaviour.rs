@@ -102,7 +102,8 @@ pub trait Behaviour: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Delivery {
-    /// In the order of event time, once the watermark has passed it.
+    /// In the order of event time, once the watermark has passed it or the input has gone quiet. After such a pause an
+    /// event may come that is older than one which its key has had. It is applied next.
     #[default]
     EventTime,
     /// At once, unless it is late. For behaviours whose results don't depend on the order of their events, such as
@@ -120,6 +121,9 @@ pub struct Settings {
     pub(crate) calls_on_end: bool,
     pub(crate) chains_timers_after_end: bool,
     pub(crate) waits_for_end: bool,
+    pub(crate) events_pass_timers: bool,
+    /// Whether what it emits are the events that it was given.
+    pub(crate) passes_events_on: bool,
     /// Whether what it emits are the matches of rules.
     pub(crate) runs_rules: bool,
 }
@@ -133,6 +137,8 @@ impl Settings {
             calls_on_end: true,
             chains_timers_after_end: false,
             waits_for_end: false,
+            events_pass_timers: false,
+            passes_events_on: false,
             runs_rules: false,
         }
     }
@@ -157,6 +163,12 @@ impl Settings {
     /// so that a periodic timer can't keep a job from finishing.
     pub fn chain_timers_after_end(self) -> Self {
         Self { chains_timers_after_end: true, ..self }
+    }
+
+    /// On a quiet stream, lets an event be applied before earlier timers, which still wait for the watermark. Say so if
+    /// the state knows without them what has run out. Otherwise an event that has a timer before it waits too.
+    pub fn let_events_pass_timers(self) -> Self {
+        Self { events_pass_timers: true, ..self }
     }
 
     /// Ignores the watermark, so no event-time timer fires until the input has ended. For results that depend on

@@ -2,7 +2,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::keyed::{Due, OWN_SLOT, StateError};
 use keyweir_state::{Key, Place, Timestamp};
 
-use crate::runner::{Effects, FIRST_PROMPT, KeyedState, Phase};
+use crate::runner::{Effects, FIRST_PROMPT, KeyedState, Origin, Phase};
 
 /// What a [`Behaviour`](crate::Behaviour) can see and do while it handles one event or timer of one key.
 pub struct Context<'a, State, Output> {
@@ -16,6 +16,7 @@ pub struct Context<'a, State, Output> {
     pub(crate) position: u64,
     pub(crate) stream: u64,
     pub(crate) takes_timers: bool,
+    pub(crate) origin: Origin<'a>,
 }
 
 impl<State: Data + Default, Output> Context<'_, State, Output> {
@@ -144,7 +145,8 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
         let (time, stream, position) = (self.place.time, self.stream, self.position);
         self.position = position.wrapping_add(1);
         self.keyed.has_emitted = true;
-        self.effects.emit(output, self.phase, Place { time, stream, key: self.key.clone(), position, ordinal: 0 });
+        let place = Place { time, stream, key: self.key.clone(), position, ordinal: 0 };
+        self.effects.emit(output, self.phase, place, self.origin);
     }
 
     /// Numbers a change of this key's state among those of its group, from 1. It is for a table, which emits nothing.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keyweir_state::keyed::{Changes, MemoryRows};
 use keyweir_state::{AsKey, Key, Place, Timestamp, codec};
 
-use crate::runner::{Effects, Fault, Header, LATE, Phase, Runner};
+use crate::runner::{Effects, Fault, Header, LATE, Origin, Phase, Runner};
 use crate::{Aggregate, Behaviour, Reject};
 
 /// Feeds a [`Behaviour`] events, watermarks, the clock and the end of the input, through the code that the engine uses.
@@ -61,21 +61,27 @@ struct Results<O> {
     late: Vec<Refused>,
     rejected: Vec<Refused>,
     left_out: u64,
+    out_of_order: u64,
 }
 
 impl<O> Effects<O> for Results<O> {
-    fn emit(&mut self, output: O, _: Phase, place: Place) {
+    fn emit(&mut self, output: O, _: Phase, place: Place, _: Origin<'_>) {
         self.outputs.push(output);
         self.times.push(place.time);
     }
 
-    fn reject(&mut self, cause: &str, key: &Key, place: &Place, event: Option<String>) {
+    fn reject(&mut self, reject: &Reject, key: &Key, place: &Place, event: Option<String>) {
+        let cause = reject.to_string();
         let list = if cause == LATE { &mut self.late } else { &mut self.rejected };
-        list.push(Refused { key: key.clone(), time: place.time, cause: cause.into(), event });
+        list.push(Refused { key: key.clone(), time: place.time, cause, event });
     }
 
     fn leave_out(&mut self) {
         self.left_out += 1;
+    }
+
+    fn out_of_order(&mut self) {
+        self.out_of_order += 1;
     }
 }
 
@@ -91,7 +97,14 @@ impl<B: Behaviour> Harness<B> {
             runner: Runner::new(behaviour.clone(), 0, rows.clone(), Header::default()),
             behaviour,
             rows,
-            results: Results { outputs: vec![], times: vec![], late: vec![], rejected: vec![], left_out: 0 },
+            results: Results {
+                outputs: vec![],
+                times: vec![],
+                late: vec![],
+                rejected: vec![],
+                left_out: 0,
+                out_of_order: 0,
+            },
             restores_always: false,
             next_position: 0,
             latest: Timestamp::MIN,
@@ -123,6 +136,15 @@ impl<B: Behaviour> Harness<B> {
     pub fn watermark(&mut self, time: Timestamp) -> &mut Self {
         self.runner.advance(time);
         self.settle()
+    }
+
+    /// Lets the input be quiet for long enough that the events which wait are applied. The watermark stays where it is.
+    #[track_caller]
+    pub fn pause(&mut self) -> &mut Self {
+        let released = self.latest.saturating_add_nanos(1);
+        self.runner.release(released, released);
+        self.settle().runner.release(Timestamp::MIN, released);
+        self
     }
 
     /// Raises processing time.
@@ -181,6 +203,11 @@ impl<B: Behaviour> Harness<B> {
         self.results.left_out
     }
 
+    /// How many events came after a [pause](Harness::pause) had taken their key past them.
+    pub fn out_of_order(&self) -> u64 {
+        self.results.out_of_order
+    }
+
     /// A key's [own state](crate::Context::state), if it has one.
     #[track_caller]
     pub fn state(&mut self, key: impl AsKey) -> Option<&B::State> {
@@ -196,6 +223,7 @@ impl<B: Behaviour> Harness<B> {
     #[track_caller]
     fn settle(&mut self) -> &mut Self {
         while sound(self.runner.fire_next(&mut self.results)) {}
+        sound(self.runner.tidy(usize::MAX / 2));
         sound(self.runner.reach());
         if self.restores_always { self.restore() } else { self }
     }

@@ -4,43 +4,57 @@
 //! [`Runner::end`], [`Runner::set_clock`]). Then it calls [`Runner::fire_next`] for as long as it has room for results.
 
 mod editions;
+mod firing;
+pub mod format_1;
 mod history;
 mod journal;
 mod reading;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, OWN_SLOT, Rows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
 pub use editions::{Revise, Succession};
+pub use firing::Reach;
 pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
+pub use waiting::{LATE, Untimed};
 
 use self::editions::{Editions, Schedule};
 use self::history::History;
 use self::journal::{Cause, Record};
+use self::waiting::Waiting;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
-/// The cause of a late event's reject.
-pub const LATE: &str = "late";
-
 /// The position of a group's first result that doesn't wait for the watermark, above those of all that do.
-pub(crate) const FIRST_PROMPT: u64 = 1 << 63;
+pub const FIRST_PROMPT: u64 = 1 << 63;
 
 /// Takes what a behaviour gives out.
 pub trait Effects<Output> {
-    /// A result.
-    fn emit(&mut self, output: Output, phase: Phase, place: Place);
+    /// A result, and what caused it.
+    fn emit(&mut self, output: Output, phase: Phase, place: Place, origin: Origin<'_>);
     /// An event that can't be used, as JSON, or a timer that failed.
-    fn reject(&mut self, cause: &str, key: &Key, place: &Place, event: Option<String>);
+    fn reject(&mut self, reject: &Reject, key: &Key, place: &Place, event: Option<String>);
     /// An event was left out on purpose.
     fn leave_out(&mut self);
+    /// An event is applied after a later one of its key.
+    fn out_of_order(&mut self);
+}
+
+/// What caused a result, in case a later stage rejects it.
+#[derive(Clone, Copy, Default)]
+pub struct Origin<'a> {
+    /// Gives the event that caused it as JSON, unless a timer did.
+    pub event: Option<&'a dyn Fn() -> Option<String>>,
+    /// Whether the result is an event that was only passed on, as `distinct` does.
+    pub is_passed_on: bool,
 }
 
 /// Why a runner can't go on. Its state is then half changed, and must be rebuilt from the log.
@@ -75,6 +89,7 @@ pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
 
 pub(crate) struct KeyedState<S> {
     pub(crate) cells: Cells<S>,
+    /// Event-time timers.
     pub(crate) agenda: Agenda,
     pub(crate) clock_timers: Agenda,
     pub(crate) endings: Agenda,
@@ -92,40 +107,44 @@ pub struct Header {
     /// The time of the input's latest event, once it has ended.
     end: Option<Timestamp>,
     clock: Timestamp,
-    /// The time and key of the last timer or waiting event, and the position of their next result.
-    fired: (Timestamp, Key, u64),
+    fired: Fired,
     /// The position of the next result that doesn't wait for the watermark. Those come in no order of time or key, so
     /// they are counted across the group, which keeps each key's in the order in which they were made.
     prompt: u64,
     schedule: Schedule,
     history: history::Header,
+    waiting: waiting::Header,
 }
 
 impl Default for Header {
     fn default() -> Self {
-        let (start, fired) = (Timestamp::MIN, (Timestamp::MIN, Key::default(), 0));
         Self {
             stored_cells: StoredCells::default(),
-            watermark: start,
+            watermark: Timestamp::MIN,
             end: None,
-            clock: start,
-            fired,
+            clock: Timestamp::MIN,
+            fired: Fired::default(),
             prompt: FIRST_PROMPT,
             schedule: Schedule::default(),
             history: history::Header::default(),
+            waiting: waiting::Header::default(),
         }
     }
 }
 
-/// How far a runner's results have come.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reach {
-    /// No later result has a time below this.
-    pub watermark: Timestamp,
-    /// No later result of an ordered phase sorts below this. `None` once there will be no more results.
-    pub bound: Option<(Phase, Timestamp, Key)>,
-    /// Whether [`Runner::fire_next`] has something to do.
-    pub has_due: bool,
+/// The last timer or waiting event that the watermark made due.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Fired {
+    time: Timestamp,
+    key: Key,
+    /// The position of the next result with that time and key.
+    next_position: u64,
+}
+
+impl Default for Fired {
+    fn default() -> Self {
+        Self { time: Timestamp::MIN, key: Key::default(), next_position: 0 }
+    }
 }
 
 enum Call<'a> {
@@ -142,6 +161,7 @@ pub struct Runner<B: Behaviour> {
     settings: Settings,
     stream: u64,
     keyed: KeyedState<B::State>,
+    waiting: Waiting,
     history: Option<Box<History<B::State>>>,
     header: Header,
     steps: u32,
@@ -153,6 +173,7 @@ impl<B: Behaviour> Runner<B> {
     pub fn new(behaviour: Arc<B>, stream: u64, rows: Arc<dyn Rows>, header: Header) -> Self {
         let settings = behaviour.settings();
         let editions = Editions::new(behaviour.clone(), rows.clone());
+        let waiting = Waiting::new(rows.clone(), header.waiting.clone());
         let keyed = KeyedState {
             cells: Cells::new(rows.clone(), header.stored_cells),
             agenda: Agenda::new(Section::Agenda, rows.clone()),
@@ -163,7 +184,18 @@ impl<B: Behaviour> Runner<B> {
             fault: None,
             spare: None,
         };
-        Self { behaviour, editions, settings, stream, keyed, history: None, header, steps: 0, skips: Vec::new() }
+        Self {
+            behaviour,
+            editions,
+            settings,
+            stream,
+            keyed,
+            waiting,
+            history: None,
+            header,
+            steps: 0,
+            skips: Vec::new(),
+        }
     }
 
     /// Starts counting calls of the behaviour from 1. Those in `skips` are rejected, with that cause, and not made.
@@ -182,59 +214,10 @@ impl<B: Behaviour> Runner<B> {
         self.keyed.cells.fetch(events.iter().map(|(key, time)| (key, self.behaviour.likely_slot(*time))));
     }
 
-    /// Takes an event, encoded by [`codec`]. It is rejected if it is late by this group's watermark.
-    #[inline]
-    pub fn event(
-        &mut self,
-        key: &Key,
-        place: &Place,
-        event: &[u8],
-        effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
-        let (delivery, watermark) = (self.settings.delivery, self.header.watermark);
-        if place.time < watermark && delivery != Delivery::Arrival && self.behaviour.deadline(place.time) < watermark {
-            effects.reject(LATE, key, place, shown::<B>(event));
-            return Ok(());
-        }
-        if delivery == Delivery::EventTime {
-            let due = Due { time: place.time, key: key.clone(), event: Some(Box::new(place.clone())) };
-            self.keyed.agenda.insert(due, event);
-            return Ok(());
-        }
-        self.header.prompt = self.call(Call::Event(event), key, place, Phase::Now, self.header.prompt, effects)?;
-        Ok(())
-    }
-
-    /// Takes an encoded part into which a producer has [folded](Behaviour::fold) `events`, the first of them at `place`.
-    ///
-    /// A producer folds only what can't be late. If an operator has accepted the loss of its log, a part may be late
-    /// all the same, and then each of its events is reported at that one place.
-    pub fn part(
-        &mut self,
-        key: &Key,
-        place: &Place,
-        (events, part): (u32, &[u8]),
-        effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
-        if place.time < self.header.watermark && self.behaviour.deadline(place.time) < self.header.watermark {
-            (0..events).for_each(|ordinal| effects.reject(LATE, key, &Place { ordinal, ..place.clone() }, None));
-            return Ok(());
-        }
-        self.header.prompt = self.call(Call::Part(part), key, place, Phase::Now, self.header.prompt, effects)?;
-        Ok(())
-    }
-
     /// Raises the watermark.
     pub fn advance(&mut self, watermark: Timestamp) {
         if !self.settings.waits_for_end {
             self.header.watermark = self.header.watermark.max(watermark);
-        }
-    }
-
-    /// Every split is idle, and the latest event received is at `latest`: waiting events need wait no longer.
-    pub fn idle(&mut self, latest: Timestamp) {
-        if self.settings.delivery == Delivery::EventTime {
-            self.advance(latest.saturating_add_nanos(1));
         }
     }
 
@@ -248,42 +231,18 @@ impl<B: Behaviour> Runner<B> {
         self.header.clock = self.header.clock.max(clock);
     }
 
-    /// Handles the next timer, waiting event or ending that is due, and says whether there was one.
-    pub fn fire_next(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<bool, Fault> {
-        if self.change_due()?.is_some() {
-            self.change()?;
-            return Ok(true);
-        }
-        let Header { watermark, end, clock, .. } = self.header;
-        if let Some((due, event)) = self.keyed.agenda.pop_if(|due| end.is_some() || due.time < watermark)? {
-            // A timer that was set in the past fires now, so that results stay in order.
-            let time = due.time.max(self.header.fired.0);
-            let is_same = (time, &due.key) == (self.header.fired.0, &self.header.fired.1);
-            let first = if is_same { self.header.fired.2 } else { 0 };
-            let next = match &due.event {
-                Some(place) => self.call(Call::Event(&event), &due.key, place, Phase::Sorted, first, effects)?,
-                None => {
-                    let is_after_end = end.is_some_and(|latest| due.time > latest);
-                    let timer = Timer { time: due.time, is_clock: false, is_after_end };
-                    self.call(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Sorted, first, effects)?
-                }
-            };
-            self.header.fired = (time, due.key, next);
-        } else if let Some(latest) = end {
-            let Some((due, _)) = self.keyed.endings.pop_if(|_| true)? else { return Ok(false) };
-            self.call(Call::End, &due.key, &self.own_place(latest), Phase::Last, 1 << 62, effects)?;
-        } else {
-            let Some((due, _)) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
-            let timer = Timer { time: due.time, is_clock: true, is_after_end: false };
-            let time = if watermark == Timestamp::MIN { due.time } else { watermark };
-            let (place, position) = (self.own_place(time), self.header.prompt);
-            self.header.prompt = self.call(Call::Timer(timer), &due.key, &place, Phase::Now, position, effects)?;
-        }
-        Ok(true)
-    }
-
-    fn own_place(&self, time: Timestamp) -> Place {
-        Place { time, stream: self.stream, ..Place::default() }
+    /// Makes a call whose results don't come in the order of the watermark.
+    #[inline]
+    fn call_promptly(
+        &mut self,
+        call: Call<'_>,
+        key: &Key,
+        place: &Place,
+        phase: Phase,
+        effects: &mut dyn Effects<B::Output>,
+    ) -> Result<(), Fault> {
+        self.header.prompt = self.call(call, key, place, phase, self.header.prompt, effects)?;
+        Ok(())
     }
 
     /// Calls the behaviour, and returns the position after that of its last result.
@@ -304,7 +263,9 @@ impl<B: Behaviour> Runner<B> {
             Call::End => false,
         };
         let (now, stream, keyed) = (self.header.clock, self.stream, &mut self.keyed);
-        let mut context = Context { key, place, now, keyed, effects, phase, position, stream, takes_timers };
+        let shown = || if let Call::Event(event) = call { shown(&*self.behaviour, event) } else { None };
+        let origin = Origin { event: Some(&shown), is_passed_on: self.settings.passes_events_on };
+        let mut context = Context { key, place, now, keyed, effects, phase, position, stream, takes_timers, origin };
         let outcome = match self.skips.iter().find(|(step, _)| *step == self.steps) {
             Some((_, cause)) => Ok(Ok(Err(Reject::new(cause)))),
             None => catch_unwind(AssertUnwindSafe(|| match call {
@@ -320,10 +281,11 @@ impl<B: Behaviour> Runner<B> {
         }
         match outcome {
             Ok(Ok(Ok(()))) => {}
-            Ok(Ok(Err(reject))) => {
-                let event = if let Call::Event(event) = call { self.shown_if_rejected(event) } else { None };
-                effects.reject(&reject.to_string(), key, place, event);
-            }
+            Ok(Ok(Err(reject))) => match call {
+                Call::Event(event) => effects.reject(&reject, key, place, self.shown_if_rejected(event)),
+                Call::Part(_) => effects.reject(&reject, key, place, None),
+                Call::Timer(_) | Call::End => effects.reject(&Reject::lost_result(reject), key, place, None),
+            },
             Ok(Err(error)) => return Err(error.into()),
             Err(panic) => {
                 let (step, message) = (self.steps, panic_message(&*panic));
@@ -349,37 +311,16 @@ impl<B: Behaviour> Runner<B> {
         self.history.as_mut().map_or(Ok(()), |history| history.record(key, &record))
     }
 
-    /// How far the results have come.
-    pub fn reach(&mut self) -> Result<Reach, StateError> {
-        let Header { watermark, end, clock, .. } = self.header;
-        // What `on_end` emits has the time of the latest event, so later stages must not be told that it has passed.
-        let cap = end.unwrap_or(Timestamp::MAX);
-        if let Some(time) = self.change_due()? {
-            let time = self.keyed.agenda.first()?.map_or(time, |due| due.time.min(time));
-            let time = if end.is_some() { time } else { time.min(watermark) };
-            let bound = Some((Phase::Sorted, time, Key::default()));
-            return Ok(Reach { watermark: time.min(cap), bound, has_due: true });
-        }
-        if let Some(due) = self.keyed.agenda.first()?.filter(|due| end.is_some() || due.time < watermark) {
-            let bound = Some((Phase::Sorted, due.time, due.key.clone()));
-            return Ok(Reach { watermark: due.time.min(cap), bound, has_due: true });
-        }
-        if end.is_some() {
-            let bound = self.keyed.endings.first()?.map(|due| (Phase::Last, cap, due.key.clone()));
-            return Ok(Reach { watermark: cap, has_due: bound.is_some(), bound });
-        }
-        if self.header.fired.0 < watermark {
-            self.header.fired = (watermark, Key::default(), 0);
-        }
-        let has_due = self.next_clock_timer()?.is_some_and(|time| time <= clock);
-        let next = if watermark == Timestamp::MIN { watermark } else { self.behaviour.earliest_timer(watermark) };
-        Ok(Reach { watermark, bound: Some((Phase::Sorted, next.max(watermark), Key::default())), has_due })
+    /// Lets go of what no later event can need, in about `steps` steps. It changes no result.
+    pub fn tidy(&mut self, steps: usize) -> Result<(), StateError> {
+        let reached = if self.header.end.is_some() { Timestamp::MAX } else { self.header.watermark };
+        self.waiting.catch_up(reached, steps)?;
+        self.expire_history(steps)
     }
 
-    /// When the first processing-time timer is due.
-    pub fn next_clock_timer(&mut self) -> Result<Option<Timestamp>, StateError> {
-        let is_running = self.header.end.is_none();
-        Ok(self.keyed.clock_timers.first()?.map(|due| due.time).filter(|_| is_running))
+    /// Its watermark.
+    pub fn watermark(&self) -> Timestamp {
+        self.header.watermark
     }
 
     /// What [`Context::number_change`] last gave, or 0.
@@ -409,6 +350,7 @@ impl<B: Behaviour> Runner<B> {
     pub fn save(&mut self, changes: &mut Changes) -> Result<Header, StateError> {
         self.header.stored_cells = self.keyed.cells.save(changes)?;
         self.agendas().into_iter().for_each(|agenda| agenda.save(changes));
+        self.header.waiting = self.waiting.save(changes)?;
         if let Some(history) = &mut self.history {
             self.header.history = history.save(changes)?;
         }
@@ -423,6 +365,7 @@ impl<B: Behaviour> Runner<B> {
         let share = |bytes: usize| (bytes as u128 * budget as u128 / held as u128).try_into().unwrap_or(usize::MAX);
         self.keyed.cells.shrink(share(self.keyed.cells.memory_bytes()));
         self.agendas().into_iter().for_each(|agenda| agenda.shrink(share(agenda.memory_bytes())));
+        self.waiting.shrink(share);
         self.history.iter_mut().for_each(|history| history.shrink(share));
     }
 
@@ -434,20 +377,26 @@ impl<B: Behaviour> Runner<B> {
     pub fn dirty(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.dirty());
-        history + cells.dirty() + agenda.dirty() + clock_timers.dirty() + endings.dirty()
+        history + self.waiting.dirty() + cells.dirty() + agenda.dirty() + clock_timers.dirty() + endings.dirty()
     }
 
     /// An estimate of the memory held.
     pub fn memory_bytes(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.memory_bytes());
-        history + cells.memory_bytes() + agenda.memory_bytes() + clock_timers.memory_bytes() + endings.memory_bytes()
+        history
+            + self.waiting.memory_bytes()
+            + cells.memory_bytes()
+            + agenda.memory_bytes()
+            + clock_timers.memory_bytes()
+            + endings.memory_bytes()
     }
 }
 
+/// An encoded event as JSON, for a reject.
 #[cold]
-fn shown<B: Behaviour>(event: &[u8]) -> Option<String> {
-    serde_json::to_string(&codec::decode::<B::Event>(event).ok()?).ok()
+fn shown<B: Behaviour>(behaviour: &B, event: &[u8]) -> Option<String> {
+    Some(behaviour.show_event(&codec::decode(event).ok()?).to_json())
 }
 
 impl Settings {

@@ -23,7 +23,8 @@ pub use async_trait::async_trait;
 pub use error::{Error, ErrorKind};
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
 pub use job::{
-    GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageInfo, StageKind, StageMetrics, Summary, Table,
+    GroupCopies, Job, JobStatus, KeptReject, Page, RecentReject, RejectPage, RulesChange, StageInfo, StageKind,
+    StageMetrics, Summary, Table,
 };
 pub use job_file::{JobFile, JobFileError, Mistake};
 pub use keyweir_behaviours::{

@@ -30,6 +30,12 @@ pub enum Bug {
     ForgetLostCopies,
     /// A primary answers a read without confirming that it is still primary.
     SkipReadConfirmation,
+    /// A stage's watermark passes that of an earlier stage's groups while they are idle.
+    IdleOvertakesResults,
+    /// A pause takes a stage's watermark past its latest event.
+    PauseCancelsLag,
+    /// A table keeps a stage's result with the latest time, and not the last one that it gave.
+    TableKeepsLatestTime,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use keyweir_behaviours::runner::LATE;
+use keyweir_behaviours::Reject;
+use keyweir_behaviours::runner::{LATE, Origin};
 use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
-use keyweir_state::{Key, Place, Timestamp};
+use keyweir_state::{Key, Place, Timestamp, codec, redo};
 
 use crate::activity::Activity;
 use crate::folding::Folds;
-use crate::tally::{Rejected, Tally};
+use crate::tally::{KEPT_REJECT, Rejected, Tally, WholeReject};
 
-/// A reject quotes this much of a record, and of its cause.
+/// A summary quotes this much of a rejected record, and any reject this much of its cause.
 const QUOTED_BYTES: usize = 4096;
 /// The longest key.
 pub const KEY_BYTES: usize = 16 << 10;
@@ -25,6 +26,8 @@ pub struct Packing {
     pub consumers: usize,
     /// Sends a reject on its way to the rejects sink.
     pub reject: Step<Rejected>,
+    /// Whether rejects are kept in the job's state too.
+    pub keeps_rejects: bool,
     /// Whether nothing after the first reject is passed on.
     pub is_strict: bool,
 }
@@ -49,7 +52,12 @@ pub struct Packer {
     pub parcel_bytes: usize,
     /// The bytes packed since the last [`Packer::finish`].
     pub bytes: usize,
-    /// The lowest watermark that would have made late an event that was let through.
+    /// The watermarks that a source has [raised](crate::edge::Raised) for some stages, by the index of each one's first
+    /// group.
+    pub raised: Vec<(usize, Timestamp)>,
+    /// A key group's own watermark, for its rejects.
+    pub(crate) watermark: Timestamp,
+    /// Any higher watermark before the chunk would have made an event late, or have shown in a kept reject.
     pub least_deadline: Timestamp,
     /// What became of the events.
     pub tally: Tally,
@@ -73,6 +81,8 @@ impl Packer {
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,
+            raised: Vec::new(),
+            watermark: Timestamp::MIN,
             least_deadline: Timestamp::MAX,
             tally: Tally::default(),
             activity: Activity::default(),
@@ -136,8 +146,17 @@ pub struct Emit<'a> {
     pub place: Place,
     /// The watermark that it is judged by.
     pub watermark: Timestamp,
-    /// The record as it was written, or `None` for a stage's result.
-    pub text: Option<&'a [u8]>,
+    /// What it is.
+    pub subject: Subject<'a>,
+}
+
+/// What an [`Emit`] carries, as far as a reject of it can show.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A source's record, as it was written.
+    Record(&'a [u8]),
+    /// A stage's result.
+    Result(Origin<'a>),
 }
 
 impl Emit<'_> {
@@ -149,12 +168,15 @@ impl Emit<'_> {
             return;
         }
         if key.len() > KEY_BYTES {
-            return self.reject(&format!("the key is {} bytes long, and the limit is {KEY_BYTES}", key.len()));
+            return self.reject(&Reject::new(format_args!(
+                "the key is {} bytes long, and the limit is {KEY_BYTES}",
+                key.len()
+            )));
         }
         let writer = packer.writer(consumer);
         let before = writer.len();
         if let Err(cause) = writer.push(key, &self.place, write) {
-            return self.reject(&cause);
+            return self.reject(&Reject::new(cause));
         }
         let after = writer.len();
         self.place.ordinal += 1;
@@ -164,12 +186,16 @@ impl Emit<'_> {
         }
     }
 
-    /// Says whether the event is in time for `stage`, which takes it up to the watermark `deadline`. If not, it is
-    /// rejected.
+    /// Says whether the event is in time for `stage`, whose first group is `consumer` and which takes it up to the
+    /// watermark `deadline`. If not, it is rejected.
     #[inline]
-    pub fn is_in_time(&mut self, stage: &str, deadline: Timestamp) -> bool {
-        if deadline < self.watermark {
-            self.reject_by(Some(stage), LATE);
+    pub fn is_in_time(&mut self, stage: &str, consumer: usize, deadline: Timestamp) -> bool {
+        let raised = self.packer.raised.iter().filter(|(first, _)| *first == consumer);
+        let watermark = raised.fold(self.watermark, |watermark, (_, raised)| watermark.max(*raised));
+        if deadline < watermark {
+            let own = std::mem::replace(&mut self.watermark, watermark);
+            self.reject_by(Some(stage), &Reject::new(LATE));
+            self.watermark = own;
             return false;
         }
         self.packer.least_deadline = self.packer.least_deadline.min(deadline);
@@ -183,31 +209,61 @@ impl Emit<'_> {
     }
 
     /// Rejects the record or result.
-    pub fn reject(&mut self, cause: &str) {
-        self.reject_by(None, cause);
+    pub fn reject(&mut self, reject: &Reject) {
+        self.reject_by(None, reject);
     }
 
     #[cold]
-    fn reject_by(&mut self, stage: Option<&str>, cause: &str) {
-        let position = position(&self.packer.head.origin, &self.place, self.text.is_none());
-        self.reject_at(position, stage, cause, self.text.unwrap_or_default());
+    fn reject_by(&mut self, stage: Option<&str>, reject: &Reject) {
+        let position = position(&self.packer.head.origin, &self.place, matches!(self.subject, Subject::Result(_)));
+        match self.subject {
+            Subject::Record(text) => self.reject_at(position, stage, reject, text),
+            Subject::Result(Origin { event, is_passed_on }) => {
+                let event = event.filter(|_| !redo::is_format_1()).and_then(|show| show()).unwrap_or_default();
+                let reject = if is_passed_on { reject } else { &Reject::lost_result(reject) };
+                self.reject_at(position, stage, reject, event.as_bytes());
+            }
+        }
     }
 
     /// Rejects something that came from `position`.
-    pub fn reject_at(&mut self, position: String, stage: Option<&str>, cause: &str, record: &[u8]) {
+    pub fn reject_at(&mut self, position: String, stage: Option<&str>, reject: &Reject, record: &[u8]) {
         if self.packer.is_halted() {
             return;
         }
         self.packer.tally.unused += u64::from(self.packer.last_rejected != position);
         self.packer.last_rejected.clone_from(&position);
-        let (cause_text, stage) = (quoted(cause.as_bytes()), stage.map(str::to_owned));
-        let rejected = Rejected { cause: cause_text, position, record: quoted(record), stage };
+        let (cause, stage) = (quoted(reject.to_string().as_bytes()), stage.map(str::to_owned));
+        let brief = Rejected { cause, position, record: quoted(record), stage };
+        let mut whole = brief.clone();
+        if !redo::is_format_1() {
+            whole.record = escaped(record);
+            whole = self.keep(whole);
+        }
         let step = self.packer.packing.reject.clone();
-        step(rejected.clone(), self);
+        step(whole, self);
         let tally = &mut self.packer.tally;
-        *(if cause == LATE { &mut tally.late } else { &mut tally.rejected }) += 1;
-        tally.add_example(&rejected);
-        self.packer.activity.add_reject(self.packer.clock, rejected);
+        *(if brief.cause == LATE { &mut tally.late } else { &mut tally.rejected }) += 1;
+        tally.lost_results += u64::from(reject.is_lost_result());
+        tally.add_example(&brief);
+        self.packer.activity.add_reject(self.packer.clock, brief);
+    }
+
+    /// Sends a reject to be kept by the rejects sink's group, which is the last consumer, and gives it back.
+    fn keep(&mut self, rejected: Rejected) -> Rejected {
+        if !self.packer.packing.keeps_rejects {
+            return rejected;
+        }
+        let known = |time| Some(time).filter(|time| *time > Timestamp::MIN);
+        let key = matches!(self.subject, Subject::Result(_)).then(|| self.place.key.clone());
+        let (time, watermark) = (known(self.place.time), known(self.watermark.max(self.packer.watermark)));
+        let (whole, ordinal) = (WholeReject { rejected, key, time, watermark }, self.place.ordinal);
+        let write = |out: &mut _| codec::append(&whole, out).map_err(|error| error.to_string());
+        self.send(self.packer.packing.consumers - 1, KEPT_REJECT, write);
+        // Whether rejects are kept must make no difference to a result's id.
+        self.place.ordinal = ordinal;
+        self.packer.least_deadline = self.packer.least_deadline.min(self.watermark);
+        whole.rejected
     }
 }
 
@@ -217,6 +273,11 @@ pub fn position(origin: &Key, place: &Place, is_result: bool) -> String {
         return format!("{origin}:{}", place.position);
     }
     format!("{origin}: key {:?} at {}", quoted(place.key.as_str().as_bytes()), place.time)
+}
+
+/// All of `text`, with each byte that isn't UTF-8 spelt out.
+fn escaped(text: &[u8]) -> String {
+    text.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
 fn quoted(text: &[u8]) -> String {

@@ -1,7 +1,7 @@
 //! What a group's log holds: everything that can change its state.
 
 use bytes::Bytes;
-use keyweir_state::{StoreError, Timestamp, codec, store};
+use keyweir_state::{StoreError, Timestamp, store, version};
 use serde::{Deserialize, Serialize};
 
 use crate::edge::Batch;
@@ -50,29 +50,36 @@ pub struct Skip {
 /// A [`Body`], and the primary's clock when it was logged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// What happened. It comes first, so that [`Entry::skip`] need look at only one byte.
+    /// What happened. It comes first, so that [`Entry::skip`] need look at only one byte of it.
     pub body: Body,
     /// When.
     pub clock: Timestamp,
+    /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
+    pub is_format_1: bool,
 }
 
 impl Entry {
+    /// An entry for the log.
+    pub fn new(body: Body, clock: Timestamp) -> Self {
+        Self { body, clock, is_format_1: false }
+    }
+
     /// The entry as it is stored and mirrored.
     pub fn encode(&self) -> Bytes {
         let records = if let Body::Batch(batch) = &self.body { batch.bytes() } else { 0 };
         let mut bytes = Vec::with_capacity(records + 128);
-        codec::append(self, &mut bytes).expect("an entry always encodes");
+        version::append(self, &mut bytes);
         bytes.into()
     }
 
     /// Reads what [`Entry::encode`] made.
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
-        store::decode_stored(bytes)
+        store::decode_stored(version::current(bytes)?)
     }
 
     /// The skip that an encoded entry is, if it is one.
     pub fn skip(bytes: &[u8]) -> Result<Option<Skip>, StoreError> {
-        if bytes.first() != Some(&0) {
+        if version::current(bytes)?.first() != Some(&0) {
             return Ok(None);
         }
         Ok(if let Body::Skip(skip) = Self::decode(bytes)?.body { Some(skip) } else { None })

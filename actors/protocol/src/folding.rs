@@ -51,7 +51,6 @@ impl<B: Behaviour> KeyedEdge<B> {
         part.events += 1;
         emit.place.ordinal += 1;
         *least_deadline = deadline.min(*least_deadline);
-        folds.has_parts = true;
         true
     }
 
@@ -71,15 +70,9 @@ fn has_key(firsts: &[(Key, Place)], number: u32, key: &Key) -> bool {
 pub struct Folds {
     /// By the index of the stage's first group.
     stages: Vec<(usize, Box<dyn AnyFold>)>,
-    has_parts: bool,
 }
 
 impl Folds {
-    /// Whether any event has been folded.
-    pub fn has_parts(&self) -> bool {
-        self.has_parts
-    }
-
     #[inline]
     fn of<B: Behaviour>(&mut self, edge: &KeyedEdge<B>) -> Option<&mut Fold<B>> {
         let at = self.stages.iter().position(|(first, _)| *first == edge.groups.0).unwrap_or_else(|| self.add(edge));

@@ -18,9 +18,6 @@ pub struct KeyedEdge<B> {
     pub delivery: Delivery,
     /// The index of its first group among the producer's consumers, and how many it has.
     pub groups: (usize, u32),
-    /// Whether the stage's watermark can never be above this producer's. An event that is late for its group must be
-    /// rejected by itself, so only then may events be folded.
-    pub bounds_watermark: bool,
     /// Whether the last chunk was dense. If not, the first event of each part is sent by itself, since it may be the
     /// only one.
     pub was_dense: Arc<AtomicBool>,
@@ -30,7 +27,7 @@ impl<B: Behaviour> KeyedEdge<B> {
     /// The stage's rule of lateness is applied here, where the record's own watermark and its text are still at hand.
     #[inline]
     pub fn take(&self, key: &Key, event: &B::Event, emit: &mut Emit<'_>) {
-        if self.bounds_watermark && !emit.packer.is_halted() && self.fold(key, event, emit) {
+        if !emit.packer.is_halted() && self.fold(key, event, emit) {
             return;
         }
         self.send(key, event, emit);
@@ -40,7 +37,7 @@ impl<B: Behaviour> KeyedEdge<B> {
     fn send(&self, key: &Key, event: &B::Event, emit: &mut Emit<'_>) {
         let is_never_late = self.delivery == Delivery::Arrival;
         let deadline = if is_never_late { Timestamp::MAX } else { self.behaviour.deadline(emit.place.time) };
-        if emit.is_in_time(&self.name, deadline) {
+        if emit.is_in_time(&self.name, self.groups.0, deadline) {
             let write = |out: &mut _| codec::append(event, out).map_err(|error| error.to_string());
             emit.send(consumer(self.groups, key), key.as_str(), write);
         }

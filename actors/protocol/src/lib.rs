@@ -12,6 +12,7 @@ pub mod edge;
 pub mod emit;
 pub mod entry;
 pub mod folding;
+pub mod format_1;
 pub mod keyed_edge;
 pub mod machine;
 pub mod placement;

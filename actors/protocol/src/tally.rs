@@ -1,5 +1,6 @@
 //! What a job has done. It is part of each group's state, so it is the same whatever crashes.
 
+use keyweir_state::{Key, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// How many rejects a tally keeps to show.
@@ -15,10 +16,27 @@ pub struct Rejected {
     pub cause: String,
     /// Where it came from, such as `trades.csv:17`.
     pub position: String,
-    /// The record as it was written, or its start if it is huge. A stage that rejects it later gives what it was sent.
+    /// The record as it was written, with `\xe9` for a byte that isn't text. A stage that rejects it later gives the
+    /// fields that it was sent. Summaries and metrics have only the start of a long one.
     pub record: String,
     /// The stage with state that rejected it, if one did. Each judges for itself, so a record may be rejected twice.
     pub stage: Option<String>,
+}
+
+/// The key of a record for the rejects sink that is a [`WholeReject`]. Those for its writer have none.
+pub const KEPT_REJECT: &str = "kept";
+
+/// A reject as a job keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WholeReject {
+    /// What the rejects sink gets.
+    pub rejected: Rejected,
+    /// Its key, if it had come as far as a key group.
+    pub key: Option<Key>,
+    /// Its event time, if that could be read.
+    pub time: Option<Timestamp>,
+    /// The watermark that it met, if there was one.
+    pub watermark: Option<Timestamp>,
 }
 
 /// Counts, with the first few rejects and the sources' notes.
@@ -34,6 +52,10 @@ pub struct Tally {
     pub rejected: u64,
     /// Records that were late or rejected, each counted once however many stages found so.
     pub unused: u64,
+    /// Rejects that stand for a result which could not be given.
+    pub lost_results: u64,
+    /// Events that a stage applied after later ones.
+    pub out_of_order: u64,
     /// Results written to sinks.
     pub written: u64,
     /// How much of the input has been read, in the sources' own unit.
@@ -54,6 +76,8 @@ impl Tally {
         self.late += other.late;
         self.rejected += other.rejected;
         self.unused += other.unused;
+        self.lost_results += other.lost_results;
+        self.out_of_order += other.out_of_order;
         self.written += other.written;
         self.done += other.done;
         self.size += other.size;

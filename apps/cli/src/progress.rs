@@ -105,8 +105,11 @@ impl Progress {
         let [read, left_out, late, rejected, written] =
             [summary.read, summary.left_out, summary.late, summary.rejected, summary.written].map(HumanCount);
         let (noun, plural) = (self.noun, if summary.written == 1 { "" } else { "s" });
+        let unordered =
+            (summary.out_of_order > 0).then(|| format!(", {} out of order", HumanCount(summary.out_of_order)));
+        let unordered = unordered.unwrap_or_default();
         say(format_args!(
-            "{read} read, {left_out} left out, {late} late, {rejected} rejected; {written} {noun}{plural} written"
+            "{read} read, {left_out} left out, {late} late, {rejected} rejected{unordered}; {written} {noun}{plural} written"
         ));
     }
 }

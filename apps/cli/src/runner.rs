@@ -118,6 +118,11 @@ fn check_rejects(summary: &Summary) -> anyhow::Result<()> {
         unused * 2 <= read,
         "more than half of the records were rejected or late ({unused} of {read}); see the causes above"
     );
+    let (lost, plural) = (summary.lost_results, if summary.lost_results == 1 { "" } else { "s" });
+    anyhow::ensure!(
+        lost == 0,
+        "{lost} result{plural} could not be given, so the output is incomplete; see the rejects"
+    );
     Ok(())
 }
 

@@ -28,12 +28,14 @@ impl Due {
         Self { time, key, event: None }
     }
 
-    fn row_key(&self, section: Section) -> Vec<u8> {
+    /// The key of its row in `section`.
+    pub fn row_key(&self, section: Section) -> Vec<u8> {
         let mut row = Vec::with_capacity(48);
         row.push(section as u8);
         row.extend(sortable(self.time.as_nanos()));
         push_key(&self.key, &mut row);
         if let Some(place) = &self.event {
+            row.extend(sortable(place.time.as_nanos()));
             row.extend(place.stream.to_be_bytes());
             push_key(&place.key, &mut row);
             row.extend(place.position.to_be_bytes());

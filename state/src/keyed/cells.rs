@@ -129,7 +129,7 @@ impl<S: Data> Cells<S> {
 
     #[inline(never)]
     fn load(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
-        let Some(row) = self.rows.get(&row_key(self.section, key, slot))? else { return Ok(None) };
+        let Some(row) = self.rows.get(&cell_row_key(self.section, key, slot))? else { return Ok(None) };
         let (row, bulk_number) = if slot == OWN_SLOT { (row, 0) } else { self.bulk.read(&row, &*self.rows)? };
         let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1, bulk_number);
         self.cold -= 1;
@@ -140,7 +140,7 @@ impl<S: Data> Cells<S> {
     /// The encoded values in [`OWN_SLOT`] of the first `limit` keys that are `from` or above.
     pub fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
         let mut page = BTreeMap::new();
-        let (mut next, mut at_once) = (row_key(self.section, from, OWN_SLOT), limit);
+        let (mut next, mut at_once) = (cell_row_key(self.section, from, OWN_SLOT), limit);
         while self.cold > 0 && page.len() < limit {
             let rows = self.rows.scan(&next, at_once)?;
             let Some((last, _)) = rows.last().filter(|_| rows[0].0[0] == self.section as u8) else { break };
@@ -174,7 +174,7 @@ impl<S: Data> Cells<S> {
     /// The encoded value in each of a key's slots. It looks at every cell in memory, so it is for a person's question.
     pub fn of_key(&self, key: &Key) -> Result<BTreeMap<i64, Vec<u8>>, StateError> {
         let mut slots = BTreeMap::<_, Vec<u8>>::new();
-        let mut next = row_key(self.section, key, OWN_SLOT);
+        let mut next = cell_row_key(self.section, key, OWN_SLOT);
         let prefix = next[..next.len() - size_of::<i64>()].to_vec();
         let slot_of = |row: &[u8]| Some(i64::from_be_bytes(row.strip_prefix(&prefix[..])?.try_into().ok()?) ^ i64::MIN);
         loop {
@@ -205,7 +205,7 @@ impl<S: Data> Cells<S> {
         for (key, slot, cell) in dirty {
             bytes.clear();
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
-            let row = row_key(self.section, key, slot);
+            let row = cell_row_key(self.section, key, slot);
             match value.map(|()| bytes.as_slice()) {
                 value if slot != OWN_SLOT => cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes),
                 Some(value) => changes.set(&row, value),
@@ -261,7 +261,8 @@ impl<S: Data> Cells<S> {
     }
 }
 
-fn row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {
+/// The key of the row that holds a cell.
+pub fn cell_row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {
     let mut row = Vec::with_capacity(key.as_str().len() + 10);
     row.push(section as u8);
     push_key(key, &mut row);

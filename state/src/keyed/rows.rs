@@ -38,7 +38,7 @@ pub enum Section {
     Header = 0,
     /// Keyed state.
     Cells = 1,
-    /// Event-time timers, and events that wait for the watermark.
+    /// Event-time timers.
     Agenda = 2,
     /// Processing-time timers.
     ClockTimers = 3,
@@ -52,6 +52,12 @@ pub enum Section {
     Expiries = 7,
     /// Large values of the other sections' further slots.
     Bulk = 8,
+    /// Events that wait for the watermark.
+    Waiting = 9,
+    /// The time of each key that has gone ahead of the watermark.
+    Ahead = 10,
+    /// The same keys by that time.
+    AheadByTime = 11,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.

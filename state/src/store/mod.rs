@@ -10,6 +10,7 @@ mod folder;
 mod header;
 mod held;
 mod log;
+mod migration;
 mod tables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,7 +22,8 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 pub use commit::Write;
 pub use disk::{Disk, MemoryDisk};
 pub use error::StoreError;
-pub use folder::{FORMAT, is_state_folder, note_damage, noted_damage, open_folder, set_aside};
+pub use folder::{is_state_folder, note_damage, noted_damage, open_folder, set_aside};
+pub use migration::Migration;
 pub use tables::decode_stored;
 
 use self::held::HeldDisk;

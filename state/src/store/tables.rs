@@ -4,7 +4,7 @@ use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use super::StoreError;
-use crate::{GroupId, LogPoint, StoreId, codec};
+use crate::{GroupId, LogPoint, StoreId, codec, version};
 
 pub(super) type ByteTable<'a> = TableDefinition<'a, &'static [u8], &'static [u8]>;
 
@@ -48,14 +48,23 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; CHECKSUM_BYTES] {
     hasher.finalize().to_le_bytes()
 }
 
-/// Sets a row, with its checksum.
+/// Sets a row, after its version and before its checksum.
 pub(super) fn put(table: &mut redb::Table<&[u8], &[u8]>, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
-    table.insert(key, [value, &checksum(key, value)].concat().as_slice())?;
+    let mut sealed = Vec::with_capacity(1 + value.len() + CHECKSUM_BYTES);
+    sealed.push(version::FORMAT);
+    sealed.extend_from_slice(value);
+    sealed.extend(checksum(key, &sealed));
+    table.insert(key, sealed.as_slice())?;
     Ok(())
 }
 
 /// The value that [`put`] was given.
 pub(super) fn unsealed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
+    version::current(checked(key, sealed)?)
+}
+
+/// A row without its checksum.
+pub(super) fn checked<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
     match sealed.split_last_chunk() {
         Some((value, found)) if *found == checksum(key, value) => Ok(value),
         _ => Err(StoreError::Damaged("a row fails its checksum".into())),

@@ -10,7 +10,7 @@ fn group(index: u32) -> GroupId {
 }
 
 fn open(folder: &std::path::Path) -> Result<Store, StoreError> {
-    Store::open(open_folder(folder, StoreId(7), false)?)
+    Store::open(open_folder(folder, StoreId(7), false, None)?)
 }
 
 #[derive(Default)]
@@ -115,7 +115,7 @@ fn a_folder_that_is_refused_or_only_read_stays_as_it_was() {
     }
 
     fs::write(folder.path().join("FORMAT"), "keyweir state format 99\n").unwrap();
-    assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, known: FORMAT }));
+    assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, known: crate::version::FORMAT.into() }));
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub fn entries() -> Vec<Vec<u8>> {
         Body::Written(Written::default()),
         Body::Amendment(1, Some("rules".to_owned())),
     ];
-    bodies.into_iter().map(|body| Entry { body, clock: Timestamp::default() }.encode().into()).collect()
+    bodies.into_iter().map(|body| Entry::new(body, Timestamp::default()).encode().into()).collect()
 }
 
 /// The protocol's number, a packet for a group, and then each of the first kinds of message with its fields at zero.

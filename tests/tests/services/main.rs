@@ -12,3 +12,4 @@ mod nats;
 mod nats_security;
 mod operations;
 mod rules;
+mod upgrade;

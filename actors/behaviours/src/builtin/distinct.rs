@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use keyweir_state::Value;
 use keyweir_state::codec::Data;
+use keyweir_state::{Timestamp, Value};
 
 use super::expiry::Expiry;
 use crate::{Behaviour, Context, Reject, Settings, Timer, showing};
@@ -41,11 +41,14 @@ impl<E> Distinct<E> {
 
 impl<E: Data> Behaviour for Distinct<E> {
     type Event = E;
-    type State = ();
+    /// When each of the key's passes stops leaving out repeats. There are several only while the key is ahead of the
+    /// watermark, and none if its one pass lasts for ever.
+    type State = Vec<Timestamp>;
     type Output = E;
 
     fn settings(&self) -> Settings {
-        Settings::new().description(format_args!("distinct within={}", self.expiry)).without_on_end()
+        let settings = Settings::new().description(format_args!("distinct within={}", self.expiry));
+        Settings { passes_events_on: true, ..settings.without_on_end().let_events_pass_timers() }
     }
 
     fn check(&self) -> Result<(), String> {
@@ -53,25 +56,36 @@ impl<E: Data> Behaviour for Distinct<E> {
     }
 
     #[inline]
-    fn on_event(&self, event: E, context: &mut Context<'_, (), E>) -> Result<(), Reject> {
-        if context.peek_state().is_some() {
+    fn on_event(&self, event: E, context: &mut Context<'_, Self::State, E>) -> Result<(), Reject> {
+        let (time, life) = (context.time(), self.expiry.0.unwrap_or_default());
+        let until = self.expiry.0.and_then(|life| time.checked_add(life));
+        // An event that is out of order may come before a pass, and is its repeat if it is as near.
+        let is_near = |end: &Timestamp| time < *end && until.is_none_or(|until| end.saturating_sub(life) < until);
+        if context.peek_state().is_some_and(|ends| ends.is_empty() || ends.iter().any(is_near)) {
             context.leave_out();
             return Ok(());
         }
-        context.state();
-        if let Some(until) = self.expiry.0.and_then(|life| context.time().checked_add(life)) {
-            context.set_timer(until);
+        match until {
+            Some(until) => {
+                context.state().push(until);
+                context.set_timer(until);
+            }
+            None => context.state().clear(),
         }
         context.emit(event);
         Ok(())
     }
 
-    fn on_timer(&self, _: Timer, context: &mut Context<'_, (), E>) -> Result<(), Reject> {
-        context.take_state();
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, E>) -> Result<(), Reject> {
+        let ends = context.state();
+        ends.retain(|end| *end > timer.time());
+        if ends.is_empty() {
+            context.take_state();
+        }
         Ok(())
     }
 
-    fn show_state(&self, _: &[i64], _: &mut Context<'_, (), E>) -> Value {
+    fn show_state(&self, _: &[i64], _: &mut Context<'_, Self::State, E>) -> Value {
         showing::object([("leaves_out_repeats", true.into())])
     }
 

@@ -13,14 +13,14 @@ use crate::{Context, Timer, showing};
 #[derive(Default, Serialize, Deserialize)]
 pub struct Expiring<S> {
     pub(super) value: S,
-    /// `None` until the first event has been taken.
+    /// `None` until the first event has been taken, and [`Timestamp::MIN`] while it has had only reference rows.
     until: Option<Timestamp>,
 }
 
 impl<S> Expiring<S> {
     /// For people, given what the value itself looks like.
     pub(super) fn show(&self, value: impl FnOnce(&S) -> Value) -> Value {
-        let until = self.until.filter(|until| *until < Timestamp::MAX).map(|until| ("expires_at", until.into()));
+        let until = self.until.filter(|until| is_real(*until)).map(|until| ("expires_at", until.into()));
         showing::object([("value", value(&self.value))].into_iter().chain(until))
     }
 }
@@ -28,6 +28,10 @@ impl<S> Expiring<S> {
 /// How long state outlasts its key's latest event, if not for ever.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Expiry(pub(super) Option<Duration>);
+
+fn is_real(time: Timestamp) -> bool {
+    Timestamp::MIN < time && time < Timestamp::MAX
+}
 
 impl Expiry {
     pub(super) fn check(self, setting: &str) -> Result<(), String> {
@@ -46,11 +50,13 @@ impl Expiry {
         change: impl FnOnce(&mut S) -> Result<R, Failure>,
     ) -> Result<R, Failure> {
         let time = context.time();
-        let until = self.0.map_or(Timestamp::MAX, |life| time.saturating_add(life));
+        // A reference row has no time to count from, so it lasts until its key has had an event and gone quiet.
+        let until =
+            self.0.map_or(Timestamp::MAX, |life| if time == Timestamp::MIN { time } else { time.saturating_add(life) });
         let state = context.state();
-        let is_new = state.until.is_none();
-        // In arrival order an event can overtake the timer, so the timer alone can't be trusted to expire the value.
-        let outcome = if state.until.is_some_and(|old| old <= time && old < Timestamp::MAX) {
+        let (is_new, has_timer) = (state.until.is_none(), state.until.is_some_and(is_real));
+        // In arrival order, or on a quiet stream, an event can overtake the timer, so the timer alone can't be trusted to expire the value.
+        let outcome = if state.until.is_some_and(|old| old <= time && is_real(old)) {
             let mut fresh = S::default();
             change(&mut fresh).inspect(|_| state.value = fresh)
         } else {
@@ -60,7 +66,7 @@ impl Expiry {
             state.until = state.until.max(Some(until));
         }
         match outcome {
-            Ok(_) if is_new && until < Timestamp::MAX => context.set_timer(until),
+            Ok(_) if !has_timer && is_real(until) => context.set_timer(until),
             Err(_) if is_new => drop(context.take_state()),
             _ => {}
         }

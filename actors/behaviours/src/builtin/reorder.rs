@@ -96,7 +96,7 @@ impl<E: Data, F: Fn(&E) -> u64 + Send + Sync + 'static> Behaviour for Reorder<E,
         let first = self.first.map_or("any".into(), |first| first.to_string());
         let (max_wait, max_held) = (Span::from(self.max_wait), self.max_held);
         let description = format!("reorder max_wait={max_wait} starting_at={first} max_held={max_held}");
-        Settings::new().description(description).without_on_end()
+        Settings { passes_events_on: true, ..Settings::new().description(description).without_on_end() }
     }
 
     fn on_event(&self, event: E, context: &mut Context<'_, Waiting<E>, E>) -> Result<(), Reject> {

@@ -93,7 +93,8 @@ impl Grouping {
     pub fn context(&self, key: &Key, times: &[Timestamp], mut finished: Finished) -> Row {
         let mut context = Row::new();
         self.key.restore(key, finished.key_kinds, &mut context);
-        times.iter().for_each(|time| context.push((*time).into()));
+        // A reference row has no time.
+        times.iter().for_each(|time| context.push(Some(*time).filter(|time| *time > Timestamp::MIN).into()));
         finished.values.iter_mut().for_each(|value| context.push(std::mem::take(value)));
         context
     }

@@ -202,7 +202,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         }
         Settings {
             runs_rules: true,
-            ..Settings::new().description(description).delivery(self.delivery).without_on_end()
+            ..Settings::new().description(description).delivery(self.delivery).without_on_end().let_events_pass_timers()
         }
     }
 

@@ -11,6 +11,7 @@ use keyweir_state::{Key, StoreError, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
 use super::Runner;
+use super::firing::Turn;
 use crate::{Behaviour, Delivery};
 
 /// How many keys are listed at once for a visit: enough to make the listing's own cost small.
@@ -57,7 +58,7 @@ pub(super) struct Schedule {
 /// Where a runner finds its editions.
 pub(super) struct Editions<B> {
     first: Arc<B>,
-    reviser: Option<Arc<dyn Revise<B>>>,
+    pub reviser: Option<Arc<dyn Revise<B>>>,
     rows: Arc<dyn Rows>,
     /// Those that may not be durable yet, each with whether a snapshot has taken it.
     fresh: BTreeMap<u32, (Edition, bool)>,
@@ -160,15 +161,6 @@ impl<B: Behaviour> Runner<B> {
         if self.settings.delivery == Delivery::EventTime { Ok(()) } else { self.switch() }
     }
 
-    /// A rejected event as JSON. A producer can't judge for rules that may change, so here it stands for the record.
-    #[cold]
-    pub(super) fn shown_if_rejected(&self, event: &[u8]) -> Option<String> {
-        if self.editions.reviser.is_none() {
-            return super::shown::<B>(event);
-        }
-        Some(self.behaviour.show_event(&codec::decode(event).ok()?).to_json())
-    }
-
     fn switch(&mut self) -> Result<(), StateError> {
         let number = self.edition() + 1;
         self.behaviour = self.behaviour_of(number)?;
@@ -191,8 +183,12 @@ impl<B: Behaviour> Runner<B> {
             return Ok(Some(time));
         }
         let Some(&from) = schedule.pending.front() else { return Ok(None) };
+        // A released event is judged by the rules of its own time, though the watermark is not there yet.
+        if self.next_turn()?.is_some_and(|(turn, due)| turn == Turn::ReleasedEvent && due.time >= from) {
+            return Ok(Some(from));
+        }
         let is_reached = self.header.end.is_some() || from <= self.header.watermark;
-        Ok((is_reached && self.keyed.agenda.first()?.is_none_or(|due| due.time >= from)).then_some(from))
+        Ok((is_reached && self.first_time()?.is_none_or(|first| first >= from)).then_some(from))
     }
 
     /// Takes one step of the change that is due: the switch, or one key's timer.

@@ -94,7 +94,7 @@ impl<B: Behaviour> Runner<B> {
     }
 
     /// Lets go of history that has expired, in about `steps` calls. It changes no result.
-    pub fn expire_history(&mut self, steps: usize) -> Result<(), StateError> {
+    pub(super) fn expire_history(&mut self, steps: usize) -> Result<(), StateError> {
         let Some(mut history) = self.history.take() else { return Ok(()) };
         let reached = self.header.end.unwrap_or(self.header.watermark);
         let outcome = history.expire(|edition| self.recall(edition), reached, steps);
@@ -102,7 +102,7 @@ impl<B: Behaviour> Runner<B> {
         outcome
     }
 
-    /// Whether [`Runner::expire_history`] has more to do.
+    /// Whether [`Runner::tidy`] has more history to let go of.
     pub fn has_expired_history(&self) -> bool {
         self.history.as_ref().is_some_and(|history| history.has_expired())
     }
@@ -119,7 +119,8 @@ impl<B: Behaviour> Runner<B> {
         query: &Query,
         position: &dyn Fn(&Place) -> String,
     ) -> Result<Finding, StateError> {
-        let pending = self.keyed.agenda.of_key(key)?;
+        let mut pending = [self.keyed.agenda.of_key(key)?, self.waiting.events.of_key(key)?].concat();
+        pending.sort();
         match *query {
             Query::State => {
                 let waiting = pending.iter().filter(|(due, _)| due.event.is_some()).count();

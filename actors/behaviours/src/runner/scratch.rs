@@ -8,15 +8,16 @@ use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, Section, StateError, 
 use keyweir_state::{Key, Place, Timestamp};
 
 use super::journal::{Cause, Record};
-use super::{Effects, KeyedState, Phase, panic_message};
-use crate::{Behaviour, Context, Timer};
+use super::{Effects, KeyedState, Origin, Phase, panic_message};
+use crate::{Behaviour, Context, Reject, Timer};
 
 pub(super) struct Nowhere;
 
 impl<Output> Effects<Output> for Nowhere {
-    fn emit(&mut self, _: Output, _: Phase, _: Place) {}
-    fn reject(&mut self, _: &str, _: &Key, _: &Place, _: Option<String>) {}
+    fn emit(&mut self, _: Output, _: Phase, _: Place, _: Origin<'_>) {}
+    fn reject(&mut self, _: &Reject, _: &Key, _: &Place, _: Option<String>) {}
     fn leave_out(&mut self) {}
+    fn out_of_order(&mut self) {}
 }
 
 fn no_timers() -> Agenda {
@@ -59,8 +60,18 @@ impl<S: Data + Default> Scratch<S> {
         work: impl FnOnce(&mut Context<'_, S, Output>) -> T,
     ) -> Tried<T> {
         let (keyed, effects, phase) = (&mut self.keyed, &mut Nowhere, Phase::Now);
-        let mut context =
-            Context { key, place, now, keyed, effects, phase, position: 0, stream: 0, takes_timers: true };
+        let mut context = Context {
+            key,
+            place,
+            now,
+            keyed,
+            effects,
+            phase,
+            position: 0,
+            stream: 0,
+            takes_timers: true,
+            origin: Origin::default(),
+        };
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut context)));
         self.keyed.fault.take().map_or(Ok(outcome.map_err(|panic| panic_message(&*panic))), Err)
     }

@@ -45,7 +45,7 @@ impl<B: Behaviour<Event = u32>> Rig<B> {
     fn advance(&mut self, watermark: Timestamp) {
         self.runner.advance(watermark);
         while self.runner.fire_next(&mut scratch::Nowhere).unwrap() {}
-        self.runner.expire_history(2).unwrap();
+        self.runner.tidy(2).unwrap();
         match self.random.u8(..30) {
             0 => {
                 let header = self.snapshot();
@@ -174,15 +174,16 @@ fn the_open_windows_that_are_shown_are_those_that_the_end_would_close() {
     fn check<B: Behaviour<Event = u32, Output = crate::window::Windowed<u64>>>(behaviour: B) {
         struct Closed(Vec<String>);
         impl Effects<crate::window::Windowed<u64>> for Closed {
-            fn emit(&mut self, it: crate::window::Windowed<u64>, _: Phase, _: Place) {
+            fn emit(&mut self, it: crate::window::Windowed<u64>, _: Phase, _: Place, _: Origin<'_>) {
                 let json =
                     format!(r#"{{"window_start":"{}","window_end":"{}","value":{}}}"#, it.start, it.end, it.value);
                 self.0.extend((it.key == "1").then_some(json));
             }
-            fn reject(&mut self, cause: &str, _: &Key, _: &Place, _: Option<String>) {
+            fn reject(&mut self, cause: &crate::Reject, _: &Key, _: &Place, _: Option<String>) {
                 panic!("{cause}");
             }
             fn leave_out(&mut self) {}
+            fn out_of_order(&mut self) {}
         }
         let (mut rig, mut closed) = (Rig::new(&Arc::new(behaviour), None, 0), Closed(Vec::new()));
         feed(&mut rig, &input(&mut fastrand::Rng::with_seed(1)));
@@ -232,9 +233,9 @@ fn expired_history_leaves_the_snapshot() {
     feed(&mut rig, &input(&mut fastrand::Rng::with_seed(0)));
     assert!(rig.stored_rows(Section::Journal) > 0 && rig.stored_rows(Section::Bases) > 0);
     rig.advance(Timestamp::from_seconds(1000));
-    rig.runner.expire_history(2).unwrap();
+    rig.runner.tidy(2).unwrap();
     while rig.runner.has_expired_history() {
-        rig.runner.expire_history(2).unwrap();
+        rig.runner.tidy(2).unwrap();
     }
     assert_eq!([Section::Journal, Section::Bases, Section::Expiries].map(|section| rig.stored_rows(section)), [0; 3]);
 }

@@ -6,18 +6,19 @@ use std::sync::{Arc, Mutex};
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_protocol::Tuning;
 use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{Fault, Machine};
+use keyweir_protocol::machine::{Fault, Machine, SinkMachine};
 use keyweir_protocol::replication::Promise;
-use keyweir_state::keyed::StateError;
-use keyweir_state::store::{Store, StoredGroup, is_state_folder, open_folder};
-use keyweir_state::{GroupId, Key, StoreError, StoreId};
+use keyweir_state::keyed::{Rows, StateError};
+use keyweir_state::store::{Store, StoredGroup, is_state_folder};
+use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
 
 use super::{Inspector, Origin};
 use crate::plan::{Kind, Plan, Recipe};
+use crate::runtime::format_1::open_folder;
 use crate::runtime::lock;
 use crate::runtime::membership::stored_jobs;
 use crate::runtime::records::{JobRecord, JobState};
-use crate::{Error, ErrorKind, JobFile, Pipeline};
+use crate::{Error, ErrorKind, JobFile, Pipeline, RejectPage};
 
 /// The state folder of a node that is stopped or has crashed. Reading it changes nothing in it.
 ///
@@ -122,6 +123,39 @@ impl StateFolder {
     }
 }
 
+impl StateFolder {
+    /// As [`Job::rejects`](crate::Job::rejects), for one of its jobs.
+    pub fn rejects(&self, job: &str, after: Option<u64>, limit: usize) -> Result<RejectPage, Error> {
+        let (record, limit) = (self.record(job)?, RejectPage::check_limit(limit)?);
+        let group = GroupId { job: record.id, stage: StageId(record.groups.len() as u16 - 1), index: 0 };
+        let restore = |rows| Ok(Machine::Sink(Box::new(SinkMachine::restore(rows)?)));
+        let Machine::Sink(mut sink) = self.restore(group, "the job's rejects", &restore)? else {
+            unreachable!("it was restored as a sink")
+        };
+        let page = sink.kept.page(after.unwrap_or(0), limit as usize).map_err(|error| self.failed(error))?;
+        Ok(RejectPage::of(record, page))
+    }
+
+    fn failed(&self, error: StateError) -> Error {
+        match error {
+            StateError::Store(error) => store_error(&self.0.place, &error),
+            error => Error::new(ErrorKind::State, error),
+        }
+    }
+
+    /// A group after its whole log. Messages say that it holds `what`.
+    fn restore(&self, group: GroupId, what: &str, from_rows: &FromRows<'_>) -> Result<Machine, Error> {
+        let stored = self.0.store.group(group);
+        let is_partial = Promise::of(&stored).map_err(|error| self.failed(error.into()))?.is_partial;
+        if is_partial || self.0.is_clustered && stored == StoredGroup::default() {
+            let message = format!("{} has no copy of {what}; try the folder of another node", self.0.place);
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let last = stored.snapshot.index + stored.entries.len() as u64;
+        replay(&self.0.store, group, last, from_rows).map_err(|error| self.failed(error))
+    }
+}
+
 impl std::fmt::Debug for StateFolder {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(&self.0.place)
@@ -137,47 +171,39 @@ pub(super) struct StoredJob {
 
 impl StoredJob {
     pub fn inspect(&self, group: GroupId, key: &Key, query: &Query) -> Result<Finding, Error> {
-        let Parts { store, place, is_clustered, .. } = &*self.folder.0;
-        let failed = |error| match error {
-            StateError::Store(error) => store_error(place, &error),
-            error => Error::new(ErrorKind::State, error),
-        };
-        let stored = store.group(group);
-        let is_partial = Promise::of(&stored).map_err(|error| failed(error.into()))?.is_partial;
-        if is_partial || *is_clustered && stored == StoredGroup::default() {
-            let message = format!("{place} has no copy of this key's group; try the folder of another node");
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
         let mut restored = lock(&self.restored);
+        let from_rows = |rows| self.plan.restore(group.stage, &Tuning::default(), rows);
         let machine = match restored.take().filter(|(known, _)| *known == group) {
             Some((_, machine)) => machine,
-            None => self.replay(group, stored.snapshot.index + stored.entries.len() as u64).map_err(failed)?,
+            None => self.folder.restore(group, "this key's group", &from_rows)?,
         };
         let (_, Machine::Stage(stage)) = restored.insert((group, machine)) else {
             unreachable!("only stages with state are inspected")
         };
-        stage.inspect(key, query).map_err(failed)
+        stage.inspect(key, query).map_err(|error| self.folder.failed(error))
     }
+}
 
-    /// The group after the entry at `last`, or just before an earlier one that makes the job fail.
-    fn replay(&self, group: GroupId, last: u64) -> Result<Machine, StateError> {
-        let store = &self.folder.0.store;
-        let StoredGroup { snapshot, entries, .. } = store.group(group);
-        let first = snapshot.index + 1;
-        let entry = |index| store.entry(group, index)?.ok_or_else(|| StoreError::Damaged("the log has a gap".into()));
-        let mut skips = Vec::new();
-        for index in first..first + entries.len() as u64 {
-            skips.extend(Entry::skip(&entry(index)?)?);
-        }
-        let mut machine = self.plan.restore(group.stage, &Tuning::default(), store.rows(group))?;
-        for index in first..=last {
-            let skips: Vec<_> = skips.iter().filter(|skip| skip.index == index).cloned().collect();
-            match machine.apply(index, Entry::decode(&entry(index)?)?, &skips) {
-                Ok(()) => {}
-                Err(Fault::State(error)) => return Err(error),
-                Err(Fault::Panic { .. }) => return self.replay(group, index - 1),
-            }
-        }
-        Ok(machine)
+/// Restores a group from its snapshot.
+type FromRows<'a> = dyn Fn(Arc<dyn Rows>) -> Result<Machine, StateError> + 'a;
+
+/// The group after the entry at `last`, or just before an earlier one that makes the job fail.
+fn replay(store: &Arc<Store>, group: GroupId, last: u64, from_rows: &FromRows<'_>) -> Result<Machine, StateError> {
+    let StoredGroup { snapshot, entries, .. } = store.group(group);
+    let first = snapshot.index + 1;
+    let entry = |index| store.entry(group, index)?.ok_or_else(|| StoreError::Damaged("the log has a gap".into()));
+    let mut skips = Vec::new();
+    for index in first..first + entries.len() as u64 {
+        skips.extend(Entry::skip(&entry(index)?)?);
     }
+    let mut machine = from_rows(store.rows(group))?;
+    for index in first..=last {
+        let skips: Vec<_> = skips.iter().filter(|skip| skip.index == index).cloned().collect();
+        match machine.apply(index, Entry::decode(&entry(index)?)?, &skips) {
+            Ok(()) => {}
+            Err(Fault::State(error)) => return Err(error),
+            Err(Fault::Panic { .. }) => return replay(store, group, index - 1, from_rows),
+        }
+    }
+    Ok(machine)
 }

@@ -19,6 +19,10 @@ pub struct Summary {
     pub rejected: u64,
     /// Records that were late or rejected, each counted once however many of the stages that read it found so.
     pub unused: u64,
+    /// The rejects that stand for a result which could not be given, as on overflow. With any, the job is inexact.
+    pub lost_results: u64,
+    /// Events that a stage applied after later ones, since a pause had let it go ahead.
+    pub out_of_order: u64,
     /// Results written to sinks.
     pub written: u64,
     /// How much of the input has been read, in the sources' own unit: bytes, for files.
@@ -35,13 +39,28 @@ impl Summary {
     pub(crate) fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
         let mut sum = Tally::default();
         tallies.into_iter().for_each(|tally| sum.add(tally));
-        let Tally { read, left_out, late, rejected, unused, written, done, size, examples, notes } = sum;
+        let Tally {
+            read,
+            left_out,
+            late,
+            rejected,
+            unused,
+            lost_results,
+            out_of_order,
+            written,
+            done,
+            size,
+            examples,
+            notes,
+        } = sum;
         Self {
             read,
             left_out,
             late,
             rejected,
             unused,
+            lost_results,
+            out_of_order,
             written,
             input_done: done,
             input_size: size,

@@ -1,6 +1,7 @@
 mod amend;
 mod groups;
 mod info;
+mod rejects;
 mod snapshot;
 mod table;
 
@@ -15,6 +16,7 @@ use keyweir_state::{GroupId, Key, Timestamp};
 pub use amend::RulesChange;
 pub use groups::GroupCopies;
 pub use info::{JobStatus, RecentReject, StageInfo, StageKind, StageMetrics, Summary};
+pub use rejects::{KeptReject, RejectPage};
 pub(crate) use table::TableAddress;
 pub use table::{Page, Table};
 

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 #[cfg(feature = "nats")]
 use keyweir_bus::nats::NatsOptions;
-use keyweir_state::store::{self, Disk, MemoryDisk, Store, open_folder};
+use keyweir_state::store::{self, Disk, MemoryDisk, Store};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
 use super::{InProcessCluster, Node, Threads};
 use crate::runtime::environment::{Cluster, Environment, RealHost};
+use crate::runtime::format_1::open_folder;
 use crate::runtime::membership;
 use crate::runtime::start::{Settings, start};
 use crate::{Error, ErrorKind};

@@ -33,7 +33,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     let stored = jobs.iter().find(|job| job.name == plan.name);
-    let (plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
+    let (mut plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
         (Some(stored), Some(file)) if stored.current_file() == Some(&file) => {
             (compile(stored.file.as_deref().unwrap_or(&file), &core.settings)?, stored.file.clone())
         }
@@ -43,7 +43,11 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         }
         (None, file) => (plan, file),
     };
-    stored.map_or(Ok(()), |stored| compare(&core, &plan, file.as_deref(), stored))?;
+    match stored {
+        Some(stored) => compare(&core, &plan, file.as_deref(), stored)?,
+        None => plan.refusal.take().map_or(Ok(()), Err)?,
+    }
+    plan.options.keeps_rejects = !core.settings.is_single_job || core.settings.folder.is_some();
     if let (None, Some(file)) = (stored, &file) {
         check_files_are_free(&core, file, &jobs)?;
     }
@@ -61,6 +65,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         recipe: plan.options.recipe.clone().filter(|_| file.is_none()),
         file,
         amendment: Arc::default(),
+        has_lost_results: false,
     };
     plan.options.node.join(&core);
     let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), plan, true);
@@ -91,7 +96,9 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     }
     job.is_home = core.is_alone || record.home == core.settings.name;
     let has_table = job.plan.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
-    if has_table || job.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
+    let has_rejects = |group| core.view().assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0);
+    let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
+    if is_readable || job.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
         core.tell(ToSupervisor::Attach(Arc::new(job)));
         core.until(|view| {
             (core.job(record.id).is_some() || view.live_jobs().all(|it| it.id != record.id)).then_some(())

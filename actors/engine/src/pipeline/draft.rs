@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
+use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::Sink;
 use keyweir_protocol::edge::Wants;
 use keyweir_protocol::emit::Step;
@@ -71,6 +72,8 @@ pub(super) struct DraftNode {
     /// `None` for a keyed stage, which has the job's `key_groups`.
     pub groups: Option<u32>,
     pub inputs: BTreeSet<Node>,
+    /// See [`PlannedStage::untimed`].
+    pub untimed: BTreeMap<Node, Untimed>,
     /// Whether its work depends on its producers' watermarks.
     pub follows_time: bool,
     pub make: Box<dyn FnOnce(&Wiring) -> Kind + Send>,
@@ -84,6 +87,8 @@ pub(super) struct Draft {
     pub identity: Vec<(String, String)>,
     pub nodes: Vec<DraftNode>,
     pub mistakes: Vec<String>,
+    /// See [`Plan::refusal`].
+    pub refusal: Option<String>,
     rejects: (DraftNode, EncodeReject),
 }
 
@@ -98,6 +103,7 @@ fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
         description: sink.describe(),
         groups: Some(1),
         inputs: BTreeSet::new(),
+        untimed: BTreeMap::new(),
         follows_time: false,
         make: Box::new(|_| Kind::Sink { sink: erased, is_ordered: false }),
     };
@@ -111,6 +117,7 @@ impl Draft {
             copies: Default::default(),
             is_strict: false,
             rejects_panics: false,
+            keeps_rejects: true,
             history: None,
             snapshot: Arc::default(),
             recipe: None,
@@ -122,6 +129,7 @@ impl Draft {
             identity: Vec::new(),
             nodes: Vec::new(),
             mistakes: Vec::new(),
+            refusal: None,
             rejects: rejects_node(Discard),
         }
     }
@@ -177,9 +185,10 @@ impl Draft {
     }
 
     pub fn into_plan(self) -> Result<Plan, Error> {
-        if let Some(mistake) = self.mistake() {
-            return Err(Error::invalid(format!("job `{}` is wrong: {mistake}", self.name.escape_debug())));
-        }
+        let wrong =
+            |mistake: &String| Error::invalid(format!("job `{}` is wrong: {mistake}", self.name.escape_debug()));
+        self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
+        let refusal = self.refusal.as_ref().map(wrong);
         let Self { name, options, mut identity, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
         rejects.inputs = (0..nodes.len()).filter(|&node| nodes[node].role < Role::Sink).collect();
         nodes.push(rejects);
@@ -222,8 +231,12 @@ impl Draft {
                 });
             });
             let (groups, inputs) = (groups_of(&node), node.inputs.iter().map(|&input| id_of(input)).collect());
+            let untimed = node.untimed.iter().map(|(&input, &untimed)| (id_of(input), untimed)).collect();
             let (name, description, kind) = (node.name, node.description, (node.make)(&wiring));
-            stages.insert(id_of(index), PlannedStage { name, description, groups, kind, inputs, outputs, reject });
+            stages.insert(
+                id_of(index),
+                PlannedStage { name, description, groups, kind, inputs, untimed, outputs, reject },
+            );
         }
         let stages: Vec<_> = stages.into_values().collect();
 
@@ -239,6 +252,6 @@ impl Draft {
                 format!("{}, to {} groups", inputs.join(", "), stage.groups),
             ));
         }
-        Ok(Plan { name, options, identity, stages })
+        Ok(Plan { name, options, identity, stages, refusal })
     }
 }

@@ -50,7 +50,8 @@ impl<T: Send + 'static> Input<T> {
         self
     }
 
-    /// A split that is caught up and silent for this long stops holding the others back. The default is 10 seconds.
+    /// A split that is caught up and silent for this long stops holding the others back, but for its lag. The default is
+    /// 10 seconds.
     pub fn idle(mut self, silence: Duration) -> Self {
         self.timing.idle = silence;
         self
@@ -127,6 +128,9 @@ impl<T: Send + 'static> Input<T> {
 
     /// Stamps records with the clock as they arrive. The stamps are logged, so a crash doesn't change them.
     ///
+    /// A stage that also has input with event time ignores the stamps. A finite source's records come before all its
+    /// timed events, and an endless one's take its watermark. A window can't have both kinds.
+    ///
     /// ```
     /// # use keyweir::{Node, Pipeline, Timestamp, memory};
     /// # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
@@ -156,19 +160,20 @@ impl<T: Send + 'static> Input<T> {
             None => format!("no lag, at most {} ahead", Span::from(timing.max_ahead)),
         };
         draft.identity.push((format!("the time of {name}"), time));
-        let (socket, attach) = Socket::new();
+        let ((socket, attach), is_timed) = (Socket::new(), !timing.is_arrival);
         let producer = draft.add(DraftNode {
             role: Role::Source,
             name,
             description: source.describe(),
             groups: Some(1),
             inputs: BTreeSet::new(),
+            untimed: Default::default(),
             follows_time: false,
             make: Box::new(move |wiring| {
                 let source = Arc::new(ErasedSource::new(source, stamp, socket.step(wiring)));
                 Kind::Source { source, timing: Timing { lag, ..timing }, is_inbox }
             }),
         });
-        Stream { draft: shared.clone(), taps: vec![Tap { producer, is_endless, is_prompt: true, attach }] }
+        Stream { draft: shared.clone(), taps: vec![Tap { producer, is_endless, is_timed, is_prompt: true, attach }] }
     }
 }

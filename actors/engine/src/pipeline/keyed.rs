@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keyweir_behaviours::runner::Revise;
+use keyweir_behaviours::runner::{Revise, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_protocol::keyed_edge::KeyedEdge;
 use keyweir_protocol::machine::StageMachine;
@@ -8,7 +9,7 @@ use keyweir_state::Key;
 use keyweir_state::codec::Data;
 
 use super::Stream;
-use super::draft::{DraftNode, Role, Socket, lock};
+use super::draft::{DraftNode, Node, Role, Socket, lock};
 use super::stream::Tap;
 use crate::plan::{Kind, Render};
 
@@ -97,6 +98,13 @@ impl<T: Send + 'static> Keyed<T> {
         self.revisable_stage(name, behaviour, table, None)
     }
 
+    /// The producers that have no event time, if others have.
+    fn untimed_inputs(&self) -> BTreeMap<Node, Untimed> {
+        let has_timed = self.pairs.taps.iter().any(|tap| tap.is_timed);
+        let untimed = self.pairs.taps.iter().filter(|tap| has_timed && !tap.is_timed);
+        untimed.map(|tap| (tap.producer, if tap.is_endless { Untimed::Endless } else { Untimed::Finite })).collect()
+    }
+
     /// With a `reviser`, the behaviour can be replaced while the job runs.
     pub(crate) fn revisable_stage<B: Behaviour<Event = T>>(
         self,
@@ -116,6 +124,13 @@ impl<T: Send + 'static> Keyed<T> {
         draft.mistakes.extend(behaviour.check().err().map(|mistake| format!("in stage `{name}`, {mistake}")));
         let settings = behaviour.settings();
         let (description, delivery) = settings.parts();
+        let mut untimed = self.untimed_inputs();
+        if delivery == Delivery::AnyOrder && !std::mem::take(&mut untimed).is_empty() {
+            draft.refusal.get_or_insert(format!(
+                "stage `{name}` would put records that have no time into windows with records that have one; give \
+                 every source of it a time, or enrich the timed records in a `running` stage before it"
+            ));
+        }
         let (socket, attach) = Socket::new();
         let restored = behaviour.clone();
         let node = draft.add(DraftNode {
@@ -124,7 +139,8 @@ impl<T: Send + 'static> Keyed<T> {
             description: format!("{description}{}", if delivery == Delivery::Arrival { ", by arrival" } else { "" }),
             groups: self.is_global.then_some(1),
             inputs: self.pairs.producers(),
-            follows_time: table.is_none(),
+            follows_time: table.is_none() || !untimed.is_empty(),
+            untimed,
             make: Box::new(move |wiring| {
                 let next = socket.step(wiring);
                 let check_rules = reviser.clone().map(|reviser| Box::new(move |text: &str| reviser.check(text)) as _);
@@ -137,18 +153,16 @@ impl<T: Send + 'static> Keyed<T> {
         });
         let name = name.to_owned();
         let is_endless = self.pairs.taps.iter().any(|tap| tap.is_endless);
-        let has_one_producer = self.pairs.producers().len() == 1;
+        let is_timed = self.pairs.taps.iter().any(|tap| tap.is_timed);
         for tap in self.pairs.taps {
-            // A finite source is never idle, so no other producer can take the stage's watermark past it.
-            let (name, behaviour, bounds_watermark) =
-                (name.clone(), behaviour.clone(), has_one_producer || !tap.is_endless);
+            let (name, behaviour) = (name.clone(), behaviour.clone());
             (tap.attach)(Arc::new(move |wiring| {
                 let (name, behaviour, groups) = (name.clone(), behaviour.clone(), wiring.groups_of(node));
-                let edge = KeyedEdge { name, behaviour, delivery, groups, bounds_watermark, was_dense: Arc::default() };
+                let edge = KeyedEdge { name, behaviour, delivery, groups, was_dense: Arc::default() };
                 Arc::new(move |(key, event), emit| edge.take(&key, &event, emit))
             }));
         }
-        let tap = Tap { producer: node, is_endless, is_prompt: delivery == Delivery::Arrival, attach };
+        let tap = Tap { producer: node, is_endless, is_timed, is_prompt: delivery == Delivery::Arrival, attach };
         Stream { draft: shared.clone(), taps: vec![tap] }
     }
 }

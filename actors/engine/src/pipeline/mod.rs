@@ -110,7 +110,8 @@ impl Pipeline {
         self.with(|draft| draft.options.recipe = Some(recipe))
     }
 
-    /// Keeps rejects, late events included, in `sink`. They are counted either way.
+    /// Writes rejects, late events included, to `sink`. Either way they are counted, and [kept](crate::Job::rejects) for
+    /// a week.
     pub fn rejects(self, sink: impl Sink<Rejected>) -> Self {
         self.with(|draft| draft.keep_rejects(sink))
     }
@@ -178,7 +179,8 @@ impl Pipeline {
 
     /// Checks the pipeline without running it, and returns its sources, stages and sinks.
     pub fn check(self) -> Result<Vec<StageInfo>, Error> {
-        Ok(StageInfo::of(&self.into_plan()?))
+        let mut plan = self.into_plan()?;
+        plan.refusal.take().map_or_else(|| Ok(StageInfo::of(&plan)), Err)
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan, Error> {

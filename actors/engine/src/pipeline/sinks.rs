@@ -38,7 +38,8 @@ impl<T: Send + 'static> Stream<T> {
             draft.mistakes.extend((writers == 0).then(|| format!("{name} has no writers")));
             let (name, description, groups) = (name.clone(), sink.describe(), Some(writers));
             let make = Box::new(move |_: &_| Kind::Sink { sink: erased, is_ordered });
-            draft.add(DraftNode { role: Role::Sink, name, description, groups, inputs, follows_time: is_ordered, make })
+            let (role, untimed) = (Role::Sink, Default::default());
+            draft.add(DraftNode { role, name, description, groups, inputs, untimed, follows_time: is_ordered, make })
         };
         let encoder = sink.clone();
         let writer_of =

@@ -13,6 +13,8 @@ pub(super) struct Tap<T> {
     pub producer: Node,
     /// Whether an endless source lies behind it.
     pub is_endless: bool,
+    /// Whether a source with event time lies behind it.
+    pub is_timed: bool,
     /// Whether its events come at once, and not in the order of the watermark.
     pub is_prompt: bool,
     pub attach: Box<dyn FnOnce(Wire<T>) + Send>,
@@ -32,7 +34,7 @@ impl<T: Send + 'static> Stream<T> {
         stage: impl Fn(T, &mut Emit<'_>, &Step<U>) + Send + Sync + 'static,
     ) -> Stream<U> {
         let stage = Arc::new(stage);
-        let fuse = |Tap { producer, is_endless, is_prompt, attach }: Tap<T>| {
+        let fuse = |Tap { producer, is_endless, is_timed, is_prompt, attach }: Tap<T>| {
             let stage = stage.clone();
             let attach = Box::new(move |next: Wire<U>| {
                 attach(Arc::new(move |wiring| {
@@ -40,7 +42,7 @@ impl<T: Send + 'static> Stream<T> {
                     Arc::new(move |event, emit| stage(event, emit, &next))
                 }));
             });
-            Tap { producer, is_endless, is_prompt, attach }
+            Tap { producer, is_endless, is_timed, is_prompt, attach }
         };
         Stream { taps: self.taps.into_iter().map(fuse).collect(), draft: self.draft }
     }
@@ -96,7 +98,7 @@ impl<T: Send + 'static> Stream<T> {
     ) -> Stream<U> {
         self.then(move |event, emit, next| match change(event) {
             Ok(changed) => next(changed, emit),
-            Err(reject) => emit.reject(&reject.to_string()),
+            Err(reject) => emit.reject(&reject),
         })
     }
 
@@ -125,7 +127,7 @@ impl<T: Send + 'static> Stream<T> {
         self.then(move |event, emit, next| match keep(&event) {
             Ok(true) => next(event, emit),
             Ok(false) => emit.leave_out(),
-            Err(reject) => emit.reject(&reject.to_string()),
+            Err(reject) => emit.reject(&reject),
         })
     }
 
@@ -237,7 +239,7 @@ impl<T: Send + 'static> Stream<T> {
     pub fn try_key_with<K: AsKey>(self, key: impl Fn(&T) -> Result<K, Reject> + Send + Sync + 'static) -> Keyed<T> {
         let pairs = self.then(move |event, emit, next: &Step<(Key, T)>| match key(&event) {
             Ok(key) => next((key.as_key(), event), emit),
-            Err(reject) => emit.reject(&reject.to_string()),
+            Err(reject) => emit.reject(&reject),
         });
         Keyed { pairs, is_global: false }
     }
@@ -256,7 +258,7 @@ impl<T: Send + 'static> Stream<T> {
                 },
                 Err(reject) => reject,
             };
-            emit.reject(&reject.to_string());
+            emit.reject(&reject);
         });
         Keyed { pairs, is_global: false }
     }

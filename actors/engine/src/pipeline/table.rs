@@ -1,20 +1,23 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use keyweir_behaviours::runner::FIRST_PROMPT;
 use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
 use keyweir_connectors::format::to_json;
+use keyweir_protocol::bugs::Bug;
 use keyweir_state::codec::{self, Data};
-use keyweir_state::{Place, Span, Value};
+use keyweir_state::{Place, Span, Value, redo};
 
-use super::Keyed;
-use super::draft::lock;
+use super::draft::{Role, lock};
+use super::stream::Tap;
+use super::{Keyed, Stream};
 
 /// A key's latest event, after its place and the number of the change that it made in its group.
 pub(crate) type TableState<T> = Option<(Place, u64, T)>;
 
 impl<T: Data> Keyed<T> {
     /// Ends the stream in a table of each key's latest event, which can be read while the job runs. The latest is the
-    /// last in the order of event time, whenever it arrives.
+    /// last in the order of event time, whenever it arrives. Of a stage's results, it is the last that the stage gave.
     ///
     /// ```
     /// use keyweir::{Node, Pipeline, memory};
@@ -30,7 +33,7 @@ impl<T: Data> Keyed<T> {
     /// # Ok(()) }
     /// ```
     pub fn table(self, name: &str) {
-        drop(self.stage(name, Latest { life: None, row: PhantomData }, Some(render::<T>)));
+        drop(self.latest(name, None));
     }
 
     /// As [`Keyed::table`], but a row is removed once the watermark is `life` past its time. That bounds a table whose
@@ -53,9 +56,16 @@ impl<T: Data> Keyed<T> {
     /// # Ok(()) }
     /// ```
     pub fn expiring_table(self, name: &str, life: Duration) {
-        let table = self.stage(name, Latest { life: Some(life), row: PhantomData }, Some(render::<T>));
+        let table = self.latest(name, Some(life));
         // Other tables are spared their producers' watermarks.
         lock(&table.draft).nodes[table.taps[0].producer].follows_time = true;
+    }
+
+    fn latest(self, name: &str, life: Option<Duration>) -> Stream<()> {
+        let is_stage = |tap: &&Tap<_>| lock(&self.pairs.draft).nodes[tap.producer].role == Role::Stage;
+        let stages: Vec<_> = self.pairs.taps.iter().filter(is_stage).map(|tap| tap.is_prompt).collect();
+        let (takes_results, are_by_arrival) = (!stages.is_empty(), stages.iter().all(|is_prompt| *is_prompt));
+        self.stage(name, Latest { life, takes_results, are_by_arrival, row: PhantomData }, Some(render::<T>))
     }
 }
 
@@ -66,7 +76,23 @@ fn render<T: Data>(state: &[u8]) -> Result<String, String> {
 
 struct Latest<T> {
     life: Option<Duration>,
+    /// Whether a stage with state sends to it.
+    takes_results: bool,
+    /// Whether all such stages take their events as they arrive.
+    are_by_arrival: bool,
     row: PhantomData<fn() -> T>,
+}
+
+impl<T> Latest<T> {
+    /// Whether the event at `new` replaces the row from `old`, which arrived before it.
+    ///
+    /// A result that didn't wait for the watermark has its event's time, which may be earlier than that of the result
+    /// before it. It still sums up more of its key's events, and they arrive in the order in which they were given.
+    fn replaces(&self, new: &Place, old: &Place) -> bool {
+        let is_prompt = self.takes_results && new.position >= FIRST_PROMPT && new.stream == old.stream;
+        let goes_by_time = || redo::is_format_1() || Bug::TableKeepsLatestTime.is_planted();
+        new >= old || is_prompt && (new.key == old.key || self.are_by_arrival) && !goes_by_time()
+    }
 }
 
 impl<T: Data> Behaviour for Latest<T> {
@@ -85,7 +111,7 @@ impl<T: Data> Behaviour for Latest<T> {
 
     fn on_event(&self, event: T, context: &mut Context<'_, Self::State, ()>) -> Result<(), Reject> {
         let place = context.place().clone();
-        if context.state().as_ref().is_some_and(|(latest, ..)| *latest > place) {
+        if context.state().as_ref().is_some_and(|(old, ..)| !self.replaces(&place, old)) {
             return Ok(());
         }
         let (time, change) = (place.time, context.number_change());

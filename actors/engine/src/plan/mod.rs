@@ -4,9 +4,11 @@
 mod sink;
 mod source;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_behaviours::runner::Untimed;
 use keyweir_protocol::Tuning;
 use keyweir_protocol::edge::{Peer, Peers, Wants};
 use keyweir_protocol::emit::{Packing, Step};
@@ -21,8 +23,8 @@ pub(crate) use source::{
     ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp,
 };
 
-use crate::SnapshotPolicy;
 use crate::table_source::NodeLink;
+use crate::{Error, SnapshotPolicy};
 
 /// Restores one group of a stage.
 pub(crate) type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
@@ -45,6 +47,8 @@ pub(crate) struct PlannedStage {
     pub groups: u32,
     pub kind: Kind,
     pub inputs: Vec<StageId>,
+    /// The inputs that have no event time, if others have.
+    pub untimed: BTreeMap<StageId, Untimed>,
     pub outputs: Vec<(StageId, Wants)>,
     /// Sends a producer's rejects to the rejects sink, which is its last consumer.
     pub reject: Step<Rejected>,
@@ -107,6 +111,8 @@ pub(crate) struct Options {
     pub copies: Copies,
     pub is_strict: bool,
     pub rejects_panics: bool,
+    /// Whether rejects are kept in its state. They are, unless nobody could ever read them there.
+    pub keeps_rejects: bool,
     pub history: Option<Duration>,
     pub snapshot: Arc<SnapshotPolicy>,
     pub recipe: Option<Recipe>,
@@ -119,6 +125,8 @@ pub(crate) struct Plan {
     /// Labels and texts that say what the job is. Stored state is used only by a job with the same.
     pub identity: Vec<(String, String)>,
     pub stages: Vec<PlannedStage>,
+    /// Why it can't be a new job. One that an earlier release stored goes on.
+    pub refusal: Option<Error>,
 }
 
 impl Plan {
@@ -130,8 +138,27 @@ impl Plan {
         (0..).map(StageId).zip(&self.stages)
     }
 
+    /// The rejects sink.
+    pub fn rejects(&self) -> StageId {
+        StageId(self.stages.len() as u16 - 1)
+    }
+
     pub fn is_rejects(&self, id: StageId) -> bool {
-        usize::from(id.0) + 1 == self.stages.len()
+        id == self.rejects()
+    }
+
+    /// The stages after `source` whose watermark follows more than one timed input.
+    pub fn merges_after(&self, source: StageId) -> impl Iterator<Item = StageId> {
+        let mut followers = BTreeSet::new();
+        for (id, stage) in self.stages() {
+            if id == source || followers.contains(&id) {
+                followers.extend(stage.outputs.iter().filter(|(_, wants)| *wants != Wants::End).map(|(id, _)| *id));
+            }
+        }
+        let is_merge = |stage: &PlannedStage| {
+            matches!(stage.kind, Kind::Stage { .. }) && stage.inputs.len() - stage.untimed.len() > 1
+        };
+        followers.into_iter().filter(move |id| is_merge(self.stage(*id)))
     }
 
     fn peers(&self, stages: impl Iterator<Item = StageId>) -> Peers {
@@ -155,7 +182,7 @@ impl Plan {
 
     pub fn packing(&self, id: StageId) -> Packing {
         let (consumers, reject) = (self.consumers(id).count(), self.stage(id).reject.clone());
-        Packing { consumers, reject, is_strict: self.options.is_strict }
+        Packing { consumers, reject, keeps_rejects: self.options.keeps_rejects, is_strict: self.options.is_strict }
     }
 
     /// The state of one of a stage's groups, as of the snapshot in `rows`.
@@ -163,14 +190,16 @@ impl Plan {
         let stage = self.stage(id);
         Ok(match &stage.kind {
             Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
-            Kind::Sink { .. } => Machine::Sink(SinkMachine::restore(&*rows)?),
-            Kind::Stage { restore, .. } => {
+            Kind::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
+            Kind::Stage { restore, table, .. } => {
                 let sources = self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count();
                 let setup = StageSetup {
                     id,
                     name: Key::new(&stage.name),
                     first_stage: StageId(sources as u16),
                     producers: self.producers(id),
+                    untimed: stage.untimed.clone(),
+                    is_table: table.is_some(),
                     packing: self.packing(id),
                     outbox_bytes: tuning.outbox_bytes,
                     parcel_bytes: tuning.parcel_bytes,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use keyweir_behaviours::Reject;
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
-use keyweir_protocol::emit::{Emit, Packer, Packing, Step};
+use keyweir_protocol::emit::{Emit, Packer, Packing, Step, Subject};
 use keyweir_protocol::folding::Folds;
 use keyweir_protocol::machine::Timing;
 use keyweir_protocol::tally::Tally;
@@ -81,6 +81,18 @@ pub(crate) struct Judging {
     /// The latest time in the split before the chunk.
     pub latest: Timestamp,
     pub clock: Timestamp,
+    /// See [`Told::watermark`](keyweir_protocol::machine::Told::watermark).
+    pub told: Timestamp,
+    /// See [`Packer::raised`].
+    pub raised: Vec<(usize, Timestamp)>,
+}
+
+impl Judging {
+    /// The watermark of a record, given the latest time before it in its split.
+    #[inline]
+    fn watermark(&self, latest: Timestamp) -> Timestamp {
+        self.timing.watermark(latest).max(self.told)
+    }
 }
 
 /// What a chunk became.
@@ -91,7 +103,6 @@ pub(crate) struct Decoded {
     pub latest: Timestamp,
     /// See [`Packer::least_deadline`].
     pub least_deadline: Timestamp,
-    pub has_parts: bool,
 }
 
 impl AnyChunk {
@@ -104,12 +115,11 @@ impl AnyChunk {
             let mut packer = Packer::new(judging.packing.clone(), judging.stream, judging.split.clone());
             // Most of a record's text is names and digits that don't reach the parcel.
             packer.capacity = self.bytes / 16 / judging.packing.consumers.saturating_sub(1).max(1);
-            packer.folds = folds.take();
+            (packer.folds, packer.raised) = (folds.take(), judging.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 let (latest, panics) = (self.pass)(judging, &rejected, &mut packer);
-                let has_parts = packer.folds.as_ref().is_some_and(Folds::has_parts);
                 let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
-                (Decoded { parcels, tally, latest, least_deadline: packer.least_deadline, has_parts }, panics)
+                (Decoded { parcels, tally, latest, least_deadline: packer.least_deadline }, panics)
             }));
             attempts += 1;
             let panics = match outcome {
@@ -216,7 +226,7 @@ impl<T: 'static> Fused<T> {
             rejected,
             packer,
             latest: judging.latest,
-            watermark: judging.timing.watermark(judging.latest),
+            watermark: judging.watermark(judging.latest),
             horizon: judging.clock.saturating_add(judging.timing.max_ahead),
             panics: Panics::new(),
         };
@@ -240,7 +250,7 @@ impl<T> Judge<'_, T> {
     #[inline]
     fn emit<'a>(&'a mut self, origin: &Origin<'a>, time: Timestamp) -> Emit<'a> {
         let place = Place { time, stream: self.judging.stream, position: origin.position, ..Place::default() };
-        Emit { packer: self.packer, place, watermark: self.watermark, text: Some(origin.text) }
+        Emit { packer: self.packer, place, watermark: self.watermark, subject: Subject::Record(origin.text) }
     }
 
     #[inline]
@@ -256,13 +266,13 @@ impl<T> Judge<'_, T> {
             Ok(time) => {
                 let limit = Span::from(self.judging.timing.max_ahead);
                 let cause = format!("the time {time} is more than {limit} ahead of the clock");
-                return self.emit(origin, Timestamp::MIN).reject(&cause);
+                return self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
             }
-            Err(reject) => return self.emit(origin, Timestamp::MIN).reject(&reject.to_string()),
+            Err(reject) => return self.emit(origin, Timestamp::MIN).reject(&reject),
         };
         (fused.next)(event, &mut self.emit(origin, time));
         if time > self.latest {
-            (self.latest, self.watermark) = (time, self.judging.timing.watermark(time));
+            (self.latest, self.watermark) = (time, self.judging.watermark(time));
         }
     }
 }
@@ -280,7 +290,7 @@ impl<T> Records<T> for Judge<'_, T> {
 
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
         self.packer.tally.read += 1;
-        self.emit(origin, Timestamp::MIN).reject(cause);
+        self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
     }
 
     fn note(&mut self, text: &str) {

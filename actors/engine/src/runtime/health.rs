@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::{GroupId, JobId, StoreId};
 
 use super::Core;
 use super::records::{JobRecord, JobState, View};
+use super::running_job::RunningJob;
 
 /// Why a job is [waiting](crate::JobStatus::Waiting). Its text says what to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +77,8 @@ impl Display for Obstacle {
 pub enum Inexact {
     /// An operator let this many groups go on without their in-sync copies.
     LossAccepted(usize),
+    /// A result could not be given, as on overflow. The job's rejects say which.
+    ResultsLost,
 }
 
 impl Display for Inexact {
@@ -83,6 +87,7 @@ impl Display for Inexact {
             Self::LossAccepted(groups) => {
                 write!(formatter, "a loss was accepted in {groups} groups, so results may be missing or repeated")
             }
+            Self::ResultsLost => formatter.write_str("a result could not be given; see `keyweir job rejects`"),
         }
     }
 }
@@ -92,11 +97,26 @@ impl View {
     pub fn inexact(&self, job: &JobRecord) -> Vec<Inexact> {
         let has_loss = |group: &GroupId| self.assignment(*group).is_some_and(|it| it.loss_epoch > 0);
         let groups = job.group_ids().filter(has_loss).count();
-        Vec::from_iter((groups > 0).then_some(Inexact::LossAccepted(groups)))
+        let results_lost = job.has_lost_results.then_some(Inexact::ResultsLost);
+        (groups > 0).then_some(Inexact::LossAccepted(groups)).into_iter().chain(results_lost).collect()
     }
 }
 
 impl Core {
+    /// Says whether a job is marked as having lost a result. If not, it has that done, and must be asked again later.
+    pub fn mark_lost_results(self: &Arc<Self>, job: &RunningJob) -> bool {
+        if self.view().job(job.id).is_none_or(|record| record.has_lost_results) {
+            return true;
+        }
+        let (core, id, name) = (self.clone(), job.id, job.plan.name.clone());
+        let mark = move |record: Option<&JobRecord>| {
+            let unmarked = record.filter(|record| record.id == id && !record.has_lost_results);
+            Ok(unmarked.map(|record| JobRecord { has_lost_results: true, ..record.clone() }))
+        };
+        tokio::spawn(async move { core.change_job(&name, mark).await });
+        false
+    }
+
     /// How few copies a job's groups may commit on.
     pub fn min_copies(&self, job: &JobRecord) -> u32 {
         if self.is_alone { 1 } else { job.min_copies }

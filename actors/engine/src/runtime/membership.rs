@@ -3,26 +3,26 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use keyweir_bus::{Change, LocalRegistry, Outcome, Registry, RegistryError, Versioned};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::replication::Promise;
-use keyweir_state::store::{FORMAT, Store, Write, decode_stored};
+use keyweir_state::store::{Store, Write, decode_stored};
+use keyweir_state::version::{FORMAT, FORMAT_1};
 use keyweir_state::{StoreError, codec};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::committer::Committer;
 use super::network::PROTOCOL;
-use super::records::{JobRecord, Subject, decode_record, encode_record};
+use super::records::{JobRecord, Record, Subject, decode_record, encode_record};
 use super::start::Settings;
 use crate::{Error, ErrorKind};
 
 /// The names of a store's own values: the registry of a node that runs alone; the identity and highest revision of a
 /// cluster's; and a clustered node's copy of each job's record.
-const OWN_REGISTRY: &str = "registry/";
+pub(super) const OWN_REGISTRY: &str = "registry/";
 const CLUSTER: &str = "cluster";
-const JOBS: &str = "jobs/";
+pub(super) const JOBS: &str = "jobs/";
 /// The key under which the first node of a cluster states its versions.
 const VERSIONS_KEY: &str = "versions";
 
@@ -111,12 +111,16 @@ impl Tie {
             None => Self { identity: registry.identity().await?, revision: 0 },
         };
         tie.check(settings, registry).await?;
-        let ours = codec::encode(&(FORMAT, PROTOCOL));
-        if registry.compare_and_set(VERSIONS_KEY, 0, ours.into()).await? == Outcome::Conflict {
+        let ours = Bytes::from(codec::encode(&(FORMAT, PROTOCOL)));
+        if registry.compare_and_set(VERSIONS_KEY, 0, ours.clone()).await? == Outcome::Conflict {
             let theirs =
                 registry.get(VERSIONS_KEY).await?.ok_or_else(|| Error::unavailable("the registry is behind"))?;
             let (format, protocol) = codec::decode(&theirs.value).unwrap_or((0, 0));
-            if (format, protocol) != (FORMAT, PROTOCOL) {
+            if format == FORMAT_1 {
+                // From here on a node of the first release can't start, and one that still runs stops at the first
+                // value that it can't read. Of two nodes that get here at once, either one's write will do.
+                registry.compare_and_set(VERSIONS_KEY, theirs.revision, ours).await?;
+            } else if (format, protocol) != (FORMAT, PROTOCOL) {
                 return Err(Error::new(
                     ErrorKind::Conflict,
                     format!(
@@ -183,7 +187,7 @@ pub(crate) async fn restore(settings: &Settings, store: &Store, registry: &dyn R
     Ok(changed)
 }
 
-async fn merge<T: Serialize + DeserializeOwned>(
+async fn merge<T: Record>(
     registry: &dyn Registry,
     subject: Subject,
     ours: &T,

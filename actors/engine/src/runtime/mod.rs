@@ -2,6 +2,7 @@
 
 mod committer;
 pub(crate) mod environment;
+pub(crate) mod format_1;
 pub(crate) mod group;
 pub(crate) mod health;
 pub(crate) mod membership;
@@ -20,14 +21,13 @@ use keyweir_bus::{Change, Outcome, Registry, Versioned};
 use keyweir_state::store::{self, Store};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 use ractor::ActorRef;
-use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use self::committer::Committer;
 use self::environment::{Host, Observer};
 use self::group::{Answer, Request};
 use self::network::{Network, Packet, ToGroup};
-use self::records::{JobRecord, JobState, Subject, View, decode_record, encode_record};
+use self::records::{JobRecord, JobState, Record, Subject, View, decode_record, encode_record};
 use self::running_job::RunningJob;
 use self::start::Settings;
 use self::supervisor::ToSupervisor;
@@ -195,12 +195,7 @@ impl Core {
 
     /// Tries a compare-and-set. Either way, it returns what the key is then known to have held, and tells the
     /// supervisor, which spares both a wait for the registry's own report.
-    pub async fn try_set(
-        &self,
-        subject: &Subject,
-        expected: u64,
-        record: &impl Serialize,
-    ) -> (bool, Option<Versioned>) {
+    pub async fn try_set(&self, subject: &Subject, expected: u64, record: &impl Record) -> (bool, Option<Versioned>) {
         let (key, value) = (subject.key(), encode_record(record));
         let (is_written, entry) = match self.registry.compare_and_set(&key, expected, value.clone()).await {
             Ok(Outcome::Written(revision)) => (true, Some(Versioned { revision, value })),

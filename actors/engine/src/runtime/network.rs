@@ -17,7 +17,7 @@ use super::group::{Answer, Request};
 use super::lock;
 
 /// The version of everything in this file, and of how a log entry is applied. It is each bundle's first number.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 /// A bundle goes at once when it has this much, which keeps most below NATS's mebibyte.
 const BUNDLE_BYTES: usize = 512 << 10;
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::detector::Members;
+use keyweir_protocol::edge::SinkMarks;
+use keyweir_protocol::format_1;
 use keyweir_protocol::placement::Placement;
-use keyweir_state::store::FORMAT;
-use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp, codec};
+use keyweir_state::codec::{self, CodecError};
+use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp, version};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +49,8 @@ pub(crate) struct JobRecord {
     pub recipe: Option<Recipe>,
     /// The last change of its rules. Its plan is always the first one, which fixes what its sources send.
     pub amendment: Arc<Amendment>,
+    /// Whether a result could not be given.
+    pub has_lost_results: bool,
 }
 
 /// A job's rules, where they differ from those that it was submitted with.
@@ -72,6 +76,17 @@ impl JobRecord {
     /// Its job file, with the rules as they are now.
     pub fn current_file(&self) -> Option<&str> {
         self.amendment.file.as_deref().or(self.file.as_deref())
+    }
+
+    /// The label and the description of each source, stage and sink. The identity has them after these settings.
+    pub fn stages(&self) -> &[(String, String)] {
+        let settings = self.identity.iter().rposition(|(label, _)| label == "strict" || label == "history");
+        self.identity[settings.map_or(0, |last| last + 1)..].get(..self.groups.len()).unwrap_or_default()
+    }
+
+    pub fn stage_name(&self, stage: StageId) -> &str {
+        let label = self.stages().get(usize::from(stage.0)).map_or("", |(label, _)| label);
+        label.strip_prefix("stage `").and_then(|name| name.strip_suffix('`')).unwrap_or(label)
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
@@ -121,24 +136,50 @@ impl Subject {
     }
 }
 
-/// A value for the registry, after the number of its format.
-pub fn encode_record<T: Serialize>(record: &T) -> Bytes {
-    codec::encode(&(FORMAT, record)).into()
+/// What is kept outside a state folder: in the registry, or by a sink's destination. Those may come back from a backup at
+/// any time, so their values are migrated as they are read.
+pub trait Record: Serialize + DeserializeOwned {
+    /// Decodes what format 1 stored.
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        codec::decode(bytes)
+    }
 }
 
-/// Reads what [`encode_record`] made.
-pub fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let message = match codec::take::<u32>(bytes) {
-        Ok((FORMAT, rest)) => match codec::decode(rest) {
-            Ok(record) => return Ok(record),
-            Err(_) => "the registry has a damaged value".to_owned(),
-        },
-        Ok((found, _)) => {
-            format!("the registry has format {found}, and this version reads {FORMAT}; upgrade this node")
+impl Record for JobRecord {
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        let has_lost_results = false;
+        codec::decode(&[bytes, &codec::encode(&has_lost_results)].concat())
+    }
+}
+
+impl Record for Placement {}
+impl Record for SinkMarks {}
+
+impl Record for Assignment {
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        codec::decode::<format_1::Assignment>(bytes).map(Self::from)
+    }
+}
+
+/// A value for the registry, after its version.
+pub fn encode_record<T: Record>(record: &T) -> Bytes {
+    let mut bytes = Vec::new();
+    version::append(record, &mut bytes);
+    bytes.into()
+}
+
+/// Reads what [`encode_record`] made, in this release or an earlier one.
+pub fn decode_record<T: Record>(bytes: &[u8]) -> Result<T, Error> {
+    let record = match version::split(bytes) {
+        Ok((version::FORMAT_1, rest)) => T::from_format_1(rest).ok(),
+        Ok((_, rest)) => codec::decode(rest).ok(),
+        Err(StoreError::Newer { found, known }) => {
+            let message = format!("the registry has format {found}, and this version reads {known}; upgrade this node");
+            return Err(Error::new(ErrorKind::State, message));
         }
-        Err(_) => "the registry has an empty value".to_owned(),
+        Err(_) => None,
     };
-    Err(Error::new(ErrorKind::State, message))
+    record.ok_or_else(|| Error::new(ErrorKind::State, "the registry has a damaged value"))
 }
 
 /// A node, as it was last heard of.
@@ -221,6 +262,7 @@ mod tests {
                 file: file.map(|keys| format!("name = 'job'\n{keys}\n[[source]]\ntype = 'http'")),
                 recipe: None,
                 amendment: Arc::default(),
+                has_lost_results: false,
             };
             job.apply_default_copies();
             assert_eq!((job.copies, job.min_copies), wanted, "{file:?}");

@@ -43,7 +43,7 @@ async fn send(job: &Job, keys: usize, second: i64) {
 }
 
 fn rows_on_disk(folder: &Path) -> usize {
-    let store = Arc::new(Store::open(open_folder(folder, StoreId(1), true).unwrap()).unwrap());
+    let store = Arc::new(Store::open(open_folder(folder, StoreId(1), true, None).unwrap()).unwrap());
     let mut count = 0;
     for rows in store.groups().into_iter().map(|group| store.rows(group)) {
         let mut from = Vec::new();

@@ -3,11 +3,15 @@
 mod endless;
 mod faults;
 mod folding;
+mod kept_rejects;
 mod large_state;
+mod live;
 mod naive;
+mod pauses;
 mod rules;
 mod supervision;
 mod table_source;
+mod untimed;
 
 /// Waits until `holds`. The limit only keeps a broken test from hanging.
 async fn until(holds: impl AsyncFn() -> bool) {

@@ -7,6 +7,7 @@ use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Flow, Frontier};
+use crate::tally::KEPT_REJECT;
 
 /// How far a sink's writer has come. It may stop in the middle of a parcel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,9 +100,11 @@ impl Merge {
             && let Some(Reverse((_, _, producer))) = heads.pop()
             && let Some(reader) = &mut self.inputs[producer].reader
         {
-            bytes += reader.payload().len() + size_of::<(Bytes, u128)>();
-            results.push((reader.shared_payload(), result_id(&reader.place)));
-            self.marks.written += 1;
+            if reader.key != KEPT_REJECT {
+                bytes += reader.payload().len() + size_of::<(Bytes, u128)>();
+                results.push((reader.shared_payload(), result_id(&reader.place)));
+                self.marks.written += 1;
+            }
             self.marks.producers[producer].1.1 += 1;
             if !reader.advance()? {
                 let (number, parcel) = self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");

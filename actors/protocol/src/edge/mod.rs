@@ -65,7 +65,7 @@ pub enum Flow {
     /// It is.
     #[default]
     Running,
-    /// Not for now, so the producer doesn't hold others back.
+    /// Not for now: every split behind it is silent.
     Idle,
     /// Nothing ever.
     Ended,
@@ -78,8 +78,14 @@ pub struct Frontier {
     pub stamp: u64,
     /// Whether more is coming.
     pub flow: Flow,
-    /// What comes later with a time below this is late.
+    /// It will send nothing more with a time below this.
     pub watermark: Timestamp,
+    /// The higher watermarks that an idle source has given to stages which have other sources too.
+    pub raised: Vec<Raised>,
+    /// While its input is quiet, events below this need not wait for the watermark.
+    pub released: Option<Timestamp>,
+    /// The highest that `released` has been. Consumers may miss a frontier, and this is how they come to agree.
+    pub ever_released: Option<Timestamp>,
     /// The latest time that the sources behind it have seen.
     pub latest: Timestamp,
     /// No later result sorts below this. `None` if there are no more that a sink need wait for.
@@ -91,8 +97,41 @@ pub struct Frontier {
 impl Default for Frontier {
     fn default() -> Self {
         let bound = Some((Phase::Sorted, Timestamp::MIN, Key::default()));
-        Self { stamp: 0, flow: Flow::Running, watermark: Timestamp::MIN, latest: Timestamp::MIN, bound, amended: None }
+        Self {
+            stamp: 0,
+            flow: Flow::Running,
+            watermark: Timestamp::MIN,
+            raised: Vec::new(),
+            released: None,
+            ever_released: None,
+            latest: Timestamp::MIN,
+            bound,
+            amended: None,
+        }
     }
+}
+
+impl Frontier {
+    /// Its watermark for one of its consumers.
+    pub fn watermark_for(&self, stage: StageId) -> Timestamp {
+        let raised = self.raised.iter().filter(|raised| raised.stage == stage);
+        raised.fold(self.watermark, |watermark, raised| watermark.max(raised.watermark))
+    }
+
+    /// Whether it tells a consumer anything that `other` doesn't. A change of `latest` alone isn't worth a message.
+    pub fn is_news_after(&self, other: &Self) -> bool {
+        let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.amended);
+        times(self) != times(other) || self.bound != other.bound || self.raised != other.raised
+    }
+}
+
+/// A source's watermark for one stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Raised {
+    /// The stage.
+    pub stage: StageId,
+    /// The watermark.
+    pub watermark: Timestamp,
 }
 
 /// What a producer sends.

@@ -10,7 +10,8 @@
 use keyweir_state::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::edge::{Flow, Frontier};
+use super::inputs::Progress;
+use crate::edge::Flow;
 
 /// An amendment that a producer has taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,7 +24,7 @@ pub struct Amended {
 
 /// What a group's log has said of amendments.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Amending {
+pub(crate) struct Amending {
     /// The number of the last one in the log.
     pub announced: u32,
     /// That one's text for this stage, until it is taken.
@@ -41,15 +42,17 @@ pub(super) enum Agreement {
 }
 
 impl Amending {
-    pub fn agreement<'a>(&self, frontiers: impl Iterator<Item = &'a Frontier> + Clone) -> Agreement {
-        let highest = frontiers.clone().filter_map(|frontier| frontier.amended).max();
+    pub(super) fn agreement(&self, producers: &[Progress]) -> Agreement {
+        let highest = producers.iter().filter_map(|producer| producer.amended).max();
         let is_new = |highest: &Amended| self.taken.is_none_or(|taken| taken.version < highest.version);
         let Some(mut amended) = highest.filter(is_new) else { return Agreement::Settled };
-        for frontier in frontiers.filter(|frontier| frontier.amended.is_none_or(|it| it.version < amended.version)) {
-            if frontier.flow != Flow::Ended {
+        for producer in
+            producers.iter().filter(|producer| producer.amended.is_none_or(|it| it.version < amended.version))
+        {
+            if producer.flow != Flow::Ended {
                 return Agreement::Awaited;
             }
-            amended.from = amended.from.max(frontier.latest.saturating_add_nanos(1));
+            amended.from = amended.from.max(producer.latest.saturating_add_nanos(1));
         }
         if self.announced < amended.version { Agreement::Awaited } else { Agreement::Reached(amended) }
     }

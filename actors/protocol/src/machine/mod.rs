@@ -1,22 +1,26 @@
 //! A group's state, as a function of its committed log. Primary, replica and recovery all apply entries here.
 
 mod amending;
+mod inputs;
+mod kept;
 mod outbox;
 mod recent;
-mod sink;
-mod source;
-mod stage;
+pub(crate) mod sink;
+pub(crate) mod source;
+pub(crate) mod stage;
 mod watermarks;
 
 use keyweir_state::keyed::{Changes, Rows, Section, StateError};
-use keyweir_state::{StoreError, codec, store};
+use keyweir_state::{StoreError, redo, store};
 use serde::de::DeserializeOwned;
 
 pub use amending::Amended;
+pub(crate) use amending::Amending;
+pub use kept::{Kept, KeptPage, StoredReject};
 pub use outbox::Outbox;
 pub use recent::Changed;
 pub use sink::{SinkMachine, Written};
-pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState};
+pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState, Told};
 pub use stage::{Stage, StageMachine, StageSetup};
 pub use watermarks::{Timing, Watermarks};
 
@@ -24,7 +28,7 @@ use crate::activity::Activity;
 use crate::entry::{Entry, Skip};
 use crate::tally::Tally;
 
-const HEADER_ROW: &[u8] = &[Section::Header as u8];
+pub(crate) const HEADER_ROW: &[u8] = &[Section::Header as u8];
 
 /// Why an entry could not be applied. The machine is then half changed, and must be rebuilt.
 #[derive(Debug)]
@@ -53,7 +57,7 @@ pub enum Machine {
     /// A key group.
     Stage(Box<dyn Stage>),
     /// How far a sink's writer has come.
-    Sink(SinkMachine),
+    Sink(Box<SinkMachine>),
 }
 
 impl Machine {
@@ -61,11 +65,8 @@ impl Machine {
     pub fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
         match self {
             Self::Source(source) => Ok(source.apply(entry)?),
-            Self::Stage(stage) => stage.apply(index, entry, skips),
-            Self::Sink(sink) => {
-                sink.apply(entry);
-                Ok(())
-            }
+            Self::Stage(stage) => redo::scope(entry.is_format_1, || stage.apply(index, entry, skips)),
+            Self::Sink(sink) => Ok(sink.apply(entry)?),
         }
     }
 
@@ -74,7 +75,7 @@ impl Machine {
         let header = match self {
             Self::Source(source) => source.save(changes)?,
             Self::Stage(stage) => stage.save(changes)?,
-            Self::Sink(sink) => codec::encode(sink),
+            Self::Sink(sink) => sink.save(changes)?,
         };
         changes.set(HEADER_ROW, &header);
         Ok(())
@@ -85,7 +86,7 @@ impl Machine {
         match self {
             Self::Source(source) => source.shrink(budget),
             Self::Stage(stage) => stage.shrink(budget),
-            Self::Sink(_) => {}
+            Self::Sink(sink) => sink.kept.rejects.shrink(budget),
         }
     }
 
@@ -94,7 +95,7 @@ impl Machine {
         match self {
             Self::Source(source) => source.size(),
             Self::Stage(stage) => stage.size(),
-            Self::Sink(_) => (0, 0),
+            Self::Sink(sink) => (sink.kept.rejects.dirty(), sink.kept.rejects.memory_bytes()),
         }
     }
 
@@ -103,7 +104,7 @@ impl Machine {
         match self {
             Self::Source(source) => source.frontier().stamp,
             Self::Stage(stage) => stage.outbox().digest(),
-            Self::Sink(sink) => sink.written.marks.written,
+            Self::Sink(sink) => sink.written.marks.written + sink.kept.count(),
         }
     }
 

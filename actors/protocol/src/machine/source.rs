@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{load_header, misplaced};
 use crate::activity::Activity;
-use crate::edge::Frontier;
+use crate::edge::{Frontier, Raised};
 use crate::entry::{Body, Entry};
 use crate::tally::Tally;
 
@@ -51,6 +51,38 @@ pub struct Cut {
     pub progress: u64,
     /// The request that an inbox's chunk came from, or the ids of a queue's messages.
     pub receipts: Vec<Receipt>,
+    /// What its consumers had been told before it.
+    pub told: Told,
+    /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
+    pub is_format_1: bool,
+}
+
+/// The watermarks that a source has given its consumers. They are above a split's own if that was idle or is new, and a
+/// record behind them is late. The source says so itself, since only it has the record's text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Told {
+    /// For every stage.
+    pub watermark: Timestamp,
+    /// Higher ones for some.
+    pub raised: Vec<Raised>,
+}
+
+impl Default for Told {
+    fn default() -> Self {
+        Self { watermark: Timestamp::MIN, raised: Vec::new() }
+    }
+}
+
+impl Told {
+    /// What consumers know from `frontier`.
+    pub fn by(frontier: &Frontier) -> Self {
+        Self { watermark: frontier.watermark, raised: frontier.raised.clone() }
+    }
+
+    /// The highest of them.
+    pub fn highest(&self) -> Timestamp {
+        self.raised.iter().fold(self.watermark, |highest, raised| highest.max(raised.watermark))
+    }
 }
 
 /// One step of a source. Its frontier's stamp numbers it, and its parcels too.
@@ -84,12 +116,12 @@ pub struct SplitState {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Header {
-    splits: BTreeMap<u32, SplitState>,
-    pending: VecDeque<(Cut, Frontier)>,
-    frontier: Frontier,
-    tally: Tally,
-    stored_receipts: StoredCells,
+pub(crate) struct Header {
+    pub splits: BTreeMap<u32, SplitState>,
+    pub pending: VecDeque<(Cut, Frontier)>,
+    pub frontier: Frontier,
+    pub tally: Tally,
+    pub stored_receipts: StoredCells,
 }
 
 /// The state of a source.

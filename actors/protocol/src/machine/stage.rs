@@ -2,20 +2,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyweir_behaviours::Behaviour;
-use keyweir_behaviours::runner::{self, Effects, Finding, Query, Revise, Runner};
+use keyweir_behaviours::runner::{self, Effects, Finding, Origin, Query, Revise, Runner, Untimed};
+use keyweir_behaviours::{Behaviour, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
-use keyweir_state::{Key, Place, StageId, Timestamp, codec};
+use keyweir_state::{Key, Place, StageId, Timestamp, codec, redo};
 use serde::{Deserialize, Serialize};
 
 use super::amending::{Agreement, Amending};
+use super::inputs::Progress;
 use super::recent::{Changed, Recent};
 use super::{Fault, Outbox, load_header, misplaced};
 use crate::activity::Activity;
 use crate::bugs::Bug;
-use crate::edge::{Batch, Flow, Frontier, Mark, Peers};
-use crate::emit::{Emit, Packer, Packing, Step, position};
+use crate::edge::{Batch, Flow, Frontier, Mark, Peer, Peers};
+use crate::emit::{Emit, Packer, Packing, Step, Subject, position};
 use crate::entry::{Body, Entry, Skip};
 use crate::tally::Tally;
 
@@ -30,6 +31,10 @@ pub struct StageSetup {
     pub first_stage: StageId,
     /// The groups that send to it.
     pub producers: Peers,
+    /// Those of their stages that have no event time, if others have.
+    pub untimed: BTreeMap<StageId, Untimed>,
+    /// Whether it is a table, where the order of events makes no difference.
+    pub is_table: bool,
     /// How its results are packed.
     pub packing: Packing,
     /// See [`Tuning::outbox_bytes`](crate::Tuning::outbox_bytes).
@@ -62,6 +67,8 @@ pub trait Stage: Send {
     fn announced(&self) -> u32;
     /// Whether all its producers have ended.
     fn has_all_input(&self) -> bool;
+    /// The latest time that its timed sources have had.
+    fn latest(&self) -> Timestamp;
     /// What it has left out and rejected.
     fn tally(&self) -> &Tally;
     /// What it has done lately.
@@ -87,22 +94,24 @@ pub trait Stage: Send {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Header {
+pub(crate) struct Header {
     /// For each producer, its last parcel and frontier.
-    producers: Vec<(u64, Frontier)>,
-    /// Whether more input is coming, and the latest time behind it.
-    input: (Flow, Option<Timestamp>),
+    pub producers: Vec<(u64, Frontier)>,
+    /// Whether more input is coming.
+    pub input: Flow,
+    /// The latest time that its timed sources have had.
+    pub latest: Option<Timestamp>,
     /// The name of each stream that has sent something, for the positions of rejects.
-    origins: BTreeMap<u64, Key>,
-    outbox: Outbox,
-    frontier: Frontier,
-    has_due: bool,
+    pub origins: BTreeMap<u64, Key>,
+    pub outbox: Outbox,
+    pub frontier: Frontier,
+    pub has_due: bool,
     /// The skips that were honoured, until their own entries are reached.
-    honoured: Vec<Skip>,
-    missed_a_skip: bool,
-    tally: Tally,
-    runner: runner::Header,
-    amending: Amending,
+    pub honoured: Vec<Skip>,
+    pub missed_a_skip: bool,
+    pub tally: Tally,
+    pub runner: runner::Header,
+    pub amending: Amending,
 }
 
 /// One key group of a stage.
@@ -133,17 +142,21 @@ impl<B: Behaviour> StageMachine<B> {
         if let Some(length) = setup.history {
             runner.keep_history(length, rows);
         }
+        packer.watermark = runner.watermark();
         Ok(Self { runner, setup, next, packer, header, recent: None })
     }
 
     fn consume(&mut self, batch: Batch) -> Result<(), runner::Fault> {
+        if !self.setup.untimed.is_empty() && !self.setup.is_table {
+            self.runner.await_reference(Progress::of_all(&self.progress_of_producers(), false).awaits_reference);
+        }
         let producer = self.setup.producers.index(batch.from).ok_or_else(|| misplaced("a batch from a stranger"))?;
         let (mark, known) = &mut self.header.producers[producer];
         let parcel = batch.parcel.filter(|(number, _)| number > mark || Bug::IgnoreMarks.is_planted());
         let frontier = batch.frontier.filter(|frontier| frontier.stamp > known.stamp);
         if let Some((number, parcel)) = parcel {
             *mark = number.max(*mark);
-            self.take_events(&parcel)?;
+            self.take_events(batch.from.0, &parcel)?;
         }
         if let Some(frontier) = frontier {
             self.header.producers[producer].1 = frontier;
@@ -152,7 +165,13 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(())
     }
 
-    fn take_events(&mut self, parcel: &Parcel) -> Result<(), runner::Fault> {
+    fn take_events(&mut self, producer: StageId, parcel: &Parcel) -> Result<(), runner::Fault> {
+        let is_result = producer >= self.setup.first_stage;
+        let untimed = self.setup.untimed.get(&producer).copied().filter(|_| !redo::is_format_1());
+        // A source has already rejected what is late. A stage may give a result that is behind its own watermark, as it
+        // does for a record that arrives so.
+        let is_planted = Bug::IdleOvertakesResults.is_planted() || Bug::PauseCancelsLag.is_planted();
+        let is_never_late = (is_result || self.runner.orders_events()) && !redo::is_format_1() && !is_planted;
         self.header.origins.entry(parcel.stream).or_insert_with(|| parcel.origin.clone());
         let mut effects =
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
@@ -167,9 +186,14 @@ impl<B: Behaviour> StageMachine<B> {
             }
             expected.pop();
             effects.packer.activity.taken += u64::from(reader.folded.max(1));
-            match reader.folded {
-                0 => self.runner.event(&reader.key, &reader.place, reader.payload(), &mut effects)?,
-                events => self.runner.part(&reader.key, &reader.place, (events, reader.payload()), &mut effects)?,
+            let (key, place, payload) = (&reader.key, &reader.place, reader.payload());
+            match (reader.folded, untimed) {
+                (0, None) if is_never_late && self.runner.is_late(place.time) => {
+                    self.runner.overdue_event(key, place, payload, &mut effects)?;
+                }
+                (0, None) => self.runner.event(key, place, payload, &mut effects)?,
+                (0, Some(input)) => self.runner.untimed_event(input, is_result, (key, place, payload), &mut effects)?,
+                (events, _) => self.runner.part(key, place, (events, payload), &mut effects)?,
             }
             if let Some(recent) = self.recent.as_mut().filter(|recent| recent.last() < self.runner.last_change()) {
                 recent.push((reader.key.clone(), self.runner.encoded_state(&reader.key)?.unwrap_or_default()));
@@ -178,10 +202,17 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(())
     }
 
-    /// The group's watermark is the lowest among its running producers'.
+    fn progress_of_producers(&self) -> Vec<Progress> {
+        let progress = |((stage, _), (_, frontier)): (Peer, &(u64, Frontier))| {
+            Progress::of(frontier, self.setup.id, self.setup.untimed.get(&stage).copied())
+        };
+        self.setup.producers.iter().zip(&self.header.producers).map(progress).collect()
+    }
+
     fn follow_producers(&mut self) -> Result<(), StateError> {
-        let frontiers = || self.header.producers.iter().map(|(_, frontier)| frontier);
-        match self.header.amending.agreement(frontiers()) {
+        let producers = self.progress_of_producers();
+        let all = Progress::of_all(&producers, self.runner.orders_events());
+        match self.header.amending.agreement(&producers) {
             Agreement::Settled => {}
             Agreement::Awaited => return Ok(()),
             Agreement::Reached(amended) => {
@@ -189,21 +220,14 @@ impl<B: Behaviour> StageMachine<B> {
                 self.header.amending.text.take().map_or(Ok(()), |text| self.runner.revise(text, amended.from))?;
             }
         }
-        let watermarks =
-            |flow| frontiers().filter(move |frontier| frontier.flow == flow).map(|frontier| frontier.watermark);
-        let latest = frontiers().map(|frontier| frontier.latest).max().unwrap_or(Timestamp::MIN);
-        let flow = if let Some(lowest) = watermarks(Flow::Running).min() {
-            self.runner.advance(lowest);
-            Flow::Running
-        } else if let Some(lowest) = watermarks(Flow::Idle).min() {
-            self.runner.advance(lowest);
-            self.runner.idle(latest);
-            Flow::Idle
+        if all.flow == Flow::Ended {
+            self.runner.end(all.latest);
         } else {
-            self.runner.end(latest);
-            Flow::Ended
-        };
-        self.header.input = (flow, Some(latest));
+            self.runner.advance(all.watermark);
+            self.runner.release(all.released, all.ever_released);
+        }
+        (self.header.input, self.header.latest) = (all.flow, Some(all.latest));
+        self.packer.watermark = self.runner.watermark();
         Ok(())
     }
 
@@ -254,25 +278,27 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         for (consumer, parcel) in self.packer.finish() {
             self.header.outbox.push(consumer, parcel);
         }
-        self.runner.expire_history(self.setup.steps_per_entry as usize)?;
+        self.runner.tidy(self.setup.steps_per_entry as usize)?;
         let reach = self.runner.reach()?;
-        let (input, latest) = self.header.input;
         let is_busy = reach.has_due || self.packer.is_halted();
         let known = &mut self.header.frontier;
         let frontier = Frontier {
-            stamp: known.stamp,
-            flow: if is_busy { Flow::Running } else { input },
+            stamp: known.stamp + 1,
+            flow: if is_busy { Flow::Running } else { self.header.input },
             watermark: reach.watermark,
-            latest: latest.unwrap_or(Timestamp::MIN),
+            raised: Vec::new(),
+            released: reach.released,
+            ever_released: [known.ever_released, reach.released, reach.ever_released]
+                .into_iter()
+                .flatten()
+                .filter(|time| *time > reach.watermark)
+                .max(),
+            latest: self.header.latest.unwrap_or(Timestamp::MIN),
             bound: reach.bound,
             amended: self.header.amending.taken,
         };
-        // A change of `latest` alone isn't worth a message: it matters only when the flow changes too.
-        let has_moved = (frontier.flow, frontier.watermark, &frontier.bound)
-            != (known.flow, known.watermark, &known.bound)
-            || frontier.amended != known.amended;
-        if has_moved && !self.packer.is_halted() {
-            *known = Frontier { stamp: known.stamp + 1, ..frontier };
+        if frontier.is_news_after(known) && !self.packer.is_halted() {
+            *known = frontier;
         }
         self.header.has_due = reach.has_due;
         Ok(())
@@ -310,7 +336,11 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     }
 
     fn has_all_input(&self) -> bool {
-        self.header.input.0 == Flow::Ended
+        self.header.input == Flow::Ended
+    }
+
+    fn latest(&self) -> Timestamp {
+        self.header.latest.unwrap_or(Timestamp::MIN)
     }
 
     fn tally(&self) -> &Tally {
@@ -375,21 +405,27 @@ struct Outlet<'a, T> {
 }
 
 impl<T> Effects<T> for Outlet<'_, T> {
-    fn emit(&mut self, output: T, phase: Phase, place: Place) {
+    fn emit(&mut self, output: T, phase: Phase, place: Place, origin: Origin<'_>) {
         self.packer.set_phase(phase);
-        (self.next)(output, &mut Emit { packer: self.packer, place, watermark: Timestamp::MIN, text: None });
+        let subject = Subject::Result(origin);
+        (self.next)(output, &mut Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject });
     }
 
-    fn reject(&mut self, cause: &str, key: &Key, place: &Place, event: Option<String>) {
+    fn reject(&mut self, reject: &Reject, key: &Key, place: &Place, event: Option<String>) {
         let position = position_of(self.setup, self.origins, key, place);
         // The reject's parcel has this stage's stream, so the event's own must go into the position that makes its id.
         let origin = xxhash_rust::xxh3::xxh3_64_with_seed(place.key.as_str().as_bytes(), place.stream);
         let place = Place { key: key.clone(), position: place.position ^ origin, ..place.clone() };
-        let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, text: None };
-        emit.reject_at(position, Some(self.setup.name.as_str()), cause, event.unwrap_or_default().as_bytes());
+        let subject = Subject::Result(Origin::default());
+        let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject };
+        emit.reject_at(position, Some(self.setup.name.as_str()), reject, event.unwrap_or_default().as_bytes());
     }
 
     fn leave_out(&mut self) {
         self.packer.tally.left_out += 1;
+    }
+
+    fn out_of_order(&mut self) {
+        self.packer.tally.out_of_order += 1;
     }
 }

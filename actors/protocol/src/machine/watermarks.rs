@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use keyweir_state::Timestamp;
+use keyweir_state::{StageId, Timestamp};
 
-use super::Amended;
-use crate::edge::{Flow, Frontier};
+use super::{Amended, Told};
+use crate::edge::{Flow, Frontier, Raised};
 
 /// How a source keeps time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,13 @@ struct SplitTime {
     caught_up_at: Option<Duration>,
 }
 
+/// The greatest time of a stage that has other sources too, and since when it has stood there.
+#[derive(Debug)]
+struct Heard {
+    greatest: Timestamp,
+    since: Duration,
+}
+
 /// Works out a source's frontier from what its splits do. Its choices depend on the clock, so each is logged.
 #[derive(Debug)]
 pub struct Watermarks {
@@ -47,6 +54,10 @@ pub struct Watermarks {
     all_idle: Option<(Duration, Timestamp)>,
     /// When it started, or a split last ended. It is `None` until the next update.
     changed_at: Option<Duration>,
+    /// By the stages that it sends to.
+    heard: BTreeMap<StageId, Heard>,
+    /// The greatest time of any stage after it.
+    greatest_heard: Timestamp,
 }
 
 impl Watermarks {
@@ -59,6 +70,8 @@ impl Watermarks {
             next_stamp: Timestamp::MIN,
             all_idle: None,
             changed_at: None,
+            heard: BTreeMap::new(),
+            greatest_heard: Timestamp::MIN,
         }
     }
 
@@ -93,15 +106,48 @@ impl Watermarks {
         self.next_stamp = self.next_stamp.max(clock.saturating_add_nanos(1));
     }
 
+    /// Whether every split is idle, so that it has a use for [`Watermarks::hear`].
+    pub fn is_idle(&self) -> bool {
+        self.frontier.flow == Flow::Idle
+    }
+
+    /// A stage after it has had `greatest` from one of its sources. While it is idle, its watermark for each of its own
+    /// consumers is that one's greatest time less its lag. So it holds no other source back, and its lag still holds.
+    pub fn hear(&mut self, consumer: Option<StageId>, greatest: Timestamp, now: Duration) {
+        self.greatest_heard = self.greatest_heard.max(greatest);
+        if let Some(stage) = consumer
+            && greatest > self.heard.get(&stage).map_or(Timestamp::MIN, |heard| heard.greatest)
+        {
+            self.heard.insert(stage, Heard { greatest, since: now });
+        }
+    }
+
+    /// Every split has been silent for `silence`.
+    fn follow_others(&mut self, now: Duration, silence: Duration) {
+        for (&stage, heard) in &self.heard {
+            let passed = if self.timing.advances_when_idle { now - heard.since } else { Duration::ZERO };
+            let watermark = self.timing.watermark(heard.greatest).saturating_add(passed);
+            if watermark > self.frontier.watermark_for(stage) {
+                self.frontier.raised.retain(|raised| raised.stage != stage);
+                self.frontier.raised.push(Raised { stage, watermark });
+            }
+        }
+        let greatest = self.frontier.latest.max(self.greatest_heard);
+        if silence >= self.timing.lag.unwrap_or_default() {
+            let released = self.frontier.ever_released.max(Some(greatest.saturating_add_nanos(1)));
+            (self.frontier.released, self.frontier.ever_released) = (released, released);
+        }
+    }
+
     /// Works out the frontier, and says whether it has moved. `may_end` says that no split can be added.
     pub fn update(&mut self, now: Duration, may_end: bool) -> bool {
-        let before = (self.frontier.flow, self.frontier.watermark);
+        let before = self.frontier.clone();
         // A split that has just ended, as a truncated file does, may have a successor that is yet to be found.
         let awaits_split = now < *self.changed_at.get_or_insert(now) + self.timing.idle;
         let is_idle = |split: &&SplitTime| split.caught_up_at.is_some_and(|at| now >= at + self.timing.idle);
         let busy = self.running.values().filter(|split| !is_idle(split));
         let (flow, watermark) = match busy.map(|split| self.timing.watermark(split.latest)).min() {
-            _ if may_end && self.running.is_empty() => (Flow::Ended, before.1),
+            _ if may_end && self.running.is_empty() => (Flow::Ended, before.watermark),
             _ if self.timing.is_arrival => (Flow::Running, self.next_stamp),
             Some(lowest) => {
                 self.all_idle = None;
@@ -109,10 +155,10 @@ impl Watermarks {
             }
             None if awaits_split => {
                 self.all_idle = None;
-                (Flow::Running, before.1)
+                (Flow::Running, before.watermark)
             }
             None => {
-                let reached = self.timing.watermark(self.frontier.latest).max(before.1);
+                let reached = self.timing.watermark(self.frontier.latest).max(before.watermark);
                 let (since, from) = *self.all_idle.get_or_insert((now, reached));
                 // The splits were already silent for `idle` when they became idle.
                 let silence = now - since + self.timing.idle;
@@ -120,15 +166,22 @@ impl Watermarks {
                 (Flow::Idle, if follows_clock { from.saturating_add(silence) } else { reached })
             }
         };
-        (self.frontier.flow, self.frontier.watermark) = (flow, watermark.max(before.1));
-        before != (self.frontier.flow, self.frontier.watermark)
+        (self.frontier.flow, self.frontier.watermark) = (flow, watermark.max(before.watermark));
+        self.frontier.released = None;
+        if let Some((since, _)) = self.all_idle.filter(|_| flow == Flow::Idle) {
+            self.follow_others(now, now - since + self.timing.idle);
+        }
+        let Frontier { watermark, raised, released, ever_released, .. } = &mut self.frontier;
+        raised.retain(|raised| raised.watermark > *watermark);
+        [released, ever_released].into_iter().for_each(|time| _ = time.take_if(|time| *time <= *watermark));
+        self.frontier.is_news_after(&before)
     }
 
     /// Has an amendment take effect above everything so far, and says whether it is new.
     pub fn amend(&mut self, version: u32) -> bool {
         let is_new = version > self.frontier.amended.map_or(0, |amended| amended.version);
         if is_new {
-            let from = self.frontier.latest.saturating_add_nanos(1).max(self.frontier.watermark);
+            let from = self.frontier.latest.saturating_add_nanos(1).max(Told::by(&self.frontier).highest());
             self.frontier.amended = Some(Amended { version, from });
         }
         is_new
@@ -181,5 +234,36 @@ mod tests {
         watermarks.finish(1);
         assert_eq!(at(&mut watermarks, 101), (Flow::Running, 218), "the end of a split is not silence");
         assert_eq!(at(&mut watermarks, 111), (Flow::Idle, 235));
+    }
+
+    #[test]
+    fn a_silent_source_keeps_its_lag_behind_the_others_and_releases_events_after_as_long() {
+        let (seconds, time, stage) = (Duration::from_secs, Timestamp::from_seconds, StageId(7));
+        let timing = Timing {
+            lag: Some(seconds(60)),
+            max_ahead: seconds(0),
+            idle: seconds(10),
+            advances_when_idle: false,
+            is_arrival: false,
+        };
+        let mut watermarks = Watermarks::new(timing, Frontier::default());
+        let at = |watermarks: &mut Watermarks, now| {
+            watermarks.update(seconds(now), false);
+            watermarks.stamp()
+        };
+        watermarks.read(0, Timestamp::MIN);
+        watermarks.caught_up(0, seconds(0));
+        watermarks.hear(Some(stage), time(1000), seconds(0));
+        assert_eq!(at(&mut watermarks, 0).watermark_for(stage), Timestamp::MIN);
+
+        let idle = at(&mut watermarks, 10);
+        assert_eq!((idle.watermark_for(stage), idle.watermark_for(StageId(8))), (time(940), Timestamp::MIN));
+        assert_eq!(at(&mut watermarks, 59).released, None);
+        let (quiet, past_all) = (at(&mut watermarks, 60), Some(time(1000).saturating_add_nanos(1)));
+        assert_eq!((quiet.released, quiet.watermark_for(stage)), (past_all, time(940)));
+
+        watermarks.read(0, time(950));
+        let busy = at(&mut watermarks, 61);
+        assert_eq!((busy.released, busy.ever_released, busy.watermark_for(stage)), (None, past_all, time(940)));
     }
 }

@@ -78,7 +78,7 @@ pub struct Promise {
     /// Its ticket, or 0 while it isn't a member.
     pub ticket: u64,
     /// The last ticket under which a seed was completed.
-    seeded: u64,
+    pub(crate) seeded: u64,
     /// Whether its rows are a part of a seed.
     pub is_partial: bool,
 }

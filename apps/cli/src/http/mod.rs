@@ -9,6 +9,7 @@ pub mod keys;
 mod lookup;
 mod page;
 pub mod problem;
+pub mod rejects;
 mod tables;
 pub mod views;
 
@@ -36,7 +37,7 @@ struct Service {
     info(title = "Keyweir", description = "Any node answers for the whole cluster. 429 and 503 mean: try again."),
     paths(
         jobs::list, jobs::submit, jobs::show, jobs::update, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
-        jobs::snapshot, keys::state, keys::history,
+        jobs::snapshot, keys::state, keys::history, rejects::page,
         tables::page, tables::row,
         cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
         health::metrics, health::alive, health::ready,
@@ -69,6 +70,7 @@ pub fn routes(node: Node, metrics: PrometheusHandle) -> Router {
         .route("/api/pipelines/{id}/snapshot", post(jobs::snapshot))
         .route("/api/pipelines/{id}/state", get(keys::state))
         .route("/api/pipelines/{id}/history", get(keys::history))
+        .route("/api/pipelines/{id}/rejects", get(rejects::page))
         .route("/api/pipelines/{id}/events", post(jobs::send))
         .route("/api/pipelines/{id}/groups", get(cluster::groups))
         .route("/api/pipelines/{id}/accept-loss", post(cluster::accept_loss))

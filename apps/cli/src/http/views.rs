@@ -92,6 +92,10 @@ pub struct Counts {
     pub late: u64,
     /// Other records that couldn't be used.
     pub rejected: u64,
+    /// Those of the rejects that stand for a result which couldn't be given.
+    pub lost_results: u64,
+    /// Events that a stage applied after later ones.
+    pub out_of_order: u64,
 }
 
 impl Counts {
@@ -102,6 +106,8 @@ impl Counts {
             left_out: sum.left_out + summary.left_out,
             late: sum.late + summary.late,
             rejected: sum.rejected + summary.rejected,
+            lost_results: sum.lost_results + summary.lost_results,
+            out_of_order: sum.out_of_order + summary.out_of_order,
         })
     }
 }

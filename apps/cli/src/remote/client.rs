@@ -13,6 +13,9 @@ use ureq::http::{Method, Request, StatusCode, Uri, header};
 use crate::exit::Usage;
 use crate::node::read_token;
 
+/// A reject may have 16 MiB, and JSON spells a control character in six bytes.
+const MAX_ANSWER_BYTES: u64 = 128 << 20;
+
 /// Which node to ask, and how to show its answer.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Node")]
@@ -85,7 +88,8 @@ impl Client {
         }
         let unreachable = |error| anyhow!("no answer from {}: {error}; start `keyweir node`, or set --url", self.url);
         let mut response = self.agent.run(request.body(body)?).map_err(unreachable)?;
-        let (status, text) = (response.status(), response.body_mut().read_to_string().map_err(unreachable)?);
+        let status = response.status();
+        let text = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string().map_err(unreachable)?;
         if status.is_success() {
             return Ok(Answer { status, text });
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use ureq::http::{Method, StatusCode};
 
 use super::client::{Client, Target, segment};
+use super::rejects;
 use super::table::table;
 use crate::exit::Usage;
 use crate::http::views::{ChangeView, JobView, StageView};
@@ -37,6 +38,8 @@ enum Action {
     List,
     /// Show a job, and what each of its stages has done
     Show(Named),
+    /// List a job's rejects and late records, which it keeps whole for a week
+    Rejects(rejects::Arguments),
     /// Stop reading a job's sources, until it is resumed
     Suspend(Named),
     /// Go on after a suspension or a failure
@@ -75,6 +78,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         }
         Action::List => client.print(&client.call(Method::GET, "/api/pipelines")?, list),
         Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
+        Action::Rejects(arguments) => rejects::run(arguments, &client),
         Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend"))?, status),
         Action::Resume(job) => client.print(&client.call(Method::POST, &job.path("/resume"))?, status),
         Action::Snapshot(job) => {
@@ -137,6 +141,9 @@ fn details(job: JobView) -> String {
     }
     for stage in &metrics.stages {
         lines.extend(stage.problem.as_ref().map(|problem| format!("{}: {problem}", stage.name)));
+        if stage.counts.out_of_order > 0 {
+            lines.push(format!("{}: {} events were applied out of order", stage.name, stage.counts.out_of_order));
+        }
         if stage.silent_groups > 0 {
             lines.push(format!("{}: {} groups didn't answer, and aren't counted", stage.name, stage.silent_groups));
         }

@@ -5,4 +5,5 @@ pub mod cluster;
 pub mod job;
 pub mod keys;
 mod outline;
+mod rejects;
 mod table;

@@ -17,3 +17,4 @@ mod program;
 #[cfg(unix)]
 mod released;
 mod state;
+mod upgrade;

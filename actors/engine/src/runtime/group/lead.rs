@@ -79,13 +79,15 @@ pub(super) struct Outlet {
     pub consumers: Peers,
     has_finished: bool,
     fail_at: Duration,
+    /// When to see that the job is marked as inexact, if a result is lost. It is `None` once it is.
+    mark_at: Option<Duration>,
 }
 
 impl Outlet {
     pub fn new(link: &Link) -> Self {
         let (plan, stage) = (&link.job.plan, link.id.stage);
         let (sender, consumers) = (Sender::new(link.peer(), plan.lanes(stage)), plan.consumers(stage));
-        Self { sender, consumers, has_finished: false, fail_at: Duration::ZERO }
+        Self { sender, consumers, has_finished: false, fail_at: Duration::ZERO, mark_at: Some(Duration::ZERO) }
     }
 
     /// Takes an answer, and returns its consumer's index if it frees any parcel.
@@ -97,6 +99,12 @@ impl Outlet {
     pub fn poll(&mut self, link: &mut Link, tally: &Tally, is_settled: bool) {
         self.sender.poll(link.now, &link.core.settings.tuning, |to, batch| link.send(to, ToGroup::Batch(batch)));
         link.wake_by(self.sender.wake_at());
+        if tally.lost_results > 0 && self.mark_at.is_some_and(|at| link.has_come(at)) {
+            let is_marked = link.core.mark_lost_results(&link.job);
+            self.mark_at = (!is_marked).then(|| link.now + link.core.settings.tuning.resend_after);
+            link.wake_by(self.mark_at);
+        }
+        let is_settled = is_settled && (tally.lost_results == 0 || self.mark_at.is_none());
         let first_reject = tally.examples.first().filter(|_| link.job.plan.options.is_strict);
         match first_reject {
             // The job fails only once the reject is in the rejects sink.
@@ -323,7 +331,7 @@ impl Leading {
         let is_blocked = match (&mut self.lead, &mut *machine) {
             (Some(Lead::Source(lead)), Machine::Source(source)) => lead.poll(link, source),
             (Some(Lead::Stage(lead)), Machine::Stage(stage)) => lead.poll(link, &mut **stage)?,
-            (Some(Lead::Sink(lead)), _) => lead.poll(link)?,
+            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.poll(link, &mut sink.kept)?,
             _ => {
                 link.slot().is_writing.store(false, Relaxed);
                 return Ok(());

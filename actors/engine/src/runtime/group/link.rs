@@ -4,7 +4,7 @@ use std::time::Duration;
 use keyweir_protocol::edge::Peer;
 use keyweir_protocol::entry::{Body, Entry};
 use keyweir_protocol::replication::Replication;
-use keyweir_state::GroupId;
+use keyweir_state::{GroupId, Timestamp};
 use ractor::ActorRef;
 
 use super::ToActor;
@@ -44,7 +44,7 @@ impl Link {
 
     /// Adds an entry to the log, and returns its index.
     pub fn append(&mut self, body: Body) -> u64 {
-        self.replication.append(Entry { body, clock: self.core.host.clock() }.encode())
+        self.replication.append(Entry::new(body, self.core.host.clock()).encode())
     }
 
     /// Whether the entry at `index` has been applied.
@@ -70,5 +70,11 @@ impl Link {
     pub fn has_come(&mut self, at: Duration) -> bool {
         self.wake_by(Some(at).filter(|at| *at > self.now));
         at <= self.now
+    }
+
+    /// As [`Link::has_come`], for a time of day.
+    pub fn is_clock_at(&mut self, time: Timestamp) -> bool {
+        let wait_nanos = time.as_nanos().saturating_sub(self.core.host.clock().as_nanos()).max(0);
+        self.has_come(self.now + Duration::from_nanos(wait_nanos as u64))
     }
 }

@@ -8,6 +8,7 @@ mod applying;
 mod calls;
 mod lead;
 mod link;
+mod merges;
 mod queue;
 mod reader;
 mod requests;
@@ -263,7 +264,7 @@ impl Group {
 
     fn poll_replication(&mut self) -> Result<(), StateError> {
         let Link { core, replication, now, .. } = &mut self.link;
-        replication.poll(*now, &self.stored, |body| Entry { body, clock: core.host.clock() }.encode())
+        replication.poll(*now, &self.stored, |body| Entry::new(body, core.host.clock()).encode())
     }
 
     /// Hands the protocol's writes, messages and proposal to those who carry them out.

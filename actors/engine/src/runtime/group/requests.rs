@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_protocol::activity::Activity;
-use keyweir_protocol::machine::{Amended, Changed, Machine, Receipt};
+use keyweir_protocol::machine::{Amended, Changed, KeptPage, Machine, Receipt};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,13 @@ pub(crate) enum Request {
     Snapshot,
     /// What has changed in a table after the change with this number.
     Changes(u64),
+    /// The latest time that a key group's timed sources have had.
+    Latest,
+    /// The job's kept rejects, from the one after this number.
+    Rejects {
+        after: u64,
+        limit: u32,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +51,8 @@ pub(crate) enum Reply {
     LogLength(u64),
     Finding(Finding),
     Changed(Changed),
+    Latest(Timestamp),
+    Rejects(KeptPage),
 }
 
 pub(crate) type Answer = Result<Reply, Error>;
@@ -119,11 +128,14 @@ impl Group {
                 let known = source.receipt(&receipt.0)?;
                 lead.submit(link, asker, text, receipt, known);
             }
-            (_, Some(Lead::Stage(_)), _) if self.leading.reads.len() >= WAITING_READS => {
+            (Request::Latest, _, Machine::Stage(stage)) => asker.answer(link, Ok(Reply::Latest(stage.latest()))),
+            (_, Some(Lead::Stage(_)), _) | (Request::Rejects { .. }, ..)
+                if self.leading.reads.len() >= WAITING_READS =>
+            {
                 asker.answer(link, Err(Error::new(ErrorKind::Busy, "too many reads are waiting; try again")));
             }
             // A deposed primary may not know it yet, so a read is answered only once the other copies have confirmed.
-            (read, Some(Lead::Stage(_)), _) => {
+            (read, Some(Lead::Stage(_)), _) | (read @ Request::Rejects { .. }, ..) => {
                 self.leading.reads.push_back((epoch, link.replication.start_round(), asker, read))
             }
             _ => asker.answer(link, not_primary()),
@@ -151,6 +163,9 @@ impl Group {
                 }
                 (Request::Inspect(key, query), Some(Machine::Stage(stage))) => {
                     Ok(Reply::Finding(stage.inspect(&key, &query)?))
+                }
+                (Request::Rejects { after, limit }, Some(Machine::Sink(sink))) => {
+                    Ok(Reply::Rejects(sink.kept.page(after, limit as usize)?))
                 }
                 _ => not_primary(),
             };

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_connectors::{Split, SplitStatus};
-use keyweir_protocol::edge::{Flow, Frontier};
-use keyweir_protocol::machine::{self, Cut, Decision, Watermarks};
+use keyweir_protocol::edge::{Flow, Frontier, Peers};
+use keyweir_protocol::machine::{self, Cut, Decision, Told, Watermarks};
 use keyweir_state::parcel::Parcel;
 use keyweir_state::sync::Permit;
-use keyweir_state::{Key, Timestamp, codec};
+use keyweir_state::{Key, Timestamp, codec, redo};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::lead::{Report, Reporter};
+use super::merges::Merges;
 use super::reader::{Decoding, News, Reading, Submission};
 use crate::plan::{AnyReader, Found, Judging, OnCommit};
 use crate::{Error, ErrorKind};
@@ -49,6 +50,8 @@ pub(super) struct Track {
 pub(super) struct Sequencer {
     pub reading: Arc<Reading>,
     pub reporter: Reporter,
+    pub consumers: Peers,
+    pub merges: Merges,
     pub tracks: BTreeMap<u32, Track>,
     pub pending: VecDeque<(Cut, Frontier)>,
     pub frontier: Frontier,
@@ -80,6 +83,15 @@ impl Running {
         self.unheard.iter_mut().for_each(|unheard| _ = unheard.remove(&rank));
         news
     }
+}
+
+/// Has a chunk judged by what `consumers` were told before it, too.
+fn tell(judging: &mut Judging, told: &Told, consumers: &Peers) {
+    let first_group = |stage| consumers.index((stage, 0)).expect("only consumers are told");
+    judging.raised = told.raised.iter().map(|raised| (first_group(raised.stage), raised.watermark)).collect();
+    judging.told = told.watermark;
+    // Folding knows only the watermark that all stages share.
+    judging.folds &= judging.raised.is_empty();
 }
 
 impl Sequencer {
@@ -116,6 +128,7 @@ impl Sequencer {
         let discovery_interval = if self.reading.source.is_local() { Duration::ZERO } else { DISCOVERY_INTERVAL };
         let mut discover_at = core.host.now() + discovery_interval;
         let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
+        let mut asking = Box::pin(self.merges.clone().ask());
         while self.frontier.flow != Flow::Ended && !self.is_halted {
             if running.unheard.take_if(|unheard| unheard.is_empty()).is_some() {
                 self.reporter.report(Report::Reading);
@@ -153,6 +166,10 @@ impl Sequencer {
                     }
                     News::Failed(error) => return Err(error),
                 },
+                answers = &mut asking, if running.watermarks.is_idle() && !self.merges.is_empty() => {
+                    answers.into_iter().for_each(|it| running.watermarks.hear(it.consumer, it.time, core.host.now()));
+                    asking.set(self.merges.clone().ask());
+                }
             }
             self.decide(&mut running, step);
         }
@@ -193,8 +210,9 @@ impl Sequencer {
             readers.insert(cut.rank, reader);
             let permit = self.reading.permit(&chunk).await;
             // The log doesn't say whether folding was safe, and it is never needed.
-            let judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
-            let decoded = chunk.decode(&judging)?;
+            let mut judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
+            tell(&mut judging, &cut.told, &self.consumers);
+            let decoded = redo::scope(cut.is_format_1, || chunk.decode(&judging))?;
             *acknowledged = cut.end;
             self.repeated(frontier, decoded.parcels, Some(permit));
         }
@@ -289,10 +307,9 @@ impl Sequencer {
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
         let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
-        // After a split was idle, its records may be in time for it and late for their groups, which must see each.
-        let has_late_part = decoded.has_parts && decoded.least_deadline < self.frontier.watermark;
-        if is_stamp_stale || has_late_part || decoded.least_deadline < judging.timing.watermark(track.latest) {
-            judging.folds &= self.frontier.watermark <= judging.timing.watermark(track.latest);
+        let told = Told::by(&self.frontier);
+        if is_stamp_stale || decoded.least_deadline < judging.timing.watermark(track.latest).max(told.highest()) {
+            tell(&mut judging, &told, &self.consumers);
             judging.latest = track.latest;
             judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
             decoded = chunk.decode(&judging)?;
@@ -308,7 +325,8 @@ impl Sequencer {
             running.watermarks.stamped_at(judging.clock);
         }
         let end = machine::Reading { cursor: track.status.cursor.clone(), latest: track.latest };
-        let cut = Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipts });
+        let cut =
+            Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipts, told, is_format_1: false });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
         Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Step::default() })
     }

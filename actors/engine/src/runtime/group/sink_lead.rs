@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
 use keyweir_protocol::entry::Body;
-use keyweir_protocol::machine::Written;
+use keyweir_protocol::machine::{Kept, Written};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::StoreError;
 use keyweir_state::parcel::Malformed;
@@ -39,6 +39,8 @@ pub(super) struct SinkLead {
     /// The most results in an order. It is 0 while the writer holds some, to deliver once they are committed.
     pub appetite: usize,
     repeat_at: Duration,
+    /// The last entry that it logged for the job's kept rejects.
+    kept_entry: u64,
 }
 
 impl SinkLead {
@@ -51,6 +53,7 @@ impl SinkLead {
             is_writing: false,
             appetite: usize::MAX,
             repeat_at: Duration::ZERO,
+            kept_entry: 0,
         };
         if committed.is_finished {
             lead.go_on_from(link, committed.marks.clone());
@@ -92,13 +95,16 @@ impl SinkLead {
         link.send(self.producers.peer(producer), ToGroup::Ack(ack));
     }
 
-    pub fn take_batch(&mut self, link: &Link, batch: Batch) -> Result<(), Failure> {
+    pub fn take_batch(&mut self, link: &mut Link, batch: Batch) -> Result<(), Failure> {
         let (Some((intake, merge)), Some(producer)) = (&mut self.flow, self.producers.index(batch.from)) else {
             return Ok(());
         };
         match intake.offer(producer, &batch) {
             Verdict::Take => {
-                let has_frontier = batch.frontier.is_some();
+                let (plan, has_frontier) = (&link.job.plan, batch.frontier.is_some());
+                if plan.is_rejects(link.id.stage) && plan.options.keeps_rejects && batch.parcel.is_some() {
+                    self.kept_entry = link.append(Body::Batch(batch.clone()));
+                }
                 merge.push(producer, batch)?;
                 if has_frontier {
                     self.answer(link, producer, None);
@@ -129,7 +135,10 @@ impl SinkLead {
     }
 
     /// Says whether results are waiting for the writer.
-    pub fn poll(&mut self, link: &mut Link) -> Result<bool, Failure> {
+    pub fn poll(&mut self, link: &mut Link, kept: &mut Kept) -> Result<bool, Failure> {
+        if link.has_applied(self.kept_entry) && kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry)) {
+            self.kept_entry = link.append(Body::Tick);
+        }
         let is_blocked = self.give_order(link)?;
         link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().2), SeqCst);
         Ok(is_blocked)
@@ -141,10 +150,12 @@ impl SinkLead {
         link.slot().is_writing.store(true, SeqCst);
         let is_holding = self.appetite == 0;
         let is_ready = !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
-        if is_ready && !link.core.is_stopping.load(SeqCst) {
+        // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
+        if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
+            let waited = merge.bytes();
             let results = merge.take(link.core.settings.tuning.write_bytes, self.appetite)?;
             let is_last = merge.is_finished();
-            if is_last || is_holding || !results.is_empty() {
+            if is_last || is_holding || !results.is_empty() || merge.bytes() < waited {
                 self.is_writing = true;
                 // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
                 let _ = orders.try_send(Order { results, marks: merge.marks().clone(), is_last });

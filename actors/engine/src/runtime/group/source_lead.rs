@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::lead::{Outlet, Reporter};
+use super::merges::Merges;
 use super::reader::{Reading, Submission};
 use super::requests::{Asker, Reply};
 use super::sequencer::{Sequencer, Step, Track};
@@ -97,6 +98,8 @@ impl SourceLead {
             folds: plan.options.history.is_none(),
             latest: Timestamp::MIN,
             clock: Timestamp::MIN,
+            told: Timestamp::MIN,
+            raised: Vec::new(),
         };
         let track = |status: SplitStatus| {
             let (rank, split) = (status.split.rank, &machine.splits()[&status.split.rank]);
@@ -117,6 +120,8 @@ impl SourceLead {
                 untaken: Default::default(),
             }),
             reporter: reporter.clone(),
+            consumers: plan.consumers(stage),
+            merges: Merges::after(link),
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
             pending: machine.pending().clone(),
             frontier: machine.frontier().clone(),

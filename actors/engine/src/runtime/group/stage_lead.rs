@@ -107,7 +107,11 @@ impl StageLead {
                 self.acknowledged_at = None;
                 self.own_entry =
                     link.append(Body::Acknowledged(std::mem::take(&mut self.acknowledged).into_iter().collect()));
-            } else if has_room && (stage.has_due() || stage.has_expired_history() || is_clock_timer_due(link, stage)?) {
+            } else if has_room
+                && (stage.has_due()
+                    || stage.has_expired_history()
+                    || stage.next_clock_timer()?.is_some_and(|due| link.is_clock_at(due)))
+            {
                 self.own_entry = link.append(Body::Tick);
             }
         }
@@ -130,11 +134,4 @@ fn announcement(link: &Link) -> Body {
     let Amendment { version, file, texts } = &*link.amendment;
     let has_rules = matches!(link.stage().kind, Kind::Stage { check_rules: Some(_), .. });
     Body::Amendment(*version, file.as_ref().or(texts.get(&link.id.stage)).filter(|_| has_rules).cloned())
-}
-
-/// If it isn't yet, the actor is woken when it will be.
-fn is_clock_timer_due(link: &mut Link, stage: &mut dyn Stage) -> Result<bool, Failure> {
-    let Some(due) = stage.next_clock_timer()? else { return Ok(false) };
-    let wait_nanos = due.as_nanos().saturating_sub(link.core.host.clock().as_nanos()).max(0);
-    Ok(link.has_come(link.now + Duration::from_nanos(wait_nanos as u64)))
 }

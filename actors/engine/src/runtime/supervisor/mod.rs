@@ -21,7 +21,7 @@ use super::group::Need;
 use super::group::ToActor;
 use super::membership::{Tie, keep_job};
 use super::network::Packet;
-use super::records::{JobRecord, JobState, KnownNode, Subject, decode_record};
+use super::records::{JobRecord, JobState, KnownNode, Record, Subject, decode_record};
 use super::running_job::RunningJob;
 use crate::{Error, ErrorKind};
 
@@ -158,7 +158,7 @@ impl Drop for State {
 /// Stores `entry` unless a later revision is there, and says whether it did.
 fn update<K: Ord, V>(map: &mut BTreeMap<K, (u64, Arc<V>)>, key: K, change: &Change) -> Result<bool, Error>
 where
-    V: serde::de::DeserializeOwned,
+    V: Record,
 {
     if map.get(&key).is_some_and(|(known, _)| *known >= change.entry.revision) {
         return Ok(false);

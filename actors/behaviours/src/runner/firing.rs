@@ -1,0 +1,151 @@
+//! Fires what has come due, and says how far that has brought the results.
+
+use keyweir_state::keyed::{Due, StateError};
+use keyweir_state::{Key, Place, Timestamp};
+
+use super::{Call, Effects, Fault, Header, Phase, Runner};
+use crate::{Behaviour, Timer};
+
+/// The position of the first result of [`Behaviour::on_end`], above those of all that waited for the watermark.
+const FIRST_AT_END: u64 = 1 << 62;
+
+/// How far a runner's results have come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reach {
+    /// No later result has a time below this.
+    pub watermark: Timestamp,
+    /// A later stage need not wait for results below this, for as long as the input stays quiet.
+    pub released: Option<Timestamp>,
+    /// It has given all that it had to give when any group of its stage was released up to this.
+    pub ever_released: Option<Timestamp>,
+    /// A sink need not wait for a result that sorts below this. `None` once there will be no more results.
+    pub bound: Option<(Phase, Timestamp, Key)>,
+    /// Whether [`Runner::fire_next`] has something to do.
+    pub has_due: bool,
+}
+
+/// What is next among the timers and the events that wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    Timer,
+    Event,
+    /// An event that the watermark hasn't reached.
+    ReleasedEvent,
+}
+
+impl<B: Behaviour> Runner<B> {
+    #[inline]
+    pub(super) fn next_turn(&mut self) -> Result<Option<(Turn, &Due)>, StateError> {
+        let Header { watermark, end, .. } = self.header;
+        let released = self.waiting.header.released;
+        let (timer, event) = (self.keyed.agenda.first()?, self.waiting.events.first()?);
+        let timer = timer.filter(|timer| event.is_none_or(|event| *timer < event));
+        let first = timer.map(|timer| (Turn::Timer, timer)).or(event.map(|event| (Turn::Event, event)));
+        if first.is_some_and(|(_, due)| end.is_some() || due.time < watermark) {
+            return Ok(first);
+        }
+        let is_free = timer.is_none() || self.settings.events_pass_timers;
+        Ok(event.filter(|event| is_free && Some(event.time) < released).map(|event| (Turn::ReleasedEvent, event)))
+    }
+
+    /// Handles the next timer, waiting event or ending that is due, and says whether there was one.
+    pub fn fire_next(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<bool, Fault> {
+        if self.change_due()?.is_some() {
+            self.change()?;
+            return Ok(true);
+        }
+        let Header { watermark, end, clock, .. } = self.header;
+        if let Some((turn, _)) = self.next_turn()? {
+            self.take_turn(turn, effects)?;
+        } else if let Some(latest) = end {
+            let Some((due, _)) = self.keyed.endings.pop_if(|_| true)? else { return Ok(false) };
+            self.call(Call::End, &due.key, &self.own_place(latest), Phase::Last, FIRST_AT_END, effects)?;
+        } else {
+            let Some((due, _)) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
+            let timer = Timer { time: due.time, is_clock: true, is_after_end: false };
+            let time = if watermark == Timestamp::MIN { due.time } else { watermark };
+            self.call_promptly(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Now, effects)?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn take_turn(&mut self, turn: Turn, effects: &mut dyn Effects<B::Output>) -> Result<(), Fault> {
+        let (due, event) = match turn {
+            Turn::Timer => self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due"),
+            Turn::Event | Turn::ReleasedEvent => self.waiting.pop()?,
+        };
+        // A timer that was set in the past fires now, so that results stay in order.
+        let time = due.time.max(self.header.fired.time);
+        let is_same = (time, &due.key) == (self.header.fired.time, &self.header.fired.key);
+        let first = if is_same { self.header.fired.next_position } else { 0 };
+        let next_position = match &due.event {
+            // It waited only for its turn, and not for its time.
+            Some(place) if place.time != due.time => {
+                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Now, effects);
+            }
+            Some(place) if turn == Turn::ReleasedEvent => {
+                self.waiting.go_ahead(&due.key, due.time)?;
+                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Sorted, effects);
+            }
+            Some(place) => self.call(Call::Event(&event), &due.key, place, Phase::Sorted, first, effects)?,
+            None => {
+                let is_after_end = self.header.end.is_some_and(|latest| due.time > latest);
+                let timer = Timer { time: due.time, is_clock: false, is_after_end };
+                self.call(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Sorted, first, effects)?
+            }
+        };
+        self.header.fired = super::Fired { time, key: due.key, next_position };
+        Ok(())
+    }
+
+    pub(super) fn own_place(&self, time: Timestamp) -> Place {
+        Place { time, stream: self.stream, ..Place::default() }
+    }
+
+    /// The time of the first timer or waiting event, due or not.
+    pub(super) fn first_time(&mut self) -> Result<Option<Timestamp>, StateError> {
+        Ok(self.keyed.agenda.first()?.into_iter().chain(self.waiting.events.first()?).map(|due| due.time).min())
+    }
+
+    /// How far the results have come.
+    pub fn reach(&mut self) -> Result<Reach, StateError> {
+        let Header { watermark, end, clock, .. } = self.header;
+        // What `on_end` emits has the time of the latest event, so later stages must not be told that it has passed.
+        let cap = end.unwrap_or(Timestamp::MAX);
+        let busy = |watermark, bound| Reach { watermark, released: None, ever_released: None, bound, has_due: true };
+        if let Some(time) = self.change_due()? {
+            let time = self.first_time()?.map_or(time, |first| first.min(time));
+            let time = if end.is_some() { time } else { time.min(watermark) };
+            return Ok(busy(time.min(cap), Some((Phase::Sorted, time, Key::default()))));
+        }
+        if let Some((turn, due)) = self.next_turn()? {
+            let bound = Some((Phase::Sorted, due.time, due.key.clone()));
+            return Ok(match turn {
+                Turn::ReleasedEvent => Reach { released: Some(due.time), ..busy(watermark, bound) },
+                Turn::Timer | Turn::Event => busy(due.time.min(cap), bound),
+            });
+        }
+        if end.is_some() {
+            let bound = self.keyed.endings.first()?.map(|due| (Phase::Last, cap, due.key.clone()));
+            return Ok(Reach { has_due: bound.is_some(), ..busy(cap, bound) });
+        }
+        if self.header.fired.time < watermark {
+            self.header.fired = super::Fired { time: watermark, ..Default::default() };
+        }
+        let has_due = self.next_clock_timer()?.is_some_and(|time| time <= clock);
+        let (released, ever_released) = (self.waiting.header.released, self.waiting.header.ever_released);
+        let next = if watermark == Timestamp::MIN { watermark } else { self.behaviour.earliest_timer(watermark) };
+        // Other groups may have given results up to there. If a sink held those for this group, their outboxes could
+        // fill and stop the very input that would move its watermark.
+        let next = ever_released.filter(|_| self.orders_events()).map_or(next, |time| time.max(next));
+        let bound = Some((Phase::Sorted, next.max(watermark), Key::default()));
+        Ok(Reach { watermark, released, ever_released, bound, has_due })
+    }
+
+    /// When the first processing-time timer is due.
+    pub fn next_clock_timer(&mut self) -> Result<Option<Timestamp>, StateError> {
+        let is_running = self.header.end.is_none();
+        Ok(self.keyed.clock_timers.first()?.map(|due| due.time).filter(|_| is_running))
+    }
+}
