@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use keyweir_connectors::format::{Block, Decoder, Format, Head};
+use keyweir_connectors::format::{Block, Decoder, Format, Head, tidy_lines};
 use keyweir_connectors::{
     Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus,
 };
@@ -54,8 +54,9 @@ impl<F: Format> SplitReader<F::Event> for Inbox<F> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<F::Event>, ConnectorError> {
         let Some(cursor) = repeat else { return Ok(Read::CaughtUp) };
         let (first_line, text) = parse(cursor)?;
-        let decoder = self.0.decoder(&Head::new("the request", text, true))?;
-        let request = Request { decoder, text: text.to_owned(), first_line };
+        let text = tidy_lines(text).into_owned();
+        let decoder = self.0.decoder(&Head::new("the request", &text, true))?;
+        let request = Request { decoder, text, first_line };
         Ok(Read::Chunk(Chunk::new(request, cursor.to_vec(), 2 * cursor.len())))
     }
 }
@@ -68,6 +69,7 @@ struct Request<T> {
 
 impl<T: 'static> Decode<T> for Request<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
+        self.decoder.missing_fields().into_iter().for_each(|missing| out.missing_fields(missing));
         self.decoder.decode(&Block::new(&self.text, 1), &mut Renumbered { out, lines_before: self.first_line - 1 });
     }
 }
@@ -91,10 +93,14 @@ impl<T> Records<T> for Renumbered<'_, T> {
         self.out.event(&self.moved(origin), event);
     }
 
+    fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
+        self.out.untimed(&self.moved(origin), event, cause);
+    }
+
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
         self.out.reject(&self.moved(origin), cause);
     }
 
-    /// A note is about a file as a whole, such as a field that none of its records has. One request is too small to say.
+    /// A note is about a file as a whole, such as its decimal mark. One request is too small to say.
     fn note(&mut self, _: &str) {}
 }

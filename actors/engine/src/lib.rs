@@ -51,6 +51,8 @@ pub use keyweir_connectors::{
 };
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_state::codec::Data;
+#[doc(hidden)]
+pub use keyweir_state::redo;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
 pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};

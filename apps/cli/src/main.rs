@@ -10,6 +10,7 @@ mod progress;
 mod remote;
 mod run;
 mod runner;
+mod text_file;
 
 use std::io::Write;
 use std::process::ExitCode;

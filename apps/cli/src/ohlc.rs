@@ -5,7 +5,7 @@ mod stream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keyweir::format::{DecimalMark, Encoding, Syntax, TimeSettings, TimeUnit};
+use keyweir::format::{DecimalMark, Encoding, Syntax, TextEncoding, TimeSettings, TimeUnit};
 use keyweir::{ConnectorError, Error, Input, Pipeline, Span, TimeZone, file, memory, stdout};
 use keyweir_trading::{Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, candles, symbol_of_file};
 use serde::{Deserialize, Serialize};
@@ -87,12 +87,15 @@ pub struct Reading {
     /// The strftime pattern of the times, such as "%d/%m/%Y %H:%M:%S"
     #[arg(long, value_name = "PATTERN")]
     time_format: Option<String>,
-    /// The zone of times that name none, and of days, weeks and months
+    /// The zone of times that name none, and whose clock the candles follow
     #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true)]
     pub time_zone: TimeZone,
     /// How to read 1,234 and 1.234 in CSV
     #[arg(long, value_name = "point|comma")]
     decimal_mark: Option<DecimalMark>,
+    /// The encoding of input that has no byte order mark, such as windows-1252 or shift_jis
+    #[arg(long, value_name = "NAME", default_value = "utf-8")]
+    encoding: TextEncoding,
 }
 
 fn parse_interval(text: &str) -> Result<Span, String> {
@@ -190,7 +193,7 @@ impl Arguments {
 
 impl Reading {
     pub fn trade_format(&self, first_file: &Path, unique: Option<String>) -> Result<TradeFormat, ConnectorError> {
-        let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark } = self;
+        let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark, encoding } = self;
         let mut times = TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).option_names(
             "--time-unit",
             "--time-format",
@@ -202,7 +205,14 @@ impl Reading {
         times.check()?;
         let [time, price, quantity, symbol] = [time, price, quantity, symbol].map(Option::clone);
         let columns = ColumnChoices { time, price, quantity, symbol, unique };
-        Ok(TradeFormat { columns, times, decimal_mark: *decimal_mark, default_symbol: symbol_of_file(first_file) })
+        let encoding = encoding.option_name("--encoding");
+        Ok(TradeFormat {
+            columns,
+            encoding,
+            times,
+            decimal_mark: *decimal_mark,
+            default_symbol: symbol_of_file(first_file),
+        })
     }
 }
 

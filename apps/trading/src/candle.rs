@@ -58,7 +58,7 @@ impl Candle {
 pub struct CandleOptions {
     /// The size of a candle, which must be above 0.
     pub interval: Span,
-    /// The zone whose calendar days, weeks and months follow.
+    /// The zone whose clock and calendar the candles follow.
     pub time_zone: TimeZone,
     /// Whether only the earliest of a symbol's trades with one [`Trade::id`] in a candle counts.
     pub unique: bool,

@@ -36,6 +36,13 @@ fn schedule(candle: Candle, fill_until: Timestamp, context: &mut Context<'_, Slo
     due
 }
 
+impl Fill {
+    /// It ends by `limit`, since candles that format 1 opened are off the zone's grid.
+    fn empty_after(&self, candle: &Candle, limit: Timestamp) -> Candle {
+        candle.empty_until(self.grid.window(candle.window_end).1.min(limit))
+    }
+}
+
 impl Behaviour for Fill {
     type Event = Candle;
     type State = Slot;
@@ -65,11 +72,11 @@ impl Behaviour for Fill {
                 "the gap before {start} is left unfilled: it is {gap} candles long, and the limit is {MAX_EMPTY_CANDLES}"
             )));
         }
-        if gap <= 0 {
+        if start <= previous.saturating_add_nanos(1) {
             return Ok(());
         }
         if let Some(passed) = passed {
-            schedule(passed.empty_until(self.grid.window(passed.window_end).1), start, context);
+            schedule(self.empty_after(&passed, start), start, context);
         } else if let Slot::Due { fill_until, .. } = context.state_at(previous.as_nanos()) {
             *fill_until = start;
         }
@@ -79,7 +86,7 @@ impl Behaviour for Fill {
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Slot, Candle>) -> Result<(), Reject> {
         let Some(Slot::Due { candle, fill_until }) = context.take_at(timer.time().as_nanos()) else { return Ok(()) };
         if candle.window_end < fill_until {
-            schedule(candle.empty_until(self.grid.window(candle.window_end).1), fill_until, context);
+            schedule(self.empty_after(&candle, fill_until), fill_until, context);
         }
         context.emit(*candle);
         Ok(())

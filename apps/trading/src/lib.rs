@@ -7,6 +7,7 @@
 //!
 //! # #[tokio::main] async fn main() -> Result<(), keyweir::Error> {
 //! let format = TradeFormat {
+//!     encoding: Default::default(),
 //!     columns: ColumnChoices::default(),
 //!     times: TimeSettings::new(),
 //!     decimal_mark: None,

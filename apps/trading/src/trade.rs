@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TimeSettings};
+use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TextEncoding, TimeSettings};
 use keyweir::{ConnectorError, Decimal, Key};
 
 use crate::columns::{self, ColumnChoices, Found};
@@ -25,6 +25,8 @@ pub struct Trade {
 pub struct TradeFormat {
     /// The columns that the user named.
     pub columns: ColumnChoices,
+    /// The encoding of input that has no byte order mark.
+    pub encoding: TextEncoding,
     /// How times are read.
     pub times: TimeSettings,
     /// The decimal mark, if it isn't to be inferred.
@@ -56,6 +58,10 @@ impl Format for TradeFormat {
         format!("trades ({}; {}{mark}; default symbol {})", self.columns, self.times, self.default_symbol)
     }
 
+    fn text_encoding(&self) -> TextEncoding {
+        self.encoding
+    }
+
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Trade>>, ConnectorError> {
         let mut table = Table::new(head, None, |name| self.columns.is_name(name));
         if table.first_row().is_empty() {
@@ -76,7 +82,7 @@ impl Format for TradeFormat {
             table.note("warning: SYM_SUFFIX is not read, so the share classes of one root make one candle");
         }
         let reader = TradeReader::new(&mut table, &found, self)?;
-        Ok(table.decoder(move |record| reader.read(record)))
+        Ok(table.decoder(move |record| reader.read(record).or_else(|cause| reader.no_trade(record).ok_or(cause))))
     }
 }
 
@@ -108,6 +114,18 @@ impl TradeReader {
             quantity,
             id: found.id.map(|id| table.column_at(id)),
         })
+    }
+
+    /// A row in which nothing is traded, such as a quote or a heartbeat, is a trade of nothing, which is left out.
+    #[cold]
+    fn no_trade(&self, record: &Record<'_>) -> Option<Trade> {
+        let is_nothing = |column: &Column| {
+            record.text(column).is_none_or(|text| text.is_empty()) || record.decimal(column) == Ok(Decimal::ZERO)
+        };
+        let (symbol, price, quantity) = (self.default_symbol.clone(), Decimal::ZERO, Decimal::ZERO);
+        // Format 1 rejected it.
+        let is_left_out = is_nothing(&self.price) && is_nothing(&self.quantity) && !keyweir::redo::is_format_1();
+        is_left_out.then_some(Trade { symbol, price, quantity, id: None })
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod grid;
 mod span;
+mod ticks;
 mod timestamp;
 pub mod unix;
 mod zone;

@@ -63,16 +63,25 @@ struct Typed {
 
 pub fn records(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
+    let text = &*format::tidy_lines(text);
     decode(&format::rows().record().key("b").field("a.b"), text);
     decode(&if input.len().is_multiple_of(2) { format::json::<Typed>() } else { format::csv() }, text);
     let (columns, times) = (ColumnChoices::default(), TimeSettings::new());
-    decode(&TradeFormat { columns, times, decimal_mark: None, default_symbol: "A".to_owned() }, text);
+    decode(
+        &TradeFormat {
+            columns,
+            encoding: Default::default(),
+            times,
+            decimal_mark: None,
+            default_symbol: "A".to_owned(),
+        },
+        text,
+    );
 
     // With no number to read, a line is taken just if serde_json takes it.
     let objects = decode(&format::rows().syntax(Syntax::JsonLines), text).0;
     let fields = decode(&format::rows().field("b").syntax(Syntax::JsonLines), text).0;
     for (number, line) in (1..).zip(text.split('\n')) {
-        let line = line.trim_start_matches('\u{feff}');
         let is_object = line.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
         let is_shallow = line.matches(['[', '{']).count() < 128;
         assert!(objects.contains_key(&number) == is_object || is_object && !is_shallow, "{line:?}");

@@ -38,5 +38,7 @@ mod testing;
 
 pub use error::{ConnectorError, ConnectorErrorKind};
 pub use handover::Handover;
-pub use sink::{Guarantee, Opened, Output, ResultId, Sink, SinkWriter, Takeover};
-pub use source::{Chunk, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
+pub use sink::{Guarantee, Opened, Output, Refusal, ResultId, Sink, SinkWriter, Takeover};
+pub use source::{
+    Chunk, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus,
+};

@@ -5,7 +5,7 @@ use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Encoding, LineWriter};
-use crate::{ConnectorError, Output, SinkWriter, blocking};
+use crate::{ConnectorError, Output, Refusal, SinkWriter, blocking};
 
 /// What a destination holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -82,6 +82,10 @@ impl TextWriter {
 
 #[async_trait]
 impl SinkWriter for TextWriter {
+    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+        self.lines.screen(results)
+    }
+
     async fn write(&mut self, results: &[Output<'_>], _marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         self.pending.reserve(results.iter().map(|result| result.bytes.len()).sum());
         for result in results {

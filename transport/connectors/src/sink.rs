@@ -123,6 +123,15 @@ pub trait SinkWriter: Send {
         usize::MAX
     }
 
+    /// Those of `results` that it can't write after what it has written, in order. They are rejected, and the next
+    /// `write` gets the others. It is for what [`Sink::encode`] can't know, and for writers that leave their marks to the
+    /// engine.
+    #[doc(hidden)]
+    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+        let _ = results;
+        Vec::new()
+    }
+
     /// Writes `results` durably. A destination with transactions stores `marks` in the same one.
     ///
     /// The engine commits what this returns, such as a file's length, with the marks, and hands it to the next writer
@@ -146,6 +155,15 @@ pub trait SinkWriter: Send {
     async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {
         Ok(None)
     }
+}
+
+/// A result that a writer can't write.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Its place among those that were screened.
+    pub index: usize,
+    pub cause: String,
 }
 
 /// A result on its way to a writer.

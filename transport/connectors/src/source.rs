@@ -3,6 +3,9 @@
 //! A reader only cuts its split into chunks, in order. Chunks are decoded later, on any core. The engine logs each
 //! cut before its records leave, and after a crash asks for the same cuts again.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use keyweir_state::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -166,8 +169,45 @@ pub trait Records<T> {
     /// A record that can't be used, and why.
     fn reject(&mut self, origin: &Origin<'_>, cause: &str);
 
+    /// A record that decoded, but for its time. It is rejected with `cause`, unless the job's filters leave it out.
+    fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
+        drop(event);
+        self.reject(origin, cause);
+    }
+
     /// Something that the user should know, such as which columns were taken. Repeats are shown once.
     fn note(&mut self, text: &str);
+
+    /// What the records of this chunk lack. A field's warning is shown for as long as every chunk has lacked it.
+    #[doc(hidden)]
+    fn missing_fields(&mut self, missing: &MissingFields) {
+        let _ = missing;
+    }
+}
+
+/// The fields that a job reads and some records don't have, each with its warning.
+#[doc(hidden)]
+pub type MissingFields = BTreeMap<String, String>;
+
+/// Local times that come twice, because the clock is put back.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RepeatedHour {
+    /// When the clock is put back, and by how much.
+    pub(crate) change: Timestamp,
+    pub(crate) seconds: u32,
+}
+
+impl RepeatedHour {
+    /// How far out of order records may be within the first of the two hours.
+    const DISORDER: Duration = Duration::from_mins(10);
+
+    /// If `time` is the earlier instant of such a local time: the greatest time that its split may have had for that
+    /// to be meant, and the instant that is meant otherwise.
+    pub fn choice(self, time: Timestamp) -> Option<(Timestamp, Timestamp)> {
+        let later = time.saturating_add(Duration::from_secs(self.seconds.into()));
+        (time < self.change && self.change <= later).then(|| (time.saturating_add(Self::DISORDER), later))
+    }
 }
 
 /// Where a record came from.
@@ -180,13 +220,16 @@ pub struct Origin<'a> {
     pub text: &'a [u8],
     /// The time that the source itself gives the record, if it gives one.
     pub time: Option<Timestamp>,
+    /// Set if the record has a local time that comes twice, which was read as the earlier instant.
+    #[doc(hidden)]
+    pub repeated_hour: Option<RepeatedHour>,
 }
 
 impl<'a> Origin<'a> {
     /// A record with no time of the source's own.
     #[inline]
     pub fn new(position: u64, text: &'a [u8]) -> Self {
-        Self { position, text, time: None }
+        Self { position, text, time: None, repeated_hour: None }
     }
 
     /// The same, with the source's own time.

@@ -2,7 +2,7 @@
 
 use keyweir_state::Timestamp;
 
-use crate::{Origin, Read, Records, Source, SplitStatus};
+use crate::{MissingFields, Origin, Read, Records, Source, SplitStatus};
 
 /// Everything that a decoder gave.
 #[derive(Debug, PartialEq)]
@@ -12,11 +12,12 @@ pub(crate) struct Taken<T> {
     pub times: Vec<Timestamp>,
     pub rejects: Vec<(u64, String)>,
     pub notes: Vec<String>,
+    pub missing_fields: Option<MissingFields>,
 }
 
 impl<T> Default for Taken<T> {
     fn default() -> Self {
-        Self { events: vec![], positions: vec![], times: vec![], rejects: vec![], notes: vec![] }
+        Self { events: vec![], positions: vec![], times: vec![], rejects: vec![], notes: vec![], missing_fields: None }
     }
 }
 
@@ -29,6 +30,10 @@ impl<T> Records<T> for Taken<T> {
 
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
         self.rejects.push((origin.position, cause.to_owned()));
+    }
+
+    fn missing_fields(&mut self, missing: &MissingFields) {
+        self.missing_fields = Some(missing.clone());
     }
 
     fn note(&mut self, text: &str) {

@@ -99,6 +99,27 @@ fn fixed_windows_agree() {
 }
 
 #[test]
+fn windows_below_a_day_follow_the_zone_s_clock() {
+    // New York changed its clocks on 26 October 1969 and 26 April 1970. No window here starts in the hours that changed.
+    let zone: TimeZone = "America/New_York".parse().unwrap();
+    let instant = |hour: i64| {
+        let local = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0) + jiff::SignedDuration::from_hours(hour);
+        zone.as_jiff().to_timestamp(local).unwrap().as_nanosecond() as i64
+    };
+    for (seed, mut rng) in seeded(0..20) {
+        let (slide, steps, offset) = ([6, 12][rng.usize(..2)], rng.i64(1..4), rng.i64(3..6));
+        let starts = (-9000 / slide..27_000 / slide).map(|number| number * slide + offset);
+        let all: Vec<_> = starts.map(|start| (instant(start), instant(start + slide * steps))).collect();
+        let events = samples(&mut rng, 30 * HOUR_NANOS + 1_000_000_000);
+        let [size, slide, offset] = [slide * steps, slide, offset].map(|hours| Span::hours(hours as u32));
+        assert_windows(Sliding::new(size, slide).offset(offset).time_zone(zone.clone()), &all, &events, &mut rng, seed);
+        if size == slide {
+            assert_windows(Tumbling::new(size).offset(offset).time_zone(zone.clone()), &all, &events, &mut rng, seed);
+        }
+    }
+}
+
+#[test]
 fn calendar_windows_agree() {
     // New York changed its clocks on 26 October 1969 and 26 April 1970, and the samples span both.
     let zone: TimeZone = "America/New_York".parse().unwrap();

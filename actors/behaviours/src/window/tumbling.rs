@@ -1,5 +1,6 @@
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use keyweir_state::codec::Data;
 use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
@@ -55,12 +56,13 @@ impl Tumbling {
         Self::new(Span::days(count))
     }
 
-    /// Shifts every window. The offset may be negative. For days, weeks and months it is on the zone's wall clock.
+    /// Shifts every window. The offset may be negative. It is on the zone's clock.
     pub fn offset(self, offset: impl Into<Span>) -> Self {
         Self { offset: offset.into(), ..self }
     }
 
-    /// The zone whose calendar days, weeks and months follow, in place of UTC. Shorter windows ignore it.
+    /// The zone whose clock and calendar the windows follow, in place of UTC. A change of the clock lengthens or shortens
+    /// one, but at sizes up to an hour, the hour that comes twice has its windows twice.
     pub fn time_zone(self, zone: TimeZone) -> Self {
         Self { zone, ..self }
     }
@@ -71,7 +73,8 @@ impl Window for Tumbling {
         self,
         aggregate: A,
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
-        Stage { grid: grid(self.size, self.offset, &self.zone), window: self, aggregate, event: PhantomData }
+        let grid = grid(self.size, self.offset, &self.zone);
+        Stage { utc_grid: grid.in_utc(), grid, window: self, aggregate: Arc::new(aggregate), event: PhantomData }
     }
 }
 
@@ -79,7 +82,9 @@ impl Window for Tumbling {
 struct Stage<E, A> {
     window: Tumbling,
     grid: Grid,
-    aggregate: A,
+    /// See [`Behaviour::keeping_utc_windows`]. A part must fit a window of either grid.
+    utc_grid: Option<Grid>,
+    aggregate: Arc<A>,
     event: PhantomData<fn(E)>,
 }
 
@@ -129,7 +134,8 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (start, end) = self.aggregate.folds().then(|| self.grid.window(time))?;
-        Some(start..end)
+        let (utc_start, utc_end) = self.utc_grid.as_ref().map_or((start, end), |grid| grid.window(time));
+        Some(start.max(utc_start)..end.min(utc_end))
     }
 
     #[inline]
@@ -150,7 +156,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
         let Some(accumulator) = context.take_at(timer.time().as_nanos()).flatten() else { return Ok(()) };
         let bounds = self.grid.window(timer.time());
-        context.emit(Partial::Sound(accumulator).finish(&self.aggregate, context.key(), bounds)?);
+        context.emit(Partial::Sound(accumulator).finish(&*self.aggregate, context.key(), bounds)?);
         Ok(())
     }
 

@@ -18,7 +18,7 @@ impl JobFile {
 }
 
 pub(super) fn parse(text: &str) -> Result<DeTable<'_>, String> {
-    let document = DeTable::parse(text.strip_prefix('\u{feff}').unwrap_or(text));
+    let document = DeTable::parse(text);
     document.map(toml::Spanned::into_inner).map_err(|error| error.message().to_owned())
 }
 

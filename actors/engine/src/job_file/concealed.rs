@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use keyweir_connectors::{
-    ConnectorError, Decode, Guarantee, Opened, Origin, Output, Read, Records, Sink, SinkWriter, Source, Split,
-    SplitReader, SplitStatus, Takeover,
+    ConnectorError, Decode, Guarantee, MissingFields, Opened, Origin, Output, Read, Records, Refusal, Sink, SinkWriter,
+    Source, Split, SplitReader, SplitStatus, Takeover,
 };
 use keyweir_state::{Key, Row};
 
@@ -107,6 +107,15 @@ impl Records<Row> for ConcealedRecords<'_> {
         self.out.event(origin, event);
     }
 
+    fn untimed(&mut self, origin: &Origin<'_>, event: Row, cause: &str) {
+        self.out.untimed(origin, event, &self.secrets.conceal(cause));
+    }
+
+    fn missing_fields(&mut self, missing: &MissingFields) {
+        let concealed = missing.iter().map(|(field, warning)| (field.clone(), self.secrets.conceal(warning)));
+        self.out.missing_fields(&concealed.collect());
+    }
+
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
         self.out.reject(origin, &self.secrets.conceal(cause));
     }
@@ -161,6 +170,12 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
 impl SinkWriter for Concealed<dyn SinkWriter> {
     fn appetite(&self) -> usize {
         self.inner.appetite()
+    }
+
+    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+        let mut refusals = self.inner.screen(results);
+        refusals.iter_mut().for_each(|refusal| refusal.cause = self.secrets.conceal(&refusal.cause));
+        refusals
     }
 
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {

@@ -37,7 +37,7 @@ use std::path::Path;
 
 pub use error::{JobFileError, Mistake};
 use keyweir_connectors::Source;
-use keyweir_connectors::format::{Format, RowFormat};
+use keyweir_connectors::format::{Format, RowFormat, tidy_lines};
 use paths::Paths;
 use secrets::Environment;
 
@@ -125,7 +125,7 @@ impl JobFile {
         environment: Environment,
         first_source: Option<sources::Connect>,
     ) -> Result<Self, JobFileError> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let text = &*tidy_lines(text);
         let keep_text = |job: Self| match text.len() <= MAX_RECIPE_BYTES {
             true => Self { pipeline: job.pipeline.made_from(Recipe::JobFile(text.to_owned())), ..job },
             false => job,

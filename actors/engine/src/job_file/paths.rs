@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use keyweir_connectors::ConnectorError;
 use keyweir_connectors::file::{self, FileSink, SourceBuilder};
+use keyweir_connectors::format::TextEncoding;
 
 use super::error::{Fault, Faults};
 use super::secrets::Secrets;
@@ -19,7 +20,8 @@ pub(super) fn read_job_file(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > MAX_JOB_FILE_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB; name the TOML file", MAX_JOB_FILE_BYTES >> 20)));
     }
-    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+    let text = TextEncoding::UTF_8.decode(&bytes);
+    text.map(String::from).map_err(|misfit| io::Error::other(format!("{misfit}; save it as UTF-8")))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::exit::Usage;
 /// No message quotes a line of the file, since it may hold a secret.
 pub fn read(path: &Path) -> anyhow::Result<Settings> {
     let unreadable = |error| Usage::error(format!("the config file `{}` can't be read: {error}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(unreadable)?;
+    let text = crate::text_file::read(path).map_err(unreadable)?;
     let mistake = |offset: usize, problem: &str| {
         let line = text.as_bytes()[..offset].split(|byte| *byte == b'\n').count();
         Usage::error(format!("{}, line {line}: {problem}", path.display()))

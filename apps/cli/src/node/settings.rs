@@ -230,7 +230,7 @@ impl Membership {
 pub fn read_token(token: Option<String>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
     let read = |path: &Path| {
         let unreadable = |error| Usage::error(format!("--token-file `{}` can't be read: {error}", path.display()));
-        std::fs::read_to_string(path).map_err(unreadable)
+        crate::text_file::read(path).map_err(unreadable)
     };
     let token = file.map(read).transpose()?.or(token).map(|token| token.trim().to_owned());
     if token.as_ref().is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())) {

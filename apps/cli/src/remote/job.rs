@@ -10,6 +10,7 @@ use super::rejects;
 use super::table::table;
 use crate::exit::Usage;
 use crate::http::views::{ChangeView, JobView, StageView};
+use crate::text_file;
 
 /// Far above what a node takes, so that the node is the one to state its limit.
 const MAX_READ_BYTES: u64 = 4 << 20;
@@ -67,14 +68,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let status = |job: JobView| format!("job `{}` is {}", job.name, job.status);
     match arguments.action {
         Action::Submit { file } => {
-            let answer = client.send(Method::POST, "/api/pipelines", Some("application/toml"), &read(&file)?)?;
+            let answer =
+                client.send(Method::POST, "/api/pipelines", Some("application/toml"), read(&file)?.as_bytes())?;
             let verb = if answer.status == StatusCode::CREATED { "submitted" } else { "had already been submitted" };
             client.print(&answer, |job: JobView| format!("job `{}` {verb}, with the id {}", job.name, job.id))
         }
         Action::Update { file } => {
             let text = read(&file)?;
             let path = Named { name: name_in(&text, &file)? }.path("");
-            client.print(&client.send(Method::PUT, &path, Some("application/toml"), &text)?, changed)
+            client.print(&client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes())?, changed)
         }
         Action::List => client.print(&client.call(Method::GET, "/api/pipelines")?, list),
         Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
@@ -92,22 +94,20 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
 }
 
-fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+fn read(file: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     let read = match file == "-" {
         true => std::io::stdin().take(MAX_READ_BYTES).read_to_end(&mut bytes),
         false => std::fs::File::open(file).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes)),
     };
-    read.map_err(|error| Usage::error(format!("the job file `{}` can't be read: {error}", file.display())))?;
-    Ok(bytes)
+    read.and_then(|_| text_file::decode(&bytes))
+        .map_err(|error| Usage::error(format!("the job file `{}` can't be read: {error}", file.display())))
 }
 
 /// The name at the top of a job file. The node checks the rest.
-fn name_in(text: &[u8], file: &Path) -> anyhow::Result<String> {
+fn name_in(text: &str, file: &Path) -> anyhow::Result<String> {
     let wrong = |cause: &dyn std::fmt::Display| Usage::error(format!("the job file `{}` {cause}", file.display()));
-    let text = std::str::from_utf8(text).map_err(|_| wrong(&"is not UTF-8 text"))?;
-    let table = toml::de::DeTable::parse(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| wrong(&format_args!("is not valid TOML: {error}")))?;
+    let table = toml::de::DeTable::parse(text).map_err(|error| wrong(&format_args!("is not valid TOML: {error}")))?;
     let name = table.get_ref().get("name").and_then(|name| name.get_ref().as_str());
     name.map(str::to_owned).ok_or_else(|| wrong(&"needs a `name`, which says which job to update"))
 }

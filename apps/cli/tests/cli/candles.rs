@@ -63,6 +63,22 @@ fn the_summary_and_the_rejects_account_for_every_record() {
 }
 
 #[test]
+fn quotes_among_trades_are_left_out() {
+    let trades = "time,type,price,size,bid\n1740996000,quote,,,1\n1740996001,trade,2,1,\n1740996002,quote,,0,1\n\
+        1740996003,trade,,1,\n1740996004,quote,,,1\n";
+    let ran = Folder::with("t.csv", trades).run("ohlc t.csv").succeeds();
+    assert!(ran.stderr.contains("5 read, 3 left out, 0 late, 1 rejected"), "{}", ran.stderr);
+}
+
+#[test]
+fn candles_below_a_day_follow_the_zone_s_clock() {
+    let trades = "time,price,size\n2025-03-03 10:05:00,1,1\n2025-03-03 10:50:00,1,1\n2025-03-03 12:00:00,1,1\n";
+    let expected = "t,04:30:00Z,05:30:00Z,1,1,1,1,2,2,1\nt,05:30:00Z,06:30:00Z,1,1,1,1,0,0,\n\
+        t,06:30:00Z,07:30:00Z,1,1,1,1,1,1,1\n";
+    assert_eq!(candles("--interval 1h --time-zone Asia/Kolkata --fill", trades), expected);
+}
+
+#[test]
 fn mostly_rejects_is_a_failure() {
     Folder::with("t.csv", "time,price,size\n1,1,1\n2,1,1\n").run("ohlc t.csv").fails(1, "--time-unit");
 }

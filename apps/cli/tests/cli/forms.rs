@@ -132,10 +132,36 @@ fn dates() {
 fn encodings_and_line_ends() {
     let units = || "\u{feff}".encode_utf16().chain(CLEAN.encode_utf16());
     reads_as_clean("UTF-16LE", units().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    reads_as_clean("UTF-16BE with no mark", units().skip(1).flat_map(u16::to_be_bytes).collect::<Vec<_>>());
-    reads_as_clean("Windows-1252", CLEAN.chars().map(|letter| letter as u8).collect::<Vec<_>>());
+    reads_as_clean("UTF-16BE", units().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
     reads_as_clean("a byte order mark and CRLF", format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")));
     reads_as_clean("old Mac line ends", CLEAN.replace('\n', "\r"));
+}
+
+#[test]
+fn text_with_no_mark_that_isn_t_utf_8_needs_its_encoding() {
+    for (encoding, trades) in [
+        ("windows-1252", CLEAN.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+        ("utf-16be", CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+    ] {
+        let folder = Folder::with("trades", trades);
+        folder.write("job.toml", JOB);
+        for (command, setting) in [("ohlc trades", "set --encoding"), ("run job.toml", "set `encoding`")] {
+            let ran = folder.run(command);
+            assert!(ran.status != Some(0) && ran.stderr.contains(setting) && !ran.stdout.contains("Caf"), "{ran:?}");
+        }
+        assert_eq!(folder.run(&format!("ohlc trades --encoding {encoding}")).succeeds().stdout, CANDLES);
+        folder.write("job.toml", JOB.replace("[[stage]]", &format!("encoding = '{encoding}'\n[[stage]]")));
+        assert_eq!(folder.run("run job.toml").succeeds().stdout, CANDLES);
+    }
+}
+
+#[test]
+fn one_bad_byte_rejects_its_record_and_makes_no_new_key() {
+    let folder = Folder::with("trades", [CLEAN.as_bytes(), b"2025-03-13 14:05:50,Caf\xc3\xa9\xff,1,1\n"].concat());
+    assert_eq!(folder.run("ohlc trades --rejects rejects --state state").succeeds().stdout, CANDLES);
+    assert!(folder.read("rejects").contains(r"14:05:50,Café\\xff,1,1"), "{}", folder.read("rejects"));
+    // The setting is no part of what a state folder is known by.
+    folder.run("ohlc trades --rejects rejects --state state --encoding windows-1252").succeeds();
 }
 
 #[test]
@@ -164,8 +190,11 @@ fn doubt_names_the_option_that_settles_it() {
 #[test]
 fn a_job_file_may_have_a_byte_order_mark_and_crlf() {
     let folder = Folder::with("trades", CLEAN);
-    folder.write("job.toml", format!("\u{feff}{}", JOB.replace('\n', "\r\n")));
-    assert_eq!(folder.run("run job.toml").succeeds().stdout, CANDLES);
+    let job = format!("\u{feff}{}", JOB.replace('\n', "\r\n"));
+    for bytes in [job.encode_utf16().flat_map(u16::to_le_bytes).collect(), job.into_bytes()] {
+        folder.write("job.toml", bytes);
+        assert_eq!(folder.run("run job.toml").succeeds().stdout, CANDLES);
+    }
 }
 
 #[test]

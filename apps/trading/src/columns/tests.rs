@@ -22,7 +22,13 @@ impl Records<Trade> for Lines {
 
 /// The trades and rejects of a file, or why it is refused.
 fn read_with(columns: ColumnChoices, text: &str) -> String {
-    let format = TradeFormat { columns, times: TimeSettings::new(), decimal_mark: None, default_symbol: "X".into() };
+    let format = TradeFormat {
+        columns,
+        encoding: Default::default(),
+        times: TimeSettings::new(),
+        decimal_mark: None,
+        default_symbol: "X".into(),
+    };
     let mut lines = Lines::default();
     match format.decoder(&Head::new("t.csv", text, true)) {
         Ok(decoder) => decoder.decode(&Block::new(text, 1), &mut lines),

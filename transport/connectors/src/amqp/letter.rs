@@ -5,7 +5,8 @@ use fe2o3_amqp::types::primitives::Value as Amqp;
 use keyweir_state::{Decimal, Timestamp, Value, codec};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Message, text_of};
+use crate::format::text::MARK;
+use crate::message::{Message, MessageFormat, text_of};
 
 /// A message goes whole into one entry of the log.
 const MOST_BYTES: usize = 4 << 20;
@@ -30,13 +31,21 @@ impl Letter {
 
     /// The letter, and what tells a redelivery of it. That covers the body too: a sender that uses an id again, as when
     /// it restarts a counter, must not lose the message.
-    pub fn new(message: messaging::Message<Body<Amqp>>, keeps_headers: bool) -> (Self, Option<u128>) {
-        let (properties, payload) = (message.properties.unwrap_or_default(), payload(message.body));
+    pub fn new<T: Send + 'static>(
+        message: messaging::Message<Body<Amqp>>,
+        format: &MessageFormat<T>,
+    ) -> (Self, Option<u128>) {
+        let is_bytes = matches!(message.body, Body::Data(_) | Body::Value(AmqpValue(Amqp::Binary(_))));
+        let (properties, mut payload) = (message.properties.unwrap_or_default(), payload(message.body));
         let id = properties.message_id.map(spelt);
         let identity = id.as_ref().map(|id| xxhash_rust::xxh3::xxh3_128(&codec::encode(&(id, &payload))));
+        // A stated encoding is that of bytes messages. The others are UTF-8, and a mark says so.
+        if !is_bytes && !format.reads_utf_8() {
+            payload.splice(..0, MARK.bytes());
+        }
         let time = properties.creation_time.map(|time| time.milliseconds()).filter(|millis| *millis != 0);
         let mut letter = Self { payload, time: time.map(Timestamp::from_millis), ..Self::default() };
-        if keeps_headers {
+        if format.reads_attributes() {
             let own = message.application_properties.into_iter().flat_map(|properties| properties.0);
             letter.headers.extend(own.map(|(name, simple)| (name, value(simple.into()))));
             // Senders that aren't JMS clients often give the group as a property.

@@ -60,7 +60,7 @@ impl<T: Send + 'static> Reader<T> {
             && let Ok(received) = timeout_at(deadline, link.receiver.recv::<Body<Value>>()).await
         {
             let (delivery, (letter, id)) = match received.map(|delivery| delivery.into_parts()) {
-                Ok((delivery, message)) => (delivery, Letter::new(message, self.format.reads_attributes())),
+                Ok((delivery, message)) => (delivery, Letter::new(message, &self.format)),
                 Err(RecvError::MessageDecode(error)) => (error.info, (Letter::unreadable(error.source), None)),
                 Err(error) => return Err(link.place.of_receiving(error)),
             };

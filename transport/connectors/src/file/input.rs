@@ -1,5 +1,6 @@
 //! One input, a file or a pipe: its head, whether it is still the same, and its text from a given place.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::cutter::Place;
 use super::paths::is_stdin;
 use super::stream::Impatient;
-use super::text::{Reader, Text, to_utf8};
+use super::text::{Reader, Text};
 use crate::ConnectorError;
-use crate::format::{Head, MAX_RECORD_BYTES};
+use crate::format::{MAX_RECORD_BYTES, TextEncoding, tidy_lines};
 
 /// A head is this many bytes or this many lines, whichever comes first. Formats decide by it, so a change here can
 /// change how a stored job reads its input.
@@ -23,32 +24,36 @@ const HEAD_LINES: usize = 2000;
 const REPLAY_BYTES: u64 = 512 << 20;
 
 /// Says whether the lines that have come so far show a format how to read the rest.
-pub(super) type IsEnough<'a> = &'a dyn Fn(&Head<'_>) -> bool;
+pub(super) type IsEnough<'a> = &'a dyn Fn(&Start) -> bool;
 
 /// The first lines of an input.
 #[derive(Clone)]
 pub(super) struct Start {
-    text: String,
-    is_whole: bool,
+    pub bytes: Vec<u8>,
+    pub encoding: TextEncoding,
+    pub is_whole: bool,
 }
 
 impl Start {
-    pub fn head<'a>(&'a self, name: &'a str) -> Head<'a> {
-        Head::new(name, &self.text, self.is_whole)
+    pub fn of_lines(lines: &[u8], encoding: TextEncoding, is_whole: bool) -> Self {
+        Self { bytes: lines.to_vec(), encoding: encoding.or_marked(lines), is_whole }
     }
 
-    pub fn checksum(&self) -> u32 {
-        crc32fast::hash(self.text.as_bytes())
+    /// What a format sees of it. A line that doesn't fit the encoding keeps its place and its cells.
+    pub fn text(&self) -> Cow<'_, str> {
+        tidy_lines(self.encoding.decode_part(&self.bytes).unwrap_or_else(|| self.encoding.escape(&self.bytes).into()))
     }
 
-    pub fn of_lines(lines: &[u8], is_whole: bool) -> Self {
-        Self { text: to_utf8(lines.strip_prefix("\u{feff}".as_bytes()).unwrap_or(lines)).into_owned(), is_whole }
+    /// The number of the first line that doesn't fit the encoding.
+    pub fn first_misfit(&self) -> Option<u64> {
+        self.encoding.decode(&self.bytes).err().map(|misfit| misfit.line() as u64)
     }
 
     /// Reads the head, or as much of it as `is_enough`, and copies every byte that it reads to `kept`. An oversized line
     /// is left blank in the head, which ends there once such lines have taken `spare` bytes more.
     pub fn read(
         reader: &mut dyn BufRead,
+        encoding: TextEncoding,
         kept: &mut dyn io::Write,
         mut spare: u64,
         is_enough: Option<IsEnough<'_>>,
@@ -73,11 +78,11 @@ impl Start {
                 bytes.push(b'\n');
             }
             lines += 1;
-            if is_enough.is_some_and(|is_enough| is_enough(&Self::of_lines(&bytes, is_whole).head(""))) {
+            if is_enough.is_some_and(|is_enough| is_enough(&Self::of_lines(&bytes, encoding, is_whole))) {
                 break;
             }
         }
-        Ok(Self::of_lines(&bytes, is_whole))
+        Ok(Self::of_lines(&bytes, encoding, is_whole))
     }
 }
 
@@ -109,6 +114,8 @@ pub(super) struct Input {
     /// `None` for a pipe.
     pub size: Option<u64>,
     path: PathBuf,
+    /// What the user stated.
+    encoding: TextEncoding,
     pipe: Option<Mutex<Pipe>>,
 }
 
@@ -122,9 +129,14 @@ pub(super) struct Remainder {
 impl Input {
     /// Finds the input at `path` from the folder `base`. A pipe's head is read at once: if it is followed, only until
     /// that `is_enough`.
-    pub fn find(base: &Path, path: &Path, is_enough: Option<IsEnough<'_>>) -> Result<Self, ConnectorError> {
+    pub fn find(
+        base: &Path,
+        path: &Path,
+        encoding: TextEncoding,
+        is_enough: Option<IsEnough<'_>>,
+    ) -> Result<Self, ConnectorError> {
         let name = if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
-        let mut input = Self { name, size: None, path: base.join(path), pipe: None };
+        let mut input = Self { name, size: None, path: base.join(path), encoding, pipe: None };
         if is_stdin(path) {
             return input.with_pipe(Box::new(io::stdin()), is_enough);
         }
@@ -142,15 +154,18 @@ impl Input {
 
     fn with_pipe(self, pipe: Reader, is_enough: Option<IsEnough<'_>>) -> Result<Self, ConnectorError> {
         let read_start = || {
-            let mut reader = BufReader::new(pipe);
-            // Telling the encoding takes more text than a slow pipe may give for hours. UTF-16, gzip and zip have
-            // zeros in their first bytes, and zstd has its mark.
-            let is_plain = |start: &[u8]| !start.contains(&0) && !start.starts_with(b"\x28\xb5");
+            let (mut reader, mut encoding) = (BufReader::new(pipe), self.encoding);
+            // Telling the line ends takes more text than a slow pipe may give for hours. Gzip and zip have zeros in
+            // their first bytes, and zstd has its mark.
+            let is_plain = |start: &[u8]| {
+                encoding.or_marked(start).can_be_cut() && !start.contains(&0) && !start.starts_with(b"\x28\xb5")
+            };
             if is_enough.is_none() || !is_plain(reader.fill_buf()?) {
-                reader = BufReader::new(Text::of_stream(Box::new(reader))?.reader);
+                let text = Text::of_stream(Box::new(reader), encoding)?;
+                (reader, encoding) = (BufReader::new(text.reader), text.encoding);
             }
             let mut kept = tempfile::spooled_tempfile(MAX_RECORD_BYTES);
-            let start = Start::read(&mut reader, &mut kept, REPLAY_BYTES, is_enough)?;
+            let start = Start::read(&mut reader, encoding, &mut kept, REPLAY_BYTES, is_enough)?;
             kept.rewind()?;
             let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
             Ok(Pipe { start, rest: Some(Box::new(kept.chain(rest))), place: Place::default() })
@@ -168,7 +183,7 @@ impl Input {
     }
 
     fn open_text(&self) -> Result<Text, ConnectorError> {
-        Text::of_file(self.open_file()?).map_err(|error| self.unreadable(&error))
+        Text::of_file(self.open_file()?, self.encoding).map_err(|error| self.unreadable(&error))
     }
 
     fn unreadable(&self, error: &io::Error) -> ConnectorError {
@@ -179,8 +194,9 @@ impl Input {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
         }
-        let mut reader = BufReader::new(self.open_text()?.reader);
-        Start::read(&mut reader, &mut io::sink(), u64::MAX, None).map_err(|error| self.unreadable(&error))
+        let Text { reader, encoding, .. } = self.open_text()?;
+        Start::read(&mut BufReader::new(reader), encoding, &mut io::sink(), u64::MAX, None)
+            .map_err(|error| self.unreadable(&error))
     }
 
     /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.

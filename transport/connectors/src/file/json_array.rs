@@ -3,11 +3,11 @@
 use std::io::{self, Read};
 
 use super::text::Reader;
+use crate::format::text::line_text;
 
 /// Whether a file that begins with `start` is an array of objects, or an empty array.
 pub(super) fn starts(start: &[u8]) -> bool {
-    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
-    let Some(rest) = start.trim_ascii_start().strip_prefix(b"[") else { return false };
+    let Some(rest) = line_text(start).trim_ascii_start().strip_prefix(b"[") else { return false };
     rest.trim_ascii_start().starts_with(b"{") || rest.trim_ascii() == b"]"
 }
 

@@ -1,6 +1,7 @@
 //! Files as a source and as a sink.
 
 mod cutter;
+mod decoding;
 mod follow;
 mod input;
 mod json_array;

@@ -1,6 +1,5 @@
 //! Gives the engine a file's chunks, and reads the next one while it is busy.
 
-use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,9 +8,9 @@ use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
 use super::cutter::{Cut, Cutter, Piece, Place};
+use super::decoding::FileDecoder;
 use super::input::{changed, describe_error};
-use super::text::to_utf8;
-use crate::format::{Block, Decoder, MAX_RECORD_BYTES};
+use crate::format::MAX_RECORD_BYTES;
 use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, blocking};
 
 type Cutting = JoinHandle<(Box<Cutter>, io::Result<Cut>)>;
@@ -23,8 +22,8 @@ enum State {
 }
 
 pub(super) struct FileReader<T> {
-    name: Arc<str>,
-    decoder: Arc<dyn Decoder<T>>,
+    name: String,
+    decoder: Arc<FileDecoder<T>>,
     consumed: Option<Arc<AtomicU64>>,
     state: State,
     /// Whether it says so when it has to wait. A finite input's quiet pipe is waited for, and is never idle.
@@ -32,7 +31,7 @@ pub(super) struct FileReader<T> {
 }
 
 impl<T> FileReader<T> {
-    pub fn new(name: &str, decoder: Box<dyn Decoder<T>>, cutter: Cutter, consumed: Option<Arc<AtomicU64>>) -> Self {
+    pub fn new(name: &str, decoder: FileDecoder<T>, cutter: Cutter, consumed: Option<Arc<AtomicU64>>) -> Self {
         Self {
             name: name.into(),
             decoder: decoder.into(),
@@ -87,7 +86,7 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
             Cut::End => return Ok(Read::End),
         };
         let (end, bytes) = (piece.end, piece.buffer.size());
-        let records = Undecoded { piece, name: Arc::clone(&self.name), decoder: Arc::clone(&self.decoder) };
+        let records = Undecoded { piece, decoder: Arc::clone(&self.decoder) };
         let mut chunk = Chunk::new(records, end.to_cursor(), bytes);
         chunk.progress = self.consumed.as_ref().map_or(end.offset, |consumed| consumed.load(Ordering::Relaxed));
         Ok(Read::Chunk(chunk))
@@ -96,24 +95,16 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
 
 struct Undecoded<T> {
     piece: Piece,
-    name: Arc<str>,
-    decoder: Arc<dyn Decoder<T>>,
+    decoder: Arc<FileDecoder<T>>,
 }
 
 impl<T: 'static> Decode<T> for Undecoded<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
-        let (mut bytes, first_line) = (self.piece.buffer.text(), self.piece.start.lines + 1);
+        let (bytes, first_line) = (self.piece.buffer.text(), self.piece.start.lines + 1);
         if self.piece.is_oversized {
             let cause = format!("the line is longer than {} MiB", MAX_RECORD_BYTES >> 20);
             return out.reject(&Origin::new(first_line, bytes), &cause);
         }
-        if self.piece.start.offset == 0 {
-            bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        }
-        let text = to_utf8(bytes);
-        if let Cow::Owned(_) = text {
-            out.note(&format!("{} has lines that are not UTF-8, which were read as Windows-1252", self.name));
-        }
-        self.decoder.decode(&Block::new(&text, first_line), out);
+        self.decoder.decode(bytes, first_line, out);
     }
 }

@@ -10,15 +10,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::cutter::{CHUNK_BYTES, Cutter, Place, chunk_bytes_for};
+use super::decoding::FileDecoder;
 use super::follow::{self, Follower};
-use super::input::{Input, IsEnough, changed};
+use super::input::{Input, IsEnough, Start, changed};
 use super::paths::{self, IntoPaths};
 use super::reader::FileReader;
-use crate::format::{self, Format, Head, Typed};
+use crate::format::text::as_format_1_read;
+use crate::format::{self, Format, Typed};
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 
 /// Names the files to read, in order. A path may be a glob, and `-` is standard input. Each file may be plain, gzip,
-/// zstd or a zip of one file, in UTF-8, UTF-16 or Windows-1252.
+/// zstd or a zip of one file. Its encoding is that of its byte order mark, or else [the format's](Typed::encoding).
 ///
 /// ```
 /// # use keyweir_connectors::file;
@@ -117,11 +119,23 @@ pub struct FileSource<F> {
     pub(super) chunk_bytes: usize,
 }
 
-/// What a split remembers of its file, beside the name and the size.
+/// What a split remembers of its file, beside the name and the size. The head decides how all the rest is read, so it
+/// must not change even where nothing is committed yet.
 #[derive(Serialize, Deserialize)]
 enum Detail {
-    /// The head decides how all the rest is read, so it must not change even where nothing is committed yet.
+    /// Of the head's text, as format 1 read it.
     V1 { head_checksum: u32 },
+    /// Of the head's bytes, so that it holds whatever encoding is stated later.
+    V2 { head_checksum: u32 },
+}
+
+impl Detail {
+    fn is_of(&self, start: &Start) -> bool {
+        match *self {
+            Self::V1 { head_checksum } => head_checksum == crc32fast::hash(as_format_1_read(&start.bytes).as_bytes()),
+            Self::V2 { head_checksum } => head_checksum == crc32fast::hash(&start.bytes),
+        }
+    }
 }
 
 impl<F: Format> FileSource<F> {
@@ -132,9 +146,13 @@ impl<F: Format> FileSource<F> {
     ) -> Result<T, ConnectorError> {
         let (files, format) = (self.files.clone(), Arc::clone(&self.format));
         let list = move || {
-            let is_enough = |head: &Head<'_>| follow::is_enough(&*format, head);
+            let is_enough = |start: &Start| follow::is_enough(&*format, start);
             let is_enough = files.follows.then_some(&is_enough as IsEnough<'_>);
-            files.paths()?.iter().map(|path| Input::find(&files.base, path, is_enough)).collect()
+            files
+                .paths()?
+                .iter()
+                .map(|path| Input::find(&files.base, path, format.text_encoding(), is_enough))
+                .collect()
         };
         let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
         let format = Arc::clone(&self.format);
@@ -180,8 +198,8 @@ impl<F: Format> Source for FileSource<F> {
             let mut splits = Vec::new();
             for (rank, input) in (0..).zip(inputs).filter(|(rank, _)| !known.contains(rank)) {
                 let start = input.start()?;
-                format.decoder(&start.head(&input.name))?;
-                let detail = codec::encode(&Detail::V1 { head_checksum: start.checksum() });
+                FileDecoder::new(format, &input.name, &start)?;
+                let detail = codec::encode(&Detail::V2 { head_checksum: crc32fast::hash(&start.bytes) });
                 splits.push(Split { size: input.size, detail, ..Split::new(rank, &input.name) });
             }
             Ok(splits)
@@ -218,7 +236,7 @@ impl<F: Format> Source for FileSource<F> {
         let place = place.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
-            let decoder = format.decoder(&input.start()?.head(&input.name))?;
+            let decoder = FileDecoder::new(format, &input.name, &input.start()?)?;
             let rest = input.open_at(place)?;
             let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
             let mut reader = FileReader::new(&input.name, decoder, cutter, rest.consumed);
@@ -251,7 +269,8 @@ fn verify_content(input: &Input, status: &SplitStatus) -> Result<(), ConnectorEr
     {
         return Err(changed(&input.name, &format!("it has {now} bytes, and had {before}")));
     }
-    if codec::encode(&Detail::V1 { head_checksum: input.start()?.checksum() }) != status.split.detail {
+    let start = input.start()?;
+    if !codec::decode(&status.split.detail).is_ok_and(|detail: Detail| detail.is_of(&start)) {
         return Err(changed(&input.name, "its first lines are different"));
     }
     match &status.cursor {

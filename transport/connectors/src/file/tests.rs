@@ -46,13 +46,99 @@ async fn packing_and_encoding_change_nothing() {
         zstd::encode_all(text.as_bytes(), 1).unwrap(),
         zip(&[("__MACOSX/._t.csv", "x"), ("t.csv", text)]),
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        gzip(&text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>()),
+        gzip(&format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>()),
         format!("\u{feff}{}", text.replace('\n', "\r")).into_bytes(),
-        b"a,b\n\xe9,1\n\x80,2".to_vec(),
+        "\u{feff}\"a\",b\né,1\n\u{feff}a,b\n€,2\n".into(),
+        "\0\0\0{\"a\":\"é\",\"b\":1}\n\u{feff}{\"a\":\"€\",\"b\":2}".into(),
         "[\n {\"a\": \"é\", \"c\": [\"\\\",]\"],\n  \"b\": 1},\n {\"a\": \"€\", \"b\": 2}\n]\n".into(),
     ] {
         let taken = read_bytes(&bytes, 7).await;
         assert_eq!((&taken.events, taken.rejects), (&expected, vec![]), "{}", bytes.escape_ascii());
+    }
+}
+
+fn source_in(folder: &Path, encoding: &str, chunk_bytes: usize) -> FileSource<RowFormat> {
+    let format = rows().field("a").field("b").encoding(encoding.parse().unwrap());
+    let mut source = source("t").relative_to(folder).format(format);
+    source.chunk_bytes = chunk_bytes;
+    source
+}
+
+fn first_cells(taken: &Taken<Row>) -> Vec<String> {
+    taken.events.iter().map(|row| row[0].to_string()).collect()
+}
+
+fn utf_16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[tokio::test]
+async fn a_stated_encoding_is_read_unless_there_is_a_mark() {
+    let folder = tempfile::tempdir().unwrap();
+    for (encoding, bytes, expected) in [
+        ("windows-1252", b"a,b\n\xe9,1\n\x80,2".to_vec(), ["é", "€"]),
+        ("windows-1251", gzip(b"a,b\n\xc4\xe0,1\n\xd0\xb0,2"), ["Да", "Р°"]),
+        ("shift_jis", b"a|b\n\x83\x7c|1\n\x95\x5c|2\n".to_vec(), ["ポ", "表"]),
+        ("shift_jis", b"[{\"a\":\"\x95\x5c\"},{\"a\":\"x\"}]".to_vec(), ["表", "x"]),
+        ("utf-16le", utf_16("a,b\n😀,1\n€,2\n"), ["😀", "€"]),
+        ("windows-1252", utf_16("\u{feff}a,b\né,1\n€,2\n"), ["é", "€"]),
+        ("windows-1252", "\u{feff}a,b\né,1\n€,2\n".into(), ["é", "€"]),
+    ] {
+        fs::write(folder.path().join("t"), &bytes).unwrap();
+        let taken = read_all(&source_in(folder.path(), encoding, 3)).await.0;
+        assert_eq!((first_cells(&taken), taken.rejects), (expected.map(String::from).into(), vec![]), "{encoding}");
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_doesn_t_fit_the_encoding_is_one_reject_wherever_chunks_are_cut() {
+    let half_a_pair = [utf_16("\u{feff}a,b\né,1\n\"x\n"), vec![0, 0xd8], utf_16("\",2\n€,3\n")].concat();
+    for bytes in [b"a,b\n\xc3\xa9,1\n\"x\n\xe9\",2\n\xe2\x82\xac,3\n".to_vec(), half_a_pair] {
+        for chunk_bytes in [1, 9, 1000] {
+            let taken = read_bytes(&bytes, chunk_bytes).await;
+            assert_eq!((first_cells(&taken), &taken.positions[..]), (vec!["é".into(), "€".into()], &[2, 5][..]));
+            assert!(matches!(&taken.rejects[..], [(3, cause)] if cause.contains("`encoding`")), "{:?}", taken.rejects);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_header_that_doesn_t_fit_the_encoding_refuses_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for bytes in [b"a,b,Gr\xf6\xdfe\nx,1,2\n".to_vec(), utf_16("a,b\nx,1\n")] {
+        fs::write(folder.path().join("t"), bytes).unwrap();
+        let error = source_of(folder.path(), "t", 100).splits(&[]).await.unwrap_err();
+        assert!(error.to_string().contains("set `encoding`"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn what_format_1_had_read_is_redone_its_way_and_the_rest_is_read_as_stated() {
+    // A file, and what format 1 counted as its text up to the end of the first record.
+    let files: [(Vec<u8>, &[u8], &str, &[&str]); 5] = [
+        (b"a,b\n\xe9,1\n\x80,2\n".to_vec(), b"a,b\n\xe9,1\n", "utf-8", &["é"]),
+        (b"a,b\n\xe9,1\n\x80,2\n".to_vec(), b"a,b\n\xe9,1\n", "windows-1252", &["é", "€"]),
+        ("\u{feff}a,b\né,1\n€,2\n".into(), "\u{feff}a,b\né,1\n".as_bytes(), "utf-8", &["é", "€"]),
+        (utf_16("\u{feff}a,b\né,1\n€,2\n"), "a,b\né,1\n".as_bytes(), "utf-8", &["é", "€"]),
+        (utf_16("a,b\né,1\n€,2\n"), "a,b\né,1\n".as_bytes(), "utf-16le", &["é", "€"]),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    for (bytes, read, encoding, expected) in files {
+        fs::write(folder.path().join("t"), bytes).unwrap();
+        let cursor = crate::stored::encode(&(read.len() as u64, 2_u64, crc32fast::hash(read)));
+        let detail = keyweir_state::codec::encode(&(0_u8, crc32fast::hash("a,b\né,1\n€,2\n".as_bytes())));
+        let split = crate::Split { detail, ..crate::Split::new(0, "t") };
+        let source = source_in(folder.path(), encoding, 100);
+        source.verify(&[crate::SplitStatus::new(split.clone(), Some(cursor.clone()), false)]).await.unwrap();
+
+        let mut taken = Taken::default();
+        for (from, repeat) in [(None, Some(&cursor[..])), (Some(&cursor[..]), None)] {
+            let read = source.open(&split, from).await.unwrap().read(repeat).await.unwrap();
+            let Read::Chunk(chunk) = read else { panic!("there are records left") };
+            keyweir_state::redo::scope(repeat.is_some(), || chunk.records.decode(&mut taken));
+        }
+        assert_eq!(first_cells(&taken), expected, "{encoding}");
+        assert_eq!(taken.rejects.len(), 2 - expected.len());
     }
 }
 

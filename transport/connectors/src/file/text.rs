@@ -1,19 +1,18 @@
-//! Turns a file's bytes into lines of text: undoes compression, UTF-16, old Mac line ends and a JSON array.
+//! Turns a file's bytes into lines that can be cut: undoes compression, UTF-16, old Mac line ends and a JSON array.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use memchr::{memchr_iter, memmem};
 
 use super::json_array::{self, ArrayLines};
+use crate::format::TextEncoding;
 
 pub(super) type Reader = Box<dyn Read + Send>;
 
-/// How much text decides the encoding and the line ends.
+/// How much text decides the line ends.
 const SNIFF_BYTES: u64 = 16 << 10;
 
 /// Records seldom shrink to less than a fiftieth, and nothing but a long run of repeats shrinks this far.
@@ -33,6 +32,8 @@ const UNREADABLE: [(&[u8], &str); 6] = [
 /// A file's text.
 pub(super) struct Text {
     pub reader: Reader,
+    /// What `reader` gives.
+    pub encoding: TextEncoding,
     /// Whether the text is the file's own bytes, so that a place in one is the same place in the other.
     pub is_plain: bool,
     /// How many of the file's own bytes have been read.
@@ -40,21 +41,21 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub fn of_file(mut file: File) -> io::Result<Self> {
+    pub fn of_file(mut file: File, encoding: TextEncoding) -> io::Result<Self> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic)?;
         file.rewind()?;
         if magic != ZIP {
-            return Self::of_stream(Box::new(file));
+            return Self::of_stream(Box::new(file), encoding);
         }
         let consumed = Arc::default();
-        Self { reader: unzip(file, &consumed)?, is_plain: false, consumed }.bounded().into_lines()
+        Self { reader: unzip(file, &consumed)?, encoding, is_plain: false, consumed }.bounded().into_lines()
     }
 
-    pub fn of_stream(stream: Reader) -> io::Result<Self> {
+    pub fn of_stream(stream: Reader, encoding: TextEncoding) -> io::Result<Self> {
         let consumed = Arc::default();
         let reader = Box::new(Counted { inner: stream, count: Arc::clone(&consumed) });
-        let mut text = Self { reader, is_plain: true, consumed };
+        let mut text = Self { reader, encoding, is_plain: true, consumed };
         text = match text.peek(8)?.as_slice() {
             [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?.bounded(),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -80,10 +81,17 @@ impl Text {
         if start.get(257..262) == Some(b"ustar") && start.contains(&0) {
             return Err(io::Error::other("it is a tar archive; unpack it first"));
         }
-        if let Some(encoding) = utf_16(&start) {
-            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-            self = self.through(|reader| Ok(decoder.encoding(Some(encoding)).build(reader)))?;
+        self.encoding = self.encoding.or_marked(&start);
+        if !self.encoding.can_be_cut() || self.encoding.hides_punctuation() && json_array::starts(&start) {
+            let (encoding, reader) = self.encoding.transcode(self.reader);
+            self = Self { reader: Box::new(reader), encoding, is_plain: false, ..self };
             start = self.peek(SNIFF_BYTES)?;
+        } else if let [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] = start[..] {
+            // NUL is a character of UTF-8 too, so no line would be rejected for its encoding.
+            let option = self.encoding.option();
+            return Err(io::Error::other(format!(
+                "it has NULs between its letters; if it is UTF-16, set {option} to utf-16le or utf-16be"
+            )));
         }
         if json_array::starts(&start) {
             return self.through(|reader| Ok(ArrayLines::new(reader)));
@@ -107,30 +115,8 @@ impl Text {
     }
 
     fn through<R: Read + Send + 'static>(self, filter: impl FnOnce(Reader) -> io::Result<R>) -> io::Result<Self> {
-        Ok(Self { reader: Box::new(filter(self.reader)?), is_plain: false, consumed: self.consumed })
+        Ok(Self { reader: Box::new(filter(self.reader)?), is_plain: false, ..self })
     }
-}
-
-/// UTF-16 shows by its byte order mark, or by the zero in every other byte of Latin text.
-fn utf_16(start: &[u8]) -> Option<&'static Encoding> {
-    let mostly_zero = |skip| start.iter().skip(skip).step_by(2).filter(|&&byte| byte == 0).count() * 4 > start.len();
-    match (start, mostly_zero(0), mostly_zero(1)) {
-        ([0xff, 0xfe, ..], ..) => Some(UTF_16LE),
-        ([0xfe, 0xff, ..], ..) | (_, true, false) => Some(UTF_16BE),
-        (_, false, true) => Some(UTF_16LE),
-        _ => None,
-    }
-}
-
-/// `bytes` as text. A line that isn't UTF-8 is Windows-1252; judging each line needs no second pass over a file whose
-/// first accent comes late.
-pub(super) fn to_utf8(bytes: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
-        return Cow::Borrowed(text);
-    }
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    let windows = |line| WINDOWS_1252.decode_without_bom_handling(line).0;
-    Cow::Owned(lines.map(|line| str::from_utf8(line).map_or_else(|_| windows(line), Cow::Borrowed)).collect())
 }
 
 /// The one file in a zip. The zip crate's own reader borrows its archive, so only the directory is left to it.
@@ -241,7 +227,8 @@ mod tests {
         let block = |is_last: bool| [2 | u8::from(is_last), 0, 0x10, b'\n'];
         let frame =
             [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
-        io::copy(&mut Text::of_stream(Box::new(Cursor::new(frame.collect::<Vec<u8>>())))?.reader, &mut io::sink())
+        let packed = Box::new(Cursor::new(frame.collect::<Vec<u8>>()));
+        io::copy(&mut Text::of_stream(packed, TextEncoding::UTF_8)?.reader, &mut io::sink())
     }
 
     #[test]

@@ -12,6 +12,7 @@ use super::cell::{Cell, Kind};
 use super::numbers::NumberStyle;
 use super::time::TimeParser;
 use super::{Column, excerpt, json, quote};
+use crate::RepeatedHour;
 
 /// The name under which a type asks `serde_json` for a value's own text, as `Decimal` does.
 const RAW_JSON: &str = "$serde_json::private::RawValue";
@@ -40,6 +41,8 @@ pub(super) struct Times<'a> {
     pub parser: &'a TimeParser,
     /// Where to collect their texts, in place of reading them.
     pub seen: Option<&'a Mutex<Vec<String>>>,
+    /// Where to note that one of them comes twice.
+    pub repeated_hour: &'a std::cell::Cell<Option<RepeatedHour>>,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +106,8 @@ impl<'a> Field<'a> {
     fn spelt_time(&self) -> Result<Timestamp, Error> {
         let text = self.cell.text();
         let Some(seen) = self.times.seen else {
-            return self.times.parser.parse(&text).map_err(|problem| self.fault(problem));
+            let located = self.times.parser.parse(&text).map_err(|problem| self.fault(problem))?;
+            return Ok(located.noting(self.times.repeated_hour));
         };
         seen.lock().expect("nothing panics while it holds the lock").push(text.into_owned());
         Ok(Timestamp::default())

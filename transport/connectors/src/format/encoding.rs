@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::cell::{Cell, Kind};
 use super::{Syntax, json, quote};
+use crate::{Output, Refusal};
 
 /// How a sink writes results: JSON Lines or CSV. Decimals are bare numbers, and times are RFC 3339 in UTC.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,15 +92,7 @@ impl Encoding {
         }
         let mut cells = vec![Cell::default(); columns.len()];
         for (index, (name, value)) in json::entries(result.raw).enumerate() {
-            let name = name.text();
-            let in_order = columns.get(index).is_some_and(|column| *column == name).then_some(index);
-            let Some(column) = in_order.or_else(|| columns.iter().position(|column| *column == name)) else {
-                return Err(format!(
-                    "a result has the field {}, which is not among the CSV columns; list every column beforehand, or write JSON Lines",
-                    quote(&name)
-                ));
-            };
-            cells[column] = value;
+            cells[column_of(&name.text(), index, columns)?] = value;
         }
         self.write_cells(cells, out);
         Ok(())
@@ -135,6 +128,15 @@ impl Encoding {
     }
 }
 
+/// Where the field `name` goes, which is the one at `index` in its result.
+fn column_of(name: &str, index: usize, columns: &[String]) -> Result<usize, String> {
+    let in_order = columns.get(index).is_some_and(|column| column == name).then_some(index);
+    in_order.or_else(|| columns.iter().position(|column| column == name)).ok_or_else(|| {
+        let advice = "list every column beforehand, or write JSON Lines";
+        format!("a result has the field {}, which is not among the CSV columns; {advice}", quote(name))
+    })
+}
+
 fn could_be_formula(text: &str) -> bool {
     let is_number = || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
     text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number()
@@ -144,9 +146,13 @@ fn parse(json: &[u8]) -> Result<Cell<'_>, String> {
     str::from_utf8(json).ok().and_then(json::whole_value).ok_or_else(|| "a result is nested too deeply".to_owned())
 }
 
+/// The names and values of a result, if it is an object.
+fn fields(result: Cell<'_>) -> impl Iterator<Item = (Cell<'_>, Cell<'_>)> {
+    json::entries(if result.kind == Kind::Nested && result.raw.starts_with('{') { result.raw } else { "" })
+}
+
 fn field_names(result: Cell<'_>) -> Vec<String> {
-    let object = if result.kind == Kind::Nested { result.raw } else { "" };
-    json::entries(object).map(|(name, _)| name.text().into_owned()).collect()
+    fields(result).map(|(name, _)| name.text().into_owned()).collect()
 }
 
 /// Turns encoded results into the text of one destination, under one header.
@@ -173,8 +179,41 @@ impl LineWriter {
         }
     }
 
+    /// Whether it gets results as JSON, and makes rows of them.
+    fn learns_columns(&self) -> bool {
+        self.encoding.syntax == Syntax::Csv && self.encoding.columns.is_none()
+    }
+
+    /// Takes for its columns every field of `results`, which are all that it will write.
+    #[cfg(feature = "http")]
+    pub fn learn_from_all(&mut self, results: &[Output<'_>]) {
+        if self.learns_columns() {
+            let names = results.iter().filter_map(|result| parse(result.bytes).ok()).flat_map(field_names);
+            let mut seen = std::collections::HashSet::new();
+            self.learnt = Some(names.filter(|name| seen.insert(name.clone())).collect());
+        }
+    }
+
+    /// Those of `results` that [`LineWriter::write`] would fail at.
+    pub fn screen<'a>(&self, results: &[Output<'a>]) -> Vec<Refusal> {
+        if !self.learns_columns() {
+            return Vec::new();
+        }
+        let mut columns = self.learnt.clone();
+        let mut check = |encoded| {
+            let result = parse(encoded)?;
+            let columns = columns.get_or_insert_with(|| field_names(result));
+            fields(result)
+                .enumerate()
+                .try_for_each(|(index, (name, _))| column_of(&name.text(), index, columns).map(drop))
+        };
+        let refusal =
+            |(index, result): (usize, &Output<'a>)| Some(Refusal { index, cause: check(result.bytes).err()? });
+        results.iter().enumerate().filter_map(refusal).collect()
+    }
+
     pub fn write(&mut self, encoded: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
-        if self.encoding.syntax != Syntax::Csv || self.encoding.columns.is_some() {
+        if !self.learns_columns() {
             out.extend_from_slice(encoded);
             return Ok(());
         }

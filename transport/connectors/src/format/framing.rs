@@ -2,6 +2,8 @@
 
 use memchr::{memchr, memchr_iter, memchr2};
 
+use super::text::line_text;
+
 /// The longest record, with its line end. A longer line is one reject, and is never held in memory.
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -23,6 +25,16 @@ pub enum Framing {
 }
 
 impl Framing {
+    /// The length of the first of the whole records in `text`.
+    #[cfg(feature = "file")]
+    pub(crate) fn first_record(self, text: &[u8]) -> usize {
+        let length = match self {
+            Self::Lines => memchr(b'\n', text).map(|at| at + 1),
+            Self::Csv { separator } => csv_record_length(text, separator, true),
+        };
+        length.unwrap_or(text.len())
+    }
+
     /// The length of the whole records at the start of `text`. `ended` says that no text follows.
     #[cfg(feature = "file")]
     pub(crate) fn whole_records(self, text: &[u8], ended: bool) -> usize {
@@ -87,8 +99,7 @@ fn walk_quotes(text: &[u8], separator: u8, ended: bool) -> Walk {
 }
 
 fn starts_cell(before: &[u8], separator: u8) -> bool {
-    let before = before.strip_prefix("\u{feff}".as_bytes()).unwrap_or(before);
-    before.iter().rfind(|&&byte| !is_padding(byte, separator)).is_none_or(|&byte| byte == separator)
+    line_text(before).iter().rfind(|&&byte| !is_padding(byte, separator)).is_none_or(|&byte| byte == separator)
 }
 
 fn is_padding(byte: u8, separator: u8) -> bool {

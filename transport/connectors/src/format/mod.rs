@@ -15,6 +15,7 @@ mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod text;
 mod time;
 mod typed;
 mod vectors;
@@ -30,6 +31,9 @@ pub use record::{Column, Record, TimeColumn};
 #[doc(hidden)]
 pub use rows::{RowFormat, rows};
 pub use table::Table;
+#[doc(hidden)]
+pub use text::tidy_lines;
+pub use text::{NotText, TextEncoding};
 pub use time::{TimeSettings, TimeUnit};
 pub use typed::{Typed, csv, json};
 
@@ -37,7 +41,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::{ConnectorError, Records};
+use crate::{ConnectorError, MissingFields, Records};
 
 /// A way to read text as events.
 pub trait Format: Send + Sync + 'static {
@@ -53,6 +57,12 @@ pub trait Format: Send + Sync + 'static {
         None
     }
 
+    /// The encoding of input that has no byte order mark. Leave it out of [`Format::describe`], so that a job that has
+    /// met text in another encoding can be given it, and go on.
+    fn text_encoding(&self) -> TextEncoding {
+        TextEncoding::UTF_8
+    }
+
     /// Makes the decoder of the file that starts with `head`. It must depend on nothing else, since a job that
     /// resumes asks again. An error stops the job before anything is read.
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Self::Event>>, ConnectorError>;
@@ -65,6 +75,12 @@ pub trait Decoder<T>: Send + Sync + 'static {
         Framing::Lines
     }
 
+    /// The fields that it reads and its head lacks, unless the head shows no fields at all.
+    #[doc(hidden)]
+    fn missing_fields(&self) -> Option<&MissingFields> {
+        None
+    }
+
     /// Gives `out` each record of `block`. Blocks come in any order, on any thread, and perhaps more than once.
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>);
 }
@@ -75,7 +91,7 @@ pub trait Decoder<T>: Send + Sync + 'static {
 pub struct Head<'a> {
     /// What messages call the file.
     pub name: &'a str,
-    /// Whole lines.
+    /// Whole lines. Bytes that don't fit the encoding are spelt as `\xe9`; no [`Block`] has their records.
     pub text: &'a str,
     /// Whether the file ends here.
     pub is_whole: bool,

@@ -12,7 +12,7 @@ use super::numbers::NumberStyle;
 use super::time::{TimeParser, join};
 use super::vectors::{self, Mark, Scan};
 use super::{Block, Decoder, Framing, excerpt, quote};
-use crate::{Origin, Records};
+use crate::{MissingFields, Origin, Records, RepeatedHour};
 
 /// A column that was picked from a [`Table`](super::Table). It is good only for that table's records.
 #[derive(Clone, Debug)]
@@ -69,6 +69,8 @@ pub struct TimeColumn {
 pub struct Record<'a> {
     cells: &'a [Cell<'a>],
     pub(super) line: &'a str,
+    /// Set once a local time that comes twice has been read from it.
+    pub(super) repeated_hour: &'a std::cell::Cell<Option<RepeatedHour>>,
 }
 
 impl<'a> Record<'a> {
@@ -122,7 +124,8 @@ impl<'a> Record<'a> {
     fn spelt_time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
         let date = self.cell(&time.column);
         let Some(clock) = &time.clock else {
-            return time.parser.parse(&date.text()).map_err(|problem| time.column.fault(date, problem));
+            let located = time.parser.parse(&date.text()).map_err(|problem| time.column.fault(date, problem))?;
+            return Ok(located.noting(self.repeated_hour));
         };
         let time_of_day = self.cell(clock);
         for (column, cell) in [(&time.column, date), (clock, time_of_day)] {
@@ -131,7 +134,8 @@ impl<'a> Record<'a> {
             }
         }
         let text = join(&date.text(), &time_of_day.text());
-        time.parser.parse(&text).map_err(|problem| format!("time {} {problem}", quote(&text)))
+        let located = time.parser.parse(&text).map_err(|problem| format!("time {} {problem}", quote(&text)))?;
+        Ok(located.noting(self.repeated_hour))
     }
 }
 
@@ -145,6 +149,7 @@ pub(super) struct TableDecoder<F> {
     pub shape: Shape,
     pub time: Option<TimeColumn>,
     pub notes: Vec<String>,
+    pub missing_fields: Option<MissingFields>,
     /// The columns whose decimal mark a later row may leave to a guess, each with the warning for that.
     pub unsettled: Vec<(Column, String)>,
     pub convert: F,
@@ -159,6 +164,10 @@ where
             Shape::Csv(layout) => Framing::Csv { separator: layout.separator },
             Shape::Json(_) => Framing::Lines,
         }
+    }
+
+    fn missing_fields(&self) -> Option<&MissingFields> {
+        self.missing_fields.as_ref()
     }
 
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
@@ -207,17 +216,21 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, [St
 
 impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     #[inline(always)]
-    fn deliver(&self, number: u64, record: &Record<'_>, out: &mut dyn Records<T>) {
-        let mut origin = Origin::new(number, record.line.as_bytes());
+    fn deliver(&self, number: u64, cells: &[Cell<'_>], line: &str, out: &mut dyn Records<T>) {
+        let record = Record { cells, line, repeated_hour: &std::cell::Cell::new(None) };
+        let (mut origin, mut time_fault) = (Origin::new(number, line.as_bytes()), None);
         if let Some(time) = &self.time {
             match record.time(time) {
                 Ok(time) => origin = origin.at(time),
-                Err(cause) => return out.reject(&origin, &cause),
+                Err(cause) => time_fault = Some(cause),
             }
         }
-        match (self.convert)(record) {
-            Ok(event) => out.event(&origin, event),
-            Err(cause) => out.reject(&origin, &cause),
+        let event = (self.convert)(&record);
+        origin.repeated_hour = record.repeated_hour.get();
+        match (event, time_fault) {
+            (Ok(event), None) => out.event(&origin, event),
+            (Ok(event), Some(cause)) => out.untimed(&origin, event, &cause),
+            (Err(_), Some(cause)) | (Err(cause), None) => out.reject(&origin, &cause),
         }
     }
 
@@ -248,7 +261,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
                 warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
             }
             match split.map_err(String::from).and_then(|()| layout.check_width(cells)) {
-                Ok(()) => self.deliver(number, &Record { cells, line }, out),
+                Ok(()) => self.deliver(number, cells, line, out),
                 Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
             }
         }
@@ -263,11 +276,8 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
             let end = if let Some(end) = scanner.scan(start, mark) {
                 let line = &text[start..end];
                 let line = line.strip_suffix('\r').unwrap_or(line);
-                self.deliver(number, &Record { cells: scanner.cells(), line }, out);
+                self.deliver(number, scanner.cells(), line, out);
                 end
-            } else if text[start..].starts_with('\u{feff}') {
-                start += '\u{feff}'.len_utf8();
-                continue;
             } else {
                 let end = memchr(b'\n', &text.as_bytes()[start..]).map_or(text.len(), |length| start + length);
                 let line = text[start..end].trim_end();

@@ -6,7 +6,9 @@ use std::net::Ipv4Addr;
 use keyweir_state::{Decimal, Row, Value};
 
 use super::cell::{Cell, Kind};
-use super::{Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TimeSettings, json, numbers, quote};
+use super::{
+    Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TextEncoding, TimeSettings, json, numbers, quote,
+};
 use crate::ConnectorError;
 
 /// A format whose rows have no slots yet. It reads CSV with a header or JSON Lines, whichever a file is.
@@ -21,6 +23,7 @@ pub struct RowFormat {
     syntax: Option<Syntax>,
     time: Option<(String, TimeSettings)>,
     mark: Option<DecimalMark>,
+    encoding: TextEncoding,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +68,11 @@ impl RowFormat {
         Self { mark: mark.into(), ..self }
     }
 
+    /// States the encoding of input that has no byte order mark.
+    pub fn encoding(self, encoding: TextEncoding) -> Self {
+        Self { encoding, ..self }
+    }
+
     fn field_names(&self) -> impl Iterator<Item = &str> {
         let slots = self.slots.iter().filter_map(|slot| match slot {
             Slot::Field(name) | Slot::Key(name) => Some(name.as_str()),
@@ -91,6 +99,10 @@ impl Format for RowFormat {
 
     fn fields(&self) -> Option<Vec<String>> {
         Some(self.field_names().map(str::to_owned).collect())
+    }
+
+    fn text_encoding(&self) -> TextEncoding {
+        self.encoding
     }
 
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Row>>, ConnectorError> {

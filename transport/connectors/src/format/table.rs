@@ -10,7 +10,7 @@ use super::time::TimeParser;
 use super::{
     Block, Column, DecimalMark, Decoder, Head, Record, Syntax, TimeColumn, TimeSettings, excerpt, json, quote,
 };
-use crate::ConnectorError;
+use crate::{ConnectorError, MissingFields};
 
 /// JSON whose keys are data, such as ids, would otherwise have a column for each.
 const MAX_JSON_NAMES: usize = 1000;
@@ -40,6 +40,7 @@ pub struct Table {
     evidence: Evidence,
     time: Option<TimeColumn>,
     notes: Vec<String>,
+    missing_fields: MissingFields,
     unsettled: Vec<(Column, String)>,
 }
 
@@ -68,6 +69,7 @@ impl Table {
             evidence: Evidence::default(),
             time: None,
             notes: Vec::new(),
+            missing_fields: MissingFields::new(),
             unsettled: Vec::new(),
         };
         if syntax.unwrap_or_else(|| detect_syntax(head.text)) == Syntax::JsonLines {
@@ -146,6 +148,8 @@ impl Table {
             };
             let (file, field, seen) = (&self.file, quote(name), self.fields_seen());
             self.note(format!("warning: {which} of {file} has the field {field}; {seen}"));
+            self.missing_fields
+                .insert(name.to_owned(), format!("warning: no record so far has the field {field}; {seen}"));
         }
         if self.layout.is_some() && position.is_some_and(|position| self.is_named_twice(position)) {
             let (file, field) = (&self.file, quote(name));
@@ -287,8 +291,16 @@ impl Table {
         self,
         convert: impl Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
     ) -> Box<dyn Decoder<T>> {
+        let missing_fields = self.names.is_some_and(|names| !names.is_empty()).then_some(self.missing_fields);
         let shape = self.layout.map_or(Shape::Json(self.keys), Shape::Csv);
-        Box::new(TableDecoder { shape, time: self.time, notes: self.notes, unsettled: self.unsettled, convert })
+        Box::new(TableDecoder {
+            shape,
+            time: self.time,
+            notes: self.notes,
+            missing_fields,
+            unsettled: self.unsettled,
+            convert,
+        })
     }
 }
 

@@ -185,8 +185,8 @@ fn a_csv_file_reads_the_same_however_it_was_saved() {
         "sep=|\nname|price\npear|1234,5\nname|price\nfig|2",
         "# Exported: 2025-03-03\nDetails,Values\nname,price,\npear,\"1,234.5\",\nfig,2,\n",
         "name \t price\n pear\u{a0}\t 1\u{a0}234,5\n\"fig\" \t \"2\"\n",
-        "name,price\npear,$1234.5\n\u{feff}name,price\nfig,$2\n",
-        "{\"price\":1234.5,\"name\":\"pear\"}\r\n\n\u{feff}{ \"name\": \"fig\", \"price\": 2 }",
+        "name,price\npear,$1234.5\nname,price\nfig,$2\n",
+        "{\"price\":1234.5,\"name\":\"pear\"}\r\n\n{ \"name\": \"fig\", \"price\": 2 }",
     ] {
         let taken = decode(&format, text);
         assert_eq!(shown(&taken.events), [r#"["pear",1234.5]"#, r#"["fig",2]"#], "{text}");

@@ -10,7 +10,7 @@ use super::cell::Kind;
 use super::deserializer::{Error, Field, Times};
 use super::json::{fault, whole_value};
 use super::time::TimeParser;
-use super::{Block, Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TimeSettings};
+use super::{Block, Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TextEncoding, TimeSettings};
 use crate::{ConnectorError, Origin, Records};
 
 /// Reads each line of JSON as a `T`. Numbers keep all their digits on the way to a `Decimal`, and a `Timestamp` may be
@@ -30,6 +30,7 @@ pub struct Typed<T> {
     syntax: Syntax,
     times: TimeSettings,
     mark: Option<DecimalMark>,
+    encoding: TextEncoding,
     event: PhantomData<fn() -> T>,
 }
 
@@ -41,7 +42,7 @@ impl<T> Clone for Typed<T> {
 
 impl<T> Typed<T> {
     fn new(syntax: Syntax) -> Self {
-        Self { syntax, times: TimeSettings::new(), mark: None, event: PhantomData }
+        Self { syntax, times: TimeSettings::new(), mark: None, encoding: TextEncoding::UTF_8, event: PhantomData }
     }
 
     /// How to read the fields that are `Timestamp`s.
@@ -52,6 +53,11 @@ impl<T> Typed<T> {
     /// States the decimal mark of CSV, which is otherwise inferred.
     pub fn decimal_mark(self, mark: DecimalMark) -> Self {
         Self { mark: Some(mark), ..self }
+    }
+
+    /// States the encoding of input that has no byte order mark, in place of UTF-8.
+    pub fn encoding(self, encoding: TextEncoding) -> Self {
+        Self { encoding, ..self }
     }
 }
 
@@ -72,7 +78,7 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
         table.decoder(
             #[inline(always)]
             move |record| {
-                let times = Times { parser: &parser, seen: seen.as_deref() };
+                let times = Times { parser: &parser, seen: seen.as_deref(), repeated_hour: record.repeated_hour };
                 read_record(record, &columns, wants, times).map_err(|error| match error {
                     Error::MissingField(_) if has_seen_any => format!("{error}; {fields_seen}"),
                     other => other.to_string(),
@@ -98,6 +104,10 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
             Err(Probed(Wants::Fields(fields))) => fields.iter().map(|&field| field.to_owned()).collect(),
             _ => Vec::new(),
         })
+    }
+
+    fn text_encoding(&self) -> TextEncoding {
+        self.encoding
     }
 
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
@@ -202,12 +212,14 @@ struct JsonValues {
 
 impl<T: DeserializeOwned> Decoder<T> for JsonValues {
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
-        let times = Times { parser: &self.parser, seen: self.seen.as_deref() };
+        let repeated_hour = &std::cell::Cell::new(None);
+        let times = Times { parser: &self.parser, seen: self.seen.as_deref(), repeated_hour };
         for (number, line) in block.lines() {
-            let origin = Origin::new(number, line.as_bytes());
-            let line = line.trim_start_matches('\u{feff}');
             let value = whole_value(line).ok_or_else(|| fault(line));
-            match value.and_then(|cell| T::deserialize(Field::new(cell, times)).map_err(|error| error.to_string())) {
+            let event =
+                value.and_then(|cell| T::deserialize(Field::new(cell, times)).map_err(|error| error.to_string()));
+            let origin = Origin { repeated_hour: repeated_hour.take(), ..Origin::new(number, line.as_bytes()) };
+            match event {
                 Ok(event) => out.event(&origin, event),
                 Err(cause) => out.reject(&origin, &cause),
             }

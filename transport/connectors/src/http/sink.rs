@@ -122,6 +122,7 @@ impl HttpSink {
             Body::Array => [&b"["[..], &values(), b"]"].concat(),
             Body::Lines => {
                 let (mut lines, mut body) = (LineWriter::new(self.encoding.clone(), None), Vec::new());
+                lines.learn_from_all(results);
                 lines.write_header(&mut body);
                 results.iter().try_for_each(|result| lines.write(result.bytes, &mut body))?;
                 body
@@ -226,5 +227,17 @@ impl SinkWriter for Writer {
             }
         }
         Ok(stored::encode(&self.unsent))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_of_csv_has_a_column_for_every_field_in_it() {
+        let results = [r#"{"a":1}"#, r#"{"b":"x","a":2}"#].map(|json| Output::new(json.as_bytes(), 0));
+        let body = sink("http://localhost").encoding(Encoding::new(Syntax::Csv)).spell(&results);
+        assert_eq!(body.unwrap(), b"a,b\n1,\n2,x\n");
     }
 }

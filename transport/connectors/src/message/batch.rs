@@ -4,6 +4,7 @@
 use keyweir_state::Timestamp;
 
 use super::{Message, MessageFormat};
+use crate::format::TextEncoding;
 use crate::{Chunk, Decode, Origin, Records};
 
 /// Messages in the order of their positions.
@@ -67,9 +68,10 @@ impl<T: Send + 'static> Batch<T> {
 impl<T: Send + 'static> Decode<T> for Batch<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         let count = self.origins.len();
-        let text =
-            str::from_utf8(&self.lines).ok().filter(|_| memchr::memchr_iter(b'\n', &self.lines).count() == count);
-        if !text.is_some_and(|text| self.format.decode_lines(text, count, |index| self.origin(index), out)) {
+        let text = TextEncoding::UTF_8
+            .decode_part(&self.lines)
+            .filter(|_| memchr::memchr_iter(b'\n', &self.lines).count() == count);
+        if !text.is_some_and(|text| self.format.decode_lines(&text, count, |index| self.origin(index), out)) {
             let origins = (0..count).map(|index| self.origin(index));
             let messages: Vec<_> = origins.map(|it| Message::new(it.position, it.text).at(it.time)).collect();
             self.format.decode(&messages, out);

@@ -1,15 +1,21 @@
 //! Turns messages into events.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use keyweir_state::redo;
 
 use super::{Message, line};
-use crate::format::{self, Block, Decoder, Format, Head};
-use crate::{Chunk, ConnectorError, Decode, Origin, Records};
+use crate::format::{self, Block, Decoder, Format, Head, TextEncoding};
+use crate::{Chunk, ConnectorError, Decode, MissingFields, Origin, Records};
 
 /// What a format's messages call its input.
 const NAME: &str = "the message";
 const EMPTY_NOTE: &str = "messages with no payload, such as tombstones, are not records, and were passed over";
+
+/// How many of a chunk's messages are searched for the fields that none has had yet.
+const SAMPLED_MESSAGES: usize = 32;
 
 /// How each message becomes one event. A message whose payload is empty or blank is not a record.
 pub struct MessageFormat<T>(Arc<Reading<T>>);
@@ -35,6 +41,8 @@ struct Text<T> {
     attributes: Vec<String>,
     /// The start of a file of such messages, unless the format must see a record to choose its fields.
     head: Option<String>,
+    /// The fields that no message has had since this process began, or `None` before the first.
+    missing_fields: Mutex<Option<BTreeSet<String>>>,
 }
 
 impl<T: Send + 'static> MessageFormat<T> {
@@ -64,7 +72,7 @@ impl<T: Send + 'static> MessageFormat<T> {
             Some(columns) => Some(line::csv_header(&attributes, columns)),
             None => fields.map(|_| "{}\n".to_owned()),
         };
-        Self(Arc::new(Reading::Text(Text { format, columns, attributes, head })))
+        Self(Arc::new(Reading::Text(Text { format, columns, attributes, head, missing_fields: Mutex::default() })))
     }
 
     /// The settings that decide what is read, for [`Source::describe`](crate::Source::describe).
@@ -92,16 +100,24 @@ impl<T: Send + 'static> MessageFormat<T> {
         !matches!(&*self.0, Reading::Text(text) if text.attributes.is_empty())
     }
 
+    /// Whether a payload with no byte order mark is read as UTF-8, if it is read as text at all.
+    #[cfg(any(feature = "amqp", feature = "kafka"))]
+    pub(crate) fn reads_utf_8(&self) -> bool {
+        !matches!(&*self.0, Reading::Text(text) if !text.format.text_encoding().is_utf_8())
+    }
+
     /// A chunk of `messages`, which are in the order of their positions.
     pub fn chunk(&self, messages: Vec<Message>, cursor: Vec<u8>) -> Chunk<T> {
         let bytes = messages.iter().map(Message::size).sum();
         Chunk::new(Undecoded { format: self.clone(), messages }, cursor, bytes)
     }
 
-    /// Whether every message is JSON that one decoder reads, with no attribute.
+    /// Whether every message is JSON in UTF-8 that one decoder reads, with no attribute.
     #[cfg(feature = "kafka")]
     pub(super) fn reads_only_json(&self) -> bool {
-        matches!(&*self.0, Reading::Text(Text { columns: None, head: Some(_), .. })) && !self.reads_attributes()
+        matches!(&*self.0, Reading::Text(Text { columns: None, head: Some(_), .. }))
+            && !self.reads_attributes()
+            && self.reads_utf_8()
     }
 
     /// Decodes the payloads of `count` such messages, one on each line, and says whether it could.
@@ -115,6 +131,7 @@ impl<T: Send + 'static> MessageFormat<T> {
     ) -> bool {
         let Reading::Text(text @ Text { head: Some(head), .. }) = &*self.0 else { return false };
         let Some(Ok(decoder)) = (count > 0).then(|| text.decoder(head)) else { return false };
+        text.report_missing_fields(lines.lines(), out);
         decoder.decode(&Block::new(lines, FIRST_LINE), &mut AsMessages { count, origin, out });
         true
     }
@@ -157,12 +174,32 @@ impl<T: Send + 'static> Text<T> {
         self.format.decoder(&Head::new(NAME, head, false))
     }
 
+    /// A file's head shows a misspelt field, but JSON messages are read with no head.
+    fn report_missing_fields<'a>(&self, payloads: impl Iterator<Item = &'a str>, out: &mut dyn Records<T>) {
+        let lock = || self.missing_fields.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.columns.is_some() || self.head.is_none() {
+            return;
+        }
+        // Said with each chunk, since the one that had the last of them may never be committed.
+        if lock().as_ref().is_some_and(BTreeSet::is_empty) {
+            return out.missing_fields(&MissingFields::new());
+        }
+        let sample: String = payloads.take(SAMPLED_MESSAGES).map(|payload| payload.replace('\n', " ") + "\n").collect();
+        let decoder = self.decoder(&sample);
+        let Some(mut missing) = decoder.ok().and_then(|decoder| decoder.missing_fields().cloned()) else { return };
+        missing.retain(|field, _| !self.attributes.contains(field));
+        lock().get_or_insert_with(|| missing.keys().cloned().collect()).retain(|field| missing.contains_key(field));
+        out.missing_fields(&missing);
+    }
+
     /// Consecutive messages that one decoder reads go to it as one block, which is much faster than one by one.
     fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
+        let payloads: Vec<_> = messages.iter().map(|message| self.payload(message)).collect();
+        self.report_missing_fields(payloads.iter().filter_map(|payload| payload.as_deref().ok()), out);
         let mut decoders: HashMap<Vec<&str>, Box<dyn Decoder<T>>> = HashMap::new();
         let (mut run, mut shape) = (Run::default(), Vec::new());
-        for message in messages {
-            let payload = self.payload(message);
+        for (message, payload) in messages.iter().zip(&payloads) {
+            let payload = payload.as_deref().map(str::trim);
             let next_shape = match payload {
                 Ok("") => {
                     out.note(EMPTY_NOTE);
@@ -178,7 +215,8 @@ impl<T: Send + 'static> Text<T> {
             let payload = match payload {
                 Ok(payload) => payload,
                 Err(cause) => {
-                    out.reject(&origin(message), cause);
+                    let shown = self.format.text_encoding().escape(&message.payload);
+                    out.reject(&Origin { text: shown.as_bytes(), ..origin(message) }, cause);
                     continue;
                 }
             };
@@ -198,11 +236,17 @@ impl<T: Send + 'static> Text<T> {
         run.decode(decoders.get(&shape).map(Box::as_ref), out);
     }
 
-    fn payload<'a>(&self, message: &'a Message) -> Result<&'a str, &'static str> {
-        let text = str::from_utf8(&message.payload).map_err(|_| "the message is not UTF-8 text")?;
-        let text = text.trim_start_matches('\u{feff}').trim();
-        if self.columns.is_some() && format::count_csv_rows(text) > 1 {
-            return Err("the message has more than one row");
+    fn payload<'a>(&self, message: &'a Message) -> Result<Cow<'a, str>, String> {
+        let bytes = &message.payload;
+        let text = match redo::is_format_1() {
+            // It read nothing but UTF-8.
+            true if str::from_utf8(bytes).is_err() => return Err(TextEncoding::UTF_8.misfit("the message")),
+            true => TextEncoding::UTF_8.decode(bytes),
+            false => self.format.text_encoding().decode(bytes),
+        };
+        let text = text.map_err(|misfit| misfit.advice("the message"))?;
+        if self.columns.is_some() && format::count_csv_rows(text.trim()) > 1 {
+            return Err("the message has more than one row".to_owned());
         }
         Ok(text)
     }
@@ -240,7 +284,7 @@ impl<'m, T, F: Fn(usize) -> Origin<'m>> AsMessages<'_, T, F> {
     #[inline]
     fn origin(&self, line: &Origin<'_>) -> Origin<'m> {
         let origin = (self.origin)((line.position.saturating_sub(FIRST_LINE) as usize).min(self.count - 1));
-        Origin { time: line.time.or(origin.time), ..origin }
+        Origin { time: line.time.or(origin.time), repeated_hour: line.repeated_hour, ..origin }
     }
 }
 
@@ -248,6 +292,10 @@ impl<'m, T, F: Fn(usize) -> Origin<'m>> Records<T> for AsMessages<'_, T, F> {
     #[inline]
     fn event(&mut self, line: &Origin<'_>, event: T) {
         self.out.event(&self.origin(line), event);
+    }
+
+    fn untimed(&mut self, line: &Origin<'_>, event: T, cause: &str) {
+        self.out.untimed(&self.origin(line), event, cause);
     }
 
     fn reject(&mut self, line: &Origin<'_>, cause: &str) {

@@ -32,6 +32,26 @@ fn each_message_is_one_record_at_its_own_position() {
 }
 
 #[test]
+fn payloads_are_in_the_encoding_of_their_mark_or_of_the_format() {
+    let payloads: [&[u8]; 2] = [b"{\"a\":\"\xe9\"}", "\u{feff}{\"a\":\"é\"}".as_bytes()];
+    let in_utf_8 = decode(MessageFormat::json(format::rows().field("a")), numbered(payloads));
+    assert!(in_utf_8.positions == [20] && in_utf_8.rejects[0].1.contains("set `encoding`"), "{in_utf_8:?}");
+    let stated = MessageFormat::json(format::rows().field("a").encoding("latin1".parse().unwrap()));
+    assert_eq!(spelt(&decode(stated.clone(), numbered(payloads)).events), ["\"é\""; 2]);
+    assert_eq!(keyweir_state::redo::scope(true, || decode(stated, numbered(payloads))).positions, [20]);
+}
+
+#[test]
+fn a_field_that_no_message_has_is_reported() {
+    let format = MessageFormat::json(format::rows().field("price").field("prize").key("_key"));
+    let missing = decode(format.clone(), numbered([b"{}", b"{\"price\":\n1}"])).missing_fields.unwrap();
+    let warning = "warning: no record so far has the field `prize`; the fields seen are price";
+    assert_eq!(missing.into_values().collect::<Vec<_>>(), [warning]);
+    let missing = decode(format, numbered([b"{\"price\":1,\"prize\":2}"])).missing_fields;
+    assert_eq!(missing, Some(Default::default()));
+}
+
+#[test]
 fn attributes_are_fields_only_where_they_are_named() {
     let time = Timestamp::from_millis(1_700_000_000_123);
     let message = |payload: &str| Message::new(0, payload).at(time).with("_key", "007").with_header("group", "g\"1");

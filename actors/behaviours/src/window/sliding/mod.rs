@@ -4,14 +4,17 @@
 //! one slice, which is kept in the slot that its start names. A slice is complete when its first window closes, and then
 //! joins the key's [`Queue`], where it stays until its last window has closed.
 
+mod cuts;
 mod queue;
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use keyweir_state::codec::Data;
 use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
+use self::cuts::Cuts;
 use self::queue::{Cell, Queue, Slice};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
 use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
@@ -49,13 +52,13 @@ impl Sliding {
         Self { size: size.into(), slide: slide.into(), offset: Span::ZERO, zone: TimeZone::UTC }
     }
 
-    /// Shifts every window. The offset may be negative. For days, weeks and months it is on the zone's wall clock.
+    /// Shifts every window. The offset may be negative. It is on the zone's clock.
     pub fn offset(self, offset: impl Into<Span>) -> Self {
         Self { offset: offset.into(), ..self }
     }
 
-    /// The zone whose calendar days, weeks and months follow, in place of UTC. Windows that slide by hours or less
-    /// ignore it, and keep their length.
+    /// The zone whose clock and calendar the windows follow, in place of UTC. They start where
+    /// [tumbling windows](super::Tumbling::time_zone) of the size of `slide` would.
     pub fn time_zone(self, zone: TimeZone) -> Self {
         Self { zone, ..self }
     }
@@ -68,19 +71,23 @@ impl Window for Sliding {
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
         // A calendar length from an hourly start would put windows' ends out of order when the clocks go back.
         let size = if self.slide.is_calendar() { self.size } else { self.size.to_duration().into() };
-        let [starts, earlier_starts] = [(); 2].map(|()| grid(self.slide, self.offset, &self.zone));
-        Stage { window: self, size, starts, earlier_starts, aggregate, event: PhantomData }
+        let cuts = Cuts::new(size, || grid(self.slide, self.offset, &self.zone));
+        Stage {
+            utc_cuts: cuts.on(Grid::in_utc),
+            cuts,
+            window: self,
+            aggregate: Arc::new(aggregate),
+            event: PhantomData,
+        }
     }
 }
 
 struct Stage<E, A> {
     window: Sliding,
-    size: Span,
-    /// Windows are numbered by the cell of this grid that they start with.
-    starts: Grid,
-    /// The same grid, for times one size ago. Each grid remembers only the cell that it last found.
-    earlier_starts: Grid,
-    aggregate: A,
+    cuts: Cuts,
+    /// See [`Behaviour::keeping_utc_windows`]. A part must fit a slice of either.
+    utc_cuts: Option<Cuts>,
+    aggregate: Arc<A>,
     event: PhantomData<fn(E)>,
 }
 
@@ -93,48 +100,12 @@ fn slot(start: Timestamp) -> i64 {
 }
 
 impl<E: Data, A: Aggregate<E>> Stage<E, A> {
-    #[inline]
-    fn end(&self, window: i64) -> Timestamp {
-        self.starts.after_start(window, self.size)
-    }
-
-    /// The first window that ends after `time`. It is `None` if the windows of `time` reach beyond the times kept.
-    #[inline]
-    fn first_window(&self, time: Timestamp) -> Option<i64> {
-        let size = self.size.to_duration();
-        let mut window = self.earlier_starts.index(time.checked_sub(size)?).checked_add(1)?;
-        // The estimate is right for a fixed size, and a few steps off for a calendar's.
-        while self.size.is_calendar() && self.end(window - 1) > time {
-            window -= 1;
-        }
-        while self.size.is_calendar() && self.end(window) <= time && time < Timestamp::MAX {
-            window += 1;
-        }
-        Some(window)
-    }
-
-    /// The first and the last window that hold `time`. If it is between windows, the first is after the last.
-    #[inline]
-    fn windows(&self, time: Timestamp) -> Result<(i64, i64), Reject> {
-        let last_window = self.starts.index(time);
-        match self.first_window(time).filter(|_| self.end(last_window) < Timestamp::MAX) {
-            Some(first_window) => Ok((first_window, last_window)),
-            None => Err(Reject::new(format_args!("the windows of {time} reach beyond the times that are kept"))),
-        }
-    }
-
-    /// Where the slice that holds `time` starts.
-    #[inline]
-    fn slice_start(&self, time: Timestamp, first_window: i64) -> Timestamp {
-        self.starts.window(time).0.max(self.end(first_window - 1))
-    }
-
     /// Queues the slices whose first window is `window`.
     fn admit(&self, window: i64, queue: &mut Queue<A::Accumulator>, context: &mut StageContext<'_, E, A>) {
-        let (mut cut, end) = (self.end(window - 1).max(self.starts.start(window)), self.end(window));
+        let (mut cut, end) = (self.cuts.end(window - 1).max(self.cuts.starts.start(window)), self.cuts.end(window));
         while cut < end {
-            queue.push(slot(cut), &self.aggregate, context);
-            cut = self.starts.window(cut).1;
+            queue.push(slot(cut), &*self.aggregate, context);
+            cut = self.cuts.starts.window(cut).1;
         }
     }
 }
@@ -170,8 +141,8 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     #[inline]
     fn deadline(&self, time: Timestamp) -> Timestamp {
-        match self.first_window(time) {
-            Some(window) if window <= self.starts.index(time) => last_instant(self.end(window)),
+        match self.cuts.first_window(time) {
+            Some(window) if window <= self.cuts.starts.index(time) => last_instant(self.cuts.end(window)),
             _ => Timestamp::MAX,
         }
     }
@@ -179,19 +150,19 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     #[inline]
     fn on_event(&self, event: E, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
         let (place, time) = (context.place, context.time());
-        let (first_window, last_window) = self.windows(time)?;
+        let (first_window, last_window) = self.cuts.windows(time)?;
         if first_window > last_window {
             context.leave_out();
             return Ok(());
         }
-        let slot = slot(self.slice_start(time, first_window));
+        let slot = slot(self.cuts.slice_start(time, first_window));
         let cell = context.state_at(slot);
         if let Cell::Slice(_) = cell {
             return self.fold(cell, &event, place);
         }
         let outcome = self.fold(cell, &event, place);
         match outcome {
-            Ok(()) => context.set_timer(last_instant(self.end(first_window))),
+            Ok(()) => context.set_timer(last_instant(self.cuts.end(first_window))),
             Err(_) => drop(context.take_at(slot)),
         }
         outcome
@@ -199,17 +170,17 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     #[inline]
     fn likely_slot(&self, time: Timestamp) -> i64 {
-        slot(self.starts.window(time).0)
+        slot(self.cuts.starts.window(time).0)
     }
 
     fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
-        self.first_window(watermark).map_or(watermark, |window| last_instant(self.end(window)))
+        self.cuts.first_window(watermark).map_or(watermark, |window| last_instant(self.cuts.end(window)))
     }
 
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
-        let (first_window, last_window) = self.aggregate.folds().then(|| self.windows(time))?.ok()?;
-        let end = self.starts.window(time).1.min(self.end(first_window));
-        (first_window <= last_window).then(|| self.slice_start(time, first_window)..end)
+        let slice = self.aggregate.folds().then(|| self.cuts.slice(time))??;
+        let Some(utc_cuts) = &self.utc_cuts else { return Some(slice) };
+        utc_cuts.slice(time).map(|utc| slice.start.max(utc.start)..slice.end.min(utc.end))
     }
 
     #[inline]
@@ -219,41 +190,43 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         }
         let mut accumulator = Default::default();
         self.aggregate.add(&mut accumulator, event, place)?;
-        *part = Cell::Slice(Slice::new(accumulator, self.starts.index(place.time)));
+        *part = Cell::Slice(Slice::new(accumulator, self.cuts.starts.index(place.time)));
         Ok(())
     }
 
     fn on_part(&self, part: Self::State, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
         let time = context.time();
-        let (first_window, _) = self.windows(time)?;
-        match (context.state_at(slot(self.slice_start(time, first_window))), part) {
-            (Cell::Slice(slice), Cell::Slice(part)) => slice.events.combine(&part.events, &self.aggregate),
-            (cell, part) => {
-                *cell = part;
-                context.set_timer(last_instant(self.end(first_window)));
+        let (first_window, last_window) = self.cuts.windows(time)?;
+        let Cell::Slice(part) = part else { return Ok(()) };
+        match context.state_at(slot(self.cuts.slice_start(time, first_window))) {
+            Cell::Slice(slice) => slice.events.combine(&part.events, &*self.aggregate),
+            cell => {
+                // The producer may number windows otherwise.
+                *cell = Cell::Slice(part.ending_with(last_window));
+                context.set_timer(last_instant(self.cuts.end(first_window)));
             }
         }
         Ok(())
     }
 
     fn on_timer(&self, timer: Timer, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
-        let Some(mut window) = self.first_window(timer.time()) else { return Ok(()) };
-        let end = self.end(window);
+        let Some(mut window) = self.cuts.first_window(timer.time()) else { return Ok(()) };
+        let end = self.cuts.end(window);
         let mut queue = Queue::take(context);
         self.admit(window, &mut queue, context);
         let mut outcome = Ok(());
         // Windows can share an end: a month from 29, 30 or 31 January is the last of February.
-        while !queue.is_empty() && self.end(window) == end {
-            let bounds = (self.starts.start(window), end);
-            match queue.total(&self.aggregate, context).finish(&self.aggregate, context.key(), bounds) {
+        while !queue.is_empty() && self.cuts.end(window) == end {
+            let bounds = (self.cuts.starts.start(window), end);
+            match queue.total(&*self.aggregate, context).finish(&*self.aggregate, context.key(), bounds) {
                 Ok(result) => context.emit(result),
                 Err(reject) => outcome = outcome.and(Err(reject)),
             }
-            queue.close(window, &self.aggregate, context);
+            queue.close(window, &*self.aggregate, context);
             window += 1;
         }
         if !queue.is_empty() {
-            context.set_timer(last_instant(self.end(window)));
+            context.set_timer(last_instant(self.cuts.end(window)));
             *context.state() = Cell::Queue(queue);
         }
         outcome
@@ -262,17 +235,18 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     /// Closes the windows one after another, as their timers will.
     fn show_state(&self, slots: &[i64], context: &mut StageContext<'_, E, A>) -> Value {
         let (mut queue, mut open) = (Queue::take(context), Vec::new());
-        let (mut slots, mut next) = (slots.iter().copied(), self.first_window(context.time().saturating_add_nanos(1)));
+        let (mut slots, mut next) =
+            (slots.iter().copied(), self.cuts.first_window(context.time().saturating_add_nanos(1)));
         while open.len() < MAX_WINDOWS_SHOWN {
             if queue.is_empty() {
                 let slice = slots.find(|slot| context.peek_at(*slot).is_some());
-                next = slice.and_then(|slot| self.first_window(Timestamp::from_nanos(slot)));
+                next = slice.and_then(|slot| self.cuts.first_window(Timestamp::from_nanos(slot)));
             }
             let Some(window) = next else { break };
             self.admit(window, &mut queue, context);
-            let bounds = (self.starts.start(window), self.end(window));
-            open.push(queue.total(&self.aggregate, context).show(&self.aggregate, context.key, bounds));
-            queue.close(window, &self.aggregate, context);
+            let bounds = (self.cuts.starts.start(window), self.cuts.end(window));
+            open.push(queue.total(&*self.aggregate, context).show(&*self.aggregate, context.key, bounds));
+            queue.close(window, &*self.aggregate, context);
             next = Some(window + 1);
         }
         showing::windows(open)

@@ -31,6 +31,10 @@ impl<A> Slice<A> {
     pub(super) fn new(accumulator: A, last_window: i64) -> Self {
         Self { events: Partial::Sound(accumulator), last_window, next: None }
     }
+
+    pub(super) fn ending_with(self, last_window: i64) -> Self {
+        Self { last_window, ..self }
+    }
 }
 
 /// For an aggregate that [grows](Aggregate::grows), every slice stays at the back, and no total is kept.

@@ -19,7 +19,7 @@ mod table;
 use std::ops::Range;
 
 use keyweir_connectors::Source;
-use keyweir_connectors::format::{DecimalMark, RowFormat, Syntax, TimeSettings, TimeUnit};
+use keyweir_connectors::format::{DecimalMark, RowFormat, Syntax, TextEncoding, TimeSettings, TimeUnit};
 use keyweir_state::{Row, Span};
 
 use super::concealed::Concealed;
@@ -38,6 +38,7 @@ pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
         "type",
         "name",
         "format",
+        "encoding",
         "decimal_mark",
         "time",
         "time_unit",
@@ -84,6 +85,7 @@ pub(super) struct SourcePlan {
     place: String,
     feed: Feed,
     syntax: Option<Syntax>,
+    encoding: TextEncoding,
     decimal_mark: Option<DecimalMark>,
     time: Option<(String, TimeSettings)>,
     lag: Option<Span>,
@@ -104,6 +106,7 @@ impl SourcePlan {
             place,
             feed,
             syntax: section.parsed("format")?,
+            encoding: section.parsed("encoding")?.unwrap_or_default(),
             decimal_mark: section.parsed("decimal_mark")?,
             time: time(section)?,
             lag: section.span("lag")?.map(|lag| lag.value),
@@ -142,7 +145,7 @@ impl SourcePlan {
     }
 
     pub fn build(&self, pipeline: &Pipeline, demand: &Demand, secrets: &Secrets) -> Result<Flow, Fault> {
-        let mut format = demand.format().syntax(self.syntax).decimal_mark(self.decimal_mark);
+        let mut format = demand.format().syntax(self.syntax).encoding(self.encoding).decimal_mark(self.decimal_mark);
         if let Some((field, settings)) = &self.time {
             format = format.time(field, settings.clone());
         }
@@ -172,6 +175,14 @@ impl SourcePlan {
             None => input.arrival_time(),
         };
         Ok(Flow { rows, layout: demand.layout() })
+    }
+}
+
+/// For a source whose records are text already.
+fn refuse_encoding(section: &Section<'_>) -> Result<(), Fault> {
+    match section.has("encoding") {
+        true => Err(section.fault_at("encoding", "this source reads rows, not bytes").hint("leave `encoding` out")),
+        false => Ok(()),
     }
 }
 

@@ -1,7 +1,7 @@
 use keyweir_connectors::format::Syntax;
 use keyweir_connectors::postgres;
 
-use super::{Connect, SourcePlan};
+use super::{Connect, SourcePlan, refuse_encoding};
 use crate::job_file::database;
 use crate::job_file::error::Faults;
 use crate::job_file::parts::{Surroundings, Type};
@@ -14,6 +14,7 @@ pub(super) const TYPE: Type<SourcePlan> = Type {
 };
 
 fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourcePlan, Faults> {
+    refuse_encoding(section)?;
     let database = database::read(section, surroundings)?;
     let sql = section.require("query", "\"SELECT * FROM trades\"", Section::text)?;
     let key = database::key(section)?;

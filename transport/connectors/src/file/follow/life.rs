@@ -11,7 +11,7 @@ use super::News;
 use crate::file::cutter::Place;
 use crate::file::input::Start;
 use crate::file::text::{Reader, Text};
-use crate::format::MAX_RECORD_BYTES;
+use crate::format::{MAX_RECORD_BYTES, TextEncoding};
 use crate::{ConnectorError, Split, SplitStatus, stored};
 
 /// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
@@ -90,41 +90,44 @@ pub(super) struct Sighting {
     /// Whether no more lines can join the head.
     pub is_complete: bool,
     head: Vec<u8>,
+    /// The encoding that the user stated, and the one that its text is in.
+    stated: TextEncoding,
+    encoding: TextEncoding,
 }
 
 impl Sighting {
     /// It is `None` for a packed file that may be half written.
-    pub fn new(path: &Path) -> io::Result<Option<Self>> {
+    pub fn new(path: &Path, stated: TextEncoding) -> io::Result<Option<Self>> {
         let file = File::open(path)?;
-        let text = Text::of_file(file.try_clone()?);
+        let text = Text::of_file(file.try_clone()?, stated);
         let (metadata, is_plain) = (file.metadata()?, text.as_ref().is_ok_and(|text| text.is_plain));
         if !is_plain && metadata.modified()?.elapsed().is_ok_and(|age| age < SETTLING_TIME) {
             return Ok(None);
         }
-        let mut head = Vec::new();
-        Start::read(&mut BufReader::new(text?.reader), &mut head, 0, None)?;
+        let (Text { reader, encoding, .. }, mut head) = (text?, Vec::new());
+        Start::read(&mut BufReader::new(reader), encoding, &mut head, 0, None)?;
         let is_complete = !is_plain || head.len() > MAX_RECORD_BYTES;
         if is_plain {
             head.truncate(memchr::memrchr(b'\n', &head).map_or(0, |at| at + 1));
         }
-        Ok(Some(Self { id: FileId::of(&metadata), file, is_plain, is_complete, head }))
+        Ok(Some(Self { id: FileId::of(&metadata), file, is_plain, is_complete, head, stated, encoding }))
     }
 
     pub fn start(&self) -> Start {
-        Start::of_lines(&self.head, false)
+        Start::of_lines(&self.head, self.encoding, false)
     }
 
     /// The head that `life` was found with, if this file starts with it.
     pub fn start_of(&self, life: &Life) -> Option<Start> {
         let head = self.head.get(..life.detail.head.offset as usize)?;
-        (end_of(head) == life.detail.head).then(|| Start::of_lines(head, false))
+        (end_of(head) == life.detail.head).then(|| Start::of_lines(head, self.encoding, false))
     }
 
     /// Reads its text up to `place`. It gives the place that it came to, which is the same if the text is, and the rest.
     pub fn pass(&self, place: Place) -> io::Result<(Place, Reader)> {
         let (mut file, mut passed) = (self.file.try_clone()?, Place::default());
         file.rewind()?;
-        let mut rest: Reader = if self.is_plain { Box::new(file) } else { Text::of_file(file)?.reader };
+        let mut rest: Reader = if self.is_plain { Box::new(file) } else { Text::of_file(file, self.stated)?.reader };
         passed.pass(&mut rest, place.offset, &mut io::sink())?;
         Ok((passed, rest))
     }

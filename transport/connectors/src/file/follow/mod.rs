@@ -18,38 +18,23 @@ use std::time::{Duration, SystemTime};
 use self::life::{FileId, Life, Sighting};
 use self::reader::Followed;
 use super::cutter::Place;
-use super::input::{describe_error, is_a_folder};
+use super::decoding::{FileDecoder, Trial};
+use super::input::{Start, describe_error, is_a_folder};
 use super::{SourceBuilder, paths};
 use crate::format::{Block, Format, Head};
-use crate::{ConnectorError, Origin, Records, Split, SplitReader, SplitStatus};
+use crate::{ConnectorError, Split, SplitReader, SplitStatus};
 
 /// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet.
 const ROTATION_GRACE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
 
 /// Whether the lines that have come so far show `format` how to read the rest. A lone CSV header doesn't.
-pub(super) fn is_enough<F: Format>(format: &F, head: &Head<'_>) -> bool {
-    let block = Block::new(head.text, 1);
-    let mut lines = block.lines();
+pub(super) fn is_enough<F: Format>(format: &F, start: &Start) -> bool {
+    let text = start.text();
+    let mut lines = Block::new(&text, 1).lines();
     let Some((_, first)) = lines.next() else { return false };
-    let mut found = HasEvent(false);
     lines.next().is_some()
         || first.trim_start().starts_with('{')
-        || format.decoder(head).is_ok_and(|decoder| {
-            decoder.decode(&block, &mut found);
-            found.0
-        })
-}
-
-struct HasEvent(bool);
-
-impl<T> Records<T> for HasEvent {
-    fn event(&mut self, _: &Origin<'_>, _: T) {
-        self.0 = true;
-    }
-
-    fn reject(&mut self, _: &Origin<'_>, _: &str) {}
-
-    fn note(&mut self, _: &str) {}
+        || format.decoder(&Head::new("", &text, start.is_whole)).is_ok_and(|it| Trial::of(&*it, &text).has_event)
 }
 
 /// A file as it was when it was last looked at: its length, and when it was written.
@@ -127,16 +112,18 @@ impl<F: Format> Follower<F> {
                 return Err(io::Error::other("it leads outside the node's --files folder"));
             }
             let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
-            let Some(sighting) = Sighting::new(&path)? else { return Ok((News::NotYet, None)) };
+            let Some(sighting) = Sighting::new(&path, self.format.text_encoding())? else {
+                return Ok((News::NotYet, None));
+            };
             let start = sighting.start();
-            if !sighting.is_complete && !is_enough(&*self.format, &start.head(name)) {
+            if !sighting.is_complete && !is_enough(&*self.format, &start) {
                 return Ok((News::NotYet, None));
             }
             Ok((sighting.news(name, lives)?, Some(start)))
         };
         match look() {
             Ok((News::Life(life), Some(start))) => {
-                self.format.decoder(&start.head(&life.name))?;
+                FileDecoder::new(&*self.format, &life.name, &start)?;
                 Ok(News::Life(life))
             }
             Ok((news, _)) => Ok(news),

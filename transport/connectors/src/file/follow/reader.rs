@@ -13,6 +13,7 @@ use super::growing::Growing;
 use super::life::{Life, Sighting};
 use super::{Follower, unreadable_for_now};
 use crate::file::cutter::{Cutter, Place};
+use crate::file::decoding::FileDecoder;
 use crate::file::reader::FileReader;
 use crate::file::text::Reader;
 use crate::format::Format;
@@ -138,7 +139,7 @@ fn find<F: Format>(
     for path in follower.suspects(life)? {
         let is_truncated = Arc::default();
         let open = || {
-            let Some(sighting) = Sighting::new(&path)? else { return Ok(None) };
+            let Some(sighting) = Sighting::new(&path, follower.format.text_encoding())? else { return Ok(None) };
             let Some(start) = sighting.start_of(life) else { return Ok(None) };
             if needed != life.reached && sighting.pass(needed)?.0 != needed {
                 return Ok(None);
@@ -155,7 +156,7 @@ fn find<F: Format>(
         };
         match open() {
             Ok(Some((sighting, start, rest))) => {
-                let decoder = follower.format.decoder(&start.head(&life.name))?;
+                let decoder = FileDecoder::new(&*follower.format, &life.name, &start)?;
                 let cutter = Cutter::new(rest, life.reached, decoder.framing(), chunk_bytes);
                 let mut reader = FileReader::new(&life.name, decoder, cutter, None);
                 reader.follows = true;

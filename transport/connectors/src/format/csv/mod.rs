@@ -15,8 +15,6 @@ use super::vectors::{Class, Mark, WIDTH, bytes_at};
 
 /// Bounds the memory that one very wide record can take.
 const MAX_CELLS: usize = 100_000;
-/// Files that were joined end to end have these inside.
-const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// Each record of `block` without its line end, after the number of its first line.
 pub(super) fn records<'a>(block: &Block<'a>, separator: u8) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
@@ -36,7 +34,7 @@ fn first_record(text: &str, separator: u8) -> Option<(&str, usize, u64)> {
     let lines = memchr_iter(b'\n', record.as_bytes()).count() as u64;
     let record = record.strip_suffix('\n').unwrap_or(record);
     let record = record.strip_suffix('\r').unwrap_or(record);
-    Some((record.strip_prefix(BYTE_ORDER_MARK).unwrap_or(record), length, lines))
+    Some((record, length, lines))
 }
 
 /// Splits the records of one text. A line with no quote is split by its marks, and any other by [`split`].
@@ -69,15 +67,12 @@ impl<'a> Splitter<'a> {
         Some((line, record, split(record, self.separator, &mut self.cells)))
     }
 
-    /// Returns the place of the line's end, unless it has a quote, a byte order mark or too many cells, or is so near
+    /// Returns the place of the line's end, unless it has a quote or too many cells, or is so near
     /// the end of the text that a window would pass that.
     #[inline(always)]
     fn split_plain_line(&mut self, mark: impl Mark) -> Option<usize> {
         let (bytes, mut at) = (self.text.as_bytes(), self.at);
         self.cells.clear();
-        if bytes[at..].starts_with(BYTE_ORDER_MARK.as_bytes()) {
-            return None;
-        }
         let mut passed = at;
         while self.cells.len() + WIDTH <= MAX_CELLS {
             let mut ends = mark(bytes_at(bytes, passed)?, Class::EndsCell(self.separator));

@@ -5,6 +5,7 @@ mod spelling;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
@@ -13,7 +14,7 @@ use keyweir_state::{TimeZone, Timestamp};
 pub(super) use parser::{TimeParser, is_date, join, names_zone};
 
 use super::{excerpt, quote};
-use crate::ConnectorError;
+use crate::{ConnectorError, RepeatedHour};
 
 /// What a time that is a number counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +116,8 @@ impl TimeSettings {
         Self { format: Some(pattern.into()), ..self }
     }
 
-    /// The zone of times that name none. A local time that comes twice is the earlier instant.
+    /// The zone of times that name none. A local time that comes twice is the earlier instant. As a record's event time it
+    /// is the later one, if the earlier is more than 10 minutes before its split's greatest time so far.
     pub fn zone(self, zone: TimeZone) -> Self {
         Self { zone, ..self }
     }
@@ -145,14 +147,19 @@ impl TimeSettings {
         })
     }
 
-    fn by_pattern(&self, pattern: &str, text: &str) -> Result<Timestamp, String> {
+    fn by_pattern(&self, pattern: &str, text: &str) -> Result<Located, String> {
         let fields = jiff::fmt::strtime::parse(pattern, text).map_err(|error| error.to_string())?;
         let time = if fields.iana_time_zone().is_some() {
-            fields.to_zoned_datetime().map(|zoned| zoned.timestamp())
+            match fields.to_zoned_datetime() {
+                Ok(zoned) if fields.offset().is_none() && fields.timestamp().is_none() => {
+                    return locate(zoned.datetime(), zoned.time_zone());
+                }
+                zoned => zoned.map(|zoned| zoned.timestamp()),
+            }
         } else if fields.offset().is_some() || fields.timestamp().is_some() {
             fields.to_timestamp()
         } else {
-            fields.to_datetime().and_then(|local| self.zone.as_jiff().to_timestamp(local))
+            return locate(fields.to_datetime().map_err(|error| error.to_string())?, self.zone.as_jiff());
         };
         in_range(time.map_err(|error| error.to_string())?.as_nanosecond())
     }
@@ -168,6 +175,36 @@ impl fmt::Display for TimeSettings {
     }
 }
 
-fn in_range(nanos: i128) -> Result<Timestamp, String> {
-    i64::try_from(nanos).map(Timestamp::from_nanos).map_err(|_| OUT_OF_RANGE.to_owned())
+/// A time that was read.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Located {
+    pub time: Timestamp,
+    /// Set if `time` is the earlier of two instants that the text could mean.
+    pub repeated_hour: Option<RepeatedHour>,
+}
+
+impl Located {
+    /// The time. `repeated_hour` learns if it comes twice.
+    pub fn noting(self, repeated_hour: &Cell<Option<RepeatedHour>>) -> Timestamp {
+        repeated_hour.set(self.repeated_hour.or(repeated_hour.get()));
+        self.time
+    }
+}
+
+fn locate(local: jiff::civil::DateTime, zone: &jiff::tz::TimeZone) -> Result<Located, String> {
+    let ambiguous = zone.to_ambiguous_timestamp(local);
+    let earlier = ambiguous.compatible().map_err(|_| OUT_OF_RANGE)?;
+    let mut located = in_range(earlier.as_nanosecond())?;
+    if let jiff::tz::AmbiguousOffset::Fold { before, after } = ambiguous.offset()
+        && let Some(change) = zone.following(earlier).next()
+    {
+        let change = in_range(change.timestamp().as_nanosecond())?.time;
+        located.repeated_hour = Some(RepeatedHour { change, seconds: before.seconds().abs_diff(after.seconds()) });
+    }
+    Ok(located)
+}
+
+fn in_range(nanos: i128) -> Result<Located, String> {
+    let time = i64::try_from(nanos).map(Timestamp::from_nanos).map_err(|_| OUT_OF_RANGE)?;
+    Ok(Located { time, repeated_hour: None })
 }

@@ -9,7 +9,7 @@ use keyweir_state::unix::{OUT_OF_RANGE, nanos_per_unit};
 use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 
 use super::spelling::{self, Date, Spelt};
-use super::{TimeSettings, TimeUnit, in_range};
+use super::{Located, TimeSettings, TimeUnit, in_range, locate};
 use crate::ConnectorError;
 use crate::format::numbers::NumberStyle;
 use crate::format::{excerpt, quote};
@@ -146,8 +146,9 @@ impl TimeParser {
 
     /// Reads a time. The error follows the quoted text in a message.
     #[inline(always)]
-    pub fn parse(&self, text: &str) -> Result<Timestamp, String> {
-        self.unix_time(text).map_or_else(|| self.parse_slowly(text.trim()), Ok)
+    pub fn parse(&self, text: &str) -> Result<Located, String> {
+        self.unix_time(text)
+            .map_or_else(|| self.parse_slowly(text.trim()), |time| Ok(Located { time, repeated_hour: None }))
     }
 
     /// The usual case: a whole count of some unit since 1970.
@@ -164,7 +165,7 @@ impl TimeParser {
     }
 
     #[inline(never)]
-    fn parse_slowly(&self, text: &str) -> Result<Timestamp, String> {
+    fn parse_slowly(&self, text: &str) -> Result<Located, String> {
         let option = self.settings.format_option;
         if let Some(pattern) = &self.settings.format {
             return self.settings.by_pattern(pattern, text).or_else(|cause| match Decimal::from_str(text) {
@@ -190,7 +191,7 @@ impl TimeParser {
     }
 
     /// `clock` is a time of day, on a spreadsheet's day 0.
-    fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<Timestamp, String> {
+    fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<Located, String> {
         if self.settings.unit != Some(TimeUnit::Spreadsheet) {
             return Err(format!("may have a serial day; if so, set {} to spreadsheet", self.settings.unit_option));
         }
@@ -198,7 +199,7 @@ impl TimeParser {
         self.locate(jiff::civil::date(1899, 12, 30).saturating_add(days).to_datetime(clock.time), clock.offset)
     }
 
-    fn by_unit(&self, number: Decimal) -> Result<Timestamp, String> {
+    fn by_unit(&self, number: Decimal) -> Result<Located, String> {
         /// From a spreadsheet's day 0 to 1970.
         const SPREADSHEET_EPOCH_MS: i128 = 25_569 * 86_400_000;
 
@@ -220,7 +221,7 @@ impl TimeParser {
         self.locate(Offset::UTC.to_datetime(as_if_utc), None)
     }
 
-    fn resolve(&self, spelt: Spelt, text: &str) -> Result<Timestamp, String> {
+    fn resolve(&self, spelt: Spelt, text: &str) -> Result<Located, String> {
         let (year, month, day) = match spelt.date {
             Date::Known { year, month, day } => (year, month, day),
             Date::YearLast { first, second, year, short_year } => match self.order {
@@ -235,11 +236,10 @@ impl TimeParser {
         self.locate(date.to_datetime(spelt.time), spelt.offset)
     }
 
-    fn locate(&self, local: DateTime, offset: Option<Offset>) -> Result<Timestamp, String> {
-        let time = match offset {
-            Some(offset) => offset.to_timestamp(local),
-            None => self.settings.zone.as_jiff().to_timestamp(local),
-        };
-        in_range(time.map_err(|_| OUT_OF_RANGE)?.as_nanosecond())
+    fn locate(&self, local: DateTime, offset: Option<Offset>) -> Result<Located, String> {
+        match offset {
+            Some(offset) => in_range(offset.to_timestamp(local).map_err(|_| OUT_OF_RANGE)?.as_nanosecond()),
+            None => locate(local, self.settings.zone.as_jiff()),
+        }
     }
 }

@@ -3,7 +3,7 @@ use super::*;
 fn read_with(settings: &TimeSettings, sample: &[&str]) -> Result<String, String> {
     let sample: Vec<String> = sample.iter().map(|text| text.to_string()).collect();
     let parser = TimeParser::for_file(settings, "t.csv", &sample, true).map_err(|error| error.to_string())?;
-    parser.parse(&sample[0]).map(|time| time.to_string())
+    parser.parse(&sample[0]).map(|located| located.time.to_string())
 }
 
 fn read(sample: &[&str]) -> Result<String, String> {
