@@ -71,6 +71,16 @@ pub trait Behaviour: Send + Sync + 'static {
         watermark
     }
 
+    /// Itself with windows on the grid that format 1 had, up to those that hold `until`, if that was another grid.
+    #[doc(hidden)]
+    fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        let _ = until;
+        None
+    }
+
     /// Adds an event to a part, which starts at its default.
     #[doc(hidden)]
     fn fold(&self, part: &mut Self::State, event: &Self::Event, place: &Place) -> Result<(), Reject> {

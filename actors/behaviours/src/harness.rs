@@ -55,13 +55,19 @@ pub struct Refused {
     pub event: Option<String>,
 }
 
-struct Results<O> {
-    outputs: Vec<O>,
+pub(crate) struct Results<O> {
+    pub outputs: Vec<O>,
     times: Vec<Timestamp>,
     late: Vec<Refused>,
     rejected: Vec<Refused>,
     left_out: u64,
     out_of_order: u64,
+}
+
+impl<O> Default for Results<O> {
+    fn default() -> Self {
+        Self { outputs: vec![], times: vec![], late: vec![], rejected: vec![], left_out: 0, out_of_order: 0 }
+    }
 }
 
 impl<O> Effects<O> for Results<O> {
@@ -97,14 +103,7 @@ impl<B: Behaviour> Harness<B> {
             runner: Runner::new(behaviour.clone(), 0, rows.clone(), Header::default()),
             behaviour,
             rows,
-            results: Results {
-                outputs: vec![],
-                times: vec![],
-                late: vec![],
-                rejected: vec![],
-                left_out: 0,
-                out_of_order: 0,
-            },
+            results: Results::default(),
             restores_always: false,
             next_position: 0,
             latest: Timestamp::MIN,

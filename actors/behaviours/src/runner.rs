@@ -12,6 +12,7 @@ mod reading;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod utc_windows;
 mod waiting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -30,6 +31,7 @@ pub use waiting::{LATE, Untimed};
 use self::editions::{Editions, Schedule};
 use self::history::History;
 use self::journal::{Cause, Record};
+use self::utc_windows::UtcWindows;
 use self::waiting::Waiting;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
@@ -114,6 +116,7 @@ pub struct Header {
     schedule: Schedule,
     history: history::Header,
     waiting: waiting::Header,
+    utc_windows: UtcWindows,
 }
 
 impl Default for Header {
@@ -128,6 +131,7 @@ impl Default for Header {
             schedule: Schedule::default(),
             history: history::Header::default(),
             waiting: waiting::Header::default(),
+            utc_windows: UtcWindows::None,
         }
     }
 }

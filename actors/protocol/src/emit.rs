@@ -46,6 +46,8 @@ pub struct Packer {
     pub folds: Option<Folds>,
     /// Whether a part could not be encoded, so that the chunk must be packed again with none.
     pub has_unpacked_part: bool,
+    /// Whether its event has no time, and is passed through the stages only to see if they drop it.
+    pub is_trial: bool,
     /// What each writer starts with room for.
     pub capacity: usize,
     /// A parcel is closed once it holds this much.
@@ -78,6 +80,7 @@ impl Packer {
             last_rejected: String::new(),
             folds: None,
             has_unpacked_part: false,
+            is_trial: false,
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,

@@ -5,7 +5,7 @@ use keyweir_state::{StoreError, Timestamp, store, version};
 use serde::{Deserialize, Serialize};
 
 use crate::edge::Batch;
-use crate::machine::{Decision, Written};
+use crate::machine::{Decision, Refused, Written};
 
 /// A log entry. Variants are stored by their order, so new ones go last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Body {
     Renumber(u64),
     /// The amendment with this number, and the text of the stage's new rules if it has any.
     Amendment(u32, Option<String>),
+    /// As `Written`, where the writer refused some of the results.
+    Refused(Written, Box<Refused>),
 }
 
 impl Body {

@@ -39,7 +39,7 @@ pub fn migrate_row(kind: Kind<'_>, key: &[u8], value: &[u8], rows: &mut Changes)
             codec::encode(&stage::Header::from(codec::decode::<StageHeader>(value)?))
         }
         Kind::Sink if key == HEADER_ROW => {
-            codec::encode(&sink::Header { written: codec::decode(value)?, kept: Default::default() })
+            codec::encode(&sink::Header { written: codec::decode(value)?, ..sink::Header::default() })
         }
         Kind::Stage(description) => return runner::format_1::migrate_row(description, key, value, rows),
         Kind::Source | Kind::Sink => value.to_vec(),

@@ -1,5 +1,7 @@
 //! What a job has done. It is part of each group's state, so it is the same whatever crashes.
 
+use std::collections::BTreeMap;
+
 use keyweir_state::{Key, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +68,8 @@ pub struct Tally {
     pub examples: Vec<Rejected>,
     /// What the sources want the user to know.
     pub notes: Vec<String>,
+    /// The fields that the job reads and no record of this source has had, each with its warning, once any was looked at.
+    pub missing_fields: Option<BTreeMap<String, String>>,
 }
 
 impl Tally {
@@ -83,6 +87,12 @@ impl Tally {
         self.size += other.size;
         other.examples.iter().for_each(|example| self.add_example(example));
         other.notes.iter().for_each(|note| self.add_note(note));
+        other.missing_fields.iter().for_each(|missing| self.add_missing_fields(missing));
+    }
+
+    /// Takes note of what some more records lack.
+    pub fn add_missing_fields(&mut self, missing: &BTreeMap<String, String>) {
+        self.missing_fields.get_or_insert_with(|| missing.clone()).retain(|field, _| missing.contains_key(field));
     }
 
     pub(crate) fn add_example(&mut self, example: &Rejected) {

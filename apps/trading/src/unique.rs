@@ -31,6 +31,10 @@ impl Behaviour for Earliest {
         self.grid.window(time).1.saturating_add_nanos(-1)
     }
 
+    fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self> {
+        self.grid.in_utc_until(until).map(|grid| Self { grid })
+    }
+
     fn on_event(&self, deal: Deal, context: &mut Context<'_, Option<Held>, (Key, Held)>) -> Result<(), Reject> {
         let (due, place) = (self.deadline(context.time()), context.place().clone());
         let held = context.state_at(due.as_nanos());

@@ -135,6 +135,23 @@ impl Agenda {
     pub fn of_key(&self, key: &Key) -> Result<Vec<(Due, Payload)>, StateError> {
         let warm = self.items.iter().filter(|(due, _)| due.key == *key);
         let mut items: BTreeMap<_, _> = warm.map(|(due, item)| (due.clone(), item.payload.clone())).collect();
+        self.visit_cold(|due, payload| {
+            if due.key == *key {
+                items.entry(due).or_insert_with(|| payload.into());
+            }
+        })?;
+        Ok(items.into_iter().collect())
+    }
+
+    /// When the last item is due. It reads the whole queue.
+    pub fn last_time(&self) -> Result<Option<Timestamp>, StateError> {
+        let mut last = self.items.last_key_value().map(|(due, _)| due.time);
+        self.visit_cold(|due, _| last = last.max(Some(due.time)))?;
+        Ok(last)
+    }
+
+    /// Shows `visit` each item that may be on disk alone.
+    fn visit_cold(&self, mut visit: impl FnMut(Due, &[u8])) -> Result<(), StateError> {
         let mut next = self.horizon.as_ref().map(|horizon| horizon.row_key(self.section));
         while let Some(from) = next {
             let mut rows = self.rows.scan(&from, ITEMS_PER_READ)?;
@@ -142,12 +159,12 @@ impl Agenda {
             next = rows.last().map(|(last, _)| [last.as_slice(), &[0]].concat());
             for (_, value) in rows {
                 let (due, payload): (Due, _) = codec::take(&value)?;
-                if due.key == *key && !self.removed.contains(&due) && !self.being_removed.contains(&due) {
-                    items.entry(due).or_insert_with(|| payload.into());
+                if !self.removed.contains(&due) && !self.being_removed.contains(&due) {
+                    visit(due, payload);
                 }
             }
         }
-        Ok(items.into_iter().collect())
+        Ok(())
     }
 
     fn forget(&mut self, due: &Due, item: &Item) {
@@ -254,6 +271,7 @@ mod tests {
                 let found = agenda.of_key(&due.key).unwrap();
                 let of_key = model.iter().filter(|other: &&Due| other.key == due.key);
                 assert!(found.iter().map(|(due, _)| due).eq(of_key), "seed {seed}");
+                assert_eq!(agenda.last_time().unwrap(), model.last().map(|due| due.time), "seed {seed}");
                 match random.u8(..10) {
                     0..=3 => {
                         agenda.insert(due.clone(), b"payload");

@@ -82,7 +82,7 @@ impl TextWriter {
 
 #[async_trait]
 impl SinkWriter for TextWriter {
-    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+    fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         self.lines.screen(results)
     }
 

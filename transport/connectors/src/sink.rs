@@ -127,7 +127,7 @@ pub trait SinkWriter: Send {
     /// `write` gets the others. It is for what [`Sink::encode`] can't know, and for writers that leave their marks to the
     /// engine.
     #[doc(hidden)]
-    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+    fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         let _ = results;
         Vec::new()
     }

@@ -57,7 +57,7 @@ pub(super) struct Schedule {
 
 /// Where a runner finds its editions.
 pub(super) struct Editions<B> {
-    first: Arc<B>,
+    pub first: Arc<B>,
     pub reviser: Option<Arc<dyn Revise<B>>>,
     rows: Arc<dyn Rows>,
     /// Those that may not be durable yet, each with whether a snapshot has taken it.
@@ -108,6 +108,7 @@ impl<B: Behaviour> Runner<B> {
     pub fn with_reviser(mut self, reviser: Option<Arc<dyn Revise<B>>>) -> Result<Self, StateError> {
         self.editions.reviser = reviser;
         self.behaviour = self.behaviour_of(self.edition())?;
+        self.take_up_utc_windows();
         Ok(self)
     }
 

@@ -6,6 +6,7 @@ use keyweir_state::{Timestamp, redo};
 use serde::Deserialize;
 
 use super::editions::Schedule;
+use super::utc_windows::UtcWindows;
 use super::{Fired, Runner, history, shown};
 use crate::Behaviour;
 
@@ -24,7 +25,8 @@ pub struct Header {
 
 impl From<Header> for super::Header {
     fn from(Header { stored_cells, watermark, end, clock, fired, prompt, schedule, history }: Header) -> Self {
-        Self { stored_cells, watermark, end, clock, fired, prompt, schedule, history, waiting: Default::default() }
+        let (waiting, utc_windows) = (Default::default(), UtcWindows::All);
+        Self { stored_cells, watermark, end, clock, fired, prompt, schedule, history, waiting, utc_windows }
     }
 }
 

@@ -132,6 +132,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         self.deadline(watermark)
     }
 
+    fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self> {
+        let (grid, window, aggregate) = (self.grid.in_utc_until(until)?, self.window.clone(), self.aggregate.clone());
+        Some(Self { window, grid, utc_grid: None, aggregate, event: PhantomData })
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let (start, end) = self.aggregate.folds().then(|| self.grid.window(time))?;
         let (utc_start, utc_end) = self.utc_grid.as_ref().map_or((start, end), |grid| grid.window(time));

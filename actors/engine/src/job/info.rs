@@ -38,7 +38,11 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn of<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Self {
         let mut sum = Tally::default();
-        tallies.into_iter().for_each(|tally| sum.add(tally));
+        for tally in tallies {
+            sum.add(tally);
+            // Each source warns of what it lacks, whatever the others have.
+            tally.missing_fields.iter().flatten().for_each(|(_, warning)| sum.add_note(warning));
+        }
         let Tally {
             read,
             left_out,
@@ -52,6 +56,7 @@ impl Summary {
             size,
             examples,
             notes,
+            missing_fields: _,
         } = sum;
         Self {
             read,

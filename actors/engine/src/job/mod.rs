@@ -222,6 +222,12 @@ impl Job {
         self.set_state(JobState::Cancelled).await
     }
 
+    /// The encoding that the format of its [inbox](crate::Pipeline::inbox) states, to decode bytes with before they are
+    /// [sent](Job::send).
+    pub fn inbox_encoding(&self) -> Result<crate::format::TextEncoding, Error> {
+        Ok(self.running()?.plan.options.inbox_encoding)
+    }
+
     /// Adds the records in `text`, at most 4 MiB, to the job's [inbox](crate::Pipeline::inbox), and returns once they
     /// are committed.
     ///

@@ -172,7 +172,7 @@ impl SinkWriter for Concealed<dyn SinkWriter> {
         self.inner.appetite()
     }
 
-    fn screen(&self, results: &[Output<'_>]) -> Vec<Refusal> {
+    fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         let mut refusals = self.inner.screen(results);
         refusals.iter_mut().for_each(|refusal| refusal.cause = self.secrets.conceal(&refusal.cause));
         refusals

@@ -119,6 +119,7 @@ impl Draft {
             rejects_panics: false,
             keeps_rejects: true,
             history: None,
+            inbox_encoding: Default::default(),
             snapshot: Arc::default(),
             recipe: None,
             node: Default::default(),
@@ -190,7 +191,7 @@ impl Draft {
         self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
         let refusal = self.refusal.as_ref().map(wrong);
         let Self { name, options, mut identity, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
-        rejects.inputs = (0..nodes.len()).filter(|&node| nodes[node].role < Role::Sink).collect();
+        rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
         let mut order: Vec<Node> = (0..nodes.len()).collect();
         order.sort_by_key(|&node| nodes[node].role);
@@ -246,7 +247,10 @@ impl Draft {
         identity.extend(options.history.map(|_| ("history".to_owned(), "kept".to_owned())));
         identity.extend(stages.iter().map(|stage| (stage.label(), stage.description.clone())));
         for stage in stages.iter().filter(|stage| !stage.inputs.is_empty()) {
-            let inputs: Vec<_> = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.as_str()).collect();
+            // Sinks send only rejects, and stored jobs are known by a list without them.
+            let inputs = stage.inputs.iter().map(|input| &stages[usize::from(input.0)]);
+            let inputs: Vec<_> =
+                inputs.filter(|it| !matches!(it.kind, Kind::Sink { .. })).map(|it| it.name.as_str()).collect();
             identity.push((
                 format!("the input of {}", stage.label()),
                 format!("{}, to {} groups", inputs.join(", "), stage.groups),

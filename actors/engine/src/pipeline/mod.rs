@@ -147,6 +147,7 @@ impl Pipeline {
     /// # Ok(()) }
     /// ```
     pub fn inbox<F: Format>(&self, format: F) -> Input<F::Event> {
+        lock(&self.draft).options.inbox_encoding = format.text_encoding();
         Input::new(self.draft.clone(), Box::new(Inbox(Arc::new(format))), true)
     }
 

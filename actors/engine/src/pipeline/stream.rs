@@ -80,7 +80,10 @@ impl<T: Send + 'static> Stream<T> {
         self,
         change: impl Fn(T, Timestamp) -> U + Send + Sync + 'static,
     ) -> Stream<U> {
-        self.then(move |event, emit, next| next(change(event, emit.place.time), emit))
+        self.then(move |event, emit, next| match emit.packer.is_trial {
+            true => emit.reject(&Reject::new("the record has no time")),
+            false => next(change(event, emit.place.time), emit),
+        })
     }
 
     /// Changes each event. An error rejects it.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_behaviours::runner::Untimed;
+use keyweir_connectors::format::TextEncoding;
 use keyweir_protocol::Tuning;
 use keyweir_protocol::edge::{Peer, Peers, Wants};
 use keyweir_protocol::emit::{Packing, Step};
@@ -114,6 +115,7 @@ pub(crate) struct Options {
     /// Whether rejects are kept in its state. They are, unless nobody could ever read them there.
     pub keeps_rejects: bool,
     pub history: Option<Duration>,
+    pub inbox_encoding: TextEncoding,
     pub snapshot: Arc<SnapshotPolicy>,
     pub recipe: Option<Recipe>,
     pub node: NodeLink,
@@ -141,6 +143,11 @@ impl Plan {
     /// The rejects sink.
     pub fn rejects(&self) -> StageId {
         StageId(self.stages.len() as u16 - 1)
+    }
+
+    /// The first stage after the sources.
+    pub fn first_stage(&self) -> StageId {
+        StageId(self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count() as u16)
     }
 
     pub fn is_rejects(&self, id: StageId) -> bool {
@@ -192,11 +199,10 @@ impl Plan {
             Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
             Kind::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
             Kind::Stage { restore, table, .. } => {
-                let sources = self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count();
                 let setup = StageSetup {
                     id,
                     name: Key::new(&stage.name),
-                    first_stage: StageId(sources as u16),
+                    first_stage: self.first_stage(),
                     producers: self.producers(id),
                     untimed: stage.untimed.clone(),
                     is_table: table.is_some(),

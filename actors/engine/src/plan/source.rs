@@ -7,13 +7,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use keyweir_behaviours::Reject;
 use keyweir_behaviours::runner::panic_message;
-use keyweir_connectors::{ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus};
+use keyweir_connectors::{
+    ConnectorError, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus,
+};
 use keyweir_protocol::emit::{Emit, Packer, Packing, Step, Subject};
 use keyweir_protocol::folding::Folds;
 use keyweir_protocol::machine::Timing;
 use keyweir_protocol::tally::Tally;
 use keyweir_state::parcel::Parcel;
-use keyweir_state::{Key, Place, Span, Timestamp};
+use keyweir_state::{Key, Place, Span, Timestamp, redo};
 
 use crate::{Error, ErrorKind};
 
@@ -56,9 +58,16 @@ pub(crate) trait AnyReader: Send {
 /// See [`Chunk::on_commit`](crate::Chunk::on_commit).
 pub(crate) type OnCommit = Box<dyn FnOnce() + Send + Sync>;
 
-type Pass = dyn Fn(&Judging, &Panics, &mut Packer) -> (Timestamp, Panics) + Send + Sync;
+type Pass = dyn Fn(&Judging, &Panics, &mut Packer) -> Passed + Send + Sync;
 /// What the fused stages said when they panicked, by the record's position.
 type Panics = BTreeMap<u64, String>;
+
+/// What a pass over a chunk found, besides what it packed. See [`Decoded`].
+struct Passed {
+    latest: Timestamp,
+    earlier_instants_until: Timestamp,
+    panics: Panics,
+}
 
 pub(crate) struct AnyChunk {
     pub cursor: Vec<u8>,
@@ -103,6 +112,9 @@ pub(crate) struct Decoded {
     pub latest: Timestamp,
     /// See [`Packer::least_deadline`].
     pub least_deadline: Timestamp,
+    /// Had the split's latest time before the chunk been above this, a local time that comes twice would have been its
+    /// later instant.
+    pub earlier_instants_until: Timestamp,
 }
 
 impl AnyChunk {
@@ -117,9 +129,12 @@ impl AnyChunk {
             packer.capacity = self.bytes / 16 / judging.packing.consumers.saturating_sub(1).max(1);
             (packer.folds, packer.raised) = (folds.take(), judging.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                let (latest, panics) = (self.pass)(judging, &rejected, &mut packer);
+                let Passed { latest, earlier_instants_until, panics } = (self.pass)(judging, &rejected, &mut packer);
                 let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
-                (Decoded { parcels, tally, latest, least_deadline: packer.least_deadline }, panics)
+                (
+                    Decoded { parcels, tally, latest, least_deadline: packer.least_deadline, earlier_instants_until },
+                    panics,
+                )
             }));
             attempts += 1;
             let panics = match outcome {
@@ -213,13 +228,7 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
 }
 
 impl<T: 'static> Fused<T> {
-    fn pass(
-        &self,
-        records: &dyn Decode<T>,
-        judging: &Judging,
-        rejected: &Panics,
-        packer: &mut Packer,
-    ) -> (Timestamp, Panics) {
+    fn pass(&self, records: &dyn Decode<T>, judging: &Judging, rejected: &Panics, packer: &mut Packer) -> Passed {
         let mut judge = Judge {
             fused: self,
             judging,
@@ -228,10 +237,11 @@ impl<T: 'static> Fused<T> {
             latest: judging.latest,
             watermark: judging.watermark(judging.latest),
             horizon: judging.clock.saturating_add(judging.timing.max_ahead),
+            earlier_instants_until: Timestamp::MAX,
             panics: Panics::new(),
         };
         records.decode(&mut judge);
-        (judge.latest, judge.panics)
+        Passed { latest: judge.latest, earlier_instants_until: judge.earlier_instants_until, panics: judge.panics }
     }
 }
 
@@ -243,6 +253,7 @@ struct Judge<'a, T> {
     latest: Timestamp,
     watermark: Timestamp,
     horizon: Timestamp,
+    earlier_instants_until: Timestamp,
     panics: Panics,
 }
 
@@ -261,18 +272,47 @@ impl<T> Judge<'_, T> {
             Stamp::Source => origin.time.ok_or_else(|| Reject::new("the source gave the record no time")),
             Stamp::Arrival => Ok(self.judging.clock),
         };
-        let time = match time {
+        let time = match time.map(|time| origin.repeated_hour.map_or(time, |hour| self.choose_instant(time, hour))) {
             Ok(time) if time <= self.horizon => time,
             Ok(time) => {
                 let limit = Span::from(self.judging.timing.max_ahead);
                 let cause = format!("the time {time} is more than {limit} ahead of the clock");
-                return self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
+                return self.reject_unless_dropped(origin, event, &Reject::new(cause));
             }
-            Err(reject) => return self.emit(origin, Timestamp::MIN).reject(&reject),
+            Err(reject) => return self.reject_unless_dropped(origin, event, &reject),
         };
         (fused.next)(event, &mut self.emit(origin, time));
         if time > self.latest {
             (self.latest, self.watermark) = (time, self.judging.watermark(time));
+        }
+    }
+
+    /// Of a local time that comes twice, `time` is the earlier instant. Format 1 always took that.
+    #[cold]
+    fn choose_instant(&mut self, time: Timestamp, hour: RepeatedHour) -> Timestamp {
+        let Some((until, later)) = hour.choice(time).filter(|_| !redo::is_format_1()) else { return time };
+        if self.latest > until {
+            return later;
+        }
+        self.earlier_instants_until = self.earlier_instants_until.min(until);
+        time
+    }
+
+    /// A record with no usable time needs none if the fused stages drop it, so they are tried on it, and what they give
+    /// is thrown away. Format 1 rejected it untried.
+    #[cold]
+    fn reject_unless_dropped(&mut self, origin: &Origin<'_>, event: T, reject: &Reject) {
+        let Judging { packing, stream, split, .. } = self.judging;
+        let mut packer = Packer::new(packing.clone(), *stream, split.clone());
+        packer.is_trial = true;
+        let (place, subject) = (Place::default(), Subject::Record(origin.text));
+        let mut emit = Emit { packer: &mut packer, place, watermark: Timestamp::MIN, subject };
+        let is_tried =
+            !redo::is_format_1() && catch_unwind(AssertUnwindSafe(|| (self.fused.next)(event, &mut emit))).is_ok();
+        if is_tried && packer.bytes == 0 && packer.tally.unused == 0 {
+            self.packer.tally.left_out += packer.tally.left_out;
+        } else {
+            self.emit(origin, Timestamp::MIN).reject(reject);
         }
     }
 }
@@ -291,6 +331,15 @@ impl<T> Records<T> for Judge<'_, T> {
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
         self.packer.tally.read += 1;
         self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
+    }
+
+    fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
+        self.packer.tally.read += 1;
+        self.reject_unless_dropped(origin, event, &Reject::new(cause));
+    }
+
+    fn missing_fields(&mut self, missing: &MissingFields) {
+        self.packer.tally.add_missing_fields(missing);
     }
 
     fn note(&mut self, text: &str) {

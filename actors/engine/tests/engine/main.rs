@@ -8,6 +8,7 @@ mod large_state;
 mod live;
 mod naive;
 mod pauses;
+mod reading;
 mod rules;
 mod supervision;
 mod table_source;

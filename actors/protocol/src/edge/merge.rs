@@ -19,6 +19,23 @@ pub struct SinkMarks {
     pub written: u64,
 }
 
+/// A result whose turn has come.
+pub struct Merged {
+    /// What its sink encoded.
+    pub bytes: Bytes,
+    /// The split or the stage that it came from.
+    pub origin: Key,
+    /// Where it stands there.
+    pub place: Place,
+}
+
+impl Merged {
+    /// The same each time that it is sent.
+    pub fn id(&self) -> u128 {
+        result_id(&self.place)
+    }
+}
+
 #[derive(Default)]
 struct Input {
     parcels: VecDeque<(u64, Parcel)>,
@@ -88,8 +105,8 @@ impl Merge {
         Some(Reverse((key, input.reader.is_none(), producer)))
     }
 
-    /// Takes about `limit` bytes of the results whose turn has come, and at most `count` of them, each with its id.
-    pub fn take(&mut self, limit: usize, count: usize) -> Result<Vec<(Bytes, u128)>, Malformed> {
+    /// Takes about `limit` bytes of the results whose turn has come, and at most `count` of them.
+    pub fn take(&mut self, limit: usize, count: usize) -> Result<Vec<Merged>, Malformed> {
         let (mut results, mut bytes) = (Vec::new(), 0);
         if self.bytes == 0 {
             return Ok(results);
@@ -98,11 +115,12 @@ impl Merge {
         while bytes < limit
             && results.len() < count
             && let Some(Reverse((_, _, producer))) = heads.pop()
-            && let Some(reader) = &mut self.inputs[producer].reader
+            && let Input { reader: Some(reader), parcels, .. } = &mut self.inputs[producer]
         {
             if reader.key != KEPT_REJECT {
-                bytes += reader.payload().len() + size_of::<(Bytes, u128)>();
-                results.push((reader.shared_payload(), result_id(&reader.place)));
+                bytes += reader.payload().len() + size_of::<Merged>();
+                let (origin, place) = (parcels[0].1.origin.clone(), reader.place.clone());
+                results.push(Merged { bytes: reader.shared_payload(), origin, place });
                 self.marks.written += 1;
             }
             self.marks.producers[producer].1.1 += 1;
@@ -157,7 +175,7 @@ mod tests {
         let parcel = Some((number, Parcel { records: writer.take(), ..Parcel::default() }));
         let mut merge = Merge::new(1, marks.clone(), false);
         merge.push(0, Batch { from: Default::default(), after: 0, parcel, frontier: None }).unwrap();
-        (merge.take(limit, usize::MAX).unwrap().iter().map(|(bytes, _)| bytes[0]).collect(), merge.marks().clone())
+        (merge.take(limit, usize::MAX).unwrap().iter().map(|result| result.bytes[0]).collect(), merge.marks().clone())
     }
 
     #[test]

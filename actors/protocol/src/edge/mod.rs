@@ -13,7 +13,7 @@ use keyweir_state::{Key, StageId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use intake::{Intake, Verdict};
-pub use merge::{Merge, SinkMarks};
+pub use merge::{Merge, Merged, SinkMarks};
 pub use sender::{Sender, Wants};
 
 use crate::machine::Amended;

@@ -19,7 +19,7 @@ pub(crate) use amending::Amending;
 pub use kept::{Kept, KeptPage, StoredReject};
 pub use outbox::Outbox;
 pub use recent::Changed;
-pub use sink::{SinkMachine, Written};
+pub use sink::{Refused, SinkMachine, Written};
 pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState, Told};
 pub use stage::{Stage, StageMachine, StageSetup};
 pub use watermarks::{Timing, Watermarks};
@@ -113,7 +113,7 @@ impl Machine {
         match self {
             Self::Source(source) => source.activity.clone(),
             Self::Stage(stage) => stage.activity().clone(),
-            Self::Sink(_) => Activity::default(),
+            Self::Sink(sink) => sink.activity.clone(),
         }
     }
 
@@ -122,7 +122,7 @@ impl Machine {
         match self {
             Self::Source(source) => source.tally().clone(),
             Self::Stage(stage) => stage.tally().clone(),
-            Self::Sink(sink) => Tally { written: sink.written.marks.written, ..Tally::default() },
+            Self::Sink(sink) => Tally { written: sink.results(), ..sink.refused().clone() },
         }
     }
 }

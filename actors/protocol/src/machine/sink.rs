@@ -2,12 +2,15 @@ use std::sync::Arc;
 
 use keyweir_state::codec;
 use keyweir_state::keyed::{Changes, Rows, StateError};
+use keyweir_state::parcel::Parcel;
 use serde::{Deserialize, Serialize};
 
 use super::kept::{self, Kept};
-use super::load_header;
+use super::{Outbox, load_header};
+use crate::activity::Activity;
 use crate::edge::{Batch, SinkMarks};
 use crate::entry::{Body, Entry};
+use crate::tally::Tally;
 
 /// What a sink's writer has made durable in its destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,10 +23,21 @@ pub struct Written {
     pub is_finished: bool,
 }
 
+/// The rejects of results that only the writer could judge, such as one with a field that a CSV file has no column for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refused {
+    /// For the rejects sink, which is a sink's only consumer.
+    pub parcels: Vec<Parcel>,
+    /// What to add to the counts.
+    pub tally: Tally,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub written: Written,
     pub kept: kept::Header,
+    pub outbox: Outbox,
+    pub refused: Tally,
 }
 
 /// The state of one writer of a sink.
@@ -32,13 +46,27 @@ pub struct SinkMachine {
     pub written: Written,
     /// The job's rejects, if it is the rejects sink.
     pub kept: Kept,
+    /// Its own rejects, until the rejects sink has them.
+    pub outbox: Outbox,
+    refused: Tally,
+    pub(super) activity: Activity,
 }
 
 impl SinkMachine {
     /// Restores it from a snapshot.
     pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
-        let Header { written, kept } = load_header(&*rows)?;
-        Ok(Self { written, kept: Kept::new(rows, kept) })
+        let Header { written, kept, outbox, refused } = load_header(&*rows)?;
+        Ok(Self { written, kept: Kept::new(rows, kept), outbox, refused, activity: Activity::default() })
+    }
+
+    /// How many results it has written.
+    pub fn results(&self) -> u64 {
+        self.written.marks.written - self.refused.rejected
+    }
+
+    /// The count of those that it refused, and the first few.
+    pub fn refused(&self) -> &Tally {
+        &self.refused
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
@@ -47,12 +75,21 @@ impl SinkMachine {
                 return self.kept.add(from, number, &parcel, entry.clock);
             }
             Body::Written(written) => self.written = written,
+            Body::Refused(written, refused) => {
+                self.written = written;
+                self.refused.add(&refused.tally);
+                refused.parcels.into_iter().for_each(|parcel| self.outbox.push(0, parcel));
+                refused.tally.examples.into_iter().for_each(|reject| self.activity.add_reject(entry.clock, reject));
+            }
+            Body::Acknowledged(marks) => self.outbox.acknowledge(marks),
+            Body::Renumber(floor) => self.outbox.renumber(floor),
             _ => {}
         }
         self.kept.age_out(entry.clock, 0)
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError> {
-        Ok(codec::encode(&Header { written: self.written.clone(), kept: self.kept.save(changes)? }))
+        let (written, outbox, refused) = (self.written.clone(), self.outbox.clone(), self.refused.clone());
+        Ok(codec::encode(&Header { written, kept: self.kept.save(changes)?, outbox, refused }))
     }
 }

@@ -247,7 +247,7 @@ impl<B: Behaviour> StageMachine<B> {
                 (self.header.amending.announced, self.header.amending.text) = (version, text);
                 self.follow_producers()?;
             }
-            Body::Amendment(..) | Body::Tick | Body::Decision(_) | Body::Written(_) => {}
+            Body::Amendment(..) | Body::Tick | Body::Decision(_) | Body::Written(_) | Body::Refused(..) => {}
         }
         let mut effects =
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
@@ -264,6 +264,7 @@ impl<B: Behaviour> StageMachine<B> {
 impl<B: Behaviour> Stage for StageMachine<B> {
     fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
         self.header.missed_a_skip = false;
+        self.runner.settle_utc_windows(self.header.latest.unwrap_or(Timestamp::MIN))?;
         self.runner.set_clock(entry.clock);
         self.packer.clock = entry.clock;
         self.runner.begin(skips.iter().map(|skip| (skip.step, skip.cause.clone())).collect());

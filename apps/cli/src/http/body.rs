@@ -1,11 +1,13 @@
 //! Reads request bodies, within limits on their type, size, time and total memory.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
+use keyweir::format::TextEncoding;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::problem::Problem;
@@ -40,13 +42,17 @@ pub struct Received {
 }
 
 impl Received {
-    pub fn text(&self) -> Result<&str, Problem> {
-        std::str::from_utf8(&self.bytes).map_err(|error| {
-            let line = self.bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            Problem::new(
-                StatusCode::BAD_REQUEST,
-                format!("line {line} of the body isn't UTF-8, so none of it was taken"),
-            )
+    /// The body as a document, which is UTF-8 unless its byte order mark says otherwise.
+    pub fn text(&self) -> Result<Cow<'_, str>, Problem> {
+        let refusal = |misfit| Problem::new(StatusCode::BAD_REQUEST, format!("in the body, {misfit}; send UTF-8"));
+        TextEncoding::UTF_8.decode(&self.bytes).map_err(refusal)
+    }
+
+    /// The body as records for a source that has this `encoding`.
+    pub fn records(&self, encoding: TextEncoding) -> Result<Cow<'_, str>, Problem> {
+        encoding.decode(&self.bytes).map_err(|misfit| {
+            let advice = misfit.advice(format_args!("line {}", misfit.line()));
+            Problem::new(StatusCode::BAD_REQUEST, format!("none of the body was taken: {advice}"))
         })
     }
 }

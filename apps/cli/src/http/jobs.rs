@@ -51,7 +51,7 @@ pub async fn submit(
     body: Body,
 ) -> Result<impl IntoResponse, Problem> {
     let file = service.bodies.read(&headers, body, &JOB_FILE).await?;
-    let keyweir::Submitted { job, is_new, .. } = service.node.submit_file(file.text()?).await?;
+    let keyweir::Submitted { job, is_new, .. } = service.node.submit_file(&file.text()?).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, [(header::LOCATION, format!("/api/pipelines/{}", job.id()))], Json(JobView::from(&job))))
 }
@@ -98,7 +98,7 @@ pub async fn update(
 ) -> Result<Json<ChangeView>, Problem> {
     let file = service.bodies.read(&headers, body, &JOB_FILE).await?;
     let job = service.live_job(&id).await?;
-    let change = job.update(file.text()?).await?;
+    let change = job.update(&file.text()?).await?;
     let rules_from = change.from.map(|from| from.to_string());
     Ok(Json(ChangeView { job: JobView::from(&job), rules_version: change.version, rules_from }))
 }
@@ -197,8 +197,9 @@ pub async fn send(
     let events = service.bodies.read(&headers, body, &EVENTS).await?;
     let key = headers.get("idempotency-key").map(|key| std::str::from_utf8(key.as_bytes())).transpose();
     let key = key.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the `Idempotency-Key` isn't UTF-8"))?;
-    let text = events.text()?;
-    service.live_job(&id).await?.send(text, key).await.map_err(|error| match error.kind() {
+    let job = service.live_job(&id).await?;
+    let text = events.records(job.inbox_encoding()?)?;
+    job.send(&text, key).await.map_err(|error| match error.kind() {
         ErrorKind::Conflict => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error),
         ErrorKind::NotFound => Problem::new(StatusCode::CONFLICT, format!("{error}; give it one with type = \"http\"")),
         _ => error.into(),

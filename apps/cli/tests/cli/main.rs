@@ -11,6 +11,7 @@ mod job_files;
 mod keys;
 mod limits;
 mod manual;
+mod odd_records;
 #[cfg(unix)]
 mod pipes;
 mod program;

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::cell::{Cell, Kind};
 use super::{Syntax, json, quote};
-use crate::{Output, Refusal};
+use crate::Refusal;
 
 /// How a sink writes results: JSON Lines or CSV. Decimals are bare numbers, and times are RFC 3339 in UTC.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,7 +186,7 @@ impl LineWriter {
 
     /// Takes for its columns every field of `results`, which are all that it will write.
     #[cfg(feature = "http")]
-    pub fn learn_from_all(&mut self, results: &[Output<'_>]) {
+    pub fn learn_from_all(&mut self, results: &[crate::Output<'_>]) {
         if self.learns_columns() {
             let names = results.iter().filter_map(|result| parse(result.bytes).ok()).flat_map(field_names);
             let mut seen = std::collections::HashSet::new();
@@ -195,7 +195,7 @@ impl LineWriter {
     }
 
     /// Those of `results` that [`LineWriter::write`] would fail at.
-    pub fn screen<'a>(&self, results: &[Output<'a>]) -> Vec<Refusal> {
+    pub fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         if !self.learns_columns() {
             return Vec::new();
         }
@@ -207,9 +207,11 @@ impl LineWriter {
                 .enumerate()
                 .try_for_each(|(index, (name, _))| column_of(&name.text(), index, columns).map(drop))
         };
-        let refusal =
-            |(index, result): (usize, &Output<'a>)| Some(Refusal { index, cause: check(result.bytes).err()? });
-        results.iter().enumerate().filter_map(refusal).collect()
+        results
+            .iter()
+            .enumerate()
+            .filter_map(|(index, result)| Some(Refusal { index, cause: check(result).err()? }))
+            .collect()
     }
 
     pub fn write(&mut self, encoded: &[u8], out: &mut Vec<u8>) -> Result<(), String> {

@@ -177,6 +177,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         self.cuts.first_window(watermark).map_or(watermark, |window| last_instant(self.cuts.end(window)))
     }
 
+    fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self> {
+        let (cuts, window) = (self.cuts.on(|grid| grid.in_utc_until(until))?, self.window.clone());
+        Some(Self { window, cuts, utc_cuts: None, aggregate: self.aggregate.clone(), event: PhantomData })
+    }
+
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let slice = self.aggregate.folds().then(|| self.cuts.slice(time))??;
         let Some(utc_cuts) = &self.utc_cuts else { return Some(slice) };

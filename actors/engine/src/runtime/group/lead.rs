@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender};
-use keyweir_protocol::machine::{Machine, Written};
+use keyweir_protocol::machine::{Machine, Refused, Written};
 use keyweir_protocol::tally::Tally;
 use metrics::Counter;
 use ractor::ActorRef;
@@ -34,7 +34,7 @@ pub(crate) enum Report {
     Reading,
     /// The writer has taken over, and found these marks in the destination.
     Opened(Option<Vec<u8>>),
-    Written(Written),
+    Written(Written, Option<Refused>),
     /// The most results that the writer wants at once.
     Appetite(usize),
     /// It has ended. An error of kind `Unavailable` may pass.
@@ -142,7 +142,7 @@ fn counts(machine: &Machine, is_rejects: bool) -> [u64; 5] {
     match machine {
         Machine::Source(source) => of(source.tally()),
         Machine::Stage(stage) => of(stage.tally()),
-        Machine::Sink(sink) => [0, 0, 0, 0, if is_rejects { 0 } else { sink.written.marks.written }],
+        Machine::Sink(sink) => [0, 0, 0, sink.refused().rejected, if is_rejects { 0 } else { sink.results() }],
     }
 }
 
@@ -259,7 +259,7 @@ impl Leading {
         self.lead = Some(match machine {
             Machine::Source(source) => Lead::Source(Box::new(SourceLead::new(link, source, reporter)?)),
             Machine::Stage(stage) => Lead::Stage(Box::new(StageLead::new(link, &**stage))),
-            Machine::Sink(sink) => Lead::Sink(Box::new(SinkLead::new(link, &sink.written, epoch, reporter))),
+            Machine::Sink(sink) => Lead::Sink(Box::new(SinkLead::new(link, sink, epoch, reporter))),
         });
         Ok(())
     }
@@ -277,7 +277,8 @@ impl Leading {
         match &mut self.lead {
             Some(Lead::Source(lead)) => lead.take_ack(ack),
             Some(Lead::Stage(lead)) => lead.take_ack(ack),
-            _ => {}
+            Some(Lead::Sink(lead)) => lead.take_ack(ack),
+            None => {}
         }
     }
 
@@ -297,8 +298,8 @@ impl Leading {
                     self.recover(link);
                 }
             }
-            (Some(Lead::Sink(lead)), Report::Written(written)) => {
-                lead.written(link, written);
+            (Some(Lead::Sink(lead)), Report::Written(written, refused)) => {
+                lead.written(link, written, refused);
                 self.recover(link);
             }
             (Some(Lead::Sink(lead)), Report::Appetite(results)) => lead.appetite = results,
@@ -319,7 +320,7 @@ impl Leading {
         match (&mut self.lead, machine) {
             (Some(Lead::Source(lead)), _) => lead.applied(link, index),
             (Some(Lead::Stage(lead)), Machine::Stage(stage)) => lead.applied(&**stage, producer),
-            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.applied(link, &sink.written),
+            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.applied(link, sink),
             _ => {}
         }
     }
@@ -331,7 +332,7 @@ impl Leading {
         let is_blocked = match (&mut self.lead, &mut *machine) {
             (Some(Lead::Source(lead)), Machine::Source(source)) => lead.poll(link, source),
             (Some(Lead::Stage(lead)), Machine::Stage(stage)) => lead.poll(link, &mut **stage)?,
-            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.poll(link, &mut sink.kept)?,
+            (Some(Lead::Sink(lead)), Machine::Sink(sink)) => lead.poll(link, sink)?,
             _ => {
                 link.slot().is_writing.store(false, Relaxed);
                 return Ok(());

@@ -11,6 +11,7 @@ mod link;
 mod merges;
 mod queue;
 mod reader;
+mod refusals;
 mod requests;
 mod sequencer;
 mod sink_lead;

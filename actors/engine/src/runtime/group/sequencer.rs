@@ -308,7 +308,11 @@ impl Sequencer {
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
         let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
         let told = Told::by(&self.frontier);
-        if is_stamp_stale || decoded.least_deadline < judging.timing.watermark(track.latest).max(told.highest()) {
+        let has_later_instant = decoded.earlier_instants_until < track.latest;
+        if is_stamp_stale
+            || has_later_instant
+            || decoded.least_deadline < judging.timing.watermark(track.latest).max(told.highest())
+        {
             tell(&mut judging, &told, &self.consumers);
             judging.latest = track.latest;
             judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };

@@ -1,15 +1,15 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use keyweir_protocol::edge::{Ack, Batch, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
+use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
 use keyweir_protocol::entry::Body;
-use keyweir_protocol::machine::{Kept, Written};
+use keyweir_protocol::machine::{Refused, SinkMachine, Written};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::StoreError;
 use keyweir_state::parcel::Malformed;
 use tokio::sync::mpsc;
 
-use super::lead::Reporter;
+use super::lead::{Outlet, Reporter};
 use super::writer::{self, Order};
 use super::{Failure, Link};
 use crate::plan::Kind;
@@ -41,24 +41,42 @@ pub(super) struct SinkLead {
     repeat_at: Duration,
     /// The last entry that it logged for the job's kept rejects.
     kept_entry: u64,
+    /// What it starts a writer with.
+    epoch: u64,
+    reporter: Reporter,
+    /// Its edge to the rejects sink, and the number of the last parcel given to that.
+    outlet: Outlet,
+    pushed: u64,
+    /// The rejects sink's mark, if that is not yet logged.
+    acknowledged: Option<u64>,
+    /// Whether a strict job has met its reject here.
+    is_halted: bool,
 }
 
 impl SinkLead {
-    pub fn new(link: &mut Link, committed: &Written, epoch: u64, reporter: Reporter) -> Self {
+    pub fn new(link: &mut Link, sink: &SinkMachine, epoch: u64, reporter: Reporter) -> Self {
+        let committed = &sink.written;
         let mut lead = Self {
             producers: link.job.plan.producers(link.id.stage),
             flow: None,
             committed: committed.clone(),
-            orders: (!committed.is_finished).then(|| writer::spawn(link, committed.state.clone(), epoch, reporter)),
+            orders: (!committed.is_finished)
+                .then(|| writer::spawn(link, committed.state.clone(), epoch, reporter.clone())),
             is_writing: false,
             appetite: usize::MAX,
             repeat_at: Duration::ZERO,
             kept_entry: 0,
+            epoch,
+            reporter,
+            outlet: Outlet::new(link),
+            pushed: 0,
+            acknowledged: None,
+            is_halted: link.job.plan.options.is_strict && sink.refused().rejected > 0,
         };
         if committed.is_finished {
             lead.go_on_from(link, committed.marks.clone());
-            finish(link, committed);
         }
+        lead.applied(link, sink);
         lead
     }
 
@@ -99,7 +117,15 @@ impl SinkLead {
         let (Some((intake, merge)), Some(producer)) = (&mut self.flow, self.producers.index(batch.from)) else {
             return Ok(());
         };
+        let is_unwritten =
+            batch.parcel.as_ref().is_some_and(|(number, _)| *number > merge.marks().producers[producer].0);
         match intake.offer(producer, &batch) {
+            // Format 1 finished the rejects sink without waiting for the other sinks, which had no rejects then.
+            Verdict::Take if self.orders.is_none() && self.committed.is_finished && is_unwritten => {
+                self.orders =
+                    Some(writer::spawn(link, self.committed.state.clone(), self.epoch, self.reporter.clone()));
+                self.flow = None;
+            }
             Verdict::Take => {
                 let (plan, has_frontier) = (&link.job.plan, batch.frontier.is_some());
                 if plan.is_rejects(link.id.stage) && plan.options.keeps_rejects && batch.parcel.is_some() {
@@ -116,40 +142,62 @@ impl SinkLead {
         Ok(())
     }
 
-    pub fn written(&mut self, link: &mut Link, written: Written) {
-        self.is_writing = false;
-        self.orders.take_if(|_| written.is_finished);
-        link.append(Body::Written(written));
+    pub fn take_ack(&mut self, ack: &Ack) {
+        if self.outlet.acknowledge(ack).is_some() {
+            self.acknowledged = Some(ack.mark.parcel);
+        }
     }
 
-    pub fn applied(&mut self, link: &mut Link, written: &Written) {
+    pub fn written(&mut self, link: &mut Link, written: Written, refused: Option<Refused>) {
+        self.is_writing = false;
+        self.orders.take_if(|_| written.is_finished);
+        self.is_halted |= link.job.plan.options.is_strict && refused.is_some();
+        link.append(match refused {
+            Some(refused) => Body::Refused(written, Box::new(refused)),
+            None => Body::Written(written),
+        });
+    }
+
+    pub fn applied(&mut self, link: &mut Link, sink: &SinkMachine) {
+        let written = &sink.written;
         let before = std::mem::replace(&mut self.committed, written.clone()).marks.producers;
         for (producer, (parcel, _)) in written.marks.producers.iter().enumerate() {
             if *parcel > before.get(producer).map_or(0, |(parcel, _)| *parcel) {
                 self.answer(link, producer, None);
             }
         }
+        for (consumer, number, parcel) in sink.outbox.after(self.pushed) {
+            self.outlet.sender.push(consumer, number, parcel.clone());
+            self.pushed = number;
+        }
         if written.is_finished {
-            finish(link, written);
+            self.outlet.sender.advance(&Frontier { stamp: 1, flow: Flow::Ended, bound: None, ..Frontier::default() });
         }
     }
 
     /// Says whether results are waiting for the writer.
-    pub fn poll(&mut self, link: &mut Link, kept: &mut Kept) -> Result<bool, Failure> {
-        if link.has_applied(self.kept_entry) && kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry)) {
+    pub fn poll(&mut self, link: &mut Link, sink: &mut SinkMachine) -> Result<bool, Failure> {
+        if let Some(mark) = self.acknowledged.take() {
+            link.append(Body::Acknowledged(vec![(0, mark)]));
+        }
+        let written = if link.job.plan.is_rejects(link.id.stage) { 0 } else { sink.results() };
+        self.outlet.poll(link, &Tally { written, ..sink.refused().clone() }, true);
+        if link.has_applied(self.kept_entry) && sink.kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry))
+        {
             self.kept_entry = link.append(Body::Tick);
         }
-        let is_blocked = self.give_order(link)?;
+        let has_room = !self.is_halted && sink.outbox.bytes() < link.core.settings.tuning.outbox_bytes;
+        let is_blocked = self.give_order(link, has_room)?;
         link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().2), SeqCst);
         Ok(is_blocked)
     }
 
-    fn give_order(&mut self, link: &mut Link) -> Result<bool, Failure> {
+    fn give_order(&mut self, link: &mut Link, has_room: bool) -> Result<bool, Failure> {
         let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
         // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
         link.slot().is_writing.store(true, SeqCst);
         let is_holding = self.appetite == 0;
-        let is_ready = !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
+        let is_ready = has_room && !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
         // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
         if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
             let waited = merge.bytes();
@@ -170,9 +218,4 @@ impl SinkLead {
         }
         Ok(self.is_writing && waiting > 0)
     }
-}
-
-fn finish(link: &mut Link, written: &Written) {
-    let written = if link.job.plan.is_rejects(link.id.stage) { 0 } else { written.marks.written };
-    link.replication.finish(Tally { written, ..Tally::default() });
 }

@@ -1,19 +1,18 @@
 //! The task that drives a sink's writer, so that a slow destination never holds up an actor.
 
-use bytes::Bytes;
 use keyweir_connectors::{Output, SinkWriter, Takeover};
-use keyweir_protocol::edge::SinkMarks;
+use keyweir_protocol::edge::{Merged, SinkMarks};
 use keyweir_protocol::machine::Written;
 use tokio::sync::mpsc;
 
-use super::Link;
 use super::lead::{Report, Reporter};
+use super::{Link, refusals};
 use crate::plan::Kind;
 use crate::runtime::records::encode_record;
 
-/// Results to write, each with its id.
+/// Results to write.
 pub(super) struct Order {
-    pub results: Vec<(Bytes, u128)>,
+    pub results: Vec<Merged>,
     pub marks: SinkMarks,
     pub is_last: bool,
 }
@@ -26,6 +25,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     (takeover.id, takeover.writer, takeover.epoch) = (link.id.to_string(), link.id.index, epoch);
     (takeover.job, takeover.stage) = (link.job.plan.name.clone(), link.stage().name.clone());
     takeover.committed.clone_from(&state);
+    let (job, sink_id) = (link.job.clone(), link.id.stage);
     let (orders, mut taken) = mpsc::channel::<Order>(1);
     tokio::spawn(async move {
         let _turn = turn.lock().await;
@@ -36,11 +36,15 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
             let mut opened = reporter.calls.make(None, sink.open(takeover)).await?;
             reporter.report(Report::Appetite(appetite(&*opened.writer)));
             reporter.report(Report::Opened(opened.marks.take()));
-            while let Some(Order { results, marks, is_last }) = taken.recv().await {
+            while let Some(mut order) = taken.recv().await {
+                let encoded: Vec<_> = order.results.iter().map(|result| &result.bytes[..]).collect();
+                let refusals = opened.writer.screen(&encoded);
+                let refused = refusals::take_out(&mut order, &refusals, &job.plan, sink_id);
+                let Order { results, marks, is_last } = order;
                 if opened.writer.is_holding() {
                     state = Some(reporter.calls.make(None, opened.writer.deliver()).await?);
                 } else if !results.is_empty() {
-                    let outputs: Vec<_> = results.iter().map(|(bytes, id)| Output::new(bytes, *id)).collect();
+                    let outputs: Vec<_> = results.iter().map(|it| Output::new(&it.bytes, it.id())).collect();
                     let marks = encode_record(&marks);
                     state = Some(reporter.calls.make(None, opened.writer.write(&outputs, &marks)).await?);
                 }
@@ -49,7 +53,8 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                     state = reporter.calls.make(None, opened.writer.finish()).await?.or(state.take());
                 }
                 reporter.report(Report::Appetite(appetite(&*opened.writer)));
-                reporter.report(Report::Written(Written { marks, state: state.clone(), is_finished: is_last }));
+                reporter
+                    .report(Report::Written(Written { marks, state: state.clone(), is_finished: is_last }, refused));
             }
             Ok(())
         };
