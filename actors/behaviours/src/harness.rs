@@ -138,6 +138,23 @@ impl<B: Behaviour> Harness<B> {
     }
 
     /// Lets the input be quiet for long enough that the events which wait are applied. The watermark stays where it is.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use keyweir_behaviours::{aggregate::count, builtin::*, harness::Harness};
+    /// # use keyweir_state::Timestamp;
+    /// let at = Timestamp::from_seconds;
+    /// let mut visits = Harness::new(Running::new(count()).expire(Duration::from_secs(5))).restore_after_each_input();
+    /// visits.event("ada", at(10), ()).event("ada", at(20), ()).pause().event("ada", at(19), ());
+    /// let counts: Vec<_> = visits.outputs().iter().map(|it| (it.time.as_seconds(), it.value)).collect();
+    /// assert_eq!((counts, visits.out_of_order()), (vec![(10, 1), (20, 1), (19, 2)], 1));
+    /// assert!(!visits.watermark(at(99)).holds_state());
+    ///
+    /// // This one needs its timers in their turn: the gap before 3 is given up at 15, so 2 waits behind that.
+    /// let mut feed = Harness::new(Reorder::new(|number: &u64| *number, Duration::from_secs(5)).starting_at(1));
+    /// assert_eq!(feed.event("feed", at(9), 1).event("feed", at(10), 3).event("feed", at(20), 2).pause().outputs(), [1]);
+    /// assert_eq!(feed.end().outputs(), [1, 3]);
+    /// ```
     #[track_caller]
     pub fn pause(&mut self) -> &mut Self {
         let released = self.latest.saturating_add_nanos(1);

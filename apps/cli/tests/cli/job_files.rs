@@ -78,3 +78,16 @@ fn completions_name_the_commands_and_their_options() {
         assert!(script.contains("ohlc") && script.contains("interval"), "{shell}");
     }
 }
+
+#[test]
+fn a_result_that_cannot_be_given_fails_the_run_after_the_others_are_written() {
+    let job = "name = 'sums'\n[[source]]\ntype = 'file'\npath = 'in.csv'\ntime = 't'\n[[stage]]\ntype = 'tumbling'\n\
+        name = 'w'\nkey = 'k'\nsize = '1m'\nselect = 'sum(v) AS v'\n[[sink]]\ntype = 'stdout'\n";
+    let (folder, huge) = (Folder::with("job.toml", job), format!("a,1741000000,{}\n", "9".repeat(38)));
+    folder.write("in.csv", format!("k,t,v\n{huge}{huge}b,1741000000,7\n"));
+    let ran = folder.run("run job.toml --state state").fails(1, "1 result could not be given");
+    assert!(ran.stdout.contains("\"v\":7"), "{}", ran.stdout);
+    folder.run("run job.toml --state state").fails(1, "1 result could not be given");
+    let kept = folder.run("job rejects sums --state state").succeeds().stdout;
+    assert!(kept.starts_with("1 kept, 0 aged out") && kept.contains("overflow"), "{kept}");
+}
