@@ -54,7 +54,7 @@ fn a_stopped_cluster_of_format_1_goes_on_with_its_state_and_takes_a_third_copy()
         (8..14).map(|request| (request.to_string(), plays(request))).chain([("late".into(), late.clone())])
     {
         wait_for("plays to be taken", || {
-            Some(api.send("plays", &key, &lines)).filter(|it| it.status == 200).ok_or("no".into())
+            Some(api.send("plays", &key, &lines)).filter(|it| it.status == 200).ok_or("no".to_owned())
         });
     }
     wait_for("the results", || {

@@ -96,7 +96,8 @@ impl Job {
 
     /// Why its results are not exact. It is empty if they are.
     pub fn inexact(&self) -> Vec<Inexact> {
-        self.node.core().view().inexact(&self.record)
+        let view = self.node.core().view();
+        view.inexact(view.job(self.record.id).unwrap_or(&self.record))
     }
 
     /// Why it failed, if it has.
