@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TextEncoding, TimeSettings};
-use keyweir::{ConnectorError, Decimal, Key};
+use keyweir::{ConnectorError, Decimal, Key, redo};
 
 use crate::columns::{self, ColumnChoices, Found};
 
@@ -86,7 +86,8 @@ impl Format for TradeFormat {
     }
 }
 
-const MOST_PLACES: u32 = 37;
+/// Format 1 rejected a trade with more decimal places.
+const FORMAT_1_PLACES: u32 = 37;
 
 struct TradeReader {
     symbol: Option<Column>,
@@ -135,9 +136,8 @@ impl TradeReader {
             price = price.checked_mul(unit).ok_or("the price has too many digits")?;
         }
         let quantity = record.decimal(&self.quantity)?;
-        // Added to any usual trade, it would overflow, and cost the whole candle.
-        if price.scale().max(quantity.scale()) > MOST_PLACES {
-            return Err(format!("overflow: the price or the quantity has more than {MOST_PLACES} decimal places"));
+        if price.scale().max(quantity.scale()) > FORMAT_1_PLACES && redo::is_format_1() {
+            return Err(format!("overflow: the price or the quantity has more than {FORMAT_1_PLACES} decimal places"));
         }
         Ok(Trade {
             price,

@@ -1,8 +1,10 @@
 //! Exact decimal numbers.
 
+mod rounding;
 mod serial;
 mod text;
 mod total;
+mod wide;
 
 #[cfg(test)]
 mod tests;
@@ -10,6 +12,7 @@ mod tests;
 use std::cmp::Ordering;
 use std::ops::Neg;
 
+use rounding::Unrounded;
 pub use text::DecimalError;
 pub use total::Total;
 
@@ -29,7 +32,7 @@ const POWERS_OF_TEN: [i128; MAX_DIGITS as usize + 1] = {
 
 /// An exact decimal number of up to 38 significant digits and 255 decimal places.
 ///
-/// Sums, differences and products are exact, or else an overflow. Only a quotient is ever rounded.
+/// Only a whole part of more than 38 digits overflows. A fraction with too many digits is rounded, half to even.
 // The mantissa is kept in halves because an `i128` would align the whole to 32 bytes. A fraction never ends in a zero,
 // so equal numbers have equal fields. The scale fits in a byte, but fills its word: a load that spans a byte which was
 // just stored, and its padding, stalls the processor.
@@ -51,12 +54,12 @@ impl Decimal {
         Self { low: mantissa as u64, high: (mantissa >> 64) as i64, scale: scale as usize }
     }
 
-    /// `mantissa` divided by ten to the power of `scale`, or `None` if that has too many digits.
+    /// `mantissa` divided by ten to the power of `scale`, or `None` on overflow.
     #[inline]
     pub fn new(mantissa: i128, scale: u32) -> Option<Self> {
         match (i64::try_from(mantissa), u8::try_from(scale)) {
             (Ok(mantissa), Ok(scale)) => Some(Self::from_small(mantissa, scale)),
-            _ => Self::from_large(mantissa, scale),
+            _ => Self::exact(mantissa, scale).or_else(|| Self::rounded(mantissa, scale)),
         }
     }
 
@@ -69,7 +72,14 @@ impl Decimal {
         Self::from_parts(mantissa.into(), scale)
     }
 
-    fn from_large(mut mantissa: i128, mut scale: u32) -> Option<Self> {
+    #[cold]
+    fn rounded(mantissa: i128, scale: u32) -> Option<Self> {
+        let digits = mantissa.unsigned_abs().into();
+        Unrounded { is_negative: mantissa < 0, digits, scale: scale.into(), is_exact: true }.to_decimal()
+    }
+
+    /// `None` if it would have to be rounded.
+    fn exact(mut mantissa: i128, mut scale: u32) -> Option<Self> {
         if mantissa == 0 {
             return Some(Self::ZERO);
         }
@@ -135,22 +145,26 @@ impl Decimal {
         Self::from_parts(self.mantissa().abs(), self.scale as u8)
     }
 
-    /// The exact sum, or `None` on overflow.
+    /// The sum, or `None` on overflow.
     #[inline]
     pub fn checked_add(self, other: Self) -> Option<Self> {
         match self.aligned(other) {
             Some((left, right, scale)) => Self::new(left + right, scale),
-            None => Total::from(self).checked_add(other.into())?.to_decimal(),
+            None => {
+                let mut total = Total::from(self);
+                total.add_number(&other);
+                total.to_decimal()
+            }
         }
     }
 
-    /// The exact difference, or `None` on overflow.
+    /// The difference, or `None` on overflow.
     #[inline]
     pub fn checked_sub(self, other: Self) -> Option<Self> {
         self.checked_add(-other)
     }
 
-    /// The exact product, or `None` on overflow.
+    /// The product, or `None` on overflow.
     #[inline]
     pub fn checked_mul(self, other: Self) -> Option<Self> {
         match (self.small(), other.small()) {
@@ -164,7 +178,7 @@ impl Decimal {
     /// It is exact if it fits. Otherwise it is rounded, half to even, to 19 significant digits, or to a whole number if
     /// that keeps more.
     pub fn checked_div(self, other: Self) -> Option<Self> {
-        Total::from(self).checked_div(other.into())
+        Total::from(self).checked_div(&other.into())
     }
 
     /// The exact remainder, which has the sign of `self`, or `None` if `other` is 0.

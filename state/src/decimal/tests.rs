@@ -1,8 +1,20 @@
 use super::*;
-use crate::codec;
+use crate::{codec, redo};
 
 fn number(text: &str) -> Decimal {
     text.parse().unwrap()
+}
+
+fn total(terms: &[&str]) -> Total {
+    let mut total = Total::default();
+    terms.iter().for_each(|term| total.add_number(&number(term)));
+    total
+}
+
+fn deviation(terms: &[&str]) -> Option<Decimal> {
+    let mut squares = Total::default();
+    terms.iter().for_each(|term| squares.add_product(number(term), number(term)));
+    Total::sample_deviation(terms.len() as u64, &total(terms), &squares)
 }
 
 fn random(rng: &mut fastrand::Rng, digits: usize, scale: u32) -> Decimal {
@@ -29,7 +41,7 @@ fn text_is_read_in_every_spelling_and_written_plainly() {
     for text in ["", "-", ".", "1..0", "1.0.", "1e", "e1", "NaN", "inf", "1 ", "--1", "1,5", "0x10"] {
         assert_eq!(text.parse::<Decimal>(), Err(DecimalError::Invalid), "{text}");
     }
-    for text in ["1e38", "1e-256", "1e999999999999999999999", "1.00000000000000000000000000000000000001"] {
+    for text in ["1e38", "1e999999999999999999999", &"9".repeat(39), &format!("{}.5", "9".repeat(38))] {
         assert_eq!(text.parse::<Decimal>(), Err(DecimalError::Overflow), "{text}");
     }
     assert_eq!(number("-1e-255").to_string().len(), 258);
@@ -58,7 +70,6 @@ fn quotients_are_exact_or_have_19_digits() {
 #[test]
 fn overflow_is_reported() {
     assert_eq!(number("9e37").checked_add(number("1e37")), None);
-    assert_eq!(number("1e30").checked_add(number("1e-30")), None);
     assert_eq!(number("1e19").checked_mul(number("1e19")), None);
     assert_eq!(number("5e37").checked_mul(number("0.2")), Some(number("1e37")));
 }
@@ -94,7 +105,8 @@ fn every_form_reads_back() {
     let mut rng = fastrand::Rng::with_seed(2);
     for _ in 0..5_000 {
         let value = random(&mut rng, 38, 45);
-        let total = Total::product(value, value).checked_add((-value).into()).unwrap_or_default();
+        let mut total = Total::product(value, value);
+        total.add_number(&-value);
         assert_eq!(number(&value.to_string()), value);
         assert_eq!(codec::decode(&codec::encode(&(value, 7_u8))), Ok((value, 7_u8)));
         assert_eq!(serde_json::from_str::<Decimal>(&value.to_string()).unwrap(), value);
@@ -107,25 +119,22 @@ fn every_form_reads_back() {
 #[test]
 fn wide_totals_hold_products_of_18_decimals() {
     let (price, quantity) = (number("98765.123456789012345678"), number("1234567.000000000000000001"));
-    let turnover = Total::product(price, quantity).checked_add(Total::product(price, quantity)).unwrap();
-    let volume = Total::from(quantity).checked_add(quantity.into()).unwrap();
-    assert_eq!(turnover.to_decimal(), None);
-    assert_eq!(turnover.checked_div(volume), Some(price));
+    let mut turnover = Total::product(price, quantity);
+    turnover.add_product(price, quantity);
+    assert_eq!(turnover.checked_div(&Total::product(quantity, 2.into())), Some(price));
 }
 
 #[test]
 fn deviations_lose_nothing_to_a_large_mean() {
-    let deviation = |texts: &[&str]| {
-        let numbers = || texts.iter().map(|text| number(text));
-        let sum = numbers().try_fold(Total::default(), |sum, term| sum.checked_add(term.into()))?;
-        let squares = numbers().try_fold(Total::default(), |sum, term| sum.checked_add(Total::product(term, term)))?;
-        Total::sample_deviation(texts.len() as u64, sum, squares)
-    };
     assert_eq!(deviation(&["1000000000000.1", "1000000000000.2", "1000000000000.3"]), Some(number("0.1")));
     assert_eq!(deviation(&["1", "3"]), Some(number("1.414213562373095049")));
     assert_eq!(deviation(&["1", "2"]), Some(number("0.7071067811865475244")));
     assert_eq!(deviation(&["4", "4"]), Some(Decimal::ZERO));
     assert_eq!(deviation(&["4"]), None);
+    assert_eq!(deviation(&["12000000", "5.551115123125783e-17"]), Some(number("8485281.374238570293")));
+    assert_eq!(deviation(&["9e37", "1e-255"]), Some(number("63639610306789277196075992589436413536")));
+    assert_eq!(deviation(&["1e-255", "2e-255", "3e-255"]), Some(number("1e-255")));
+    assert_eq!(deviation(&["9e37", "-9e37"]), None);
 }
 
 #[test]
@@ -139,15 +148,83 @@ fn a_float_becomes_its_shortest_decimal() {
 }
 
 #[test]
-fn adding_a_number_to_a_total_is_adding_it_as_a_total() {
-    let mut random = fastrand::Rng::with_seed(11);
-    for _ in 0..300 {
-        let (mut quick, mut plain) = (Total::default(), Total::default());
-        for _ in 0..8 {
-            let mantissa = random.i128(-1 << 60..1 << 70) >> random.u8(..71);
-            let number = Decimal::new(mantissa, random.u32(..20)).unwrap();
-            assert_eq!(quick.try_add_number(&number), plain.try_add(&number.into()));
-            assert_eq!(format!("{quick:?}"), format!("{plain:?}"));
-        }
+fn surplus_fraction_digits_are_rounded_half_to_even() {
+    let ones = "1".repeat(37);
+    for (text, rounded) in [
+        ("1e-256", "0"),
+        ("-5e-256", "0"),
+        ("5.1e-256", "1e-255"),
+        ("15e-256", "2e-255"),
+        ("7e-999999999999999999999", "0"),
+        (&format!("{ones}.25"), &format!("{ones}.2")),
+        (&format!("-{ones}.35"), &format!("-{ones}.4")),
+        (&format!("{ones}.25000000000000000000000000000000000000000000000001"), &format!("{ones}.3")),
+        (&format!("{ones}1.49"), &format!("{ones}1")),
+        (&format!("0.{}", "9".repeat(1000)), "1"),
+    ] {
+        assert_eq!(number(text).to_string(), number(rounded).to_string(), "{text}");
     }
+    assert_eq!(number("1e30").checked_add(number("1e-30")), Some(number("1e30")));
+    assert_eq!(number("1e37").checked_sub(number("1e-255")), Some(number("1e37")));
+    assert_eq!(number("1e-200").checked_mul(number("1e-200")), Some(Decimal::ZERO));
+    assert_eq!(number("2e-254").checked_div(3.into()), Some(number("7e-255")));
+    assert_eq!(Decimal::new(i128::MIN, 1), Some(number("-17014118346046923173168730371588410573")));
+    let third = number(&format!("0.{}", "3".repeat(38)));
+    assert_eq!(third.checked_mul(third), Some(number(&format!("0.{}", "1".repeat(38)))));
+    assert_eq!(Decimal::from_f64(f64::MIN_POSITIVE), Some(Decimal::ZERO));
+}
+
+#[test]
+fn a_total_is_rounded_once() {
+    assert_eq!(total(&["9e37", "1e-255", "9e37", "-9e37", "-9e37"]).to_decimal(), Some(number("1e-255")));
+    assert_eq!(total(&["2e37", "0.5"]).to_decimal(), Some(number("2e37")));
+    assert_eq!(total(&["2e37", "0.5", "1e-255"]).to_decimal(), number("2e37").checked_add(Decimal::ONE));
+    assert_eq!(total(&["9e37", "1e-255", "1e37"]).to_decimal(), None);
+    assert_eq!(total(&["-9e37", "1e-255", "-9e37"]).checked_div(&total(&["3"])), Some(number("-6e37")));
+    assert_eq!(total(&["1"]).checked_div(&total(&["1e37", "1e-255", "-1e37", "-1e-255"])), None);
+}
+
+#[test]
+fn any_terms_cancel_exactly_in_any_order_and_grouping() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    for _ in 0..300 {
+        let finest = [5, 40, 255][rng.usize(..3)];
+        let [kept, divisor] = [(); 2].map(|()| random(&mut rng, 38, finest));
+        let mut terms = vec![(kept, Decimal::ONE)];
+        for _ in 0..6 {
+            let factor = [random(&mut rng, 38, finest), Decimal::ONE][rng.usize(..2)];
+            let term = random(&mut rng, 38, finest);
+            terms.extend([(term, factor), (-term, factor)]);
+        }
+        rng.shuffle(&mut terms);
+        let mut parts: [Total; 3] = Default::default();
+        for (term, factor) in terms {
+            let part = &mut parts[rng.usize(..3)];
+            if factor == Decimal::ONE { part.add_number(&term) } else { part.add_product(term, factor) }
+        }
+        let mut total = Total::default();
+        let stored: [Total; 3] = codec::decode(&codec::encode(&parts)).unwrap();
+        stored.iter().for_each(|part| total.add(part));
+        assert_eq!(total.to_decimal(), Some(kept));
+        assert_eq!(total.checked_div(&divisor.into()), kept.checked_div(divisor), "{kept} / {divisor}");
+    }
+}
+
+#[test]
+fn what_overflowed_in_format_1_does_so_again_in_a_redo() {
+    let outcomes = || {
+        [
+            "1e-256".parse::<Decimal>().is_ok(),
+            number("1e30").checked_add(number("1e-30")).is_some(),
+            number("1e-200").checked_mul(number("1e-200")).is_some(),
+            number("2e-254").checked_div(3.into()).is_some(),
+            !total(&["1e37", "-1e37", "1e-40"]).overflows_in_redo(3),
+            !total(&["1e-60", "1e37"]).overflows_in_redo(2),
+        ]
+    };
+    assert_eq!((outcomes(), redo::scope(true, outcomes)), ([true; 6], [false; 6]));
+    redo::scope(true, || {
+        assert_eq!(Decimal::ONE.checked_div(3.into()), Some(number("0.3333333333333333333")));
+        assert!(!total(&["1e37", "1e-30"]).overflows_in_redo(2));
+    });
 }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Decimal, MAX_DIGITS, MAX_SCALE, POWERS_OF_TEN};
+use ethnum::U256;
+
+use super::{Decimal, MAX_DIGITS, MAX_SCALE, Unrounded};
 use crate::digits;
 
 /// Why text is not a [`Decimal`].
@@ -13,8 +15,8 @@ pub enum DecimalError {
     /// It doesn't spell a finite number.
     #[error("not a number")]
     Invalid,
-    /// It has more digits than a [`Decimal`] holds.
-    #[error("overflow: a number has at most 38 significant digits and 255 decimal places")]
+    /// Its whole part has more digits than a [`Decimal`] holds.
+    #[error("overflow: a number has at most 38 digits before its point")]
     Overflow,
 }
 
@@ -167,17 +169,16 @@ fn parse_any(bytes: &[u8]) -> Result<Decimal, DecimalError> {
     }
     let trailing_zeros = digits().rev().take_while(|digit| **digit == b'0').count();
     let significant = length - leading_zeros - trailing_zeros;
-    if significant > MAX_DIGITS as usize {
-        return Err(DecimalError::Overflow);
-    }
-    let significant_digits = digits().skip(leading_zeros).take(significant);
-    let mantissa = significant_digits.fold(0_i128, |mantissa, digit| mantissa * 10 + i128::from(digit - b'0'));
     let scale = fraction.len() as i64 - trailing_zeros as i64 - exponent;
-    let number = if scale >= 0 {
-        u32::try_from(scale).ok().and_then(|scale| Decimal::new(mantissa, scale))
-    } else {
-        let power = usize::try_from(-scale).ok().and_then(|zeros| POWERS_OF_TEN.get(zeros));
-        power.and_then(|power| Decimal::new(mantissa.checked_mul(*power)?, 0))
+    let mut rest = digits().skip(leading_zeros).take(significant).map(|digit| digit - b'0');
+    let mantissa = rest.by_ref().take(MAX_DIGITS as usize).fold(0, |mantissa, digit| mantissa * 10 + i128::from(digit));
+    let number = match (rest.next(), u32::try_from(scale)) {
+        (None, Ok(scale)) => Decimal::new(mantissa, scale),
+        (next, _) => {
+            let surplus = significant.saturating_sub(MAX_DIGITS as usize) as i64;
+            let digits = U256::new(mantissa.unsigned_abs()) * 10 + u128::from(next.unwrap_or(0));
+            Unrounded { is_negative: false, digits, scale: scale - surplus + 1, is_exact: surplus <= 1 }.to_decimal()
+        }
     };
     number.ok_or(DecimalError::Overflow)
 }

@@ -116,14 +116,19 @@ pub fn numbers(input: &[u8]) {
         text.lines().take(2).filter_map(|line| Some((line, line.parse().ok()?))).collect();
     for (text, number) in &numbers {
         assert_eq!(number.to_string().parse(), Ok(*number));
-        assert_eq!(text.parse::<f64>().ok(), number.to_string().parse().ok(), "{text}");
+        let float: f64 = text.parse().expect("a decimal's text is a float's");
+        assert!((float - number.to_f64()).abs() <= (float.abs() * f64::EPSILON).max(1e-255), "{text}");
     }
     let [(_, left), (_, right)] = numbers[..] else { return };
     if let Some(difference) = left.checked_sub(right) {
         assert_eq!((difference.cmp(&Decimal::ZERO), left < right), (left.cmp(&right), difference.is_negative()));
-        assert_eq!(difference.checked_add(right), Some(left));
+        // Rounding takes places away.
+        if difference.scale() == left.scale().max(right.scale()) {
+            assert_eq!(difference.checked_add(right), Some(left));
+        }
     }
-    if let Some(product) = left.checked_mul(right).filter(|_| !right.is_zero()) {
+    let is_unrounded = |product: &Decimal| product.scale() == left.scale() + right.scale();
+    if let Some(product) = left.checked_mul(right).filter(|product| is_unrounded(product) && !right.is_zero()) {
         assert_eq!((product.checked_div(right), product == Decimal::ZERO), (Some(left), left.is_zero()));
     }
     assert!(left.checked_rem(right).is_none_or(|rest| rest.abs() < right.abs()));

@@ -1,17 +1,13 @@
 //! Aggregates that keep many values.
 
-use std::collections::BTreeSet;
-
 use keyweir_state::Place;
 use keyweir_state::codec::Data;
 use serde::{Deserialize, Serialize};
 
 use super::Aggregate;
+use super::accumulators::{Distinct, Limits, List, Pick, Picked, too_many};
+use super::typed::{Size, typed};
 use crate::Reject;
-
-/// An accumulator is held in memory and stored whole, so its size must have a bound.
-pub(crate) const MAX_LIST_VALUES: usize = 1_000_000;
-pub(crate) const MAX_DISTINCT_VALUES: usize = 10_000_000;
 
 /// Every event's `value`, in the order of the events. A list of more than 1,000,000 is a reject.
 ///
@@ -23,7 +19,7 @@ pub(crate) const MAX_DISTINCT_VALUES: usize = 10_000_000;
 /// assert_eq!(result.unwrap(), [20, 30, 10, 30]);
 /// ```
 pub fn list<E, V: Data + Clone>(value: impl Fn(&E) -> V + Send + Sync + 'static) -> impl Aggregate<E, Output = Vec<V>> {
-    List { value, limit: MAX_LIST_VALUES }
+    list_within(Limits::USUAL.list, value)
 }
 
 /// Exactly how many different values there are. More than 10,000,000 is a reject.
@@ -38,7 +34,7 @@ pub fn list<E, V: Data + Clone>(value: impl Fn(&E) -> V + Send + Sync + 'static)
 pub fn distinct_count<E, V: Data + Clone + Ord>(
     value: impl Fn(&E) -> V + Send + Sync + 'static,
 ) -> impl Aggregate<E, Output = u64> {
-    DistinctCount { value, limit: MAX_DISTINCT_VALUES }
+    distinct_count_within(Limits::USUAL.distinct, value)
 }
 
 /// The `value` of the `n` events whose `rank` is greatest, from the greatest down. The earlier wins a tie.
@@ -55,11 +51,24 @@ pub fn top_n<E, V: Data + Clone, R: Data + Clone + Ord>(
     value: impl Fn(&E) -> V + Send + Sync + 'static,
     rank: impl Fn(&E) -> R + Send + Sync + 'static,
 ) -> impl Aggregate<E, Output = Vec<V>> {
-    Top { n, value, rank }
+    typed(
+        format!("top_n({n})"),
+        Size::Bounded,
+        move |top: &mut Vec<Picked<R, Place, V>>, event: &E, place| offer(top, n, rank(event), place, || value(event)),
+        move |top, other| other.iter().for_each(|it| offer(top, n, it.rank.clone(), &it.place, || it.value.clone())),
+        |top| Ok(top.iter().map(|picked| picked.value.clone()).collect()),
+    )
 }
 
-/// A collection that gives up once it passes a limit. Refusing only the events beyond the limit would make the result
-/// depend on the order of their arrival.
+fn offer<R: Ord, V>(top: &mut Vec<Picked<R, Place, V>>, n: usize, rank: R, place: &Place, value: impl FnOnce() -> V) {
+    let index = top.partition_point(|held| !Pick::Greatest.prefers(&rank, place, &held.rank, &held.place));
+    if index < n {
+        top.truncate(n - 1);
+        top.insert(index, Picked { rank, place: place.clone(), value: value() });
+    }
+}
+
+/// A collection that gives up once it passes its limit.
 #[derive(Serialize, Deserialize)]
 enum Limited<C> {
     Within(C),
@@ -73,18 +82,17 @@ impl<C: Default> Default for Limited<C> {
 }
 
 impl<C> Limited<C> {
-    /// Applies `grow`, which returns the new size.
-    fn grow(&mut self, limit: usize, grow: impl FnOnce(&mut C) -> usize) {
-        if let Self::Within(collection) = self
-            && grow(collection) > limit
-        {
+    fn grow(&mut self, limit: usize, size: fn(&C) -> usize, grow: impl FnOnce(&mut C)) {
+        let Self::Within(collection) = self else { return };
+        grow(collection);
+        if size(collection) > limit {
             *self = Self::Exceeded;
         }
     }
 
-    fn merge(&mut self, other: &Self, limit: usize, merge: impl FnOnce(&mut C, &C) -> usize) {
+    fn merge(&mut self, other: &Self, limit: usize, size: fn(&C) -> usize, merge: fn(&mut C, &C)) {
         match other {
-            Self::Within(other) => self.grow(limit, |collection| merge(collection, other)),
+            Self::Within(other) => self.grow(limit, size, |collection| merge(collection, other)),
             Self::Exceeded => *self = Self::Exceeded,
         }
     }
@@ -97,151 +105,34 @@ impl<C> Limited<C> {
     }
 }
 
-pub(crate) fn too_many(name: &str, limit: usize) -> Reject {
-    Reject::new(format_args!("`{name}` has more than {limit} values; use a finer key or less time"))
-}
-
-struct List<Value> {
-    value: Value,
+fn list_within<E, V: Data + Clone>(
     limit: usize,
+    value: impl Fn(&E) -> V + Send + Sync + 'static,
+) -> impl Aggregate<E, Output = Vec<V>> {
+    typed(
+        "list",
+        Size::Growing,
+        move |list: &mut Limited<List<V>>, event: &E, place| {
+            list.grow(limit, List::len, |list| list.add(value(event), place));
+        },
+        move |list, other| list.merge(other, limit, List::len, List::merge),
+        move |list| list.get("list", limit).map(List::values),
+    )
 }
 
-impl<E, V: Data + Clone, Value: Fn(&E) -> V + Send + Sync + 'static> Aggregate<E> for List<Value> {
-    type Accumulator = Limited<Vec<(Place, V)>>;
-    type Prepared = ();
-    type Output = Vec<V>;
-
-    shown_by_result!();
-
-    fn description(&self) -> String {
-        "list".into()
-    }
-
-    fn grows(&self) -> bool {
-        true
-    }
-
-    fn prepare(&self, _: &Self::Accumulator, _: &E) -> Result<(), Reject> {
-        Ok(())
-    }
-
-    fn accumulate(&self, list: &mut Self::Accumulator, (): (), event: &E, place: &Place) {
-        list.grow(self.limit, |list| {
-            list.push((place.clone(), (self.value)(event)));
-            list.len()
-        });
-    }
-
-    fn combine(&self, list: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject> {
-        list.merge(other, self.limit, |list, other| {
-            list.extend_from_slice(other);
-            list.len()
-        });
-        Ok(())
-    }
-
-    fn finish(&self, list: &Self::Accumulator) -> Result<Vec<V>, Reject> {
-        let mut entries: Vec<_> = list.get("list", self.limit)?.iter().collect();
-        entries.sort_by_key(|(place, _)| place);
-        Ok(entries.into_iter().map(|(_, value)| value.clone()).collect())
-    }
-}
-
-struct DistinctCount<Value> {
-    value: Value,
+fn distinct_count_within<E, V: Data + Clone + Ord>(
     limit: usize,
-}
-
-impl<E, V: Data + Clone + Ord, Value: Fn(&E) -> V + Send + Sync + 'static> Aggregate<E> for DistinctCount<Value> {
-    type Accumulator = Limited<BTreeSet<V>>;
-    type Prepared = ();
-    type Output = u64;
-
-    shown_by_result!();
-
-    fn description(&self) -> String {
-        "distinct_count".into()
-    }
-
-    fn grows(&self) -> bool {
-        true
-    }
-
-    fn prepare(&self, _: &Self::Accumulator, _: &E) -> Result<(), Reject> {
-        Ok(())
-    }
-
-    fn accumulate(&self, seen: &mut Self::Accumulator, (): (), event: &E, _: &Place) {
-        seen.grow(self.limit, |seen| {
-            seen.insert((self.value)(event));
-            seen.len()
-        });
-    }
-
-    fn combine(&self, seen: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject> {
-        seen.merge(other, self.limit, |seen, other| {
-            seen.extend(other.iter().cloned());
-            seen.len()
-        });
-        Ok(())
-    }
-
-    fn finish(&self, seen: &Self::Accumulator) -> Result<u64, Reject> {
-        Ok(seen.get("distinct_count", self.limit)?.len() as u64)
-    }
-}
-
-struct Top<Value, Rank> {
-    n: usize,
-    value: Value,
-    rank: Rank,
-}
-
-impl<Value, Rank> Top<Value, Rank> {
-    fn offer<R: Ord, V>(&self, top: &mut Vec<(R, Place, V)>, rank: R, place: &Place, value: impl FnOnce() -> V) {
-        let index = top.partition_point(|(held, held_place, _)| rank.cmp(held).then(held_place.cmp(place)).is_le());
-        if index < self.n {
-            top.truncate(self.n - 1);
-            top.insert(index, (rank, place.clone(), value()));
-        }
-    }
-}
-
-impl<E, V, R, Value, Rank> Aggregate<E> for Top<Value, Rank>
-where
-    V: Data + Clone,
-    R: Data + Clone + Ord,
-    Value: Fn(&E) -> V + Send + Sync + 'static,
-    Rank: Fn(&E) -> R + Send + Sync + 'static,
-{
-    type Accumulator = Vec<(R, Place, V)>;
-    type Prepared = ();
-    type Output = Vec<V>;
-
-    shown_by_result!();
-
-    fn description(&self) -> String {
-        format!("top_n({})", self.n)
-    }
-
-    fn prepare(&self, _: &Self::Accumulator, _: &E) -> Result<(), Reject> {
-        Ok(())
-    }
-
-    fn accumulate(&self, top: &mut Self::Accumulator, (): (), event: &E, place: &Place) {
-        self.offer(top, (self.rank)(event), place, || (self.value)(event));
-    }
-
-    fn combine(&self, top: &mut Self::Accumulator, other: &Self::Accumulator) -> Result<(), Reject> {
-        for (rank, place, value) in other {
-            self.offer(top, rank.clone(), place, || value.clone());
-        }
-        Ok(())
-    }
-
-    fn finish(&self, top: &Self::Accumulator) -> Result<Vec<V>, Reject> {
-        Ok(top.iter().map(|(_, _, value)| value.clone()).collect())
-    }
+    value: impl Fn(&E) -> V + Send + Sync + 'static,
+) -> impl Aggregate<E, Output = u64> {
+    typed(
+        "distinct_count",
+        Size::Growing,
+        move |seen: &mut Limited<Distinct<V>>, event: &E, _| {
+            seen.grow(limit, Distinct::len, |seen| seen.add(value(event)));
+        },
+        move |seen, other| seen.merge(other, limit, Distinct::len, Distinct::merge),
+        move |seen| seen.get("distinct_count", limit).map(|seen| seen.len() as u64),
+    )
 }
 
 #[cfg(test)]
@@ -252,9 +143,9 @@ mod tests {
     #[test]
     fn a_collection_over_its_limit_is_a_reject() {
         let value = |event: &u8| *event;
-        assert_eq!(aggregate(List { value, limit: 2 }, [7, 7]), Ok(vec![7, 7]));
-        assert!(aggregate(List { value, limit: 2 }, [7, 7, 7]).unwrap_err().to_string().contains("more than 2"));
-        assert_eq!(aggregate(DistinctCount { value, limit: 2 }, [7, 8, 7]), Ok(2));
-        assert!(aggregate(DistinctCount { value, limit: 2 }, [7, 8, 9]).is_err());
+        assert_eq!(aggregate(list_within(2, value), [7, 7]), Ok(vec![7, 7]));
+        assert!(aggregate(list_within(2, value), [7, 7, 7]).unwrap_err().to_string().contains("more than 2"));
+        assert_eq!(aggregate(distinct_count_within(2, value), [7, 8, 7]), Ok(2));
+        assert!(aggregate(distinct_count_within(2, value), [7, 8, 9]).is_err());
     }
 }

@@ -3,29 +3,17 @@
 //! A tuple of up to eight aggregates is an aggregate, and tuples nest. No result depends on the order in which events
 //! arrive.
 
-/// Shows an aggregate by its result, in place of its accumulator.
-macro_rules! shown_by_result {
-    () => {
-        fn show(
-            &self,
-            accumulator: &Self::Accumulator,
-            _: &keyweir_state::Key,
-            _: &[keyweir_state::Timestamp],
-        ) -> keyweir_state::Value {
-            crate::showing::outcome(Aggregate::<E>::finish(self, accumulator))
-        }
-    };
-}
-
+pub(crate) mod accumulators;
 mod closures;
 mod collections;
 mod contract;
+pub(crate) mod named;
 mod numbers;
 mod picks;
 mod prices;
+mod typed;
 
 pub use closures::custom;
-pub(crate) use collections::{MAX_DISTINCT_VALUES, MAX_LIST_VALUES, too_many};
 pub use collections::{distinct_count, list, top_n};
 pub use contract::Aggregate;
 pub use numbers::{average, count, standard_deviation, sum, vwap};

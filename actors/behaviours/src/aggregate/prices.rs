@@ -3,8 +3,8 @@
 use keyweir_state::{Decimal, Place};
 use serde::{Deserialize, Serialize};
 
+use super::typed::{Size, typed};
 use super::{Aggregate, no_events};
-use crate::Reject;
 
 /// The result of [`ohlc`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,10 +29,18 @@ pub struct Ohlc {
 /// assert_eq!([candle.open, candle.high, candle.low, candle.close], [20, 30, 10, 25].map(Decimal::from));
 /// ```
 pub fn ohlc<E, N: Into<Decimal>>(price: impl Fn(&E) -> N + Send + Sync + 'static) -> impl Aggregate<E, Output = Ohlc> {
-    Prices(move |event: &E| price(event).into())
+    typed(
+        "ohlc",
+        Size::Small,
+        #[inline(always)]
+        move |candle: &mut Option<Candle>, event: &E, place| {
+            let price = price(event).into();
+            extend(candle, Ohlc { open: price, high: price, low: price, close: price }, place, place);
+        },
+        |candle, other| other.iter().for_each(|other| extend(candle, other.prices, &other.opened, &other.closed)),
+        |candle| candle.as_ref().map(|candle| candle.prices).ok_or_else(no_events),
+    )
 }
-
-struct Prices<Price>(Price);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Candle {
@@ -60,43 +68,5 @@ fn extend(candle: &mut Option<Candle>, prices: Ohlc, opened: &Place, closed: &Pl
     if *closed > candle.closed {
         candle.prices.close = prices.close;
         candle.closed.clone_from(closed);
-    }
-}
-
-impl<E, Price: Fn(&E) -> Decimal + Send + Sync + 'static> Aggregate<E> for Prices<Price> {
-    type Accumulator = Option<Candle>;
-    type Prepared = ();
-    type Output = Ohlc;
-
-    shown_by_result!();
-
-    fn folds(&self) -> bool {
-        true
-    }
-
-    fn description(&self) -> String {
-        "ohlc".into()
-    }
-
-    #[inline]
-    fn prepare(&self, _: &Option<Candle>, _: &E) -> Result<(), Reject> {
-        Ok(())
-    }
-
-    #[inline]
-    fn accumulate(&self, candle: &mut Option<Candle>, (): (), event: &E, place: &Place) {
-        let price = self.0(event);
-        extend(candle, Ohlc { open: price, high: price, low: price, close: price }, place, place);
-    }
-
-    fn combine(&self, candle: &mut Option<Candle>, other: &Option<Candle>) -> Result<(), Reject> {
-        if let Some(other) = other {
-            extend(candle, other.prices, &other.opened, &other.closed);
-        }
-        Ok(())
-    }
-
-    fn finish(&self, candle: &Option<Candle>) -> Result<Ohlc, Reject> {
-        candle.as_ref().map(|candle| candle.prices).ok_or_else(no_events)
     }
 }

@@ -78,7 +78,8 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Running<E, A> {
         let place = context.place;
         let value = self.expiry.update(context, |accumulator| {
             self.aggregate.add(accumulator, &event, place).map(|()| self.aggregate.finish(accumulator))
-        })??;
+        })?;
+        let value = value.map_err(Reject::lost_result)?;
         context.emit(Update { key: context.key().clone(), time: place.time, value });
         Ok(())
     }

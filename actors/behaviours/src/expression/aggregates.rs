@@ -4,9 +4,9 @@ use keyweir_state::{Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::key_kinds;
-use super::calls::{Call, Kind};
-use super::cell::Cell;
-use crate::aggregate::{MAX_DISTINCT_VALUES, MAX_LIST_VALUES};
+use super::calls::Call;
+use crate::aggregate::accumulators::Limits;
+use crate::aggregate::named::{AnyAccumulator, Kind};
 use crate::{Aggregate, Reject};
 
 /// What [`Aggregates`] keeps of the events so far.
@@ -15,7 +15,7 @@ pub struct Accumulator {
     events: u64,
     key_kinds: i64,
     /// One for each aggregate but `count(*)`, so that counting alone allocates nothing.
-    cells: Box<[Cell]>,
+    columns: Box<[AnyAccumulator]>,
 }
 
 /// The results of a list's aggregates, which [`Grouping::context`](super::Grouping::context) takes.
@@ -32,17 +32,16 @@ pub struct Aggregates {
     pub(crate) calls: Vec<Call>,
     /// What people call each.
     pub(crate) labels: Vec<String>,
-    /// The calls that have a cell.
+    /// The calls that have an accumulator.
     kept: Vec<Call>,
     pub(crate) arguments: usize,
-    /// The most values of a `list`, and of a distinct count.
-    pub(crate) limits: (usize, usize),
+    limits: Limits,
 }
 
 impl Aggregates {
     pub(crate) fn new(description: String, calls: Vec<Call>, arguments: usize) -> Self {
         let kept = calls.iter().copied().filter(|call| call.kind != Kind::Events).collect();
-        Self { description, calls, labels: Vec::new(), kept, arguments, limits: (MAX_LIST_VALUES, MAX_DISTINCT_VALUES) }
+        Self { description, calls, labels: Vec::new(), kept, arguments, limits: Limits::USUAL }
     }
 }
 
@@ -56,11 +55,11 @@ impl Aggregate<Row> for Aggregates {
     }
 
     fn grows(&self) -> bool {
-        self.calls.iter().any(|call| matches!(call.kind, Kind::List | Kind::CountDistinct))
+        self.calls.iter().any(|call| call.kind.grows())
     }
 
     fn folds(&self) -> bool {
-        !self.calls.iter().any(|call| matches!(call.kind, Kind::List | Kind::CountDistinct | Kind::Current))
+        !self.calls.iter().any(|call| call.kind.grows() || call.kind == Kind::Current)
     }
 
     /// The arguments were checked before the event was logged, and an overflow is reported in place of the result.
@@ -74,16 +73,16 @@ impl Aggregate<Row> for Aggregates {
         let event: &[Value] = event;
         if accumulator.events == 0 {
             accumulator.key_kinds = -1;
-            accumulator.cells = self.kept.iter().map(|_| Cell::Empty).collect();
+            accumulator.columns = self.kept.iter().map(|_| AnyAccumulator::Empty).collect();
         }
         accumulator.events += 1;
         accumulator.key_kinds &= key_kinds(event, self.arguments);
-        for (call, cell) in self.kept.iter().zip(&mut accumulator.cells) {
+        for (call, column) in self.kept.iter().zip(&mut accumulator.columns) {
             let is_added =
-                matches!(&event[call.value], Value::Number(number) if cell.add_number(call.kind, number, place));
+                matches!(&event[call.value], Value::Number(number) if column.add_number(call.kind, number, place));
             if !is_added && !call.skips(event) {
-                cell.add(call, event, place);
-                cell.keep_within(self.limits);
+                call.add(column, event, place);
+                column.keep_within(self.limits);
             }
         }
     }
@@ -94,21 +93,25 @@ impl Aggregate<Row> for Aggregates {
         } else if other.events > 0 {
             accumulator.events += other.events;
             accumulator.key_kinds &= other.key_kinds;
-            for ((call, cell), more) in self.kept.iter().zip(&mut accumulator.cells).zip(&other.cells) {
-                cell.combine(call.kind, more);
-                cell.keep_within(self.limits);
+            for ((call, column), more) in self.kept.iter().zip(&mut accumulator.columns).zip(&other.columns) {
+                column.merge(call.kind, more);
+                column.keep_within(self.limits);
             }
         }
         Ok(())
     }
 
     fn finish(&self, accumulator: &Accumulator) -> Result<Finished, Reject> {
-        let mut cells = accumulator.cells.iter();
+        let mut columns = accumulator.columns.iter();
         let mut values = Row::new();
         for call in &self.calls {
             values.push(match call.kind {
                 Kind::Events => Value::Number(accumulator.events.into()),
-                kind => cells.next().unwrap_or(&Cell::Empty).finish(kind).map_err(|cause| self.failed(&cause))?,
+                kind => columns
+                    .next()
+                    .unwrap_or(&AnyAccumulator::Empty)
+                    .finish(kind)
+                    .map_err(|cause| self.failed(&cause))?,
             });
         }
         Ok(Finished { key_kinds: accumulator.key_kinds, values })
@@ -118,7 +121,7 @@ impl Aggregate<Row> for Aggregates {
 impl Aggregates {
     #[cold]
     pub(crate) fn failed(&self, cause: &Reject) -> Reject {
-        Reject::new(format_args!("{cause}, in `{}`", super::error::shorten(&self.description)))
+        cause.with_cause(format_args!("{cause}, in `{}`", super::error::shorten(&self.description)))
     }
 }
 
@@ -130,7 +133,8 @@ mod tests {
     fn a_list_or_a_distinct_count_past_its_limit_is_a_reject_however_it_was_grouped() {
         for (kind, limit) in [(Kind::List, 3), (Kind::CountDistinct, 4)] {
             let calls = vec![Call { kind, value: 0, rank: 0 }];
-            let aggregates = Aggregates { limits: (3, 4), ..Aggregates::new("it".to_owned(), calls, 1) };
+            let aggregates =
+                Aggregates { limits: Limits { list: 3, distinct: 4 }, ..Aggregates::new("it".to_owned(), calls, 1) };
             for (values, first) in (1..8).flat_map(|values| (0..=values).map(move |first| (values, first))) {
                 let [mut total, rest] = [0..first, first..values].map(|part| {
                     part.fold(Accumulator::default(), |mut part, value: i64| {

@@ -1,28 +1,14 @@
 //! What aggregates need of each record. It is worked out before the keyed edge, so only this is logged, and a bad value
 //! rejects the record while its text is still at hand.
 
-use std::borrow::Cow;
-
-use keyweir_state::{Row, Value};
+use keyweir_state::{Row, Value, redo};
 
 use super::compiled::Compiled;
-use super::convert::{literal_time, number, spelled_number};
+use super::convert::{literal_time, number};
 use super::tree::{Node, Operator};
 use super::{KeyFields, Layout};
 use crate::Reject;
-
-/// What an aggregate asks of a value, from the least to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
-    /// Any value, just as it is.
-    Itself,
-    /// A number or a time, or text that spells either.
-    Rank,
-    /// A number or a time, or text that spells a number.
-    Order,
-    /// A number, or text that spells one.
-    Number,
-}
+use crate::aggregate::named::Need;
 
 #[derive(Clone, Debug)]
 struct Argument {
@@ -53,16 +39,22 @@ impl Arguments {
     }
 
     /// The slot of the event that holds `node`'s value. Rejects quote `text`.
+    ///
+    /// Which arguments share a slot is part of the stored format. So a difference that is a length of time to one
+    /// aggregate is so to all that have the same argument.
     pub(crate) fn share(&mut self, node: Node, need: Need, text: &str) -> usize {
-        let slot = self.arguments.iter().position(|known| known.compiled.node == node).unwrap_or_else(|| {
+        let unmeasured = node.unmeasured();
+        let is_same = |known: &Argument| known.compiled.node.unmeasured() == unmeasured;
+        let slot = self.arguments.iter().position(is_same).unwrap_or_else(|| {
             self.arguments.push(Argument { compiled: Compiled::new(node.clone(), text), need, keeps_spelling: false });
             self.add_field(&node);
             self.arguments.len() - 1
         });
         let argument = &mut self.arguments[slot];
         argument.keeps_spelling |= need == Need::Itself;
-        if need > argument.need {
-            (argument.need, argument.compiled) = (need, Compiled::new(node, text));
+        let node = if node == unmeasured { argument.compiled.node.clone() } else { node };
+        if need > argument.need || node != argument.compiled.node {
+            (argument.need, argument.compiled) = (need.max(argument.need), Compiled::new(node, text));
         }
         slot
     }
@@ -132,6 +124,11 @@ impl Argument {
         let converted = match (self.need, &value) {
             (Need::Itself, _) | (Need::Rank | Need::Order, Value::Time(_)) => return Ok(value),
             (Need::Rank, Value::Text(text)) if let Some(time) = literal_time(text) => time.into(),
+            (Need::Order, Value::Text(text))
+                if let Some(time) = literal_time(text).filter(|_| !redo::is_format_1()) =>
+            {
+                time.into()
+            }
             _ => number(&value)?.into(),
         };
         Ok(if self.keeps_spelling { value } else { converted })
@@ -145,11 +142,4 @@ pub(crate) fn key_kinds(event: &[Value], arguments: usize) -> i64 {
         Some(Value::Number(kinds)) => kinds.mantissa() as i64,
         _ => 0,
     }
-}
-
-/// An argument that was checked for its order, as the number or time that it is or spells.
-#[inline]
-pub(crate) fn ordered(value: &Value) -> Cow<'_, Value> {
-    let Value::Text(text) = value else { return Cow::Borrowed(value) };
-    Cow::Owned(spelled_number(text).map_or_else(|| literal_time(text).into(), Value::Number))
 }

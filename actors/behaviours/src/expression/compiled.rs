@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use keyweir_state::{Decimal, Row, Value};
 
 use super::error::{ExpressionError, shorten};
+use super::time_types::{FieldTypes, TimeType};
 use super::tree::{Node, Operator, Resolver};
 use super::{Expression, Layout, SelectList};
 use crate::Reject;
@@ -14,19 +15,30 @@ use crate::Reject;
 pub(crate) struct Compiled {
     pub(crate) node: Node,
     pub(crate) text: Box<str>,
+    pub(crate) time_type: Option<TimeType>,
 }
 
 impl Compiled {
     pub(crate) fn new(node: Node, text: &str) -> Self {
-        Self { node, text: shorten(text).into() }
+        Self { node, text: shorten(text).into(), time_type: None }
     }
 
-    pub(crate) fn resolving(expression: &Expression, resolve: &mut Resolver<'_>) -> Result<Self, ExpressionError> {
-        Ok(Self::new(expression.compile(resolve)?, &expression.text))
+    pub(crate) fn resolving(
+        expression: &Expression,
+        fields: &FieldTypes<'_>,
+        resolve: &mut Resolver<'_>,
+    ) -> Result<Self, ExpressionError> {
+        let (node, time_type) = expression.compile(fields, resolve)?;
+        Ok(Self { time_type, ..Self::new(node, &expression.text) })
+    }
+
+    /// A copy of the field `name`, which is in `slot`.
+    pub(crate) fn copying(slot: usize, name: &str, fields: &FieldTypes<'_>) -> Self {
+        Self { time_type: fields(name), ..Self::new(Node::Slot(slot), name) }
     }
 
     fn of_record(expression: &Expression, layout: &Layout) -> Result<Self, ExpressionError> {
-        Self::resolving(expression, &mut |node| layout.resolve(node))
+        Self::resolving(expression, &|name| layout.time_type(name), &mut |node| layout.resolve(node))
     }
 
     #[inline]
@@ -39,7 +51,7 @@ impl Compiled {
 
     #[cold]
     pub(crate) fn failed(&self, cause: &Reject) -> Reject {
-        Reject::new(format_args!("{cause}, in `{}`", self.text))
+        cause.with_cause(format_args!("{cause}, in `{}`", self.text))
     }
 }
 
@@ -92,7 +104,7 @@ impl Condition {
 
     /// See [`Node::without_slots`].
     pub(crate) fn without_slots(&self, count: usize) -> Option<Self> {
-        Some(Self::of(Compiled { node: self.compiled.node.without_slots(count)?, text: self.compiled.text.clone() }))
+        Some(Self::of(Compiled { node: self.compiled.node.without_slots(count)?, ..self.compiled.clone() }))
     }
 
     /// Whether it is true of `row`. Unknown is not.
@@ -143,14 +155,15 @@ impl Projection {
         }
         let Some(leading) = select.wildcard else { return Ok(Self::of_columns(columns)) };
         if let Some(record_slot) = layout.slot(Layout::WHOLE).filter(|_| layout.columns().is_none()) {
+            let spread_layout = Layout::open([Layout::WHOLE]).typed_as([layout]).with_types_of(&columns);
             let (names, columns) = columns.into_iter().unzip();
             let spread = Some(Spread { record_slot, names, leading });
-            return Ok(Self { columns, layout: Layout::open([Layout::WHOLE]), spread });
+            return Ok(Self { columns, layout: spread_layout, spread });
         }
         let trailing = columns.split_off(leading);
         for (slot, name) in layout.names().iter().enumerate() {
             if name != Layout::WHOLE && columns.iter().all(|(taken, _)| taken != name) {
-                columns.push((name.clone(), Compiled::new(Node::Slot(slot), name)));
+                columns.push((name.clone(), Compiled::copying(slot, name, &|name| layout.time_type(name))));
             }
         }
         for (name, column) in trailing {
@@ -160,8 +173,8 @@ impl Projection {
     }
 
     pub(crate) fn of_columns(columns: Vec<(String, Compiled)>) -> Self {
-        let (names, columns): (Vec<String>, _) = columns.into_iter().unzip();
-        Self { columns, layout: Layout::new(names), spread: None }
+        let layout = Layout::new(columns.iter().map(|(name, _)| name)).with_types_of(&columns);
+        Self { columns: columns.into_iter().map(|(_, column)| column).collect(), layout, spread: None }
     }
 
     /// The layout of the rows that it makes.

@@ -3,13 +3,17 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use keyweir_state::{Decimal, DecimalError, Timestamp, Value};
+use keyweir_state::{Decimal, DecimalError, Timestamp, Value, redo};
 
 use super::error::shorten;
 use super::functions::time::{from_civil, start_of_day};
 use crate::Reject;
+use crate::aggregate::accumulators;
 
 pub(crate) const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub(crate) const NANOS_PER_DAY: i64 = 86_400 * NANOS_PER_SECOND;
+/// The size of a smaller number doesn't tell its unit.
+pub(crate) const FIRST_UNIX_TIME: i64 = 100_000_000;
 
 /// What `CAST` can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,12 +30,7 @@ pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
     Ok(match (value, to) {
         (Value::Null, _) => Value::Null,
         (Value::Number(number), Type::Bool) => Value::Bool(!number.is_zero()),
-        (Value::Text(text), Type::Bool) => Value::Bool(match text.trim().to_ascii_lowercase().as_str() {
-            "true" | "t" | "yes" | "y" | "1" => true,
-            "false" | "f" | "no" | "n" | "0" => false,
-            _ => return Err(is_not(value, "true or false")),
-        }),
-        (_, Type::Bool) => Value::Bool(boolean(value)?),
+        (_, Type::Bool) => Value::Bool(truth(value).ok_or_else(|| is_not(value, "true or false"))?),
         (Value::Bool(value), Type::Number(_)) => i64::from(*value).into(),
         (_, Type::Number(None)) => number(value)?.into(),
         (_, Type::Number(Some(places))) => number(value)?.round(places).into(),
@@ -48,7 +47,7 @@ pub(crate) fn is_not(value: &Value, wanted: &str) -> Reject {
 
 #[cold]
 pub(crate) fn overflow() -> Reject {
-    Reject::new("overflow: the result is too large to be held exactly")
+    accumulators::overflow("the result")
 }
 
 #[inline]
@@ -82,7 +81,7 @@ fn not_a_number(value: &Value, text: &str) -> Reject {
     let is_written_out = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(char::is_alphabetic);
     let advice = match Decimal::parse_bytes(text.trim_ascii().as_bytes()) {
         Err(overflow @ DecimalError::Overflow) => format!(" ({overflow})"),
-        _ if literal_time(text).is_some() => " (CAST it AS TIMESTAMP to use it as a time)".to_owned(),
+        _ if literal_time(text).is_some() => " (it is a time; `to_unix` gives its seconds)".to_owned(),
         _ if is_written_out => " (set decimal_mark on a CSV source, or take its marks out with `replace`)".to_owned(),
         _ => String::new(),
     };
@@ -94,13 +93,25 @@ pub(crate) fn integer(value: &Value) -> Result<i64, Reject> {
     whole.and_then(|whole| i64::try_from(whole).ok()).ok_or_else(|| is_not(value, "a whole number of up to 18 digits"))
 }
 
-/// A cell of a CSV file can only spell its truth, so text counts.
+/// A value as a condition. A cell of a CSV file can only spell its truth, so text counts, and so do 0 and 1.
 #[inline]
 pub(crate) fn boolean(value: &Value) -> Result<bool, Reject> {
     match value {
         Value::Bool(value) => Ok(*value),
-        Value::Text(text) => spelled_boolean(text).ok_or_else(|| is_not(value, "true or false")),
-        other => Err(is_not(other, "true or false")),
+        Value::Text(text) if let Some(value) = spelled_boolean(text) => Ok(value),
+        other => truth(other).filter(|_| !redo::is_format_1()).ok_or_else(|| is_not(other, "true or false")),
+    }
+}
+
+/// The truth that a value is or stands for.
+fn truth(value: &Value) -> Option<bool> {
+    let spells = |text: &str, words: [&str; 5]| words.iter().any(|word| text.trim().eq_ignore_ascii_case(word));
+    match value {
+        Value::Bool(value) => Some(*value),
+        Value::Number(number) if number.is_zero() || *number == Decimal::ONE => Some(!number.is_zero()),
+        Value::Text(text) if spells(text, ["true", "t", "yes", "y", "1"]) => Some(true),
+        Value::Text(text) if spells(text, ["false", "f", "no", "n", "0"]) => Some(false),
+        _ => None,
     }
 }
 
@@ -129,8 +140,10 @@ pub(crate) fn time(value: &Value) -> Result<Timestamp, Reject> {
         other => return Err(is_not(other, "a time")),
     };
     let unit_nanos = match unix.floor().to_i128().unwrap_or(i128::MAX) {
-        ..100_000_000 => return Err(is_not(value, "a time whose unit can be told (use from_unix or from_unix_ms)")),
-        100_000_000..100_000_000_000 => NANOS_PER_SECOND,
+        whole if whole < i128::from(FIRST_UNIX_TIME) => {
+            return Err(is_not(value, "a time whose unit can be told (use from_unix or from_unix_ms)"));
+        }
+        ..100_000_000_000 => NANOS_PER_SECOND,
         100_000_000_000..100_000_000_000_000 => 1_000_000,
         100_000_000_000_000..100_000_000_000_000_000 => 1_000,
         _ => 1,
@@ -152,9 +165,28 @@ pub(crate) fn seconds(nanos: i128) -> Result<Decimal, Reject> {
     Decimal::new(nanos, 9).ok_or_else(overflow)
 }
 
-/// SQL's `=`, of values that aren't NULL. Text equals a number, a truth or a time that it spells.
+/// SQL's `=`, of values that aren't NULL.
 #[inline]
 pub(crate) fn equal(left: &Value, right: &Value) -> bool {
+    is_same(left, right) || (stands_for(left, right) && !redo::is_format_1())
+}
+
+/// Whether one is a truth or a time, or spells it, and the other is a number or a word that stands for that.
+#[inline]
+fn stands_for(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Bool(value), other) | (other, Value::Bool(value)) => truth(other) == Some(*value),
+        (Value::Text(text), number @ Value::Number(_)) | (number @ Value::Number(_), Value::Text(text)) => {
+            spelled_boolean(text).is_some_and(|value| truth(number) == Some(value))
+                || literal_time(text).is_some_and(|spelled| time(number) == Ok(spelled))
+        }
+        _ => false,
+    }
+}
+
+/// Text is the same as a number, a truth or a time that it spells.
+#[inline]
+fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Text(left), Value::Text(right)) => left == right,
         (Value::Text(text), other) | (other, Value::Text(text)) => match other {
@@ -175,6 +207,10 @@ pub(crate) fn order(left: &Value, right: &Value) -> Result<Ordering, Reject> {
         (Value::Number(left), Value::Number(right)) => Ok(left.cmp(right)),
         (Value::Time(_), _) | (_, Value::Time(_)) => Ok(time(left)?.cmp(&time(right)?)),
         (Value::Bool(left), Value::Bool(right)) => Ok(left.cmp(right)),
+        (Value::Bool(_), _) | (_, Value::Bool(_)) if !redo::is_format_1() => Ok(boolean(left)?.cmp(&boolean(right)?)),
+        (Value::Text(text), _) | (_, Value::Text(text)) if literal_time(text).is_some() && !redo::is_format_1() => {
+            Ok(time(left)?.cmp(&time(right)?))
+        }
         _ => Ok(number(left)?.cmp(&number(right)?)),
     }
 }

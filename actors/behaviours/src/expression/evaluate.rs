@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use keyweir_state::{Row, Timestamp, Value};
+use keyweir_state::{Row, Value};
 
-use super::convert::{self, NANOS_PER_SECOND, boolean, equal, number, order, overflow, text, time};
+use super::convert::{self, boolean, equal, integer, number, order, overflow, text, time};
 use super::functions::time::{in_zone, shift};
 use super::layout::reach;
 use super::like::Pattern;
+use super::time_arithmetic::with_times;
 use super::tree::{Arithmetic, Comparison, Node, Operator};
 use crate::Reject;
 
@@ -63,7 +64,9 @@ impl Node {
             }
             Self::Apply(..) | Self::SlotAgainst(..) | Self::SlotAmong(..) => Ok(Cow::Owned(self.truth(row)?.into())),
             Self::Slot(_) | Self::Constant(_) => self.value(row),
-            Self::Field(_) | Self::Aggregate(..) => unreachable!("only compiled trees are evaluated"),
+            Self::Field(_) | Self::Aggregate(..) | Self::Interval(_) => {
+                unreachable!("only compiled trees are evaluated")
+            }
         }
     }
 }
@@ -194,22 +197,21 @@ fn operation(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Va
         Operator::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
         Operator::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
         Operator::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
-        Operator::Shift(interval) => shift(time(&left)?, *interval).map(Value::Time),
+        Operator::Time(operator) => operator.apply(&left, &*operands[1].value(row)?),
+        Operator::Shift(interval) => match operands.get(1).map(|count| count.value(row)).transpose()?.as_deref() {
+            Some(Value::Null) => Ok(Value::Null),
+            count => shift(time(&left)?, *interval, count.map_or(Ok(1), integer)?).map(Value::Time),
+        },
         Operator::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
         _ => unreachable!("{operator:?} is evaluated elsewhere"),
     }
 }
 
 pub(crate) fn arithmetic(left: &Value, kind: Arithmetic, right: &Value) -> Result<Value, Reject> {
-    let (left, right) = match (left, kind, right) {
-        (_, _, Value::Null) => return Ok(Value::Null),
-        (Value::Time(end), Arithmetic::Subtract, Value::Time(start)) => {
-            return convert::seconds(i128::from(end.as_nanos()) - i128::from(start.as_nanos())).map(Value::Number);
-        }
-        (Value::Time(time), Arithmetic::Add, seconds) | (seconds, Arithmetic::Add, Value::Time(time)) => {
-            return add_seconds(*time, seconds, NANOS_PER_SECOND);
-        }
-        (Value::Time(time), Arithmetic::Subtract, seconds) => return add_seconds(*time, seconds, -NANOS_PER_SECOND),
+    let (left, right) = match (left, right) {
+        (Value::Number(left), Value::Number(right)) => (*left, *right),
+        (_, Value::Null) => return Ok(Value::Null),
+        _ if let Some(result) = with_times(left, kind, right, [false; 2]) => return result,
         _ => (number(left)?, number(right)?),
     };
     let result = match kind {
@@ -221,9 +223,4 @@ pub(crate) fn arithmetic(left: &Value, kind: Arithmetic, right: &Value) -> Resul
         Arithmetic::Remainder => left.checked_rem(right),
     };
     result.map(Value::Number).ok_or_else(overflow)
-}
-
-fn add_seconds(time: Timestamp, seconds: &Value, nanos_each: i64) -> Result<Value, Reject> {
-    let nanos = time.as_nanos().checked_add(convert::to_nanos(number(seconds)?, nanos_each)?);
-    nanos.map(|nanos| Timestamp::from_nanos(nanos).into()).ok_or_else(convert::time_out_of_range)
 }

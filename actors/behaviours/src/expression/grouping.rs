@@ -4,13 +4,15 @@
 use keyweir_state::{Key, Row, Timestamp};
 
 use super::aggregates::{Aggregates, Finished};
-use super::calls::{Call, Kind};
+use super::calls::Call;
 use super::compiled::Compiled;
 use super::error::nearest;
+use super::time_types::TimeType;
 use super::tree::Node;
 use super::{
     Arguments, Condition, Expression, ExpressionError, KeyFields, Layout, Projection, SelectList, name_is_taken,
 };
+use crate::aggregate::named::Kind;
 
 /// What a result stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,17 +120,22 @@ struct Compiler<'a> {
     calls: Vec<Call>,
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
+    fn field_types(&self) -> impl Fn(&str) -> Option<TimeType> + use<'a> {
+        let (kind, input) = (self.kind, self.input);
+        move |name| input.time_type(name).filter(|_| !kind.times().contains(&name))
+    }
+
     fn result(&mut self, select: &SelectList) -> Result<Projection, ExpressionError> {
-        let mut columns: Vec<(String, Compiled)> = Vec::new();
+        let (mut columns, fields) = (Vec::new(), self.field_types());
         for (slot, name) in self.given.names().iter().enumerate() {
             if self.given.slot(name) != Some(slot) {
                 return Err(name_is_taken(name).hint("rename the key's field in a `map` stage before").within(name));
             }
-            columns.push((name.clone(), Compiled::new(Node::Slot(slot), name)));
+            columns.push((name.clone(), Compiled::copying(slot, name, &fields)));
         }
         for (name, expression) in &select.columns {
-            let column = Compiled::resolving(expression, &mut |node| self.resolve(node, &expression.text))?;
+            let column = Compiled::resolving(expression, &fields, &mut |node| self.resolve(node, &expression.text))?;
             match self.given.slot(name) {
                 None => columns.push((name.clone(), column)),
                 Some(slot) if column.node == Node::Slot(slot) => {}
@@ -139,15 +146,22 @@ impl Compiler<'_> {
     }
 
     fn having(&mut self, having: &Expression, select: &SelectList) -> Result<Condition, ExpressionError> {
-        Condition::checked(Compiled::resolving(having, &mut |node| {
-            let Node::Field(name) = node else { return self.resolve(node, &having.text) };
-            match select.columns.iter().find(|(column, _)| column == name) {
-                Some((_, column)) => column.compile(&mut |node| self.resolve(node, &column.text)),
-                None => self.resolve(node, &having.text).map_err(|error| match nearest(name, select.names()) {
-                    Some(near) => error.hint(format!("did you mean `{near}`?")),
-                    None => error,
-                }),
-            }
+        let column = |name: &str| select.columns.iter().find(|(column, _)| column == name).map(|(_, column)| column);
+        let root = having.root.replacing(&|node| match node {
+            Node::Field(name) => column(name).map(|column| column.root.clone()),
+            _ => None,
+        });
+        // A reject of an argument quotes the column that has it.
+        let columns: Vec<_> = having.fields().into_iter().filter_map(column).collect();
+        let text = |node: &Node| &columns.iter().find(|column| column.root.contains(node)).unwrap_or(&having).text;
+        let expanded = Expression { text: having.text.clone(), root };
+        Condition::checked(Compiled::resolving(&expanded, &self.field_types(), &mut |node| {
+            self.resolve(node, text(node)).map_err(|error| match node {
+                Node::Field(name) if let Some(near) = nearest(name, select.names()) => {
+                    error.hint(format!("did you mean `{near}`?"))
+                }
+                _ => error,
+            })
         })?)
     }
 

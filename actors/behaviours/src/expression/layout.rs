@@ -1,6 +1,10 @@
+use std::collections::BTreeMap;
+
 use keyweir_state::{Row, Value};
 
+use super::compiled::Compiled;
 use super::error::{ExpressionError, suggest};
+use super::time_types::TimeType;
 use super::tree::{Node, Operator};
 
 /// Which field each slot of a row holds. Fields are named by dotted paths.
@@ -9,6 +13,8 @@ pub struct Layout {
     names: Vec<String>,
     /// Whether its records may have fields that it doesn't name.
     is_open: bool,
+    /// The fields that an earlier stage made as dates or as lengths of time.
+    time_types: BTreeMap<String, TimeType>,
 }
 
 impl Layout {
@@ -17,12 +23,37 @@ impl Layout {
 
     /// A layout with these fields, in slot order, for records that have no others.
     pub fn new<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
-        Self { names: names.into_iter().map(Into::into).collect(), is_open: false }
+        Self { names: names.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
     /// The same for records that may have any others, as a source's do.
     pub fn open<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
         Self { is_open: true, ..Self::new(names) }
+    }
+
+    /// The same layout for fields that are copied from `inputs`. Each keeps its type, if all that have it agree.
+    pub fn typed_as<'a>(mut self, inputs: impl IntoIterator<Item = &'a Self, IntoIter: Clone>) -> Self {
+        let inputs = inputs.into_iter();
+        for (name, time_type) in inputs.clone().flat_map(|input| &input.time_types) {
+            let mut holders = inputs.clone().filter(|input| input.reader(name).is_some());
+            if holders.all(|input| input.time_type(name) == Some(*time_type)) {
+                self.time_types.insert(name.clone(), *time_type);
+            }
+        }
+        self
+    }
+
+    /// The same layout, with the types that `columns` give to their fields.
+    pub(crate) fn with_types_of(mut self, columns: &[(String, Compiled)]) -> Self {
+        for (name, column) in columns {
+            self.time_types.remove(name);
+            self.time_types.extend(column.time_type.map(|time_type| (name.clone(), time_type)));
+        }
+        self
+    }
+
+    pub(crate) fn time_type(&self, name: &str) -> Option<TimeType> {
+        self.time_types.get(name).copied()
     }
 
     /// All the fields that its records can have, if those are known.

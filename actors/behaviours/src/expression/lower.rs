@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use keyweir_state::Value;
 use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
 
-use super::calls::Kind;
-use super::convert::{Type, seconds};
+use super::convert::Type;
 use super::error::{ExpressionError, nearest, suggest};
 use super::functions::time::parse_interval;
 use super::functions::{Function, MANY};
 use super::parse::{OPERATORS, too_deep};
 use super::tree::{Arithmetic, Comparison, Interval, Node, Operator};
+use crate::aggregate::named::Kind;
 
 type Lowered = Result<Node, ExpressionError>;
 
@@ -114,12 +114,7 @@ impl Lowering {
                 let cast = Operator::Cast { to: cast_type(&typed.data_type)?, null_on_failure: false };
                 Ok(Node::apply(cast, [constant(&typed.value.value)?]))
             }
-            Expr::Interval(spelled) => match interval(spelled)? {
-                Interval { months: 0, nanos } => {
-                    Ok(Node::Constant(seconds(nanos.into()).map_err(ExpressionError::new)?.into()))
-                }
-                _ => Err(ExpressionError::new("months have no fixed length").hint("add them to a time, or use days")),
-            },
+            Expr::Interval(spelled) => interval(spelled).map(Node::Interval),
             Expr::AtTimeZone { timestamp, time_zone } => {
                 let name = text_literal(time_zone, "a time zone")?;
                 self.apply(Operator::InZone(name.parse().map_err(ExpressionError::new)?), &[timestamp])
@@ -184,18 +179,6 @@ impl Lowering {
     }
 
     fn binary(self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Lowered {
-        match (left, operator, right) {
-            (time, BinaryOperator::Plus | BinaryOperator::Minus, Expr::Interval(spelled))
-            | (Expr::Interval(spelled), BinaryOperator::Plus, time)
-                if !matches!(time, Expr::Interval(_)) =>
-            {
-                let Interval { months, nanos } = interval(spelled)?;
-                let sign = if *operator == BinaryOperator::Plus { 1 } else { -1 };
-                let shift = Interval { months: months.saturating_mul(sign), nanos: nanos.saturating_mul(sign) };
-                return self.apply(Operator::Shift(shift), &[time]);
-            }
-            _ => {}
-        }
         let operator = match operator {
             BinaryOperator::And => Operator::And,
             BinaryOperator::Or => Operator::Or,

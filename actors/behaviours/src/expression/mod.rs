@@ -3,7 +3,6 @@
 mod aggregates;
 pub(crate) mod arguments;
 pub(crate) mod calls;
-pub(crate) mod cell;
 mod compiled;
 pub(crate) mod convert;
 mod error;
@@ -18,6 +17,8 @@ mod parse;
 mod selected;
 #[cfg(test)]
 mod tests;
+mod time_arithmetic;
+mod time_types;
 pub(crate) mod tree;
 
 use std::fmt;
@@ -32,6 +33,7 @@ pub use grouping::{GroupKind, Grouping};
 pub use keys::KeyFields;
 pub use layout::Layout;
 pub use selected::Selected;
+use time_types::{FieldTypes, TimeType, typed};
 use tree::Node;
 
 /// A parsed expression. It displays in one spelling, whatever its spacing and comments were.
@@ -64,8 +66,14 @@ impl Expression {
         fields
     }
 
-    pub(crate) fn compile(&self, resolve: &mut tree::Resolver<'_>) -> Result<Node, ExpressionError> {
-        self.root.compile(resolve).map_err(|error| error.within(&self.text))
+    /// The tree that is evaluated, and its type.
+    pub(crate) fn compile(
+        &self,
+        fields: &FieldTypes<'_>,
+        resolve: &mut tree::Resolver<'_>,
+    ) -> Result<(Node, Option<TimeType>), ExpressionError> {
+        let compiled = typed(&self.root, fields).and_then(|it| Ok((it.node.compile(resolve)?, it.time_type)));
+        compiled.map_err(|error| error.within(&self.text))
     }
 }
 

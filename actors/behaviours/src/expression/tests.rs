@@ -1,11 +1,12 @@
-use keyweir_state::{Place, Row, Timestamp, Value};
+use keyweir_state::{Place, Row, Timestamp, Value, redo};
 
 use super::*;
-use crate::Aggregate;
+use crate::{Aggregate, harness};
 
 const RECORD: &str = r#"{"n": 7, "cell": "1.50", "word": "Straße", "none": null, "yes": true, "tags": ["a", 2],
     "who": {"id": 9, "home": {"town": "Oslo"}}, "Trade Price": 2, "a.b": 1, "user": "u", "date": "d",
-    "at": "2024-02-29T23:30:15.5Z", "ms": 1709249415500}"#;
+    "at": "2024-02-29T23:30:15.5Z", "ms": 1709249415500, "later_ms": 1709249420500,
+    "later": "2024-03-01T00:30:20.5+01:00", "day": "2024-02-27", "due": "2024-03-01", "one": 1, "zero": 0}"#;
 
 fn whole() -> Layout {
     Layout::open([Layout::WHOLE])
@@ -109,6 +110,7 @@ fn text_functions_count_characters() {
         trim('  a ') || trim(LEADING 'x' FROM 'xxbx') || rtrim('c..', '.') => "abxc"
         lpad(n, 3, '0') || rpad('abc', 2) || replace(word, 'ß', 'ss') || reverse('ab') => "007abStrasseba"
         concat(none, n) || concat_ws('-', 'a', none, 'b') || split_part('a/b/c', '/', -1) => "7a-bc"
+        trim('xax', 'x') || btrim('xybx', 'yx') || ltrim('xc', 'x') => "abc"
         position('e' IN word) => 6
         word LIKE 'St%_e' AND word ILIKE 'sTR%' AND word NOT LIKE 'str%' AND word LIKE word => true
         '5%' LIKE '5!%' ESCAPE '!' AND '55' NOT LIKE '5!%' ESCAPE '!' => true
@@ -139,6 +141,100 @@ fn time_functions_take_times_text_and_unix_time() {
 }
 
 #[test]
+fn only_a_whole_part_overflows() {
+    check(
+        "
+        1e30 + n * 1e-30 => 1000000000000000000000000000000
+        round((n / 3) * (n / 3) * (n / 3), 15) => 12.703703703703704
+        1e-200 * 1e-200 + exp(-700) + power(0.1, 300) + 1e-300 + CAST('1e-300' AS DOUBLE) => 0
+        0.123456789012345678901234567890123456789012 => 0.12345678901234567890123456789012345679
+        power(1.5, 30) => 191751.059232884086668491363525390625
+        power(1.0001, 1000) => 1.10516539260322
+        round(n, -38) + round(9e37, -39) + trunc(9e37, -38) + round(1e-255, -5) => 0
+        ",
+    );
+    let projection = Projection::new(&SelectList::parse("n * 9e37, word + 1").unwrap(), &whole()).unwrap();
+    let is_lost = |record| projection.apply(&row(record)).unwrap_err().is_lost_result();
+    assert!(is_lost(RECORD) && !is_lost(r#"{"word": "a"}"#));
+}
+
+/// Each line is an expression, its value, and what format 1 made of it.
+const CHANGED: &str = r#"
+    to_unix_ms(ms + n * INTERVAL '1s') - ms => 7000 => 7
+    INTERVAL '1h' / 2 + ms => "2024-03-01T00:00:15.5Z" => 1709249417300
+    ms - (INTERVAL '1h' + INTERVAL '1m') => "2024-02-29T22:29:15.5Z" => 1709249411840
+    ms + -INTERVAL '1h' => "2024-02-29T22:30:15.5Z" => 1709249411900
+    ms + CASE WHEN yes THEN INTERVAL '1h' END => "2024-03-01T00:30:15.5Z" => 1709249419100
+    ms - ms % INTERVAL '1h' => "2024-02-29T23:00:00Z" => 1709249414400
+    later_ms - ms > INTERVAL '1h' => false => true
+    abs(ms - later_ms) BETWEEN INTERVAL '4s' AND INTERVAL '6s' => true => false
+    coalesce(later_ms - ms, 0) * 2 IN (INTERVAL '10s') => true => false
+    (later_ms - ms) / INTERVAL '2s' => 2.5 => 2500
+    later_ms - ms + INTERVAL '1m' => 65 => rejected
+    CAST(day AS DATE) + 30 => "2024-03-28T00:00:00Z" => "2024-02-27T00:00:30Z"
+    1 + DATE '2024-03-01' - 3 => "2024-02-28T00:00:00Z" => "2024-02-29T23:59:58Z"
+    CAST(due AS DATE) - CAST(day AS DATE) => 3 => 259200
+    coalesce(CAST(none AS DATE), DATE '2024-03-01') - day => 3 => rejected
+    day + 1 + 1 => "2024-02-29" => rejected
+    due - day => 3 => rejected
+    due - day > INTERVAL '2 days' => true => rejected
+    later - at => 5 => rejected
+    later_ms - at => 5 => rejected
+    later::TIMESTAMP - ms / 1000 => 5 => "1970-01-01T00:00:05Z"
+    at + 5 => "2024-02-29T23:30:20.5Z" => rejected
+    later > at AND at < later_ms AND greatest(at, later) = later => true => rejected
+    ms = at => true => false
+    one = true AND zero = false AND yes = 1 AND 'yes' = yes AND one = 'TRUE' => true => false
+    one <> true OR zero IS DISTINCT FROM false OR one NOT IN (true) => false => true
+    one AND NOT zero AND one IS TRUE AND one > false => true => rejected
+    round(n, -40) + trunc(n, -40) => 0 => rejected
+"#;
+
+#[test]
+fn intervals_dates_and_truths_mean_what_sql_means_but_in_a_redo() {
+    for line in CHANGED.trim().lines() {
+        let [text, today, then] = line.split("=>").map(str::trim).collect::<Vec<_>>()[..] else { panic!("{line}") };
+        assert_eq!(evaluate(text).as_deref(), Ok(today), "{text}");
+        let projection = Projection::new(&SelectList::parse(text).unwrap(), &whole()).unwrap();
+        let redone = redo::scope(true, || projection.apply(&row(RECORD)));
+        assert_eq!(redone.map_or("rejected".to_owned(), |row| row[0].to_json()), then, "{text}");
+    }
+}
+
+#[test]
+fn what_is_no_time_or_is_in_seconds_already_stays_a_number() {
+    check(
+        r#"
+        later_ms - ms => 5000
+        (later_ms - ms) / 1000 = INTERVAL '5s' AND (later_ms - ms) * 0.001 = INTERVAL '5s' => true
+        n - one = INTERVAL '6s' AND n * INTERVAL '1m' = 420 AND n = true IS FALSE => true
+        CAST(due AS DATE) - CAST(day AS DATE) = INTERVAL '3 days' => true
+        at::TIMESTAMP - 157680000 => "2019-03-02T23:30:15.5Z"
+        ms - 1000 + INTERVAL '1m' => "2024-02-29T23:31:14.5Z"
+        at - n * INTERVAL '1' MONTH => "2023-07-29T23:30:15.5Z"
+        coalesce(at + none * INTERVAL '1' MONTH, ms + none * INTERVAL '1h', CAST(day AS DATE) + none) => null
+        "#,
+    );
+}
+
+#[test]
+fn dates_and_lengths_are_known_in_later_stages_and_through_aggregates() {
+    let first = SelectList::parse("*, CAST(day AS DATE) AS day, n * INTERVAL '1m' AS wait").unwrap();
+    let first = Projection::new(&first, &whole()).unwrap();
+    let (layout, record) = (first.layout(), first.apply(&row(RECORD)).unwrap());
+    let select = "max(day) + 1, min(ms + wait), max(later) - min(at), max(later_ms) - min(ms) AS span, \
+        avg(later_ms - ms) AS mean";
+    let having = Expression::parse("span = INTERVAL '5s' AND mean = INTERVAL '5s'").unwrap();
+    let (key, select) = (KeyFields::new(&[], layout).unwrap(), SelectList::parse(select).unwrap());
+    let grouping = Grouping::new(GroupKind::Window, key, &select, Some(&having), layout).unwrap();
+    let finished = harness::aggregate(grouping.aggregates.clone(), [grouping.arguments.event(&record).unwrap()]);
+    let context = grouping.context(&Default::default(), &[Timestamp::default(); 2], finished.unwrap());
+    assert_eq!(grouping.having.unwrap().holds(&context), Ok(true));
+    let result = Value::List(grouping.result.apply(&context).unwrap()[2..].into());
+    assert_eq!(result.to_json(), r#"["2024-02-28T00:00:00Z","2024-02-29T23:37:15.5Z",5,5000,5]"#);
+}
+
+#[test]
 fn mistakes_are_quoted_with_a_hint() {
     for (text, expected) in [
         ("n >> AND", "in `n >> AND`"),
@@ -154,9 +250,15 @@ fn mistakes_are_quoted_with_a_hint() {
         ("n, 1 AS n", "two fields named `n`"),
         ("'a' + 1", "\"a\" is not a number"),
         ("'$1,234.50' + 1", "take its marks out with `replace`"),
-        ("'1234567890123456789012345678901234567891' + 1", "at most 38 significant digits"),
+        ("'1234567890123456789012345678901234567891' + 1", "at most 38 digits"),
         ("word + 1", "rejected: \"Straße\" is not a number, in `word + 1`"),
         ("word < user", "rejected: \"Straße\" is not a number"),
+        ("round(6e37 + n, -38)", "rejected: overflow"),
+        ("NOT n", "rejected: 7 is not true or false"),
+        ("at + later", "is not a number (it is a time"),
+        ("n + INTERVAL '1 hour'", "a time whose unit can be told"),
+        ("n > INTERVAL '1 month'", "months have no fixed length"),
+        ("at + 0.5 * INTERVAL '1 month'", "0.5 is not a whole number"),
         ("power(n, 900)", "rejected: overflow"),
         ("lpad(word, ms)", "rejected: the text would be longer"),
     ] {

@@ -5,11 +5,12 @@ use std::cmp::Ordering;
 use compact_str::CompactString;
 use keyweir_state::{Decimal, TimeZone, Value};
 
-use super::calls::Kind;
 use super::convert::{Type, literal_time, spelled_number};
 use super::error::ExpressionError;
 use super::functions::Function;
 use super::like::Pattern;
+use super::time_arithmetic::{Role, TimeArithmetic};
+use crate::aggregate::named::Kind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Node {
@@ -18,6 +19,8 @@ pub(crate) enum Node {
     Field(String),
     /// An aggregate's call, with its `FILTER` folded into its first argument. Compiling replaces it.
     Aggregate(Kind, Vec<Node>),
+    /// An `INTERVAL`. Finding the types of times replaces it.
+    Interval(Interval),
     Slot(usize),
     /// A slot against a number, which is most filters, and so has a path of its own.
     SlotAgainst(usize, Comparison, Decimal),
@@ -39,6 +42,7 @@ pub(crate) enum Operator {
     /// An order against a literal that spells neither a number nor a time, so the order of text must be meant.
     CompareText(Comparison),
     Arithmetic(Arithmetic),
+    Time(TimeArithmetic),
     /// The subject, then the candidates.
     In,
     /// The subject and the pattern, which is parsed for each record.
@@ -55,6 +59,7 @@ pub(crate) enum Operator {
         null_on_failure: bool,
     },
     Member(CompactString),
+    /// The time, and perhaps how many times it is shifted.
     Shift(Interval),
     InZone(TimeZone),
     Call(&'static Function),
@@ -123,11 +128,14 @@ impl Node {
     /// False if it can be told beforehand that this is no condition.
     pub(crate) fn may_be_truth(&self) -> bool {
         match self {
+            Self::Constant(Value::Number(_)) => false,
             Self::Constant(_) => self.truth(&[]).is_ok(),
             Self::Apply(Operator::And | Operator::Or | Operator::Not, operands) => {
                 operands.iter().all(Self::may_be_truth)
             }
-            Self::Apply(Operator::Arithmetic(_) | Operator::Shift(_) | Operator::InZone(_), _) => false,
+            Self::Apply(Operator::Arithmetic(_) | Operator::Time(_) | Operator::Shift(_) | Operator::InZone(_), _) => {
+                false
+            }
             _ => true,
         }
     }
@@ -138,6 +146,36 @@ impl Node {
         if let Self::Apply(_, operands) | Self::Aggregate(_, operands) = self {
             operands.iter().for_each(|operand| operand.walk(visit));
         }
+    }
+
+    pub(crate) fn contains(&self, part: &Node) -> bool {
+        let mut is_found = false;
+        self.walk(&mut |node| is_found |= node == part);
+        is_found
+    }
+
+    /// The same tree, with what `replace` gives in place of a node. It doesn't look inside aggregates.
+    pub(crate) fn replacing(&self, replace: &dyn Fn(&Node) -> Option<Node>) -> Node {
+        replace(self).unwrap_or_else(|| match self {
+            Self::Apply(operator, operands) => {
+                Self::apply(operator.clone(), operands.iter().map(|operand| operand.replacing(replace)))
+            }
+            other => other.clone(),
+        })
+    }
+
+    /// The same tree, as it would be if none of its differences met a length of time.
+    pub(crate) fn unmeasured(&self) -> Node {
+        self.replacing(&|node| {
+            let Self::Apply(Operator::Time(it @ TimeArithmetic { role: Role::Elapsed, .. }), operands) = node else {
+                return None;
+            };
+            let operator = match it.dates.contains(&true) {
+                true => Operator::Time(TimeArithmetic { role: Role::Calendar, ..*it }),
+                false => Operator::Arithmetic(it.kind),
+            };
+            Some(Self::apply(operator, operands.iter().map(Self::unmeasured)))
+        })
     }
 
     /// The same compiled tree, for rows that lack their first `count` slots. `None` if it reads one of those.
@@ -195,7 +233,9 @@ fn specialise(operator: Operator, mut operands: Vec<Node>) -> Result<Node, Expre
         }
         (operator, _) => operator,
     };
-    let is_constant = operands.iter().all(|operand| matches!(operand, Node::Constant(_)));
+    // What a date plus a number gives depends on whether it is part of a redo.
+    let has_date = matches!(&operator, Operator::Time(it) if it.dates.contains(&true));
+    let is_constant = !has_date && operands.iter().all(|operand| matches!(operand, Node::Constant(_)));
     let node = Node::Apply(operator, operands);
     if !is_constant {
         return Ok(node);

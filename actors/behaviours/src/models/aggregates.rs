@@ -1,14 +1,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use keyweir_state::{Decimal, Place, codec};
 
 use super::{Sample, at, samples, seeded};
 use crate::Reject;
 use crate::aggregate::*;
+use crate::builtin::Running;
 use crate::harness::{self, Harness};
-use crate::window::{Tumbling, Window};
+use crate::window::{Sliding, Tumbling, Window};
 
 /// Shuffles events into random accumulators, stores and combines those, and compares with `model` of the sorted events.
 fn agrees<A: Aggregate<Sample>, M: Debug>(aggregate: A, model: impl Fn(&[Sample]) -> M)
@@ -105,17 +107,40 @@ fn a_sum_may_pass_38_digits_on_its_way() {
     let total =
         |texts: [&str; 3]| harness::aggregate(sum(|number: &Decimal| *number), texts.map(|text| text.parse().unwrap()));
     assert_eq!(total(["9e37", "9e37", "-9e37"]), Ok("9e37".parse().unwrap()));
-    assert!(total(["9e37", "9e37", "1"]).unwrap_err().to_string().starts_with("overflow"));
+    let overflow = total(["9e37", "9e37", "1"]).unwrap_err();
+    assert!(overflow.is_lost_result() && overflow.to_string().starts_with("overflow"));
 }
 
 #[test]
-fn a_total_that_overflows_on_its_way_stays_a_reject() {
-    let mut harness = Harness::new(Tumbling::seconds(1).aggregate(sum(|number: &Decimal| *number)));
-    for text in ["1e37", "1e-60", "2"] {
-        harness.event("a", at(0), text.parse().unwrap());
+fn terms_of_any_size_are_added_exactly_and_rounded_once() {
+    let number = |text: &str| text.parse::<Decimal>().unwrap();
+    let itself = |number: &Decimal| *number;
+    let mut terms = ["9e37", "1e-255", "0.5", "-7e37", "3e-100", "-3e-100"].map(number);
+    for (seed, mut rng) in seeded(0..40) {
+        rng.shuffle(&mut terms);
+        let all = (sum(itself), average(itself), standard_deviation(itself), vwap(itself, move |_| number("1e-200")));
+        let mean = number("3333333333333333333333333333333333333");
+        let deviation = number("50859282994028402510422794301771240870");
+        let total = number("20000000000000000000000000000000000001");
+        assert_eq!(harness::aggregate(all, terms), Ok((total, mean, Some(deviation), Some(mean))), "seed {seed}");
     }
-    assert!(harness.end().outputs().is_empty());
-    assert_eq!(harness.rejected().len(), 1);
+}
+
+#[test]
+fn an_overflow_costs_only_the_results_that_have_it() {
+    let total = || sum(|number: &Decimal| *number);
+    let events = [(0, "9e37"), (1, "9e37"), (2, "-9e37")].map(|(time, text)| (at(time), text.parse().unwrap()));
+    let nanos = Duration::from_nanos;
+    let mut sliding = Harness::new(Sliding::new(nanos(2), nanos(1)).aggregate(total()));
+    let mut running = Harness::new(Running::new(total()));
+    for (time, number) in events {
+        sliding.event("a", time, number);
+        running.event("a", time, number);
+    }
+    let (first, last) = (events[0].1, events[2].1);
+    assert_eq!(sliding.end().outputs().iter().map(|it| it.value).collect::<Vec<_>>(), [first, Decimal::ZERO, last]);
+    assert_eq!(running.end().outputs().iter().map(|it| it.value).collect::<Vec<_>>(), [first, first]);
+    assert_eq!((sliding.rejected().len(), running.rejected().len()), (1, 1));
 }
 
 /// Adds up bytes, and refuses one that doesn't fit.

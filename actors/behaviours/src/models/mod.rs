@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod builtin;
+pub(crate) mod format_1;
 mod windows;
 
 use std::ops::Range;

@@ -3,6 +3,8 @@
 //! A key has one small head, with each rule's progress under a hash of the rule's name and definition. Whatever grows
 //! with its history lies in pages, each in a slot of its own, and an event touches only the pages at the ends.
 
+mod distinct;
+mod frame;
 mod history;
 mod lineage;
 mod pages;
@@ -13,7 +15,6 @@ mod showing;
 #[doc(hidden)]
 pub mod sql;
 mod stage;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod typed;

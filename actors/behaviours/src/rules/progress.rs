@@ -3,10 +3,10 @@
 use keyweir_state::{Grid, Key, Place, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use super::frame::Frame;
 use super::pages::{Entry, Lane, Slots};
 use super::queue::Queue;
 use super::rule::{CompiledRule, Holds, Pattern, Sighting, When};
-use super::tally::Tally;
 use crate::expression::arguments::key_kinds;
 use crate::expression::{Accumulator, Aggregates, Finished};
 use crate::{Aggregate, Reject};
@@ -14,8 +14,8 @@ use crate::{Aggregate, Reject};
 /// The order of the variants is part of the stored format.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Progress {
-    Threshold(Tally),
-    Streak(Tally, Option<Streak>),
+    Threshold(Frame),
+    Streak(Frame, Option<Streak>),
     /// For each number of steps, the events of the partial match that started last, since it will expire last.
     Sequence(Vec<Vec<Entry>>),
     /// The picked events that nothing has answered, by the time at which each fires.
@@ -46,8 +46,8 @@ impl Progress {
     pub fn new<E, O>(rule: &CompiledRule<E, O>, lanes: &mut Lane) -> Self {
         let calls = &rule.aggregates.calls;
         match &rule.pattern {
-            Pattern::Threshold(_) => Self::Threshold(Tally::new(calls, rule.within.is_some(), lanes)),
-            Pattern::Streak(..) => Self::Streak(Tally::new(calls, false, lanes), None),
+            Pattern::Threshold(_) => Self::Threshold(Frame::new(calls, rule.within.is_some(), lanes)),
+            Pattern::Streak(..) => Self::Streak(Frame::new(calls, false, lanes), None),
             Pattern::Sequence(steps) => Self::Sequence(vec![Vec::new(); steps.len()]),
             Pattern::Absence(_) => Self::Absence(Queue::new(lanes.fresh())),
         }
@@ -55,7 +55,7 @@ impl Progress {
 
     pub fn is_empty(&self) -> bool {
         match self {
-            Self::Threshold(tally) | Self::Streak(tally, _) => tally.is_empty(),
+            Self::Threshold(frame) | Self::Streak(frame, _) => frame.is_empty(),
             Self::Sequence(partials) => partials.iter().all(Vec::is_empty),
             Self::Absence(waits) => waits.is_empty(),
         }
@@ -64,9 +64,9 @@ impl Progress {
     /// Forgets everything. It needs no rule, so it also clears up after one that has been removed.
     pub fn clear(&mut self, slots: &mut dyn Slots) {
         match self {
-            Self::Threshold(tally) => tally.clear(slots),
-            Self::Streak(tally, streak) => {
-                tally.clear(slots);
+            Self::Threshold(frame) => frame.clear(slots),
+            Self::Streak(frame, streak) => {
+                frame.clear(slots);
                 *streak = None;
             }
             Self::Sequence(partials) => partials.iter_mut().for_each(Vec::clear),
@@ -78,7 +78,7 @@ impl Progress {
     pub fn expire<E, O>(&mut self, rule: &CompiledRule<E, O>, moment: &Moment<'_>, slots: &mut dyn Slots) {
         let expired = rule.within.map(|within| moment.clock.saturating_sub(within));
         match (&mut *self, &rule.pattern, expired) {
-            (Self::Threshold(tally), _, Some(expired)) => tally.expire(&rule.aggregates.calls, expired, slots),
+            (Self::Threshold(frame), _, Some(expired)) => frame.expire(&rule.aggregates.calls, expired, slots),
             (Self::Sequence(partials), _, Some(expired)) => {
                 let is_over = |partial: &&mut Vec<Entry>| partial.first().is_some_and(|first| first.time <= expired);
                 partials.iter_mut().filter(is_over).for_each(Vec::clear);
@@ -114,9 +114,9 @@ impl Progress {
         self.expire(rule, moment, slots);
         let trial = |when| Trial { when, aggregates: &rule.aggregates, arguments, moment };
         match (self, &rule.pattern) {
-            (Self::Threshold(tally), Pattern::Threshold(when)) => trial(when).threshold(tally, slots),
-            (Self::Streak(tally, streak), Pattern::Streak(when, days)) => {
-                trial(when).streak(*days, tally, streak, slots)
+            (Self::Threshold(frame), Pattern::Threshold(when)) => trial(when).threshold(frame, slots),
+            (Self::Streak(frame, streak), Pattern::Streak(when, days)) => {
+                trial(when).streak(*days, frame, streak, slots)
             }
             (Self::Sequence(partials), _) => {
                 let matched = extend_sequence(partials, sighting.met, &Entry::new(moment.clock, &arguments[..]));
@@ -186,38 +186,38 @@ impl Trial<'_> {
         key_kinds(self.arguments, self.aggregates.arguments)
     }
 
-    fn finished(&self, tally: &Tally, slots: &mut dyn Slots) -> Result<Finished, Reject> {
-        Ok(Finished { key_kinds: self.key_kinds(), values: tally.results(&self.aggregates.calls, slots)? })
+    fn finished(&self, frame: &Frame, slots: &mut dyn Slots) -> Result<Finished, Reject> {
+        Ok(Finished { key_kinds: self.key_kinds(), values: frame.results(&self.aggregates.calls, slots)? })
     }
 
-    fn holds(&self, tally: &mut Tally, slots: &mut dyn Slots) -> Result<bool, Reject> {
-        if let Some(holds) = tally.verdict {
+    fn holds(&self, frame: &mut Frame, slots: &mut dyn Slots) -> Result<bool, Reject> {
+        if let Some(holds) = frame.verdict {
             return Ok(holds);
         }
         let mut results = Row::new();
-        tally.push_results(&self.aggregates.calls[..self.when.calls], slots, &mut results)?;
+        frame.push_results(&self.aggregates.calls[..self.when.calls], slots, &mut results)?;
         let holds = self.when.holds.judge(self.moment.key, self.moment.time, self.key_kinds(), &results)?;
-        tally.verdict = matches!(self.when.holds, Holds::OverResults(_)).then_some(holds);
+        frame.verdict = matches!(self.when.holds, Holds::OverResults(_)).then_some(holds);
         Ok(holds)
     }
 
     /// Adds the event, and says whether `when` now holds, and whether that fires.
-    fn add(&self, tally: &mut Tally, slots: &mut dyn Slots) -> Result<(bool, bool), Reject> {
+    fn add(&self, frame: &mut Frame, slots: &mut dyn Slots) -> Result<(bool, bool), Reject> {
         // A failure without the event is not the event's, and so only means that `when` didn't hold.
-        let is_old_news = !self.when.fires_every_time && self.holds(tally, slots).unwrap_or(false);
-        tally.add(&self.aggregates.calls, self.moment.clock, self.arguments, slots);
-        self.holds(tally, slots).map(|holds| (holds, holds && !is_old_news))
+        let is_old_news = !self.when.fires_every_time && self.holds(frame, slots).unwrap_or(false);
+        frame.add(&self.aggregates.calls, self.moment.clock, self.arguments, slots);
+        self.holds(frame, slots).map(|holds| (holds, holds && !is_old_news))
     }
 
-    fn threshold(&self, tally: &mut Tally, slots: &mut dyn Slots) -> Result<Option<Finished>, Reject> {
-        let (_, fires) = self.add(tally, slots)?;
-        fires.then(|| self.finished(tally, slots)).transpose()
+    fn threshold(&self, frame: &mut Frame, slots: &mut dyn Slots) -> Result<Option<Finished>, Reject> {
+        let (_, fires) = self.add(frame, slots)?;
+        fires.then(|| self.finished(frame, slots)).transpose()
     }
 
     fn streak(
         &self,
         days: u32,
-        tally: &mut Tally,
+        frame: &mut Frame,
         streak: &mut Option<Streak>,
         slots: &mut dyn Slots,
     ) -> Result<Option<Finished>, Reject> {
@@ -225,14 +225,14 @@ impl Trial<'_> {
         let streak = match *streak {
             Some(today) if today.day == day => streak.insert(Streak { holds: false, ..today }),
             last => {
-                tally.clear(slots);
-                let days_before = days_before(day, last, self.holds(tally, slots).unwrap_or(false));
+                frame.clear(slots);
+                let days_before = days_before(day, last, self.holds(frame, slots).unwrap_or(false));
                 streak.insert(Streak { day, holds: false, days_before })
             }
         };
         let fires;
-        (streak.holds, fires) = self.add(tally, slots)?;
-        (fires && streak.days_before >= days - 1).then(|| self.finished(tally, slots)).transpose()
+        (streak.holds, fires) = self.add(frame, slots)?;
+        (fires && streak.days_before >= days - 1).then(|| self.finished(frame, slots)).transpose()
     }
 }
 

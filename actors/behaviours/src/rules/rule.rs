@@ -112,8 +112,19 @@ impl<E, Output> CompiledRule<E, Output> {
         Ok(Some(Sighting { arguments: Some((self.arguments)(event)?), met }))
     }
 
+    /// The reject in place of a match. A step has only one, so it names an `earlier` failure of the step too.
+    #[cold]
+    pub fn lost_match(&self, cause: &Reject, earlier: Option<Reject>) -> Reject {
+        let own = self.failed(cause);
+        match earlier {
+            Some(earlier) if earlier.to_string().contains(&own.to_string()) => Reject::lost_result(earlier),
+            Some(earlier) => Reject::lost_result(format_args!("{earlier}; {own}")),
+            None => Reject::lost_result(own),
+        }
+    }
+
     #[cold]
     pub fn failed(&self, cause: &Reject) -> Reject {
-        Reject::new(format_args!("rule `{}`: {cause}", self.name))
+        cause.with_cause(format_args!("rule `{}`: {cause}", self.name))
     }
 }

@@ -2,10 +2,10 @@
 
 use keyweir_state::Value;
 
+use super::frame::Frame;
 use super::pages::Slots;
 use super::progress::{Moment, Progress};
 use super::rule::{CompiledRule, Pattern};
-use super::tally::Tally;
 use crate::showing::{failure, object};
 
 impl Progress {
@@ -14,14 +14,14 @@ impl Progress {
         self.expire(rule, moment, slots);
         let mut fields = vec![("rule", rule.name.as_str().into())];
         match (self, &rule.pattern) {
-            (Self::Threshold(tally), _) => {
+            (Self::Threshold(frame), _) => {
                 fields.push(("kind", "threshold".into()));
-                fields.extend(measures(rule, tally, moment, slots));
+                fields.extend(measures(rule, frame, moment, slots));
             }
-            (Self::Streak(tally, streak), Pattern::Streak(_, days)) => {
+            (Self::Streak(frame, streak), Pattern::Streak(_, days)) => {
                 let today = moment.days.index(moment.clock);
                 if streak.is_some_and(|streak| streak.day < today) {
-                    tally.clear(slots);
+                    frame.clear(slots);
                 }
                 let running = streak.filter(|streak| streak.day + 1 >= today).map_or(0, |streak| {
                     let is_broken = streak.day < today && !streak.holds;
@@ -31,7 +31,7 @@ impl Progress {
                 let running = if running == u32::MAX { *days } else { running };
                 fields.push(("kind", "streak".into()));
                 fields.extend([("days_running", i64::from(running).into()), ("days", i64::from(*days).into())]);
-                fields.extend(measures(rule, tally, moment, slots));
+                fields.extend(measures(rule, frame, moment, slots));
             }
             (Self::Sequence(partials), _) => {
                 let done = partials.iter().rposition(|partial| !partial.is_empty());
@@ -54,12 +54,12 @@ impl Progress {
 /// The aggregates that a rule's `when` reads, and whether it holds over them.
 fn measures<E, O>(
     rule: &CompiledRule<E, O>,
-    tally: &Tally,
+    frame: &Frame,
     moment: &Moment<'_>,
     slots: &mut dyn Slots,
 ) -> Vec<(&'static str, Value)> {
     let (Pattern::Threshold(when) | Pattern::Streak(when, _)) = &rule.pattern else { return Vec::new() };
-    match tally.results(&rule.aggregates.calls[..when.calls], slots) {
+    match frame.results(&rule.aggregates.calls[..when.calls], slots) {
         Ok(values) => {
             let named = object(rule.aggregates.labels.iter().zip(values.iter().cloned()));
             let holds = when.holds.judge(moment.key, moment.clock, 0, &values);

@@ -124,10 +124,10 @@ impl Options {
     /// The layout of the events that a stage with these first rules logs, given that of its input.
     pub fn logged(&self, definitions: &[Definition], input: &Layout) -> Layout {
         let Kept::Fields(listed) = &self.kept else {
-            return input.columns().map_or_else(|| Layout::open([Layout::WHOLE]), Layout::new);
+            return input.columns().map_or_else(|| Layout::open([Layout::WHOLE]), Layout::new).typed_as([input]);
         };
         let read = definitions.iter().flat_map(Definition::fields);
-        Layout::new(read.chain(listed.iter().map(String::as_str)).collect::<BTreeSet<_>>())
+        Layout::new(read.chain(listed.iter().map(String::as_str)).collect::<BTreeSet<_>>()).typed_as([input])
     }
 }
 

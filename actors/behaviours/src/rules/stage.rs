@@ -234,7 +234,10 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
             }
             let Some(finished) = progress.advance(rule, sighting, &moment, context).transpose() else { continue };
             let output = finished.and_then(|finished| (rule.output)(moment.key, moment.time, finished));
-            outcome = outcome.and(output.map(|output| context.emit(output)).map_err(|cause| rule.failed(&cause)));
+            match output {
+                Ok(output) => context.emit(output),
+                Err(cause) => outcome = Err(rule.lost_match(&cause, outcome.err())),
+            }
         }
         let keep = self.keep();
         if !keep.is_zero() {
@@ -257,7 +260,10 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         for (rule, (_, progress)) in self.rules.iter().zip(&mut head.rules) {
             while let Some((time, finished)) = progress.next_unanswered(rule, timer.time(), context) {
                 let output = finished.and_then(|finished| (rule.output)(context.key, time, finished));
-                outcome = outcome.and(output.map(|output| context.emit(output)).map_err(|cause| rule.failed(&cause)));
+                match output {
+                    Ok(output) => context.emit(output),
+                    Err(cause) => outcome = Err(rule.lost_match(&cause, outcome.err())),
+                }
             }
         }
         if head.sweep == Some(timer.time()) {

@@ -11,8 +11,9 @@ use super::lineage::RuleStage;
 use super::pages::Cell;
 use super::rule::{CompiledRule, Holds, Pattern, Test, When};
 use super::stage::Stage;
+use crate::aggregate::named::Kind;
 use crate::expression::Aggregates;
-use crate::expression::calls::{Call, Kind};
+use crate::expression::calls::Call;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
 /// Finds patterns in each key's events. What an event costs doesn't grow with its key's history.

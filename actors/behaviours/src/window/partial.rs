@@ -59,7 +59,7 @@ impl<A> Partial<A> {
     ) -> Result<Windowed<G::Output>, Reject> {
         match self.accumulator().and_then(|accumulator| aggregate.finish(accumulator)) {
             Ok(value) => Ok(Windowed { key: key.clone(), start, end, value }),
-            Err(cause) => Err(Reject::new(format_args!("{cause} (in the window from {start} to {end})"))),
+            Err(cause) => Err(Reject::lost_result(format_args!("{cause} (in the window from {start} to {end})"))),
         }
     }
 }

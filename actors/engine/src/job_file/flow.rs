@@ -76,7 +76,7 @@ impl Flow {
 
     /// Joins `flows`, of which there is at least one, for a reader that needs `demand` of them.
     pub fn merge(flows: Vec<Self>, demand: &Demand) -> Self {
-        let layout = common_layout(&flows, demand);
+        let layout = common_layout(&flows, demand).typed_as(flows.iter().map(|flow| &flow.layout));
         let converted = flows.into_iter().map(|flow| match flow.layout == layout {
             true => flow.rows,
             false => flow.rows.map(flow.layout.converter(&layout)),

@@ -89,13 +89,21 @@ async fn a_panic_in_an_aggregate_rejects_its_own_event_wherever_the_input_was_cu
 }
 
 #[tokio::test]
-async fn an_overflow_takes_the_place_of_its_result_wherever_the_input_was_cut() {
-    // In some orders the last two would cancel before they could overflow.
-    let terms = [["1e37", "1e37", "1e-200"], ["1e30", "-1e30", "1e-50"], ["1e-50", "1e30", "-1e30"]];
-    for (terms, chunk) in terms.iter().flat_map(|terms| (1..=3).map(move |chunk| (terms, chunk))) {
+async fn a_sum_or_its_overflow_is_the_same_wherever_the_input_was_cut() {
+    let cases = [
+        (["9e37", "1e37", "1e-200"], None),
+        (["1e37", "1e-200", "1e37"], Some("2e37")),
+        (["1e30", "-1e30", "1e-50"], Some("1e-50")),
+        (["1e-50", "1e30", "-1e30"], Some("1e-50")),
+    ];
+    for ((terms, total), chunk) in cases.iter().flat_map(|case| (1..=3).map(move |chunk| (case, chunk))) {
         let events = of_one_window(terms);
         let (results, rejects) = outcome(&events, chunk, Tumbling::seconds(1), sum(|event: &Event| event.value)).await;
-        assert!(results.is_empty() && rejects.len() == 1 && rejects[0].cause.starts_with("overflow"), "{rejects:?}");
+        assert_eq!(results.len() + rejects.len(), 1, "{results:?} {rejects:?}");
+        match total.map(|total| total.parse::<Decimal>().unwrap()) {
+            Some(total) => assert!(results[0].ends_with(&format!("value: {total} }}")), "{results:?}"),
+            None => assert!(rejects[0].cause.starts_with("overflow"), "{rejects:?}"),
+        }
     }
 }
 

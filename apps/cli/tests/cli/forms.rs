@@ -232,7 +232,7 @@ fn what_may_be_misread_is_named() {
         (CLEAN.replace('\n', ",\n").replace("1234.5,1,", "1,234.5,1"), "the row has 5 cells"),
         (format!("[{trade},"), "1 rejected"),
         (format!("{CLEAN}time,symbol,quantity,price\n"), "the header comes again in another order"),
-        (format!("{CLEAN}2025-03-13 14:05:50,Café,1,1e-100\n"), "t:4: overflow"),
+        (format!("{CLEAN}2025-03-13 14:05:50,Café,1,1e38\n"), "38 digits before its point"),
     ] {
         let ran = Folder::with("t", trades).run("ohlc t").succeeds();
         assert!(ran.stderr.contains(message) && ran.stdout.lines().count() == 2, "{ran:?}");

@@ -44,9 +44,8 @@ fn a_record_past_a_limit_is_rejected_and_only_its_start_is_quoted() {
     for (old, new, cause) in [
         ("\"A\"", format!("\"{}\"", "k".repeat(huge)), "the limit is 16384"),
         ("\"A\"", "[".repeat(huge) + &"]".repeat(huge), "nested more than 128 deep"),
-        ("\"price\":1", format!("\"price\":{}", "7".repeat(huge)), "at most 38 significant digits"),
-        ("\"price\":1", format!("\"price\":1e{}", "9".repeat(huge)), "at most 38 significant digits"),
-        ("\"price\":1", "\"price\":1e-256".to_owned(), "255 decimal places"),
+        ("\"price\":1", format!("\"price\":{}", "7".repeat(huge)), "at most 38 digits"),
+        ("\"price\":1", format!("\"price\":1e{}", "9".repeat(huge)), "at most 38 digits"),
         ("\"price\":1", format!("\"price\":\"{}\"", "é".repeat(huge)), "is not a number"),
         ("1740996000", "9".repeat(30), "outside the years"),
     ] {

@@ -19,3 +19,4 @@ mod program;
 mod released;
 mod state;
 mod upgrade;
+mod values;

@@ -22,8 +22,8 @@ pub struct Column {
     pub(super) position: Option<usize>,
     /// Its place among a record's cells.
     pub(super) slot: usize,
-    /// For a JSON name with a dot: the slot of the outer object, and the path inside it.
-    pub(super) inside: Option<(usize, Box<str>)>,
+    /// For each dot of a JSON name: the slot of the object before it, and the path after it.
+    pub(super) inside: Box<[(usize, Box<str>)]>,
     pub(super) style: NumberStyle,
 }
 
@@ -89,8 +89,9 @@ impl<'a> Record<'a> {
 
     #[inline(never)]
     fn inner_cell(&self, column: &Column) -> Cell<'a> {
-        let inside = column.inside.as_ref().and_then(|(outer, path)| Some(json::reach(*self.cells.get(*outer)?, path)));
-        inside.unwrap_or_default()
+        let outers = column.inside.iter().take(json::splits_tried());
+        let mut found = outers.filter_map(|(outer, path)| Some(json::reach(*self.cells.get(*outer)?, path)));
+        found.find(|cell| cell.kind != Kind::Missing).unwrap_or_default()
     }
 
     /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
-use keyweir_state::{Decimal, Row, Value};
+use keyweir_state::{Decimal, Row, Value, redo};
 
 use super::cell::{Cell, Kind};
 use super::{
@@ -35,7 +35,7 @@ enum Slot {
 
 impl RowFormat {
     /// A slot for the field `name`, where `a.b` reaches into nested JSON. A CSV cell is NULL if it is empty, a number if
-    /// it is written as one (`007` is not), and text otherwise.
+    /// it is written as one (`007` is not, nor `1.10` in a column of text), and text otherwise.
     pub fn field(mut self, name: impl Into<String>) -> Self {
         self.slots.push(Slot::Field(name.into()));
         self
@@ -147,6 +147,7 @@ impl Reader {
             Slot::Key(name) => Self::Field(Field {
                 column: table.column(name),
                 numbers: Numbers::Canonical,
+                keeps_spelling: true,
                 has_currency_first: false,
                 has_amounts: false,
             }),
@@ -208,6 +209,8 @@ enum Numbers {
 struct Field {
     column: Column,
     numbers: Numbers,
+    /// Whether a cell such as `1.10` is text, as it is in a key and among versions or words.
+    keeps_spelling: bool,
     /// Whether a cell that starts with a letter may be a number. `CAD 101` is a code, unless it stands among amounts
     /// such as `CAD 1.50`.
     has_currency_first: bool,
@@ -235,7 +238,11 @@ impl Field {
         let is_amount =
             |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
         let has_currency_first = is_local && table.sample(column.position).any(is_amount);
+        let sample = || table.sample(column.position);
+        let is_of_text = sample().any(is_version)
+            || !is_of_numbers && numbers < cells && (numbers * 2 <= cells || sample().any(has_trailing_zero));
         Self {
+            keeps_spelling: is_of_text && column.style.has_decimal_point(),
             column,
             numbers: if is_local { Numbers::Local } else { Numbers::Plain },
             has_currency_first,
@@ -252,7 +259,7 @@ impl Field {
             (Kind::Number, _) => false,
             (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.has_currency_first => true,
             (Kind::Plain, [.., b'.']) => return false,
-            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if self.numbers != Numbers::Canonical => false,
+            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.keeps_spelling => false,
             _ => return false,
         };
         if is_text {
@@ -279,10 +286,12 @@ impl Field {
         let has_exponent = is_plain && text.contains(['e', 'E']);
         let is_number = match self.numbers {
             Numbers::Canonical => {
-                let is_canonical =
-                    is_plain && !has_exponent && text != "-0" && !(text.contains('.') && text.ends_with('0'));
-                return is_canonical.then(|| text.parse().ok())?;
+                let is_canonical = is_plain && !has_exponent && text != "-0" && !has_trailing_zero(text);
+                let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+                // One that was rounded has lost places.
+                return is_canonical.then(|| text.parse().ok())?.filter(|it: &Decimal| it.scale() as usize == places);
             }
+            _ if self.keeps_spelling && is_plain && text.contains('.') && !redo::is_format_1() => false,
             // Where the mark is a comma, 03.2025 is a month.
             _ if !self.column.style.has_decimal_point() && text.contains('.') && !numbers::reads_with_comma(text) => {
                 false
@@ -304,6 +313,17 @@ impl Field {
         };
         is_number.then(|| self.column.style.parse(text).ok())?
     }
+}
+
+/// Whether `text` is like `1.10`.
+fn has_trailing_zero(text: &str) -> bool {
+    text.ends_with('0') && text.contains('.') && json::is_number(text)
+}
+
+/// Whether `text` is like `2.0.1`.
+fn is_version(text: &str) -> bool {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    text.split('.').count() > 2 && text.split('.').all(is_digits) && !numbers::is_number(text)
 }
 
 fn starts_with_letter(text: &str) -> bool {

@@ -183,10 +183,10 @@ impl Table {
             Some(layout) => {
                 let own = Evidence::of_column(self.sample(position), self.evidence);
                 let inferred = NumberStyle::inferred(own, self.evidence, layout.separator == b';');
-                (position.unwrap_or(usize::MAX), None, self.mark.map_or(inferred, NumberStyle::stated))
+                (position.unwrap_or(usize::MAX), Box::default(), self.mark.map_or(inferred, NumberStyle::stated))
             }
             None => {
-                let inside = name.split_once('.').map(|(outer, path)| (self.slot_of_key(outer), path.into()));
+                let inside = json::splits(name).map(|(outer, path)| (self.slot_of_key(outer), path.into())).collect();
                 (self.slot_of_key(name), inside, NumberStyle::JSON)
             }
         };

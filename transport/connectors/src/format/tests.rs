@@ -253,6 +253,32 @@ fn a_column_shows_how_its_digits_are_grouped() {
 }
 
 #[test]
+fn a_column_of_text_and_a_key_keep_their_spelling() {
+    let read = |format: RowFormat, cells: &str| {
+        shown(&decode(&format, &format!("v,w\n{},x\n", cells.replace(' ', ",x\n"))).events).concat()
+    };
+    let field = |cells: &str| read(rows().field("v"), cells);
+    assert_eq!(field("1.10 1.1 beta 7"), r#"["1.10"]["1.1"]["beta"][7]"#);
+    assert_eq!(field("1.1 alpha beta"), r#"["1.1"]["alpha"]["beta"]"#);
+    assert!(field(&format!("1.10 {}2.0.1", "1.9 ".repeat(50))).starts_with(r#"["1.10"]["1.9"]"#));
+    assert!(field(&format!("1.10 {}oops", "1.9 ".repeat(50))).starts_with("[1.1][1.9]"));
+    assert_eq!(field("1.10 2.50 n/a"), r#"[1.1][2.5]["n/a"]"#);
+    assert_eq!(field("1.5 2.5 oops"), r#"[1.5][2.5]["oops"]"#);
+    assert_eq!(keyweir_state::redo::scope(true, || field("1.10 2.0.1")), r#"[1.1]["2.0.1"]"#);
+    let long = format!("0.{}", "1".repeat(40));
+    assert_eq!(read(rows().key("v"), &format!("{long} 1.5")), format!(r#"["{long}"][1.5]"#));
+}
+
+#[test]
+fn a_path_leads_through_keys_that_hold_dots() {
+    let format = rows().field("zones.a.example.n").field("b.example.n").field("zones.a.n");
+    let line = r#"{"zones":{"a":{"n":4},"a.example":{"n":5}},"b":{},"b.example":{"n":6}}"#;
+    let read = || shown(&decode(&format, line).events);
+    assert_eq!(read(), ["[5,6,4]"]);
+    assert_eq!(keyweir_state::redo::scope(true, read), ["[null,null,4]"]);
+}
+
+#[test]
 fn a_lone_point_draws_a_warning_unless_the_file_shows_that_it_is_a_decimal_point() {
     for (text, value, warnings) in [
         ("month;price;n\n03.2025;12,50;1.500\n", "[1500]", 1),

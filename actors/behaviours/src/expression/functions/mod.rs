@@ -22,6 +22,8 @@ pub(crate) struct Function {
     /// Its name, then its other names.
     names: &'static [&'static str],
     pub(crate) arguments: RangeInclusive<usize>,
+    /// How many of its first arguments are in the unit of its result, as those of `least` are.
+    pub(crate) arguments_in_unit: usize,
     /// Whether the body is called with NULL. Otherwise any NULL gives NULL.
     sees_null: bool,
     /// An argument, such as a unit's name, that is checked before the job runs if it is a constant.
@@ -31,7 +33,11 @@ pub(crate) struct Function {
 
 impl Function {
     const fn new(names: &'static [&'static str], arguments: RangeInclusive<usize>, body: Body) -> Self {
-        Self { names, arguments, sees_null: false, checked: None, body }
+        Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, body }
+    }
+
+    const fn keeping_unit(self, arguments_in_unit: usize) -> Self {
+        Self { arguments_in_unit, ..self }
     }
 
     const fn seeing_null(self) -> Self {

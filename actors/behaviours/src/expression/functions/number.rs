@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use keyweir_state::{Decimal, Value};
+use keyweir_state::{Decimal, Value, redo};
 
 use super::{Function, MANY};
 use crate::Reject;
@@ -11,12 +11,12 @@ use crate::expression::evaluate::arithmetic;
 use crate::expression::tree::Arithmetic;
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new(&["abs"], 1..=1, |args| Ok(number(&args[0])?.abs().into())),
+    Function::new(&["abs"], 1..=1, |args| Ok(number(&args[0])?.abs().into())).keeping_unit(1),
     Function::new(&["sign"], 1..=1, |args| Ok((number(&args[0])?.cmp(&Decimal::ZERO) as i64).into())),
-    Function::new(&["floor"], 1..=1, |args| Ok(number(&args[0])?.floor().into())),
-    Function::new(&["ceil", "ceiling"], 1..=1, |args| Ok(number(&args[0])?.ceil().into())),
-    Function::new(&["round"], 1..=2, round),
-    Function::new(&["trunc", "truncate"], 1..=2, truncate),
+    Function::new(&["floor"], 1..=1, |args| Ok(number(&args[0])?.floor().into())).keeping_unit(1),
+    Function::new(&["ceil", "ceiling"], 1..=1, |args| Ok(number(&args[0])?.ceil().into())).keeping_unit(1),
+    Function::new(&["round"], 1..=2, round).keeping_unit(1),
+    Function::new(&["trunc", "truncate"], 1..=2, truncate).keeping_unit(1),
     Function::new(&["mod"], 2..=2, |args| arithmetic(&args[0], Arithmetic::Remainder, &args[1])),
     Function::new(&["power", "pow"], 2..=2, power),
     Function::new(&["sqrt"], 1..=1, square_root),
@@ -24,9 +24,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["ln"], 1..=1, |args| approximately(positive(&args[0])?.ln())),
     Function::new(&["log10"], 1..=1, |args| approximately(positive(&args[0])?.log10())),
     Function::new(&["log2"], 1..=1, |args| approximately(positive(&args[0])?.log2())),
-    Function::new(&["least"], 1..=MANY, |args| extreme(args, Ordering::Less)).seeing_null(),
-    Function::new(&["greatest"], 1..=MANY, |args| extreme(args, Ordering::Greater)).seeing_null(),
+    Function::new(&["least"], 1..=MANY, |args| extreme(args, Ordering::Less)).seeing_null().keeping_unit(MANY),
+    Function::new(&["greatest"], 1..=MANY, |args| extreme(args, Ordering::Greater)).seeing_null().keeping_unit(MANY),
 ];
+
+/// A step of this many places is beyond any number.
+const PLACES_BEYOND_ALL: i64 = -38;
 
 /// The 15 significant digits that a double can vouch for.
 fn approximately(value: f64) -> Result<Value, Reject> {
@@ -56,6 +59,10 @@ fn round(args: &[Value]) -> Result<Value, Reject> {
     if places >= 0 {
         return Ok(number.round(u32::try_from(places).unwrap_or(u32::MAX)).into());
     }
+    if places <= PLACES_BEYOND_ALL && !redo::is_format_1() {
+        let rounds_up = places == PLACES_BEYOND_ALL && number.checked_add(number).is_none();
+        return if rounds_up { Err(overflow()) } else { Ok(0.into()) };
+    }
     let step = step(places)?;
     number.checked_div(step).and_then(|steps| steps.round(0).checked_mul(step)).map(Value::Number).ok_or_else(overflow)
 }
@@ -65,6 +72,9 @@ fn truncate(args: &[Value]) -> Result<Value, Reject> {
     if places >= i64::from(number.scale()) {
         return Ok(number.into());
     }
+    if places <= PLACES_BEYOND_ALL && !redo::is_format_1() {
+        return Ok(0.into());
+    }
     number.checked_rem(step(places)?).and_then(|rest| number.checked_sub(rest)).map(Value::Number).ok_or_else(overflow)
 }
 
@@ -72,6 +82,8 @@ fn power(args: &[Value]) -> Result<Value, Reject> {
     let (base, exponent) = (number(&args[0])?, number(&args[1])?);
     if let Ok(whole) = integer(&args[1])
         && let Some(exact) = whole_power(base, whole.unsigned_abs())
+        // Only rounding takes places from a power.
+        && u64::from(base.scale()).checked_mul(whole.unsigned_abs()) == Some(exact.scale().into())
     {
         return if whole < 0 { arithmetic(&1.into(), Arithmetic::Divide, &exact.into()) } else { Ok(exact.into()) };
     }

@@ -32,7 +32,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["contains"], 2..=2, contains),
     Function::new(&["split_part"], 3..=3, split_part),
     Function::new(&["element_at"], 2..=2, element_at),
-    Function::new(&["nullif"], 2..=2, null_if).seeing_null(),
+    Function::new(&["nullif"], 2..=2, null_if).seeing_null().keeping_unit(2),
 ];
 
 fn count(amount: usize) -> Value {

@@ -8,12 +8,10 @@ use keyweir_state::{Decimal, TimeZone, Timestamp, Value};
 use super::Function;
 use crate::Reject;
 use crate::expression::convert::{
-    NANOS_PER_SECOND, number, overflow, seconds, text, time, time_out_of_range, to_nanos,
+    NANOS_PER_DAY, NANOS_PER_SECOND, number, overflow, seconds, text, time, time_out_of_range, to_nanos,
 };
 use crate::expression::error::suggest;
 use crate::expression::tree::Interval;
-
-const NANOS_PER_DAY: i64 = 86_400 * NANOS_PER_SECOND;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["date_part"], 2..=2, |args| part(&text(&args[0]), &args[1]))
@@ -121,12 +119,13 @@ pub(crate) fn in_zone(time: Timestamp, zone: &TimeZone) -> Result<Timestamp, Rej
     from_civil(zone.as_jiff().to_datetime(to_jiff(time)))
 }
 
-pub(crate) fn shift(mut time: Timestamp, interval: Interval) -> Result<Timestamp, Reject> {
+pub(crate) fn shift(mut time: Timestamp, interval: Interval, count: i64) -> Result<Timestamp, Reject> {
     if interval.months != 0 {
-        let shifted = jiff::Span::new().try_months(interval.months).and_then(|span| to_civil(time).checked_add(span));
+        let months = jiff::Span::new().try_months(interval.months.saturating_mul(count));
+        let shifted = months.and_then(|span| to_civil(time).checked_add(span));
         time = from_civil(shifted.map_err(|_| time_out_of_range())?)?;
     }
-    from_nanos(i128::from(time.as_nanos()) + i128::from(interval.nanos))
+    from_nanos(i128::from(time.as_nanos()) + i128::from(interval.nanos) * i128::from(count))
 }
 
 pub(crate) fn start_of_day(time: Timestamp) -> Result<Timestamp, Reject> {

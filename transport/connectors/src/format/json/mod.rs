@@ -11,6 +11,8 @@ pub(super) use scanner::Scanner;
 pub(super) use serializer::write;
 pub(super) use syntax::{entries, fault, is_number, items, unescape, whole_value};
 
+use keyweir_state::redo;
+
 use super::cell::{Cell, Kind};
 
 /// The value at a dotted `path` inside `object`. A key that itself holds dots is tried first.
@@ -19,7 +21,16 @@ pub(super) fn reach<'a>(object: Cell<'a>, path: &str) -> Cell<'a> {
         return Cell::default();
     }
     let named = |name: &str| entries(object.raw).filter(|(key, _)| key.text() == name).last().map(|(_, value)| value);
-    named(path)
-        .or_else(|| path.split_once('.').and_then(|(first, rest)| Some(reach(named(first)?, rest))))
-        .unwrap_or_default()
+    let inside = |(outer, rest)| Some(reach(named(outer)?, rest)).filter(|cell| cell.kind != Kind::Missing);
+    named(path).or_else(|| splits(path).take(splits_tried()).find_map(inside)).unwrap_or_default()
+}
+
+/// Each way to read `path` as a key and a path inside it, since a key may hold dots too.
+pub(super) fn splits(path: &str) -> impl Iterator<Item = (&str, &str)> {
+    path.match_indices('.').map(|(dot, _)| (&path[..dot], &path[dot + 1..]))
+}
+
+/// Format 1 tried only the first.
+pub(super) fn splits_tried() -> usize {
+    if redo::is_format_1() { 1 } else { usize::MAX }
 }

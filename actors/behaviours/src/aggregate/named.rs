@@ -1,0 +1,291 @@
+//! The aggregates that are chosen by name, in `select` lists and rules, and that work on [`Value`]s.
+//!
+//! To add one, give it an accumulator and a [`Kind`]. Windows, running stages and rules then all have it.
+
+use std::borrow::Cow;
+
+use compact_str::{CompactString, ToCompactString};
+use keyweir_state::{Decimal, Place, Value};
+use serde::{Deserialize, Serialize};
+
+use super::accumulators::{Count, Deviation, Distinct, Limits, List, Pick, Picked, Sum, per_total, too_many};
+use crate::Reject;
+use crate::expression::convert::{literal_time, number, spelled_number};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// `count(*)`, which has no argument. Whoever holds the accumulators counts the events anyway, so it has none.
+    Events,
+    Count,
+    CountDistinct,
+    Sum,
+    Average,
+    Deviation,
+    Min,
+    Max,
+    First,
+    Last,
+    MinBy,
+    MaxBy,
+    List,
+    /// A field outside any aggregate, where each event has a result: its value in that event, even NULL.
+    Current,
+}
+
+const NAMES: [(&str, Kind); 15] = [
+    ("count", Kind::Count),
+    ("sum", Kind::Sum),
+    ("avg", Kind::Average),
+    ("stddev", Kind::Deviation),
+    ("stddev_samp", Kind::Deviation),
+    ("min", Kind::Min),
+    ("max", Kind::Max),
+    ("first", Kind::First),
+    ("last", Kind::Last),
+    ("min_by", Kind::MinBy),
+    ("arg_min", Kind::MinBy),
+    ("max_by", Kind::MaxBy),
+    ("arg_max", Kind::MaxBy),
+    ("list", Kind::List),
+    ("array_agg", Kind::List),
+];
+
+/// What an aggregate asks of a value, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    /// Any value, just as it is.
+    Itself,
+    /// A number or a time, or text that spells either.
+    Rank,
+    /// The same, for a rank that is also the result. Format 1 took no text that spells a time.
+    Order,
+    /// A number, or text that spells one.
+    Number,
+}
+
+/// How an aggregate forgets its oldest events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Forgetting {
+    /// Its accumulator retracts them.
+    Retract,
+    /// It picks one event, so only those that no later one displaces are kept.
+    Pick(Pick),
+    /// It counts a value until the latest event that had it goes.
+    Distinct,
+    /// Its events are kept, and accumulated again for each result. That serves any aggregate.
+    Refold,
+}
+
+impl Kind {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.into_iter().map(|(name, _)| name)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind)
+    }
+
+    /// It is empty for [`Kind::Current`].
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CountDistinct => "count(DISTINCT)",
+            _ => NAMES.into_iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name),
+        }
+    }
+
+    /// What it asks of each argument.
+    pub fn needs(self) -> &'static [Need] {
+        match self {
+            Self::Events => &[],
+            Self::Sum | Self::Average | Self::Deviation => &[Need::Number],
+            Self::Min | Self::Max => &[Need::Order],
+            Self::MinBy | Self::MaxBy => &[Need::Itself, Need::Rank],
+            Self::Count | Self::CountDistinct | Self::First | Self::Last | Self::List | Self::Current => {
+                &[Need::Itself]
+            }
+        }
+    }
+
+    pub fn forgetting(self) -> Forgetting {
+        match self {
+            Self::Events | Self::Count | Self::Sum | Self::Average | Self::Deviation => Forgetting::Retract,
+            Self::Min | Self::MinBy | Self::First => Forgetting::Pick(Pick::Least),
+            Self::Max | Self::MaxBy => Forgetting::Pick(Pick::Greatest),
+            Self::Last => Forgetting::Pick(Pick::Latest),
+            Self::Current => Forgetting::Pick(Pick::Newest),
+            Self::CountDistinct => Forgetting::Distinct,
+            Self::List => Forgetting::Refold,
+        }
+    }
+
+    /// Whether its accumulator grows with the events.
+    pub fn grows(self) -> bool {
+        matches!(self, Self::List | Self::CountDistinct)
+    }
+
+    /// Whether its result is in the unit of its first argument, as a least time is a time.
+    pub fn keeps_unit(self) -> bool {
+        !matches!(self, Self::Events | Self::Count | Self::CountDistinct | Self::List)
+    }
+
+    /// Whether its last argument is compared, to pick an event.
+    pub fn is_ranked(self) -> bool {
+        matches!(self.needs().last(), Some(Need::Rank | Need::Order))
+    }
+
+    /// An event's argument as the accumulator takes it. Text is ranked as the number or the time that it spells.
+    #[inline]
+    pub fn ranked(self, value: &Value) -> Cow<'_, Value> {
+        match value {
+            Value::Text(text) if self.is_ranked() => {
+                Cow::Owned(spelled_number(text).map_or_else(|| literal_time(text).into(), Value::Number))
+            }
+            _ => Cow::Borrowed(value),
+        }
+    }
+
+    fn pick(self) -> Pick {
+        let Forgetting::Pick(pick) = self.forgetting() else { unreachable!("{self:?} picks no event") };
+        pick
+    }
+}
+
+/// The accumulator of any [`Kind`]. The order of the variants is part of the stored format.
+// A tag of its own is quicker to read than one that is hidden in a field.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[repr(u8)]
+pub(crate) enum AnyAccumulator {
+    #[default]
+    Empty,
+    Count(Count),
+    Sum(#[serde(with = "per_total")] Sum),
+    Deviation(#[serde(with = "per_total::of_deviation")] Box<Deviation>),
+    Value(Picked<Value, (), ()>),
+    Placed(Picked<(), Place, Value>),
+    Ranked(Box<Picked<Value, Place, Value>>),
+    /// Compared as text, like keys.
+    Distinct(Distinct<CompactString>),
+    List(List<Value>),
+    /// It had more values than this limit, and has let go of them.
+    Exceeded(u64),
+}
+
+/// An argument that was checked for [`Need::Number`].
+#[inline]
+fn checked_number(value: &Value) -> Decimal {
+    number(value).unwrap_or_default()
+}
+
+impl AnyAccumulator {
+    /// Adds an event's first argument and its last, which have been checked for the kind's needs.
+    #[inline(never)]
+    pub fn add(&mut self, kind: Kind, value: &Value, rank: &Value, place: &Place) {
+        let ranked = || kind.ranked(rank).into_owned();
+        if let Self::Empty = self {
+            *self = match kind {
+                Kind::Events | Kind::Count => Self::Count(Count::default()),
+                Kind::Sum | Kind::Average => Self::Sum(Sum::default()),
+                Kind::Deviation => Self::Deviation(Box::default()),
+                Kind::CountDistinct => Self::Distinct(Distinct::default()),
+                Kind::List => Self::List(List::default()),
+                Kind::Min | Kind::Max | Kind::Current => Self::Value(Picked { rank: ranked(), place: (), value: () }),
+                Kind::First | Kind::Last => {
+                    Self::Placed(Picked { rank: (), place: place.clone(), value: value.clone() })
+                }
+                Kind::MinBy | Kind::MaxBy => {
+                    Self::Ranked(Box::new(Picked { rank: ranked(), place: place.clone(), value: value.clone() }))
+                }
+            };
+        }
+        match self {
+            Self::Count(count) => count.add(),
+            Self::Sum(sum) => sum.add(&checked_number(value)),
+            Self::Deviation(deviation) => deviation.add(checked_number(value)),
+            Self::Value(picked) => picked.add(kind.pick(), ranked(), &(), || ()),
+            Self::Placed(picked) => picked.add(kind.pick(), (), place, || value.clone()),
+            Self::Ranked(picked) => picked.add(kind.pick(), ranked(), place, || value.clone()),
+            Self::Distinct(distinct) => distinct.add(value.to_compact_string()),
+            Self::List(list) => list.add(value.clone(), place),
+            Self::Empty | Self::Exceeded(_) => {}
+        }
+    }
+
+    /// A short cut of [`AnyAccumulator::add`] for a number and the kinds that most jobs have. Says whether it was taken.
+    #[inline(always)]
+    pub fn add_number(&mut self, kind: Kind, number: &Decimal, place: &Place) -> bool {
+        match (kind, self) {
+            (_, Self::Sum(sum)) => sum.add(number),
+            (Kind::Min, Self::Value(Picked { rank: Value::Number(least), .. })) if *number < *least => *least = *number,
+            (Kind::Max, Self::Value(Picked { rank: Value::Number(most), .. })) if *number > *most => *most = *number,
+            (Kind::Min | Kind::Max, Self::Value(Picked { rank: Value::Number(_), .. })) => {}
+            (Kind::First, Self::Placed(first)) if *place > first.place => {}
+            (Kind::Last, Self::Placed(Picked { place: last, value: Value::Number(value), .. })) => {
+                if *place > *last {
+                    last.clone_from(place);
+                    *value = *number;
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn merge(&mut self, kind: Kind, other: &Self) {
+        match (self, other) {
+            (this @ Self::Empty, _) | (this, Self::Exceeded(_)) => this.clone_from(other),
+            (Self::Count(count), Self::Count(more)) => count.merge(more),
+            (Self::Sum(sum), Self::Sum(more)) => sum.merge(more),
+            (Self::Deviation(deviation), Self::Deviation(more)) => deviation.merge(more),
+            (Self::Value(picked), Self::Value(other)) => picked.merge(kind.pick(), other),
+            (Self::Placed(picked), Self::Placed(other)) => picked.merge(kind.pick(), other),
+            (Self::Ranked(picked), Self::Ranked(other)) => picked.merge(kind.pick(), other),
+            (Self::Distinct(distinct), Self::Distinct(more)) => distinct.merge(more),
+            (Self::List(list), Self::List(more)) => list.merge(more),
+            _ => {}
+        }
+    }
+
+    /// Takes out an event that was added, for a kind with [`Forgetting::Retract`].
+    pub fn retract(&mut self, value: &Value) {
+        match self {
+            Self::Count(count) => count.retract(),
+            Self::Sum(sum) => sum.retract(checked_number(value)),
+            Self::Deviation(deviation) => deviation.retract(checked_number(value)),
+            _ => unreachable!("{self:?} can't retract an event"),
+        }
+    }
+
+    /// Whether format 1 left it without one of its events.
+    pub fn is_lost(&self) -> bool {
+        match self {
+            Self::Sum(sum) => sum.is_lost(),
+            Self::Deviation(deviation) => deviation.0.is_lost(),
+            _ => false,
+        }
+    }
+
+    pub fn keep_within(&mut self, limits: Limits) {
+        match self {
+            Self::List(list) if list.len() > limits.list => *self = Self::Exceeded(limits.list as u64),
+            Self::Distinct(seen) if seen.len() > limits.distinct => *self = Self::Exceeded(limits.distinct as u64),
+            _ => {}
+        }
+    }
+
+    pub fn finish(&self, kind: Kind) -> Result<Value, Reject> {
+        Ok(match self {
+            Self::Empty if matches!(kind, Kind::Events | Kind::Count | Kind::CountDistinct) => 0.into(),
+            Self::Empty => Value::Null,
+            Self::Count(count) => Value::Number(count.get().into()),
+            Self::Sum(sum) if sum.is_empty() => Value::Null,
+            Self::Sum(sum) if kind == Kind::Average => sum.average()?.into(),
+            Self::Sum(sum) => sum.total()?.into(),
+            Self::Deviation(deviation) => deviation.of_sample()?.into(),
+            Self::Value(Picked { rank: value, .. }) | Self::Placed(Picked { value, .. }) => value.clone(),
+            Self::Ranked(picked) => picked.value.clone(),
+            Self::Distinct(distinct) => Value::Number(distinct.len().into()),
+            Self::List(list) => Value::List(list.values().into()),
+            Self::Exceeded(limit) => return Err(too_many(kind.name(), *limit as usize)),
+        })
+    }
+}
