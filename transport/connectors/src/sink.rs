@@ -100,17 +100,25 @@ pub struct Opened {
     pub writer: Box<dyn SinkWriter>,
     /// The marks found in the destination, if it keeps them. The engine sends what comes after them.
     pub marks: Option<Vec<u8>>,
+    /// See [`Opened::advice_on_bad_marks`].
+    #[doc(hidden)]
+    pub advice: Option<String>,
 }
 
 impl Opened {
     /// A writer that leaves its marks to the engine.
     pub fn new(writer: impl SinkWriter + 'static) -> Self {
-        Self { writer: Box::new(writer), marks: None }
+        Self { writer: Box::new(writer), marks: None, advice: None }
     }
 
     /// A writer that keeps its marks in the destination, and found these.
     pub fn with_marks(writer: impl SinkWriter + 'static, marks: Option<Vec<u8>>) -> Self {
-        Self { writer: Box::new(writer), marks }
+        Self { writer: Box::new(writer), marks, advice: None }
+    }
+
+    /// Says how to clear the marks. If they turn out to be damaged, the job fails with this advice.
+    pub fn advice_on_bad_marks(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
     }
 }
 

@@ -37,6 +37,7 @@ fn conflict(message: String) -> Error {
 impl Job {
     /// Changes the rules of a job from [`Node::submit_file`](crate::Node::submit_file) to those of the job file with
     /// this text, without stopping it. Unchanged rules keep their progress, and new ones look back over the kept events.
+    /// The file may also change a connector's `skip_gaps`, `skip_refused` or `allow_repeats`.
     ///
     /// A wrong file is `Invalid`, and one that the stored state can't follow is a `Conflict`; the old rules then go on.
     /// After an error of kind `Unavailable` the change may or may not be made, and the call is safe to repeat.
@@ -53,6 +54,9 @@ impl Job {
             if let Kind::Stage { check_rules: Some(check), .. } = &stage.kind {
                 check(text).map_err(|cause| refusal(format!("in {}, {cause}", stage.label())))?;
             }
+        }
+        if let Some(change) = self.switch(&job, text).await? {
+            return Ok(change);
         }
         self.amend(&job, |record, next| (record.current_file() != Some(text)).then(|| next.file = Some(text.into())))
             .await
@@ -73,6 +77,25 @@ impl Job {
         };
         check(text).map_err(|cause| Error::invalid(format!("the rules for stage `{stage}` are wrong: {cause}")))?;
         self.amend(&job, |_, next| (next.texts.insert(id, text.into()).as_deref() != Some(text)).then_some(())).await
+    }
+
+    /// Takes `text` if only its switches differ. That is no change of rules, so a job that has failed with one under way
+    /// can still be given them.
+    async fn switch(&self, job: &RunningJob, text: &str) -> Result<Option<RulesChange>, Error> {
+        let applies = |record: &&JobRecord| {
+            record.id == job.id && record.current_file().is_some_and(|file| JobFile::only_switches_differ(file, text))
+        };
+        let mut is_switched = false;
+        let change = |record: Option<&JobRecord>| {
+            Ok(record.filter(applies).map(|record| {
+                is_switched = true;
+                let amendment = Amendment { file: Some(text.to_owned()), ..Amendment::clone(&record.amendment) };
+                JobRecord { amendment: Arc::new(amendment), ..record.clone() }
+            }))
+        };
+        let record = self.node.core().change_job(self.name(), change).await?;
+        let is_taken = is_switched && record.current_file() == Some(text);
+        Ok(is_taken.then(|| RulesChange { version: record.amendment.version, from: None }))
     }
 
     fn unfinished(&self) -> Result<Arc<RunningJob>, Error> {

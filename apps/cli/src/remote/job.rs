@@ -30,7 +30,7 @@ enum Action {
         /// The job file, or - for standard input. Its paths are inside the node's --files folder
         file: PathBuf,
     },
-    /// Change the rules of a running job to those in its job file
+    /// Change a job's rules, or a key such as `skip_gaps`, to those in its job file
     Update {
         /// The changed job file, or - for standard input. Its `name` says which job
         file: PathBuf,
@@ -115,7 +115,7 @@ fn name_in(text: &str, file: &Path) -> anyhow::Result<String> {
 fn changed(change: ChangeView) -> String {
     let from = change.rules_from.map(|from| format!(", for events from {from} on")).unwrap_or_default();
     match change.rules_version {
-        0 => format!("job `{}` already has these rules", change.job.name),
+        0 => format!("job `{}` has this job file, and the rules that it started with", change.job.name),
         version => format!("job `{}` has version {version} of its rules{from}", change.job.name),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender};
+use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender, SinkMarks};
 use keyweir_protocol::machine::{Machine, Refused, Written};
 use keyweir_protocol::tally::Tally;
 use metrics::Counter;
@@ -33,7 +33,7 @@ pub(crate) enum Report {
     /// Each split that is being read has given records, or said that it has none.
     Reading,
     /// The writer has taken over, and found these marks in the destination.
-    Opened(Option<Vec<u8>>),
+    Opened(Option<SinkMarks>),
     Written(Written, Option<Refused>),
     /// The most results that the writer wants at once.
     Appetite(usize),
@@ -222,6 +222,11 @@ impl Leading {
         }
     }
 
+    /// Has the next review drop the lead, as in a new epoch.
+    pub fn start_afresh(&mut self) {
+        self.epoch = None;
+    }
+
     /// Drops the lead if the copy has been deposed, or the job stopped.
     pub fn review(&mut self, link: &Link) {
         let must_stop = match &self.lead {
@@ -293,7 +298,7 @@ impl Leading {
             (None, _) => {}
             (Some(_), Report::Failed(error)) => self.fail(link, error),
             (Some(Lead::Sink(lead)), Report::Opened(marks)) => {
-                let was_written = lead.opened(link, marks)?;
+                let was_written = lead.opened(link, marks);
                 if was_written || !self.has_failed_write {
                     self.recover(link);
                 }

@@ -8,7 +8,8 @@ use keyweir_state::{GroupId, Timestamp};
 use ractor::ActorRef;
 
 use super::ToActor;
-use crate::plan::PlannedStage;
+use crate::JobFile;
+use crate::plan::{Kind, Plan, PlannedStage};
 use crate::runtime::Core;
 use crate::runtime::network::{Packet, ToGroup};
 use crate::runtime::records::{Amendment, JobState};
@@ -23,15 +24,43 @@ pub(super) struct Link {
     pub replication: Replication,
     pub state: JobState,
     pub amendment: Arc<Amendment>,
+    /// The job's plan with the amendment's switches, such as `skip_gaps`, if they aren't those that it started with.
+    pub switched: Option<Box<Switched>>,
     /// The time of the message in hand.
     pub now: Duration,
     /// When something must next be done even if no message comes.
     pub wake_at: Option<Duration>,
 }
 
+pub(super) struct Switched {
+    file: String,
+    plan: Plan,
+}
+
 impl Link {
     pub fn stage(&self) -> &PlannedStage {
-        self.job.plan.stage(self.id.stage)
+        self.switched.as_ref().map_or(&self.job.plan, |switched| &switched.plan).stage(self.id.stage)
+    }
+
+    /// Takes the job's last amendment, and says whether that gives the group another connector.
+    pub fn amend(&mut self, amendment: Arc<Amendment>) -> bool {
+        let before = std::mem::replace(&mut self.amendment, amendment);
+        if before.file == self.amendment.file || matches!(self.stage().kind, Kind::Stage { .. }) {
+            return false;
+        }
+        let first = self.core.view().job(self.job.id).and_then(|record| record.file.clone());
+        let file =
+            first.zip(self.amendment.file.as_ref()).and_then(|(first, last)| JobFile::with_switches(&first, last));
+        if file.as_ref() == self.switched.as_ref().map(|switched| &switched.file) {
+            return false;
+        }
+        let compile =
+            |file: String| crate::node::compile(&file, &self.core.settings).map(|plan| Switched { file, plan });
+        match file.map(compile).transpose() {
+            Ok(switched) => self.switched = switched.inspect(|it| it.plan.options.node.join(&self.core)).map(Box::new),
+            Err(error) => self.core.fail_job(&self.job, error),
+        }
+        true
     }
 
     pub fn slot(&self) -> &Slot {

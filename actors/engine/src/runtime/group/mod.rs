@@ -8,6 +8,7 @@ mod applying;
 mod calls;
 mod lead;
 mod link;
+mod marks;
 mod merges;
 mod queue;
 mod reader;
@@ -32,6 +33,7 @@ use keyweir_protocol::entry::{Entry, Skip};
 use keyweir_protocol::machine::Machine;
 use keyweir_protocol::replication::{self, Event, Reader, Replication};
 use keyweir_state::keyed::{Row, Rows, StateError};
+use keyweir_state::parcel::Malformed;
 use keyweir_state::store::{Store, Write};
 use keyweir_state::{GroupId, StoreError, StoreId};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -101,6 +103,9 @@ pub(crate) enum Failure {
     State(#[from] StateError),
     #[error("{}: {}", .0.position, .0.skip.cause)]
     Panic(Culprit),
+    /// A producer's parcel doesn't fit a sink's marks. Both came from elsewhere, so this node's store isn't at fault.
+    #[error("its marks don't fit the results that it was sent: {0}")]
+    Unmergeable(#[from] Malformed),
 }
 
 impl From<StoreError> for Failure {
@@ -199,7 +204,8 @@ impl Group {
         let replication = Replication::new(config, &core.store.group(id))?;
         let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
-        let link = Link { core, job, id, myself, replication, state, amendment: Arc::default(), now, wake_at: None };
+        let (amendment, switched) = Default::default();
+        let link = Link { core, job, id, myself, replication, state, amendment, switched, now, wake_at: None };
         let (applying, leading) = (Applying::new(start.culprit.take(), &link), Leading::new(&link));
         Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
     }
@@ -217,7 +223,9 @@ impl Group {
                 if let Some(file) = amendment.file.as_ref().filter(|_| amendment.version != link.amendment.version) {
                     self.applying.policy = Arc::new(crate::JobFile::snapshot_policy(file));
                 }
-                link.amendment = amendment;
+                if link.amend(amendment) {
+                    self.leading.start_afresh();
+                }
                 link.replication.situate(targets, min_copies as usize, members);
                 if let Some((revision, assignment)) = assignment {
                     link.replication.observe(revision, Assignment::clone(&assignment));

@@ -5,8 +5,6 @@ use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Pe
 use keyweir_protocol::entry::Body;
 use keyweir_protocol::machine::{Refused, SinkMachine, Written};
 use keyweir_protocol::tally::Tally;
-use keyweir_state::StoreError;
-use keyweir_state::parcel::Malformed;
 use tokio::sync::mpsc;
 
 use super::lead::{Outlet, Reporter};
@@ -15,16 +13,9 @@ use super::{Failure, Link};
 use crate::plan::Kind;
 use crate::runtime::environment::Queue;
 use crate::runtime::network::ToGroup;
-use crate::runtime::records::decode_record;
 
 /// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
-
-impl From<Malformed> for Failure {
-    fn from(error: Malformed) -> Self {
-        StoreError::Damaged(error.to_string()).into()
-    }
-}
 
 /// The primary of one of a sink's writers: it merges what producers send, has it written, logs how far that reached,
 /// and only then acknowledges it.
@@ -81,9 +72,7 @@ impl SinkLead {
     }
 
     /// Says whether the destination has a write that this group's log lacked.
-    pub fn opened(&mut self, link: &mut Link, found: Option<Vec<u8>>) -> Result<bool, Failure> {
-        let unreadable = |_| StoreError::Damaged(format!("the marks that {} keeps are unreadable", link.stage().name));
-        let found: Option<SinkMarks> = found.map(|marks| decode_record(&marks).map_err(unreadable)).transpose()?;
+    pub fn opened(&mut self, link: &mut Link, found: Option<SinkMarks>) -> bool {
         // A crash between the destination's commit and ours leaves the destination ahead.
         let marks = match found.filter(|found| found.written > self.committed.marks.written) {
             Some(marks) => {
@@ -94,7 +83,7 @@ impl SinkLead {
         };
         let is_ahead = marks.written > self.committed.marks.written;
         self.go_on_from(link, marks);
-        Ok(is_ahead)
+        is_ahead
     }
 
     fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {

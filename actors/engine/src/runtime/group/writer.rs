@@ -6,9 +6,12 @@ use keyweir_protocol::machine::Written;
 use tokio::sync::mpsc;
 
 use super::lead::{Report, Reporter};
+use super::marks::{seal, unseal};
 use super::{Link, refusals};
 use crate::plan::Kind;
-use crate::runtime::records::encode_record;
+use crate::{Error, ErrorKind};
+
+const ADVICE: &str = "remove them from its destination and resume the job, which may then repeat its last results";
 
 /// Results to write.
 pub(super) struct Order {
@@ -26,6 +29,8 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     (takeover.job, takeover.stage) = (link.job.plan.name.clone(), link.stage().name.clone());
     takeover.committed.clone_from(&state);
     let (job, sink_id) = (link.job.clone(), link.id.stage);
+    let (id, stage) = (takeover.id.clone(), takeover.stage.clone());
+    let producers = link.job.plan.producers(link.id.stage).count();
     let (orders, mut taken) = mpsc::channel::<Order>(1);
     tokio::spawn(async move {
         let _turn = turn.lock().await;
@@ -34,8 +39,15 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
         }
         let work = async {
             let mut opened = reporter.calls.make(None, sink.open(takeover)).await?;
+            let found = opened.marks.take().map(|bytes| unseal(&id, producers, &bytes)).transpose().map_err(|bad| {
+                let advice = opened.advice.as_deref().unwrap_or(ADVICE);
+                Error::new(
+                    ErrorKind::Failed,
+                    format!("the marks that {stage} keeps in its destination {bad}; {advice}"),
+                )
+            })?;
             reporter.report(Report::Appetite(appetite(&*opened.writer)));
-            reporter.report(Report::Opened(opened.marks.take()));
+            reporter.report(Report::Opened(found));
             while let Some(mut order) = taken.recv().await {
                 let encoded: Vec<_> = order.results.iter().map(|result| &result.bytes[..]).collect();
                 let refusals = opened.writer.screen(&encoded);
@@ -45,7 +57,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                     state = Some(reporter.calls.make(None, opened.writer.deliver()).await?);
                 } else if !results.is_empty() {
                     let outputs: Vec<_> = results.iter().map(|it| Output::new(&it.bytes, it.id())).collect();
-                    let marks = encode_record(&marks);
+                    let marks = seal(&id, &marks);
                     state = Some(reporter.calls.make(None, opened.writer.write(&outputs, &marks)).await?);
                 }
                 let is_last = is_last && !opened.writer.is_holding();

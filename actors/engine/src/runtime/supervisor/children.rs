@@ -103,7 +103,7 @@ impl State {
         let (stage, now) = (job.plan.stage(group.stage), self.core.host.now());
         let culprit = match error.downcast_ref() {
             Some(Failure::State(StateError::Store(error))) => return self.core.halt(self.core.store_error(error)),
-            Some(Failure::State(error)) => {
+            Some(error @ (Failure::State(_) | Failure::Unmergeable(_))) => {
                 self.core.fail_job(&job, Error::new(ErrorKind::Failed, format!("in {}, {error}", stage.label())));
                 None
             }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Event;
+use super::events::judge;
 
 /// No AWS client may look for credentials anywhere else.
 const ENVIRONMENT: [(&str, &str); 3] =
@@ -19,6 +20,7 @@ fn job_file(source: &str, sink: &str) -> String {
 /// A node that runs the job `trial`.
 pub struct Job {
     pub node: NodeProcess,
+    file: String,
 }
 
 impl Job {
@@ -38,7 +40,14 @@ impl Job {
         let node = NodeProcess::start(&["--files", "files", "--threads", "2"], &ENVIRONMENT);
         node.wait_until_ready();
         node.api.submit(file).json().expect("the job is taken");
-        Self { node }
+        Self { node, file: file.to_owned() }
+    }
+
+    /// Copies `source` to `sink`, on a node of the caller's.
+    pub fn submit(node: NodeProcess, source: &str, sink: &str) -> Self {
+        let file = job_file(source, sink);
+        node.api.submit(&file).json().expect("the job is taken");
+        Self { node, file }
     }
 
     /// Returns once the node has committed `events`.
@@ -51,6 +60,37 @@ impl Job {
     pub fn written(&self) -> Vec<Event> {
         let bytes = std::fs::read(self.node.path("files/out.jsonl")).unwrap_or_default();
         bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")).map(Event::parse).collect()
+    }
+
+    /// Waits until its file has just these events, which count from 1.
+    #[track_caller]
+    pub fn wait_for_written(&self, events: &[Event]) {
+        wait_for("every event to arrive", || {
+            judge(events, &self.written(), false).map_err(|missing| format!("{missing}; {:?}", self.problem()))
+        });
+    }
+
+    /// Waits until it has failed, and says why.
+    #[track_caller]
+    pub fn wait_for_failure(&self) -> String {
+        wait_for("the job to fail", || {
+            let status = self.node.api.get("/api/pipelines/trial").json()?;
+            (status["status"] == "FAILED")
+                .then(|| status["error"].as_str().unwrap().to_owned())
+                .ok_or(status.to_string())
+        })
+    }
+
+    pub fn resume(&self) {
+        self.node.api.post("/api/pipelines/trial/resume").json().unwrap();
+    }
+
+    /// Updates it to a job file that has `line` before the one that starts with `next`, and resumes it.
+    pub fn resume_with(&self, next: &str, line: &str) {
+        let file = self.file.replacen(&format!("\n{next}"), &format!("\n{line}\n{next}"), 1);
+        let headers = [("Content-Type", "application/toml")];
+        self.node.api.call("PUT", "/api/pipelines/trial", &headers, &file).json().unwrap();
+        self.resume();
     }
 
     /// What the API says of it. Nothing that the suite does may make it fail.
