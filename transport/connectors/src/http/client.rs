@@ -14,7 +14,7 @@ use hyper_util::rt::TokioExecutor;
 use tokio::time::timeout;
 use tower_service::Service;
 
-use super::reply;
+use super::reply::{self, Unaccepted};
 use crate::ConnectorError;
 use crate::format::quote;
 use crate::remote::{tls, with_causes};
@@ -97,7 +97,8 @@ impl Client {
         }
     }
 
-    pub async fn post(&self, key: &str, body: Vec<u8>) -> Result<(), ConnectorError> {
+    /// Gives `None` if the receiver has taken it.
+    pub async fn post(&self, key: &str, body: Vec<u8>) -> Result<Option<Unaccepted>, ConnectorError> {
         let mut request = Request::new(Full::from(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.uri.clone();

@@ -6,7 +6,9 @@
 //! ```
 
 mod client;
+mod parts;
 mod reply;
 mod sink;
+mod writer;
 
 pub use sink::{Body, HttpSink, sink};

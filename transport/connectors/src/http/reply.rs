@@ -8,15 +8,21 @@ use hyper::header::{DATE, HeaderMap, RETRY_AFTER};
 use crate::ConnectorError;
 use crate::format::excerpt;
 
+/// The receiver won't take a request's content. Each has its answer, in words.
+pub(super) enum Unaccepted {
+    TooLarge(String),
+    Other(String),
+}
+
 pub(super) fn judge(
     url: &str,
     status: StatusCode,
     headers: &HeaderMap,
     body: &str,
     now: SystemTime,
-) -> Result<(), ConnectorError> {
+) -> Result<Option<Unaccepted>, ConnectorError> {
     if status.is_success() {
-        return Ok(());
+        return Ok(None);
     }
     let words = if body.trim().is_empty() { String::new() } else { format!(" ({})", excerpt(body.trim(), 200)) };
     let message = format!("{url} answered {status}{words}");
@@ -31,7 +37,8 @@ pub(super) fn judge(
         }
         // 409 is the answer to a key whose first request is still being worked on.
         (408 | 409 | 425 | 429 | 500.., None) => ConnectorError::transient(message),
-        _ => ConnectorError::failed(message),
+        (413, None) => return Ok(Some(Unaccepted::TooLarge(message))),
+        _ => return Ok(Some(Unaccepted::Other(message))),
     })
 }
 
@@ -48,7 +55,7 @@ fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ConnectorErrorKind::{self, Failed, Invalid, Transient};
+    use crate::ConnectorErrorKind::{self, Invalid, Transient};
 
     fn verdict(status: u16, headers: &[(&str, &str)]) -> Option<(ConnectorErrorKind, u64)> {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
@@ -58,8 +65,10 @@ mod tests {
 
     #[test]
     fn only_what_may_pass_is_tried_again() {
-        assert_eq!(verdict(204, &[]), None);
-        for (statuses, kind) in [([408, 429, 503], Transient), ([302, 401, 404], Invalid), ([400, 413, 422], Failed)] {
+        let reply = |status: u16| judge("u", status.try_into().unwrap(), &HeaderMap::new(), "", SystemTime::now());
+        assert!(matches!([204, 413].map(reply), [Ok(None), Ok(Some(Unaccepted::TooLarge(_)))]));
+        assert!(matches!([400, 422].map(reply), [Ok(Some(Unaccepted::Other(_))), Ok(Some(Unaccepted::Other(_)))]));
+        for (statuses, kind) in [([408, 429, 503], Transient), ([302, 401, 404], Invalid)] {
             assert_eq!(statuses.map(|status| verdict(status, &[])), [Some((kind, 0)); 3]);
         }
     }

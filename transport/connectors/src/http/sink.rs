@@ -1,19 +1,21 @@
-//! Cuts results into requests. Each is logged before it is sent, so a repeat has the same key and the same body.
+//! The sink and its settings.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::client::{Client, Endpoint};
-use crate::format::{Encoding, LineWriter, Syntax};
+use super::writer::Writer;
+use crate::format::{Encoding, Syntax};
 use crate::remote::without_credentials;
-use crate::{ConnectorError, ConnectorErrorKind, Guarantee, Opened, Output, Sink, SinkWriter, Takeover, stored};
+use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
 
 /// Posts results to `url`, in order, one request at a time. Each request has an `Idempotency-Key` header. After a
-/// failure or a crash it is sent again with the same key and body, and no result is ever in two different requests.
+/// failure or a crash it is sent again with the same key and body. A body is cut before 4 MiB, and one that the
+/// receiver finds too large is sent in parts. Apart from that, no result is ever in two different requests.
 pub fn sink(url: impl Into<String>) -> HttpSink {
     let url = url.into();
     let (shown, timeout) = (without_credentials(&url), Duration::from_secs(30));
@@ -43,10 +45,10 @@ pub enum Body {
 #[must_use]
 pub struct HttpSink {
     endpoint: Endpoint,
-    encoding: Encoding,
-    body: Body,
-    batch: usize,
-    skips_refused: bool,
+    pub(super) encoding: Encoding,
+    pub(super) body: Body,
+    pub(super) batch: usize,
+    pub(super) skips_refused: bool,
 }
 
 impl HttpSink {
@@ -111,23 +113,8 @@ impl HttpSink {
         }
     }
 
-    fn client(&self) -> Result<Client, ConnectorError> {
+    pub(super) fn client(&self) -> Result<Client, ConnectorError> {
         Client::new(&self.endpoint, self.content_type()?)
-    }
-
-    fn spell(&self, results: &[Output<'_>]) -> Result<Vec<u8>, String> {
-        let values = || results.iter().map(|result| result.bytes.trim_ascii_end()).collect::<Vec<_>>().join(&b',');
-        Ok(match self.body {
-            Body::Single => values(),
-            Body::Array => [&b"["[..], &values(), b"]"].concat(),
-            Body::Lines => {
-                let (mut lines, mut body) = (LineWriter::new(self.encoding.clone(), None), Vec::new());
-                lines.learn_from_all(results);
-                lines.write_header(&mut body);
-                results.iter().try_for_each(|result| lines.write(result.bytes, &mut body))?;
-                body
-            }
-        })
     }
 }
 
@@ -176,68 +163,6 @@ impl<T: Serialize> Sink<T> for HttpSink {
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
-        let unsent =
-            takeover.committed.as_deref().map_or(Ok(None), |bytes| stored::decode(bytes, "an HTTP request"))?;
-        Ok(Opened::new(Writer { client: self.client()?, sink: self.clone(), id: takeover.id, unsent }))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Request {
-    key: String,
-    body: Vec<u8>,
-}
-
-struct Writer {
-    sink: HttpSink,
-    client: Client,
-    id: String,
-    unsent: Option<Request>,
-}
-
-#[async_trait]
-impl SinkWriter for Writer {
-    fn appetite(&self) -> usize {
-        if self.sink.body == Body::Single { 1 } else { self.sink.batch }
-    }
-
-    async fn write(&mut self, results: &[Output<'_>], _: &[u8]) -> Result<Vec<u8>, ConnectorError> {
-        let wrong = |cause| ConnectorError::failed(format!("can't post to {}: {cause}", self.sink));
-        let body = self.sink.spell(results).map_err(wrong)?;
-        // Another job may give its results the same ids.
-        self.unsent = results.first().map(|first| Request { key: format!("{}-{}", self.id, first.id), body });
-        Ok(stored::encode(&self.unsent))
-    }
-
-    fn is_holding(&self) -> bool {
-        self.unsent.is_some()
-    }
-
-    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
-        if let Some(Request { key, body }) = self.unsent.take() {
-            match self.client.post(&key, body).await {
-                Err(error) if error.kind() == ConnectorErrorKind::Failed && self.sink.skips_refused => {
-                    tracing::warn!("the request {key} is skipped: {error}");
-                }
-                Err(error) if error.kind() == ConnectorErrorKind::Failed => {
-                    let advice = "the job sends the same request when it is resumed, and skip_refused lets it go on";
-                    return Err(ConnectorError::failed(format!("{error}; {advice}")));
-                }
-                posted => posted?,
-            }
-        }
-        Ok(stored::encode(&self.unsent))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_request_of_csv_has_a_column_for_every_field_in_it() {
-        let results = [r#"{"a":1}"#, r#"{"b":"x","a":2}"#].map(|json| Output::new(json.as_bytes(), 0));
-        let body = sink("http://localhost").encoding(Encoding::new(Syntax::Csv)).spell(&results);
-        assert_eq!(body.unwrap(), b"a,b\n1,\n2,x\n");
+        Ok(Opened::new(Writer::open(self, takeover)?))
     }
 }

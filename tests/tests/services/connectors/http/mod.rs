@@ -190,3 +190,64 @@ async fn https_needs_a_trusted_certificate() {
     post(1, http::sink(receiver.url()).tls_ca_file(file("ca.pem"))).await.unwrap();
     assert_eq!(receiver.take().len(), 1);
 }
+
+#[derive(Serialize)]
+struct Note {
+    n: u32,
+    text: String,
+}
+
+#[tokio::test]
+async fn no_request_passes_what_an_inbox_takes() {
+    let (receiver, pipeline) = (Receiver::start(&[], None), Pipeline::new("notes"));
+    let notes = pipeline.read(memory::source(1..=9)).arrival_time().map(|n| Note { n, text: "x".repeat(1 << 20) });
+    notes.write(http::sink(receiver.url()));
+    Node::temporary().await.unwrap().submit(pipeline).await.unwrap().finished().await.unwrap();
+    let requests = receiver.take();
+    assert!(requests.iter().all(|request| request.body.len() <= 4 << 20));
+    let numbers: String = requests.iter().flat_map(|request| request.body.lines()).map(|line| &line[5..6]).collect();
+    assert_eq!(numbers, "123456789");
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_is_sent_in_parts_that_are_repeated_as_they_were() {
+    let receiver = Receiver::start(&["413 Large", OK, "503 Busy"], None);
+    post(4, http::sink(receiver.url()).body(Body::Array)).await.unwrap();
+    let requests = receiver.take();
+    let bodies: Vec<_> = requests.iter().map(|request| request.body.replace("\"n\":", "")).collect();
+    assert_eq!(bodies, ["[{1},{2},{3},{4}]", "[{1}]", "[{2}]", "[{2}]", "[{3}]", "[{4}]"]);
+    let keys: Vec<_> = requests.iter().map(|request| &request.headers["idempotency-key"]).collect();
+    assert!(keys[2] == keys[3] && std::collections::BTreeSet::from_iter(keys).len() == 5);
+}
+
+#[tokio::test]
+async fn a_request_that_format_1_was_stuck_on_is_sent_in_parts() {
+    let (receiver, mut takeover) = (Receiver::start(&["413 Large"], None), keyweir::Takeover::default());
+    takeover.committed = Some(b"\0\x01\x01k\x06n\n1\n2\n".to_vec());
+    let sink = http::sink(receiver.url()).encoding(Encoding::new(Syntax::Csv));
+    let mut writer = keyweir::Sink::<Count>::open(&sink, takeover).await.unwrap().writer;
+    while writer.is_holding() {
+        writer.deliver().await.unwrap();
+    }
+    let sent: Vec<_> =
+        receiver.take().iter().map(|it| format!("{} {}", it.headers["idempotency-key"], it.body)).collect();
+    assert_eq!(sent, ["k n\n1\n2\n", "k.1 n\n1\n", "k.2 n\n2\n"]);
+}
+
+#[test]
+fn a_job_on_a_node_goes_on_past_a_result_that_can_never_fit() {
+    let receiver = Job::writing(FILE_SINK, "exactly once");
+    let url = format!("{}/api/pipelines/trial/events", receiver.node.api.url());
+    let mut events = [1, 9, 2].map(|seq| Event::random(seq, &mut fastrand::Rng::with_seed(seq)));
+    events[1].note = "x".repeat(4 << 20);
+    let input = TempDir::new().unwrap();
+    std::fs::write(input.path().join("in.jsonl"), events.each_ref().map(Event::json).join("\n")).unwrap();
+    let node = keyweir_tests::NodeProcess::start(&["--files", input.path().to_str().unwrap()], &[]);
+    node.wait_until_ready();
+    let job = Job::submit(node, "type = 'file'\npath = 'in.jsonl'", &format!("type = 'http'\nurl = '{url}'"));
+    let error = job.wait_for_failure();
+    assert!(error.contains("413") && error.contains("to one result of"), "{error}");
+    receiver.wait_for_written(&events[..1]);
+    job.resume_with("url = ", "skip_refused = true");
+    receiver.wait_for_written(&[events[0].clone(), events[2].clone()]);
+}
