@@ -50,13 +50,16 @@ fn definition(table: &str) -> String {
     )
 }
 
+/// What the earlier writers left.
+pub(super) struct Left {
+    pub marks: Option<Vec<u8>>,
+    /// How to go on if the marks are damaged.
+    pub advice: String,
+}
+
 impl Turn {
     /// Fences every earlier writer, and then gives the marks that they left.
-    pub async fn take(
-        session: &Session,
-        table: String,
-        takeover: &Takeover,
-    ) -> Result<(Self, Option<Vec<u8>>), ConnectorError> {
+    pub async fn take(session: &Session, table: String, takeover: &Takeover) -> Result<(Self, Left), ConnectorError> {
         let (writer, epoch) = (takeover.id.as_str(), takeover.epoch.to_string());
         begin(session, writer).await?;
         if !exists(session, &table).await? {
@@ -74,30 +77,48 @@ impl Turn {
              ON CONFLICT (writer) DO UPDATE SET epoch = excluded.epoch, turn = known.turn + 1 \
              WHERE known.epoch <= excluded.epoch RETURNING turn::text, writes, marks"
         );
-        let row = session.query(&sql, &[writer, &epoch]).await?.pop().ok_or_else(|| fenced(session))?;
+        let row = session.query(&sql, &[writer, &epoch]).await?.pop().ok_or_else(|| {
+            ConnectorError::transient(format!(
+                "{}; if none has, its row is wrong, so run: UPDATE {table} SET epoch = 0 WHERE writer = '{writer}'",
+                fenced(session)
+            ))
+        })?;
         session.run("COMMIT").await?;
         let turn = Self { table, writer: writer.to_owned(), number: session.get(&row, 0)? };
-        turn.check_nothing_lost(session, session.get(&row, 1)?, takeover.committed.as_deref())?;
-        Ok((turn, session.get(&row, 2)?))
+        let committed = takeover.committed.as_deref().map(|bytes| stored::decode(bytes, "a count of transactions"));
+        let left = turn.check(session, session.get(&row, 1)?, session.get(&row, 2)?, committed.unwrap_or(Ok(0))?)?;
+        Ok((turn, left))
     }
 
-    /// A database that was restored from a backup lacks results that the job no longer has either.
-    fn check_nothing_lost(
+    /// Compares how many transactions the database has `found` with how many the job has `committed`.
+    fn check(
         &self,
         session: &Session,
         found: i64,
-        committed: Option<&[u8]>,
-    ) -> Result<(), ConnectorError> {
-        let Some(committed) = committed else { return Ok(()) };
-        let writes: i64 = stored::decode(committed, "a count of transactions")?;
-        if found >= writes {
-            return Ok(());
-        }
+        marks: Option<Vec<u8>>,
+        committed: i64,
+    ) -> Result<Left, ConnectorError> {
         let Self { table, writer, .. } = self;
-        Err(ConnectorError::failed(session.about(format!(
-            "the job has committed {writes} transactions, but the database has only {found}, so results are missing; \
-             start the job afresh, or go on without them after: UPDATE {table} SET writes = {writes} WHERE writer = '{writer}'"
-        ))))
+        // A database that was restored from a backup lacks results that the job no longer has either.
+        if found < committed {
+            return Err(ConnectorError::failed(session.about(format!(
+                "the job has committed {committed} transactions, but the database has only {found}, so results are \
+                 missing; start the job afresh, or go on without them after: \
+                 UPDATE {table} SET writes = {committed} WHERE writer = '{writer}'"
+            ))));
+        }
+        let cost = match found - committed {
+            0 => "repeats no result".to_owned(),
+            ahead => format!("may repeat the results of the last {ahead} of its {found} transactions"),
+        };
+        let advice = format!(
+            "the job goes on from its own log, which {cost}, if it is resumed after: \
+             UPDATE {table} SET marks = NULL, writes = {committed} WHERE writer = '{writer}'"
+        );
+        if marks.is_none() && found > committed {
+            return Err(ConnectorError::failed(session.about(format!("its marks are gone from {table}; {advice}"))));
+        }
+        Ok(Left { marks, advice })
     }
 
     /// Starts a transaction with `marks` in it, unless another writer has taken over. Gives what the engine must keep.

@@ -12,8 +12,11 @@
 //! let totals = postgres::sink(shop, "totals").upsert(["customer"]);
 //! ```
 
+mod audit;
 mod database;
+mod horizon;
 mod marks;
+mod pager;
 mod reader;
 mod session;
 mod sink;

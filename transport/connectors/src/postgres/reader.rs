@@ -1,23 +1,20 @@
 //! Reads a query page by page, each after the last key of the one before.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tokio_postgres::Row;
+use tokio::sync::Mutex;
 
-use super::session::{Access, Session};
-use super::{SourceBuilder, list, quoted};
-use crate::format::quote;
+use super::SourceBuilder;
+use super::audit::{Audit, Findings, Progress};
+use super::horizon::Horizon;
+use super::pager::{KeyRange, PAGE_BYTES, Pager, Slice};
 use crate::message::{Message, MessageFormat};
 use crate::{ConnectorError, Read, SplitReader, stored};
 
-/// A page is one entry of the source's log.
-const PAGE_BYTES: usize = 512 << 10;
 /// Few, since nothing is known of their width yet.
 const FIRST_PAGE_ROWS: usize = 16;
-/// A followed query that has no new rows is asked again after this long.
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Page {
@@ -29,150 +26,130 @@ struct Page {
     rows: Vec<String>,
 }
 
-impl Page {
-    fn decode(cursor: &[u8]) -> Result<Self, ConnectorError> {
-        stored::decode(cursor, "a page of a query")
-    }
+#[derive(Default, Serialize, Deserialize)]
+struct Cursor {
+    page: Page,
+    findings: Findings,
+    /// The last row that was read, if the page has none because it only logs new findings.
+    last_row: Option<String>,
 }
 
-/// Asks a server for pages.
-pub(super) struct Pager {
-    session: Session,
-    query: SourceBuilder,
-}
-
-impl Pager {
-    pub async fn open(query: &SourceBuilder) -> Result<Self, ConnectorError> {
-        if query.key.is_empty() {
-            return Err(ConnectorError::invalid("a query needs a key to be read by; name a unique column"));
-        }
-        Ok(Self { session: Session::open(&query.database, "the query", Access::Read).await?, query: query.clone() })
+impl Cursor {
+    /// Format 1 stored the page alone.
+    fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
+        let what = "a page of a query";
+        stored::decode(bytes, what).or_else(|_| Ok(Self { page: stored::decode(bytes, what)?, ..Self::default() }))
     }
 
-    /// Has the server check the query, its key and the user's rights, without running it.
-    pub async fn check_query(&self) -> Result<(), ConnectorError> {
-        self.read_only(&self.page_sql(false, 0), &[]).await.map(drop)
-    }
-
-    /// No key is above or below null, so paging would pass over such rows.
-    async fn check_no_null_key(&self) -> Result<(), ConnectorError> {
-        let tests: Vec<_> = self.query.key.iter().map(|name| format!("query.{} IS NULL", quoted(name))).collect();
-        let sql = format!("SELECT FROM ({}\n) AS query WHERE {} LIMIT 1", self.query.sql, tests.join(" OR "));
-        if self.read_only(&sql, &[]).await?.is_empty() { Ok(()) } else { Err(self.wrong_key("is null in some row")) }
-    }
-
-    /// Each row as JSON, or null once the page is full; its rank; then its key.
-    /// Only the server knows which keys are equal, as `1.0` and `1.00` are.
-    fn page_sql(&self, is_after_key: bool, limit: usize) -> String {
-        let SourceBuilder { sql, key, .. } = &self.query;
-        let numbers = || 1..=key.len();
-        let columns = list(key, |name| format!("query.{}", quoted(name)));
-        let places = list(numbers(), |number| format!("${number}"));
-        let condition = if is_after_key { format!("WHERE ({columns}) > ({places})") } else { String::new() };
-        let aliases = list(numbers(), |number| format!("key{number}"));
-        let order = list(numbers(), |number| format!("page.key{number}"));
-        let texts = list(numbers(), |number| format!("page.key{number}::text"));
-        // The line end keeps a comment at the query's end from swallowing the rest.
-        format!(
-            "SELECT CASE WHEN sum(octet_length(record)) OVER keys - octet_length(record) < {PAGE_BYTES} THEN record END, \
-             rank() OVER keys, {texts} FROM (\
-             SELECT row_to_json(query.*)::text, {columns} FROM ({sql}\n) AS query {condition} \
-             ORDER BY {columns} LIMIT {limit}) AS page (record, {aliases}) \
-             WINDOW keys AS (ORDER BY {order}) ORDER BY {order}"
-        )
-    }
-
-    /// At most `limit` rows after `key`, and the last one's key.
-    async fn fetch(&self, key: &[String], limit: usize) -> Result<(Vec<String>, Vec<String>), ConnectorError> {
-        let values: Vec<_> = key.iter().map(String::as_str).collect();
-        // One row more shows whether the page ends in the middle of equal keys.
-        let found = self.read_only(&self.page_sql(!key.is_empty(), limit + 1), &values).await?;
-        let (mut rows, mut last) = (Vec::new(), None);
-        for (rank, row) in (1_i64..).zip(&found) {
-            if self.session.get::<i64>(row, 1)? != rank {
-                return Err(self.wrong_key(&format!("is {} in two rows", quote(&self.key_of(row)?.join(", ")))));
-            }
-            if let Some(record) = self.session.get::<Option<String>>(row, 0)?.filter(|_| rows.len() < limit) {
-                last = Some(row);
-                rows.push(record);
-            }
-        }
-        Ok((rows, last.map(|row| self.key_of(row)).transpose()?.unwrap_or_default()))
-    }
-
-    fn key_of(&self, row: &Row) -> Result<Vec<String>, ConnectorError> {
-        let part = |column| self.session.get::<Option<String>>(row, column)?.ok_or_else(|| self.wrong_key("is null"));
-        (2..row.len()).map(part).collect()
-    }
-
-    fn wrong_key(&self, problem: &str) -> ConnectorError {
-        let key = self.query.key.join(", ");
-        ConnectorError::invalid(
-            self.session.about(format!("its key ({key}) {problem}; it must be unique, and never null")),
-        )
-    }
-
-    async fn read_only(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, ConnectorError> {
-        self.session.begin().await?;
-        let rows = self.session.query(sql, values).await?;
-        self.session.run("COMMIT").await?;
-        Ok(rows)
+    fn progress(&self) -> Progress {
+        let Page { start, key, rows } = &self.page;
+        let last_row = rows.last().or(self.last_row.as_ref()).cloned().unwrap_or_default();
+        Progress { rows: start + rows.len() as u64, last_key: key.clone(), last_row }
     }
 }
 
 pub(super) struct QueryReader<T> {
     pager: Pager,
     format: MessageFormat<T>,
-    /// How many rows have been read, and the last one's key.
-    count: u64,
-    key: Vec<String>,
+    progress: Progress,
     /// About how many rows fill a page.
     fitting_rows: usize,
-    is_caught_up: bool,
+    horizon: Arc<Mutex<Horizon>>,
+    /// The key up to which a followed query may be read.
+    safe_key: Vec<String>,
+    has_reached_safe_key: bool,
+    audit: Audit,
 }
 
 impl<T> QueryReader<T> {
     pub async fn open(
         query: &SourceBuilder,
         format: MessageFormat<T>,
+        horizon: Arc<Mutex<Horizon>>,
         cursor: Option<&[u8]>,
     ) -> Result<Self, ConnectorError> {
         let pager = Pager::open(query).await?;
         if cursor.is_none() {
-            pager.check_no_null_key().await?;
+            pager.check_no_null_key(KeyRange::default()).await?;
         }
-        let Page { start, key, rows } = cursor.map(Page::decode).transpose()?.unwrap_or_default();
-        let count = start + rows.len() as u64;
-        Ok(Self { pager, format, count, key, fitting_rows: FIRST_PAGE_ROWS, is_caught_up: false })
+        let cursor = cursor.map(Cursor::decode).transpose()?.unwrap_or_default();
+        Ok(Self {
+            pager,
+            format,
+            progress: cursor.progress(),
+            fitting_rows: FIRST_PAGE_ROWS,
+            horizon,
+            safe_key: Vec::new(),
+            has_reached_safe_key: true,
+            audit: Audit::new(cursor.findings),
+        })
+    }
+
+    async fn fetch(&mut self) -> Result<Slice<Vec<String>>, ConnectorError> {
+        let range = KeyRange { after: &self.progress.last_key, through: &self.safe_key };
+        let slice = self.pager.fetch(range, self.fitting_rows.min(self.pager.query.page_rows)).await?;
+        let bytes: usize = slice.rows.iter().map(String::len).sum();
+        if let Some(fitting_rows) = (PAGE_BYTES * slice.rows.len()).checked_div(bytes) {
+            self.fitting_rows = fitting_rows.max(1);
+        }
+        Ok(slice)
+    }
+
+    /// The next rows of a followed query. There are none only if it is caught up.
+    async fn follow(&mut self) -> Result<Slice<Vec<String>>, ConnectorError> {
+        self.audit.step(&self.pager, &self.progress).await?;
+        loop {
+            if self.has_reached_safe_key {
+                let Some(key) = self.horizon.lock().await.advance(&self.pager, &self.safe_key).await? else {
+                    return Ok(Slice::default());
+                };
+                self.audit.check_tables(&self.pager, &self.progress).await?;
+                self.safe_key = key;
+            }
+            let slice = self.fetch().await?;
+            let is_fresh = std::mem::replace(&mut self.has_reached_safe_key, slice.rows.is_empty());
+            if is_fresh || !slice.rows.is_empty() {
+                return Ok(slice);
+            }
+        }
+    }
+
+    /// `None` if there is nothing new to log.
+    async fn next_cursor(&mut self) -> Result<Option<Cursor>, ConnectorError> {
+        let logged = self.audit.findings.clone();
+        let Slice { rows, last_key } =
+            if self.pager.query.follows { self.follow().await? } else { self.fetch().await? };
+        let (findings, start) = (self.audit.findings.clone(), self.progress.rows);
+        if !rows.is_empty() {
+            return Ok(Some(Cursor { page: Page { start, key: last_key, rows }, findings, last_row: None }));
+        }
+        Ok((findings != logged).then(|| Cursor {
+            page: Page { start, key: self.progress.last_key.clone(), rows },
+            findings,
+            last_row: Some(self.progress.last_row.clone()),
+        }))
     }
 }
 
 #[async_trait]
 impl<T: Send + 'static> SplitReader<T> for QueryReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
-        let page = match repeat {
-            Some(cursor) => Page::decode(cursor)?,
-            None => {
-                if self.is_caught_up {
-                    tokio::time::sleep(POLL_INTERVAL).await;
-                }
-                let limit = self.fitting_rows.min(self.pager.query.page_rows);
-                let (rows, key) = self.pager.fetch(&self.key, limit).await?;
-                self.is_caught_up = rows.is_empty();
-                if self.is_caught_up {
-                    return Ok(if self.pager.query.follows { Read::CaughtUp } else { Read::End });
-                }
-                let bytes: usize = rows.iter().map(String::len).sum();
-                self.fitting_rows = (PAGE_BYTES / bytes.div_ceil(rows.len())).max(1);
-                Page { start: self.count, key, rows }
-            }
+        let cursor = match repeat {
+            Some(bytes) => Some(Cursor::decode(bytes)?),
+            None => self.next_cursor().await?,
         };
-        (self.count, self.key) = (page.start + page.rows.len() as u64, page.key.clone());
-        let messages = (page.start + 1..).zip(&page.rows).map(|(number, row)| Message::new(number, row.as_str()));
-        let messages = messages.collect();
-        let mut chunk = self.format.chunk(messages, stored::encode(&page));
+        let cursor = match cursor {
+            Some(cursor) => cursor,
+            None if self.pager.query.follows => return Ok(Read::CaughtUp),
+            // One may have come since the first page.
+            None => return self.pager.check_no_null_key(KeyRange::default()).await.map(|()| Read::End),
+        };
+        let Page { start, rows, .. } = &cursor.page;
+        let messages = (start + 1..).zip(rows).map(|(number, row)| Message::new(number, row.as_str())).collect();
+        let mut chunk = self.format.chunk(messages, repeat.map_or_else(|| stored::encode(&cursor), <[u8]>::to_vec));
         // The cursor and its log entry hold the rows too.
         chunk.bytes += 2 * chunk.cursor.len();
+        (self.progress, self.audit.findings) = (cursor.progress(), cursor.findings);
         Ok(Read::Chunk(chunk))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::Database;
 use super::marks::{self, Turn};
 use super::session::{Access, Session};
-use super::table::{Table, qualified};
+use super::table::{Table, check_logged, qualified};
 use crate::format::{Encoding, Syntax, quote};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
 
@@ -64,6 +64,7 @@ impl PostgresSink {
         let session = Session::open(&self.database, format!("the table {}", quote(&self.table)), Access::Write).await?;
         let table = Table::find(&session, &self.table, &self.key).await?;
         let marks = self.marks_table.as_deref().map_or_else(|| format!("{}.keyweir_marks", table.schema), qualified);
+        check_logged(&session, &marks).await?;
         Ok((session, table, marks))
     }
 
@@ -114,8 +115,9 @@ impl<T: Serialize> Sink<T> for PostgresSink {
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let (session, table, marks) = self.connect().await?;
-        let (turn, marks) = Turn::take(&session, marks, &takeover).await?;
-        Ok(Opened::with_marks(Writer { sink: self.clone(), session, table, turn }, marks))
+        let (turn, left) = Turn::take(&session, marks, &takeover).await?;
+        Ok(Opened::with_marks(Writer { sink: self.clone(), session, table, turn }, left.marks)
+            .advice_on_bad_marks(left.advice))
     }
 }
 

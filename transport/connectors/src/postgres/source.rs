@@ -1,10 +1,15 @@
 //! The source that reads a query.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
 use super::Database;
-use super::reader::{Pager, QueryReader};
+use super::horizon::Horizon;
+use super::pager::Pager;
+use super::reader::QueryReader;
 use crate::format::{self, Format};
 use crate::message::MessageFormat;
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
@@ -22,6 +27,7 @@ pub fn source(
         key: key.into_iter().map(Into::into).collect(),
         page_rows: 10_000,
         follows: false,
+        skips_gaps: false,
     }
 }
 
@@ -34,6 +40,7 @@ pub struct SourceBuilder {
     pub(super) key: Vec<String>,
     pub(super) page_rows: usize,
     pub(super) follows: bool,
+    pub(super) skips_gaps: bool,
 }
 
 impl SourceBuilder {
@@ -42,9 +49,15 @@ impl SourceBuilder {
         Self { page_rows: rows.max(1), ..self }
     }
 
-    /// Waits for rows with higher keys, and never ends. A row that is committed after one with a higher key is missed.
+    /// Waits for rows with higher keys, and never ends. A key is passed only when every transaction that was open when
+    /// it was seen has ended, so writers may commit in any order. A row that still turns up behind it stops the job.
     pub fn follow(self) -> Self {
         Self { follows: true, ..self }
+    }
+
+    /// Has a followed query go on, with a warning, without rows that turn up behind the last key that was read.
+    pub fn skip_gaps(self) -> Self {
+        Self { skips_gaps: true, ..self }
     }
 
     /// Reads each row as a `T`, by the names of its columns.
@@ -54,7 +67,7 @@ impl SourceBuilder {
 
     /// Reads each row as a JSON object, with `format`.
     pub fn format<F: Format>(self, format: F) -> PostgresSource<F::Event> {
-        PostgresSource { query: self, format: MessageFormat::json(format) }
+        PostgresSource { query: self, format: MessageFormat::json(format), horizon: Arc::default() }
     }
 }
 
@@ -62,6 +75,8 @@ impl SourceBuilder {
 pub struct PostgresSource<T> {
     query: SourceBuilder,
     format: MessageFormat<T>,
+    /// It outlives a reader, so that the next one goes on waiting for the same transactions, and not for newer ones.
+    horizon: Arc<Mutex<Horizon>>,
 }
 
 #[async_trait]
@@ -81,7 +96,7 @@ impl<T: Send + 'static> Source for PostgresSource<T> {
     }
 
     fn caveat(&self) -> Option<&'static str> {
-        self.query.follows.then_some("if rows are committed in the order of their keys")
+        self.query.follows.then_some("for rows whose keys rise as they are inserted")
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
@@ -94,6 +109,6 @@ impl<T: Send + 'static> Source for PostgresSource<T> {
     }
 
     async fn open(&self, _: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
-        Ok(Box::new(QueryReader::open(&self.query, self.format.clone(), cursor).await?))
+        Ok(Box::new(QueryReader::open(&self.query, self.format.clone(), self.horizon.clone(), cursor).await?))
     }
 }

@@ -12,6 +12,20 @@ pub(super) fn qualified(name: &str) -> String {
     name.splitn(2, '.').map(quoted).collect::<Vec<_>>().join(".")
 }
 
+/// A crash of the server empties an unlogged table. `table` may also have one as a partition, or be a view of one.
+pub(super) async fn check_logged(session: &Session, table: &str) -> Result<(), ConnectorError> {
+    let sql = "WITH RECURSIVE parts (oid) AS (SELECT to_regclass($1)::oid UNION SELECT part FROM parts, LATERAL (\
+               SELECT inhrelid FROM pg_inherits WHERE inhparent = parts.oid UNION ALL \
+               SELECT refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid WHERE ev_class = parts.oid \
+               AND classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass) AS below (part)) \
+               SELECT oid::regclass::text FROM parts JOIN pg_class USING (oid) WHERE relpersistence = 'u' AND relkind = 'r'";
+    let Some(row) = session.query(sql, &[table]).await?.pop() else { return Ok(()) };
+    let unlogged: &str = session.get(&row, 0)?;
+    Err(ConnectorError::invalid(session.about(format!(
+        "{unlogged} is unlogged, so a crash of the server would empty it; run: ALTER TABLE {unlogged} SET LOGGED"
+    ))))
+}
+
 pub(super) struct Table {
     /// Its schema, and its whole name, as SQL.
     pub schema: String,
@@ -35,6 +49,7 @@ impl Table {
         };
         let schema = quoted(session.get(first, 0)?);
         let name = format!("{schema}.{}", quoted(session.get(first, 1)?));
+        check_logged(session, &name).await?;
         let types = columns.iter().map(|row| Ok((session.get(row, 2)?, session.get(row, 3)?)));
         Ok(Self { schema, name, types: types.collect::<Result<_, ConnectorError>>()?, key: key.to_vec() })
     }

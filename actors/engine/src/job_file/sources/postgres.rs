@@ -9,7 +9,7 @@ use crate::job_file::section::Section;
 
 pub(super) const TYPE: Type<SourcePlan> = Type {
     name: "postgres",
-    keys: &["url", "password", "ca_file", "timeout", "query", "key", "page_rows", "follow"],
+    keys: &["url", "password", "ca_file", "timeout", "query", "key", "page_rows", "follow", "skip_gaps"],
     read,
 };
 
@@ -25,6 +25,9 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Source
     }
     if section.flag("follow")? {
         (query, place) = (query.follow(), place + ", followed");
+    }
+    if section.flag("skip_gaps")? {
+        query = query.skip_gaps();
     }
     let connect: Connect = Box::new(move |format| Box::new(query.clone().format(format.syntax(Syntax::JsonLines))));
     Ok(SourcePlan::new(section, place, connect)?)

@@ -1,6 +1,7 @@
 //! PostgreSQL's part in the suite.
 
 mod connecting;
+mod follow;
 mod sink;
 mod source;
 

@@ -8,7 +8,7 @@ use keyweir_tests::wait_for;
 use serde_json::{Value, json};
 
 use super::case;
-use crate::connectors::suite::SinkCase;
+use crate::connectors::suite::{Event, Job, SinkCase};
 
 async fn write_all(results: Value, sink: PostgresSink) -> Result<Summary, keyweir::Error> {
     let results: Vec<_> = results.as_array().unwrap().iter().map(Value::to_string).collect();
@@ -107,4 +107,51 @@ async fn a_takeover_fences_the_old_writer_even_in_mid_transaction() {
     assert_eq!(error.kind(), ConnectorErrorKind::Failed);
     case.server.sql(error.to_string().split_once("after: ").unwrap().1);
     assert!(take_over(&sink, 4, Some(committed)).await.is_ok());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+async fn a_table_that_a_crash_would_empty_is_refused() {
+    let case = case();
+    case.server.sql(
+        "CREATE UNLOGGED TABLE fast (n int); CREATE VIEW shown AS SELECT * FROM fast; \
+         CREATE TABLE parted (n int) PARTITION BY LIST (n); CREATE UNLOGGED TABLE part PARTITION OF parted DEFAULT",
+    );
+    let sink = |table: &str| postgres::sink(case.database(), table);
+    for sink in [sink("fast"), sink("shown"), sink("events").marks_table("fast"), sink("parted")] {
+        let error = write_all(json!([{"n": 1}]), sink).await.unwrap_err().to_string();
+        assert!(error.contains("is unlogged"), "{error}");
+    }
+    case.server.sql("ALTER TABLE part SET LOGGED");
+    assert_eq!(write_all(json!([{"n": 1}]), sink("parted")).await.unwrap().written, 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+fn bad_marks_fail_only_their_job_which_goes_on_once_they_are_cleared() {
+    let mut case = case();
+    let mut job = Job::writing(&case.sink(), "exactly once");
+    let events: Vec<_> = (1..=5).map(|seq| Event::random(seq, &mut fastrand::Rng::with_seed(seq))).collect();
+    let changes = [
+        "marks = '\\xdeadbeef'",
+        "marks = ''",
+        "marks = set_byte(marks, 2, get_byte(marks, 2) + 1)",
+        "marks = NULL, writes = writes + 1",
+    ];
+    for (count, change) in (1..).zip(changes.map(Some).into_iter().chain([None])) {
+        job.send(&events[count - 1..count]);
+        wait_for("the job to commit", || {
+            let written = job.node.api.metric("keyweir_events_out_total");
+            (written == Some(1.0)).then_some(()).ok_or(format!("{written:?}"))
+        });
+        assert_eq!(case.results(), events[..count]);
+        let Some(change) = change else { break };
+        job.node.process.kill();
+        case.server.sql(&format!("UPDATE keyweir_marks SET {change}"));
+        job.node.restart();
+        let error = job.wait_for_failure();
+        assert!(error.contains("marks") && !error.contains("folder"), "{error}");
+        case.server.sql(error.split_once("after: ").unwrap().1);
+        job.resume();
+    }
 }
