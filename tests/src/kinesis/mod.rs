@@ -14,7 +14,8 @@ pub use self::proxy::KinesisProxy;
 use crate::{Process, free_port, from_script, wait_for};
 
 /// kinesalite's own command would listen on every address.
-const LISTEN: &str = "require(process.argv[1])({path: 'data', createStreamMs: 0, updateStreamMs: 0, shardLimit: 100})\
+const LISTEN: &str = "require(process.argv[1])({path: 'data', createStreamMs: 0, updateStreamMs: 0, \
+                      deleteStreamMs: 0, shardLimit: 100})\
                       .listen(Number(process.argv[2]), '127.0.0.1', () => console.log('listening'))";
 
 /// A Kinesis of a test's own. Its methods go round the proxy's troubles.
@@ -94,6 +95,20 @@ impl KinesisServer {
     /// Creates a stream, whose shards are numbered from 0.
     pub fn create_stream(&self, stream: &str, shards: u32) {
         self.change("CreateStream", stream, json!({"ShardCount": shards}));
+    }
+
+    /// Deletes a stream, and waits until it is gone.
+    pub fn delete_stream(&self, stream: &str) {
+        self.call("DeleteStream", json!({"StreamName": stream}));
+        wait_for("the stream to be gone", || {
+            let reply = self.call("ListStreams", json!({}));
+            items(&reply["StreamNames"]).iter().all(|name| name != stream).then_some(()).ok_or(reply)
+        });
+    }
+
+    /// Has a stream keep its records for longer.
+    pub fn raise_retention(&self, stream: &str, hours: u32) {
+        self.change("IncreaseStreamRetentionPeriod", stream, json!({"RetentionPeriodHours": hours}));
     }
 
     /// Splits a shard in halves, which get the next two numbers.

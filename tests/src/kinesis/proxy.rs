@@ -40,6 +40,8 @@ pub struct KinesisProxy {
     pub has_no_retention: bool,
     /// Has the record at which an iterator is asked to start be gone.
     pub has_trimmed: bool,
+    /// Has records seem to have arrived this many hours earlier.
+    pub age_hours: u32,
     counts: BTreeMap<&'static str, u64>,
     random: fastrand::Rng,
     agent: ureq::Agent,
@@ -81,6 +83,7 @@ impl KinesisProxy {
             access_key: "test",
             has_no_retention: false,
             has_trimmed: false,
+            age_hours: 0,
             counts: BTreeMap::new(),
             random: fastrand::Rng::with_seed(1),
             agent: config.build().into(),
@@ -177,7 +180,12 @@ impl KinesisProxy {
             return refuse(THROTTLED);
         }
         request["Limit"] = request["Limit"].as_u64().unwrap_or(10_000).min(self.random.u64(30..300)).into();
-        self.forward("GetRecords", &request)
+        let mut reply = self.forward("GetRecords", &request)?;
+        for record in reply["Records"].as_array_mut().into_iter().flatten() {
+            let arrival = &mut record["ApproximateArrivalTimestamp"];
+            *arrival = arrival.as_f64().map(|seconds| seconds - 3600.0 * f64::from(self.age_hours)).into();
+        }
+        Ok(reply)
     }
 
     fn iterator(&self, mut request: Value) -> Answer {

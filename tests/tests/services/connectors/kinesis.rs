@@ -3,9 +3,7 @@
 use std::time::{Duration, Instant};
 
 use keyweir::kinesis::{self, KinesisSink, SourceBuilder, Start};
-use keyweir::{
-    ConnectorErrorKind, Job, Message, MessageFormat, Node, Pipeline, Read, Source, SplitReader, Summary, memory,
-};
+use keyweir::{ConnectorErrorKind, Message, MessageFormat, Node, Pipeline, Read, Source, SplitReader, Summary, memory};
 use keyweir_tests::{KinesisServer, NodeProcess, Proxy, free_port, wait_for};
 use md5::{Digest, Md5};
 use tokio::runtime::Runtime;
@@ -228,7 +226,7 @@ fn source(server: &KinesisServer, source: SourceBuilder) -> impl Source<Event = 
 /// A job that reads the stream in this process.
 struct Reading {
     results: memory::MemorySink<(String, String)>,
-    job: Job,
+    job: keyweir::Job,
     _node: Node,
     _runtime: Runtime,
 }
@@ -325,4 +323,32 @@ async fn records_that_retention_may_have_removed_stop_the_job() {
         assert!(error.kind() == ConnectorErrorKind::Failed && error.to_string().contains("retention"), "{error}");
     }
     assert_eq!(read_on(&mut *skipping.open(&split, Some(&cursor)).await.unwrap()).await.unwrap(), end);
+}
+
+#[tokio::test]
+#[ignore = "needs kinesalite: run tests/with-services"]
+async fn raising_the_retention_does_not_hide_what_had_expired() {
+    let server = server(1);
+    server.proxy().age_hours = 48;
+    server.raise_retention(STREAM, 168);
+    server.put(STREAM, &numbered(0, 5, 1));
+    let skipping = source(&server, kinesis::source(STREAM).skip_gaps());
+    let source = source(&server, kinesis::source(STREAM));
+    let mut split = source.splits(&[]).await.unwrap().remove(0);
+    let cursor = read_on(&mut *source.open(&split, None).await.unwrap()).await.unwrap();
+    server.put(STREAM, &numbered(5, 5, 1));
+    let end = read_on(&mut *source.open(&split, Some(&cursor)).await.unwrap()).await.unwrap();
+    server.proxy().has_trimmed = true;
+    let error = read_on(&mut *source.open(&split, Some(&cursor)).await.unwrap()).await.unwrap_err();
+    assert!(error.to_string().contains("retention"), "{error}");
+
+    // As format 1 stored it, a split doesn't say when it was found, which is its last field.
+    let found = keyweir_state::codec::encode(&Some(keyweir::Timestamp::from_millis(1_800_000_000_000)));
+    split.detail.truncate(split.detail.len() - found.len());
+    assert_eq!(read_on(&mut *skipping.open(&split, Some(&cursor)).await.unwrap()).await.unwrap(), end);
+
+    // A shard that was found long ago, and never read, may have lost records too.
+    split.detail.extend(keyweir_state::codec::encode(&Some(keyweir::Timestamp::from_millis(1_000_000_000_000))));
+    let error = read_on(&mut *source.open(&split, None).await.unwrap()).await.unwrap_err();
+    assert!(error.to_string().contains("retention"), "{error}");
 }

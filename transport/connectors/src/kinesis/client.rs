@@ -156,6 +156,11 @@ impl Client {
         timeout(SUMMARY_TIMEOUT, shared).await.map_err(silence)?
     }
 
+    /// The last summary, however old. It makes no call, and waits for none.
+    pub fn last_summary(&self) -> Option<Summary> {
+        self.summary.try_lock().ok()?.map(|(_, summary)| summary)
+    }
+
     async fn describe(&self) -> Result<Summary, ConnectorError> {
         let call = self.sdk.describe_stream_summary().set_stream_name(self.name.clone());
         let reply = Box::pin(call.set_stream_arn(self.arn.clone()).send()).await;

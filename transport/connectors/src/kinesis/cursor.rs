@@ -14,6 +14,16 @@ pub(super) struct Detail {
     pub created: Timestamp,
     /// Where the job starts, unless that is at the oldest record. It is the same for all its shards.
     pub since: Option<Timestamp>,
+    /// When the job found the shard.
+    pub found: Option<Timestamp>,
+}
+
+impl Detail {
+    /// Format 1 stored all but the last field.
+    pub fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
+        decode(bytes)
+            .or_else(|_| decode(bytes).map(|(shard, created, since)| Self { shard, created, since, found: None }))
+    }
 }
 
 /// A point between two of a shard's records. An aggregated record is never cut.

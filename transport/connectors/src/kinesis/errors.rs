@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
+use keyweir_state::Timestamp;
 
 use crate::ConnectorError;
 
@@ -53,6 +54,14 @@ impl From<Refusal> for ConnectorError {
     fn from(refusal: Refusal) -> Self {
         refusal.error
     }
+}
+
+/// The stream that a job was reading has been deleted, and another made under its name.
+pub(super) fn replaced(place: &str, known: Timestamp, created: Timestamp) -> ConnectorError {
+    ConnectorError::invalid(format_args!(
+        "{place} was created at {created}, but the job was reading one created at {known}; to go on from the start of \
+         the new one, set `skip_gaps`"
+    ))
 }
 
 fn answered(place: &str, status: u16, code: &str, message: &str) -> ConnectorError {

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep_until};
 use super::aggregated;
 use super::client::{Client, Position, Record};
 use super::cursor::{self, Cursor, Detail};
-use super::errors::Refusal;
-use crate::message::{Message, MessageFormat};
+use super::errors::{Refusal, replaced};
+use crate::message::{Message, MessageFormat, clock};
 use crate::{ConnectorError, Read, SplitReader, stored};
 
 /// A shard serves five calls a second, to all its readers together. One that is caught up leaves them more than half.
@@ -32,10 +32,8 @@ const MOST_LIMIT: u16 = 10_000;
 /// A quiet shard logs how far it has looked this often. Otherwise a restart couldn't tell a day with no records from a
 /// day whose records have expired.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(30);
-
-pub(super) fn clock() -> Timestamp {
-    Timestamp::from_millis(jiff::Timestamp::now().as_millisecond())
-}
+/// No stream keeps its records for less. One that says more may have been raised after they had expired.
+const LEAST_RETENTION: Duration = Duration::from_hours(24);
 
 /// Where the last call left a reader.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +50,7 @@ pub(super) struct ShardReader<T> {
     detail: Detail,
     format: MessageFormat<T>,
     skips_gaps: bool,
+    /// How long records are sure to have been kept.
     retention: Duration,
     /// The end of the last chunk.
     cursor: Cursor,
@@ -81,7 +80,7 @@ impl<T: Send + 'static> ShardReader<T> {
             detail,
             format,
             skips_gaps,
-            retention: Duration::MAX,
+            retention: LEAST_RETENTION,
             cursor,
             fetched: VecDeque::new(),
             iterator: None,
@@ -100,7 +99,8 @@ impl<T: Send + 'static> ShardReader<T> {
         let (called_at, time) = (Instant::now(), clock());
         (self.standing, self.call_at) = (Standing::Behind, called_at + BUSY_INTERVAL);
         // A live iterator, too, passes over what has expired.
-        if std::mem::take(&mut self.has_moved) && self.is_past_retention(time) {
+        let is_replaced = self.client.last_summary().is_some_and(|summary| summary.created != self.detail.created);
+        if std::mem::take(&mut self.has_moved) && self.is_past_retention(time) || is_replaced {
             self.iterator = None;
         }
         if self.iterator.is_none() {
@@ -134,8 +134,12 @@ impl<T: Send + 'static> ShardReader<T> {
 
     /// Tries to get an iterator that starts at the cursor.
     async fn seek(&mut self, now: Timestamp) -> Result<(), ConnectorError> {
+        let summary = self.client.summary().await?;
+        if summary.created != self.detail.created {
+            return self.meet_replacement(summary.created);
+        }
         // Given a record that has expired, Kinesis skips to the oldest one that it has, and says nothing.
-        self.retention = self.client.summary().await?.retention;
+        self.retention = summary.retention.min(LEAST_RETENTION);
         let is_past_retention = self.is_past_retention(now);
         self.expects_last_record = is_past_retention && self.cursor.sequence.is_some();
         if is_past_retention && !self.expects_last_record {
@@ -181,12 +185,28 @@ impl<T: Send + 'static> ShardReader<T> {
         Ok(())
     }
 
+    /// When the next record may have arrived. A shard that was never read owes what it has had since it was found.
+    fn owed_since(&self) -> Option<Timestamp> {
+        self.cursor.reached.or(self.detail.found).map(|time| time.max(self.detail.since.unwrap_or(time)))
+    }
+
     fn is_past_retention(&self, now: Timestamp) -> bool {
-        self.cursor.reached.is_some_and(|reached| now.saturating_duration_since(reached) > self.retention)
+        let kept = if self.cursor.reached.is_some() { self.retention } else { LEAST_RETENTION };
+        self.owed_since().is_some_and(|time| now.saturating_duration_since(time) > kept)
+    }
+
+    /// The shard went with its stream. The source lists the new stream's shards as other splits.
+    fn meet_replacement(&mut self, created: Timestamp) -> Result<(), ConnectorError> {
+        if !self.skips_gaps {
+            return Err(replaced(&self.client.place, self.detail.created, created));
+        }
+        tracing::warn!("the Kinesis shard {} was deleted with its stream, and any unread records", self.detail.shard);
+        self.standing = Standing::Ended;
+        Ok(())
     }
 
     fn meet_gap(&self) -> Result<(), ConnectorError> {
-        let (shard, reached) = (&self.detail.shard, self.cursor.reached.unwrap_or(Timestamp::MIN));
+        let (shard, reached) = (&self.detail.shard, self.owed_since().unwrap_or(Timestamp::MIN));
         let gap = format!("was read up to {reached}, and retention may have removed the records that came next");
         if self.skips_gaps {
             // The stream's name may be a secret, and only errors are cleared of those.
@@ -220,21 +240,19 @@ impl<T: Send + 'static> ShardReader<T> {
     /// Reads up to `end` again. Kinesis cuts its replies anew, so this may take several, and leave some of the last.
     async fn repeat(&mut self, end: Cursor) -> Result<Read<T>, ConnectorError> {
         let mut messages = Vec::new();
-        while self.cursor.sequence != end.sequence && self.cursor.count <= end.count {
-            match self.fetched.pop_front() {
+        // Sequence numbers are whole numbers of any length.
+        let is_within = |record: &mut Record| {
+            end.sequence.as_ref().is_some_and(|last| (record.sequence.len(), &record.sequence) <= (last.len(), last))
+        };
+        while self.cursor.sequence != end.sequence {
+            match self.fetched.pop_front_if(is_within) {
                 Some(record) => self.take(record, &mut messages),
-                None if self.standing == Standing::Behind => self.fetch().await?,
+                None if self.fetched.is_empty() && self.standing == Standing::Behind => self.fetch().await?,
                 None => break,
             }
         }
         if (&self.cursor.sequence, self.cursor.count) != (&end.sequence, end.count) {
-            return Err(ConnectorError::failed(format_args!(
-                "{} of {} no longer has the records that the job must read again, up to sequence number {}; start a \
-                 new job",
-                self.detail.shard,
-                self.client.place,
-                end.sequence.unwrap_or_default()
-            )));
+            self.meet_gap()?;
         }
         self.cursor = end;
         Ok(self.chunk(messages))

@@ -4,12 +4,13 @@ use async_trait::async_trait;
 use keyweir_state::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::client::Address;
+use super::client::{Address, Client};
 use super::cursor::{self, Detail};
-use super::reader::{ShardReader, clock};
+use super::errors::replaced;
+use super::reader::ShardReader;
 use super::shards::{self, Shard};
-use crate::message::{MessageFormat, Start};
-use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, format, stored};
+use crate::message::{MessageFormat, Start, clock};
+use crate::{ConnectorError, ConnectorErrorKind, Source, Split, SplitReader, SplitStatus, format, stored};
 
 /// Reads `stream` for ever, each record exactly once, with a split for each shard.
 ///
@@ -60,7 +61,8 @@ impl SourceBuilder {
         Self { start, ..self }
     }
 
-    /// Goes on, with a warning, where retention has removed records that the job hasn't read. Otherwise the job fails.
+    /// Goes on, with a warning, where retention has removed records that the job hasn't read, and with a stream
+    /// that was deleted and made again. Otherwise the job fails.
     pub fn skip_gaps(self) -> Self {
         Self { skips_gaps: true, ..self }
     }
@@ -85,19 +87,20 @@ pub struct KinesisSource<T> {
 }
 
 impl<T> KinesisSource<T> {
-    fn split(&self, shard: &Shard, created: Timestamp, since: Option<Timestamp>) -> Result<Split, ConnectorError> {
-        let name = format!("{}/{}", self.address.stream, shard.id);
-        let rank =
-            shard.number().ok_or_else(|| ConnectorError::failed(format_args!("the shard {name} has no number")))?;
-        Ok(Split {
-            detail: stored::encode(&Detail { shard: shard.id.clone(), created, since }),
-            ..Split::new(rank, name)
-        })
+    /// When the stream was created. `last` is the newest of the job's splits.
+    async fn creation(&self, client: &Client, last: Option<&Detail>) -> Result<Timestamp, ConnectorError> {
+        let created = client.summary().await?.created;
+        match last {
+            Some(last) if last.created != created && !self.skips_gaps => {
+                Err(replaced(&client.place, last.created, created))
+            }
+            _ => Ok(created),
+        }
     }
 }
 
-fn detail(status: &SplitStatus) -> Result<Detail, ConnectorError> {
-    cursor::decode(&status.split.detail)
+fn newest(known: &[SplitStatus]) -> Result<Option<Detail>, ConnectorError> {
+    known.iter().max_by_key(|status| status.split.rank).map(|status| Detail::decode(&status.split.detail)).transpose()
 }
 
 #[async_trait]
@@ -114,36 +117,47 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let client = self.address.client().await?;
-        let (created, since) = match (known.first().map(detail).transpose()?, self.start) {
-            (Some(first), _) => (first.created, first.since),
-            (None, Start::Earliest) => (client.summary().await?.created, None),
-            (None, Start::Latest) => (client.summary().await?.created, Some(clock())),
-            (None, Start::At(time)) => (client.summary().await?.created, Some(time)),
+        let last = newest(known)?;
+        let created = match (self.creation(&client, last.as_ref()).await, &last) {
+            // An account has few summaries a second, and each reader checks its own stream too.
+            (Err(error), Some(last)) if error.kind() == ConnectorErrorKind::Transient => last.created,
+            (created, _) => created?,
         };
-        let has_ended = known.iter().map(|status| Ok((detail(status)?.shard, status.finished)));
-        let has_ended = has_ended.collect::<Result<BTreeMap<_, _>, ConnectorError>>()?;
+        let since = match (last, self.start) {
+            (Some(last), _) => last.since,
+            (None, Start::Earliest) => None,
+            (None, Start::Latest) => Some(clock()),
+            (None, Start::At(time)) => Some(time),
+        };
+        // A stream that was made again numbers its shards from 0, so their ranks follow those of the old one's.
+        let (mut has_ended, mut first_rank) = (BTreeMap::new(), 0);
+        for status in known {
+            match Detail::decode(&status.split.detail)? {
+                detail if detail.created == created => drop(has_ended.insert(detail.shard, status.finished)),
+                _ => first_rank = first_rank.max(status.split.rank + 1),
+            }
+        }
         let listed = client.shards().await?;
         let readable = shards::readable(&listed, &has_ended).map_err(|shard| {
             ConnectorError::transient(format_args!("{} doesn't list the children of {shard} yet", client.place))
         })?;
-        readable.into_iter().map(|shard| self.split(shard, created, since)).collect()
+        let split = |shard: &Shard| {
+            let name = format!("{}/{}", self.address.stream, shard.id);
+            let rank = shard.number().and_then(|number| number.checked_add(first_rank));
+            let rank = rank.ok_or_else(|| ConnectorError::failed(format_args!("the shard {name} has no number")))?;
+            let detail = Detail { shard: shard.id.clone(), created, since, found: Some(clock()) };
+            Ok(Split { detail: stored::encode(&detail), ..Split::new(rank, name) })
+        };
+        readable.into_iter().map(split).collect()
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         self.format.check()?;
-        let client = self.address.client().await?;
-        let created = client.summary().await?.created;
-        match known.first().map(detail).transpose()? {
-            Some(first) if first.created != created => Err(ConnectorError::invalid(format_args!(
-                "{} was created at {created}, but the job was reading one created at {}; start a new job",
-                client.place, first.created
-            ))),
-            _ => Ok(()),
-        }
+        self.creation(&*self.address.client().await?, newest(known)?.as_ref()).await.map(drop)
     }
 
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
-        let (detail, cursor) = (cursor::decode(&split.detail)?, cursor.map(cursor::decode).transpose()?);
+        let (detail, cursor) = (Detail::decode(&split.detail)?, cursor.map(cursor::decode).transpose()?);
         let client = self.address.client().await?;
         Ok(Box::new(ShardReader::new(client, detail, cursor.unwrap_or_default(), self.format.clone(), self.skips_gaps)))
     }

@@ -110,6 +110,12 @@ pub fn text_of(bytes: &[u8]) -> Value {
     }
 }
 
+/// The time on this machine.
+#[cfg(any(feature = "amqp", feature = "kinesis"))]
+pub(crate) fn clock() -> Timestamp {
+    Timestamp::from_millis(jiff::Timestamp::now().as_millisecond())
+}
+
 /// `prefix`, then two digits for each byte.
 pub(crate) fn hexadecimal(prefix: &str, bytes: &[u8]) -> String {
     bytes.iter().fold(prefix.to_owned(), |text, byte| text + &format_compact!("{byte:02x}"))
