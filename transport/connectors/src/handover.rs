@@ -9,6 +9,8 @@ type MakeCursor = Box<dyn FnOnce(&[bool]) -> Vec<u8> + Send>;
 pub struct Handover {
     /// For each message, what tells a redelivery of it, if anything does.
     pub ids: Vec<Option<u128>>,
+    /// Further ids under which the messages may have been committed, by an earlier version. It is usually empty.
+    pub former_ids: Vec<Option<u128>>,
     /// Makes the cursor that holds the messages for which it is given `true`.
     pub cursor: MakeCursor,
 }

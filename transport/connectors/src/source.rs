@@ -35,6 +35,12 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
+    /// Whether reading removes the records from their origin, as from a queue. The job's state is then their only copy,
+    /// so a node that has no state folder of its own refuses the job.
+    fn consumes(&self) -> bool {
+        false
+    }
+
     /// What holds for its records across crashes.
     fn guarantee(&self) -> Guarantee {
         Guarantee::ExactlyOnce

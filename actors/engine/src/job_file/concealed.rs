@@ -42,6 +42,10 @@ impl Source for Concealed<dyn Source<Event = Row>> {
         self.inner.is_finite()
     }
 
+    fn consumes(&self) -> bool {
+        self.inner.consumes()
+    }
+
     fn may_end(&self) -> bool {
         self.inner.may_end()
     }
@@ -162,6 +166,7 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let mut opened = self.cleared(self.inner.open(takeover).await)?;
         opened.writer = Box::new(Concealed::new(opened.writer, &self.secrets));
+        opened.advice = opened.advice.map(|advice| self.secrets.conceal(&advice));
         Ok(opened)
     }
 }

@@ -53,6 +53,14 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
         (Kind::Source { source, .. }, Machine::Source(machine)) => {
             let known = split_statuses(&machine).map_err(|error| core.store_error(&error))?;
             source.verify(&known).await.map_err(refusal)?;
+            if source.consumes() && core.settings.folder.is_none() {
+                return Err(Error::invalid(format!(
+                    "{} removes the messages that it reads, and they would be lost with {}; keep the state in a folder, \
+                     with --state or `Node::open`",
+                    job.plan.stage(group.stage).name,
+                    core.settings.place
+                )));
+            }
             let new = if known.is_empty() || !source.is_finite() { source.splits(&known).await? } else { Vec::new() };
             // In a cluster, another node may have read on before this one leads the source.
             job.slot(group).into_iter().for_each(|slot| *lock(&slot.checked) = core.is_alone.then(|| new.clone()));

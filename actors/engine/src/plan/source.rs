@@ -36,6 +36,7 @@ pub(crate) enum Stamp<T> {
 pub(crate) trait AnySource: Send + Sync {
     fn is_finite(&self) -> bool;
     fn may_end(&self) -> bool;
+    fn consumes(&self) -> bool;
     fn is_local(&self) -> bool;
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError>;
@@ -180,6 +181,10 @@ impl<T> ErasedSource<T> {
 impl<T: Send + 'static> AnySource for ErasedSource<T> {
     fn is_finite(&self) -> bool {
         self.source.is_finite()
+    }
+
+    fn consumes(&self) -> bool {
+        self.source.consumes()
     }
 
     fn may_end(&self) -> bool {

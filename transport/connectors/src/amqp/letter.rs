@@ -1,10 +1,14 @@
 //! What the log keeps of a message.
 
+use std::collections::BTreeMap;
+
 use fe2o3_amqp::types::messaging::{self, AmqpValue, Body, MessageId};
 use fe2o3_amqp::types::primitives::Value as Amqp;
 use keyweir_state::{Decimal, Timestamp, Value, codec};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
+use super::decimal::{DECIMAL_32, DECIMAL_64, DECIMAL_128};
 use crate::format::text::MARK;
 use crate::message::{Message, MessageFormat, text_of};
 
@@ -12,9 +16,22 @@ use crate::message::{Message, MessageFormat, text_of};
 const MOST_BYTES: usize = 4 << 20;
 /// How much of a message that is too large its reject quotes.
 const EXCERPT_BYTES: usize = 1024;
+/// The properties that a broker sets anew at each delivery.
+const OF_DELIVERY: [&str; 5] =
+    ["JMSXDeliveryCount", "JMSXGroupFirstForConsumer", "JMSXRcvTimestamp", "x-acquired-count", "x-delivery-count"];
+
+/// What tells a redelivery of a message that has an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    /// It covers all that a job can read: a sender that uses an id again, as when it restarts a counter, must not lose
+    /// the message.
+    pub whole: u128,
+    /// What format 1 knew it by.
+    pub of_id_and_body: u128,
+}
 
 /// A message that has no position yet.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Letter {
     pub payload: Vec<u8>,
     time: Option<Timestamp>,
@@ -29,36 +46,35 @@ impl Letter {
         Self { fault: Some(format!("the message is not valid AMQP: {cause}")), ..Self::default() }
     }
 
-    /// The letter, and what tells a redelivery of it. That covers the body too: a sender that uses an id again, as when
-    /// it restarts a counter, must not lose the message.
     pub fn new<T: Send + 'static>(
         message: messaging::Message<Body<Amqp>>,
         format: &MessageFormat<T>,
-    ) -> (Self, Option<u128>) {
+    ) -> (Self, Option<Identity>) {
         let is_bytes = matches!(message.body, Body::Data(_) | Body::Value(AmqpValue(Amqp::Binary(_))));
-        let (properties, mut payload) = (message.properties.unwrap_or_default(), payload(message.body));
+        let (properties, payload) = (message.properties.unwrap_or_default(), payload(message.body));
         let id = properties.message_id.map(spelt);
-        let identity = id.as_ref().map(|id| xxhash_rust::xxh3::xxh3_128(&codec::encode(&(id, &payload))));
+        let time = properties.creation_time.map(|time| time.milliseconds()).filter(|millis| *millis != 0);
+        let own = message.application_properties.into_iter().flat_map(|properties| properties.0);
+        let mut headers: Vec<_> = own.map(|(name, simple)| (name, value(simple.into()))).collect();
+        // Senders that aren't JMS clients often give the group as a property.
+        let named = headers.iter().find(|(name, group)| name == "JMSXGroupID" && !group.is_null());
+        let group = properties.group_id.or(named.map(|(_, group)| group.to_string()));
+        let of_jms = [
+            ("JMSMessageID", id.clone()),
+            ("JMSXGroupID", group.clone().map(Value::from)),
+            ("JMSXGroupSeq", properties.group_sequence.map(|number| i64::from(number as i32).into())),
+            ("JMSCorrelationID", properties.correlation_id.map(spelt)),
+            ("JMSType", properties.subject.map(Value::from)),
+        ];
+        headers.extend(of_jms.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        let mut letter = Self { payload, time: time.map(Timestamp::from_millis), group, headers, fault: None };
+        let identity = id.map(|id| letter.identity(&id));
         // A stated encoding is that of bytes messages. The others are UTF-8, and a mark says so.
         if !is_bytes && !format.reads_utf_8() {
-            payload.splice(..0, MARK.bytes());
+            letter.payload.splice(..0, MARK.bytes());
         }
-        let time = properties.creation_time.map(|time| time.milliseconds()).filter(|millis| *millis != 0);
-        let mut letter = Self { payload, time: time.map(Timestamp::from_millis), ..Self::default() };
-        if format.reads_attributes() {
-            let own = message.application_properties.into_iter().flat_map(|properties| properties.0);
-            letter.headers.extend(own.map(|(name, simple)| (name, value(simple.into()))));
-            // Senders that aren't JMS clients often give the group as a property.
-            let named = letter.headers.iter().find(|(name, group)| name == "JMSXGroupID" && !group.is_null());
-            letter.group = properties.group_id.or(named.map(|(_, group)| group.to_string()));
-            let of_jms = [
-                ("JMSMessageID", id),
-                ("JMSXGroupID", letter.group.clone().map(Value::from)),
-                ("JMSXGroupSeq", properties.group_sequence.map(|number| i64::from(number as i32).into())),
-                ("JMSCorrelationID", properties.correlation_id.map(spelt)),
-                ("JMSType", properties.subject.map(Value::from)),
-            ];
-            letter.headers.extend(of_jms.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        if !format.reads_attributes() {
+            (letter.group, letter.headers) = Default::default();
         }
         if letter.size() > MOST_BYTES {
             let fault = format!("the message has {} bytes, and the limit is {MOST_BYTES}", letter.size());
@@ -66,6 +82,14 @@ impl Letter {
             letter = Self { payload: letter.payload.clone(), fault: Some(fault), ..Self::default() };
         }
         (letter, identity)
+    }
+
+    /// A broker needn't keep the order of the properties.
+    fn identity(&self, id: &Value) -> Identity {
+        let lasting = self.headers.iter().filter(|(name, _)| !OF_DELIVERY.contains(&name.as_str()));
+        let headers: BTreeMap<_, _> = lasting.map(|(name, value)| (name, value.to_json())).collect();
+        let of_id_and_body = xxh3_128(&codec::encode(&(id, &self.payload)));
+        Identity { whole: xxh3_128(&codec::encode(&(of_id_and_body, self.time, headers))), of_id_and_body }
     }
 
     pub fn size(&self) -> usize {
@@ -122,10 +146,9 @@ fn value(amqp: Amqp) -> Value {
         Amqp::Long(whole) => whole.into(),
         Amqp::Float(float) => number(float.to_string()),
         Amqp::Double(float) => number(float.to_string()),
-        // JMS has no such types.
-        Amqp::Decimal32(bits) => text_of(&bits.into_inner()),
-        Amqp::Decimal64(bits) => text_of(&bits.into_inner()),
-        Amqp::Decimal128(bits) => text_of(&bits.into_inner()),
+        Amqp::Decimal32(bits) => number(DECIMAL_32.spell(bits.as_inner())),
+        Amqp::Decimal64(bits) => number(DECIMAL_64.spell(bits.as_inner())),
+        Amqp::Decimal128(bits) => number(DECIMAL_128.spell(bits.as_inner())),
         Amqp::Char(character) => character.to_string().into(),
         Amqp::Timestamp(time) => Timestamp::from_millis(time.milliseconds()).into(),
         Amqp::Uuid(uuid) => format!("{uuid:x}").into(),
@@ -138,5 +161,28 @@ fn value(amqp: Amqp) -> Value {
             fields.into_iter().map(|(name, item)| (value(name).to_string().into(), value(item))).collect(),
         ),
         Amqp::Described(described) => value(described.value),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fe2o3_amqp::types::messaging::{ApplicationProperties, Properties};
+
+    use super::*;
+
+    fn identity(id: impl Into<MessageId>, own: &[(&str, i32)]) -> Identity {
+        let own = own.iter().fold(ApplicationProperties::builder(), |own, (name, value)| own.insert(*name, *value));
+        let message = messaging::Message::builder().properties(Properties::builder().message_id(id).build());
+        let message = message.application_properties(own.build()).body(Body::Value(AmqpValue("{}".into())));
+        Letter::new(message.build(), &MessageFormat::json(crate::format::json::<u8>())).1.unwrap()
+    }
+
+    #[test]
+    fn a_redelivery_has_the_same_identity_and_format_1s_is_still_known() {
+        let first = identity(7_u64, &[("a", 1), ("b", 2)]);
+        assert_eq!(identity(7_u64, &[("JMSXDeliveryCount", 2), ("b", 2), ("a", 1)]), first);
+        assert_ne!(identity(7_u64, &[("a", 1), ("b", 3)]).whole, first.whole);
+        assert_eq!(first.of_id_and_body, xxh3_128(b"\x02\xc0\x03\x02{}"));
+        assert_eq!(identity("x".to_owned(), &[]).of_id_and_body, xxh3_128(b"\x03\x01x\x02{}"));
     }
 }

@@ -1,6 +1,7 @@
 //! A source for JMS queues, over AMQP 1.0.
 
 mod broker;
+mod decimal;
 mod letter;
 mod reader;
 mod source;

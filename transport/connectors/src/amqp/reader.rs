@@ -1,33 +1,63 @@
-//! Hands a queue's messages over to the log, and acknowledges them once they are committed.
+//! Hands a queue's messages over to the log, and settles them once they are committed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fe2o3_amqp::link::RecvError;
 use fe2o3_amqp::link::delivery::DeliveryInfo;
+use fe2o3_amqp::types::definitions::{self, AmqpError};
 use fe2o3_amqp::types::messaging::Body;
 use fe2o3_amqp::types::primitives::Value;
-use keyweir_state::codec;
+use keyweir_state::{Timestamp, codec};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::broker::{Broker, Link};
 use super::letter::Letter;
-use crate::message::{Message, MessageFormat};
+use crate::format::excerpt;
+use crate::message::{Message, MessageFormat, clock};
 use crate::{Chunk, ConnectorError, Decode, Handover, Origin, Read, Records, SplitReader};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+/// How long the engine remembers an id, and a little more.
+const MEMORY: Duration = Duration::from_hours(25);
 /// How long a read waits for its first message, and then for more.
 const WAIT: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_millis(5);
 const CHUNK_BYTES: usize = 512 << 10;
 const NO_ID_NOTE: &str = "some messages have no message id, so a crash may repeat them";
 
-/// A cursor is a chunk itself: the position of its first message, whether any lacks an id, and the messages.
-fn parse(cursor: &[u8]) -> Result<(u64, bool, Vec<Letter>), ConnectorError> {
-    match codec::decode(cursor) {
-        Ok((VERSION, first, lacks_ids, letters)) => Ok((first, lacks_ids, letters)),
-        _ => Err(ConnectorError::failed("the state has AMQP messages that this version can't read; use a newer one")),
+/// A cursor is a chunk itself.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    /// The position of its first message.
+    first: u64,
+    lacks_ids: bool,
+    letters: Vec<Letter>,
+    /// When the job came from format 1, if it did.
+    upgraded_at: Option<Timestamp>,
+}
+
+impl Cursor {
+    fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
+        let of_format_1 = |(first, lacks_ids, letters)| Self { first, lacks_ids, letters, upgraded_at: Some(clock()) };
+        let cursor = match bytes.split_first() {
+            Some((1, rest)) => codec::decode(rest).ok().map(of_format_1),
+            Some((&VERSION, rest)) => codec::decode(rest).ok(),
+            _ => None,
+        };
+        cursor.ok_or_else(|| {
+            ConnectorError::failed("the state has AMQP messages that this version can't read; use a newer one")
+        })
     }
+}
+
+/// A message that is on its way into the log.
+struct Unsettled {
+    delivery: DeliveryInfo,
+    /// Why it can't be read, if it can't.
+    fault: Option<String>,
 }
 
 pub(super) struct Reader<T> {
@@ -35,14 +65,22 @@ pub(super) struct Reader<T> {
     format: MessageFormat<T>,
     link: Option<Link>,
     next_position: u64,
-    handed_over: Vec<DeliveryInfo>,
+    upgraded_at: Option<Timestamp>,
+    handed_over: Vec<Unsettled>,
 }
 
 impl<T: Send + 'static> Reader<T> {
     pub fn new(broker: Broker, format: MessageFormat<T>, cursor: Option<&[u8]>) -> Result<Self, ConnectorError> {
-        let next_position =
-            cursor.map(parse).transpose()?.map_or(1, |(first, _, letters)| first + letters.len() as u64);
-        Ok(Self { broker, format, link: None, next_position, handed_over: Vec::new() })
+        let mut reader =
+            Self { broker, format, link: None, next_position: 1, upgraded_at: None, handed_over: Vec::new() };
+        if let Some(cursor) = cursor {
+            reader.pass(&Cursor::decode(cursor)?);
+        }
+        Ok(reader)
+    }
+
+    fn pass(&mut self, cursor: &Cursor) {
+        (self.next_position, self.upgraded_at) = (cursor.first + cursor.letters.len() as u64, cursor.upgraded_at);
     }
 
     async fn receive(&mut self) -> Result<Read<T>, ConnectorError> {
@@ -50,41 +88,45 @@ impl<T: Send + 'static> Reader<T> {
             Some(link) => link,
             none => none.insert(self.broker.consume().await?),
         };
-        if !self.handed_over.is_empty() {
-            let accepted = link.receiver.accept_all(std::mem::take(&mut self.handed_over)).await;
-            accepted.map_err(|_| link.place.passing("the connection was lost"))?;
-        }
-        let (mut letters, mut ids, mut bytes) = (Vec::new(), Vec::new(), 0);
+        settle(link, std::mem::take(&mut self.handed_over)).await?;
+        let (mut deliveries, mut letters, mut identities, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let mut deadline = Instant::now() + WAIT;
         while bytes < CHUNK_BYTES
             && let Ok(received) = timeout_at(deadline, link.receiver.recv::<Body<Value>>()).await
         {
-            let (delivery, (letter, id)) = match received.map(|delivery| delivery.into_parts()) {
+            let (delivery, (letter, identity)) = match received.map(|delivery| delivery.into_parts()) {
                 Ok((delivery, message)) => (delivery, Letter::new(message, &self.format)),
                 Err(RecvError::MessageDecode(error)) => (error.info, (Letter::unreadable(error.source), None)),
                 Err(error) => return Err(link.place.of_receiving(error)),
             };
             bytes += letter.size();
             deadline = deadline.min(Instant::now() + LINGER);
-            self.handed_over.push(delivery);
+            deliveries.push(delivery);
             letters.push(letter);
-            ids.push(id);
+            identities.push(identity);
         }
         if letters.is_empty() {
             return Ok(Read::CaughtUp);
         }
+        // The engine decodes only the new ones, but a redelivery of a reject must still reach the dead letters.
+        let mut faults = Faults::default();
+        self.records(0, letters.clone(), false).decode(&mut faults);
+        let unsettled = |(index, delivery)| Unsettled { delivery, fault: faults.0.remove(&index) };
+        self.handed_over = (0..).zip(deliveries).map(unsettled).collect();
+
+        let ids: Vec<_> = identities.iter().map(|identity| identity.map(|it| it.whole)).collect();
+        let upgraded_at = self.upgraded_at.filter(|time| clock() < time.saturating_add(MEMORY));
+        let former_ids = identities.iter().map(|identity| identity.map(|it| it.of_id_and_body));
+        let former_ids = if upgraded_at.is_some() { former_ids.collect() } else { Vec::new() };
         let (first, lacks_ids) = (self.next_position, ids.contains(&None));
         let cursor = Box::new(move |are_new: &[bool]| {
-            let new: Vec<_> =
-                letters.iter().zip(are_new).filter_map(|(letter, is_new)| is_new.then_some(letter)).collect();
-            codec::encode(&(VERSION, first, lacks_ids, new))
+            let letters = letters.into_iter().zip(are_new).filter_map(|(letter, is_new)| is_new.then_some(letter));
+            codec::encode(&(VERSION, Cursor { first, lacks_ids, letters: letters.collect(), upgraded_at }))
         });
-        Ok(Read::Handover(Handover { ids, cursor }))
+        Ok(Read::Handover(Handover { ids, former_ids, cursor }))
     }
 
-    fn chunk(&mut self, cursor: &[u8]) -> Result<Chunk<T>, ConnectorError> {
-        let (first, lacks_ids, letters) = parse(cursor)?;
-        self.next_position = first + letters.len() as u64;
+    fn records(&self, first: u64, letters: Vec<Letter>, lacks_ids: bool) -> Parts<T> {
         let (mut parts, mut run) = (Vec::new(), Vec::new());
         let readable = |run: Vec<Message>| Part::Readable(self.format.chunk(run, Vec::new()).records);
         for (position, mut letter) in (first..).zip(letters) {
@@ -97,9 +139,47 @@ impl<T: Send + 'static> Reader<T> {
             }
         }
         parts.push(readable(run));
-        // It is held as the cursor, in the log's entry, and as messages.
-        Ok(Chunk::new(Parts { parts, lacks_ids }, cursor.to_vec(), 3 * cursor.len()))
+        Parts { parts, lacks_ids }
     }
+
+    fn chunk(&mut self, bytes: &[u8]) -> Result<Chunk<T>, ConnectorError> {
+        let cursor = Cursor::decode(bytes)?;
+        self.pass(&cursor);
+        // It is held as the cursor, in the log's entry, and as messages.
+        Ok(Chunk::new(self.records(cursor.first, cursor.letters, cursor.lacks_ids), bytes.to_vec(), 3 * bytes.len()))
+    }
+}
+
+/// Accepts the messages that could be read. The broker moves one that is rejected to its dead-letter queue.
+async fn settle(link: &Link, messages: Vec<Unsettled>) -> Result<(), ConnectorError> {
+    let (lost, mut accepted) = (|_| link.place.passing("the connection was lost"), Vec::new());
+    for Unsettled { delivery, fault } in messages {
+        match fault {
+            None => accepted.push(delivery),
+            Some(cause) => {
+                let error = definitions::Error::new(AmqpError::DecodeError, cause, None);
+                link.receiver.reject(delivery, error).await.map_err(lost)?;
+            }
+        }
+    }
+    if accepted.is_empty() { Ok(()) } else { link.receiver.accept_all(accepted).await.map_err(lost) }
+}
+
+/// The cause of each reject, by its position.
+#[derive(Default)]
+struct Faults(BTreeMap<u64, String>);
+
+impl<T> Records<T> for Faults {
+    fn event(&mut self, _: &Origin<'_>, _: T) {}
+
+    fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
+        self.0.insert(origin.position, excerpt(cause, 200).to_string());
+    }
+
+    /// The job's filters may leave it out.
+    fn untimed(&mut self, _: &Origin<'_>, _: T, _: &str) {}
+
+    fn note(&mut self, _: &str) {}
 }
 
 #[async_trait]

@@ -13,8 +13,10 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 
 /// Consumes `queue` from the broker at a URL such as `amqp://host:5672` or `amqps://user:password@host`.
 ///
-/// A message is acknowledged once the job has committed it, and a redelivery within 24 hours is dropped by its message
-/// id. A message has the attributes `_key`, which is its `JMSXGroupID`, `_time`, and `_headers.NAME` for each of its
+/// A message is acknowledged once the job has committed it, so the node needs a state folder. One that can't be read is
+/// rejected, for the broker's dead-letter queue. A redelivery within 24 hours is dropped, if it has a message id.
+///
+/// A message has the attributes `_key`, which is its `JMSXGroupID`, `_time`, and `_headers.NAME` for each of its
 /// properties and JMS headers.
 pub fn source(url: impl Into<String>, queue: impl Into<String>) -> SourceBuilder {
     SourceBuilder(Broker { urls: vec![url.into()], queue: queue.into(), login: None, ca_file: None, prefetch: 1000 })
@@ -77,6 +79,10 @@ impl<T: Send + 'static> Source for AmqpSource<T> {
 
     fn is_finite(&self) -> bool {
         false
+    }
+
+    fn consumes(&self) -> bool {
+        true
     }
 
     fn caveat(&self) -> Option<&'static str> {

@@ -15,15 +15,17 @@ use crate::plan::{AnyReader, Found};
 /// Asks the source's state which messages are new.
 pub(crate) struct Screening {
     keys: Vec<Option<Key>>,
+    former_keys: Vec<Option<Key>>,
     answer: oneshot::Sender<Vec<bool>>,
 }
 
 impl Screening {
     pub fn answer(self, source: &mut SourceMachine) -> Result<(), StateError> {
         let mut seen = BTreeSet::new();
-        let are_new = self.keys.iter().map(|key| match key {
-            Some(key) => Ok(seen.insert(key) && source.receipt(key)?.is_none()),
-            None => Ok(true),
+        let mut is_unknown = |key: Option<&Key>| key.map_or(Ok(true), |key| source.receipt(key).map(|it| it.is_none()));
+        let are_new = self.keys.iter().enumerate().map(|(index, key)| {
+            let (key, former_key) = (key.as_ref(), self.former_keys.get(index).and_then(Option::as_ref));
+            Ok(key.is_none_or(|key| seen.insert(key)) && is_unknown(key)? && is_unknown(former_key)?)
         });
         let _ = self.answer.send(are_new.collect::<Result<_, StateError>>()?);
         Ok(())
@@ -36,13 +38,14 @@ impl Reading {
     pub(super) async fn take_over(
         &self,
         split: &Split,
-        Handover { ids, cursor }: Handover,
+        Handover { ids, former_ids, cursor }: Handover,
         reader: &mut dyn AnyReader,
         news: &mpsc::Sender<(u32, News)>,
     ) -> Result<(), Error> {
-        let keys: Vec<_> = ids.iter().map(|id| id.map(|id| Key::new(&format!("{id:032x}")))).collect();
+        let key = |id: Option<u128>| id.map(|id| Key::new(&format!("{id:032x}")));
+        let [keys, former_keys] = [ids, former_ids].map(|ids| ids.into_iter().map(key).collect::<Vec<_>>());
         let (answer, answered) = oneshot::channel();
-        let _ = news.send((split.rank, News::Screen(Screening { keys: keys.clone(), answer }))).await;
+        let _ = news.send((split.rank, News::Screen(Screening { keys: keys.clone(), former_keys, answer }))).await;
         let are_new = answered.await.map_err(gone)?;
         let repeats = are_new.iter().filter(|is_new| !**is_new).count();
         metrics::counter!("keyweir_redeliveries_dropped_total").increment(repeats as u64);

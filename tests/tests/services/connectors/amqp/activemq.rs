@@ -7,7 +7,7 @@ use std::process::Command;
 
 use fe2o3_amqp::types::messaging::{Body, Header, Message};
 use fe2o3_amqp::types::primitives::Value;
-use fe2o3_amqp::{Connection, Sender, Session};
+use fe2o3_amqp::{Connection, Receiver, Sender, Session};
 use keyweir_tests::{PATIENCE, Process, Proxy, free_port, from_script};
 use tempfile::TempDir;
 
@@ -96,6 +96,19 @@ impl ActiveMq {
         sender.close().await.unwrap();
         session.end().await.unwrap();
         connection.close().await.unwrap();
+    }
+
+    /// Waits for so many messages in a queue.
+    pub async fn take(&self, queue: &str, count: usize) -> Vec<Message<Body<Value>>> {
+        let url = format!("amqp://ann:hunter2@127.0.0.1:{}", self.amqp_port);
+        let mut connection = Connection::open("taker", url.as_str()).await.unwrap();
+        let mut session = Session::begin(&mut connection).await.unwrap();
+        let (mut receiver, mut messages) = (Receiver::attach(&mut session, "taker", queue).await.unwrap(), Vec::new());
+        while messages.len() < count {
+            let delivery = tokio::time::timeout(PATIENCE, receiver.recv()).await.expect("a message");
+            messages.push(delivery.unwrap().into_message());
+        }
+        messages
     }
 }
 

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The user `ann` may use the queues under `open.`, and no others. The ports are system properties. -->
+<!-- The user `ann` may use the queues under `open.`, and that of dead letters. The ports are system properties. -->
 <beans xmlns="http://www.springframework.org/schema/beans" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
        xsi:schemaLocation="http://www.springframework.org/schema/beans http://www.springframework.org/schema/beans/spring-beans.xsd
                            http://activemq.apache.org/schema/core http://activemq.apache.org/schema/core/activemq-core.xsd">
@@ -19,6 +19,7 @@
           <authorizationMap>
             <authorizationEntries>
               <authorizationEntry queue="open.>" read="users" write="users" admin="users"/>
+              <authorizationEntry queue="ActiveMQ.DLQ" read="users" write="users" admin="users"/>
             </authorizationEntries>
           </authorizationMap>
         </map>

@@ -42,6 +42,8 @@ fn messages_of_every_kind_and_wrong_settings() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     runtime.block_on(messages::each_kind_of_body_is_a_record_or_a_reject(&broker));
     runtime.block_on(messages::an_id_is_remembered_across_a_restart(&broker));
+    runtime.block_on(messages::an_id_that_is_used_again_for_another_group_or_property_is_another_message(&broker));
+    runtime.block_on(messages::a_node_with_no_state_folder_consumes_nothing(&broker));
 }
 
 fn wrong_settings_are_refused(broker: &ActiveMq) {
@@ -51,6 +53,7 @@ fn wrong_settings_are_refused(broker: &ActiveMq) {
     refuses_source(&source(&url.replace("ann:hunter2@", ""), "open.q"), "login");
     refuses_source(&source(&url, "closed.q"), "the user's rights");
     refuses_source(&source(&url.replace("amqp:", "tcp:"), "open.q"), "must look like amqp://");
+    refuses_source(&source(&url, "open.q"), "with --state");
     let secure = source(&format!("amqps://ann:hunter2@127.0.0.1:{}", broker.amqps_port), "open.q");
     refuses_source(&format!("{secure}ca_file = {:?}", broker.file("stranger.pem")), "TLS failed");
 }
