@@ -14,6 +14,11 @@ fn folder(job: &str, records: &str) -> Folder {
     folder
 }
 
+fn positions_of_rejects(folder: &Folder) -> Vec<serde_json::Value> {
+    let position = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap()["position"].clone();
+    folder.read("rejects.jsonl").lines().map(position).collect()
+}
+
 #[test]
 fn a_field_that_csv_has_no_column_for_rejects_its_record() {
     let folder = folder(COPY, ONE_EXTRA_FIELD);
@@ -25,6 +30,18 @@ fn a_field_that_csv_has_no_column_for_rejects_its_record() {
 
     folder.write("job.toml", COPY.replace("'file'\npath = 'out.csv'", "'stdout'\nformat = 'csv'"));
     assert_eq!(folder.run("run job.toml").succeeds().stdout, "a\n1\n3\n");
+}
+
+/// The first release was stopped by the second record, after its rejects file had been finished with the third.
+#[cfg(unix)]
+#[test]
+fn a_job_that_such_a_field_had_stopped_goes_on_after_the_upgrade() {
+    let folder = Folder::with("job.tar.gz", include_bytes!("../released/format-1-stopped-csv.tar.gz"));
+    assert!(folder.shell("tar -xzf job.tar.gz").status().unwrap().success());
+    let ran = folder.run("run job.toml --state state").succeeds();
+    assert!(ran.stderr.contains("2 rejected; 3 results"), "{}", ran.stderr);
+    assert_eq!(folder.read("out.csv"), "a\n1\n3\n4\n");
+    assert_eq!(positions_of_rejects(&folder), ["in.jsonl:3", "in.jsonl:2"]);
 }
 
 #[test]
@@ -56,8 +73,7 @@ fn kills_lose_and_repeat_none_of_a_sink_s_rejects() {
     }
     assert!(folder.run("run job.toml --state state").succeeds().stderr.contains("300 rejected"));
     assert!(folder.read("out.csv") == rows);
-    let position = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap()["position"].clone();
-    assert_eq!(folder.read("rejects.jsonl").lines().map(position).collect::<Vec<_>>(), positions);
+    assert_eq!(positions_of_rejects(&folder), positions);
 }
 
 #[test]

@@ -10,7 +10,8 @@ use crate::{ConnectorError, Origin, Records};
 
 /// Reads the records of one file from its bytes.
 pub(super) struct FileDecoder<T> {
-    encoding: TextEncoding,
+    /// What new cuts are read in.
+    pub encoding: TextEncoding,
     decoder: Box<dyn Decoder<T>>,
     /// For the cuts that format 1 logged, if it saw another text in the head.
     format_1: Option<Box<dyn Decoder<T>>>,
@@ -38,31 +39,31 @@ impl<T: 'static> FileDecoder<T> {
     }
 
     /// Gives `out` each of the whole records in `bytes`, which start at line `first_line`.
-    pub fn decode(&self, bytes: &[u8], first_line: u64, out: &mut dyn Records<T>) {
+    pub fn decode(&self, bytes: &[u8], encoding: TextEncoding, first_line: u64, out: &mut dyn Records<T>) {
         if redo::is_format_1() {
             let decoder = self.format_1.as_ref().unwrap_or(&self.decoder);
             return decoder.decode(&Block::new(&tidy_lines(as_format_1_read(bytes)), first_line), out);
         }
-        match self.encoding.decode_part(bytes) {
+        match encoding.decode_part(bytes) {
             Some(text) => self.decoder.decode(&Block::new(&tidy_lines(text), first_line), out),
-            None => self.decode_around_misfits(bytes, first_line, out),
+            None => self.decode_around_misfits(bytes, encoding, first_line, out),
         }
     }
 
     /// Rejects each record that isn't text, and decodes the runs of records between those.
     #[cold]
-    fn decode_around_misfits(&self, mut bytes: &[u8], mut line: u64, out: &mut dyn Records<T>) {
-        let cause = self.encoding.misfit("the record");
+    fn decode_around_misfits(&self, mut bytes: &[u8], encoding: TextEncoding, mut line: u64, out: &mut dyn Records<T>) {
+        let cause = encoding.misfit("the record");
         let (mut run, mut run_line) = (String::new(), line);
         while !bytes.is_empty() {
             let record;
             (record, bytes) = bytes.split_at(self.framing().first_record(bytes));
             let next_line = line + memchr_iter(b'\n', record).count() as u64;
-            if let Some(text) = self.encoding.decode_part(record) {
+            if let Some(text) = encoding.decode_part(record) {
                 run += &text;
             } else {
                 self.decoder.decode(&Block::new(&tidy_lines(std::mem::take(&mut run)), run_line), out);
-                let shown = self.encoding.escape(record);
+                let shown = encoding.escape(record);
                 out.reject(&Origin::new(line, shown.trim_end_matches(['\r', '\n']).as_bytes()), &cause);
                 run_line = next_line;
             }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use super::cutter::{Cut, Cutter, Piece, Place};
 use super::decoding::FileDecoder;
 use super::input::{changed, describe_error};
-use crate::format::MAX_RECORD_BYTES;
+use crate::format::{MAX_RECORD_BYTES, TextEncoding};
 use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, blocking};
 
 type Cutting = JoinHandle<(Box<Cutter>, io::Result<Cut>)>;
@@ -75,7 +75,7 @@ fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<Place>) -> Cutting {
 #[async_trait]
 impl<T: 'static> SplitReader<T> for FileReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
-        let repeat = repeat.map(Place::from_cursor).transpose()?;
+        let (cursor, repeat) = (repeat, repeat.map(Place::from_cursor).transpose()?);
         let cut = self.next_cut(repeat).await?;
         if let Some(end) = repeat.filter(|&end| !matches!(&cut, Cut::Piece(piece) if piece.end == end)) {
             return Err(changed(&self.name, &format!("its first {} lines differ", end.lines.max(1))));
@@ -86,8 +86,12 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
             Cut::End => return Ok(Read::End),
         };
         let (end, bytes) = (piece.end, piece.buffer.size());
-        let records = Undecoded { piece, decoder: Arc::clone(&self.decoder) };
-        let mut chunk = Chunk::new(records, end.to_cursor(), bytes);
+        // A job may be given another encoding, and a cut that is repeated must still give the same records. So its
+        // cursor names the encoding after the place.
+        let (place, stated) = (end.to_cursor(), self.decoder.encoding);
+        let encoding = cursor.and_then(|it| it.get(place.len()..)).map_or(stated, |stored| stated.restored(stored));
+        let records = Undecoded { piece, encoding, decoder: Arc::clone(&self.decoder) };
+        let mut chunk = Chunk::new(records, [&place, encoding.stored()].concat(), bytes);
         chunk.progress = self.consumed.as_ref().map_or(end.offset, |consumed| consumed.load(Ordering::Relaxed));
         Ok(Read::Chunk(chunk))
     }
@@ -95,6 +99,7 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
 
 struct Undecoded<T> {
     piece: Piece,
+    encoding: TextEncoding,
     decoder: Arc<FileDecoder<T>>,
 }
 
@@ -105,6 +110,6 @@ impl<T: 'static> Decode<T> for Undecoded<T> {
             let cause = format!("the line is longer than {} MiB", MAX_RECORD_BYTES >> 20);
             return out.reject(&Origin::new(first_line, bytes), &cause);
         }
-        self.decoder.decode(bytes, first_line, out);
+        self.decoder.decode(bytes, self.encoding, first_line, out);
     }
 }

@@ -48,7 +48,7 @@ async fn packing_and_encoding_change_nothing() {
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         gzip(&format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>()),
         format!("\u{feff}{}", text.replace('\n', "\r")).into_bytes(),
-        "\u{feff}\"a\",b\né,1\n\u{feff}a,b\n€,2\n".into(),
+        "\u{feff}\"a\",b\né,1\n\u{feff}\"a\",b\n€,2\n".into(),
         "\0\0\0{\"a\":\"é\",\"b\":1}\n\u{feff}{\"a\":\"€\",\"b\":2}".into(),
         "[\n {\"a\": \"é\", \"c\": [\"\\\",]\"],\n  \"b\": 1},\n {\"a\": \"€\", \"b\": 2}\n]\n".into(),
     ] {
@@ -109,6 +109,21 @@ async fn a_header_that_doesn_t_fit_the_encoding_refuses_the_file() {
         fs::write(folder.path().join("t"), bytes).unwrap();
         let error = source_of(folder.path(), "t", 100).splits(&[]).await.unwrap_err();
         assert!(error.to_string().contains("set `encoding`"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_cut_is_repeated_in_the_encoding_that_it_was_made_in() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("t"), b"a,b\n\xc3\xa9,1\n\xe9,2\n").unwrap();
+    for (then, now) in [("utf-8", "windows-1252"), ("windows-1251", "utf-8")] {
+        let (first, statuses) = read_all(&source_in(folder.path(), then, 100)).await;
+        let (source, cursor) = (source_in(folder.path(), now, 100), statuses[0].cursor.as_deref());
+        source.verify(&statuses).await.unwrap();
+        let read = source.open(&statuses[0].split, None).await.unwrap().read(cursor).await.unwrap();
+        let (Read::Chunk(chunk), mut again) = (read, Taken::default()) else { panic!("there are records") };
+        chunk.records.decode(&mut again);
+        assert_eq!((Some(&chunk.cursor[..]), again), (cursor, first));
     }
 }
 

@@ -161,6 +161,17 @@ impl TextEncoding {
         self.option
     }
 
+    /// What a cursor keeps of it, which is nothing for UTF-8.
+    pub(crate) fn stored(self) -> &'static [u8] {
+        if self.is_utf_8() { b"" } else { self.current.name().as_bytes() }
+    }
+
+    /// The encoding that gave `stored`, which is this one unless the setting has changed.
+    pub(crate) fn restored(self, stored: &[u8]) -> Self {
+        let written = Encoding::for_label(stored).unwrap_or(UTF_8);
+        if written == self.current { self } else { Self { written, current: written, ..self } }
+    }
+
     /// Turns `reader` into UTF-8 as it is read, and gives the encoding to decode that with.
     pub(crate) fn transcode<R: Read>(self, reader: R) -> (Self, Transcoder<R>) {
         let (reader, decoder) = (BufReader::new(reader), Some(self.current.new_decoder_with_bom_removal()));

@@ -69,15 +69,15 @@ impl<F: Format> Followed<F> {
     }
 
     /// A chunk with no records. What a truncation takes can't be had again, and stopping for good would lose the rest too.
-    fn loss(&self, end: Place) -> Read<F::Event> {
-        Read::Chunk(Chunk::new(Loss(self.life.name.clone()), end.to_cursor(), 0))
+    fn loss(&self, cursor: Vec<u8>) -> Read<F::Event> {
+        Read::Chunk(Chunk::new(Loss(self.life.name.clone()), cursor, 0))
     }
 
     async fn repeat(&mut self, cursor: &[u8]) -> Result<Read<F::Event>, ConnectorError> {
         let end = Place::from_cursor(cursor)?;
         // It is the cut of a warning.
         if end == self.life.reached {
-            return Ok(self.loss(end));
+            return Ok(self.loss(cursor.to_vec()));
         }
         let is_long_enough = |file: &File| file.metadata().is_ok_and(|metadata| metadata.len() >= end.offset);
         if let Some(holder) = self.holder.as_mut().filter(|holder| holder.plain.as_ref().is_none_or(is_long_enough))
@@ -88,7 +88,7 @@ impl<F: Format> Followed<F> {
         self.find_again(end).await?;
         match &mut self.holder {
             Some(holder) => holder.reader.read(Some(cursor)).await,
-            None => Ok(self.loss(end)),
+            None => Ok(self.loss(cursor.to_vec())),
         }
     }
 
@@ -107,7 +107,7 @@ impl<F: Format> Followed<F> {
             return Ok(Read::End);
         }
         tracing::warn!("{}", Loss(self.life.name.clone()));
-        Ok(self.loss(self.life.reached))
+        Ok(self.loss(self.life.reached.to_cursor()))
     }
 }
 
