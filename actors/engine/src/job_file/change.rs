@@ -11,6 +11,8 @@ use super::JobFile;
 const CHANGEABLE: [&str; 3] = ["rule", "keep", "time_zone"];
 /// The keys that let a source or a sink go on past what has stopped it.
 const SWITCHES: [&str; 3] = ["skip_gaps", "skip_refused", "allow_repeats"];
+/// It is a switch of a file source, whose cursors say which encoding each cut was made in.
+const ENCODING: &str = "encoding";
 
 impl JobFile {
     /// Says what `changed` alters in `original` apart from its rules and switches. Both must be right by themselves.
@@ -18,7 +20,7 @@ impl JobFile {
         let (old, new) = (parse(original)?, parse(changed)?);
         difference(&old, &new, "the job", is_changeable).map_or(Ok(()), |difference| {
             Err(format!(
-                "{difference}, and only rules, `snapshot`, `{}` can change; undo that, or cancel the job and submit it afresh",
+                "{difference}, and only rules, `snapshot`, `{}` and a file's `{ENCODING}` can change; undo that, or cancel the job and submit it afresh",
                 SWITCHES.join("`, `")
             ))
         })
@@ -27,7 +29,7 @@ impl JobFile {
     /// Whether the two differ in their switches, and in nothing else.
     pub(crate) fn only_switches_differ(current: &str, changed: &str) -> bool {
         let (Ok(old), Ok(new)) = (parse(current), parse(changed)) else { return false };
-        difference(&old, &new, "", |_, key| SWITCHES.contains(&key)).is_none() && !switch_edits(&old, &new).is_empty()
+        difference(&old, &new, "", is_switch).is_none() && !switch_edits(&old, &new).is_empty()
     }
 
     /// `original` with the switches of `changed`, if they differ. Its rules stay, since they fix what its sources send.
@@ -49,7 +51,10 @@ struct Edit {
 
 /// What gives the text of `old` the switches of `new`.
 fn switch_edits(old: &DeTable<'_>, new: &DeTable<'_>) -> Vec<Edit> {
-    let is_on = |section: &DeTable<'_>, key| value(section, key).and_then(DeValue::as_bool) == Some(true);
+    let setting = |section: &DeTable<'_>, key| match key {
+        ENCODING => format!("{:?}", value(section, key).and_then(DeValue::as_str).map_or("utf-8", str::trim)),
+        _ => (value(section, key).and_then(DeValue::as_bool) == Some(true)).to_string(),
+    };
     let mut edits = Vec::new();
     for (old, new) in connectors(old).zip(connectors(new)) {
         let (Some(table), Some(new)) = (old.get_ref().as_table(), new.get_ref().as_table()) else { continue };
@@ -57,10 +62,10 @@ fn switch_edits(old: &DeTable<'_>, new: &DeTable<'_>) -> Vec<Edit> {
         // An inline table's span has its keys in it, and a section's has only its header.
         let (at, separator) =
             (anchor.span().start, if old.span().contains(&anchor.span().start) { ", " } else { "\n" });
-        for key in SWITCHES.into_iter().filter(|key| is_on(table, key) != is_on(new, key)) {
+        for key in SWITCHES.into_iter().chain([ENCODING]).filter(|key| setting(table, *key) != setting(new, *key)) {
             edits.push(match table.get(key) {
-                Some(old) => Edit { span: old.span(), text: is_on(new, key).to_string() },
-                None => Edit { span: at..at, text: format!("{key} = true{separator}") },
+                Some(old) => Edit { span: old.span(), text: setting(new, key) },
+                None => Edit { span: at..at, text: format!("{key} = {}{separator}", setting(new, key)) },
             });
         }
     }
@@ -71,9 +76,16 @@ fn connectors<'a>(file: &'a DeTable<'a>) -> impl Iterator<Item = &'a Spanned<DeV
     ["source", "sink"].into_iter().filter_map(|role| value(file, role)?.as_array()).flat_map(|array| array.iter())
 }
 
+/// Says whether a key of a section of this `type` may change.
+type MayDiffer = fn(Option<&str>, &str) -> bool;
+
+fn is_switch(type_name: Option<&str>, key: &str) -> bool {
+    SWITCHES.contains(&key) || type_name == Some("file") && key == ENCODING
+}
+
 /// Only the top of a file has a `snapshot`.
-fn is_changeable(has_rules: bool, key: &str) -> bool {
-    key == "snapshot" || SWITCHES.contains(&key) || has_rules && CHANGEABLE.contains(&key)
+fn is_changeable(type_name: Option<&str>, key: &str) -> bool {
+    key == "snapshot" || is_switch(type_name, key) || type_name == Some("rules") && CHANGEABLE.contains(&key)
 }
 
 pub(super) fn parse(text: &str) -> Result<DeTable<'_>, String> {
@@ -85,10 +97,10 @@ fn value<'a>(table: &'a DeTable<'a>, key: &str) -> Option<&'a DeValue<'a>> {
     table.get(key).map(Spanned::get_ref)
 }
 
-fn difference(old: &DeTable<'_>, new: &DeTable<'_>, title: &str, may_differ: fn(bool, &str) -> bool) -> Option<String> {
-    let has_rules = [old, new].iter().all(|table| value(table, "type").and_then(DeValue::as_str) == Some("rules"));
+fn difference(old: &DeTable<'_>, new: &DeTable<'_>, title: &str, may_differ: MayDiffer) -> Option<String> {
+    let type_name = value(old, "type").and_then(DeValue::as_str);
     let keys = old.keys().chain(new.keys()).map(|key| key.get_ref().as_ref());
-    keys.filter(|key| !may_differ(has_rules, key)).find_map(|key| {
+    keys.filter(|key| !may_differ(type_name, key)).find_map(|key| {
         let verb = match (value(old, key), value(new, key)) {
             (Some(DeValue::Array(old)), Some(DeValue::Array(new))) if ["source", "stage", "sink"].contains(&key) => {
                 if old.len() != new.len() {
@@ -130,6 +142,15 @@ fn is_same(old: &DeValue<'_>, new: &DeValue<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_encoding_of_a_file_is_a_switch_and_that_of_a_broker_is_not() {
+        let (plain, stated) = ("[[source]]\ntype = 'file'", "[[source]]\nencoding = \"latin1\"\ntype = 'file'");
+        assert!(JobFile::only_switches_differ(plain, stated));
+        assert_eq!(JobFile::with_switches(plain, stated).as_deref(), Some(stated));
+        assert_eq!(JobFile::with_switches(stated, plain), Some(stated.replace("latin1", "utf-8")));
+        assert!(JobFile::check_change(&plain.replace("file", "nats"), &stated.replace("file", "nats")).is_err());
+    }
 
     #[test]
     fn switches_are_carried_into_the_first_file_whatever_its_layout() {
