@@ -39,7 +39,7 @@ fn the_lines_after_a_pipe_s_oversized_first_one_still_count() {
 }
 
 #[test]
-fn a_record_past_a_limit_is_rejected_and_only_its_start_is_quoted() {
+fn a_record_past_a_limit_is_rejected_briefly_and_kept_whole() {
     let huge = 1_000_000;
     for (old, new, cause) in [
         ("\"A\"", format!("\"{}\"", "k".repeat(huge)), "the limit is 16384"),
@@ -51,7 +51,9 @@ fn a_record_past_a_limit_is_rejected_and_only_its_start_is_quoted() {
     ] {
         let folder = Folder::with("t.jsonl", format!("{TRADE}\n{}\n{TRADE}\n", TRADE.replace(old, &new)));
         let ran = folder.run("ohlc t.jsonl --rejects rejects.jsonl").succeeds();
-        assert!(ran.stderr.len() < 1000 && folder.length("rejects.jsonl") < 10_000, "{cause}");
+        let reject: serde_json::Value = serde_json::from_str(&folder.read("rejects.jsonl")).unwrap();
+        assert!(ran.stderr.len() < 1000 && reject["cause"].as_str().unwrap().len() < 1000, "{cause}");
+        assert!(reject["record"] == TRADE.replace(old, &new), "{cause}");
         assert!(ran.stderr.contains(cause) && ran.stdout.ends_with(",2,2,1\n"), "{ran:?}");
     }
 }
