@@ -86,14 +86,15 @@ impl Amender {
             return Err(violation(format!("change {} was given the version {}", self.made.len(), change.version)));
         }
         let passed = lock(&self.passed).take().flatten();
-        if let Some(sent) = passed.map(|watermark| watermark.saturating_add(workload.lag.unwrap_or_default()))
+        if let Some(sent) =
+            passed.map(|watermark| watermark.saturating_add(workload.input.feeds[0].lag.unwrap_or_default()))
             && from <= sent
         {
             return Err(violation(format!("rules changed from {from}, but an event at {sent} had been sent")));
         }
         let available =
-            workload.splits.iter().flat_map(|split| &**split).filter(|it| it.available_at <= cluster.world.now());
-        let latest = available.filter_map(|record| Some(record.event.as_ref()?.time())).max().unwrap_or(Timestamp::MIN);
+            workload.input.records().filter(|it| it.available_at <= cluster.world.now() && !it.is_malformed);
+        let latest = available.map(|record| record.event.time()).max().unwrap_or(Timestamp::MIN);
         if from > latest.saturating_add(Duration::from_nanos(1)) {
             return Err(violation(format!("rules changed only from {from}, but no event was after {latest}")));
         }
@@ -113,7 +114,7 @@ impl Amender {
             self.step(cluster, random)?;
         }
         if !self.made.is_empty() {
-            Arc::get_mut(&mut cluster.workload).expect("only the cluster holds it").expect_changes(self.made);
+            Arc::get_mut(&mut cluster.workload).expect("only the cluster holds it").expect_changes(&self.made);
         }
         Ok(())
     }

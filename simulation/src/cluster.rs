@@ -12,7 +12,7 @@ use keyweir_state::store::Store;
 
 use crate::checkers::{Violation, Watcher};
 use crate::report::{Note, What};
-use crate::workload::Workload;
+use crate::workload::{Submission, Workload};
 use crate::world::disk::{Mishap, Platter, SimulatedDisk};
 use crate::world::host::{SimulatedHost, Tasks};
 use crate::world::network::SimulatedBus;
@@ -139,14 +139,13 @@ impl Cluster {
         };
         let settings = Settings { name: format!("n{index}"), ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
-        let (own, file_or_pipeline) =
-            (program.clone(), self.workload.file().ok_or_else(|| self.workload.pipeline(world)));
+        let (own, submission) = (program.clone(), self.workload.submission(world));
         tasks.spawn(async move {
             let run = async {
                 let node = simulation::start(settings, disk, connect).await?;
-                let job = match file_or_pipeline {
-                    Ok(text) => node.submit_file(&text).await?.job,
-                    Err(pipeline) => node.submit(pipeline).await?,
+                let job = match submission {
+                    Submission::File(text) => node.submit_file(&text).await?.job,
+                    Submission::Pipeline(pipeline) => node.submit(pipeline).await?,
                 };
                 lock(&own).running = Some((node.clone(), job));
                 Err::<(), _>(node.stopped().await)

@@ -195,7 +195,7 @@ impl Cluster {
         for index in self.present() {
             if self.is_drained(index) {
                 self.kill(index, false, Duration::from_millis(random.u64(10..1500)));
-                let is_spare = index > 0 && self.present().len() > self.workload.min_copies.max(2) as usize;
+                let is_spare = index > 0 && self.present().len() > self.workload.copies.least.max(2) as usize;
                 if is_spare && self.can_lose_disk(index) {
                     self.retire(index);
                 }

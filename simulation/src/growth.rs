@@ -10,7 +10,7 @@ use crate::checkers::{Violation, recovery};
 use crate::cluster::Cluster;
 use crate::report::What;
 use crate::run::{STEP, new_cluster};
-use crate::workload::{JOBS, Size, Workload};
+use crate::workload::{Copies, GeneratedJob, Job, Size, Workload};
 use crate::world::lock;
 
 const COPIES: usize = 2;
@@ -28,7 +28,8 @@ pub(crate) fn run(nodes: usize, key_groups: u32, random: &mut fastrand::Rng) -> 
         key_groups,
         span: TIME_PER_NODE * nodes as u32,
     };
-    let workload = Workload::new(random, &JOBS[0], size, (COPIES as u32, 1), false);
+    let (job, copies) = (Job::Generated(GeneratedJob::tumbling()), Copies::stated(COPIES as u32, 1));
+    let workload = Workload::of(job, random.u8(..3) == 0, size, copies, random).without_files();
     let mut cluster = new_cluster(workload, Tuning { snapshot_entries: 64, ..Tuning::default() }, 1 << 30, random);
     let outcome = grow_and_shrink(&mut cluster, nodes, random);
     (cluster, outcome)

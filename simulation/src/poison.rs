@@ -8,13 +8,12 @@ use keyweir_protocol::Tuning;
 use crate::checkers::Violation;
 use crate::cluster::Cluster;
 use crate::run::new_cluster;
-use crate::workload::{JOBS, POISON, Size, Workload};
+use crate::workload::{Copies, Job, POISON, Size, Workload};
 
 const SIZE: Size = Size { records: 250, keys: 10, key_groups: 1, span: Duration::from_secs(3) };
 
 pub(crate) fn run(random: &mut fastrand::Rng) -> (Cluster, Result<(), Violation>) {
-    let job = JOBS.iter().find(|job| job.name == POISON).expect("it is one of the jobs");
-    let workload = Workload::new(random, job, SIZE, (3, 1), false);
+    let workload = Workload::of(Job::Typed(&POISON), random.bool(), SIZE, Copies::stated(3, 1), random);
     // No snapshot is due, so the newcomer gets the whole log, and gets it about one entry at a time.
     let tuning = Tuning { replica_bytes: 16, ..Tuning::default() };
     let mut cluster = new_cluster(workload, tuning, 1 << 30, random);

@@ -1,7 +1,8 @@
 use crate::faults::Fault::{self, *};
 
 /// The paths that a run of many seeds must reach, or it has shown little.
-pub const REQUIRED_PATHS: [&str; 4] = ["failover", "log repair", "reseeding", "hand-over"];
+pub const REQUIRED_PATHS: [&str; 6] =
+    ["failover", "log repair", "reseeding", "hand-over", "folding", "record followed a silence"];
 
 /// A family of runs. A seed picks one of them.
 #[derive(Debug)]
@@ -18,9 +19,7 @@ pub(crate) enum Kind {
     /// Some of all the faults. Leaving most out of each run reaches states that a steady hail of everything doesn't.
     Mixed,
     /// These faults, on at least this many copies.
-    Only(&'static [Fault], u32),
-    /// These faults, while a job's rules are changed and its state has almost no memory.
-    Rules(&'static [Fault]),
+    Only { faults: &'static [Fault], least_copies: u32, jobs: Jobs },
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth(usize, u32),
     /// No faults, but a third copy that joins a job with poison events.
@@ -29,12 +28,22 @@ pub(crate) enum Kind {
     Kinesis,
 }
 
-const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], copies: u32) -> Scenario {
-    Scenario { name, about, kind: Kind::Only(faults, copies) }
+/// Which jobs a scenario runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Jobs {
+    Any,
+    /// Generated ones, whose input all falls silent and comes back.
+    WithSilences,
+    /// One whose rules are changed, and whose state has almost no memory.
+    ChangingRules,
+}
+
+const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], least_copies: u32) -> Scenario {
+    Scenario { name, about, kind: Kind::Only { faults, least_copies, jobs: Jobs::Any } }
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 14] = [
+pub static SCENARIOS: [Scenario; 15] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -57,7 +66,16 @@ pub static SCENARIOS: [Scenario; 14] = [
     Scenario {
         name: "rules",
         about: "rules change among crashes and rebalancing, with a tiny memory budget",
-        kind: Kind::Rules(&[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts]),
+        kind: Kind::Only {
+            faults: &[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts],
+            least_copies: 1,
+            jobs: Jobs::ChangingRules,
+        },
+    },
+    Scenario {
+        name: "silences",
+        about: "every source falls silent and comes back, among crashes and delays",
+        kind: Kind::Only { faults: &[Crash, Freeze, BadNetwork, SlowSink], least_copies: 1, jobs: Jobs::WithSilences },
     },
     Scenario { name: "poison", about: "a third copy catches up over events that always panic", kind: Kind::Poison },
     Scenario { name: "kinesis", about: "the Kinesis sink's flow control against shard limits", kind: Kind::Kinesis },

@@ -112,5 +112,10 @@ planted! {
     ignoring_credit_is_caught: IgnoreCredit in "connectors" by ["queues are bounded"];
     answering_a_read_without_confirming_the_epoch_is_caught: SkipReadConfirmation in "network" by ["reads are fresh"];
     forgetting_entries_on_a_panic_is_caught: ForgetEntriesOnPanic in "poison" by ["recovery"];
+    committing_on_one_disk_is_caught: CommitOnOneDisk in "crashes" by ["enough disks"];
+    results_that_are_late_for_the_next_stage_are_caught: IdleOvertakesResults in "silences" by ["rejects"];
+    a_pause_that_cancels_the_lag_is_caught: PauseCancelsLag in "silences" by ["rejects"];
+    an_alert_that_waits_on_a_quiet_stream_is_caught: WaitThroughSilence in "silences" by ["results"];
+    a_table_that_keeps_the_latest_time_is_caught: TableKeepsLatestTime in "calm" by ["tables hold the latest"];
     never_replacing_a_lost_copy_is_caught: ForgetLostCopies in "crashes" by ["recovery"];
 }

@@ -26,6 +26,8 @@ pub use job::{
     GroupCopies, Job, JobStatus, KeptReject, Page, RecentReject, RejectPage, RulesChange, StageInfo, StageKind,
     StageMetrics, Summary, Table,
 };
+#[doc(hidden)]
+pub use job_file::Connectors;
 pub use job_file::{JobFile, JobFileError, Mistake};
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,

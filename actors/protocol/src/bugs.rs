@@ -26,6 +26,8 @@ pub enum Bug {
     IgnoreCredit,
     /// A copy whose stage panics forgets the entries that it has just been sent.
     ForgetEntriesOnPanic,
+    /// A group goes on with one copy, whatever its job asks for.
+    CommitOnOneDisk,
     /// A primary never asks a new copy to join.
     ForgetLostCopies,
     /// A primary answers a read without confirming that it is still primary.
@@ -34,6 +36,8 @@ pub enum Bug {
     IdleOvertakesResults,
     /// A pause takes a stage's watermark past its latest event.
     PauseCancelsLag,
+    /// Events wait for the watermark however long their stream is quiet.
+    WaitThroughSilence,
     /// A table keeps a stage's result with the latest time, and not the last one that it gave.
     TableKeepsLatestTime,
 }

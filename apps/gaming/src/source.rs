@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use keyweir::format::{Block, Decoder, Format, Head};
 use keyweir::{
-    Chunk, ConnectorError, Decode, JobFile, JobFileError, Read, Records, Source, Split, SplitReader, SplitStatus,
-    async_trait,
+    Chunk, ConnectorError, Connectors, Decode, JobFile, JobFileError, Read, Records, Source, Split, SplitReader,
+    SplitStatus, async_trait,
 };
 
 use crate::workload::Workload;
@@ -18,7 +18,8 @@ const EVENT_BYTES: usize = 200;
 
 /// The job of `rewards.toml`, reading `workload` in place of its file, and writing in `folder`.
 pub fn job(workload: Workload, folder: &Path) -> Result<JobFile, JobFileError> {
-    JobFile::parse_with_source(include_str!("../rewards.toml"), folder, move |format| Generated { workload, format })
+    let connectors = Connectors::default().source(move |format| Generated { workload, format });
+    JobFile::parse_with(include_str!("../rewards.toml"), folder, connectors)
 }
 
 struct Generated<F> {

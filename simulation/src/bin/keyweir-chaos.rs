@@ -15,6 +15,9 @@ use clap::{ArgGroup, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use keyweir_simulation::{Outcome, REQUIRED_PATHS, SCENARIOS, Scenario, report, run};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A failure among many seeds shows this much of the end of its timeline.
 const TIMELINE_LINES: usize = 60;
 
@@ -37,10 +40,10 @@ struct Options {
     /// Draw nodes, faults and ownership over time: of the one seed, or of the first that fails
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Print the whole timeline of the one seed, even if it passes
+    /// Print the job file and the whole timeline of the one seed, even if it passes
     #[arg(long, requires = "seed")]
     timeline: bool,
-    /// Fail if failover, log repair, reseeding or hand-over was never reached
+    /// Fail if failover, log repair, reseeding, hand-over, folding or a record after a silence was never reached
     #[arg(long)]
     require_paths: bool,
 }
@@ -106,7 +109,7 @@ fn run_one(options: &Options, seed: u64, out: &mut impl Write) -> anyhow::Result
     let (outcome, mut coverage) = (run(options.scenario, seed), Coverage::default());
     writeln!(out, "{}; {:.1} s of virtual time", outcome.description, outcome.duration.as_secs_f64())?;
     if options.timeline || outcome.violation.is_some() {
-        write!(out, "{}", report::timeline(&outcome))?;
+        write!(out, "{}{}", outcome.job_file.as_deref().unwrap_or_default(), report::timeline(&outcome))?;
     }
     coverage.add(&outcome);
     let is_covered = coverage.print(options, out)?;

@@ -3,14 +3,18 @@
 pub mod acknowledged;
 pub mod agreement;
 pub mod bounds;
+pub mod enough_disks;
 pub mod fresh_reads;
 pub mod one_primary;
 pub mod recovery;
 pub mod results;
 
 use keyweir::simulation::{Observer, Queue};
+use keyweir_protocol::edge::Batch;
+use keyweir_protocol::entry::{Body, Entry};
 use keyweir_protocol::replication::Event;
 use keyweir_state::GroupId;
+use keyweir_state::parcel::ParcelReader;
 
 use crate::report::{Note, What};
 use crate::workload::PLANNED_PANIC;
@@ -31,6 +35,7 @@ pub struct Checkers {
     pub one_primary: one_primary::OnePrimary,
     pub agreement: agreement::Agreement,
     pub acknowledged: acknowledged::Acknowledged,
+    pub enough_disks: enough_disks::EnoughDisks,
     pub bounds: bounds::Bounds,
     pub fresh_reads: fresh_reads::FreshReads,
 }
@@ -67,13 +72,22 @@ impl Observer for Watcher {
         }
     }
 
-    fn applied(&self, group: GroupId, index: u64, entry: &[u8], digest: u64, epoch: Option<u64>) {
-        let (mut state, entry) = (self.world.state(), xxhash_rust::xxh3::xxh3_64(entry));
+    fn stored(&self, group: GroupId, index: u64) {
+        self.world.state().checkers.enough_disks.stored(group, index, self.life.machine);
+    }
+
+    fn applied(&self, group: GroupId, index: u64, bytes: &[u8], digest: u64, epoch: Option<u64>) {
+        let (mut state, entry) = (self.world.state(), xxhash_rust::xxh3::xxh3_64(bytes));
         let machine = self.life.machine;
         if let Some(epoch) = epoch {
             let outcome = state.checkers.one_primary.committed(group, index, entry, epoch, machine);
             state.check(outcome);
             state.checkers.acknowledged.committed(group, index, epoch);
+            let outcome = state.checkers.enough_disks.committed(group, index);
+            state.check(outcome);
+            if has_folded_events(bytes) {
+                state.reach("folding");
+            }
         }
         let outcome = state.checkers.agreement.applied(group, index, entry, digest, machine);
         state.check(outcome);
@@ -93,6 +107,15 @@ impl Observer for Watcher {
             state.check(Err(Violation { checker: "assertions", message }));
         }
     }
+}
+
+/// Whether an entry has a part into which several events were folded.
+fn has_folded_events(entry: &[u8]) -> bool {
+    let Ok(Entry { body: Body::Batch(Batch { parcel: Some((_, parcel)), .. }), .. }) = Entry::decode(entry) else {
+        return false;
+    };
+    let mut reader = ParcelReader::new(&parcel);
+    std::iter::from_fn(|| (reader.advance() == Ok(true)).then_some(reader.folded)).any(|events| events > 1)
 }
 
 /// What messages call a group.

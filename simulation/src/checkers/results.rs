@@ -1,57 +1,130 @@
-//! Results and rejects equal a naive computation, each once, and in order where an order is promised.
+//! Results equal a naive computation, each once, and in order where an order is promised. So do the rejects, the table
+//! and the summary. Where timing decides a key's results, what must hold whatever the timing is checked.
+
+use std::collections::BTreeMap;
 
 use keyweir::Summary;
+use serde_json::Value;
 
 use super::Violation;
-use crate::workload::{Destination, Workload};
+use crate::workload::{Destination, Doubt, Results, Table, Workload};
 
-fn compare(what: &str, found: &[String], expected: &[String]) -> Result<(), Violation> {
+/// What a user can ask a job.
+#[derive(Debug)]
+pub struct Answers {
+    /// Only a job that has finished has one.
+    pub summary: Option<Summary>,
+    /// Each key of its table and its row, after a space.
+    pub table: Vec<String>,
+    /// The rejects that it keeps.
+    pub rejects: Vec<String>,
+    /// How many events it applied after later ones.
+    pub out_of_order: u64,
+}
+
+fn compare(what: &str, found: &[String], expected: &[String]) -> Result<(), String> {
     let Some(at) = (0..found.len().max(expected.len())).find(|&at| found.get(at) != expected.get(at)) else {
         return Ok(());
     };
-    let message = format!(
-        "{what} has {} lines, and should have {}; line {} is {:?}, and should be {:?}",
+    let line = |lines: &[String]| lines.get(at).cloned().unwrap_or_else(|| "missing".to_owned());
+    Err(format!(
+        "{what} has {} lines, and should have {}; line {} is {}, and should be {}",
         found.len(),
         expected.len(),
         at + 1,
-        found.get(at),
-        expected.get(at)
-    );
-    Err(Violation { checker: "results", message })
+        line(found),
+        line(expected)
+    ))
 }
 
-fn sorted(mut lines: Vec<String>) -> Vec<String> {
-    lines.sort_unstable();
-    lines
+fn compare_in_any_order(what: &str, found: &[String], expected: &[String]) -> Result<(), String> {
+    let sorted = |lines: &[String]| {
+        let mut lines = lines.to_vec();
+        lines.sort_unstable();
+        lines
+    };
+    compare(what, &sorted(found), &sorted(expected))
 }
 
-fn check_sink(what: &str, sink: &Destination, expected: &[String], is_ordered: bool) -> Result<(), Violation> {
-    let found =
-        sink.lines().map_err(|message| Violation { checker: "results", message: format!("{what}: {message}") })?;
-    if is_ordered { compare(what, &found, expected) } else { compare(what, &sorted(found), &sorted(expected.to_vec())) }
+/// The key of a generated job's result.
+fn key_of(line: &str) -> &str {
+    line.split_once(r#""k":""#).and_then(|(_, rest)| rest.split('"').next()).unwrap_or_default()
 }
 
-/// Whether as much has been written as should be, which is how an endless job is known to be through.
-pub fn are_all_written(workload: &Workload) -> bool {
-    let has = |sink: &Destination, count: usize| sink.lines().map_or(true, |lines| lines.len() >= count);
-    let expected = &workload.expected;
-    has(&workload.rejects, expected.rejects.len())
-        && workload.sinks.iter().zip(&expected.sinks).all(|(sink, lines)| has(sink, lines.len()))
-}
-
-/// `summary` is that of a job that has finished, and `table` its table, if it has one.
-pub fn check(workload: &Workload, summary: Option<&Summary>, table: &[String]) -> Result<(), Violation> {
-    let expected = &workload.expected;
-    for (number, (sink, lines)) in workload.sinks.iter().zip(&expected.sinks).enumerate() {
-        check_sink(&format!("sink {}", number + 1), sink, lines, sink.writers == 1 && expected.is_ordered)?;
+/// What a `running` stage's results for one key have in common, in whichever order it took the events: each event gives
+/// one at its own time, they count up from 1, and the last has the totals. `untimed` events get their time on arrival.
+fn regardless_of_order(results: &[Value], untimed: &[&Value]) -> Vec<String> {
+    let mut facts = Vec::new();
+    for result in results {
+        let (id, count) = (&result["id"], &result["n"]);
+        facts.push(format!("event {id} at {}", if untimed.contains(&id) { &Value::Null } else { &result["time"] }));
+        facts.push(format!("count {count}"));
+        facts.extend((*count == results.len()).then(|| format!("totals {} and {}", result["v"], result["x"])));
     }
-    check_sink("the rejects sink", &workload.rejects, &expected.rejects, false)?;
-    compare("the table", table, &expected.table)?;
-    let Some(summary) = summary else { return Ok(()) };
+    facts
+}
+
+fn check_sink(what: &str, sink: &Destination, expected: &Results) -> Result<(), String> {
+    let found = sink.lines().map_err(|message| format!("{what}: {message}"))?;
+    let certain = |lines: &[String]| -> Vec<_> {
+        lines.iter().filter(|line| !expected.doubts.contains_key(key_of(line))).cloned().collect()
+    };
+    let compare = if sink.writers == 1 && expected.is_ordered { compare } else { compare_in_any_order };
+    compare(what, &certain(&found), &certain(&expected.lines))?;
+    for (key, _) in expected.doubts.iter().filter(|(_, doubt)| **doubt == Doubt::Order) {
+        let parse = |lines: &[String]| -> Vec<Value> {
+            let own = lines.iter().filter(|line| key_of(line) == key);
+            own.map(|line| serde_json::from_str(line).unwrap_or_default()).collect()
+        };
+        let (found, expected) = (parse(&found), parse(&expected.lines));
+        let untimed: Vec<_> = expected.iter().filter(|it| it["time"].is_null()).map(|it| &it["id"]).collect();
+        let [found, expected] = [&found, &expected].map(|results| regardless_of_order(results, &untimed));
+        compare_in_any_order(&format!("what {what} says of {key}"), &found, &expected)?;
+    }
+    Ok(())
+}
+
+fn by(checker: &'static str) -> impl Fn(String) -> Violation {
+    move |message| Violation { checker, message }
+}
+
+/// Checks what the job has written.
+pub fn check_sinks(workload: &Workload) -> Result<(), Violation> {
+    let mut sinks = (1..).zip(workload.sinks.iter().zip(&workload.expected.sinks));
+    sinks
+        .try_for_each(|(number, (sink, expected))| check_sink(&format!("sink {number}"), sink, expected))
+        .map_err(by("results"))
+}
+
+/// Checks all that the job has given. A record that was dropped shows in the rejects, so those come first.
+pub fn check(workload: &Workload, answers: &Answers) -> Result<(), Violation> {
+    let expected = &workload.expected;
+    compare_in_any_order("the job's list of rejects", &answers.rejects, &expected.rejects).map_err(by("rejects"))?;
+    if let Some(sink) = &workload.rejects {
+        let compared =
+            sink.lines().and_then(|found| compare_in_any_order("the rejects sink", &found, &expected.rejects));
+        compared.map_err(by("rejects"))?;
+    }
+    check_sinks(workload)?;
+    // A result that came behind the next stage's watermark would be counted here, and not rejected.
+    if answers.out_of_order > 0 && expected.sinks.iter().all(|results| results.doubts.is_empty()) {
+        return Err(by("results")(format!("{} events were out of order, and none can be", answers.out_of_order)));
+    }
+    let written: Vec<_> = workload.sinks.iter().map(|sink| sink.lines().unwrap_or_default()).collect();
+    let rows = match &expected.table {
+        Table::None => Vec::new(),
+        Table::Rows(rows) => rows.clone(),
+        Table::LastOfSink(sink) => {
+            let last: BTreeMap<_, _> = written[*sink].iter().map(|line| (key_of(line), line)).collect();
+            last.iter().map(|(key, line)| format!("{key} {line}")).collect()
+        }
+    };
+    compare("the table", &answers.table, &rows).map_err(by("tables hold the latest"))?;
+    let Some(summary) = &answers.summary else { return Ok(()) };
     let counts =
         |read, rejects, written| [format!("{read} read"), format!("{rejects} rejects"), format!("{written} written")];
-    let written = expected.sinks.iter().map(Vec::len).sum::<usize>() as u64;
-    let read = workload.splits.iter().map(|split| split.len() as u64).sum::<u64>();
+    let (read, written) = (workload.input.records().count(), written.iter().map(Vec::len).sum::<usize>());
     let found = counts(summary.read, summary.late + summary.rejected, summary.written);
-    compare("the summary", &found, &counts(read, expected.rejects.len() as u64, written))
+    compare("the summary", &found, &counts(read as u64, expected.rejects.len() as u64, written as u64))
+        .map_err(by("results"))
 }

@@ -107,7 +107,15 @@ pub(crate) fn run(random: &mut fastrand::Rng) -> Outcome {
     let shards = Shards::new(setting.shards[0], setting.counting);
     let violation = Run { setting, shards, keys, sent: 0, refused: 0 }.go(&mut state, &mut description).err();
     let reached = std::mem::take(&mut state.reached);
-    Outcome { description, trace: state.trace_hash(), violation, reached, duration: state.now, notes: Vec::new() }
+    Outcome {
+        description,
+        job_file: None,
+        trace: state.trace_hash(),
+        violation,
+        reached,
+        duration: state.now,
+        notes: Vec::new(),
+    }
 }
 
 impl Run {

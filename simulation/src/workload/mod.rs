@@ -1,40 +1,49 @@
 //! The job and the input that a seed picks, and what must come of them.
 
-mod clocked;
-mod course;
-#[cfg(test)]
-mod divergence;
+mod generated;
 mod inbox;
 mod input;
-mod jobs;
 mod naive;
+mod pace;
 mod rules;
 mod sink;
 mod source;
+mod typed;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keyweir::{Pipeline, Rejected, Stream};
+use keyweir::format::{self, Encoding, Syntax};
+use keyweir::{Connectors, JobFile, Pipeline, Rejected};
 
-pub use jobs::{JOBS, JobKind, POISON};
-pub use naive::Expected;
-pub use rules::{ALL_RULES, Change, RULES};
+pub use generated::GeneratedJob;
+pub use input::Silence;
+pub use naive::{Doubt, Expected, Results, Table};
+pub use rules::ALL_RULES;
 pub use sink::Destination;
+pub use typed::changing_rules::{Change, RULES};
+pub use typed::{CHANGING_RULES, POISON, TYPED_JOBS, TypedJob};
 
-use self::course::Course;
-use self::input::{Event, Record};
+use self::input::{Event, Feed, Input};
+use self::naive::{Naive, Row};
+use self::pace::Pace;
 use self::sink::{SimulatedSink, Style};
-use self::source::SimulatedSource;
-use crate::world::World;
+use self::source::{SimulatedSource, Upstream};
+use self::typed::Fields;
+use crate::checkers::bounds::Bursts;
+use crate::world::{World, lock};
 
 /// What a panic says when the simulator caused it.
 pub const PLANNED_PANIC: &str = "a planned panic";
 /// The most records in a chunk.
 pub const CHUNK_RECORDS: usize = 24;
+/// What a record counts for against the read-ahead: about one result, or one reject.
+pub const RECORD_BYTES: usize = 160;
 /// The name of a job's table.
 pub const TABLE: &str = "latest";
+/// A third of the jobs keep a history, which is short enough to expire during a run.
+const HISTORY: Duration = Duration::from_secs(2);
 
 /// Faults that sources, sinks and stages look up as they run.
 #[derive(Default)]
@@ -43,17 +52,16 @@ pub struct Troubles {
     pub failing_sources: AtomicU32,
     pub failing_sinks: AtomicU32,
     pub sink_millis: AtomicU32,
-    /// The stage function that panics is this many calls away, unless it is 0.
+    /// The call that panics, as it decodes a chunk or encodes a stage's result, is this many away, unless it is 0.
     pub calls_to_panic: AtomicU32,
 }
 
 impl Troubles {
     /// Panics if it is time to. It skips the panic hook, which would only print.
-    fn pass<T>(&self, value: T) -> T {
+    fn may_panic(&self) {
         if self.calls_to_panic.try_update(Relaxed, Relaxed, |calls| calls.checked_sub(1)) == Ok(1) {
             std::panic::resume_unwind(Box::new(PLANNED_PANIC));
         }
-        value
     }
 }
 
@@ -67,134 +75,235 @@ pub struct Size {
     pub span: Duration,
 }
 
+/// How many copies a job asks for.
+#[derive(Clone, Copy)]
+pub struct Copies {
+    pub most: u32,
+    pub least: u32,
+    /// If not, the numbers are what a cluster must give by default.
+    pub is_stated: bool,
+}
+
+impl Copies {
+    pub const DEFAULT: Self = Self { most: 3, least: 2, is_stated: false };
+
+    pub fn stated(most: u32, least: u32) -> Self {
+        Self { most, least, is_stated: true }
+    }
+}
+
+pub enum Job {
+    Generated(GeneratedJob),
+    Typed(&'static TypedJob),
+    Inbox,
+}
+
+/// What each node's program submits.
+pub enum Submission {
+    File(String),
+    Pipeline(Pipeline),
+}
+
 pub struct Workload {
-    pub job: &'static JobKind,
+    job: Job,
     pub size: Size,
-    pub copies: u32,
-    pub min_copies: u32,
-    pub is_endless: bool,
-    pub lag: Option<Duration>,
-    pub splits: Vec<Arc<[Record]>>,
-    courses: Vec<Course>,
-    /// See [`course::Gate`].
-    is_gate_open: Arc<AtomicBool>,
-    /// How long a split is silent before it is idle.
-    idle: Duration,
+    pub copies: Copies,
+    pub input: Arc<Input>,
+    pace: Arc<Mutex<Pace>>,
     pub sinks: Vec<Destination>,
-    pub rejects: Destination,
+    /// The job keeps its rejects itself, whether or not it has a sink for them too.
+    pub rejects: Option<Destination>,
     pub expected: Expected,
     pub troubles: Arc<Troubles>,
     /// What clients send, if the job has an inbox.
     pub requests: Vec<inbox::Request>,
 }
 
-/// A third of the jobs keep a history, which is short enough to expire during a run.
-const HISTORY: Duration = Duration::from_secs(2);
-
-/// What a job's stages are given to end their streams in.
-pub struct Outlets<'a> {
-    workload: &'a Workload,
-    world: &'a World,
-    used: usize,
+pub fn reject_line(rejected: &Rejected) -> String {
+    naive::reject_line(&rejected.position, &rejected.cause, rejected.stage.as_deref(), &rejected.record)
 }
 
-impl Outlets<'_> {
-    fn sink<T>(&self, destination: &Destination, line: fn(&T) -> String) -> SimulatedSink<T> {
-        SimulatedSink {
-            world: self.world.clone(),
-            destination: destination.clone(),
-            troubles: self.workload.troubles.clone(),
-            line,
-        }
-    }
-
-    /// Writes to the job's next sink.
-    fn write(&mut self, lines: Stream<String>) {
-        let troubles = self.workload.troubles.clone();
-        lines.map(move |line| troubles.pass(line)).write(self.sink(&self.workload.sinks[self.used], String::clone));
-        self.used += 1;
-    }
+fn expect_typed(job: &TypedJob, input: &Input, results: impl FnOnce(&mut Naive) -> Vec<Row>) -> Expected {
+    let mut naive = Naive::new(input);
+    let lines = results(&mut naive).into_iter().map(|row| row.text).collect();
+    Expected { sinks: vec![Results { lines, is_ordered: job.is_ordered, ..Results::default() }], ..naive.expected }
 }
 
 impl Workload {
-    /// `may_use_files` allows a sink that works only on the node that was first given the job.
-    pub fn new(
-        random: &mut fastrand::Rng,
-        job: &'static JobKind,
-        size: Size,
-        copies: (u32, u32),
-        may_use_files: bool,
-    ) -> Self {
-        let is_endless = job.may_be_endless && random.u8(..3) == 0;
-        let lag = (is_endless || random.u8(..5) > 0).then(|| Duration::from_millis(random.u64(0..=400)));
-        let mut splits = input::generate(random, size, is_endless);
-        let courses = match is_endless {
-            true => course::plan(&mut splits, random),
-            false => vec![Course { ends: true, ..Course::default() }; splits.len()],
+    /// A job file from the generator, and its input.
+    pub fn generated(mut size: Size, copies: Copies, silence: Silence, random: &mut fastrand::Rng) -> Self {
+        let feeds = generated::feeds(silence == Silence::Always || random.u8(..5) < 2, random);
+        let job = GeneratedJob::new(&feeds, random);
+        // Each group of a stage has an edge to each of the next, and a run's time goes with their number.
+        size.key_groups = size.key_groups.min(6 / job.stages().max(1) as u32);
+        Self::new(Job::Generated(job), Input::new(feeds, size, silence, random), size, copies, random)
+    }
+
+    /// This job, on one source that is never silent on the way.
+    pub fn of(job: Job, is_endless: bool, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let is_endless = is_endless && !matches!(job, Job::Typed(job) if !job.may_be_endless);
+        let feed = Feed { syntax: Syntax::JsonLines, ..Feed::new("a", is_endless, true, random) };
+        Self::new(job, Input::new(vec![feed], size, Silence::Never, random), size, copies, random)
+    }
+
+    /// Clients' requests take the place of the sources, and a table that of the sinks.
+    pub fn inbox(size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let size = Size { keys: size.keys.min(4), ..size };
+        let requests = inbox::requests(size, random);
+        let workload = Self::new(Job::Inbox, Input::default(), size, copies, random);
+        Self { expected: inbox::expect(&requests), requests, rejects: None, ..workload }
+    }
+
+    fn new(job: Job, input: Input, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let expected = match &job {
+            Job::Generated(job) => job.expect(&input),
+            Job::Typed(job) => expect_typed(job, &input, job.expect),
+            Job::Inbox => Expected::default(),
         };
-        let idle = Duration::from_millis(random.u64(100..1500));
+        let has_rejects_sink = random.bool();
         let mut destination = |may_spread: bool| {
-            let style =
-                [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..2 + usize::from(may_use_files))];
+            let style = [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..3)];
             Destination::new(style, if may_spread && style != Style::File && random.u8(..4) == 0 { 3 } else { 1 })
         };
-        let mut expected = naive::compute(job, &splits, lag, Vec::new());
-        // Splits that are read side by side reach a sink in no fixed order, unless a stage with state comes between.
-        expected.is_ordered &= !(is_endless && job.writes_at_once);
-        let (sinks, rejects) = (expected.sinks.iter().map(|_| destination(true)).collect(), destination(false));
-        let (copies, min_copies) = copies;
+        // A table is compared with the order of its sink, which only one writer keeps.
+        let may_spread = |sink| !matches!(expected.table, Table::LastOfSink(index) if index == sink);
         Self {
+            sinks: (0..expected.sinks.len()).map(|sink| destination(may_spread(sink))).collect(),
+            rejects: has_rejects_sink.then(|| destination(false)),
+            pace: Arc::new(Mutex::new(Pace::new(&input))),
+            input: Arc::new(input),
             job,
             size,
             copies,
-            min_copies,
-            is_endless,
-            lag,
-            splits,
-            courses,
-            is_gate_open: Arc::default(),
-            idle,
-            sinks,
-            rejects,
             expected,
             troubles: Arc::default(),
             requests: Vec::new(),
         }
     }
 
-    /// Works out again what must come of it, now that its rules have had these changes.
-    pub fn expect_changes(&mut self, changes: Vec<Change>) {
-        self.expected = naive::compute(self.job, &self.splits, self.lag, changes);
+    /// With no sink that works only on the node that was first given the job.
+    pub fn without_files(mut self) -> Self {
+        for sink in self.sinks.iter_mut().chain(&mut self.rejects).filter(|sink| sink.style == Style::File) {
+            sink.style = Style::Transactional;
+        }
+        self
     }
 
-    /// The job, as each node's program would build it.
-    pub fn pipeline(&self, world: &World) -> Pipeline {
-        let mut outlets = Outlets { workload: self, world, used: 0 };
-        let reject = |rejected: &Rejected| naive::reject_line(&rejected.position, &rejected.cause);
-        let pipeline = Pipeline::new(self.job.name)
-            .key_groups(self.size.key_groups)
-            .copies(self.copies)
-            .min_copies(self.min_copies);
-        let pipeline = if self.size.records.is_multiple_of(3) { pipeline.history(HISTORY) } else { pipeline };
-        let pipeline = pipeline.reject_panics().rejects(outlets.sink(&self.rejects, reject));
-        let troubles = self.troubles.clone();
-        let source = SimulatedSource {
-            world: world.clone(),
-            splits: self.splits.clone(),
-            courses: self.courses.clone(),
-            is_gate_open: self.is_gate_open.clone(),
-            is_endless: self.is_endless,
-            troubles: troubles.clone(),
+    /// Works out again what must come of [`CHANGING_RULES`], now that they have had these changes.
+    pub fn expect_changes(&mut self, changes: &[Change]) {
+        self.expected =
+            expect_typed(&CHANGING_RULES, &self.input, |naive| typed::changing_rules::expect(naive, changes));
+    }
+
+    pub fn is_endless(&self) -> bool {
+        matches!(self.job, Job::Inbox) || self.input.is_endless()
+    }
+
+    /// Whether all its records are committed, and the silence after them has done whatever it will.
+    pub fn is_read(&self, now: Duration) -> bool {
+        let silence = if self.input.ends_quietly { self.input.long_silence() } else { Duration::ZERO };
+        self.input.feeds.is_empty() || lock(&self.pace).through_at().is_some_and(|at| now >= at + silence)
+    }
+
+    /// What its stages can add at once to an outbox that had room.
+    pub fn bursts(&self) -> Bursts {
+        match &self.job {
+            Job::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
+            Job::Inbox => Bursts::Arrivals(4),
+            Job::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),
+            _ => Bursts::Small,
+        }
+    }
+
+    /// The job's file, if it has one.
+    pub fn file(&self) -> Option<String> {
+        let body = match &self.job {
+            Job::Generated(job) => job.text(&self.input.feeds),
+            Job::Inbox => inbox::text(),
+            Job::Typed(_) => return None,
         };
-        let events = pipeline.read(source).idle(self.idle).event_time(Event::time, self.lag);
-        (self.job.build)(events.map(move |event| troubles.pass(event)).filter(Event::is_kept), &mut outlets);
+        let mut top = format!("name = \"{}\"\nkey_groups = {}\n", self.name(), self.size.key_groups);
+        if let Copies { most, least, is_stated: true } = self.copies {
+            top += &format!("copies = {most}\nmin_copies = {least}\n");
+        }
+        top.extend(self.history().map(|length| format!("history = \"{}s\"\n", length.as_secs())));
+        Some(top + &body)
+    }
+
+    fn name(&self) -> &'static str {
+        match self.job {
+            Job::Generated(_) => "generated",
+            Job::Typed(job) => job.name,
+            Job::Inbox => "inbox",
+        }
+    }
+
+    fn history(&self) -> Option<Duration> {
+        self.size.records.is_multiple_of(3).then_some(HISTORY)
+    }
+
+    pub fn submission(&self, world: &World) -> Submission {
+        let pipeline = match (&self.job, self.file().unwrap_or_default()) {
+            (Job::Inbox, text) => return Submission::File(text),
+            (Job::Generated(_), text) => self.connect(&text, world),
+            (Job::Typed(job), _) => self.build(job, world),
+        };
+        let encode = |rejected: &Rejected, out: &mut Vec<u8>| {
+            out.extend(reject_line(rejected).into_bytes());
+            Ok(())
+        };
+        let sink = self.rejects.as_ref().map(|it| SimulatedSink::new(world, it, &self.troubles, encode));
+        Submission::Pipeline(sink.into_iter().fold(pipeline, Pipeline::rejects))
+    }
+
+    fn upstream(&self, feed: usize, world: &World) -> Upstream {
+        let (input, pace, troubles) = (self.input.clone(), self.pace.clone(), self.troubles.clone());
+        Upstream { world: world.clone(), input, feed, pace, troubles }
+    }
+
+    /// A job file's pipeline, between simulated sources and sinks.
+    fn connect(&self, text: &str, world: &World) -> Pipeline {
+        let mut connectors = Connectors::default();
+        for upstream in (0..self.input.feeds.len()).map(|feed| self.upstream(feed, world)) {
+            connectors = connectors.source(move |format| SimulatedSource { upstream: upstream.clone(), format });
+        }
+        for destination in self.sinks.iter().cloned() {
+            let (world, troubles) = (world.clone(), self.troubles.clone());
+            connectors = connectors.sink(move |encoding: Encoding| {
+                let own = troubles.clone();
+                SimulatedSink::new(&world, &destination, &troubles, move |result, out| {
+                    own.may_panic();
+                    encoding.encode_message(result, out)
+                })
+            });
+        }
+        let file = JobFile::parse_with(text, "", connectors);
+        file.unwrap_or_else(|error| panic!("a generated job file is wrong: {error}\n{text}")).into_pipeline()
+    }
+
+    /// A typed job's pipeline, as each node's program would build it.
+    fn build(&self, job: &TypedJob, world: &World) -> Pipeline {
+        let mut pipeline = Pipeline::new(job.name).key_groups(self.size.key_groups).reject_panics();
+        if let Copies { most, least, is_stated: true } = self.copies {
+            pipeline = pipeline.copies(most).min_copies(least);
+        }
+        let pipeline = self.history().into_iter().fold(pipeline, Pipeline::history);
+        let source = SimulatedSource { upstream: self.upstream(0, world), format: format::json::<Fields>() };
+        let (feed, troubles) = (&self.input.feeds[0], self.troubles.clone());
+        let records = pipeline.read(source).idle(feed.idle).event_time(Fields::time, feed.lag);
+        let encode = move |line: &String, out: &mut Vec<u8>| {
+            troubles.may_panic();
+            out.extend(line.bytes());
+            Ok(())
+        };
+        let lines = (job.build)(records.map(Fields::into_event).filter(Event::is_kept));
+        lines.write(SimulatedSink::new(world, &self.sinks[0], &self.troubles, encode));
         pipeline
     }
 
     pub fn describe(&self) -> String {
-        let (job, Size { records, key_groups, .. }) = (self.job.name, self.size);
-        let (kind, splits) = (if self.is_endless { "endless" } else { "finite" }, self.splits.len());
-        let copies = format!("copies = {}, min_copies = {}", self.copies, self.min_copies);
-        format!("job {job}, {records} records in {splits} {kind} splits, {key_groups} key groups, {copies}")
+        let Copies { most, least, is_stated } = self.copies;
+        let copies = if is_stated { format!("copies = {most}, min_copies = {least}") } else { "default copies".into() };
+        format!("job {}, {}{} key groups, {copies}", self.name(), self.input.describe(), self.size.key_groups)
     }
 }

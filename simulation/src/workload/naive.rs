@@ -1,114 +1,182 @@
 //! What a job must give, worked out the slow and plain way, with none of the engine's code.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
-use super::input::{Event, Record};
-use super::{Change, JobKind, PLANNED_PANIC};
+use keyweir::format::Syntax;
+
+use super::PLANNED_PANIC;
+use super::input::{Event, Input, UNTIMED};
 
 #[derive(Default)]
 pub struct Expected {
-    /// The lines of each sink.
-    pub sinks: Vec<Vec<String>>,
-    pub is_ordered: bool,
+    pub sinks: Vec<Results>,
+    /// See [`reject_line`].
     pub rejects: Vec<String>,
-    pub table: Vec<String>,
+    pub table: Table,
 }
 
-/// An event that passed the first filter.
+/// What one sink must hold.
+#[derive(Default)]
+pub struct Results {
+    pub lines: Vec<String>,
+    pub is_ordered: bool,
+    pub doubts: Doubts,
+}
+
+/// The keys whose results depend on timing.
+pub type Doubts = BTreeMap<String, Doubt>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The order in which a `running` stage takes the events. Each still gives one result, and the last has the totals.
+    Order,
+    /// Which results there are.
+    Results,
+}
+
+#[derive(Default)]
+pub enum Table {
+    #[default]
+    None,
+    /// Each key and its row, after a space.
+    Rows(Vec<String>),
+    /// Each key's last result in the sink with this index.
+    LastOfSink(usize),
+}
+
+/// A record that passed the first filter, or a stage's result.
 #[derive(Clone)]
-pub struct Seen {
+pub struct Row {
     pub event: Event,
+    /// The record as it was written, or the result's line.
+    pub text: String,
     pub position: String,
-    /// The latest time before it in its split, less the lag.
+    /// For a record, the latest time before it in its split, less the lag. A result is never late.
     pub watermark: i64,
+    /// How many times every source had fallen silent before it could come.
+    pub silences: usize,
 }
 
-/// A result: its time in half milliseconds, so that a window's can lie just before its end; its key; and its line.
-pub type Timed = (i64, String, String);
+impl Row {
+    /// A result that comes of this row, with its time.
+    pub fn result(&self, text: String) -> Self {
+        Self { event: self.event.clone(), text, position: String::new(), watermark: i64::MIN, silences: self.silences }
+    }
 
-/// The input in the order in which a finite source reads it, and what has been made of it.
+    /// A result that comes of this row, with another time.
+    pub fn result_at(&self, nanos: i64, text: String) -> Self {
+        let mut result = self.result(text);
+        result.event.nanos = nanos;
+        result
+    }
+}
+
+/// One key's events from `start` up to `end`, in order.
+pub struct Window {
+    pub start: i64,
+    pub end: i64,
+    pub rows: Vec<Row>,
+}
+
+/// The input, and what has been made of it.
 pub struct Naive {
-    pub input: Vec<Seen>,
+    /// By source, split and position.
+    pub input: Vec<Row>,
     /// The time of the latest record, kept or not.
     pub latest: i64,
-    pub changes: Vec<Change>,
+    /// Where the watermark comes to rest.
+    pub watermark: i64,
     pub expected: Expected,
 }
 
-/// A panic's cause names the stage, and a behaviour's has its own words, so only the kind is compared.
-pub fn reject_line(position: &str, cause: &str) -> String {
-    let kind = if cause.contains(PLANNED_PANIC) {
-        "panic"
-    } else if matches!(cause, "late" | "malformed") {
-        cause
-    } else {
-        "other"
-    };
-    format!("{position} {kind}")
+/// Causes have their own words, so only their kind is compared. A late or malformed record must be kept whole.
+pub fn reject_line(position: &str, cause: &str, stage: Option<&str>, record: &str) -> String {
+    match stage {
+        _ if cause.contains(PLANNED_PANIC) => format!("{position} panicked"),
+        Some(stage) if cause == "late" => format!("{position} late for {stage}: {record}"),
+        Some(stage) => format!("{position} refused by {stage}"),
+        None => format!("{position} malformed: {record}"),
+    }
 }
 
-pub fn compute(job: &JobKind, splits: &[Arc<[Record]>], lag: Option<Duration>, changes: Vec<Change>) -> Expected {
-    let expected = Expected { is_ordered: true, ..Expected::default() };
-    let mut naive = Naive { input: Vec::new(), latest: i64::MIN, changes, expected };
-    for (rank, records) in splits.iter().enumerate() {
-        let mut latest = None;
-        for (index, record) in records.iter().enumerate() {
-            let position = format!("s{rank}:{}", index + 1);
-            let Some(event) = record.event.clone() else {
-                naive.expected.rejects.push(reject_line(&position, "malformed"));
-                continue;
-            };
-            let watermark = latest.zip(lag).map_or(i64::MIN, |(latest, lag): (i64, _)| latest - lag.as_millis() as i64);
-            latest = latest.max(Some(event.millis));
-            naive.latest = naive.latest.max(event.millis);
-            naive.input.extend(event.is_kept().then_some(Seen { event, position, watermark }));
-        }
-    }
-    (job.expect)(&mut naive);
-    naive.expected
+/// Puts one stage's results in their order: by time, then key.
+pub fn in_order(mut results: Vec<Row>) -> Vec<Row> {
+    results.sort_by(|a, b| (a.event.nanos, &a.event.key).cmp(&(b.event.nanos, &b.event.key)));
+    results
+}
+
+/// One key's events, cut wherever they pause for `gap`.
+pub fn bursts(rows: &[Row], gap: i64) -> impl Iterator<Item = &[Row]> {
+    rows.chunk_by(move |a, b| a.event.nanos == UNTIMED || b.event.nanos - a.event.nanos < gap)
 }
 
 impl Naive {
-    pub fn reject(&mut self, seen: &Seen, cause: &str) {
-        self.expected.rejects.push(reject_line(&seen.position, cause));
-    }
-
-    /// Each key's events that are not late for one stage, in order. `deadline` is the highest watermark, in
-    /// milliseconds, at which an event of some time is still taken.
-    pub fn by_key(&mut self, deadline: impl Fn(i64) -> i64) -> BTreeMap<String, Vec<Seen>> {
-        let mut keys = BTreeMap::<_, Vec<_>>::new();
-        for seen in self.input.clone() {
-            if seen.watermark > deadline(seen.event.millis) {
-                self.reject(&seen, "late");
-            } else {
-                keys.entry(seen.event.key.clone()).or_default().push(seen);
+    pub fn new(input: &Input) -> Self {
+        let mut naive =
+            Self { input: Vec::new(), latest: i64::MIN, watermark: i64::MAX, expected: Expected::default() };
+        for feed in &input.feeds {
+            for (rank, split) in feed.splits.iter().enumerate() {
+                let mut latest = None;
+                for (index, record) in split.records.iter().enumerate() {
+                    let (event, text) = (record.event.clone(), feed.text(record));
+                    let position = format!("{}:{}", feed.split_name(rank), feed.line_number(index));
+                    if record.is_malformed {
+                        // Only its time is wrong in CSV, and a record that the filter drops needs none.
+                        let is_reject = feed.syntax != Syntax::Csv || event.is_kept();
+                        naive.expected.rejects.extend(is_reject.then(|| reject_line(&position, "", None, &text)));
+                        continue;
+                    }
+                    let watermark = latest.zip(feed.lag_nanos()).map_or(i64::MIN, |(latest, lag)| latest - lag);
+                    (latest, naive.latest) = (latest.max(Some(event.nanos)), naive.latest.max(event.nanos));
+                    let silences = input.silences_before(record.act);
+                    naive.input.extend(event.is_kept().then_some(Row { event, text, position, watermark, silences }));
+                }
             }
         }
-        keys.values_mut().for_each(|events| events.sort_by_key(|seen| seen.event.millis));
+        let longest_lag = input.feeds.iter().filter(|feed| feed.is_live()).filter_map(|feed| feed.lag_nanos()).max();
+        naive.watermark = longest_lag.map_or(i64::MAX, |lag| naive.latest - lag);
+        naive
+    }
+
+    pub fn reject(&mut self, row: &Row, stage: &str, cause: &str) {
+        self.expected.rejects.push(reject_line(&row.position, cause, Some(stage), &row.text));
+    }
+
+    /// Each key's events that are not late for a stage, in order. `deadline` is the highest watermark at which an event
+    /// of some time is still taken.
+    pub fn by_key(&mut self, stage: &str, rows: Vec<Row>, deadline: impl Fn(i64) -> i64) -> BTreeMap<String, Vec<Row>> {
+        let mut keys = BTreeMap::<_, Vec<_>>::new();
+        for row in rows {
+            if row.watermark > deadline(row.event.nanos) {
+                self.reject(&row, stage, "late");
+            } else {
+                keys.entry(row.event.key.clone()).or_default().push(row);
+            }
+        }
+        keys.values_mut().for_each(|rows| rows.sort_by_key(|row| row.event.nanos));
         keys
     }
 
-    /// Each key's windows of `size` that start every `slide`, as (key, start, events).
-    pub fn windows(&mut self, size: i64, slide: i64) -> Vec<(String, i64, Vec<Event>)> {
-        let starts = move |time: i64| (time - size + 1..=time).filter(move |start| start.rem_euclid(slide) == 0);
+    /// Each key's windows of `size` that start every `slide`.
+    pub fn windows(&mut self, stage: &str, rows: Vec<Row>, size: i64, slide: i64) -> Vec<Window> {
+        let starts =
+            move |time: i64| ((time - size).div_euclid(slide) + 1..=time.div_euclid(slide)).map(move |n| n * slide);
         let mut windows = BTreeMap::<_, Vec<_>>::new();
-        for (key, events) in self.by_key(|time| starts(time).next().map_or(i64::MAX, |start| start + size - 1)) {
-            for Seen { event, .. } in events {
-                starts(event.millis)
-                    .for_each(|start| windows.entry((key.clone(), start)).or_default().push(event.clone()));
+        for (key, rows) in self.by_key(stage, rows, |time| starts(time).next().map_or(i64::MAX, |at| at + size - 1)) {
+            for row in rows {
+                starts(row.event.nanos).for_each(|at| windows.entry((key.clone(), at)).or_default().push(row.clone()));
             }
         }
-        windows.into_iter().map(|((key, start), events)| (key, start, events)).collect()
+        windows.into_iter().map(|((_, start), rows)| Window { start, end: start + size, rows }).collect()
     }
 
-    /// Gives the next sink the results of some stages, by time, then stage, then key.
-    pub fn write(&mut self, stages: impl IntoIterator<Item = Vec<Timed>>) {
-        let tagged =
-            stages.into_iter().enumerate().flat_map(|(stage, results)| results.into_iter().map(move |it| (stage, it)));
-        let mut results: Vec<_> = tagged.collect();
-        results.sort_by_key(|(stage, (time, key, _))| (*time, *stage, key.clone()));
-        self.expected.sinks.push(results.into_iter().map(|(_, (_, _, line))| line).collect());
+    /// Each key's sessions.
+    pub fn sessions(&mut self, stage: &str, rows: Vec<Row>, gap: i64) -> Vec<Window> {
+        let session = |rows: &[Row]| Window {
+            start: rows[0].event.nanos,
+            end: rows[rows.len() - 1].event.nanos + gap,
+            rows: rows.to_vec(),
+        };
+        self.by_key(stage, rows, |time| time).values().flat_map(|rows| bursts(rows, gap)).map(session).collect()
     }
 }

@@ -52,11 +52,25 @@ impl Destination {
     }
 }
 
+type Encode<T> = dyn Fn(&T, &mut Vec<u8>) -> Result<(), String> + Send + Sync;
+
 pub struct SimulatedSink<T> {
-    pub world: World,
-    pub destination: Destination,
-    pub troubles: Arc<Troubles>,
-    pub line: fn(&T) -> String,
+    world: World,
+    destination: Destination,
+    troubles: Arc<Troubles>,
+    encode: Box<Encode<T>>,
+}
+
+impl<T> SimulatedSink<T> {
+    pub fn new(
+        world: &World,
+        destination: &Destination,
+        troubles: &Arc<Troubles>,
+        encode: impl Fn(&T, &mut Vec<u8>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        let (world, destination, troubles) = (world.clone(), destination.clone(), troubles.clone());
+        Self { world, destination, troubles, encode: Box::new(encode) }
+    }
 }
 
 fn fenced() -> ConnectorError {
@@ -82,12 +96,12 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
     }
 
     fn key(&self, result: &T) -> Key {
-        Key::new(&(self.line)(result))
+        let mut line = Vec::new();
+        self.encode(result, &mut line).map_or_else(|_| Key::default(), |()| Key::new(&*String::from_utf8_lossy(&line)))
     }
 
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        out.extend((self.line)(result).into_bytes());
-        Ok(())
+        (self.encode)(result, out)
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {

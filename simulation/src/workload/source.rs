@@ -1,30 +1,49 @@
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keyweir::{
-    Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus, async_trait,
-};
+use keyweir::format::{Block, Decoder, Format, Head};
+use keyweir::{Chunk, ConnectorError, Decode, Read, Records, Source, Split, SplitReader, SplitStatus, async_trait};
 
-use super::course::{Course, Gate};
-use super::input::{Event, Record};
-use super::{CHUNK_RECORDS, Troubles};
-use crate::world::World;
+use super::input::{self, Feed, Input, Record};
+use super::pace::Pace;
+use super::{CHUNK_RECORDS, RECORD_BYTES, Troubles};
+use crate::world::{World, lock};
 
-/// What a record counts for against the read-ahead.
-const RECORD_BYTES: usize = 40;
 /// How long a reader that has nothing waits before it looks again.
-const PAUSE: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(100);
+/// How many records a format is shown, to learn a split's layout from.
+const HEAD_RECORDS: usize = 4;
+
+/// The far end of one source.
+#[derive(Clone)]
+pub struct Upstream {
+    pub world: World,
+    pub input: Arc<Input>,
+    /// Which of the input's sources it is.
+    pub feed: usize,
+    pub pace: Arc<Mutex<Pace>>,
+    pub troubles: Arc<Troubles>,
+}
+
+impl Upstream {
+    fn feed(&self) -> &Feed {
+        &self.input.feeds[self.feed]
+    }
+
+    fn has_begun(&self, record: &Record) -> bool {
+        lock(&self.pace).has_begun(&self.input, record.act, self.world.now())
+    }
+
+    fn lines<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> String {
+        records.into_iter().map(|record| self.feed().text(record) + "\n").collect()
+    }
+}
 
 /// Gives records as they become available, in chunks that are cut differently each time.
-pub struct SimulatedSource {
-    pub world: World,
-    pub splits: Vec<Arc<[Record]>>,
-    pub courses: Vec<Course>,
-    pub is_gate_open: Arc<AtomicBool>,
-    pub is_endless: bool,
-    pub troubles: Arc<Troubles>,
+pub struct SimulatedSource<F> {
+    pub upstream: Upstream,
+    pub format: F,
 }
 
 fn position(cursor: &[u8]) -> usize {
@@ -32,132 +51,135 @@ fn position(cursor: &[u8]) -> usize {
 }
 
 #[async_trait]
-impl Source for SimulatedSource {
-    type Event = Event;
+impl<F: Format> Source for SimulatedSource<F> {
+    type Event = F::Event;
 
     fn describe(&self) -> String {
-        "simulated".to_owned()
+        format!("simulated {}", self.format.describe())
     }
 
     fn is_finite(&self) -> bool {
-        !self.is_endless
+        !self.upstream.feed().is_endless
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
+        let feed = self.upstream.feed();
         let find = |rank| known.iter().find(|status| status.split.rank == rank);
-        let is_new = |(rank, course): &(u32, &Course)| {
+        let is_new = |(rank, split): &(u32, &input::Split)| {
             let has_ended = |parent| find(parent).is_some_and(|status| status.finished);
-            find(*rank).is_none() && course.parent.is_none_or(has_ended) && self.world.now() >= course.listed_at
+            let is_there = !split.is_listed_late || self.upstream.has_begun(&split.records[0]);
+            find(*rank).is_none() && split.parent.is_none_or(has_ended) && is_there
         };
-        let new = (0..).zip(&self.courses).filter(is_new);
-        let splits: Vec<_> = new.map(|(rank, _)| Split::new(rank, format!("s{rank}"))).collect();
+        let new = (0..).zip(&feed.splits).filter(is_new);
+        let splits: Vec<_> = new.map(|(rank, _)| Split::new(rank, feed.split_name(rank as usize))).collect();
         if !known.is_empty() && !splits.is_empty() {
-            self.world.state().reach("split appeared");
+            self.upstream.world.state().reach("split appeared");
         }
         Ok(splits)
     }
 
-    async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<Event>>, ConnectorError> {
-        let reader = Reader {
-            world: self.world.clone(),
-            troubles: self.troubles.clone(),
-            records: self.splits[split.rank as usize].clone(),
-            course: self.courses[split.rank as usize].clone(),
-            is_gate_open: self.is_gate_open.clone(),
-            next: cursor.map_or(0, position),
-            is_endless: self.is_endless,
-        };
+    async fn open(&self, split: &Split, at: Option<&[u8]>) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
+        let (upstream, rank, next) = (self.upstream.clone(), split.rank as usize, at.map_or(0, position));
+        let sound = upstream.feed().splits[rank].records.iter().filter(|record| !record.is_malformed);
+        let header = upstream.feed().header().map(|header| format!("{header}\n")).unwrap_or_default();
+        let head = header + &upstream.lines(sound.take(HEAD_RECORDS));
+        let decoder = self.format.decoder(&Head::new(&split.name, &head, false))?.into();
+        let reader = Reader { upstream, rank, decoder, next };
         // A cursor that the engine hands back is committed, though the reader that gave it may never have heard so.
-        reader.on_commit(reader.next)();
+        reader.on_commit(next)();
         Ok(Box::new(reader))
     }
 }
 
-struct Reader {
-    world: World,
-    troubles: Arc<Troubles>,
-    records: Arc<[Record]>,
-    course: Course,
-    is_gate_open: Arc<AtomicBool>,
+struct Reader<T> {
+    upstream: Upstream,
+    rank: usize,
+    decoder: Arc<dyn Decoder<T>>,
     next: usize,
-    is_endless: bool,
 }
 
-impl Reader {
-    /// What to do once the records before `end` are committed.
-    fn on_commit(&self, end: usize) -> impl FnOnce() + Send + Sync + use<> {
-        let opens = matches!(self.course.gate, Gate::OpensWith(index) if index < end);
-        let is_gate_open = self.is_gate_open.clone();
-        move || _ = is_gate_open.fetch_or(opens, Relaxed)
+impl<T> Reader<T> {
+    fn split(&self) -> &input::Split {
+        &self.upstream.feed().splits[self.rank]
     }
 
-    /// Waits for the next chunk, and gives its end. It gives `None` while the split is silent.
+    /// What to do once the records before `end` are committed.
+    fn on_commit(&self, end: usize) -> impl FnOnce() + Send + Sync + use<T> {
+        let (Upstream { world, input, feed, pace, .. }, rank) = (self.upstream.clone(), self.rank);
+        move || lock(&pace).commit(&input, feed, rank, end, world.now())
+    }
+
+    /// Waits for the next chunk, which lies within one act, and gives its end. It gives `None` while the split is silent.
     async fn next_end(&self) -> Option<usize> {
-        let available_at = self.records.get(self.next)?.available_at;
-        let last = match self.course.gate {
-            Gate::OpensWith(index) | Gate::WaitsAt(index) if self.next < index => index,
-            Gate::OpensWith(index) if self.next == index && self.world.now() < available_at => return None,
-            Gate::WaitsAt(_) => {
-                while !self.is_gate_open.load(Relaxed) {
-                    self.world.sleep(PAUSE).await;
-                }
-                self.records.len()
+        let (world, rest) = (&self.upstream.world, &self.split().records[self.next..]);
+        let first = rest.first()?;
+        while !self.upstream.has_begun(first) {
+            if first.follows_silence {
+                world.state().reach("split was silent");
+                return None;
             }
-            _ => self.records.len(),
-        };
-        let end = last.min(self.next + self.world.state().random.usize(1..=CHUNK_RECORDS));
-        self.world.sleep(self.records[end - 1].available_at.saturating_sub(self.world.now())).await;
-        Some(end)
+            world.sleep(POLL).await;
+        }
+        let most = world.state().random.usize(1..=CHUNK_RECORDS);
+        let count = rest.iter().take(most).take_while(|record| record.act == first.act).count();
+        world.sleep(rest[count - 1].available_at.saturating_sub(world.now())).await;
+        if first.follows_silence {
+            world.state().reach("record followed a silence");
+        }
+        Some(self.next + count)
     }
 }
 
 #[async_trait]
-impl SplitReader<Event> for Reader {
-    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<Event>, ConnectorError> {
-        if self.world.state().chance(self.troubles.failing_sources.load(Relaxed)) {
-            self.world.state().reach("source failed");
+impl<T: 'static> SplitReader<T> for Reader<T> {
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
+        let Upstream { world, troubles, .. } = &self.upstream;
+        if world.state().chance(troubles.failing_sources.load(Relaxed)) {
+            world.state().reach("source failed");
             return Err(ConnectorError::transient("the source is failing"));
         }
         let end = match repeat {
             Some(cursor) => {
-                self.world.state().reach("chunk read again");
+                world.state().reach("chunk read again");
                 self.on_commit(position(cursor))();
                 position(cursor)
             }
-            None if self.course.ends && self.next == self.records.len() => {
-                if self.is_endless {
-                    self.world.state().reach("split of an endless source ended");
+            None if self.split().ends && self.next == self.split().records.len() => {
+                if self.upstream.feed().is_endless {
+                    world.state().reach("split of an endless source ended");
                 }
                 return Ok(Read::End);
             }
             None => {
                 let Some(end) = self.next_end().await else {
-                    if self.next < self.records.len() {
-                        self.world.state().reach("split was silent");
-                    }
-                    self.world.sleep(PAUSE).await;
+                    world.sleep(POLL).await;
                     return Ok(Read::CaughtUp);
                 };
                 end
             }
         };
         let range = std::mem::replace(&mut self.next, end)..end;
-        let bytes = range.len() * RECORD_BYTES;
-        let chunk = Chunk::new(Slice(self.records.clone(), range), end.to_le_bytes().to_vec(), bytes);
+        let lines = Lines {
+            decoder: self.decoder.clone(),
+            first_line: self.upstream.feed().line_number(range.start),
+            text: self.upstream.lines(&self.split().records[range.clone()]),
+            troubles: self.upstream.troubles.clone(),
+        };
+        let chunk = Chunk::new(lines, end.to_le_bytes().to_vec(), range.len() * RECORD_BYTES);
         Ok(Read::Chunk(chunk.on_commit(self.on_commit(end))))
     }
 }
 
-struct Slice(Arc<[Record]>, Range<usize>);
+struct Lines<T> {
+    decoder: Arc<dyn Decoder<T>>,
+    first_line: u64,
+    text: String,
+    troubles: Arc<Troubles>,
+}
 
-impl Decode<Event> for Slice {
-    fn decode(&self, out: &mut dyn Records<Event>) {
-        for index in self.1.clone() {
-            let origin = Origin::new(index as u64 + 1, b"");
-            match self.0[index].event.clone() {
-                Some(event) => out.event(&origin, event),
-                None => out.reject(&origin, "malformed"),
-            }
-        }
+impl<T: 'static> Decode<T> for Lines<T> {
+    fn decode(&self, out: &mut dyn Records<T>) {
+        self.decoder.decode(&Block::new(&self.text, self.first_line), out);
+        self.troubles.may_panic();
     }
 }

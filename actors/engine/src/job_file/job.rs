@@ -3,7 +3,6 @@
 use keyweir_connectors::{Guarantee, Sink};
 use toml::de::DeTable;
 
-use super::JobFile;
 use super::concealed::Concealed;
 use super::error::{Fault, Faults};
 use super::flow::{Demand, Flow};
@@ -16,6 +15,7 @@ use super::section::Section;
 use super::sinks::{self, SinkPlan};
 use super::sources::{self, SourcePlan};
 use super::stages::{self, StagePlan};
+use super::{Connectors, JobFile};
 use crate::{Pipeline, Rejected};
 
 pub(super) const TOP_KEYS: &[&str] =
@@ -27,7 +27,7 @@ pub(super) fn read(
     text: &str,
     paths: Paths,
     environment: Environment,
-    first_source: Option<sources::Connect>,
+    connectors: Connectors,
 ) -> Result<JobFile, Faults> {
     let document = DeTable::parse(text).map_err(|error| {
         let hint = "text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]";
@@ -53,7 +53,9 @@ pub(super) fn read(
     let header = header.expect("there was no fault");
     let mut parts = Parts { sources, stages, sinks };
     parts.check_counts()?;
-    first_source.into_iter().for_each(|connect| parts.sources[0].plan.replace_feed(connect));
+    parts.sources.iter_mut().zip(connectors.sources).for_each(|(source, connect)| source.plan.replace_feed(connect));
+    let replaceable = parts.sinks.iter_mut().filter_map(|sink| sink.plan.connector());
+    replaceable.zip(connectors.sinks).for_each(|(own, connect)| *own = connect);
     let graph = Graph::new(&parts.vertices())?;
     parts.brief_stages(&graph);
     let writes_standard_output = parts.sinks.iter().any(|sink| sink.type_name == "stdout");

@@ -5,6 +5,7 @@
 
 mod change;
 mod concealed;
+mod connectors;
 mod copies;
 #[cfg(feature = "postgres")]
 mod database;
@@ -35,9 +36,9 @@ mod tests;
 use std::fmt;
 use std::path::Path;
 
+pub use connectors::Connectors;
 pub use error::{JobFileError, Mistake};
-use keyweir_connectors::Source;
-use keyweir_connectors::format::{Format, RowFormat, tidy_lines};
+use keyweir_connectors::format::tidy_lines;
 use paths::Paths;
 use secrets::Environment;
 
@@ -92,16 +93,10 @@ impl JobFile {
         Self::read(text, "the job file", Paths::inside(folder), secrets::from_environment)
     }
 
-    /// As [`JobFile::parse`], but the file's first source reads what `connect` makes, whatever its `type`. The source
-    /// must decode its records with the format that it is given, which knows the fields that the job reads.
+    /// As [`JobFile::parse`], but with `connectors` in place of the file's own.
     #[doc(hidden)]
-    pub fn parse_with_source<S: Source<Event = <RowFormat as Format>::Event>>(
-        text: &str,
-        folder: impl AsRef<Path>,
-        connect: impl Fn(RowFormat) -> S + 'static,
-    ) -> Result<Self, JobFileError> {
-        let (paths, connect) = (Paths::from(folder.as_ref()), Box::new(move |format| Box::new(connect(format)) as _));
-        Self::read_fed(text, "the job file", paths, secrets::from_environment, Some(connect))
+    pub fn parse_with(text: &str, folder: impl AsRef<Path>, connectors: Connectors) -> Result<Self, JobFileError> {
+        Self::read_with(text, "the job file", Paths::from(folder.as_ref()), secrets::from_environment, connectors)
     }
 
     /// Reads a stored job file for the sake of its stages, where its files and secrets may be absent.
@@ -115,22 +110,22 @@ impl JobFile {
     }
 
     fn read(text: &str, file: &str, paths: Paths, environment: Environment) -> Result<Self, JobFileError> {
-        Self::read_fed(text, file, paths, environment, None)
+        Self::read_with(text, file, paths, environment, Connectors::default())
     }
 
-    fn read_fed(
+    fn read_with(
         text: &str,
         file: &str,
         paths: Paths,
         environment: Environment,
-        first_source: Option<sources::Connect>,
+        connectors: Connectors,
     ) -> Result<Self, JobFileError> {
         let text = &*tidy_lines(text);
         let keep_text = |job: Self| match text.len() <= MAX_RECIPE_BYTES {
             true => Self { pipeline: job.pipeline.made_from(Recipe::JobFile(text.to_owned())), ..job },
             false => job,
         };
-        job::read(text, paths, environment, first_source).map(keep_text).map_err(|faults| {
+        job::read(text, paths, environment, connectors).map(keep_text).map_err(|faults| {
             let mut mistakes: Vec<_> = faults.0.into_iter().map(|fault| fault.locate(text)).collect();
             mistakes.sort_by_key(Mistake::line);
             JobFileError::Wrong { file: file.to_owned(), mistakes }

@@ -58,6 +58,8 @@ pub enum Queue {
 pub trait Observer: Send + Sync + 'static {
     /// Something happened to a copy, whose log then ended at `last_index`, and which had promised `epoch`.
     fn event(&self, group: GroupId, event: Event, last_index: u64, epoch: u64);
+    /// A copy's log is durable up to `index`.
+    fn stored(&self, group: GroupId, index: u64);
     /// A copy applied an entry, as the primary of this epoch or as a replica.
     fn applied(&self, group: GroupId, index: u64, entry: &[u8], digest: u64, epoch: Option<u64>);
     /// A queue that is fed by this many producers holds this many bytes.

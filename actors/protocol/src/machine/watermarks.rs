@@ -4,6 +4,7 @@ use std::time::Duration;
 use keyweir_state::{StageId, Timestamp};
 
 use super::{Amended, Told};
+use crate::bugs::Bug;
 use crate::edge::{Flow, Frontier, Raised};
 
 /// How a source keeps time.
@@ -133,7 +134,7 @@ impl Watermarks {
             }
         }
         let greatest = self.frontier.latest.max(self.greatest_heard);
-        if silence >= self.timing.lag.unwrap_or_default() {
+        if silence >= self.timing.lag.unwrap_or_default() && !Bug::WaitThroughSilence.is_planted() {
             let released = self.frontier.ever_released.max(Some(greatest.saturating_add_nanos(1)));
             (self.frontier.released, self.frontier.ever_released) = (released, released);
         }

@@ -15,6 +15,7 @@ use crate::tally::Tally;
 impl Replication {
     /// Says where the group's copies should be, the primary first, how few of them may commit, and who is alive.
     pub fn situate(&mut self, targets: Vec<StoreId>, min_copies: usize, members: Arc<Members>) {
+        let min_copies = if Bug::CommitOnOneDisk.is_planted() { 1 } else { min_copies };
         (self.targets, self.min_copies, self.members) = (targets, min_copies, members);
     }
 

@@ -292,13 +292,14 @@ impl Replication {
         Some(std::mem::take(&mut self.writes))
     }
 
-    /// The oldest batch of writes that was under way is durable.
-    pub fn durable(&mut self) {
+    /// The oldest batch of writes that was under way is durable. Returns how far the log now is.
+    pub fn durable(&mut self) -> u64 {
         self.durable_batch += 1;
         self.durable = self.batch_ends.pop_front().expect("a batch was under way");
         while let Some((_, to, message)) = self.answers.pop_front_if(|(batch, ..)| *batch <= self.durable_batch) {
             self.messages.push((to, message));
         }
+        self.durable
     }
 
     /// The messages to send.

@@ -62,6 +62,11 @@ pub(super) trait SinkPlan {
         Demand::whole_record()
     }
 
+    /// What makes its sink, if any other sink of text could take that one's place.
+    fn connector(&mut self) -> Option<&mut Connect> {
+        None
+    }
+
     fn build(&self, input: Flow, secrets: &Secrets) -> Result<Promise, Fault>;
 }
 
@@ -74,7 +79,7 @@ fn writes_unix_ms(section: &Section<'_>) -> Result<bool, Fault> {
 }
 
 /// Makes a sink, once its columns are known.
-type Connect = Box<dyn Fn(Encoding) -> Box<dyn Sink<Value>>>;
+pub(super) type Connect = Box<dyn Fn(Encoding) -> Box<dyn Sink<Value>>>;
 
 /// A sink that writes each result as CSV or JSON.
 struct Encoded {
@@ -109,6 +114,10 @@ impl SinkPlan for Encoded {
 
     fn demand(&self) -> Demand {
         if self.syntax == Syntax::JsonLines { Demand::whole_record() } else { Demand::every_column() }
+    }
+
+    fn connector(&mut self) -> Option<&mut Connect> {
+        Some(&mut self.connect)
     }
 
     fn build(&self, input: Flow, secrets: &Secrets) -> Result<Promise, Fault> {

@@ -202,6 +202,7 @@ impl Group {
             tuning: core.settings.tuning.clone(),
         };
         let replication = Replication::new(config, &core.store.group(id))?;
+        core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().2));
         let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
         let (amendment, switched) = Default::default();
@@ -237,7 +238,8 @@ impl Group {
             }
             ToActor::Durable(outcome) => {
                 outcome?;
-                link.replication.durable();
+                let index = link.replication.durable();
+                link.core.observer.iter().for_each(|observer| observer.stored(link.id, index));
             }
             ToActor::Proposed(is_written, held) => {
                 link.replication.proposed(is_written, link.now);

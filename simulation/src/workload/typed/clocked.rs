@@ -1,11 +1,12 @@
 //! A job whose timers are in processing time. When they fire differs from run to run, but not what they give.
 
+use std::time::Duration;
+
 use keyweir::{Behaviour, Context, Delivery, Reject, Settings, Stream, Timer};
 
-use super::Outlets;
-use super::input::Event;
-use super::jobs::{keyed, ms};
-use super::naive::Naive;
+use super::keyed;
+use crate::workload::input::Event;
+use crate::workload::naive::{Naive, Row};
 
 /// Holds each key's events as they arrive, and passes them on a moment later by the clock, or when the input ends.
 struct Delay;
@@ -23,7 +24,7 @@ impl Behaviour for Delay {
 
     fn on_event(&self, id: u32, context: &mut Held<'_>) -> Result<(), Reject> {
         if context.state().is_empty() {
-            context.set_clock_timer(context.now().saturating_add(ms(300)));
+            context.set_clock_timer(context.now().saturating_add(Duration::from_millis(300)));
         }
         context.state().push(id);
         Ok(())
@@ -39,11 +40,10 @@ impl Behaviour for Delay {
     }
 }
 
-pub fn build(events: Stream<Event>, out: &mut Outlets<'_>) {
-    out.write(keyed(events).map(|event| event.id).process("delay", Delay).map(|id| id.to_string()));
+pub fn build(events: Stream<Event>) -> Stream<String> {
+    keyed(events).map(|event| event.id).process("delay", Delay).map(|id| id.to_string())
 }
 
-pub fn expect(naive: &mut Naive) {
-    naive.expected.is_ordered = false;
-    naive.expected.sinks.push(naive.input.iter().map(|seen| seen.event.id.to_string()).collect());
+pub fn expect(naive: &mut Naive) -> Vec<Row> {
+    naive.input.iter().map(|row| row.result(row.event.id.to_string())).collect()
 }

@@ -1,0 +1,29 @@
+//! Connectors that a program puts in place of those that a job file names.
+
+use keyweir_connectors::format::{Encoding, RowFormat};
+use keyweir_connectors::{Sink, Source};
+use keyweir_state::{Row, Value};
+
+use super::{sinks, sources};
+
+/// What a job file's first sources read, and where its first sinks write, whatever their `type`.
+#[derive(Default)]
+pub struct Connectors {
+    pub(super) sources: Vec<sources::Connect>,
+    pub(super) sinks: Vec<sinks::Connect>,
+}
+
+impl Connectors {
+    /// Replaces the next source. It must decode its records with the format that it is given, which knows the fields
+    /// that the job reads.
+    pub fn source<S: Source<Event = Row>>(mut self, connect: impl Fn(RowFormat) -> S + 'static) -> Self {
+        self.sources.push(Box::new(move |format| Box::new(connect(format))));
+        self
+    }
+
+    /// Replaces the next sink that writes lines of text.
+    pub fn sink<S: Sink<Value>>(mut self, connect: impl Fn(Encoding) -> S + 'static) -> Self {
+        self.sinks.push(Box::new(move |encoding| Box::new(connect(encoding))));
+        self
+    }
+}
