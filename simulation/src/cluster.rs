@@ -91,8 +91,16 @@ impl Cluster {
         let state = self.world.state();
         let stays = |store: StoreId| store != self.machines[index].store && !self.retired.contains(&store);
         let survives = |assignment: &Assignment| assignment.in_sync.iter().any(|copy| stays(copy.store));
-        state.registry.assignments.values().all(survives)
+        state.registry.restarts == 0
+            && state.registry.assignments.values().all(survives)
             && state.registry.under_way.values().all(|(_, it)| survives(it))
+    }
+
+    /// Whether the nodes could restore the registry without an operator: none has left, and fewer disks were wiped than
+    /// can commit. No disk is lost afterwards.
+    pub fn can_lose_registry(&self) -> bool {
+        let wiped = self.retired.iter().filter(|store| **store != StoreId(0)).count();
+        self.present().len() == self.machines.len() && wiped < self.workload.min_copies as usize
     }
 
     /// Takes a machine whose process is not running out of the cluster.

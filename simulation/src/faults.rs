@@ -29,6 +29,7 @@ pub enum Fault {
     RegistryDown,
     RegistryStale,
     RegistryTimeOuts,
+    RegistryGoesBack,
     ClockSkew,
     ActorPanic,
     SlowSink,
@@ -55,6 +56,7 @@ impl Fault {
         (Self::RegistryDown, "registry down"),
         (Self::RegistryStale, "registry stale"),
         (Self::RegistryTimeOuts, "registry times out"),
+        (Self::RegistryGoesBack, "registry comes back older"),
         (Self::ClockSkew, "skewed clock"),
         (Self::ActorPanic, "actor panic"),
         (Self::SlowSink, "slow sink"),
@@ -88,6 +90,7 @@ impl Cluster {
         let note = What::Fault { name: fault.name(), machines: machines.to_vec(), length };
         let has_happened = match fault {
             Fault::Join => present.len() < MOST_MACHINES && self.add_machine() > 0,
+            Fault::RegistryGoesBack => self.restart_registry(&present, length, random),
             _ if machines.is_empty() => {
                 self.trouble_the_world(fault, &present, length, random);
                 true
@@ -102,6 +105,22 @@ impl Cluster {
             self.world.state().reach(fault.name());
             self.note(note);
         }
+    }
+
+    /// The registry's server loses power, and half the time so does every node. Those then come back one by one, so that
+    /// a stale one may be alone for longer than anyone waits for the others.
+    fn restart_registry(&mut self, present: &[usize], length: Duration, random: &mut fastrand::Rng) -> bool {
+        if !self.can_lose_registry() {
+            return false;
+        }
+        if random.bool() {
+            let timeout = self.settings.tuning.failure_timeout;
+            present.iter().for_each(|&index| self.kill(index, true, timeout.mul_f64(8.0 * random.f64().powi(2))));
+        }
+        let kept = [None, Some(1.0), Some(random.f64()), Some(1.0 - 0.3 * random.f64())][random.usize(..4)];
+        self.world.state().registry.restart(kept);
+        self.trouble_the_world(Fault::BusDown, present, length, random);
+        true
     }
 
     fn trouble_a_machine(&mut self, fault: Fault, index: usize, length: Duration, random: &mut fastrand::Rng) -> bool {

@@ -56,6 +56,12 @@ pub static SCENARIOS: [Scenario; 15] = [
         &[Crash, RegistryDown, RegistryStale, RegistryTimeOuts],
         2,
     ),
+    only(
+        "older-registry",
+        "the registry comes back older or empty, among crashes",
+        &[RegistryGoesBack, Crash, Partition, Join, WipedDisk, RegistryStale],
+        2,
+    ),
     only("rebalancing", "joins and leaves among crashes", &[Join, Leave, Crash, Freeze], 2),
     only(
         "connectors",

@@ -117,5 +117,6 @@ planted! {
     a_pause_that_cancels_the_lag_is_caught: PauseCancelsLag in "silences" by ["rejects"];
     an_alert_that_waits_on_a_quiet_stream_is_caught: WaitThroughSilence in "silences" by ["results"];
     a_table_that_keeps_the_latest_time_is_caught: TableKeepsLatestTime in "calm" by ["tables hold the latest"];
+    trusting_a_registry_that_came_back_older_is_caught: TrustOlderRegistry in "older-registry" by ["nothing acknowledged is lost"];
     never_replacing_a_lost_copy_is_caught: ForgetLostCopies in "crashes" by ["recovery"];
 }

@@ -58,6 +58,18 @@ impl NatsServer {
         std::fs::remove_dir_all(self.store()).expect("JetStream's folder");
     }
 
+    /// Keeps what JetStream has stored so far, for [`NatsServer::go_back`].
+    pub fn back_up(&self) {
+        let copied = Command::new("cp").args(["-R", "store", "backup"]).current_dir(self.folder.path()).status();
+        assert!(copied.expect("cp").success());
+    }
+
+    /// Kills it, and undoes what it stored since [`NatsServer::back_up`], as a power cut does to a server that doesn't sync.
+    pub fn go_back(&mut self) {
+        self.wipe();
+        std::fs::rename(self.folder.path().join("backup"), self.folder.path().join("store")).expect("a backup");
+    }
+
     /// Kills it if it is running, and starts it on the same port.
     pub fn restart(&mut self) {
         self.kill();

@@ -82,9 +82,14 @@ impl NodeProcess {
 
     /// Kills it if it is running, starts it as before, and waits until it answers.
     pub fn restart(&mut self) {
+        self.relaunch();
+        self.wait_until_answering();
+    }
+
+    /// Kills it if it is running, and starts it as before, without waiting.
+    pub fn relaunch(&mut self) {
         self.process.kill();
         self.process = launch(self.folder.path(), self.port, &self.arguments, &self.environment);
-        self.wait_until_answering();
     }
 
     /// Kills it, and removes its state.

@@ -38,8 +38,8 @@ pub enum ErrorKind {
     Unavailable,
     /// The job has more input waiting than it may hold. Try again.
     Busy,
-    /// A member of a cluster found its store damaged, and stopped. When it is opened again, it sets that store aside and
-    /// gets its groups from the other copies.
+    /// A member of a cluster found its store damaged, and stopped. When it is opened again, it gets its groups from the
+    /// other copies, if there are any.
     Damaged,
 }
 

@@ -18,9 +18,9 @@ pub struct Member {
 /// Who holds a group. It changes only by compare-and-set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// Rises by one with each change.
+    /// Rises with each change.
     pub version: u64,
-    /// Rises by one with each new primary, and each time that a primary restarts.
+    /// Rises with each new primary, and each time that a primary restarts.
     pub epoch: u64,
     /// The primary's store.
     pub primary: StoreId,
@@ -50,6 +50,11 @@ impl Assignment {
     /// The ticket of `store`, if it is a member.
     pub fn ticket(&self, store: StoreId) -> Option<u64> {
         self.members().find(|member| member.store == store).map(|member| member.ticket)
+    }
+
+    /// The same copies, past this many versions and epochs. The primary must raise the epoch again, as after a restart.
+    pub fn skipping(self, count: u64) -> Self {
+        Self { version: self.version + count, epoch: self.epoch + count, claim: 0, joining: Vec::new(), ..self }
     }
 
     /// What an operator sets when no in-sync copy is left: `store` goes on alone with whatever it has.

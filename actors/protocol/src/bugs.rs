@@ -28,6 +28,8 @@ pub enum Bug {
     ForgetEntriesOnPanic,
     /// A group goes on with one copy, whatever its job asks for.
     CommitOnOneDisk,
+    /// A node trusts a registry whose server has started again, without checking it.
+    TrustOlderRegistry,
     /// A primary never asks a new copy to join.
     ForgetLostCopies,
     /// A primary answers a read without confirming that it is still primary.

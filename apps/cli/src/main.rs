@@ -84,7 +84,7 @@ impl Command {
             Self::Check(arguments) => check::run(&arguments),
             Self::Node(settings) => node::run(*settings).await,
             Self::Job(arguments) => remote::job::run(arguments),
-            Self::Cluster(arguments) => remote::cluster::run(arguments).await,
+            Self::Cluster(arguments) => remote::cluster::run(arguments),
             Self::State(arguments) => remote::keys::state(arguments).await,
             Self::History(arguments) => remote::keys::history(arguments).await,
             Self::Completions { shell } => {

@@ -1,4 +1,4 @@
-//! A registry that is down, is stale, or times out on a write that happens.
+//! A registry that is down, is stale, times out on a write that happens, or comes back older or empty.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -27,6 +27,9 @@ pub struct RegistryState {
     /// Assignments that are on their way, and may yet be written.
     pub under_way: BTreeMap<u64, (GroupId, Assignment)>,
     calls: u64,
+    /// How many times its server has started again, and how many of those lost the registry whole.
+    pub restarts: u32,
+    losses: u32,
     watchers: Vec<(Life, oneshot::Sender<()>)>,
     pub is_down: bool,
     pub is_stale: bool,
@@ -39,6 +42,21 @@ pub struct RegistryState {
 impl RegistryState {
     fn latest(&self, key: &str) -> u64 {
         self.revisions.get(key).and_then(|revisions| revisions.last()).map_or(0, |revision| *revision as u64)
+    }
+
+    /// Its server starts again with the first `kept` share of its writes, or with no registry at all. Writes that were on
+    /// their way die with it.
+    pub fn restart(&mut self, kept: Option<f64>) {
+        (self.restarts, self.losses) = (self.restarts + 1, self.losses + u32::from(kept.is_none()));
+        let length = (self.log.len() as f64 * kept.unwrap_or(0.0)) as usize;
+        self.log.truncate(length);
+        self.revisions.values_mut().for_each(|revisions| revisions.retain(|revision| *revision <= length));
+        self.under_way.clear();
+        let assignment = |change: &Change| match Subject::of(&change.key) {
+            Some(Subject::Group(group)) => Some((group, decode_record(&change.entry.value).ok()?)),
+            _ => None,
+        };
+        self.assignments = self.log.iter().filter_map(assignment).collect();
     }
 }
 
@@ -89,7 +107,11 @@ impl SimulatedRegistry {
 #[async_trait]
 impl Registry for SimulatedRegistry {
     async fn identity(&self) -> Result<String, RegistryError> {
-        self.reach().await.map(|()| "simulated".to_owned())
+        self.reach().await.map(|()| format!("simulated {}", self.world.state().registry.losses))
+    }
+
+    fn session(&self) -> String {
+        self.world.state().registry.restarts.to_string()
     }
 
     async fn revision(&self) -> Result<u64, RegistryError> {
@@ -110,9 +132,12 @@ impl Registry for SimulatedRegistry {
             let times_out = state.chance(timed_out);
             let delay =
                 if times_out && state.random.bool() { state.micros(0, 3_000_000) } else { state.micros(100, 2000) };
-            let (world, key) = (self.world.clone(), key.to_owned());
+            let (world, key, restarts) = (self.world.clone(), key.to_owned(), state.registry.restarts);
             state.after(delay, None, move || {
                 let mut state = world.state();
+                if state.registry.restarts != restarts {
+                    return;
+                }
                 match write(&mut state, call, key, expected, value) {
                     Outcome::Written(_) if times_out => state.reach("registry timed out on a write that happened"),
                     outcome if !times_out => _ = answer.send(outcome),
@@ -149,7 +174,7 @@ impl Registry for SimulatedRegistry {
             self.reach().await?;
         }
         let mut state = self.world.state();
-        let (first, last) = (after as usize, state.registry.log.len());
+        let (first, last) = (state.registry.log.len().min(after as usize), state.registry.log.len());
         // A stale reader sees the registry as it was a while ago.
         let end = if state.registry.is_stale { state.random.usize(first..=last) } else { last };
         let registry = &state.registry;

@@ -158,6 +158,8 @@ pub fn open_folder(
     let folder = Arc::new(Folder { path: folder.to_owned(), lock: lock(folder)?, syncs });
     let is_new = !folder.path.join(STORE_FILE).try_exists()?;
     let format = match fs::read(folder.path.join(FORMAT_FILE)) {
+        // What is left of a store that was set aside may be damaged too.
+        Ok(text) if is_new && matches!(named_format(&text), Err(StoreError::Damaged(_))) => FORMAT,
         Ok(text) => named_format(&text)?,
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         Err(_) if is_new => FORMAT,

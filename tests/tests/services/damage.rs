@@ -1,10 +1,11 @@
-//! A node whose store has a flipped bit is repaired from the other copy.
+//! A node whose store has a flipped bit is repaired from the other copy, if there is one.
 
 use std::os::unix::fs::FileExt;
 
-use keyweir_tests::{Cluster, NodeProcess, wait_for};
+use keyweir_tests::{Cluster, NodeProcess, totals_job, wait_for};
 
-use crate::faults::take_turn;
+use crate::copies::{batch, deliver};
+use crate::faults::{Trial, take_turn};
 
 const JOB: &str =
     "name = 'notes'\nkey_groups = 4\n[[source]]\ntype = 'http'\n[[sink]]\ntype = 'table'\nname = 'notes'\nkey = 'id'";
@@ -64,4 +65,57 @@ fn damage_is_found_on_reading_or_on_opening_and_repaired_from_the_other_copy() {
     cluster.wait_until_whole();
     read_every_note(&cluster.nodes[1]);
     assert!(cluster.nodes.iter().all(|node| node.path("state/damaged-1.redb").exists()));
+}
+
+/// Flips the bit that says which of the store's last two commits counts, and returns the file.
+fn flip_the_commit_bit(node: &mut NodeProcess) -> Vec<u8> {
+    node.process.kill();
+    let mut file = std::fs::read(node.path("state/store.redb")).unwrap();
+    file[9] ^= 1;
+    std::fs::write(node.path("state/store.redb"), &file).unwrap();
+    file
+}
+
+fn assert_left_as_it_was(node: &NodeProcess, file: &[u8]) {
+    assert!(std::fs::read(node.path("state/store.redb")).unwrap() == file);
+    assert!(!node.path("state/damaged-1.redb").exists());
+}
+
+#[test]
+fn a_node_that_runs_alone_stops_at_a_flipped_commit_bit() {
+    let mut node = NodeProcess::start(&[], &[]);
+    node.api.submit(&totals_job("key_groups = 1")).json().unwrap();
+    deliver(&node, "first", &batch(&mut Default::default()));
+    let file = flip_the_commit_bit(&mut node);
+    node.relaunch();
+    assert_eq!(node.process.wait().code(), Some(1));
+    assert!(node.process.output().contains("is damaged (its header fails its checksum)"));
+    assert_left_as_it_was(&node, &file);
+}
+
+#[test]
+#[ignore = "needs NATS: run tests/with-services"]
+fn a_store_is_set_aside_only_once_another_copy_is_known() {
+    let _turn = take_turn();
+    let Trial { mut cluster, mut totals } = Trial::start(Cluster::start(2), "key_groups = 2\nmin_copies = 1");
+    deliver(&cluster.nodes[0], "first", &batch(&mut totals));
+    cluster.nodes[1].process.kill();
+    let file = flip_the_commit_bit(&mut cluster.nodes[0]);
+    cluster.nodes[0].relaunch();
+    cluster.nodes[0].process.wait_for_output("no node with another copy of job `totals` is running");
+    assert_left_as_it_was(&cluster.nodes[0], &file);
+    cluster.nodes[1].restart();
+    cluster.nodes[0].process.wait_for_output("is repaired from the other copies");
+    cluster.wait_until_whole();
+    totals.wait_until_exact(&cluster.nodes[0].api, "after the repair");
+
+    cluster.nodes[0].process.kill();
+    cluster.wait_for_failover(1, 0);
+    deliver(&cluster.nodes[1], "second", &batch(&mut totals));
+    let last = &mut cluster.nodes[1];
+    let file = flip_the_commit_bit(last);
+    last.relaunch();
+    assert_eq!(last.process.wait().code(), Some(1));
+    assert!(last.process.output().contains("has the only in-sync copy"), "{}", last.process.output());
+    assert_left_as_it_was(last, &file);
 }

@@ -11,5 +11,6 @@ mod manual;
 mod nats;
 mod nats_security;
 mod operations;
+mod registry;
 mod rules;
 mod upgrade;

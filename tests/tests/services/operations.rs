@@ -1,9 +1,9 @@
-//! What an operator does to a cluster: draining, rebalancing, and the two disasters.
+//! What an operator does to a cluster: draining, rebalancing, and accepting a loss.
 
 use keyweir::{NatsOptions, Node, Pipeline, memory};
 use keyweir_bus::nats;
 use keyweir_state::StoreId;
-use keyweir_tests::{Cluster, Load, NodeProcess, Pace, Process, Totals, free_port, keyweir, shared_nats_url, wait_for};
+use keyweir_tests::{Cluster, NodeProcess, Process, Totals, free_port, keyweir, shared_nats_url, wait_for};
 
 use crate::commands::expect;
 use crate::copies::wait_for_obstacle;
@@ -21,7 +21,7 @@ fn groups_move_when_an_operator_says_so() {
     let mut cluster = Cluster::start(0);
     (0..2).for_each(|_| cluster.add_node(&["--rebalance", "manual"]));
     cluster.wait_until_whole();
-    let mut trial = Trial::start(cluster, "key_groups = 6");
+    let mut trial = Trial::start(cluster, "key_groups = 6\ncopies = 2");
     trial.survive("a node added", |cluster, _| cluster.add_node(&["--rebalance", "manual"]));
     assert_eq!(holdings(&trial.cluster.nodes[0], 2), (0, 0));
     trial.survive("rebalancing", |cluster, _| {
@@ -78,29 +78,6 @@ fn groups_whose_last_copy_is_gone_wait_until_the_loss_is_accepted() {
     wait_for("a write", || survivor.api.send("totals", "after", &lines).json());
     wait_for("new totals", || after.check_within(&Totals::read(&survivor.api)?));
     assert!(Totals::read(&survivor.api).unwrap().events() <= before.events() + after.events());
-}
-
-#[test]
-#[ignore = "needs NATS: run tests/with-services"]
-fn a_lost_registry_stops_the_nodes_and_is_restored_from_their_state() {
-    let _turn = take_turn();
-    let mut trial = Trial::start(Cluster::start(3), "key_groups = 6");
-    let load = Load::start(&trial.cluster.ports(), Pace::STEADY);
-    load.wait_for_progress();
-    let Cluster { nodes, nats, .. } = &mut trial.cluster;
-    nats.wipe();
-    nats.restart();
-    for node in nodes.iter_mut() {
-        assert_eq!(node.process.wait().code(), Some(1));
-        assert!(node.process.output().contains("keyweir cluster restore-registry"));
-    }
-    for node in nodes.iter() {
-        expect(node, &format!("cluster restore-registry --state state --nats {}", nats.url()), 0, "restored");
-    }
-    nodes.iter_mut().for_each(NodeProcess::restart);
-    load.wait_for_progress();
-    trial.totals.add(&load.stop());
-    trial.survive("the registry was restored", |_, _| {});
 }
 
 #[tokio::test]

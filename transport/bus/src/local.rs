@@ -101,6 +101,10 @@ impl Registry for LocalRegistry {
         Ok(self.identity.clone())
     }
 
+    fn session(&self) -> String {
+        self.identity.clone()
+    }
+
     async fn revision(&self) -> Result<u64, RegistryError> {
         Ok(self.entries().revision())
     }

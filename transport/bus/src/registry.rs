@@ -9,6 +9,10 @@ pub trait Registry: Send + Sync + 'static {
     /// Names this registry's life. One that was lost and made again has another identity.
     async fn identity(&self) -> Result<String, RegistryError>;
 
+    /// Names this life of the server that answers, as of its latest answer. A server that has started again may have
+    /// lost writes that it had acknowledged, and gives their revisions out again.
+    fn session(&self) -> String;
+
     /// The revision of the last write to any key, or 0. Never stale: it is at least that of every write that ended
     /// before the call.
     async fn revision(&self) -> Result<u64, RegistryError>;

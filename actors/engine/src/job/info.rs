@@ -79,7 +79,7 @@ impl Summary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobStatus {
-    /// Some of its groups have no primary yet.
+    /// Some of its groups have no primary yet, or this node has yet to hear from their copies.
     Starting,
     /// It is at work.
     Running,

@@ -73,9 +73,7 @@ impl Job {
             _ if view.is_complete(&self.record) => JobStatus::Completed,
             JobState::Suspended => JobStatus::Suspended,
             JobState::Running if self.obstacle_in(view).is_some() => JobStatus::Waiting,
-            JobState::Running if self.record.group_ids().any(|group| view.assignment(group).is_none()) => {
-                JobStatus::Starting
-            }
+            JobState::Running if !self.node.core().has_copies(view, self.record.id) => JobStatus::Starting,
             JobState::Running => JobStatus::Running,
         }
     }

@@ -8,12 +8,11 @@ use keyweir_state::store::{self, Disk, MemoryDisk, Store};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
-use super::{InProcessCluster, Node, Threads};
+use super::{InProcessCluster, Node, Threads, repair};
+use crate::Error;
 use crate::runtime::environment::{Cluster, Environment, RealHost};
 use crate::runtime::format_1::open_folder;
-use crate::runtime::membership;
 use crate::runtime::start::{Settings, start};
-use crate::{Error, ErrorKind};
 
 /// Heartbeats go six times in each time-out, and a disk's ordinary pauses must not look like death.
 const LEAST_FAILURE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -109,17 +108,16 @@ impl NodeBuilder {
     }
 
     /// Starts the node, on threads of its own. A state folder stays as it is until a job is accepted.
+    ///
+    /// A member of a cluster waits here for as long as NATS can't be reached.
     pub async fn open(mut self) -> Result<Node, Error> {
         let threads = Arc::new(self.prepare()?);
         let opening = threads.run(async move {
             let (store, folder) = match &self.storage {
-                Storage::Folder(folder) if self.is_in_cluster() => (self.open_or_replace_store(folder)?, None),
-                _ => self.open_store(true)?,
+                Storage::Folder(folder) if self.is_in_cluster() => (self.open_or_replace_store(folder).await?, None),
+                _ => self.open_store()?,
             };
-            let cluster = match &self.in_process {
-                Some(cluster) => Some(cluster.connect(store.id())),
-                None => self.connect(store.id()).await?,
-            };
+            let cluster = self.connect(store.id()).await?;
             let supervisor = cluster.as_ref().map(|_| Threads::own(1)).transpose()?;
             let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
             let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };
@@ -133,22 +131,6 @@ impl NodeBuilder {
         });
         let (core, folder) = opening.await?;
         Ok(Node::new(core, threads, folder))
-    }
-
-    /// Mends a cluster whose registry was lost, and returns how many of its keys this folder brought up to date.
-    ///
-    /// Stop every node, call this for each one's folder, and only then start any. A folder that is left out may have
-    /// known of later changes, and what was committed after those is then lost.
-    pub async fn restore_registry(mut self) -> Result<usize, Error> {
-        let threads = self.prepare()?;
-        let restoring = threads.run(async move {
-            let (store, _) = self.open_store(false)?;
-            let cluster = self.connect(store.id()).await?;
-            let cluster =
-                cluster.ok_or_else(|| Error::invalid("restoring a registry needs the cluster's NATS server"))?;
-            membership::restore(&self.settings, &store, &*cluster.registry).await
-        });
-        restoring.await
     }
 
     fn prepare(&mut self) -> Result<Threads, Error> {
@@ -178,10 +160,7 @@ impl NodeBuilder {
         Threads::own(*threads)
     }
 
-    fn open_store(&self, may_create: bool) -> Result<(Arc<Store>, Option<TempDir>), Error> {
-        if matches!(&self.storage, Storage::Folder(folder) if !may_create && !folder.exists()) {
-            return Err(Error::new(ErrorKind::State, format!("{} doesn't exist", self.settings.place)));
-        }
+    fn open_store(&self) -> Result<(Arc<Store>, Option<TempDir>), Error> {
         let id = StoreId(fastrand::u64(1..));
         let open = || -> Result<_, StoreError> {
             let (disk, folder): (Arc<dyn Disk>, _) = match &self.storage {
@@ -201,29 +180,20 @@ impl NodeBuilder {
         open().map_err(|error| self.settings.store_error(&error))
     }
 
-    /// A store that is damaged is set aside. The node is then a new, empty copy, which the others seed.
-    fn open_or_replace_store(&self, folder: &Path) -> Result<Arc<Store>, Error> {
-        let disk = || open_folder(folder, StoreId(fastrand::u64(1..)), true);
-        let open = || {
-            let damage = match (disk()?, store::noted_damage(folder)) {
-                (_, Some(cause)) => cause,
-                (disk, None) => match Store::open(disk) {
-                    Err(StoreError::Damaged(cause)) => cause,
-                    other => return other,
-                },
-            };
-            let Some(kept) = store::set_aside(folder)? else {
-                return Err(StoreError::Damaged(format!(
-                    "{damage}, as three stores before it were, so check the disk"
-                )));
-            };
-            let (place, kept) = (&self.settings.place, kept.display());
-            tracing::warn!(
-                "{place} is damaged ({damage}), and is repaired from the other copies, if its groups have any; the old store is `{kept}`"
-            );
-            Store::open(disk()?)
+    /// In place of a damaged store the node gets a new, empty one, which the others seed.
+    async fn open_or_replace_store(&self, folder: &Path) -> Result<Arc<Store>, Error> {
+        let (new_id, failed) = (StoreId(fastrand::u64(1..)), |error| self.settings.store_error(&error));
+        let disk = || open_folder(folder, new_id, true);
+        let open = |disk| {
+            store::noted_damage(folder).map_or_else(|| Store::open(disk), |cause| Err(StoreError::Damaged(cause)))
         };
-        open().map(Arc::new).map_err(|error| self.settings.store_error(&error))
+        let damage = match disk().and_then(open) {
+            Err(StoreError::Damaged(cause)) => cause,
+            other => return other.map(Arc::new).map_err(failed),
+        };
+        let cluster = self.connect(new_id).await?.expect("the node is in a cluster");
+        repair::set_aside(&self.settings, folder, &damage, cluster).await?;
+        disk().and_then(Store::open).map(Arc::new).map_err(failed)
     }
 
     fn is_in_cluster(&self) -> bool {
@@ -234,18 +204,32 @@ impl NodeBuilder {
         self.in_process.is_some()
     }
 
-    #[cfg(feature = "nats")]
+    /// `None` for a node that runs alone.
     async fn connect(&self, me: StoreId) -> Result<Option<Cluster>, Error> {
-        let Some(options) = &self.nats else { return Ok(None) };
-        let (bus, registry) = keyweir_bus::nats::connect(options, me).await.map_err(|error| match error {
-            keyweir_bus::nats::NatsError::Setting(message) => Error::invalid(message),
-            error => Error::unavailable(error),
-        })?;
-        Ok(Some(Cluster { bus, registry }))
+        #[cfg(feature = "nats")]
+        if let (Some(options), None) = (&self.nats, &self.in_process) {
+            return connect_to_nats(options, me).await.map(Some);
+        }
+        Ok(self.in_process.as_ref().map(|cluster| cluster.connect(me)))
     }
+}
 
-    #[cfg(not(feature = "nats"))]
-    async fn connect(&self, _: StoreId) -> Result<Option<Cluster>, Error> {
-        Ok(None)
+/// Waits for as long as NATS takes to be ready. After a power cut, a node may well be up first.
+#[cfg(feature = "nats")]
+async fn connect_to_nats(options: &NatsOptions, me: StoreId) -> Result<Cluster, Error> {
+    const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+    let mut last_error = None;
+    loop {
+        match keyweir_bus::nats::connect(options, me).await {
+            Ok((bus, registry)) => return Ok(Cluster { bus, registry }),
+            Err(keyweir_bus::nats::NatsError::Setting(message)) => return Err(Error::invalid(message)),
+            Err(error) if !error.may_pass() => return Err(Error::unavailable(error)),
+            Err(error) if last_error.as_ref() == Some(&error) => {}
+            Err(error) => {
+                tracing::warn!("waiting for NATS: {error}");
+                last_error = Some(error);
+            }
+        }
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
 }

@@ -10,6 +10,7 @@ use crate::runtime::group::{Reply, Request};
 use crate::runtime::network::Packet;
 use crate::runtime::records::{JobRecord, Subject, View};
 use crate::runtime::supervisor::ToSupervisor;
+use crate::runtime::{PATIENCE, lock};
 use crate::{Error, ErrorKind, Job};
 
 /// A cluster, as one node sees it.
@@ -28,6 +29,9 @@ pub struct ClusterStatus {
     pub moving: usize,
     /// Whether this node has heard the cluster for long enough to judge who is alive.
     pub is_ready: bool,
+    /// The nodes that the registry waits for, since NATS has started again and may have lost writes. Until they are
+    /// there, or [`Node::restore_registry`] gives them up, nothing fails over and no job changes.
+    pub awaited: Vec<String>,
 }
 
 /// One node of a cluster.
@@ -106,7 +110,15 @@ impl Node {
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let (under_replicated, is_ready) =
             (core.under_replicated(&view), view.members.is_settled && view.halted.is_none());
-        ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready }
+        ClusterStatus {
+            nodes,
+            under_replicated,
+            unavailable,
+            lost,
+            moving,
+            is_ready,
+            awaited: view.awaited.clone().unwrap_or_default(),
+        }
     }
 
     /// Moves every group off the node with this name, which may be this one, and returns when it can be stopped with no
@@ -132,6 +144,20 @@ impl Node {
     /// Starts to even out the groups among the nodes, for a cluster with manual rebalancing.
     pub fn rebalance(&self) {
         self.core().tell(ToSupervisor::Rebalance);
+    }
+
+    /// Has the registry restored without the nodes that it [waits for](ClusterStatus::awaited), which must never come
+    /// back with their disks, and returns their names. A group that they could have committed to by themselves is then
+    /// lost, until [`Node::accept_loss`].
+    pub async fn restore_registry(&self) -> Result<Vec<String>, Error> {
+        let core = self.core();
+        let awaited = core.view().awaited.clone().unwrap_or_default();
+        if !awaited.is_empty() {
+            lock(&core.roll_call).is_forced = true;
+        }
+        let trusted = core.within(PATIENCE, core.until(|view| view.awaited.is_none().then_some(()))).await;
+        lock(&core.roll_call).is_forced = false;
+        trusted.ok_or_else(|| Error::unavailable("the registry is still being checked; try again"))?.map(|()| awaited)
     }
 
     /// Lets each group of `job` that has no living in-sync copy go on from the best stale copy, or from nothing, and

@@ -12,7 +12,7 @@ const WAITING_BUNDLES: usize = 4096;
 
 /// Joins nodes of one process into a cluster with no server, for tests and demonstrations.
 ///
-/// Its registry is in memory, so the nodes' state folders are of no use once it and all its clones are gone.
+/// Its registry is in memory, and nodes that open their folders in a new one restore it once all are there.
 ///
 /// ```
 /// use keyweir::{InProcessCluster, Node};

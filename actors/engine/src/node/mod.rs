@@ -1,6 +1,7 @@
 mod builder;
 mod cluster;
 mod in_process;
+mod repair;
 mod submit;
 mod threads;
 mod verify;
@@ -118,7 +119,7 @@ impl Node {
         found.cloned().ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no job {id_or_name:?}")))
     }
 
-    /// Waits until the node has stopped, by [`Node::stop`] or because its store or its registry failed, and says why.
+    /// Waits until the node has stopped, by [`Node::stop`] or because its store failed or the registry is another cluster's, and says why.
     pub async fn stopped(&self) -> Error {
         let never = self.core().until(|_| None::<std::convert::Infallible>).await;
         never.map_or_else(|error| error, |never| match never {})

@@ -6,11 +6,11 @@ use keyweir_state::JobId;
 
 use super::verify::verify_ends;
 use crate::plan::{Kind, Plan};
-use crate::runtime::Core;
 use crate::runtime::records::{JobRecord, JobState};
 use crate::runtime::running_job::RunningJob;
 use crate::runtime::start::Settings;
 use crate::runtime::supervisor::ToSupervisor;
+use crate::runtime::{Core, PATIENCE};
 use crate::{Error, ErrorKind, JobFile};
 
 /// The plan of a job file that was sent to a node.
@@ -20,7 +20,10 @@ pub(crate) fn compile(text: &str, settings: &Settings) -> Result<Plan, Error> {
 
 /// Returns the job's record, and whether this call made it.
 pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) -> Result<(Arc<JobRecord>, bool), Error> {
-    core.until(|_| Some(())).await?;
+    // Until the registry is trusted, a job may exist unseen. A program waits for that as it waits for NATS.
+    let trusted = core.until(|view| view.awaited.is_none().then_some(()));
+    let trusted = if file.is_some() { core.within(PATIENCE, trusted).await } else { Some(trusted.await) };
+    trusted.ok_or_else(|| Error::unavailable("the registry is being checked; see `keyweir cluster status`"))??;
     if let Some(least) = plan.options.copies.stated_least.filter(|least| core.is_alone && *least > 1) {
         return Err(Error::invalid(format!("job `{}` has min_copies = {least}, but this node runs alone", plan.name)));
     }

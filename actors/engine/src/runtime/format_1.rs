@@ -59,6 +59,7 @@ impl Migration for Folder {
         let (revision, value): (u64, &[u8]) = codec::decode(value)?;
         let value = match subject {
             Subject::Job(_) => self.job(value)?,
+            Subject::Roster => Bytes::copy_from_slice(value),
             Subject::Placement(_) => encode_record(&record::<Placement>(value)?),
             Subject::Group(_) => encode_record(&record::<Assignment>(value)?),
         };

@@ -35,10 +35,12 @@ pub enum Obstacle {
     },
     /// This node can't run the job, for this reason. Others may.
     CannotRunHere(String),
+    /// NATS has started again, so the registry must be checked, or restored. That waits for these nodes.
+    UncheckedRegistry(Vec<String>),
 }
 
 impl Obstacle {
-    pub(crate) const CODES: [&str; 3] = ["too_few_copies", "lost_groups", "cannot_run_here"];
+    pub(crate) const CODES: [&str; 4] = ["too_few_copies", "lost_groups", "cannot_run_here", "unchecked_registry"];
 
     /// Its name in the HTTP API and in metrics.
     pub fn code(&self) -> &'static str {
@@ -46,6 +48,7 @@ impl Obstacle {
             Self::TooFewCopies { .. } => 0,
             Self::LostGroups { .. } => 1,
             Self::CannotRunHere(_) => 2,
+            Self::UncheckedRegistry(_) => 3,
         }]
     }
 }
@@ -67,6 +70,15 @@ impl Display for Obstacle {
                 missing.join(" or ")
             ),
             Self::CannotRunHere(reason) => formatter.write_str(reason),
+            Self::UncheckedRegistry(awaited) if awaited.is_empty() => {
+                formatter.write_str("the registry is being checked")
+            }
+            Self::UncheckedRegistry(awaited) => write!(
+                formatter,
+                "the registry may have lost writes, and waits for {} to check it; start each, or see \
+                 `keyweir cluster restore-registry`",
+                awaited.join(", ")
+            ),
         }
     }
 }
@@ -134,6 +146,14 @@ impl Core {
         assignment.map_or(0, |it| it.in_sync.iter().filter(|copy| self.is_running(view, copy.store, job)).count())
     }
 
+    /// Whether each of a job's groups has started, and has enough living copies to commit.
+    pub fn has_copies(&self, view: &View, job: JobId) -> bool {
+        view.job(job).is_some_and(|job| {
+            let least = self.min_copies(job) as usize;
+            job.group_ids().all(|group| self.living_copies(view, job.id, view.assignment(group)) >= least)
+        })
+    }
+
     /// How many groups have fewer living in-sync copies than their job asks for, as far as there are nodes. A node that
     /// has died still counts as one, and a node that was drained doesn't.
     pub fn under_replicated(&self, view: &View) -> usize {
@@ -150,6 +170,10 @@ impl Core {
     pub fn obstacle(&self, view: &View, job: &JobRecord) -> Option<Obstacle> {
         if job.state == JobState::Cancelled || view.is_complete(job) {
             return None;
+        }
+        let is_known = || job.group_ids().all(|group| view.assignment(group).is_some());
+        if let Some(awaited) = view.awaited.as_ref().filter(|awaited| !awaited.is_empty() || !is_known()) {
+            return Some(Obstacle::UncheckedRegistry(awaited.clone()));
         }
         if let Some(refusal) = view.refusals.get(&job.id) {
             return Some(Obstacle::CannotRunHere(refusal.clone()));
@@ -169,7 +193,10 @@ impl Core {
         };
         let min_copies = self.min_copies(job);
         let (groups, missing) = with_fewer_than(min_copies)?;
-        // A node that has only just started has yet to hear the others, so it can't call a group lost.
+        // A node that has only just started has yet to hear the others, and one that is cut off can't call a group lost.
+        if self.host.now() < self.settings.tuning.failure_timeout {
+            return None;
+        }
         Some(match with_fewer_than(1).filter(|_| view.members.is_settled) {
             Some((groups, missing)) => Obstacle::LostGroups { groups, missing },
             None => Obstacle::TooFewCopies { groups, min_copies, missing },

@@ -8,17 +8,18 @@ pub(crate) mod health;
 pub(crate) mod membership;
 pub(crate) mod network;
 pub(crate) mod records;
+pub(crate) mod registry;
 pub(crate) mod running_job;
 pub(crate) mod start;
 pub(crate) mod supervisor;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use keyweir_bus::{Change, Outcome, Registry, Versioned};
-use keyweir_state::store::{self, Store};
+use keyweir_bus::Registry;
+use keyweir_state::store::{self, Store, Write};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
@@ -27,7 +28,8 @@ use self::committer::Committer;
 use self::environment::{Host, Observer};
 use self::group::{Answer, Request};
 use self::network::{Network, Packet, ToGroup};
-use self::records::{JobRecord, JobState, Record, Subject, View, decode_record, encode_record};
+use self::records::{JobRecord, JobState, Subject, View, decode_record};
+use self::registry::{Gate, Inbox};
 use self::running_job::RunningJob;
 use self::start::Settings;
 use self::supervisor::ToSupervisor;
@@ -42,12 +44,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// What all of a node's actors and handles share.
 pub(crate) struct Core {
+    myself: Weak<Self>,
     pub settings: Settings,
     pub host: Arc<dyn Host>,
     pub observer: Option<Arc<dyn Observer>>,
     pub store: Arc<Store>,
     pub committer: Arc<Committer>,
-    pub registry: Arc<dyn Registry>,
+    /// Only [`registry`] uses this. All else goes through the gate.
+    registry: Arc<dyn Registry>,
+    gate: Mutex<Gate>,
+    pub roll_call: Mutex<Inbox>,
     pub is_alone: bool,
     pub network: Network,
     /// How many copies it holds, among which its memory is shared.
@@ -131,7 +137,7 @@ impl Core {
         let (folder, cause) = self.settings.folder.as_ref().zip(self.store.damage()).filter(|_| !self.is_alone)?;
         let is_first = self.view().halted.is_none();
         is_first.then(|| store::note_damage(folder, cause))?.ok()?;
-        let advice = "start the node again, and it gets its groups from the other copies";
+        let advice = "start the node again, and it gets its groups from the other copies, if there are any";
         Some(Error::new(ErrorKind::Damaged, format!("{} is damaged ({cause}); {advice}", self.settings.place)))
     }
 
@@ -156,6 +162,10 @@ impl Core {
             Packet::Answer(number, answer) => drop(lock(&self.asked).remove(&number).map(|asker| asker.send(answer))),
             Packet::Heartbeat(store, info, sent_at) => self.tell(ToSupervisor::Heartbeat(store, info, sent_at)),
             Packet::Drain => self.tell(ToSupervisor::Drain),
+            Packet::RollCall(call) => drop(lock(&self.roll_call).calls.insert(call.from, call)),
+            Packet::Presence(answer) => {
+                drop(lock(&self.roll_call).answers.insert(answer.from, (self.host.now(), answer)))
+            }
         }
     }
 
@@ -193,18 +203,16 @@ impl Core {
         }
     }
 
-    /// Tries a compare-and-set. Either way, it returns what the key is then known to have held, and tells the
-    /// supervisor, which spares both a wait for the registry's own report.
-    pub async fn try_set(&self, subject: &Subject, expected: u64, record: &impl Record) -> (bool, Option<Versioned>) {
-        let (key, value) = (subject.key(), encode_record(record));
-        let (is_written, entry) = match self.registry.compare_and_set(&key, expected, value.clone()).await {
-            Ok(Outcome::Written(revision)) => (true, Some(Versioned { revision, value })),
-            Ok(Outcome::Conflict) | Err(_) => (false, self.registry.get(&key).await.ok().flatten()),
-        };
-        if let Some(entry) = entry.clone() {
-            self.tell(ToSupervisor::Changes(vec![Change { key, entry }]));
+    /// Commits `writes` without waiting, and halts if that fails.
+    pub fn write(&self, writes: Vec<Write>) {
+        if !writes.is_empty() {
+            let core = self.myself.clone();
+            self.committer.submit(writes, move |outcome| {
+                if let (Err(error), Some(core)) = (outcome, core.upgrade()) {
+                    core.halt(core.store_error(error));
+                }
+            });
         }
-        (is_written, entry)
     }
 
     /// Sets a job's record to what `change` makes of the current one, and returns the record once this node sees it.
@@ -221,7 +229,12 @@ impl Core {
             let Some(next) = change(current)? else {
                 let seen =
                     |view: &View| view.jobs.get(name).filter(|(seen, _)| *seen >= revision).map(|(_, it)| it.clone());
-                return self.until(seen).await;
+                let record = self.until(seen).await?;
+                // The registry may lose the change, so this node's own copy must be durable first.
+                if !self.is_alone {
+                    self.committer.commit(Vec::new()).await.map_err(|error| self.store_error(&error))?;
+                }
+                return Ok(record);
             };
             let next = JobRecord { version: current.map_or(0, |record| record.version) + 1, ..next };
             let (is_written, entry) = self.try_set(&subject, revision, &next).await;
@@ -231,7 +244,7 @@ impl Core {
             self.until(|_| Some(())).await?;
             if !is_written {
                 if self.host.now() >= deadline {
-                    return Err(Error::unavailable("the registry doesn't answer; try again"));
+                    return Err(Error::unavailable("the registry doesn't answer, or is being checked; try again"));
                 }
                 self.sleep(Duration::from_millis(50)).await;
             }

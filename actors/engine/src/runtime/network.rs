@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 
 use super::group::{Answer, Request};
 use super::lock;
+use super::registry::{Call, Presence};
 
 /// The version of everything in this file, and of how a log entry is applied. It is each bundle's first number.
 pub const PROTOCOL: u32 = 2;
@@ -37,6 +38,8 @@ pub(crate) enum Packet {
     Answer(u64, Answer),
     Heartbeat(StoreId, NodeInfo, Duration),
     Drain,
+    RollCall(Call),
+    Presence(Presence),
 }
 
 pub(crate) struct Network {

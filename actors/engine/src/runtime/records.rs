@@ -14,6 +14,7 @@ use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp, ver
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::registry::Roster;
 use crate::plan::Recipe;
 use crate::{Error, ErrorKind, JobFile};
 
@@ -104,6 +105,8 @@ pub enum Subject {
     Placement(JobId),
     /// Who holds a group.
     Group(GroupId),
+    /// The cluster's nodes, and when its registry may be trusted.
+    Roster,
 }
 
 impl Subject {
@@ -113,15 +116,17 @@ impl Subject {
             Self::Job(name) => name.bytes().fold("job.".to_owned(), |key, byte| format!("{key}{byte:02x}")),
             Self::Placement(job) => format!("placement.{job}"),
             Self::Group(group) => format!("group.{group}"),
+            Self::Roster => "roster".to_owned(),
         }
     }
 
     /// What `key` names. A later version's keys name nothing.
     pub fn of(key: &str) -> Option<Self> {
         let mut parts = key.split('.');
-        let (kind, first) = (parts.next()?, parts.next()?);
+        let (kind, first) = (parts.next()?, parts.next().unwrap_or_default());
         let job = || u64::from_str_radix(first, 16).ok().map(JobId);
         match kind {
+            "roster" => Some(Self::Roster),
             "job" => {
                 let byte = |at| u8::from_str_radix(first.get(at..at + 2)?, 16).ok();
                 String::from_utf8((0..first.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok().map(Self::Job)
@@ -153,6 +158,7 @@ impl Record for JobRecord {
 }
 
 impl Record for Placement {}
+impl Record for Roster {}
 impl Record for SinkMarks {}
 
 impl Record for Assignment {
@@ -194,6 +200,9 @@ pub(crate) struct View {
     pub jobs: BTreeMap<String, (u64, Arc<JobRecord>)>,
     pub placements: BTreeMap<JobId, (u64, Arc<Placement>)>,
     pub assignments: BTreeMap<GroupId, (u64, Arc<Assignment>)>,
+    pub roster: Option<(u64, Arc<Roster>)>,
+    /// While the registry is not trusted, the names of the nodes that are overdue in its roll call.
+    pub awaited: Option<Vec<String>>,
     pub members: Arc<Members>,
     /// Each node that it knows of, dead or alive.
     pub nodes: BTreeMap<StoreId, KnownNode>,

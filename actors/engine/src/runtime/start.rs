@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
-use std::time::Duration;
 
 use keyweir_bus::LocalHub;
 use keyweir_protocol::Tuning;
@@ -10,12 +9,13 @@ use keyweir_state::store::Store;
 use ractor::Actor;
 use tokio::sync::Notify;
 
-use super::Core;
 use super::committer::Committer;
 use super::environment::{Cluster, Environment};
-use super::membership::{Tie, own_registry};
+use super::membership::{check_was_never_alone, own_registry};
 use super::network::{Network, unbundle};
+use super::registry::{self, Gate};
 use super::supervisor::{Supervisor, ToSupervisor};
+use super::{Core, lock};
 use crate::{Error, ErrorKind};
 
 /// How a node is set up.
@@ -67,33 +67,31 @@ impl Settings {
     }
 }
 
-/// Starts a node on the current tokio runtime, and returns once it knows all that the registry held.
+/// Starts a node on the current tokio runtime, and returns once it knows all that the registry held. If that must first
+/// be checked with the other nodes, it knows only the jobs that its store does.
 pub(crate) async fn start(settings: Settings, environment: Environment, store: Arc<Store>) -> Result<Arc<Core>, Error> {
     let Environment { host, seed, cluster, observer } = environment;
     let committer = Committer::new(store.clone(), host.clone());
-    let (Cluster { bus, registry }, tie) = match cluster {
-        Some(cluster) => {
-            let tie = Tie::join(&settings, &store, &*cluster.registry).await?;
-            (cluster, Some(tie))
-        }
+    let is_alone = cluster.is_none();
+    let Cluster { bus, registry } = match cluster {
+        Some(cluster) => check_was_never_alone(&settings, &store).map(|()| cluster)?,
         None => {
             let registry = Arc::new(own_registry(&settings, &store, committer.clone())?);
-            (Cluster { bus: Arc::new(LocalHub::default().bus(store.id())), registry }, None)
+            Cluster { bus: Arc::new(LocalHub::default().bus(store.id())), registry }
         }
     };
-    let (wanted, mut revision, mut known) = (registry.revision().await?, 0, Vec::new());
-    while revision < wanted {
-        known.extend(registry.changes(revision).await?);
-        revision = known.last().map_or(0, |change| change.entry.revision);
-    }
-    let core = Arc::new(Core {
+    let gate = Gate::load(&store).map_err(|error| settings.store_error(&error))?;
+    let core = Arc::new_cyclic(|myself| Core {
+        myself: myself.clone(),
         settings,
         host,
         observer,
         store,
         committer,
         registry,
-        is_alone: tie.is_none(),
+        gate: Mutex::new(gate),
+        roll_call: Mutex::default(),
+        is_alone,
         network: Network::new(bus),
         copies: AtomicUsize::new(0),
         is_stopping: false.into(),
@@ -104,7 +102,9 @@ pub(crate) async fn start(settings: Settings, environment: Environment, store: A
         supervisor: OnceLock::new(),
         asked: Mutex::default(),
     });
-    let spawning = Actor::spawn(None, Supervisor, (core.clone(), known, tie.clone()));
+    registry::join(&core).await?;
+    let known = lock(&core.gate).known();
+    let spawning = Actor::spawn(None, Supervisor, (core.clone(), known));
     let spawned = match core.host.supervisor_runtime() {
         Some(runtime) => runtime.spawn(spawning).await.map_err(|_| Error::stopped())?,
         None => spawning.await,
@@ -123,35 +123,6 @@ pub(crate) async fn start(settings: Settings, environment: Environment, store: A
     core.tell(ToSupervisor::Tick);
     let flusher = core.clone();
     tokio::spawn(async move { flusher.network.flush_forever().await });
-    tokio::spawn(follow_registry(core.clone(), revision, tie));
+    tokio::spawn(registry::follow(core.clone()));
     Ok(core)
-}
-
-/// Passes the registry's changes to the supervisor. While the registry is down, running groups go on.
-async fn follow_registry(core: Arc<Core>, mut revision: u64, mut tie: Option<Tie>) {
-    /// Often enough to stop before a new, empty registry can give out much.
-    const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-    let mut check_at = Duration::ZERO;
-    while core.view().halted.is_none() {
-        let changes = core.registry.changes(revision).await;
-        if let Some(tie) = tie.as_mut().filter(|_| changes.is_err() || core.host.now() >= check_at) {
-            tie.revision = tie.revision.max(revision);
-            match tie.check(&core.settings, &*core.registry).await {
-                Err(error) if error.kind() == ErrorKind::State => return core.halt(error),
-                _ => check_at = core.host.now() + CHECK_INTERVAL,
-            }
-        }
-        match changes {
-            Ok(changes) => {
-                if let Some(last) = changes.last() {
-                    revision = last.entry.revision;
-                    core.tell(ToSupervisor::Changes(changes));
-                }
-            }
-            Err(error) => {
-                tracing::debug!("{error}");
-                core.sleep(core.settings.tuning.resend_after).await;
-            }
-        }
-    }
 }

@@ -37,6 +37,10 @@ impl Replication {
 
     /// Takes an assignment that the registry has held at `revision`.
     pub fn observe(&mut self, revision: u64, assignment: Assignment) {
+        // A registry that has been checked gives the same assignment a new revision.
+        if let Some((known_at, _)) = self.known.as_mut().filter(|(_, known)| *known == assignment) {
+            *known_at = revision.max(*known_at);
+        }
         let is_known = self.known.as_ref().is_some_and(|(_, known)| known.version >= assignment.version);
         if is_known || assignment.version < self.promise.assignment.version || self.is_dropped {
             return;
@@ -52,12 +56,19 @@ impl Replication {
         if assignment.version > self.promise.assignment.version {
             let has_lost_its_seed = self.promise.is_partial && ticket != self.promise.ticket;
             (self.promise.epoch, self.promise.ticket, self.promise.assignment) = (epoch, ticket, assignment.clone());
-            if has_lost_its_seed || is_from_before_a_loss { self.clear() } else { self.store_promise() }
+            if has_lost_its_seed || is_from_before_a_loss {
+                self.clear()
+            } else {
+                self.store_promise()
+            }
+            if assignment.is_in_sync(me) && assignment.primary != me {
+                self.answer(assignment.primary, assignment.epoch, Content::Stored(assignment.version));
+            }
         }
         let before = self.known.as_ref().map(|(_, known)| known);
         if is_granted {
             self.diverged = None;
-            self.primary = Some(Primary::new(assignment.epoch, self.current_batch()));
+            self.primary = Some(Primary::new(&assignment));
             self.events.push(match before.map(|before| before.primary).filter(|primary| *primary != me) {
                 None => Event::Started,
                 Some(primary) if self.members.alive.contains_key(&primary) => Event::HandOver,
@@ -69,7 +80,10 @@ impl Replication {
             if let Some(before) = before {
                 let missing =
                     |from: &Assignment, to: &Assignment| from.in_sync.iter().any(|it| !to.is_in_sync(it.store));
-                self.events.extend(missing(before, &assignment).then_some(Event::Eviction));
+                if missing(before, &assignment) {
+                    primary.needed_version = assignment.version;
+                    self.events.push(Event::Eviction);
+                }
                 self.events.extend(missing(&assignment, before).then_some(Event::Admission));
             }
         }
@@ -94,7 +108,7 @@ impl Replication {
     }
 
     fn propose(&mut self, revision: u64, next: Assignment, now: Duration) {
-        if self.propose_at.is_some_and(|at| self.has_come(at, now)) {
+        if self.is_promise_durable() && self.propose_at.is_some_and(|at| self.has_come(at, now)) {
             (self.proposal, self.propose_at) = (Some((revision, next)), None);
         }
     }

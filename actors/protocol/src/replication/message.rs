@@ -39,6 +39,8 @@ pub enum Content {
         round: u64,
         /// An index that the replica has applied, and the digest of its results there.
         applied: Option<(u64, u64)>,
+        /// The version of the assignment that the replica has stored.
+        version: u64,
     },
     /// The replica's log doesn't have the entry at `after`.
     Mismatch {
@@ -62,4 +64,6 @@ pub enum Content {
     SeedLost(u64),
     /// The replica's state can't be trusted, and it asks for a seed.
     Diverged,
+    /// The replica has just stored the assignment with this version.
+    Stored(u64),
 }

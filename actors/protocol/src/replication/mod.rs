@@ -139,6 +139,8 @@ pub struct Replication {
     /// The batches that last changed the snapshot in any way, and that last replaced it.
     snapshot_batch: u64,
     replaced_batch: u64,
+    /// The batch that last changed the promise.
+    promise_batch: u64,
     /// Answers that wait for a batch to be durable.
     answers: VecDeque<(u64, StoreId, Message)>,
     messages: Vec<(StoreId, Message)>,
@@ -176,6 +178,7 @@ impl Replication {
             batch_ends: VecDeque::new(),
             snapshot_batch: 0,
             replaced_batch: 0,
+            promise_batch: 0,
             answers: VecDeque::new(),
             messages: Vec::new(),
             proposal: None,
@@ -204,11 +207,7 @@ impl Replication {
         first_entry: impl FnOnce(Body) -> Bytes,
     ) -> Result<(), StateError> {
         self.wake_at = None;
-        if self
-            .primary
-            .as_ref()
-            .is_some_and(|primary| !primary.has_started() && primary.promise_batch <= self.durable_batch)
-        {
+        if self.primary.as_ref().is_some_and(|primary| !primary.has_started()) && self.is_promise_durable() {
             self.start_epoch(first_entry(Body::first(self.promise.assignment.loss_epoch)));
         }
         self.lead(now, reader)?;
@@ -256,6 +255,13 @@ impl Replication {
 
     fn store_promise(&mut self) {
         self.writes.push(Write::Promise(self.config.group, codec::encode(&self.promise)));
+        self.promise_batch = self.taken_batch + 1;
+    }
+
+    /// Until it is, a copy starts no epoch, commits nothing and proposes nothing. After a crash it could otherwise serve
+    /// the last primary, or have acted on an assignment that no disk has, should the registry lose it.
+    fn is_promise_durable(&self) -> bool {
+        self.promise_batch <= self.durable_batch
     }
 
     /// Throws away the log and the snapshot, which leaves a valid copy of an empty log.

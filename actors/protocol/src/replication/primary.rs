@@ -45,6 +45,8 @@ pub(super) struct Follower {
     commit: u64,
     round: u64,
     sent_round: u64,
+    /// The version of the assignment that it has stored.
+    version: u64,
     /// Set from when a joining copy's log first agrees: nothing is committed without it from then on.
     pub is_awaited: bool,
     pub has_diverged: bool,
@@ -56,8 +58,9 @@ pub(super) struct Follower {
 #[derive(Debug)]
 pub(super) struct Primary {
     pub epoch: u64,
-    /// It does nothing until its own promise of this epoch is durable, or after a crash it could serve the last primary.
-    pub promise_batch: u64,
+    /// The assignment that began the epoch, or last removed a copy. Nothing is committed until every in-sync copy has
+    /// stored it, so that any of them can put right a registry that loses it.
+    pub needed_version: u64,
     /// The index of the epoch's first entry.
     pub first_index: Option<u64>,
     pub followers: BTreeMap<StoreId, Follower>,
@@ -67,10 +70,10 @@ pub(super) struct Primary {
 }
 
 impl Primary {
-    pub fn new(epoch: u64, promise_batch: u64) -> Self {
+    pub fn new(assignment: &Assignment) -> Self {
         Self {
-            epoch,
-            promise_batch,
+            epoch: assignment.epoch,
+            needed_version: assignment.version,
             first_index: None,
             followers: BTreeMap::new(),
             distrusted: BTreeSet::new(),
@@ -105,6 +108,7 @@ impl Primary {
                 commit: 0,
                 round: 0,
                 sent_round: 0,
+                version: 0,
                 is_awaited: false,
                 has_diverged: false,
                 waiting_since: None,
@@ -176,15 +180,17 @@ impl Replication {
 
     /// Commits what it can, and sends what is due.
     pub(super) fn lead(&mut self, now: Duration, reader: &dyn Reader) -> Result<(), StateError> {
+        let is_promise_durable = self.is_promise_durable();
         let (Some(primary), Some((_, assignment))) = (&mut self.primary, &self.known) else { return Ok(()) };
         let Some(first_index) = primary.first_index else { return Ok(()) };
         let is_waited_for = |(store, follower): &(&StoreId, &Follower)| {
             follower.is_awaited && !(Bug::EvictWithoutRegistry.is_planted() && self.members.is_dead(**store))
         };
-        let awaited = primary.followers.iter().filter(is_waited_for).map(|(_, follower)| follower.matched);
+        let awaited = || primary.followers.iter().filter(is_waited_for).map(|(_, follower)| follower);
+        let is_stored = is_promise_durable && awaited().all(|follower| follower.has_stored(primary.needed_version));
         let own = if Bug::AcknowledgeBeforeSync.is_planted() { self.log.last_index() } else { self.durable };
-        let everywhere = awaited.fold(own, u64::min);
-        if everywhere >= first_index && assignment.in_sync.len() >= self.min_copies {
+        let everywhere = awaited().map(|follower| follower.matched).fold(own, u64::min);
+        if everywhere >= first_index && assignment.in_sync.len() >= self.min_copies && is_stored {
             self.commit = self.commit.max(everywhere);
         }
         let is_snapshot_durable = self.snapshot_batch <= self.durable_batch;
@@ -196,6 +202,7 @@ impl Replication {
                 tuning: &self.config.tuning,
                 commit: self.commit,
                 round: primary.round,
+                needed_version: primary.needed_version,
                 is_snapshot_durable,
                 send: &mut |content| self.messages.push((*store, Message { from, epoch, ticket, content })),
             };
@@ -213,14 +220,22 @@ struct Feed<'a> {
     tuning: &'a Tuning,
     commit: u64,
     round: u64,
+    needed_version: u64,
     is_snapshot_durable: bool,
     send: &'a mut dyn FnMut(Content),
 }
 
 impl Follower {
+    fn has_stored(&self, version: u64) -> bool {
+        self.version >= version || !self.is_in_sync
+    }
+
     /// Takes an answer, and says whether it shows progress.
     fn take(&mut self, answer: Content, log: &Log) -> bool {
         let base = log.base().index;
+        if let Content::Appended { version, .. } | Content::Stored(version) = answer {
+            self.version = self.version.max(version);
+        }
         match (&mut self.mode, answer) {
             (Mode::Probing | Mode::Mirroring, Content::Appended { matched, commit, round, .. }) if matched >= base => {
                 let is_news = matches!(self.mode, Mode::Probing)
@@ -291,7 +306,8 @@ impl Follower {
                 if is_overdue || self.sent_round < feed.round {
                     self.append(feed, self.sent)?;
                 }
-                if self.matched == last && self.commit >= feed.commit && self.round >= feed.round {
+                let has_all = self.matched == last && self.commit >= feed.commit && self.round >= feed.round;
+                if has_all && self.has_stored(feed.needed_version) {
                     (self.waiting_since, self.resend_at) = (None, None);
                     return Ok(());
                 }

@@ -68,7 +68,8 @@ impl Replication {
             }
         }
         self.commit = self.commit.max(commit.min(matched));
-        Content::Appended { matched, commit: self.commit, round, applied: self.digests.back().copied() }
+        let (applied, version) = (self.digests.back().copied(), self.promise.assignment.version);
+        Content::Appended { matched, commit: self.commit, round, applied, version }
     }
 
     /// The end of the log if that is before `index`, and otherwise the entry before the whole epoch that differs.

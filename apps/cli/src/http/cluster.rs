@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 
 use super::Service;
 use super::problem::{PROBLEM_TYPE, Problem};
-use super::views::{ClusterView, GroupView, LossView};
+use super::views::{ClusterView, GroupView, LossView, RestoredView};
 
 /// Below the time after which proxies tend to give a request up. The drain itself goes on.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
@@ -87,6 +87,22 @@ pub async fn accept_loss(State(service): State<Service>, Path(id): Path<String>)
     let groups = service.node.accept_loss(&job).await?;
     tracing::warn!(job = job.name(), groups, "an operator accepted a loss");
     Ok(Json(LossView { groups }))
+}
+
+/// Restore the registry without the nodes that it waits for, which must never come back with their disks
+#[utoipa::path(
+    post, path = "/api/cluster/restore-registry", tag = "Cluster",
+    responses(
+        (status = 200, body = RestoredView),
+        (status = 503, description = "It is still being checked; ask again", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn restore_registry(State(service): State<Service>) -> Result<Json<RestoredView>, Problem> {
+    let without = service.node.restore_registry().await?;
+    if !without.is_empty() {
+        tracing::warn!("an operator had the registry restored without {}", without.join(", "));
+    }
+    Ok(Json(RestoredView { without }))
 }
 
 impl Service {

@@ -24,6 +24,8 @@ use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
+pub use health::alive;
+
 /// What every route may use.
 #[derive(Clone)]
 struct Service {
@@ -40,6 +42,7 @@ struct Service {
         jobs::snapshot, keys::state, keys::history, rejects::page,
         tables::page, tables::row,
         cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
+        cluster::restore_registry,
         health::metrics, health::alive, health::ready,
     ),
     components(schemas(problem::Problem)),
@@ -80,6 +83,7 @@ pub fn routes(node: Node, metrics: PrometheusHandle) -> Router {
         .route("/api/cluster", get(cluster::status))
         .route("/api/cluster/nodes/{name}/drain", post(cluster::drain))
         .route("/api/cluster/rebalance", post(cluster::rebalance))
+        .route("/api/cluster/restore-registry", post(cluster::restore_registry))
         .route("/metrics", get(health::metrics))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))

@@ -19,7 +19,7 @@ pub struct JobView {
     /// Why it failed, or what it waits for and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// What keeps it from working: too_few_copies, lost_groups or cannot_run_here.
+    /// What keeps it from working: too_few_copies, lost_groups, cannot_run_here or unchecked_registry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
     /// Why its results are not exact. Absent if they are.
@@ -224,17 +224,20 @@ pub struct ClusterView {
     pub moving: usize,
     /// Whether this node hears the cluster well enough to judge the rest.
     pub ready: bool,
+    /// The nodes that the registry waits for, since it may have lost writes.
+    pub awaited: Vec<String>,
     /// The jobs that have an obstacle, or are inexact.
     pub troubled_jobs: Vec<JobView>,
 }
 
 impl From<&Node> for ClusterView {
     fn from(node: &Node) -> Self {
-        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, .. } = node.cluster();
+        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, awaited, .. } =
+            node.cluster();
         let is_troubled = |job: &JobView| job.obstacle.is_some() || !job.inexact.is_empty();
         let troubled_jobs = node.jobs().iter().map(JobView::from).filter(is_troubled).collect();
         let nodes = nodes.into_iter().map(NodeView::from).collect();
-        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready, troubled_jobs }
+        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready, awaited, troubled_jobs }
     }
 }
 
@@ -262,6 +265,13 @@ impl From<NodeStatus> for NodeView {
 pub struct LossView {
     /// Groups that now go on from a stale copy, or from nothing.
     pub groups: usize,
+}
+
+/// What restoring the registry did.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RestoredView {
+    /// The nodes that were given up.
+    pub without: Vec<String>,
 }
 
 /// A job whose rules have been changed.

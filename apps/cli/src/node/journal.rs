@@ -65,6 +65,10 @@ fn cluster_facts(node: &Node) -> Vec<(String, Fact)> {
     } else {
         ("every group has all its copies", false)
     };
+    if !cluster.awaited.is_empty() {
+        let sentence = format!("the registry may have lost writes, and waits for {}", cluster.awaited.join(", "));
+        facts.push(("registry".to_owned(), (sentence, true)));
+    }
     facts.push(("standing".to_owned(), (sentence.to_owned(), is_bad)));
     facts
 }

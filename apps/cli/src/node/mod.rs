@@ -2,6 +2,7 @@
 
 mod config_file;
 mod journal;
+mod opening;
 mod settings;
 pub mod signals;
 pub mod telemetry;
@@ -16,11 +17,12 @@ use anyhow::Context;
 use axum::serve::{Listener, ListenerExt};
 use keyweir::{ErrorKind, Node};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
-pub use settings::{Membership, Settings, address, read_token};
+use settings::Membership;
+pub use settings::{Settings, address, read_token};
 
 use crate::exit::Usage;
 use crate::http;
@@ -37,11 +39,6 @@ const UNHEARD_DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long requests that are under way get to finish.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
-/// Returns how many keys of the registry this node's state brought up to date.
-pub async fn restore_registry(membership: Membership) -> anyhow::Result<usize> {
-    Ok(membership.complete()?.builder()?.restore_registry().await?)
-}
-
 /// Runs until a signal, or until the node's store or registry fails.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let settings = settings.complete()?;
@@ -54,15 +51,15 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // Binding comes first, so that a node whose port is taken never joins the cluster.
     let listener = bind(address).await?;
     let address = listener.local_addr()?;
+    let ((close, closed), (set_api, api)) = (oneshot::channel::<()>(), watch::channel(None));
+    let server = axum::serve(listener, http::site(opening::routes(api), token));
+    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
     let node = tokio::select! {
         node = builder.open() => node?,
         () = signals.next() => return Ok(()),
     };
     warn_of_what_jobs_can_reach(&settings);
-
-    let (close, closed) = oneshot::channel::<()>();
-    let server = axum::serve(listener, http::site(http::routes(node.clone(), metrics), token));
-    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
+    set_api.send_replace(Some(http::routes(node.clone(), metrics)));
     tracing::info!("node {} is listening on http://{address}", node.name());
     tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
 

@@ -161,13 +161,6 @@ impl Settings {
 }
 
 impl Membership {
-    /// Takes from the config file, if there is one, whatever isn't set.
-    pub fn complete(self) -> anyhow::Result<Self> {
-        let Some(path) = &self.config else { return Ok(self) };
-        let file = config_file::read(path)?;
-        Ok(self.or(file.membership))
-    }
-
     fn or(self, file: Self) -> Self {
         Self {
             state: self.state.or(file.state),
@@ -186,7 +179,7 @@ impl Membership {
     }
 
     /// A node with its state on disk.
-    pub fn builder(&self) -> anyhow::Result<NodeBuilder> {
+    fn builder(&self) -> anyhow::Result<NodeBuilder> {
         let folder =
             self.state.as_ref().ok_or_else(|| Usage::error("name the node's state folder with --state DIR"))?;
         self.join(Node::builder().state(folder))

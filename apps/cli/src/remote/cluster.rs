@@ -6,8 +6,7 @@ use ureq::http::Method;
 use super::client::{Client, Target, segment};
 use super::table::table;
 use crate::exit::Usage;
-use crate::http::views::{ClusterView, JobView, LossView, NodeView};
-use crate::node::{self, Membership};
+use crate::http::views::{ClusterView, JobView, LossView, NodeView, RestoredView};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,11 +35,15 @@ enum Action {
         #[arg(long)]
         yes: bool,
     },
-    /// Rebuild a lost registry from a stopped node's state. Stop every node, run this for each, then start them
-    RestoreRegistry(Box<Membership>),
+    /// Restore the registry without the nodes that it waits for. The nodes do that themselves once all are there
+    RestoreRegistry {
+        /// Confirm that the missing nodes will never come back with their disks
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
-pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let client = Client::new(arguments.target)?;
     match arguments.action {
         Action::Status => {
@@ -67,10 +70,18 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
                 groups => format!("{groups} groups of job `{job}` go on from a stale copy, or from nothing"),
             })
         }
-        Action::RestoreRegistry(membership) => {
-            let keys = node::restore_registry(*membership).await?;
-            let advice = "start the nodes once this has been run for every one of them";
-            client.print_either(&format!(r#"{{"keys":{keys}}}"#), &format!("restored {keys} keys; {advice}"))
+        Action::RestoreRegistry { yes: false } => Err(Usage::error(
+            "the nodes restore the registry themselves once all are running; if a missing one can't be started again \
+             with its disk, repeat the command with --yes",
+        )),
+        Action::RestoreRegistry { yes: true } => {
+            let answer = client.call(Method::POST, "/api/cluster/restore-registry")?;
+            client.print(&answer, |restored: RestoredView| match &restored.without[..] {
+                [] => "the registry waits for no node; nothing was changed".to_owned(),
+                names => {
+                    format!("the registry was restored without {}; see `keyweir cluster status`", names.join(", "))
+                }
+            })
         }
     }
 }
@@ -84,10 +95,12 @@ fn status(cluster: ClusterView) -> String {
         };
         [node.name, state.to_owned(), node.primaries.to_string(), node.replicas.to_string()]
     };
-    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready, troubled_jobs } = cluster;
+    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready, awaited, troubled_jobs } = cluster;
     let mut text = table(["NODE", "STATE", "PRIMARIES", "REPLICAS"], nodes.into_iter().map(row));
     text += &format!("\n\ngroups: {under_replicated} short of copies, {unavailable} unavailable, {moving} moving");
-    if !ready {
+    if !awaited.is_empty() {
+        text += &format!("\nthe registry may have lost writes, and waits for {}", awaited.join(", "));
+    } else if !ready {
         text += "\nthis node has just started, or has lost its link to NATS, so this may be out of date";
     } else if lost > 0 {
         text += &format!(
@@ -102,6 +115,10 @@ fn status(cluster: ClusterView) -> String {
 }
 
 fn verdict(cluster: &ClusterView) -> anyhow::Result<()> {
+    ensure!(
+        cluster.awaited.is_empty(),
+        "the registry waits for nodes; start them, or see `keyweir cluster restore-registry`"
+    );
     if let Some(job) = cluster.troubled_jobs.iter().find(|job| job.obstacle.is_some()) {
         bail!("job `{}` can't go on", job.name);
     }

@@ -14,6 +14,15 @@ pub enum NatsError {
         /// What the last attempt met.
         cause: String,
     },
+    /// The server answered, but JetStream didn't, as while it starts.
+    #[error("NATS at {address} is not ready: {cause}")]
+    #[non_exhaustive]
+    NotReady {
+        /// The servers that were tried.
+        address: String,
+        /// What the last attempt met, and what else may cause that.
+        cause: String,
+    },
     /// The server wants other credentials.
     #[error(
         "NATS at {address} refused this node; give it the token, user and password, or credentials file it expects"
@@ -49,6 +58,11 @@ pub enum NatsError {
 }
 
 impl NatsError {
+    /// Whether it may pass by itself, as it does when NATS has yet to start.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::NotReady { .. })
+    }
+
     pub(super) fn unfit(address: &str, advice: impl Into<String>) -> Self {
         Self::Unfit { address: address.to_owned(), advice: advice.into() }
     }

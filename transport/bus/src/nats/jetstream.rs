@@ -19,6 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The codes of the server's `errors.json`.
 pub mod code {
+    /// Too few servers are up to hold a new stream.
+    pub const NO_PEERS: u32 = 10005;
     /// JetStream has no leader for now.
     pub const UNAVAILABLE: u32 = 10008;
     /// The stream has no such message.
@@ -35,6 +37,8 @@ pub mod code {
     pub const WRONG_SEQUENCE: u32 = 10071;
     /// The stream takes no more messages, for good.
     pub const SEALED: u32 = 10109;
+    /// The servers that hold the stream are down.
+    pub const STREAM_OFFLINE: u32 = 10118;
     /// Another write to the subject is being replicated, and may yet fail.
     pub const WRITE_UNDER_WAY: u32 = 10164;
 }

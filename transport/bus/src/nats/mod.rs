@@ -25,7 +25,8 @@ use link::{Dialer, Purpose, Threads};
 use registry::NatsRegistry;
 
 /// Joins the cluster that `options` names, as the node that has the store `me`, and makes the cluster's registry if
-/// there is none. From then on a lost connection is made again, for as long as the bus or the registry is kept.
+/// there is none. It tries once, so see [`NatsError::may_pass`]. From then on a lost connection is made again,
+/// for as long as the bus or the registry is kept.
 pub async fn connect(options: &NatsOptions, me: StoreId) -> Result<(Arc<dyn Bus>, Arc<dyn Registry>), NatsError> {
     let dialer = Dialer::new(options, format!("keyweir {} {me}", options.cluster))?;
     let threads = Arc::new(Threads::start()?);

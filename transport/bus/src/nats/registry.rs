@@ -25,8 +25,8 @@ const READS_AT_ONCE: u64 = 32;
 /// `changes` returns what it has after this long, so that it ends however fast others write.
 const READING_TIME: Duration = Duration::from_millis(250);
 
-/// Covers an election in a NATS cluster that is starting together with the node.
-const OPENING_TIME: Duration = Duration::from_secs(8);
+/// How a NATS cluster refuses while some of its servers are still starting, or it is electing a leader.
+const STARTING: [u32; 4] = [code::UNAVAILABLE, code::NO_STREAM, code::NO_PEERS, code::STREAM_OFFLINE];
 
 pub(super) struct NatsRegistry {
     stream: Stream,
@@ -65,33 +65,28 @@ impl NatsRegistry {
         });
         let stream = Stream { client, name: format!("KEYWEIR_{cluster}") };
         let registry = Self { stream, cluster, replicas, identity: Mutex::default(), changed, _threads: threads };
-        registry.adopt_stream().await.map_err(|advice| NatsError::unfit(address, advice))?;
+        registry.adopt_stream(address).await?;
         Ok(registry)
     }
 
-    async fn adopt_stream(&self) -> Result<(), String> {
-        let (name, started) = (&self.stream.name, Instant::now());
-        let info = loop {
-            match self.find_or_create().await {
-                Ok(info) => break info,
-                Err(Fault::Unanswered(_) | Fault::Refused { code: code::UNAVAILABLE | code::NO_STREAM, .. })
-                    if started.elapsed() < OPENING_TIME =>
-                {
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                }
-                Err(fault) => {
-                    return Err(format!(
-                        "can't open the stream {name}: {fault}; the account needs JetStream with file storage on {} \
-                         server(s), and its user needs `$JS.API.STREAM.>` and `_INBOX.>`",
-                        self.replicas
-                    ));
-                }
+    async fn adopt_stream(&self, address: &str) -> Result<(), NatsError> {
+        let name = &self.stream.name;
+        let info = self.find_or_create().await.map_err(|fault| {
+            let advice = format!(
+                "can't open the stream {name}: {fault}; the account needs JetStream with file storage on {} server(s), and \
+                 its user needs `$JS.API.STREAM.>` and `_INBOX.>`",
+                self.replicas
+            );
+            match fault {
+                Fault::Refused { code, .. } if !STARTING.contains(&code) => NatsError::unfit(address, advice),
+                _ => NatsError::NotReady { address: address.to_owned(), cause: advice },
             }
-        };
+        })?;
         if info.config.max_age != 0 || info.config.storage != "file" {
-            return Err(format!("the stream {name} forgets what it holds; give it file storage and no `max_age`"));
+            let advice = format!("the stream {name} forgets what it holds; give it file storage and no `max_age`");
+            return Err(NatsError::unfit(address, advice));
         }
-        self.adopt(&info).map(drop).map_err(|error| error.0)
+        self.adopt(&info).map(drop).map_err(|error| NatsError::unfit(address, error.0))
     }
 
     async fn find_or_create(&self) -> Result<StreamInfo, Fault> {
@@ -193,6 +188,10 @@ impl NatsRegistry {
 impl Registry for NatsRegistry {
     async fn identity(&self) -> Result<String, RegistryError> {
         self.adopt(&self.find_or_create().await?)
+    }
+
+    fn session(&self) -> String {
+        self.stream.client.server_info().server_id
     }
 
     async fn revision(&self) -> Result<u64, RegistryError> {

@@ -27,7 +27,7 @@ pub(super) async fn check(client: &Client, address: &str) -> Result<(), NatsErro
                 format!("a power cut would lose writes to the registry that it has acknowledged; {SYNC_ADVICE}");
             return Err(NatsError::unfit(address, advice));
         }
-        None => tracing::info!("NATS doesn't show whether it syncs each write; if you haven't, {SYNC_ADVICE}"),
+        None => tracing::debug!("NATS doesn't show whether it syncs each write"),
     }
     Ok(())
 }

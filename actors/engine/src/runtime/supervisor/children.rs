@@ -95,7 +95,7 @@ impl State {
         self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         let mut child = self.children.remove(&group).unwrap_or_default();
         let Some(job) = self.jobs.get(&group.job).map(|attached| attached.job.clone()) else {
-            return self.write(vec![Write::Forget(group)]);
+            return self.core.write(vec![Write::Forget(group)]);
         };
         job.slot(group).inspect(|slot| slot.set_actor(None));
         let Some(error) = error else { return self.review_group(group) };

@@ -4,6 +4,7 @@
 mod children;
 mod gauges;
 mod planning;
+mod roster;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
@@ -19,7 +20,6 @@ use self::children::Child;
 use super::Core;
 use super::group::Need;
 use super::group::ToActor;
-use super::membership::{Tie, keep_job};
 use super::network::Packet;
 use super::records::{JobRecord, JobState, KnownNode, Record, Subject, decode_record};
 use super::running_job::RunningJob;
@@ -27,6 +27,8 @@ use crate::{Error, ErrorKind};
 
 pub(crate) enum ToSupervisor {
     Changes(Vec<Change>),
+    /// All that the registry holds, now that it is trusted again.
+    Trusted(Vec<Change>),
     Heartbeat(StoreId, NodeInfo, Duration),
     Tick,
     /// Runs a job whose record is in the view.
@@ -62,28 +64,25 @@ pub(crate) struct State {
     jobs: BTreeMap<JobId, Attached>,
     children: BTreeMap<GroupId, Child>,
     groups_by_actor: BTreeMap<ActorId, GroupId>,
-    /// The cluster's registry, and the revision of it that the store last recorded.
-    tie: Option<(Tie, Option<u64>)>,
 }
 
 impl Actor for Supervisor {
     type Msg = ToSupervisor;
     type State = State;
-    type Arguments = (Arc<Core>, Vec<Change>, Option<Tie>);
+    type Arguments = (Arc<Core>, Vec<Change>);
 
     async fn pre_start(
         &self,
         myself: ActorRef<ToSupervisor>,
         arguments: Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
-        let (core, known, tie) = arguments;
+        let (core, known) = arguments;
         let host = core.host.clone();
         let _spawning = host.spawn_among_actors();
         core.supervisor.get_or_init(|| myself.clone());
         let detector = Detector::new(core.me(), core.settings.tuning.failure_timeout);
         let (jobs, children, groups_by_actor) = Default::default();
-        let tie = tie.map(|tie| (tie, None));
-        let mut state = State { core, myself, detector, is_draining: false, jobs, children, groups_by_actor, tie };
+        let mut state = State { core, myself, detector, is_draining: false, jobs, children, groups_by_actor };
         if let Err(error) = state.take_changes(known) {
             state.core.halt(error);
         }
@@ -104,6 +103,13 @@ impl Actor for Supervisor {
         match message {
             ToSupervisor::Changes(changes) => {
                 state.take_changes(changes).unwrap_or_else(|error| state.core.halt(error))
+            }
+            ToSupervisor::Trusted(changes) => {
+                // Placements are not restored, since they can be made again.
+                state.core.view().placements.clear();
+                state.take_changes(changes).unwrap_or_else(|error| state.core.halt(error));
+                state.core.view().awaited = None;
+                state.core.view_changed.notify_waiters();
             }
             ToSupervisor::Heartbeat(store, info, sent_at) => {
                 if state.detector.heard(store, info, sent_at, now) {
@@ -181,10 +187,8 @@ impl State {
                 Some(Subject::Group(group)) if update(&mut view.assignments, group, change)? => {
                     _ = groups.insert(group)
                 }
+                Some(Subject::Roster) => roster::take(&mut view, &change.entry)?,
                 _ => {}
-            }
-            if let Some((tie, _)) = &mut self.tie {
-                tie.revision = tie.revision.max(change.entry.revision);
             }
         }
         let records: Vec<_> = names.iter().map(|name| view.jobs[name].1.clone()).collect();
@@ -200,9 +204,6 @@ impl State {
     }
 
     fn job_changed(&mut self, record: &JobRecord) {
-        if self.tie.is_some() {
-            self.write(vec![keep_job(record)]);
-        }
         if let Some(attached) = self.jobs.get_mut(&record.id) {
             attached.state = record.state.clone();
             return self.review_job(record.id);
@@ -243,7 +244,7 @@ impl State {
     }
 
     /// Stops the jobs that are cancelled or replaced, and removes what they stored. The view has every job that the
-    /// store has, since it is never older than the registry was when the node started.
+    /// store has, since the store keeps each job's record, and the registry is trusted only once it has those too.
     fn forget_cancelled(&mut self) {
         let mut view = self.core.view();
         let live: BTreeSet<_> = view.live_jobs().map(|job| job.id).collect();
@@ -256,18 +257,7 @@ impl State {
         self.stop_children(|group| !live.contains(&group.job));
         // A copy that is still stopping is forgotten when it has.
         let is_unused = |group: &GroupId| !live.contains(&group.job) && !self.children.contains_key(group);
-        self.write(self.core.store.groups().into_iter().filter(is_unused).map(Write::Forget).collect());
-    }
-
-    fn write(&self, writes: Vec<Write>) {
-        if !writes.is_empty() {
-            let core = self.core.clone();
-            self.core.committer.submit(writes, move |outcome| {
-                if let Err(error) = outcome {
-                    core.halt(core.store_error(error));
-                }
-            });
-        }
+        self.core.write(self.core.store.groups().into_iter().filter(is_unused).map(Write::Forget).collect());
     }
 
     fn info(&self) -> NodeInfo {
@@ -295,14 +285,10 @@ impl State {
             if self.detector.tick(now) {
                 self.members_changed();
             }
+            self.review_roster();
+            self.core.store_revision();
         }
         self.plan_all();
-        if let Some((tie, stored)) = &mut self.tie
-            && stored.replace(tie.revision) != Some(tie.revision)
-        {
-            let write = tie.write();
-            self.write(vec![write]);
-        }
         // The log is one sequence, so a quiet group's old entries keep all that follow them on disk.
         let limit = self.core.settings.tuning.log_bytes;
         for (bytes, need) in [(limit / 48, Need::IfTrifling), (limit / 4, Need::IfCheap), (limit, Need::Urgent)] {
