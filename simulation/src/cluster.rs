@@ -96,11 +96,20 @@ impl Cluster {
             && state.registry.under_way.values().all(|(_, it)| survives(it))
     }
 
-    /// Whether the nodes could restore the registry without an operator: none has left, and fewer disks were wiped than
-    /// can commit. No disk is lost afterwards.
+    /// Whether the nodes could restore the registry without an operator: none has left, fewer disks were wiped than can
+    /// commit, and each has stored the job. No disk is lost afterwards.
     pub fn can_lose_registry(&self) -> bool {
         let wiped = self.retired.iter().filter(|store| **store != StoreId(0)).count();
-        self.present().len() == self.machines.len() && wiped < self.workload.min_copies as usize
+        let has_job = |machine: &Machine| {
+            machine.start_at.is_some() && self.world.state().registry.has_given_job.contains(&machine.store)
+        };
+        wiped < self.workload.copies.least as usize && self.machines.iter().all(has_job)
+    }
+
+    /// Whether a new node would take the registry for a new cluster's, and so shut the old nodes out.
+    pub fn is_registry_blank(&self) -> bool {
+        let state = self.world.state();
+        state.registry.restarts > 0 && state.registry.assignments.is_empty()
     }
 
     /// Takes a machine whose process is not running out of the cluster.
@@ -148,6 +157,7 @@ impl Cluster {
         let settings = Settings { name: format!("n{index}"), ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
         let (own, submission) = (program.clone(), self.workload.submission(world));
+        let (own_world, store) = (world.clone(), machine.store);
         tasks.spawn(async move {
             let run = async {
                 let node = simulation::start(settings, disk, connect).await?;
@@ -155,6 +165,7 @@ impl Cluster {
                     Submission::File(text) => node.submit_file(&text).await?.job,
                     Submission::Pipeline(pipeline) => node.submit(pipeline).await?,
                 };
+                own_world.state().registry.has_given_job.insert(store);
                 lock(&own).running = Some((node.clone(), job));
                 Err::<(), _>(node.stopped().await)
             };

@@ -89,7 +89,7 @@ impl Cluster {
         };
         let note = What::Fault { name: fault.name(), machines: machines.to_vec(), length };
         let has_happened = match fault {
-            Fault::Join => present.len() < MOST_MACHINES && self.add_machine() > 0,
+            Fault::Join => present.len() < MOST_MACHINES && !self.is_registry_blank() && self.add_machine() > 0,
             Fault::RegistryGoesBack => self.restart_registry(&present, length, random),
             _ if machines.is_empty() => {
                 self.trouble_the_world(fault, &present, length, random);

@@ -43,7 +43,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 15] = [
+pub static SCENARIOS: [Scenario; 16] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),

@@ -8,7 +8,7 @@ use keyweir::async_trait;
 use keyweir::simulation::{Subject, decode_record};
 use keyweir_bus::{Change, Outcome, Registry, RegistryError, Versioned};
 use keyweir_protocol::assignment::Assignment;
-use keyweir_state::GroupId;
+use keyweir_state::{GroupId, StoreId};
 use tokio::sync::oneshot;
 
 use super::{Life, State, World};
@@ -30,6 +30,8 @@ pub struct RegistryState {
     /// How many times its server has started again, and how many of those lost the registry whole.
     pub restarts: u32,
     losses: u32,
+    /// The stores that have the job's record.
+    pub has_given_job: BTreeSet<StoreId>,
     watchers: Vec<(Life, oneshot::Sender<()>)>,
     pub is_down: bool,
     pub is_stale: bool,

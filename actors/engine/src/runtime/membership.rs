@@ -15,8 +15,8 @@ use super::records::{JobRecord, Subject, decode_record};
 use super::start::Settings;
 use crate::{Error, ErrorKind};
 
-/// The names of a store's own values: the registry of a node that runs alone; the identity and highest revision of a
-/// cluster's; and a clustered node's copy of each job's record.
+/// The names of a store's own values: the registry of a node that runs alone; the id of a cluster, with its registry's
+/// highest revision; and a clustered node's copy of each job's record.
 pub(super) const OWN_REGISTRY: &str = "registry/";
 pub(super) const CLUSTER: &str = "cluster";
 pub(super) const JOBS: &str = "jobs/";

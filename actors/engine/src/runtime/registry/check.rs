@@ -68,9 +68,7 @@ impl<'a> Check<'a> {
         loop {
             self.snapshot.read_on(registry).await?;
             let (found, is_planted) = (self.snapshot.roster()?, Bug::TrustOlderRegistry.is_planted());
-            let roster = found
-                .clone()
-                .unwrap_or_else(|| Roster { cluster: self.snapshot.identity.clone(), ..Roster::default() });
+            let roster = found.clone().map_or_else(|| self.first_roster(), Ok)?;
             let mut writes = self.missing_writes(&roster, found.is_some())?;
             writes.retain(|_| !is_planted || found.is_none());
             if writes.is_empty() {
@@ -86,6 +84,14 @@ impl<'a> Check<'a> {
                 }
             }
         }
+    }
+
+    /// The roster of a registry that has none. A cluster of format 1 is known by its registry's identity. A new one draws
+    /// its own, since this may be the registry of another, come back as empty as it began.
+    fn first_roster(&self) -> Result<Roster, Error> {
+        let is_new = jobs_among(&self.snapshot.entries)?.is_empty();
+        let cluster = if is_new { format!("{:016x}", self.core.random()) } else { self.snapshot.identity.clone() };
+        Ok(Roster { cluster, ..Roster::default() })
     }
 
     /// What to write, in order. The roster is first, so that nobody trusts a registry that is half restored.

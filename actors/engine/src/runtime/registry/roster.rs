@@ -9,7 +9,7 @@ const MOST_SESSIONS: usize = 16;
 /// The registry's record of the cluster itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Roster {
-    /// The identity of the cluster's first registry, which a restored one keeps.
+    /// Tells this cluster from any other. A registry that is restored keeps it.
     pub cluster: String,
     /// Rises with each roll call that ends.
     pub roll_calls: u64,
