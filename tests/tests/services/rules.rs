@@ -13,7 +13,7 @@ const SECOND: &str = "{ name = 'second', when = 'count(*) >= 2', within = '1h' }
 
 fn job(rules: &str) -> String {
     format!(
-        "name = 'plays'\nkey_groups = 4\nhistory = '1h'\n\
+        "name = 'plays'\nkey_groups = 4\nmin_copies = 1\nhistory = '1h'\n\
          source = [{{ type = 'http', time = 't', time_unit = 's', lag = '0s' }}]\n\
          stage = [{{ type = 'rules', name = 'rules', key = 'user', rule = [{rules}] }}]\n\
          sink = [{{ type = 'table', name = 'matches', key = 'user' }}]"
