@@ -136,7 +136,7 @@ struct Cut {
 
 impl From<Cut> for machine::Cut {
     fn from(Cut { rank, end, clock, progress, receipts }: Cut) -> Self {
-        Self { rank, end, clock, progress, receipts, told: Default::default(), is_format_1: true }
+        Self { rank, end, clock, progress, receipts, records: None, told: Default::default(), is_format_1: true }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the engine asks of a source.
 //!
 //! A reader only cuts its split into chunks, in order. Chunks are decoded later, on any core. The engine logs each
-//! cut before its records leave, and after a crash asks for the same cuts again.
+//! cut before its records leave, and after a crash asks for the same cuts again, unless their records were logged too.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -67,6 +67,12 @@ pub trait Source: Send + Sync + 'static {
         split: &Split,
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<Self::Event>>, ConnectorError>;
+
+    /// Gives back the records of a chunk of `split` from what was [logged](Chunk::logged) of them.
+    fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<Self::Event>>, ConnectorError> {
+        let _ = records;
+        Err(ConnectorError::failed(format!("the source of {} logs its records, and must restore them", split.name)))
+    }
 }
 
 /// A part of a source that has its own order: a file, a partition, a shard.
@@ -144,6 +150,8 @@ pub struct Chunk<T> {
     pub bytes: usize,
     /// How much of [`Split::size`] has been read, this chunk included.
     pub progress: u64,
+    /// See [`Chunk::logged`].
+    pub logged: Option<Vec<u8>>,
     #[doc(hidden)]
     pub on_commit: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
@@ -151,7 +159,13 @@ pub struct Chunk<T> {
 impl<T> Chunk<T> {
     /// A chunk that holds `bytes` of memory and reports no progress.
     pub fn new(records: impl Decode<T>, cursor: Vec<u8>, bytes: usize) -> Self {
-        Self { records: Box::new(records), cursor, bytes, progress: 0, on_commit: None }
+        Self { records: Box::new(records), cursor, bytes, progress: 0, logged: None, on_commit: None }
+    }
+
+    /// Has `records` logged with the chunk's cut, and kept until every later stage has them. No reader is then asked to
+    /// repeat the chunk: [`Source::restore`] is given these bytes. It is for a server that may remove a record at any time.
+    pub fn logged(self, records: Vec<u8>) -> Self {
+        Self { logged: Some(records), ..self }
     }
 
     /// Has `tell` called once the chunk's cursor is committed on every copy, as to acknowledge its messages. It must be

@@ -78,6 +78,13 @@ impl Source for Concealed<dyn Source<Event = Row>> {
         let reader = self.cleared(self.inner.open(&split, cursor).await)?;
         Ok(if self.secrets.is_empty() { reader } else { Box::new(Concealed::new(reader, &self.secrets)) })
     }
+
+    fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<Row>>, ConnectorError> {
+        let mut split = split.clone();
+        split.name = self.secrets.reveal(&split.name);
+        let records = self.cleared(self.inner.restore(&split, records))?;
+        Ok(if self.secrets.is_empty() { records } else { Box::new(Concealed::new(records, &self.secrets)) })
+    }
 }
 
 #[async_trait]

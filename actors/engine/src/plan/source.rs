@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use keyweir_behaviours::Reject;
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{
@@ -41,6 +42,8 @@ pub(crate) trait AnySource: Send + Sync {
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError>;
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn AnyReader>, ConnectorError>;
+    /// A chunk of the records that were logged, with no cursor.
+    fn restore(&self, split: &Split, records: &[u8]) -> Result<AnyChunk, ConnectorError>;
 }
 
 /// What a reader found.
@@ -74,6 +77,7 @@ pub(crate) struct AnyChunk {
     pub cursor: Vec<u8>,
     pub bytes: usize,
     pub progress: u64,
+    pub logged: Option<Bytes>,
     pub on_commit: Option<OnCommit>,
     pass: Box<Pass>,
 }
@@ -206,6 +210,11 @@ impl<T: Send + 'static> AnySource for ErasedSource<T> {
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn AnyReader>, ConnectorError> {
         Ok(Box::new(ErasedReader(self.source.open(split, cursor).await?, self.fused.clone())))
     }
+
+    fn restore(&self, split: &Split, records: &[u8]) -> Result<AnyChunk, ConnectorError> {
+        let (bytes, pass) = (records.len(), self.fused.over(self.source.restore(split, records)?));
+        Ok(AnyChunk { cursor: Vec::new(), bytes, progress: 0, logged: None, on_commit: None, pass })
+    }
 }
 
 struct ErasedReader<T>(Box<dyn SplitReader<T>>, Arc<Fused<T>>);
@@ -219,20 +228,23 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
             Read::End => return Ok(Found::End),
             _ => return Ok(Found::CaughtUp),
         };
-        let (records, fused) = (chunk.records, self.1.clone());
-        let pass: Box<Pass> =
-            Box::new(move |judging, rejected, packer| fused.pass(&*records, judging, rejected, packer));
         Ok(Found::Chunk(AnyChunk {
             cursor: chunk.cursor,
             bytes: chunk.bytes,
             progress: chunk.progress,
+            logged: chunk.logged.map(Bytes::from),
             on_commit: chunk.on_commit,
-            pass,
+            pass: self.1.over(chunk.records),
         }))
     }
 }
 
 impl<T: 'static> Fused<T> {
+    fn over(self: &Arc<Self>, records: Box<dyn Decode<T>>) -> Box<Pass> {
+        let fused = self.clone();
+        Box::new(move |judging, rejected, packer| fused.pass(&*records, judging, rejected, packer))
+    }
+
     fn pass(&self, records: &dyn Decode<T>, judging: &Judging, rejected: &Panics, packer: &mut Packer) -> Passed {
         let mut judge = Judge {
             fused: self,

@@ -1,10 +1,12 @@
 //! A source's log holds whatever the source decided that its input doesn't: its splits, where each chunk was cut, the
 //! clock that judged it, and the watermark that followed. No record leaves before its cut is committed. The records
-//! themselves are not logged here: after a crash they are read again, and make the same parcels.
+//! themselves are read again after a crash, and make the same parcels. Only those that their server might remove by then
+//! are logged, and they are kept until every consumer has them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
 use keyweir_state::{Key, Timestamp, codec};
 use serde::{Deserialize, Serialize};
@@ -51,6 +53,8 @@ pub struct Cut {
     pub progress: u64,
     /// The request that an inbox's chunk came from, or the ids of a queue's messages.
     pub receipts: Vec<Receipt>,
+    /// Its records, as the connector wrote them down, if they may not be there to read again.
+    pub records: Option<Bytes>,
     /// What its consumers had been told before it.
     pub told: Told,
     /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
@@ -124,11 +128,19 @@ pub(crate) struct Header {
     pub stored_receipts: StoredCells,
 }
 
+impl Header {
+    fn record_bytes(&self) -> usize {
+        self.pending.iter().filter_map(|(cut, _)| cut.records.as_ref()).map(Bytes::len).sum()
+    }
+}
+
 /// The state of a source.
 pub struct SourceMachine {
     header: Header,
     receipts: Cells<u128>,
     expiries: Agenda,
+    /// How many bytes of records the last snapshot holds.
+    saved_record_bytes: usize,
     /// It has only the rejects that a cut logs: the first few of each chunk.
     pub(super) activity: Activity,
 }
@@ -138,7 +150,8 @@ impl SourceMachine {
     pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
         let header: Header = load_header(&*rows)?;
         let receipts = Cells::new(rows.clone(), header.stored_receipts);
-        Ok(Self { header, receipts, expiries: Agenda::new(Section::ClockTimers, rows), activity: Activity::default() })
+        let (expiries, saved_record_bytes) = (Agenda::new(Section::ClockTimers, rows), header.record_bytes());
+        Ok(Self { header, receipts, expiries, saved_record_bytes, activity: Activity::default() })
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
@@ -177,6 +190,7 @@ impl SourceMachine {
     pub(super) fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError> {
         self.header.stored_receipts = self.receipts.save(changes)?;
         self.expiries.save(changes);
+        self.saved_record_bytes = self.record_bytes();
         Ok(codec::encode(&self.header))
     }
 
@@ -199,6 +213,16 @@ impl SourceMachine {
         &self.header.pending
     }
 
+    /// How many bytes of records those cuts hold, all of which a snapshot would write.
+    pub fn record_bytes(&self) -> usize {
+        self.header.record_bytes()
+    }
+
+    /// Whether most of the records in the last snapshot have been acknowledged since, so that a new one would free them.
+    pub fn has_stale_snapshot(&self) -> bool {
+        self.saved_record_bytes > 4 * self.record_bytes()
+    }
+
     /// The end of the last cut of one of its splits.
     pub fn logged(&self, rank: u32) -> &Reading {
         let pending = self.header.pending.iter().rev().find(|(cut, _)| cut.rank == rank);
@@ -218,5 +242,49 @@ impl SourceMachine {
     /// The hash of the request that came with an idempotency key, if there was one.
     pub fn receipt(&mut self, key: &Key) -> Result<Option<u128>, StateError> {
         Ok(self.receipts.get(key, OWN_SLOT)?.copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keyweir_state::keyed::MemoryRows;
+
+    use super::*;
+    use crate::machine::HEADER_ROW;
+
+    #[test]
+    fn a_cut_keeps_its_records_through_a_snapshot_and_no_longer_than_it_is_unacknowledged() {
+        let rows = Arc::new(MemoryRows::default());
+        let snapshot = |machine: &mut SourceMachine| {
+            let mut changes = Changes::default();
+            let header = machine.save(&mut changes).unwrap();
+            changes.set(HEADER_ROW, &header);
+            rows.apply(&changes);
+            header.len()
+        };
+        let decide = |machine: &mut SourceMachine, decision| {
+            machine.apply(Entry::new(Body::Decision(decision), Timestamp::MIN)).unwrap();
+        };
+        let (records, frontier) = (Some(Bytes::from(vec![7; 10_000])), Frontier { stamp: 1, ..Frontier::default() });
+        let cut = Cut {
+            rank: 0,
+            end: Reading::default(),
+            clock: Timestamp::MIN,
+            progress: 0,
+            receipts: Vec::new(),
+            records: records.clone(),
+            told: Told::default(),
+            is_format_1: false,
+        };
+        let mut machine = SourceMachine::restore(rows.clone()).unwrap();
+        let added = vec![(0, Vec::new())];
+        decide(&mut machine, Decision { added, cut: Some(cut), frontier: frontier.clone(), ..Decision::default() });
+        snapshot(&mut machine);
+
+        let mut machine = SourceMachine::restore(rows.clone()).unwrap();
+        assert_eq!((&machine.pending()[0].0.records, machine.has_stale_snapshot()), (&records, false));
+        decide(&mut machine, Decision { acknowledged: 1, frontier, ..Decision::default() });
+        assert!(machine.has_stale_snapshot());
+        assert!(snapshot(&mut machine) < 1000 && !machine.has_stale_snapshot());
     }
 }

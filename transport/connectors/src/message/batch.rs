@@ -2,27 +2,34 @@
 //! message costs no allocation.
 
 use keyweir_state::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::{Message, MessageFormat};
+use super::{Message, MessageFormat, as_bytes};
 use crate::format::TextEncoding;
-use crate::{Chunk, Decode, Origin, Records};
+use crate::{Chunk, ConnectorError, Decode, Origin, Records, stored};
 
 /// Messages in the order of their positions.
-pub(crate) struct Batch<T> {
+pub struct Batch<T> {
     format: MessageFormat<T>,
-    /// The first messages' payloads, each with a line end, and for each its position, its time and where it ends.
-    lines: Vec<u8>,
-    origins: Vec<(u64, Option<Timestamp>, usize)>,
-    /// All from the first that couldn't be a line.
-    rest: Vec<Message>,
+    held: Held,
     takes_lines: bool,
     bytes: usize,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+struct Held {
+    /// The first messages' payloads, each with a line end, and for each its position, its time and where it ends.
+    #[serde(serialize_with = "as_bytes")]
+    lines: Vec<u8>,
+    origins: Vec<(u64, Option<Timestamp>, usize)>,
+    /// All from the first that couldn't be a line.
+    rest: Vec<Message>,
+}
+
 impl<T: Send + 'static> Batch<T> {
+    /// An empty one.
     pub fn new(format: &MessageFormat<T>) -> Self {
-        let (lines, origins, rest) = Default::default();
-        Self { takes_lines: format.reads_only_json(), format: format.clone(), lines, origins, rest, bytes: 0 }
+        Self { takes_lines: format.reads_only_json(), format: format.clone(), held: Held::default(), bytes: 0 }
     }
 
     /// Adds a message. `complete` gives it its attributes, if they may be read.
@@ -36,16 +43,16 @@ impl<T: Send + 'static> Batch<T> {
     ) {
         self.takes_lines &= matches!(payload, [b'{', .., b'}']);
         if self.takes_lines {
-            self.lines.extend_from_slice(payload);
-            self.origins.push((position, time, self.lines.len()));
-            self.lines.push(b'\n');
+            self.held.lines.extend_from_slice(payload);
+            self.held.origins.push((position, time, self.held.lines.len()));
+            self.held.lines.push(b'\n');
             self.bytes += payload.len() + size_of::<(u64, Option<Timestamp>, usize)>();
             return;
         }
         let message = Message::new(position, payload).at(time);
         let message = if self.format.reads_attributes() { complete(message) } else { message };
         self.bytes += message.size();
-        self.rest.push(message);
+        self.held.rest.push(message);
     }
 
     /// About how much memory it holds.
@@ -53,30 +60,50 @@ impl<T: Send + 'static> Batch<T> {
         self.bytes
     }
 
+    /// A chunk that is read again if it is needed again.
     pub fn into_chunk(self, cursor: Vec<u8>) -> Chunk<T> {
         let bytes = self.bytes;
         Chunk::new(self, cursor, bytes)
     }
 
+    /// A chunk whose messages go into the job's log, from which [`MessageFormat::restore`] reads them.
+    pub fn into_logged_chunk(self, cursor: Vec<u8>) -> Chunk<T> {
+        let records = stored::encode(&self.held);
+        self.into_chunk(cursor).logged(records)
+    }
+
     fn origin(&self, index: usize) -> Origin<'_> {
-        let start = index.checked_sub(1).map_or(0, |before| self.origins[before].2 + 1);
-        let (position, time, end) = self.origins[index];
-        Origin { time, ..Origin::new(position, &self.lines[start..end]) }
+        let start = index.checked_sub(1).map_or(0, |before| self.held.origins[before].2 + 1);
+        let (position, time, end) = self.held.origins[index];
+        Origin { time, ..Origin::new(position, &self.held.lines[start..end]) }
+    }
+}
+
+impl<T: Send + 'static> MessageFormat<T> {
+    /// As [`MessageFormat::chunk`], with the messages [logged](Chunk::logged).
+    pub fn logged_chunk(&self, messages: Vec<Message>, cursor: Vec<u8>) -> Chunk<T> {
+        let (bytes, held) = (messages.iter().map(Message::size).sum(), Held { rest: messages, ..Held::default() });
+        Batch { held, bytes, ..Batch::new(self) }.into_logged_chunk(cursor)
+    }
+
+    /// The messages that such a chunk logged, for [`Source::restore`](crate::Source::restore).
+    pub fn restore(&self, records: &[u8]) -> Result<Box<dyn Decode<T>>, ConnectorError> {
+        Ok(Box::new(Batch { held: stored::decode(records, "messages")?, ..Batch::new(self) }))
     }
 }
 
 impl<T: Send + 'static> Decode<T> for Batch<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
-        let count = self.origins.len();
+        let count = self.held.origins.len();
         let text = TextEncoding::UTF_8
-            .decode_part(&self.lines)
-            .filter(|_| memchr::memchr_iter(b'\n', &self.lines).count() == count);
+            .decode_part(&self.held.lines)
+            .filter(|_| memchr::memchr_iter(b'\n', &self.held.lines).count() == count);
         if !text.is_some_and(|text| self.format.decode_lines(&text, count, |index| self.origin(index), out)) {
             let origins = (0..count).map(|index| self.origin(index));
             let messages: Vec<_> = origins.map(|it| Message::new(it.position, it.text).at(it.time)).collect();
             self.format.decode(&messages, out);
         }
-        self.format.decode(&self.rest, out);
+        self.format.decode(&self.held.rest, out);
     }
 }
 
@@ -87,7 +114,7 @@ mod tests {
     use crate::testing::Taken;
 
     #[test]
-    fn a_batch_gives_just_what_its_messages_give_one_by_one() {
+    fn a_batch_gives_just_what_its_messages_give_one_by_one_and_again_from_the_log() {
         let odd: [&[u8]; 7] =
             [b"{\"a\":\n2}", b"{\"a\":\"\xff\"}", b"{x}", b"", b" {\"a\":3}", b"[]", b"{\"a\":4}\n{\"a\":5}"];
         let mut random = fastrand::Rng::with_seed(1);
@@ -100,12 +127,17 @@ mod tests {
                 batch.push(position * 2, time, payload, |message| message.with("_key", "k"));
                 messages.push(Message::new(position * 2, payload).at(time).with("_key", "k"));
             }
-            let [found, expected] = [batch.into_chunk(Vec::new()), format.chunk(messages, Vec::new())].map(|chunk| {
+            let chunks = [batch.into_logged_chunk(Vec::new()), format.logged_chunk(messages.clone(), Vec::new())];
+            let take = |records: &dyn Decode<_>| {
                 let mut taken = Taken::default();
-                chunk.records.decode(&mut taken);
+                records.decode(&mut taken);
                 (taken.events, taken.positions, taken.times, taken.rejects)
-            });
-            assert_eq!(found, expected);
+            };
+            let expected = take(&*format.chunk(messages, Vec::new()).records);
+            for chunk in chunks {
+                assert_eq!(take(&*chunk.records), expected);
+                assert_eq!(take(&*format.restore(&chunk.logged.unwrap()).unwrap()), expected);
+            }
         }
     }
 }

@@ -101,7 +101,6 @@ impl<T: Send + 'static> MessageFormat<T> {
     }
 
     /// Whether a payload with no byte order mark is read as UTF-8, if it is read as text at all.
-    #[cfg(any(feature = "amqp", feature = "kafka"))]
     pub(crate) fn reads_utf_8(&self) -> bool {
         !matches!(&*self.0, Reading::Text(text) if !text.format.text_encoding().is_utf_8())
     }
@@ -113,7 +112,6 @@ impl<T: Send + 'static> MessageFormat<T> {
     }
 
     /// Whether every message is JSON in UTF-8 that one decoder reads, with no attribute.
-    #[cfg(feature = "kafka")]
     pub(super) fn reads_only_json(&self) -> bool {
         matches!(&*self.0, Reading::Text(Text { columns: None, head: Some(_), .. }))
             && !self.reads_attributes()
@@ -121,7 +119,6 @@ impl<T: Send + 'static> MessageFormat<T> {
     }
 
     /// Decodes the payloads of `count` such messages, one on each line, and says whether it could.
-    #[cfg(feature = "kafka")]
     pub(super) fn decode_lines<'a>(
         &self,
         lines: &str,

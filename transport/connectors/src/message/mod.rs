@@ -1,6 +1,5 @@
 //! What the connectors of message brokers share: one message is one record, or one result.
 
-#[cfg(feature = "kafka")]
 mod batch;
 mod format;
 mod keyed;
@@ -9,15 +8,15 @@ mod start;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "kafka")]
-pub(crate) use batch::Batch;
+#[doc(hidden)]
+pub use batch::Batch;
 pub use format::MessageFormat;
 pub use keyed::{pack, pack_checked, unpack};
 pub use start::Start;
 
 use compact_str::{CompactString, format_compact};
 use keyweir_state::{Timestamp, Value};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The field that holds all of a message's headers. Each one is also a field of its own, as `_headers.NAME`.
 const HEADERS: &str = "_headers";
@@ -30,6 +29,7 @@ const TIME: &str = "_time";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     position: u64,
+    #[serde(serialize_with = "as_bytes")]
     payload: Vec<u8>,
     time: Option<Timestamp>,
     attributes: Vec<(CompactString, Value)>,
@@ -99,6 +99,11 @@ impl Message {
         let named = |name: &str| Some(name.strip_prefix(HEADERS)?.strip_prefix('.')?.into());
         self.attributes.iter().filter_map(move |(name, value)| Some((named(name)?, value.clone())))
     }
+}
+
+/// Stores the same as a list of bytes would, but not one byte at a time.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 /// A key or a header as a field: its text, or `0x` and hexadecimal digits if it isn't UTF-8, so that two different

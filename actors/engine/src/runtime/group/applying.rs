@@ -184,10 +184,15 @@ impl Group {
         let tuning = &link.core.settings.tuning;
         let is_wanted = self.applying.need == Need::IfCheap
             || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
-        let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW;
+        let (outbox_bytes, logged_records, is_stale) = match machine {
+            Machine::Stage(stage) => (stage.outbox().bytes() as u64, 0, false),
+            Machine::Source(source) => (0, source.record_bytes() as u64, source.has_stale_snapshot()),
+            Machine::Sink(_) => (0, 0, false),
+        };
+        // A snapshot copies the records that a source has under way, so it waits until it trims many times as much.
+        let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW && 4 * logged_records <= bytes;
         // Few keys make a snapshot so cheap that the log, and with it the file, may as well stay small.
-        let outbox_bytes = if let Machine::Stage(stage) = machine { stage.outbox().bytes() as u64 } else { 0 };
-        let cost = dirty as u64 * LOG_BYTES_PER_ROW + outbox_bytes;
+        let cost = dirty as u64 * LOG_BYTES_PER_ROW + outbox_bytes + logged_records;
         // Groups whose logs grow alike would otherwise all write in one commit, and stall it.
         let least_bytes = tuning.snapshot_bytes * (64 + u64::from(link.id.index) * 37 % 64) / 1024;
         let is_trifling = is_full.is_none()
@@ -195,7 +200,8 @@ impl Group {
         let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
         let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
         let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;
-        let is_due = is_urgent || is_called_for || is_slow_to_replay || is_trifling || is_wanted && is_cheap;
+        let is_due =
+            is_urgent || is_called_for || is_slow_to_replay || is_trifling || is_stale || is_wanted && is_cheap;
         if is_due && link.replication.may_snapshot() {
             let mut changes = Changes::default();
             machine.save(&mut changes)?;

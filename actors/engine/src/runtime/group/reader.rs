@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::Split;
-use keyweir_protocol::machine::Receipt;
+use keyweir_protocol::machine::{self, Receipt};
 use keyweir_state::sync::{CreditGate, Permit};
 use keyweir_state::{Key, StageId, Timestamp};
 use tokio::sync::mpsc;
@@ -139,6 +139,24 @@ impl Reading {
             if is_small && !self.source.is_finite() {
                 self.core.within(LONGEST_GATHERING, self.all_acknowledged()).await;
             }
+        }
+    }
+
+    /// Reads the chunk from `start` to `end` again, with the reader that is `open` there or with a new one.
+    pub async fn read_again(
+        &self,
+        split: &Split,
+        open: Option<Box<dyn AnyReader>>,
+        start: &machine::Reading,
+        end: &machine::Reading,
+    ) -> Result<(AnyChunk, Box<dyn AnyReader>), Error> {
+        let mut reader = match open {
+            Some(reader) => reader,
+            None => self.calls.make(None, self.source.open(split, start.cursor.as_deref())).await?,
+        };
+        match self.calls.make(None, reader.read(end.cursor.as_deref())).await? {
+            Found::Chunk(chunk) if end.cursor.as_ref() == Some(&chunk.cursor) => Ok((chunk, reader)),
+            _ => Err(Error::invalid(format!("{} no longer has the records that were read from it", split.name))),
         }
     }
 

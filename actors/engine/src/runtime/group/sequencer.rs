@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use super::lead::{Report, Reporter};
 use super::merges::Merges;
 use super::reader::{Decoding, News, Reading, Submission};
-use crate::plan::{AnyReader, Found, Judging, OnCommit};
+use crate::plan::{AnyReader, Judging, OnCommit};
 use crate::{Error, ErrorKind};
 
 /// How often an endless source looks at the clock, for idleness and arrival time.
@@ -188,26 +188,22 @@ impl Sequencer {
         self.tracks.values().map(|track| track.status.clone()).collect()
     }
 
-    /// Reads again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
+    /// Decodes again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
     async fn repeat_pending(&mut self) -> Result<BTreeMap<u32, Box<dyn AnyReader>>, Error> {
-        let (mut readers, calls) = (BTreeMap::new(), self.reading.calls.clone());
+        let mut readers = BTreeMap::new();
         while let Some((cut, frontier)) = self.pending.pop_front() {
             let Track { status: SplitStatus { split, .. }, acknowledged, .. } =
                 self.tracks.get_mut(&cut.rank).expect("a cut is of a split");
-            let mut reader = match readers.remove(&cut.rank) {
-                Some(reader) => reader,
-                None => calls.make(None, self.reading.source.open(split, acknowledged.cursor.as_deref())).await?,
-            };
-            let chunk = match calls.make(None, reader.read(cut.end.cursor.as_deref())).await? {
-                Found::Chunk(chunk) if cut.end.cursor.as_ref() == Some(&chunk.cursor) => chunk,
-                _ => {
-                    return Err(Error::invalid(format!(
-                        "{} no longer has the records that were read from it",
-                        split.name
-                    )));
+            // A reader that is still open is at this cut's start, and is of no use after one that it doesn't read.
+            let open = readers.remove(&cut.rank);
+            let chunk = match &cut.records {
+                Some(records) => self.reading.source.restore(split, records)?,
+                None => {
+                    let (chunk, reader) = self.reading.read_again(split, open, acknowledged, &cut.end).await?;
+                    readers.insert(cut.rank, reader);
+                    chunk
                 }
             };
-            readers.insert(cut.rank, reader);
             let permit = self.reading.permit(&chunk).await;
             // The log doesn't say whether folding was safe, and it is never needed.
             let mut judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
@@ -329,8 +325,8 @@ impl Sequencer {
             running.watermarks.stamped_at(judging.clock);
         }
         let end = machine::Reading { cursor: track.status.cursor.clone(), latest: track.latest };
-        let cut =
-            Some(Cut { rank, end, clock: judging.clock, progress: chunk.progress, receipts, told, is_format_1: false });
+        let (clock, progress, records) = (judging.clock, chunk.progress, chunk.logged.clone());
+        let cut = Some(Cut { rank, end, clock, progress, receipts, records, told, is_format_1: false });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
         Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Step::default() })
     }
