@@ -1,15 +1,15 @@
 # shellcheck shell=bash disable=SC2154
 # NATS, built from its makers' Go module: Debian's is too old to sync what it acknowledges.
 
-readonly nats_version=v2.15.3
+readonly nats_version=v2.15.3 oldest_nats_version=v2.10.29
 
-# Tests that break or reconfigure a server start their own from KEYWEIR_TEST_NATS_SERVER.
+# fetch_nats VARIABLE VERSION   Tests that break or reconfigure a server start their own from the program in VARIABLE.
 fetch_nats() {
-    export KEYWEIR_TEST_NATS_SERVER=$cache/nats-$nats_version/nats-server
-    [[ -x $KEYWEIR_TEST_NATS_SERVER ]] && return
+    export "$1=$cache/nats-$2/nats-server"
+    [[ -x ${!1} ]] && return
     command -v go >/dev/null || fail "NATS is built from source, which needs Go; install it"
-    echo "Building NATS $nats_version in $cache" >&2
-    GOBIN=$cache/nats-$nats_version nice go install "github.com/nats-io/nats-server/v2@$nats_version"
+    echo "Building NATS $2 in $cache" >&2
+    GOBIN=$cache/nats-$2 nice go install "github.com/nats-io/nats-server/v2@$2"
 }
 
 # The other tests share the one at KEYWEIR_TEST_NATS_URL.
@@ -31,5 +31,6 @@ END
     fail "NATS didn't start: $(cat "$scratch/nats.log")"
 }
 
-fetch_nats
+fetch_nats KEYWEIR_TEST_NATS_SERVER "$nats_version"
+fetch_nats KEYWEIR_TEST_OLDEST_NATS_SERVER "$oldest_nats_version"
 start_nats

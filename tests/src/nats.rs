@@ -4,6 +4,8 @@ use tempfile::TempDir;
 
 use crate::{Process, free_port, from_script};
 
+const JETSTREAM: &str = "jetstream { store_dir: store, sync_interval: always }";
+
 /// The server that `tests/with-services` started, for tests that do it no harm.
 pub fn shared_nats_url() -> String {
     from_script("KEYWEIR_TEST_NATS_URL")
@@ -12,6 +14,7 @@ pub fn shared_nats_url() -> String {
 /// A NATS server of a test's own.
 pub struct NatsServer {
     process: Option<Process>,
+    program: String,
     port: u16,
     folder: TempDir,
 }
@@ -19,15 +22,24 @@ pub struct NatsServer {
 impl NatsServer {
     /// Starts one with JetStream as the manual asks for it, and with further `settings`.
     pub fn start(settings: &str) -> Self {
-        Self::start_bare(&format!("jetstream {{ store_dir: store, sync_interval: always }}\n{settings}"))
+        Self::start_bare(&format!("{JETSTREAM}\n{settings}"))
+    }
+
+    /// The same, of the oldest version that is supported.
+    pub fn start_oldest(settings: &str) -> Self {
+        Self::start_program(from_script("KEYWEIR_TEST_OLDEST_NATS_SERVER"), &format!("{JETSTREAM}\n{settings}"))
     }
 
     /// Starts one with only these settings.
     pub fn start_bare(settings: &str) -> Self {
+        Self::start_program(from_script("KEYWEIR_TEST_NATS_SERVER"), settings)
+    }
+
+    fn start_program(program: String, settings: &str) -> Self {
         let (folder, port) = (TempDir::new().expect("a temporary folder"), free_port());
         let configuration = format!("listen: \"127.0.0.1:{port}\"\n{settings}\n");
         std::fs::write(folder.path().join("nats.conf"), configuration).expect("a configuration file");
-        let mut server = Self { process: None, port, folder };
+        let mut server = Self { process: None, program, port, folder };
         server.restart();
         server
     }
@@ -73,7 +85,7 @@ impl NatsServer {
     /// Kills it if it is running, and starts it on the same port.
     pub fn restart(&mut self) {
         self.kill();
-        let mut command = Command::new(from_script("KEYWEIR_TEST_NATS_SERVER"));
+        let mut command = Command::new(&self.program);
         command.args(["--config", "nats.conf"]).current_dir(self.folder.path());
         let process = self.process.insert(Process::start(&mut command, &self.folder.path().join("nats.log")));
         process.wait_for_output("Server is ready");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::server::unanswered;
-use super::stream::{Stored, Stream};
+use super::stream::{Config, Stored, Stream};
 
 const REMOVED_AFTER: Duration = Duration::from_secs(30);
 /// How long the server holds a pull for which it has nothing.
@@ -22,6 +22,14 @@ const SILENCE: Duration = Duration::from_secs(5);
 /// The server counts a message's subjects against a pull's bytes too.
 const SUBJECT_BYTES: usize = 16 << 10;
 
+/// A message, and its place in the stream.
+pub(super) struct Pulled {
+    pub stored: Stored,
+    pub message: async_nats::Message,
+    /// Whether the consumer had no more when it sent this one.
+    pub is_newest: bool,
+}
+
 pub(super) struct Consumer {
     pull_subject: String,
     inbox: String,
@@ -30,6 +38,10 @@ pub(super) struct Consumer {
     received: u64,
     pulls: u64,
     used_at: Instant,
+    removed_after: Duration,
+    /// The most messages that the server lets one request ask for.
+    max_batch: usize,
+    pub is_filtered: bool,
     /// The last sequence that it passed over when it was made.
     pub starts_after: u64,
 }
@@ -37,7 +49,13 @@ pub(super) struct Consumer {
 #[derive(Deserialize)]
 struct Created {
     name: String,
+    config: Granted,
     delivered: Delivered,
+}
+
+#[derive(Deserialize)]
+struct Granted {
+    max_batch: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -47,20 +65,27 @@ struct Delivered {
 
 impl Consumer {
     /// Starts at `sequence`, or at the oldest message if that is later.
-    pub async fn from_sequence(stream: &Stream, filter: Option<&str>, sequence: u64) -> Result<Self, Fault> {
+    pub async fn from_sequence(
+        stream: &Stream,
+        limits: &Config,
+        filter: Option<&str>,
+        sequence: u64,
+    ) -> Result<Self, Fault> {
         let start = json!({ "deliver_policy": "by_start_sequence", "opt_start_seq": sequence.max(1) });
-        Self::create(stream, filter, start).await
+        Self::create(stream, limits, filter, start).await
     }
 
-    pub async fn from_time(stream: &Stream, time: Timestamp) -> Result<Self, Fault> {
-        Self::create(stream, None, json!({ "deliver_policy": "by_start_time", "opt_start_time": time })).await
+    pub async fn from_time(stream: &Stream, limits: &Config, time: Timestamp) -> Result<Self, Fault> {
+        Self::create(stream, limits, None, json!({ "deliver_policy": "by_start_time", "opt_start_time": time })).await
     }
 
-    async fn create(stream: &Stream, filter: Option<&str>, mut config: Value) -> Result<Self, Fault> {
+    async fn create(stream: &Stream, limits: &Config, filter: Option<&str>, mut config: Value) -> Result<Self, Fault> {
+        let longest = limits.consumer_limits.inactive_threshold.filter(|nanos| *nanos > 0).map(Duration::from_nanos);
+        let removed_after = REMOVED_AFTER.min(longest.unwrap_or(Duration::MAX));
         config["ack_policy"] = "none".into();
         config["mem_storage"] = true.into();
         config["num_replicas"] = 1.into();
-        config["inactive_threshold"] = (REMOVED_AFTER.as_nanos() as u64).into();
+        config["inactive_threshold"] = (removed_after.as_nanos() as u64).into();
         config["filter_subject"] = filter.unwrap_or_default().into();
         let (Stream { connection, name }, inbox) = (stream, stream.connection.client().new_inbox());
         let replies = connection.client().subscribe(format!("{inbox}.*")).await.map_err(unanswered)?;
@@ -73,24 +98,43 @@ impl Consumer {
             received: 0,
             pulls: 0,
             used_at: Instant::now(),
+            removed_after,
+            max_batch: created.config.max_batch.filter(|most| *most > 0).unwrap_or(usize::MAX),
+            is_filtered: filter.is_some(),
             starts_after: created.delivered.stream_seq,
         })
     }
 
     /// Whether the server may have removed it, while backpressure kept its reader waiting.
     pub fn is_stale(&self) -> bool {
-        self.used_at.elapsed() > REMOVED_AFTER / 2
+        self.used_at.elapsed() > self.removed_after / 2
     }
 
     /// Up to `most` of the messages that are there now. If `waits`, it waits a little for all of them.
-    pub async fn pull(
+    pub async fn pull(&mut self, stream: &Stream, most: usize, waits: bool) -> Result<Vec<Pulled>, Fault> {
+        let whole_room = stream.connection.client().max_payload().max(1 << 20) + SUBJECT_BYTES;
+        let (mut messages, mut bytes) = (Vec::<Pulled>::new(), 0);
+        // The server may allow only small requests, and a chunk of each would be slow.
+        loop {
+            let asked = self.max_batch.min(most - messages.len());
+            let answer = self.request(stream, asked, whole_room, waits).await?;
+            let has_more = answer.len() == asked && answer.last().is_some_and(|last| !last.is_newest);
+            bytes += answer.iter().map(|pulled| pulled.message.length).sum::<usize>();
+            messages.extend(answer);
+            if !has_more || messages.len() == most || bytes >= whole_room / 2 {
+                return Ok(messages);
+            }
+        }
+    }
+
+    async fn request(
         &mut self,
         stream: &Stream,
         most: usize,
+        mut room: usize,
         waits: bool,
-    ) -> Result<Vec<(Stored, async_nats::Message)>, Fault> {
+    ) -> Result<Vec<Pulled>, Fault> {
         let (connection, client) = (&stream.connection, stream.connection.client());
-        let mut room = client.max_payload().max(1 << 20) + SUBJECT_BYTES;
         let expires = if waits { LONG_POLL.as_nanos() as u64 } else { 0 };
         let request = json!({ "batch": most, "max_bytes": room, "no_wait": !waits, "expires": expires });
         (self.pulls, self.used_at) = (self.pulls + 1, Instant::now());
@@ -116,22 +160,30 @@ impl Consumer {
             }
             self.received += 1;
             let numbers = message.reply.as_ref().and_then(|subject| numbers(subject));
-            let Some((stored, _)) = numbers.filter(|(_, number)| *number == self.received) else {
+            let Some(Numbers { stored, pending, .. }) = numbers.filter(|it| it.delivery == self.received) else {
                 return Err(unanswered("a message was lost on its way from the server"));
             };
             room = room.saturating_sub(message.length);
-            messages.push((stored, message));
+            messages.push(Pulled { stored, message, is_newest: pending == 0 });
         }
         Ok(messages)
     }
 }
 
-/// A message's place in the stream, and its number from the consumer, which its reply subject holds. Newer servers put a
-/// domain and an account before the stream's name.
-fn numbers(reply: &str) -> Option<(Stored, u64)> {
+#[derive(Debug, PartialEq, Eq)]
+struct Numbers {
+    stored: Stored,
+    /// The consumer's number for the message, and how many more it has.
+    delivery: u64,
+    pending: u64,
+}
+
+/// What a message's reply subject holds. Newer servers put a domain and an account before the stream's name.
+fn numbers(reply: &str) -> Option<Numbers> {
     let tokens: Vec<_> = reply.strip_prefix("$JS.ACK.")?.split('.').collect();
-    let [seq, number, time, ..] = tokens.get(if tokens.len() == 7 { 3 } else { 5 }..)? else { return None };
-    Some((Stored { seq: seq.parse().ok()?, time: Timestamp::from_nanos(time.parse().ok()?) }, number.parse().ok()?))
+    let [seq, delivery, time, pending, ..] = tokens.get(if tokens.len() == 7 { 3 } else { 5 }..)? else { return None };
+    let stored = Stored { seq: seq.parse().ok()?, time: Timestamp::from_nanos(time.parse().ok()?) };
+    Some(Numbers { stored, delivery: delivery.parse().ok()?, pending: pending.parse().ok()? })
 }
 
 #[cfg(test)]
@@ -140,7 +192,8 @@ mod tests {
 
     #[test]
     fn both_forms_of_reply_subject_are_read() {
-        let expected = Some((Stored { seq: 42, time: Timestamp::from_nanos(1700) }, 7));
+        let expected =
+            Some(Numbers { stored: Stored { seq: 42, time: Timestamp::from_nanos(1700) }, delivery: 7, pending: 9 });
         assert_eq!(numbers("$JS.ACK.trades.c1.1.42.7.1700.9"), expected);
         assert_eq!(numbers("$JS.ACK._.HASH.trades.c1.1.42.7.1700.9"), expected);
         assert_eq!(numbers("$JS.ACK.hub.HASH.trades.c1.1.42.7.1700.9.extra"), expected);

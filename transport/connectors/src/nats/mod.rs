@@ -3,6 +3,8 @@
 //! Both take the server as a URL such as `nats://host:4222`, or as `NatsOptions` with a login and TLS.
 
 mod consumer;
+mod cursor;
+mod gap;
 mod reader;
 mod server;
 mod sink;

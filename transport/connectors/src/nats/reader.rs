@@ -1,79 +1,23 @@
 //! Cuts a stream into chunks, and notices when messages were removed before they were read.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use keyweir_state::codec;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::SourceBuilder;
-use super::consumer::Consumer;
-use super::stream::{State, Stored, Stream};
-use crate::message::{Message, MessageFormat};
-use crate::{Chunk, ConnectorError, Read, Split, SplitReader};
+use super::consumer::{Consumer, Pulled};
+use super::cursor::{Baseline, Cursor};
+use super::gap::Gap;
+use super::stream::{Info, Stream};
+use super::{SourceBuilder, subject};
+use crate::message::{Batch, Message, MessageFormat};
+use crate::{Chunk, ConnectorError, Read, SplitReader};
 
-const VERSION: u8 = 1;
 const MOST_MESSAGES: usize = 8192;
 /// While only other subjects have messages, the cursor is logged this often, so that their removal is not taken for a
 /// gap after a restart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Cursor {
-    /// The first sequence that hasn't been read or passed over.
-    next: u64,
-    /// The last sequence to read, if the source ends.
-    pub end: Option<u64>,
-    /// The last message that was read.
-    last: Option<Stored>,
-    /// How many messages the chunk that ends here has.
-    count: usize,
-}
-
-impl Cursor {
-    /// Whichever message is the oldest when reading begins. A full stream removes that one with each that it takes.
-    pub const OLDEST: u64 = 0;
-
-    pub fn first(next: u64, end: Option<u64>) -> Self {
-        Self { next, end, last: None, count: 0 }
-    }
-
-    /// A split's detail is its first cursor.
-    pub fn of(split: &Split, cursor: Option<&[u8]>) -> Result<Self, ConnectorError> {
-        Self::decode(cursor.unwrap_or(&split.detail))
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        codec::encode(&(VERSION, self))
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
-        match codec::decode(bytes) {
-            Ok((VERSION, cursor)) => Ok(cursor),
-            _ => {
-                Err(ConnectorError::failed("the state has a NATS cursor that this version can't read; use a newer one"))
-            }
-        }
-    }
-
-    /// A stream that was made again, or that lost its newest messages, gives the same sequences to others.
-    pub async fn check_is_in(&self, stream: &Stream) -> Result<(), ConnectorError> {
-        let is_replaced = match self.last {
-            Some(last) => stream.at(last.seq).await?.is_some_and(|stored| stored != last),
-            None => false,
-        };
-        if is_replaced || stream.info().await?.state.last_seq + 1 < self.next {
-            return Err(ConnectorError::failed(format!(
-                "the stream `{}` is not the one that was read up to sequence {}: it was made again, or its server lost \
-                 messages; start the job afresh",
-                stream.name,
-                self.next.saturating_sub(1)
-            )));
-        }
-        Ok(())
-    }
-}
 
 pub(super) struct Reader<T> {
     stream: Stream,
@@ -84,131 +28,192 @@ pub(super) struct Reader<T> {
     /// The `next` of the last chunk, and when that was cut.
     cut: (u64, Instant),
     is_caught_up: bool,
+    /// Whether the last chunk reached the stream's end with only other subjects' messages. Its own are then silent.
+    has_found_nothing: bool,
+}
+
+/// Whether the server may pick the subjects. It doesn't say what it passes over, so where that may be a message that
+/// was removed, the reader takes every subject and picks for itself.
+fn may_filter(info: &Info) -> bool {
+    !info.config.removes_from_the_middle() && (info.state.holes() == 0 || info.config.skips_sequences())
 }
 
 impl<T: Send + 'static> Reader<T> {
     pub fn new(stream: Stream, settings: SourceBuilder, format: MessageFormat<T>, cursor: Cursor) -> Self {
         let cut = (cursor.next, Instant::now());
-        Self { stream, settings, format, consumer: None, cursor, cut, is_caught_up: false }
+        Self { stream, settings, format, consumer: None, cursor, cut, is_caught_up: false, has_found_nothing: false }
     }
 
-    async fn pull(&mut self, most: usize, waits: bool) -> Result<Vec<(Stored, async_nats::Message)>, ConnectorError> {
-        let (stream, filter) = (&self.stream, self.settings.filter.as_deref());
-        let consumer = match self.consumer.take().filter(|consumer| !consumer.is_stale()) {
-            Some(consumer) => consumer,
-            None => {
-                self.cursor.check_is_in(stream).await?;
-                Consumer::from_sequence(stream, filter, self.cursor.next)
-                    .await
-                    .map_err(|fault| stream.explain(fault))?
-            }
-        };
-        self.consumer.insert(consumer).pull(stream, most, waits).await.map_err(|fault| stream.explain(fault))
+    /// Makes sure that there is a consumer at the cursor, and says whether the stream is still the one that was read.
+    async fn attach(&mut self) -> Result<bool, ConnectorError> {
+        if self.consumer.as_ref().is_some_and(|consumer| !consumer.is_stale()) {
+            return Ok(true);
+        }
+        let (stream, info) = (&self.stream, self.stream.info().await?);
+        if !self.cursor.is_in(stream, &info).await? {
+            return Ok(false);
+        }
+        self.cursor.baseline.get_or_insert(Baseline::of(&info.state));
+        let filter = self.settings.filter.as_deref().filter(|_| may_filter(&info));
+        let consumer = Consumer::from_sequence(stream, &info.config, filter, self.cursor.next).await;
+        self.consumer = Some(consumer.map_err(|fault| stream.explain(fault))?);
+        // It may have been made again between the two calls.
+        match stream.info().await?.created == info.created {
+            true => Ok(true),
+            false => Err(ConnectorError::transient(format!("the stream `{}` was made again", stream.name))),
+        }
+    }
+
+    async fn pull(&mut self, most: usize, waits: bool) -> Result<Vec<Pulled>, ConnectorError> {
+        let consumer = self.consumer.as_mut().expect("it has been attached");
+        consumer.pull(&self.stream, most, waits).await.map_err(|fault| self.stream.explain(fault))
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.consumer.as_ref().is_some_and(|consumer| consumer.is_filtered)
+    }
+
+    fn meet(&self, gap: &Gap) -> Result<(), ConnectorError> {
+        gap.meet(&self.stream.name, self.settings.skips_gaps)
     }
 
     async fn read_on(&mut self) -> Result<Read<T>, ConnectorError> {
+        if std::mem::take(&mut self.has_found_nothing) {
+            return Ok(Read::CaughtUp);
+        }
         let end = self.cursor.end.unwrap_or(u64::MAX);
         while self.cursor.next <= end {
+            if !self.attach().await? {
+                // It goes on as a new split, so that a split's positions only rise.
+                return self.meet(&Gap::Replaced(self.cursor.next.saturating_sub(1))).map(|()| Read::End);
+            }
             // A pull that waits is answered only when it is full, so it asks for one message.
             let waits = self.is_caught_up;
             let mut pulled = self.pull(if waits { 1 } else { MOST_MESSAGES }, waits).await?;
             self.is_caught_up = pulled.is_empty();
-            if let Some((last, _)) = pulled.last() {
-                let next = last.seq + 1;
-                let mut expected = (self.cursor.next..).zip(&pulled);
-                if let Some((missing, _)) = expected.find(|(sequence, (stored, _))| stored.seq != *sequence) {
-                    self.check_kept(missing, &self.stream.info().await?.state)?;
+            if let Some(last) = pulled.last() {
+                let (next, is_at_end) = (last.stored.seq + 1, last.is_newest);
+                if !self.pass(pulled.iter().map(|it| it.stored.seq).collect(), next).await? {
+                    continue;
                 }
-                pulled.retain(|(stored, _)| stored.seq <= end);
-                return Ok(Read::Chunk(self.chunk(pulled, next)));
+                pulled.retain(|it| it.stored.seq <= end);
+                self.cursor.last = pulled.last().map(|it| it.stored).or(self.cursor.last);
+                pulled.retain(|it| self.is_wanted(it));
+                self.has_found_nothing = is_at_end && pulled.is_empty() && self.cursor.end.is_none();
+                return Ok(Read::Chunk(self.cut(pulled)));
             }
             if !waits || !self.pass_over_the_rest().await? || self.cursor.next > end {
                 continue;
             }
             let (logged, cut_at) = self.cut;
-            let is_due = logged == Cursor::OLDEST || cut_at.elapsed() >= QUIET_INTERVAL;
+            let is_due = logged == Cursor::OLDEST || !self.is_filtered() || cut_at.elapsed() >= QUIET_INTERVAL;
             return Ok(match is_due && self.cursor.next > logged {
-                true => Read::Chunk(self.chunk(Vec::new(), self.cursor.next)),
+                true => Read::Chunk(self.cut(Vec::new())),
                 false => Read::CaughtUp,
             });
         }
         Ok(Read::End)
     }
 
+    fn is_wanted(&self, pulled: &Pulled) -> bool {
+        self.settings.filter.as_ref().is_none_or(|filter| subject::matches(filter, &pulled.message.subject))
+    }
+
     /// Moves to the stream's end if nothing before that is to be read, and says whether it did. The leader is asked,
     /// since the consumer may be on a replica that is behind.
     async fn pass_over_the_rest(&mut self) -> Result<bool, ConnectorError> {
-        let (state, next) = (self.stream.info().await?.state, self.cursor.next);
-        self.check_kept(next, &state)?;
-        if state.last_seq >= next.max(1)
-            && self.stream.first_from(next.max(1), self.settings.filter.as_deref()).await?.is_some()
-        {
+        let (last_seq, next) = (self.stream.info().await?.state.last_seq, self.cursor.next);
+        let filter = self.settings.filter.as_deref().filter(|_| self.is_filtered());
+        if last_seq >= next.max(1) && self.stream.first_from(next.max(1), filter).await?.is_some() {
             return Ok(false);
         }
-        self.cursor.next = next.max(state.last_seq + 1);
+        self.pass(Vec::new(), next.max(last_seq + 1)).await
+    }
+
+    /// Moves the cursor to `next`, given that the consumer has `found` only these sequences on the way. It says whether
+    /// it did. If not, they are to be read again with every subject.
+    async fn pass(&mut self, found: Vec<u64>, next: u64) -> Result<bool, ConnectorError> {
+        let mut baseline = self.cursor.baseline.expect("it has been attached");
+        let (is_first, beyond) = (self.cursor.next == Cursor::OLDEST, self.beyond_the_end());
+        let first = if is_first { baseline.first_seq.max(1) } else { self.cursor.next };
+        let starts = std::iter::once(first).chain(found.iter().map(|sequence| sequence + 1));
+        let stretches = starts.zip(found.iter().copied().chain([next])).map(|(start, end)| start..end.min(beyond));
+        let mut missing: Vec<Range<u64>> = stretches.filter(|missing| !missing.is_empty()).collect();
+        if !missing.is_empty() {
+            let info = self.stream.info().await?;
+            if self.is_filtered() && !may_filter(&info) {
+                self.consumer = None;
+                return Ok(false);
+            }
+            if self.is_filtered() {
+                // What is missing further on belongs to other subjects.
+                missing.iter_mut().for_each(|missing| missing.end = missing.end.min(info.state.first_seq));
+            }
+            // A full stream loses its oldest messages in the moment between a job's start and its first pull.
+            let aged = first..info.state.first_seq.min(missing[0].end).min(baseline.last_seq + 1);
+            if is_first && missing[0].start == first && !aged.is_empty() {
+                missing[0].start = aged.end;
+                Gap::Removed(vec![aged]).meet(&self.stream.name, true)?;
+            }
+            Gap::among(missing, &info, &mut baseline).iter().try_for_each(|gap| self.meet(gap))?;
+        }
+        (self.cursor.next, self.cursor.baseline) = (next, Some(baseline));
         Ok(true)
     }
 
-    /// Sequences that are missing inside the stream belong to other subjects, or were deleted one by one. Those before
-    /// its first were lost to its limits or to a purge.
-    fn check_kept(&self, missing: u64, state: &State) -> Result<(), ConnectorError> {
-        let last_lost = state.first_seq.saturating_sub(1).min(self.cursor.end.unwrap_or(u64::MAX));
-        if self.cursor.next == Cursor::OLDEST || missing > last_lost {
-            return Ok(());
-        }
-        let gap = format!("removed the messages {missing} to {last_lost} before they were read");
-        if !self.settings.skips_gaps {
-            let advice = "start the job afresh, or have the source skip gaps";
-            return Err(ConnectorError::failed(format!("the stream `{}` {gap}; {advice}", self.stream.name)));
-        }
-        // The stream's name may be a secret, and only errors are cleared of those.
-        tracing::warn!("a NATS stream {gap}; going on without them");
-        Ok(())
+    fn beyond_the_end(&self) -> u64 {
+        self.cursor.end.map_or(u64::MAX, |end| end + 1)
     }
 
-    async fn repeat(&mut self, wanted: Cursor) -> Result<Chunk<T>, ConnectorError> {
-        let (first, mut messages) = (self.cursor.next.max(1), Vec::new());
-        while messages.len() < wanted.count {
-            let pulled = self.pull(wanted.count - messages.len(), false).await?;
-            if let Some((last, _)) = pulled.last() {
-                self.cursor.next = last.seq + 1;
-                messages.extend(pulled);
+    /// Reads a chunk of format 1, whose messages were not logged.
+    async fn read_again(&mut self, cursor: &[u8]) -> Result<Chunk<T>, ConnectorError> {
+        let (wanted, first, mut messages) = (Cursor::decode(cursor)?, self.cursor.next.max(1), Vec::new());
+        let beyond = wanted.next.min(self.beyond_the_end());
+        while messages.len() < wanted.count && self.cursor.next < beyond && self.attach().await? {
+            let pulled = self.pull(MOST_MESSAGES, false).await?;
+            if let Some(last) = pulled.last() {
+                self.cursor.next = last.stored.seq + 1;
+                messages.extend(pulled.into_iter().filter(|it| it.stored.seq < beyond && self.is_wanted(it)));
                 continue;
             }
             match self.stream.first_from(self.cursor.next.max(1), self.settings.filter.as_deref()).await? {
-                Some(stored) if stored.seq < wanted.next => {
+                Some(stored) if stored.seq < beyond => {
                     return Err(ConnectorError::transient(format!("a replica of `{}` is behind", self.stream.name)));
                 }
                 _ => break,
             }
         }
-        let chunk = self.chunk(messages, wanted.next);
-        if (self.cursor.count, self.cursor.last) != (wanted.count, wanted.last) {
-            return Err(ConnectorError::failed(format!(
-                "the stream `{}` removed some of the messages {first} to {}, which were under way when the job \
-                 stopped; start the job afresh",
-                self.stream.name,
-                wanted.next - 1
-            )));
+        // A stream that was made again has later messages at the same sequences.
+        messages.retain(|it| wanted.last.is_some_and(|last| it.stored.seq != last.seq || it.stored == last));
+        if messages.len() != wanted.count {
+            messages.retain(|it| wanted.last.is_some_and(|last| it.stored.time <= last.time));
+            self.meet(&Gap::UnderWay(first..beyond))?;
         }
-        Ok(chunk)
+        (self.cursor, self.cut, self.consumer) = (wanted, (wanted.next, Instant::now()), None);
+        Ok(Chunk { progress: self.progress(), ..self.batch(messages).into_chunk(cursor.to_vec()) })
     }
 
-    fn chunk(&mut self, pulled: Vec<(Stored, async_nats::Message)>, next: u64) -> Chunk<T> {
-        let last = pulled.last().map(|(stored, _)| *stored).or(self.cursor.last);
-        (self.cursor, self.cut) = (Cursor { next, last, count: pulled.len(), ..self.cursor }, (next, Instant::now()));
-        let has_attributes = self.format.reads_attributes();
-        let messages = pulled.into_iter().map(|(stored, pulled)| message(stored, pulled, has_attributes)).collect();
-        let progress = self.cursor.end.map_or(0, |end| end.min(next - 1));
-        Chunk { progress, ..self.format.chunk(messages, self.cursor.encode()) }
+    /// Any message of a stream can be deleted, so each chunk's are logged.
+    fn cut(&mut self, pulled: Vec<Pulled>) -> Chunk<T> {
+        (self.cursor.count, self.cut) = (pulled.len(), (self.cursor.next, Instant::now()));
+        Chunk { progress: self.progress(), ..self.batch(pulled).into_logged_chunk(self.cursor.encode()) }
+    }
+
+    fn progress(&self) -> u64 {
+        self.cursor.end.map_or(0, |end| end.min(self.cursor.next - 1))
+    }
+
+    fn batch(&self, pulled: Vec<Pulled>) -> Batch<T> {
+        let mut batch = Batch::new(&self.format);
+        for pulled in &pulled {
+            let (stored, payload) = (pulled.stored, &pulled.message.payload);
+            batch.push(stored.seq, Some(stored.time), payload, |message| with_attributes(message, pulled));
+        }
+        batch
     }
 }
 
-fn message(stored: Stored, pulled: async_nats::Message, has_attributes: bool) -> Message {
-    let message = Message::new(stored.seq, pulled.payload).at(stored.time);
-    if !has_attributes {
-        return message;
-    }
+fn with_attributes(message: Message, Pulled { stored, message: pulled, .. }: &Pulled) -> Message {
     let message = message.with("_subject", pulled.subject.as_str()).with("_sequence", stored.seq as i64);
     let headers = pulled.headers.iter().flat_map(|headers| headers.iter());
     let mut headers: Vec<(&str, &str)> =
@@ -222,7 +227,7 @@ fn message(stored: Stored, pulled: async_nats::Message, has_attributes: bool) ->
 impl<T: Send + 'static> SplitReader<T> for Reader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
         match repeat {
-            Some(cursor) => self.repeat(Cursor::decode(cursor)?).await.map(Read::Chunk),
+            Some(cursor) => self.read_again(cursor).await.map(Read::Chunk),
             None => self.read_on().await,
         }
     }

@@ -1,5 +1,7 @@
 //! Publishes results to a stream, each with an id by which the stream drops repeats.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
@@ -10,13 +12,14 @@ use keyweir_bus::nats::{Fault, NatsOptions, read_reply};
 use keyweir_state::AsKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::sync::Mutex;
 
 use super::server::{self, unanswered};
 use super::stream::Stream;
 use super::subject;
 use crate::format::{Encoding, Syntax, quote};
 use crate::message::{pack, unpack};
-use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
+use crate::{ConnectorError, Guarantee, Opened, Output, ResultId, Sink, SinkWriter, Takeover};
 
 /// A server's `max_payload`, unless it was changed.
 const USUAL_MESSAGE_BYTES: usize = 1 << 20;
@@ -32,10 +35,14 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// its duplicate window, which is two minutes unless it was changed.
 pub fn sink<T>(server: impl Into<NatsOptions>, subject: impl Into<String>) -> NatsSink<T> {
     let (server, subject, encoding) = (server.into(), subject.into(), Encoding::new(Syntax::JsonLines));
-    NatsSink { server, subject, encoding, key: None, max_message_bytes: USUAL_MESSAGE_BYTES }
+    NatsSink { server, subject, encoding, key: None, max_message_bytes: USUAL_MESSAGE_BYTES, stored: Arc::default() }
 }
 
 type KeyOf<T> = Box<dyn Fn(&T) -> Result<String, String> + Send + Sync>;
+
+/// The results of a failed write that the stream did store. They are not sent again, since a stream may well stay full
+/// for longer than it remembers their ids.
+type Stored = Arc<Mutex<BTreeSet<ResultId>>>;
 
 /// A sink of any serde type, made by [`sink()`].
 #[must_use]
@@ -45,6 +52,7 @@ pub struct NatsSink<T> {
     encoding: Encoding,
     key: Option<KeyOf<T>>,
     max_message_bytes: usize,
+    stored: Stored,
 }
 
 impl<T> NatsSink<T> {
@@ -147,9 +155,10 @@ impl<T: Serialize + 'static> Sink<T> for NatsSink<T> {
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let stream = self.connect().await?;
         let inbox = stream.connection.client().new_inbox();
-        let answers = stream.connection.client().subscribe(inbox.clone()).await;
+        let answers = stream.connection.client().subscribe(format!("{inbox}.*")).await;
         let answers = answers.map_err(|error| stream.explain(unanswered(error)))?;
-        Ok(Opened::new(Writer { stream, subject: self.subject.clone(), share: takeover.id, inbox, answers }))
+        let (subject, stored) = (self.subject.clone(), self.stored.clone());
+        Ok(Opened::new(Writer { stream, subject, share: takeover.id, inbox, answers, stored }))
     }
 }
 
@@ -160,10 +169,12 @@ struct Writer {
     share: String,
     inbox: String,
     answers: Subscriber,
+    stored: Stored,
 }
 
 impl Writer {
-    async fn publish(&self, result: &Output<'_>) -> Result<(), ConnectorError> {
+    /// Its answer will name `index`.
+    async fn publish(&self, index: usize, result: &Output<'_>) -> Result<(), ConnectorError> {
         let (token, payload) = unpack(result.bytes)?;
         let subject = match token {
             Some(token) => format!("{}.{}", self.subject, String::from_utf8_lossy(token)),
@@ -171,41 +182,73 @@ impl Writer {
         };
         let mut headers = HeaderMap::new();
         headers.insert(NATS_MESSAGE_ID, format!("{}-{}", self.share, result.id));
-        let (connection, inbox) = (&self.stream.connection, self.inbox.clone());
+        let (connection, inbox) = (&self.stream.connection, format!("{}.{index}", self.inbox));
         let sending =
             connection.client().publish_with_reply_and_headers(subject, inbox, headers, payload.to_vec().into());
         let sent = connection.within(SILENCE, async { sending.await.map_err(unanswered) }).await;
         sent.map_err(|fault| self.stream.explain(fault))
     }
 
-    async fn acknowledgement(&mut self) -> Result<(), ConnectorError> {
-        /// An answer without this came from some other subscriber.
-        #[derive(Deserialize)]
-        struct Stored {
-            #[serde(rename = "seq")]
-            _sequence: u64,
+    /// The next answer, and the index that it names.
+    async fn answer(&mut self) -> Result<(usize, Result<(), Fault>), Fault> {
+        let next = async { self.answers.next().await.ok_or_else(|| unanswered("the connection was closed")) };
+        let answer = self.stream.connection.within(SILENCE, next).await?;
+        let index = answer.subject.rsplit('.').next().and_then(|index| index.parse().ok());
+        Ok((index.ok_or_else(|| unanswered("an answer names no message"))?, acknowledgement(&answer)))
+    }
+
+    /// Publishes `results`, and adds those that the stream took to `stored`, even if it refused others.
+    async fn write_window(
+        &mut self,
+        results: &[&Output<'_>],
+        stored: &mut Vec<ResultId>,
+    ) -> Result<(), ConnectorError> {
+        for (index, result) in results.iter().enumerate() {
+            self.publish(index, result).await?;
         }
-        let answer = async {
-            match self.answers.next().await {
-                Some(answer) if answer.status == Some(StatusCode::NO_RESPONDERS) => Err(Fault::NoResponders),
-                Some(answer) => read_reply::<Stored>(&answer.payload).map(drop),
-                None => Err(unanswered("the connection was closed")),
+        let mut outcome = Ok(());
+        for _ in results {
+            match self.answer().await.map_err(|fault| self.stream.explain(fault))? {
+                (index, Ok(())) => stored.extend(results.get(index).map(|result| result.id)),
+                (_, refusal) => outcome = outcome.and(refusal),
             }
-        };
-        self.stream.connection.within(SILENCE, answer).await.map_err(|fault| self.stream.explain(fault))
+        }
+        outcome.map_err(|fault| self.stream.explain(fault))
+    }
+}
+
+fn acknowledgement(answer: &async_nats::Message) -> Result<(), Fault> {
+    /// An answer without this came from some other subscriber.
+    #[derive(Deserialize)]
+    struct Acknowledgement {
+        seq: u64,
+    }
+    if answer.status == Some(StatusCode::NO_RESPONDERS) {
+        return Err(Fault::NoResponders);
+    }
+    match read_reply::<Acknowledgement>(&answer.payload)?.seq {
+        // NATS 2.10 notes a replicated message's id before it stores it, and keeps the note if it then refuses it.
+        0 => Err(unanswered(
+            "it takes a message that it hasn't stored for a repeat; if it was full, it will take the message once it \
+             has room and its duplicate window has passed",
+        )),
+        _ => Ok(()),
     }
 }
 
 #[async_trait]
 impl SinkWriter for Writer {
     async fn write(&mut self, results: &[Output<'_>], _marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
-        for window in results.chunks(WINDOW) {
-            for result in window {
-                self.publish(result).await?;
+        let (mut stored, mut taken) = (self.stored.clone().lock_owned().await, Vec::new());
+        let unsent: Vec<_> = results.iter().filter(|result| !stored.contains(&result.id)).collect();
+        for window in unsent.chunks(WINDOW) {
+            if let Err(error) = self.write_window(window, &mut taken).await {
+                stored.extend(taken);
+                return Err(error);
             }
-            for _ in window {
-                self.acknowledgement().await?;
-            }
+        }
+        if unsent.len() < results.len() {
+            results.iter().for_each(|result| _ = stored.remove(&result.id));
         }
         Ok(Vec::new())
     }

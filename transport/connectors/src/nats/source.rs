@@ -5,12 +5,14 @@ use keyweir_bus::nats::NatsOptions;
 use serde::de::DeserializeOwned;
 
 use super::consumer::Consumer;
-use super::reader::{Cursor, Reader};
+use super::cursor::{Baseline, Cursor};
+use super::gap::Gap;
+use super::reader::Reader;
 use super::stream::Stream;
 use super::{server, subject};
 use crate::format::{self, quote};
 use crate::message::{MessageFormat, Start};
-use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
+use crate::{ConnectorError, Decode, Source, Split, SplitReader, SplitStatus};
 
 /// Reads the JetStream stream with this name, in the order of its sequence. The job keeps its own place, and nothing is
 /// acknowledged, so other consumers are not affected.
@@ -49,7 +51,8 @@ impl SourceBuilder {
         Self { stops_at_end: true, ..self }
     }
 
-    /// Goes on, with a warning, when the stream has removed messages that weren't read yet. By default the job stops.
+    /// Goes on, with a warning, when the stream has removed messages that weren't read yet, or was made again. By
+    /// default the job stops.
     pub fn skip_gaps(self) -> Self {
         Self { skips_gaps: true, ..self }
     }
@@ -74,18 +77,21 @@ impl SourceBuilder {
     }
 
     /// Settles what `start` and `stop_at_end` mean now.
-    async fn first_cursor(&self) -> Result<Cursor, ConnectorError> {
+    async fn first_cursor(&self, start: Start) -> Result<Cursor, ConnectorError> {
         let stream = self.connect().await?;
-        let state = stream.info().await?.state;
-        let next = match self.start {
+        let info = stream.info().await?;
+        let next = match start {
             Start::Earliest => Cursor::OLDEST,
-            Start::Latest => state.last_seq + 1,
+            Start::Latest => info.state.last_seq + 1,
             Start::At(time) => {
-                let consumer = Consumer::from_time(&stream, time).await.map_err(|fault| stream.explain(fault))?;
-                if consumer.starts_after < state.first_seq { Cursor::OLDEST } else { consumer.starts_after + 1 }
+                let consumer = Consumer::from_time(&stream, &info.config, time).await;
+                let starts_after = consumer.map_err(|fault| stream.explain(fault))?.starts_after;
+                if starts_after < info.state.first_seq { Cursor::OLDEST } else { starts_after + 1 }
             }
         };
-        Ok(Cursor::first(next, self.stops_at_end.then_some(state.last_seq)))
+        let last = if next > 1 { stream.at(next - 1).await? } else { None };
+        let end = self.stops_at_end.then_some(info.state.last_seq);
+        Ok(Cursor { next, end, last, count: 0, baseline: Some(Baseline::of(&info.state)) })
     }
 }
 
@@ -116,11 +122,18 @@ impl<T: Send + 'static> Source for NatsSource<T> {
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
-        if !known.is_empty() {
-            return Ok(Vec::new());
-        }
-        let cursor = self.stream.first_cursor().await?;
-        Ok(vec![Split { detail: cursor.encode(), size: cursor.end, ..Split::new(0, &self.stream.name) }])
+        let start = match known.last() {
+            None => self.stream.start,
+            // A split of an endless source ends where its stream was replaced.
+            Some(status) if status.finished && !self.is_finite() => {
+                let last = Cursor::of(&status.split, status.cursor.as_deref())?.last;
+                last.map_or(Start::Earliest, |last| Start::At(last.time.saturating_add_nanos(1)))
+            }
+            Some(_) => return Ok(Vec::new()),
+        };
+        let (cursor, split) =
+            (self.stream.first_cursor(start).await?, Split::new(known.len() as u32, &self.stream.name));
+        Ok(vec![Split { detail: cursor.encode(), size: cursor.end, ..split }])
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
@@ -143,14 +156,20 @@ impl<T: Send + 'static> Source for NatsSource<T> {
             let (name, taken) = (&stream.name, info.config.subjects.join("`, `"));
             return Err(ConnectorError::invalid(format!("the stream `{name}` takes `{taken}`, and so no `{filter}`")));
         }
-        match known.first() {
-            Some(status) => Cursor::of(&status.split, status.cursor.as_deref())?.check_is_in(&stream).await,
-            None => Ok(()),
+        let Some(status) = known.last().filter(|it| !it.finished && !self.stream.skips_gaps) else { return Ok(()) };
+        let cursor = Cursor::of(&status.split, status.cursor.as_deref())?;
+        match cursor.is_in(&stream, &info).await? {
+            true => Ok(()),
+            false => Gap::Replaced(cursor.next.saturating_sub(1)).meet(&stream.name, false),
         }
     }
 
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
         let (cursor, stream) = (Cursor::of(split, cursor)?, self.stream.connect().await?);
         Ok(Box::new(Reader::new(stream, self.stream.clone(), self.format.clone(), cursor)))
+    }
+
+    fn restore(&self, _: &Split, records: &[u8]) -> Result<Box<dyn Decode<T>>, ConnectorError> {
+        self.format.restore(records)
     }
 }

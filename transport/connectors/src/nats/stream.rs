@@ -12,6 +12,7 @@ use crate::ConnectorError;
 pub(super) struct Info {
     pub config: Config,
     pub state: State,
+    pub created: Timestamp,
 }
 
 #[derive(Deserialize)]
@@ -24,6 +25,41 @@ pub(super) struct Config {
     pub max_msg_size: i64,
     #[serde(default)]
     pub no_ack: bool,
+    #[serde(default)]
+    max_msgs_per_subject: i64,
+    #[serde(default)]
+    allow_msg_ttl: bool,
+    #[serde(default)]
+    allow_rollup_hdrs: bool,
+    #[serde(default)]
+    discard_new_per_subject: bool,
+    mirror: Option<Mirror>,
+    #[serde(default)]
+    pub consumer_limits: ConsumerLimits,
+}
+
+#[derive(Deserialize)]
+struct Mirror {
+    filter_subject: Option<String>,
+    subject_transforms: Option<Vec<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct ConsumerLimits {
+    /// In nanoseconds.
+    pub inactive_threshold: Option<u64>,
+}
+
+impl Config {
+    /// Whether a limit may remove a message while older ones stay.
+    pub fn removes_from_the_middle(&self) -> bool {
+        self.max_msgs_per_subject > 0 && !self.discard_new_per_subject || self.allow_msg_ttl || self.allow_rollup_hdrs
+    }
+
+    /// Whether some sequences never had a message. A mirror of some of a stream's subjects keeps that one's sequences.
+    pub fn skips_sequences(&self) -> bool {
+        self.mirror.as_ref().is_some_and(|it| it.filter_subject.is_some() || it.subject_transforms.is_some())
+    }
 }
 
 #[derive(Deserialize)]
@@ -31,6 +67,14 @@ pub(super) struct State {
     /// One above the last if everything has been removed, and 0 if nothing was ever stored.
     pub first_seq: u64,
     pub last_seq: u64,
+    messages: u64,
+}
+
+impl State {
+    /// How many sequences from the first to the last have no message.
+    pub fn holes(&self) -> u64 {
+        (self.last_seq + 1).saturating_sub(self.first_seq.max(1) + self.messages)
+    }
 }
 
 /// Tells a message from any other, in its own stream and in a later one of the same name.

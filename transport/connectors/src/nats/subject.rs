@@ -44,6 +44,13 @@ pub(super) fn overlap(one: &str, other: &str) -> bool {
     }
 }
 
+/// Whether `filter` picks `subject`.
+pub(super) fn matches(filter: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    let mut takes = |wanted: &str| tokens.next().is_some_and(|token| wanted == token || matches!(wanted, "*" | ">"));
+    filter.split('.').all(&mut takes) && (filter.ends_with('>') || tokens.next().is_none())
+}
+
 /// `key` as one token of a subject. What a token can't hold is percent-encoded, so two keys never share a subject.
 pub(super) fn token(key: &str) -> Result<String, String> {
     let mut token = String::from(if key.is_empty() { "%" } else { "" });
@@ -65,6 +72,15 @@ pub(super) fn token(key: &str) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_filter_picks_subjects_as_the_server_does() {
+        let picked = |filter| ["a", "a.b", "a.*", "a.b.c", "ab.b"].map(|subject| u8::from(matches(filter, subject)));
+        assert_eq!(picked("a.b"), [0, 1, 0, 0, 0]);
+        assert_eq!(picked("*.b"), [0, 1, 0, 0, 1]);
+        assert_eq!(picked("a.>"), [0, 1, 1, 1, 0]);
+        assert_eq!(picked(">"), [1; 5]);
+    }
 
     #[test]
     fn any_key_is_one_token_of_its_own() {

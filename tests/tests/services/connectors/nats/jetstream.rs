@@ -1,6 +1,8 @@
 //! A NATS server of a test's own, with one stream, `EVENTS`, that takes the subjects under `events.`.
 
-use async_nats::{Client, ConnectOptions, HeaderMap};
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, HeaderMap, Request};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keyweir_tests::{NatsServer, Proxy};
@@ -9,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::connectors::suite::Server;
 
-const USERS: &str = r#"authorization { users = [
+pub const USERS: &str = r#"authorization { users = [
     { user: ann, password: hunter2 },
     { user: bob, password: hunter3, permissions: { publish: ["$JS.API.STREAM.>"] } }
 ] }"#;
@@ -29,11 +31,24 @@ fn connect(runtime: &Runtime, server: &NatsServer) -> Client {
 
 impl JetStream {
     pub fn new() -> Self {
-        let (runtime, server) = (Runtime::new().unwrap(), NatsServer::start(USERS));
+        Self::on(NatsServer::start(USERS)).with_events()
+    }
+
+    /// The same on the oldest version that is supported.
+    pub fn oldest() -> Self {
+        Self::on(NatsServer::start_oldest(USERS)).with_events()
+    }
+
+    /// Uses a server that has [`USERS`], and makes no stream.
+    pub fn on(server: NatsServer) -> Self {
+        let runtime = Runtime::new().unwrap();
         let (client, link) = (connect(&runtime, &server), Proxy::start(server.port()));
-        let nats = Self { client, link, runtime, server, read: Vec::new() };
-        nats.create(json!({ "name": "EVENTS", "subjects": ["events.>"] }));
-        nats
+        Self { client, link, runtime, server, read: Vec::new() }
+    }
+
+    fn with_events(self) -> Self {
+        self.create(json!({ "name": "EVENTS", "subjects": ["events.>"] }));
+        self
     }
 
     /// The URL by way of the link, with the login.
@@ -47,6 +62,14 @@ impl JetStream {
 
     pub fn call(&self, route: &str, body: Value) -> Value {
         self.ask(&format!("$JS.API.{route}"), &[], body.to_string())
+    }
+
+    /// Calls a cluster that may have no leader yet, and then doesn't answer.
+    pub fn try_call(&self, route: &str, body: &Value) -> Result<(), String> {
+        let request = Request::new().payload(body.to_string().into()).timeout(Some(Duration::from_secs(2)));
+        let reply = self.runtime.block_on(self.client.send_request(format!("$JS.API.{route}"), request));
+        let reply: Value = serde_json::from_slice(&reply.map_err(|error| error.to_string())?.payload).unwrap();
+        reply["error"].is_null().then_some(()).ok_or(reply.to_string())
     }
 
     /// Publishes, and gives JetStream's answer.

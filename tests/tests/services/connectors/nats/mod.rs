@@ -1,6 +1,8 @@
 //! The JetStream source and sink.
 
+mod gaps;
 mod jetstream;
+mod limits;
 mod reading;
 
 use jetstream::JetStream;

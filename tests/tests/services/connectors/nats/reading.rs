@@ -117,6 +117,7 @@ fn messages_that_are_gone_are_named_and_never_passed_in_silence() {
 
     server.call("STREAM.MSG.DELETE.EVENTS", json!({ "seq": 2 }));
     fails(read(&stream, None, Some(&cursor)), "removed some of the messages 1 to 3");
+    assert_eq!(read(&stream.clone().skip_gaps(), None, Some(&cursor)), Ok((vec![1, 3], cursor.clone())));
     server.call("STREAM.PURGE.EVENTS", json!({ "seq": 7 }));
     fails(read(&stream, Some(&cursor), None), "removed the messages 4 to 6");
     assert_eq!(read(&stream.clone().skip_gaps(), Some(&cursor), None).unwrap().0, [7, 8]);

@@ -5,11 +5,13 @@
 
 mod events;
 mod job;
+mod lives;
 mod trial;
 
 pub use events::Event;
 pub use job::{FILE_SINK, Job, refuses_sink, refuses_source};
 use keyweir_tests::Proxy;
+pub use lives::{Lives, Numbered};
 pub use trial::{sink_survives, source_survives};
 
 /// A server of a test's own.
