@@ -10,6 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::lock;
 use super::reports::Reports;
 use super::topic::{Topic, without_value};
 use crate::{ConnectorError, blocking};
@@ -29,7 +30,7 @@ where
 {
     // Otherwise OpenSSL frees its globals as the process exits, under the threads of clients that are still closing.
     openssl_sys::init();
-    let level = if topic.property("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg };
+    let level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg };
     config.set_log_level(level).create_with_context(Reports::new(topic.clone())).map_err(|error| {
         ConnectorError::invalid(format!("the properties for {topic} are wrong: {}", without_value(&error)))
     })
@@ -66,10 +67,12 @@ impl<C: Send + 'static> Drop for Detached<C> {
 
 /// Takes in what `consumer` has to report. Records come by their partitions' own queues, so none is lost here.
 pub(super) fn listen(consumer: &Consumer) {
-    let mut silent_polls = 0;
-    // A poll that meets a line of the log also gives nothing.
+    // Whoever returns from here knows all that was reported before, even if another thread took it off the queue.
+    let (reports, mut silent_polls) = (consumer.context(), 0);
+    let _turn = lock(&reports.listening);
+    // A poll that meets a line of the log, or another event that is no error, also gives nothing.
     while silent_polls < 50 {
-        silent_polls += usize::from(consumer.poll(Duration::ZERO).is_none());
+        silent_polls += usize::from(consumer.poll(Duration::ZERO).is_none() && !reports.take_has_logged());
     }
 }
 

@@ -3,6 +3,7 @@
 //! An offset can be committed in the same transaction as records, and needs no topic of its own. Kafka holds back the
 //! answer about a group while a transaction that touches it is undecided, and no other writer's can get in the way.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ use crate::ConnectorError;
 /// groups has, go on in further groups.
 const PIECE_BYTES: usize = 3000;
 const VERSION: &str = "keyweir-1";
+
+/// The offset after the last in each partition that has had any.
+pub(super) type Ends = BTreeMap<i32, i64>;
 
 /// What one group holds.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -76,26 +80,34 @@ impl Marks {
         Ok(&self.groups[index])
     }
 
-    /// One piece, and the offset that it goes with.
-    pub fn piece(&mut self, index: usize, patience: Duration) -> Result<Option<(Piece, i64)>, ConnectorError> {
+    /// One piece, unless its group is gone, or something else has been committed to it.
+    pub fn piece(&mut self, index: usize, patience: Duration) -> Result<Option<Piece>, ConnectorError> {
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.topic.name, 0);
         let consumer = self.group(index)?;
         let found = consumer.committed_offsets(list, patience).and_then(|list| {
             let found = &list.elements()[0];
-            found.error().map(|()| (found.offset(), found.metadata().to_owned()))
+            found.error().map(|()| Piece::parse(found.metadata()))
         });
-        let (Offset::Offset(offset), text) = client::answer(consumer, found)? else { return Ok(None) };
-        Ok(Some((Piece::parse(&text).ok_or_else(|| self.unreadable(index))?, offset)))
+        client::answer(consumer, found)
     }
 
-    /// The marks that start with `first`, which are empty if nothing has been written.
-    pub fn read_rest(&mut self, first: Piece, patience: Duration) -> Result<Vec<u8>, ConnectorError> {
+    /// The marks that start with `first`, unless a piece is gone. They are empty if nothing has been written.
+    pub fn read_rest(&mut self, first: Piece, patience: Duration) -> Result<Option<Vec<u8>>, ConnectorError> {
         let mut marks = first.bytes;
         for index in 1..first.count {
-            marks.extend(self.piece(index, patience)?.ok_or_else(|| self.unreadable(index))?.0.bytes);
+            let Some(piece) = self.piece(index, patience)? else { return Ok(None) };
+            marks.extend(piece.bytes);
         }
-        Ok(marks)
+        Ok(Some(marks))
+    }
+
+    /// Where each of the topic's partitions ends, as its reads see them.
+    pub fn ends(&mut self, patience: Duration) -> Result<Ends, ConnectorError> {
+        let consumer = self.group(0)?;
+        let partitions: Vec<i32> = (0..client::count_partitions(consumer)?).collect();
+        let ends = client::offsets(consumer, &partitions, Offset::End, patience)?;
+        Ok(partitions.into_iter().zip(ends).filter_map(|(at, end)| Some((at, end.filter(|end| *end > 0)?))).collect())
     }
 
     /// Hands `send` each group's part of `marks`, to add to a transaction.
@@ -116,14 +128,6 @@ impl Marks {
             send(&list, consumer)?;
         }
         Ok(())
-    }
-
-    fn unreadable(&self, index: usize) -> ConnectorError {
-        ConnectorError::failed(format!(
-            "the consumer group `{}-marks-{index}` no longer says how much of {} is written; \
-             deleting the sink's groups lets the job go on, and may repeat its last results",
-            self.name, self.topic
-        ))
     }
 }
 

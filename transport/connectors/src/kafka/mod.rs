@@ -15,13 +15,17 @@
 //!     .property("compression.type", "zstd");
 //! ```
 
+mod batch_size;
 mod client;
+mod damage;
+mod gap;
 mod marks;
 mod monitor;
 mod position;
 mod reader;
 mod reports;
 mod session;
+mod settings;
 mod sink;
 mod source;
 mod topic;

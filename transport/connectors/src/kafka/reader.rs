@@ -10,41 +10,55 @@ use keyweir_state::Timestamp;
 use rdkafka::Message as _;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::consumer::base_consumer::PartitionQueue;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
 use tokio::sync::Notify;
 
-use super::position::{Detail, Position};
-use super::reports::{Reports, code};
-use super::session::Session;
+use super::damage;
+use super::gap::Gap;
+use super::position::Bookmark;
+use super::reports::Reports;
+use super::session::{Session, Sessions};
 use crate::message::{Batch, Message, MessageFormat, text_of};
-use crate::{ConnectorError, Read, Split, SplitReader, blocking};
+use crate::{Chunk, ConnectorError, Read, Split, SplitReader, blocking};
 
 const CHUNK_BYTES: usize = 2 << 20;
+/// Logging a chunk of this size adds little to the commit that its cut needs anyway. So a job that keeps up with its
+/// topic needs nothing again, however long it is then stopped.
+const SMALL_CHUNK_BYTES: usize = 64 << 10;
 /// How long a reader waits for a record before it says that it has caught up.
 const QUIET_TIME: Duration = Duration::from_millis(200);
+
+/// What a reader is made from, besides its place.
+pub(super) struct Task<T> {
+    pub sessions: Arc<Sessions>,
+    pub split: Split,
+    pub format: MessageFormat<T>,
+    pub skips_gaps: bool,
+}
 
 pub(super) struct PartitionReader<T> {
     /// Dropped before the session, whose thread must be the last to hold the consumer.
     queue: PartitionQueue<Reports>,
     session: Arc<Session>,
     arrived: Arc<Notify>,
-    format: MessageFormat<T>,
-    name: String,
-    partition: i32,
-    detail: Detail,
-    skips_gaps: bool,
-    position: Position,
+    task: Arc<Task<T>>,
+    /// Where it is, and where its last chunk ended.
+    bookmark: Bookmark,
+    cut: Bookmark,
+    /// What the broker held when it was opened. It is `None` if the topic is another one.
+    held: Option<Range<i64>>,
+    /// What was gone by then. It counts once the chunks that are repeated have been.
+    gaps: Vec<Gap>,
     fetching: Fetching,
+    /// An error that waits for the records before it to leave.
+    error: Option<KafkaError>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fetching {
-    /// It starts when a record is first wanted, since a chunk that is repeated may hold only markers that are gone.
-    NotYet {
-        /// The oldest offset that the broker holds, if those before it are to be skipped.
-        oldest: i64,
-    },
+    /// It starts when a record is first wanted.
+    NotYet,
     /// The broker has more, for all that is known.
     Behind,
     /// The broker has nothing more for now. Transaction markers may lie after the last record.
@@ -54,40 +68,76 @@ enum Fetching {
 }
 
 impl<T: Send + 'static> PartitionReader<T> {
-    /// It blocks.
-    pub fn open(
-        session: &Arc<Session>,
-        split: &Split,
-        cursor: Option<&[u8]>,
-        format: MessageFormat<T>,
-        skips_gaps: bool,
-    ) -> Result<Self, ConnectorError> {
-        let (partition, detail) = (split.rank as i32, Detail::of(split)?);
-        let position = detail.position(cursor)?;
-        let may_skip = skips_gaps || detail.has_not_begun(position);
-        let oldest = if may_skip { session.held(&[partition])?.pop().map_or(0, |held| held.start) } else { 0 };
-        let (mut queue, arrived) = (session.queue(partition)?, Arc::new(Notify::new()));
-        let waker = arrived.clone();
-        queue.set_nonempty_callback(move || waker.notify_one());
-        let (session, name, fetching) = (session.clone(), split.name.clone(), Fetching::NotYet { oldest });
-        Ok(Self { queue, session, arrived, format, name, partition, detail, skips_gaps, position, fetching })
+    pub async fn open(task: Arc<Task<T>>, cut: Bookmark) -> Result<Self, ConnectorError> {
+        let (sessions, partition) = (task.sessions.clone(), cut.detail.partition);
+        let open = move |session: &Arc<Session>| {
+            let (survey, mut bookmark) = (session.survey(|it| it == partition)?, cut.clone());
+            let gaps = Gap::all(&bookmark, &survey);
+            let held = survey.held.get(&partition).filter(|_| !matches!(gaps[..], [Gap::Replaced(_)])).cloned();
+            if held.is_some() {
+                bookmark.detail.identity.topic = bookmark.detail.identity.topic.or(survey.identity.topic);
+            }
+            session.learn_policy();
+            let (mut queue, arrived) = (session.queue(partition)?, Arc::new(Notify::new()));
+            let waker = arrived.clone();
+            queue.set_nonempty_callback(move || waker.notify_one());
+            let (session, fetching) = (session.clone(), Fetching::NotYet);
+            Ok(Self { queue, session, arrived, task, bookmark, cut, held, gaps, fetching, error: None })
+        };
+        sessions.with(Some(partition), open).await
     }
 
-    fn start_fetching(&mut self) -> Result<(), KafkaError> {
-        let Fetching::NotYet { oldest } = self.fetching else { return Ok(()) };
-        let (first, kept) = (self.position.next, oldest.min(self.detail.end.unwrap_or(i64::MAX)));
-        if first < kept && !self.detail.has_not_begun(self.position) {
-            let (last, partition) = (kept - 1, self.partition);
-            tracing::warn!("skipping offsets {first} to {last} of partition {partition}, which Kafka has removed");
+    /// Shows its place to those who watch the group's lag, once that is known to be in the log.
+    pub fn show(&self) {
+        if self.held.is_some() {
+            self.session.monitor.read(self.partition(), self.cut.position.next)();
         }
-        (self.position.next, self.fetching) = (first.max(kept), Fetching::Behind);
-        self.session.fetch(self.partition, first.max(oldest))
+    }
+
+    /// Goes on from the bookmark, with nothing that has been fetched so far.
+    async fn reopen(&mut self) -> Result<(), ConnectorError> {
+        let cut = self.cut.clone();
+        *self = Self::open(self.task.clone(), self.bookmark.clone()).await?;
+        self.cut = cut;
+        Ok(())
+    }
+
+    fn partition(&self) -> i32 {
+        self.bookmark.detail.partition
+    }
+
+    fn skip(&self, gap: &Gap) -> Result<(), ConnectorError> {
+        if !self.task.skips_gaps {
+            return Err(gap.stop(&self.task.split.name));
+        }
+        gap.warn(self.partition());
+        Ok(())
+    }
+
+    /// Moves past what was gone when it was opened, and says whether anything is left. A partition that has given its
+    /// offsets to other records goes on as a new split, so that a split's positions only rise.
+    fn skip_what_is_gone(&mut self) -> Result<bool, ConnectorError> {
+        for mut gap in std::mem::take(&mut self.gaps) {
+            let Bookmark { detail, position } = &mut self.bookmark;
+            match &mut gap {
+                Gap::Expired(offsets) if offsets.end <= position.next => continue,
+                Gap::Expired(offsets) => offsets.start = std::mem::replace(&mut position.next, offsets.end),
+                Gap::Truncated(offsets) => detail.end = Some(offsets.start),
+                _ => detail.end = Some(position.next),
+            }
+            self.skip(&gap)?;
+        }
+        Ok(self.bookmark.position.next < self.bookmark.end())
     }
 
     /// Adds the next record that has been fetched already to `batch`, if it is before `end`. It says whether it was,
     /// unless there is none.
     fn take_next(&mut self, end: i64, batch: &mut Batch<T>) -> Result<Option<bool>, KafkaError> {
-        self.start_fetching()?;
+        if self.fetching == Fetching::NotYet {
+            let oldest = self.held.as_ref().map_or(0, |held| held.start);
+            self.session.fetch(self.partition(), self.bookmark.position.next.max(oldest))?;
+            self.fetching = Fetching::Behind;
+        }
         loop {
             let record = match self.queue.poll(Duration::ZERO) {
                 None => return Ok(None),
@@ -97,12 +147,12 @@ impl<T: Send + 'static> PartitionReader<T> {
                 }
                 Some(record) => record?,
             };
-            let offset = record.offset();
+            let (offset, position) = (record.offset(), &mut self.bookmark.position);
             self.fetching = Fetching::Behind;
             if offset < end {
                 let (time, payload) = (record.timestamp().to_millis(), record.payload().unwrap_or_default());
                 batch.push(offset as u64, time.map(Timestamp::from_millis), payload, |it| with_attributes(it, &record));
-                self.position = Position { next: offset + 1, records: self.position.records + 1 };
+                (position.next, position.records) = (offset + 1, position.records + 1);
             }
             return Ok(Some(offset < end));
         }
@@ -114,112 +164,132 @@ impl<T: Send + 'static> PartitionReader<T> {
         self.session.check().map(|()| has_come)
     }
 
-    /// Takes what has been fetched, up to a chunk.
-    fn take(&mut self) -> Result<Batch<T>, KafkaError> {
-        let (mut batch, end) = (Batch::new(&self.format), self.detail.end.unwrap_or(i64::MAX));
-        while batch.bytes() < CHUNK_BYTES && self.position.next < end {
-            match self.take_next(end, &mut batch)? {
-                Some(true) => {}
-                Some(false) => self.position.next = end,
-                None => break,
+    /// Takes what has been fetched, up to a chunk or an error.
+    fn take(&mut self) -> Batch<T> {
+        let (mut batch, end) = (Batch::new(&self.task.format), self.bookmark.end());
+        while batch.bytes() < CHUNK_BYTES && self.bookmark.position.next < end && self.error.is_none() {
+            match self.take_next(end, &mut batch) {
+                Ok(Some(true)) => {}
+                Ok(Some(false)) => self.bookmark.position.next = end,
+                Ok(None) => break,
+                Err(error) => self.error = Some(error),
             }
         }
-        Ok(batch)
+        batch
     }
 
     async fn read_on(&mut self) -> Result<Read<T>, ConnectorError> {
-        if let Err(error) = self.start_fetching() {
-            return Err(self.explain(error).await);
-        }
-        let before = self.position;
-        if self.detail.end.is_some_and(|end| before.next >= end) {
-            if self.detail.is_last {
-                self.session.monitor.settle().await;
-            }
-            return Ok(Read::End);
-        }
         loop {
-            let batch = match self.take() {
-                Ok(batch) => batch,
-                Err(error) => return Err(self.explain(error).await),
-            };
+            if let Some(error) = self.error.take() {
+                self.recover(error).await?;
+            }
+            if !self.skip_what_is_gone()? {
+                if self.task.split.size.is_some() && self.bookmark.detail.is_last {
+                    self.session.monitor.settle().await;
+                }
+                return Ok(Read::End);
+            }
+            let batch = self.take();
             // An endless source looks for markers only in a lull, since a busy one reaches the end with every fetch.
-            let is_ending = self.detail.end.is_some() && self.fetching == Fetching::AtEnd;
-            if self.position == before && (is_ending || !self.wait().await?) && self.use_lull().await? {
+            let is_ending = self.bookmark.detail.end.is_some() && self.fetching == Fetching::AtEnd;
+            let is_stuck = self.bookmark == self.cut && self.error.is_none();
+            if is_stuck && (is_ending || !self.wait().await?) && self.use_lull().await? {
                 return Ok(Read::CaughtUp);
             }
-            if self.position != before {
-                let logged = self.session.monitor.read(self.partition, self.position.next);
-                return Ok(self.chunk(batch, logged));
+            if self.bookmark != self.cut {
+                let cursor = self.bookmark.to_cursor();
+                let is_logged = self.session.may_compact() || batch.bytes() <= SMALL_CHUNK_BYTES;
+                let chunk = if is_logged { batch.into_logged_chunk(cursor) } else { batch.into_chunk(cursor) };
+                let chunk = self.cut(chunk)?;
+                let show = self.session.monitor.read(self.partition(), self.bookmark.position.next);
+                return Ok(Read::Chunk(chunk.on_commit(show)));
             }
         }
     }
 
     /// Moves the position over offsets that hold no record, and says whether it has caught up instead.
     async fn use_lull(&mut self) -> Result<bool, ConnectorError> {
-        let (before, end) = (self.position.next, self.detail.end);
+        let (before, end) = (self.bookmark.position.next, self.bookmark.detail.end);
         match (self.fetching, end) {
-            (Fetching::NotYet { .. } | Fetching::Behind, _) => {}
+            (Fetching::NotYet | Fetching::Behind, _) => {}
             // Left before a marker, the cursor would show lag, and then a gap once retention removes the marker.
             (Fetching::AtEnd, _) => {
-                let passed = self.session.passed(self.partition).unwrap_or(0).min(end.unwrap_or(i64::MAX));
-                (self.fetching, self.position.next) = (Fetching::Quiet, before.max(passed));
+                let passed = self.session.passed(self.partition()).unwrap_or(0).min(self.bookmark.end());
+                (self.fetching, self.bookmark.position.next) = (Fetching::Quiet, before.max(passed));
             }
             // Compaction has removed the rest, unless a broker that is still catching up has said too soon that it ends.
             (Fetching::Quiet, Some(end)) => {
-                if self.held().await?.iter().any(|held| held.end >= end) && !self.wait().await? {
-                    self.position.next = end;
+                let (session, partition) = (self.session.clone(), self.partition());
+                let held = blocking::run_detached(move || session.held(&[partition])).await?;
+                if held.iter().any(|held| held.end >= end) && !self.wait().await? {
+                    self.bookmark.position.next = end;
                 }
             }
             (Fetching::Quiet, None) => {}
         }
-        let is_quiet = end.is_none() && self.fetching == Fetching::Quiet && self.position.next == before;
+        let is_quiet = end.is_none() && self.fetching == Fetching::Quiet && self.bookmark.position.next == before;
         Ok(is_quiet && self.session.is_in_touch())
     }
 
-    async fn held(&mut self) -> Result<Vec<Range<i64>>, ConnectorError> {
-        let (session, partition) = (self.session.clone(), self.partition);
-        blocking::run_detached(move || session.held(&[partition])).await
-    }
-
-    async fn read_again(&mut self, end: Position) -> Result<Read<T>, ConnectorError> {
-        let (first, mut batch) = (self.position.next, Batch::new(&self.format));
-        while self.position.records < end.records {
-            match self.take_next(end.next, &mut batch) {
+    /// Reads a chunk whose records were not logged. Their number shows whether they are all there.
+    async fn read_again(&mut self, cursor: &[u8]) -> Result<Read<T>, ConnectorError> {
+        let (first, end) = (self.bookmark.position.next, Bookmark::of(&self.task.split, Some(cursor))?);
+        let mut batch = Batch::new(&self.task.format);
+        let is_held = |reader: &Self| reader.held.as_ref().is_some_and(|held| held.end >= end.position.next);
+        while is_held(self) && self.bookmark.position.records < end.position.records {
+            match self.take_next(end.position.next, &mut batch) {
                 Ok(Some(true)) => {}
                 Ok(None) if self.fetching == Fetching::Behind => drop(self.wait().await?),
-                Ok(_) => {
-                    return Err(ConnectorError::failed(format!(
-                        "Kafka has removed records between offsets {first} and {} of {}, which the job must read \
-                         again after a crash; start the job with new state",
-                        end.next, self.name
-                    )));
-                }
-                Err(error) => return Err(self.explain(error).await),
+                Ok(_) => break,
+                Err(error) => self.recover(error).await?,
             }
         }
-        self.position = end;
-        // Its cursor is in the log already.
-        self.session.monitor.read(self.partition, end.next)();
-        Ok(self.chunk(batch, || {}))
-    }
-
-    fn chunk(&self, batch: Batch<T>, logged: impl FnOnce() + Send + Sync + 'static) -> Read<T> {
-        let mut chunk = batch.into_chunk(self.position.to_cursor()).on_commit(logged);
-        chunk.progress = self.detail.end.map_or(0, |_| (self.position.next - self.detail.start) as u64);
-        Read::Chunk(chunk)
-    }
-
-    async fn explain(&mut self, error: KafkaError) -> ConnectorError {
-        let mut explained = self.session.consumer.context().explain(&error);
-        if matches!(code(&error), RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) {
-            let held = self.held().await.unwrap_or_default();
-            let may_skip = self.skips_gaps || self.detail.has_not_begun(self.position);
-            let gap = held.iter().find_map(|held| self.position.check(&self.name, held, may_skip).err());
-            explained = gap.unwrap_or(explained);
+        let is_whole = self.bookmark.position.records == end.position.records;
+        self.bookmark.position = end.position;
+        let chunk = self.cut(batch.into_chunk(cursor.to_vec()))?;
+        if !is_whole {
+            self.skip(&Gap::UnderWay(first..end.position.next))?;
         }
-        self.session.fail(explained.clone());
-        explained
+        if !is_whole || !is_held(self) {
+            self.reopen().await?;
+        }
+        self.cut = end;
+        self.show();
+        Ok(Read::Chunk(chunk))
+    }
+
+    /// Ends a chunk at the bookmark, unless its records may be those of a topic that was made again meanwhile.
+    fn cut(&mut self, mut chunk: Chunk<T>) -> Result<Chunk<T>, ConnectorError> {
+        self.session.confirm()?;
+        self.cut.clone_from(&self.bookmark);
+        let Bookmark { detail, position } = &self.bookmark;
+        chunk.progress = self.task.split.size.map_or(0, |_| (position.next - detail.start) as u64);
+        Ok(chunk)
+    }
+
+    /// Goes on past damaged records, if it may. After any other error the next reader finds out what is gone.
+    async fn recover(&mut self, error: KafkaError) -> Result<(), ConnectorError> {
+        let (session, partition, next) = (self.session.clone(), self.partition(), self.bookmark.position.next);
+        if !damage::is_damage(&error) {
+            let explained = session.consumer.context().explain(&error);
+            session.fail(explained.clone());
+            return Err(explained);
+        }
+        let find = move || {
+            let held = session.held(&[partition])?.pop().unwrap_or_default();
+            damage::extent(&session.consumer.context().topic, partition, next.max(held.start)..held.end)
+        };
+        let damaged = blocking::run_detached(find).await?;
+        if damaged.is_empty() {
+            let name = &self.task.split.name;
+            return Err(ConnectorError::transient(format!("records of {name} were damaged on their way from Kafka")));
+        }
+        let end = damaged.end.min(self.bookmark.end());
+        if next < end {
+            self.skip(&Gap::Damaged(next..end))?;
+        }
+        self.bookmark.position.next = end;
+        self.reopen().await
     }
 }
 
@@ -227,7 +297,7 @@ impl<T: Send + 'static> PartitionReader<T> {
 impl<T: Send + 'static> SplitReader<T> for PartitionReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
         match repeat {
-            Some(cursor) => self.read_again(Position::from_cursor(cursor)?).await,
+            Some(cursor) => self.read_again(cursor).await,
             None => self.read_on().await,
         }
     }
@@ -235,7 +305,7 @@ impl<T: Send + 'static> SplitReader<T> for PartitionReader<T> {
 
 impl<T> Drop for PartitionReader<T> {
     fn drop(&mut self) {
-        self.session.release(self.partition);
+        self.session.release(self.bookmark.detail.partition);
     }
 }
 

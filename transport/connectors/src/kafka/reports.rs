@@ -1,7 +1,8 @@
 //! What librdkafka's clients report, and what their errors mean.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
@@ -20,13 +21,23 @@ pub(super) struct Reports {
     is_cut_off: AtomicBool,
     /// Why a producer's first lost record was lost.
     pub undelivered: Mutex<Option<KafkaError>>,
-    /// The offset after a producer's last record in partition 0.
-    pub first_partition_end: AtomicI64,
+    /// The offset of a producer's last record in each partition.
+    pub delivered: Mutex<BTreeMap<i32, i64>>,
+    /// Held while a consumer's reports are taken in.
+    pub listening: Mutex<()>,
+    has_logged: AtomicBool,
+    /// The first id that the topic had, and whether it has had another since.
+    topic_id: OnceLock<String>,
+    is_topic_replaced: AtomicBool,
 }
 
 impl ClientContext for Reports {
     /// Its lines name brokers and users, which may be secrets, so they are shown only to those who ask.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.has_logged.store(true, Relaxed);
+        if let Some(id) = topic_id(line, &self.topic.name) {
+            self.is_topic_replaced.fetch_or(*self.topic_id.get_or_init(|| id.clone()) != id, Relaxed);
+        }
         if self.topic.property("debug").is_some() {
             tracing::warn!("librdkafka: {facility} {line}");
         }
@@ -55,8 +66,7 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         match result {
-            Ok(record) if record.partition() == 0 => self.first_partition_end.store(record.offset() + 1, Relaxed),
-            Ok(_) => {}
+            Ok(record) => drop(lock(&self.delivered).insert(record.partition(), record.offset())),
             Err((error, _)) => {
                 lock(&self.undelivered).get_or_insert_with(|| error.clone());
             }
@@ -66,6 +76,19 @@ impl ProducerContext for Reports {
 
 pub(super) fn code(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
+}
+
+pub(super) fn is_too_large(error: &KafkaError) -> bool {
+    matches!(code(error), Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+}
+
+/// The id that a line of the log gives the topic `name`, spelt as Kafka's own tools do.
+///
+/// rdkafka has no safe call for it. With `debug=metadata`, librdkafka logs each id before it fetches anything by it.
+fn topic_id(line: &str, name: &str) -> Option<String> {
+    let (topic, ids) = line.split_once(" changed id from ")?;
+    let (_, id) = ids.split_once(" to ").filter(|_| topic.rsplit(' ').next() == Some(name))?;
+    id.contains(|digit| digit != 'A').then(|| id.replace('+', "-").replace('/', "_"))
 }
 
 /// Whether a handshake failed for good. One that a lost connection cut short has the same codes.
@@ -85,8 +108,27 @@ impl Reports {
             trouble: Mutex::default(),
             is_cut_off: AtomicBool::default(),
             undelivered: Mutex::default(),
-            first_partition_end: AtomicI64::default(),
+            delivered: Mutex::default(),
+            listening: Mutex::default(),
+            has_logged: AtomicBool::default(),
+            topic_id: OnceLock::new(),
+            is_topic_replaced: AtomicBool::default(),
         }
+    }
+
+    /// Whether a line was logged since this was last asked.
+    pub fn take_has_logged(&self) -> bool {
+        self.has_logged.swap(false, Relaxed)
+    }
+
+    /// The topic's id, unless the brokers are too old to give one.
+    pub fn topic_id(&self) -> Option<String> {
+        self.topic_id.get().cloned()
+    }
+
+    /// Whether the topic was made again while this client was using it.
+    pub fn is_topic_replaced(&self) -> bool {
+        self.is_topic_replaced.load(Relaxed)
     }
 
     /// Whether every connection was lost since this was last asked.
@@ -117,14 +159,14 @@ impl Reports {
             Code::InvalidTopic | Code::InvalidTransactionTimeout | Code::OffsetMetadataTooLarge => {
                 ConnectorError::invalid(format!("can't use {topic}: {cause}"))
             }
-            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => ConnectorError::failed(format!(
+            _ if is_too_large(error) => ConnectorError::failed(format!(
                 "a record is too large for {topic}; raise the topic's max.message.bytes, and resume the job"
             )),
             Code::InvalidRecord | Code::PolicyViolation => ConnectorError::failed(format!(
                 "{topic} refused a record: {cause}; a compacted topic takes only records that have a key"
             )),
-            Code::BadCompression | Code::NotImplemented => {
-                ConnectorError::failed(format!("{topic} has records that can't be read: {cause}"))
+            Code::AutoOffsetReset | Code::OffsetOutOfRange => {
+                ConnectorError::transient(format!("{topic} no longer has the offset that was being read"))
             }
             Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => ConnectorError::transient(format!(
                 "another writer took over {topic}, or a transaction ran out of time: {cause}"

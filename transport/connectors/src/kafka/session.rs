@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,12 +10,14 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::KafkaResult;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::client::{self, ANSWER_TIME, Consumer};
 use super::lock;
 use super::monitor::Monitor;
+use super::position::Identity;
 use super::reports::Reports;
+use super::settings::Settings;
 use super::topic::Topic;
 use crate::{ConnectorError, blocking};
 
@@ -34,6 +37,29 @@ const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 const PULSE_PATIENCE: Duration = Duration::from_secs(20);
 /// A session outlives its last user by this much, to serve the next step of the same job.
 const LINGER: Duration = Duration::from_secs(1);
+/// How often it is asked whether the topic is compacted, which can be changed at any time.
+const POLICY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The settings of a consumer that reads records.
+pub(super) fn reading_config(topic: &Topic) -> Result<ClientConfig, ConnectorError> {
+    let mut config = topic.config(DEFAULTS)?;
+    config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
+    config.set("isolation.level", "read_committed").set("check.crcs", "true");
+    Ok(config)
+}
+
+/// The consumer group that shows a source's offsets.
+pub(super) fn group(topic: &Topic) -> &str {
+    topic.property("group.id").unwrap_or("keyweir")
+}
+
+/// The topic as it is now.
+pub(super) struct Survey {
+    pub identity: Identity,
+    pub partitions: i32,
+    /// The offsets of the partitions that were asked for.
+    pub held: BTreeMap<i32, Range<i64>>,
+}
 
 /// Gives out a source's session, and makes a new one when that has failed or ended.
 pub(super) struct Sessions {
@@ -84,20 +110,24 @@ pub(super) struct Session {
     partitions: Mutex<BTreeMap<i32, bool>>,
     fault: OnceLock<ConnectorError>,
     last_pulse: Mutex<Instant>,
+    may_compact: AtomicBool,
+    policy_asked_at: Mutex<Option<Instant>>,
 }
 
 impl Session {
     fn start(topic: &Arc<Topic>) -> Result<Arc<Self>, ConnectorError> {
-        let mut config = topic.config(DEFAULTS)?;
-        config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
-        config.set("isolation.level", "read_committed");
-        let group = topic.property("group.id").unwrap_or("keyweir");
+        let (mut config, group) = (reading_config(topic)?, group(topic));
+        // That is how the topic's id is known.
+        let debug = topic.property("debug").filter(|debug| !debug.is_empty());
+        config.set("debug", debug.map_or("metadata".to_owned(), |debug| format!("{debug},metadata")));
         let session = Arc::new(Self {
             consumer: Arc::new(client::consumer(topic, config, group)?),
             monitor: Monitor::start(topic.clone(), group.to_owned())?,
             partitions: Mutex::default(),
             fault: OnceLock::new(),
             last_pulse: Mutex::new(Instant::now()),
+            may_compact: AtomicBool::new(true),
+            policy_asked_at: Mutex::default(),
         });
         let watched = session.clone();
         blocking::spawn(move || watch(watched))?;
@@ -106,7 +136,40 @@ impl Session {
 
     /// Fails once the session is of no more use.
     pub fn check(&self) -> Result<(), ConnectorError> {
+        if self.consumer.context().is_topic_replaced() {
+            return Err(ConnectorError::transient(format!("{} was made again", self.topic())));
+        }
         self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The same, and makes sure that all that has been fetched so far is of the topic that the session began with.
+    pub fn confirm(&self) -> Result<(), ConnectorError> {
+        client::listen(&self.consumer);
+        self.check()
+    }
+
+    /// Looks at the topic, and at those of its partitions that are wanted.
+    pub fn survey(&self, is_wanted: impl Fn(i32) -> bool) -> Result<Survey, ConnectorError> {
+        let partitions = client::count_partitions(&self.consumer)?;
+        let cluster = self.consumer.client().fetch_cluster_id(ANSWER_TIME);
+        let identity = Identity { cluster, topic: self.consumer.context().topic_id() };
+        let wanted: Vec<i32> = (0..partitions).filter(|partition| is_wanted(*partition)).collect();
+        let held = wanted.iter().copied().zip(self.held(&wanted)?).collect();
+        self.confirm().map(|()| Survey { identity, partitions, held })
+    }
+
+    /// Whether the topic may lose a record from its middle, as of [`Session::learn_policy`].
+    pub fn may_compact(&self) -> bool {
+        self.may_compact.load(Relaxed)
+    }
+
+    /// Asks the brokers, unless that was done lately.
+    pub fn learn_policy(&self) {
+        let mut asked_at = lock(&self.policy_asked_at);
+        if asked_at.is_none_or(|at| at.elapsed() >= POLICY_INTERVAL) {
+            self.may_compact.store(Settings::of(&self.consumer.context().topic).may_compact(), Relaxed);
+            *asked_at = Some(Instant::now());
+        }
     }
 
     pub fn fail(&self, error: ConnectorError) {
@@ -183,6 +246,9 @@ fn watch(mut session: Arc<Session>) {
         thread::sleep(TICK);
         client::listen(&session.consumer);
         session.take_pulse();
+        if session.check().is_ok() && lock(&session.partitions).values().any(|is_read| *is_read) {
+            session.learn_policy();
+        }
         if Arc::strong_count(&session) > 1 {
             last_used = Instant::now();
         } else if last_used.elapsed() > LINGER {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::Serialize;
 
+use super::batch_size::BatchSize;
 use super::client::{self, Consumer, Detached};
 use super::topic::Topic;
 use super::writer;
@@ -21,7 +22,8 @@ const FRAMING_BYTES: usize = 100;
 /// several with commas between.
 pub fn sink<T: Serialize + 'static>(brokers: impl Into<String>, topic: impl Into<String>) -> KafkaSink<T> {
     let topic = Arc::new(Topic::new(brokers.into(), topic.into()));
-    KafkaSink { topic, key: None, value: Payload::Encoded(Encoding::new(Syntax::JsonLines)) }
+    let value = Payload::Encoded(Encoding::new(Syntax::JsonLines));
+    KafkaSink { topic, key: None, value, allows_repeats: false, batch_size: BatchSize::default() }
 }
 
 type BytesOf<T> = Box<dyn Fn(&T) -> Result<Vec<u8>, String> + Send + Sync>;
@@ -37,6 +39,8 @@ pub struct KafkaSink<T> {
     topic: Arc<Topic>,
     key: Option<BytesOf<T>>,
     value: Payload<T>,
+    allows_repeats: bool,
+    batch_size: BatchSize,
 }
 
 impl<T> KafkaSink<T> {
@@ -66,6 +70,12 @@ impl<T> KafkaSink<T> {
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.topic).properties.insert(name.into(), value.into());
         self
+    }
+
+    /// Goes on with a warning if Kafka has lost the sink's marks, and so its last results may be written twice. By
+    /// default the job then stops.
+    pub fn allow_repeats(self) -> Self {
+        Self { allows_repeats: true, ..self }
     }
 
     fn max_record_bytes(&self) -> usize {
@@ -119,7 +129,7 @@ impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         self.verify(None).await?;
-        let topic = self.topic.clone();
-        blocking::run_detached(move || writer::take_over(&topic, &takeover)).await
+        let (topic, batch_size, allows_repeats) = (self.topic.clone(), self.batch_size.clone(), self.allows_repeats);
+        blocking::run_detached(move || writer::take_over(&topic, &takeover, batch_size, allows_repeats)).await
     }
 }

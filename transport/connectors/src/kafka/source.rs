@@ -1,21 +1,20 @@
 //! The source: one split for each partition.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rdkafka::Offset;
-use rdkafka::consumer::Consumer as _;
 use serde::de::DeserializeOwned;
 
 use super::client::{self, ANSWER_TIME};
-use super::position::Detail;
-use super::reader::PartitionReader;
+use super::gap::Gap;
+use super::position::{Bookmark, Detail, Identity};
+use super::reader::{PartitionReader, Task};
 use super::session::{Session, Sessions};
 use super::topic::Topic;
 use crate::format;
 use crate::message::{MessageFormat, Start};
-use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
+use crate::{ConnectorError, Decode, Source, Split, SplitReader, SplitStatus};
 
 /// Reads the committed records of `topic`. `brokers` is `host:port`, or several with commas between.
 ///
@@ -52,7 +51,8 @@ impl SourceBuilder {
         self
     }
 
-    /// Goes on with a warning where retention has removed records before they were read, which otherwise stops the job.
+    /// Goes on with a warning where records have expired or are damaged, and reads a topic that was made again from its
+    /// start. Each of those otherwise stops the job.
     pub fn skip_gaps(mut self) -> Self {
         self.options.skips_gaps = true;
         self
@@ -99,8 +99,8 @@ impl<T: Send + 'static> Source for KafkaSource<T> {
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
-        let (known, options) = (known.len() as i32, self.options);
-        self.sessions.with(None, move |session| new_splits(session, known, options)).await
+        let (known, options) = (known.to_vec(), self.options);
+        self.sessions.with(None, move |session| new_splits(session, &known, options)).await
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
@@ -110,58 +110,107 @@ impl<T: Send + 'static> Source for KafkaSource<T> {
     }
 
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
-        let (partition, split, cursor) = (split.rank as i32, split.clone(), cursor.map(<[u8]>::to_vec));
-        let (format, skips_gaps) = (self.format.clone(), self.options.skips_gaps);
-        let open =
-            move |session: &Arc<Session>| PartitionReader::open(session, &split, cursor.as_deref(), format, skips_gaps);
-        Ok(Box::new(self.sessions.with(Some(partition), open).await?))
+        let (sessions, format, skips_gaps) = (self.sessions.clone(), self.format.clone(), self.options.skips_gaps);
+        let task = Arc::new(Task { sessions, split: split.clone(), format, skips_gaps });
+        let reader = PartitionReader::open(task, Bookmark::of(split, cursor)?).await?;
+        if cursor.is_some() {
+            reader.show();
+        }
+        Ok(Box::new(reader))
+    }
+
+    fn restore(&self, _: &Split, records: &[u8]) -> Result<Box<dyn Decode<T>>, ConnectorError> {
+        self.format.restore(records)
     }
 }
 
-/// The partitions after the first `known`.
-fn new_splits(session: &Session, known: i32, options: Options) -> Result<Vec<Split>, ConnectorError> {
-    let count = client::count_partitions(&session.consumer)?;
-    let partitions: Vec<i32> = (known..count).filter(|_| known == 0 || !options.stops_at_end).collect();
-    let held = session.held(&partitions)?;
+/// A split of the job's.
+struct Known<'a> {
+    status: &'a SplitStatus,
+    bookmark: Bookmark,
+}
+
+impl<'a> Known<'a> {
+    fn all(known: &'a [SplitStatus]) -> Result<Vec<Self>, ConnectorError> {
+        let read = |status: &'a SplitStatus| {
+            Bookmark::of(&status.split, status.cursor.as_deref()).map(|bookmark| Self { status, bookmark })
+        };
+        known.iter().map(read).collect()
+    }
+
+    /// The last split that has read `partition` of this very topic. One that lacks the topic's id is taken to have,
+    /// unless another has followed it.
+    fn last_of<'k>(known: &'k [Self], partition: i32, topic: &Identity) -> Option<&'k Self> {
+        let newest_first = known.iter().rev().filter(|it| it.bookmark.detail.partition == partition);
+        let is_of_topic = |age: usize, identity: &Identity| {
+            identity.change(topic).is_none() && (age == 0 || identity.topic.is_some())
+        };
+        (0..).zip(newest_first).find(|(age, it)| is_of_topic(*age, &it.bookmark.detail.identity)).map(|(_, it)| it)
+    }
+}
+
+fn new_splits(session: &Session, known: &[SplitStatus], options: Options) -> Result<Vec<Split>, ConnectorError> {
+    let details = match known {
+        [] => first_partitions(session, options)?,
+        _ if options.stops_at_end => Vec::new(),
+        _ => later_partitions(session, &Known::all(known)?, options.skips_gaps)?,
+    };
+    let split = |(rank, detail): (u32, Detail)| {
+        let split = Split::new(rank, format!("{}-{}", session.topic().name, detail.partition));
+        Split { size: detail.end.map(|end| (end - detail.start) as u64), detail: detail.to_bytes(), ..split }
+    };
+    Ok((known.len() as u32..).zip(details).map(split).collect())
+}
+
+/// Settles what `start` and `stop_at_end` mean now.
+fn first_partitions(session: &Session, options: Options) -> Result<Vec<Detail>, ConnectorError> {
+    let survey = session.survey(|_| true)?;
     let starts = match options.start {
-        _ if known > 0 => vec![Some(0); held.len()],
-        Start::Earliest => held.iter().map(|held| Some(held.start)).collect(),
-        Start::Latest => vec![None; held.len()],
+        Start::Earliest => survey.held.values().map(|held| Some(held.start)).collect(),
+        Start::Latest => vec![None; survey.held.len()],
         Start::At(time) => {
             let first_millisecond = time.saturating_add_nanos(999_999).as_millis().max(0);
+            let partitions: Vec<i32> = survey.held.keys().copied().collect();
             client::offsets(&session.consumer, &partitions, Offset::Offset(first_millisecond), ANSWER_TIME)?
         }
     };
-    let cluster = session.consumer.client().fetch_cluster_id(ANSWER_TIME);
-    let split = |((partition, held), start): ((i32, Range<i64>), Option<i64>)| {
-        let (start, end) = (start.unwrap_or(held.end).min(held.end), options.stops_at_end.then_some(held.end));
-        let is_from_oldest = options.stops_at_end && options.start == Start::Earliest;
-        let detail = Detail { cluster: cluster.clone(), start, is_from_oldest, end, is_last: partition + 1 == count };
-        let split = Split::new(partition as u32, format!("{}-{partition}", session.topic().name));
-        Split { size: end.map(|end| (end - start) as u64), detail: detail.to_bytes(), ..split }
-    };
-    Ok(partitions.into_iter().zip(held).zip(starts).map(split).collect())
+    let details = survey.held.into_iter().zip(starts).map(|((partition, held), start)| Detail {
+        identity: survey.identity.clone(),
+        partition,
+        start: start.unwrap_or(held.end).min(held.end),
+        end: options.stops_at_end.then_some(held.end),
+        is_last: partition + 1 == survey.partitions,
+    });
+    Ok(details.collect())
+}
+
+/// The partitions that no split is reading: those that were added, those of a topic that was made again, and those
+/// whose split ended because they had become shorter.
+fn later_partitions(session: &Session, known: &[Known<'_>], skips_gaps: bool) -> Result<Vec<Detail>, ConnectorError> {
+    let survey = session.survey(|_| false)?;
+    for Known { status, bookmark } in known.iter().filter(|it| !skips_gaps && !it.status.finished) {
+        if let Some(change) = bookmark.detail.identity.change(&survey.identity) {
+            return Err(Gap::Replaced(change).stop(&status.split.name));
+        }
+    }
+    let mut details = Vec::new();
+    for partition in 0..survey.partitions {
+        let start = match Known::last_of(known, partition, &survey.identity) {
+            None => 0,
+            Some(last) if last.status.finished => {
+                session.held(&[partition])?.iter().fold(last.bookmark.position.next, |next, held| next.min(held.end))
+            }
+            Some(_) => continue,
+        };
+        details.push(Detail { identity: survey.identity.clone(), partition, start, end: None, is_last: false });
+    }
+    Ok(details)
 }
 
 fn verify(session: &Session, known: &[SplitStatus], skips_gaps: bool) -> Result<(), ConnectorError> {
-    let count = client::count_partitions(&session.consumer)?;
-    let Some(first) = known.first() else { return Ok(()) };
-    let clusters = Detail::of(&first.split)?.cluster.zip(session.consumer.client().fetch_cluster_id(ANSWER_TIME));
-    let changed = |how: String| {
-        let topic = session.topic();
-        Err(ConnectorError::invalid(format!("{topic} is not the one that the job has read: {how}")))
-    };
-    if let Some((before, now)) = clusters.filter(|(before, now)| before != now) {
-        return changed(format!("its cluster's id is {now}, and was {before}"));
-    }
-    if (count as usize) < known.len() {
-        return changed(format!("it has {count} partitions, and had {}", known.len()));
-    }
-    let unfinished: Vec<_> = known.iter().filter(|status| !status.finished).collect();
-    let partitions: Vec<i32> = unfinished.iter().map(|status| status.split.rank as i32).collect();
-    unfinished.iter().zip(session.held(&partitions)?).try_for_each(|(status, held)| {
-        let detail = Detail::of(&status.split)?;
-        let position = detail.position(status.cursor.as_deref())?;
-        position.check(&status.split.name, &held, skips_gaps || detail.has_not_begun(position))
-    })
+    let mut checked = Known::all(known)?;
+    checked.retain(|it| !skips_gaps && !it.status.finished);
+    let survey = session.survey(|partition| checked.iter().any(|it| it.bookmark.detail.partition == partition))?;
+    let stop = |it: &Known<'_>| Gap::all(&it.bookmark, &survey).first().map(|gap| gap.stop(&it.status.split.name));
+    checked.iter().find_map(stop).map_or(Ok(()), Err)
 }

@@ -31,6 +31,7 @@ const RESERVED: &[(&str, &[&str], &str)] = &[
     ("auto.commit.enable", &[], OWN_OFFSETS),
     ("auto.offset.reset", &["error"], OWN_OFFSETS),
     ("enable.partition.eof", &["true"], "it tells when a partition is idle"),
+    ("check.crcs", &["true"], "without it a damaged record would be read as it is"),
     ("isolation.level", &["read_committed"], EXACTLY_ONCE),
     ("enable.idempotence", &["true"], EXACTLY_ONCE),
     ("acks", &["all", "-1"], EXACTLY_ONCE),

@@ -37,7 +37,8 @@ impl Broker {
         let listeners = listeners.map(|(name, protocol, port, told)| (name, protocol, address(port), address(told)));
         let login = "org.apache.kafka.common.security";
         let settings = format!(
-            "ssl.keystore.type=PEM
+            "log.cleaner.backoff.ms=200
+            ssl.keystore.type=PEM
             ssl.keystore.location=store.pem
             sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
             listener.name.secure.plain.sasl.jaas.config={login}.plain.PlainLoginModule required \

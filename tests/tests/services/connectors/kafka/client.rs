@@ -1,7 +1,9 @@
 //! The tests' own way to a broker, which shares no code with the connector.
 
 use keyweir_tests::{PATIENCE, wait_for};
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -49,9 +51,44 @@ impl Client {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        self.create_topic_with(topic, partitions, &[]);
+    }
+
+    pub fn create_topic_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let new =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(topic, partitions, TopicReplication::Fixed(1)) };
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.wait_for_partitions(topic, partitions);
+    }
+
+    pub fn delete_topic(&self, topic: &str) {
+        block_on(self.admin().delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.wait_for_partitions(topic, 0);
+    }
+
+    /// Makes this the topic's only setting, and waits until the broker has it.
+    pub fn alter_topic(&self, topic: &str, name: &str, value: &str) {
+        let (admin, options, resource) = (self.admin(), AdminOptions::new(), ResourceSpecifier::Topic(topic));
+        block_on(admin.alter_configs([&AlterConfig::new(resource).set(name, value)], &options))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        wait_for("the setting", || {
+            let settings = block_on(admin.describe_configs([&resource], &options)).unwrap().remove(0).unwrap();
+            (settings.get(name).unwrap().value.as_deref() == Some(value)).then_some(()).ok_or("it is the old one")
+        });
+    }
+
+    pub fn groups(&self) -> Vec<String> {
+        let list = self.consumer("tests", "read_committed").fetch_group_list(None, PATIENCE).unwrap();
+        list.groups().iter().map(|group| group.name().to_owned()).collect()
+    }
+
+    /// Does to a group what a week without commits does.
+    pub fn delete_group(&self, group: &str, topic: &str) {
+        // This waits for the outcome of any transaction that commits to the group.
+        self.group_offset(group, topic, 0);
+        block_on(self.admin().delete_groups(&[group], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
     pub fn grow_topic(&self, topic: &str, partitions: i32) {

@@ -3,6 +3,7 @@
 mod broker;
 mod candles;
 mod client;
+mod gaps;
 mod ohlc;
 mod program;
 mod security;
@@ -84,10 +85,23 @@ fn on_one_broker() {
         security::a_wrong_address_or_topic_is_named,
         ohlc::topics_and_streams_give_the_candles_that_a_file_does,
     ];
+    let losses = checks![
+        gaps::compaction_is_no_gap_and_takes_nothing_that_was_under_way,
+        gaps::retention_takes_only_a_large_chunk_that_was_under_way,
+        gaps::a_topic_that_was_made_again_stops_the_job_until_it_skips_gaps,
+        gaps::a_damaged_batch_is_named_and_never_read,
+        gaps::records_that_expire_before_their_partitions_turn_are_a_gap,
+        sink::without_its_marks_it_goes_on_only_if_the_log_has_its_last_write,
+        sink::a_job_whose_marks_are_gone_stops_until_it_allows_repeats,
+        sink::batches_keep_within_the_topics_limit_even_if_it_is_lowered,
+    ];
     let broker = &Broker::start();
-    std::thread::scope(|scope| {
-        for (name, check) in checks {
-            std::thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || check(broker)).unwrap();
-        }
-    });
+    // All at once would be too much for a broker that is still cold.
+    for checks in [&checks[..], &losses[..]] {
+        std::thread::scope(|scope| {
+            for &(name, check) in checks {
+                std::thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || check(broker)).unwrap();
+            }
+        });
+    }
 }

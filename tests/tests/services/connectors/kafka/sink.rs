@@ -1,4 +1,8 @@
-use keyweir::{ConnectorErrorKind, Node, Opened, Output, Pipeline, Sink, Takeover, kafka, memory};
+use std::io::Write;
+use std::ops::Range;
+
+use keyweir::kafka::KafkaSink;
+use keyweir::{ConnectorError, ConnectorErrorKind, Node, Opened, Output, Pipeline, Sink, Takeover, kafka, memory};
 use keyweir_tests::wait_for;
 use rdkafka::Message;
 
@@ -67,4 +71,88 @@ pub fn a_record_that_the_topic_refuses_fails_the_job_and_blocks_no_reader(broker
     let said = program.run(&format!("[[source]]\ntype = 'file'\npath = 'in.jsonl'\n[[sink]]\n{keys}"), 1);
     assert!(said.contains("max.message.bytes"), "{said}");
     assert!(!broker.client.has_open_transaction("strict"));
+}
+
+/// Opens a writer of `sink` as the engine would, with what the log has.
+fn take_over(sink: &KafkaSink<u32>, id: &str, committed: Option<&[u8]>) -> Result<Opened, ConnectorError> {
+    let mut takeover = Takeover::default();
+    (takeover.id, takeover.committed) = (id.to_owned(), committed.map(<[u8]>::to_vec));
+    block_on(sink.open(takeover))
+}
+
+fn write_all(sink: &KafkaSink<u32>, opened: &mut Opened, results: Range<u32>) -> Result<Vec<u8>, ConnectorError> {
+    let encode = |result| {
+        let mut bytes = Vec::new();
+        sink.encode(&result, &mut bytes).map(|()| bytes).unwrap()
+    };
+    let encoded: Vec<_> = results.map(encode).collect();
+    block_on(opened.writer.write(&encoded.iter().map(|bytes| Output::new(bytes, 0)).collect::<Vec<_>>(), b"marks"))
+}
+
+pub fn without_its_marks_it_goes_on_only_if_the_log_has_its_last_write(broker: &Broker) {
+    broker.client.create_topic("forgotten", 3);
+    let sink = kafka::sink::<u32>(broker.address(), "forgotten");
+    let forget = || broker.client.delete_group("keyweir-forgotten-marks-0", "forgotten");
+    let doubts = |committed: &[u8]| {
+        let error = take_over(&sink, "forgotten", Some(committed)).err().unwrap();
+        assert!(error.kind() == ConnectorErrorKind::Failed && error.to_string().contains("`allow_repeats`"), "{error}");
+    };
+    let mut opened = wait_for("a writer", || take_over(&sink, "forgotten", None));
+    // The engine has committed what the first of these gave before it asks for the last.
+    let mut before_any = Vec::new();
+    while opened.writer.is_holding() {
+        before_any.push(block_on(opened.writer.deliver()).unwrap());
+    }
+    assert_eq!(before_any.len(), 2);
+    let first = write_all(&sink, &mut opened, 0..50).unwrap();
+    let second = write_all(&sink, &mut opened, 50..100).unwrap();
+
+    forget();
+    // Format 1 logged nothing but its marks.
+    [&before_any[0][..], &first, &[]].into_iter().for_each(doubts);
+    assert_eq!(take_over(&sink, "forgotten", Some(&second)).unwrap().marks, None);
+    forget();
+    assert_eq!(take_over(&sink.allow_repeats(), "forgotten", Some(&first)).unwrap().marks, None);
+}
+
+pub fn a_job_whose_marks_are_gone_stops_until_it_allows_repeats(broker: &Broker) {
+    broker.client.create_topic("doubtful", 1);
+    let program = Program::new();
+    let keys = broker.keys("doubtful") + "properties = { transactional.id = 'doubtful' }\n";
+    let job = format!("[[source]]\ntype = 'file'\npath = 'in.jsonl'\nfollow = true\n[[sink]]\n{keys}");
+    let run_until = |job: &str, lines: usize, records: usize| {
+        let text: String = (0..lines).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+        let file = std::fs::File::options().create(true).truncate(false).write(true).open(program.path("in.jsonl"));
+        file.unwrap().write_all(text.as_bytes()).unwrap();
+        let mut process = program.start(job);
+        wait_for("the records", || (broker.client.records("doubtful").len() == records).then_some(()).ok_or("too few"));
+        process.signal("INT");
+        process.wait();
+        process.output()
+    };
+    run_until(&job, 2, 2);
+    let group = broker.client.groups().into_iter().find(|it| it.starts_with("doubtful-")).unwrap();
+    broker.client.delete_group(&group, "doubtful");
+    // For all that the job can tell, this is its own.
+    broker.client.put("doubtful", &[("k".to_owned(), "{}".to_owned())]);
+    let said = program.run(&job, 1);
+    assert!(said.contains("can't tell whether its last results were written"), "{said}");
+    let said = run_until(&(job + "allow_repeats = true"), 3, 4);
+    assert!(said.contains("may be written twice"), "{said}");
+}
+
+pub fn batches_keep_within_the_topics_limit_even_if_it_is_lowered(broker: &Broker) {
+    broker.client.create_topic_with("narrow", 1, &[("max.message.bytes", "262144")]);
+    let sink =
+        kafka::sink::<u32>(broker.address(), "narrow").value(|n| format!("{n:01000}")).property("linger.ms", "200");
+    let mut opened = wait_for("a writer", || take_over(&sink, "narrow", None));
+    write_all(&sink, &mut opened, 0..1000).unwrap();
+
+    broker.client.alter_topic("narrow", "max.message.bytes", "50000");
+    assert_eq!(write_all(&sink, &mut opened, 1000..2000).unwrap_err().kind(), ConnectorErrorKind::Transient);
+    write_all(&sink, &mut take_over(&sink, "narrow", None).unwrap(), 1000..2000).unwrap();
+    wait_for("each result once", || {
+        let found = broker.client.payloads("narrow");
+        found.iter().map(|payload| payload.parse::<u32>().unwrap()).eq(0..2000).then_some(()).ok_or(found.len())
+    });
 }

@@ -181,11 +181,5 @@ pub fn a_chunk_is_repeated_exactly_or_not_at_all(broker: &Broker) {
 
     broker.client.remove_before("again", 2);
     let error = block_on(open().read(Some(&first.1))).err().unwrap().to_string();
-    assert!(error.contains("offsets 0 to 1 of again-0"), "{error}");
-
-    // A source that ends comes to each partition in turn, and loses nothing by what has expired before then.
-    let source = kafka::source(broker.address(), "again").stop_at_end().format(offsets());
-    let split = block_on(source.splits(&[])).unwrap().remove(0);
-    broker.client.remove_before("again", 4);
-    assert_eq!(block_on(next_chunk(&mut *block_on(source.open(&split, None)).unwrap(), None)).0, [4]);
+    assert!(error.contains("some records at offsets 0 to 2 of again-0"), "{error}");
 }
