@@ -99,7 +99,8 @@ impl PostgresServer {
         self.crash();
         let mut process =
             Process::start(self.command("postgres").args(["-D", "data"]), &self.folder.path().join("log"));
-        process.wait_for_output("ready to accept connections");
+        // A standby goes on with "read-only connections".
+        process.wait_for_output("ready to accept");
         self.process = Some(process);
     }
 }

@@ -215,3 +215,14 @@ impl<T: 'static> Decode<T> for Parts<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_of_format_1_is_read_and_starts_the_day_in_which_its_ids_are_checked() {
+        let Cursor { first, letters, upgraded_at, .. } = Cursor::decode(b"\x01\x07\0\x01\x02{}\0\0\0\0").unwrap();
+        assert_eq!((first, &letters[0].payload[..], upgraded_at.is_some()), (7, &b"{}"[..], true));
+    }
+}

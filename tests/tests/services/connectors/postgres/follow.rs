@@ -7,7 +7,7 @@ use keyweir::{Read, Source, Split, postgres};
 use keyweir_tests::{PostgresServer, wait_for};
 
 use super::{Case, case};
-use crate::connectors::suite::{Event, Job, SourceCase};
+use crate::connectors::suite::{Event, Job, SourceCase, refuses_source};
 
 /// A connection whose transaction can stay open.
 struct Writer(Child);
@@ -129,4 +129,13 @@ async fn a_page_that_format_1_logged_is_repeated_and_read_on_from() {
     let cursor = |read| if let Ok(Read::Chunk(chunk)) = read { chunk.cursor } else { panic!("no chunk") };
     assert_eq!(cursor(reader.read(Some(old)).await), old);
     assert!(cursor(reader.read(None).await).starts_with(b"\0\x01\x01\x012\x01\x09{\"seq\":2}"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+fn a_standby_is_not_followed() {
+    let mut case = Case::<false>::on(PostgresServer::start(None));
+    case.server.sql(&format!("COPY (SELECT) TO '{}/standby.signal'", case.server.sql("SHOW data_directory")));
+    case.server.restart();
+    refuses_source(&case.source(), "follow the primary");
 }
