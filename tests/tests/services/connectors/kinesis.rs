@@ -352,3 +352,22 @@ async fn raising_the_retention_does_not_hide_what_had_expired() {
     let error = read_on(&mut *source.open(&split, None).await.unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("retention"), "{error}");
 }
+
+#[test]
+#[ignore = "needs kinesalite: run tests/with-services"]
+fn a_stream_that_was_made_again_stops_the_job_until_it_may_skip_gaps() {
+    let server = server(2);
+    let events: Vec<_> = (1..=40).map(|seq| Event::random(seq, &mut fastrand::Rng::with_seed(seq))).collect();
+    let put = |events: &[Event]| server.put(STREAM, &Vec::from_iter(events.iter().map(|it| (&it.key, it.json()))));
+    let mut job = Job::reading(&keys(server.port(), STREAM));
+    put(&events[..20]);
+    job.wait_for_written(&events[..20]);
+    job.node.process.kill();
+    server.delete_stream(STREAM);
+    server.create_stream(STREAM, 1);
+    put(&events[20..]);
+    job.node.restart();
+    assert!(job.wait_for_failure().contains("set `skip_gaps`"));
+    job.resume_with("stream = ", "skip_gaps = true");
+    job.wait_for_written(&events);
+}

@@ -233,11 +233,13 @@ impl<T: Send + 'static> ShardReader<T> {
         self.has_moved = true;
     }
 
+    /// Its records are logged, since they may have expired by the time that a resumed job needs them again.
     fn chunk(&self, messages: Vec<Message>) -> Read<T> {
-        Read::Chunk(self.format.chunk(messages, stored::encode(&self.cursor)))
+        Read::Chunk(self.format.logged_chunk(messages, stored::encode(&self.cursor)))
     }
 
-    /// Reads up to `end` again. Kinesis cuts its replies anew, so this may take several, and leave some of the last.
+    /// Reads up to `end` again, for a cut of format 1, which logged no records. Kinesis cuts its replies anew, so this
+    /// may take several, and leave some of the last.
     async fn repeat(&mut self, end: Cursor) -> Result<Read<T>, ConnectorError> {
         let mut messages = Vec::new();
         // Sequence numbers are whole numbers of any length.

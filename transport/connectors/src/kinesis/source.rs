@@ -10,7 +10,7 @@ use super::errors::replaced;
 use super::reader::ShardReader;
 use super::shards::{self, Shard};
 use crate::message::{MessageFormat, Start, clock};
-use crate::{ConnectorError, ConnectorErrorKind, Source, Split, SplitReader, SplitStatus, format, stored};
+use crate::{ConnectorError, ConnectorErrorKind, Decode, Source, Split, SplitReader, SplitStatus, format, stored};
 
 /// Reads `stream` for ever, each record exactly once, with a split for each shard.
 ///
@@ -154,6 +154,10 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         self.format.check()?;
         self.creation(&*self.address.client().await?, newest(known)?.as_ref()).await.map(drop)
+    }
+
+    fn restore(&self, _: &Split, records: &[u8]) -> Result<Box<dyn Decode<T>>, ConnectorError> {
+        self.format.restore(records)
     }
 
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
