@@ -36,6 +36,8 @@ use crate::world::{World, lock};
 
 /// What a panic says when the simulator caused it.
 pub const PLANNED_PANIC: &str = "a planned panic";
+/// Why a writer refuses a result.
+const REFUSED: &str = "the destination doesn't take it";
 /// The most records in a chunk.
 pub const CHUNK_RECORDS: usize = 24;
 /// What a record counts for against the read-ahead: about one result, or one reject.
@@ -155,21 +157,30 @@ impl Workload {
     }
 
     fn new(job: Job, input: Input, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
-        let expected = match &job {
+        let mut expected = match &job {
             Job::Generated(job) => job.expect(&input),
             Job::Typed(job) => expect_typed(job, &input, job.expect),
             Job::Inbox => Expected::default(),
         };
-        let has_rejects_sink = random.bool();
-        let mut destination = |may_spread: bool| {
+        let destination = |may_spread: bool, random: &mut fastrand::Rng| {
             let style = [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..3)];
             Destination::new(style, if may_spread && style != Style::File && random.u8(..4) == 0 { 3 } else { 1 })
         };
-        // A table is compared with the order of its sink, which only one writer keeps.
-        let may_spread = |sink| !matches!(expected.table, Table::LastOfSink(index) if index == sink);
+        let mut sinks = Vec::new();
+        for (index, Results { lines, doubts, .. }) in expected.sinks.iter_mut().enumerate() {
+            // A table is compared with its sink, which must then have every result, in the order of one writer.
+            let has_table = matches!(expected.table, Table::LastOfSink(sink) if sink == index);
+            let mut sink = destination(!has_table, random);
+            // Only a writer that leaves its marks to the engine may refuse, and the model must know what it is sent.
+            let may_refuse = matches!(job, Job::Generated(_)) && sink.style != Style::Transactional;
+            sink.is_fussy = may_refuse && doubts.is_empty() && !has_table && random.u8(..3) == 0;
+            let refused = lines.extract_if(.., |line| sink.refuses(line.as_bytes()));
+            expected.rejects.extend(refused.map(|line| naive::reject_line("", REFUSED, None, &line)));
+            sinks.push(sink);
+        }
         Self {
-            sinks: (0..expected.sinks.len()).map(|sink| destination(may_spread(sink))).collect(),
-            rejects: has_rejects_sink.then(|| destination(false)),
+            sinks,
+            rejects: random.bool().then(|| destination(false, random)),
             pace: Arc::new(Mutex::new(Pace::new(&input))),
             input: Arc::new(input),
             job,
@@ -184,7 +195,7 @@ impl Workload {
     /// With no sink that works only on the node that was first given the job.
     pub fn without_files(mut self) -> Self {
         for sink in self.sinks.iter_mut().chain(&mut self.rejects).filter(|sink| sink.style == Style::File) {
-            sink.style = Style::Transactional;
+            sink.style = Style::AtLeastOnce;
         }
         self
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use keyweir::format::Syntax;
 
-use super::PLANNED_PANIC;
 use super::input::{Event, Input, UNTIMED};
+use super::{PLANNED_PANIC, REFUSED};
 
 #[derive(Default)]
 pub struct Expected {
@@ -93,6 +93,7 @@ pub struct Naive {
 pub fn reject_line(position: &str, cause: &str, stage: Option<&str>, record: &str) -> String {
     match stage {
         _ if cause.contains(PLANNED_PANIC) => format!("{position} panicked"),
+        _ if cause == REFUSED => format!("not written: {record}"),
         Some(stage) if cause == "late" => format!("{position} late for {stage}: {record}"),
         Some(stage) => format!("{position} refused by {stage}"),
         None => format!("{position} malformed: {record}"),

@@ -3,8 +3,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use keyweir::{ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, async_trait};
+use keyweir_connectors::Refusal;
 
-use super::Troubles;
+use super::{REFUSED, Troubles};
 use crate::world::{World, lock};
 
 /// How a destination keeps its promise.
@@ -30,12 +31,18 @@ struct Contents {
 pub struct Destination {
     pub style: Style,
     pub writers: u32,
+    /// Whether its writers refuse some results, as that of a CSV file does one with no column.
+    pub is_fussy: bool,
     contents: Arc<Mutex<Contents>>,
 }
 
 impl Destination {
     pub(super) fn new(style: Style, writers: u32) -> Self {
-        Self { style, writers, contents: Arc::default() }
+        Self { style, writers, is_fussy: false, contents: Arc::default() }
+    }
+
+    pub(super) fn refuses(&self, line: &[u8]) -> bool {
+        self.is_fussy && xxhash_rust::xxh3::xxh3_64(line).is_multiple_of(16)
     }
 
     /// What its reader sees.
@@ -152,6 +159,13 @@ impl Writer {
 
 #[async_trait]
 impl SinkWriter for Writer {
+    fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
+        let refused = (0..results.len()).filter(|index| self.destination.refuses(results[*index]));
+        let refusals: Vec<_> = refused.map(|index| Refusal { index, cause: REFUSED.to_owned() }).collect();
+        refusals.iter().for_each(|_| self.world.state().reach("result refused by a writer"));
+        refusals
+    }
+
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         self.dawdle().await?;
         let length = {
