@@ -103,7 +103,7 @@ planted! {
     acknowledging_before_the_sync_is_caught: AcknowledgeBeforeSync in "crashes" by ["nothing acknowledged is lost"];
     skipping_the_epoch_check_is_caught: SkipEpochCheck in "network" by ["one primary", "copies agree"];
     promoting_a_copy_that_is_not_in_sync_is_caught: PromoteOutOfSync in "rebalancing" by ["nothing acknowledged is lost"];
-    releasing_results_before_the_commit_is_caught: ReleaseBeforeCommit in "crashes" by ["nothing acknowledged is lost"];
+    releasing_results_before_the_commit_is_caught: ReleaseBeforeCommit in "crashes" by ["enough disks"];
     ignoring_marks_is_caught: IgnoreMarks in "network" by ["results"];
     trimming_before_the_snapshot_is_durable_is_caught: TrimBeforeSnapshot in "crashes" by ["copies agree", "results"];
     skipping_log_repair_is_caught: SkipLogRepair in "network" by ["copies agree"];
