@@ -88,10 +88,14 @@ impl<T> Latest<T> {
     ///
     /// A result that didn't wait for the watermark has its event's time, which may be earlier than that of the result
     /// before it. It still sums up more of its key's events, and they arrive in the order in which they were given.
+    /// The result after it may have waited, and so have a lower position at the same time.
     fn replaces(&self, new: &Place, old: &Place) -> bool {
-        let is_prompt = self.takes_results && new.position >= FIRST_PROMPT && new.stream == old.stream;
+        let is_one_stage = self.takes_results && new.stream == old.stream;
+        let has_prompt = new.position.max(old.position) >= FIRST_PROMPT;
+        let goes_by_arrival =
+            if new.key == old.key { has_prompt } else { self.are_by_arrival && new.position >= FIRST_PROMPT };
         let goes_by_time = || redo::is_format_1() || Bug::TableKeepsLatestTime.is_planted();
-        new >= old || is_prompt && (new.key == old.key || self.are_by_arrival) && !goes_by_time()
+        new >= old || is_one_stage && goes_by_arrival && !goes_by_time()
     }
 }
 
@@ -133,5 +137,18 @@ impl<T: Data> Behaviour for Latest<T> {
     fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, ()>) -> Value {
         let Some(Some((place, _, row))) = context.peek_state() else { return Value::Null };
         showing::object([("time", place.time.into()), ("row", showing::shown(row))])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_that_waited_replaces_a_prompt_one_of_the_same_time() {
+        let table = Latest::<u8> { life: None, takes_results: true, are_by_arrival: false, row: PhantomData };
+        let at = |position| Place { position, ..Place::default() };
+        assert!(table.replaces(&at(0), &at(FIRST_PROMPT)));
+        assert!(!table.replaces(&at(0), &at(1)), "a source's records go by their places");
     }
 }
