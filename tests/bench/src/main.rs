@@ -3,6 +3,7 @@
 mod answers;
 mod contest;
 mod files;
+mod following;
 mod idle;
 mod jobs;
 mod kafka;
@@ -62,6 +63,8 @@ enum Case {
     Latency,
     /// What a node with an idle job takes
     Idle,
+    /// What following ten thousand quiet files takes
+    Follow,
 }
 
 /// Prints a figure beside its target, and counts those that miss.
@@ -104,6 +107,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Cluster => nodes::measure(&settings, &mut targets),
             Case::Latency => latency::measure(&settings, &mut targets),
             Case::Idle => idle::measure(&mut targets),
+            Case::Follow => following::measure(&mut targets),
         }?;
     }
     Ok(if targets.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

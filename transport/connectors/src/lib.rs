@@ -24,6 +24,8 @@ pub mod memory;
 pub mod message;
 #[cfg(feature = "nats")]
 pub mod nats;
+#[doc(hidden)]
+pub mod pace;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "amqp", feature = "http", feature = "postgres"))]
@@ -40,5 +42,5 @@ pub use error::{ConnectorError, ConnectorErrorKind};
 pub use handover::Handover;
 pub use sink::{Guarantee, Opened, Output, Refusal, ResultId, Sink, SinkWriter, Takeover};
 pub use source::{
-    Chunk, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus,
+    Chunk, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus, Wait,
 };

@@ -1,20 +1,20 @@
-//! The writer that files and standard output share.
+//! The writer that pipes, devices and standard output share.
 
 use async_trait::async_trait;
 use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Encoding, LineWriter};
+use crate::format::LineWriter;
 use crate::{ConnectorError, Output, Refusal, SinkWriter, blocking};
 
-/// What a destination holds.
+/// What a destination holds. Only a regular file has a length and a checksum.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Written {
     pub length: u64,
     /// The CRC-32 of those bytes, by which a replaced file is known.
     pub checksum: u32,
     /// The CSV columns, if the first result gave them.
-    columns: Option<Vec<String>>,
+    pub columns: Option<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,14 +25,16 @@ enum Committed {
 impl Written {
     pub fn from_committed(committed: Option<&[u8]>) -> Result<Self, ConnectorError> {
         let Some(committed) = committed else { return Ok(Self::default()) };
-        let Committed::V1(written) = codec::decode(committed).map_err(|_| {
-            ConnectorError::invalid("the state describes an output that this version can't read; use a newer one")
-        })?;
+        let Committed::V1(written) = codec::decode(committed).map_err(|_| unreadable_state())?;
         Ok(written)
     }
 }
 
-/// Writes some bytes, durably where that can be done.
+pub(crate) fn unreadable_state() -> ConnectorError {
+    ConnectorError::invalid("the state describes an output that this version can't read; use a newer one")
+}
+
+/// Writes some bytes.
 pub(crate) type Destination = Box<dyn FnMut(&[u8]) -> std::io::Result<()> + Send>;
 
 pub(crate) struct TextWriter {
@@ -40,25 +42,15 @@ pub(crate) struct TextWriter {
     /// It goes to a blocking thread for each write, and is gone after an error.
     destination: Option<Destination>,
     lines: LineWriter,
-    written: Written,
     pending: Vec<u8>,
 }
 
 impl TextWriter {
-    /// A writer that goes on after `written`, and starts with the header if `needs_header`.
-    pub fn new(
-        name: String,
-        destination: Destination,
-        encoding: Encoding,
-        written: Written,
-        needs_header: bool,
-    ) -> Self {
-        let lines = LineWriter::new(encoding, written.columns.clone());
+    /// A writer that starts with the header.
+    pub fn new(name: String, destination: Destination, lines: LineWriter) -> Self {
         let mut pending = Vec::new();
-        if needs_header {
-            lines.write_header(&mut pending);
-        }
-        Self { name, destination: Some(destination), lines, written, pending }
+        lines.write_header(&mut pending);
+        Self { name, destination: Some(destination), lines, pending }
     }
 
     async fn flush(&mut self) -> Result<Vec<u8>, ConnectorError> {
@@ -66,17 +58,10 @@ impl TextWriter {
             let (name, bytes) = (self.name.clone(), std::mem::take(&mut self.pending));
             let mut destination =
                 self.destination.take().ok_or_else(|| ConnectorError::failed(format!("writing {name} has failed")))?;
-            let mut hasher = crc32fast::Hasher::new_with_initial(self.written.checksum);
-            hasher.update(&bytes);
-            self.written = Written {
-                length: self.written.length + bytes.len() as u64,
-                checksum: hasher.finalize(),
-                columns: None,
-            };
             let write = move || destination(&bytes).map(|()| destination).map_err(|error| write_error(&name, &error));
             self.destination = Some(blocking::run(write).await?);
         }
-        Ok(codec::encode(&Committed::V1(Written { columns: self.lines.learnt(), ..self.written })))
+        Ok(codec::encode(&Committed::V1(Written { columns: self.lines.learnt(), ..Written::default() })))
     }
 }
 

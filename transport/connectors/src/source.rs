@@ -4,6 +4,7 @@
 //! cut before its records leave, and after a crash asks for the same cuts again, unless their records were logged too.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -137,6 +138,16 @@ pub enum Read<T> {
     End,
     #[doc(hidden)]
     Handover(crate::Handover),
+    #[doc(hidden)]
+    Wait(Wait),
+}
+
+/// Nothing for now, from a reader that knows when to be asked again. So thousands of quiet splits cost no polling.
+#[doc(hidden)]
+pub struct Wait {
+    /// If not, it may have records, and its split doesn't go idle.
+    pub is_caught_up: bool,
+    pub until: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
 }
 
 /// Consecutive whole records of a split, not yet decoded. About a mebibyte is a good size under load.

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use async_trait::async_trait;
 use serde::Serialize;
 
-use crate::format::{Encoding, Syntax};
+use crate::format::{Encoding, LineWriter, Syntax};
 use crate::lines::{TextWriter, Written};
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
 
@@ -59,13 +59,8 @@ impl<T: Serialize> Sink<T> for StdoutSink {
             }
             stdout.flush()
         });
-        Ok(Opened::new(TextWriter::new(
-            "standard output".to_owned(),
-            destination,
-            self.encoding.clone(),
-            written,
-            true,
-        )))
+        let lines = LineWriter::new(self.encoding.clone(), written.columns);
+        Ok(Opened::new(TextWriter::new("standard output".to_owned(), destination, lines)))
     }
 }
 

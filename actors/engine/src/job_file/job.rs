@@ -18,8 +18,18 @@ use super::stages::{self, StagePlan};
 use super::{Connectors, JobFile};
 use crate::{Pipeline, Rejected};
 
-pub(super) const TOP_KEYS: &[&str] =
-    &["name", "key_groups", "copies", "min_copies", "rejects", "strict", "guarantee", "snapshot", "history"];
+pub(super) const TOP_KEYS: &[&str] = &[
+    "name",
+    "key_groups",
+    "copies",
+    "min_copies",
+    "rejects",
+    "replace_rejects",
+    "strict",
+    "guarantee",
+    "snapshot",
+    "history",
+];
 /// Keeps the work of checking a file small, whoever sent it.
 const MAX_PARTS: usize = 200;
 
@@ -92,10 +102,12 @@ impl Header {
         if top.flag("strict")? {
             pipeline = pipeline.strict();
         }
+        let replaces_rejects = top.flag_or("replace_rejects", !surroundings.paths.is_confined())?;
         if let Some(path) = top.text("rejects")? {
             let path = surroundings.expand(&path)?;
+            let file = surroundings.paths.output(&path)?.replace(replaces_rejects);
             let sink: Box<dyn Sink<Rejected>> =
-                Box::new(surroundings.paths.output(&path)?.encoding(sinks::json_lines()));
+                Box::new(file.replace_option("replace_rejects = true").encoding(sinks::json_lines()));
             pipeline = pipeline.rejects(Concealed::new(sink, &surroundings.secrets));
         }
         let needs_exactly_once = top.choice("guarantee", &["exactly-once", "at-least-once"])? == Some("exactly-once");

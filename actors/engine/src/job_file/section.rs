@@ -117,7 +117,11 @@ impl<'a> Section<'a> {
     }
 
     pub fn flag(&self, key: &str) -> Result<bool, Fault> {
-        Ok(self.read(key, "true or false, without quotes", DeValue::as_bool)?.is_some_and(|flag| flag.value))
+        self.flag_or(key, false)
+    }
+
+    pub fn flag_or(&self, key: &str, default: bool) -> Result<bool, Fault> {
+        Ok(self.read(key, "true or false, without quotes", DeValue::as_bool)?.map_or(default, |flag| flag.value))
     }
 
     pub fn count(&self, key: &str, range: RangeInclusive<u32>) -> Optional<u32> {

@@ -51,6 +51,7 @@ pub(crate) enum Found {
     Chunk(AnyChunk),
     Handover(keyweir_connectors::Handover),
     CaughtUp,
+    Wait(keyweir_connectors::Wait),
     End,
 }
 
@@ -224,6 +225,7 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Found, ConnectorError> {
         let chunk = match self.0.read(repeat).await? {
             Read::Chunk(chunk) => chunk,
+            Read::Wait(wait) => return Ok(Found::Wait(wait)),
             Read::Handover(handover) => return Ok(Found::Handover(handover)),
             Read::End => return Ok(Found::End),
             _ => return Ok(Found::CaughtUp),

@@ -7,6 +7,7 @@ mod outbox;
 mod recent;
 pub(crate) mod sink;
 pub(crate) mod source;
+mod split_times;
 pub(crate) mod stage;
 mod watermarks;
 

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use keyweir_state::{StageId, Timestamp};
 
+use super::split_times::SplitTimes;
 use super::{Amended, Told};
 use crate::bugs::Bug;
 use crate::edge::{Flow, Frontier, Raised};
@@ -30,12 +31,6 @@ impl Timing {
     }
 }
 
-#[derive(Debug)]
-struct SplitTime {
-    latest: Timestamp,
-    caught_up_at: Option<Duration>,
-}
-
 /// The greatest time of a stage that has other sources too, and since when it has stood there.
 #[derive(Debug)]
 struct Heard {
@@ -48,7 +43,7 @@ struct Heard {
 pub struct Watermarks {
     timing: Timing,
     /// The splits that have not ended.
-    running: BTreeMap<u32, SplitTime>,
+    running: SplitTimes,
     frontier: Frontier,
     next_stamp: Timestamp,
     /// Since when every split has been idle, and the watermark at that moment.
@@ -66,7 +61,7 @@ impl Watermarks {
     pub fn new(timing: Timing, frontier: Frontier) -> Self {
         Self {
             timing,
-            running: BTreeMap::new(),
+            running: SplitTimes::default(),
             frontier,
             next_stamp: Timestamp::MIN,
             all_idle: None,
@@ -78,27 +73,23 @@ impl Watermarks {
 
     /// A split is running, and has been read up to a record at `latest`.
     pub fn read(&mut self, rank: u32, latest: Timestamp) {
-        self.running.insert(rank, SplitTime { latest, caught_up_at: None });
+        self.running.read(rank, latest);
         self.frontier.latest = self.frontier.latest.max(latest);
     }
 
     /// A split has nothing for now. Only this can make it idle, so one that is blocked or cut off never is.
     pub fn caught_up(&mut self, rank: u32, now: Duration) {
-        if let Some(split) = self.running.get_mut(&rank) {
-            split.caught_up_at.get_or_insert(now);
-        }
+        self.running.caught_up(rank, now);
     }
 
     /// A split that was caught up has records that wait for room, or its server doesn't answer. Its silence starts anew.
     pub fn held_up(&mut self, rank: u32, now: Duration) {
-        if let Some(SplitTime { caught_up_at: Some(at), .. }) = self.running.get_mut(&rank) {
-            *at = now;
-        }
+        self.running.held_up(rank, now);
     }
 
     /// A split has ended. Add its children first, or the watermark will pass their records.
     pub fn finish(&mut self, rank: u32) {
-        self.running.remove(&rank);
+        self.running.remove(rank);
         self.changed_at = None;
     }
 
@@ -145,9 +136,8 @@ impl Watermarks {
         let before = self.frontier.clone();
         // A split that has just ended, as a truncated file does, may have a successor that is yet to be found.
         let awaits_split = now < *self.changed_at.get_or_insert(now) + self.timing.idle;
-        let is_idle = |split: &&SplitTime| split.caught_up_at.is_some_and(|at| now >= at + self.timing.idle);
-        let busy = self.running.values().filter(|split| !is_idle(split));
-        let (flow, watermark) = match busy.map(|split| self.timing.watermark(split.latest)).min() {
+        let lowest = self.running.lowest_busy(now, self.timing.idle);
+        let (flow, watermark) = match lowest.map(|latest| self.timing.watermark(latest)) {
             _ if may_end && self.running.is_empty() => (Flow::Ended, before.watermark),
             _ if self.timing.is_arrival => (Flow::Running, self.next_stamp),
             Some(lowest) => {

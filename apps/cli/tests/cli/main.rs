@@ -17,6 +17,8 @@ mod pipes;
 mod program;
 #[cfg(unix)]
 mod released;
+#[cfg(unix)]
+mod rotation;
 mod state;
 mod upgrade;
 mod values;

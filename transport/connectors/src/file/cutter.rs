@@ -21,6 +21,9 @@ pub(super) fn chunk_bytes_for(size: Option<u64>, usual: usize) -> usize {
     if size >= Some(LONG_FILE_BYTES) { LONG_FILE_CHUNK_BYTES } else { usual }
 }
 
+/// A buffer starts at this size, and grows as text comes, so that a short file takes little memory.
+const FIRST_BUFFER_BYTES: usize = 4 << 10;
+
 /// Bounds what a chunk of tiny lines becomes if each is rejected.
 const MOST_LINES: usize = 200_000;
 
@@ -28,7 +31,7 @@ const MOST_LINES: usize = 200_000;
 const SHOWN_BYTES: usize = 1024;
 
 /// A place in a file's text, between two records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Place {
     pub offset: u64,
     /// How many line ends come before it.
@@ -44,6 +47,11 @@ impl Place {
 
     pub fn from_cursor(cursor: &[u8]) -> Result<Self, ConnectorError> {
         stored::decode(cursor, "a place in a file")
+    }
+
+    /// Whether the same text comes before both, whether or not its lines were counted.
+    pub fn has_same_text(self, other: Self) -> bool {
+        (self.offset, self.checksum) == (other.offset, other.checksum)
     }
 
     pub fn advance(&mut self, text: &[u8]) {
@@ -80,7 +88,7 @@ type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
 pub(super) struct Buffer {
     memory: Vec<u8>,
     filled: usize,
-    pool: Pool,
+    pool: Option<Pool>,
 }
 
 impl Buffer {
@@ -92,12 +100,12 @@ impl Buffer {
         self.memory.len()
     }
 
-    fn holding(text: &[u8], size: usize, pool: &Pool) -> Self {
-        let spare = pool.lock().ok().and_then(|mut spares| spares.pop_if(|spare| spare.len() == size));
+    fn holding(text: &[u8], size: usize, pool: Option<&Pool>) -> Self {
+        let spare = pool.and_then(|pool| pool.lock().ok()?.pop_if(|spare| spare.len() == size));
         let mut memory =
             spare.filter(|spare| spare.len() >= text.len()).unwrap_or_else(|| vec![0; size.max(text.len())]);
         memory[..text.len()].copy_from_slice(text);
-        Self { memory, filled: text.len(), pool: Arc::clone(pool) }
+        Self { memory, filled: text.len(), pool: pool.cloned() }
     }
 }
 
@@ -106,7 +114,8 @@ impl Drop for Buffer {
         const MAX_SPARES: usize = 8;
 
         if matches!(self.memory.len(), CHUNK_BYTES | LONG_FILE_CHUNK_BYTES)
-            && let Ok(mut spares) = self.pool.lock()
+            && let Some(pool) = &self.pool
+            && let Ok(mut spares) = pool.lock()
             && spares.len() < MAX_SPARES
         {
             spares.push(std::mem::take(&mut self.memory));
@@ -136,6 +145,8 @@ pub(super) struct Cutter {
     /// Where `unread` starts.
     place: Place,
     unread: Buffer,
+    /// Whether the last piece was large, so that the next will likely fill a whole buffer.
+    is_flowing: bool,
     ended: bool,
     /// The oversized line that is being passed over.
     skipping: Option<Piece>,
@@ -144,8 +155,15 @@ pub(super) struct Cutter {
 impl Cutter {
     /// Cuts the text of `reader`, which stands at `place`.
     pub fn new(reader: Reader, place: Place, framing: Framing, chunk_bytes: usize) -> Self {
-        let unread = Buffer::holding(&[], chunk_bytes, &Pool::default());
-        Self { reader, framing, chunk_bytes, place, unread, ended: false, skipping: None }
+        let unread = Buffer::holding(&[], 0, Some(&Pool::default()));
+        Self { reader, framing, chunk_bytes, place, unread, is_flowing: false, ended: false, skipping: None }
+    }
+
+    /// Frees all memory but that of the text which is yet to be cut, and keeps no spare buffers from now on.
+    pub fn shrink(&mut self) {
+        self.unread.pool = None;
+        self.unread.memory.truncate(self.unread.filled);
+        self.unread.memory.shrink_to_fit();
     }
 
     pub fn cut(&mut self) -> io::Result<Cut> {
@@ -155,7 +173,7 @@ impl Cutter {
             let text = self.unread.text();
             let length = self.framing.whole_records(text, self.ended);
             if starts_oversized(text) {
-                let buffer = Buffer::holding(&text[..SHOWN_BYTES], SHOWN_BYTES, &self.unread.pool);
+                let buffer = Buffer::holding(&text[..SHOWN_BYTES], SHOWN_BYTES, None);
                 self.skipping = Some(Piece { buffer, is_oversized: true, start: self.place, end: self.place });
             } else if length > 0 {
                 let end = self.within_most_lines(length);
@@ -188,11 +206,13 @@ impl Cutter {
     /// Reads until there are `wanted` bytes or the text ends. It returns false if a pipe keeps it waiting.
     fn fill(&mut self, wanted: usize) -> io::Result<bool> {
         let unread = &mut self.unread;
-        if unread.memory.len() < wanted {
-            unread.memory.resize(wanted, 0);
-        }
         while unread.filled < wanted && !self.ended {
-            match self.reader.read(&mut unread.memory[unread.filled..wanted]) {
+            if unread.filled == unread.memory.len() {
+                let size = if self.is_flowing { wanted } else { (unread.filled * 4).max(FIRST_BUFFER_BYTES) };
+                unread.memory.resize(size.min(wanted), 0);
+            }
+            let end = wanted.min(unread.memory.len());
+            match self.reader.read(&mut unread.memory[unread.filled..end]) {
                 Ok(0) => self.ended = true,
                 Ok(length) => unread.filled += length,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
@@ -226,7 +246,10 @@ impl Cutter {
     /// Hands over the buffer with its text up to `end`. Only what follows that is copied.
     fn take_to(&mut self, end: Place) -> Piece {
         let length = (end.offset - self.place.offset) as usize;
-        let rest = Buffer::holding(&self.unread.text()[length..], self.chunk_bytes, &self.unread.pool);
+        self.is_flowing = length >= self.chunk_bytes / 2;
+        let pool = self.unread.pool.as_ref();
+        let size = if self.is_flowing && pool.is_some() { self.chunk_bytes } else { 0 };
+        let rest = Buffer::holding(&self.unread.text()[length..], size, pool);
         let mut buffer = std::mem::replace(&mut self.unread, rest);
         buffer.filled = length;
         Piece { buffer, is_oversized: false, start: std::mem::replace(&mut self.place, end), end }

@@ -6,7 +6,7 @@ use memchr::memchr_iter;
 use super::input::Start;
 use crate::format::text::{as_format_1_read, tidy_lines};
 use crate::format::{Block, Decoder, Format, Framing, Head, TextEncoding};
-use crate::{ConnectorError, Origin, Records};
+use crate::{ConnectorError, MissingFields, Origin, Records};
 
 /// Reads the records of one file from its bytes.
 pub(super) struct FileDecoder<T> {
@@ -15,6 +15,8 @@ pub(super) struct FileDecoder<T> {
     decoder: Box<dyn Decoder<T>>,
     /// For the cuts that format 1 logged, if it saw another text in the head.
     format_1: Option<Box<dyn Decoder<T>>>,
+    /// How many lines the decoder was shown above the file's first.
+    borrowed_lines: u64,
 }
 
 impl<T: 'static> FileDecoder<T> {
@@ -31,7 +33,24 @@ impl<T: 'static> FileDecoder<T> {
             }
         }
         let format_1 = (old_text != text).then(|| format.decoder(&Head::new(name, &old_text, start.is_whole)).ok());
-        Ok(Self { encoding: start.encoding, decoder: decoder?, format_1: format_1.flatten() })
+        Ok(Self { encoding: start.encoding, decoder: decoder?, format_1: format_1.flatten(), borrowed_lines: 0 })
+    }
+
+    /// Reads the file as if `header` stood above it. Records keep the file's own line numbers.
+    pub fn below(
+        header: &[u8],
+        format: &impl Format<Event = T>,
+        name: &str,
+        start: &Start,
+    ) -> Result<Self, ConnectorError> {
+        let borrowed_lines = memchr_iter(b'\n', header).count() as u64;
+        Ok(Self { borrowed_lines, ..Self::new(format, name, &start.below(header))? })
+    }
+
+    /// The lines of `start` that come before its first record.
+    pub fn header(&self, start: &Start) -> Vec<u8> {
+        let lines = Trial::of(&*self.decoder, &start.text()).first_line.map_or(0, |first| first.saturating_sub(1));
+        start.bytes.split_inclusive(|byte| *byte == b'\n').take(lines as usize).flatten().copied().collect()
     }
 
     pub fn framing(&self) -> Framing {
@@ -40,6 +59,13 @@ impl<T: 'static> FileDecoder<T> {
 
     /// Gives `out` each of the whole records in `bytes`, which start at line `first_line`.
     pub fn decode(&self, bytes: &[u8], encoding: TextEncoding, first_line: u64, out: &mut dyn Records<T>) {
+        match self.borrowed_lines {
+            0 => self.decode_at(bytes, encoding, first_line, out),
+            lines => self.decode_at(bytes, encoding, first_line + lines, &mut Renumbered { out, lines }),
+        }
+    }
+
+    fn decode_at(&self, bytes: &[u8], encoding: TextEncoding, first_line: u64, out: &mut dyn Records<T>) {
         if redo::is_format_1() {
             let decoder = self.format_1.as_ref().unwrap_or(&self.decoder);
             return decoder.decode(&Block::new(&tidy_lines(as_format_1_read(bytes)), first_line), out);
@@ -70,6 +96,43 @@ impl<T: 'static> FileDecoder<T> {
             line = next_line;
         }
         self.decoder.decode(&Block::new(&tidy_lines(run), run_line), out);
+    }
+}
+
+/// Takes the lines of a borrowed header off each record's number.
+struct Renumbered<'a, T> {
+    out: &'a mut dyn Records<T>,
+    lines: u64,
+}
+
+impl<T> Renumbered<'_, T> {
+    fn renumber<'a>(&self, origin: &Origin<'a>) -> Origin<'a> {
+        Origin { position: origin.position.saturating_sub(self.lines), ..*origin }
+    }
+}
+
+impl<T> Records<T> for Renumbered<'_, T> {
+    fn event(&mut self, origin: &Origin<'_>, event: T) {
+        let origin = self.renumber(origin);
+        self.out.event(&origin, event);
+    }
+
+    fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
+        let origin = self.renumber(origin);
+        self.out.reject(&origin, cause);
+    }
+
+    fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
+        let origin = self.renumber(origin);
+        self.out.untimed(&origin, event, cause);
+    }
+
+    fn note(&mut self, text: &str) {
+        self.out.note(text);
+    }
+
+    fn missing_fields(&mut self, missing: &MissingFields) {
+        self.out.missing_fields(missing);
     }
 }
 

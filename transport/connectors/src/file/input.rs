@@ -39,6 +39,11 @@ impl Start {
         Self { bytes: lines.to_vec(), encoding: encoding.or_marked(lines), is_whole }
     }
 
+    /// The same with `header` above it.
+    pub fn below(&self, header: &[u8]) -> Self {
+        Self { bytes: [header, &self.bytes[..]].concat(), ..*self }
+    }
+
     /// What a format sees of it. A line that doesn't fit the encoding keeps its place and its cells.
     pub fn text(&self) -> Cow<'_, str> {
         tidy_lines(self.encoding.decode_part(&self.bytes).unwrap_or_else(|| self.encoding.escape(&self.bytes).into()))

@@ -7,6 +7,7 @@ mod input;
 mod json_array;
 mod paths;
 mod reader;
+mod rotation;
 mod sink;
 mod source;
 mod stream;

@@ -45,12 +45,12 @@ impl<P: AsRef<Path>> IntoPaths for Vec<P> {
 }
 
 /// The files that `patterns` name, as they would be written from the folder `base`. A glob's files are in order of name.
-/// It may have none if more `may_come`.
+/// It may have none if more `may_come`, and folders are then left in for the caller, who looks at each file anyway.
 pub(super) fn expand(base: &Path, patterns: &[PathBuf], may_come: bool) -> Result<Vec<PathBuf>, ConnectorError> {
     let mut paths = Vec::new();
     for pattern in patterns {
         match as_glob(base, pattern) {
-            Some(glob) => match matches(base, glob)? {
+            Some(glob) => match matches(base, glob, may_come)? {
                 found if found.is_empty() && !may_come => {
                     return Err(ConnectorError::invalid(format!("no file matches {glob}; check the path")));
                 }
@@ -82,7 +82,7 @@ pub(super) fn fixed_part<'a>(base: &Path, pattern: &'a Path) -> &'a Path {
     pattern.ancestors().find(|part| as_glob(base, part).is_none()).unwrap_or(pattern)
 }
 
-fn matches(base: &Path, glob: &str) -> Result<Vec<PathBuf>, ConnectorError> {
+fn matches(base: &Path, glob: &str, keeps_folders: bool) -> Result<Vec<PathBuf>, ConnectorError> {
     let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(glob);
     let found = glob::glob_with(&pattern.to_string_lossy(), OPTIONS)
         .map_err(|error| ConnectorError::invalid(format!("{glob} is not a valid pattern: {}", error.msg)))?;
@@ -91,7 +91,7 @@ fn matches(base: &Path, glob: &str) -> Result<Vec<PathBuf>, ConnectorError> {
         let path = path.map_err(|error| {
             ConnectorError::invalid(format!("can't look for {glob} in {}: {}", error.path().display(), error.error()))
         })?;
-        if !path.is_dir() {
+        if keeps_folders || !path.is_dir() {
             // The glob crate drops a leading `./`.
             let base = base.strip_prefix(".").unwrap_or(base);
             paths.push(

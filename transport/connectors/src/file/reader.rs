@@ -21,24 +21,33 @@ enum State {
     Failed,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// A quiet pipe is waited for, and is never idle.
+    Finite,
+    /// It says so when it has to wait.
+    FollowedPipe,
+    /// So does this. It may be one of thousands, so it reads nothing ahead, and holds no buffer between reads.
+    FollowedFile,
+}
+
 pub(super) struct FileReader<T> {
     name: String,
     decoder: Arc<FileDecoder<T>>,
     consumed: Option<Arc<AtomicU64>>,
     state: State,
-    /// Whether it says so when it has to wait. A finite input's quiet pipe is waited for, and is never idle.
-    pub follows: bool,
+    manner: Manner,
 }
 
 impl<T> FileReader<T> {
-    pub fn new(name: &str, decoder: FileDecoder<T>, cutter: Cutter, consumed: Option<Arc<AtomicU64>>) -> Self {
-        Self {
-            name: name.into(),
-            decoder: decoder.into(),
-            consumed,
-            state: State::Idle(Box::new(cutter)),
-            follows: false,
-        }
+    pub fn new(
+        name: &str,
+        decoder: FileDecoder<T>,
+        cutter: Cutter,
+        consumed: Option<Arc<AtomicU64>>,
+        manner: Manner,
+    ) -> Self {
+        Self { name: name.into(), decoder: decoder.into(), consumed, state: State::Idle(Box::new(cutter)), manner }
     }
 
     async fn next_cut(&mut self, repeat: Option<Place>) -> Result<Cut, ConnectorError> {
@@ -48,14 +57,19 @@ impl<T> FileReader<T> {
                 State::Ahead(cutting) => cutting,
                 State::Failed => return Err(ConnectorError::failed(format!("reading {} has failed", self.name))),
             };
-            let (cutter, cut) = blocking::join(cutting).await?;
+            let (mut cutter, cut) = blocking::join(cutting).await?;
             let cut = cut.map_err(|error| ConnectorError::failed(describe_error(&self.name, &error)))?;
+            if self.manner == Manner::FollowedFile {
+                cutter.shrink();
+                self.state = State::Idle(cutter);
+                return Ok(cut);
+            }
             // After a repeated cut, the next may have to be repeated too, and only the engine knows where.
             self.state = match (&cut, repeat) {
                 (Cut::Piece(_), None) => State::Ahead(start_cutting(cutter, None)),
                 _ => State::Idle(cutter),
             };
-            if !matches!(cut, Cut::Pending) || self.follows && repeat.is_none() {
+            if !matches!(cut, Cut::Pending) || self.manner == Manner::FollowedPipe && repeat.is_none() {
                 return Ok(cut);
             }
         }

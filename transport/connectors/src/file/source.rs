@@ -14,7 +14,7 @@ use super::decoding::FileDecoder;
 use super::follow::{self, Follower};
 use super::input::{Input, IsEnough, Start, changed};
 use super::paths::{self, IntoPaths};
-use super::reader::FileReader;
+use super::reader::{FileReader, Manner};
 use crate::format::text::as_format_1_read;
 use crate::format::{self, Format, Typed};
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
@@ -229,18 +229,18 @@ impl<F: Format> Source for FileSource<F> {
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
         let (place, split) = (cursor.map(Place::from_cursor).transpose()?, split.clone());
-        let (chunk_bytes, follows) = (self.chunk_bytes, self.files.follows);
+        let chunk_bytes = self.chunk_bytes;
         if let Some(follower) = self.follower.clone() {
-            return blocking::run(move || follower.open(&split, place, chunk_bytes)).await;
+            return follower.open(&split, place, chunk_bytes);
         }
+        let manner = if self.files.follows { Manner::FollowedPipe } else { Manner::Finite };
         let place = place.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
             let decoder = FileDecoder::new(format, &input.name, &input.start()?)?;
             let rest = input.open_at(place)?;
             let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
-            let mut reader = FileReader::new(&input.name, decoder, cutter, rest.consumed);
-            reader.follows = follows;
+            let reader = FileReader::new(&input.name, decoder, cutter, rest.consumed, manner);
             Ok(Box::new(reader) as Box<dyn SplitReader<_>>)
         })
         .await

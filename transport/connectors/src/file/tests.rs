@@ -5,9 +5,9 @@ use std::path::Path;
 use keyweir_state::Row;
 
 use super::*;
-use crate::format::{Encoding, MAX_RECORD_BYTES, RowFormat, Syntax, rows};
+use crate::format::{MAX_RECORD_BYTES, RowFormat, rows};
 use crate::testing::{Taken, read_all};
-use crate::{ConnectorErrorKind, Output, Read, Sink, SinkWriter, Source, Takeover};
+use crate::{ConnectorErrorKind, Read, Source};
 
 fn source_of(folder: &Path, paths: impl IntoPaths, chunk_bytes: usize) -> FileSource<RowFormat> {
     let mut source = source(paths).relative_to(folder).format(rows().field("a").field("b"));
@@ -21,7 +21,7 @@ async fn read_bytes(bytes: &[u8], chunk_bytes: usize) -> Taken<Row> {
     read_all(&source_of(folder.path(), "t", chunk_bytes)).await.0
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -254,65 +254,19 @@ fn an_output_may_not_be_an_input() {
     assert_eq!(allowed, [false, false, true]);
 }
 
-#[derive(serde::Serialize)]
-struct Count {
-    n: u8,
-}
-
-async fn write(writer: &mut dyn SinkWriter, sink: &FileSink, n: u8) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    sink.encode(&Count { n }, &mut bytes).unwrap();
-    writer.write(&[Output::new(&bytes, 0)], &[]).await.unwrap()
-}
-
-async fn open(sink: &FileSink, committed: Option<&[u8]>) -> Box<dyn SinkWriter> {
-    let takeover = Takeover { committed: committed.map(Vec::from), ..Takeover::default() };
-    Sink::<Count>::open(sink, takeover).await.unwrap().writer
-}
-
-#[tokio::test]
-async fn a_file_sink_cuts_back_to_what_was_committed() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("out.csv");
-    fs::write(&path, "from another job").unwrap();
-    let sink = sink(&path);
-    let mut writer = open(&sink, None).await;
-    let committed = write(&mut *writer, &sink, 1).await;
-    write(&mut *writer, &sink, 2).await;
-    Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
-    write(&mut *open(&sink, Some(&committed)).await, &sink, 3).await;
-    assert_eq!(fs::read_to_string(&path).unwrap(), "n\n1\n3\n");
-
-    for (text, words) in [("n\n", "2 bytes of the 4"), ("n\n7\n8\n", "replaced")] {
-        fs::write(&path, text).unwrap();
-        assert!(Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap_err().to_string().contains(words));
-    }
-}
-
-#[tokio::test]
-async fn named_columns_give_a_header_with_no_results() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("out");
-    let sink = sink(&path).encoding(Encoding::new(Syntax::Csv).columns(["n"]));
-    let committed = open(&sink, None).await.finish().await.unwrap();
-    open(&sink, committed.as_deref()).await.finish().await.unwrap();
-    assert_eq!(fs::read_to_string(&path).unwrap(), "n\n");
-}
-
-#[cfg(unix)]
-#[tokio::test]
-async fn a_device_is_written_but_never_cut_back() {
-    let sink = sink("/dev/null");
-    assert_eq!(Sink::<Count>::guarantee(&sink), crate::Guarantee::AtLeastOnce);
-    let committed = write(&mut *open(&sink, None).await, &sink, 1).await;
-    Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
-    write(&mut *open(&sink, Some(&committed)).await, &sink, 2).await;
-}
-
 #[tokio::test]
 async fn a_chunk_of_tiny_lines_is_cut_short_between_records() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("t"), format!("a,b\n{}\"x\ny\",1\nz,2\n", "\n".repeat(199_998))).unwrap();
     let (taken, statuses) = read_all(&source_of(folder.path(), "t", 1 << 20)).await;
     assert_eq!((taken.positions, taken.rejects, statuses.len()), (vec![200_000, 200_002], vec![], 2));
+}
+
+#[tokio::test]
+async fn a_short_file_takes_little_memory() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("t"), "a,b\n1,2\n").unwrap();
+    let source = source_of(folder.path(), "t", 1 << 20);
+    let mut reader = source.open(&source.splits(&[]).await.unwrap()[0], None).await.unwrap();
+    assert!(matches!(reader.read(None).await.unwrap(), Read::Chunk(chunk) if chunk.bytes <= 4096));
 }

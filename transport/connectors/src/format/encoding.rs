@@ -39,7 +39,7 @@ impl Encoding {
         Self { allow_formulas: true, ..self }
     }
 
-    #[cfg(feature = "http")]
+    #[cfg(any(feature = "file", feature = "http"))]
     pub(crate) fn syntax(&self) -> Syntax {
         self.syntax
     }
@@ -214,16 +214,22 @@ impl LineWriter {
             .collect()
     }
 
+    /// Adds a result's line, after the header if this result is the first to show the columns.
     pub fn write(&mut self, encoded: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        if self.learns_columns() && self.learnt.is_none() {
+            self.learnt = Some(field_names(parse(encoded)?));
+            self.write_header(out);
+        }
+        self.write_without_header(encoded, out)
+    }
+
+    pub fn write_without_header(&mut self, encoded: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         if !self.learns_columns() {
             out.extend_from_slice(encoded);
             return Ok(());
         }
         let result = parse(encoded)?;
-        if self.learnt.is_none() {
-            self.learnt = Some(field_names(result));
-            self.write_header(out);
-        }
+        self.learnt.get_or_insert_with(|| field_names(result));
         self.encoding.write_row(result, self.learnt.as_deref().unwrap_or_default(), out)
     }
 }

@@ -20,6 +20,8 @@ mod time;
 mod typed;
 mod vectors;
 
+#[cfg(feature = "file")]
+pub(crate) use self::csv::lacks_header;
 pub use encoding::Encoding;
 pub(crate) use encoding::LineWriter;
 pub use framing::Framing;

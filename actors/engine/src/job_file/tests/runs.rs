@@ -146,3 +146,27 @@ async fn a_secret_is_used_but_never_stored_or_shown() {
     }
     assert!(shown.iter().all(|text| !text.contains("hunter2")));
 }
+
+#[tokio::test]
+async fn a_submitted_job_replaces_a_file_only_if_it_says_so() {
+    let old = "from another job\n";
+    let folder = Folder::with(&[("in.jsonl", "{\"t\":1}\nbroken\n"), ("out.jsonl", old), ("bad.jsonl", old)]);
+    let node = crate::Node::open(folder.path("state")).await.unwrap();
+    let submit = async |top: &str, sink: &str| {
+        let text = format!("rejects = 'bad.jsonl'\n{top}\n{}{sink}", job(""));
+        let pipeline = super::JobFile::parse_confined(&text, Some(&folder.path(""))).unwrap().into_pipeline();
+        node.submit(pipeline).await?.finished().await
+    };
+    for (top, sink, advice) in
+        [("replace_rejects = true", "", "`replace = true`"), ("", "replace = true", "`replace_rejects = true`")]
+    {
+        let error = submit(top, sink).await.unwrap_err().to_string();
+        assert!(error.contains("is not empty") && error.contains(advice), "{error}");
+        assert_eq!([folder.read("out.jsonl"), folder.read("bad.jsonl")], [old, old]);
+    }
+    std::fs::write(folder.path("bad.jsonl"), "").unwrap();
+    submit("", "replace = true").await.unwrap();
+    node.stop().await;
+    assert_eq!(folder.read("out.jsonl"), "{\"t\":1}\n");
+    assert_eq!(folder.read("bad.jsonl").matches("broken").count(), 1);
+}

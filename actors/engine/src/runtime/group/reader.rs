@@ -61,6 +61,8 @@ pub(super) enum News {
     /// A queue has messages, which may have come before.
     Screen(Screening),
     CaughtUp,
+    /// It was caught up, and now waits for its turn to read more.
+    Behind,
     End,
     /// An inbox's request could not be read at all.
     Refused(Key, Error),
@@ -114,15 +116,26 @@ impl Reading {
         reader: &mut dyn AnyReader,
         news: &mpsc::Sender<(u32, News)>,
     ) -> Result<(), Error> {
-        let mut is_caught_up = false;
+        let (mut is_caught_up, mut has_queued) = (false, false);
         loop {
             let found = self.calls.make(Some(split.rank), reader.read(None)).await?;
             let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, Found::CaughtUp));
-            let is_small = matches!(&found, Found::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
+            // A split that had to wait for its turn has gathered its records already.
+            let is_small = !std::mem::take(&mut has_queued)
+                && matches!(&found, Found::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
             let item = match found {
                 Found::Chunk(chunk) => self.decode(split, chunk, Vec::new()).await,
                 Found::Handover(handover) => {
                     self.take_over(split, handover, reader, news).await?;
+                    continue;
+                }
+                Found::Wait(wait) => {
+                    (is_caught_up, has_queued) = (wait.is_caught_up, !wait.is_caught_up);
+                    let change = if is_caught_up { News::CaughtUp } else { News::Behind };
+                    if is_caught_up != was_caught_up && news.send((split.rank, change)).await.is_err() {
+                        return Ok(());
+                    }
+                    wait.until.await;
                     continue;
                 }
                 Found::CaughtUp if was_caught_up => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_connectors::pace::Pace;
 use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::edge::{Flow, Frontier, Peers};
 use keyweir_protocol::machine::{self, Cut, Decision, Told, Watermarks};
@@ -22,8 +23,11 @@ use crate::{Error, ErrorKind};
 /// How often an endless source looks at the clock, for idleness and arrival time.
 const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
 /// How often a server is asked for new splits. Files are looked for at each look at the clock, so that the records of a
-/// new one are read before they are late.
+/// new one are read before they are late, unless there are so many that listing them takes long.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+/// Each split that ends calls for a listing too. When thousands of files do, the next waits this many times as long as
+/// the last took.
+const REST_BETWEEN_ENDS: u32 = 4;
 
 /// A decision and what rests on it.
 #[derive(Default)]
@@ -74,11 +78,21 @@ struct Running {
     waiting: VecDeque<u32>,
     /// The splits that have given no news yet. It is `None` once the actor has been told that all have.
     unheard: Option<BTreeSet<u32>>,
+    /// The splits that have ended since the last discovery. They hold the watermark until their successors are known.
+    ended: Vec<u32>,
+    /// When the next discovery is due, and when it is if a split has ended.
+    discover_at: Duration,
+    rediscover_at: Duration,
+    pace: Pace,
     tasks: JoinSet<()>,
     news: mpsc::Sender<(u32, News)>,
 }
 
 impl Running {
+    fn is_discovery_due(&self, now: Duration) -> bool {
+        now >= if self.ended.is_empty() { self.discover_at } else { self.rediscover_at }
+    }
+
     fn heard(&mut self, rank: u32, news: News) -> News {
         self.unheard.iter_mut().for_each(|unheard| _ = unheard.remove(&rank));
         news
@@ -112,8 +126,18 @@ impl Sequencer {
         let waiting: VecDeque<_> =
             self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();
         waiting.iter().for_each(|rank| watermarks.read(*rank, self.tracks[rank].latest));
-        let mut running =
-            Running { watermarks, readers, waiting, unheard: Some(BTreeSet::new()), tasks: JoinSet::new(), news };
+        let mut running = Running {
+            watermarks,
+            readers,
+            waiting,
+            unheard: Some(BTreeSet::new()),
+            ended: Vec::new(),
+            discover_at: Duration::ZERO,
+            rediscover_at: Duration::ZERO,
+            pace: Pace::default(),
+            tasks: JoinSet::new(),
+            news,
+        };
 
         let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
         while let Ok(version) = self.amendments.try_recv() {
@@ -125,8 +149,6 @@ impl Sequencer {
         }
         self.decide(&mut running, Step { decision, ..Step::default() });
         self.start_readers(&mut running);
-        let discovery_interval = if self.reading.source.is_local() { Duration::ZERO } else { DISCOVERY_INTERVAL };
-        let mut discover_at = core.host.now() + discovery_interval;
         let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
         let mut asking = Box::pin(self.merges.clone().ask());
         while self.frontier.flow != Flow::Ended && !self.is_halted {
@@ -141,10 +163,9 @@ impl Sequencer {
                     continue;
                 }
                 () = &mut look_at_clock, if !is_finite => {
-                    if core.host.now() >= discover_at {
+                    if running.is_discovery_due(core.host.now()) {
                         self.discover(&mut running, &mut step.decision).await?;
                         self.start_readers(&mut running);
-                        discover_at = core.host.now() + discovery_interval;
                     }
                     // Set last, so that a slow listing leaves time for the readers' news.
                     look_at_clock.set(core.sleep(CLOCK_INTERVAL));
@@ -157,6 +178,10 @@ impl Sequencer {
                     }
                     News::CaughtUp => {
                         running.watermarks.caught_up(rank, core.host.now());
+                        continue;
+                    }
+                    News::Behind => {
+                        running.watermarks.read(rank, self.tracks[&rank].latest);
                         continue;
                     }
                     News::End => self.end_split(&mut running, rank, &mut step.decision).await?,
@@ -222,6 +247,7 @@ impl Sequencer {
     }
 
     async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
+        let started = self.reading.core.host.now();
         let mut splits = match self.checked.take() {
             Some(splits) => splits,
             None => self.reading.calls.make(None, self.reading.source.splits(&self.statuses())).await?,
@@ -243,6 +269,15 @@ impl Sequencer {
             running.watermarks.read(rank, Timestamp::MIN);
             running.waiting.push_back(rank);
         }
+        running.ended.drain(..).for_each(|rank| running.watermarks.finish(rank));
+        let now = self.reading.core.host.now();
+        (running.discover_at, running.rediscover_at) = if self.reading.source.is_local() {
+            let cost = now.saturating_sub(started);
+            let rest = running.pace.rest_after(cost);
+            (now + rest, now + rest.min(cost * REST_BETWEEN_ENDS))
+        } else {
+            (now + DISCOVERY_INTERVAL, now)
+        };
         Ok(())
     }
 
@@ -289,10 +324,14 @@ impl Sequencer {
     async fn end_split(&mut self, running: &mut Running, rank: u32, decision: &mut Decision) -> Result<(), Error> {
         self.tracks.get_mut(&rank).expect("only splits are read").status.finished = true;
         decision.finished = Some(rank);
-        if !self.reading.source.is_finite() {
-            self.discover(running, decision).await?;
+        if self.reading.source.is_finite() {
+            running.watermarks.finish(rank);
+        } else {
+            running.ended.push(rank);
+            if running.is_discovery_due(self.reading.core.host.now()) {
+                self.discover(running, decision).await?;
+            }
         }
-        running.watermarks.finish(rank);
         self.start_readers(running);
         Ok(())
     }

@@ -3,29 +3,39 @@
 //! A split is one *life* of a file: it ends when the file is truncated, or has lost its name and gone quiet. Names and
 //! inodes are both used again, so a life is known by its text too.
 
+mod discovery;
 mod growing;
 mod life;
+mod limits;
 mod reader;
+mod search;
 #[cfg(test)]
 mod tests;
+mod watcher;
 
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use self::life::{FileId, Life, Sighting};
+use self::life::Life;
+use self::limits::Limits;
 use self::reader::Followed;
+use self::watcher::Watcher;
 use super::cutter::Place;
-use super::decoding::{FileDecoder, Trial};
+use super::decoding::Trial;
 use super::input::{Start, describe_error, is_a_folder};
+use super::rotation::{Listing, Version, folder_of};
 use super::{SourceBuilder, paths};
 use crate::format::{Block, Format, Head};
 use crate::{ConnectorError, Split, SplitReader, SplitStatus};
 
 /// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet.
 const ROTATION_GRACE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
+
+/// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
+const SETTLING_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 2 });
 
 /// Whether the lines that have come so far show `format` how to read the rest. A lone CSV header doesn't.
 pub(super) fn is_enough<F: Format>(format: &F, start: &Start) -> bool {
@@ -37,19 +47,39 @@ pub(super) fn is_enough<F: Format>(format: &F, start: &Start) -> bool {
         || format.decoder(&Head::new("", &text, start.is_whole)).is_ok_and(|it| Trial::of(&*it, &text).has_event)
 }
 
-/// A file as it was when it was last looked at: its length, and when it was written.
-type Version = (FileId, u64, Option<SystemTime>);
-
 pub(super) struct Follower<F> {
     files: SourceBuilder,
     format: Arc<F>,
-    /// The files that hold nothing new, which spares reading them through at each listing.
-    exhausted: Mutex<BTreeSet<Version>>,
+    limits: Limits,
+    watcher: Watcher,
+    /// The files that hold nothing new, which spares reading them at each listing.
+    exhausted: Mutex<HashSet<Version>>,
+    /// The headers of the lives that format 1 found, by name. It didn't store them.
+    format_1_headers: Mutex<HashMap<String, Vec<u8>>>,
+    last_listing: Mutex<Option<KeptListing>>,
+}
+
+/// When thousands of files are rotated at once, each is looked for in the same listing.
+struct KeptListing {
+    listing: Listing,
+    /// The folder before it was listed, and since when it has been seen so.
+    version: Option<Version>,
+    since: Instant,
+    /// Whether the folder's time was past by then, so that any later change gives it another.
+    is_reliable: bool,
 }
 
 impl<F: Format> Follower<F> {
     pub fn new(files: SourceBuilder, format: Arc<F>) -> Self {
-        Self { files, format, exhausted: Mutex::default() }
+        Self {
+            files,
+            format,
+            limits: Limits::default(),
+            watcher: Watcher::default(),
+            exhausted: Mutex::default(),
+            format_1_headers: Mutex::default(),
+            last_listing: Mutex::default(),
+        }
     }
 
     pub fn describe(&self) -> String {
@@ -79,58 +109,25 @@ impl<F: Format> Follower<F> {
         Ok(!self.files.is_confined || path.canonicalize()?.starts_with(folder()?))
     }
 
-    /// A split for each file that has text which no split in `known` has read, or will.
-    pub fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
-        let mut lives = known.iter().map(Life::of).collect::<Result<Vec<_>, _>>()?;
-        let mut followed: BTreeSet<_> = lives.iter().filter(|life| !life.is_over).map(Life::file).collect();
-        let mut exhausted = self.exhausted.lock().unwrap_or_else(PoisonError::into_inner);
-        let (were_exhausted, mut splits) = (std::mem::take(&mut *exhausted), Vec::new());
-        for name in self.files.paths()? {
-            let Ok(metadata) = self.files.base.join(&name).metadata() else { continue };
-            let version = (FileId::of(&metadata), metadata.len(), metadata.modified().ok());
-            if !metadata.is_file() || followed.contains(&version.0) {
-                continue;
-            }
-            let news = if were_exhausted.contains(&version) { News::None } else { self.look_at(&name, &lives)? };
-            match news {
-                News::Life(life) => {
-                    splits.push(life.to_split(lives.len() as u32));
-                    followed.insert(life.file());
-                    lives.push(life);
-                }
-                News::None => _ = exhausted.insert(version),
-                News::NotYet => {}
-            }
-        }
-        Ok(splits)
+    fn path_of(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.files.base.join(name)
     }
 
-    fn look_at(&self, name: &Path, lives: &[Life]) -> Result<News, ConnectorError> {
-        let path = self.files.base.join(name);
-        let look = || {
-            if !self.is_allowed(&path)? {
-                return Err(io::Error::other("it leads outside the node's --files folder"));
+    /// Has `look` at the names in the folder of `path`.
+    fn beside<T>(&self, path: &Path, look: impl FnOnce(&Listing) -> T) -> io::Result<T> {
+        let (folder, mut last) = (folder_of(path), lock(&self.last_listing));
+        let version = folder.metadata().ok().map(|metadata| Version::of(&metadata));
+        let kept = match last.take().filter(|kept| kept.listing.folder == folder && kept.version == version) {
+            Some(kept) if kept.is_reliable => kept,
+            unreliable => {
+                let since = unreliable.map_or_else(Instant::now, |kept| kept.since);
+                // Some file systems keep times to two seconds, and others to the kernel's tick.
+                let is_coarse = version.is_none_or(|version| version.modified.subsec_nanos() == 0);
+                let is_reliable = since.elapsed() > Duration::from_millis(if is_coarse { 2000 } else { 20 });
+                KeptListing { listing: Listing::of(folder)?, version, since, is_reliable }
             }
-            let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
-            let Some(sighting) = Sighting::new(&path, self.format.text_encoding())? else {
-                return Ok((News::NotYet, None));
-            };
-            let start = sighting.start();
-            if !sighting.is_complete && !is_enough(&*self.format, &start) {
-                return Ok((News::NotYet, None));
-            }
-            Ok((sighting.news(name, lives)?, Some(start)))
         };
-        match look() {
-            Ok((News::Life(life), Some(start))) => {
-                FileDecoder::new(&*self.format, &life.name, &start)?;
-                Ok(News::Life(life))
-            }
-            Ok((news, _)) => Ok(news),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(News::NotYet),
-            Err(error) if lives.is_empty() => Err(unreadable(name, &error)),
-            Err(error) => Err(unreadable_for_now(name, &error)),
-        }
+        Ok(look(&last.insert(kept).listing))
     }
 
     /// Reads a split on from `place`, or from its start.
@@ -142,34 +139,12 @@ impl<F: Format> Follower<F> {
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
         let mut life = Life::of(&SplitStatus::new(split.clone(), None, false))?;
         life.reached = place.unwrap_or(life.reached);
-        Ok(Box::new(Followed::open(self, life, chunk_bytes)?))
-    }
-
-    /// The files that may have the text of `life`, the likeliest first: its own, under any name in its folder; then
-    /// whichever has its name; then rotated copies.
-    fn suspects(&self, life: &Life) -> Result<Vec<PathBuf>, ConnectorError> {
-        let path = Path::new(".").join(&self.files.base).join(&life.name);
-        let folder = path.parent().unwrap_or(&path);
-        let is_own = |path: &Path| path.metadata().is_ok_and(|metadata| FileId::of(&metadata) == life.file());
-        let mut suspects = match folder.read_dir() {
-            Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(unreadable_for_now(folder, &error)),
-        };
-        suspects.retain(|other: &PathBuf| is_own(other) || life::is_rotation_of(other, &path));
-        suspects.retain(|other| other.is_file() && self.is_allowed(other).unwrap_or(false));
-        suspects.sort_by_cached_key(|other| (!is_own(other), *other != path, other.clone()));
-        Ok(suspects)
+        Ok(Box::new(Followed::new(self, life, chunk_bytes)))
     }
 }
 
-/// What a file holds that no split has read.
-enum News {
-    Life(Life),
-    /// Nothing, until it changes.
-    None,
-    /// It is too soon to say.
-    NotYet,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> ConnectorError {

@@ -1,71 +1,82 @@
 //! Reads one life of a followed file, from whichever file has its text.
 
-use std::fs::File;
-use std::io;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::growing::Growing;
-use super::life::{Life, Sighting};
-use super::{Follower, unreadable_for_now};
-use crate::file::cutter::{Cutter, Place};
-use crate::file::decoding::FileDecoder;
-use crate::file::reader::FileReader;
-use crate::file::text::Reader;
+use super::growing::Condition;
+use super::life::Life;
+use super::limits::Turn;
+use super::search::{Holder, Search};
+use super::{Follower, lock};
+use crate::file::cutter::Place;
 use crate::format::Format;
-use crate::{Chunk, ConnectorError, Decode, Read, Records, SplitReader, blocking};
+use crate::{Chunk, ConnectorError, Decode, Read, Records, SplitReader, Wait, blocking};
 
-/// A file that has been quiet for long is looked at less often, since a glob may have hundreds of such.
-const LONG_QUIET: Duration = Duration::from_secs(5);
-const QUIET_PAUSE: Duration = Duration::from_millis(250);
+/// How often a file that has lost its name is read, and one that is missing is looked for.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// A listing can miss a file that is being renamed, so one search is not enough to give a life up.
+const MISSING_PATIENCE: Duration = if cfg!(test) { Duration::ZERO } else { RETRY_INTERVAL };
+/// How long a rotation that is under way is waited for.
+const UNSURE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// A glob's file that nothing has written for this long is closed, or dated files would use up the descriptors. If it
-/// grows after all, a new split goes on from there.
+/// The life of a glob's file ends once nothing has written it for this long, or dated files would pile up. If it grows
+/// after all, a new split goes on from there.
 const STALE_AGE: Duration = Duration::from_hours(24);
-
-/// A file that has a life's text.
-struct Holder<T> {
-    reader: FileReader<T>,
-    /// The file, if its length is that of its text.
-    plain: Option<File>,
-    /// A copy gets no more lines, so the life ends where it does.
-    is_copy: bool,
-    is_truncated: Arc<AtomicBool>,
-}
-
-impl<T> Holder<T> {
-    /// Whether it is old, and has nothing after `offset`.
-    fn is_stale(&self, offset: u64) -> bool {
-        let metadata = self.plain.as_ref().and_then(|file| file.metadata().ok()).filter(|it| it.len() == offset);
-        metadata.and_then(|it| it.modified().ok()?.elapsed().ok()).is_some_and(|age| age > STALE_AGE)
-    }
-}
 
 pub(super) struct Followed<F: Format> {
     follower: Arc<Follower<F>>,
     life: Life,
     chunk_bytes: usize,
-    /// `None` once no file has the text.
+    /// `None` until a file that has the text is found.
     holder: Option<Holder<F::Event>>,
-    has_warned: bool,
-    last_read: Instant,
+    searching_since: Option<Instant>,
+    is_given_up: bool,
+    /// It lasts from a read until the engine comes back for more, and so has found room for the chunk.
+    turn: Turn,
+    has_used_turn: bool,
+    unpacking: Turn,
 }
 
 impl<F: Format> Followed<F> {
-    pub fn open(follower: Arc<Follower<F>>, life: Life, chunk_bytes: usize) -> Result<Self, ConnectorError> {
-        let holder = find(&follower, &life, life.reached, chunk_bytes)?;
-        Ok(Self { follower, life, chunk_bytes, holder, has_warned: false, last_read: Instant::now() })
+    pub fn new(follower: Arc<Follower<F>>, life: Life, chunk_bytes: usize) -> Self {
+        Self {
+            turn: follower.limits.turn_to_read(),
+            has_used_turn: false,
+            unpacking: follower.limits.turn_to_unpack(),
+            follower,
+            life,
+            chunk_bytes,
+            holder: None,
+            searching_since: None,
+            is_given_up: false,
+        }
     }
 
-    /// Looks for a file that has the text up to `needed`, such as the copy that was made before a truncation.
-    async fn find_again(&mut self, needed: Place) -> Result<(), ConnectorError> {
+    /// Looks for a file that has the text up to `needed`, such as the copy that was made before a truncation. Says
+    /// whether to look again after a while.
+    async fn search(&mut self, needed: Place) -> Result<bool, ConnectorError> {
+        self.holder = None;
         let (follower, life, chunk_bytes) = (self.follower.clone(), self.life.clone(), self.chunk_bytes);
-        self.holder = blocking::run(move || find(&follower, &life, needed, chunk_bytes)).await?;
-        Ok(())
+        let patience = match blocking::run(move || follower.search(&life, needed, chunk_bytes)).await? {
+            Search::Found(holder) => {
+                (self.holder, self.searching_since) = (Some(holder), None);
+                return Ok(false);
+            }
+            Search::Unsure => UNSURE_PATIENCE,
+            Search::Missing => MISSING_PATIENCE,
+        };
+        Ok(self.searching_since.get_or_insert_with(Instant::now).elapsed() < patience)
+    }
+
+    /// Closes a packed file, and says how to wait, if too many others are open.
+    fn limit_unpacking(&mut self) -> Result<(), Wait> {
+        if self.holder.as_ref().is_none_or(|holder| holder.is_plain) {
+            self.unpacking.end();
+            return Ok(());
+        }
+        self.unpacking.take().inspect_err(|_| self.holder = None)
     }
 
     /// A chunk with no records. What a truncation takes can't be had again, and stopping for good would lose the rest too.
@@ -73,42 +84,82 @@ impl<F: Format> Followed<F> {
         Read::Chunk(Chunk::new(Loss(self.life.name.clone()), cursor, 0))
     }
 
+    /// The engine repeats one cut at a time, so this takes no turn.
     async fn repeat(&mut self, cursor: &[u8]) -> Result<Read<F::Event>, ConnectorError> {
         let end = Place::from_cursor(cursor)?;
         // It is the cut of a warning.
         if end == self.life.reached {
             return Ok(self.loss(cursor.to_vec()));
         }
-        let is_long_enough = |file: &File| file.metadata().is_ok_and(|metadata| metadata.len() >= end.offset);
-        if let Some(holder) = self.holder.as_mut().filter(|holder| holder.plain.as_ref().is_none_or(is_long_enough))
+        if let Some(holder) = &mut self.holder
             && let Ok(read) = holder.reader.read(Some(cursor)).await
         {
             return Ok(read);
         }
-        self.find_again(end).await?;
-        match &mut self.holder {
-            Some(holder) => holder.reader.read(Some(cursor)).await,
-            None => Ok(self.loss(cursor.to_vec())),
+        while self.search(end).await? {
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
+        let Some(holder) = &mut self.holder else { return Ok(self.loss(cursor.to_vec())) };
+        let read = holder.reader.read(Some(cursor)).await;
+        let _ = self.limit_unpacking();
+        read
+    }
+
+    async fn read_in_turn(&mut self) -> Result<Read<F::Event>, ConnectorError> {
+        if std::mem::take(&mut self.has_used_turn) {
+            self.turn.end();
+        }
+        if let Err(wait) = self.turn.take() {
+            return Ok(Read::Wait(wait));
+        }
+        let read = self.read_on().await;
+        self.has_used_turn = matches!(read, Ok(Read::Chunk(_)));
+        if !self.has_used_turn {
+            self.turn.end();
+        }
+        read
     }
 
     async fn read_on(&mut self) -> Result<Read<F::Event>, ConnectorError> {
-        let is_named = self.follower.files.patterns.iter().any(|pattern| pattern.as_os_str() == &*self.life.name);
-        while let Some(holder) = &mut self.holder {
-            match holder.reader.read(None).await {
-                Err(_) if holder.is_truncated.load(Ordering::SeqCst) => self.find_again(self.life.reached).await?,
-                Ok(Read::CaughtUp) if holder.is_copy || !is_named && holder.is_stale(self.life.reached.offset) => {
-                    return Ok(Read::End);
+        while !self.is_given_up {
+            if self.holder.is_none() && self.search(self.life.reached).await? {
+                return Ok(pause(false));
+            }
+            if let Err(wait) = self.limit_unpacking() {
+                return Ok(Read::Wait(wait));
+            }
+            let Some(holder) = &mut self.holder else {
+                self.is_given_up = true;
+                tracing::warn!("{}", Loss(self.life.name.clone()));
+                return Ok(self.loss(self.life.reached.to_cursor()));
+            };
+            let read = holder.reader.read(None).await;
+            let condition = *lock(&holder.condition);
+            match (read, condition) {
+                (Err(_), Condition::Lost) => self.holder = None,
+                (Ok(Read::CaughtUp), _) if holder.is_copy => break,
+                (Ok(Read::CaughtUp), Condition::Named(version)) => {
+                    let is_named = self.follower.files.patterns.iter().any(|it| it.as_os_str() == &*self.life.name);
+                    if !is_named && version.length == self.life.reached.offset && version.age() > STALE_AGE {
+                        break;
+                    }
+                    let changed = self.follower.watcher.watch(self.follower.path_of(&self.life.name), version)?;
+                    let until = Box::pin(async { _ = tokio::time::timeout(STALE_AGE, changed).await });
+                    return Ok(Read::Wait(Wait { is_caught_up: true, until }));
                 }
-                read => return read,
+                (Ok(Read::CaughtUp), _) => return Ok(pause(true)),
+                (Ok(Read::End), _) => break,
+                (read, _) => return read,
             }
         }
-        if std::mem::replace(&mut self.has_warned, true) {
-            return Ok(Read::End);
-        }
-        tracing::warn!("{}", Loss(self.life.name.clone()));
-        Ok(self.loss(self.life.reached.to_cursor()))
+        self.holder = None;
+        self.unpacking.end();
+        Ok(Read::End)
     }
+}
+
+fn pause<T>(is_caught_up: bool) -> Read<T> {
+    Read::Wait(Wait { is_caught_up, until: Box::pin(tokio::time::sleep(RETRY_INTERVAL)) })
 }
 
 #[async_trait]
@@ -116,61 +167,13 @@ impl<F: Format> SplitReader<F::Event> for Followed<F> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<F::Event>, ConnectorError> {
         let read = match repeat {
             Some(cursor) => self.repeat(cursor).await?,
-            None => self.read_on().await?,
+            None => self.read_in_turn().await?,
         };
-        match &read {
-            Read::Chunk(chunk) => {
-                (self.life.reached, self.last_read) = (Place::from_cursor(&chunk.cursor)?, Instant::now());
-            }
-            Read::CaughtUp if self.last_read.elapsed() > LONG_QUIET => tokio::time::sleep(QUIET_PAUSE).await,
-            _ => {}
+        if let Read::Chunk(chunk) = &read {
+            self.life.reached = Place::from_cursor(&chunk.cursor)?;
         }
         Ok(read)
     }
-}
-
-/// Opens, where `life` has reached, the first file that has its text up to `needed`.
-fn find<F: Format>(
-    follower: &Follower<F>,
-    life: &Life,
-    needed: Place,
-    chunk_bytes: usize,
-) -> Result<Option<Holder<F::Event>>, ConnectorError> {
-    for path in follower.suspects(life)? {
-        let is_truncated = Arc::default();
-        let open = || {
-            let Some(sighting) = Sighting::new(&path, follower.format.text_encoding())? else { return Ok(None) };
-            let Some(start) = sighting.start_of(life) else { return Ok(None) };
-            if needed != life.reached && sighting.pass(needed)?.0 != needed {
-                return Ok(None);
-            }
-            let (passed, mut rest) = sighting.pass(life.reached)?;
-            if sighting.is_plain {
-                // A file that has been renamed is watched under its old name, so that it is let go.
-                let name = follower.files.base.join(&life.name);
-                let name = if sighting.id == life.file() { name } else { path.clone() };
-                let file = sighting.file.try_clone()?;
-                rest = Box::new(Growing::new(file, name, life.reached.offset, Arc::clone(&is_truncated))?) as Reader;
-            }
-            io::Result::Ok((passed == life.reached).then_some((sighting, start, rest)))
-        };
-        match open() {
-            Ok(Some((sighting, start, rest))) => {
-                let decoder = FileDecoder::new(&*follower.format, &life.name, &start)?;
-                let cutter = Cutter::new(rest, life.reached, decoder.framing(), chunk_bytes);
-                let mut reader = FileReader::new(&life.name, decoder, cutter, None);
-                reader.follows = true;
-                let (is_copy, plain) = (sighting.id != life.file(), sighting.is_plain.then_some(sighting.file));
-                return Ok(Some(Holder { reader, plain, is_copy, is_truncated }));
-            }
-            // A neighbour that can't be read is just not the copy that was hoped for.
-            Err(error) if error.kind() != io::ErrorKind::NotFound && path.ends_with(&life.name) => {
-                return Err(unreadable_for_now(Path::new(&life.name), &error));
-            }
-            _ => {}
-        }
-    }
-    Ok(None)
 }
 
 /// Says that the file of this name no longer has what was being read.

@@ -1,13 +1,17 @@
 use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use keyweir_state::Row;
 
+use crate::file::cutter::Place;
+use crate::file::rotation::FileId;
+use crate::file::tests::gzip;
 use crate::file::{FileSource, source};
 use crate::format::{RowFormat, rows};
 use crate::testing::Taken;
-use crate::{ConnectorErrorKind, Read, Source, SplitReader, SplitStatus};
+use crate::{ConnectorErrorKind, Read, Source, Split, SplitReader, SplitStatus};
 
 type Reader = Box<dyn SplitReader<Row>>;
 
@@ -49,6 +53,23 @@ impl Engine {
 
     fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Makes it look as if the file was last written this long ago.
+    fn age(&self, name: &str, minutes: u64) {
+        let time = SystemTime::now() - Duration::from_mins(minutes);
+        fs::File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
+    }
+
+    /// Does what `gzip` does, but for the time.
+    fn pack(&self, name: &str) {
+        self.write(&format!("{name}.gz"), gzip(&fs::read(self.path(name)).unwrap()));
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    fn copy_and_truncate(&self, name: &str, copy: &str) {
+        fs::copy(self.path(name), self.path(copy)).unwrap();
+        self.write(name, "");
     }
 
     fn restart(&mut self) {
@@ -116,7 +137,11 @@ async fn a_half_written_record_waits_for_its_end() {
 #[tokio::test]
 async fn each_line_is_read_once_through_every_kind_of_rotation() {
     type Rotate = fn(&Engine);
-    let rotations: [(&str, Rotate); 3] = [
+    let rotations: [(&str, Rotate); 4] = [
+        ("copy, truncate, then compress", |engine| {
+            engine.copy_and_truncate("t.csv", "t.csv.1");
+            engine.pack("t.csv.1");
+        }),
         ("rename", |engine| engine.rename("t.csv", "t.csv.1")),
         ("copy, then truncate", |engine| _ = fs::copy(engine.path("t.csv"), engine.path("t.csv.1")).unwrap()),
         ("compress", |engine| {
@@ -189,7 +214,9 @@ async fn new_files_under_a_glob_are_read_however_alike_they_are() {
     assert_eq!(engine.read().await, "1");
     engine.write("a.csv", csv(&[1]));
     engine.write("c.csv.zst", zstd::encode_all(csv(&[2]).trim_end().as_bytes(), 1).unwrap());
-    assert_eq!(engine.read().await, "1 2");
+    assert_eq!(engine.read().await, "1", "a packed file may be half written");
+    engine.age("c.csv.zst", 10);
+    assert_eq!(engine.read().await, "2");
     engine.restart();
     engine.append("b.csv", "3,x\n");
     assert_eq!(engine.read().await, "3");
@@ -244,4 +271,140 @@ async fn a_link_that_appears_later_cannot_lead_out_of_a_confined_folder() {
     outside.write("private.csv", csv(&[1]));
     std::os::unix::fs::symlink(outside.path("private.csv"), engine.path("t.csv")).unwrap();
     assert!(engine.source.splits(&[]).await.unwrap_err().to_string().contains("leads outside"));
+}
+
+#[tokio::test]
+async fn a_copy_that_is_half_packed_is_waited_for() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    let packed = gzip(csv(&[1, 2]).as_bytes());
+    engine.write("t.csv", csv(&[3]));
+    engine.write("t.csv.1.gz", &packed[..packed.len() - 4]);
+    assert_eq!(engine.read().await, "");
+    engine.write("t.csv.1.gz", packed);
+    assert_eq!(engine.read().await, "2 3");
+    assert!(!engine.has_warned());
+}
+
+#[tokio::test]
+async fn the_last_line_of_a_copy_needs_no_end() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]) + "2,x");
+    assert_eq!(engine.read().await, "1");
+    engine.copy_and_truncate("t.csv", "t.csv.1");
+    assert_eq!(engine.read().await, "2");
+}
+
+#[tokio::test]
+async fn a_file_that_is_renamed_and_then_packed_is_read_once() {
+    for renamed in ["app-2025-03-03.log", "app.1.log", "monday"] {
+        for (is_stopped, is_seen_renamed) in [(false, false), (false, true), (true, false), (true, true)] {
+            let (mut engine, case) = (Engine::new("*"), format!("{renamed} {is_stopped} {is_seen_renamed}"));
+            engine.write("app.log", csv(&[1]));
+            assert_eq!(engine.read().await, "1", "{case}");
+            engine.append("app.log", "2,x\n");
+            engine.rename("app.log", renamed);
+            let early = if is_seen_renamed { engine.read().await } else { String::new() };
+            if is_stopped {
+                engine.restart();
+            }
+            engine.pack(renamed);
+            engine.age(&format!("{renamed}.gz"), 10);
+            assert_eq!(early + &engine.read().await, "2", "{case}");
+            engine.restart();
+            engine.write("app.log", csv(&[3]));
+            assert_eq!(engine.read().await, "3", "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_rotated_twice_unseen_loses_no_line_and_older_copies_stay_unread() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv.4", csv(&[99]));
+    engine.age("t.csv.4", 40);
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    for (row, copy, age) in [("2,x\n", "t.csv.3", 30), ("3,x\n", "t.csv.2", 20), ("4,x\n", "t.csv.1", 10)] {
+        engine.append("t.csv", row);
+        engine.copy_and_truncate("t.csv", copy);
+        engine.pack(copy);
+        engine.age(&format!("{copy}.gz"), age);
+    }
+    engine.write("t.1.csv", csv(&[98]));
+    assert_eq!(engine.read().await, "2 3 4");
+    engine.restart();
+    engine.append("t.csv", "5,x\n");
+    assert_eq!(engine.read().await, "5");
+    assert!(!engine.has_warned());
+}
+
+#[tokio::test]
+async fn a_truncated_csv_keeps_its_header_unless_it_gets_another() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", "pad,n\nx,1\n");
+    assert_eq!(engine.read().await, "1");
+    for (text, expected, lines) in [
+        ("x,2\n", "2", &[1][..]),
+        ("x,3\nx,4\n", "3 4", &[1, 2]),
+        ("x,five\n", "five", &[1]),
+        ("pad,n\nx,6\n", "6", &[2]),
+        ("n,more,pad\n7,y,x\n", "7", &[2]),
+        ("8,y,x\n", "8", &[1]),
+    ] {
+        engine.write("t.csv", text);
+        engine.taken.positions.clear();
+        assert_eq!((engine.read().await.as_str(), &engine.taken.positions[..]), (expected, lines));
+        engine.restart();
+    }
+    engine.append("t.csv", "9,y,x\n");
+    assert_eq!(engine.read().await, "9");
+}
+
+#[tokio::test]
+async fn a_split_of_format_1_goes_on_and_its_header_outlives_a_truncation() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1, 2]));
+    let (file, mut head) = (FileId::of(&engine.path("t.csv").metadata().unwrap()), Place::default());
+    head.advance(csv(&[1]).as_bytes());
+    let split = Split { detail: crate::stored::encode(&(file, head, Place::default())), ..Split::new(0, "t.csv") };
+    engine.splits.push((SplitStatus::new(split, Some(head.to_cursor()), false), None));
+    assert_eq!(engine.read().await, "2");
+    engine.write("t.csv", "3,x\n");
+    assert_eq!(engine.read().await, "3");
+}
+
+#[tokio::test]
+async fn numbered_files_that_start_alike_are_all_read() {
+    let mut engine = Engine::new("*");
+    engine.write("part-00001", csv(&[1]));
+    engine.write("part-00002", csv(&[1, 2]));
+    assert_eq!(engine.read().await, "1 1 2");
+}
+
+#[tokio::test]
+async fn a_quiet_reader_is_woken_when_its_file_grows() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    let Read::Wait(wait) = engine.splits[0].1.as_mut().unwrap().read(None).await.unwrap() else { panic!("no wait") };
+    assert!(wait.is_caught_up);
+    engine.append("t.csv", "2,x\n");
+    tokio::time::timeout(Duration::from_secs(60), wait.until).await.unwrap();
+    assert_eq!(engine.read().await, "2");
+}
+
+#[tokio::test]
+async fn a_file_that_was_closed_for_others_is_found_again_after_a_rotation() {
+    let mut engine = Engine::new("*.csv");
+    (0..300).for_each(|index| engine.write(&format!("{index:03}.csv"), csv(&[index])));
+    assert_eq!(engine.read().await.split(' ').count(), 300);
+    for name in ["000.csv", "001.csv", "002.csv"] {
+        engine.append(name, "1000,x\n");
+    }
+    engine.rename("001.csv", "elsewhere");
+    engine.pack("002.csv");
+    assert_eq!(engine.read().await, "1000 1000 1000");
+    assert!(!engine.has_warned());
 }

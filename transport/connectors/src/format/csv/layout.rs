@@ -118,6 +118,27 @@ impl Survey {
     }
 }
 
+/// Whether `head` goes straight on with rows, in a file that had `header` above its rows before it was truncated.
+#[cfg(feature = "file")]
+pub(crate) fn lacks_header(head: &str, header: &str) -> bool {
+    let old_rows = parse_rows(header, find_separator(header, &|_| false), MAX_TITLE_ROWS);
+    let Some(old) = old_rows.iter().max_by_key(|row| row.filled()) else { return false };
+    let is_name = |cell: &str| !cell.is_empty() && old.cells.iter().any(|name| name.eq_ignore_ascii_case(cell));
+    let rows = parse_rows(head, find_separator(head, &is_name), MAX_TITLE_ROWS);
+    let Some((first, rest)) = rows.split_first() else { return false };
+    if first.text.trim_start().starts_with('{') || old_rows.iter().any(|row| row.text == first.text) {
+        return false;
+    }
+    let is_wide_enough = first.cells.len() >= old.used_width();
+    if is_wide_enough && first.has_values() {
+        return true;
+    }
+    // A new header keeps most of the old names, or is words above values.
+    let has_old_names = rows.iter().any(|row| row.known_names(&is_name) * 2 > old.filled());
+    let has_new_names = is_wide_enough && rest.first().is_some_and(Row::has_values);
+    !has_old_names && !has_new_names
+}
+
 fn widest(rows: &[Row<'_>]) -> usize {
     rows.iter().map(Row::used_width).max().unwrap_or(0)
 }

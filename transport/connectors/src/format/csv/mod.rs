@@ -4,6 +4,8 @@
 mod header;
 mod layout;
 
+#[cfg(feature = "file")]
+pub(crate) use layout::lacks_header;
 pub(super) use layout::{Layout, Survey};
 
 use memchr::memchr_iter;

@@ -1,0 +1,246 @@
+//! Finds the files that have new text, and tells that from text which was read before under another name or inode.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::life::{Header, Life, Sighting};
+use super::{Follower, SETTLING_TIME, is_enough, lock, unreadable, unreadable_for_now};
+use crate::file::cutter::Place;
+use crate::file::decoding::FileDecoder;
+use crate::file::input::Start;
+use crate::file::rotation::{FileId, Version, is_packed, is_rotation_of, is_surely_rotated, originals, unpacked};
+use crate::format::{Format, lacks_header};
+use crate::{ConnectorError, Split, SplitStatus};
+
+/// What a file holds that no split has read.
+enum News {
+    Life(Life),
+    /// Nothing, until it changes.
+    None,
+    /// It is too soon to say.
+    NotYet,
+}
+
+/// Why a file couldn't be looked at.
+enum Trouble {
+    Io(io::Error),
+    Format(ConnectorError),
+}
+
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// Every life, in the order that they were found.
+#[derive(Default)]
+struct Lives {
+    all: Vec<Life>,
+    by_head: HashMap<Place, Vec<usize>>,
+    latest_by_name: HashMap<String, usize>,
+}
+
+impl Lives {
+    fn add(&mut self, life: Life) {
+        self.by_head.entry(life.head).or_default().push(self.all.len());
+        self.latest_by_name.insert(life.name.clone(), self.all.len());
+        self.all.push(life);
+    }
+
+    fn latest(&self, name: &str) -> Option<&Life> {
+        self.latest_by_name.get(name).map(|index| &self.all[*index])
+    }
+
+    /// The latest life of the file that `name` is a rotation of.
+    fn original(&self, name: &str) -> Option<&Life> {
+        originals(name).iter().find_map(|original| self.latest(original))
+    }
+
+    /// Those whose heads the file `name` starts with.
+    fn like(&self, name: &str, sighting: &Sighting) -> impl Iterator<Item = &Life> {
+        let mut indexes: BTreeSet<usize> =
+            sighting.line_ends().filter_map(|end| self.by_head.get(&end)).flatten().copied().collect();
+        // The head of a packed file need not end with a line.
+        indexes.extend(self.latest_by_name.get(name).filter(|index| sighting.start_of(&self.all[**index]).is_some()));
+        indexes.into_iter().map(|index| &self.all[index])
+    }
+}
+
+impl<F: Format> Follower<F> {
+    /// A split for each file that has text which no split in `known` has read, or will.
+    pub fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
+        let running = known.iter().filter(|status| !status.finished);
+        let mut followed: HashSet<FileId> =
+            running.map(|status| Life::of(status).map(|life| life.file)).collect::<Result<_, _>>()?;
+        let mut exhausted = lock(&self.exhausted);
+        let (were_exhausted, mut changed) = (std::mem::take(&mut *exhausted), Vec::new());
+        for (order, name) in self.files.paths()?.into_iter().enumerate() {
+            match Version::at(&self.path_of(&name)).filter(|version| !followed.contains(&version.id)) {
+                Some(version) if were_exhausted.contains(&version) => _ = exhausted.insert(version),
+                Some(version) => changed.push((order, name, version)),
+                None => {}
+            }
+        }
+        if changed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut lives, mut orders) = (Lives::default(), Vec::new());
+        known.iter().try_for_each(|status| Life::of(status).map(|life| lives.add(life)))?;
+        // A file is looked at before its rotated copies, so that they are known as such.
+        changed.sort_by_key(|(_, name, _)| name.as_os_str().len());
+        for (order, name, version) in changed {
+            if followed.contains(&version.id) {
+                continue;
+            }
+            let before = lives.all.len();
+            match self.look_at(&name, &mut lives) {
+                Ok(News::Life(life)) => lives.add(life),
+                Ok(News::None) => _ = exhausted.insert(version),
+                Ok(News::NotYet) => {}
+                Err(Trouble::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(Trouble::Io(error)) if known.is_empty() => return Err(unreadable(&name, &error)),
+                Err(Trouble::Io(error)) => return Err(unreadable_for_now(&name, &error)),
+                Err(Trouble::Format(error)) => return Err(error),
+            }
+            followed.extend(lives.all[before..].iter().map(|life| life.file));
+            orders.resize(lives.all.len() - known.len(), order);
+        }
+        let mut found: Vec<_> = orders.into_iter().zip(&lives.all[known.len()..]).collect();
+        found.sort_by_key(|(order, _)| *order);
+        Ok((known.len() as u32..).zip(found).map(|(rank, (_, life))| life.to_split(rank)).collect())
+    }
+
+    fn look_at(&self, name: &Path, lives: &mut Lives) -> Result<News, Trouble> {
+        let path = self.path_of(name);
+        if !self.is_allowed(&path)? {
+            return Err(io::Error::other("it leads outside the node's --files folder").into());
+        }
+        let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
+        let Some(sighting) = Sighting::new(&path, self.format.text_encoding())? else { return Ok(News::NotYet) };
+        let may_be_half_copied = |original: &Life| {
+            (sighting.head.len() as u64) < original.head.offset && sighting.version.age() < SETTLING_TIME
+        };
+        if lives.original(name).is_some_and(may_be_half_copied) || !self.add_missed(name, &sighting, lives)? {
+            return Ok(News::NotYet);
+        }
+        self.news(name, &sighting, lives)
+    }
+
+    /// Adds the lives that the file `name` has had since its last known one, which are in its rotated copies. It may have
+    /// been rotated twice while the job was behind or stopped. Says whether that is all of them.
+    fn add_missed(&self, name: &str, current: &Sighting, lives: &mut Lives) -> Result<bool, Trouble> {
+        let Some(last) = lives.latest(name) else { return Ok(true) };
+        let path = self.path_of(name);
+        let mut copies = self.beside(&path, |listing| listing.rotations_of(&path))?;
+        copies.retain(|copy| is_surely_rotated(copy, &path));
+        let mut dated = Vec::new();
+        // A copy that is being packed is there twice.
+        for copy in copies.iter().filter(|copy| !is_packed(copy) || !copies.iter().any(|it| it == unpacked(copy))) {
+            let copy = Path::new(name).with_file_name(copy);
+            let metadata = self.path_of(&copy).metadata();
+            if metadata.is_err() && self.path_of(&copy).is_symlink() {
+                continue;
+            }
+            let metadata = metadata?;
+            if metadata.is_file() && self.is_allowed(&self.path_of(&copy))? {
+                dated.push((Reverse(Version::of(&metadata).modified), copy));
+            }
+        }
+        dated.sort();
+        // Only copies that are newer than that of the last life count. Older ones may be from before the job.
+        let (mut newer, mut has_found_last) = (Vec::new(), false);
+        for (_, copy) in dated {
+            match Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding()) {
+                Ok(Some(sighting)) if sighting.start_of(last).is_some() => {
+                    has_found_last = true;
+                    break;
+                }
+                Ok(Some(sighting)) => newer.push((copy, sighting.version.id)),
+                Ok(None) => return Ok(false),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+                Err(error) => tracing::warn!("{}", unreadable(&copy, &error)),
+            }
+        }
+        for (copy, id) in newer.into_iter().rev().filter(|_| has_found_last) {
+            let sighting = Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding())?;
+            let Some(sighting) = sighting.filter(|sighting| sighting.version.id == id) else { return Ok(false) };
+            let is_of_current = !current.head.is_empty()
+                && (current.head.starts_with(&sighting.head) || sighting.head.starts_with(&current.head));
+            if !is_of_current && let News::Life(life) = self.news(&copy.to_string_lossy(), &sighting, lives)? {
+                lives.add(life);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether the file `name` may have the text of `life`. Files with unrelated names are never taken for each other,
+    /// however alike they are, unless one is packed and the other has gone.
+    fn may_continue(&self, name: &str, id: FileId, life: &Life, lives: &Lives) -> bool {
+        let has_gone = || {
+            let now = Version::at(&self.path_of(&life.name));
+            now.is_none_or(|now| now.id != life.file || now.length < life.reached.offset)
+                || lives.latest(&life.name).is_some_and(|latest| latest.head != life.head)
+        };
+        id == life.file || is_rotation_of(name, &life.name) || is_packed(name) && !is_packed(&life.name) && has_gone()
+    }
+
+    fn news(&self, name: &str, sighting: &Sighting, lives: &Lives) -> Result<News, Trouble> {
+        let id = sighting.version.id;
+        let mut earlier: Vec<_> =
+            lives.like(name, sighting).filter(|life| self.may_continue(name, id, life, lives)).collect();
+        if earlier.iter().any(|life| !life.is_over) {
+            return Ok(News::NotYet);
+        }
+        // A file that starts as it did several lives ago has merely been written anew.
+        let last_of_name = earlier.iter().rfind(|life| life.name == name).copied();
+        earlier.retain(|life| life.name != name);
+        earlier.extend(last_of_name);
+        earlier.sort_by_key(|life| life.reached.offset);
+
+        let ((mut passed, mut rest), mut continued) = (sighting.pass(Place::default())?, None);
+        for life in earlier {
+            passed.pass(&mut rest, life.reached.offset, &mut io::sink())?;
+            let is_copy = id != life.file && name != life.name && is_rotation_of(name, &life.name);
+            if passed == life.reached {
+                continued = Some(life);
+            } else if passed.offset < life.reached.offset && is_copy {
+                // It was made a moment before the last lines were read from the file itself.
+                return Ok(News::None);
+            }
+        }
+        if continued.is_some_and(|life| life.reached == passed) && rest.read(&mut [0])? == 0 {
+            return Ok(News::None);
+        }
+        let start = sighting.start();
+        let borrowed = match continued {
+            Some(life) => life.header.borrowed().to_vec(),
+            None => self.header_to_borrow(name, &start, lives).unwrap_or_default(),
+        };
+        if !sighting.is_complete && !is_enough(&*self.format, &start.below(&borrowed)) {
+            return Ok(News::None);
+        }
+        let decoder = FileDecoder::below(&borrowed, &*self.format, name, &start).map_err(Trouble::Format)?;
+        Ok(News::Life(Life {
+            name: name.to_owned(),
+            file: id,
+            head: sighting.head_end(),
+            header: if borrowed.is_empty() { Header::Own(decoder.header(&start)) } else { Header::Borrowed(borrowed) },
+            reached: continued.map_or(Place::default(), |life| life.reached),
+            is_over: false,
+        }))
+    }
+
+    /// The header that the file `name` had before, if it now starts without one.
+    fn header_to_borrow(&self, name: &str, start: &Start, lives: &Lives) -> Option<Vec<u8>> {
+        let last = lives.original(name).or_else(|| lives.latest(name))?;
+        let header = match &last.header {
+            Header::Own(lines) | Header::Borrowed(lines) => lines.clone(),
+            Header::Unknown => lock(&self.format_1_headers).get(&last.name)?.clone(),
+        };
+        let is_lacking = lacks_header(&start.text(), &Start::of_lines(&header, start.encoding, false).text());
+        is_lacking.then_some(header)
+    }
+}

@@ -1,0 +1,201 @@
+//! The sink that writes a file exactly once: it syncs, commits its length, and cuts back to that after a crash.
+
+mod output;
+mod rotated;
+mod state;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use self::output::{Found, OutputFile};
+use self::state::State;
+use self::writer::FileWriter;
+use super::cutter::Place;
+use super::rotation::{folder_of, is_packed};
+use crate::format::{Encoding, LineWriter, Syntax};
+use crate::lines::{Destination, TextWriter, write_error};
+use crate::stdout::without_controls;
+use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, blocking};
+
+/// Writes results to the file at `path`: as CSV if its extension is `csv`, and otherwise as JSON Lines. A new job
+/// replaces the file. If it is moved, truncated or removed later, the results go on in a new file at that path.
+pub fn sink(path: impl Into<PathBuf>) -> FileSink {
+    let path = path.into();
+    let encoding = Encoding::new(Syntax::of_path(&path).unwrap_or(Syntax::JsonLines));
+    FileSink { name: path.display().to_string(), path, encoding, replaces: true, replace_option: "replace(true)" }
+}
+
+/// A sink of any serde type, made by [`sink()`]. A pipe or a device can't be cut back, so it gets results at least once.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FileSink {
+    name: String,
+    path: PathBuf,
+    encoding: Encoding,
+    replaces: bool,
+    /// How the user would allow that.
+    replace_option: &'static str,
+}
+
+impl FileSink {
+    /// How results are written.
+    pub fn encoding(self, encoding: Encoding) -> Self {
+        Self { encoding, ..self }
+    }
+
+    /// Finds a relative path from `folder`, not from the working folder. Messages still call it as it was written.
+    pub fn relative_to(self, folder: impl AsRef<Path>) -> Self {
+        Self { path: folder.as_ref().join(&self.path), ..self }
+    }
+
+    /// Whether a new job replaces a file that holds something, as it does by default, or is refused.
+    pub fn replace(self, replaces: bool) -> Self {
+        Self { replaces, ..self }
+    }
+
+    /// What that refusal tells the user to set.
+    #[doc(hidden)]
+    pub fn replace_option(self, replace_option: &'static str) -> Self {
+        Self { replace_option, ..self }
+    }
+
+    fn is_special(&self) -> bool {
+        // These may lead to a regular file, but it is the shell's, which may have opened it to append.
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|path| self.path.starts_with(path));
+        is_descriptor || self.path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+    }
+
+    fn refuse(&self, problem: &str) -> ConnectorError {
+        ConnectorError::invalid(format!("can't write {}: {problem}", self.name))
+    }
+
+    fn fault(&self, error: &io::Error) -> ConnectorError {
+        match error.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => self.refuse(&error.to_string()),
+            _ => write_error(&self.name, error),
+        }
+    }
+
+    fn line_writer(&self, state: &State) -> LineWriter {
+        LineWriter::new(self.encoding.clone(), state.written.columns.clone())
+    }
+
+    fn check(&self, state: &State) -> Result<(), ConnectorError> {
+        if self.is_special() {
+            return Ok(());
+        }
+        if self.path.is_dir() {
+            return Err(self.refuse("it is a folder; name a file"));
+        }
+        let folder = folder_of(&self.path);
+        if !folder.is_dir() {
+            return Err(self.refuse(&format!("the folder {} does not exist; make it first", folder.display())));
+        }
+        if is_packed(&self.name) {
+            return Err(self.refuse("results are not compressed; name a .csv or .jsonl file"));
+        }
+        self.inspect(state)?;
+        self.check_replaceable(state)
+    }
+
+    /// Compares the file with what `state` says was written. One that is as long, and differs, was not rotated: what it
+    /// holds is not the job's to cut back or add to.
+    fn inspect(&self, state: &State) -> Result<Found, ConnectorError> {
+        let (written, mut end) = (state.end(), Place::default());
+        if written.offset == 0 {
+            return Ok(Found::Written);
+        }
+        match File::open(&self.path).and_then(|mut file| end.pass(&mut file, written.offset, &mut io::sink())) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound && self.length() > 0 => Err(self.fault(&error)),
+            _ if end.offset < written.offset => Ok(Found::Shorter(end)),
+            _ if end.has_same_text(written) => Ok(Found::Written),
+            _ => Err(ConnectorError::invalid(format!(
+                "{} is not as this job left it: it was edited or replaced; put it back, or move it away to have the job \
+                 go on in a new file",
+                self.name
+            ))),
+        }
+    }
+
+    fn length(&self) -> u64 {
+        self.path.metadata().map_or(0, |metadata| metadata.len())
+    }
+
+    /// Refuses to cut a file to nothing, unless that is allowed, or it has only what the job was about to write.
+    fn check_replaceable(&self, state: &State) -> Result<(), ConnectorError> {
+        if self.replaces || state.written.length > 0 || self.length() == 0 {
+            return Ok(());
+        }
+        let (mut own, mut found) = (Vec::new(), Vec::new());
+        self.line_writer(state).write_header(&mut own);
+        own.extend_from_slice(&state.held);
+        let read = File::open(&self.path).and_then(|file| file.take(own.len() as u64 + 1).read_to_end(&mut found));
+        read.map_err(|error| self.fault(&error))?;
+        if own.starts_with(&found) {
+            return Ok(());
+        }
+        let option = self.replace_option;
+        Err(self.refuse(&format!("it exists, and is not empty; move it away, name another file, or set `{option}`")))
+    }
+
+    fn report_rotation(&self, has_copy: bool) {
+        let name = &self.name;
+        if has_copy {
+            tracing::info!("{name} was rotated; results go on in a new file");
+        } else {
+            tracing::warn!("{name} was moved, truncated or removed; it will have only the results from here on");
+        }
+    }
+
+    /// Opens a pipe or a device.
+    fn open_special(&self) -> Result<Destination, ConnectorError> {
+        let mut file = OpenOptions::new().append(true).open(&self.path).map_err(|error| self.fault(&error))?;
+        if file.is_terminal() {
+            return Ok(Box::new(move |bytes| file.write_all(without_controls(bytes).as_bytes())));
+        }
+        Ok(Box::new(move |bytes| file.write_all(bytes)))
+    }
+}
+
+#[async_trait]
+impl<T: Serialize> Sink<T> for FileSink {
+    fn describe(&self) -> String {
+        format!("file {} as {}", self.name, self.encoding.describe())
+    }
+
+    fn guarantee(&self) -> Guarantee {
+        if self.is_special() { Guarantee::AtLeastOnce } else { Guarantee::ExactlyOnce }
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        self.encoding.encode(result, out)
+    }
+
+    async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
+        let (sink, state) = (self.clone(), State::decode(committed)?);
+        blocking::run(move || sink.check(&state)).await
+    }
+
+    async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        let (sink, state) = (self.clone(), State::decode(takeover.committed.as_deref())?);
+        blocking::run_detached(move || {
+            let name = sink.name.clone();
+            Ok(match sink.is_special() {
+                true => Opened::new(TextWriter::new(name, sink.open_special()?, sink.line_writer(&state))),
+                false => Opened::new(FileWriter::new(name, OutputFile::take_over(sink, state)?)),
+            })
+        })
+        .await
+    }
+}

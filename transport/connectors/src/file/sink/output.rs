@@ -1,0 +1,207 @@
+//! The regular file at a sink's path, and the next one there when that is moved, truncated or removed.
+//!
+//! After a crash, whatever follows the committed length is cut off. That is safe only in a file that the committed state
+//! describes, so the first rows for a new file are held in the state, and are written once that is committed.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+
+use super::FileSink;
+use super::rotated::{self, Recent};
+use super::state::State;
+use crate::ConnectorError;
+use crate::file::cutter::Place;
+use crate::file::rotation::{Version, folder_of};
+use crate::format::LineWriter;
+
+/// What is at a sink's path.
+pub(super) enum Found {
+    /// What was written, and perhaps more.
+    Written,
+    /// Less than that, or nothing: text that ends here.
+    Shorter(Place),
+}
+
+pub(super) struct OutputFile {
+    sink: FileSink,
+    file: File,
+    /// The file as it was left.
+    version: Version,
+    pub state: State,
+    /// Whether the state must be committed before anything is written.
+    is_new: bool,
+    recent: Recent,
+}
+
+impl OutputFile {
+    /// Goes on from the committed `state`.
+    pub fn take_over(sink: FileSink, mut state: State) -> Result<Self, ConnectorError> {
+        let is_new = match sink.inspect(&state)? {
+            Found::Written => {
+                sink.check_replaceable(&state)?;
+                state.written.length == 0 && state.held.is_empty() && !sink.replaces
+            }
+            Found::Shorter(end) => {
+                let surplus = rotated::surplus(&sink.path, &state, sink.encoding.syntax());
+                sink.report_rotation(surplus.is_some());
+                state.surplus.extend(surplus.unwrap_or_default());
+                state.set_end(end);
+                true
+            }
+        };
+        let open = || {
+            let file = open_to_append(&sink)?;
+            if file.metadata()?.len() > state.written.length {
+                cut(&file, &sink, state.written.length)?;
+            }
+            file.sync_all()?;
+            io::Result::Ok((Version::of(&file.metadata()?), file))
+        };
+        let (version, file) = open().map_err(|error| sink.fault(&error))?;
+        Ok(Self { sink, file, version, state, is_new, recent: Recent::default() })
+    }
+
+    pub fn line_writer(&self) -> LineWriter {
+        self.sink.line_writer(&self.state)
+    }
+
+    /// Writes `rows` durably, or holds them in the state.
+    pub fn write(&mut self, rows: Vec<u8>) -> Result<(), ConnectorError> {
+        let mut rows = self.without_surplus(rows);
+        loop {
+            self.follow_rotation(&mut rows)?;
+            if rows.is_empty() {
+                return Ok(());
+            }
+            if std::mem::take(&mut self.is_new) {
+                self.state.held = rows;
+                return Ok(());
+            }
+            if self.append(&mut rows).map_err(|error| self.sink.fault(&error))? {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn write_held(&mut self) -> Result<(), ConnectorError> {
+        let held = std::mem::take(&mut self.state.held);
+        self.write(held)
+    }
+
+    /// Leaves a file at the path, with a header if it has nothing else.
+    pub fn finish(&mut self) -> Result<(), ConnectorError> {
+        let mut rows = Vec::new();
+        loop {
+            self.follow_rotation(&mut rows)?;
+            if self.append(&mut rows).map_err(|error| self.sink.fault(&error))? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Results may come in another order after a crash, so each row is looked for among all the surplus.
+    fn without_surplus(&mut self, rows: Vec<u8>) -> Vec<u8> {
+        if self.state.surplus.is_empty() {
+            return rows;
+        }
+        let mut counts: HashMap<Vec<u8>, usize> = HashMap::new();
+        self.state.surplus.drain(..).for_each(|row| *counts.entry(row).or_default() += 1);
+        let mut new_rows = Vec::new();
+        for row in rotated::rows(&rows, self.sink.encoding.syntax()) {
+            match counts.get_mut(row) {
+                Some(count) if *count > 0 => *count -= 1,
+                _ => new_rows.extend_from_slice(row),
+            }
+        }
+        self.state.surplus = counts.into_iter().flat_map(|(row, count)| vec![row; count]).collect();
+        new_rows
+    }
+
+    /// Goes on at the end of what the path has, if that isn't the file as it was left. Rows that a rotation has lost are
+    /// put before `rows`.
+    fn follow_rotation(&mut self, rows: &mut Vec<u8>) -> Result<(), ConnectorError> {
+        let (sink, left) = (&self.sink, self.version);
+        if Version::at(&sink.path).is_some_and(|now| (now.id, now.length) == (left.id, left.length)) {
+            return Ok(());
+        }
+        let recent = std::mem::take(&mut self.recent);
+        if let Found::Shorter(_) = sink.inspect(&self.state)? {
+            let missing = recent.missing_from_copy(&sink.path, left, sink.encoding.syntax());
+            sink.report_rotation(missing.is_some());
+            rows.splice(..0, missing.unwrap_or_default());
+        }
+        let open = || {
+            let (mut file, mut end) = (open_to_append(sink)?, Place::default());
+            end.pass(&mut file, u64::MAX, &mut io::sink())?;
+            let version = Version { length: end.offset, ..Version::of(&file.metadata()?) };
+            io::Result::Ok((file, end, version))
+        };
+        let (file, end, version) = open().map_err(|error| match error.kind() {
+            // A file that rotation has just made may lack its owner for a moment.
+            io::ErrorKind::PermissionDenied => ConnectorError::transient(sink.fault(&error)),
+            _ => sink.fault(&error),
+        })?;
+        (self.file, self.version, self.state.version, self.is_new) = (file, version, Some(version), true);
+        self.state.set_end(end);
+        Ok(())
+    }
+
+    /// Takes `rows` and says true, unless the file has changed since it was last looked at.
+    fn append(&mut self, rows: &mut Vec<u8>) -> io::Result<bool> {
+        let (mut end, lead) = (self.state.end(), self.lead()?);
+        let joined = (!lead.is_empty()).then(|| [&lead[..], &rows[..]].concat());
+        let text = joined.as_deref().unwrap_or(rows);
+        if text.is_empty() {
+            return Ok(true);
+        }
+        self.file.write_all(text)?;
+        let start = self.file.stream_position()?.saturating_sub(text.len() as u64);
+        if start != end.offset {
+            cut(&self.file, &self.sink, start)?;
+            return Ok(false);
+        }
+        self.file.sync_data()?;
+        end.advance(&lead);
+        let rows_start = end;
+        end.advance(rows);
+        self.recent.push(rows_start, std::mem::take(rows));
+        self.version = Version { length: end.offset, ..Version::of(&self.file.metadata()?) };
+        self.state.version = Some(self.version);
+        self.state.set_end(end);
+        Ok(true)
+    }
+
+    /// What must come before a row: the header in a blank file, and a line end after half a line.
+    fn lead(&mut self) -> io::Result<Vec<u8>> {
+        /// One more than `echo >` leaves.
+        const LAST_BYTES: u64 = 3;
+
+        let (length, mut lead) = (self.state.written.length, Vec::new());
+        if !self.recent.is_empty() {
+            return Ok(lead);
+        }
+        let mut last = Vec::new();
+        self.file.seek(SeekFrom::Start(length.saturating_sub(LAST_BYTES)))?;
+        (&self.file).take(LAST_BYTES).read_to_end(&mut last)?;
+        if last.last().is_some_and(|byte| *byte != b'\n') {
+            lead.push(b'\n');
+        }
+        if length < LAST_BYTES && last.trim_ascii().is_empty() {
+            self.line_writer().write_header(&mut lead);
+        }
+        Ok(lead)
+    }
+}
+
+fn open_to_append(sink: &FileSink) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).append(true).create(true).open(&sink.path)?;
+    // A new file's name must be durable before its length is committed. Not every system can sync a folder.
+    let _ = File::open(folder_of(&sink.path)).and_then(|folder| folder.sync_all());
+    Ok(file)
+}
+
+/// Not every system can cut a file that is open to append.
+fn cut(file: &File, sink: &FileSink, length: u64) -> io::Result<()> {
+    file.set_len(length).or_else(|_| OpenOptions::new().write(true).open(&sink.path)?.set_len(length))
+}
