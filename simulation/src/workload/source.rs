@@ -50,6 +50,26 @@ fn position(cursor: &[u8]) -> usize {
     usize::from_le_bytes(cursor.try_into().expect("a cursor comes back as it was given"))
 }
 
+/// Whether the server removes the chunk that ends at `end` once it has been read, so that its records must be logged.
+/// Both kinds follow each other in every split.
+fn is_removed(end: usize) -> bool {
+    end.is_multiple_of(2)
+}
+
+impl<F: Format> SimulatedSource<F> {
+    fn reader(&self, split: &Split, next: usize) -> Result<Reader<F::Event>, ConnectorError> {
+        let (upstream, rank) = (self.upstream.clone(), split.rank as usize);
+        let sound = upstream.feed().splits[rank].records.iter().filter(|record| !record.is_malformed);
+        let header = upstream.feed().header().map(|header| format!("{header}\n")).unwrap_or_default();
+        let head = header + &upstream.lines(sound.take(HEAD_RECORDS));
+        let decoder = self.format.decoder(&Head::new(&split.name, &head, false))?.into();
+        let reader = Reader { upstream, rank, decoder, next };
+        // A cursor that the engine hands back is committed, though the reader that gave it may never have heard so.
+        reader.on_commit(next)();
+        Ok(reader)
+    }
+}
+
 #[async_trait]
 impl<F: Format> Source for SimulatedSource<F> {
     type Event = F::Event;
@@ -79,15 +99,15 @@ impl<F: Format> Source for SimulatedSource<F> {
     }
 
     async fn open(&self, split: &Split, at: Option<&[u8]>) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
-        let (upstream, rank, next) = (self.upstream.clone(), split.rank as usize, at.map_or(0, position));
-        let sound = upstream.feed().splits[rank].records.iter().filter(|record| !record.is_malformed);
-        let header = upstream.feed().header().map(|header| format!("{header}\n")).unwrap_or_default();
-        let head = header + &upstream.lines(sound.take(HEAD_RECORDS));
-        let decoder = self.format.decoder(&Head::new(&split.name, &head, false))?.into();
-        let reader = Reader { upstream, rank, decoder, next };
-        // A cursor that the engine hands back is committed, though the reader that gave it may never have heard so.
-        reader.on_commit(next)();
-        Ok(Box::new(reader))
+        Ok(Box::new(self.reader(split, at.map_or(0, position))?))
+    }
+
+    fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<F::Event>>, ConnectorError> {
+        self.upstream.world.state().reach("chunk restored from the log");
+        let (end, text) = records.split_at(size_of::<usize>());
+        let (start, text) = text.split_at(size_of::<usize>());
+        let text = String::from_utf8(text.to_vec()).expect("records come back as they were given");
+        Ok(Box::new(self.reader(split, position(end))?.lines(position(start), text)))
     }
 }
 
@@ -101,6 +121,11 @@ struct Reader<T> {
 impl<T> Reader<T> {
     fn split(&self) -> &input::Split {
         &self.upstream.feed().splits[self.rank]
+    }
+
+    fn lines(&self, start: usize, text: String) -> Lines<T> {
+        let (decoder, troubles) = (self.decoder.clone(), self.upstream.troubles.clone());
+        Lines { decoder, first_line: self.upstream.feed().line_number(start), text, troubles }
     }
 
     /// What to do once the records before `end` are committed.
@@ -139,6 +164,9 @@ impl<T: 'static> SplitReader<T> for Reader<T> {
             return Err(ConnectorError::transient("the source is failing"));
         }
         let end = match repeat {
+            Some(cursor) if is_removed(position(cursor)) => {
+                return Err(ConnectorError::failed("a chunk whose records were logged was asked for again"));
+            }
             Some(cursor) => {
                 world.state().reach("chunk read again");
                 self.on_commit(position(cursor))();
@@ -159,13 +187,10 @@ impl<T: 'static> SplitReader<T> for Reader<T> {
             }
         };
         let range = std::mem::replace(&mut self.next, end)..end;
-        let lines = Lines {
-            decoder: self.decoder.clone(),
-            first_line: self.upstream.feed().line_number(range.start),
-            text: self.upstream.lines(&self.split().records[range.clone()]),
-            troubles: self.upstream.troubles.clone(),
-        };
-        let chunk = Chunk::new(lines, end.to_le_bytes().to_vec(), range.len() * RECORD_BYTES);
+        let text = self.upstream.lines(&self.split().records[range.clone()]);
+        let records = [&end.to_le_bytes()[..], &range.start.to_le_bytes(), text.as_bytes()].concat();
+        let chunk = Chunk::new(self.lines(range.start, text), end.to_le_bytes().to_vec(), range.len() * RECORD_BYTES);
+        let chunk = if is_removed(end) { chunk.logged(records) } else { chunk };
         Ok(Read::Chunk(chunk.on_commit(self.on_commit(end))))
     }
 }
