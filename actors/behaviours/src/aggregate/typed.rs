@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Key, Place, Timestamp, Value};
+use keyweir_state::{Key, Place, Timestamp, Value, redo};
 use serde::Serialize;
 
 use super::Aggregate;
@@ -77,7 +77,15 @@ where
     }
 
     fn finish(&self, accumulator: &A) -> Result<O, Reject> {
-        (self.finish)(accumulator)
+        (self.finish)(accumulator).map_err(|cause| {
+            match redo::is_format_1() && cause.to_string().starts_with("overflow") {
+                true => cause.with_cause(format_args!(
+                    "overflow: `{}` needs more than 38 digits; round or scale its numbers",
+                    self.description
+                )),
+                false => cause,
+            }
+        })
     }
 
     fn show(&self, accumulator: &A, _: &Key, _: &[Timestamp]) -> Value {

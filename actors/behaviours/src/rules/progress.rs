@@ -37,7 +37,7 @@ pub(super) struct Moment<'a> {
     pub key: &'a Key,
     /// The key's time, which never goes back.
     pub clock: Timestamp,
-    /// The event's own time. It differs from `clock` only in arrival order.
+    /// The event's own time. It differs from `clock` in arrival order, and after a pause.
     pub time: Timestamp,
     pub days: &'a Grid,
 }
@@ -140,9 +140,11 @@ impl Progress {
 }
 
 impl<E, O> CompiledRule<E, O> {
-    /// When a wait that starts at `clock` runs out, if this is an absence and that time can come.
+    /// When a wait that starts at `clock` runs out, if this is an absence and that time can come. A reference row has no
+    /// time to wait from.
     pub fn due(&self, clock: Timestamp) -> Option<Timestamp> {
-        clock.checked_add(self.within.filter(|_| matches!(self.pattern, Pattern::Absence(_)))?)
+        let within = self.within.filter(|_| matches!(self.pattern, Pattern::Absence(_)) && clock > Timestamp::MIN);
+        clock.checked_add(within?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyweir_state::{Key, Row, Span, TimeZone, Timestamp, Value};
+use keyweir_state::{Key, Row, Span, TimeZone, Timestamp, Value, redo};
 
 use crate::Reject;
 use crate::expression::{Aggregates, Finished};
@@ -117,7 +117,9 @@ impl<E, Output> CompiledRule<E, Output> {
     pub fn lost_match(&self, cause: &Reject, earlier: Option<Reject>) -> Reject {
         let own = self.failed(cause);
         match earlier {
-            Some(earlier) if earlier.to_string().contains(&own.to_string()) => Reject::lost_result(earlier),
+            Some(earlier) if redo::is_format_1() || earlier.to_string().contains(&own.to_string()) => {
+                Reject::lost_result(earlier)
+            }
             Some(earlier) => Reject::lost_result(format_args!("{earlier}; {own}")),
             None => Reject::lost_result(own),
         }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::lineage::Origin;
-use super::pages::{Cell, Content, Lane};
+use super::pages::{Cell, Content, Entry, Lane};
 use super::progress::{Moment, Progress};
+use super::queue::Queue;
 use super::rule::{CompiledRule, Pattern, Sighting};
 use crate::expression::Layout;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
@@ -190,6 +191,35 @@ impl<E: Data, Output> Stage<E, Output> {
     }
 }
 
+/// Gives an absence an event that its key has passed, after a pause. No wait that it bears on has fired, since the watermark
+/// hasn't passed it. So it answers and starts waits as of its own time, and the pause raises no false alarm.
+#[cold]
+fn place_among_waits<E: Data, Output>(
+    rule: &CompiledRule<E, Output>,
+    sighting: &Sighting,
+    waits: &mut Queue,
+    history: &History,
+    context: &mut Context<'_, Cell, Output>,
+) -> Result<(), Reject> {
+    let time = context.time();
+    let Some(due) = rule.due(time) else { return Ok(()) };
+    let mut entries = waits.entries(context);
+    entries.retain(|wait| sighting.met == 0 || wait.time <= time || wait.time > due);
+    if let Some(arguments) = &sighting.arguments {
+        let mut is_answered = false;
+        history.replay(time, context, |at, event: &E, _| {
+            is_answered |= at < due && matches!(rule.sight(event), Ok(Some(later)) if later.met != 0);
+        })?;
+        if !is_answered {
+            entries.insert(entries.partition_point(|wait| wait.time <= due), Entry::new(due, &arguments[..]));
+            context.set_timer(due);
+        }
+    }
+    waits.clear(context);
+    entries.iter().for_each(|wait| waits.push(wait.time, &wait.values, context));
+    Ok(())
+}
+
 impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
     type Event = E;
     type State = Cell;
@@ -229,6 +259,13 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         let moment = Moment { key: context.key, clock: head.clock, time: context.time(), days: &self.days };
         for (index, sighting) in &sightings {
             let (rule, (_, progress)) = (&self.rules[*index], &mut head.rules[*index]);
+            if let Progress::Absence(waits) = progress
+                && moment.time < moment.clock
+                && self.delivery == Delivery::EventTime
+            {
+                outcome = outcome.and(place_among_waits(rule, sighting, waits, &head.history, context));
+                continue;
+            }
             if let Some(due) = rule.due(moment.clock).filter(|_| sighting.arguments.is_some()) {
                 context.set_timer(due);
             }

@@ -135,6 +135,11 @@ impl<B: Behaviour> Runner<B> {
         time < watermark && self.settings.delivery != Delivery::Arrival && self.behaviour.deadline(time) < watermark
     }
 
+    /// When its behaviour sees an event.
+    pub fn delivery(&self) -> Delivery {
+        self.settings.delivery
+    }
+
     /// Whether it takes events in the order of their times, so that it has a use for one that comes out of order.
     pub fn orders_events(&self) -> bool {
         self.settings.delivery == Delivery::EventTime

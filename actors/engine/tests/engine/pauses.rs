@@ -104,3 +104,15 @@ async fn a_stage_in_arrival_order_loses_nothing_to_a_table_or_a_window() {
     live.post(&[("b", 130, 0)]).await;
     assert_eq!(live.results(2).await[1], "01:00,02:00,2");
 }
+
+#[tokio::test]
+async fn an_answer_or_a_start_that_a_pause_has_put_out_of_order_raises_no_false_absence() {
+    let rules = "[[stage]]\ntype = 'rules'\nname = 'rules'\nkey = 'k'\n\
+        [[stage.rule]]\nname = 'seen'\nwhere = 'v = 9'\nwhen = 'count(*) > 0'\n\
+        [[stage.rule]]\nname = 'unpaid'\nwhere = 'v = 1'\nnot_followed_by = 'v = 2'\nwithin = '30s'\n";
+    let live = Live::start(&[&source("2s"), rules].concat(), &[]).await;
+    live.post(&[("paid", 0, 1), ("paid", 30, 0), ("early", 30, 2), ("stale", 30, 1), ("open", 30, 9)]).await;
+    assert_eq!(live.results(1).await, ["seen,open,00:30"]);
+    live.post(&[("paid", 29, 2), ("early", 29, 1), ("stale", 29, 2), ("open", 29, 1), ("clock", 500, 9)]).await;
+    assert_eq!(live.results(4).await[1..], ["unpaid,open,00:59", "unpaid,stale,01:00", "seen,clock,08:20"]);
+}

@@ -70,3 +70,31 @@ async fn a_window_of_timed_and_untimed_records_is_refused() {
     assert_eq!(Node::temporary().await.unwrap().submit(job).await.unwrap_err(), checked);
     pipeline(&[SECTORS, window].concat(), &files).0.check().unwrap();
 }
+
+#[tokio::test]
+async fn a_reference_row_starts_no_absence_and_its_result_is_in_no_window() {
+    let files = [("trades.jsonl", &*record("a", 10, 2)), ("sectors.csv", "k,sector\na,oil\n")];
+    let window = "[[stage]]\ntype = 'tumbling'\nname = 'w'\nsize = '1m'\nselect = 'count(*), last(sector)'\n";
+    let live = Live::start(&[TRADES, SECTORS, ENRICH, window].concat(), &files).await;
+    assert_eq!(live.job.finished().await.unwrap().left_out, 1);
+    assert_eq!(live.results(1).await, ["00:00,01:00,1,oil"]);
+
+    let rules = "[[stage]]\ntype = 'rules'\nname = 'r'\nkey = 'k'\n\
+        [[stage.rule]]\nname = 'silent'\nnot_followed_by = 'v > 0'\nwithin = '1m'\n";
+    let live = Live::start(&[TRADES, SECTORS, rules].concat(), &files).await;
+    assert_eq!(live.job.finished().await.unwrap().written, 0);
+}
+
+#[tokio::test]
+async fn a_table_has_the_result_of_an_event_that_waited_while_a_posted_row_went_by() {
+    let trades = "[[source]]\ntype = 'file'\npath = 'trades.jsonl'\nfollow = true\ntime = 't'\nlag = '1m'\n";
+    let sums = "[[stage]]\ntype = 'running'\nname = 'r'\nkey = 'k'\nselect = 'sum(v) AS v'\n\
+        [[sink]]\ntype = 'table'\nname = 'latest'\nkey = 'k'\n";
+    let files = [("trades.jsonl", &*[record("b", 0, 0), record("a", 10, 1), record("b", 70, 0)].concat())];
+    let live = Live::start(&[trades, "[[source]]\ntype = 'http'\n", sums].concat(), &files).await;
+    live.results(1).await;
+    live.job.send(r#"{"k": "a", "v": 100}"#, None).await.unwrap();
+    live.row("latest", "a", "\"v\":100").await;
+    live.append("trades.jsonl", &record("b", 200, 0));
+    live.row("latest", "a", "\"v\":101").await;
+}

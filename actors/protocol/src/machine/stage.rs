@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_behaviours::runner::{self, Effects, Finding, Origin, Query, Revise, Runner, Untimed};
-use keyweir_behaviours::{Behaviour, Reject};
+use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, StageId, Timestamp, codec, redo};
@@ -172,6 +172,7 @@ impl<B: Behaviour> StageMachine<B> {
         // does for a record that arrives so.
         let is_planted = Bug::IdleOvertakesResults.is_planted() || Bug::PauseCancelsLag.is_planted();
         let is_never_late = (is_result || self.runner.orders_events()) && !redo::is_format_1() && !is_planted;
+        let is_window = self.runner.delivery() == Delivery::AnyOrder;
         self.header.origins.entry(parcel.stream).or_insert_with(|| parcel.origin.clone());
         let mut effects =
             Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
@@ -188,6 +189,8 @@ impl<B: Behaviour> StageMachine<B> {
             effects.packer.activity.taken += u64::from(reader.folded.max(1));
             let (key, place, payload) = (&reader.key, &reader.place, reader.payload());
             match (reader.folded, untimed) {
+                // What a stage made of a reference row has no time, and so is in no window.
+                (0, None) if is_result && place.time == Timestamp::MIN && is_window => effects.leave_out(),
                 (0, None) if is_never_late && self.runner.is_late(place.time) => {
                     self.runner.overdue_event(key, place, payload, &mut effects)?;
                 }

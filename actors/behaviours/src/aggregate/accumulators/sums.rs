@@ -1,6 +1,6 @@
 //! Accumulators that count and add. They are exact, so any event can be retracted.
 
-use keyweir_state::{Decimal, Total};
+use keyweir_state::{Decimal, Total, redo};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -68,16 +68,20 @@ impl<const N: usize> Totals<N> {
     }
 
     fn result<T>(&self, name: &str, read: impl FnOnce(&[Total; N]) -> Option<T>) -> Result<T, Reject> {
-        if self.is_lost {
+        if self.is_lost && !redo::is_format_1() {
             return Err(Reject::lost_result(format_args!("overflow: `{name}` lost a term before the upgrade")));
         }
-        let is_refused = self.totals.iter().any(|total| total.overflows_in_redo(self.count));
+        let is_refused = self.is_lost || self.totals.iter().any(|total| total.overflows_in_redo(self.count));
         read(&self.totals).filter(|_| !is_refused).ok_or_else(|| overflow(format_args!("`{name}`")))
     }
 }
 
 #[cold]
 pub(crate) fn overflow(what: impl std::fmt::Display) -> Reject {
+    // A cause's length decides where a parcel of rejects is cut.
+    if redo::is_format_1() {
+        return Reject::lost_result("overflow: the result is too large to be held exactly");
+    }
     Reject::lost_result(format_args!("overflow: {what} has more than 38 digits before its point"))
 }
 
