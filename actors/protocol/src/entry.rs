@@ -19,7 +19,7 @@ pub enum Body {
     /// Consumers, by their index, have these parcels and all before them.
     Acknowledged(Vec<(u32, u64)>),
     /// Something that a source decided.
-    Decision(Decision),
+    Decision(Box<Decision>),
     /// How far a sink's writer has come.
     Written(Written),
     /// An operator has accepted a loss. Consumers may have seen numbers that this copy never reached, and would drop

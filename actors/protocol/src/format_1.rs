@@ -81,7 +81,7 @@ impl From<Body> for entry::Body {
                 Self::Batch(edge::Batch { from, after, parcel, frontier: frontier.map(Into::into) })
             }
             Body::Acknowledged(marks) => Self::Acknowledged(marks),
-            Body::Decision(decision) => Self::Decision((*decision).into()),
+            Body::Decision(decision) => Self::Decision(Box::new((*decision).into())),
             Body::Written(written) => Self::Written(written),
             Body::Renumber(floor) => Self::Renumber(floor),
             Body::Amendment(version, text) => Self::Amendment(version, text),

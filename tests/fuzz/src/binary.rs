@@ -2,7 +2,7 @@
 
 use keyweir_protocol::edge::{Batch, Frontier};
 use keyweir_protocol::entry::{Body, Entry, Skip};
-use keyweir_protocol::machine::{Decision, Written};
+use keyweir_protocol::machine::Written;
 use keyweir_state::parcel::{Parcel, ParcelReader, ParcelWriter};
 use keyweir_state::{GroupId, Place, Row, Timestamp, codec};
 
@@ -21,7 +21,7 @@ pub fn entries() -> Vec<Vec<u8>> {
         Body::Batch(batch()),
         Body::Skip(Skip { index: 1, step: 2, cause: "why".to_owned() }),
         Body::Acknowledged(vec![(1, 2)]),
-        Body::Decision(Decision::default()),
+        Body::Decision(Box::default()),
         Body::Written(Written::default()),
         Body::Amendment(1, Some("rules".to_owned())),
     ];

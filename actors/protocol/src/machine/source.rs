@@ -263,7 +263,7 @@ mod tests {
             header.len()
         };
         let decide = |machine: &mut SourceMachine, decision| {
-            machine.apply(Entry::new(Body::Decision(decision), Timestamp::MIN)).unwrap();
+            machine.apply(Entry::new(Body::Decision(Box::new(decision)), Timestamp::MIN)).unwrap();
         };
         let (records, frontier) = (Some(Bytes::from(vec![7; 10_000])), Frontier { stamp: 1, ..Frontier::default() });
         let cut = Cut {

@@ -166,7 +166,7 @@ impl SourceLead {
 
     fn log(&mut self, link: &mut Link, decision: Decision) -> u64 {
         self.last_entry =
-            (link.append(Body::Decision(Decision { acknowledged: self.acknowledged, ..decision })), link.now);
+            (link.append(Body::Decision(Box::new(Decision { acknowledged: self.acknowledged, ..decision }))), link.now);
         self.last_entry.0
     }
 
