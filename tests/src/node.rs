@@ -92,6 +92,12 @@ impl NodeProcess {
         self.process = launch(self.folder.path(), self.port, &self.arguments, &self.environment);
     }
 
+    /// As [`NodeProcess::restart`], with these arguments in place of its own.
+    pub fn restart_with(&mut self, arguments: &[&str]) {
+        self.arguments = arguments.iter().map(ToString::to_string).collect();
+        self.restart();
+    }
+
     /// Kills it, and removes its state.
     pub fn wipe(&mut self) {
         self.process.kill();

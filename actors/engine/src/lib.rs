@@ -28,12 +28,13 @@ pub use job::{
 };
 #[doc(hidden)]
 pub use job_file::Connectors;
-pub use job_file::{JobFile, JobFileError, Mistake};
+pub use job_file::{JobFile, JobFileError, Mistake, Permissions};
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
 };
 #[cfg(feature = "nats")]
 pub use keyweir_bus::nats::NatsOptions;
+pub use keyweir_bus::{HostPort, HostPortError};
 #[cfg(feature = "amqp")]
 pub use keyweir_connectors::amqp;
 #[cfg(feature = "http")]

@@ -32,6 +32,8 @@ pub enum Write {
     Forget(GroupId),
     /// Sets one of the node's own values. The name must not be empty.
     Value(String, Vec<u8>),
+    /// Removes one of them.
+    RemoveValue(String),
 }
 
 /// What a batch of writes does to the log and to the groups' records.
@@ -144,6 +146,7 @@ pub(super) fn write(
                 transaction.delete_table(ByteTable::new(&snapshot_table_name(*group)))?;
             }
             Write::Value(name, value) => put(&mut transaction.open_table(VALUES)?, name.as_bytes(), value)?,
+            Write::RemoveValue(name) => drop(transaction.open_table(VALUES)?.remove(name.as_bytes())?),
             Write::Append(..) | Write::Promise(..) | Write::Trim(..) => {}
         }
     }

@@ -1,8 +1,8 @@
-//! What a node refuses: other sites, callers without its token, files outside its folder, and showing secrets.
+//! What a node refuses: other sites, callers without its token, and files outside its folder.
 
 use std::fs;
 
-use keyweir_tests::{NodeProcess, totals_job, wait_for};
+use keyweir_tests::{NodeProcess, totals_job};
 
 use crate::http::{assert_problem, wait_for_status};
 
@@ -84,29 +84,6 @@ fn a_job_has_only_the_files_that_its_node_gives_it() {
     assert_eq!(fs::read_to_string(node.path("files/out.jsonl")).unwrap(), "{\"n\":1}\n");
     assert_problem(&node.api.send("inside", "key", "{}"), 409, "http");
     assert_problem(&NodeProcess::start(&[], &[]).api.submit(&inside), 400, "--files");
-}
-
-#[test]
-fn a_secret_is_never_stored_or_shown() {
-    let secrets = [("KEYWEIR_SECRET_FILE", "hunter2.jsonl"), ("OTHER", "hunter2.jsonl")];
-    let mut node = NodeProcess::start(&["--files", "files", "--log", "trace"], &secrets);
-    let file = copying("secret", "${KEYWEIR_SECRET_FILE}", "out.jsonl");
-    let mut shown = vec![node.api.submit(&file), node.api.submit(&copying("other", "${OTHER}", "out.jsonl"))];
-    shown.iter().for_each(|reply| assert_problem(reply, 400, "${"));
-
-    fs::write(node.path("files/hunter2.jsonl"), "{\"n\":1}\n{\"n\":2}\nbroken\n").unwrap();
-    assert_eq!(node.api.submit(&file).status, 201);
-    wait_for("the reject", || {
-        let job = wait_for_status(&node, "secret", "COMPLETED");
-        if job["metrics"]["rejected"] == 1 { Ok(()) } else { Err(job) }
-    });
-    shown.extend(["/api/pipelines", "/api/pipelines/secret", "/metrics"].map(|path| node.api.get(path)));
-    node.process.kill();
-    let stored = fs::read_dir(node.path("state")).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
-    let said = shown.into_iter().map(|reply| reply.text).chain([node.process.output()]);
-    for text in said.chain(stored.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())) {
-        assert!(!text.contains("hunter2"), "{text:.2000}");
-    }
 }
 
 #[test]

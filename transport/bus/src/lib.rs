@@ -5,11 +5,13 @@
 mod bus;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod host_port;
 mod local;
 #[cfg(feature = "nats")]
 pub mod nats;
 mod registry;
 
 pub use bus::{Bus, Receiver};
+pub use host_port::{HostPort, HostPortError};
 pub use local::{LocalBus, LocalHub, LocalRegistry, Persist};
 pub use registry::{Change, Outcome, Registry, RegistryError, Versioned};

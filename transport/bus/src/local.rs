@@ -53,14 +53,13 @@ pub type Persist = Box<dyn Fn(&Change) -> oneshot::Receiver<()> + Send + Sync>;
 struct Entries {
     by_key: BTreeMap<String, Versioned>,
     by_revision: BTreeMap<u64, String>,
+    /// Of the last write, whose key may have been discarded.
+    revision: u64,
 }
 
 impl Entries {
-    fn revision(&self) -> u64 {
-        self.by_revision.last_key_value().map_or(0, |(revision, _)| *revision)
-    }
-
     fn set(&mut self, change: Change) {
+        self.revision = self.revision.max(change.entry.revision);
         self.by_revision.insert(change.entry.revision, change.key.clone());
         if let Some(replaced) = self.by_key.insert(change.key, change.entry) {
             self.by_revision.remove(&replaced.revision);
@@ -106,7 +105,7 @@ impl Registry for LocalRegistry {
     }
 
     async fn revision(&self) -> Result<u64, RegistryError> {
-        Ok(self.entries().revision())
+        Ok(self.entries().revision)
     }
 
     async fn compare_and_set(&self, key: &str, expected: u64, value: Bytes) -> Result<Outcome, RegistryError> {
@@ -116,7 +115,7 @@ impl Registry for LocalRegistry {
             if entries.by_key.get(key).map_or(0, |entry| entry.revision) != expected {
                 return Ok(Outcome::Conflict);
             }
-            let revision = entries.revision() + 1;
+            let revision = entries.revision + 1;
             let change = Change { key: key.to_owned(), entry: Versioned { revision, value } };
             let persisted = self.persist.as_ref().map(|persist| persist(&change));
             entries.set(change);
@@ -135,9 +134,16 @@ impl Registry for LocalRegistry {
 
     async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
         let changed = self.changed.notified();
-        if self.entries().revision() <= after {
+        if self.entries().by_revision.range(after + 1..).next().is_none() {
             let _ = tokio::time::timeout(Duration::from_secs(1), changed).await;
         }
         Ok(self.after(after))
+    }
+
+    fn discard(&self, key: &str) {
+        let mut entries = self.entries();
+        if let Some(entry) = entries.by_key.remove(key) {
+            entries.by_revision.remove(&entry.revision);
+        }
     }
 }

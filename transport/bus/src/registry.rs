@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 
-/// A small store that all nodes share, changed only by compare-and-set. Keys are never deleted.
+/// A small store that all nodes share, changed only by compare-and-set. A shared one never deletes a key.
 ///
 /// Keys are made of ASCII letters, digits, `-` and `_`, with dots between parts. Every call ends within a few seconds.
 #[async_trait]
@@ -27,6 +27,9 @@ pub trait Registry: Send + Sync + 'static {
     /// replaced may be left out. If there are none, it waits for one, or for about a second, and may then return none.
     /// A node has one such call under way at a time, and passes the last revision that it got.
     async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError>;
+
+    /// Drops from memory a key that will never be read again. Only a node that has its registry to itself may ask.
+    fn discard(&self, _key: &str) {}
 }
 
 /// A value, and the revision of the write that set it. Revisions rise across all keys.

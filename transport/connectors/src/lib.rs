@@ -30,6 +30,8 @@ pub mod pace;
 pub mod postgres;
 #[cfg(any(feature = "amqp", feature = "http", feature = "postgres"))]
 mod remote;
+#[doc(hidden)]
+pub mod route;
 mod sink;
 mod source;
 pub mod stdout;

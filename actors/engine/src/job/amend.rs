@@ -47,7 +47,9 @@ impl Job {
             return Err(conflict(format!("job `{name}` came from a program, not a job file; change it there")));
         };
         let job = self.unfinished()?;
-        crate::node::compile(text, &self.node.core().settings)?;
+        // A trusted job's secrets are only for a file that its state can follow.
+        let stored = JobFile::check_change(original, text).ok().map(|()| self.record.id);
+        crate::node::compile(text, &self.node.core().settings, stored)?;
         let refusal = |cause| conflict(format!("job `{name}` can't follow this change: {cause}"));
         JobFile::check_change(original, text).map_err(refusal)?;
         for (_, stage) in job.plan.stages() {

@@ -63,7 +63,8 @@ impl Job {
     }
 
     fn state(&self, view: &View) -> JobState {
-        view.job(self.record.id).map_or(JobState::Cancelled, |record| record.state.clone())
+        let current = view.jobs.get(self.name()).filter(|(_, record)| record.id == self.record.id);
+        current.map_or(JobState::Cancelled, |(_, record)| record.state.clone())
     }
 
     fn status_in(&self, view: &View) -> JobStatus {
@@ -196,6 +197,11 @@ impl Job {
         let change = |record: Option<&JobRecord>| {
             let record = record.filter(|record| record.id == self.record.id && record.state != JobState::Cancelled);
             match record {
+                // Only its name is still of use.
+                Some(record) if state == JobState::Cancelled => {
+                    let (identity, file, recipe, amendment) = Default::default();
+                    Ok(Some(JobRecord { state: state.clone(), identity, file, recipe, amendment, ..record.clone() }))
+                }
                 Some(record) => {
                     Ok((record.state != state).then(|| JobRecord { state: state.clone(), ..record.clone() }))
                 }

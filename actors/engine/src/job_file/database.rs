@@ -3,6 +3,7 @@
 use keyweir_connectors::postgres::Database;
 
 use super::error::Fault;
+use super::login::Login;
 use super::parts::Surroundings;
 use super::section::Section;
 
@@ -11,16 +12,19 @@ pub(super) fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Re
         return Err(section.fault_at(key, format_args!("a database's rows have no `{key}`")).hint("leave it out"));
     }
     let url = section.require("url", "\"postgres://user@localhost/name\"", Section::text)?;
-    let mut database = Database::new(surroundings.expand(&url)?.value);
-    database.check().map_err(|error| url.fault(surroundings.secrets.conceal_error(error)))?;
+    let mut login = Login::default();
+    let mut database = Database::new(login.url(surroundings, &url)?);
     if let Some(password) = section.text("password")? {
-        database = database.password(surroundings.expand_credential(&password)?.value);
+        database = database.password(login.field(surroundings, &password)?);
     }
     if let Some(path) = surroundings.file(section, "ca_file")? {
         database = database.tls_ca_file(path);
     }
     if let Some(timeout) = section.duration("timeout")? {
         database = database.timeout(timeout);
+    }
+    if login.admit(surroundings, section, &url, || database.route())? {
+        database = database.allow_cleartext();
     }
     Ok(database.shown_as(&url))
 }

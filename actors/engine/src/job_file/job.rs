@@ -9,8 +9,9 @@ use super::flow::{Demand, Flow};
 use super::graph::{Graph, Vertex};
 use super::parts::{Part, Surroundings, is_engines_name};
 use super::paths::Paths;
+use super::permissions::Access;
 use super::promise::Promise;
-use super::secrets::{Environment, Secrets};
+use super::secrets::Secrets;
 use super::section::Section;
 use super::sinks::{self, SinkPlan};
 use super::sources::{self, SourcePlan};
@@ -33,12 +34,7 @@ pub(super) const TOP_KEYS: &[&str] = &[
 /// Keeps the work of checking a file small, whoever sent it.
 const MAX_PARTS: usize = 200;
 
-pub(super) fn read(
-    text: &str,
-    paths: Paths,
-    environment: Environment,
-    connectors: Connectors,
-) -> Result<JobFile, Faults> {
+pub(super) fn read(text: &str, paths: Paths, access: Access, connectors: Connectors) -> Result<JobFile, Faults> {
     let document = DeTable::parse(text).map_err(|error| {
         let hint = "text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]";
         Fault::new(&error.span().unwrap_or_default(), format_args!("this is not valid TOML: {}", error.message()))
@@ -50,7 +46,7 @@ pub(super) fn read(
         job: top.name("name").ok().flatten().map(|name| name.value).unwrap_or_default(),
         paths,
         secrets: Secrets::default(),
-        environment,
+        access,
     };
     let mut faults = Faults::default();
     let header = faults.note(Header::read(&top, &mut surroundings));

@@ -1,14 +1,32 @@
 //! The keys that a Kafka source and a Kafka sink share.
 
-use keyweir_connectors::kafka::check_property;
+use keyweir_connectors::kafka::{check_property, route};
 
 use super::error::{Fault, Faults};
+use super::login::Login;
 use super::parts::Surroundings;
+use super::permissions::Trust;
 use super::section::{Located, Section};
 
 /// The properties that name a file.
 const FILES: &[&str] =
     &["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.crl.location", "ssl.keystore.location"];
+
+/// The properties by which a client logs in to a broker.
+const LOGINS: &[&str] = &[
+    "sasl.username",
+    "sasl.password",
+    "ssl.certificate.location",
+    "ssl.certificate.pem",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.key.pem",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+];
+
+/// How the properties start that log in with the machine's own files or identity, or call another server.
+const OWNER_ONLY: &[&str] = &["sasl.kerberos.", "sasl.oauthbearer.", "https."];
 
 pub(super) struct Topic {
     /// Where it is, as the file wrote it.
@@ -27,31 +45,50 @@ impl Topic {
         }
         let topic = section.require("topic", "\"trades\"", Section::text)?;
         let table = section.table("properties", "{ \"security.protocol\" = \"ssl\" }")?;
-        let (mut properties, mut faults) = (Vec::new(), Faults::default());
+        let (mut properties, mut login, mut faults) = (Vec::new(), Login::default(), Faults::default());
         for (name, value) in table.map(|table| table.dotted_settings()).transpose()?.unwrap_or_default() {
-            properties.extend(faults.note(property(&name, &value, surroundings)).map(|value| (name, value)));
+            properties
+                .extend(faults.note(property(&name, &value, &mut login, surroundings)).map(|value| (name, value)));
         }
         faults.check()?;
+        let servers = surroundings.expand(&brokers)?.value;
+        if login.has_secret() && surroundings.access.trust == Trust::Submitted {
+            login.admit(surroundings, section, &brokers, || route(&servers, &properties))?;
+        }
         Ok(Self {
             place: format!("{} at {}", topic.value, brokers.value),
-            brokers: surroundings.expand(&brokers)?.value,
+            brokers: servers,
             name: surroundings.expand(&topic)?.value,
             properties,
         })
     }
 }
 
-fn property(name: &str, written: &Located<String>, surroundings: &mut Surroundings) -> Result<String, Fault> {
-    // The sink's description has this one property.
-    let expand = if name == "transactional.id" { Surroundings::expand } else { Surroundings::expand_credential };
-    let value = expand(surroundings, written)?;
+fn property(
+    name: &str,
+    written: &Located<String>,
+    login: &mut Login,
+    surroundings: &mut Surroundings,
+) -> Result<String, Fault> {
+    if surroundings.access.trust == Trust::Submitted && OWNER_ONLY.iter().any(|start| name.starts_with(start)) {
+        return Err(written.fault(format_args!("a submitted job can't set `{name}`")).hint("log in with SCRAM or TLS"));
+    }
     // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
     // So a secret is left to the connector, which checks every property before it connects.
-    if value.value == written.value {
-        check_property(name, &value).map_err(|error| written.fault(error))?;
+    if !written.contains("${") {
+        check_property(name, written).map_err(|error| written.fault(error))?;
     }
-    if FILES.contains(&name) && value.value != "probe" {
-        return Ok(surroundings.paths.locate(&value)?.to_string_lossy().into_owned());
-    }
-    Ok(value.value)
+    let path = match (LOGINS.contains(&name), FILES.contains(&name)) {
+        (true, true) => login.file(surroundings, written, true)?,
+        (true, false) => return login.field(surroundings, written),
+        (false, is_file) => {
+            // The sink's description has this one property.
+            let value = surroundings.expand_as(written, name != "transactional.id")?;
+            if !is_file || value.value == "probe" {
+                return Ok(value.value);
+            }
+            surroundings.paths.locate(&value)?
+        }
+    };
+    Ok(path.to_string_lossy().into_owned())
 }

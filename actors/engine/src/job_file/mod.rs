@@ -17,12 +17,15 @@ mod job;
 mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
-#[cfg(any(feature = "amqp", feature = "http", feature = "nats", feature = "postgres"))]
+#[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
+#[cfg_attr(not(all(feature = "kafka", feature = "nats")), allow(dead_code, reason = "each connector uses a part"))]
 mod login;
 #[cfg(feature = "nats")]
 mod nats;
 mod parts;
 mod paths;
+#[cfg_attr(not(all(feature = "kinesis", feature = "nats")), allow(dead_code, reason = "connectors consult it"))]
+mod permissions;
 mod promise;
 mod retention;
 mod secrets;
@@ -40,7 +43,9 @@ pub use connectors::Connectors;
 pub use error::{JobFileError, Mistake};
 use keyweir_connectors::format::tidy_lines;
 use paths::Paths;
-use secrets::Environment;
+use permissions::Access;
+pub use permissions::Permissions;
+pub(crate) use permissions::Trust;
 
 use crate::Pipeline;
 use crate::plan::Recipe;
@@ -79,29 +84,48 @@ impl JobFile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, JobFileError> {
         let path = path.as_ref();
         let text = paths::read_job_file(path).map_err(|cause| JobFileError::Unreadable { path: path.into(), cause })?;
-        Self::read(&text, &path.display().to_string(), Paths::beside(path), secrets::from_environment)
+        Self::read(&text, &path.display().to_string(), Paths::beside(path), Access::owner())
     }
 
     /// Reads a job file's `text`. Its relative paths start from `folder`.
     pub fn parse(text: &str, folder: impl AsRef<Path>) -> Result<Self, JobFileError> {
-        Self::read(text, "the job file", Paths::from(folder.as_ref()), secrets::from_environment)
+        Self::read(text, "the job file", Paths::from(folder.as_ref()), Access::owner())
     }
 
     /// Reads a job file that somebody else sent. Its paths must lie inside `folder`, wherever symbolic links and globs
-    /// lead. With no folder it may name no files.
+    /// lead. With no folder it may name no files. It gets no secrets.
     pub fn parse_confined(text: &str, folder: Option<&Path>) -> Result<Self, JobFileError> {
-        Self::read(text, "the job file", Paths::inside(folder), secrets::from_environment)
+        Self::parse_permitted(text, folder, &Permissions::default())
+    }
+
+    /// As [`JobFile::parse_confined`], with the secrets that `permissions` give.
+    pub fn parse_permitted(text: &str, folder: Option<&Path>, permissions: &Permissions) -> Result<Self, JobFileError> {
+        Self::parse_sent(text, folder, Trust::Submitted, permissions)
+    }
+
+    pub(crate) fn parse_sent(
+        text: &str,
+        folder: Option<&Path>,
+        trust: Trust,
+        permissions: &Permissions,
+    ) -> Result<Self, JobFileError> {
+        Self::read(text, "the job file", Paths::inside(folder), Access::new(trust, permissions))
     }
 
     /// As [`JobFile::parse`], but with `connectors` in place of the file's own.
     #[doc(hidden)]
     pub fn parse_with(text: &str, folder: impl AsRef<Path>, connectors: Connectors) -> Result<Self, JobFileError> {
-        Self::read_with(text, "the job file", Paths::from(folder.as_ref()), secrets::from_environment, connectors)
+        Self::read_with(text, "the job file", Paths::from(folder.as_ref()), Access::owner(), connectors)
     }
 
     /// Reads a stored job file for the sake of its stages, where its files and secrets may be absent.
     pub(crate) fn parse_detached(text: &str, was_confined: bool) -> Result<Self, JobFileError> {
-        Self::read(text, "the stored job file", Paths::detached(was_confined), |name| Some(name.to_owned()))
+        Self::read(
+            text,
+            "the stored job file",
+            Paths::detached(was_confined),
+            Access::new(Trust::Detached, &Permissions::default()),
+        )
     }
 
     /// Whether it writes a file that `other` reads or writes.
@@ -109,15 +133,15 @@ impl JobFile {
         self.paths.overwrite(&other.paths)
     }
 
-    fn read(text: &str, file: &str, paths: Paths, environment: Environment) -> Result<Self, JobFileError> {
-        Self::read_with(text, file, paths, environment, Connectors::default())
+    fn read(text: &str, file: &str, paths: Paths, access: Access) -> Result<Self, JobFileError> {
+        Self::read_with(text, file, paths, access, Connectors::default())
     }
 
     fn read_with(
         text: &str,
         file: &str,
         paths: Paths,
-        environment: Environment,
+        access: Access,
         connectors: Connectors,
     ) -> Result<Self, JobFileError> {
         let text = &*tidy_lines(text);
@@ -125,7 +149,7 @@ impl JobFile {
             true => Self { pipeline: job.pipeline.made_from(Recipe::JobFile(text.to_owned())), ..job },
             false => job,
         };
-        job::read(text, paths, environment, connectors).map(keep_text).map_err(|faults| {
+        job::read(text, paths, access, connectors).map(keep_text).map_err(|faults| {
             let mut mistakes: Vec<_> = faults.0.into_iter().map(|fault| fault.locate(text)).collect();
             mistakes.sort_by_key(Mistake::line);
             JobFileError::Wrong { file: file.to_owned(), mistakes }

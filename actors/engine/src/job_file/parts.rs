@@ -5,7 +5,8 @@ use keyweir_behaviours::expression::suggest;
 use super::error::{Fault, Faults};
 use super::graph::{Role, Vertex};
 use super::paths::Paths;
-use super::secrets::{Environment, Secrets};
+use super::permissions::{Access, Trust};
+use super::secrets::{self, Secrets};
 use super::section::{Located, Section};
 
 /// What a connector's settings may draw on, beyond the file.
@@ -15,19 +16,23 @@ pub(super) struct Surroundings {
     pub job: String,
     pub paths: Paths,
     pub secrets: Secrets,
-    pub environment: Environment,
+    pub access: Access,
 }
 
 impl Surroundings {
-    /// A connector's setting, with its secrets filled in. No message may quote the result.
+    /// A connector's setting that is no login, with its secrets filled in. No message may quote the result.
     pub fn expand(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
-        Ok(setting.with(self.secrets.expand(setting, self.environment, false)?))
+        self.expand_as(setting, false)
     }
 
-    /// As [`Surroundings::expand`], for a setting such as a password, which its connector never describes.
-    #[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
-    pub fn expand_credential(&mut self, setting: &Located<String>) -> Result<Located<String>, Fault> {
-        Ok(setting.with(self.secrets.expand(setting, self.environment, true)?))
+    /// As [`Surroundings::expand`]. A credential is a setting that its connector never describes.
+    pub fn expand_as(&mut self, setting: &Located<String>, is_credential: bool) -> Result<Located<String>, Fault> {
+        if self.access.trust == Trust::Submitted && secrets::names(setting).next().is_some() {
+            return Err(setting
+                .fault("a submitted job gets a secret only in a login, such as a `password`")
+                .hint("write the value out"));
+        }
+        Ok(setting.with(self.secrets.expand(setting, self.access.environment, is_credential)?))
     }
 }
 

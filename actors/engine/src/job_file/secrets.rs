@@ -9,13 +9,25 @@ use super::error::Fault;
 use super::section::Located;
 
 /// Only these variables are read, so that a job that is sent to a node can't ask for the rest of its environment.
-const PREFIX: &str = "KEYWEIR_SECRET_";
+pub(super) const PREFIX: &str = "KEYWEIR_SECRET_";
 
 /// Looks up a variable.
 pub(super) type Environment = fn(&str) -> Option<String>;
 
 pub(super) fn from_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
+}
+
+/// The variables that `text` asks for.
+pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.filter(|name| name.starts_with(PREFIX))
+}
+
+/// Whether `text` is one secret and nothing else.
+#[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
+pub(super) fn is_one(text: &str) -> bool {
+    names(text).next().is_some_and(|name| text == format!("${{{name}}}"))
 }
 
 /// The secrets that one connector was given, so that whatever it says can be cleared of them.
@@ -82,12 +94,16 @@ impl Secrets {
     /// As [`Secrets::conceal`], for a name that is stored. A password that is a common word would show itself there by
     /// its placeholder, and the state would be refused once it was changed.
     pub fn conceal_name(&self, name: &str) -> String {
-        Self(Arc::new(self.0.iter().filter(|secret| !secret.is_credential).cloned().collect())).conceal(name)
+        self.without_credentials().conceal(name)
     }
 
-    /// Undoes [`Secrets::conceal`], for what a connector is handed back.
+    fn without_credentials(&self) -> Self {
+        Self(Arc::new(self.0.iter().filter(|secret| !secret.is_credential).cloned().collect()))
+    }
+
+    /// Undoes [`Secrets::conceal_name`], for what a connector is handed back.
     pub fn reveal(&self, text: &str) -> String {
-        self.swap(text, |secret| (&secret.placeholder, &secret.value))
+        self.without_credentials().swap(text, |secret| (&secret.placeholder, &secret.value))
     }
 
     /// Goes through `text` once, so that one replacement is never replaced again.
@@ -121,5 +137,6 @@ mod tests {
         assert!(secrets.expand(&setting("${KEYWEIR_SECRET_T}"), |_| Some("payroll".into()), false).is_ok());
         assert_eq!(secrets.conceal_name("postgres table payroll"), "postgres table ${KEYWEIR_SECRET_T}");
         assert_eq!(secrets.conceal("postgres is wrong"), "${KEYWEIR_SECRET_PW} is wrong");
+        assert_eq!(secrets.reveal("${KEYWEIR_SECRET_PW} ${KEYWEIR_SECRET_T}"), "${KEYWEIR_SECRET_PW} payroll");
     }
 }

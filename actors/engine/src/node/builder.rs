@@ -9,10 +9,10 @@ use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
 use super::{InProcessCluster, Node, Threads, repair};
-use crate::Error;
 use crate::runtime::environment::{Cluster, Environment, RealHost};
 use crate::runtime::format_1::open_folder;
 use crate::runtime::start::{Settings, start};
+use crate::{Error, Permissions};
 
 /// Heartbeats go six times in each time-out, and a disk's ordinary pauses must not look like death.
 const LEAST_FAILURE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -91,6 +91,12 @@ impl NodeBuilder {
     /// The folder inside which the jobs of [`Node::submit_file`] may read and write. Without it they have no files.
     pub fn files(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.files = Some(folder.into());
+        self
+    }
+
+    /// What the jobs of [`Node::submit_file`] may do with this machine's secrets. Without it they get none.
+    pub fn permissions(mut self, permissions: Permissions) -> Self {
+        self.settings.permissions = permissions;
         self
     }
 

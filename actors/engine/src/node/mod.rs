@@ -94,9 +94,10 @@ impl Node {
     /// Runs the job file with this text, unless the same file has been submitted before.
     ///
     /// The text is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
-    /// lie inside [`NodeBuilder::files`].
+    /// lie inside [`NodeBuilder::files`], and it has only the secrets of [`NodeBuilder::permissions`].
     pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
-        let plan = compile(text, &self.core().settings)?;
+        let stored = self.core().view().live_jobs().find(|job| job.current_file() == Some(text)).map(|job| job.id);
+        let plan = compile(text, &self.core().settings, stored)?;
         let (record, is_new) =
             self.0.threads.run(submit::submit(self.core().clone(), plan, Some(text.to_owned()))).await?;
         Ok(Submitted { job: self.job_of(&record), is_new })

@@ -5,17 +5,32 @@ use std::sync::Arc;
 use keyweir_state::JobId;
 
 use super::verify::verify_ends;
+use crate::job_file::Trust;
 use crate::plan::{Kind, Plan};
 use crate::runtime::records::{JobRecord, JobState};
 use crate::runtime::running_job::RunningJob;
 use crate::runtime::start::Settings;
 use crate::runtime::supervisor::ToSupervisor;
 use crate::runtime::{Core, PATIENCE};
-use crate::{Error, ErrorKind, JobFile};
+use crate::{Error, ErrorKind, JobFile, JobFileError};
 
-/// The plan of a job file that was sent to a node.
-pub(crate) fn compile(text: &str, settings: &Settings) -> Result<Plan, Error> {
-    JobFile::parse_confined(text, settings.files.as_deref()).map_err(Error::invalid)?.into_pipeline().into_plan()
+/// The plan of a job file that was sent to a node. `stored` is the job that it is the file of, if there is one yet.
+pub(crate) fn compile(text: &str, settings: &Settings, stored: Option<JobId>) -> Result<Plan, Error> {
+    let is_trusted = stored.is_some_and(|id| settings.permissions.trusts_job(&id.to_string()));
+    let job = parse(text, settings, if is_trusted { Trust::Owner } else { Trust::Submitted });
+    let refusal = |error| match stored.map(|id| (id, parse(text, settings, Trust::Owner))) {
+        None => Error::invalid(error),
+        Some((_, Err(error))) => Error::invalid(error),
+        Some((id, Ok(_))) => Error::invalid(format!(
+            "{error}\nThe stored job keeps its state. If no other setting permits this, start each node with \
+             --trusted-jobs {id}, which gives this one job every secret that it names"
+        )),
+    };
+    job.map_err(refusal)?.into_pipeline().into_plan()
+}
+
+fn parse(text: &str, settings: &Settings, trust: Trust) -> Result<JobFile, JobFileError> {
+    JobFile::parse_sent(text, settings.files.as_deref(), trust, &settings.permissions)
 }
 
 /// Returns the job's record, and whether this call made it.
@@ -38,7 +53,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     let stored = jobs.iter().find(|job| job.name == plan.name);
     let (mut plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
         (Some(stored), Some(file)) if stored.current_file() == Some(&file) => {
-            (compile(stored.file.as_deref().unwrap_or(&file), &core.settings)?, stored.file.clone())
+            (compile(stored.file.as_deref().unwrap_or(&file), &core.settings, Some(stored.id))?, stored.file.clone())
         }
         (Some(stored), _) => {
             let message = format!("job `{}` has been updated to another job file; update it again", stored.name);
@@ -114,7 +129,8 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
 
 /// Refuses a new job file that would write a file which an unfinished job of this node reads or writes.
 fn check_files_are_free(core: &Core, text: &str, jobs: &[Arc<JobRecord>]) -> Result<(), Error> {
-    let parse = |text| JobFile::parse_confined(text, core.settings.files.as_deref()).ok();
+    // A job that waits for a permission still has its files.
+    let parse = |text| parse(text, &core.settings, Trust::Owner).ok();
     let Some(new) = core.settings.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
     let is_here = |job: &&Arc<JobRecord>| core.is_alone || job.home == core.settings.name;
     for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {

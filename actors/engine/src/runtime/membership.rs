@@ -64,6 +64,11 @@ pub(super) fn own_registry(
     Ok(LocalRegistry::new("own", stored, Some(Box::new(persist))))
 }
 
+/// Takes a key of [`own_registry`] out of the store.
+pub(super) fn remove_own_key(key: &str) -> Write {
+    Write::RemoveValue(format!("{OWN_REGISTRY}{key}"))
+}
+
 /// The jobs that a stopped node's store knows of, and whether the node was in a cluster.
 pub(crate) fn stored_jobs(
     store: &Store,

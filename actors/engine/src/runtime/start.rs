@@ -16,7 +16,7 @@ use super::network::{Network, unbundle};
 use super::registry::{self, Gate};
 use super::supervisor::{Supervisor, ToSupervisor};
 use super::{Core, lock};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Permissions};
 
 /// How a node is set up.
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ pub struct Settings {
     pub is_single_job: bool,
     /// The folder that job files may read and write in.
     pub files: Option<PathBuf>,
+    /// What job files may do with its secrets.
+    pub permissions: Permissions,
     /// Sizes and times.
     pub tuning: Arc<Tuning>,
 }
@@ -52,6 +54,7 @@ impl Default for Settings {
             rebalances: true,
             is_single_job: false,
             files: None,
+            permissions: Permissions::default(),
             tuning: Arc::default(),
         }
     }

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::Router;
 use axum::http::StatusCode;
 use keyweir::{InProcessCluster, JobStatus, Node};
-use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -14,6 +13,7 @@ use tokio::task::JoinSet;
 use super::comparison::{Report, keep_comparing};
 use super::feed::{Choices, Feed, JOB};
 use crate::http::problem::Problem;
+use crate::node::Metrics;
 
 const FIRST_NODES: usize = 3;
 /// They all share one machine.
@@ -22,7 +22,7 @@ const MOST_NODES: usize = 6;
 pub struct Cluster {
     folder: PathBuf,
     choices: Choices,
-    metrics: PrometheusHandle,
+    metrics: Metrics,
     link: InProcessCluster,
     /// Held while a node or the job starts, so that two presses of a button take turns.
     turn: tokio::sync::Mutex<()>,
@@ -82,7 +82,7 @@ impl State {
 }
 
 impl Cluster {
-    pub fn new(folder: &Path, choices: Choices, metrics: PrometheusHandle) -> Self {
+    pub fn new(folder: &Path, choices: Choices, metrics: Metrics) -> Self {
         let (link, turn, state) = Default::default();
         Self { folder: folder.to_owned(), choices, metrics, link, turn, state }
     }

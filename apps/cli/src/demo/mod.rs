@@ -16,7 +16,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use axum::serve::Listener;
 use tracing::level_filters::LevelFilter;
 
 use self::cluster::Cluster;
@@ -58,7 +57,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         cluster.start().await?;
         say(format_args!("The demo is at http://{}", listener.local_addr()?));
         say(format_args!("Its nodes' stores are in {}. Ctrl-C stops it, and removes them.", folder.path().display()));
-        Ok(axum::serve(listener, crate::http::site(routes::routes(cluster.clone()), token)).await?)
+        let site = crate::http::site(routes::routes(cluster.clone()), token);
+        crate::http::serve(listener, site, std::future::pending()).await;
+        Ok(())
     };
     let outcome = tokio::select! {
         outcome = serve => outcome,

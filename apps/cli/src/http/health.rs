@@ -14,7 +14,7 @@ use super::problem::{PROBLEM_TYPE, Problem};
     get, path = "/metrics", tag = "Health", responses((status = 200, body = String, content_type = "text/plain")),
 )]
 pub async fn metrics(State(service): State<Service>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], service.metrics.render())
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], service.metrics.render(&service.node))
 }
 
 /// Whether the process is alive

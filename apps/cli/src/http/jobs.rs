@@ -51,6 +51,8 @@ pub async fn submit(
     body: Body,
 ) -> Result<impl IntoResponse, Problem> {
     let file = service.bodies.read(&headers, body, &JOB_FILE).await?;
+    // A new job must not go on from the counters of a cancelled one of its name.
+    service.metrics.forget_cancelled(&service.node);
     let keyweir::Submitted { job, is_new, .. } = service.node.submit_file(&file.text()?).await?;
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, [(header::LOCATION, format!("/api/pipelines/{}", job.id()))], Json(JobView::from(&job))))

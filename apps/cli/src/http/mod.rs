@@ -10,6 +10,7 @@ mod lookup;
 mod page;
 pub mod problem;
 pub mod rejects;
+mod server;
 mod tables;
 pub mod views;
 
@@ -19,18 +20,20 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use keyweir::Node;
-use metrics_exporter_prometheus::PrometheusHandle;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 pub use health::alive;
+pub use server::serve;
+
+use crate::node::Metrics;
 
 /// What every route may use.
 #[derive(Clone)]
 struct Service {
     node: Node,
-    metrics: PrometheusHandle,
+    metrics: Metrics,
     bodies: body::Budget,
 }
 
@@ -59,7 +62,7 @@ pub fn site(routes: Router, token: Option<String>) -> Router {
 }
 
 /// A node's API, for [`site`].
-pub fn routes(node: Node, metrics: PrometheusHandle) -> Router {
+pub fn routes(node: Node, metrics: Metrics) -> Router {
     let mut description = Description::openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);

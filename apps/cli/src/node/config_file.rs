@@ -32,7 +32,7 @@ pub fn read(path: &Path) -> anyhow::Result<Settings> {
             ));
         };
         let value = as_text(value.get_ref())
-            .ok_or_else(|| mistake(offset, &format!("`{name}` must be text or a whole number")))?;
+            .ok_or_else(|| mistake(offset, &format!("`{name}` must be text, a whole number, true or false")))?;
         let mut written = OsString::from(format!("--{}=", name.replace('_', "-")));
         match flag.get_value_hint() {
             ValueHint::AnyPath => written.push(path.with_file_name("").join(value)),
@@ -54,6 +54,7 @@ fn as_text(value: &DeValue<'_>) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix()).ok().map(|it| it.to_string()),
+        DeValue::Boolean(flag) => Some(flag.to_string()),
         DeValue::Array(items) => {
             let texts: Option<Vec<_>> = items.iter().map(|item| item.get_ref().as_str()).collect();
             texts.map(|texts| texts.join(","))

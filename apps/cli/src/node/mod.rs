@@ -3,24 +3,25 @@
 mod config_file;
 mod journal;
 mod opening;
+mod permissions;
+mod recorder;
 mod settings;
 pub mod signals;
 pub mod telemetry;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::serve::{Listener, ListenerExt};
 use keyweir::{ErrorKind, Node};
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
+pub use recorder::Metrics;
 use settings::Membership;
 pub use settings::{Settings, address, read_token};
 
@@ -45,6 +46,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let token = read_token(settings.token.clone(), settings.token_file.as_deref())?;
     let address = allowed_address(settings.listen, token.is_some())?;
     let builder = settings.builder()?;
+    permissions::check_logins_are_private(&settings)?;
     telemetry::start_logs(settings.log.unwrap_or(LevelFilter::INFO));
     let (metrics, mut signals) = (telemetry::start_metrics()?, Signals::listen()?);
 
@@ -52,15 +54,16 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let listener = bind(address).await?;
     let address = listener.local_addr()?;
     let ((close, closed), (set_api, api)) = (oneshot::channel::<()>(), watch::channel(None));
-    let server = axum::serve(listener, http::site(opening::routes(api), token));
-    let server = tokio::spawn(server.with_graceful_shutdown(async { _ = closed.await }).into_future());
+    let site = http::site(opening::routes(api), token);
+    let server = tokio::spawn(http::serve(listener, site, async { _ = closed.await }));
     let node = tokio::select! {
         node = builder.open() => node?,
         () = signals.next() => return Ok(()),
     };
-    warn_of_what_jobs_can_reach(&settings);
-    set_api.send_replace(Some(http::routes(node.clone(), metrics)));
+    permissions::warn_of_exposed_state(&settings);
+    set_api.send_replace(Some(http::routes(node.clone(), metrics.clone())));
     tracing::info!("node {} is listening on http://{address}", node.name());
+    tokio::spawn(telemetry::forget_cancelled_jobs(metrics, node.clone()));
     tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
 
     tokio::select! {
@@ -116,10 +119,9 @@ pub fn allowed_address(listen: Option<SocketAddr>, has_token: bool) -> anyhow::R
     check_exposure(address, has_token).map(|()| address)
 }
 
-pub async fn bind(address: SocketAddr) -> anyhow::Result<impl Listener<Addr = SocketAddr>> {
+pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("can't listen on {address}; choose another with --listen"))?;
-    Ok(listener.tap_io(|connection| drop(connection.set_nodelay(true))))
+    listener.with_context(|| format!("can't listen on {address}; choose another with --listen"))
 }
 
 fn check_exposure(address: SocketAddr, has_token: bool) -> anyhow::Result<()> {
@@ -128,16 +130,6 @@ fn check_exposure(address: SocketAddr, has_token: bool) -> anyhow::Result<()> {
     }
     let advice = "set KEYWEIR_TOKEN or --token-file, or listen on 127.0.0.1";
     Err(Usage::error(format!("--listen {address} lets other machines submit jobs, so it needs a token; {advice}")))
-}
-
-fn warn_of_what_jobs_can_reach(settings: &Settings) {
-    let Some(files) = settings.files.as_deref().and_then(|folder| folder.canonicalize().ok()) else { return };
-    let Membership { state, config, nats_credentials, nats_key, .. } = &settings.membership;
-    let is_inside = |path: &&Path| path.canonicalize().is_ok_and(|path| path.starts_with(&files));
-    let private = [state, config, nats_credentials, nats_key, &settings.token_file];
-    for path in private.into_iter().filter_map(Option::as_deref).filter(is_inside) {
-        tracing::warn!("`{}` is inside --files, where any job can read or overwrite it; move it out", path.display());
-    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use keyweir::{NatsOptions, Node, NodeBuilder, Span};
 use tracing::level_filters::LevelFilter;
 
 use super::config_file;
+use super::permissions::PermissionFlags;
 use crate::exit::Usage;
 
 /// The flags of `keyweir node`. Defaults are applied only once the config file has had its turn.
@@ -51,6 +52,8 @@ pub struct Settings {
     #[arg(long, env = "KEYWEIR_DRAIN_TIMEOUT", value_name = "TIME", value_parser = duration)]
     pub drain_timeout: Option<Duration>,
     #[command(flatten)]
+    permissions: PermissionFlags,
+    #[command(flatten)]
     pub membership: Membership,
 }
 
@@ -90,6 +93,10 @@ pub struct Membership {
     /// That certificate's key, as PEM
     #[arg(long, env = "KEYWEIR_NATS_KEY", value_name = "FILE", help_heading = "NATS")]
     pub nats_key: Option<PathBuf>,
+    /// Let the login go to a server off loopback that has no TLS [default: false]
+    #[arg(long, env = "KEYWEIR_NATS_ALLOW_CLEARTEXT", value_name = "BOOL", help_heading = "NATS")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    nats_allow_cleartext: Option<bool>,
     /// How many servers hold a new registry [default: 3 in a NATS cluster, else 1]
     #[arg(long, env = "KEYWEIR_NATS_REPLICAS", value_name = "N", help_heading = "NATS")]
     nats_replicas: Option<std::num::NonZeroUsize>,
@@ -128,6 +135,7 @@ impl Settings {
             failure_timeout: self.failure_timeout.or(file.failure_timeout),
             rebalance: self.rebalance.or(file.rebalance),
             drain_timeout: self.drain_timeout.or(file.drain_timeout),
+            permissions: self.permissions.or(file.permissions),
             membership: self.membership.or(file.membership),
         })
     }
@@ -147,6 +155,7 @@ impl Settings {
             let missing = || Usage::error(format!("--files `{}` isn't a folder; make it first", folder.display()));
             builder = builder.files(found.ok_or_else(missing)?);
         }
+        builder = builder.permissions(self.permissions.build());
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }
@@ -174,6 +183,7 @@ impl Membership {
             nats_ca: self.nats_ca.or(file.nats_ca),
             nats_cert: self.nats_cert.or(file.nats_cert),
             nats_key: self.nats_key.or(file.nats_key),
+            nats_allow_cleartext: self.nats_allow_cleartext.or(file.nats_allow_cleartext),
             nats_replicas: self.nats_replicas.or(file.nats_replicas),
         }
     }
@@ -208,6 +218,9 @@ impl Membership {
         };
         if let Some(path) = &self.nats_ca {
             options = options.tls_ca_file(path);
+        }
+        if self.nats_allow_cleartext == Some(true) {
+            options = options.allow_cleartext();
         }
         if let Some(name) = &self.cluster {
             options = options.cluster(name);

@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
+use keyweir::Node;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use super::Metrics;
+
+/// Metrics are tidied this often, whether or not anybody scrapes.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// From a quick disk's sync to a stall that nears the failure time-out.
 const LATENCY_BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5];
@@ -19,18 +25,25 @@ pub fn start_logs(level: LevelFilter) {
 }
 
 /// Starts recording metrics. It must come before the node, which looks each one up once.
-pub fn start_metrics() -> anyhow::Result<PrometheusHandle> {
-    let handle = PrometheusBuilder::new().set_buckets(&LATENCY_BUCKETS)?.install_recorder()?;
+pub fn start_metrics() -> anyhow::Result<Metrics> {
+    let metrics = Metrics::new(PrometheusBuilder::new().set_buckets(&LATENCY_BUCKETS)?.build_recorder());
+    metrics::set_global_recorder(metrics.clone())?;
     describe();
-    let kept = handle.clone();
+    let kept = metrics.clone();
     tokio::spawn(async move {
-        // Samples pile up until they are put in buckets, whether or not anybody scrapes.
         loop {
-            tokio::time::sleep(Duration::from_secs(5)).await;
-            kept.run_upkeep();
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            kept.fill_buckets();
         }
     });
-    Ok(handle)
+    Ok(metrics)
+}
+
+pub async fn forget_cancelled_jobs(metrics: Metrics, node: Node) {
+    loop {
+        tokio::time::sleep(UPKEEP_INTERVAL).await;
+        metrics.forget_cancelled(&node);
+    }
 }
 
 fn describe() {

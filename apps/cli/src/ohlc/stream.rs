@@ -31,13 +31,21 @@ pub struct Address {
     /// The topic's, or the stream's.
     pub name: String,
     start: Option<Start>,
+    allows_cleartext: bool,
     settings: Vec<(String, String)>,
 }
 
 impl Address {
     /// An address of `service` that leads nowhere.
     pub fn blank(service: Service) -> Self {
-        Self { service, brokers: String::new(), name: String::new(), start: None, settings: Vec::new() }
+        Self {
+            service,
+            brokers: String::new(),
+            name: String::new(),
+            start: None,
+            allows_cleartext: false,
+            settings: Vec::new(),
+        }
     }
 
     /// It is `None` for the path of a file. No message quotes a setting's value, which may be a password.
@@ -61,8 +69,16 @@ impl Address {
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
             match (service, key) {
                 (_, "start") => address.start = Some(value.parse().map_err(|cause| wrong(format!("start: {cause}")))?),
+                (Service::Kinesis, "allow_cleartext") => {
+                    address.allows_cleartext =
+                        value.parse().map_err(|_| wrong("allow_cleartext must be true or false".to_owned()))?;
+                }
                 (Service::Kafka, _) | (_, "region" | "endpoint") => address.settings.push((key.to_owned(), value)),
-                _ => return Err(wrong(format!("`{key}` is not a setting; use region, endpoint or start"))),
+                _ => {
+                    return Err(wrong(format!(
+                        "`{key}` is not a setting; use region, endpoint, allow_cleartext or start"
+                    )));
+                }
             }
         }
         Ok(Some(address))
@@ -95,7 +111,7 @@ impl Address {
                 let source = settings.fold(kinesis::source(&self.name).start(start), |source, (name, value)| {
                     if name == "region" { source.region(value) } else { source.endpoint(value) }
                 });
-                pipeline.read(source.format(format))
+                pipeline.read(if self.allows_cleartext { source.allow_cleartext() } else { source }.format(format))
             }
         }
     }
@@ -109,9 +125,10 @@ impl Address {
                 candles.write(settings.fold(sink, |sink, (name, value)| sink.property(name, value)));
             }
             Service::Kinesis => {
-                candles.write(settings.fold(kinesis::encoded(&self.name, symbol, encoding), |sink, (name, value)| {
+                let sink = settings.fold(kinesis::encoded(&self.name, symbol, encoding), |sink, (name, value)| {
                     if name == "region" { sink.region(value) } else { sink.endpoint(value) }
-                }));
+                });
+                candles.write(if self.allows_cleartext { sink.allow_cleartext() } else { sink });
             }
         }
     }

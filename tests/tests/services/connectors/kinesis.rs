@@ -129,7 +129,7 @@ fn a_wrong_address_stream_or_credential_is_refused() {
 #[ignore = "needs kinesalite: run tests/with-services"]
 fn the_metrics_follow_throttling_and_resharding() {
     let server = server(1);
-    let node = NodeProcess::start(&["--threads", "1"], &KinesisServer::ENVIRONMENT);
+    let node = NodeProcess::start(&["--threads", "1", "--aws-endpoints", "127.0.0.1"], &KinesisServer::ENVIRONMENT);
     node.wait_until_ready();
     let sink = keys(server.port(), STREAM) + "key = 'n'\nwriters = 1";
     let job = format!("name = 'paced'\nkey_groups = 1\n[[source]]\ntype = 'http'\n[[sink]]\n{sink}");

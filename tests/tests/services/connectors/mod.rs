@@ -2,7 +2,7 @@
 //! server's part in it, and the tests of what only that connector does.
 
 mod amqp;
-mod http;
+pub mod http;
 mod kafka;
 mod kinesis;
 mod nats;

@@ -33,6 +33,8 @@ impl Connection {
         let is_again = has_connected.clone();
         let settings = ConnectOptions::new()
             .name(name)
+            // The login is for the servers that were named, and not for those that they tell of.
+            .ignore_discovered_servers()
             .max_reconnects(options.urls.len())
             .reconnect_delay_callback(move |_| RECONNECT_DELAY * u32::from(is_again.load(Ordering::Relaxed)))
             .event_callback(move |event| {

@@ -43,6 +43,16 @@ pub enum NatsError {
         /// What the handshake met.
         cause: String,
     },
+    /// The server is off loopback and has no TLS, so it wasn't sent the login.
+    #[error(
+        "NATS at {address} offers no TLS, so the login would cross the network in the clear; turn its TLS on, or accept \
+         the risk with --nats-allow-cleartext (`allow_cleartext` in a program)"
+    )]
+    #[non_exhaustive]
+    Cleartext {
+        /// The servers that were tried.
+        address: String,
+    },
     /// The server answered, but its version or its settings won't do.
     #[error("NATS at {address} can't hold a cluster: {advice}")]
     #[non_exhaustive]

@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use super::NatsError;
-use super::options::{Login, NatsOptions};
+use super::options::{Login, LoginGuard, NatsOptions};
 
 /// Bounds an attempt on a link that swallows packets, and so the wait after such a link is mended.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -81,12 +81,7 @@ impl Dialer {
             let advice = "use 1 to 64 ASCII letters, digits, `-` and `_`";
             return Err(NatsError::Setting(format!("`{cluster}` can't name a cluster; {advice}")));
         }
-        // A URL that doesn't parse may be a password with its `@` forgotten, so it isn't quoted.
-        let parse = |url: &String| url.parse::<ServerAddr>().ok().filter(|server| !server.is_websocket());
-        let servers: Option<Vec<_>> = options.urls.iter().map(parse).collect();
-        let Some(servers) = servers.filter(|servers| !servers.is_empty()) else {
-            return Err(NatsError::Setting("a NATS URL must look like nats://HOST:PORT or tls://HOST:PORT".into()));
-        };
+        let servers = options.addresses()?;
         let certificate = options.client_certificate.iter().flat_map(|(certificate, key)| [certificate, key]);
         for path in options.ca_file.iter().chain(certificate) {
             let unreadable = |error| NatsError::Setting(format!("can't read `{}`: {error}", path.display()));
@@ -125,6 +120,11 @@ impl Dialer {
                 NatsError::Setting(format!("can't use `{}` as a NATS credentials file: {error}", path.display()))
             })?,
         };
+        settings = match self.options.login_guard() {
+            LoginGuard::Needless => settings,
+            LoginGuard::StayOnLoopback => settings.ignore_discovered_servers(),
+            LoginGuard::RequireTls => settings.require_tls(true),
+        };
         if let Some(path) = &self.options.ca_file {
             settings = settings.add_root_certificates(path.clone()).require_tls(true);
         }
@@ -142,6 +142,11 @@ impl Dialer {
         match error.kind() {
             ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
                 NatsError::Refused { address }
+            }
+            ConnectErrorKind::Tls
+                if self.options.login_guard() == LoginGuard::RequireTls && cause.contains("does not offer") =>
+            {
+                NatsError::Cleartext { address }
             }
             kind if kind == ConnectErrorKind::Tls || is_about_tls => NatsError::Tls { address, cause },
             _ => NatsError::Unreachable { address, cause },

@@ -1,7 +1,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use async_nats::ServerAddr;
 use percent_encoding::percent_decode_str;
+
+use super::NatsError;
+use crate::HostPort;
 
 /// How to reach NATS servers, as a cluster's node or as a connector. Its `Debug` output holds no secret.
 #[derive(Clone)]
@@ -12,6 +16,7 @@ pub struct NatsOptions {
     pub(super) login: Login,
     pub(super) ca_file: Option<PathBuf>,
     pub(super) client_certificate: Option<(PathBuf, PathBuf)>,
+    pub(super) allows_cleartext: bool,
     pub(super) registry_replicas: Option<usize>,
 }
 
@@ -21,6 +26,15 @@ pub(super) enum Login {
     Token(String),
     Password { user: String, password: String },
     CredentialsFile(PathBuf),
+}
+
+/// What keeps a login from crossing the network in the clear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum LoginGuard {
+    Needless,
+    /// The other servers that a server tells of may be anywhere, so they aren't used.
+    StayOnLoopback,
+    RequireTls,
 }
 
 impl NatsOptions {
@@ -33,6 +47,7 @@ impl NatsOptions {
             login: Login::Anonymous,
             ca_file: None,
             client_certificate: None,
+            allows_cleartext: false,
             registry_replicas: None,
         };
         options.url(urls)
@@ -90,11 +105,49 @@ impl NatsOptions {
         self
     }
 
+    /// Lets the login go to a server off loopback that has no TLS. Otherwise a login there insists on TLS.
+    pub fn allow_cleartext(mut self) -> Self {
+        self.allows_cleartext = true;
+        self
+    }
+
     /// How many NATS servers hold the registry, if this node is the one to make it. The default is 3 when the server is
     /// a member of a NATS cluster, and otherwise 1.
     pub fn registry_replicas(mut self, servers: usize) -> Self {
         self.registry_replicas = Some(servers);
         self
+    }
+
+    /// The servers that its URLs name.
+    #[doc(hidden)]
+    pub fn servers(&self) -> Result<Vec<HostPort>, NatsError> {
+        Ok(self.addresses()?.iter().map(|server| HostPort::new(server.host(), server.port())).collect())
+    }
+
+    pub(super) fn addresses(&self) -> Result<Vec<ServerAddr>, NatsError> {
+        // A URL that doesn't parse may be a password with its `@` forgotten, so it isn't quoted.
+        let parse = |url: &String| url.parse::<ServerAddr>().ok().filter(|server| !server.is_websocket());
+        let servers: Option<Vec<_>> = self.urls.iter().map(parse).collect();
+        servers
+            .filter(|servers| !servers.is_empty())
+            .ok_or_else(|| NatsError::Setting("a NATS URL must look like nats://HOST:PORT or tls://HOST:PORT".into()))
+    }
+
+    /// Whether a URL or a certificate asks for TLS.
+    fn asks_for_tls(&self) -> bool {
+        self.ca_file.is_some()
+            || self.client_certificate.is_some()
+            || self.addresses().is_ok_and(|servers| servers.iter().any(ServerAddr::tls_required))
+    }
+
+    pub(super) fn login_guard(&self) -> LoginGuard {
+        if self.login == Login::Anonymous || self.allows_cleartext || self.asks_for_tls() {
+            LoginGuard::Needless
+        } else if self.servers().is_ok_and(|servers| servers.iter().all(HostPort::is_loopback)) {
+            LoginGuard::StayOnLoopback
+        } else {
+            LoginGuard::RequireTls
+        }
     }
 }
 
@@ -144,6 +197,7 @@ impl fmt::Debug for NatsOptions {
             .field("login", &login)
             .field("ca_file", &self.ca_file)
             .field("client_certificate", &self.client_certificate)
+            .field("allows_cleartext", &self.allows_cleartext)
             .field("registry_replicas", &self.registry_replicas)
             .finish()
     }
@@ -152,6 +206,21 @@ impl fmt::Debug for NatsOptions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_login_off_loopback_needs_tls_unless_cleartext_is_allowed() {
+        for (options, guard) in [
+            (NatsOptions::new("nats://ann:pw@example.com"), LoginGuard::RequireTls),
+            (NatsOptions::new("localhost,example.com").token("t"), LoginGuard::RequireTls),
+            (NatsOptions::new("192.0.2.1").credentials_file("ann.creds"), LoginGuard::RequireTls),
+            (NatsOptions::new("127.0.0.1,[::1]:4223").token("t"), LoginGuard::StayOnLoopback),
+            (NatsOptions::new("example.com").token("t").allow_cleartext(), LoginGuard::Needless),
+            (NatsOptions::new("tls://example.com").token("t"), LoginGuard::Needless),
+            (NatsOptions::new("example.com"), LoginGuard::Needless),
+        ] {
+            assert_eq!(options.login_guard(), guard, "{options:?}");
+        }
+    }
 
     #[test]
     fn what_a_url_says_of_its_user_is_taken_out() {

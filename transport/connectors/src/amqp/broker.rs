@@ -16,6 +16,7 @@ use fe2o3_amqp::types::messaging::Source;
 use fe2o3_amqp::types::primitives::Symbol;
 use fe2o3_amqp::types::sasl::SaslCode;
 use fe2o3_amqp::{Connection, Receiver, Session};
+use keyweir_bus::HostPort;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -25,6 +26,7 @@ use tokio_rustls::TlsConnector;
 use url::Url;
 
 use crate::remote::tls;
+use crate::route::{Protection, Route};
 use crate::{ConnectorError, ConnectorErrorKind};
 
 /// For one broker, from the first packet to the attached link.
@@ -38,6 +40,7 @@ pub(super) struct Broker {
     pub queue: String,
     pub login: Option<(String, String)>,
     pub ca_file: Option<PathBuf>,
+    pub allows_cleartext: bool,
     pub prefetch: u32,
 }
 
@@ -82,6 +85,21 @@ impl Address {
 }
 
 impl Broker {
+    fn addresses(&self) -> Result<Vec<Address>, ConnectorError> {
+        self.urls.iter().map(|url| Address::parse(url)).collect()
+    }
+
+    pub fn route(&self) -> Result<Route, ConnectorError> {
+        let addresses = self.addresses()?;
+        let server = |address: &Address| HostPort::new(&address.host, address.port);
+        let is_safe = addresses.iter().all(|address| address.has_tls || server(address).is_loopback());
+        Ok(Route {
+            servers: addresses.iter().map(server).collect(),
+            protection: if is_safe { Protection::Verified } else { Protection::Lacking { secure_scheme: "amqps" } },
+            has_login: self.login.is_some() || addresses.iter().any(|address| address.login.is_some()),
+        })
+    }
+
     /// Attaches with no credit, so that no message is touched.
     pub async fn check(&self) -> Result<(), ConnectorError> {
         let mut link = self.attach(CreditMode::Manual).await?;
@@ -94,7 +112,8 @@ impl Broker {
     }
 
     async fn attach(&self, credit: CreditMode) -> Result<Link, ConnectorError> {
-        let addresses = self.urls.iter().map(|url| Address::parse(url)).collect::<Result<Vec<_>, _>>()?;
+        self.route()?.check(self.allows_cleartext)?;
+        let addresses = self.addresses()?;
         if self.ca_file.is_some() && addresses.iter().any(|address| !address.has_tls) {
             return Err(ConnectorError::invalid("a CA file is only for TLS; start the AMQP URL with amqps://"));
         }
@@ -240,6 +259,17 @@ impl Place {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_login_off_loopback_needs_tls_at_every_broker() {
+        let is_refused = |source: crate::amqp::SourceBuilder| source.route().unwrap().check(false).is_err();
+        let at = |url| crate::amqp::source(url, "orders");
+        assert!(is_refused(at("amqp://ann:pw@mq")));
+        assert!(is_refused(at("amqps://mq").standby("amqp://standby").user_and_password("ann", "pw")));
+        for url in ["amqp://mq", "amqps://ann:pw@mq", "amqp://ann:pw@localhost"] {
+            assert!(!is_refused(at(url)), "{url}");
+        }
+    }
 
     #[test]
     fn a_url_gives_the_usual_port_and_a_decoded_login() {

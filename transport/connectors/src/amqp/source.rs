@@ -9,6 +9,7 @@ use super::broker::Broker;
 use super::reader::Reader;
 use crate::format;
 use crate::message::MessageFormat;
+use crate::route::Route;
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 
 /// Consumes `queue` from the broker at a URL such as `amqp://host:5672` or `amqps://user:password@host`.
@@ -19,7 +20,14 @@ use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 /// A message has the attributes `_key`, which is its `JMSXGroupID`, `_time`, and `_headers.NAME` for each of its
 /// properties and JMS headers.
 pub fn source(url: impl Into<String>, queue: impl Into<String>) -> SourceBuilder {
-    SourceBuilder(Broker { urls: vec![url.into()], queue: queue.into(), login: None, ca_file: None, prefetch: 1000 })
+    SourceBuilder(Broker {
+        urls: vec![url.into()],
+        queue: queue.into(),
+        login: None,
+        ca_file: None,
+        allows_cleartext: false,
+        prefetch: 1000,
+    })
 }
 
 /// A queue that has no format yet, made by [`source()`].
@@ -44,6 +52,18 @@ impl SourceBuilder {
     pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.ca_file = Some(path.into());
         self
+    }
+
+    /// Lets the login go over `amqp://` to a broker off loopback, where anyone on the way can read it.
+    pub fn allow_cleartext(mut self) -> Self {
+        self.0.allows_cleartext = true;
+        self
+    }
+
+    /// Where its login goes.
+    #[doc(hidden)]
+    pub fn route(&self) -> Result<Route, ConnectorError> {
+        self.0.route()
     }
 
     /// How many messages the broker may send ahead, all of which are in memory. The default is 1,000.

@@ -11,6 +11,7 @@ use hyper::{Method, Request, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use keyweir_bus::HostPort;
 use tokio::time::timeout;
 use tower_service::Service;
 
@@ -18,12 +19,32 @@ use super::reply::{self, Unaccepted};
 use crate::ConnectorError;
 use crate::format::quote;
 use crate::remote::{tls, with_causes};
+use crate::route::{Protection, Route};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// A reply's body is read this far, to quote it and to free the connection, and for no longer than this.
 const REPLY_BYTES: usize = 64 << 10;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Whether a header or a query's parameter of this name holds a login, as `Authorization` and `X-Api-Key` do.
+pub fn is_login(name: &str) -> bool {
+    const ENDINGS: [&str; 12] = [
+        "auth",
+        "authorization",
+        "authentication",
+        "cookie",
+        "credential",
+        "credentials",
+        "key",
+        "password",
+        "secret",
+        "sig",
+        "signature",
+        "token",
+    ];
+    name.to_ascii_lowercase().split(['-', '_']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
 
 /// Where requests go, as the user wrote it.
 #[derive(Clone)]
@@ -33,10 +54,23 @@ pub(super) struct Endpoint {
     pub shown: String,
     pub headers: Vec<(String, String)>,
     pub ca_file: Option<PathBuf>,
+    pub allows_cleartext: bool,
     pub timeout: Duration,
 }
 
 impl Endpoint {
+    /// `uri` is what [`Endpoint::parse`] gave.
+    pub fn route(&self, uri: &Uri) -> Route {
+        let (usual_port, protection) = match uri.scheme_str() {
+            Some("https") => (443, Protection::Verified),
+            _ => (80, Protection::Lacking { secure_scheme: "https" }),
+        };
+        let server = HostPort::new(uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(usual_port));
+        let parameters = uri.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
+        let has_login = self.headers.iter().map(|(name, _)| name.as_str()).chain(parameters).any(is_login);
+        Route { servers: vec![server], protection, has_login }
+    }
+
     pub fn parse(&self, content_type: &'static str) -> Result<(Uri, HeaderMap), ConnectorError> {
         let wrong = |problem: &str| ConnectorError::invalid(format!("can't post to {}: {problem}", quote(&self.shown)));
         let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some("");
@@ -79,6 +113,7 @@ pub(super) struct Client {
 impl Client {
     pub fn new(endpoint: &Endpoint, content_type: &'static str) -> Result<Self, ConnectorError> {
         let (uri, headers) = endpoint.parse(content_type)?;
+        endpoint.route(&uri).check(endpoint.allows_cleartext)?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -137,5 +172,26 @@ impl Client {
 
     fn silent(&self, limit: Duration) -> ConnectorError {
         ConnectorError::transient(format!("{} gave no answer in {limit:?}", self.shown))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_would_send_a_login_off_loopback_in_the_clear_is_never_made() {
+        let is_made = |url: &str, header: &str, allows_cleartext| {
+            let (url, headers) = (url.to_owned(), vec![(header.to_owned(), "x".to_owned())]);
+            let (shown, timeout) = (String::new(), Duration::ZERO);
+            Client::new(&Endpoint { url, shown, headers, ca_file: None, allows_cleartext, timeout }, "text/csv").is_ok()
+        };
+        for login in ["Authorization", "Cookie", "X-API-Key", "apikey", "X-Auth-Token"] {
+            assert!(!is_made("http://example.com", login, false), "{login}");
+            assert!(is_made("http://example.com", login, true));
+            assert!(is_made("https://example.com", login, false) && is_made("http://[::1]:1", login, false));
+        }
+        assert!(!is_made("http://example.com/?a=1&access_token=x", "Accept", false));
+        assert!(is_made("http://example.com/?source=keyweir", "X-Keyweir-Author", false));
     }
 }

@@ -11,4 +11,6 @@ mod reply;
 mod sink;
 mod writer;
 
+#[doc(hidden)]
+pub use client::is_login;
 pub use sink::{Body, HttpSink, sink};

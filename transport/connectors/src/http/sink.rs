@@ -11,6 +11,7 @@ use super::client::{Client, Endpoint};
 use super::writer::Writer;
 use crate::format::{Encoding, Syntax};
 use crate::remote::without_credentials;
+use crate::route::Route;
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
 
 /// Posts results to `url`, in order, one request at a time. Each request has an `Idempotency-Key` header. After a
@@ -20,7 +21,7 @@ pub fn sink(url: impl Into<String>) -> HttpSink {
     let url = url.into();
     let (shown, timeout) = (without_credentials(&url), Duration::from_secs(30));
     HttpSink {
-        endpoint: Endpoint { url, shown, headers: Vec::new(), ca_file: None, timeout },
+        endpoint: Endpoint { url, shown, headers: Vec::new(), ca_file: None, allows_cleartext: false, timeout },
         encoding: Encoding::new(Syntax::JsonLines),
         body: Body::Lines,
         batch: 500,
@@ -89,6 +90,19 @@ impl HttpSink {
     pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.endpoint.ca_file = Some(path.into());
         self
+    }
+
+    /// Lets a login, such as an `Authorization` header, go over `http://` to a host off loopback, where anyone on the
+    /// way can read it.
+    pub fn allow_cleartext(mut self) -> Self {
+        self.endpoint.allows_cleartext = true;
+        self
+    }
+
+    /// Where its login goes.
+    #[doc(hidden)]
+    pub fn route(&self) -> Result<Route, ConnectorError> {
+        self.endpoint.parse(self.content_type()?).map(|(uri, _)| self.endpoint.route(&uri))
     }
 
     /// What messages call it, where its URL is made of secrets.

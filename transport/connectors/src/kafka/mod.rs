@@ -36,7 +36,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use sink::{KafkaSink, sink};
 pub use source::{KafkaSource, SourceBuilder, source};
 #[doc(hidden)]
-pub use topic::check_property;
+pub use topic::{check_property, route};
 
 pub use crate::message::Start;
 

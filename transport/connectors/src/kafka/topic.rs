@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use keyweir_bus::HostPort;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use crate::ConnectorError;
 use crate::format::quote;
+use crate::route::{Protection, Route};
 
 /// What librdkafka would do otherwise, unless a property says so.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -52,6 +54,27 @@ pub fn check_property(name: &str, value: &str) -> Result<(), ConnectorError> {
     ClientConfig::new().set(name, value).create_native_config().map(drop).map_err(|error| {
         ConnectorError::invalid(format!("the Kafka property {} is wrong: {}", quote(name), without_value(&error)))
     })
+}
+
+/// Where a login among `properties` goes first. The brokers that these name are sent it too.
+///
+/// librdkafka sends none by default, and checks certificates, so only a property can take the protection away.
+pub fn route(brokers: &str, properties: &[(String, String)]) -> Result<Route, ConnectorError> {
+    let server = |broker: &str| {
+        let protocol = broker.split_once("://").filter(|(it, _)| it.chars().all(|it| it.is_alphabetic() || it == '_'));
+        let server = protocol.map_or(broker, |(_, rest)| rest).parse::<HostPort>();
+        server.map(|server| server.or_port(9092)).map_err(ConnectorError::invalid)
+    };
+    let servers =
+        brokers.split([',', ' ']).filter(|broker| !broker.is_empty()).map(server).collect::<Result<_, _>>()?;
+    // A property may be written twice, with quotes and without.
+    let values = |wanted| properties.iter().filter(move |(name, _)| name == wanted).map(|(_, it)| it.to_lowercase());
+    let is_verified = values("security.protocol").next().is_some()
+        && values("security.protocol").all(|protocol| protocol == "ssl" || protocol == "sasl_ssl")
+        && values("enable.ssl.certificate.verification").all(|value| value == "true")
+        && values("ssl.endpoint.identification.algorithm").all(|value| value == "https");
+    let protection = if is_verified { Protection::Verified } else { Protection::Waived };
+    Ok(Route { servers, protection, has_login: values("sasl.username").next().is_some() })
 }
 
 /// An error of configuration displays the value, which may be a password.

@@ -15,6 +15,7 @@ use keyweir_state::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
 
+use super::endpoint;
 use super::errors::Refusal;
 use super::shards::Shard;
 use crate::ConnectorError;
@@ -35,6 +36,7 @@ pub(super) struct Address {
     pub endpoint: Option<String>,
     /// An access key's id, and its secret.
     pub credentials: Option<(String, String)>,
+    pub allows_cleartext: bool,
     client: OnceCell<Arc<Client>>,
 }
 
@@ -56,12 +58,7 @@ impl Address {
                 self.stream
             )));
         }
-        match &self.endpoint {
-            Some(endpoint) if !endpoint.starts_with("http://") && !endpoint.starts_with("https://") => Err(
-                ConnectorError::invalid(format_args!("the endpoint `{endpoint}` must start with https:// or http://")),
-            ),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     async fn connect(&self) -> Result<Arc<Client>, ConnectorError> {
@@ -91,7 +88,9 @@ impl Address {
         if let Some(endpoint) = &self.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        if let Some(endpoint) = self.endpoint.as_deref().or(shared.endpoint_url()) {
+        let url = self.endpoint.clone().or_else(|| endpoint::from_environment(|name| std::env::var(name).ok()));
+        if let Some(endpoint) = url.as_deref().or(shared.endpoint_url()) {
+            endpoint::route(endpoint)?.check(self.allows_cleartext)?;
             place += &format!(" at {endpoint}");
         }
         let (sdk, name) =

@@ -6,6 +6,8 @@
 mod aggregated;
 mod client;
 mod cursor;
+#[doc(hidden)]
+pub mod endpoint;
 mod errors;
 mod reader;
 mod shards;

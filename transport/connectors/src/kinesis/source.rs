@@ -50,6 +50,12 @@ impl SourceBuilder {
         self
     }
 
+    /// Lets signed requests go to an `http://` endpoint off loopback, where anyone on the way can read their token.
+    pub fn allow_cleartext(mut self) -> Self {
+        self.address.allows_cleartext = true;
+        self
+    }
+
     /// Signs with this access key.
     pub fn credentials(mut self, access_key_id: impl Into<String>, secret_access_key: impl Into<String>) -> Self {
         self.address.credentials = Some((access_key_id.into(), secret_access_key.into()));

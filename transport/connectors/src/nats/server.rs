@@ -3,12 +3,17 @@
 use keyweir_bus::nats::{Connection, Fault, NatsError, NatsOptions, code};
 
 use crate::ConnectorError;
+use crate::route::CLEARTEXT_ADVICE;
 
 pub(super) async fn connect(options: &NatsOptions, name: &str) -> Result<Connection, ConnectorError> {
     Connection::open(options, name).await.map_err(|error| match error {
         NatsError::Unreachable { .. } => ConnectorError::transient(error),
         NatsError::Refused { address, .. } => ConnectorError::invalid(format!(
             "NATS at {address} refused the login; give the token, user and password, or credentials file it expects"
+        )),
+        NatsError::Cleartext { address, .. } => ConnectorError::invalid(format!(
+            "NATS at {address} offers no TLS, so the login would cross the network in the clear; turn its TLS on, \
+             {CLEARTEXT_ADVICE}"
         )),
         _ => ConnectorError::invalid(error),
     })

@@ -44,7 +44,8 @@ impl Session {
     pub async fn open(database: &Database, subject: impl Display, access: Access) -> Result<Self, ConnectorError> {
         let (config, tls) = database.client_settings()?;
         let subject = format!("{subject} at {database}");
-        let (client, connection) = answer(&subject, access, CONNECT_TIMEOUT, config.connect(tls)).await?;
+        let connected = answer(&subject, access, CONNECT_TIMEOUT, config.connect(tls)).await;
+        let (client, connection) = connected.map_err(|error| database.advise(error))?;
         let mut task = JoinSet::new();
         task.spawn(async move { drop(connection.await) });
         Ok(Self { client, _connection: task, subject, timeout: database.timeout, access })

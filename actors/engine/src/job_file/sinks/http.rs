@@ -1,28 +1,61 @@
 use keyweir_connectors::format::{Encoding, Syntax};
-use keyweir_connectors::http::{self, Body};
+use keyweir_connectors::http::{self, Body, HttpSink};
+use keyweir_connectors::route::Route;
 
 use super::{Connect, Encoded, SinkPlan};
-use crate::job_file::error::Faults;
+use crate::job_file::error::{Fault, Faults};
+use crate::job_file::login::Login;
 use crate::job_file::parts::{Surroundings, Type};
+use crate::job_file::permissions::Trust;
+use crate::job_file::secrets;
 use crate::job_file::section::Section;
 
 pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
     name: "http",
-    keys: &["url", "headers", "body", "batch", "timeout", "ca_file", "skip_refused", "allow_formulas"],
+    keys: &[
+        "url",
+        "headers",
+        "body",
+        "batch",
+        "timeout",
+        "ca_file",
+        "allow_cleartext",
+        "skip_refused",
+        "allow_formulas",
+    ],
     read,
 };
 
-fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dyn SinkPlan>, Faults> {
+/// The sink with its URL and its headers.
+fn endpoint(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<HttpSink, Fault> {
     let url = section.require("url", "\"https://example.com/events\"", Section::text)?;
-    let mut sink = http::sink(surroundings.expand(&url)?.value).shown_as(&url);
+    let (mut login, trust, mut has_secret_header) = (Login::default(), surroundings.access.trust, false);
+    let expanded = login.url(surroundings, &url)?;
+    let mut sink = http::sink(if trust == Trust::Detached { "http://localhost" } else { &expanded }).shown_as(&url);
     sink.check().map_err(|error| url.fault(error))?;
     if let Some(headers) = section.table("headers", "{ Authorization = \"Bearer ${KEYWEIR_SECRET_TOKEN}\" }")? {
         for name in headers.keys() {
-            let value = headers.require(name, "\"text\"", Section::text)?;
-            sink = sink.header(name, surroundings.expand_credential(&value)?.value);
+            let written = headers.require(name, "\"text\"", Section::text)?;
+            has_secret_header |= secrets::names(&written).next().is_some();
+            let value = match http::is_login(name) {
+                true => login.field(surroundings, &written)?,
+                false => surroundings.expand_as(&written, true)?.value,
+            };
+            sink = sink.header(name, value);
             sink.check().map_err(|error| headers.fault_at(name, error))?;
         }
+        // A proxy that serves many sites would hand the request to the one that it names.
+        let host = headers.keys().find(|name| name.eq_ignore_ascii_case("host"));
+        if let Some(name) = host.filter(|_| trust == Trust::Submitted && login.has_secret()) {
+            return Err(headers.fault_at(name, "a submitted job can't send a secret with a `Host` of its own"));
+        }
     }
+    let route = || sink.route().map(|route| Route { has_login: route.has_login || has_secret_header, ..route });
+    Ok(if login.admit(surroundings, section, &url, route)? { sink.allow_cleartext() } else { sink })
+}
+
+fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dyn SinkPlan>, Faults> {
+    let mut sink = endpoint(section, surroundings)?;
     let body = match section.choice("body", &["lines", "array", "single"])? {
         Some("array") => Body::Array,
         Some("single") => Body::Single,

@@ -17,6 +17,7 @@ pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
         "token",
         "credentials_file",
         "ca_file",
+        "allow_cleartext",
         "certificate_file",
         "key_file",
     ],

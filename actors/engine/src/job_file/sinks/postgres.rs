@@ -9,8 +9,11 @@ use crate::job_file::promise::Promise;
 use crate::job_file::secrets::Secrets;
 use crate::job_file::section::Section;
 
-pub(super) const TYPE: Type<Box<dyn SinkPlan>> =
-    Type { name: "postgres", keys: &["url", "password", "ca_file", "timeout", "table", "key", "marks_table"], read };
+pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
+    name: "postgres",
+    keys: &["url", "password", "ca_file", "allow_cleartext", "timeout", "table", "key", "marks_table"],
+    read,
+};
 
 struct Rows {
     description: String,

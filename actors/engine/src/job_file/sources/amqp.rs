@@ -3,11 +3,15 @@ use keyweir_connectors::amqp;
 use super::SourcePlan;
 use super::messages::Payloads;
 use crate::job_file::error::Faults;
+use crate::job_file::login::Login;
 use crate::job_file::parts::{Surroundings, Type};
 use crate::job_file::section::Section;
 
-pub(super) const TYPE: Type<SourcePlan> =
-    Type { name: "amqp", keys: &["url", "queue", "user", "password", "ca_file", "prefetch", "columns"], read };
+pub(super) const TYPE: Type<SourcePlan> = Type {
+    name: "amqp",
+    keys: &["url", "queue", "user", "password", "ca_file", "allow_cleartext", "prefetch", "columns"],
+    read,
+};
 
 fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourcePlan, Faults> {
     let urls = section.require("url", "\"amqp://localhost:5672\"", Section::names)?;
@@ -18,15 +22,19 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Source
     if name.is_empty() {
         return Err(name.fault("`queue` is empty").hint("name the queue").into());
     }
-    let mut queue = amqp::source(surroundings.expand(url)?.value, surroundings.expand(&name)?.value);
+    let mut login = Login::default();
+    let mut queue = amqp::source(login.url(surroundings, url)?, surroundings.expand(&name)?.value);
     for url in standbys {
-        queue = queue.standby(surroundings.expand(url)?.value);
+        queue = queue.standby(login.url(surroundings, url)?);
     }
-    if let Some((user, password)) = surroundings.login(section)? {
+    if let Some((user, password)) = login.user_and_password(surroundings, section)? {
         queue = queue.user_and_password(user, password);
     }
     if let Some(path) = surroundings.file(section, "ca_file")? {
         queue = queue.tls_ca_file(path);
+    }
+    if login.admit(surroundings, section, &urls, || queue.route())? {
+        queue = queue.allow_cleartext();
     }
     if let Some(messages) = section.count("prefetch", 1..=10_000)? {
         queue = queue.prefetch(messages.value);

@@ -21,6 +21,7 @@ pub(super) const TYPE: Type<SourcePlan> = Type {
         "token",
         "credentials_file",
         "ca_file",
+        "allow_cleartext",
         "certificate_file",
         "key_file",
     ],

@@ -9,7 +9,18 @@ use crate::job_file::section::Section;
 
 pub(super) const TYPE: Type<SourcePlan> = Type {
     name: "postgres",
-    keys: &["url", "password", "ca_file", "timeout", "query", "key", "page_rows", "follow", "skip_gaps"],
+    keys: &[
+        "url",
+        "password",
+        "ca_file",
+        "allow_cleartext",
+        "timeout",
+        "query",
+        "key",
+        "page_rows",
+        "follow",
+        "skip_gaps",
+    ],
     read,
 };
 

@@ -1,10 +1,13 @@
 mod mistakes;
 mod runs;
+#[cfg(all(feature = "amqp", feature = "http", feature = "kafka"))]
+#[cfg(all(feature = "kinesis", feature = "nats", feature = "postgres"))]
+mod secrets;
 
 use std::fs;
 use std::path::PathBuf;
 
-use super::{JobFile, JobFileError, Paths};
+use super::{Access, JobFile, JobFileError, Paths};
 use crate::{Error, Node, Summary};
 
 const SOURCE: &str =
@@ -38,7 +41,12 @@ impl Folder {
 
     fn parse(&self, text: &str) -> Result<JobFile, JobFileError> {
         let environment = |name: &str| (name == "KEYWEIR_SECRET_PLACE").then(|| "hunter2".to_owned());
-        JobFile::read(text, "job.toml", Paths::beside(&self.path("job.toml")), environment)
+        JobFile::read(
+            text,
+            "job.toml",
+            Paths::beside(&self.path("job.toml")),
+            Access { environment, ..Access::owner() },
+        )
     }
 
     /// Runs a job to its end, on the state that earlier runs in this folder left.

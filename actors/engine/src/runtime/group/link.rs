@@ -54,8 +54,9 @@ impl Link {
         if file.as_ref() == self.switched.as_ref().map(|switched| &switched.file) {
             return false;
         }
-        let compile =
-            |file: String| crate::node::compile(&file, &self.core.settings).map(|plan| Switched { file, plan });
+        let compile = |file: String| {
+            crate::node::compile(&file, &self.core.settings, Some(self.job.id)).map(|plan| Switched { file, plan })
+        };
         match file.map(compile).transpose() {
             Ok(switched) => self.switched = switched.inspect(|it| it.plan.options.node.join(&self.core)).map(Box::new),
             Err(error) => self.core.fail_job(&self.job, error),

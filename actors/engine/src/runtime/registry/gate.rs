@@ -64,6 +64,11 @@ impl Gate {
         self.seen.iter().map(|(key, entry)| Change { key: key.clone(), entry: entry.clone() }).collect()
     }
 
+    /// Drops the keys of jobs that are gone, which no registry needs back.
+    pub fn forget(&mut self, keys: &[String]) {
+        keys.iter().for_each(|key| drop(self.seen.remove(key)));
+    }
+
     /// Takes a change, which it numbers for the node, and returns what the store must keep of it.
     fn take(&mut self, Change { key, entry }: &mut Change) -> Option<Write> {
         self.revision = self.revision.max(entry.revision);

@@ -25,7 +25,8 @@ impl Snapshot {
         snapshot.read_on(registry).await.map(|()| snapshot)
     }
 
-    /// Catches up with every write that has ended.
+    /// Catches up with every write that has ended, also while it reads. A job's record that changes meanwhile moves to
+    /// the end, and without it the job's groups would be taken for those of one that is gone.
     pub async fn read_on(&mut self, registry: &dyn Registry) -> Result<(), Error> {
         loop {
             let latest = registry.revision().await?;
@@ -38,9 +39,6 @@ impl Snapshot {
             for Change { key, entry } in registry.changes(self.revision).await? {
                 self.revision = entry.revision;
                 self.entries.insert(key, entry);
-            }
-            if self.revision >= latest && registry.session() == self.session {
-                return Ok(());
             }
         }
     }

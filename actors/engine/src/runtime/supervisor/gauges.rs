@@ -34,7 +34,8 @@ impl State {
         gauge!("keyweir_state_disk_bytes").set(self.core.store.disk_bytes() as f64);
         let view = self.core.view();
         gauge!("keyweir_groups_short_of_copies").set(self.core.under_replicated(&view) as f64);
-        for (name, (_, job)) in &view.jobs {
+        for job in view.live_jobs() {
+            let name = &job.name;
             let code = self.core.obstacle(&view, job).map(|obstacle| obstacle.code());
             for cause in Obstacle::CODES {
                 gauge!("keyweir_job_waiting", "job" => name.clone(), "cause" => cause)

@@ -2,6 +2,7 @@
 //! node should have, and restarts those that fail.
 
 mod children;
+mod forgetting;
 mod gauges;
 mod planning;
 mod roster;
@@ -83,10 +84,14 @@ impl Actor for Supervisor {
         let detector = Detector::new(core.me(), core.settings.tuning.failure_timeout);
         let (jobs, children, groups_by_actor) = Default::default();
         let mut state = State { core, myself, detector, is_draining: false, jobs, children, groups_by_actor };
-        if let Err(error) = state.take_changes(known) {
-            state.core.halt(error);
+        match state.take_changes(known) {
+            Ok(()) => {
+                state.forget_cancelled();
+                state.forget_all_but_live();
+            }
+            // The view then lacks jobs that are not gone.
+            Err(error) => state.core.halt(error),
         }
-        state.forget_cancelled();
         state.members_changed();
         Ok(state)
     }
@@ -107,7 +112,10 @@ impl Actor for Supervisor {
             ToSupervisor::Trusted(changes) => {
                 // Placements are not restored, since they can be made again.
                 state.core.view().placements.clear();
-                state.take_changes(changes).unwrap_or_else(|error| state.core.halt(error));
+                match state.take_changes(changes) {
+                    Ok(()) => state.forget_all_but_live(),
+                    Err(error) => state.core.halt(error),
+                }
                 state.core.view().awaited = None;
                 state.core.view_changed.notify_waiters();
             }
@@ -177,8 +185,13 @@ impl State {
     fn take_changes(&mut self, changes: Vec<Change>) -> Result<(), Error> {
         let (mut names, mut jobs, mut groups) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         let mut view = self.core.view();
+        let mut earlier_lives = BTreeSet::new();
         for change in &changes {
-            match Subject::of(&change.key) {
+            let subject = Subject::of(&change.key);
+            if let Some(Subject::Job(name)) = &subject {
+                earlier_lives.extend(view.jobs.get(name).map(|(_, job)| job.id));
+            }
+            match subject {
                 Some(Subject::Job(name)) if update(&mut view.jobs, name.clone(), change)? => {
                     view.jobs.get_mut(&name).into_iter().for_each(|(_, job)| Arc::make_mut(job).apply_default_copies());
                     names.insert(name);
@@ -193,6 +206,11 @@ impl State {
         }
         let records: Vec<_> = names.iter().map(|name| view.jobs[name].1.clone()).collect();
         drop(view);
+        // A copy that is stopping may still write its group's key, after its job's cancellation.
+        let mut changed_jobs = jobs.iter().chain(groups.iter().map(|group| &group.job));
+        if !records.is_empty() || changed_jobs.any(|job| !self.jobs.contains_key(job)) {
+            self.forget_gone(earlier_lives);
+        }
         if !records.is_empty() {
             self.forget_cancelled();
             records.iter().for_each(|record| self.job_changed(record));
@@ -210,9 +228,11 @@ impl State {
         }
         let Some(text) = record.file.as_ref().filter(|_| record.state != JobState::Cancelled) else { return };
         let settings = &self.core.settings;
-        let compiled = crate::node::compile(text, settings).and_then(|plan| match plan.change_from(&record.identity) {
-            Some(change) => Err(Error::invalid(format!("on this node, {change}"))),
-            None => Ok(plan),
+        let compiled = crate::node::compile(text, settings, Some(record.id)).and_then(|plan| {
+            match plan.change_from(&record.identity) {
+                Some(change) => Err(Error::invalid(format!("on this node, {change}"))),
+                None => Ok(plan),
+            }
         });
         match compiled {
             Ok(plan) => self.attach(Arc::new(RunningJob::new(
@@ -246,12 +266,7 @@ impl State {
     /// Stops the jobs that are cancelled or replaced, and removes what they stored. The view has every job that the
     /// store has, since the store keeps each job's record, and the registry is trusted only once it has those too.
     fn forget_cancelled(&mut self) {
-        let mut view = self.core.view();
-        let live: BTreeSet<_> = view.live_jobs().map(|job| job.id).collect();
-        let is_gone = |job: &JobId| self.jobs.contains_key(job) && !live.contains(job);
-        view.assignments.retain(|group, _| !is_gone(&group.job));
-        view.placements.retain(|job, _| !is_gone(job));
-        drop(view);
+        let live: BTreeSet<_> = self.core.view().live_jobs().map(|job| job.id).collect();
         self.jobs.retain(|job, _| live.contains(job));
         self.core.jobs.write().unwrap_or_else(PoisonError::into_inner).retain(|job, _| live.contains(job));
         self.stop_children(|group| !live.contains(&group.job));

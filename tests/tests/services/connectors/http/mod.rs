@@ -1,6 +1,6 @@
 //! The HTTP sink: in the suite against a second node, and against a receiver that answers as it is told.
 
-mod receiver;
+pub mod receiver;
 
 use std::time::Duration;
 

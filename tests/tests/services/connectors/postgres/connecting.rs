@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::{Case, case};
 use crate::connectors::suite::{SinkCase, SourceCase, refuses_sink, refuses_source};
+use crate::http::assert_problem;
 use crate::nats_security::make_certificate;
 
 #[test]
@@ -72,13 +73,27 @@ async fn certificates_are_checked_when_that_is_asked_for() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run tests/with-services"]
+fn pgsslmode_keeps_the_password_from_a_server_that_declines_tls() {
+    let case = case();
+    let job = format!("name = 'j'\n[[source]]\ntype = 'http'\n[[sink]]\n{}", case.sink());
+    let reply = NodeProcess::start(&[], &[("PGSSLMODE", "verify-full")]).api.submit(&job);
+    assert!(reply.text.contains("does not support TLS"), "{}", reply.text);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
 fn a_secret_url_is_never_stored_or_shown() {
     let mut case = case();
     let url = case.url().replace("ann@", "ann:hunter%402%2F%3F@");
     let source = postgres::source(url.as_str(), "SELECT 1", ["id"]);
     assert!(!format!("{source:?} {}", source.clone().rows::<Value>().describe()).contains("hunter"));
 
-    let mut node = NodeProcess::start(&[], &[("KEYWEIR_SECRET_DB", &url)]);
+    let mut node = NodeProcess::start(&["--bind-secrets", "DB=127.0.0.1"], &[("KEYWEIR_SECRET_DB", &url)]);
+    let query =
+        "type = 'postgres'\nurl = '${KEYWEIR_SECRET_DB}'\nquery = \"SELECT '${KEYWEIR_SECRET_DB}' a\"\nkey = 'a'";
+    let telling = format!("name = 'j'\n[[source]]\n{query}\n[[sink]]\ntype = 'table'\nname = 't'\nkey = 'a'");
+    assert_problem(&node.api.submit(&telling), 400, "only in a login");
+
     let sink = "type = 'postgres'\nurl = '${KEYWEIR_SECRET_DB}'\ntable = 'events'";
     node.api.submit(&format!("name = 'j'\n[[source]]\ntype = 'http'\n[[sink]]\n{sink}")).json().unwrap();
     case.server.crash();

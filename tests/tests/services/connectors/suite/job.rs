@@ -37,7 +37,8 @@ impl Job {
     fn start(file: &str, guarantee: &str) -> Self {
         let (status, outline) = command("check", file);
         assert!(status == 0 && outline.contains(guarantee), "`keyweir check` should say `{guarantee}`: {outline}");
-        let node = NodeProcess::start(&["--files", "files", "--threads", "2"], &ENVIRONMENT);
+        let node =
+            NodeProcess::start(&["--files", "files", "--threads", "2", "--aws-endpoints", "127.0.0.1"], &ENVIRONMENT);
         node.wait_until_ready();
         node.api.submit(file).json().expect("the job is taken");
         Self { node, file: file.to_owned() }
