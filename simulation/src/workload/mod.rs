@@ -278,8 +278,8 @@ impl Workload {
         for upstream in (0..self.input.feeds.len()).map(|feed| self.upstream(feed, world)) {
             connectors = connectors.source(move |format| SimulatedSource { upstream: upstream.clone(), format });
         }
-        for destination in self.sinks.iter().cloned() {
-            let (world, troubles) = (world.clone(), self.troubles.clone());
+        for destination in &self.sinks {
+            let (world, troubles, destination) = (world.clone(), self.troubles.clone(), destination.clone());
             connectors = connectors.sink(move |encoding: Encoding| {
                 let own = troubles.clone();
                 SimulatedSink::new(&world, &destination, &troubles, move |result, out| {

@@ -104,7 +104,7 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
 
     fn key(&self, result: &T) -> Key {
         let mut line = Vec::new();
-        self.encode(result, &mut line).map_or_else(|_| Key::default(), |()| Key::new(&*String::from_utf8_lossy(&line)))
+        self.encode(result, &mut line).map_or_else(|_| Key::default(), |()| Key::new(&String::from_utf8_lossy(&line)))
     }
 
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {

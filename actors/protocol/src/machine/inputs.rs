@@ -26,12 +26,17 @@ pub(super) struct Progress {
 
 impl Progress {
     /// What `frontier` means to `stage`. The times of an `untimed` producer are the clock's, and mean nothing.
-    pub fn of(frontier: &Frontier, stage: StageId, untimed: Option<Untimed>) -> Self {
+    ///
+    /// A stage that reads only sources releases events once all of them are quiet, since until then the watermark moves.
+    /// An earlier stage's stands still while its input is quiet. So one that `reads_stages` releases events as far as its
+    /// busy producers have come.
+    pub fn of(frontier: &Frontier, stage: StageId, untimed: Option<Untimed>, reads_stages: bool) -> Self {
         let Frontier { flow, latest, amended, .. } = *frontier;
         let Some(untimed) = untimed.filter(|_| !redo::is_format_1()) else {
             let watermark = frontier.watermark_for(stage);
+            let unreleased = if reads_stages { watermark } else { Timestamp::MIN };
             let [released, ever_released] =
-                [frontier.released, frontier.ever_released].map(|time| time.map_or(watermark, |it| it.max(watermark)));
+                [frontier.released, frontier.ever_released].map(|time| time.map_or(unreleased, |it| it.max(watermark)));
             return Self { flow, watermark, released, ever_released, latest, amended, awaits_reference: false };
         };
         let limit = if untimed == Untimed::Finite { Timestamp::MIN } else { Timestamp::MAX };

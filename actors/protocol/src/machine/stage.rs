@@ -206,10 +206,12 @@ impl<B: Behaviour> StageMachine<B> {
     }
 
     fn progress_of_producers(&self) -> Vec<Progress> {
+        let StageSetup { id, first_stage, producers, untimed, .. } = &self.setup;
+        let reads_stages = producers.iter().any(|(stage, _)| stage >= *first_stage && !untimed.contains_key(&stage));
         let progress = |((stage, _), (_, frontier)): (Peer, &(u64, Frontier))| {
-            Progress::of(frontier, self.setup.id, self.setup.untimed.get(&stage).copied())
+            Progress::of(frontier, *id, untimed.get(&stage).copied(), reads_stages)
         };
-        self.setup.producers.iter().zip(&self.header.producers).map(progress).collect()
+        producers.iter().zip(&self.header.producers).map(progress).collect()
     }
 
     fn follow_producers(&mut self) -> Result<(), StateError> {

@@ -162,9 +162,8 @@ impl Watermarks {
         if let Some((since, _)) = self.all_idle.filter(|_| flow == Flow::Idle) {
             self.follow_others(now, now - since + self.timing.idle);
         }
-        let Frontier { watermark, raised, released, ever_released, .. } = &mut self.frontier;
+        let Frontier { watermark, raised, .. } = &mut self.frontier;
         raised.retain(|raised| raised.watermark > *watermark);
-        [released, ever_released].into_iter().for_each(|time| _ = time.take_if(|time| *time <= *watermark));
         self.frontier.is_news_after(&before)
     }
 

@@ -130,7 +130,8 @@ async fn a_cut_is_repeated_in_the_encoding_that_it_was_made_in() {
 #[tokio::test]
 async fn what_format_1_had_read_is_redone_its_way_and_the_rest_is_read_as_stated() {
     // A file, and what format 1 counted as its text up to the end of the first record.
-    let files: [(Vec<u8>, &[u8], &str, &[&str]); 5] = [
+    type Case<'a> = (Vec<u8>, &'a [u8], &'a str, &'a [&'a str]);
+    let files: [Case<'_>; 5] = [
         (b"a,b\n\xe9,1\n\x80,2\n".to_vec(), b"a,b\n\xe9,1\n", "utf-8", &["é"]),
         (b"a,b\n\xe9,1\n\x80,2\n".to_vec(), b"a,b\n\xe9,1\n", "windows-1252", &["é", "€"]),
         ("\u{feff}a,b\né,1\n€,2\n".into(), "\u{feff}a,b\né,1\n".as_bytes(), "utf-8", &["é", "€"]),

@@ -68,6 +68,7 @@ pub(crate) struct Situation {
     pub amendment: Arc<Amendment>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most messages are packets, and the mailbox boxes each already")]
 pub(crate) enum ToActor {
     Packet(ToGroup),
     Situation(Box<Situation>),
