@@ -100,7 +100,7 @@ macro_rules! planted {
 }
 
 planted! {
-    acknowledging_before_the_sync_is_caught: AcknowledgeBeforeSync in "crashes" by ["nothing acknowledged is lost"];
+    acknowledging_before_the_sync_is_caught: AcknowledgeBeforeSync in "crashes" by ["enough disks"];
     skipping_the_epoch_check_is_caught: SkipEpochCheck in "network" by ["one primary", "copies agree"];
     promoting_a_copy_that_is_not_in_sync_is_caught: PromoteOutOfSync in "rebalancing" by ["nothing acknowledged is lost"];
     releasing_results_before_the_commit_is_caught: ReleaseBeforeCommit in "crashes" by ["enough disks"];

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::{Span, Timestamp, Value};
+use keyweir_state::{Span, Timestamp, Value, redo};
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, Timer, showing};
@@ -73,10 +73,11 @@ impl Expiry {
         outcome
     }
 
-    /// A key has one timer, which events don't move. When it fires too soon, it is set again.
+    /// A key has one timer, which events don't move. When it fires too soon, it is set again. That holds after the end of the
+    /// input too, since the last windows of an earlier stage give results that are later than any record.
     pub(super) fn on_timer<S: Data + Default, O>(timer: Timer, context: &mut Context<'_, Expiring<S>, O>) {
         match context.peek_state().and_then(|state| state.until) {
-            Some(until) if until > timer.time() && !timer.is_after_end() => context.set_timer(until),
+            Some(until) if until > timer.time() && !(timer.is_after_end() && redo::is_format_1()) => context.set_timer(until),
             _ => drop(context.take_state()),
         }
     }
