@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::SystemTime;
 
 use super::life::{Header, Life, Sighting};
 use super::{Follower, SETTLING_TIME, is_enough, lock, unreadable, unreadable_for_now};
@@ -100,7 +101,8 @@ impl<F: Format> Follower<F> {
                 Ok(News::Life(life)) => lives.add(life),
                 Ok(News::None) => _ = exhausted.insert(version),
                 Ok(News::NotYet) => {}
-                Err(Trouble::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(Trouble::Io(error))
+                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::WouldBlock) => {}
                 Err(Trouble::Io(error)) if known.is_empty() => return Err(unreadable(&name, &error)),
                 Err(Trouble::Io(error)) => return Err(unreadable_for_now(&name, &error)),
                 Err(Trouble::Format(error)) => return Err(error),
@@ -152,19 +154,23 @@ impl<F: Format> Follower<F> {
         dated.sort();
         // Only copies that are newer than that of the last life count. Older ones may be from before the job.
         let (mut newer, mut has_found_last) = (Vec::new(), false);
-        for (_, copy) in dated {
+        for (Reverse(modified), copy) in dated {
             match Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding()) {
-                Ok(Some(sighting)) if sighting.start_of(last).is_some() => {
+                Ok(Some(sighting)) if !last.is_empty() && sighting.start_of(last).is_some() => {
                     has_found_last = true;
                     break;
                 }
-                Ok(Some(sighting)) => newer.push((copy, sighting.version.id)),
+                Ok(Some(sighting)) => newer.push((copy, sighting.version.id, modified)),
                 Ok(None) => return Ok(false),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
                 Err(error) => tracing::warn!("{}", unreadable(&copy, &error)),
             }
         }
-        for (copy, id) in newer.into_iter().rev().filter(|_| has_found_last) {
+        // If that life has no copy, those count that were written since it was found.
+        newer.retain(|(_, _, modified)| {
+            has_found_last || last.found.is_some_and(|found| SystemTime::UNIX_EPOCH + *modified > found)
+        });
+        for (copy, id, _) in newer.into_iter().rev() {
             let sighting = Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding())?;
             let Some(sighting) = sighting.filter(|sighting| sighting.version.id == id) else { return Ok(false) };
             let is_of_current = !current.head.is_empty()
@@ -197,7 +203,12 @@ impl<F: Format> Follower<F> {
         // A file that starts as it did several lives ago has merely been written anew.
         let last_of_name = earlier.iter().rfind(|life| life.name == name).copied();
         earlier.retain(|life| life.name != name);
-        earlier.extend(last_of_name);
+        // So has one that took the name of a rotated file.
+        if let Some(life) = last_of_name
+            && (life.file == id || !self.was_rotated(life)?)
+        {
+            earlier.push(life);
+        }
         earlier.sort_by_key(|life| life.reached.offset);
 
         let ((mut passed, mut rest), mut continued) = (sighting.pass(Place::default())?, None);
@@ -219,17 +230,26 @@ impl<F: Format> Follower<F> {
             Some(life) => life.header.borrowed().to_vec(),
             None => self.header_to_borrow(name, &start, lives).unwrap_or_default(),
         };
+        let empty = Life {
+            name: name.to_owned(),
+            file: id,
+            head: Place::default(),
+            header: Header::Own(Vec::new()),
+            found: Some(SystemTime::now()),
+            reached: Place::default(),
+            is_over: false,
+        };
         if !sighting.is_complete && !is_enough(&*self.format, &start.below(&borrowed)) {
-            return Ok(News::None);
+            // Its first lines may be rotated away unseen, and must then be told from copies that are older than the job.
+            let is_known = lives.latest(name).or_else(|| lives.original(name)).is_some();
+            return Ok(if is_known { News::None } else { News::Life(empty) });
         }
         let decoder = FileDecoder::below(&borrowed, &*self.format, name, &start).map_err(Trouble::Format)?;
         Ok(News::Life(Life {
-            name: name.to_owned(),
-            file: id,
             head: sighting.head_end(),
             header: if borrowed.is_empty() { Header::Own(decoder.header(&start)) } else { Header::Borrowed(borrowed) },
             reached: continued.map_or(Place::default(), |life| life.reached),
-            is_over: false,
+            ..empty
         }))
     }
 

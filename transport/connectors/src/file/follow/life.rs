@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
 use std::path::Path;
+use std::time::SystemTime;
 
 use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::{ConnectorError, Split, SplitStatus};
 #[derive(Serialize, Deserialize)]
 enum Detail {
     V1 { file: FileId, head: Place, start: Place },
-    V2 { file: FileId, head: Place, start: Place, header: Header },
+    V2 { file: FileId, head: Place, start: Place, header: Header, found: Option<SystemTime> },
 }
 
 /// The lines above the first record. They are kept since a truncation takes them, and the writer goes on with rows.
@@ -47,27 +48,40 @@ pub(super) struct Life {
     /// The end of the lines that decide how all are read.
     pub head: Place,
     pub header: Header,
+    /// When it was found, which format 1 didn't keep.
+    pub found: Option<SystemTime>,
     pub reached: Place,
     pub is_over: bool,
 }
 
 impl Life {
     pub fn of(status: &SplitStatus) -> Result<Self, ConnectorError> {
-        let (file, head, start, header) = match codec::decode(&status.split.detail) {
-            Ok(Detail::V1 { file, head, start }) => (file, head, start, Header::Unknown),
-            Ok(Detail::V2 { file, head, start, header }) => (file, head, start, header),
+        let (file, head, start, header, found) = match codec::decode(&status.split.detail) {
+            Ok(Detail::V1 { file, head, start }) => (file, head, start, Header::Unknown, None),
+            Ok(Detail::V2 { file, head, start, header, found }) => (file, head, start, header, found),
             Err(_) => {
                 let message = "the state holds a followed file that this version can't read; use a newer one";
                 return Err(ConnectorError::invalid(message));
             }
         };
         let reached = status.cursor.as_deref().map_or(Ok(start), Place::from_cursor)?;
-        Ok(Self { name: status.split.name.clone(), file, head, header, reached, is_over: status.finished })
+        Ok(Self { name: status.split.name.clone(), file, head, header, found, reached, is_over: status.finished })
+    }
+
+    /// Whether it has no text, and only records since when its file has been followed.
+    pub fn is_empty(&self) -> bool {
+        self.head.offset == 0
     }
 
     /// A split that begins where this has reached.
     pub fn to_split(&self, rank: u32) -> Split {
-        let detail = Detail::V2 { file: self.file, head: self.head, start: self.reached, header: self.header.clone() };
+        let detail = Detail::V2 {
+            file: self.file,
+            head: self.head,
+            start: self.reached,
+            header: self.header.clone(),
+            found: self.found,
+        };
         Split { detail: codec::encode(&detail), ..Split::new(rank, &self.name) }
     }
 }

@@ -121,7 +121,7 @@ impl<F: Format> Followed<F> {
     }
 
     async fn read_on(&mut self) -> Result<Read<F::Event>, ConnectorError> {
-        while !self.is_given_up {
+        while !self.is_given_up && !self.life.is_empty() {
             if self.holder.is_none() && self.search(self.life.reached).await? {
                 return Ok(pause(false));
             }

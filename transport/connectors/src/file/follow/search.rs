@@ -81,12 +81,32 @@ impl<F: Format> Follower<F> {
         let (own, copies) = names.map_err(|error| unreadable_for_now(folder_of(&named), &error))?;
         let beside = |name: String| named.with_file_name(name);
         let successor = at_name.filter(|_| !has_name).map(|_| named.clone());
-        for path in own.map(beside).into_iter().chain(successor).chain(copies.into_iter().map(beside)) {
+        // A new file of its name may merely start alike, so that comes last.
+        for path in own.into_iter().chain(copies).map(beside).chain(successor) {
             if let Some(holder) = try_file(&path)? {
                 return Ok(Search::Found(holder));
             }
         }
         Ok(if is_unsure { Search::Unsure } else { Search::Missing })
+    }
+
+    /// Whether the text of `life` is beside its name, in its own file or in a rotated copy.
+    pub(super) fn was_rotated(&self, life: &Life) -> io::Result<bool> {
+        let named = self.path_of(&life.name);
+        let (own, copies) =
+            self.beside(&named, |listing| (listing.name_of(life.file), listing.rotations_of(&named)))?;
+        let has_text = |path: &Path| match self.sight(path)? {
+            Some(sighting) if sighting.start_of(life).is_some() => Ok(sighting.pass(life.reached)?.0 == life.reached),
+            _ => io::Result::Ok(false),
+        };
+        for name in own.into_iter().chain(copies) {
+            match has_text(&named.with_file_name(name)) {
+                Ok(true) => return Ok(true),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        Ok(false)
     }
 
     /// It is `None` for what the source may not read.

@@ -61,6 +61,12 @@ impl Engine {
         fs::File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
     }
 
+    /// Makes it look as if the file was last written this long from now.
+    fn postdate(&self, name: &str, seconds: u64) {
+        let time = SystemTime::now() + Duration::from_secs(seconds);
+        fs::File::options().write(true).open(self.path(name)).unwrap().set_modified(time).unwrap();
+    }
+
     /// Does what `gzip` does, but for the time.
     fn pack(&self, name: &str) {
         self.write(&format!("{name}.gz"), gzip(&fs::read(self.path(name)).unwrap()));
@@ -131,7 +137,7 @@ async fn a_half_written_record_waits_for_its_end() {
             engine.restart();
         }
     }
-    assert_eq!((engine.splits.len(), engine.taken.positions), (1, vec![2, 3]));
+    assert_eq!((engine.splits.len(), engine.taken.positions), (2, vec![2, 3]), "one split is of the empty file");
 }
 
 #[tokio::test]
@@ -407,4 +413,59 @@ async fn a_file_that_was_closed_for_others_is_found_again_after_a_rotation() {
     engine.pack("002.csv");
     assert_eq!(engine.read().await, "1000 1000 1000");
     assert!(!engine.has_warned());
+}
+
+#[tokio::test]
+async fn a_new_file_that_starts_like_the_rotated_one_is_read_whole() {
+    for pattern in ["app.log", "app.log*"] {
+        for (is_stopped, is_packed) in [(false, false), (false, true), (true, false), (true, true)] {
+            let mut engine = Engine::new(pattern);
+            engine.write("app.log", "{\"n\":1}\n");
+            assert_eq!(engine.read().await, "1");
+            if is_stopped {
+                engine.restart();
+            }
+            engine.rename("app.log", "app.log.1");
+            engine.write("app.log", "{\"n\":1}\n{\"n\":2}\n");
+            if is_packed {
+                engine.pack("app.log.1");
+            }
+            assert_eq!(engine.read().await, "1 2", "{pattern} {is_stopped} {is_packed}");
+            engine.restart();
+            assert_eq!(engine.read().await, "", "{pattern} {is_stopped} {is_packed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_lone_new_header_after_a_truncation_is_no_record() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", "n,qty\n1,5\n");
+    assert_eq!(engine.read().await, "1");
+    engine.write("t.csv", "n,amount\n");
+    assert_eq!(engine.read().await, "");
+    engine.append("t.csv", "2,6\n");
+    assert_eq!(engine.read().await, "2");
+}
+
+#[tokio::test]
+async fn copies_are_read_though_the_file_was_empty_or_its_own_copy_has_gone() {
+    for (first, expected) in [(String::new(), ""), (csv(&[1]), "1")] {
+        let mut engine = Engine::new("t.csv");
+        engine.write("t.csv.9", csv(&[99]));
+        engine.age("t.csv.9", 40);
+        engine.write("t.csv", first);
+        assert_eq!(engine.read().await, expected);
+        engine.restart();
+        for (number, copy) in [(2, "t.csv.2"), (3, "t.csv.1")] {
+            engine.write("t.csv", csv(&[number]));
+            engine.rename("t.csv", copy);
+            engine.postdate(copy, number.into());
+        }
+        engine.write("t.csv", csv(&[4]));
+        assert_eq!(engine.read().await, "2 3 4");
+        engine.restart();
+        engine.write("t.csv", csv(&[5]));
+        assert_eq!(engine.read().await, "5");
+    }
 }

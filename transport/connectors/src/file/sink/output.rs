@@ -127,7 +127,10 @@ impl OutputFile {
         }
         let recent = std::mem::take(&mut self.recent);
         if let Found::Shorter(_) = sink.inspect(&self.state)? {
+            // A file that was moved took its rows along, whatever an earlier copy of it lacks.
+            let is_truncated = Version::at(&sink.path).is_some_and(|now| now.id == left.id);
             let missing = recent.missing_from_copy(&sink.path, left, sink.encoding.syntax());
+            let missing = missing.filter(|rows| is_truncated || rows.is_empty());
             sink.report_rotation(missing.is_some());
             rows.splice(..0, missing.unwrap_or_default());
         }

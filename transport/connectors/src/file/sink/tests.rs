@@ -209,3 +209,17 @@ async fn the_state_of_format_1_is_resumed() {
     write(&mut *open(&sink, Some(&committed)).await, &sink, 4).await;
     assert_eq!(read(&path), "n\n4\n");
 }
+
+#[tokio::test]
+async fn results_in_a_file_that_is_moved_after_a_copy_are_not_written_again() {
+    let (folder, archive) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (path, moved) = (folder.path().join("out.csv"), archive.path().join("out.csv"));
+    let sink = sink(&path);
+    let mut writer = open(&sink, None).await;
+    write(&mut *writer, &sink, 1).await;
+    fs::copy(&path, path.with_extension("csv.1")).unwrap();
+    write(&mut *writer, &sink, 2).await;
+    fs::rename(&path, &moved).unwrap();
+    write(&mut *writer, &sink, 3).await;
+    assert_eq!([read(&moved), read(&path)], ["n\n1\n2\n", "n\n3\n"]);
+}

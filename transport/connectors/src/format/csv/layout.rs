@@ -129,6 +129,9 @@ pub(crate) fn lacks_header(head: &str, header: &str) -> bool {
     if first.text.trim_start().starts_with('{') || old_rows.iter().any(|row| row.text == first.text) {
         return false;
     }
+    if first.cells.iter().zip(&old.cells).any(|(cell, name)| !name.is_empty() && cell == name) {
+        return false;
+    }
     let is_wide_enough = first.cells.len() >= old.used_width();
     if is_wide_enough && first.has_values() {
         return true;
