@@ -16,17 +16,22 @@ pub struct Cluster {
 impl Cluster {
     /// Starts `size` nodes that reach NATS directly.
     pub fn start(size: usize) -> Self {
-        Self::new(size, false)
+        Self::start_with(size, &[])
+    }
+
+    /// Starts `size` nodes that reach NATS directly, with further arguments.
+    pub fn start_with(size: usize, arguments: &[&str]) -> Self {
+        Self::new(size, false, arguments)
     }
 
     /// Starts `size` nodes that each reach NATS through a link that can be cut.
     pub fn start_with_links(size: usize) -> Self {
-        Self::new(size, true)
+        Self::new(size, true, &[])
     }
 
-    fn new(size: usize, has_links: bool) -> Self {
+    fn new(size: usize, has_links: bool, arguments: &[&str]) -> Self {
         let mut cluster = Self { nodes: Vec::new(), links: Vec::new(), nats: NatsServer::start(""), has_links };
-        (0..size).for_each(|_| cluster.add_node(&[]));
+        (0..size).for_each(|_| cluster.add_node(arguments));
         cluster.wait_until_whole();
         cluster
     }

@@ -72,7 +72,7 @@ fn rules() {
 
 #[test]
 #[rustfmt::skip]
-fn files() {
+fn files() -> Result<(), Box<dyn std::error::Error>> {
     type Order = Trade;
     type Entry = Trade;
 
@@ -82,6 +82,7 @@ fn files() {
     let orders = file::source("orders/*.jsonl.gz").json::<Order>();
     let times = TimeSettings::new().unit(TimeUnit::Spreadsheet);
     let ledger = file::source(["2024.csv", "2025.csv"]).format(format::csv::<Entry>().times(times));
+    let export = file::source("export.csv").format(format::csv::<Entry>().encoding("windows-1252".parse()?));
 
     let totals = file::sink("totals.csv");
     let screen = stdout::sink().encoding(Encoding::new(Syntax::Csv).columns(["shop", "total"]));
@@ -89,7 +90,8 @@ fn files() {
     let pipeline = Pipeline::new("files");
     pipeline.read(orders).arrival_time().write(totals);
     pipeline.read(ledger).arrival_time().write(screen);
-    pipeline.check().unwrap();
+    pipeline.read(export).arrival_time().write(memory::sink());
+    Ok(pipeline.check()?)
 }
 
 #[test]

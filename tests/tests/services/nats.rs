@@ -12,8 +12,13 @@ use keyweir_bus::{Bus, Outcome, Registry};
 use keyweir_state::StoreId;
 use keyweir_tests::{NatsServer, PATIENCE, Proxy, free_port, shared_nats_url, wait_for};
 
+/// Connects as a node does, which tries again while NATS isn't ready.
 pub async fn join(options: &NatsOptions, store: u64) -> (Arc<dyn Bus>, Arc<dyn Registry>) {
-    nats::connect(options, StoreId(store)).await.unwrap()
+    let attempt = async || match nats::connect(options, StoreId(store)).await {
+        Err(error @ NatsError::NotReady { .. }) => Err(error),
+        answer => Ok(answer.unwrap()),
+    };
+    eventually(attempt).await
 }
 
 pub async fn refusal(options: &NatsOptions) -> NatsError {

@@ -77,7 +77,9 @@ impl Expiry {
     /// input too, since the last windows of an earlier stage give results that are later than any record.
     pub(super) fn on_timer<S: Data + Default, O>(timer: Timer, context: &mut Context<'_, Expiring<S>, O>) {
         match context.peek_state().and_then(|state| state.until) {
-            Some(until) if until > timer.time() && !(timer.is_after_end() && redo::is_format_1()) => context.set_timer(until),
+            Some(until) if until > timer.time() && !(timer.is_after_end() && redo::is_format_1()) => {
+                context.set_timer(until)
+            }
             _ => drop(context.take_state()),
         }
     }

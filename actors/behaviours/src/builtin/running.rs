@@ -66,7 +66,12 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Running<E, A> {
 
     fn settings(&self) -> Settings {
         let description = format!("running expire={}: {}", self.expiry, self.aggregate.description());
-        Settings::new().description(description).delivery(self.delivery).without_on_end().let_events_pass_timers().chain_timers_after_end()
+        Settings::new()
+            .description(description)
+            .delivery(self.delivery)
+            .without_on_end()
+            .let_events_pass_timers()
+            .chain_timers_after_end()
     }
 
     fn check(&self) -> Result<(), String> {

@@ -56,7 +56,12 @@ where
 
     fn settings(&self) -> Settings {
         let description = format!("stateful_map expire={}", self.expiry);
-        Settings::new().description(description).delivery(self.delivery).without_on_end().let_events_pass_timers().chain_timers_after_end()
+        Settings::new()
+            .description(description)
+            .delivery(self.delivery)
+            .without_on_end()
+            .let_events_pass_timers()
+            .chain_timers_after_end()
     }
 
     fn check(&self) -> Result<(), String> {

@@ -120,7 +120,10 @@ async fn an_answer_or_a_start_that_a_pause_has_put_out_of_order_raises_no_false_
 #[tokio::test]
 async fn a_key_does_not_expire_between_the_results_of_windows_that_the_end_closes() {
     let file = "[[source]]\ntype = 'file'\npath = 'past.jsonl'\ntime = 't'\n";
-    let sliding = "[[stage]]\ntype = 'sliding'\nname = 'w'\nkey = 'k'\nsize = '3m'\nslide = '1m'\nselect = 'sum(v) AS v'\n";
-    let live = Live::start(&[file, sliding, RUNNING, "expire = '90s'\n"].concat(), &[("past.jsonl", &record("a", 10, 1))]).await;
+    let sliding =
+        "[[stage]]\ntype = 'sliding'\nname = 'w'\nkey = 'k'\nsize = '3m'\nslide = '1m'\nselect = 'sum(v) AS v'\n";
+    let live =
+        Live::start(&[file, sliding, RUNNING, "expire = '90s'\n"].concat(), &[("past.jsonl", &record("a", 10, 1))])
+            .await;
     assert_eq!(live.results(3).await[2], "a,02:59.999999999,3");
 }

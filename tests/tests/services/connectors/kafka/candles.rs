@@ -60,7 +60,7 @@ fn equal_those_from_a_file_when_a_node_is_lost() {
     broker.client.create_topic("trades", PARTITIONS as i32);
     broker.client.create_topic("candles", 2);
     kinesis.create_stream("candles", 2);
-    let mut cluster = Cluster::start(3);
+    let mut cluster = Cluster::start_with(3, &["--aws-endpoints", "127.0.0.1"]);
     let job = format!(
         "name = 'candles'\nkey_groups = 6\n[[source]]\n{}idle = '1h'\n{STAGES}
         [[sink]]\ntype = 'table'\nname = 'candles'\nkey = ['symbol', 'window_start']
