@@ -91,7 +91,8 @@ fn files() -> Result<(), Box<dyn std::error::Error>> {
     pipeline.read(orders).arrival_time().write(totals);
     pipeline.read(ledger).arrival_time().write(screen);
     pipeline.read(export).arrival_time().write(memory::sink());
-    Ok(pipeline.check()?)
+    pipeline.check()?;
+    Ok(())
 }
 
 #[test]

@@ -111,3 +111,25 @@ fn more_packed_files_than_descriptors_are_read_whether_or_not_they_are_followed(
         expect(&mut with_few_descriptors(&folder), &folder, 0..FILES);
     }
 }
+
+#[test]
+fn the_last_lines_of_a_renamed_file_are_not_late_behind_the_new_file() {
+    let job = "name = 'sums'
+        source = [{ name = 'log', type = 'file', path = 'app.csv', follow = true, time = 't', lag = '0s', idle = '1ms' }]
+        stage = [{ type = 'tumbling', name = 'w', size = '1m', select = 'sum(n) AS n' }]
+        sink = [{ type = 'file', path = 'out.csv' }, { type = 'file', path = 'seen.csv', from = 'log' }]";
+    let folder = Folder::with("job.toml", job);
+    let has = |name: &str, text: &str| folder.length(name) > 0 && folder.read(name).contains(text);
+    let row = |minute: u32, n: u32| format!("2025-03-03T08:0{minute}:00Z,{n}\n");
+    folder.write("app.csv", format!("t,n\n{}", row(1, 111)));
+    let mut running = Running::start(&mut folder.command("run job.toml"));
+    assert!(running.wait_until(|| has("seen.csv", "111")));
+    fs::rename(folder.path("app.csv"), folder.path("app.csv.1")).unwrap();
+    append(&folder, "app.csv.1", &row(1, 123));
+    assert!(running.wait_until(|| has("seen.csv", "123")));
+    folder.write("app.csv", format!("t,n\n{}{}", row(5, 555), row(9, 999)));
+    assert!(running.wait_until(|| has("seen.csv", "999")));
+    append(&folder, "app.csv.1", &row(2, 222));
+    assert!(running.wait_until(|| has("out.csv", "555")));
+    assert!(has("out.csv", "222"), "{}", folder.read("out.csv"));
+}

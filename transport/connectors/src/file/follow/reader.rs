@@ -123,7 +123,7 @@ impl<F: Format> Followed<F> {
     async fn read_on(&mut self) -> Result<Read<F::Event>, ConnectorError> {
         while !self.is_given_up && !self.life.is_empty() {
             if self.holder.is_none() && self.search(self.life.reached).await? {
-                return Ok(pause(false));
+                return Ok(pause());
             }
             if let Err(wait) = self.limit_unpacking() {
                 return Ok(Read::Wait(wait));
@@ -147,7 +147,8 @@ impl<F: Format> Followed<F> {
                     let until = Box::pin(async { _ = tokio::time::timeout(STALE_AGE, changed).await });
                     return Ok(Read::Wait(Wait { is_caught_up: true, until }));
                 }
-                (Ok(Read::CaughtUp), _) => return Ok(pause(true)),
+                // A renamed file's last lines may still come, and are older than the new file's.
+                (Ok(Read::CaughtUp), _) => return Ok(pause()),
                 (Ok(Read::End), _) => break,
                 (read, _) => return read,
             }
@@ -158,8 +159,9 @@ impl<F: Format> Followed<F> {
     }
 }
 
-fn pause<T>(is_caught_up: bool) -> Read<T> {
-    Read::Wait(Wait { is_caught_up, until: Box::pin(tokio::time::sleep(RETRY_INTERVAL)) })
+/// A wait during which the split isn't idle, and so holds the watermark back.
+fn pause<T>() -> Read<T> {
+    Read::Wait(Wait { is_caught_up: false, until: Box::pin(tokio::time::sleep(RETRY_INTERVAL)) })
 }
 
 #[async_trait]
