@@ -1,8 +1,10 @@
 //! Limits that a server or a stream sets on those who use it.
 
+use std::time::{Duration, Instant};
+
 use keyweir::{Node, Output, Pipeline, Sink, Takeover, memory, nats};
 use keyweir_tests::{NatsServer, free_port, wait_for};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::JetStream;
 use super::jetstream::USERS;
@@ -19,21 +21,32 @@ fn the_source_keeps_within_the_limits_on_consumers() {
     Lives::new().reaches(nats::source(server.url(), "LIMITED").json(), 1..=100);
 }
 
-#[test]
-#[ignore = "needs NATS: run tests/with-services"]
-fn a_result_that_a_full_stream_refused_is_not_written_whatever_nats_2_10_says() {
+/// Three servers of NATS 2.10 that hold `stream`. Now and then one of them never joins, and only a new start helps.
+fn oldest_cluster(stream: &Value) -> Result<(JetStream, [NatsServer; 2]), String> {
     let ports = [(); 3].map(|()| free_port());
     let routes = ports.map(|port| format!("\"nats://127.0.0.1:{port}\"")).join(", ");
-    let [first, _second, _third] = ports.map(|port| {
+    let [first, others @ ..] = ports.map(|port| {
         let cluster = format!("cluster {{ name: old, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}");
         NatsServer::start_oldest(&format!("server_name: n{port}\n{cluster}\n{USERS}"))
     });
-    let server = JetStream::on(first);
+    let (server, started) = (JetStream::on(first), Instant::now());
+    loop {
+        match server.try_call("STREAM.CREATE.EVENTS", stream) {
+            Ok(()) => return Ok((server, others)),
+            Err(error) if started.elapsed() > Duration::from_secs(20) => return Err(error),
+            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NATS: run tests/with-services"]
+fn a_result_that_a_full_stream_refused_is_not_written_whatever_nats_2_10_says() {
     let config = |most: i64, window_ms: u64| {
         json!({ "name": "EVENTS", "subjects": ["events"], "num_replicas": 3, "discard": "new", "max_msgs": most,
                 "duplicate_window": window_ms * 1_000_000 })
     };
-    wait_for("the cluster", || server.try_call("STREAM.CREATE.EVENTS", &config(10, 60_000)));
+    let (server, _others) = wait_for("the cluster", || oldest_cluster(&config(10, 60_000)));
 
     let pipeline = Pipeline::new("full");
     pipeline.read(memory::source(1..=100_u64)).arrival_time().write(nats::sink(server.url(), "events"));
