@@ -1,7 +1,7 @@
 //! Fires what has come due, and says how far that has brought the results.
 
 use keyweir_state::keyed::{Due, StateError};
-use keyweir_state::{Key, Place, Timestamp};
+use keyweir_state::{Key, Place, Timestamp, redo};
 
 use super::{Call, Effects, Fault, Header, Phase, Runner};
 use crate::{Behaviour, Timer};
@@ -79,6 +79,8 @@ impl<B: Behaviour> Runner<B> {
         let time = due.time.max(self.header.fired.time);
         let is_same = (time, &due.key) == (self.header.fired.time, &self.header.fired.key);
         let first = if is_same { self.header.fired.next_position } else { 0 };
+        // Results of its time and key may have been given already, and two at one place would have one id.
+        let is_passed = (due.time, &due.key) < (self.header.fired.time, &self.header.fired.key) && !redo::is_format_1();
         let next_position = match &due.event {
             // It waited only for its turn, and not for its time.
             Some(place) if place.time != due.time => {
@@ -88,11 +90,18 @@ impl<B: Behaviour> Runner<B> {
                 self.waiting.go_ahead(&due.key, due.time)?;
                 return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Sorted, effects);
             }
+            Some(place) if is_passed => {
+                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Sorted, effects);
+            }
             Some(place) => self.call(Call::Event(&event), &due.key, place, Phase::Sorted, first, effects)?,
             None => {
                 let is_after_end = self.header.end.is_some_and(|latest| due.time > latest);
                 let timer = Timer { time: due.time, is_clock: false, is_after_end };
-                self.call(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Sorted, first, effects)?
+                let (call, place) = (Call::Timer(timer), self.own_place(time));
+                if is_passed && !is_same {
+                    return self.call_promptly(call, &due.key, &place, Phase::Sorted, effects);
+                }
+                self.call(call, &due.key, &place, Phase::Sorted, first, effects)?
             }
         };
         self.header.fired = super::Fired { time, key: due.key, next_position };

@@ -239,3 +239,52 @@ fn expired_history_leaves_the_snapshot() {
     }
     assert_eq!([Section::Journal, Section::Bases, Section::Expiries].map(|section| rig.stored_rows(section)), [0; 3]);
 }
+
+#[test]
+fn results_behind_the_watermark_have_places_of_their_own() {
+    /// Nothing is late for it. It answers each event, and again from a timer at the event's time.
+    struct Echo(Delivery);
+    impl Behaviour for Echo {
+        type Event = u32;
+        type State = ();
+        type Output = ();
+
+        fn settings(&self) -> Settings {
+            Settings::new().delivery(self.0)
+        }
+        fn deadline(&self, _: Timestamp) -> Timestamp {
+            Timestamp::MAX
+        }
+        fn on_event(&self, _: u32, context: &mut Context<'_, (), ()>) -> Result<(), Reject> {
+            context.emit(());
+            context.set_timer(context.time());
+            Ok(())
+        }
+        fn on_timer(&self, _: Timer, context: &mut Context<'_, (), ()>) -> Result<(), Reject> {
+            context.emit(());
+            Ok(())
+        }
+    }
+    struct Places(std::collections::BTreeSet<Place>);
+    impl Effects<()> for Places {
+        fn emit(&mut self, (): (), _: Phase, place: Place, _: Origin<'_>) {
+            assert!(self.0.insert(place.clone()), "{place:?} comes twice");
+        }
+        fn reject(&mut self, cause: &Reject, _: &Key, _: &Place, _: Option<String>) {
+            panic!("{cause}");
+        }
+        fn leave_out(&mut self) {}
+        fn out_of_order(&mut self) {}
+    }
+    for delivery in [Delivery::EventTime, Delivery::Arrival] {
+        let (mut runner, mut places) = (Rig::new(&Arc::new(Echo(delivery)), None, 0).runner, Places([].into()));
+        let events = input(&mut fastrand::Rng::with_seed(3));
+        for (place, key, value) in &events {
+            runner.event(key, place, &codec::encode(value), &mut places).unwrap();
+            runner.advance(place.time.saturating_add_nanos(1));
+            while runner.fire_next(&mut places).unwrap() {}
+            runner.reach().unwrap();
+        }
+        assert_eq!(places.0.len(), 2 * events.len());
+    }
+}
