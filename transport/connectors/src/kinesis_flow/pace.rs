@@ -42,21 +42,29 @@ pub(super) struct Pace {
     /// The share of a full batch that is sent.
     share: f64,
     sleep_seconds: f64,
+    /// Whether the last request came closer to a batch's bytes than to its records.
+    is_bound_by_bytes: bool,
     /// The start of the calm that has not been counted yet.
     calm_from: Duration,
 }
 
 impl Pace {
     pub fn new(shards: u32, writers: u32) -> Self {
-        Self { shards, writers, share: 1.0, sleep_seconds: 0.0, calm_from: Duration::ZERO }
+        Self { shards, writers, share: 1.0, sleep_seconds: 0.0, is_bound_by_bytes: false, calm_from: Duration::ZERO }
     }
 
     /// The writer's speed follows the shards at once: by its batch, or by its sleep where the batch is at its limit.
     pub fn set_shards(&mut self, shards: u32) {
-        let before = self.full_batch() / self.own_shards();
+        let batch_a_shard = |pace: &Self| {
+            (if pace.is_bound_by_bytes { pace.full_batch_bytes() } else { pace.full_batch() }) / pace.own_shards()
+        };
+        let before = batch_a_shard(self);
         self.shards = shards;
-        let after = self.full_batch() / self.own_shards();
-        self.sleep_seconds = (self.sleep_seconds * (after / before)).min(MOST_SLEEP_SECONDS);
+        self.sleep_seconds = (self.sleep_seconds * (batch_a_shard(self) / before)).min(MOST_SLEEP_SECONDS);
+    }
+
+    fn full_batch_bytes(&self) -> f64 {
+        (self.own_shards() * SHARD_BYTES * BATCH_SECONDS).min(REQUEST_BYTES)
     }
 
     fn full_batch(&self) -> f64 {
@@ -77,16 +85,19 @@ impl Pace {
     }
 
     pub fn batch_bytes(&self) -> usize {
-        ((self.own_shards() * SHARD_BYTES * BATCH_SECONDS).min(REQUEST_BYTES) * self.share).max(1.0) as usize
+        (self.full_batch_bytes() * self.share).max(1.0) as usize
     }
 
     pub fn sleep(&self) -> Duration {
         Duration::from_secs_f64(self.sleep_seconds)
     }
 
-    /// The size of a request, in batches.
-    pub fn weigh(&self, records: usize, bytes: usize) -> f64 {
-        (records as f64 / self.batch_records() as f64).max(bytes as f64 / self.batch_bytes() as f64).min(MOST_WEIGHT)
+    /// Takes note of a request, and gives its size in batches.
+    pub fn weigh(&mut self, records: usize, bytes: usize) -> f64 {
+        let by_records = records as f64 / self.batch_records() as f64;
+        let by_bytes = bytes as f64 / self.batch_bytes() as f64;
+        self.is_bound_by_bytes = by_bytes > by_records;
+        by_records.max(by_bytes).min(MOST_WEIGHT)
     }
 
     /// The share `refused` of a request of this `weight` was not stored.

@@ -57,6 +57,17 @@ fn the_batch_follows_the_shards_up_to_500() {
 }
 
 #[test]
+fn half_the_shards_halve_the_batch_or_double_the_sleep_but_not_both() {
+    for (record_bytes, stretch) in [(10, 2.0), (20_000, 1.0)] {
+        let mut writer = Writer::new(8, false, vec![("a", record_bytes); 1000]);
+        writer.send(|_| false);
+        let before = writer.flow.sleep();
+        writer.flow.handle_shards(4);
+        assert!((writer.flow.sleep().div_duration_f64(before) - stretch).abs() < 0.01, "{record_bytes}");
+    }
+}
+
+#[test]
 fn a_request_is_bounded_in_bytes_and_a_huge_record_goes_alone() {
     let mut writer = Writer::new(100, false, [1 << 20, 1 << 20, 1 << 20, 1 << 20, 10 << 20, 1].map(|size| ("a", size)));
     let requests = [(); 4].map(|()| writer.send(|_| true));
