@@ -31,6 +31,8 @@ impl<T: Send + 'static> Stream<T> {
         // A writer merges the groups of one stage. To merge several it would hold one stage back while it waits for
         // another, which may itself be waiting for the first. A stage between them holds nothing back: it spills.
         let needs_order = !has_one_producer && !self.taps.iter().any(|tap| tap.is_endless && tap.is_prompt);
+        // A record may be behind its source's watermark, and would then leave wherever the timing put it.
+        let waits_for_end = self.taps.iter().all(|tap| !tap.is_endless) && self.taps.iter().any(|tap| tap.is_prompt);
         let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));
         let is_ordered = has_one_producer || needs_order;
         let add_node = |inputs| {
@@ -59,6 +61,7 @@ impl<T: Send + 'static> Stream<T> {
             Ok((writer_of(&*encoder, &result), Bytes::from(bytes)))
         });
         let ordered = encoded.unkeyed().process(&format!("order of {name}"), InOrder);
+        lock(&shared).nodes[ordered.taps[0].producer].follows_time = !waits_for_end;
         let node = add_node(ordered.producers());
         ordered.end_with(Arc::new(move |wiring| forward(wiring.groups_of(node).0)));
     }

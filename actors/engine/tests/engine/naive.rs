@@ -258,3 +258,19 @@ async fn merged_stages_reach_a_sink_by_time_then_stage_then_key() {
     };
     agrees(false, build, model).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn merged_finite_sources_reach_a_sink_by_time_however_far_out_of_order() {
+    let mut rng = Rng::with_seed(1);
+    let times = [(); 2].map(|()| (0..2000).map(|second| second - rng.i64(0..500)).collect::<Vec<_>>());
+    let (pipeline, results) = (Pipeline::new("merged"), memory::sink());
+    let [first, second] = times.clone().map(|times| {
+        let seconds = pipeline.read(memory::source(times).chunk_size(10));
+        seconds.event_time(|second| Timestamp::from_seconds(*second), Duration::from_secs(1))
+    });
+    first.merge(second).write(results.clone());
+    Node::temporary().await.unwrap().submit(pipeline).await.unwrap().finished().await.unwrap();
+    let mut expected = times.concat();
+    expected.sort_unstable();
+    assert_eq!(results.results(), expected);
+}
