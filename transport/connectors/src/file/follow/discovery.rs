@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::life::{Header, Life, Sighting};
@@ -78,11 +78,15 @@ impl<F: Format> Follower<F> {
             running.map(|status| Life::of(status).map(|life| life.file)).collect::<Result<_, _>>()?;
         let mut exhausted = lock(&self.exhausted);
         let (were_exhausted, mut changed) = (std::mem::take(&mut *exhausted), Vec::new());
-        for (order, name) in self.files.paths()?.into_iter().enumerate() {
-            match Version::at(&self.path_of(&name)).filter(|version| !followed.contains(&version.id)) {
-                Some(version) if were_exhausted.contains(&version) => _ = exhausted.insert(version),
-                Some(version) => changed.push((order, name, version)),
-                None => {}
+        let with_version = |name: PathBuf| Some((Version::at(&self.path_of(&name))?, name));
+        let mut files: Vec<_> = self.files.paths()?.into_iter().filter_map(with_version).collect();
+        let seen = files.iter().map(|(version, _)| version.id).chain(followed.iter().copied()).collect();
+        files.extend(self.grown_under_other_names(known, seen)?.into_iter().filter_map(with_version));
+        for (order, (version, name)) in files.into_iter().enumerate().filter(|(_, it)| !followed.contains(&it.0.id)) {
+            if were_exhausted.contains(&version) {
+                exhausted.insert(version);
+            } else {
+                changed.push((order, name, version));
             }
         }
         if changed.is_empty() {
@@ -115,12 +119,41 @@ impl<F: Format> Follower<F> {
         Ok((known.len() as u32..).zip(found).map(|(rank, (_, life))| life.to_split(rank)).collect())
     }
 
+    /// The files that were renamed out of the pattern and let go, and have grown since, as when their writer is told of a
+    /// rotation late or never. Those in `seen` are left out.
+    fn grown_under_other_names(
+        &self,
+        known: &[SplitStatus],
+        mut seen: HashSet<FileId>,
+    ) -> Result<Vec<PathBuf>, ConnectorError> {
+        let mut last_lives = Vec::new();
+        for status in known.iter().rev().filter(|status| status.finished) {
+            last_lives.extend(Some(Life::of(status)?).filter(|life| seen.insert(life.file)));
+        }
+        // One folder's listing is kept at a time.
+        last_lives.sort_by(|left, right| left.name.cmp(&right.name));
+        let grown = |life: &Life| {
+            let name = self.beside(&self.path_of(&life.name), |listing| listing.name_of(life.file)).ok()??;
+            let name = Path::new(&life.name).with_file_name(name);
+            let path = self.path_of(&name);
+            // Another file may have been given the inode, and nothing but its name tells it from an empty one.
+            let may_be_own = !life.is_empty() || is_rotation_of(name.to_str()?, &life.name);
+            let has_grown = may_be_own && Version::at(&path)?.length > life.reached.offset;
+            (has_grown && self.has_text_of(life, &path).ok()?).then_some(name)
+        };
+        Ok(last_lives.iter().filter_map(grown).collect())
+    }
+
     fn look_at(&self, name: &Path, lives: &mut Lives) -> Result<News, Trouble> {
         let path = self.path_of(name);
         if !self.is_allowed(&path)? {
             return Err(io::Error::other("it leads outside the node's --files folder").into());
         }
         let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
+        // The last lines of a renamed file would be late, if the new file's came while its split is still idle.
+        if lives.latest(name).is_some_and(|last| !last.is_over && lock(&self.asleep).contains(&last.file)) {
+            return Ok(News::NotYet);
+        }
         let Some(sighting) = Sighting::new(&path, self.format.text_encoding())? else { return Ok(News::NotYet) };
         let may_be_half_copied = |original: &Life| {
             (sighting.head.len() as u64) < original.head.offset && sighting.version.age() < SETTLING_TIME

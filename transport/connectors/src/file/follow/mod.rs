@@ -26,12 +26,13 @@ use self::watcher::Watcher;
 use super::cutter::Place;
 use super::decoding::Trial;
 use super::input::{Start, describe_error, is_a_folder};
-use super::rotation::{Listing, Version, folder_of};
+use super::rotation::{FileId, Listing, Version, folder_of};
 use super::{SourceBuilder, paths};
 use crate::format::{Block, Format, Head};
 use crate::{ConnectorError, Split, SplitReader, SplitStatus};
 
-/// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet.
+/// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet. If it grows
+/// after that, a new split goes on from there.
 const ROTATION_GRACE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
 
 /// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
@@ -54,6 +55,8 @@ pub(super) struct Follower<F> {
     watcher: Watcher,
     /// The files that hold nothing new, which spares reading them at each listing.
     exhausted: Mutex<HashSet<Version>>,
+    /// The files whose readers wait for the watcher. Their splits may be idle, with lines that they haven't seen.
+    asleep: Mutex<HashSet<FileId>>,
     /// The headers of the lives that format 1 found, by name. It didn't store them.
     format_1_headers: Mutex<HashMap<String, Vec<u8>>>,
     last_listing: Mutex<Option<KeptListing>>,
@@ -77,6 +80,7 @@ impl<F: Format> Follower<F> {
             limits: Limits::default(),
             watcher: Watcher::default(),
             exhausted: Mutex::default(),
+            asleep: Mutex::default(),
             format_1_headers: Mutex::default(),
             last_listing: Mutex::default(),
         }

@@ -174,7 +174,18 @@ impl<F: Format> SplitReader<F::Event> for Followed<F> {
         if let Read::Chunk(chunk) = &read {
             self.life.reached = Place::from_cursor(&chunk.cursor)?;
         }
+        let mut asleep = lock(&self.follower.asleep);
+        match read {
+            Read::Wait(Wait { is_caught_up: true, .. }) => asleep.insert(self.life.file),
+            _ => asleep.remove(&self.life.file),
+        };
         Ok(read)
+    }
+}
+
+impl<F: Format> Drop for Followed<F> {
+    fn drop(&mut self) {
+        lock(&self.follower.asleep).remove(&self.life.file);
     }
 }
 

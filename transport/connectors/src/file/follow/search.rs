@@ -95,18 +95,22 @@ impl<F: Format> Follower<F> {
         let named = self.path_of(&life.name);
         let (own, copies) =
             self.beside(&named, |listing| (listing.name_of(life.file), listing.rotations_of(&named)))?;
-        let has_text = |path: &Path| match self.sight(path)? {
-            Some(sighting) if sighting.start_of(life).is_some() => Ok(sighting.pass(life.reached)?.0 == life.reached),
-            _ => io::Result::Ok(false),
-        };
         for name in own.into_iter().chain(copies) {
-            match has_text(&named.with_file_name(name)) {
+            match self.has_text_of(life, &named.with_file_name(name)) {
                 Ok(true) => return Ok(true),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
                 Ok(false) | Err(_) => {}
             }
         }
         Ok(false)
+    }
+
+    /// Whether the file at `path` starts with all that `life` has read.
+    pub(super) fn has_text_of(&self, life: &Life, path: &Path) -> io::Result<bool> {
+        match self.sight(path)? {
+            Some(sighting) if sighting.start_of(life).is_some() => Ok(sighting.pass(life.reached)?.0 == life.reached),
+            _ => Ok(false),
+        }
     }
 
     /// It is `None` for what the source may not read.

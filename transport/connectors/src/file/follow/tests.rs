@@ -469,3 +469,47 @@ async fn copies_are_read_though_the_file_was_empty_or_its_own_copy_has_gone() {
         assert_eq!(engine.read().await, "5");
     }
 }
+
+#[tokio::test]
+async fn a_renamed_file_that_grows_after_it_was_let_go_is_read_on() {
+    for (rotated, is_stopped) in [("t.csv.1", false), ("t.csv.1", true), ("before.txt", false)] {
+        let mut engine = Engine::new("t.csv");
+        engine.write("t.csv", csv(&[1]));
+        assert_eq!(engine.read().await, "1");
+        engine.rename("t.csv", rotated);
+        engine.write("t.csv", csv(&[2]));
+        assert_eq!((engine.read().await.as_str(), engine.splits[0].0.finished), ("2", true));
+        if is_stopped {
+            engine.restart();
+        }
+        engine.append(rotated, "3,x\n");
+        assert_eq!(engine.read().await, "3", "{rotated}");
+        engine.rename(rotated, "t.csv.2");
+        assert_eq!(engine.read().await, "");
+        engine.append("t.csv.2", "4,x\n");
+        assert_eq!(engine.read().await, "4", "{rotated}");
+    }
+}
+
+#[tokio::test]
+async fn another_file_with_the_inode_of_one_that_was_let_go_is_not_read() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    engine.rename("t.csv", "notes.csv");
+    assert_eq!((engine.read().await.as_str(), engine.splits[0].0.finished), ("", true));
+    engine.write("notes.csv", csv(&[7, 8, 9]));
+    assert_eq!(engine.read().await, "");
+}
+
+#[tokio::test]
+async fn a_new_file_waits_until_the_reader_of_the_renamed_one_has_woken() {
+    let mut engine = Engine::new("t.csv");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    engine.append("t.csv", "2,x\n");
+    engine.rename("t.csv", "t.csv.1");
+    engine.write("t.csv", csv(&[3]));
+    assert_eq!(engine.source.splits(&[engine.splits[0].0.clone()]).await.unwrap(), []);
+    assert_eq!(engine.read().await, "2 3");
+}
