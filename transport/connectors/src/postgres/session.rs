@@ -70,10 +70,28 @@ impl Session {
 
     /// Runs one statement. The server reads each of `values` as the type that its place calls for.
     pub async fn query(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, ConnectorError> {
+        answer(&self.subject, self.access, self.timeout.saturating_add(GRACE), self.send(sql, values)).await
+    }
+
+    /// Runs a statement that writes `rows`. If the server refuses what they hold, this gives its message, and the
+    /// transaction must be rolled back.
+    pub async fn write(&self, sql: &str, rows: &str) -> Result<Option<ConnectorError>, ConnectorError> {
+        // A value that doesn't fit; a constraint; a view's check; a limit, such as an index's; a trigger's exception.
+        let is_about_rows = |error: &&DbError| {
+            ["22", "23", "44", "54", "P0"].iter().any(|class| error.code().code().starts_with(class))
+        };
+        let call = async {
+            let Err(error) = self.send(sql, &[rows]).await else { return Ok(None) };
+            let refusal = error.as_db_error().filter(is_about_rows).map(|it| refusal(&self.subject, self.access, it));
+            refusal.map(Some).ok_or(error)
+        };
+        answer(&self.subject, self.access, self.timeout.saturating_add(GRACE), call).await
+    }
+
+    async fn send(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, tokio_postgres::Error> {
         let values: Vec<_> = values.iter().copied().map(Spelt).collect();
         let typed: Vec<_> = values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
-        answer(&self.subject, self.access, self.timeout.saturating_add(GRACE), self.client.query_typed(sql, &typed))
-            .await
+        self.client.query_typed(sql, &typed).await
     }
 
     /// One column of a row.

@@ -1,5 +1,6 @@
 //! The sink that writes results as rows, in one transaction with the marks that say how far they reach.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use super::Database;
 use super::marks::{self, Turn};
 use super::session::{Access, Session};
 use super::table::{Table, check_logged, qualified};
-use crate::format::{Encoding, Syntax, quote};
+use crate::format::{Encoding, Syntax, excerpt, quote};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
 
 /// Inserts each result into `table`, or `schema.table`, exactly once. A result's fields go to the columns of the same
@@ -22,6 +23,7 @@ pub fn sink(database: impl Into<Database>, table: impl Into<String>) -> Postgres
         key: Vec::new(),
         fields: Vec::new(),
         marks_table: None,
+        skips_refused: false,
         encoding: Encoding::new(Syntax::JsonLines),
     }
 }
@@ -35,6 +37,7 @@ pub struct PostgresSink {
     key: Vec<String>,
     fields: Vec<String>,
     marks_table: Option<String>,
+    skips_refused: bool,
     encoding: Encoding,
 }
 
@@ -52,6 +55,11 @@ impl PostgresSink {
     /// Keeps the marks in this table, and not in `keyweir_marks` beside the results. It is made if it is missing.
     pub fn marks_table(self, table: impl Into<String>) -> Self {
         Self { marks_table: Some(table.into()), ..self }
+    }
+
+    /// Goes on, with a warning, past a result that doesn't fit its columns or breaks a constraint. That result is lost.
+    pub fn skip_refused(self) -> Self {
+        Self { skips_refused: true, ..self }
     }
 
     /// Writes times as milliseconds since 1970, for columns of numbers.
@@ -129,22 +137,44 @@ struct Writer {
 }
 
 /// Consecutive results that have the same fields, which one statement writes.
-struct Run {
+struct Run<'a> {
     fields: Vec<String>,
-    /// A JSON array that isn't closed yet.
-    array: String,
+    rows: Vec<Cow<'a, str>>,
 }
 
-fn runs(results: &[Output<'_>]) -> Result<Vec<Run>, String> {
-    let mut runs: Vec<Run> = Vec::new();
+fn runs<'a>(results: &[Output<'a>]) -> Result<Vec<Run<'a>>, String> {
+    let mut runs: Vec<Run<'_>> = Vec::new();
     for result in results {
-        let (fields, text) = (fields_of(result.bytes)?, String::from_utf8_lossy(result.bytes));
+        let (fields, row) = (fields_of(result.bytes)?, String::from_utf8_lossy(result.bytes));
         match runs.last_mut().filter(|run| run.fields.iter().eq(fields.keys())) {
-            Some(run) => run.array.extend([",", &text]),
-            None => runs.push(Run { fields: fields.into_keys().collect(), array: format!("[{text}") }),
+            Some(run) => run.rows.push(row),
+            None => runs.push(Run { fields: fields.into_keys().collect(), rows: vec![row] }),
         }
     }
     Ok(runs)
+}
+
+async fn write_all(session: &Session, statement: &str, rows: &[Cow<'_, str>]) -> Result<(), ConnectorError> {
+    let Some(refusal) = session.write(statement, &format!("[{}]", rows.join(","))).await? else { return Ok(()) };
+    Err(ConnectorError::failed(format!("{refusal}; alter the table, or set `skip_refused` to go on without that row")))
+}
+
+/// Halves the rows that the server refuses until one is to blame, and leaves that out.
+async fn write_those_that_fit(session: &Session, statement: &str, rows: &[Cow<'_, str>]) -> Result<(), ConnectorError> {
+    session.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
+    let mut parts = vec![rows];
+    while let Some(part) = parts.pop() {
+        session.run("SAVEPOINT part").await?;
+        if let Some(refusal) = session.write(statement, &format!("[{}]", part.join(","))).await? {
+            session.run("ROLLBACK TO part").await?;
+            match part.split_at(part.len() / 2) {
+                ([], [row]) => tracing::warn!("the result {} is skipped: {refusal}", excerpt(row, 300)),
+                (first, second) => parts.extend([second, first]),
+            }
+        }
+        session.run("RELEASE part").await?;
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -153,12 +183,16 @@ impl SinkWriter for Writer {
         let Self { sink, session, table, turn } = self;
         let runs = runs(results).map_err(|cause| ConnectorError::failed(session.about(cause)))?;
         let committed = turn.begin(session, marks).await?;
-        for Run { fields, array } in runs {
+        for Run { fields, rows } in runs {
             // The column may have been added since the writer started.
             if table.statement(session, &fields).is_err() {
                 *table = Table::find(session, &sink.table, &sink.key).await?;
             }
-            session.query(&table.statement(session, &fields)?, &[&(array + "]")]).await?;
+            let statement = table.statement(session, &fields)?;
+            match sink.skips_refused {
+                true => write_those_that_fit(session, &statement, &rows).await?,
+                false => write_all(session, &statement, &rows).await?,
+            }
         }
         session.run("COMMIT").await?;
         Ok(committed)

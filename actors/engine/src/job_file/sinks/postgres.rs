@@ -11,7 +11,7 @@ use crate::job_file::section::Section;
 
 pub(super) const TYPE: Type<Box<dyn SinkPlan>> = Type {
     name: "postgres",
-    keys: &["url", "password", "ca_file", "allow_cleartext", "timeout", "table", "key", "marks_table"],
+    keys: &["url", "password", "ca_file", "allow_cleartext", "timeout", "table", "key", "marks_table", "skip_refused"],
     read,
 };
 
@@ -32,6 +32,9 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dy
     }
     if let Some(table) = section.text("marks_table")? {
         sink = sink.marks_table(surroundings.expand(&table)?.value);
+    }
+    if section.flag("skip_refused")? {
+        sink = sink.skip_refused();
     }
     if writes_unix_ms(section)? {
         sink = sink.unix_ms();

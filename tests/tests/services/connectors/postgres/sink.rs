@@ -63,6 +63,20 @@ async fn an_upsert_leaves_the_last_result_of_each_key() {
     assert_eq!(case.server.sql("SELECT count(*) FROM \"own marks\""), "1");
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+async fn a_result_that_the_table_refuses_stops_the_job_unless_it_may_be_skipped() {
+    let case = case();
+    case.server.sql("CREATE TABLE counts (arrival serial, n int CHECK (n > 0) UNIQUE DEFERRABLE INITIALLY DEFERRED)");
+    let results = json!([{"n": 5}, {"n": "five"}, {"n": 2}, {"n": -1}, {"n": 5}, {"n": 9}, {"n": 1}]);
+    let sink = postgres::sink(case.database(), "counts");
+    let error = write_all(results.clone(), sink.clone()).await.unwrap_err().to_string();
+    assert!(error.contains("five") && error.contains("skip_refused"), "{error}");
+    case.server.sql("TRUNCATE counts");
+    write_all(results, sink.skip_refused()).await.unwrap();
+    assert_eq!(case.server.sql("SELECT n FROM counts ORDER BY arrival"), "5\n2\n9\n1");
+}
+
 async fn take_over(sink: &PostgresSink, epoch: u64, committed: Option<Vec<u8>>) -> Result<Opened, ConnectorError> {
     let mut takeover = Takeover::default();
     (takeover.id, takeover.epoch, takeover.committed) = ("job.1.0".to_owned(), epoch, committed);
