@@ -117,6 +117,34 @@ fn a_stored_job_that_lacks_a_permission_waits_for_it_with_its_state() {
 }
 
 #[test]
+fn a_stopped_job_goes_on_at_another_address_and_its_secret_needs_a_binding_there() {
+    let (gone, moved, stranger) =
+        (Receiver::start(&["410 Gone"], None), Receiver::start(&[], None), Stranger::listen());
+    let (old, new) = (format!("TOKEN={}", server_of(&gone)), format!("TOKEN={}", server_of(&moved)));
+    let mut node = NodeProcess::start(&["--bind-secrets", &old], &[TOKEN]);
+    let id = node.api.submit(&posting(&gone.url())).json().unwrap()["id"].as_str().unwrap().to_owned();
+    node.api.send("j", "1", "{\"n\": 1}").json().unwrap();
+    wait_for_status(&node, "j", "FAILED");
+    let receive = |body: &str| {
+        wait_for(body, || moved.take().iter().any(|it| it.body.contains(body)).then_some(()).ok_or("it hasn't come"));
+    };
+
+    node.restart_with(&["--bind-secrets", &new, "--trusted-jobs", &id]);
+    let update =
+        |url: &str| node.api.call("PUT", "/api/pipelines/j", &[("Content-Type", "application/toml")], &posting(url));
+    assert_problem(&update(&stranger.url()), 400, "--bind-secrets TOKEN=127.0.0.1:");
+    update(&moved.url()).json().unwrap();
+    node.api.call("POST", "/api/pipelines/j/resume", &[], "").json().unwrap();
+    receive("\"n\":1");
+
+    // The first address is no longer permitted, and no longer needed.
+    node.restart_with(&["--bind-secrets", &new]);
+    wait_for("the event to be taken", || node.api.send("j", "2", "{\"n\": 2}").json());
+    receive("\"n\":2");
+    stranger.assert_untouched();
+}
+
+#[test]
 fn a_node_does_not_start_with_its_own_login_among_the_files_of_jobs() {
     for flag in ["--token-file", "--nats-credentials", "--config"] {
         let folder = TempDir::new().unwrap();

@@ -37,7 +37,7 @@ fn conflict(message: String) -> Error {
 impl Job {
     /// Changes the rules of a job from [`Node::submit_file`](crate::Node::submit_file) to those of the job file with
     /// this text, without stopping it. Unchanged rules keep their progress, and new ones look back over the kept events.
-    /// The file may also change a connector's `skip_gaps`, `skip_refused` or `allow_repeats`.
+    /// The file may also change a connector's address, login, `skip_gaps`, `skip_refused` or `allow_repeats`.
     ///
     /// A wrong file is `Invalid`, and one that the stored state can't follow is a `Conflict`; the old rules then go on.
     /// After an error of kind `Unavailable` the change may or may not be made, and the call is safe to repeat.
@@ -47,11 +47,12 @@ impl Job {
             return Err(conflict(format!("job `{name}` came from a program, not a job file; change it there")));
         };
         let job = self.unfinished()?;
-        // A trusted job's secrets are only for a file that its state can follow.
-        let stored = JobFile::check_change(original, text).ok().map(|()| self.record.id);
-        crate::node::compile(text, &self.node.core().settings, stored)?;
+        let settings = &self.node.core().settings;
+        crate::node::check_changed(text, settings, &self.record)?;
         let refusal = |cause| conflict(format!("job `{name}` can't follow this change: {cause}"));
         JobFile::check_change(original, text).map_err(refusal)?;
+        let plan = crate::node::compile(text, settings, Some(&self.record))?;
+        plan.change_from(&self.record.identity).map_or(Ok(()), |change| Err(refusal(change)))?;
         for (_, stage) in job.plan.stages() {
             if let Kind::Stage { check_rules: Some(check), .. } = &stage.kind {
                 check(text).map_err(|cause| refusal(format!("in {}, {cause}", stage.label())))?;
@@ -81,11 +82,11 @@ impl Job {
         self.amend(&job, |_, next| (next.texts.insert(id, text.into()).as_deref() != Some(text)).then_some(())).await
     }
 
-    /// Takes `text` if only its switches differ. That is no change of rules, so a job that has failed with one under way
-    /// can still be given them.
+    /// Takes `text` if only its connectors differ. That is no change of rules, so a job that has failed with one under way
+    /// can still be mended.
     async fn switch(&self, job: &RunningJob, text: &str) -> Result<Option<RulesChange>, Error> {
         let applies = |record: &&JobRecord| {
-            record.id == job.id && record.current_file().is_some_and(|file| JobFile::only_switches_differ(file, text))
+            record.id == job.id && record.current_file().is_some_and(|file| JobFile::only_connectors_differ(file, text))
         };
         let mut is_switched = false;
         let change = |record: Option<&JobRecord>| {

@@ -1,6 +1,4 @@
-//! Which differences between two job files a running job can follow: those in its rules and its switches.
-
-use std::ops::Range;
+//! Which differences between two job files a running job can follow: those in its rules, and in how its connectors work.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -8,84 +6,76 @@ use toml::de::{DeTable, DeValue};
 use super::JobFile;
 
 /// The keys of a `rules` stage that are compiled afresh with its rules.
-const CHANGEABLE: [&str; 3] = ["rule", "keep", "time_zone"];
+const RULES: [&str; 3] = ["rule", "keep", "time_zone"];
 /// The keys that let a source or a sink go on past what has stopped it.
 const SWITCHES: [&str; 3] = ["skip_gaps", "skip_refused", "allow_repeats"];
-/// It is a switch of a file source, whose cursors say which encoding each cut was made in.
-const ENCODING: &str = "encoding";
+/// The keys that say how a source or a sink reaches its server.
+const CONNECTION: [&str; 14] = [
+    "url",
+    "brokers",
+    "endpoint",
+    "headers",
+    "properties",
+    "user",
+    "password",
+    "token",
+    "credentials_file",
+    "ca_file",
+    "certificate_file",
+    "key_file",
+    "allow_cleartext",
+    "timeout",
+];
 
 impl JobFile {
-    /// Says what `changed` alters in `original` apart from its rules and switches. Both must be right by themselves.
+    /// Says what `changed` alters in `original` that a running job can't follow. Both must be right by themselves.
     pub(crate) fn check_change(original: &str, changed: &str) -> Result<(), String> {
         let (old, new) = (parse(original)?, parse(changed)?);
-        difference(&old, &new, "the job", is_changeable).map_or(Ok(()), |difference| {
+        let may_differ = |type_name: Option<&str>, key: &str| is_rule(type_name, key) || is_connectors(type_name, key);
+        difference(&old, &new, "the job", may_differ).map_or(Ok(()), |difference| {
             Err(format!(
-                "{difference}, and only rules, `snapshot`, `{}` and a file's `{ENCODING}` can change; undo that, or cancel the job and submit it afresh",
+                "{difference}, and only rules, `snapshot`, addresses, logins, `{}` and a file's `encoding` can change; \
+                 undo that, or cancel the job and submit it afresh",
                 SWITCHES.join("`, `")
             ))
         })
     }
 
-    /// Whether the two differ in their switches, and in nothing else.
-    pub(crate) fn only_switches_differ(current: &str, changed: &str) -> bool {
-        let (Ok(old), Ok(new)) = (parse(current), parse(changed)) else { return false };
-        difference(&old, &new, "", is_switch).is_none() && !switch_edits(&old, &new).is_empty()
+    /// Whether the two differ in their connectors, and in nothing else.
+    pub(crate) fn only_connectors_differ(old: &str, new: &str) -> bool {
+        Self::connectors_differ(old, new) && !differ(old, new, is_connectors)
     }
 
-    /// `original` with the switches of `changed`, if they differ. Its rules stay, since they fix what its sources send.
-    pub(crate) fn with_switches(original: &str, changed: &str) -> Option<String> {
-        let mut text = original.to_owned();
-        let mut edits = switch_edits(&parse(&text).ok()?, &parse(changed).ok()?);
-        edits.sort_by_key(|edit| std::cmp::Reverse(edit.span.start));
-        for Edit { span, text: new } in &edits {
-            text.replace_range(span.clone(), new);
-        }
-        (!edits.is_empty()).then_some(text)
+    pub(crate) fn connectors_differ(old: &str, new: &str) -> bool {
+        differ(old, new, is_rule)
     }
-}
 
-struct Edit {
-    span: Range<usize>,
-    text: String,
-}
-
-/// What gives the text of `old` the switches of `new`.
-fn switch_edits(old: &DeTable<'_>, new: &DeTable<'_>) -> Vec<Edit> {
-    let setting = |section: &DeTable<'_>, key| match key {
-        ENCODING => format!("{:?}", value(section, key).and_then(DeValue::as_str).map_or("utf-8", str::trim)),
-        _ => (value(section, key).and_then(DeValue::as_bool) == Some(true)).to_string(),
-    };
-    let mut edits = Vec::new();
-    for (old, new) in connectors(old).zip(connectors(new)) {
-        let (Some(table), Some(new)) = (old.get_ref().as_table(), new.get_ref().as_table()) else { continue };
-        let Some((anchor, _)) = table.get_key_value("type") else { continue };
-        // An inline table's span has its keys in it, and a section's has only its header.
-        let (at, separator) =
-            (anchor.span().start, if old.span().contains(&anchor.span().start) { ", " } else { "\n" });
-        for key in SWITCHES.into_iter().chain([ENCODING]).filter(|key| setting(table, *key) != setting(new, *key)) {
-            edits.push(match table.get(key) {
-                Some(old) => Edit { span: old.span(), text: setting(new, key) },
-                None => Edit { span: at..at, text: format!("{key} = {}{separator}", setting(new, key)) },
-            });
-        }
+    /// Whether `new` could send a secret where `old` doesn't.
+    pub(crate) fn connections_differ(old: &str, new: &str) -> bool {
+        differ(old, new, |type_name, key| is_rule(type_name, key) || is_switch(type_name, key))
     }
-    edits
-}
-
-fn connectors<'a>(file: &'a DeTable<'a>) -> impl Iterator<Item = &'a Spanned<DeValue<'a>>> {
-    ["source", "sink"].into_iter().filter_map(|role| value(file, role)?.as_array()).flat_map(|array| array.iter())
 }
 
 /// Says whether a key of a section of this `type` may change.
 type MayDiffer = fn(Option<&str>, &str) -> bool;
 
+/// A file source's cursors say which encoding each cut was made in.
 fn is_switch(type_name: Option<&str>, key: &str) -> bool {
-    SWITCHES.contains(&key) || type_name == Some("file") && key == ENCODING
+    SWITCHES.contains(&key) || type_name == Some("file") && key == "encoding"
 }
 
-/// Only the top of a file has a `snapshot`.
-fn is_changeable(type_name: Option<&str>, key: &str) -> bool {
-    key == "snapshot" || is_switch(type_name, key) || type_name == Some("rules") && CHANGEABLE.contains(&key)
+fn is_connectors(type_name: Option<&str>, key: &str) -> bool {
+    is_switch(type_name, key) || CONNECTION.contains(&key)
+}
+
+/// Only the top of a file has a `snapshot`, which is changed as rules are.
+fn is_rule(type_name: Option<&str>, key: &str) -> bool {
+    key == "snapshot" || type_name == Some("rules") && RULES.contains(&key)
+}
+
+fn differ(old: &str, new: &str, may_differ: MayDiffer) -> bool {
+    let (Ok(old), Ok(new)) = (parse(old), parse(new)) else { return true };
+    difference(&old, &new, "", may_differ).is_some()
 }
 
 pub(super) fn parse(text: &str) -> Result<DeTable<'_>, String> {
@@ -146,28 +136,26 @@ mod tests {
     #[test]
     fn the_encoding_of_a_file_is_a_switch_and_that_of_a_broker_is_not() {
         let (plain, stated) = ("[[source]]\ntype = 'file'", "[[source]]\nencoding = \"latin1\"\ntype = 'file'");
-        assert!(JobFile::only_switches_differ(plain, stated));
-        assert_eq!(JobFile::with_switches(plain, stated).as_deref(), Some(stated));
-        assert_eq!(JobFile::with_switches(stated, plain), Some(stated.replace("latin1", "utf-8")));
+        assert!(JobFile::only_connectors_differ(plain, stated));
         assert!(JobFile::check_change(&plain.replace("file", "nats"), &stated.replace("file", "nats")).is_err());
     }
 
     #[test]
-    fn switches_are_carried_into_the_first_file_whatever_its_layout() {
-        let file = |source: &str, rule: &str, sink: &str| {
-            format!(
-                "sink = [{{ {sink}type = 'http' }}]\n[[source]]\n{source}type = 'nats'\n[[stage]]\ntype = 'rules'\nkeep = '{rule}'"
-            )
+    fn changes_of_rules_switches_and_connections_are_told_apart() {
+        let file = |source: &str, keep: &str| {
+            format!("[[source]]\n{source}\ntype = 'nats'\n[[stage]]\ntype = 'rules'\nkeep = '{keep}'")
         };
-        let (plain, switched) = (file("", "1h", ""), file("skip_gaps = true\n", "1h", "skip_refused = true, "));
-        let changed = file("skip_gaps=true\n", "2h", "skip_refused=true,");
-        assert_eq!(JobFile::with_switches(&plain, &changed), Some(switched.clone()));
-        assert_eq!(JobFile::with_switches(&switched, &plain), Some(switched.replace("true", "false")));
-        assert_eq!(JobFile::with_switches(&switched, &changed), None);
-        assert_eq!(JobFile::check_change(&plain, &changed), Ok(()));
-        assert_eq!(
-            [&switched, &changed, &plain].map(|it| JobFile::only_switches_differ(&plain, it)),
-            [true, false, false]
-        );
+        let kinds = [JobFile::connectors_differ, JobFile::only_connectors_differ, JobFile::connections_differ];
+        for (source, keep, expected) in [
+            ("", "2h", [false, false, false]),
+            ("skip_gaps = true", "1h", [true, true, false]),
+            ("skip_gaps = true", "2h", [true, false, false]),
+            ("url = 'nats://other'", "1h", [true, true, true]),
+        ] {
+            let (old, new) = (file("", "1h"), file(source, keep));
+            assert_eq!(JobFile::check_change(&old, &new), Ok(()));
+            assert_eq!(kinds.map(|differ| differ(&old, &new)), expected, "{new}");
+        }
+        assert!(JobFile::check_change(&file("", "1h"), &file("stream = 'other'", "1h")).is_err());
     }
 }

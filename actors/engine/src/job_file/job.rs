@@ -1,6 +1,7 @@
 //! Reads a whole job file, and builds its pipeline.
 
 use keyweir_connectors::{Guarantee, Sink};
+use toml::Spanned;
 use toml::de::DeTable;
 
 use super::concealed::Concealed;
@@ -34,13 +35,24 @@ pub(super) const TOP_KEYS: &[&str] = &[
 /// Keeps the work of checking a file small, whoever sent it.
 const MAX_PARTS: usize = 200;
 
-pub(super) fn read(text: &str, paths: Paths, access: Access, connectors: Connectors) -> Result<JobFile, Faults> {
-    let document = DeTable::parse(text).map_err(|error| {
+fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Fault> {
+    DeTable::parse(text).map_err(|error| {
         let hint = "text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]";
         Fault::new(&error.span().unwrap_or_default(), format_args!("this is not valid TOML: {}", error.message()))
             .hint(hint)
-    })?;
-    let top = Section::top(document.get_ref());
+    })
+}
+
+/// The stages are those of `first`, if there is one.
+pub(super) fn read(
+    text: &str,
+    first: Option<&str>,
+    paths: Paths,
+    access: Access,
+    connectors: Connectors,
+) -> Result<JobFile, Faults> {
+    let (document, first) = (parse(text)?, first.map(parse).transpose()?);
+    let (top, first) = (Section::top(document.get_ref()), Section::top(first.as_ref().unwrap_or(&document).get_ref()));
     let mut surroundings = Surroundings {
         #[cfg(feature = "kafka")]
         job: top.name("name").ok().flatten().map(|name| name.value).unwrap_or_default(),
@@ -51,7 +63,7 @@ pub(super) fn read(text: &str, paths: Paths, access: Access, connectors: Connect
     let mut faults = Faults::default();
     let header = faults.note(Header::read(&top, &mut surroundings));
     let sources = sources::CATALOGUE.read_all(&top, &mut surroundings, &mut faults);
-    let stages = stages::CATALOGUE.read_all(&top, &mut surroundings, &mut faults);
+    let stages = stages::CATALOGUE.read_all(&first, &mut surroundings, &mut faults);
     let sinks = sinks::CATALOGUE.read_all(&top, &mut surroundings, &mut faults);
     faults.note(surroundings.paths.check_clashes(&surroundings.secrets));
     faults.check()?;

@@ -100,22 +100,25 @@ impl JobFile {
 
     /// As [`JobFile::parse_confined`], with the secrets that `permissions` give.
     pub fn parse_permitted(text: &str, folder: Option<&Path>, permissions: &Permissions) -> Result<Self, JobFileError> {
-        Self::parse_sent(text, folder, Trust::Submitted, permissions)
+        Self::parse_sent(text, None, folder, Trust::Submitted, permissions)
     }
 
+    /// A job that has been updated has the stages of its `first` file, since those fix what its sources send.
     pub(crate) fn parse_sent(
         text: &str,
+        first: Option<&str>,
         folder: Option<&Path>,
         trust: Trust,
         permissions: &Permissions,
     ) -> Result<Self, JobFileError> {
-        Self::read(text, "the job file", Paths::inside(folder), Access::new(trust, permissions))
+        let access = Access::new(trust, permissions);
+        Self::read_with(text, first, "the job file", Paths::inside(folder), access, Connectors::default())
     }
 
     /// As [`JobFile::parse`], but with `connectors` in place of the file's own.
     #[doc(hidden)]
     pub fn parse_with(text: &str, folder: impl AsRef<Path>, connectors: Connectors) -> Result<Self, JobFileError> {
-        Self::read_with(text, "the job file", Paths::from(folder.as_ref()), Access::owner(), connectors)
+        Self::read_with(text, None, "the job file", Paths::from(folder.as_ref()), Access::owner(), connectors)
     }
 
     /// Reads a stored job file for the sake of its stages, where its files and secrets may be absent.
@@ -134,11 +137,12 @@ impl JobFile {
     }
 
     fn read(text: &str, file: &str, paths: Paths, access: Access) -> Result<Self, JobFileError> {
-        Self::read_with(text, file, paths, access, Connectors::default())
+        Self::read_with(text, None, file, paths, access, Connectors::default())
     }
 
     fn read_with(
         text: &str,
+        first: Option<&str>,
         file: &str,
         paths: Paths,
         access: Access,
@@ -149,7 +153,7 @@ impl JobFile {
             true => Self { pipeline: job.pipeline.made_from(Recipe::JobFile(text.to_owned())), ..job },
             false => job,
         };
-        job::read(text, paths, access, connectors).map(keep_text).map_err(|faults| {
+        job::read(text, first.map(tidy_lines).as_deref(), paths, access, connectors).map(keep_text).map_err(|faults| {
             let mut mistakes: Vec<_> = faults.0.into_iter().map(|fault| fault.locate(text)).collect();
             mistakes.sort_by_key(Mistake::line);
             JobFileError::Wrong { file: file.to_owned(), mistakes }

@@ -49,7 +49,7 @@ impl Permissions {
     }
 
     /// Lets the stored job with this [id](crate::Job::id) use any secret and any endpoint, as its owner's own job may.
-    /// Its connectors' addresses and logins can't change, and a later job of its name has another id.
+    /// That ends if its connectors' addresses or logins are changed, and a later job of its name has another id.
     pub fn trust_job(mut self, id: impl Into<String>) -> Self {
         self.trusted_jobs.push(id.into());
         self

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub use builder::NodeBuilder;
 pub use cluster::{ClusterStatus, NodeStatus};
 pub use in_process::InProcessCluster;
-pub(crate) use submit::compile;
+pub(crate) use submit::{check_changed, compile};
 pub(crate) use threads::Threads;
 
 use crate::runtime::Core;
@@ -96,8 +96,8 @@ impl Node {
     /// The text is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
     /// lie inside [`NodeBuilder::files`], and it has only the secrets of [`NodeBuilder::permissions`].
     pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
-        let stored = self.core().view().live_jobs().find(|job| job.current_file() == Some(text)).map(|job| job.id);
-        let plan = compile(text, &self.core().settings, stored)?;
+        let stored = self.core().view().live_jobs().find(|job| job.current_file() == Some(text)).cloned();
+        let plan = compile(text, &self.core().settings, stored.as_deref())?;
         let (record, is_new) =
             self.0.threads.run(submit::submit(self.core().clone(), plan, Some(text.to_owned()))).await?;
         Ok(Submitted { job: self.job_of(&record), is_new })

@@ -14,11 +14,29 @@ use crate::runtime::supervisor::ToSupervisor;
 use crate::runtime::{Core, PATIENCE};
 use crate::{Error, ErrorKind, JobFile, JobFileError};
 
-/// The plan of a job file that was sent to a node. `stored` is the job that it is the file of, if there is one yet.
-pub(crate) fn compile(text: &str, settings: &Settings, stored: Option<JobId>) -> Result<Plan, Error> {
-    let is_trusted = stored.is_some_and(|id| settings.permissions.trusts_job(&id.to_string()));
-    let job = parse(text, settings, if is_trusted { Trust::Owner } else { Trust::Submitted });
-    let refusal = |error| match stored.map(|id| (id, parse(text, settings, Trust::Owner))) {
+/// The plan of a job file that was sent to a node. If it is the file of a `stored` job, it has the stages that the job
+/// began with.
+pub(crate) fn compile(text: &str, settings: &Settings, stored: Option<&JobRecord>) -> Result<Plan, Error> {
+    compile_with(text, stored.and_then(|job| job.file.as_deref()), settings, stored)
+}
+
+/// Refuses a changed file for a `stored` job, if it is wrong by itself.
+pub(crate) fn check_changed(text: &str, settings: &Settings, stored: &JobRecord) -> Result<(), Error> {
+    compile_with(text, None, settings, Some(stored)).map(drop)
+}
+
+fn compile_with(
+    text: &str,
+    first: Option<&str>,
+    settings: &Settings,
+    stored: Option<&JobRecord>,
+) -> Result<Plan, Error> {
+    // Whoever may update a job must not be able to send a trusted one's secrets elsewhere.
+    let is_unmoved = |job: &&JobRecord| job.file.as_ref().is_some_and(|file| !JobFile::connections_differ(file, text));
+    let id = stored.filter(is_unmoved).map(|job| job.id);
+    let is_trusted = id.is_some_and(|id| settings.permissions.trusts_job(&id.to_string()));
+    let job = parse(text, first, settings, if is_trusted { Trust::Owner } else { Trust::Submitted });
+    let refusal = |error| match id.map(|id| (id, parse(text, first, settings, Trust::Owner))) {
         None => Error::invalid(error),
         Some((_, Err(error))) => Error::invalid(error),
         Some((id, Ok(_))) => Error::invalid(format!(
@@ -26,11 +44,11 @@ pub(crate) fn compile(text: &str, settings: &Settings, stored: Option<JobId>) ->
              --trusted-jobs {id}, which gives this one job every secret that it names"
         )),
     };
-    job.map_err(refusal)?.into_pipeline().into_plan()
+    Ok(Plan { file: Some(text.to_owned()), ..job.map_err(refusal)?.into_pipeline().into_plan()? })
 }
 
-fn parse(text: &str, settings: &Settings, trust: Trust) -> Result<JobFile, JobFileError> {
-    JobFile::parse_sent(text, settings.files.as_deref(), trust, &settings.permissions)
+fn parse(text: &str, first: Option<&str>, settings: &Settings, trust: Trust) -> Result<JobFile, JobFileError> {
+    JobFile::parse_sent(text, first, settings.files.as_deref(), trust, &settings.permissions)
 }
 
 /// Returns the job's record, and whether this call made it.
@@ -52,9 +70,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     }
     let stored = jobs.iter().find(|job| job.name == plan.name);
     let (mut plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
-        (Some(stored), Some(file)) if stored.current_file() == Some(&file) => {
-            (compile(stored.file.as_deref().unwrap_or(&file), &core.settings, Some(stored.id))?, stored.file.clone())
-        }
+        (Some(stored), Some(file)) if stored.current_file() == Some(&file) => (plan, stored.file.clone()),
         (Some(stored), _) => {
             let message = format!("job `{}` has been updated to another job file; update it again", stored.name);
             return Err(Error::new(ErrorKind::Conflict, message));
@@ -130,7 +146,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
 /// Refuses a new job file that would write a file which an unfinished job of this node reads or writes.
 fn check_files_are_free(core: &Core, text: &str, jobs: &[Arc<JobRecord>]) -> Result<(), Error> {
     // A job that waits for a permission still has its files.
-    let parse = |text| parse(text, &core.settings, Trust::Owner).ok();
+    let parse = |text| parse(text, None, &core.settings, Trust::Owner).ok();
     let Some(new) = core.settings.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
     let is_here = |job: &&Arc<JobRecord>| core.is_alone || job.home == core.settings.name;
     for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {

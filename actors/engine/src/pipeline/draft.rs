@@ -256,6 +256,6 @@ impl Draft {
                 format!("{}, to {} groups", inputs.join(", "), stage.groups),
             ));
         }
-        Ok(Plan { name, options, identity, stages, refusal })
+        Ok(Plan { name, options, identity, stages, refusal, file: None })
     }
 }

@@ -129,6 +129,8 @@ pub(crate) struct Plan {
     pub stages: Vec<PlannedStage>,
     /// Why it can't be a new job. One that an earlier release stored goes on.
     pub refusal: Option<Error>,
+    /// The job file whose connectors it has, if one was sent to a node.
+    pub file: Option<String>,
 }
 
 impl Plan {

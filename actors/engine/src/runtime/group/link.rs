@@ -24,22 +24,21 @@ pub(super) struct Link {
     pub replication: Replication,
     pub state: JobState,
     pub amendment: Arc<Amendment>,
-    /// The job's plan with the amendment's switches, such as `skip_gaps`, if they aren't those that it started with.
-    pub switched: Option<Box<Switched>>,
+    /// The job's plan with the amendment's connectors, if they have changed since this node took the job up.
+    pub switched: Option<Box<Plan>>,
     /// The time of the message in hand.
     pub now: Duration,
     /// When something must next be done even if no message comes.
     pub wake_at: Option<Duration>,
 }
 
-pub(super) struct Switched {
-    file: String,
-    plan: Plan,
-}
-
 impl Link {
+    fn plan(&self) -> &Plan {
+        self.switched.as_deref().unwrap_or(&self.job.plan)
+    }
+
     pub fn stage(&self) -> &PlannedStage {
-        self.switched.as_ref().map_or(&self.job.plan, |switched| &switched.plan).stage(self.id.stage)
+        self.plan().stage(self.id.stage)
     }
 
     /// Takes the job's last amendment, and says whether that gives the group another connector.
@@ -48,17 +47,19 @@ impl Link {
         if before.file == self.amendment.file || matches!(self.stage().kind, Kind::Stage { .. }) {
             return false;
         }
-        let first = self.core.view().job(self.job.id).and_then(|record| record.file.clone());
-        let file =
-            first.zip(self.amendment.file.as_ref()).and_then(|(first, last)| JobFile::with_switches(&first, last));
-        if file.as_ref() == self.switched.as_ref().map(|switched| &switched.file) {
+        let (Some(record), Some(old), Some(new)) =
+            (self.core.view().job(self.job.id).cloned(), &self.plan().file, &self.amendment.file)
+        else {
+            return false;
+        };
+        if !JobFile::connectors_differ(old, new) {
             return false;
         }
-        let compile = |file: String| {
-            crate::node::compile(&file, &self.core.settings, Some(self.job.id)).map(|plan| Switched { file, plan })
-        };
-        match file.map(compile).transpose() {
-            Ok(switched) => self.switched = switched.inspect(|it| it.plan.options.node.join(&self.core)).map(Box::new),
+        match crate::node::compile(new, &self.core.settings, Some(&record)) {
+            Ok(plan) => {
+                plan.options.node.join(&self.core);
+                self.switched = Some(Box::new(plan));
+            }
             Err(error) => self.core.fail_job(&self.job, error),
         }
         true

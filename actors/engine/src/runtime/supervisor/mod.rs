@@ -226,9 +226,9 @@ impl State {
             attached.state = record.state.clone();
             return self.review_job(record.id);
         }
-        let Some(text) = record.file.as_ref().filter(|_| record.state != JobState::Cancelled) else { return };
+        let Some(text) = record.current_file().filter(|_| record.state != JobState::Cancelled) else { return };
         let settings = &self.core.settings;
-        let compiled = crate::node::compile(text, settings, Some(record.id)).and_then(|plan| {
+        let compiled = crate::node::compile(text, settings, Some(record)).and_then(|plan| {
             match plan.change_from(&record.identity) {
                 Some(change) => Err(Error::invalid(format!("on this node, {change}"))),
                 None => Ok(plan),
