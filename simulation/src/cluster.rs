@@ -6,30 +6,44 @@ use std::time::Duration;
 
 use keyweir::simulation::{self, Environment, Settings};
 use keyweir::{Error, ErrorKind, Job, Node};
+use keyweir_protocol::Tuning;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::StoreId;
 use keyweir_state::store::Store;
 
-use crate::checkers::{Violation, Watcher};
-use crate::report::{Note, What};
-use crate::workload::{Submission, Workload};
-use crate::world::disk::{Mishap, Platter, SimulatedDisk};
+use crate::checkers::bounds::Bounds;
+use crate::checkers::enough_disks::EnoughDisks;
+use crate::checkers::{Checkers, Violation};
+use crate::notes::{Happening, Note};
+use crate::workload::{CHUNK_RECORDS, RECORD_BYTES, Submission, Workload};
+use crate::world::disk::{DiskFault, DiskState, SimulatedDisk};
 use crate::world::host::{SimulatedHost, Tasks};
 use crate::world::network::SimulatedBus;
 use crate::world::registry::SimulatedRegistry;
-use crate::world::{Life, World, lock};
+use crate::world::watcher::Watcher;
+use crate::world::{ProcessId, World, lock};
+
+/// How often a run looks at what it is waiting for.
+pub const STEP: Duration = Duration::from_millis(100);
+
+/// A node that has started, and the job that it was given.
+#[derive(Clone)]
+pub struct Running {
+    pub node: Node,
+    pub job: Job,
+}
 
 /// What a process's own program has got to.
 #[derive(Default)]
 pub struct Program {
-    pub running: Option<(Node, Job)>,
+    pub running: Option<Running>,
     /// Why it ended by itself.
     error: Option<Error>,
     pub is_drained: bool,
 }
 
 pub struct Process {
-    pub life: Life,
+    pub process_id: ProcessId,
     pub tasks: Tasks,
     pub program: Arc<Mutex<Program>>,
     pub frozen_until: Duration,
@@ -37,12 +51,12 @@ pub struct Process {
 
 pub struct Machine {
     pub store: StoreId,
-    pub platter: Arc<Mutex<Platter>>,
+    pub disk_state: Arc<Mutex<DiskState>>,
     pub skew_nanos: Arc<AtomicI64>,
     pub process: Option<Process>,
     /// When its process is started again, or `None` if it has left for good.
     pub start_at: Option<Duration>,
-    lives: u32,
+    starts: u32,
 }
 
 pub struct Cluster {
@@ -57,11 +71,22 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(world: World, workload: Workload, settings: Settings, disk_micros: u64) -> Self {
-        Self { world, workload: Arc::new(workload), machines: Vec::new(), settings, disk_micros, retired: Vec::new() }
+    /// A cluster with no machines yet, in a world of its own.
+    pub fn new(workload: Workload, tuning: Tuning, memory_budget: usize, random: &mut fastrand::Rng) -> Self {
+        let bounds =
+            Bounds { tuning: tuning.clone(), batch_bytes: CHUNK_RECORDS * RECORD_BYTES, bursts: workload.bursts() };
+        let enough_disks = EnoughDisks::new(workload.copies.least);
+        Self {
+            world: World::new(random.u64(..), Checkers { bounds, enough_disks, ..Checkers::default() }),
+            workload: Arc::new(workload),
+            machines: Vec::new(),
+            settings: Settings { threads: 1, memory_budget, tuning: Arc::new(tuning), ..Settings::default() },
+            disk_micros: 1000 << random.u32(2..6),
+            retired: Vec::new(),
+        }
     }
 
-    pub fn note(&self, what: What) {
+    pub fn note(&self, what: Happening) {
         let mut state = self.world.state();
         let at = state.now;
         state.notes.push(Note { at, what });
@@ -69,20 +94,20 @@ impl Cluster {
 
     /// Adds a machine, which starts at once.
     pub fn add_machine(&mut self) -> usize {
-        let (platter, skew_nanos, start_at) = (Arc::default(), Arc::default(), Some(self.world.now()));
-        self.machines.push(Machine { store: StoreId(0), platter, skew_nanos, process: None, start_at, lives: 0 });
+        let (disk_state, skew_nanos, start_at) = (Arc::default(), Arc::default(), Some(self.world.now()));
+        self.machines.push(Machine { store: StoreId(0), disk_state, skew_nanos, process: None, start_at, starts: 0 });
         self.new_disk(self.machines.len() - 1);
         self.machines.len() - 1
     }
 
     /// Gives a machine whose process is not running an empty disk.
     pub fn new_disk(&mut self, index: usize) {
-        let (store, platter) = (StoreId(self.world.state().random.u64(1..)), Arc::<Mutex<Platter>>::default());
-        let disk = SimulatedDisk { world: self.world.clone(), platter: platter.clone(), life: 0 };
+        let (store, disk_state) = (StoreId(self.world.state().random.u64(1..)), Arc::<Mutex<DiskState>>::default());
+        let disk = SimulatedDisk { world: self.world.clone(), disk_state: disk_state.clone(), process_number: 0 };
         Store::format(Arc::new(disk), store).expect("a new disk has no faults");
         self.retired.push(std::mem::replace(&mut self.machines[index].store, store));
-        self.machines[index].platter = platter;
-        self.note(What::Store { machine: index, store });
+        self.machines[index].disk_state = disk_state;
+        self.note(Happening::Store { machine: index, store });
     }
 
     /// Whether every group would keep an in-sync copy without this machine's disk, whichever writes to the registry
@@ -93,7 +118,7 @@ impl Cluster {
         let survives = |assignment: &Assignment| assignment.in_sync.iter().any(|copy| stays(copy.store));
         state.registry.restarts == 0
             && state.registry.assignments.values().all(survives)
-            && state.registry.under_way.values().all(|(_, it)| survives(it))
+            && state.registry.under_way.values().all(|write| survives(&write.assignment))
     }
 
     /// Whether the nodes could restore the registry without an operator: none has left, fewer disks were wiped than can
@@ -115,7 +140,7 @@ impl Cluster {
     /// Takes a machine whose process is not running out of the cluster.
     pub fn retire(&mut self, index: usize) {
         self.retired.push(self.machines[index].store);
-        (self.machines[index].start_at, self.machines[index].platter) = (None, Arc::default());
+        (self.machines[index].start_at, self.machines[index].disk_state) = (None, Arc::default());
     }
 
     /// The machines that have not left.
@@ -125,32 +150,43 @@ impl Cluster {
 
     fn start(&mut self, index: usize) {
         let (world, machine) = (&self.world, &mut self.machines[index]);
-        machine.lives += 1;
-        let life = Life { machine: index, number: machine.lives };
-        let mut platter = lock(&machine.platter);
-        (platter.owner, platter.happened) = (life.number, None);
-        platter.armed.take_if(|(mishap, left)| *mishap == Mishap::Full && *left == 0);
-        drop(platter);
-        let disk =
-            Arc::new(SimulatedDisk { world: world.clone(), platter: machine.platter.clone(), life: life.number });
+        machine.starts += 1;
+        let process_id = ProcessId { machine: index, number: machine.starts };
+        let mut disk_state = lock(&machine.disk_state);
+        (disk_state.owner, disk_state.happened) = (process_id.number, None);
+        disk_state.armed.take_if(|armed| armed.fault == DiskFault::Full && armed.calls_left == 0);
+        drop(disk_state);
+        let disk = Arc::new(SimulatedDisk {
+            world: world.clone(),
+            disk_state: machine.disk_state.clone(),
+            process_number: process_id.number,
+        });
         let (seed, second) = {
             let mut state = world.state();
             (state.random.u64(..), state.random.u32(950..=1050))
         };
         let (skew_nanos, disk_micros) = (machine.skew_nanos.clone(), self.disk_micros);
-        let host =
-            SimulatedHost { world: world.clone(), life, started_at: world.now(), second, skew_nanos, disk_micros };
+        let host = SimulatedHost {
+            world: world.clone(),
+            process_id,
+            started_at: world.now(),
+            second,
+            skew_nanos,
+            disk_micros,
+        };
         let connect = {
             let world = world.clone();
             move |store| {
-                let bus = Arc::new(SimulatedBus { world: world.clone(), life, store });
-                let cluster =
-                    simulation::Cluster { bus, registry: Arc::new(SimulatedRegistry { world: world.clone(), life }) };
+                let bus = Arc::new(SimulatedBus { world: world.clone(), process_id, store });
+                let cluster = simulation::Cluster {
+                    bus,
+                    registry: Arc::new(SimulatedRegistry { world: world.clone(), process_id }),
+                };
                 Environment {
                     host: Arc::new(host),
                     seed,
                     cluster: Some(cluster),
-                    observer: Some(Arc::new(Watcher { world, life })),
+                    observer: Some(Arc::new(Watcher { world, process_id })),
                 }
             }
         };
@@ -166,14 +202,14 @@ impl Cluster {
                     Submission::Pipeline(pipeline) => node.submit(pipeline).await?,
                 };
                 own_world.state().registry.has_given_job.insert(store);
-                lock(&own).running = Some((node.clone(), job));
+                lock(&own).running = Some(Running { node: node.clone(), job });
                 Err::<(), _>(node.stopped().await)
             };
             let error = run.await.err();
             lock(&own).error = error;
         });
-        machine.process = Some(Process { life, tasks, program, frozen_until: Duration::ZERO });
-        self.note(What::Up { machine: index });
+        machine.process = Some(Process { process_id, tasks, program, frozen_until: Duration::ZERO });
+        self.note(Happening::Up { machine: index });
         self.settle(index);
     }
 
@@ -182,38 +218,38 @@ impl Cluster {
         let machine = &mut self.machines[index];
         let Some(process) = machine.process.take() else { return };
         machine.start_at = Some(self.world.now() + downtime);
-        lock(&machine.platter).owner = 0;
-        let life = process.life;
-        self.world.state().network.disconnect(life);
+        lock(&machine.disk_state).owner = 0;
+        let process_id = process.process_id;
+        self.world.state().network.disconnect(process_id);
         drop(process);
         loop {
-            let events = self.world.state().cancel(Some(life));
+            let events = self.world.state().cancel(Some(process_id));
             if events.is_empty() {
                 break;
             }
             events.into_iter().filter(|event| event.is_blocking).for_each(|event| (event.work)());
         }
         let mut state = self.world.state();
-        if loses_power && lock(&machine.platter).lose_power(&mut state.random) > 0 {
+        if loses_power && lock(&machine.disk_state).lose_power(&mut state.random) > 0 {
             state.reach("unsynced writes lost or torn");
         }
         drop(state);
-        self.note(What::Down { machine: index });
+        self.note(Happening::Down { machine: index });
     }
 
     /// Runs a process's tasks until all wait, unless its disk says that it has died.
     pub fn settle(&mut self, index: usize) {
         let machine = &self.machines[index];
         let Some(process) = &machine.process else { return };
-        let happened = || lock(&machine.platter).happened;
-        if !matches!(happened(), Some(Mishap::Death(_))) {
-            self.world.state().running = Some(process.life);
+        let happened = || lock(&machine.disk_state).happened;
+        if !matches!(happened(), Some(DiskFault::Death { .. })) {
+            self.world.state().running = Some(process.process_id);
             process.tasks.settle();
         }
-        let (mishap, error) = (happened(), lock(&process.program).error.clone());
+        let (fault, error) = (happened(), lock(&process.program).error.clone());
         let mut state = self.world.state();
-        match (mishap, error) {
-            (Some(Mishap::Death(_)), _) => state.reach("death in the middle of a commit"),
+        match (fault, error) {
+            (Some(DiskFault::Death { .. }), _) => state.reach("death in the middle of a commit"),
             (_, None) => return,
             (Some(_), Some(error)) if error.kind() == ErrorKind::State => state.reach("node stopped by its disk"),
             (_, Some(error)) if error.kind() == ErrorKind::Unavailable => {}
@@ -223,7 +259,7 @@ impl Cluster {
         }
         let downtime = state.micros(10_000, 3_000_000);
         drop(state);
-        self.kill(index, mishap == Some(Mishap::Death(true)), downtime);
+        self.kill(index, fault == Some(DiskFault::Death { loses_power: true }), downtime);
     }
 
     /// Lets everything happen that is due by `limit`, or until a checker objects.
@@ -247,21 +283,22 @@ impl Cluster {
             let mut state = self.world.state();
             state.violation.clone().map_or(Ok(()), Err)?;
             let Some(event) = state.next_event(limit) else { return Ok(true) };
-            let life = event.life;
-            let process =
-                life.and_then(|life| self.machines[life.machine].process.as_ref().filter(|it| it.life == life));
+            let process_id = event.process_id;
+            let process = process_id.and_then(|process_id| {
+                self.machines[process_id.machine].process.as_ref().filter(|it| it.process_id == process_id)
+            });
             if let Some(thaw_at) = process.map(|process| process.frozen_until).filter(|at| *at > state.now) {
                 state.schedule(thaw_at, event);
                 continue;
             }
-            state.running = life;
+            state.running = process_id;
             drop(state);
-            match (life, process) {
+            match (process_id, process) {
                 (None, _) => (event.work)(),
-                (Some(life), Some(_)) => {
+                (Some(process_id), Some(_)) => {
                     (event.work)();
-                    self.settle(life.machine);
-                    if self.machines[life.machine].process.is_none() {
+                    self.settle(process_id.machine);
+                    if self.machines[process_id.machine].process.is_none() {
                         return Ok(false);
                     }
                 }
@@ -270,13 +307,17 @@ impl Cluster {
         }
     }
 
+    pub fn running(&self, index: usize) -> Option<Running> {
+        lock(&self.machines[index].process.as_ref()?.program).running.clone()
+    }
+
     /// Has a machine's program do something with its node and its job, if it has got that far.
     pub fn command<Task>(&mut self, index: usize, task: impl FnOnce(Node, Job, Arc<Mutex<Program>>) -> Task) -> bool
     where
         Task: Future<Output = ()> + Send + 'static,
     {
         let process = self.machines[index].process.as_ref().filter(|process| process.frozen_until <= self.world.now());
-        let Some((process, (node, job))) = process.and_then(|it| Some((it, lock(&it.program).running.clone()?))) else {
+        let (Some(process), Some(Running { node, job })) = (process, self.running(index)) else {
             return false;
         };
         process.tasks.spawn(task(node, job, process.program.clone()));

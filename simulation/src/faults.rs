@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::cluster::Cluster;
-use crate::report::What;
-use crate::world::disk::Mishap;
-use crate::world::network::Weather;
-use crate::world::{State, lock};
+use crate::notes::Happening;
+use crate::world::disk::{Armed, DiskFault};
+use crate::world::network::{Link, NetworkFaults};
+use crate::world::{WorldState, lock};
 
 /// The most machines that joins may make.
 const MOST_MACHINES: usize = 6;
@@ -87,7 +87,7 @@ impl Cluster {
             Fault::Blackout => &present,
             _ => &[],
         };
-        let note = What::Fault { name: fault.name(), machines: machines.to_vec(), length };
+        let note = Happening::Fault { name: fault.name(), machines: machines.to_vec(), length };
         let has_happened = match fault {
             Fault::Join => present.len() < MOST_MACHINES && !self.is_registry_blank() && self.add_machine() > 0,
             Fault::RegistryGoesBack => self.restart_registry(&present, length, random),
@@ -124,14 +124,16 @@ impl Cluster {
     }
 
     fn trouble_a_machine(&mut self, fault: Fault, index: usize, length: Duration, random: &mut fastrand::Rng) -> bool {
-        let arm = |cluster: &Self, mishap, calls| lock(&cluster.machines[index].platter).armed = Some((mishap, calls));
+        let arm = |cluster: &Self, fault, calls_left| {
+            lock(&cluster.machines[index].disk_state).armed = Some(Armed { fault, calls_left })
+        };
         match fault {
-            Fault::Crash if random.bool() => arm(self, Mishap::Death(false), random.u32(..40)),
-            Fault::PowerLoss => arm(self, Mishap::Death(true), random.u32(..40)),
+            Fault::Crash if random.bool() => arm(self, DiskFault::Death { loses_power: false }, random.u32(..40)),
+            Fault::PowerLoss => arm(self, DiskFault::Death { loses_power: true }, random.u32(..40)),
             Fault::Crash | Fault::DoubleCrash => self.kill(index, false, length),
             Fault::Blackout => self.kill(index, true, length.mul_f64(random.f64())),
-            Fault::FullDisk => arm(self, Mishap::Full, random.u32(..40)),
-            Fault::DiskError => arm(self, Mishap::Error, random.u32(..60)),
+            Fault::FullDisk => arm(self, DiskFault::Full, random.u32(..40)),
+            Fault::DiskError => arm(self, DiskFault::Error, random.u32(..60)),
             Fault::WipedDisk if self.can_lose_disk(index) => {
                 self.kill(index, false, length);
                 self.new_disk(index);
@@ -157,7 +159,10 @@ impl Cluster {
     ) {
         let (is_reversed, hides_registry) = (random.bool(), random.u8(..3) == 0);
         let pairs = side.iter().flat_map(|&a| rest.iter().map(move |&b| if is_reversed { (b, a) } else { (a, b) }));
-        let cuts: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), if is_one_way { (a, b) } else { (b, a) }]).collect();
+        let cuts: Vec<_> = pairs
+            .flat_map(|(a, b)| [(a, b), if is_one_way { (a, b) } else { (b, a) }])
+            .map(|(from, to)| Link { from, to })
+            .collect();
         self.world.state().network.cuts.extend(&cuts);
         self.world.state().registry.unreachable.extend(side.iter().filter(|_| hides_registry));
         self.later(length, move |state| {
@@ -167,43 +172,46 @@ impl Cluster {
     }
 
     fn trouble_the_world(&self, fault: Fault, present: &[usize], length: Duration, random: &mut fastrand::Rng) {
-        let (mut state, troubles) = (self.world.state(), self.workload.troubles.clone());
+        let (mut state, connector_faults) = (self.world.state(), self.workload.connector_faults.clone());
         match fault {
             Fault::BadNetwork => {
                 let [lost, repeated, delayed] = [(); 3].map(|()| [0, 20, 100, 300][random.usize(..4)]);
-                state.network.weather =
-                    Weather { lost, repeated, delayed, longest_delay_micros: 3000 << random.u32(..11) };
+                state.network.faults =
+                    NetworkFaults { lost, repeated, delayed, longest_delay_micros: 3000 << random.u32(..11) };
             }
             Fault::BusDown => {
-                state.network.cuts.extend(present.iter().flat_map(|&a| present.iter().map(move |&b| (a, b))));
+                state
+                    .network
+                    .cuts
+                    .extend(present.iter().flat_map(|&from| present.iter().map(move |&to| Link { from, to })));
                 state.registry.is_down = true;
             }
             Fault::RegistryDown => state.registry.is_down = true,
             Fault::RegistryStale => state.registry.is_stale = true,
             Fault::RegistryTimeOuts => state.registry.timed_out = random.u32(100..700),
-            Fault::ActorPanic => return troubles.calls_to_panic.store(random.u32(1..60), Relaxed),
-            Fault::SlowSink => troubles.sink_millis.store(random.u32(100..1500), Relaxed),
-            Fault::FailingSink => troubles.failing_sinks.store(random.u32(100..=1000), Relaxed),
-            _ => troubles.failing_sources.store(random.u32(100..=1000), Relaxed),
+            Fault::ActorPanic => return connector_faults.calls_to_panic.store(random.u32(1..60), Relaxed),
+            Fault::SlowSink => connector_faults.sink_millis.store(random.u32(100..1500), Relaxed),
+            Fault::FailingSink => connector_faults.failing_sinks.store(random.u32(100..=1000), Relaxed),
+            _ => connector_faults.failing_sources.store(random.u32(100..=1000), Relaxed),
         }
         drop(state);
         // Those that only make things harder last longer, so that they overlap with the rest.
         let is_outage = matches!(fault, Fault::BusDown | Fault::RegistryDown);
         self.later(if is_outage { length } else { length * 2 }, move |state| match fault {
-            Fault::BadNetwork => state.network.weather = Weather::default(),
+            Fault::BadNetwork => state.network.faults = NetworkFaults::default(),
             Fault::BusDown | Fault::RegistryDown => {
                 state.network.cuts.retain(|_| fault != Fault::BusDown);
                 state.registry.is_down = false;
             }
             Fault::RegistryStale => state.registry.is_stale = false,
             Fault::RegistryTimeOuts => state.registry.timed_out = 0,
-            Fault::SlowSink => troubles.sink_millis.store(0, Relaxed),
-            Fault::FailingSink => troubles.failing_sinks.store(0, Relaxed),
-            _ => troubles.failing_sources.store(0, Relaxed),
+            Fault::SlowSink => connector_faults.sink_millis.store(0, Relaxed),
+            Fault::FailingSink => connector_faults.failing_sinks.store(0, Relaxed),
+            _ => connector_faults.failing_sources.store(0, Relaxed),
         });
     }
 
-    fn later(&self, delay: Duration, end: impl FnOnce(&mut State) + Send + 'static) {
+    fn later(&self, delay: Duration, end: impl FnOnce(&mut WorldState) + Send + 'static) {
         let world = self.world.clone();
         self.world.state().after(delay, None, move || end(&mut world.state()));
     }
@@ -225,7 +233,7 @@ impl Cluster {
 
     /// Calls off the faults that are waiting for their moment. The others end by themselves.
     pub fn disarm(&mut self) {
-        self.machines.iter().for_each(|machine| lock(&machine.platter).armed = None);
-        self.workload.troubles.calls_to_panic.store(0, Relaxed);
+        self.machines.iter().for_each(|machine| lock(&machine.disk_state).armed = None);
+        self.workload.connector_faults.calls_to_panic.store(0, Relaxed);
     }
 }

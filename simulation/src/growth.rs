@@ -4,33 +4,32 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use keyweir_protocol::Tuning;
+use keyweir_protocol::assignment::Assignment;
 use keyweir_state::{GroupId, StoreId};
 
 use crate::checkers::{Violation, recovery};
-use crate::cluster::Cluster;
-use crate::report::What;
-use crate::run::{STEP, new_cluster};
-use crate::workload::{Copies, GeneratedJob, Job, Size, Workload};
-use crate::world::lock;
+use crate::cluster::{Cluster, STEP};
+use crate::notes::Happening;
+use crate::workload::{Copies, GeneratedJob, JobKind, Size, Workload};
 
 const COPIES: usize = 2;
 /// A joining node takes over groups only once it has heard the cluster for a failure time-out.
 const TIME_PER_NODE: Duration = Duration::from_millis(2400);
 const RECORDS_PER_NODE: usize = 25;
 
-/// Each key group's primary, and its in-sync copies.
-type Holders = BTreeMap<GroupId, (StoreId, Vec<StoreId>)>;
+/// Where each group is.
+type Holders = BTreeMap<GroupId, Assignment>;
 
-pub(crate) fn run(nodes: usize, key_groups: u32, random: &mut fastrand::Rng) -> (Cluster, Result<(), Violation>) {
+pub fn run(nodes: usize, key_groups: u32, random: &mut fastrand::Rng) -> (Cluster, Result<(), Violation>) {
     let size = Size {
         records: nodes * RECORDS_PER_NODE,
         keys: 4 * key_groups,
         key_groups,
         span: TIME_PER_NODE * nodes as u32,
     };
-    let (job, copies) = (Job::Generated(GeneratedJob::tumbling()), Copies::stated(COPIES as u32, 1));
+    let (job, copies) = (JobKind::Generated(GeneratedJob::tumbling()), Copies::stated(COPIES as u32, 1));
     let workload = Workload::of(job, random.u8(..3) == 0, size, copies, random).without_files();
-    let mut cluster = new_cluster(workload, Tuning { snapshot_entries: 64, ..Tuning::default() }, 1 << 30, random);
+    let mut cluster = Cluster::new(workload, Tuning { snapshot_entries: 64, ..Tuning::default() }, 1 << 30, random);
     let outcome = grow_and_shrink(&mut cluster, nodes, random);
     (cluster, outcome)
 }
@@ -60,7 +59,7 @@ fn change(
     before: &Holders,
     nodes: usize,
 ) -> Result<Holders, Violation> {
-    cluster.note(What::Fault { name, machines: vec![machine], length: Duration::ZERO });
+    cluster.note(Happening::Fault { name, machines: vec![machine], length: Duration::ZERO });
     let counts = |cluster: &Cluster| {
         let reached = &cluster.world.state().reached;
         ["copy admitted", "hand-over"].map(|path| reached.get(path).copied().unwrap_or(0))
@@ -68,8 +67,9 @@ fn change(
     let counted = counts(cluster);
     let after = settled(cluster, (name == "leave").then_some(machine))?;
     let pairs = || before.values().zip(after.values());
-    let new_copies: usize = pairs().map(|(old, new)| new.1.iter().filter(|store| !old.1.contains(store)).count()).sum();
-    let new_primaries = pairs().filter(|(old, new)| old.0 != new.0).count();
+    let new_copies: usize =
+        pairs().map(|(old, new)| new.members().filter(|copy| !old.is_in_sync(copy.store)).count()).sum();
+    let new_primaries = pairs().filter(|(old, new)| old.primary != new.primary).count();
     let ideal = before.len() as f64 / nodes as f64;
     // A copy that moved twice, and so hid a move from the comparison, shows in the count of admissions.
     let [admitted, handed_over] = [0, 1].map(|at| (counts(cluster)[at] - counted[at]) as usize);
@@ -95,18 +95,14 @@ fn settled(cluster: &mut Cluster, leaving: Option<usize>) -> Result<Holders, Vio
         cluster.run_until(cluster.world.now() + STEP)?;
         let staying: Vec<_> = cluster.present().into_iter().filter(|index| Some(*index) != leaving).collect();
         let living: Vec<_> = staying.iter().map(|&index| cluster.machines[index].store).collect();
-        let newest = staying.last().and_then(|&index| cluster.machines[index].process.as_ref());
-        let status = newest.and_then(|process| lock(&process.program).running.clone()).map(|(node, _)| node.cluster());
+        let status = staying.last().and_then(|&index| cluster.running(index)).map(|newest| newest.node.cluster());
         let state = cluster.world.state();
         let assignments = &state.registry.assignments;
         let is_used = |store: &StoreId| assignments.values().any(|assignment| assignment.is_in_sync(*store));
         let is_placed = status.is_some_and(|status| status.moving == 0) && living.iter().all(is_used);
         let waiting_for = match recovery::check_copies(assignments, &living, COPIES) {
             Ok(()) if is_placed && leaving.is_none_or(|machine| cluster.is_drained(machine)) => {
-                let holders = assignments
-                    .iter()
-                    .map(|(group, it)| (*group, (it.primary, it.members().map(|copy| copy.store).collect())));
-                return Ok(holders.collect());
+                return Ok(assignments.clone());
             }
             Ok(()) => "groups are still moving".to_owned(),
             Err(what) => what,

@@ -4,20 +4,27 @@
 //! seams are replaced: the clock, randomness, threads, the bus, the registry, the disk, and the outside ends of sources
 //! and sinks.
 
-mod amender;
+mod chaos;
 mod checkers;
 mod clients;
 mod cluster;
+#[cfg(test)]
+mod divergence;
 mod faults;
+mod finish;
 mod growth;
 mod kinesis;
+mod notes;
+mod outcome;
 mod poison;
 pub mod report;
+mod rule_changer;
 mod run;
 mod scenario;
 mod workload;
 mod world;
 
 pub use checkers::Violation;
-pub use run::{Outcome, run};
+pub use outcome::RunOutcome;
+pub use run::run;
 pub use scenario::{REQUIRED_PATHS, SCENARIOS, Scenario};

@@ -11,17 +11,17 @@ pub struct Scenario {
     pub name: &'static str,
     /// What it does.
     pub about: &'static str,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ScenarioKind,
 }
 
 #[derive(Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ScenarioKind {
     /// Some of all the faults. Leaving most out of each run reaches states that a steady hail of everything doesn't.
     Mixed,
     /// These faults, on at least this many copies.
     Only { faults: &'static [Fault], least_copies: u32, jobs: Jobs },
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
-    Growth(usize, u32),
+    Growth { nodes: usize, key_groups: u32 },
     /// No faults, but a third copy that joins a job with poison events.
     Poison,
     /// No nodes, but the Kinesis sink's flow control against a stream's limits.
@@ -39,12 +39,12 @@ pub(crate) enum Jobs {
 }
 
 const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], least_copies: u32) -> Scenario {
-    Scenario { name, about, kind: Kind::Only { faults, least_copies, jobs: Jobs::Any } }
+    Scenario { name, about, kind: ScenarioKind::Only { faults, least_copies, jobs: Jobs::Any } }
 }
 
 /// Every scenario. The first is the default.
 pub static SCENARIOS: [Scenario; 16] = [
-    Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: Kind::Mixed },
+    Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: ScenarioKind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
     only("two-down", "two nodes die at once, with three copies", &[DoubleCrash, WipedDisk], 3),
@@ -72,7 +72,7 @@ pub static SCENARIOS: [Scenario; 16] = [
     Scenario {
         name: "rules",
         about: "rules change among crashes and rebalancing, with a tiny memory budget",
-        kind: Kind::Only {
+        kind: ScenarioKind::Only {
             faults: &[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts],
             least_copies: 1,
             jobs: Jobs::ChangingRules,
@@ -81,12 +81,32 @@ pub static SCENARIOS: [Scenario; 16] = [
     Scenario {
         name: "silences",
         about: "every source falls silent and comes back, among crashes and delays",
-        kind: Kind::Only { faults: &[Crash, Freeze, BadNetwork, SlowSink], least_copies: 1, jobs: Jobs::WithSilences },
+        kind: ScenarioKind::Only {
+            faults: &[Crash, Freeze, BadNetwork, SlowSink],
+            least_copies: 1,
+            jobs: Jobs::WithSilences,
+        },
     },
-    Scenario { name: "poison", about: "a third copy catches up over events that always panic", kind: Kind::Poison },
-    Scenario { name: "kinesis", about: "the Kinesis sink's flow control against shard limits", kind: Kind::Kinesis },
-    Scenario { name: "grow", about: "from 2 nodes to 200 and back, with 1,024 groups", kind: Kind::Growth(200, 1024) },
-    Scenario { name: "grow-small", about: "from 2 nodes to 12 and back, with 64 groups", kind: Kind::Growth(12, 64) },
+    Scenario {
+        name: "poison",
+        about: "a third copy catches up over events that always panic",
+        kind: ScenarioKind::Poison,
+    },
+    Scenario {
+        name: "kinesis",
+        about: "the Kinesis sink's flow control against shard limits",
+        kind: ScenarioKind::Kinesis,
+    },
+    Scenario {
+        name: "grow",
+        about: "from 2 nodes to 200 and back, with 1,024 groups",
+        kind: ScenarioKind::Growth { nodes: 200, key_groups: 1024 },
+    },
+    Scenario {
+        name: "grow-small",
+        about: "from 2 nodes to 12 and back, with 64 groups",
+        kind: ScenarioKind::Growth { nodes: 12, key_groups: 64 },
+    },
 ];
 
 impl Scenario {

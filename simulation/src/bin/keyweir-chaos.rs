@@ -13,7 +13,7 @@ use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
-use keyweir_simulation::{Outcome, REQUIRED_PATHS, SCENARIOS, Scenario, report, run};
+use keyweir_simulation::{REQUIRED_PATHS, RunOutcome, SCENARIOS, Scenario, report, run};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -60,14 +60,22 @@ fn scenario_parser() -> impl TypedValueParser<Value = &'static Scenario> {
     PossibleValuesParser::new(names).try_map(|name| Scenario::named(&name).ok_or("no such scenario"))
 }
 
-/// For each fault and rare path, in how many runs it was reached, and how often in all.
+/// How often each fault and rare path was reached.
 #[derive(Default)]
-struct Coverage(BTreeMap<&'static str, (u64, u64)>);
+struct Coverage {
+    paths: BTreeMap<&'static str, Reached>,
+}
+
+#[derive(Default)]
+struct Reached {
+    runs: u64,
+    times: u64,
+}
 
 impl Coverage {
-    fn add(&mut self, outcome: &Outcome) {
+    fn add(&mut self, outcome: &RunOutcome) {
         for (path, count) in &outcome.reached {
-            let (runs, times) = self.0.entry(path).or_default();
+            let Reached { runs, times } = self.paths.entry(path).or_default();
             (*runs, *times) = (*runs + 1, *times + count);
         }
     }
@@ -75,9 +83,11 @@ impl Coverage {
     /// Prints the table, and says whether every path that must be reached was.
     fn print(&self, options: &Options, out: &mut impl Write) -> std::io::Result<bool> {
         writeln!(out, "{:<46}{:>8}{:>12}", "fault or path", "runs", "times")?;
-        self.0.iter().try_for_each(|(path, (runs, times))| writeln!(out, "{path:<46}{runs:>8}{times:>12}"))?;
+        self.paths
+            .iter()
+            .try_for_each(|(path, Reached { runs, times })| writeln!(out, "{path:<46}{runs:>8}{times:>12}"))?;
         let missed: Vec<_> =
-            REQUIRED_PATHS.iter().filter(|path| options.require_paths && !self.0.contains_key(*path)).collect();
+            REQUIRED_PATHS.iter().filter(|path| options.require_paths && !self.paths.contains_key(*path)).collect();
         missed.iter().try_for_each(|path| writeln!(out, "FAILED: {path} was never reached"))?;
         Ok(missed.is_empty())
     }
@@ -87,7 +97,7 @@ fn command(options: &Options, seed: u64) -> String {
     format!("keyweir-chaos --seed {seed} --scenario {}", options.scenario.name)
 }
 
-fn print_failure(options: &Options, seed: u64, outcome: &Outcome, out: &mut impl Write) -> std::io::Result<()> {
+fn print_failure(options: &Options, seed: u64, outcome: &RunOutcome, out: &mut impl Write) -> std::io::Result<()> {
     let Some(violation) = &outcome.violation else { return Ok(()) };
     writeln!(
         out,
@@ -99,7 +109,7 @@ fn print_failure(options: &Options, seed: u64, outcome: &Outcome, out: &mut impl
     )
 }
 
-fn write_report(options: &Options, seed: u64, outcome: &Outcome) -> anyhow::Result<()> {
+fn write_report(options: &Options, seed: u64, outcome: &RunOutcome) -> anyhow::Result<()> {
     let Some(path) = &options.report else { return Ok(()) };
     let page = report::page(&command(options, seed), outcome);
     std::fs::write(path, page).with_context(|| format!("the report can't be written to {}", path.display()))

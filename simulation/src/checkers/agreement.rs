@@ -4,12 +4,20 @@ use std::collections::BTreeMap;
 
 use keyweir_state::GroupId;
 
-use super::{Violation, name};
+use super::{Violation, group_name};
 
 #[derive(Default)]
 pub struct Agreement {
-    /// The hash of each entry, the digest after it, and the machine that first applied it.
-    applied: BTreeMap<(GroupId, u64), (u64, u64, usize)>,
+    /// For each group and index, what the first copy to get there applied.
+    applied: BTreeMap<GroupId, BTreeMap<u64, Applied>>,
+}
+
+struct Applied {
+    /// The hash of the entry.
+    entry: u64,
+    /// The hash of the results up to it.
+    digest: u64,
+    machine: usize,
 }
 
 impl Agreement {
@@ -21,14 +29,13 @@ impl Agreement {
         digest: u64,
         machine: usize,
     ) -> Result<(), Violation> {
-        let (first_entry, first_digest, first) =
-            *self.applied.entry((group, index)).or_insert((entry, digest, machine));
-        let how = match (first_entry == entry, first_digest == digest) {
+        let first = self.applied.entry(group).or_default().entry(index).or_insert(Applied { entry, digest, machine });
+        let how = match (first.entry == entry, first.digest == digest) {
             (true, true) => return Ok(()),
             (true, false) => "got different results from",
             (false, _) => "applied different entries as",
         };
-        let message = format!("n{first} and n{machine} {how} entry {index} of {}", name(group));
+        let message = format!("n{} and n{machine} {how} entry {index} of {}", first.machine, group_name(group));
         Err(Violation { checker: "copies agree", message })
     }
 }

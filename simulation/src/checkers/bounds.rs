@@ -4,7 +4,7 @@ use keyweir::simulation::Queue;
 use keyweir_protocol::Tuning;
 use keyweir_state::GroupId;
 
-use super::{Violation, name};
+use super::{Violation, group_name};
 
 #[derive(Default)]
 pub struct Bounds {
@@ -45,7 +45,7 @@ impl Bounds {
         if bytes <= bound {
             return Ok(());
         }
-        let message = format!("the {queue:?} of {} holds {bytes} bytes, and its bound is {bound}", name(group));
+        let message = format!("the {queue:?} of {} holds {bytes} bytes, and its bound is {bound}", group_name(group));
         Err(Violation { checker: "queues are bounded", message })
     }
 }

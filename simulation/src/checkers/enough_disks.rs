@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use keyweir_state::GroupId;
 
-use super::{Violation, name};
+use super::{Violation, group_name};
 
 #[derive(Default)]
 pub struct EnoughDisks {
     least: usize,
     /// The highest index of each group that each machine has made durable.
-    durable: BTreeMap<(GroupId, usize), u64>,
+    durable: BTreeMap<GroupId, BTreeMap<usize, u64>>,
 }
 
 impl EnoughDisks {
@@ -19,16 +19,18 @@ impl EnoughDisks {
     }
 
     pub fn stored(&mut self, group: GroupId, index: u64, machine: usize) {
-        let highest = self.durable.entry((group, machine)).or_default();
+        let highest = self.durable.entry(group).or_default().entry(machine).or_default();
         *highest = index.max(*highest);
     }
 
     pub fn committed(&self, group: GroupId, index: u64) -> Result<(), Violation> {
-        let disks = self.durable.range((group, 0)..=(group, usize::MAX)).filter(|(_, last)| **last >= index).count();
+        let disks =
+            self.durable.get(&group).map_or(0, |machines| machines.values().filter(|last| **last >= index).count());
         if disks >= self.least {
             return Ok(());
         }
-        let message = format!("entry {index} of {} was committed on {disks} of {} disks", name(group), self.least);
+        let message =
+            format!("entry {index} of {} was committed on {disks} of {} disks", group_name(group), self.least);
         Err(Violation { checker: "enough disks", message })
     }
 }

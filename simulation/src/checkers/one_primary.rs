@@ -4,13 +4,25 @@ use std::collections::BTreeMap;
 
 use keyweir_state::GroupId;
 
-use super::{Violation, name};
+use super::{Violation, group_name};
 
 #[derive(Default)]
 pub struct OnePrimary {
-    /// The hash of each committed entry, and the epoch that first committed it.
-    entries: BTreeMap<(GroupId, u64), (u64, u64)>,
-    primaries: BTreeMap<(GroupId, u64), usize>,
+    groups: BTreeMap<GroupId, Commits>,
+}
+
+#[derive(Default)]
+struct Commits {
+    /// What was first committed at each index.
+    entries: BTreeMap<u64, Committed>,
+    /// The machine that was primary in each epoch.
+    primaries: BTreeMap<u64, usize>,
+}
+
+struct Committed {
+    /// The hash of the entry.
+    entry: u64,
+    epoch: u64,
 }
 
 impl OnePrimary {
@@ -23,18 +35,20 @@ impl OnePrimary {
         machine: usize,
     ) -> Result<(), Violation> {
         let violation = |message| Err(Violation { checker: "one primary", message });
-        let primary = *self.primaries.entry((group, epoch)).or_insert(machine);
+        let Commits { entries, primaries } = self.groups.entry(group).or_default();
+        let primary = *primaries.entry(epoch).or_insert(machine);
         if primary != machine {
             return violation(format!(
                 "n{primary} and n{machine} were both primary of {} in epoch {epoch}",
-                name(group)
+                group_name(group)
             ));
         }
-        match *self.entries.entry((group, index)).or_insert((entry, epoch)) {
-            (first, _) if first == entry => Ok(()),
-            (_, other) => {
-                violation(format!("epochs {other} and {epoch} committed different entries {index} of {}", name(group)))
-            }
+        match entries.entry(index).or_insert(Committed { entry, epoch }) {
+            first if first.entry == entry => Ok(()),
+            Committed { epoch: other, .. } => violation(format!(
+                "epochs {other} and {epoch} committed different entries {index} of {}",
+                group_name(group)
+            )),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::{GroupId, StoreId};
 
-use super::{Violation, name};
+use super::{Violation, group_name};
 
 /// Several times the longest chain of time-outs: a stalled copy, a grace period, a back-off and a seed.
 pub const LIMIT: Duration = Duration::from_secs(60);
@@ -23,7 +23,7 @@ pub fn check_copies(
             && it.members().all(|copy| living.contains(&copy.store))
     };
     match assignments.iter().find(|(_, assignment)| !is_whole(assignment)) {
-        Some((group, assignment)) => Err(format!("{} has not regained its copies: {assignment:?}", name(*group))),
+        Some((group, assignment)) => Err(format!("{} has not regained its copies: {assignment:?}", group_name(*group))),
         None if assignments.is_empty() => Err("no group has started".to_owned()),
         None => Ok(()),
     }

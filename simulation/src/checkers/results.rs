@@ -7,7 +7,21 @@ use keyweir::Summary;
 use serde_json::Value;
 
 use super::Violation;
-use crate::workload::{Destination, Doubt, Results, Table, Workload};
+use super::expected::{Doubt, Expected, ExpectedSink, ExpectedTable};
+
+/// What a job has written.
+pub struct Written {
+    pub sinks: Vec<SinkContents>,
+    /// Only a job with a sink for its rejects has these.
+    pub rejects: Option<SinkContents>,
+}
+
+/// What the reader of one sink sees.
+pub struct SinkContents {
+    /// The error says why they can't be told apart.
+    pub lines: Result<Vec<String>, String>,
+    pub writers: u32,
+}
 
 /// What a user can ask a job.
 #[derive(Debug)]
@@ -64,8 +78,8 @@ fn regardless_of_order(results: &[Value], untimed: &[&Value]) -> Vec<String> {
     facts
 }
 
-fn check_sink(what: &str, sink: &Destination, expected: &Results) -> Result<(), String> {
-    let found = sink.lines().map_err(|message| format!("{what}: {message}"))?;
+fn check_sink(what: &str, sink: &SinkContents, expected: &ExpectedSink) -> Result<(), String> {
+    let found = sink.lines.clone().map_err(|message| format!("{what}: {message}"))?;
     let certain = |lines: &[String]| -> Vec<_> {
         lines.iter().filter(|line| !expected.doubts.contains_key(key_of(line))).cloned().collect()
     };
@@ -89,32 +103,31 @@ fn by(checker: &'static str) -> impl Fn(String) -> Violation {
 }
 
 /// Checks what the job has written.
-pub fn check_sinks(workload: &Workload) -> Result<(), Violation> {
-    let mut sinks = (1..).zip(workload.sinks.iter().zip(&workload.expected.sinks));
+pub fn check_sinks(expected: &Expected, written: &Written) -> Result<(), Violation> {
+    let mut sinks = (1..).zip(written.sinks.iter().zip(&expected.sinks));
     sinks
         .try_for_each(|(number, (sink, expected))| check_sink(&format!("sink {number}"), sink, expected))
         .map_err(by("results"))
 }
 
 /// Checks all that the job has given. A record that was dropped shows in the rejects, so those come first.
-pub fn check(workload: &Workload, answers: &Answers) -> Result<(), Violation> {
-    let expected = &workload.expected;
+pub fn check(expected: &Expected, written: &Written, answers: &Answers) -> Result<(), Violation> {
     compare_in_any_order("the job's list of rejects", &answers.rejects, &expected.rejects).map_err(by("rejects"))?;
-    if let Some(sink) = &workload.rejects {
+    if let Some(sink) = &written.rejects {
         let compared =
-            sink.lines().and_then(|found| compare_in_any_order("the rejects sink", &found, &expected.rejects));
+            sink.lines.clone().and_then(|found| compare_in_any_order("the rejects sink", &found, &expected.rejects));
         compared.map_err(by("rejects"))?;
     }
-    check_sinks(workload)?;
+    check_sinks(expected, written)?;
     // A result that came behind the next stage's watermark would be counted here, and not rejected.
     if answers.out_of_order > 0 && expected.sinks.iter().all(|results| results.doubts.is_empty()) {
         return Err(by("results")(format!("{} events were out of order, and none can be", answers.out_of_order)));
     }
-    let written: Vec<_> = workload.sinks.iter().map(|sink| sink.lines().unwrap_or_default()).collect();
+    let written: Vec<_> = written.sinks.iter().map(|sink| sink.lines.clone().unwrap_or_default()).collect();
     let rows = match &expected.table {
-        Table::None => Vec::new(),
-        Table::Rows(rows) => rows.clone(),
-        Table::LastOfSink(sink) => {
+        ExpectedTable::None => Vec::new(),
+        ExpectedTable::Rows(rows) => rows.clone(),
+        ExpectedTable::LastOfSink(sink) => {
             let last: BTreeMap<_, _> = written[*sink].iter().map(|line| (key_of(line), line)).collect();
             last.iter().map(|(key, line)| format!("{key} {line}")).collect()
         }
@@ -123,8 +136,8 @@ pub fn check(workload: &Workload, answers: &Answers) -> Result<(), Violation> {
     let Some(summary) = &answers.summary else { return Ok(()) };
     let counts =
         |read, rejects, written| [format!("{read} read"), format!("{rejects} rejects"), format!("{written} written")];
-    let (read, written) = (workload.input.records().count(), written.iter().map(Vec::len).sum::<usize>());
+    let written: usize = written.iter().map(Vec::len).sum();
     let found = counts(summary.read, summary.late + summary.rejected, summary.written);
-    compare("the summary", &found, &counts(read as u64, expected.rejects.len() as u64, written as u64))
+    compare("the summary", &found, &counts(expected.read, expected.rejects.len() as u64, written as u64))
         .map_err(by("results"))
 }

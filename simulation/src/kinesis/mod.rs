@@ -11,8 +11,8 @@ use keyweir_protocol::Tuning;
 
 use self::shards::{Counting, Shards};
 use crate::checkers::{Checkers, Violation};
-use crate::run::Outcome;
-use crate::world::{State, World};
+use crate::outcome::RunOutcome;
+use crate::world::{World, WorldState};
 
 const RESHARD_AT: Duration = Duration::from_secs(40);
 const FLOOD_ENDS_AT: Duration = Duration::from_secs(80);
@@ -25,9 +25,10 @@ const MOST_REFUSED: f64 = 0.25;
 
 /// What a seed picks.
 #[derive(Debug)]
-struct Setting {
-    /// Before and after the stream is resharded.
-    shards: [u32; 2],
+struct Conditions {
+    first_shards: u32,
+    /// How many there are after the stream is resharded.
+    later_shards: u32,
     counting: Counting,
     writers: u32,
     keeps_order: bool,
@@ -36,14 +37,15 @@ struct Setting {
     failures_per_thousand: u32,
 }
 
-impl Setting {
+impl Conditions {
     fn new(random: &mut fastrand::Rng) -> Self {
         let (few, writers) = (random.u32(1..=5), random.u32(1..=8));
-        let shards = [[few, few], [few, 2 * few], [2 * few, few]][random.usize(..3)];
+        let [first_shards, later_shards] = [[few, few], [few, 2 * few], [2 * few, few]][random.usize(..3)];
         // A writer moves at most 500 records a round trip, so a large stream far away needs more writers.
-        let longest_round_trip_ms = u64::from(200 * writers / shards[0].max(shards[1])).min(80);
+        let longest_round_trip_ms = u64::from(200 * writers / first_shards.max(later_shards)).min(80);
         Self {
-            shards,
+            first_shards,
+            later_shards,
             counting: if random.bool() { Counting::TokenBucket } else { Counting::FixedWindow },
             writers,
             keeps_order: random.u8(..4) > 0,
@@ -54,7 +56,7 @@ impl Setting {
     }
 }
 
-struct Record {
+struct KinesisRecord {
     key: usize,
     /// Counts its key's records from 0.
     number: u64,
@@ -62,7 +64,7 @@ struct Record {
 }
 
 /// One key, and how many of its records were made and stored.
-struct Tracked {
+struct TrackedKey {
     text: String,
     hash: u32,
     made: u64,
@@ -75,19 +77,19 @@ enum Phase {
     Answering(Vec<bool>),
 }
 
-struct Writer {
+struct KinesisWriter {
     flow: FlowControl,
     keys: Vec<usize>,
-    records: Vec<Record>,
+    records: Vec<KinesisRecord>,
     phase: Phase,
     /// When it hears of the resharding.
     learns_at: Duration,
 }
 
-struct Run {
-    setting: Setting,
+struct KinesisRun {
+    conditions: Conditions,
     shards: Shards,
-    keys: Vec<Tracked>,
+    keys: Vec<TrackedKey>,
     sent: u64,
     refused: u64,
 }
@@ -96,18 +98,18 @@ fn check(holds: bool, checker: &'static str, message: impl FnOnce() -> String) -
     if holds { Ok(()) } else { Err(Violation { checker, message: message() }) }
 }
 
-pub(crate) fn run(random: &mut fastrand::Rng) -> Outcome {
-    let (setting, world) = (Setting::new(random), World::new(random.u64(..), Checkers::default()));
-    let (mut description, mut state) = (format!("Kinesis flow control, {setting:?}"), world.state());
+pub fn run(random: &mut fastrand::Rng) -> RunOutcome {
+    let (conditions, world) = (Conditions::new(random), World::new(random.u64(..), Checkers::default()));
+    let (mut description, mut state) = (format!("Kinesis flow control, {conditions:?}"), world.state());
     let key = |_| {
         let text = format!("{:016x}", random.u64(..));
-        Tracked { text, hash: random.u32(..), made: 0, stored: 0 }
+        TrackedKey { text, hash: random.u32(..), made: 0, stored: 0 }
     };
-    let keys = (0..KEYS_A_SHARD * setting.shards[0].max(setting.shards[1])).map(key).collect();
-    let shards = Shards::new(setting.shards[0], setting.counting);
-    let violation = Run { setting, shards, keys, sent: 0, refused: 0 }.go(&mut state, &mut description).err();
+    let keys = (0..KEYS_A_SHARD * conditions.first_shards.max(conditions.later_shards)).map(key).collect();
+    let shards = Shards::new(conditions.first_shards, conditions.counting);
+    let violation = KinesisRun { conditions, shards, keys, sent: 0, refused: 0 }.go(&mut state, &mut description).err();
     let reached = std::mem::take(&mut state.reached);
-    Outcome {
+    RunOutcome {
         description,
         job_file: None,
         trace: state.trace_hash(),
@@ -118,11 +120,11 @@ pub(crate) fn run(random: &mut fastrand::Rng) -> Outcome {
     }
 }
 
-impl Run {
-    fn go(mut self, state: &mut State, description: &mut String) -> Result<(), Violation> {
-        let mut writers: Vec<_> = (0..self.setting.writers).map(|index| self.writer(index, state)).collect();
+impl KinesisRun {
+    fn go(mut self, state: &mut WorldState, description: &mut String) -> Result<(), Violation> {
+        let mut writers: Vec<_> = (0..self.conditions.writers).map(|index| self.writer(index, state)).collect();
         let mut due: BTreeSet<_> = (0..writers.len()).map(|index| (Duration::ZERO, index)).collect();
-        let mut run_until = |run: &mut Self, state: &mut State, end: Duration| {
+        let mut run_until = |run: &mut Self, state: &mut WorldState, end: Duration| {
             while let Some((now, index)) = due.first().copied().filter(|(at, _)| *at < end) {
                 due.pop_first();
                 state.now = now;
@@ -131,8 +133,8 @@ impl Run {
             Ok::<_, Violation>(())
         };
         run_until(&mut self, state, RESHARD_AT)?;
-        if self.setting.shards[1] != self.shards.count() {
-            self.shards.reshard(RESHARD_AT, self.setting.shards[1]);
+        if self.conditions.later_shards != self.shards.count() {
+            self.shards.reshard(RESHARD_AT, self.conditions.later_shards);
             state.reach("Kinesis resharded");
         }
         run_until(&mut self, state, FLOOD_ENDS_AT)?;
@@ -145,7 +147,7 @@ impl Run {
         let sleep = writers.iter().map(|writer| writer.flow.sleep()).max().unwrap_or_default();
         check(sleep.is_zero(), "capacity", || format!("a writer still sleeps for {sleep:?}, with little to write"))?;
         match self.keys.iter().find(|key| key.stored != key.made) {
-            Some(Tracked { text, made, stored, .. }) => Err(Violation {
+            Some(TrackedKey { text, made, stored, .. }) => Err(Violation {
                 checker: "results",
                 message: format!("{stored} of {made} records of {text} are stored"),
             }),
@@ -153,10 +155,10 @@ impl Run {
         }
     }
 
-    fn writer(&self, index: u32, state: &mut State) -> Writer {
-        let Setting { shards, writers, keeps_order, .. } = self.setting;
-        Writer {
-            flow: FlowControl::new(shards[0], writers, keeps_order),
+    fn writer(&self, index: u32, state: &mut WorldState) -> KinesisWriter {
+        let Conditions { first_shards, writers, keeps_order, .. } = self.conditions;
+        KinesisWriter {
+            flow: FlowControl::new(first_shards, writers, keeps_order),
             keys: (0..self.keys.len()).filter(|key| Key::new(&self.keys[*key].text).group(writers) == index).collect(),
             records: Vec::new(),
             phase: Phase::Polling,
@@ -165,8 +167,8 @@ impl Run {
     }
 
     /// Moves a writer on, and says when it is next due.
-    fn step(&mut self, writer: &mut Writer, state: &mut State) -> Result<Duration, Violation> {
-        let (now, round_trip_micros) = (state.now, 1000 * self.setting.round_trip_ms);
+    fn step(&mut self, writer: &mut KinesisWriter, state: &mut WorldState) -> Result<Duration, Violation> {
+        let (now, round_trip_micros) = (state.now, 1000 * self.conditions.round_trip_ms);
         let arrival = now + state.micros(round_trip_micros / 4, round_trip_micros * 3 / 4);
         if now >= writer.learns_at {
             writer.flow.handle_shards(self.shards.count());
@@ -186,7 +188,7 @@ impl Run {
                     return Ok(now + Duration::from_millis(500));
                 }
                 Step::Done => {
-                    let most = Tuning::default().write_bytes / self.setting.record_bytes;
+                    let most = Tuning::default().write_bytes / self.conditions.record_bytes;
                     self.give(writer, most.min(writer.flow.appetite()), state);
                     return Ok(now + Duration::from_millis(1));
                 }
@@ -196,12 +198,12 @@ impl Run {
     }
 
     /// Gives a writer its next write, as the engine would.
-    fn give(&mut self, writer: &mut Writer, count: usize, state: &mut State) {
-        let (random, bytes) = (&mut state.random, self.setting.record_bytes);
+    fn give(&mut self, writer: &mut KinesisWriter, count: usize, state: &mut WorldState) {
+        let (random, bytes) = (&mut state.random, self.conditions.record_bytes);
         let record = |_| {
             let key = writer.keys[random.usize(..writer.keys.len())];
             self.keys[key].made += 1;
-            Record { key, number: self.keys[key].made - 1, bytes: random.usize(bytes / 2..=bytes * 3 / 2) }
+            KinesisRecord { key, number: self.keys[key].made - 1, bytes: random.usize(bytes / 2..=bytes * 3 / 2) }
         };
         writer.records = (0..count).map(record).collect();
         let records = writer.records.iter().map(|record| (self.keys[record.key].text.as_str(), record.bytes));
@@ -209,7 +211,12 @@ impl Run {
     }
 
     /// Does what Kinesis does with a request, which is to take its records in any order.
-    fn put(&mut self, records: &[Record], request: &[usize], state: &mut State) -> Result<Vec<bool>, Violation> {
+    fn put(
+        &mut self,
+        records: &[KinesisRecord],
+        request: &[usize],
+        state: &mut WorldState,
+    ) -> Result<Vec<bool>, Violation> {
         let (count, bytes) = (request.len(), request.iter().map(|index| records[*index].bytes).sum::<usize>());
         let is_allowed = (1..=500).contains(&count) && bytes <= 5 << 20;
         check(is_allowed, "capacity", || format!("a request has {count} records of {bytes} bytes"))?;
@@ -218,10 +225,10 @@ impl Run {
         for at in order {
             let (record, may_fail) = (&records[request[at]], state.now < FLOOD_ENDS_AT);
             let key = &mut self.keys[record.key];
-            let fails = may_fail && state.chance(self.setting.failures_per_thousand);
+            let fails = may_fail && state.chance(self.conditions.failures_per_thousand);
             stored[at] = !fails && self.shards.put(state.now, key.hash, record.bytes);
             if stored[at] {
-                let is_in_order = record.number == key.stored || !self.setting.keeps_order;
+                let is_in_order = record.number == key.stored || !self.conditions.keeps_order;
                 check(is_in_order, "results", || format!("record {} of {} is out of order", record.number, key.text))?;
                 key.stored += 1;
             }

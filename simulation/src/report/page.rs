@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::{Note, What, listed, machines_by_store, timeline};
-use crate::Outcome;
-use crate::checkers::name;
+use super::{listed, machines_by_store, timeline};
+use crate::checkers::group_name;
+use crate::notes::{Happening, Note};
+use crate::outcome::RunOutcome;
 
 const LABEL_WIDTH: f64 = 170.0;
 const PLOT_WIDTH: f64 = 1000.0;
@@ -13,8 +14,13 @@ const SECTION_HEIGHT: f64 = 900.0;
 const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:75rem;margin:2rem auto;padding:0 1rem;color-scheme:light dark}\
                      html{color-scheme:light dark}svg{width:100%}text{font-size:12px;fill:currentColor}pre{font-size:13px}";
 
-/// A stretch of time in a row: when it starts and ends, its colour, and what it is.
-type Bar = (Duration, Duration, String, String);
+/// A stretch of time in a row.
+struct Bar {
+    from: Duration,
+    to: Duration,
+    colour: String,
+    title: String,
+}
 
 fn colour(machine: usize) -> String {
     // The golden angle keeps neighbours apart however many there are.
@@ -26,30 +32,32 @@ fn escaped(text: &str) -> String {
 }
 
 /// A page that draws the nodes, the faults and each group's primary over time. It loads nothing from outside.
-pub fn page(title: &str, outcome: &Outcome) -> String {
+pub fn page(title: &str, outcome: &RunOutcome) -> String {
     let (machines, end) = (machines_by_store(&outcome.notes), outcome.duration);
     let (mut nodes, mut faults, mut groups) =
         (BTreeMap::<_, Vec<Bar>>::new(), BTreeMap::<_, Vec<Bar>>::new(), BTreeMap::<_, Vec<Bar>>::new());
     for &Note { at, ref what } in &outcome.notes {
-        let close = |bars: &mut Vec<Bar>| bars.last_mut().into_iter().for_each(|bar| bar.1 = at);
+        let close = |bars: &mut Vec<Bar>| bars.last_mut().into_iter().for_each(|bar| bar.to = at);
         match what {
-            What::Up { machine } => {
-                nodes.entry(*machine).or_default().push((at, end, colour(*machine), format!("n{machine} is up")))
+            Happening::Up { machine } => {
+                let bar = Bar { from: at, to: end, colour: colour(*machine), title: format!("n{machine} is up") };
+                nodes.entry(*machine).or_default().push(bar);
             }
-            What::Down { machine } => close(nodes.entry(*machine).or_default()),
-            What::Fault { name, machines, length } => {
+            Happening::Down { machine } => close(nodes.entry(*machine).or_default()),
+            Happening::Fault { name, machines, length } => {
                 let shade = if let [machine] = machines[..] { colour(machine) } else { "gray".to_owned() };
-                faults.entry(*name).or_default().push((
-                    at,
-                    end.min(at + *length),
-                    shade,
-                    format!("{name} {}", listed(machines.clone())),
-                ));
+                faults.entry(*name).or_default().push(Bar {
+                    from: at,
+                    to: end.min(at + *length),
+                    colour: shade,
+                    title: format!("{name} {}", listed(machines.clone())),
+                });
             }
-            What::Assigned { group, primary, epoch, is_new_primary: true, .. } => {
+            Happening::Assigned { group, primary, epoch, is_new_primary: true, .. } => {
                 let (bars, machine) = (groups.entry(*group).or_default(), machines[primary]);
                 close(bars);
-                bars.push((at, end, colour(machine), format!("{}: n{machine}, epoch {epoch}", name(*group))));
+                let title = format!("{}: n{machine}, epoch {epoch}", group_name(*group));
+                bars.push(Bar { from: at, to: end, colour: colour(machine), title });
             }
             _ => {}
         }
@@ -66,7 +74,7 @@ pub fn page(title: &str, outcome: &Outcome) -> String {
     html += &section("Faults", faults.into_iter().map(|(name, bars)| (name.to_owned(), bars)).collect(), end);
     html += &section(
         "Primaries, in their nodes' colours",
-        groups.into_iter().map(|(group, bars)| (name(group), bars)).collect(),
+        groups.into_iter().map(|(group, bars)| (group_name(group), bars)).collect(),
         end,
     );
     let _ = writeln!(
@@ -97,11 +105,11 @@ fn section(heading: &str, rows: Vec<(String, Vec<Bar>)>, end: Duration) -> Strin
         if row % label_every == 0 {
             let _ = write!(svg, "<text x='0' y='{:.1}'>{label}</text>", y + 12.0);
         }
-        for (from, to, colour, what) in bars {
+        for Bar { from, to, colour, title } in bars {
             let (left, width) = (x(*from), (x(*to) - x(*from) - 1.0).max(2.0));
             let _ =
                 write!(svg, "<rect x='{left:.1}' y='{y:.1}' width='{width:.1}' height='{height:.1}' fill='{colour}'>");
-            let _ = write!(svg, "<title>{what}, from {:.3} s</title></rect>", from.as_secs_f64());
+            let _ = write!(svg, "<title>{title}, from {:.3} s</title></rect>", from.as_secs_f64());
         }
     }
     svg + "</svg>"

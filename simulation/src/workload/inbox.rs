@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::naive::{Expected, Table};
 use super::{Size, TABLE};
+use crate::checkers::expected::{Expected, ExpectedTable};
 
 /// One request of a client.
 pub struct Request {
@@ -34,7 +34,7 @@ pub fn expect(requests: &[Request]) -> Expected {
     let mut counts = BTreeMap::<_, u32>::new();
     requests.iter().flat_map(|request| &request.keys).for_each(|key| *counts.entry(key).or_default() += 1);
     let rows = counts.iter().map(|(key, count)| format!("{key} {{\"k\":{key},\"n\":{count}}}"));
-    Expected { table: Table::Rows(rows.collect()), ..Expected::default() }
+    Expected { table: ExpectedTable::Rows(rows.collect()), ..Expected::default() }
 }
 
 /// The file from its sources on.

@@ -62,7 +62,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Split {
+pub struct FeedSplit {
     pub records: Vec<Record>,
     /// It is listed only once this split has ended.
     pub parent: Option<u32>,
@@ -82,7 +82,7 @@ pub struct Feed {
     /// How long a split is silent before it is idle.
     pub idle: Duration,
     pub syntax: Syntax,
-    pub splits: Vec<Split>,
+    pub splits: Vec<FeedSplit>,
 }
 
 impl Feed {
@@ -229,7 +229,7 @@ impl Author<'_> {
     fn write(mut self, input: &mut Input) {
         let most_splits = if input.feeds.len() == 1 { 3 } else { 2 };
         for feed in &mut input.feeds {
-            let split = Split { ends: !feed.is_endless, ..Split::default() };
+            let split = FeedSplit { ends: !feed.is_endless, ..FeedSplit::default() };
             feed.splits = vec![split; self.random.usize(1..=most_splits)];
         }
         for round in 0..=input.pauses.len() {
@@ -247,13 +247,13 @@ impl Author<'_> {
             if self.random.bool() {
                 let count = feed.splits[0].records.iter().filter(|record| record.act == 0).count() / 3;
                 let early = feed.splits[0].records.extract_if(..count, |record| record.event.id % 2 == 0).collect();
-                feed.splits.push(Split { records: early, ends: self.random.bool(), ..Split::default() });
+                feed.splits.push(FeedSplit { records: early, ends: self.random.bool(), ..FeedSplit::default() });
             }
             // A shard ends, and its child goes on.
             if let Some(first) = new_high(&feed.splits[0].records, self.random).filter(|_| self.random.bool()) {
                 let records = feed.splits[0].records.split_off(first);
                 feed.splits[0].ends = true;
-                feed.splits.push(Split { records, parent: Some(0), ..Split::default() });
+                feed.splits.push(FeedSplit { records, parent: Some(0), ..FeedSplit::default() });
             }
         }
     }

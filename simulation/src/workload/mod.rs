@@ -18,24 +18,24 @@ use keyweir::format::{self, Encoding, Syntax};
 use keyweir::{Connectors, JobFile, Pipeline, Rejected};
 
 pub use generated::GeneratedJob;
-pub use input::Silence;
-pub use naive::{Doubt, Expected, Results, Table};
+pub use input::{Event, Silence};
 pub use rules::ALL_RULES;
-pub use sink::Destination;
-pub use typed::changing_rules::{Change, RULES};
+#[cfg(test)]
+pub use typed::EXPIRING;
+pub use typed::changing_rules::{ChangeMade, RULES};
 pub use typed::{CHANGING_RULES, POISON, TYPED_JOBS, TypedJob};
 
-use self::input::{Event, Feed, Input};
-use self::naive::{Naive, Row};
+use self::input::{Feed, Input};
+use self::naive::{ModelRow, Naive};
 use self::pace::Pace;
-use self::sink::{SimulatedSink, Style};
+use self::sink::{Destination, SimulatedSink, Style};
 use self::source::{SimulatedSource, Upstream};
 use self::typed::Fields;
 use crate::checkers::bounds::Bursts;
-use crate::world::{World, lock};
+use crate::checkers::expected::{Expected, ExpectedSink, ExpectedTable};
+use crate::checkers::results::Written;
+use crate::world::{PLANNED_PANIC, World, lock};
 
-/// What a panic says when the simulator caused it.
-pub const PLANNED_PANIC: &str = "a planned panic";
 /// Why a writer refuses a result.
 const REFUSED: &str = "the destination doesn't take it";
 /// The most records in a chunk.
@@ -49,7 +49,7 @@ const HISTORY: Duration = Duration::from_secs(2);
 
 /// Faults that sources, sinks and stages look up as they run.
 #[derive(Default)]
-pub struct Troubles {
+pub struct ConnectorFaults {
     /// How many calls in a thousand fail, and how long a write may take.
     pub failing_sources: AtomicU32,
     pub failing_sinks: AtomicU32,
@@ -58,7 +58,7 @@ pub struct Troubles {
     pub calls_to_panic: AtomicU32,
 }
 
-impl Troubles {
+impl ConnectorFaults {
     /// Panics if it is time to. It skips the panic hook, which would only print.
     fn may_panic(&self) {
         if self.calls_to_panic.try_update(Relaxed, Relaxed, |calls| calls.checked_sub(1)) == Ok(1) {
@@ -94,7 +94,7 @@ impl Copies {
     }
 }
 
-pub enum Job {
+pub enum JobKind {
     Generated(GeneratedJob),
     Typed(&'static TypedJob),
     Inbox,
@@ -107,16 +107,16 @@ pub enum Submission {
 }
 
 pub struct Workload {
-    job: Job,
+    job: JobKind,
     pub size: Size,
     pub copies: Copies,
     pub input: Arc<Input>,
     pace: Arc<Mutex<Pace>>,
-    pub sinks: Vec<Destination>,
+    sinks: Vec<Destination>,
     /// The job keeps its rejects itself, whether or not it has a sink for them too.
-    pub rejects: Option<Destination>,
+    rejects: Option<Destination>,
     pub expected: Expected,
-    pub troubles: Arc<Troubles>,
+    pub connector_faults: Arc<ConnectorFaults>,
     /// What clients send, if the job has an inbox.
     pub requests: Vec<inbox::Request>,
 }
@@ -125,10 +125,13 @@ pub fn reject_line(rejected: &Rejected) -> String {
     naive::reject_line(&rejected.position, &rejected.cause, rejected.stage.as_deref(), &rejected.record)
 }
 
-fn expect_typed(job: &TypedJob, input: &Input, results: impl FnOnce(&mut Naive) -> Vec<Row>) -> Expected {
+fn expect_typed(job: &TypedJob, input: &Input, results: impl FnOnce(&mut Naive) -> Vec<ModelRow>) -> Expected {
     let mut naive = Naive::new(input);
     let lines = results(&mut naive).into_iter().map(|row| row.text).collect();
-    Expected { sinks: vec![Results { lines, is_ordered: job.is_ordered, ..Results::default() }], ..naive.expected }
+    Expected {
+        sinks: vec![ExpectedSink { lines, is_ordered: job.is_ordered, ..ExpectedSink::default() }],
+        ..naive.expected
+    }
 }
 
 impl Workload {
@@ -138,12 +141,12 @@ impl Workload {
         let job = GeneratedJob::new(&feeds, random);
         // Each group of a stage has an edge to each of the next, and a run's time goes with their number.
         size.key_groups = size.key_groups.min(6 / job.stages().max(1) as u32);
-        Self::new(Job::Generated(job), Input::new(feeds, size, silence, random), size, copies, random)
+        Self::new(JobKind::Generated(job), Input::new(feeds, size, silence, random), size, copies, random)
     }
 
     /// This job, on one source that is never silent on the way.
-    pub fn of(job: Job, is_endless: bool, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
-        let is_endless = is_endless && !matches!(job, Job::Typed(job) if !job.may_be_endless);
+    pub fn of(job: JobKind, is_endless: bool, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let is_endless = is_endless && !matches!(job, JobKind::Typed(job) if !job.may_be_endless);
         let feed = Feed { syntax: Syntax::JsonLines, ..Feed::new("a", is_endless, true, random) };
         Self::new(job, Input::new(vec![feed], size, Silence::Never, random), size, copies, random)
     }
@@ -152,27 +155,27 @@ impl Workload {
     pub fn inbox(size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
         let size = Size { keys: size.keys.min(4), ..size };
         let requests = inbox::requests(size, random);
-        let workload = Self::new(Job::Inbox, Input::default(), size, copies, random);
+        let workload = Self::new(JobKind::Inbox, Input::default(), size, copies, random);
         Self { expected: inbox::expect(&requests), requests, rejects: None, ..workload }
     }
 
-    fn new(job: Job, input: Input, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+    fn new(job: JobKind, input: Input, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
         let mut expected = match &job {
-            Job::Generated(job) => job.expect(&input),
-            Job::Typed(job) => expect_typed(job, &input, job.expect),
-            Job::Inbox => Expected::default(),
+            JobKind::Generated(job) => job.expect(&input),
+            JobKind::Typed(job) => expect_typed(job, &input, job.expect),
+            JobKind::Inbox => Expected::default(),
         };
         let destination = |may_spread: bool, random: &mut fastrand::Rng| {
             let style = [Style::Transactional, Style::AtLeastOnce, Style::File][random.usize(..3)];
             Destination::new(style, if may_spread && style != Style::File && random.u8(..4) == 0 { 3 } else { 1 })
         };
         let mut sinks = Vec::new();
-        for (index, Results { lines, doubts, .. }) in expected.sinks.iter_mut().enumerate() {
+        for (index, ExpectedSink { lines, doubts, .. }) in expected.sinks.iter_mut().enumerate() {
             // A table is compared with its sink, which must then have every result, in the order of one writer.
-            let has_table = matches!(expected.table, Table::LastOfSink(sink) if sink == index);
+            let has_table = matches!(expected.table, ExpectedTable::LastOfSink(sink) if sink == index);
             let mut sink = destination(!has_table, random);
             // Only a writer that leaves its marks to the engine may refuse, and the model must know what it is sent.
-            let may_refuse = matches!(job, Job::Generated(_)) && sink.style != Style::Transactional;
+            let may_refuse = matches!(job, JobKind::Generated(_)) && sink.style != Style::Transactional;
             sink.is_fussy = may_refuse && doubts.is_empty() && !has_table && random.u8(..3) == 0;
             let refused = lines.extract_if(.., |line| sink.refuses(line.as_bytes()));
             expected.rejects.extend(refused.map(|line| naive::reject_line("", REFUSED, None, &line)));
@@ -187,7 +190,7 @@ impl Workload {
             size,
             copies,
             expected,
-            troubles: Arc::default(),
+            connector_faults: Arc::default(),
             requests: Vec::new(),
         }
     }
@@ -201,13 +204,20 @@ impl Workload {
     }
 
     /// Works out again what must come of [`CHANGING_RULES`], now that they have had these changes.
-    pub fn expect_changes(&mut self, changes: &[Change]) {
+    pub fn expect_changes(&mut self, changes: &[ChangeMade]) {
         self.expected =
             expect_typed(&CHANGING_RULES, &self.input, |naive| typed::changing_rules::expect(naive, changes));
     }
 
+    pub fn written(&self) -> Written {
+        Written {
+            sinks: self.sinks.iter().map(Destination::contents).collect(),
+            rejects: self.rejects.as_ref().map(Destination::contents),
+        }
+    }
+
     pub fn is_endless(&self) -> bool {
-        matches!(self.job, Job::Inbox) || self.input.is_endless()
+        matches!(self.job, JobKind::Inbox) || self.input.is_endless()
     }
 
     /// Whether all its records are committed, and the silence after them has done whatever it will.
@@ -219,9 +229,9 @@ impl Workload {
     /// What its stages can add at once to an outbox that had room.
     pub fn bursts(&self) -> Bursts {
         match &self.job {
-            Job::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
-            Job::Inbox => Bursts::Arrivals(4),
-            Job::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),
+            JobKind::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
+            JobKind::Inbox => Bursts::Arrivals(4),
+            JobKind::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),
             _ => Bursts::Small,
         }
     }
@@ -229,9 +239,9 @@ impl Workload {
     /// The job's file, if it has one.
     pub fn file(&self) -> Option<String> {
         let body = match &self.job {
-            Job::Generated(job) => job.text(&self.input.feeds),
-            Job::Inbox => inbox::text(),
-            Job::Typed(_) => return None,
+            JobKind::Generated(job) => job.text(&self.input.feeds),
+            JobKind::Inbox => inbox::text(),
+            JobKind::Typed(_) => return None,
         };
         let mut top = format!("name = \"{}\"\nkey_groups = {}\n", self.name(), self.size.key_groups);
         if let Copies { most, least, is_stated: true } = self.copies {
@@ -243,9 +253,9 @@ impl Workload {
 
     fn name(&self) -> &'static str {
         match self.job {
-            Job::Generated(_) => "generated",
-            Job::Typed(job) => job.name,
-            Job::Inbox => "inbox",
+            JobKind::Generated(_) => "generated",
+            JobKind::Typed(job) => job.name,
+            JobKind::Inbox => "inbox",
         }
     }
 
@@ -255,21 +265,21 @@ impl Workload {
 
     pub fn submission(&self, world: &World) -> Submission {
         let pipeline = match (&self.job, self.file().unwrap_or_default()) {
-            (Job::Inbox, text) => return Submission::File(text),
-            (Job::Generated(_), text) => self.connect(&text, world),
-            (Job::Typed(job), _) => self.build(job, world),
+            (JobKind::Inbox, text) => return Submission::File(text),
+            (JobKind::Generated(_), text) => self.connect(&text, world),
+            (JobKind::Typed(job), _) => self.build(job, world),
         };
         let encode = |rejected: &Rejected, out: &mut Vec<u8>| {
             out.extend(reject_line(rejected).into_bytes());
             Ok(())
         };
-        let sink = self.rejects.as_ref().map(|it| SimulatedSink::new(world, it, &self.troubles, encode));
+        let sink = self.rejects.as_ref().map(|it| SimulatedSink::new(world, it, &self.connector_faults, encode));
         Submission::Pipeline(sink.into_iter().fold(pipeline, Pipeline::rejects))
     }
 
     fn upstream(&self, feed: usize, world: &World) -> Upstream {
-        let (input, pace, troubles) = (self.input.clone(), self.pace.clone(), self.troubles.clone());
-        Upstream { world: world.clone(), input, feed, pace, troubles }
+        let (input, pace, connector_faults) = (self.input.clone(), self.pace.clone(), self.connector_faults.clone());
+        Upstream { world: world.clone(), input, feed, pace, connector_faults }
     }
 
     /// A job file's pipeline, between simulated sources and sinks.
@@ -279,10 +289,11 @@ impl Workload {
             connectors = connectors.source(move |format| SimulatedSource { upstream: upstream.clone(), format });
         }
         for destination in &self.sinks {
-            let (world, troubles, destination) = (world.clone(), self.troubles.clone(), destination.clone());
+            let (world, connector_faults, destination) =
+                (world.clone(), self.connector_faults.clone(), destination.clone());
             connectors = connectors.sink(move |encoding: Encoding| {
-                let own = troubles.clone();
-                SimulatedSink::new(&world, &destination, &troubles, move |result, out| {
+                let own = connector_faults.clone();
+                SimulatedSink::new(&world, &destination, &connector_faults, move |result, out| {
                     own.may_panic();
                     encoding.encode_message(result, out)
                 })
@@ -300,15 +311,15 @@ impl Workload {
         }
         let pipeline = self.history().into_iter().fold(pipeline, Pipeline::history);
         let source = SimulatedSource { upstream: self.upstream(0, world), format: format::json::<Fields>() };
-        let (feed, troubles) = (&self.input.feeds[0], self.troubles.clone());
+        let (feed, connector_faults) = (&self.input.feeds[0], self.connector_faults.clone());
         let records = pipeline.read(source).idle(feed.idle).event_time(Fields::time, feed.lag);
         let encode = move |line: &String, out: &mut Vec<u8>| {
-            troubles.may_panic();
+            connector_faults.may_panic();
             out.extend(line.bytes());
             Ok(())
         };
         let lines = (job.build)(records.map(Fields::into_event).filter(Event::is_kept));
-        lines.write(SimulatedSink::new(world, &self.sinks[0], &self.troubles, encode));
+        lines.write(SimulatedSink::new(world, &self.sinks[0], &self.connector_faults, encode));
         pipeline
     }
 

@@ -4,49 +4,14 @@ use std::collections::BTreeMap;
 
 use keyweir::format::Syntax;
 
+use super::REFUSED;
 use super::input::{Event, Input, UNTIMED};
-use super::{PLANNED_PANIC, REFUSED};
-
-#[derive(Default)]
-pub struct Expected {
-    pub sinks: Vec<Results>,
-    /// See [`reject_line`].
-    pub rejects: Vec<String>,
-    pub table: Table,
-}
-
-/// What one sink must hold.
-#[derive(Default)]
-pub struct Results {
-    pub lines: Vec<String>,
-    pub is_ordered: bool,
-    pub doubts: Doubts,
-}
-
-/// The keys whose results depend on timing.
-pub type Doubts = BTreeMap<String, Doubt>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// The order in which a `running` stage takes the events. Each still gives one result, and the last has the totals.
-    Order,
-    /// Which results there are.
-    Results,
-}
-
-#[derive(Default)]
-pub enum Table {
-    #[default]
-    None,
-    /// Each key and its row, after a space.
-    Rows(Vec<String>),
-    /// Each key's last result in the sink with this index.
-    LastOfSink(usize),
-}
+use crate::checkers::expected::Expected;
+use crate::world::PLANNED_PANIC;
 
 /// A record that passed the first filter, or a stage's result.
 #[derive(Clone)]
-pub struct Row {
+pub struct ModelRow {
     pub event: Event,
     /// The record as it was written, or the result's line.
     pub text: String,
@@ -57,7 +22,7 @@ pub struct Row {
     pub silences: usize,
 }
 
-impl Row {
+impl ModelRow {
     /// A result that comes of this row, with its time.
     pub fn result(&self, text: String) -> Self {
         Self { event: self.event.clone(), text, position: String::new(), watermark: i64::MIN, silences: self.silences }
@@ -75,13 +40,13 @@ impl Row {
 pub struct Window {
     pub start: i64,
     pub end: i64,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ModelRow>,
 }
 
 /// The input, and what has been made of it.
 pub struct Naive {
     /// By source, split and position.
-    pub input: Vec<Row>,
+    pub input: Vec<ModelRow>,
     /// The time of the latest record, kept or not.
     pub latest: i64,
     /// Where the watermark comes to rest.
@@ -101,20 +66,20 @@ pub fn reject_line(position: &str, cause: &str, stage: Option<&str>, record: &st
 }
 
 /// Puts one stage's results in their order: by time, then key.
-pub fn in_order(mut results: Vec<Row>) -> Vec<Row> {
+pub fn in_order(mut results: Vec<ModelRow>) -> Vec<ModelRow> {
     results.sort_by(|a, b| (a.event.nanos, &a.event.key).cmp(&(b.event.nanos, &b.event.key)));
     results
 }
 
 /// One key's events, cut wherever they pause for `gap`.
-pub fn bursts(rows: &[Row], gap: i64) -> impl Iterator<Item = &[Row]> {
+pub fn bursts(rows: &[ModelRow], gap: i64) -> impl Iterator<Item = &[ModelRow]> {
     rows.chunk_by(move |a, b| a.event.nanos == UNTIMED || b.event.nanos - a.event.nanos < gap)
 }
 
 impl Naive {
     pub fn new(input: &Input) -> Self {
-        let mut naive =
-            Self { input: Vec::new(), latest: i64::MIN, watermark: i64::MAX, expected: Expected::default() };
+        let expected = Expected { read: input.records().count() as u64, ..Expected::default() };
+        let mut naive = Self { input: Vec::new(), latest: i64::MIN, watermark: i64::MAX, expected };
         for feed in &input.feeds {
             for (rank, split) in feed.splits.iter().enumerate() {
                 let mut latest = None;
@@ -130,7 +95,13 @@ impl Naive {
                     let watermark = latest.zip(feed.lag_nanos()).map_or(i64::MIN, |(latest, lag)| latest - lag);
                     (latest, naive.latest) = (latest.max(Some(event.nanos)), naive.latest.max(event.nanos));
                     let silences = input.silences_before(record.act);
-                    naive.input.extend(event.is_kept().then_some(Row { event, text, position, watermark, silences }));
+                    naive.input.extend(event.is_kept().then_some(ModelRow {
+                        event,
+                        text,
+                        position,
+                        watermark,
+                        silences,
+                    }));
                 }
             }
         }
@@ -139,13 +110,18 @@ impl Naive {
         naive
     }
 
-    pub fn reject(&mut self, row: &Row, stage: &str, cause: &str) {
+    pub fn reject(&mut self, row: &ModelRow, stage: &str, cause: &str) {
         self.expected.rejects.push(reject_line(&row.position, cause, Some(stage), &row.text));
     }
 
     /// Each key's events that are not late for a stage, in order. `deadline` is the highest watermark at which an event
     /// of some time is still taken.
-    pub fn by_key(&mut self, stage: &str, rows: Vec<Row>, deadline: impl Fn(i64) -> i64) -> BTreeMap<String, Vec<Row>> {
+    pub fn by_key(
+        &mut self,
+        stage: &str,
+        rows: Vec<ModelRow>,
+        deadline: impl Fn(i64) -> i64,
+    ) -> BTreeMap<String, Vec<ModelRow>> {
         let mut keys = BTreeMap::<_, Vec<_>>::new();
         for row in rows {
             if row.watermark > deadline(row.event.nanos) {
@@ -159,7 +135,7 @@ impl Naive {
     }
 
     /// Each key's windows of `size` that start every `slide`.
-    pub fn windows(&mut self, stage: &str, rows: Vec<Row>, size: i64, slide: i64) -> Vec<Window> {
+    pub fn windows(&mut self, stage: &str, rows: Vec<ModelRow>, size: i64, slide: i64) -> Vec<Window> {
         let starts =
             move |time: i64| ((time - size).div_euclid(slide) + 1..=time.div_euclid(slide)).map(move |n| n * slide);
         let mut windows = BTreeMap::<_, Vec<_>>::new();
@@ -172,8 +148,8 @@ impl Naive {
     }
 
     /// Each key's sessions.
-    pub fn sessions(&mut self, stage: &str, rows: Vec<Row>, gap: i64) -> Vec<Window> {
-        let session = |rows: &[Row]| Window {
+    pub fn sessions(&mut self, stage: &str, rows: Vec<ModelRow>, gap: i64) -> Vec<Window> {
+        let session = |rows: &[ModelRow]| Window {
             start: rows[0].event.nanos,
             end: rows[rows.len() - 1].event.nanos + gap,
             rows: rows.to_vec(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyweir::rules::{Measure, Rule};
 
 use super::input::{Event, MS};
-use super::naive::Row;
+use super::naive::ModelRow;
 
 /// Each rule is named by a letter, and the text of some rules is their letters, in this order.
 pub const ALL_RULES: &str = "tusqab";
@@ -55,7 +55,7 @@ impl Firing {
 }
 
 /// When a rule fires over one key's events, if it looks at those from the index `from` on.
-pub fn firings(rule: char, rows: &[Row], from: usize) -> Vec<Firing> {
+pub fn firings(rule: char, rows: &[ModelRow], from: usize) -> Vec<Firing> {
     let event = |index: usize| &rows[index].event;
     let absences = |picks: fn(i64) -> bool, answers: fn(i64) -> bool, wait: i64| {
         let is_unanswered = |at: &usize| {

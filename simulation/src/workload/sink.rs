@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use keyweir::{ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, async_trait};
 use keyweir_connectors::Refusal;
 
-use super::{REFUSED, Troubles};
+use super::{ConnectorFaults, REFUSED};
+use crate::checkers::results::SinkContents;
 use crate::world::{World, lock};
 
 /// How a destination keeps its promise.
@@ -20,10 +21,23 @@ pub enum Style {
 }
 
 #[derive(Default)]
-struct Contents {
-    lines: Vec<(ResultId, String)>,
-    /// For each writer, the epoch and the turn of the last takeover, and its marks.
-    writers: BTreeMap<u32, (u64, u64, Option<Vec<u8>>)>,
+struct Stored {
+    lines: Vec<Line>,
+    writers: BTreeMap<u32, Fence>,
+}
+
+struct Line {
+    id: ResultId,
+    text: String,
+}
+
+/// What a transactional destination keeps of a writer's last takeover.
+#[derive(Default)]
+struct Fence {
+    epoch: u64,
+    /// Counts the takeovers.
+    turn: u64,
+    marks: Option<Vec<u8>>,
 }
 
 /// The far end of a sink, which outlives every node.
@@ -33,22 +47,26 @@ pub struct Destination {
     pub writers: u32,
     /// Whether its writers refuse some results, as that of a CSV file does one with no column.
     pub is_fussy: bool,
-    contents: Arc<Mutex<Contents>>,
+    stored: Arc<Mutex<Stored>>,
 }
 
 impl Destination {
     pub(super) fn new(style: Style, writers: u32) -> Self {
-        Self { style, writers, is_fussy: false, contents: Arc::default() }
+        Self { style, writers, is_fussy: false, stored: Arc::default() }
     }
 
     pub(super) fn refuses(&self, line: &[u8]) -> bool {
         self.is_fussy && xxhash_rust::xxh3::xxh3_64(line).is_multiple_of(16)
     }
 
+    pub fn contents(&self) -> SinkContents {
+        SinkContents { lines: self.lines(), writers: self.writers }
+    }
+
     /// What its reader sees.
-    pub fn lines(&self) -> Result<Vec<String>, String> {
-        let (contents, mut seen, mut lines) = (lock(&self.contents), BTreeMap::new(), Vec::new());
-        for (id, line) in &contents.lines {
+    fn lines(&self) -> Result<Vec<String>, String> {
+        let (stored, mut seen, mut lines) = (lock(&self.stored), BTreeMap::new(), Vec::new());
+        for Line { id, text: line } in &stored.lines {
             match seen.insert(id, line).filter(|_| self.style == Style::AtLeastOnce) {
                 Some(first) if first != line => return Err(format!("{first:?} and {line:?} have the same id")),
                 Some(_) => {}
@@ -64,7 +82,7 @@ type Encode<T> = dyn Fn(&T, &mut Vec<u8>) -> Result<(), String> + Send + Sync;
 pub struct SimulatedSink<T> {
     world: World,
     destination: Destination,
-    troubles: Arc<Troubles>,
+    connector_faults: Arc<ConnectorFaults>,
     encode: Box<Encode<T>>,
 }
 
@@ -72,11 +90,11 @@ impl<T> SimulatedSink<T> {
     pub fn new(
         world: &World,
         destination: &Destination,
-        troubles: &Arc<Troubles>,
+        connector_faults: &Arc<ConnectorFaults>,
         encode: impl Fn(&T, &mut Vec<u8>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        let (world, destination, troubles) = (world.clone(), destination.clone(), troubles.clone());
-        Self { world, destination, troubles, encode: Box::new(encode) }
+        let (world, destination, connector_faults) = (world.clone(), destination.clone(), connector_faults.clone());
+        Self { world, destination, connector_faults, encode: Box::new(encode) }
     }
 }
 
@@ -112,18 +130,19 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
-        let (world, destination, troubles) = (self.world.clone(), self.destination.clone(), self.troubles.clone());
-        let mut writer = Writer { world, destination, troubles, index: takeover.writer, turn: 0 };
+        let (world, destination, connector_faults) =
+            (self.world.clone(), self.destination.clone(), self.connector_faults.clone());
+        let mut writer = SimulatedWriter { world, destination, connector_faults, index: takeover.writer, turn: 0 };
         writer.dawdle().await?;
-        let mut contents = lock(&self.destination.contents);
+        let mut stored = lock(&self.destination.stored);
         match self.destination.style {
             Style::AtLeastOnce => {}
             Style::File => {
                 let length = takeover.committed.and_then(|state| state.try_into().ok()).map_or(0, usize::from_le_bytes);
-                contents.lines.truncate(length);
+                stored.lines.truncate(length);
             }
             Style::Transactional => {
-                let (epoch, turn, marks) = contents.writers.entry(takeover.writer).or_default();
+                let Fence { epoch, turn, marks } = stored.writers.entry(takeover.writer).or_default();
                 if takeover.epoch < *epoch {
                     return Err(fenced());
                 }
@@ -135,21 +154,22 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
     }
 }
 
-struct Writer {
+struct SimulatedWriter {
     world: World,
     destination: Destination,
-    troubles: Arc<Troubles>,
+    connector_faults: Arc<ConnectorFaults>,
     index: u32,
     turn: u64,
 }
 
-impl Writer {
+impl SimulatedWriter {
     /// Takes a while, and may fail.
     async fn dawdle(&self) -> Result<(), ConnectorError> {
-        let delay = self.world.state().micros(100, 2000 + 1000 * u64::from(self.troubles.sink_millis.load(Relaxed)));
+        let delay =
+            self.world.state().micros(100, 2000 + 1000 * u64::from(self.connector_faults.sink_millis.load(Relaxed)));
         self.world.sleep(delay).await;
         let mut state = self.world.state();
-        if state.chance(self.troubles.failing_sinks.load(Relaxed)) {
+        if state.chance(self.connector_faults.failing_sinks.load(Relaxed)) {
             state.reach("sink failed");
             return Err(ConnectorError::transient("the sink is failing"));
         }
@@ -158,7 +178,7 @@ impl Writer {
 }
 
 #[async_trait]
-impl SinkWriter for Writer {
+impl SinkWriter for SimulatedWriter {
     fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         let refused = (0..results.len()).filter(|index| self.destination.refuses(results[*index]));
         let refusals: Vec<_> = refused.map(|index| Refusal { index, cause: REFUSED.to_owned() }).collect();
@@ -169,18 +189,20 @@ impl SinkWriter for Writer {
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         self.dawdle().await?;
         let length = {
-            let mut contents = lock(&self.destination.contents);
+            let mut stored = lock(&self.destination.stored);
             if self.destination.style == Style::Transactional {
-                let Some(writer) = contents.writers.get_mut(&self.index).filter(|writer| writer.1 == self.turn) else {
+                let Some(fence) = stored.writers.get_mut(&self.index).filter(|fence| fence.turn == self.turn) else {
                     self.world.state().reach("old writer fenced");
                     return Err(fenced());
                 };
-                writer.2 = Some(marks.to_vec());
+                fence.marks = Some(marks.to_vec());
             }
-            contents
-                .lines
-                .extend(results.iter().map(|result| (result.id, String::from_utf8_lossy(result.bytes).into_owned())));
-            contents.lines.len()
+            stored.lines.extend(
+                results
+                    .iter()
+                    .map(|result| Line { id: result.id, text: String::from_utf8_lossy(result.bytes).into_owned() }),
+            );
+            stored.lines.len()
         };
         // The write has happened, but its writer may die, or hear of a failure, before it knows that.
         self.dawdle().await?;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use keyweir::format::{Block, Decoder, Format, Head};
 use keyweir::{Chunk, ConnectorError, Decode, Read, Records, Source, Split, SplitReader, SplitStatus, async_trait};
 
-use super::input::{self, Feed, Input, Record};
+use super::input::{Feed, FeedSplit, Input, Record};
 use super::pace::Pace;
-use super::{CHUNK_RECORDS, RECORD_BYTES, Troubles};
+use super::{CHUNK_RECORDS, ConnectorFaults, RECORD_BYTES};
 use crate::world::{World, lock};
 
 /// How long a reader that has nothing waits before it looks again.
@@ -23,7 +23,7 @@ pub struct Upstream {
     /// Which of the input's sources it is.
     pub feed: usize,
     pub pace: Arc<Mutex<Pace>>,
-    pub troubles: Arc<Troubles>,
+    pub connector_faults: Arc<ConnectorFaults>,
 }
 
 impl Upstream {
@@ -57,13 +57,13 @@ fn is_removed(end: usize) -> bool {
 }
 
 impl<F: Format> SimulatedSource<F> {
-    fn reader(&self, split: &Split, next: usize) -> Result<Reader<F::Event>, ConnectorError> {
+    fn reader(&self, split: &Split, next: usize) -> Result<SimulatedReader<F::Event>, ConnectorError> {
         let (upstream, rank) = (self.upstream.clone(), split.rank as usize);
         let sound = upstream.feed().splits[rank].records.iter().filter(|record| !record.is_malformed);
         let header = upstream.feed().header().map(|header| format!("{header}\n")).unwrap_or_default();
         let head = header + &upstream.lines(sound.take(HEAD_RECORDS));
         let decoder = self.format.decoder(&Head::new(&split.name, &head, false))?.into();
-        let reader = Reader { upstream, rank, decoder, next };
+        let reader = SimulatedReader { upstream, rank, decoder, next };
         // A cursor that the engine hands back is committed, though the reader that gave it may never have heard so.
         reader.on_commit(next)();
         Ok(reader)
@@ -85,7 +85,7 @@ impl<F: Format> Source for SimulatedSource<F> {
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let feed = self.upstream.feed();
         let find = |rank| known.iter().find(|status| status.split.rank == rank);
-        let is_new = |(rank, split): &(u32, &input::Split)| {
+        let is_new = |(rank, split): &(u32, &FeedSplit)| {
             let has_ended = |parent| find(parent).is_some_and(|status| status.finished);
             let is_there = !split.is_listed_late || self.upstream.has_begun(&split.records[0]);
             find(*rank).is_none() && split.parent.is_none_or(has_ended) && is_there
@@ -111,21 +111,21 @@ impl<F: Format> Source for SimulatedSource<F> {
     }
 }
 
-struct Reader<T> {
+struct SimulatedReader<T> {
     upstream: Upstream,
     rank: usize,
     decoder: Arc<dyn Decoder<T>>,
     next: usize,
 }
 
-impl<T> Reader<T> {
-    fn split(&self) -> &input::Split {
+impl<T> SimulatedReader<T> {
+    fn split(&self) -> &FeedSplit {
         &self.upstream.feed().splits[self.rank]
     }
 
     fn lines(&self, start: usize, text: String) -> Lines<T> {
-        let (decoder, troubles) = (self.decoder.clone(), self.upstream.troubles.clone());
-        Lines { decoder, first_line: self.upstream.feed().line_number(start), text, troubles }
+        let (decoder, connector_faults) = (self.decoder.clone(), self.upstream.connector_faults.clone());
+        Lines { decoder, first_line: self.upstream.feed().line_number(start), text, connector_faults }
     }
 
     /// What to do once the records before `end` are committed.
@@ -156,10 +156,10 @@ impl<T> Reader<T> {
 }
 
 #[async_trait]
-impl<T: 'static> SplitReader<T> for Reader<T> {
+impl<T: 'static> SplitReader<T> for SimulatedReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
-        let Upstream { world, troubles, .. } = &self.upstream;
-        if world.state().chance(troubles.failing_sources.load(Relaxed)) {
+        let Upstream { world, connector_faults, .. } = &self.upstream;
+        if world.state().chance(connector_faults.failing_sources.load(Relaxed)) {
             world.state().reach("source failed");
             return Err(ConnectorError::transient("the source is failing"));
         }
@@ -199,12 +199,12 @@ struct Lines<T> {
     decoder: Arc<dyn Decoder<T>>,
     first_line: u64,
     text: String,
-    troubles: Arc<Troubles>,
+    connector_faults: Arc<ConnectorFaults>,
 }
 
 impl<T: 'static> Decode<T> for Lines<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         self.decoder.decode(&Block::new(&self.text, self.first_line), out);
-        self.troubles.may_panic();
+        self.connector_faults.may_panic();
     }
 }

@@ -10,38 +10,45 @@ use super::{World, lock};
 /// A write is torn at these boundaries.
 const SECTOR_BYTES: usize = 512;
 
-enum Change {
-    Write(usize, Vec<u8>),
+enum FileChange {
+    Write { offset: usize, bytes: Vec<u8> },
     SetLength(usize),
 }
 
 /// What goes wrong when a disk's countdown runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
-    /// The process dies in the middle of a commit, and with `true` the machine loses power too.
-    Death(bool),
+pub enum DiskFault {
+    /// The process dies in the middle of a commit, and perhaps the machine with it.
+    Death { loses_power: bool },
     /// Every write fails, until the operator makes room.
     Full,
     /// One read, write or sync fails.
     Error,
 }
 
-#[derive(Default)]
-pub struct Platter {
-    durable: Vec<u8>,
-    current: Vec<u8>,
-    unsynced: Vec<Change>,
-    /// The life whose calls work. Those of a process that has died must change nothing.
-    pub owner: u32,
-    /// A mishap, and how many more calls succeed before it.
-    pub armed: Option<(Mishap, u32)>,
-    pub happened: Option<Mishap>,
+/// A fault that is waiting for its moment.
+#[derive(Clone, Copy)]
+pub struct Armed {
+    pub fault: DiskFault,
+    /// How many more calls succeed.
+    pub calls_left: u32,
 }
 
-fn apply(file: &mut Vec<u8>, change: &Change) {
+#[derive(Default)]
+pub struct DiskState {
+    durable: Vec<u8>,
+    current: Vec<u8>,
+    unsynced: Vec<FileChange>,
+    /// The number of the process whose calls work. Those of a process that has died must change nothing.
+    pub owner: u32,
+    pub armed: Option<Armed>,
+    pub happened: Option<DiskFault>,
+}
+
+fn apply(file: &mut Vec<u8>, change: &FileChange) {
     match change {
-        Change::SetLength(length) => file.resize(*length, 0),
-        Change::Write(offset, bytes) => {
+        FileChange::SetLength(length) => file.resize(*length, 0),
+        FileChange::Write { offset, bytes } => {
             let target = file.get_mut(*offset..).unwrap_or_default();
             let fitting = bytes.len().min(target.len());
             target[..fitting].copy_from_slice(&bytes[..fitting]);
@@ -49,7 +56,7 @@ fn apply(file: &mut Vec<u8>, change: &Change) {
     }
 }
 
-impl Platter {
+impl DiskState {
     /// Each unsynced change is kept, lost or torn, whatever became of those before it. Returns how many were not kept.
     pub fn lose_power(&mut self, random: &mut fastrand::Rng) -> usize {
         let mut damaged = 0;
@@ -60,10 +67,10 @@ impl Platter {
                 continue;
             }
             damaged += 1;
-            if let (Change::Write(offset, bytes), true) = (change, random.bool()) {
+            if let (FileChange::Write { offset, bytes }, true) = (change, random.bool()) {
                 for (at, sector) in (offset..).step_by(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)) {
                     if random.bool() {
-                        apply(&mut self.durable, &Change::Write(at, sector.to_vec()));
+                        apply(&mut self.durable, &FileChange::Write { offset: at, bytes: sector.to_vec() });
                     }
                 }
             }
@@ -76,8 +83,8 @@ impl Platter {
 /// One process's handle to a machine's disk.
 pub struct SimulatedDisk {
     pub world: World,
-    pub platter: Arc<Mutex<Platter>>,
-    pub life: u32,
+    pub disk_state: Arc<Mutex<DiskState>>,
+    pub process_number: u32,
 }
 
 impl std::fmt::Debug for SimulatedDisk {
@@ -87,36 +94,36 @@ impl std::fmt::Debug for SimulatedDisk {
 }
 
 impl SimulatedDisk {
-    fn call<T>(&self, is_read: bool, work: impl FnOnce(&mut Platter) -> io::Result<T>) -> io::Result<T> {
-        let mut platter = lock(&self.platter);
-        if platter.owner != self.life || matches!(platter.happened, Some(Mishap::Death(_))) {
+    fn call<T>(&self, is_read: bool, work: impl FnOnce(&mut DiskState) -> io::Result<T>) -> io::Result<T> {
+        let mut disk_state = lock(&self.disk_state);
+        if disk_state.owner != self.process_number || matches!(disk_state.happened, Some(DiskFault::Death { .. })) {
             return Err(io::Error::other("the process has died"));
         }
-        match platter.armed {
-            Some((mishap, _)) if is_read && mishap != Mishap::Error => {}
-            Some((mishap, 0)) => {
-                platter.happened = Some(mishap);
-                platter.armed.take_if(|_| mishap != Mishap::Full);
-                return Err(if mishap == Mishap::Full {
+        match disk_state.armed {
+            Some(Armed { fault, .. }) if is_read && fault != DiskFault::Error => {}
+            Some(Armed { fault, calls_left: 0 }) => {
+                disk_state.happened = Some(fault);
+                disk_state.armed.take_if(|_| fault != DiskFault::Full);
+                return Err(if fault == DiskFault::Full {
                     io::ErrorKind::StorageFull.into()
                 } else {
                     io::Error::other("I/O error")
                 });
             }
-            Some((mishap, left)) => platter.armed = Some((mishap, left - 1)),
+            Some(Armed { fault, calls_left }) => disk_state.armed = Some(Armed { fault, calls_left: calls_left - 1 }),
             None => {}
         }
-        work(&mut platter)
+        work(&mut disk_state)
     }
 
-    fn change(&self, change: Change) -> io::Result<()> {
-        self.call(false, |platter| {
+    fn change(&self, change: FileChange) -> io::Result<()> {
+        self.call(false, |disk_state| {
             match &change {
-                Change::Write(offset, bytes) => self.world.state().trace(*offset as u64, bytes),
-                Change::SetLength(length) => self.world.state().trace(*length as u64, &[]),
+                FileChange::Write { offset, bytes } => self.world.state().trace(*offset as u64, bytes),
+                FileChange::SetLength(length) => self.world.state().trace(*length as u64, &[]),
             }
-            apply(&mut platter.current, &change);
-            platter.unsynced.push(change);
+            apply(&mut disk_state.current, &change);
+            disk_state.unsynced.push(change);
             Ok(())
         })
     }
@@ -124,27 +131,27 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn length(&self) -> io::Result<u64> {
-        Ok(lock(&self.platter).current.len() as u64)
+        Ok(lock(&self.disk_state).current.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.call(true, |platter| {
-            let bytes = platter.current.get(offset as usize..offset as usize + out.len());
+        self.call(true, |disk_state| {
+            let bytes = disk_state.current.get(offset as usize..offset as usize + out.len());
             out.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
             Ok(())
         })
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.change(Change::Write(offset as usize, bytes.to_vec()))
+        self.change(FileChange::Write { offset: offset as usize, bytes: bytes.to_vec() })
     }
 
     fn set_length(&self, length: u64) -> io::Result<()> {
-        self.change(Change::SetLength(length as usize))
+        self.change(FileChange::SetLength(length as usize))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.call(false, |Platter { durable, unsynced, .. }| {
+        self.call(false, |DiskState { durable, unsynced, .. }| {
             unsynced.drain(..).for_each(|change| apply(durable, &change));
             Ok(())
         })

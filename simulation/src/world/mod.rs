@@ -6,6 +6,7 @@ pub mod network;
 pub mod registry;
 #[cfg(test)]
 mod tests;
+pub mod watcher;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,35 +19,45 @@ use xxhash_rust::xxh3::Xxh3Default;
 use self::network::Network;
 use self::registry::RegistryState;
 use crate::checkers::{Checkers, Violation};
-use crate::report::Note;
+use crate::notes::Note;
+
+/// What a panic says when the simulator caused it.
+pub const PLANNED_PANIC: &str = "a planned panic";
 
 /// One run of one machine's process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Life {
+pub struct ProcessId {
     pub machine: usize,
     pub number: u32,
 }
 
 /// Something that will happen.
-pub struct Event {
+pub struct Scheduled {
     /// The process that it happens in, or `None` for the world itself.
-    pub life: Option<Life>,
+    pub process_id: Option<ProcessId>,
     /// Whether it stands for a thread's work, which must be let go of even when its process has died.
     pub is_blocking: bool,
     pub work: Work,
 }
 
-pub struct State {
+/// When something will happen. Those of one moment go in the order in which they were scheduled.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    at: Duration,
+    order: u64,
+}
+
+pub struct WorldState {
     pub now: Duration,
     pub random: fastrand::Rng,
-    events: BTreeMap<(Duration, u64), Event>,
+    events: BTreeMap<Due, Scheduled>,
     scheduled: u64,
     trace: Xxh3Default,
     pub network: Network,
     pub registry: RegistryState,
     pub checkers: Checkers,
     /// The process that is running, which is the one that a source's or a sink's call comes from.
-    pub running: Option<Life>,
+    pub running: Option<ProcessId>,
     /// How often each fault and each rare path was reached.
     pub reached: BTreeMap<&'static str, u64>,
     pub notes: Vec<Note>,
@@ -55,7 +66,7 @@ pub struct State {
 
 /// A handle to the world. Its lock is never contended: the seams merely have to be `Sync`.
 #[derive(Clone)]
-pub struct World(Arc<Mutex<State>>);
+pub struct World(Arc<Mutex<WorldState>>);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -63,7 +74,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl World {
     pub fn new(seed: u64, checkers: Checkers) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(WorldState {
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
             events: BTreeMap::new(),
@@ -79,7 +90,7 @@ impl World {
         })))
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, WorldState> {
         lock(&self.0)
     }
 
@@ -92,33 +103,33 @@ impl World {
         let (wake, woken) = oneshot::channel();
         {
             let mut state = self.state();
-            let life = state.running;
-            state.after(duration, life, move || _ = wake.send(()));
+            let process_id = state.running;
+            state.after(duration, process_id, move || _ = wake.send(()));
         }
         let _ = woken.await;
     }
 }
 
-impl State {
-    pub fn schedule(&mut self, at: Duration, event: Event) {
+impl WorldState {
+    pub fn schedule(&mut self, at: Duration, event: Scheduled) {
         self.scheduled += 1;
-        self.events.insert((at.max(self.now), self.scheduled), event);
+        self.events.insert(Due { at: at.max(self.now), order: self.scheduled }, event);
     }
 
-    pub fn after(&mut self, delay: Duration, life: Option<Life>, work: impl FnOnce() + Send + 'static) {
-        self.schedule(self.now + delay, Event { life, is_blocking: false, work: Box::new(work) });
+    pub fn after(&mut self, delay: Duration, process_id: Option<ProcessId>, work: impl FnOnce() + Send + 'static) {
+        self.schedule(self.now + delay, Scheduled { process_id, is_blocking: false, work: Box::new(work) });
     }
 
     /// Moves time on to the next event and returns it, unless that is after `limit`.
-    pub fn next_event(&mut self, limit: Duration) -> Option<Event> {
-        let next = self.events.first_entry().filter(|entry| entry.key().0 <= limit).map(|entry| entry.remove_entry());
-        self.now = next.as_ref().map_or(limit.max(self.now), |((at, _), _)| *at);
+    pub fn next_event(&mut self, limit: Duration) -> Option<Scheduled> {
+        let next = self.events.first_entry().filter(|entry| entry.key().at <= limit).map(|entry| entry.remove_entry());
+        self.now = next.as_ref().map_or(limit.max(self.now), |(due, _)| due.at);
         next.map(|(_, event)| event)
     }
 
     /// Takes away everything that was to happen in one process, or with `None`, in the world itself.
-    pub fn cancel(&mut self, life: Option<Life>) -> Vec<Event> {
-        self.events.extract_if(.., |_, event| event.life == life).map(|(_, event)| event).collect()
+    pub fn cancel(&mut self, process_id: Option<ProcessId>) -> Vec<Scheduled> {
+        self.events.extract_if(.., |_, event| event.process_id == process_id).map(|(_, event)| event).collect()
     }
 
     /// A time from `low` to `high` microseconds.

@@ -8,73 +8,90 @@ use bytes::Bytes;
 use keyweir_bus::{Bus, Receiver};
 use keyweir_state::StoreId;
 
-use super::{Life, State, World};
+use super::{ProcessId, World, WorldState};
 
 /// What every message takes at least.
 const LATENCY: Duration = Duration::from_micros(150);
 
 /// How many messages in a thousand meet each fault.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct NetworkFaults {
     pub lost: u32,
     pub repeated: u32,
     pub delayed: u32,
     pub longest_delay_micros: u64,
 }
 
+/// The way from one machine to another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    pub from: usize,
+    pub to: usize,
+}
+
+#[derive(Clone)]
+struct Listener {
+    process_id: ProcessId,
+    receiver: Arc<Receiver>,
+}
+
 #[derive(Default)]
 pub struct Network {
-    listeners: BTreeMap<StoreId, (Life, Arc<Receiver>)>,
-    /// Pairs of machines between which nothing passes, in that direction.
-    pub cuts: BTreeSet<(usize, usize)>,
-    pub weather: Weather,
+    listeners: BTreeMap<StoreId, Listener>,
+    /// The links on which nothing passes.
+    pub cuts: BTreeSet<Link>,
+    pub faults: NetworkFaults,
 }
 
 impl Network {
     #[cfg(test)]
-    pub fn store_of(&self, life: Life) -> Option<StoreId> {
-        self.listeners.iter().find(|(_, (listener, _))| *listener == life).map(|(store, _)| *store)
+    pub fn store_of(&self, process_id: ProcessId) -> Option<StoreId> {
+        self.listeners.iter().find(|(_, listener)| listener.process_id == process_id).map(|(store, _)| *store)
     }
 
-    pub fn disconnect(&mut self, life: Life) {
-        self.listeners.retain(|_, (listener, _)| *listener != life);
+    pub fn disconnect(&mut self, process_id: ProcessId) {
+        self.listeners.retain(|_, listener| listener.process_id != process_id);
     }
 }
 
 pub struct SimulatedBus {
     pub world: World,
-    pub life: Life,
+    pub process_id: ProcessId,
     pub store: StoreId,
 }
 
 impl SimulatedBus {
-    fn carry(&self, state: &mut State, (life, receiver): (Life, Arc<Receiver>), message: &Bytes) {
-        let weather = state.network.weather;
-        if state.network.cuts.contains(&(self.life.machine, life.machine)) {
+    fn carry(&self, state: &mut WorldState, Listener { process_id, receiver }: Listener, message: &Bytes) {
+        let faults = state.network.faults;
+        if state.network.cuts.contains(&Link { from: self.process_id.machine, to: process_id.machine }) {
             return;
         }
-        if state.chance(weather.lost) {
+        if state.chance(faults.lost) {
             return state.reach("message lost");
         }
-        let is_repeated = state.chance(weather.repeated);
+        let is_repeated = state.chance(faults.repeated);
         if is_repeated {
             state.reach("message repeated");
         }
         for _ in 0..=u8::from(is_repeated) {
             let mut delay = LATENCY;
-            if state.chance(weather.delayed) {
+            if state.chance(faults.delayed) {
                 state.reach("message delayed and reordered");
-                delay += state.micros(0, weather.longest_delay_micros);
+                delay += state.micros(0, faults.longest_delay_micros);
             }
             let (receiver, message) = (receiver.clone(), message.clone());
-            state.after(delay, Some(life), move || receiver(message));
+            state.after(delay, Some(process_id), move || receiver(message));
         }
     }
 }
 
 impl Bus for SimulatedBus {
     fn listen(&self, receiver: Receiver) {
-        self.world.state().network.listeners.insert(self.store, (self.life, Arc::new(receiver)));
+        self.world
+            .state()
+            .network
+            .listeners
+            .insert(self.store, Listener { process_id: self.process_id, receiver: Arc::new(receiver) });
     }
 
     fn send(&self, to: StoreId, message: Bytes) {

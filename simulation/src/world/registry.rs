@@ -11,11 +11,23 @@ use keyweir_protocol::assignment::Assignment;
 use keyweir_state::{GroupId, StoreId};
 use tokio::sync::oneshot;
 
-use super::{Life, State, World};
-use crate::report::{Note, What};
+use super::{ProcessId, World, WorldState};
+use crate::notes::{Happening, Note};
 
 const TIME_OUT: Duration = Duration::from_millis(700);
 const LONG_POLL: Duration = Duration::from_secs(1);
+
+/// An assignment that is on its way, and may yet be written.
+pub struct UnderWay {
+    pub group: GroupId,
+    pub assignment: Assignment,
+}
+
+/// A process that waits for the next change.
+struct LongPoll {
+    process_id: ProcessId,
+    wake: oneshot::Sender<()>,
+}
 
 #[derive(Default)]
 pub struct RegistryState {
@@ -24,15 +36,15 @@ pub struct RegistryState {
     revisions: BTreeMap<String, Vec<usize>>,
     /// What it holds for each group, decoded for the checkers.
     pub assignments: BTreeMap<GroupId, Assignment>,
-    /// Assignments that are on their way, and may yet be written.
-    pub under_way: BTreeMap<u64, (GroupId, Assignment)>,
+    /// By the number of the call.
+    pub under_way: BTreeMap<u64, UnderWay>,
     calls: u64,
     /// How many times its server has started again, and how many of those lost the registry whole.
     pub restarts: u32,
     losses: u32,
     /// The stores that have the job's record.
     pub has_given_job: BTreeSet<StoreId>,
-    watchers: Vec<(Life, oneshot::Sender<()>)>,
+    polls: Vec<LongPoll>,
     pub is_down: bool,
     pub is_stale: bool,
     /// How many writes in a thousand get no answer, though they happen, at once or much later.
@@ -62,33 +74,33 @@ impl RegistryState {
     }
 }
 
-fn write(state: &mut State, call: u64, key: String, expected: u64, value: Bytes) -> Outcome {
+fn write(state: &mut WorldState, call: u64, key: String, expected: u64, value: Bytes) -> Outcome {
     let assignment = state.registry.under_way.remove(&call);
     if state.registry.latest(&key) != expected {
         return Outcome::Conflict;
     }
     state.trace(expected, &value);
-    if let Some((group, assignment)) = assignment {
+    if let Some(UnderWay { group, assignment }) = assignment {
         let is_new_primary = state.registry.assignments.get(&group).is_none_or(|old| old.epoch != assignment.epoch);
         let copies = assignment.in_sync.iter().map(|member| member.store).collect();
         let what =
-            What::Assigned { group, primary: assignment.primary, epoch: assignment.epoch, copies, is_new_primary };
+            Happening::Assigned { group, primary: assignment.primary, epoch: assignment.epoch, copies, is_new_primary };
         state.notes.push(Note { at: state.now, what });
         state.registry.assignments.insert(group, assignment);
     }
     let revision = state.registry.log.len() + 1;
     state.registry.revisions.entry(key.clone()).or_default().push(revision);
     state.registry.log.push(Change { key, entry: Versioned { revision: revision as u64, value } });
-    for (life, watcher) in std::mem::take(&mut state.registry.watchers) {
+    for LongPoll { process_id, wake } in std::mem::take(&mut state.registry.polls) {
         let delay = if state.registry.is_stale { state.micros(0, 900_000) } else { state.micros(200, 3000) };
-        state.after(delay, Some(life), move || _ = watcher.send(()));
+        state.after(delay, Some(process_id), move || _ = wake.send(()));
     }
     Outcome::Written(revision as u64)
 }
 
 pub struct SimulatedRegistry {
     pub world: World,
-    pub life: Life,
+    pub process_id: ProcessId,
 }
 
 impl SimulatedRegistry {
@@ -97,7 +109,7 @@ impl SimulatedRegistry {
         let (is_reachable, delay) = {
             let mut state = self.world.state();
             (
-                !state.registry.is_down && !state.registry.unreachable.contains(&self.life.machine),
+                !state.registry.is_down && !state.registry.unreachable.contains(&self.process_id.machine),
                 state.micros(100, 1500),
             )
         };
@@ -129,7 +141,7 @@ impl Registry for SimulatedRegistry {
             state.registry.calls += 1;
             let (call, timed_out) = (state.registry.calls, state.registry.timed_out);
             if let (Some(Subject::Group(group)), Ok(assignment)) = (Subject::of(key), decode_record(&value)) {
-                state.registry.under_way.insert(call, (group, assignment));
+                state.registry.under_way.insert(call, UnderWay { group, assignment });
             }
             let times_out = state.chance(timed_out);
             let delay =
@@ -165,9 +177,9 @@ impl Registry for SimulatedRegistry {
 
     async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
         self.reach().await?;
-        let (watcher, woken) = oneshot::channel();
+        let (wake, woken) = oneshot::channel();
         if self.world.state().registry.log.len() as u64 <= after {
-            self.world.state().registry.watchers.push((self.life, watcher));
+            self.world.state().registry.polls.push(LongPoll { process_id: self.process_id, wake });
             tokio::select! {
                 biased;
                 _ = woken => {}

@@ -19,7 +19,7 @@ enum Origin {
 
 /// Lengths are in nanoseconds.
 #[derive(Clone, Debug)]
-enum Kind {
+enum GeneratedKind {
     Tumbling {
         size: i64,
     },
@@ -41,7 +41,7 @@ enum Kind {
     Rules(String),
 }
 
-impl Kind {
+impl GeneratedKind {
     fn new(random: &mut fastrand::Rng) -> Self {
         let [first, second] = [(); 2].map(|()| random.i64(1..=12) * 200 * MS);
         match random.u8(..12) {
@@ -65,19 +65,19 @@ impl Kind {
 }
 
 #[derive(Clone, Debug)]
-struct Stage {
+struct GeneratedStage {
     name: String,
     from: Origin,
     /// Whether it is keyed by a third of the ids, and not by the key that it is given.
     regroups: bool,
-    kind: Kind,
+    kind: GeneratedKind,
     /// Whether a window gives no result for a single event.
     has_having: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct GeneratedJob {
-    stages: Vec<Stage>,
+    stages: Vec<GeneratedStage>,
     /// What each sink reads.
     sinks: Vec<Vec<Origin>>,
     /// The sink whose input a table reads too.
@@ -104,9 +104,9 @@ impl GeneratedJob {
         let count = if has_untimed { 1 } else { [0, 1, 1, 1, 1, 2, 2, 2, 2, 3][random.usize(..10)] };
         let stage = |index: usize| {
             let back = if random.u8(..4) == 0 { random.usize(..=index) } else { 0 };
-            let mut kinds = std::iter::repeat_with(|| Kind::new(random));
-            let kind = kinds.find(|kind| !has_untimed || matches!(kind, Kind::Running { .. }));
-            Stage {
+            let mut kinds = std::iter::repeat_with(|| GeneratedKind::new(random));
+            let kind = kinds.find(|kind| !has_untimed || matches!(kind, GeneratedKind::Running { .. }));
+            GeneratedStage {
                 name: format!("s{index}"),
                 from: (index - back).checked_sub(1).map_or(Origin::Sources, Origin::Stage),
                 kind: kind.expect("the search has no end"),
@@ -130,8 +130,8 @@ impl GeneratedJob {
 
     /// One stage of tumbling windows, and a sink.
     pub fn tumbling() -> Self {
-        let (name, kind) = ("s0".to_owned(), Kind::Tumbling { size: 1000 * MS });
-        let stages = vec![Stage { name, from: Origin::Sources, regroups: false, kind, has_having: false }];
+        let (name, kind) = ("s0".to_owned(), GeneratedKind::Tumbling { size: 1000 * MS });
+        let stages = vec![GeneratedStage { name, from: Origin::Sources, regroups: false, kind, has_having: false }];
         Self { stages, sinks: vec![vec![Origin::Stage(0)]], table: None, has_wide_sum: false }
     }
 

@@ -1,6 +1,6 @@
 //! Writes a generated job as TOML.
 
-use super::{GeneratedJob, Kind, Origin, Stage};
+use super::{GeneratedJob, GeneratedKind, GeneratedStage, Origin};
 use crate::workload::input::{Feed, MS};
 use crate::workload::{TABLE, rules};
 
@@ -42,12 +42,12 @@ impl GeneratedJob {
     /// The name under which something is read.
     fn output(&self, origin: Origin) -> String {
         let Origin::Stage(index) = origin else { return "kept".to_owned() };
-        let Stage { name, kind, .. } = &self.stages[index];
-        if matches!(kind, Kind::Distinct { .. }) { format!("{name}-out") } else { name.clone() }
+        let GeneratedStage { name, kind, .. } = &self.stages[index];
+        if matches!(kind, GeneratedKind::Distinct { .. }) { format!("{name}-out") } else { name.clone() }
     }
 
     /// The stage, and the maps around it.
-    fn tables(&self, stage: &Stage) -> Vec<String> {
+    fn tables(&self, stage: &GeneratedStage) -> Vec<String> {
         let (name, mut from, mut tables) = (&stage.name, self.output(stage.from), Vec::new());
         if stage.regroups {
             let select = "concat('g', id % 3) AS k, v, id";
@@ -59,19 +59,21 @@ impl GeneratedJob {
         let window = format!(r#", select = "{totals}, first(id) AS head, last(id) AS id"{having}"#);
         let running = format!(r#", select = "{totals}, id""#);
         let (kind, keys) = match &stage.kind {
-            Kind::Tumbling { size } => ("tumbling", length("size", *size) + &window),
-            Kind::Sliding { size, slide } => ("sliding", length("size", *size) + &length("slide", *slide) + &window),
-            Kind::Session { gap } => ("session", length("gap", *gap) + &window),
-            Kind::Running { expire } => ("running", length("expire", *expire) + &running),
-            Kind::RunningOnArrival => ("running", format!(r#", order = "arrival"{running}"#)),
-            Kind::Distinct { within } => ("distinct", length("within", *within)),
-            Kind::Rules(letters) => {
+            GeneratedKind::Tumbling { size } => ("tumbling", length("size", *size) + &window),
+            GeneratedKind::Sliding { size, slide } => {
+                ("sliding", length("size", *size) + &length("slide", *slide) + &window)
+            }
+            GeneratedKind::Session { gap } => ("session", length("gap", *gap) + &window),
+            GeneratedKind::Running { expire } => ("running", length("expire", *expire) + &running),
+            GeneratedKind::RunningOnArrival => ("running", format!(r#", order = "arrival"{running}"#)),
+            GeneratedKind::Distinct { within } => ("distinct", length("within", *within)),
+            GeneratedKind::Rules(letters) => {
                 let rule = |name| format!(r#"{{ name = "{name}", {}, select = "v, id" }}"#, rules::sql(name));
                 ("rules", format!(", rule = [{}]", letters.chars().map(rule).collect::<Vec<_>>().join(", ")))
             }
         };
         tables.push(format!(r#"type = "{kind}", name = "{name}", from = "{from}", key = "k"{keys}"#));
-        if matches!(stage.kind, Kind::Distinct { .. }) {
+        if matches!(stage.kind, GeneratedKind::Distinct { .. }) {
             tables.push(format!(r#"type = "map", name = "{name}-out", from = "{name}", select = "k, v, id""#));
         }
         tables

@@ -1,11 +1,13 @@
 //! A job whose rules an operator changes, and what it must give when they change at given times.
 
+use std::ops::Range;
+
 use keyweir::rules::{Match, Rules};
 use keyweir::{Stream, Timestamp};
 
 use super::{duration, keyed};
 use crate::workload::input::{Event, MS};
-use crate::workload::naive::{Naive, Row, in_order};
+use crate::workload::naive::{ModelRow, Naive, in_order};
 use crate::workload::rules::{ALL_RULES, Firing, firings, typed};
 
 /// The name of the job, and of its stage.
@@ -15,7 +17,10 @@ const FIRST_RULES: &str = "tsqa";
 const KEEP: i64 = 1500 * MS;
 
 /// From when the rules with this text judge.
-pub type Change = (Timestamp, String);
+pub struct ChangeMade {
+    pub from: Timestamp,
+    pub text: String,
+}
 
 fn compile(text: &str) -> Result<Rules<Event>, String> {
     text.chars().try_fold(Rules::new().keep(duration(KEEP)), |rules, name| Ok(rules.rule(typed(name)?)))
@@ -27,27 +32,27 @@ pub fn build(events: Stream<Event>) -> Stream<String> {
 }
 
 /// The stretches of time in which a rule is in force without a break.
-fn lives(rule: char, changes: &[Change]) -> Vec<(Timestamp, Timestamp)> {
-    let (mut lives, mut since) = (Vec::new(), FIRST_RULES.contains(rule).then_some(Timestamp::MIN));
-    for (from, text) in changes {
+fn spans(rule: char, changes: &[ChangeMade]) -> Vec<Range<Timestamp>> {
+    let (mut spans, mut since) = (Vec::new(), FIRST_RULES.contains(rule).then_some(Timestamp::MIN));
+    for ChangeMade { from, text } in changes {
         match text.contains(rule) {
             true => since = since.or(Some(*from)),
-            false => lives.extend(since.take().map(|since| (since, *from))),
+            false => spans.extend(since.take().map(|since| since..*from)),
         }
     }
-    lives.extend(since.map(|since| (since, Timestamp::MAX)));
-    lives
+    spans.extend(since.map(|since| since..Timestamp::MAX));
+    spans
 }
 
-pub fn expect(naive: &mut Naive, changes: &[Change]) -> Vec<Row> {
+pub fn expect(naive: &mut Naive, changes: &[ChangeMade]) -> Vec<ModelRow> {
     let mut results = Vec::new();
     for (key, rows) in naive.by_key(RULES, naive.input.clone(), |time| time) {
         let mut fired = Vec::new();
         for rule in ALL_RULES.chars() {
-            for (since, until) in lives(rule, changes) {
-                let kept_from = rows.partition_point(|row| row.event.time() <= since.saturating_sub(duration(KEEP)));
-                let counts =
-                    |it: &Firing| it.nanos <= naive.latest && (since..until).contains(&Timestamp::from_nanos(it.nanos));
+            for span in spans(rule, changes) {
+                let kept_from =
+                    rows.partition_point(|row| row.event.time() <= span.start.saturating_sub(duration(KEEP)));
+                let counts = |it: &Firing| it.nanos <= naive.latest && span.contains(&Timestamp::from_nanos(it.nanos));
                 fired.extend(firings(rule, &rows, kept_from).into_iter().filter(counts));
             }
         }

@@ -6,7 +6,7 @@ use keyweir::{Behaviour, Context, Delivery, Reject, Settings, Stream, Timer};
 
 use super::keyed;
 use crate::workload::input::Event;
-use crate::workload::naive::{Naive, Row};
+use crate::workload::naive::{ModelRow, Naive};
 
 /// Holds each key's events as they arrive, and passes them on a moment later by the clock, or when the input ends.
 struct Delay;
@@ -44,6 +44,6 @@ pub fn build(events: Stream<Event>) -> Stream<String> {
     keyed(events).map(|event| event.id).process("delay", Delay).map(|id| id.to_string())
 }
 
-pub fn expect(naive: &mut Naive) -> Vec<Row> {
+pub fn expect(naive: &mut Naive) -> Vec<ModelRow> {
     naive.input.iter().map(|row| row.result(row.event.id.to_string())).collect()
 }

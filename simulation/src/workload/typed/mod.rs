@@ -2,8 +2,6 @@
 
 pub(super) mod changing_rules;
 mod clocked;
-#[cfg(test)]
-mod divergence;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,24 +10,24 @@ use keyweir::builtin::{HealthMonitor, StatefulMap};
 use keyweir::{Keyed, Stream};
 use serde::Deserialize;
 
-use super::PLANNED_PANIC;
 use super::input::{Event, MS};
-use super::naive::{Naive, Row, Window, bursts, in_order};
+use super::naive::{ModelRow, Naive, Window, bursts, in_order};
+use crate::world::PLANNED_PANIC;
 
 pub struct TypedJob {
     pub name: &'static str,
     /// Whether all its results come without the input ending.
-    pub(super) may_be_endless: bool,
+    pub may_be_endless: bool,
     /// Whether its results come in a fixed order.
-    pub(super) is_ordered: bool,
-    pub(super) build: fn(Stream<Event>) -> Stream<String>,
-    pub(super) expect: fn(&mut Naive) -> Vec<Row>,
+    pub is_ordered: bool,
+    pub build: fn(Stream<Event>) -> Stream<String>,
+    pub expect: fn(&mut Naive) -> Vec<ModelRow>,
 }
 
 const fn job(
     name: &'static str,
     build: fn(Stream<Event>) -> Stream<String>,
-    expect: fn(&mut Naive) -> Vec<Row>,
+    expect: fn(&mut Naive) -> Vec<ModelRow>,
 ) -> TypedJob {
     TypedJob { name, may_be_endless: true, is_ordered: true, build, expect }
 }
@@ -41,7 +39,7 @@ pub static CHANGING_RULES: TypedJob =
 /// One key may hold every record, and a timer lets them all go.
 pub static CLOCKED: TypedJob =
     TypedJob { may_be_endless: false, is_ordered: false, ..job("clocked", clocked::build, clocked::expect) };
-static EXPIRING: TypedJob = job("expiring", expiring, expect_expiring);
+pub static EXPIRING: TypedJob = job("expiring", expiring, expect_expiring);
 static REORDER: TypedJob = job("reorder", reorder, expect_reorder);
 static HEALTH: TypedJob = TypedJob { may_be_endless: false, ..job("health", health, expect_health) };
 
@@ -83,7 +81,7 @@ fn expiring(events: Stream<Event>) -> Stream<String> {
     keyed(events).process("pairs", StatefulMap::new(previous).expire(duration(QUIET)))
 }
 
-fn expect_expiring(naive: &mut Naive) -> Vec<Row> {
+fn expect_expiring(naive: &mut Naive) -> Vec<ModelRow> {
     let mut results = Vec::new();
     for burst in naive.by_key("pairs", naive.input.clone(), |time| time).values().flat_map(|rows| bursts(rows, QUIET)) {
         let before = std::iter::once(0).chain(burst.iter().map(|row| row.event.id));
@@ -109,7 +107,7 @@ fn poison(events: Stream<Event>) -> Stream<String> {
     keyed(events).process("numbers", StatefulMap::new(number))
 }
 
-fn expect_poison(naive: &mut Naive) -> Vec<Row> {
+fn expect_poison(naive: &mut Naive) -> Vec<ModelRow> {
     let mut results = Vec::new();
     for rows in naive.by_key("numbers", naive.input.clone(), |time| time).into_values() {
         let (poison, sound): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| is_poison(&row.event));
@@ -128,10 +126,10 @@ fn reorder(events: Stream<Event>) -> Stream<String> {
     keyed(events).reorder("in order", sequence, duration(QUIET)).map(|event| event.id.to_string())
 }
 
-fn expect_reorder(naive: &mut Naive) -> Vec<Row> {
+fn expect_reorder(naive: &mut Naive) -> Vec<ModelRow> {
     let mut results = Vec::new();
     for rows in naive.by_key("in order", naive.input.clone(), |time| time).into_values() {
-        let (mut next, mut held) = (None, BTreeMap::<u64, &Row>::new());
+        let (mut next, mut held) = (None, BTreeMap::<u64, &ModelRow>::new());
         let mut moments: Vec<_> =
             rows.iter().flat_map(|row| [(row.event.nanos + QUIET, None), (row.event.nanos, Some(row))]).collect();
         moments.sort_by_key(|(time, row)| (*time, row.is_some()));
@@ -164,8 +162,8 @@ fn health(events: Stream<Event>) -> Stream<String> {
     reports.map(|it| format!("{} {} {} {}", it.key, it.valid, it.failed, it.is_last))
 }
 
-fn expect_health(naive: &mut Naive) -> Vec<Row> {
-    let report = |rows: &[Row], time, is_last| {
+fn expect_health(naive: &mut Naive) -> Vec<ModelRow> {
+    let report = |rows: &[ModelRow], time, is_last| {
         let valid = rows.iter().filter(|row| is_valid(&row.event)).count();
         rows[0].result_at(time, format!("{} {valid} {} {is_last}", rows[0].event.key, rows.len() - valid))
     };

@@ -6,22 +6,30 @@ use std::time::Duration;
 use keyweir::{Error, ErrorKind, Job, RulesChange, StageKind, Timestamp};
 
 use crate::checkers::{Violation, recovery};
-use crate::cluster::Cluster;
-use crate::run::STEP;
-use crate::workload::{ALL_RULES, Change, RULES};
+use crate::cluster::{Cluster, STEP};
+use crate::workload::{ALL_RULES, ChangeMade, RULES};
 use crate::world::lock;
 
 /// A call that takes longer than this has died with its node, or is made again beside itself.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-type Answer = Arc<Mutex<Option<Result<RulesChange, Error>>>>;
+struct PlannedChange {
+    at: Duration,
+    text: String,
+}
+
+/// A change that has been asked for.
+struct Call {
+    asked_at: Duration,
+    answer: Arc<Mutex<Option<Result<RulesChange, Error>>>>,
+}
 
 #[derive(Default)]
-pub struct Amender {
-    /// The changes to make, each with when, the next one last.
-    planned: Vec<(Duration, String)>,
-    made: Vec<Change>,
-    call: Option<(Duration, Answer)>,
+pub struct RuleChanger {
+    /// The changes to make, the next one last.
+    planned: Vec<PlannedChange>,
+    made: Vec<ChangeMade>,
+    call: Option<Call>,
     /// What every split had passed before the next change was first asked for.
     passed: Arc<Mutex<Option<Option<Timestamp>>>>,
 }
@@ -34,21 +42,21 @@ async fn source_watermark(job: &Job) -> Option<Timestamp> {
     job.metrics().await.ok()?.iter().find(|metrics| metrics.stage.kind == StageKind::Source)?.watermark
 }
 
-impl Amender {
+impl RuleChanger {
     /// Plans a few changes within `span`. No two in a row are the same.
     pub fn new(random: &mut fastrand::Rng, span: Duration) -> Self {
         let mut times: Vec<_> = (0..random.usize(1..=6)).map(|_| span.mul_f64(random.f64())).collect();
         times.sort_unstable_by(|a, b| b.cmp(a));
-        let text = |at| (at, ALL_RULES.chars().filter(|_| random.u8(..5) < 3).collect::<String>());
-        let mut planned: Vec<_> = times.into_iter().map(text).filter(|(_, text)| !text.is_empty()).collect();
-        planned.dedup_by(|a, b| a.1 == b.1);
+        let plan = |at| PlannedChange { at, text: ALL_RULES.chars().filter(|_| random.u8(..5) < 3).collect() };
+        let mut planned: Vec<_> = times.into_iter().map(plan).filter(|change| !change.text.is_empty()).collect();
+        planned.dedup_by(|a, b| a.text == b.text);
         Self { planned, ..Self::default() }
     }
 
     /// Takes the answer to the last call, and makes the next if it is time.
     pub fn step(&mut self, cluster: &mut Cluster, random: &mut fastrand::Rng) -> Result<(), Violation> {
         let now = cluster.world.now();
-        if let Some((asked_at, answer)) = &self.call {
+        if let Some(Call { asked_at, answer }) = &self.call {
             let answer = lock(answer).take();
             match answer {
                 Some(Ok(change)) => self.confirm(cluster, change)?,
@@ -62,9 +70,9 @@ impl Amender {
             }
             self.call = None;
         }
-        let Some((_, text)) = self.planned.last().filter(|(at, _)| *at <= now).cloned() else { return Ok(()) };
+        let Some(due) = self.planned.last().filter(|change| change.at <= now) else { return Ok(()) };
         let (present, answer, passed) = (cluster.present(), Arc::new(Mutex::new(None)), self.passed.clone());
-        let reply = answer.clone();
+        let (text, reply) = (due.text.clone(), answer.clone());
         let is_asked = cluster.command(present[random.usize(..present.len())], |_, job, _| async move {
             let watermark = source_watermark(&job).await;
             // An operator who has gone on to the next change doesn't ask for this one again.
@@ -74,14 +82,14 @@ impl Amender {
                 *lock(&reply) = Some(change);
             }
         });
-        self.call = is_asked.then_some((now, answer));
+        self.call = is_asked.then_some(Call { asked_at: now, answer });
         Ok(())
     }
 
     fn confirm(&mut self, cluster: &Cluster, change: RulesChange) -> Result<(), Violation> {
-        let (_, text) = self.planned.pop().expect("only planned changes are asked for");
+        let PlannedChange { text, .. } = self.planned.pop().expect("only planned changes are asked for");
         let (from, workload) = (change.from.unwrap_or(Timestamp::MIN), &cluster.workload);
-        self.made.push((from, text));
+        self.made.push(ChangeMade { from, text });
         if change.version as usize != self.made.len() {
             return Err(violation(format!("change {} was given the version {}", self.made.len(), change.version)));
         }
