@@ -3,6 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::StoreError;
+
 /// A value that can be stored and sent between nodes: any owned serde type.
 ///
 /// The encoding is postcard, which doesn't describe itself. So `#[serde(flatten)]`, `#[serde(untagged)]`,
@@ -75,6 +77,11 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 #[inline]
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CodecError> {
     postcard::from_bytes(bytes).map_err(CodecError::of::<T>)
+}
+
+/// Decodes one of our own types from bytes that passed their checksum.
+pub fn decode_stored<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, StoreError> {
+    decode(bytes).map_err(|_| StoreError::Damaged(format!("a `{}` is unreadable", std::any::type_name::<T>())))
 }
 
 /// Decodes the value at the start of `bytes`, and returns what follows it too.

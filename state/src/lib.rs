@@ -5,6 +5,7 @@
 pub mod codec;
 mod decimal;
 pub mod digits;
+mod error;
 mod excerpt;
 mod ids;
 mod key;
@@ -20,11 +21,11 @@ mod value;
 pub mod version;
 
 pub use decimal::{Decimal, DecimalError, Total};
+pub use error::StoreError;
 pub use excerpt::excerpt;
 pub use ids::{GroupId, JobId, LogPoint, StageId, StoreId};
 pub use key::{AsKey, Key};
 pub use place::Place;
 pub use row::Row;
-pub use store::StoreError;
 pub use time::*;
 pub use value::Value;

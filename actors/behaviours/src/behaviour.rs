@@ -5,7 +5,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::keyed::OWN_SLOT;
 use keyweir_state::{Place, Timestamp, Value};
 
-use crate::{Context, showing};
+use crate::{Context, Reject, display};
 
 /// What a stage does with each key's events.
 ///
@@ -98,13 +98,13 @@ pub trait Behaviour: Send + Sync + 'static {
     /// A key's state, which lies in `slots`, for people. `context` holds a copy of it, as of [`Context::time`].
     #[doc(hidden)]
     fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
-        showing::slots(slots, context)
+        display::slots(slots, context)
     }
 
     /// An event, for people.
     #[doc(hidden)]
     fn show_event(&self, event: &Self::Event) -> Value {
-        showing::shown(event)
+        display::to_value(event)
     }
 }
 
@@ -216,43 +216,5 @@ impl Timer {
     /// Whether it fires only because the input has ended: its time is after the input's latest event.
     pub fn is_after_end(self) -> bool {
         self.is_after_end
-    }
-}
-
-/// Why an event can't be used, or a result can't be given.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .0.cause)]
-// It is one pointer, so that a `Result` with it is returned in a register.
-pub struct Reject(Box<Details>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Details {
-    cause: String,
-    is_lost_result: bool,
-}
-
-impl Reject {
-    /// A reject of an event that can't be used, with this cause.
-    #[cold]
-    pub fn new(cause: impl Display) -> Self {
-        Self(Box::new(Details { cause: cause.to_string(), is_lost_result: false }))
-    }
-
-    /// A reject in place of a result that can't be given although its events were sound, as on overflow. The job goes
-    /// on, but is inexact.
-    #[cold]
-    pub fn lost_result(cause: impl Display) -> Self {
-        Self(Box::new(Details { cause: cause.to_string(), is_lost_result: true }))
-    }
-
-    /// Whether it was made by [`Reject::lost_result`].
-    pub fn is_lost_result(&self) -> bool {
-        self.0.is_lost_result
-    }
-
-    /// The same kind of reject with another cause, such as one that also says where it happened.
-    #[cold]
-    pub fn with_cause(&self, cause: impl Display) -> Self {
-        Self(Box::new(Details { cause: cause.to_string(), is_lost_result: self.is_lost_result() }))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use keyweir_state::keyed::{Changes, MemoryRows};
 use keyweir_state::{AsKey, Key, Place, Timestamp, codec};
 
-use crate::runner::{Effects, Fault, Header, LATE, Origin, Phase, Runner};
-use crate::{Aggregate, Behaviour, Reject};
+use crate::runner::{Effects, Fault, Header, Origin, Phase, Runner};
+use crate::{Aggregate, Behaviour, LATE, Reject};
 
 /// Feeds a [`Behaviour`] events, watermarks, the clock and the end of the input, through the code that the engine uses.
 ///

@@ -2,19 +2,25 @@
 //!
 //! This crate is a part of `keyweir`, which is the only supported API.
 
+pub mod activity;
 pub mod aggregate;
 mod behaviour;
 pub mod builtin;
+mod coercion;
 mod context;
+pub mod display;
 pub mod expression;
 pub mod harness;
 #[cfg(test)]
 mod models;
+pub mod output;
+mod reject;
 pub mod rules;
 pub mod runner;
-pub mod showing;
+pub mod tally;
 pub mod window;
 
 pub use aggregate::Aggregate;
-pub use behaviour::{Behaviour, Delivery, Reject, Settings, Timer};
+pub use behaviour::{Behaviour, Delivery, Settings, Timer};
 pub use context::Context;
+pub use reject::{LATE, Reject};

@@ -26,38 +26,17 @@ pub use editions::{Revise, Succession};
 pub use firing::Reach;
 pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
-pub use waiting::{LATE, Untimed};
+pub use waiting::Untimed;
+
+pub use crate::context::{Effects, FIRST_PROMPT, Origin};
 
 use self::editions::{Editions, Schedule};
 use self::history::History;
 use self::journal::{Cause, Record};
 use self::utc_windows::UtcWindows;
 use self::waiting::Waiting;
+use crate::context::KeyedState;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
-
-/// The position of a group's first result that doesn't wait for the watermark, above those of all that do.
-pub const FIRST_PROMPT: u64 = 1 << 63;
-
-/// Takes what a behaviour gives out.
-pub trait Effects<Output> {
-    /// A result, and what caused it.
-    fn emit(&mut self, output: Output, phase: Phase, place: Place, origin: Origin<'_>);
-    /// An event that can't be used, as JSON, or a timer that failed.
-    fn reject(&mut self, reject: &Reject, key: &Key, place: &Place, event: Option<String>);
-    /// An event was left out on purpose.
-    fn leave_out(&mut self);
-    /// An event is applied after a later one of its key.
-    fn out_of_order(&mut self);
-}
-
-/// What caused a result, in case a later stage rejects it.
-#[derive(Clone, Copy, Default)]
-pub struct Origin<'a> {
-    /// Gives the event that caused it as JSON, unless a timer did.
-    pub event: Option<&'a dyn Fn() -> Option<String>>,
-    /// Whether the result is an event that was only passed on, as `distinct` does.
-    pub is_passed_on: bool,
-}
 
 /// Why a runner can't go on. Its state is then half changed, and must be rebuilt from the log.
 #[derive(Debug)]
@@ -87,18 +66,6 @@ impl<E: Into<StateError>> From<E> for Fault {
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
     let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
     text.unwrap_or("no message").to_owned()
-}
-
-pub(crate) struct KeyedState<S> {
-    pub(crate) cells: Cells<S>,
-    /// Event-time timers.
-    pub(crate) agenda: Agenda,
-    pub(crate) clock_timers: Agenda,
-    pub(crate) endings: Agenda,
-    pub(crate) calls_on_end: bool,
-    pub(crate) has_emitted: bool,
-    pub(crate) fault: Option<StateError>,
-    pub(crate) spare: Option<S>,
 }
 
 /// The part of a runner's state that is saved whole.

@@ -11,9 +11,9 @@ use keyweir_state::{Key, StoreId, Timestamp};
 use serde::Deserialize;
 
 use crate::assignment::{self, Member};
-use crate::edge::{self, Flow, Peer};
-use crate::entry::{self, Skip};
-use crate::machine::{self, Amended, Amending, HEADER_ROW, Outbox, Reading, Receipt, SplitState, Written};
+use crate::edge::{self, Amended, Flow, Peer};
+use crate::entry::{self, ReadPoint, Receipt, Skip, Written};
+use crate::machine::{Amending, HEADER_ROW, Outbox, SplitState};
 use crate::machine::{sink, source, stage};
 use crate::replication;
 use crate::tally::{self, Rejected};
@@ -128,13 +128,13 @@ impl From<Tally> for tally::Tally {
 #[derive(Deserialize)]
 struct Cut {
     rank: u32,
-    end: Reading,
+    end: ReadPoint,
     clock: Timestamp,
     progress: u64,
     receipts: Vec<Receipt>,
 }
 
-impl From<Cut> for machine::Cut {
+impl From<Cut> for entry::Cut {
     fn from(Cut { rank, end, clock, progress, receipts }: Cut) -> Self {
         Self { rank, end, clock, progress, receipts, records: None, told: Default::default(), is_format_1: true }
     }
@@ -150,7 +150,7 @@ struct Decision {
     acknowledged: u64,
 }
 
-impl From<Decision> for machine::Decision {
+impl From<Decision> for entry::Decision {
     fn from(Decision { added, cut, finished, tally, frontier, acknowledged }: Decision) -> Self {
         Self { added, cut: cut.map(Into::into), finished, tally: tally.into(), frontier: frontier.into(), acknowledged }
     }

@@ -4,20 +4,16 @@
 //! node started), and what must be done comes back for the caller to do. This crate is a part of `keyweir`, which is
 //! the only supported API.
 
-pub mod activity;
 pub mod assignment;
 pub mod bugs;
 pub mod detector;
 pub mod edge;
-pub mod emit;
 pub mod entry;
-pub mod folding;
 pub mod format_1;
-pub mod keyed_edge;
 pub mod machine;
 pub mod placement;
 pub mod replication;
-pub mod tally;
 mod tuning;
 
+pub use keyweir_behaviours::{activity, tally};
 pub use tuning::Tuning;

@@ -32,7 +32,7 @@ impl Bulk {
 
     /// The value that `row` stands for, and its number if it lies apart, or else 0.
     pub fn read(&self, row: &[u8], rows: &dyn Rows) -> Result<(Vec<u8>, u64), StateError> {
-        match crate::store::decode_stored(row)? {
+        match codec::decode_stored(row)? {
             Held::Here(value) => Ok((value.to_vec(), 0)),
             Held::Apart(number) => match rows.get(&self.row_key(number))? {
                 Some(value) => Ok((value, number)),

@@ -9,9 +9,10 @@ use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableError};
 
 use super::held::HeldDisk;
 use super::log::{self, GroupIndex, LogIndex};
-use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, checked, decode_stored, snapshot_table_name};
+use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, checked, snapshot_table_name};
 use super::{Disk, Store, StoreError, Write, diagnose, guarded, open_database};
 use crate::codec::CodecError;
+use crate::codec::decode_stored;
 use crate::keyed::Changes;
 use crate::{GroupId, LogPoint};
 

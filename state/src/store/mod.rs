@@ -5,7 +5,6 @@
 
 mod commit;
 mod disk;
-mod error;
 mod folder;
 mod header;
 mod held;
@@ -21,16 +20,15 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 
 pub use commit::Write;
 pub use disk::{Disk, MemoryDisk};
-pub use error::StoreError;
 pub use folder::{is_state_folder, note_damage, noted_damage, open_folder, set_aside};
 pub use migration::Migration;
-pub use tables::decode_stored;
 
 use self::held::HeldDisk;
 use self::log::{GroupIndex, LogIndex};
 use self::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, snapshot_table_name, unsealed};
+use crate::codec::decode_stored;
 use crate::keyed::{Row, Rows, StateError};
-use crate::{GroupId, LogPoint, StoreId, codec};
+use crate::{GroupId, LogPoint, StoreError, StoreId, codec};
 
 /// redb's default is 1 GiB. Hot state is held above the store, and the system caches the file too.
 const CACHE_BYTES: usize = 16 << 20;

@@ -4,7 +4,7 @@ use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use super::StoreError;
-use crate::{GroupId, LogPoint, StoreId, codec, version};
+use crate::{GroupId, LogPoint, StoreId, version};
 
 pub(super) type ByteTable<'a> = TableDefinition<'a, &'static [u8], &'static [u8]>;
 
@@ -100,9 +100,4 @@ pub(super) fn check_before(
 /// A damaged key in one of the tree's inner pages sends a search to the wrong rows.
 pub(super) fn check_order(is_in_order: bool) -> Result<(), StoreError> {
     if is_in_order { Ok(()) } else { Err(StoreError::Damaged("its rows are out of order".into())) }
-}
-
-/// Decodes one of our own types from bytes that passed their checksum.
-pub fn decode_stored<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, StoreError> {
-    codec::decode(bytes).map_err(|_| StoreError::Damaged(format!("a `{}` is unreadable", std::any::type_name::<T>())))
 }

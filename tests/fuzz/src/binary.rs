@@ -1,8 +1,7 @@
 //! Log entries, and the bundles that nodes send each other.
 
 use keyweir_protocol::edge::{Batch, Frontier};
-use keyweir_protocol::entry::{Body, Entry, Skip};
-use keyweir_protocol::machine::Written;
+use keyweir_protocol::entry::{Body, Entry, Skip, Written};
 use keyweir_state::parcel::{Parcel, ParcelReader, ParcelWriter};
 use keyweir_state::{GroupId, Place, Row, Timestamp, codec};
 

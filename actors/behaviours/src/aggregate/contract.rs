@@ -1,7 +1,7 @@
 use keyweir_state::codec::Data;
 use keyweir_state::{Key, Place, Timestamp, Value};
 
-use crate::{Reject, showing};
+use crate::{Reject, display};
 
 /// Folds events of type `E` into one result. A tuple of aggregates is an aggregate.
 ///
@@ -57,7 +57,7 @@ pub trait Aggregate<E>: Send + Sync + 'static {
     /// What the events so far make, for people. `times` are a window's bounds, or the time of a running result.
     #[doc(hidden)]
     fn show(&self, accumulator: &Self::Accumulator, _key: &Key, _times: &[Timestamp]) -> Value {
-        showing::shown(accumulator)
+        display::to_value(accumulator)
     }
 
     /// An event, for people, if its serde form doesn't name its fields.
@@ -106,7 +106,7 @@ macro_rules! tuples {
             }
 
             fn show(&self, accumulator: &Self::Accumulator, key: &Key, times: &[Timestamp]) -> Value {
-                showing::object([$((self.$index.description(), self.$index.show(&accumulator.$index, key, times))),*])
+                display::object([$((self.$index.description(), self.$index.show(&accumulator.$index, key, times))),*])
             }
         }
     )*};

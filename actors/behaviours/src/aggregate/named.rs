@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::accumulators::{Count, Deviation, Distinct, Limits, List, Pick, Picked, Sum, per_total, too_many};
 use crate::Reject;
-use crate::expression::convert::{literal_time, number, spelled_number};
+use crate::coercion::{literal_time, number, spelled_number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

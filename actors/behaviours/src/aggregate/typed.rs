@@ -7,7 +7,7 @@ use keyweir_state::{Key, Place, Timestamp, Value, redo};
 use serde::Serialize;
 
 use super::Aggregate;
-use crate::{Reject, showing};
+use crate::{Reject, display};
 
 /// How an accumulator's size goes with its events.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +89,6 @@ where
     }
 
     fn show(&self, accumulator: &A, _: &Key, _: &[Timestamp]) -> Value {
-        showing::outcome((self.finish)(accumulator))
+        display::outcome((self.finish)(accumulator))
     }
 }

@@ -4,7 +4,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Timestamp, Value};
 
 use super::expiry::Expiry;
-use crate::{Behaviour, Context, Reject, Settings, Timer, showing};
+use crate::{Behaviour, Context, Reject, Settings, Timer, display};
 
 /// Passes each key's earliest event, and leaves out its repeats.
 ///
@@ -86,10 +86,10 @@ impl<E: Data> Behaviour for Distinct<E> {
     }
 
     fn show_state(&self, _: &[i64], _: &mut Context<'_, Self::State, E>) -> Value {
-        showing::object([("leaves_out_repeats", true.into())])
+        display::object([("leaves_out_repeats", true.into())])
     }
 
     fn show_event(&self, event: &E) -> Value {
-        self.show.as_ref().map_or_else(|| showing::shown(event), |show| show(event))
+        self.show.as_ref().map_or_else(|| display::to_value(event), |show| show(event))
     }
 }

@@ -7,7 +7,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Span, Timestamp, Value, redo};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Timer, showing};
+use crate::{Context, Timer, display};
 
 /// A value, and the time at which it is forgotten.
 #[derive(Default, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ impl<S> Expiring<S> {
     /// For people, given what the value itself looks like.
     pub(super) fn show(&self, value: impl FnOnce(&S) -> Value) -> Value {
         let until = self.until.filter(|until| is_real(*until)).map(|until| ("expires_at", until.into()));
-        showing::object([("value", value(&self.value))].into_iter().chain(until))
+        display::object([("value", value(&self.value))].into_iter().chain(until))
     }
 }
 

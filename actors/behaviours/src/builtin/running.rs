@@ -6,7 +6,7 @@ use keyweir_state::{Key, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::expiry::{Expiring, Expiry};
-use crate::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
+use crate::{Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, display};
 
 /// For each event, the aggregate of its key's events so far.
 ///
@@ -100,6 +100,6 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Running<E, A> {
     }
 
     fn show_event(&self, event: &E) -> Value {
-        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
+        self.aggregate.show_event(event).unwrap_or_else(|| display::to_value(event))
     }
 }

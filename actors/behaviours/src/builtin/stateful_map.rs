@@ -5,7 +5,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Key, Value};
 
 use super::expiry::{Expiring, Expiry};
-use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
+use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, display};
 
 /// Maps each event with the help of a state for its key, which starts at its default. `None` leaves the event out.
 ///
@@ -84,6 +84,6 @@ where
     }
 
     fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, O>) -> Value {
-        context.peek_state().map(|state| state.show(showing::shown)).into()
+        context.peek_state().map(|state| state.show(display::to_value)).into()
     }
 }

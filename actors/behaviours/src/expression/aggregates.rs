@@ -121,7 +121,7 @@ impl Aggregate<Row> for Aggregates {
 impl Aggregates {
     #[cold]
     pub(crate) fn failed(&self, cause: &Reject) -> Reject {
-        cause.with_cause(format_args!("{cause}, in `{}`", super::error::shorten(&self.description)))
+        cause.with_cause(format_args!("{cause}, in `{}`", crate::reject::shorten(&self.description)))
     }
 }
 

@@ -4,11 +4,12 @@ use std::cmp::Ordering;
 
 use keyweir_state::{Decimal, Row, Value};
 
-use super::error::{ExpressionError, shorten};
+use super::error::ExpressionError;
 use super::time_types::{FieldTypes, TimeType};
 use super::tree::{Node, Operator, Resolver};
 use super::{Expression, Layout, SelectList};
 use crate::Reject;
+use crate::reject::shorten;
 
 /// A compiled tree, with the text that its rejects quote.
 #[derive(Clone, Debug)]

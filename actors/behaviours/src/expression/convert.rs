@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use keyweir_state::{Decimal, DecimalError, Timestamp, Value, redo};
+use keyweir_state::{Decimal, Timestamp, Value, redo};
 
-use super::error::shorten;
-use super::functions::time::{from_civil, start_of_day};
+use super::functions::time::start_of_day;
 use crate::Reject;
 use crate::aggregate::accumulators;
+pub(crate) use crate::coercion::{is_not, literal_time, number, spelled_number};
 
 pub(crate) const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub(crate) const NANOS_PER_DAY: i64 = 86_400 * NANOS_PER_SECOND;
@@ -41,51 +41,8 @@ pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
 }
 
 #[cold]
-pub(crate) fn is_not(value: &Value, wanted: &str) -> Reject {
-    Reject::new(format_args!("{} is not {wanted}", shorten(&value.to_json())))
-}
-
-#[cold]
 pub(crate) fn overflow() -> Reject {
     accumulators::overflow("the result")
-}
-
-#[inline]
-pub(crate) fn spelled_number(text: &str) -> Option<Decimal> {
-    Decimal::parse_bytes(text.trim_ascii().as_bytes()).ok()
-}
-
-/// RFC 3339, or the same without a zone or a time of day, which is then in UTC.
-pub(crate) fn literal_time(text: &str) -> Option<Timestamp> {
-    let text = text.trim_ascii();
-    if text.as_bytes().get(4) != Some(&b'-') {
-        return None;
-    }
-    match text.parse::<jiff::Timestamp>() {
-        Ok(instant) => i64::try_from(instant.as_nanosecond()).ok().map(Timestamp::from_nanos),
-        Err(_) => from_civil(text.parse().ok()?).ok(),
-    }
-}
-
-#[inline]
-pub(crate) fn number(value: &Value) -> Result<Decimal, Reject> {
-    match value {
-        Value::Number(number) => Ok(*number),
-        Value::Text(text) => spelled_number(text).ok_or_else(|| not_a_number(value, text)),
-        other => Err(is_not(other, "a number")),
-    }
-}
-
-#[cold]
-fn not_a_number(value: &Value, text: &str) -> Reject {
-    let is_written_out = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(char::is_alphabetic);
-    let advice = match Decimal::parse_bytes(text.trim_ascii().as_bytes()) {
-        Err(overflow @ DecimalError::Overflow) => format!(" ({overflow})"),
-        _ if literal_time(text).is_some() => " (it is a time; `to_unix` gives its seconds)".to_owned(),
-        _ if is_written_out => " (set decimal_mark on a CSV source, or take its marks out with `replace`)".to_owned(),
-        _ => String::new(),
-    };
-    is_not(value, &format!("a number{advice}"))
 }
 
 pub(crate) fn integer(value: &Value) -> Result<i64, Reject> {

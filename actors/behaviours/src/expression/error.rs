@@ -1,7 +1,6 @@
 use std::fmt::Display;
 
-/// How much of an expression or a value a message quotes.
-const QUOTED_CHARACTERS: usize = 200;
+use crate::reject::shorten;
 
 /// An expression can't be used. The message quotes it, and says what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,11 +32,6 @@ impl ExpressionError {
     pub(crate) fn within(self, expression: &str) -> Self {
         Self { expression: expression.to_owned(), ..self }
     }
-}
-
-/// The start of `text`, for a message.
-pub(crate) fn shorten(text: &str) -> String {
-    keyweir_state::excerpt(text, QUOTED_CHARACTERS)
 }
 
 /// The one of `known` that `word` is most likely a slip for, if any is close.

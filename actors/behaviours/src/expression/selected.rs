@@ -3,7 +3,7 @@
 use keyweir_state::{Key, Place, Row, Timestamp, Value};
 
 use super::{Accumulator, Finished, Grouping};
-use crate::showing::{failure, object};
+use crate::display::{failure, object};
 use crate::{Aggregate, Reject};
 
 /// The [`Aggregates`](super::Aggregates) of a [`Grouping`], shown as its `select` list.

@@ -3,6 +3,7 @@
 //! A key has one small head, with each rule's progress under a hash of the rule's name and definition. Whatever grows
 //! with its history lies in pages, each in a slot of its own, and an event touches only the pages at the ends.
 
+mod display;
 mod distinct;
 mod frame;
 mod history;
@@ -11,7 +12,6 @@ mod pages;
 mod progress;
 mod queue;
 mod rule;
-mod showing;
 #[doc(hidden)]
 pub mod sql;
 mod stage;

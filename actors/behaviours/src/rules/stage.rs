@@ -14,7 +14,7 @@ use super::progress::{Moment, Progress};
 use super::queue::Queue;
 use super::rule::{CompiledRule, Pattern, Sighting};
 use crate::expression::Layout;
-use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
+use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, display};
 
 /// A key's own state.
 #[derive(Serialize, Deserialize)]
@@ -313,19 +313,19 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
     fn show_state(&self, _: &[i64], context: &mut Context<'_, Cell, Output>) -> Value {
         let mut head = self.take_head(context);
         if let Err(cause) = self.adopt(&mut head, context) {
-            return showing::failure(&cause);
+            return display::failure(&cause);
         }
         let clock = head.clock.max(context.time());
         let moment = Moment { key: context.key, clock, time: clock, days: &self.days };
         let rules = self.rules.iter().zip(&mut head.rules);
         let rules = rules.map(|(rule, (_, progress))| progress.show(rule, &moment, context)).collect();
-        showing::object([("last_event", head.clock.into()), ("rules", Value::List(rules))])
+        display::object([("last_event", head.clock.into()), ("rules", Value::List(rules))])
     }
 
     fn show_event(&self, event: &E) -> Value {
-        match (&self.field_names, showing::shown(event)) {
+        match (&self.field_names, display::to_value(event)) {
             (Some(names), Value::List(fields)) if names[..] == [Layout::WHOLE] => fields.into_iter().next().into(),
-            (Some(names), Value::List(fields)) => showing::object(names.iter().zip(fields)),
+            (Some(names), Value::List(fields)) => display::object(names.iter().zip(fields)),
             (_, event) => event,
         }
     }

@@ -10,10 +10,7 @@ use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Effects, Fault, Phase, Runner};
-use crate::{Behaviour, Delivery, Reject};
-
-/// The cause of a late event's reject.
-pub const LATE: &str = "late";
+use crate::{Behaviour, Delivery, LATE, Reject};
 
 /// An input that has no event time, of a stage whose other inputs have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

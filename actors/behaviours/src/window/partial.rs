@@ -2,7 +2,7 @@ use keyweir_state::{Key, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::Windowed;
-use crate::{Aggregate, Reject, showing};
+use crate::{Aggregate, Reject, display};
 
 /// The accumulator of a part of a window. If combining fails, the cause is kept, and is reported for each window that
 /// holds this part and for no other.
@@ -46,7 +46,7 @@ impl<A> Partial<A> {
     ) -> ((Timestamp, Timestamp), Value) {
         match self {
             Self::Sound(accumulator) => ((start, end), aggregate.show(accumulator, key, &[start, end])),
-            Self::Failed(cause) => ((start, end), showing::failure(cause)),
+            Self::Failed(cause) => ((start, end), display::failure(cause)),
         }
     }
 

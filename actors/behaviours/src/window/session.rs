@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::partial::Partial;
 use super::{Window, Windowed, check_positive, last_instant, settings};
-use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, display};
 
 /// Windows that last as long as a key's events keep coming. A session ends at its last event plus the gap, so events
 /// exactly one gap apart are in different sessions.
@@ -174,10 +174,10 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
                 None => sessions.push(bucket),
             }
         }
-        showing::windows(sessions.iter().map(|it| it.events.show(&self.aggregate, context.key, (it.start, it.end))))
+        display::windows(sessions.iter().map(|it| it.events.show(&self.aggregate, context.key, (it.start, it.end))))
     }
 
     fn show_event(&self, event: &E) -> Value {
-        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
+        self.aggregate.show_event(event).unwrap_or_else(|| display::to_value(event))
     }
 }

@@ -7,7 +7,7 @@ use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
 use super::partial::Partial;
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
-use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, display};
 
 /// Windows of one size, end to end, aligned to the epoch plus an offset.
 ///
@@ -167,13 +167,13 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
         let key = context.key;
-        showing::windows(slots.iter().filter_map(|slot| {
+        display::windows(slots.iter().filter_map(|slot| {
             let (start, end) = self.grid.window(Timestamp::from_nanos(*slot));
             Some(((start, end), self.aggregate.show(context.peek_at(*slot)?.as_ref()?, key, &[start, end])))
         }))
     }
 
     fn show_event(&self, event: &E) -> Value {
-        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
+        self.aggregate.show_event(event).unwrap_or_else(|| display::to_value(event))
     }
 }

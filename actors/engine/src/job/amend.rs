@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use keyweir_protocol::machine::Amended;
+use keyweir_protocol::edge::Amended;
 use keyweir_state::{GroupId, Timestamp};
 
 use super::{Job, JobStatus};

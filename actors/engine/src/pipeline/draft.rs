@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
+use keyweir_behaviours::output::Step;
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::Sink;
 use keyweir_protocol::edge::Wants;
-use keyweir_protocol::emit::Step;
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::StageId;
 

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keyweir_behaviours::output::KeyedEdge;
 use keyweir_behaviours::runner::{Revise, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
-use keyweir_protocol::keyed_edge::KeyedEdge;
 use keyweir_protocol::machine::StageMachine;
 use keyweir_state::Key;
 use keyweir_state::codec::Data;

@@ -2,9 +2,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keyweir_behaviours::output::Step;
 use keyweir_behaviours::{Behaviour, Context, Reject, Settings};
 use keyweir_connectors::Sink;
-use keyweir_protocol::emit::Step;
 use keyweir_state::Timestamp;
 
 use super::Stream;

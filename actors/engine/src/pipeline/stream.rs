@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keyweir_behaviours::Reject;
-use keyweir_protocol::emit::{Emit, Step};
+use keyweir_behaviours::output::{Emit, Step};
 use keyweir_state::{AsKey, Key, Timestamp};
 
 use super::Keyed;

@@ -2,7 +2,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use keyweir_behaviours::runner::FIRST_PROMPT;
-use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, showing};
+use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, display};
 use keyweir_connectors::format::to_json;
 use keyweir_protocol::bugs::Bug;
 use keyweir_state::codec::{self, Data};
@@ -136,7 +136,7 @@ impl<T: Data> Behaviour for Latest<T> {
 
     fn show_state(&self, _: &[i64], context: &mut Context<'_, Self::State, ()>) -> Value {
         let Some(Some((place, _, row))) = context.peek_state() else { return Value::Null };
-        showing::object([("time", place.time.into()), ("row", showing::shown(row))])
+        display::object([("time", place.time.into()), ("row", display::to_value(row))])
     }
 }
 

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_behaviours::output::{Packing, Step};
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::format::TextEncoding;
 use keyweir_protocol::Tuning;
 use keyweir_protocol::edge::{Peer, Peers, Wants};
-use keyweir_protocol::emit::{Packing, Step};
 use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, StageSetup, Timing};
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};

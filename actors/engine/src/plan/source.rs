@@ -7,12 +7,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use keyweir_behaviours::Reject;
+use keyweir_behaviours::output::{Emit, Folds, Packer, Packing, Step, Subject};
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{
     ConnectorError, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus,
 };
-use keyweir_protocol::emit::{Emit, Packer, Packing, Step, Subject};
-use keyweir_protocol::folding::Folds;
 use keyweir_protocol::machine::Timing;
 use keyweir_protocol::tally::Tally;
 use keyweir_state::parcel::Parcel;
@@ -96,7 +95,7 @@ pub(crate) struct Judging {
     /// The latest time in the split before the chunk.
     pub latest: Timestamp,
     pub clock: Timestamp,
-    /// See [`Told::watermark`](keyweir_protocol::machine::Told::watermark).
+    /// See [`Told::watermark`](keyweir_protocol::entry::Told::watermark).
     pub told: Timestamp,
     /// See [`Packer::raised`].
     pub raised: Vec<(usize, Timestamp)>,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keyweir_bus::{Change, LocalRegistry, Outcome, Registry, RegistryError, Versioned};
-use keyweir_state::store::{Store, Write, decode_stored};
+use keyweir_state::codec::decode_stored;
+use keyweir_state::store::{Store, Write};
 use keyweir_state::version::{FORMAT, FORMAT_1};
 use keyweir_state::{StoreError, codec};
 use tokio::sync::oneshot;

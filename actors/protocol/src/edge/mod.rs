@@ -16,8 +16,6 @@ pub use intake::{Intake, Verdict};
 pub use merge::{Merge, Merged, SinkMarks};
 pub use sender::{Sender, Wants};
 
-use crate::machine::Amended;
-
 /// A producer or a consumer within a job: a stage, and one of its groups.
 pub type Peer = (StageId, u32);
 
@@ -123,6 +121,15 @@ impl Frontier {
         let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.amended);
         times(self) != times(other) || self.bound != other.bound || self.raised != other.raised
     }
+}
+
+/// An amendment that a producer has taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amended {
+    /// Its number, from 1.
+    pub version: u32,
+    /// It applies to this event time and later ones.
+    pub from: Timestamp,
 }
 
 /// A source's watermark for one stage.

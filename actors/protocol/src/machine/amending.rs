@@ -7,20 +7,10 @@
 //! A frontier names only the latest amendment. That is enough, since the next isn't made until every group with rules
 //! has taken this one.
 
-use keyweir_state::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Progress;
-use crate::edge::Flow;
-
-/// An amendment that a producer has taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Amended {
-    /// Its number, from 1.
-    pub version: u32,
-    /// It applies to this event time and later ones.
-    pub from: Timestamp,
-}
+use crate::edge::{Amended, Flow};
 
 /// What a group's log has said of amendments.
 #[derive(Default, Serialize, Deserialize)]

@@ -7,9 +7,8 @@
 use keyweir_behaviours::runner::Untimed;
 use keyweir_state::{StageId, Timestamp, redo};
 
-use super::Amended;
 use crate::bugs::Bug;
-use crate::edge::{Flow, Frontier};
+use crate::edge::{Amended, Flow, Frontier};
 
 /// How far one producer has come for one stage, or all its producers together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

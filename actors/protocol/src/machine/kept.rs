@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_state::codec::decode_stored;
 use keyweir_state::keyed::{Cells, Changes, Rows, StateError, StoredCells};
 use keyweir_state::parcel::{Parcel, ParcelReader};
-use keyweir_state::store::decode_stored;
 use keyweir_state::{Key, StageId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -161,8 +161,8 @@ mod tests {
     fn parcel(records: &[&str]) -> Parcel {
         let mut writer = ParcelWriter::default();
         for record in records {
-            let (cause, position, record) = (String::new(), String::new(), (*record).to_owned());
-            let rejected = Rejected { cause, position, record, stage: None };
+            let mut rejected = Rejected::default();
+            rejected.record.push_str(record);
             let whole = WholeReject { rejected, key: None, time: None, watermark: None };
             writer.push(KEPT_REJECT, &Place::default(), |out| codec::append(&whole, out)).unwrap();
             writer.push("", &Place::default(), |out| codec::append("the writer's", out)).unwrap();

@@ -12,16 +12,15 @@ pub(crate) mod stage;
 mod watermarks;
 
 use keyweir_state::keyed::{Changes, Rows, Section, StateError};
-use keyweir_state::{StoreError, redo, store};
+use keyweir_state::{StoreError, codec, redo};
 use serde::de::DeserializeOwned;
 
-pub use amending::Amended;
 pub(crate) use amending::Amending;
 pub use kept::{Kept, KeptPage, StoredReject};
 pub use outbox::Outbox;
 pub use recent::Changed;
-pub use sink::{Refused, SinkMachine, Written};
-pub use source::{Cut, Decision, Reading, Receipt, SourceMachine, SplitState, Told};
+pub use sink::SinkMachine;
+pub use source::{SourceMachine, SplitState};
 pub use stage::{Stage, StageMachine, StageSetup};
 pub use watermarks::{Timing, Watermarks};
 
@@ -130,7 +129,7 @@ impl Machine {
 
 /// The header of a snapshot, or the default if the group has none yet.
 fn load_header<T: DeserializeOwned + Default>(rows: &dyn Rows) -> Result<T, StateError> {
-    Ok(rows.get(HEADER_ROW)?.map_or_else(|| Ok(T::default()), |bytes| store::decode_stored(&bytes))?)
+    Ok(rows.get(HEADER_ROW)?.map_or_else(|| Ok(T::default()), |bytes| codec::decode_stored(&bytes))?)
 }
 
 fn misplaced(what: &str) -> StoreError {

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_behaviours::output::{Emit, Packer, Packing, Step, Subject, position};
 use keyweir_behaviours::runner::{self, Effects, Finding, Origin, Query, Revise, Runner, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
@@ -16,7 +17,6 @@ use super::{Fault, Outbox, load_header, misplaced};
 use crate::activity::Activity;
 use crate::bugs::Bug;
 use crate::edge::{Batch, Flow, Frontier, Mark, Peer, Peers};
-use crate::emit::{Emit, Packer, Packing, Step, Subject, position};
 use crate::entry::{Body, Entry, Skip};
 use crate::tally::Tally;
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 use keyweir_state::{StageId, Timestamp};
 
 use super::split_times::SplitTimes;
-use super::{Amended, Told};
 use crate::bugs::Bug;
-use crate::edge::{Flow, Frontier, Raised};
+use crate::edge::{Amended, Flow, Frontier, Raised};
+use crate::entry::Told;
 
 /// How a source keeps time.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -21,8 +21,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use keyweir_state::codec::decode_stored;
 use keyweir_state::keyed::{Changes, StateError};
-use keyweir_state::store::{StoredGroup, Write, decode_stored};
+use keyweir_state::store::{StoredGroup, Write};
 use keyweir_state::{GroupId, LogPoint, StoreError, StoreId, codec};
 use serde::{Deserialize, Serialize};
 

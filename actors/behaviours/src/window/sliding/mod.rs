@@ -17,7 +17,7 @@ use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 use self::cuts::Cuts;
 use self::queue::{Cell, Queue, Slice};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
-use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, showing};
+use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, display};
 
 /// A single event gives this many results, so more is taken for a mistake in the units.
 const MAX_WINDOWS_PER_EVENT: u128 = 1_000_000;
@@ -254,10 +254,10 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
             queue.close(window, &*self.aggregate, context);
             next = Some(window + 1);
         }
-        showing::windows(open)
+        display::windows(open)
     }
 
     fn show_event(&self, event: &E) -> Value {
-        self.aggregate.show_event(event).unwrap_or_else(|| showing::shown(event))
+        self.aggregate.show_event(event).unwrap_or_else(|| display::to_value(event))
     }
 }

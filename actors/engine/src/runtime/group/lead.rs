@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender, SinkMarks};
-use keyweir_protocol::machine::{Machine, Refused, Written};
+use keyweir_protocol::entry::{Refused, Written};
+use keyweir_protocol::machine::Machine;
 use keyweir_protocol::tally::Tally;
 use metrics::Counter;
 use ractor::ActorRef;

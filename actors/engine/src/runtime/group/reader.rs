@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::Split;
-use keyweir_protocol::machine::{self, Receipt};
+use keyweir_protocol::entry::{ReadPoint, Receipt};
 use keyweir_state::sync::{CreditGate, Permit};
 use keyweir_state::{Key, StageId, Timestamp};
 use tokio::sync::mpsc;
@@ -160,8 +160,8 @@ impl Reading {
         &self,
         split: &Split,
         open: Option<Box<dyn AnyReader>>,
-        start: &machine::Reading,
-        end: &machine::Reading,
+        start: &ReadPoint,
+        end: &ReadPoint,
     ) -> Result<(AnyChunk, Box<dyn AnyReader>), Error> {
         let mut reader = match open {
             Some(reader) => reader,

@@ -1,10 +1,10 @@
 //! Makes rejects of the results that a sink's writer refuses.
 
 use keyweir_behaviours::Reject;
+use keyweir_behaviours::output::{Emit, Packer, Subject, position};
 use keyweir_connectors::Refusal;
 use keyweir_protocol::edge::Merged;
-use keyweir_protocol::emit::{Emit, Packer, Subject, position};
-use keyweir_protocol::machine::Refused;
+use keyweir_protocol::entry::Refused;
 use keyweir_state::{Key, Place, StageId, Timestamp};
 
 use super::writer::Order;

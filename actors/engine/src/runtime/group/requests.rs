@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_protocol::activity::Activity;
-use keyweir_protocol::machine::{Amended, Changed, KeptPage, Machine, Receipt};
+use keyweir_protocol::edge::Amended;
+use keyweir_protocol::entry::Receipt;
+use keyweir_protocol::machine::{Changed, KeptPage, Machine};
 use keyweir_protocol::tally::Tally;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,8 @@ use std::time::Duration;
 use keyweir_connectors::pace::Pace;
 use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::edge::{Flow, Frontier, Peers};
-use keyweir_protocol::machine::{self, Cut, Decision, Told, Watermarks};
+use keyweir_protocol::entry::{Cut, Decision, ReadPoint, Told};
+use keyweir_protocol::machine::Watermarks;
 use keyweir_state::parcel::Parcel;
 use keyweir_state::sync::Permit;
 use keyweir_state::{Key, Timestamp, codec, redo};
@@ -47,7 +48,7 @@ pub(super) struct Track {
     pub status: SplitStatus,
     pub latest: Timestamp,
     /// Where the cuts that must be repeated start.
-    pub acknowledged: machine::Reading,
+    pub acknowledged: ReadPoint,
     pub progress: u64,
 }
 
@@ -264,7 +265,7 @@ impl Sequencer {
             let status = SplitStatus::new(split, None, false);
             self.tracks.insert(
                 rank,
-                Track { status, latest: Timestamp::MIN, acknowledged: machine::Reading::default(), progress: 0 },
+                Track { status, latest: Timestamp::MIN, acknowledged: ReadPoint::default(), progress: 0 },
             );
             running.watermarks.read(rank, Timestamp::MIN);
             running.waiting.push_back(rank);
@@ -363,7 +364,7 @@ impl Sequencer {
             running.watermarks.read(rank, track.latest);
             running.watermarks.stamped_at(judging.clock);
         }
-        let end = machine::Reading { cursor: track.status.cursor.clone(), latest: track.latest };
+        let end = ReadPoint { cursor: track.status.cursor.clone(), latest: track.latest };
         let (clock, progress, records) = (judging.clock, chunk.progress, chunk.logged.clone());
         let cut = Some(Cut { rank, end, clock, progress, receipts, records, told, is_format_1: false });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };

@@ -2,8 +2,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
-use keyweir_protocol::entry::Body;
-use keyweir_protocol::machine::{Refused, SinkMachine, Written};
+use keyweir_protocol::entry::{Body, Refused, Written};
+use keyweir_protocol::machine::SinkMachine;
 use keyweir_protocol::tally::Tally;
 use tokio::sync::mpsc;
 

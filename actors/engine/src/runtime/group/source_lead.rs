@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use keyweir_connectors::SplitStatus;
 use keyweir_protocol::edge::{Ack, Flow, Frontier, Wants};
-use keyweir_protocol::entry::Body;
-use keyweir_protocol::machine::{Decision, Receipt, SourceMachine};
+use keyweir_protocol::entry::{Body, Decision, Receipt};
+use keyweir_protocol::machine::SourceMachine;
+use keyweir_state::codec::decode_stored;
 use keyweir_state::parcel::Parcel;
-use keyweir_state::store::decode_stored;
 use keyweir_state::sync::{CreditGate, Permit};
 use keyweir_state::{Key, StoreError, Timestamp};
 use tokio::sync::mpsc;

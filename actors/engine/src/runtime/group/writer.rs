@@ -2,7 +2,7 @@
 
 use keyweir_connectors::{Output, SinkWriter, Takeover};
 use keyweir_protocol::edge::{Merged, SinkMarks};
-use keyweir_protocol::machine::Written;
+use keyweir_protocol::entry::Written;
 use tokio::sync::mpsc;
 
 use super::lead::{Report, Reporter};

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
 use keyweir_bus::{Change, Outcome, Versioned};
-use keyweir_state::store::{Store, Write, decode_stored};
+use keyweir_state::codec::decode_stored;
+use keyweir_state::store::{Store, Write};
 use keyweir_state::{StoreError, codec};
 
 use super::{Roster, Snapshot};

@@ -11,7 +11,7 @@ const EXAMPLES: usize = 5;
 const NOTES: usize = 32;
 
 /// A record that could not be used.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rejected {
     /// Why. It is `late` for a late record.

@@ -10,13 +10,13 @@ use serde::Serialize;
 use crate::{Context, Reject};
 
 /// A value's human-readable serde form, with exact numbers.
-pub fn shown<T: Serialize + ?Sized>(value: &T) -> Value {
+pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Value {
     value.serialize(serializer::ToValue).unwrap_or_else(|cause| failure(&cause))
 }
 
 /// A result, or why there is none.
 pub(crate) fn outcome<T: Serialize>(result: Result<T, Reject>) -> Value {
-    result.map_or_else(|cause| failure(&cause), |value| shown(&value))
+    result.map_or_else(|cause| failure(&cause), |value| to_value(&value))
 }
 
 pub(crate) fn failure(cause: &dyn std::fmt::Display) -> Value {
@@ -45,9 +45,9 @@ pub(crate) fn windows(open: impl IntoIterator<Item = ((Timestamp, Timestamp), Va
 
 /// A key's own state alone, or with its other slots if it has any.
 pub(crate) fn slots<State: Data + Default, Output>(slots: &[i64], context: &mut Context<'_, State, Output>) -> Value {
-    let own = shown(&context.peek_state());
+    let own = to_value(&context.peek_state());
     let others = slots.iter().filter(|slot| **slot != OWN_SLOT);
-    let others: Vec<_> = others.map(|slot| (slot.to_string(), shown(&context.peek_at(*slot)))).collect();
+    let others: Vec<_> = others.map(|slot| (slot.to_string(), to_value(&context.peek_at(*slot)))).collect();
     if others.is_empty() { own } else { object([("state", own), ("slots", object(others))]) }
 }
 
@@ -76,6 +76,6 @@ mod tests {
             r#"[0.1234567890123456789,"1970-01-01T00:00:01Z",{"[1,\"a\"]":1.5},"#,
             r#"["Dot",{"Circle":"NaN"},{"Line":[1,2]},{"Box":{"side":"340282366920938463463374607431768211455"}}]]"#
         );
-        assert_eq!(shown(&value).to_json(), expected);
+        assert_eq!(to_value(&value).to_json(), expected);
     }
 }

@@ -1,11 +1,16 @@
 //! What a group's log holds: everything that can change its state.
 
+mod decision;
+mod written;
+
 use bytes::Bytes;
-use keyweir_state::{StoreError, Timestamp, store, version};
+use keyweir_state::{StoreError, Timestamp, codec, version};
 use serde::{Deserialize, Serialize};
 
+pub use decision::{Cut, Decision, ReadPoint, Receipt, Told};
+pub use written::{Refused, Written};
+
 use crate::edge::Batch;
-use crate::machine::{Decision, Refused, Written};
 
 /// A log entry. Variants are stored by their order, so new ones go last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +81,7 @@ impl Entry {
 
     /// Reads what [`Entry::encode`] made.
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
-        store::decode_stored(version::current(bytes)?)
+        codec::decode_stored(version::current(bytes)?)
     }
 
     /// The skip that an encoded entry is, if it is one.

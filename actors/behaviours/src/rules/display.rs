@@ -6,7 +6,7 @@ use super::frame::Frame;
 use super::pages::Slots;
 use super::progress::{Moment, Progress};
 use super::rule::{CompiledRule, Pattern};
-use crate::showing::{failure, object};
+use crate::display::{failure, object};
 
 impl Progress {
     /// How far the rule has come at `moment`. It forgets what has expired by then, so call it only on a copy.

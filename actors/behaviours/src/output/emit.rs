@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use keyweir_behaviours::Reject;
-use keyweir_behaviours::runner::{LATE, Origin};
-use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Place, Timestamp, codec, redo};
 
-use crate::activity::Activity;
-use crate::folding::Folds;
-use crate::tally::{KEPT_REJECT, Rejected, Tally, WholeReject};
+use super::Packer;
+use crate::context::Origin;
+use crate::tally::{KEPT_REJECT, Rejected, WholeReject};
+use crate::{LATE, Reject};
 
 /// A summary quotes this much of a rejected record, and any reject this much of its cause.
 const QUOTED_BYTES: usize = 4096;
@@ -18,128 +16,6 @@ pub const KEY_BYTES: usize = 16 << 10;
 
 /// What happens to an event from some point of a pipeline on, up to the next edges.
 pub type Step<T> = Arc<dyn Fn(T, &mut Emit<'_>) + Send + Sync>;
-
-/// What every producer of one stage packs with.
-#[derive(Clone)]
-pub struct Packing {
-    /// How many consumers it has.
-    pub consumers: usize,
-    /// Sends a reject on its way to the rejects sink.
-    pub reject: Step<Rejected>,
-    /// Whether rejects are kept in the job's state too.
-    pub keeps_rejects: bool,
-    /// Whether nothing after the first reject is passed on.
-    pub is_strict: bool,
-}
-
-/// Gathers one chunk's or one log entry's output into parcels.
-pub struct Packer {
-    packing: Packing,
-    writers: Vec<ParcelWriter>,
-    /// The writers that hold something.
-    open: Vec<usize>,
-    parcels: Vec<(usize, Parcel)>,
-    head: Parcel,
-    /// The position of the last reject.
-    last_rejected: String,
-    /// The events that are being folded, if a source's chunk may be.
-    pub folds: Option<Folds>,
-    /// Whether a part could not be encoded, so that the chunk must be packed again with none.
-    pub has_unpacked_part: bool,
-    /// Whether its event has no time, and is passed through the stages only to see if they drop it.
-    pub is_trial: bool,
-    /// What each writer starts with room for.
-    pub capacity: usize,
-    /// A parcel is closed once it holds this much.
-    pub parcel_bytes: usize,
-    /// The bytes packed since the last [`Packer::finish`].
-    pub bytes: usize,
-    /// The watermarks that a source has [raised](crate::edge::Raised) for some stages, by the index of each one's first
-    /// group.
-    pub raised: Vec<(usize, Timestamp)>,
-    /// A key group's own watermark, for its rejects.
-    pub(crate) watermark: Timestamp,
-    /// Any higher watermark before the chunk would have made an event late, or have shown in a kept reject.
-    pub least_deadline: Timestamp,
-    /// What became of the events.
-    pub tally: Tally,
-    /// What became of the latest ones, and the clock that new rejects are noted with.
-    pub activity: Activity,
-    pub(crate) clock: Timestamp,
-}
-
-impl Packer {
-    /// A packer for the split or stage that has this stream and name.
-    pub fn new(packing: Packing, stream: u64, origin: Key) -> Self {
-        Self {
-            writers: (0..packing.consumers).map(|_| ParcelWriter::default()).collect(),
-            packing,
-            open: Vec::new(),
-            parcels: Vec::new(),
-            head: Parcel { stream, origin, ..Parcel::default() },
-            last_rejected: String::new(),
-            folds: None,
-            has_unpacked_part: false,
-            is_trial: false,
-            capacity: 0,
-            parcel_bytes: usize::MAX,
-            bytes: 0,
-            raised: Vec::new(),
-            watermark: Timestamp::MIN,
-            least_deadline: Timestamp::MAX,
-            tally: Tally::default(),
-            activity: Activity::default(),
-            clock: Timestamp::MIN,
-        }
-    }
-
-    /// Sets the phase of what is packed next.
-    #[inline]
-    pub fn set_phase(&mut self, phase: Phase) {
-        if phase != self.head.phase {
-            self.close_all();
-            self.head.phase = phase;
-        }
-    }
-
-    /// Whether a strict job has met its reject.
-    #[inline]
-    pub fn is_halted(&self) -> bool {
-        self.packing.is_strict && !self.tally.examples.is_empty()
-    }
-
-    #[inline]
-    pub(crate) fn writer(&mut self, consumer: usize) -> &mut ParcelWriter {
-        let writer = &mut self.writers[consumer];
-        if writer.is_empty() {
-            *writer = ParcelWriter::with_capacity(self.capacity);
-            self.open.push(consumer);
-        }
-        writer
-    }
-
-    fn close(&mut self, consumer: usize) {
-        if !self.writers[consumer].is_empty() {
-            self.parcels.push((consumer, Parcel { records: self.writers[consumer].take(), ..self.head.clone() }));
-        }
-    }
-
-    fn close_all(&mut self) {
-        while let Some(consumer) = self.open.pop() {
-            self.close(consumer);
-        }
-    }
-
-    /// The parcels since the last call, each with its consumer's index.
-    pub fn finish(&mut self) -> Vec<(usize, Parcel)> {
-        self.folds.take().into_iter().for_each(|folds| folds.pack(self));
-        self.close_all();
-        // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.
-        (self.bytes, self.head.phase) = (0, Phase::default());
-        self.last_rejected.clear();
-        std::mem::take(&mut self.parcels)
-    }
-}
 
 /// One record or result on its way through the fused stages.
 pub struct Emit<'a> {

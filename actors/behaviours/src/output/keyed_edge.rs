@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use keyweir_behaviours::{Behaviour, Delivery};
 use keyweir_state::{Key, Timestamp, codec};
 
-use crate::emit::Emit;
+use super::Emit;
+use crate::{Behaviour, Delivery};
 
 /// Packs each event for its key's group.
 pub struct KeyedEdge<B> {

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hashbrown::HashTable;
-use keyweir_behaviours::Behaviour;
 use keyweir_state::{Key, Place, Timestamp, codec};
 
-use crate::emit::{Emit, Packer};
-use crate::keyed_edge::{KeyedEdge, consumer};
+use super::keyed_edge::consumer;
+use super::{Emit, KEY_BYTES, KeyedEdge, Packer};
+use crate::Behaviour;
 
 /// After this many keys, a chunk goes on being folded only if one in [`KEYS_PER_REPEAT`] has come again. That holds up
 /// to about 30,000 keys, above which even a long file's chunk gains little.
@@ -205,7 +205,7 @@ impl<B: Behaviour> Fold<B> {
     /// Says whether the event in hand is to go into the new part.
     #[inline(never)]
     fn add_part(&mut self, name: Name, key: &Key) -> bool {
-        if key.as_str().len() > crate::emit::KEY_BYTES {
+        if key.as_str().len() > KEY_BYTES {
             return false;
         }
         let Self { parts, firsts, hasher, .. } = self;

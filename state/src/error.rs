@@ -31,7 +31,7 @@ pub enum StoreError {
 
 impl StoreError {
     /// For a fault that was met without reading the file, and so is no proof of damage.
-    pub(super) fn unconfirmed(self) -> Self {
+    pub(crate) fn unconfirmed(self) -> Self {
         if let Self::Damaged(cause) = self { Self::Internal(cause) } else { self }
     }
 }

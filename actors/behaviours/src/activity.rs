@@ -20,7 +20,8 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub(crate) fn add_reject(&mut self, clock: Timestamp, reject: Rejected) {
+    /// Notes a reject, and forgets the oldest if there are too many.
+    pub fn add_reject(&mut self, clock: Timestamp, reject: Rejected) {
         if self.rejects.len() == RECENT_REJECTS {
             self.rejects.pop_front();
         }

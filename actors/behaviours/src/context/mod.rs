@@ -1,8 +1,13 @@
+mod effects;
+mod keyed_state;
+
 use keyweir_state::codec::Data;
 use keyweir_state::keyed::{Due, OWN_SLOT, StateError};
+use keyweir_state::parcel::Phase;
 use keyweir_state::{Key, Place, Timestamp};
 
-use crate::runner::{Effects, FIRST_PROMPT, KeyedState, Origin, Phase};
+pub use effects::{Effects, FIRST_PROMPT, Origin};
+pub(crate) use keyed_state::KeyedState;
 
 /// What a [`Behaviour`](crate::Behaviour) can see and do while it handles one event or timer of one key.
 pub struct Context<'a, State, Output> {

@@ -1,0 +1,47 @@
+//! The numbers and times that text spells, which aggregates and expressions both take in their place.
+
+use jiff::tz::Offset;
+use keyweir_state::{Decimal, DecimalError, Timestamp, Value};
+
+use crate::reject::{Reject, shorten};
+
+#[cold]
+pub(crate) fn is_not(value: &Value, wanted: &str) -> Reject {
+    Reject::new(format_args!("{} is not {wanted}", shorten(&value.to_json())))
+}
+
+#[inline]
+pub(crate) fn spelled_number(text: &str) -> Option<Decimal> {
+    Decimal::parse_bytes(text.trim_ascii().as_bytes()).ok()
+}
+
+/// RFC 3339, or the same without a zone or a time of day, which is then in UTC.
+pub(crate) fn literal_time(text: &str) -> Option<Timestamp> {
+    let text = text.trim_ascii();
+    if text.as_bytes().get(4) != Some(&b'-') {
+        return None;
+    }
+    let instant = text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse()?)).ok()?;
+    i64::try_from(instant.as_nanosecond()).ok().map(Timestamp::from_nanos)
+}
+
+#[inline]
+pub(crate) fn number(value: &Value) -> Result<Decimal, Reject> {
+    match value {
+        Value::Number(number) => Ok(*number),
+        Value::Text(text) => spelled_number(text).ok_or_else(|| not_a_number(value, text)),
+        other => Err(is_not(other, "a number")),
+    }
+}
+
+#[cold]
+fn not_a_number(value: &Value, text: &str) -> Reject {
+    let is_written_out = text.contains(|it: char| it.is_ascii_digit()) && !text.contains(char::is_alphabetic);
+    let advice = match Decimal::parse_bytes(text.trim_ascii().as_bytes()) {
+        Err(overflow @ DecimalError::Overflow) => format!(" ({overflow})"),
+        _ if literal_time(text).is_some() => " (it is a time; `to_unix` gives its seconds)".to_owned(),
+        _ if is_written_out => " (set decimal_mark on a CSV source, or take its marks out with `replace`)".to_owned(),
+        _ => String::new(),
+    };
+    is_not(value, &format!("a number{advice}"))
+}

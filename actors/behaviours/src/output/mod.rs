@@ -1,0 +1,11 @@
+//! The data path: from a source's record or a stage's result, through the fused stateless stages, into parcels.
+
+mod emit;
+mod folding;
+mod keyed_edge;
+mod packer;
+
+pub use emit::{Emit, KEY_BYTES, Step, Subject, position};
+pub use folding::Folds;
+pub use keyed_edge::KeyedEdge;
+pub use packer::{Packer, Packing};
