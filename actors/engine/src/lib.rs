@@ -3,29 +3,24 @@
 //! Describe a job as a [`Pipeline`], or load one from a [`JobFile`], and give it to a [`Node`]. With a state folder, the
 //! same program resumes after any crash; with a NATS server, the same program on several machines is a cluster.
 
-mod error;
+mod compiler;
+mod handle;
 pub mod harness;
-mod inbox;
 mod inspect;
 mod job;
 mod job_file;
 mod node;
 mod pipeline;
-mod plan;
-mod runtime;
+mod rejects;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
 mod snapshot;
-mod table_source;
+mod tables;
 
 pub use async_trait::async_trait;
-pub use error::{Error, ErrorKind};
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
-pub use job::{
-    GroupCopies, Job, JobStatus, KeptReject, Page, RecentReject, RejectPage, RulesChange, StageInfo, StageKind,
-    StageMetrics, Summary, Table,
-};
+pub use job::{GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageMetrics, Summary, Table};
 #[doc(hidden)]
 pub use job_file::Connectors;
 pub use job_file::{JobFile, JobFileError, Mistake, Permissions};
@@ -53,13 +48,14 @@ pub use keyweir_connectors::{
     Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
 };
 pub use keyweir_protocol::tally::Rejected;
+pub use keyweir_runtime::{Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;
 #[doc(hidden)]
 pub use keyweir_state::redo;
 pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
-pub use pipeline::{Input, Keyed, Pipeline, Stream, Windows};
-pub use runtime::health::{Inexact, Obstacle};
+pub use pipeline::{Input, Keyed, Pipeline, StageInfo, StageKind, Stream, Windows};
+pub use rejects::{KeptReject, RejectPage};
 pub use snapshot::SnapshotPolicy;
 
 /// Patterns over each key's history, for [`Keyed::rules`]: thresholds, streaks, sequences and absences.

@@ -3,15 +3,18 @@
 
 use std::sync::Arc;
 
+use keyweir_runtime::Threads;
+use keyweir_runtime::messages::Packet;
+use keyweir_runtime::network::unbundle;
 use keyweir_state::codec;
 use keyweir_state::store::{Disk, Store};
 
-pub use crate::runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
-pub use crate::runtime::records::{Subject, decode_record};
-pub use crate::runtime::start::Settings;
+pub use keyweir_runtime::Settings;
+pub use keyweir_runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
+pub use keyweir_runtime::records::{Subject, decode_record};
 
-use crate::node::Threads;
-use crate::runtime::network::{Packet, unbundle};
+use crate::compiler::FileCompiler;
+use crate::handle::Handle;
 use crate::{Error, Node};
 
 /// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
@@ -21,8 +24,9 @@ pub async fn start(
     connect: impl FnOnce(keyweir_state::StoreId) -> Environment,
 ) -> Result<Node, Error> {
     let store = Arc::new(Store::open(disk).map_err(|error| settings.store_error(&error))?);
-    let core = crate::runtime::start::start(settings, connect(store.id()), store).await?;
-    Ok(Node::new(core, Arc::new(Threads::current()), None))
+    let compiler = Arc::new(FileCompiler::default());
+    let core = keyweir_runtime::start(settings, connect(store.id()), store, compiler.clone()).await?;
+    Ok(Node(Handle::new(core, Arc::new(Threads::current()), compiler, None)))
 }
 
 /// Reads a message as a node does, for the fuzzer. It panics if a packet doesn't survive being sent on.

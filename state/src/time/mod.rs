@@ -1,6 +1,7 @@
 //! Instants, durations and calendars.
 
 mod grid;
+mod serial;
 mod span;
 mod ticks;
 mod timestamp;

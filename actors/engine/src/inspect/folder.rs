@@ -8,16 +8,14 @@ use keyweir_protocol::Tuning;
 use keyweir_protocol::entry::Entry;
 use keyweir_protocol::machine::{Fault, Machine, SinkMachine};
 use keyweir_protocol::replication::Promise;
+use keyweir_runtime::dataflow::{Kind, Recipe};
+use keyweir_runtime::records::{JobRecord, JobState};
+use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::store::{Store, StoredGroup, is_state_folder};
 use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
 
 use super::{Inspector, Origin};
-use crate::plan::{Kind, Plan, Recipe};
-use crate::runtime::format_1::open_folder;
-use crate::runtime::lock;
-use crate::runtime::membership::stored_jobs;
-use crate::runtime::records::{JobRecord, JobState};
 use crate::{Error, ErrorKind, JobFile, Pipeline, RejectPage};
 
 /// The state folder of a node that is stopped or has crashed. Reading it changes nothing in it.
@@ -164,7 +162,7 @@ impl std::fmt::Debug for StateFolder {
 
 pub(super) struct StoredJob {
     folder: StateFolder,
-    plan: Plan,
+    plan: Dataflow,
     /// The group that was last read, since one key's pages are read in turn.
     restored: Mutex<Option<(GroupId, Machine)>>,
 }

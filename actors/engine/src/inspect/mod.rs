@@ -8,14 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_behaviours::runner::{Finding, ListedEvent, Query};
+use keyweir_runtime::Dataflow;
+use keyweir_runtime::dataflow::Kind;
+use keyweir_runtime::messages::{Reply, Request};
 use keyweir_state::{AsKey, GroupId, JobId, Key, StageId, Timestamp};
 
 pub use folder::StateFolder;
 
 use self::folder::StoredJob;
-use crate::plan::{Kind, Plan};
-use crate::runtime::group::{Reply, Request};
-use crate::{Error, ErrorKind, Node};
+use crate::handle::Handle;
+use crate::{Error, ErrorKind};
 
 /// The most events in a page.
 const MAX_PAGE_EVENTS: usize = 10_000;
@@ -66,7 +68,7 @@ pub struct KeyHistory {
 
 #[derive(Clone)]
 enum Origin {
-    Cluster(Node),
+    Cluster(Handle),
     Folder(Arc<StoredJob>),
 }
 
@@ -99,7 +101,7 @@ pub struct Inspector {
 }
 
 /// The stage with this name or, with none, the job's only one. A table counts only if there is nothing else.
-fn find_stage(plan: &Plan, name: Option<&str>) -> Result<StageId, Error> {
+fn find_stage(plan: &Dataflow, name: Option<&str>) -> Result<StageId, Error> {
     let stages = || plan.stages().filter(|(_, stage)| matches!(stage.kind, Kind::Stage { .. }));
     let names: Vec<_> = stages().map(|(_, stage)| format!("`{}`", stage.name)).collect();
     let (job, names) = (&plan.name, names.join(", "));
@@ -121,13 +123,13 @@ fn find_stage(plan: &Plan, name: Option<&str>) -> Result<StageId, Error> {
 }
 
 impl Inspector {
-    fn new(origin: Origin, job: JobId, plan: &Plan, stage: Option<&str>) -> Result<Self, Error> {
+    fn new(origin: Origin, job: JobId, plan: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
         let id = find_stage(plan, stage)?;
         let stage = plan.stage(id);
         Ok(Self { origin, job: (job, plan.name.clone()), stage: (id, stage.name.clone()), groups: stage.groups })
     }
 
-    pub(crate) fn live(node: Node, job: JobId, plan: &Plan, stage: Option<&str>) -> Result<Self, Error> {
+    pub(crate) fn live(node: Handle, job: JobId, plan: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
         Self::new(Origin::Cluster(node), job, plan, stage)
     }
 

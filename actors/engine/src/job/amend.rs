@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyweir_protocol::edge::Amended;
+use keyweir_runtime::dataflow::Kind;
+use keyweir_runtime::messages::{Reply, Request};
+use keyweir_runtime::records::{Amendment, JobRecord, JobState};
+use keyweir_runtime::{PATIENCE, RunningJob};
 use keyweir_state::{GroupId, Timestamp};
 
 use super::{Job, JobStatus};
-use crate::plan::Kind;
-use crate::runtime::PATIENCE;
-use crate::runtime::group::{Reply, Request};
-use crate::runtime::records::{Amendment, JobRecord, JobState};
-use crate::runtime::running_job::RunningJob;
 use crate::{Error, ErrorKind, JobFile};
 
 /// The texts are part of one value of the registry, which must fit in a NATS message.
@@ -47,13 +46,13 @@ impl Job {
             return Err(conflict(format!("job `{name}` came from a program, not a job file; change it there")));
         };
         let job = self.unfinished()?;
-        let settings = &self.node.core().settings;
-        crate::node::check_changed(text, settings, &self.record)?;
+        let (core, compiler) = (self.node.core(), self.node.compiler());
+        compiler.compile_with(core, text, None, Some(&self.record))?;
         let refusal = |cause| conflict(format!("job `{name}` can't follow this change: {cause}"));
         JobFile::check_change(original, text).map_err(refusal)?;
-        let plan = crate::node::compile(text, settings, Some(&self.record))?;
+        let plan = compiler.compile_sent(core, text, Some(&self.record))?;
         plan.change_from(&self.record.identity).map_or(Ok(()), |change| Err(refusal(change)))?;
-        for (_, stage) in job.plan.stages() {
+        for (_, stage) in job.dataflow.stages() {
             if let Kind::Stage { check_rules: Some(check), .. } = &stage.kind {
                 check(text).map_err(|cause| refusal(format!("in {}, {cause}", stage.label())))?;
             }
@@ -72,7 +71,7 @@ impl Job {
         if self.record.file.is_some() {
             return Err(conflict(format!("job `{name}` came from a job file; update it with a changed one")));
         }
-        let found = job.plan.stages().find(|(_, planned)| planned.name == stage);
+        let found = job.dataflow.stages().find(|(_, planned)| planned.name == stage);
         let (id, planned) =
             found.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{name}` has no stage `{stage}`")))?;
         let Kind::Stage { check_rules: Some(check), .. } = &planned.kind else {
@@ -156,7 +155,7 @@ impl Job {
     async fn taken(&self, job: &RunningJob, version: u32) -> Result<Option<Option<Amended>>, Error> {
         let core = self.node.core();
         let has_rules = |group: &GroupId| {
-            version > 0 && matches!(job.plan.stage(group.stage).kind, Kind::Stage { check_rules: Some(_), .. })
+            version > 0 && matches!(job.dataflow.stage(group.stage).kind, Kind::Stage { check_rules: Some(_), .. })
         };
         let mut waiting: Vec<_> = self.record.group_ids().filter(has_rules).collect();
         let (deadline, mut latest) = (core.host.now() + PATIENCE, None);

@@ -29,7 +29,7 @@ impl Job {
         let view = self.node.core().view();
         let name = |store: StoreId| view.name(store);
         let copies = |group: GroupId| {
-            let stage = job.plan.stage(group.stage).name.clone();
+            let stage = job.dataflow.stage(group.stage).name.clone();
             let unplaced = GroupCopies { stage, index: group.index, ..GroupCopies::default() };
             let Some(assignment) = view.assignment(group) else { return unplaced };
             let others = |members: &[Member]| {

@@ -1,9 +1,7 @@
-use keyweir_connectors::Guarantee;
 use keyweir_protocol::tally::Tally;
 use keyweir_state::Timestamp;
 
-use crate::Rejected;
-use crate::plan::{Kind, Plan};
+use crate::{Rejected, StageInfo};
 
 /// What a job has done. The counts are part of its state, so a crash doesn't change them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,60 +97,6 @@ pub enum JobStatus {
 impl std::fmt::Display for JobStatus {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.pad(&format!("{self:?}").to_uppercase())
-    }
-}
-
-/// What a part of a job is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum StageKind {
-    /// A source, with the stateless stages after it.
-    Source,
-    /// A stage with state.
-    Stage,
-    /// A table.
-    Table,
-    /// A sink.
-    Sink,
-    /// The sink of the job's rejects.
-    Rejects,
-}
-
-/// A source, a stage with state, or a sink.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StageInfo {
-    /// A stage's own name, or `source 1`, `sink 1` and so on.
-    pub name: String,
-    /// What it is.
-    pub kind: StageKind,
-    /// What it promises, if it is a sink.
-    pub guarantee: Option<Guarantee>,
-    /// Its settings, in a line.
-    pub description: String,
-    /// The names of those that send to it.
-    pub inputs: Vec<String>,
-    /// How many groups it has.
-    pub groups: u32,
-}
-
-impl StageInfo {
-    pub(crate) fn of(plan: &Plan) -> Vec<Self> {
-        let info = |(id, stage): (_, &crate::plan::PlannedStage)| Self {
-            name: stage.name.clone(),
-            kind: match &stage.kind {
-                Kind::Source { .. } => StageKind::Source,
-                Kind::Stage { table: None, .. } => StageKind::Stage,
-                Kind::Stage { .. } => StageKind::Table,
-                Kind::Sink { .. } if plan.is_rejects(id) => StageKind::Rejects,
-                Kind::Sink { .. } => StageKind::Sink,
-            },
-            guarantee: if let Kind::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
-            description: stage.description.clone(),
-            inputs: stage.inputs.iter().map(|input| plan.stage(*input).name.clone()).collect(),
-            groups: stage.groups,
-        };
-        plan.stages().map(info).collect()
     }
 }
 

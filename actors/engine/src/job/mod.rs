@@ -11,20 +11,19 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyweir_protocol::activity::Activity;
+use keyweir_runtime::RunningJob;
+use keyweir_runtime::inbox::MAX_REQUEST_BYTES;
+use keyweir_runtime::messages::{GroupStatus, Reply, Request};
+use keyweir_runtime::records::{JobRecord, JobState, View};
 use keyweir_state::{GroupId, Key, Timestamp};
 
 pub use amend::RulesChange;
 pub use groups::GroupCopies;
-pub use info::{JobStatus, RecentReject, StageInfo, StageKind, StageMetrics, Summary};
-pub use rejects::{KeptReject, RejectPage};
-pub(crate) use table::TableAddress;
+pub use info::{JobStatus, RecentReject, StageMetrics, Summary};
 pub use table::{Page, Table};
 
-use crate::inbox::MAX_REQUEST_BYTES;
-use crate::runtime::group::{GroupStatus, Reply, Request};
-use crate::runtime::records::{JobRecord, JobState, View};
-use crate::runtime::running_job::RunningJob;
-use crate::{Error, ErrorKind, Inexact, Inspector, Node, Obstacle};
+use crate::handle::Handle;
+use crate::{Error, ErrorKind, Inexact, Inspector, Obstacle, StageInfo};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -33,13 +32,13 @@ const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 /// A job that was submitted. It is a cheap handle, which keeps its node running.
 #[derive(Clone)]
 pub struct Job {
-    node: Node,
+    node: Handle,
     /// As it was when the handle was made. Only what never changes is taken from here.
     record: Arc<JobRecord>,
 }
 
 impl Job {
-    pub(crate) fn new(node: Node, record: Arc<JobRecord>) -> Self {
+    pub(crate) fn new(node: Handle, record: Arc<JobRecord>) -> Self {
         Self { node, record }
     }
 
@@ -184,13 +183,13 @@ impl Job {
                 stage,
             }
         };
-        Ok(job.plan.stages().zip(StageInfo::of(&job.plan)).map(metrics).collect())
+        Ok(job.dataflow.stages().zip(StageInfo::of(&job.dataflow)).map(metrics).collect())
     }
 
     /// Reads the keys of the stage or table with this name: their state, and their history. With `None`, it is the job's
     /// only stage with state. Reads go to each key's primary, and see all that it committed before they began.
     pub fn inspect<'a>(&self, stage: impl Into<Option<&'a str>>) -> Result<Inspector, Error> {
-        Inspector::live(self.node.clone(), self.record.id, &self.running()?.plan, stage.into())
+        Inspector::live(self.node.clone(), self.record.id, &self.running()?.dataflow, stage.into())
     }
 
     async fn set_state(&self, state: JobState) -> Result<(), Error> {
@@ -230,7 +229,7 @@ impl Job {
     /// The encoding that the format of its [inbox](crate::Pipeline::inbox) states, to decode bytes with before they are
     /// [sent](Job::send).
     pub fn inbox_encoding(&self) -> Result<crate::format::TextEncoding, Error> {
-        Ok(self.running()?.plan.options.inbox_encoding)
+        Ok(self.running()?.dataflow.options.inbox_encoding)
     }
 
     /// Adds the records in `text`, at most 4 MiB, to the job's [inbox](crate::Pipeline::inbox), and returns once they
@@ -240,7 +239,7 @@ impl Job {
     /// to any node within 24 hours, adds them only if they weren't. That key with other text is a `Conflict`.
     pub async fn send(&self, text: &str, idempotency_key: Option<&str>) -> Result<(), Error> {
         let (core, job, name) = (self.node.core(), self.running()?, self.name());
-        let inbox = job.plan.stages().find(|(_, stage)| stage.is_inbox());
+        let inbox = job.dataflow.stages().find(|(_, stage)| stage.is_inbox());
         let (stage, _) = inbox
             .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{name}` has no source that takes events")))?;
         if text.len() > MAX_REQUEST_BYTES {

@@ -1,8 +1,8 @@
 use futures_util::future::{join_all, try_join_all};
+use keyweir_runtime::PATIENCE;
+use keyweir_runtime::messages::Request;
 
 use super::Job;
-use crate::runtime::PATIENCE;
-use crate::runtime::group::Request;
 use crate::{Error, JobStatus};
 
 impl Job {

@@ -1,15 +1,12 @@
 use futures_util::future::try_join_all;
+use keyweir_runtime::messages::{Reply, Request};
 use keyweir_state::codec::{self, Data};
-use keyweir_state::{AsKey, GroupId, Key, StageId};
+use keyweir_state::{AsKey, GroupId, Key};
 
 use super::Job;
-use crate::pipeline::TableState;
-use crate::plan::{Kind, Render};
-use crate::runtime::Core;
-use crate::runtime::group::{Reply, Request};
-use crate::runtime::records::JobRecord;
-use crate::runtime::running_job::RunningJob;
-use crate::{Error, ErrorKind, Node};
+use crate::handle::Handle;
+use crate::tables::{TableAddress, TableState};
+use crate::{Error, ErrorKind};
 
 /// The most rows in a page.
 const MAX_PAGE_ROWS: usize = 10_000;
@@ -18,8 +15,8 @@ const MAX_PAGE_ROWS: usize = 10_000;
 /// event that the key's group committed before it began.
 #[derive(Clone, Debug)]
 pub struct Table {
-    node: Node,
-    at: TableAddress,
+    pub(crate) node: Handle,
+    pub(crate) at: TableAddress,
 }
 
 /// Some rows of a [`Table`], in the order of their keys.
@@ -37,58 +34,6 @@ impl Job {
     pub fn table(&self, name: &str) -> Result<Table, Error> {
         let table = TableAddress::in_job(&*self.running()?, name).map(|at| Table { node: self.node.clone(), at });
         table.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{}` has no table {name:?}", self.name())))
-    }
-}
-
-impl Node {
-    /// The table with this name, in whichever job has one. If several have, say which as `job.table`.
-    pub fn table(&self, name: &str) -> Result<Table, Error> {
-        Ok(Table { node: self.clone(), at: TableAddress::find(self.core(), name)? })
-    }
-}
-
-/// Where a table's rows are, and how they are written.
-#[derive(Clone, Debug)]
-pub(crate) struct TableAddress {
-    pub first: GroupId,
-    pub groups: u32,
-    render: Render,
-}
-
-impl TableAddress {
-    pub fn of(job: &RunningJob, stage: StageId) -> Option<Self> {
-        let planned = job.plan.stage(stage);
-        let Kind::Stage { table: Some(render), .. } = planned.kind else { return None };
-        Some(Self { first: GroupId { job: job.id, stage, index: 0 }, groups: planned.groups, render })
-    }
-
-    fn in_job(job: &RunningJob, name: &str) -> Option<Self> {
-        job.plan.stages().filter(|(_, planned)| planned.name == name).find_map(|(stage, _)| Self::of(job, stage))
-    }
-
-    /// See [`Node::table`].
-    pub fn find(core: &Core, name: &str) -> Result<Self, Error> {
-        let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
-        let in_job = |record: &JobRecord| {
-            let (job, unqualified) = (core.job(record.id)?, name.strip_prefix(&format!("{}.", record.name)));
-            Self::in_job(&job, name).or_else(|| Self::in_job(&job, unqualified?))
-        };
-        let mut tables: Vec<_> = jobs.iter().filter_map(|job| Some((&job.name, in_job(job)?))).collect();
-        if let [(first, _), (second, _), ..] = tables[..] {
-            let message =
-                format!("jobs `{first}` and `{second}` both have a table {name:?}; say which, as `{first}.{name}`");
-            return Err(Error::new(ErrorKind::Conflict, message));
-        }
-        tables
-            .pop()
-            .map(|(_, table)| table)
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no table {name:?}")))
-    }
-
-    /// The row in a key's stored state.
-    pub fn json(&self, state: &[u8]) -> Result<String, Error> {
-        (self.render)(state)
-            .map_err(|cause| Error::new(ErrorKind::Failed, format!("a row can't be written as JSON: {cause}")))
     }
 }
 

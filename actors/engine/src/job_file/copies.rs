@@ -1,9 +1,9 @@
 //! The keys `copies` and `min_copies`.
 
-use super::JobFile;
+use keyweir_plan::Copies;
+
 use super::error::Faults;
 use super::section::Section;
-use crate::plan::Copies;
 
 pub(super) fn read(top: &Section<'_>) -> Result<Copies, Faults> {
     let mut copies = Copies::default();
@@ -18,11 +18,4 @@ pub(super) fn read(top: &Section<'_>) -> Result<Copies, Faults> {
         copies.stated_least = Some(least.value);
     }
     Ok(copies)
-}
-
-impl JobFile {
-    /// What a job file that was accepted asks for, with today's defaults for what it leaves out.
-    pub(crate) fn copies(text: &str) -> Option<Copies> {
-        read(&Section::top(&super::change::parse(text).ok()?)).ok()
-    }
 }

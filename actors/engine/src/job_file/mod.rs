@@ -42,13 +42,13 @@ use std::path::Path;
 pub use connectors::Connectors;
 pub use error::{JobFileError, Mistake};
 use keyweir_connectors::format::tidy_lines;
+use keyweir_runtime::dataflow::Recipe;
 use paths::Paths;
 use permissions::Access;
 pub use permissions::Permissions;
 pub(crate) use permissions::Trust;
 
 use crate::Pipeline;
-use crate::plan::Recipe;
 
 /// The text is stored as a part of one value of the registry, which must fit in a NATS message.
 const MAX_RECIPE_BYTES: usize = 128 << 10;

@@ -44,7 +44,7 @@ fn policy(top: &Section<'_>) -> Result<SnapshotPolicy, Faults> {
     }
     if let Some(schedule) = section.text("cron")? {
         policy = policy.cron(&schedule);
-        policy.check().map_err(|mistake| schedule.fault(mistake))?;
+        policy.0.check().map_err(|mistake| schedule.fault(mistake))?;
     }
     Ok(if section.flag("on_rule")? { policy.on_rule() } else { policy })
 }

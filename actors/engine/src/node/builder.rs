@@ -4,14 +4,15 @@ use std::time::Duration;
 
 #[cfg(feature = "nats")]
 use keyweir_bus::nats::NatsOptions;
+use keyweir_runtime::environment::{Cluster, Environment, RealHost};
+use keyweir_runtime::{Settings, Threads, open_folder, repair, start};
 use keyweir_state::store::{self, Disk, MemoryDisk, Store};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
 
-use super::{InProcessCluster, Node, Threads, repair};
-use crate::runtime::environment::{Cluster, Environment, RealHost};
-use crate::runtime::format_1::open_folder;
-use crate::runtime::start::{Settings, start};
+use super::{InProcessCluster, Node};
+use crate::compiler::FileCompiler;
+use crate::handle::Handle;
 use crate::{Error, Permissions};
 
 /// Heartbeats go six times in each time-out, and a disk's ordinary pauses must not look like death.
@@ -30,6 +31,7 @@ enum Storage {
 #[must_use = "a builder does nothing until `open`"]
 pub struct NodeBuilder {
     settings: Settings,
+    compiler: FileCompiler,
     storage: Storage,
     in_process: Option<InProcessCluster>,
     #[cfg(feature = "nats")]
@@ -90,13 +92,13 @@ impl NodeBuilder {
 
     /// The folder inside which the jobs of [`Node::submit_file`] may read and write. Without it they have no files.
     pub fn files(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.settings.files = Some(folder.into());
+        self.compiler.files = Some(folder.into());
         self
     }
 
     /// What the jobs of [`Node::submit_file`] may do with this machine's secrets. Without it they get none.
     pub fn permissions(mut self, permissions: Permissions) -> Self {
-        self.settings.permissions = permissions;
+        self.compiler.permissions = permissions;
         self
     }
 
@@ -118,6 +120,8 @@ impl NodeBuilder {
     /// A member of a cluster waits here for as long as NATS can't be reached.
     pub async fn open(mut self) -> Result<Node, Error> {
         let threads = Arc::new(self.prepare()?);
+        let compiler = Arc::new(self.compiler.clone());
+        let given = compiler.clone();
         let opening = threads.run(async move {
             let (store, folder) = match &self.storage {
                 Storage::Folder(folder) if self.is_in_cluster() => (self.open_or_replace_store(folder).await?, None),
@@ -128,7 +132,7 @@ impl NodeBuilder {
             let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
             let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };
             let shared_folder = self.settings.folder.clone().filter(|_| environment.cluster.is_some());
-            let started = start(self.settings, environment, store.clone()).await;
+            let started = start(self.settings, environment, store.clone(), given).await;
             // A large store isn't checked whole, so the next opening would not see this.
             if let (Err(_), Some(shared_folder), Some(cause)) = (&started, shared_folder, store.damage()) {
                 _ = store::note_damage(&shared_folder, cause);
@@ -136,7 +140,7 @@ impl NodeBuilder {
             Ok((started?, folder))
         });
         let (core, folder) = opening.await?;
-        Ok(Node::new(core, threads, folder))
+        Ok(Node(Handle::new(core, threads, compiler, folder)))
     }
 
     fn prepare(&mut self) -> Result<Threads, Error> {

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use keyweir_protocol::assignment::Assignment;
+use keyweir_runtime::messages::{Packet, Reply, Request};
+use keyweir_runtime::records::{JobRecord, Subject, View};
+use keyweir_runtime::{PATIENCE, ToSupervisor, lock};
 use keyweir_state::{GroupId, StoreId};
 
 use super::Node;
-use crate::runtime::group::{Reply, Request};
-use crate::runtime::network::Packet;
-use crate::runtime::records::{JobRecord, Subject, View};
-use crate::runtime::supervisor::ToSupervisor;
-use crate::runtime::{PATIENCE, lock};
 use crate::{Error, ErrorKind, Job};
 
 /// A cluster, as one node sees it.

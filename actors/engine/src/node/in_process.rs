@@ -3,9 +3,8 @@ use std::sync::mpsc::sync_channel;
 
 use bytes::Bytes;
 use keyweir_bus::{Bus, LocalBus, LocalHub, LocalRegistry, Receiver};
+use keyweir_runtime::environment::Cluster;
 use keyweir_state::StoreId;
-
-use crate::runtime::environment::Cluster;
 
 /// How many bundles may wait for a node. Credit keeps them far fewer, and the protocol resends any that are dropped.
 const WAITING_BUNDLES: usize = 4096;

@@ -1,51 +1,35 @@
 mod builder;
 mod cluster;
 mod in_process;
-mod repair;
 mod submit;
-mod threads;
-mod verify;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tempfile::TempDir;
+use keyweir_runtime::Core;
+use keyweir_runtime::records::JobRecord;
 
 pub use builder::NodeBuilder;
 pub use cluster::{ClusterStatus, NodeStatus};
 pub use in_process::InProcessCluster;
-pub(crate) use submit::{check_changed, compile};
-pub(crate) use threads::Threads;
 
-use crate::runtime::Core;
-use crate::runtime::records::JobRecord;
-use crate::{Error, ErrorKind, Job, Pipeline};
+use crate::handle::Handle;
+use crate::tables::TableAddress;
+use crate::{Error, ErrorKind, Job, Pipeline, Table};
 
 /// How long a stopping node waits for a write that its destination isn't taking.
 const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(2);
-
-struct Parts {
-    core: Arc<Core>,
-    threads: Arc<Threads>,
-    /// Removed last, when the store has been closed.
-    _folder: Option<TempDir>,
-}
-
-impl Drop for Parts {
-    fn drop(&mut self) {
-        self.core.halt(Error::stopped());
-        self.core.store.close();
-    }
-}
 
 /// Runs jobs, alone or as a member of a cluster.
 ///
 /// It is a cheap handle. The node runs until [`Node::stop`], or until it and its [`Job`]s are all dropped, which is as
 /// safe as a crash.
 #[derive(Clone)]
-pub struct Node(Arc<Parts>);
+pub struct Node(pub(crate) Handle);
 
 /// What [`Node::submit_file`] gives.
 #[derive(Debug)]
@@ -73,12 +57,8 @@ impl Node {
         Self::builder().open().await
     }
 
-    pub(crate) fn new(core: Arc<Core>, threads: Arc<Threads>, folder: Option<TempDir>) -> Self {
-        Self(Arc::new(Parts { core, threads, _folder: folder }))
-    }
-
     pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.0.core
+        self.0.core()
     }
 
     /// Runs a job, or resumes it if there is one of its name, even one that failed.
@@ -86,8 +66,9 @@ impl Node {
     /// A job that has finished does nothing more. One that differs from the stored job of its name, or whose input has
     /// changed, is refused with what changed, and the state is left as it was.
     pub async fn submit(&self, pipeline: Pipeline) -> Result<Job, Error> {
-        let plan = pipeline.into_plan()?;
-        let (record, _) = self.0.threads.run(submit::submit(self.core().clone(), plan, None)).await?;
+        let plan = pipeline.running_on(self.core()).into_plan()?;
+        let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), plan, None);
+        let (record, _) = self.0.threads().run(submitting).await?;
         Ok(self.job_of(&record))
     }
 
@@ -97,14 +78,19 @@ impl Node {
     /// lie inside [`NodeBuilder::files`], and it has only the secrets of [`NodeBuilder::permissions`].
     pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
         let stored = self.core().view().live_jobs().find(|job| job.current_file() == Some(text)).cloned();
-        let plan = compile(text, &self.core().settings, stored.as_deref())?;
-        let (record, is_new) =
-            self.0.threads.run(submit::submit(self.core().clone(), plan, Some(text.to_owned()))).await?;
+        let plan = self.0.compiler().compile_sent(self.core(), text, stored.as_deref())?;
+        let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), plan, Some(text.to_owned()));
+        let (record, is_new) = self.0.threads().run(submitting).await?;
         Ok(Submitted { job: self.job_of(&record), is_new })
     }
 
+    /// The table with this name, in whichever job has one. If several have, say which as `job.table`.
+    pub fn table(&self, name: &str) -> Result<Table, Error> {
+        Ok(Table { node: self.0.clone(), at: TableAddress::find(self.core(), name)? })
+    }
+
     fn job_of(&self, record: &Arc<JobRecord>) -> Job {
-        Job::new(self.clone(), record.clone())
+        Job::new(self.0.clone(), record.clone())
     }
 
     /// The cluster's jobs, by name. A cancelled one is there until its name is used again.
@@ -151,6 +137,6 @@ impl Node {
 
 impl std::fmt::Debug for Node {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Node({})", self.core().settings.name)
+        self.0.fmt(formatter)
     }
 }

@@ -2,57 +2,22 @@
 
 use std::sync::Arc;
 
+use keyweir_runtime::dataflow::Kind;
+use keyweir_runtime::records::{JobRecord, JobState};
+use keyweir_runtime::{Core, Dataflow, PATIENCE, RunningJob, ToSupervisor, verify_ends};
 use keyweir_state::JobId;
 
-use super::verify::verify_ends;
+use crate::compiler::FileCompiler;
 use crate::job_file::Trust;
-use crate::plan::{Kind, Plan};
-use crate::runtime::records::{JobRecord, JobState};
-use crate::runtime::running_job::RunningJob;
-use crate::runtime::start::Settings;
-use crate::runtime::supervisor::ToSupervisor;
-use crate::runtime::{Core, PATIENCE};
-use crate::{Error, ErrorKind, JobFile, JobFileError};
-
-/// The plan of a job file that was sent to a node. If it is the file of a `stored` job, it has the stages that the job
-/// began with.
-pub(crate) fn compile(text: &str, settings: &Settings, stored: Option<&JobRecord>) -> Result<Plan, Error> {
-    compile_with(text, stored.and_then(|job| job.file.as_deref()), settings, stored)
-}
-
-/// Refuses a changed file for a `stored` job, if it is wrong by itself.
-pub(crate) fn check_changed(text: &str, settings: &Settings, stored: &JobRecord) -> Result<(), Error> {
-    compile_with(text, None, settings, Some(stored)).map(drop)
-}
-
-fn compile_with(
-    text: &str,
-    first: Option<&str>,
-    settings: &Settings,
-    stored: Option<&JobRecord>,
-) -> Result<Plan, Error> {
-    // Whoever may update a job must not be able to send a trusted one's secrets elsewhere.
-    let is_unmoved = |job: &&JobRecord| job.file.as_ref().is_some_and(|file| !JobFile::connections_differ(file, text));
-    let id = stored.filter(is_unmoved).map(|job| job.id);
-    let is_trusted = id.is_some_and(|id| settings.permissions.trusts_job(&id.to_string()));
-    let job = parse(text, first, settings, if is_trusted { Trust::Owner } else { Trust::Submitted });
-    let refusal = |error| match id.map(|id| (id, parse(text, first, settings, Trust::Owner))) {
-        None => Error::invalid(error),
-        Some((_, Err(error))) => Error::invalid(error),
-        Some((id, Ok(_))) => Error::invalid(format!(
-            "{error}\nThe stored job keeps its state. If no other setting permits this, start each node with \
-             --trusted-jobs {id}, which gives this one job every secret that it names"
-        )),
-    };
-    Ok(Plan { file: Some(text.to_owned()), ..job.map_err(refusal)?.into_pipeline().into_plan()? })
-}
-
-fn parse(text: &str, first: Option<&str>, settings: &Settings, trust: Trust) -> Result<JobFile, JobFileError> {
-    JobFile::parse_sent(text, first, settings.files.as_deref(), trust, &settings.permissions)
-}
+use crate::{Error, ErrorKind};
 
 /// Returns the job's record, and whether this call made it.
-pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) -> Result<(Arc<JobRecord>, bool), Error> {
+pub(super) async fn submit(
+    core: Arc<Core>,
+    compiler: Arc<FileCompiler>,
+    plan: Dataflow,
+    file: Option<String>,
+) -> Result<(Arc<JobRecord>, bool), Error> {
     // Until the registry is trusted, a job may exist unseen. A program waits for that as it waits for NATS.
     let trusted = core.until(|view| view.awaited.is_none().then_some(()));
     let trusted = if file.is_some() { core.within(PATIENCE, trusted).await } else { Some(trusted.await) };
@@ -83,7 +48,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     }
     plan.options.keeps_rejects = !core.settings.is_single_job || core.settings.folder.is_some();
     if let (None, Some(file)) = (stored, &file) {
-        check_files_are_free(&core, file, &jobs)?;
+        check_files_are_free(&core, &compiler, file, &jobs)?;
     }
     let new = JobRecord {
         id: JobId(core.random()),
@@ -101,7 +66,6 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         amendment: Arc::default(),
         has_lost_results: false,
     };
-    plan.options.node.join(&core);
     let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), plan, true);
     // In a cluster this node's copies may be stale, so a job that exists is checked by its primaries as they start.
     if stored.is_none() || core.is_alone && core.job(job.id).is_none() {
@@ -112,7 +76,7 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
         let Some(current) = current.filter(|current| current.state != JobState::Cancelled) else {
             return Ok(Some(new.clone()));
         };
-        compare(&core, &job.plan, new.file.as_deref(), current)?;
+        compare(&core, &job.dataflow, new.file.as_deref(), current)?;
         let is_retry = new.file.is_none() && matches!(current.state, JobState::Failed(_));
         let state = if is_retry { JobState::Running } else { current.state.clone() };
         Ok(Some(JobRecord {
@@ -126,13 +90,13 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
     };
     let record = core.change_job(&new.name, change).await?;
     if record.id != job.id {
-        job = RunningJob::new(record.id, job.plan, true);
+        job = RunningJob::new(record.id, job.dataflow, true);
     }
     job.is_home = core.is_alone || record.home == core.settings.name;
-    let has_table = job.plan.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
+    let has_table = job.dataflow.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
     let has_rejects = |group| core.view().assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0);
     let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
-    if is_readable || job.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
+    if is_readable || job.dataflow.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
         core.tell(ToSupervisor::Attach(Arc::new(job)));
         core.until(|view| {
             (core.job(record.id).is_some() || view.live_jobs().all(|it| it.id != record.id)).then_some(())
@@ -144,10 +108,15 @@ pub(super) async fn submit(core: Arc<Core>, plan: Plan, file: Option<String>) ->
 }
 
 /// Refuses a new job file that would write a file which an unfinished job of this node reads or writes.
-fn check_files_are_free(core: &Core, text: &str, jobs: &[Arc<JobRecord>]) -> Result<(), Error> {
+fn check_files_are_free(
+    core: &Core,
+    compiler: &FileCompiler,
+    text: &str,
+    jobs: &[Arc<JobRecord>],
+) -> Result<(), Error> {
     // A job that waits for a permission still has its files.
-    let parse = |text| parse(text, None, &core.settings, Trust::Owner).ok();
-    let Some(new) = core.settings.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
+    let parse = |text| compiler.parse(text, None, Trust::Owner).ok();
+    let Some(new) = compiler.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
     let is_here = |job: &&Arc<JobRecord>| core.is_alone || job.home == core.settings.name;
     for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {
         if job.file.as_deref().and_then(parse).is_some_and(|other| new.overwrites(&other)) {
@@ -158,7 +127,7 @@ fn check_files_are_free(core: &Core, text: &str, jobs: &[Arc<JobRecord>]) -> Res
     Ok(())
 }
 
-fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {
+fn compare(core: &Core, plan: &Dataflow, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {
     let is_other_file = file.is_some() && file != stored.file.as_deref();
     let change =
         plan.change_from(&stored.identity).or_else(|| is_other_file.then(|| "its job file differs".to_owned()));

@@ -1,4 +1,4 @@
-//! A pipeline while it is being described, and how it becomes a [`Plan`].
+//! A pipeline while it is being described, and how it becomes a [`Dataflow`].
 //!
 //! Users write from source to sink, but a fused step must hold the step after it, and an edge must know where its
 //! consumer's groups are. So each operator records a [`Wire`], which makes its step once the whole graph is known.
@@ -12,11 +12,13 @@ use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::Sink;
 use keyweir_protocol::edge::Wants;
 use keyweir_protocol::tally::Rejected;
+use keyweir_runtime::Dataflow;
+use keyweir_runtime::dataflow::{Discard, ErasedSink, Kind, Options, PlannedStage};
 use keyweir_state::StageId;
 
 use crate::Error;
-use crate::plan::{Discard, ErasedSink, Kind, Options, Plan, PlannedStage};
-pub(super) use crate::runtime::lock;
+use crate::tables::NodeLink;
+pub(super) use keyweir_runtime::lock;
 
 /// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
 const MAX_KEY_GROUPS: u32 = 4096;
@@ -84,10 +86,11 @@ type EncodeReject = Arc<dyn Fn(&Rejected, &mut Vec<u8>) -> Result<(), String> + 
 pub(super) struct Draft {
     pub name: String,
     pub options: Options,
+    pub node: NodeLink,
     pub identity: Vec<(String, String)>,
     pub nodes: Vec<DraftNode>,
     pub mistakes: Vec<String>,
-    /// See [`Plan::refusal`].
+    /// See [`Dataflow::refusal`].
     pub refusal: Option<String>,
     rejects: (DraftNode, EncodeReject),
 }
@@ -122,11 +125,11 @@ impl Draft {
             inbox_encoding: Default::default(),
             snapshot: Arc::default(),
             recipe: None,
-            node: Default::default(),
         };
         Self {
             name,
             options,
+            node: NodeLink::default(),
             identity: Vec::new(),
             nodes: Vec::new(),
             mistakes: Vec::new(),
@@ -185,7 +188,7 @@ impl Draft {
         })
     }
 
-    pub fn into_plan(self) -> Result<Plan, Error> {
+    pub fn into_plan(self) -> Result<Dataflow, Error> {
         let wrong =
             |mistake: &String| Error::invalid(format!("job `{}` is wrong: {mistake}", self.name.escape_debug()));
         self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
@@ -256,6 +259,6 @@ impl Draft {
                 format!("{}, to {} groups", inputs.join(", "), stage.groups),
             ));
         }
-        Ok(Plan { name, options, identity, stages, refusal, file: None })
+        Ok(Dataflow { name, options, identity, stages, refusal, file: None })
     }
 }

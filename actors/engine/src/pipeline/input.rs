@@ -5,12 +5,12 @@ use std::time::Duration;
 use keyweir_behaviours::Reject;
 use keyweir_connectors::Source;
 use keyweir_protocol::machine::Timing;
+use keyweir_runtime::dataflow::{ErasedSource, Kind, Stamp};
 use keyweir_state::{Span, Timestamp};
 
 use super::Stream;
 use super::draft::{DraftNode, Role, Shared, Socket, lock};
 use super::stream::Tap;
-use crate::plan::{ErasedSource, Kind, Stamp};
 
 /// A source whose events have no time yet. Say where it comes from, and you have a [`Stream`].
 #[must_use = "choose a time with `event_time`, `source_time` or `arrival_time`"]

@@ -5,13 +5,13 @@ use keyweir_behaviours::output::KeyedEdge;
 use keyweir_behaviours::runner::{Revise, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_protocol::machine::StageMachine;
+use keyweir_runtime::dataflow::{Kind, Render};
 use keyweir_state::Key;
 use keyweir_state::codec::Data;
 
 use super::Stream;
 use super::draft::{DraftNode, Node, Role, Socket, lock};
 use super::stream::Tap;
-use crate::plan::{Kind, Render};
 
 /// A [`Stream`] whose events have keys, ready for a stage with state.
 #[must_use = "a stream does nothing until it reaches a sink or a table"]

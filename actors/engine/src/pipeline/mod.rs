@@ -1,6 +1,7 @@
 //! The typed builder of jobs.
 
 mod draft;
+mod info;
 mod input;
 mod keyed;
 mod operators;
@@ -15,18 +16,19 @@ use std::time::Duration;
 
 use keyweir_connectors::format::Format;
 use keyweir_connectors::{Sink, Source};
+use keyweir_runtime::dataflow::Recipe;
+use keyweir_runtime::inbox::Inbox;
+use keyweir_runtime::{Core, Dataflow};
 
+pub use info::{StageInfo, StageKind};
 pub use input::Input;
 pub use keyed::Keyed;
 pub use operators::Windows;
 pub use stream::Stream;
-pub(crate) use table::TableState;
 
 use self::draft::{Draft, Shared, lock};
-use crate::inbox::Inbox;
-use crate::plan::{Plan, Recipe};
-use crate::table_source::TableSource;
-use crate::{Error, Rejected, SnapshotPolicy, StageInfo};
+use crate::tables::TableSource;
+use crate::{Error, Rejected, SnapshotPolicy};
 
 /// A job: sources, stages and sinks. It is only a plan until a [`Node`](crate::Node) is given it.
 ///
@@ -97,13 +99,18 @@ impl Pipeline {
 
     /// When its groups take snapshots. It may differ when a job is resumed.
     pub fn snapshot(self, policy: SnapshotPolicy) -> Self {
-        self.with(|draft| draft.options.snapshot = Arc::new(policy))
+        self.with(|draft| draft.options.snapshot = Arc::new(policy.0))
     }
 
     /// Stores `text` with the job, so that its program can build the same stages again to read a stopped folder.
     #[doc(hidden)]
     pub fn recipe(self, text: String) -> Self {
         self.made_from(Recipe::Program(text))
+    }
+
+    /// Lets its table sources find their tables.
+    pub(crate) fn running_on(self, core: &Arc<Core>) -> Self {
+        self.with(|draft| draft.node.join(core))
     }
 
     pub(crate) fn made_from(self, recipe: Recipe) -> Self {
@@ -174,7 +181,7 @@ impl Pipeline {
     /// # Ok(()) }
     /// ```
     pub fn read_table<F: Format>(&self, name: &str, format: F) -> Input<F::Event> {
-        let node = lock(&self.draft).options.node.clone();
+        let node = lock(&self.draft).node.clone();
         self.read(TableSource::new(node, name, format))
     }
 
@@ -184,7 +191,7 @@ impl Pipeline {
         plan.refusal.take().map_or_else(|| Ok(StageInfo::of(&plan)), Err)
     }
 
-    pub(crate) fn into_plan(self) -> Result<Plan, Error> {
+    pub(crate) fn into_plan(self) -> Result<Dataflow, Error> {
         let draft = std::mem::replace(&mut *lock(&self.draft), Draft::new(String::new()));
         let plan = draft.into_plan()?;
         if plan.stages.iter().filter(|stage| stage.is_inbox()).count() > 1 {

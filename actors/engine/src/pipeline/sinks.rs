@@ -5,11 +5,11 @@ use bytes::Bytes;
 use keyweir_behaviours::output::Step;
 use keyweir_behaviours::{Behaviour, Context, Reject, Settings};
 use keyweir_connectors::Sink;
+use keyweir_runtime::dataflow::{ErasedSink, Kind};
 use keyweir_state::Timestamp;
 
 use super::Stream;
 use super::draft::{DraftNode, Role, lock};
-use crate::plan::{ErasedSink, Kind};
 
 impl<T: Send + 'static> Stream<T> {
     /// Ends the stream in a sink. Results reach it by time, then stage, then key; a source's own records, in the order

@@ -11,9 +11,7 @@ use keyweir_state::{Place, Span, Value, redo};
 use super::draft::{Role, lock};
 use super::stream::Tap;
 use super::{Keyed, Stream};
-
-/// A key's latest event, after its place and the number of the change that it made in its group.
-pub(crate) type TableState<T> = Option<(Place, u64, T)>;
+use crate::tables::TableState;
 
 impl<T: Data> Keyed<T> {
     /// Ends the stream in a table of each key's latest event, which can be read while the job runs. The latest is the

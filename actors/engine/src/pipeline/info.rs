@@ -1,0 +1,57 @@
+use keyweir_connectors::Guarantee;
+use keyweir_runtime::Dataflow;
+use keyweir_runtime::dataflow::{Kind, PlannedStage};
+
+/// What a part of a job is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StageKind {
+    /// A source, with the stateless stages after it.
+    Source,
+    /// A stage with state.
+    Stage,
+    /// A table.
+    Table,
+    /// A sink.
+    Sink,
+    /// The sink of the job's rejects.
+    Rejects,
+}
+
+/// A source, a stage with state, or a sink.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StageInfo {
+    /// A stage's own name, or `source 1`, `sink 1` and so on.
+    pub name: String,
+    /// What it is.
+    pub kind: StageKind,
+    /// What it promises, if it is a sink.
+    pub guarantee: Option<Guarantee>,
+    /// Its settings, in a line.
+    pub description: String,
+    /// The names of those that send to it.
+    pub inputs: Vec<String>,
+    /// How many groups it has.
+    pub groups: u32,
+}
+
+impl StageInfo {
+    pub(crate) fn of(plan: &Dataflow) -> Vec<Self> {
+        let info = |(id, stage): (_, &PlannedStage)| Self {
+            name: stage.name.clone(),
+            kind: match &stage.kind {
+                Kind::Source { .. } => StageKind::Source,
+                Kind::Stage { table: None, .. } => StageKind::Stage,
+                Kind::Stage { .. } => StageKind::Table,
+                Kind::Sink { .. } if plan.is_rejects(id) => StageKind::Rejects,
+                Kind::Sink { .. } => StageKind::Sink,
+            },
+            guarantee: if let Kind::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
+            description: stage.description.clone(),
+            inputs: stage.inputs.iter().map(|input| plan.stage(*input).name.clone()).collect(),
+            groups: stage.groups,
+        };
+        plan.stages().map(info).collect()
+    }
+}

@@ -1,0 +1,217 @@
+//! What the engine runs: a graph of sources, stages and sinks with their types erased. Producers come before their
+//! consumers, sources first, and the rejects sink last.
+
+mod sink;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_behaviours::output::{Packing, Step};
+use keyweir_behaviours::runner::Untimed;
+use keyweir_connectors::format::TextEncoding;
+use keyweir_plan::{Copies, Snapshots};
+use keyweir_protocol::Tuning;
+use keyweir_protocol::edge::{Peer, Peers, Wants};
+use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, StageSetup, Timing};
+use keyweir_protocol::tally::Rejected;
+use keyweir_state::keyed::{Rows, StateError};
+use keyweir_state::{Key, StageId};
+use serde::{Deserialize, Serialize};
+
+pub use sink::{AnySink, Discard, ErasedSink};
+pub use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp};
+
+use crate::Error;
+
+/// Restores one group of a stage.
+pub type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
+/// Turns a table's stored state into the JSON of its row.
+pub type Render = fn(&[u8]) -> Result<String, String>;
+
+/// Says why a stage can't change to the rules with this text.
+pub type CheckRules = Box<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
+
+pub enum Kind {
+    Source { source: Arc<dyn AnySource>, timing: Timing, is_inbox: bool },
+    Stage { restore: Restore, table: Option<Render>, check_rules: Option<CheckRules> },
+    Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
+}
+
+pub struct PlannedStage {
+    pub name: String,
+    /// What must be the same for stored state to be used.
+    pub description: String,
+    pub groups: u32,
+    pub kind: Kind,
+    pub inputs: Vec<StageId>,
+    /// The inputs that have no event time, if others have.
+    pub untimed: BTreeMap<StageId, Untimed>,
+    pub outputs: Vec<(StageId, Wants)>,
+    /// Sends a producer's rejects to the rejects sink, which is its last consumer.
+    pub reject: Step<Rejected>,
+}
+
+impl PlannedStage {
+    /// Whether it works only on the node that was given the job.
+    pub fn is_local(&self) -> bool {
+        match &self.kind {
+            Kind::Source { source, .. } => source.is_local(),
+            Kind::Stage { .. } => false,
+            Kind::Sink { sink, .. } => sink.is_local(),
+        }
+    }
+
+    pub fn is_inbox(&self) -> bool {
+        matches!(self.kind, Kind::Source { is_inbox: true, .. })
+    }
+
+    /// What messages call it.
+    pub fn label(&self) -> String {
+        match self.kind {
+            Kind::Stage { .. } => format!("stage `{}`", self.name),
+            _ => self.name.clone(),
+        }
+    }
+}
+
+/// What a job was made from, kept so that its stopped folder can be read with nothing else at hand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recipe {
+    JobFile(String),
+    /// Text that means something to the job's program.
+    Program(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub key_groups: u32,
+    pub copies: Copies,
+    pub is_strict: bool,
+    pub rejects_panics: bool,
+    /// Whether rejects are kept in its state. They are, unless nobody could ever read them there.
+    pub keeps_rejects: bool,
+    pub history: Option<Duration>,
+    pub inbox_encoding: TextEncoding,
+    pub snapshot: Arc<Snapshots>,
+    pub recipe: Option<Recipe>,
+}
+
+pub struct Dataflow {
+    pub name: String,
+    pub options: Options,
+    /// Labels and texts that say what the job is. Stored state is used only by a job with the same.
+    pub identity: Vec<(String, String)>,
+    pub stages: Vec<PlannedStage>,
+    /// Why it can't be a new job. One that an earlier release stored goes on.
+    pub refusal: Option<Error>,
+    /// The job file whose connectors it has, if one was sent to a node.
+    pub file: Option<String>,
+}
+
+impl Dataflow {
+    pub fn stage(&self, id: StageId) -> &PlannedStage {
+        &self.stages[usize::from(id.0)]
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = (StageId, &PlannedStage)> {
+        (0..).map(StageId).zip(&self.stages)
+    }
+
+    /// The rejects sink.
+    pub fn rejects(&self) -> StageId {
+        StageId(self.stages.len() as u16 - 1)
+    }
+
+    /// The first stage after the sources.
+    pub fn first_stage(&self) -> StageId {
+        StageId(self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count() as u16)
+    }
+
+    pub fn is_rejects(&self, id: StageId) -> bool {
+        id == self.rejects()
+    }
+
+    /// The stages after `source` whose watermark follows more than one timed input.
+    pub fn merges_after(&self, source: StageId) -> impl Iterator<Item = StageId> {
+        let mut followers = BTreeSet::new();
+        for (id, stage) in self.stages() {
+            if id == source || followers.contains(&id) {
+                followers.extend(stage.outputs.iter().filter(|(_, wants)| *wants != Wants::End).map(|(id, _)| *id));
+            }
+        }
+        let is_merge = |stage: &PlannedStage| {
+            matches!(stage.kind, Kind::Stage { .. }) && stage.inputs.len() - stage.untimed.len() > 1
+        };
+        followers.into_iter().filter(move |id| is_merge(self.stage(*id)))
+    }
+
+    fn peers(&self, stages: impl Iterator<Item = StageId>) -> Peers {
+        Peers::new(stages.map(|id| (id, self.stage(id).groups)).collect())
+    }
+
+    pub fn producers(&self, id: StageId) -> Peers {
+        self.peers(self.stage(id).inputs.iter().copied())
+    }
+
+    pub fn consumers(&self, id: StageId) -> Peers {
+        self.peers(self.stage(id).outputs.iter().map(|(id, _)| *id))
+    }
+
+    /// Each consumer of a stage in order, with the frontiers that it wants.
+    pub fn lanes(&self, id: StageId) -> impl Iterator<Item = (Peer, Wants)> {
+        let groups =
+            |&(id, wants): &(StageId, Wants)| (0..self.stage(id).groups).map(move |group| ((id, group), wants));
+        self.stage(id).outputs.iter().flat_map(groups)
+    }
+
+    pub fn packing(&self, id: StageId) -> Packing {
+        let (consumers, reject) = (self.consumers(id).count(), self.stage(id).reject.clone());
+        Packing { consumers, reject, keeps_rejects: self.options.keeps_rejects, is_strict: self.options.is_strict }
+    }
+
+    /// The state of one of a stage's groups, as of the snapshot in `rows`.
+    pub fn restore(&self, id: StageId, tuning: &Tuning, rows: Arc<dyn Rows>) -> Result<Machine, StateError> {
+        let stage = self.stage(id);
+        Ok(match &stage.kind {
+            Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
+            Kind::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
+            Kind::Stage { restore, table, .. } => {
+                let setup = StageSetup {
+                    id,
+                    name: Key::new(&stage.name),
+                    first_stage: self.first_stage(),
+                    producers: self.producers(id),
+                    untimed: stage.untimed.clone(),
+                    is_table: table.is_some(),
+                    packing: self.packing(id),
+                    outbox_bytes: tuning.outbox_bytes,
+                    parcel_bytes: tuning.parcel_bytes,
+                    steps_per_entry: tuning.steps_per_entry,
+                    history: self.options.history,
+                };
+                Machine::Stage(restore(setup, rows)?)
+            }
+        })
+    }
+
+    /// The first difference from the identity of a job that stored state, in words.
+    pub fn change_from(&self, stored: &[(String, String)]) -> Option<String> {
+        if self.identity == stored {
+            return None;
+        }
+        // A label may be used more than once, so lines that both have are set aside first.
+        let mut new = self.identity.iter().filter(|line| !stored.contains(line));
+        let mut gone = stored.iter().filter(|line| !self.identity.contains(line));
+        Some(match new.next() {
+            Some((label, text)) => match gone.find(|line| line.0 == *label) {
+                Some((_, old)) => format!("{label} was \"{old}\", and is now \"{text}\""),
+                None => format!("{label} is new"),
+            },
+            None => {
+                gone.next().map_or("its stages are in another order".to_owned(), |line| format!("{} is gone", line.0))
+            }
+        })
+    }
+}

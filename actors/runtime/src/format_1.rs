@@ -1,0 +1,84 @@
+//! Migrates what the first release stored.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::format_1::{self, Kind};
+use keyweir_protocol::placement::Placement;
+use keyweir_state::codec::{self, CodecError};
+use keyweir_state::keyed::Changes;
+use keyweir_state::store::{self, Disk, Migration};
+use keyweir_state::{GroupId, JobId, StoreError, StoreId};
+
+use crate::node::membership::{JOBS, OWN_REGISTRY};
+use crate::records::{JobRecord, Record, Subject, encode_record};
+
+/// As [`store::open_folder`], for a folder of any released format.
+pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dyn Disk>, StoreError> {
+    store::open_folder(folder, new_id, syncs, Some(&mut Folder::default()))
+}
+
+/// The migration of one state folder.
+#[derive(Default)]
+struct Folder {
+    /// Each job's sources, stages and sinks, as a label and a description.
+    jobs: BTreeMap<JobId, Vec<(String, String)>>,
+}
+
+/// Decodes a registry value of format 1, from its version on.
+fn record<T: Record>(value: &[u8]) -> Result<T, CodecError> {
+    T::from_format_1(codec::take::<u8>(value)?.1)
+}
+
+impl Folder {
+    fn job(&mut self, value: &[u8]) -> Result<Bytes, CodecError> {
+        let job: JobRecord = record(value)?;
+        self.jobs.insert(job.id, job.stages().to_vec());
+        Ok(encode_record(&job))
+    }
+
+    fn kind(&self, group: GroupId) -> Option<Kind<'_>> {
+        let (label, description) = self.jobs.get(&group.job)?.get(usize::from(group.stage.0))?;
+        Some(match label.split(' ').next() {
+            Some("source") => Kind::Source,
+            Some("stage") => Kind::Stage(description),
+            _ => Kind::Sink,
+        })
+    }
+}
+
+impl Migration for Folder {
+    fn value(&mut self, name: &str, value: &[u8]) -> Result<Vec<u8>, CodecError> {
+        if name.starts_with(JOBS) {
+            return Ok(self.job(value)?.into());
+        }
+        let Some(subject) = name.strip_prefix(OWN_REGISTRY).and_then(Subject::of) else { return Ok(value.to_vec()) };
+        let (revision, value): (u64, &[u8]) = codec::decode(value)?;
+        let value = match subject {
+            Subject::Job(_) => self.job(value)?,
+            Subject::Roster => Bytes::copy_from_slice(value),
+            Subject::Placement(_) => encode_record(&record::<Placement>(value)?),
+            Subject::Group(_) => encode_record(&record::<Assignment>(value)?),
+        };
+        Ok(codec::encode(&(revision, value)))
+    }
+
+    fn has_job(&self, group: GroupId) -> bool {
+        self.kind(group).is_some()
+    }
+
+    fn promise(&self, promise: &[u8]) -> Result<Vec<u8>, CodecError> {
+        format_1::migrate_promise(promise)
+    }
+
+    fn row(&self, group: GroupId, key: &[u8], value: &[u8], rows: &mut Changes) -> Result<(), CodecError> {
+        format_1::migrate_row(self.kind(group).expect("it has a job"), key, value, rows)
+    }
+
+    fn entry(&self, entry: &[u8]) -> Result<Bytes, CodecError> {
+        format_1::migrate_entry(entry)
+    }
+}

@@ -1,0 +1,107 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_protocol::edge::Peer;
+use keyweir_protocol::entry::{Body, Entry};
+use keyweir_protocol::replication::Replication;
+use keyweir_state::{GroupId, Timestamp};
+use ractor::ActorRef;
+
+use super::ToActor;
+use crate::dataflow::{Dataflow, Kind, PlannedStage};
+use crate::messages::{Packet, ToGroup};
+use crate::node::Core;
+use crate::node::running_job::{RunningJob, Slot};
+use crate::records::{Amendment, JobState};
+
+/// What joins a copy to the rest: its log, its job and its node.
+pub(super) struct Link {
+    pub core: Arc<Core>,
+    pub job: Arc<RunningJob>,
+    pub id: GroupId,
+    pub myself: ActorRef<ToActor>,
+    pub replication: Replication,
+    pub state: JobState,
+    pub amendment: Arc<Amendment>,
+    /// The job's plan with the amendment's connectors, if they have changed since this node took the job up.
+    pub switched: Option<Box<Dataflow>>,
+    /// The time of the message in hand.
+    pub now: Duration,
+    /// When something must next be done even if no message comes.
+    pub wake_at: Option<Duration>,
+}
+
+impl Link {
+    fn plan(&self) -> &Dataflow {
+        self.switched.as_deref().unwrap_or(&self.job.dataflow)
+    }
+
+    pub fn stage(&self) -> &PlannedStage {
+        self.plan().stage(self.id.stage)
+    }
+
+    /// Takes the job's last amendment, and says whether that gives the group another connector.
+    pub fn amend(&mut self, amendment: Arc<Amendment>) -> bool {
+        let before = std::mem::replace(&mut self.amendment, amendment);
+        if before.file == self.amendment.file || matches!(self.stage().kind, Kind::Stage { .. }) {
+            return false;
+        }
+        let (Some(record), Some(old), Some(new)) =
+            (self.core.view().job(self.job.id).cloned(), &self.plan().file, &self.amendment.file)
+        else {
+            return false;
+        };
+        if !self.core.compiler.connectors_differ(old, new) {
+            return false;
+        }
+        match self.core.compiler.compile(&self.core, &record, new) {
+            Ok(plan) => self.switched = Some(Box::new(plan)),
+            Err(error) => self.core.fail_job(&self.job, error),
+        }
+        true
+    }
+
+    pub fn slot(&self) -> &Slot {
+        self.job.slot(self.id).expect("a copy is of one of its job's groups")
+    }
+
+    pub fn peer(&self) -> Peer {
+        (self.id.stage, self.id.index)
+    }
+
+    /// Adds an entry to the log, and returns its index.
+    pub fn append(&mut self, body: Body) -> u64 {
+        self.replication.append(Entry::new(body, self.core.host.clock()).encode())
+    }
+
+    /// Whether the entry at `index` has been applied.
+    pub fn has_applied(&self, index: u64) -> bool {
+        self.replication.indexes().0 >= index
+    }
+
+    /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
+    pub fn send(&self, (stage, index): Peer, message: ToGroup) {
+        let group = GroupId { stage, index, ..self.id };
+        match self.job.slot(group).and_then(Slot::primary) {
+            Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message),
+            Some(primary) => self.core.send(primary, Packet::Group(group, message)),
+            None => {}
+        }
+    }
+
+    pub fn wake_by(&mut self, at: Option<Duration>) {
+        self.wake_at = self.wake_at.into_iter().chain(at).min();
+    }
+
+    /// Says whether `at` has come. If not, the actor will be woken then.
+    pub fn has_come(&mut self, at: Duration) -> bool {
+        self.wake_by(Some(at).filter(|at| *at > self.now));
+        at <= self.now
+    }
+
+    /// As [`Link::has_come`], for a time of day.
+    pub fn is_clock_at(&mut self, time: Timestamp) -> bool {
+        let wait_nanos = time.as_nanos().saturating_sub(self.core.host.clock().as_nanos()).max(0);
+        self.has_come(self.now + Duration::from_nanos(wait_nanos as u64))
+    }
+}

@@ -1,0 +1,62 @@
+//! The marks that a sink keeps in its destination. Others can write there, so they are checked when they come back.
+
+use keyweir_protocol::edge::SinkMarks;
+use keyweir_state::version;
+
+use crate::records::{decode_record, encode_record};
+
+/// Why marks can't be used. It completes "the marks …".
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum BadMarks {
+    #[error("are from a newer version of Keyweir, or damaged")]
+    Newer,
+    #[error("are damaged, or another writer's")]
+    Damaged,
+}
+
+fn checksum(writer: &str, record: &[u8]) -> [u8; 8] {
+    xxhash_rust::xxh3::xxh3_64_with_seed(record, xxhash_rust::xxh3::xxh3_64(writer.as_bytes())).to_le_bytes()
+}
+
+/// `marks`, with a checksum that ties them to their writer.
+pub(super) fn seal(writer: &str, marks: &SinkMarks) -> Vec<u8> {
+    let record = encode_record(marks);
+    [&record[..], &checksum(writer, &record)].concat()
+}
+
+/// Reads what [`seal`] made for a writer that has so many `producers`. Marks may be from before some were added.
+pub(super) fn unseal(writer: &str, producers: usize, bytes: &[u8]) -> Result<SinkMarks, BadMarks> {
+    let is_whole = |marks: &SinkMarks| match bytes.split_last_chunk() {
+        // Format 1 had no checksum, so all that can be asked of its marks is that they could be true.
+        _ if bytes.first() == Some(&version::FORMAT_1) => {
+            let partly_written = marks.producers.iter().map(|(_, (_, records))| u64::from(*records));
+            encode_record(marks).len() == bytes.len() && partly_written.sum::<u64>() <= marks.written
+        }
+        Some((record, sum)) => *sum == checksum(writer, record),
+        None => false,
+    };
+    if bytes.first() > Some(&version::FORMAT) {
+        return Err(BadMarks::Newer);
+    }
+    decode_record(bytes).ok().filter(is_whole).filter(|it| it.producers.len() <= producers).ok_or(BadMarks::Damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_change_to_the_marks_is_noticed() {
+        let marks = SinkMarks { producers: vec![(4, (5, 2))], written: 9 };
+        let sealed = seal("a", &marks);
+        assert_eq!(unseal("a", 1, &sealed), Ok(marks.clone()));
+        assert_eq!(unseal("b", 1, &sealed), Err(BadMarks::Damaged));
+        for (at, byte) in (0..sealed.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+            let changed = [&sealed[..at], &[byte], &sealed[at + 1..]].concat();
+            assert!(changed == sealed || unseal("a", 1, &changed).is_err(), "{changed:?}");
+            assert!(unseal("a", 1, &sealed[..at]).is_err());
+        }
+        assert_eq!(unseal("a", 1, &[1, 1, 4, 5, 2, 9]), Ok(marks), "as format 1 stored them");
+        assert!(unseal("a", 0, &[1, 1, 4, 5, 2, 9]).is_err() && unseal("a", 1, &[1, 1, 4, 5, 10, 9]).is_err());
+    }
+}

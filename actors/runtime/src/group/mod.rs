@@ -1,0 +1,333 @@
+//! The actor of one copy of a group.
+//!
+//! Every copy mirrors the log and applies what is committed. The primary also has a *lead*: its end of the group's
+//! edges, and a source's reader or a sink's writer. A lead holds nothing that the log can't give again, so it is simply
+//! dropped when the copy is deposed, and made afresh by the next primary.
+
+mod applying;
+mod calls;
+mod lead;
+mod link;
+mod marks;
+mod merges;
+mod queue;
+mod reader;
+mod refusals;
+mod requests;
+mod sequencer;
+mod sink_lead;
+mod snapshots;
+mod source_lead;
+mod stage_lead;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::bugs::Bug;
+use keyweir_protocol::detector::Members;
+use keyweir_protocol::entry::{Entry, Skip};
+use keyweir_protocol::machine::Machine;
+use keyweir_protocol::replication::{self, Event, Reader, Replication};
+use keyweir_state::keyed::{Row, Rows, StateError};
+use keyweir_state::parcel::Malformed;
+use keyweir_state::store::{Store, Write};
+use keyweir_state::{GroupId, StoreError, StoreId};
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+
+pub use applying::Need;
+pub use source_lead::split_statuses;
+
+use self::applying::Applying;
+use self::lead::{Leading, Report};
+use self::link::Link;
+use crate::messages::{Packet, ToGroup};
+use crate::node::Core;
+use crate::node::running_job::RunningJob;
+use crate::records::{Amendment, JobState, Subject, decode_record};
+
+/// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
+const LONGEST_TIMER: Duration = Duration::from_secs(5);
+
+/// How long to wait after this many failures in a row. It stays below the time in which a primary gives up a replica.
+pub fn back_off(failures: u32) -> Duration {
+    (Duration::from_millis(5) * (1 << failures.min(10))).min(Duration::from_secs(2))
+}
+
+/// What the supervisor knows that bears on one group.
+pub struct Situation {
+    pub assignment: Option<(u64, Arc<Assignment>)>,
+    pub targets: Vec<StoreId>,
+    pub min_copies: u32,
+    pub members: Arc<Members>,
+    pub state: JobState,
+    pub amendment: Arc<Amendment>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "most messages are packets, and the mailbox boxes each already")]
+pub enum ToActor {
+    Packet(ToGroup),
+    Situation(Box<Situation>),
+    /// The oldest batch of writes has been committed, or has failed.
+    Durable(Result<(), StoreError>),
+    /// A compare-and-set has ended: whether it was written, and what the registry then held.
+    Proposed(bool, Option<Box<(u64, Assignment)>>),
+    /// From the reader or writer of the lead with this number.
+    Report(u64, Box<Report>),
+    /// Its entries keep the node's log from being trimmed.
+    TrimLog(Need),
+    /// A timer that was set for this time.
+    Wake(Duration),
+}
+
+/// A step that made the job's own code panic.
+#[derive(Clone, Debug)]
+pub struct Culprit {
+    pub skip: Skip,
+    pub position: String,
+}
+
+/// Why a copy's actor ended. Its state may be half changed, so the supervisor restarts it from the log.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error("{}: {}", .0.position, .0.skip.cause)]
+    Panic(Culprit),
+    /// A producer's parcel doesn't fit a sink's marks. Both came from elsewhere, so this node's store isn't at fault.
+    #[error("its marks don't fit the results that it was sent: {0}")]
+    Unmergeable(#[from] Malformed),
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::State(error.into())
+    }
+}
+
+pub struct Start {
+    pub core: Arc<Core>,
+    pub job: Arc<RunningJob>,
+    pub group: GroupId,
+    /// A step that has panicked every time, and is not to be tried again for now.
+    pub culprit: Option<Culprit>,
+}
+
+pub struct GroupActor;
+
+pub enum Life {
+    Starting(Start),
+    Running(Box<Group>),
+}
+
+impl Actor for GroupActor {
+    type Msg = ToActor;
+    type State = Life;
+    type Arguments = Start;
+
+    /// Does nothing that can fail, since a failure here would go to the spawner and not to the supervisor.
+    async fn pre_start(&self, _: ActorRef<ToActor>, start: Start) -> Result<Life, ActorProcessingErr> {
+        Ok(Life::Starting(start))
+    }
+
+    async fn post_start(&self, myself: ActorRef<ToActor>, life: &mut Life) -> Result<(), ActorProcessingErr> {
+        let Life::Starting(start) = life else { return Ok(()) };
+        // The last actor of this copy may have left writes in the queue.
+        start.core.committer.commit(Vec::new()).await.map_err(Failure::from)?;
+        *life = Life::Running(Box::new(Group::load(start, myself)?));
+        Ok(())
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<ToActor>,
+        message: ToActor,
+        life: &mut Life,
+    ) -> Result<(), ActorProcessingErr> {
+        let Life::Running(group) = life else { return Ok(()) };
+        group.handle(message)?;
+        if group.link.replication.is_dropped() {
+            myself.stop(None);
+        }
+        Ok(())
+    }
+}
+
+/// One copy's part of the store.
+struct Stored {
+    store: Arc<Store>,
+    group: GroupId,
+    rows: Arc<dyn Rows>,
+}
+
+impl Reader for Stored {
+    fn entry(&self, index: u64) -> Result<Option<Bytes>, StoreError> {
+        self.store.entry(self.group, index)
+    }
+
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+        self.rows.scan(from, limit)
+    }
+}
+
+pub struct Group {
+    link: Link,
+    stored: Stored,
+    /// `None` while a seed replaces the snapshot.
+    machine: Option<Machine>,
+    applying: Applying,
+    leading: Leading,
+    /// The earliest timer that is set.
+    timer: Option<Duration>,
+    /// Rows that [`Bug::TrimBeforeSnapshot`] has held back.
+    withheld: Vec<Write>,
+}
+
+impl Group {
+    fn load(start: &mut Start, myself: ActorRef<ToActor>) -> Result<Self, Failure> {
+        let (core, job, id) = (start.core.clone(), start.job.clone(), start.group);
+        let config = replication::Config {
+            group: id,
+            me: core.me(),
+            claim: core.random(),
+            tuning: core.settings.tuning.clone(),
+        };
+        let replication = Replication::new(config, &core.store.group(id))?;
+        core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().2));
+        let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
+        let (now, state) = (core.host.now(), JobState::Running);
+        let (amendment, switched) = Default::default();
+        let link = Link { core, job, id, myself, replication, state, amendment, switched, now, wake_at: None };
+        let (applying, leading) = (Applying::new(start.culprit.take(), &link), Leading::new(&link));
+        Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
+    }
+
+    fn handle(&mut self, message: ToActor) -> Result<(), Failure> {
+        let link = &mut self.link;
+        (link.now, link.wake_at) = (link.core.host.now(), None);
+        match message {
+            ToActor::Packet(ToGroup::Replication(message)) => link.replication.receive(message, link.now),
+            ToActor::Packet(ToGroup::Batch(batch)) => self.leading.take_batch(link, batch)?,
+            ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
+            ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
+            ToActor::Situation(situation) => {
+                let Situation { assignment, targets, min_copies, members, state, amendment } = *situation;
+                if let Some(file) = amendment.file.as_ref().filter(|_| amendment.version != link.amendment.version) {
+                    self.applying.policy = Arc::new(link.core.compiler.snapshots(file));
+                }
+                if link.amend(amendment) {
+                    self.leading.start_afresh();
+                }
+                link.replication.situate(targets, min_copies as usize, members);
+                if let Some((revision, assignment)) = assignment {
+                    link.replication.observe(revision, Assignment::clone(&assignment));
+                }
+                if state != link.state && state == JobState::Running {
+                    self.applying.forgive();
+                }
+                link.state = state;
+            }
+            ToActor::Durable(outcome) => {
+                outcome?;
+                let index = link.replication.durable();
+                link.core.observer.iter().for_each(|observer| observer.stored(link.id, index));
+            }
+            ToActor::Proposed(is_written, held) => {
+                link.replication.proposed(is_written, link.now);
+                if let Some(held) = held {
+                    link.replication.observe(held.0, held.1);
+                }
+            }
+            ToActor::Report(lead, report) => self.leading.take_report(link, self.machine.as_mut(), lead, *report)?,
+            ToActor::TrimLog(need) => self.applying.ask_for_snapshot(need),
+            ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
+        }
+        let outcome = self.work();
+        // A panic spoils the stage's state, but not the log. What was just received may be the very skip that let the
+        // copy get as far as this panic, and a copy that forgot it would go round between the two for ever.
+        if outcome.is_ok() || matches!(outcome, Err(Failure::Panic(_))) && !Bug::ForgetEntriesOnPanic.is_planted() {
+            self.flush();
+        }
+        outcome
+    }
+
+    /// Does everything that has become possible.
+    fn work(&mut self) -> Result<(), Failure> {
+        self.poll_replication()?;
+        self.leading.review(&self.link);
+        self.apply_committed()?;
+        if let Some(machine) = &mut self.machine {
+            self.leading.poll(&mut self.link, machine)?;
+        }
+        self.snapshot_if_due()?;
+        self.poll_replication()?;
+        self.answer_reads()
+    }
+
+    fn poll_replication(&mut self) -> Result<(), StateError> {
+        let Link { core, replication, now, .. } = &mut self.link;
+        replication.poll(*now, &self.stored, |body| Entry::new(body, core.host.clock()).encode())
+    }
+
+    /// Hands the protocol's writes, messages and proposal to those who carry them out.
+    fn flush(&mut self) {
+        let link = &mut self.link;
+        if let Some(mut writes) = link.replication.take_writes() {
+            if Bug::TrimBeforeSnapshot.is_planted() {
+                let rows: Vec<_> = writes.extract_if(.., |write| matches!(write, Write::Rows(..))).collect();
+                writes.splice(..0, std::mem::replace(&mut self.withheld, rows));
+            }
+            let myself = link.myself.clone();
+            link.core.committer.submit(writes, move |outcome| _ = myself.cast(ToActor::Durable(outcome.clone())));
+        }
+        for (to, message) in link.replication.take_messages() {
+            link.core.send(to, Packet::Group(link.id, ToGroup::Replication(message)));
+        }
+        if let Some((revision, assignment)) = link.replication.take_proposal() {
+            let (core, myself, subject) = (link.core.clone(), link.myself.clone(), Subject::Group(link.id));
+            tokio::spawn(async move {
+                let (is_written, held) = core.try_set(&subject, revision, &assignment).await;
+                let held = held.and_then(|entry| Some(Box::new((entry.revision, decode_record(&entry.value).ok()?))));
+                let _ = myself.cast(ToActor::Proposed(is_written, held));
+            });
+        }
+        link.replication.take_events().into_iter().for_each(|event| report(link, event));
+        link.slot().replica_lag.store(link.replication.replica_lag(), Relaxed);
+        link.wake_by(link.replication.wake_at());
+        let wake_at = link.wake_at.map(|at| at.min(link.now + LONGEST_TIMER));
+        if let Some(at) = wake_at.filter(|at| self.timer.is_none_or(|timer| *at < timer)) {
+            self.timer = Some(at);
+            let myself = link.myself.clone();
+            link.core.host.at(at, Box::new(move || _ = myself.cast(ToActor::Wake(at))));
+        }
+    }
+}
+
+fn report(link: &Link, event: Event) {
+    let (job, stage, group) = (&link.job.dataflow.name, &link.stage().name, link.id.index);
+    link.core
+        .observer
+        .iter()
+        .for_each(|observer| observer.event(link.id, event, link.replication.indexes().2, link.replication.epoch()));
+    let counter = match event {
+        Event::Failover => "keyweir_failovers_total",
+        Event::HandOver => "keyweir_handovers_total",
+        Event::Eviction => "keyweir_evictions_total",
+        Event::Seeded => "keyweir_seeds_total",
+        Event::Divergence => {
+            tracing::warn!(
+                job,
+                stage,
+                group,
+                "a replica's results differ, so it will be seeded; is the stage deterministic?"
+            );
+            "keyweir_divergences_total"
+        }
+        _ => return tracing::trace!(job, stage, group, ?event),
+    };
+    tracing::debug!(job, stage, group, ?event);
+    metrics::counter!(counter, "job" => job.clone()).increment(1);
+}

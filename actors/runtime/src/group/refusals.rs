@@ -1,0 +1,36 @@
+//! Makes rejects of the results that a sink's writer refuses.
+
+use keyweir_behaviours::Reject;
+use keyweir_behaviours::output::{Emit, Packer, Subject, position};
+use keyweir_connectors::Refusal;
+use keyweir_protocol::edge::Merged;
+use keyweir_protocol::entry::Refused;
+use keyweir_state::{Key, Place, StageId, Timestamp};
+
+use super::writer::Order;
+use crate::dataflow::Dataflow;
+
+/// Takes the results that `refusals` name out of `order`. A strict job writes nothing after the first.
+pub(super) fn take_out(order: &mut Order, refusals: &[Refusal], plan: &Dataflow, sink: StageId) -> Option<Refused> {
+    // The rejects sink has nowhere to send its own, so its writer fails at them.
+    let first = refusals.first().filter(|_| !plan.is_rejects(sink))?.index;
+    let name = &plan.stage(sink).name;
+    let mut packer = Packer::new(plan.packing(sink), sink.stream(0), Key::new(name));
+    for Refusal { index, cause } in refusals {
+        let result @ Merged { bytes, origin, place } = &order.results[*index];
+        let position = position(origin, place, place.stream >= plan.first_stage().stream(0));
+        // The reject's parcel has the sink's stream, so the result's own must go into the position that makes its id.
+        let place = Place { position: result.id() as u64, ..place.clone() };
+        let mut emit = Emit { packer: &mut packer, place, watermark: Timestamp::MIN, subject: Subject::Record(bytes) };
+        emit.reject_at(position, Some(name), &Reject::new(cause), bytes);
+    }
+    if packer.is_halted() {
+        order.marks.written -= order.results.drain(first..).count() as u64 - 1;
+        order.is_last = false;
+    } else {
+        let mut indexes = 0..;
+        order.results.retain(|_| refusals.binary_search_by_key(&indexes.next(), |it| Some(it.index)).is_err());
+    }
+    let parcels = packer.finish().into_iter().map(|(_, parcel)| parcel).collect();
+    Some(Refused { parcels, tally: packer.tally })
+}

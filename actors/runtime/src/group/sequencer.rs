@@ -1,0 +1,392 @@
+//! The task that turns what a source's readers find into one sequence of decisions.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyweir_connectors::pace::Pace;
+use keyweir_connectors::{Split, SplitStatus};
+use keyweir_protocol::edge::{Flow, Frontier, Peers};
+use keyweir_protocol::entry::{Cut, Decision, ReadPoint, Told};
+use keyweir_protocol::machine::Watermarks;
+use keyweir_state::parcel::Parcel;
+use keyweir_state::sync::Permit;
+use keyweir_state::{Key, Timestamp, codec, redo};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::lead::{Report, Reporter};
+use super::merges::Merges;
+use super::reader::{Decoding, News, Reading, Submission};
+use crate::dataflow::{AnyReader, Judging, OnCommit};
+use crate::{Error, ErrorKind};
+
+/// How often an endless source looks at the clock, for idleness and arrival time.
+const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a server is asked for new splits. Files are looked for at each look at the clock, so that the records of a
+/// new one are read before they are late, unless there are so many that listing them takes long.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+/// Each split that ends calls for a listing too. When thousands of files do, the next waits this many times as long as
+/// the last took.
+const REST_BETWEEN_ENDS: u32 = 4;
+
+/// A decision and what rests on it.
+#[derive(Default)]
+pub struct Step {
+    pub decision: Decision,
+    /// Whether the decision has yet to be logged. If not, only its frontier is filled in.
+    pub is_new: bool,
+    pub parcels: Vec<(usize, Parcel)>,
+    pub permit: Option<Permit>,
+    pub on_commit: Option<OnCommit>,
+    /// A request for an inbox that is not taken.
+    pub refused: Option<(Key, Error)>,
+}
+
+/// One split, as of the last decision.
+pub(super) struct Track {
+    pub status: SplitStatus,
+    pub latest: Timestamp,
+    /// Where the cuts that must be repeated start.
+    pub acknowledged: ReadPoint,
+    pub progress: u64,
+}
+
+pub(super) struct Sequencer {
+    pub reading: Arc<Reading>,
+    pub reporter: Reporter,
+    pub consumers: Peers,
+    pub merges: Merges,
+    pub tracks: BTreeMap<u32, Track>,
+    pub pending: VecDeque<(Cut, Frontier)>,
+    pub frontier: Frontier,
+    /// The new splits, if the source was checked as its job was submitted.
+    pub checked: Option<Vec<Split>>,
+    pub submissions: Option<mpsc::Receiver<Submission>>,
+    /// The numbers of the job's amendments, the current one first.
+    pub amendments: mpsc::UnboundedReceiver<u32>,
+    /// Whether a strict job has met its reject.
+    pub is_halted: bool,
+    /// Whether any consumer has a use for a watermark that comes with no records.
+    pub is_time_followed: bool,
+}
+
+/// What the sequencer keeps while it reads on.
+struct Running {
+    watermarks: Watermarks,
+    /// The readers that repeating left open, and the splits that have no task yet.
+    readers: BTreeMap<u32, Box<dyn AnyReader>>,
+    waiting: VecDeque<u32>,
+    /// The splits that have given no news yet. It is `None` once the actor has been told that all have.
+    unheard: Option<BTreeSet<u32>>,
+    /// The splits that have ended since the last discovery. They hold the watermark until their successors are known.
+    ended: Vec<u32>,
+    /// When the next discovery is due, and when it is if a split has ended.
+    discover_at: Duration,
+    rediscover_at: Duration,
+    pace: Pace,
+    tasks: JoinSet<()>,
+    news: mpsc::Sender<(u32, News)>,
+}
+
+impl Running {
+    fn is_discovery_due(&self, now: Duration) -> bool {
+        now >= if self.ended.is_empty() { self.discover_at } else { self.rediscover_at }
+    }
+
+    fn heard(&mut self, rank: u32, news: News) -> News {
+        self.unheard.iter_mut().for_each(|unheard| _ = unheard.remove(&rank));
+        news
+    }
+}
+
+/// Has a chunk judged by what `consumers` were told before it, too.
+fn tell(judging: &mut Judging, told: &Told, consumers: &Peers) {
+    let first_group = |stage| consumers.index((stage, 0)).expect("only consumers are told");
+    judging.raised = told.raised.iter().map(|raised| (first_group(raised.stage), raised.watermark)).collect();
+    judging.told = told.watermark;
+    // Folding knows only the watermark that all stages share.
+    judging.folds &= judging.raised.is_empty();
+}
+
+impl Sequencer {
+    pub async fn run(mut self) -> Result<(), Error> {
+        let has_ended = self.frontier.flow == Flow::Ended;
+        if self.checked.is_none() && !(has_ended && self.pending.is_empty()) {
+            self.reading.calls.make(None, self.reading.source.verify(&self.statuses())).await?;
+        }
+        let readers = self.repeat_pending().await?;
+        self.repeated(self.frontier.clone(), Vec::new(), None);
+        if has_ended || self.is_halted {
+            self.reporter.report(Report::Reading);
+            return Ok(());
+        }
+        // Enough chunks at once to keep every thread busy while the oldest is awaited.
+        let (news, mut found) = mpsc::channel(self.reading.core.settings.threads + 1);
+        let mut watermarks = Watermarks::new(self.reading.judging.timing.clone(), self.frontier.clone());
+        let waiting: VecDeque<_> =
+            self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();
+        waiting.iter().for_each(|rank| watermarks.read(*rank, self.tracks[rank].latest));
+        let mut running = Running {
+            watermarks,
+            readers,
+            waiting,
+            unheard: Some(BTreeSet::new()),
+            ended: Vec::new(),
+            discover_at: Duration::ZERO,
+            rediscover_at: Duration::ZERO,
+            pace: Pace::default(),
+            tasks: JoinSet::new(),
+            news,
+        };
+
+        let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
+        while let Ok(version) = self.amendments.try_recv() {
+            self.amend(&mut running, version);
+        }
+        let mut decision = Decision::default();
+        if !is_finite || self.tracks.is_empty() {
+            self.discover(&mut running, &mut decision).await?;
+        }
+        self.decide(&mut running, Step { decision, ..Step::default() });
+        self.start_readers(&mut running);
+        let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
+        let mut asking = Box::pin(self.merges.clone().ask());
+        while self.frontier.flow != Flow::Ended && !self.is_halted {
+            if running.unheard.take_if(|unheard| unheard.is_empty()).is_some() {
+                self.reporter.report(Report::Reading);
+            }
+            let mut step = Step::default();
+            tokio::select! {
+                biased;
+                Some(version) = self.amendments.recv() => {
+                    self.amend(&mut running, version);
+                    continue;
+                }
+                () = &mut look_at_clock, if !is_finite => {
+                    if running.is_discovery_due(core.host.now()) {
+                        self.discover(&mut running, &mut step.decision).await?;
+                        self.start_readers(&mut running);
+                    }
+                    // Set last, so that a slow listing leaves time for the readers' news.
+                    look_at_clock.set(core.sleep(CLOCK_INTERVAL));
+                }
+                Some((rank, news)) = found.recv() => match running.heard(rank, news) {
+                    News::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
+                    News::Screen(screening) => {
+                        self.reporter.report(Report::Screen(screening));
+                        continue;
+                    }
+                    News::CaughtUp => {
+                        running.watermarks.caught_up(rank, core.host.now());
+                        continue;
+                    }
+                    News::Behind => {
+                        running.watermarks.read(rank, self.tracks[&rank].latest);
+                        continue;
+                    }
+                    News::End => self.end_split(&mut running, rank, &mut step.decision).await?,
+                    News::Refused(key, error) => {
+                        self.reporter.report(Report::Step(Box::new(Step { refused: Some((key, error)), ..step })));
+                        continue;
+                    }
+                    News::Failed(error) => return Err(error),
+                },
+                answers = &mut asking, if running.watermarks.is_idle() && !self.merges.is_empty() => {
+                    answers.into_iter().for_each(|it| running.watermarks.hear(it.consumer, it.time, core.host.now()));
+                    asking.set(self.merges.clone().ask());
+                }
+            }
+            self.decide(&mut running, step);
+        }
+        Ok(())
+    }
+
+    fn amend(&mut self, running: &mut Running, version: u32) {
+        if running.watermarks.amend(version) {
+            self.frontier = running.watermarks.stamp();
+            let decision = Decision { frontier: self.frontier.clone(), ..Decision::default() };
+            self.reporter.report(Report::Step(Box::new(Step { decision, is_new: true, ..Step::default() })));
+        }
+    }
+
+    fn statuses(&self) -> Vec<SplitStatus> {
+        self.tracks.values().map(|track| track.status.clone()).collect()
+    }
+
+    /// Decodes again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
+    async fn repeat_pending(&mut self) -> Result<BTreeMap<u32, Box<dyn AnyReader>>, Error> {
+        let mut readers = BTreeMap::new();
+        while let Some((cut, frontier)) = self.pending.pop_front() {
+            let Track { status: SplitStatus { split, .. }, acknowledged, .. } =
+                self.tracks.get_mut(&cut.rank).expect("a cut is of a split");
+            // A reader that is still open is at this cut's start, and is of no use after one that it doesn't read.
+            let open = readers.remove(&cut.rank);
+            let chunk = match &cut.records {
+                Some(records) => self.reading.source.restore(split, records)?,
+                None => {
+                    let (chunk, reader) = self.reading.read_again(split, open, acknowledged, &cut.end).await?;
+                    readers.insert(cut.rank, reader);
+                    chunk
+                }
+            };
+            let permit = self.reading.permit(&chunk).await;
+            // The log doesn't say whether folding was safe, and it is never needed.
+            let mut judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
+            tell(&mut judging, &cut.told, &self.consumers);
+            let decoded = redo::scope(cut.is_format_1, || chunk.decode(&judging))?;
+            *acknowledged = cut.end;
+            self.repeated(frontier, decoded.parcels, Some(permit));
+        }
+        readers.retain(|rank, _| !self.tracks[rank].status.finished);
+        Ok(readers)
+    }
+
+    fn repeated(&self, frontier: Frontier, parcels: Vec<(usize, Parcel)>, permit: Option<Permit>) {
+        let decision = Decision { frontier, ..Decision::default() };
+        self.reporter.report(Report::Step(Box::new(Step { decision, parcels, permit, ..Step::default() })));
+    }
+
+    async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
+        let started = self.reading.core.host.now();
+        let mut splits = match self.checked.take() {
+            Some(splits) => splits,
+            None => self.reading.calls.make(None, self.reading.source.splits(&self.statuses())).await?,
+        };
+        splits.sort_by_key(|split| split.rank);
+        for split in splits {
+            let rank = split.rank;
+            if let Some(known) = self.tracks.get(&rank) {
+                let message = format!("the splits {} and {} have the same rank", known.status.split.name, split.name);
+                return Err(Error::new(ErrorKind::Failed, message));
+            }
+            decision.added.push((rank, codec::encode(&split)));
+            decision.tally.size += split.size.unwrap_or(0);
+            let status = SplitStatus::new(split, None, false);
+            self.tracks.insert(
+                rank,
+                Track { status, latest: Timestamp::MIN, acknowledged: ReadPoint::default(), progress: 0 },
+            );
+            running.watermarks.read(rank, Timestamp::MIN);
+            running.waiting.push_back(rank);
+        }
+        running.ended.drain(..).for_each(|rank| running.watermarks.finish(rank));
+        let now = self.reading.core.host.now();
+        (running.discover_at, running.rediscover_at) = if self.reading.source.is_local() {
+            let cost = now.saturating_sub(started);
+            let rest = running.pace.rest_after(cost);
+            (now + rest, now + rest.min(cost * REST_BETWEEN_ENDS))
+        } else {
+            (now + DISCOVERY_INTERVAL, now)
+        };
+        Ok(())
+    }
+
+    /// Starts every waiting split of an endless source. A finite one's go one at a time, which fixes their order.
+    fn start_readers(&mut self, running: &mut Running) {
+        while running.tasks.try_join_next().is_some() {}
+        while let Some(rank) = running.waiting.pop_front() {
+            let (reading, news, status) =
+                (self.reading.clone(), running.news.clone(), self.tracks[&rank].status.clone());
+            let (open, submissions, reporter) =
+                (running.readers.remove(&rank), self.submissions.take(), self.reporter.clone());
+            running.unheard.iter_mut().for_each(|unheard| _ = unheard.insert(rank));
+            running.tasks.spawn(async move {
+                let work = async {
+                    let mut reader = match open {
+                        Some(reader) => reader,
+                        None => {
+                            let opening = reading.source.open(&status.split, status.cursor.as_deref());
+                            reading.calls.make(Some(rank), opening).await?
+                        }
+                    };
+                    match submissions {
+                        Some(submissions) => {
+                            reading.serve(&status.split, status.cursor, &mut *reader, submissions, &news).await
+                        }
+                        None => reading.read(&status.split, &mut *reader, &news).await,
+                    }
+                };
+                // An error takes its turn behind the chunks that were read before it.
+                let in_turn = async {
+                    if let Err(error) = work.await {
+                        let _ = news.send((rank, News::Failed(error))).await;
+                    }
+                    Ok(())
+                };
+                reporter.watch(in_turn).await;
+            });
+            if self.reading.source.is_finite() {
+                return;
+            }
+        }
+    }
+
+    async fn end_split(&mut self, running: &mut Running, rank: u32, decision: &mut Decision) -> Result<(), Error> {
+        self.tracks.get_mut(&rank).expect("only splits are read").status.finished = true;
+        decision.finished = Some(rank);
+        if self.reading.source.is_finite() {
+            running.watermarks.finish(rank);
+        } else {
+            running.ended.push(rank);
+            if running.is_discovery_due(self.reading.core.host.now()) {
+                self.discover(running, decision).await?;
+            }
+        }
+        self.start_readers(running);
+        Ok(())
+    }
+
+    async fn cut(&mut self, running: &mut Running, rank: u32, decoding: Decoding) -> Result<Step, Error> {
+        let Decoding { chunk, mut judging, decoded, mut permit, on_commit, receipts } = decoding;
+        self.reading.taken(rank);
+        let track = self.tracks.get_mut(&rank).expect("only splits are read");
+        let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
+        let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
+        let told = Told::by(&self.frontier);
+        let has_later_instant = decoded.earlier_instants_until < track.latest;
+        if is_stamp_stale
+            || has_later_instant
+            || decoded.least_deadline < judging.timing.watermark(track.latest).max(told.highest())
+        {
+            tell(&mut judging, &told, &self.consumers);
+            judging.latest = track.latest;
+            judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
+            decoded = chunk.decode(&judging)?;
+        }
+        // Rejects, and some stages, make far more bytes than they were given.
+        permit.grow_to(decoded.parcels.iter().map(|(_, parcel)| parcel.records.len()).sum());
+        (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
+        decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
+        self.is_halted = judging.packing.is_strict && !decoded.tally.examples.is_empty();
+        // A chunk with no records only moves a cursor, and doesn't break its split's silence.
+        if !self.is_halted && decoded.tally.read > 0 {
+            running.watermarks.read(rank, track.latest);
+            running.watermarks.stamped_at(judging.clock);
+        }
+        let end = ReadPoint { cursor: track.status.cursor.clone(), latest: track.latest };
+        let (clock, progress, records) = (judging.clock, chunk.progress, chunk.logged.clone());
+        let cut = Some(Cut { rank, end, clock, progress, receipts, records, told, is_format_1: false });
+        let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
+        Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Step::default() })
+    }
+
+    /// Gives a step its frontier and passes it to the actor, unless it would change nothing.
+    fn decide(&mut self, running: &mut Running, mut step: Step) {
+        let (host, is_finite) = (&self.reading.core.host, self.reading.source.is_finite());
+        let Decision { cut, added, finished, .. } = &step.decision;
+        let is_only_time = cut.is_none() && added.is_empty() && finished.is_none();
+        if is_only_time && !is_finite {
+            if !self.is_time_followed {
+                return;
+            }
+            running.watermarks.stamped_at(host.clock());
+        }
+        self.reading.held_up().into_iter().for_each(|rank| running.watermarks.held_up(rank, host.now()));
+        if running.watermarks.update(host.now(), self.reading.source.may_end()) || !is_only_time {
+            self.frontier = running.watermarks.stamp();
+            (step.decision.frontier, step.is_new) = (self.frontier.clone(), true);
+            self.reporter.report(Report::Step(Box::new(step)));
+        }
+    }
+}

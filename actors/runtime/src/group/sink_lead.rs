@@ -1,0 +1,210 @@
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
+use keyweir_protocol::entry::{Body, Refused, Written};
+use keyweir_protocol::machine::SinkMachine;
+use keyweir_protocol::tally::Tally;
+use tokio::sync::mpsc;
+
+use super::lead::{Outlet, Reporter};
+use super::writer::{self, Order};
+use super::{Failure, Link};
+use crate::dataflow::Kind;
+use crate::environment::Queue;
+use crate::messages::ToGroup;
+
+/// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The primary of one of a sink's writers: it merges what producers send, has it written, logs how far that reached,
+/// and only then acknowledges it.
+pub(super) struct SinkLead {
+    producers: Peers,
+    /// `None` until the writer has taken over, and it is known where to go on from.
+    flow: Option<(Intake, Merge)>,
+    committed: Written,
+    /// `None` once the last order has been carried out. Closing it ends the writer after the write in hand.
+    orders: Option<mpsc::Sender<Order>>,
+    pub is_writing: bool,
+    /// The most results in an order. It is 0 while the writer holds some, to deliver once they are committed.
+    pub appetite: usize,
+    repeat_at: Duration,
+    /// The last entry that it logged for the job's kept rejects.
+    kept_entry: u64,
+    /// What it starts a writer with.
+    epoch: u64,
+    reporter: Reporter,
+    /// Its edge to the rejects sink, and the number of the last parcel given to that.
+    outlet: Outlet,
+    pushed: u64,
+    /// The rejects sink's mark, if that is not yet logged.
+    acknowledged: Option<u64>,
+    /// Whether a strict job has met its reject here.
+    is_halted: bool,
+}
+
+impl SinkLead {
+    pub fn new(link: &mut Link, sink: &SinkMachine, epoch: u64, reporter: Reporter) -> Self {
+        let committed = &sink.written;
+        let mut lead = Self {
+            producers: link.job.dataflow.producers(link.id.stage),
+            flow: None,
+            committed: committed.clone(),
+            orders: (!committed.is_finished)
+                .then(|| writer::spawn(link, committed.state.clone(), epoch, reporter.clone())),
+            is_writing: false,
+            appetite: usize::MAX,
+            repeat_at: Duration::ZERO,
+            kept_entry: 0,
+            epoch,
+            reporter,
+            outlet: Outlet::new(link),
+            pushed: 0,
+            acknowledged: None,
+            is_halted: link.job.dataflow.options.is_strict && sink.refused().rejected > 0,
+        };
+        if committed.is_finished {
+            lead.go_on_from(link, committed.marks.clone());
+        }
+        lead.applied(link, sink);
+        lead
+    }
+
+    /// Says whether the destination has a write that this group's log lacked.
+    pub fn opened(&mut self, link: &mut Link, found: Option<SinkMarks>) -> bool {
+        // A crash between the destination's commit and ours leaves the destination ahead.
+        let marks = match found.filter(|found| found.written > self.committed.marks.written) {
+            Some(marks) => {
+                link.append(Body::Written(Written { marks: marks.clone(), ..self.committed.clone() }));
+                marks
+            }
+            None => self.committed.marks.clone(),
+        };
+        let is_ahead = marks.written > self.committed.marks.written;
+        self.go_on_from(link, marks);
+        is_ahead
+    }
+
+    fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {
+        let merge =
+            Merge::new(self.producers.count(), marks, matches!(link.stage().kind, Kind::Sink { is_ordered: true, .. }));
+        let taken: Vec<_> = merge.marks().producers.iter().map(|&(parcel, _)| Mark { parcel, stamp: 0 }).collect();
+        self.flow = Some((Intake::new(taken.clone()), merge));
+        self.repeat_at = link.now + REPEAT_INTERVAL;
+        taken.iter().enumerate().for_each(|(producer, mark)| self.answer(link, producer, Some(mark.parcel)));
+    }
+
+    fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
+        let Some((intake, _)) = &self.flow else { return };
+        let parcel = self.committed.marks.producers.get(producer).map_or(0, |(parcel, _)| *parcel);
+        let ack = Ack { from: link.peer(), mark: Mark { parcel, stamp: intake.taken(producer).stamp }, resend_after };
+        link.send(self.producers.peer(producer), ToGroup::Ack(ack));
+    }
+
+    pub fn take_batch(&mut self, link: &mut Link, batch: Batch) -> Result<(), Failure> {
+        let (Some((intake, merge)), Some(producer)) = (&mut self.flow, self.producers.index(batch.from)) else {
+            return Ok(());
+        };
+        let is_unwritten =
+            batch.parcel.as_ref().is_some_and(|(number, _)| *number > merge.marks().producers[producer].0);
+        match intake.offer(producer, &batch) {
+            // Format 1 finished the rejects sink without waiting for the other sinks, which had no rejects then.
+            Verdict::Take if self.orders.is_none() && self.committed.is_finished && is_unwritten => {
+                self.orders =
+                    Some(writer::spawn(link, self.committed.state.clone(), self.epoch, self.reporter.clone()));
+                self.flow = None;
+            }
+            Verdict::Take => {
+                let (plan, has_frontier) = (&link.job.dataflow, batch.frontier.is_some());
+                if plan.is_rejects(link.id.stage) && plan.options.keeps_rejects && batch.parcel.is_some() {
+                    self.kept_entry = link.append(Body::Batch(batch.clone()));
+                }
+                merge.push(producer, batch)?;
+                if has_frontier {
+                    self.answer(link, producer, None);
+                }
+            }
+            Verdict::Answer(resend_after) => self.answer(link, producer, resend_after),
+            Verdict::Drop => {}
+        }
+        Ok(())
+    }
+
+    pub fn take_ack(&mut self, ack: &Ack) {
+        if self.outlet.acknowledge(ack).is_some() {
+            self.acknowledged = Some(ack.mark.parcel);
+        }
+    }
+
+    pub fn written(&mut self, link: &mut Link, written: Written, refused: Option<Refused>) {
+        self.is_writing = false;
+        self.orders.take_if(|_| written.is_finished);
+        self.is_halted |= link.job.dataflow.options.is_strict && refused.is_some();
+        link.append(match refused {
+            Some(refused) => Body::Refused(written, Box::new(refused)),
+            None => Body::Written(written),
+        });
+    }
+
+    pub fn applied(&mut self, link: &mut Link, sink: &SinkMachine) {
+        let written = &sink.written;
+        let before = std::mem::replace(&mut self.committed, written.clone()).marks.producers;
+        for (producer, (parcel, _)) in written.marks.producers.iter().enumerate() {
+            if *parcel > before.get(producer).map_or(0, |(parcel, _)| *parcel) {
+                self.answer(link, producer, None);
+            }
+        }
+        for (consumer, number, parcel) in sink.outbox.after(self.pushed) {
+            self.outlet.sender.push(consumer, number, parcel.clone());
+            self.pushed = number;
+        }
+        if written.is_finished {
+            self.outlet.sender.advance(&Frontier { stamp: 1, flow: Flow::Ended, bound: None, ..Frontier::default() });
+        }
+    }
+
+    /// Says whether results are waiting for the writer.
+    pub fn poll(&mut self, link: &mut Link, sink: &mut SinkMachine) -> Result<bool, Failure> {
+        if let Some(mark) = self.acknowledged.take() {
+            link.append(Body::Acknowledged(vec![(0, mark)]));
+        }
+        let written = if link.job.dataflow.is_rejects(link.id.stage) { 0 } else { sink.results() };
+        self.outlet.poll(link, &Tally { written, ..sink.refused().clone() }, true);
+        if link.has_applied(self.kept_entry) && sink.kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry))
+        {
+            self.kept_entry = link.append(Body::Tick);
+        }
+        let has_room = !self.is_halted && sink.outbox.bytes() < link.core.settings.tuning.outbox_bytes;
+        let is_blocked = self.give_order(link, has_room)?;
+        link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().2), SeqCst);
+        Ok(is_blocked)
+    }
+
+    fn give_order(&mut self, link: &mut Link, has_room: bool) -> Result<bool, Failure> {
+        let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
+        // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
+        link.slot().is_writing.store(true, SeqCst);
+        let is_holding = self.appetite == 0;
+        let is_ready = has_room && !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
+        // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
+        if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
+            let waited = merge.bytes();
+            let results = merge.take(link.core.settings.tuning.write_bytes, self.appetite)?;
+            let is_last = merge.is_finished();
+            if is_last || is_holding || !results.is_empty() || merge.bytes() < waited {
+                self.is_writing = true;
+                // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
+                let _ = orders.try_send(Order { results, marks: merge.marks().clone(), is_last });
+            }
+        }
+        let waiting = merge.bytes();
+        link.core.observer.iter().for_each(|it| it.queued(link.id, Queue::Intake, self.producers.count(), waiting));
+        if link.has_come(self.repeat_at) {
+            self.repeat_at = link.now + REPEAT_INTERVAL;
+            link.wake_by(Some(self.repeat_at));
+            (0..self.producers.count()).for_each(|producer| self.answer(link, producer, None));
+        }
+        Ok(self.is_writing && waiting > 0)
+    }
+}

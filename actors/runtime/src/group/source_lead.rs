@@ -1,0 +1,256 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use keyweir_connectors::SplitStatus;
+use keyweir_protocol::edge::{Ack, Flow, Frontier, Wants};
+use keyweir_protocol::entry::{Body, Decision, Receipt};
+use keyweir_protocol::machine::SourceMachine;
+use keyweir_state::codec::decode_stored;
+use keyweir_state::parcel::Parcel;
+use keyweir_state::sync::{CreditGate, Permit};
+use keyweir_state::{Key, StoreError, Timestamp};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::lead::{Outlet, Reporter};
+use super::merges::Merges;
+use super::reader::{Reading, Submission};
+use super::requests::Asker;
+use super::sequencer::{Sequencer, Step, Track};
+use super::{Failure, Link};
+use crate::dataflow::{Judging, Kind, OnCommit};
+use crate::environment::Queue;
+use crate::messages::Reply;
+use crate::sync::lock;
+use crate::{Error, ErrorKind};
+
+/// How many requests may wait for an inbox, and how many bytes. Past either, the sender is told to try again.
+const WAITING_REQUESTS: usize = 256;
+const WAITING_BYTES: usize = 32 << 20;
+/// So it is once a request has waited this long. A plain refusal is better than a wait that ends in doubt.
+const WAITING_TIME: Duration = Duration::from_secs(2);
+/// A quiet source logs what its consumers have acknowledged after this long. A busy one does so with its next cut.
+const SETTLE_AFTER: Duration = Duration::from_secs(1);
+
+/// A source's splits, each as of its last logged cut.
+pub fn split_statuses(source: &SourceMachine) -> Result<Vec<SplitStatus>, StoreError> {
+    let splits = source.splits().iter();
+    splits
+        .map(|(rank, it)| {
+            Ok(SplitStatus::new(decode_stored(&it.description)?, source.logged(*rank).cursor.clone(), it.is_finished))
+        })
+        .collect()
+}
+
+/// What leaves once the entry at `index` is committed.
+struct Uncommitted {
+    index: u64,
+    frontier: Frontier,
+    parcels: Vec<(usize, Parcel)>,
+    permit: Option<Permit>,
+    on_commit: Option<OnCommit>,
+    receipt: Option<Key>,
+}
+
+/// A request that is on its way into an inbox, and who waits for it.
+struct Waiting {
+    hash: u128,
+    bytes: usize,
+    since: Duration,
+    askers: Vec<Asker>,
+}
+
+/// A source's primary: it logs each decision of its sequencer, and then sends the parcels that rest on it.
+pub(super) struct SourceLead {
+    /// Dropping it ends the sequencer, and so its readers.
+    _sequencer: JoinSet<()>,
+    gate: CreditGate,
+    outlet: Outlet,
+    uncommitted: VecDeque<Uncommitted>,
+    /// The credit of the chunks that are sent, by their numbers.
+    permits: VecDeque<(u64, Permit)>,
+    /// The number of the last step that was given to the sender, and the last that every consumer has.
+    pushed: u64,
+    acknowledged: u64,
+    last_entry: (u64, Duration),
+    submissions: Option<mpsc::Sender<Submission>>,
+    waiting: BTreeMap<Key, Waiting>,
+    /// The number of the last amendment that the sequencer was told of.
+    amendment: u32,
+    amendments: mpsc::UnboundedSender<u32>,
+}
+
+impl SourceLead {
+    pub fn new(link: &Link, machine: &SourceMachine, reporter: Reporter) -> Result<Self, Failure> {
+        let Kind::Source { source, timing, is_inbox } = &link.stage().kind else {
+            unreachable!("its machine is a source's")
+        };
+        let (plan, stage) = (&link.job.dataflow, link.id.stage);
+        let gate = CreditGate::new(link.core.settings.tuning.read_ahead_bytes);
+        let judging = Judging {
+            packing: plan.packing(stage),
+            stream: 0,
+            split: Key::default(),
+            timing: timing.clone(),
+            rejects_panics: plan.options.rejects_panics,
+            // A history lists each event.
+            folds: plan.options.history.is_none(),
+            latest: Timestamp::MIN,
+            clock: Timestamp::MIN,
+            told: Timestamp::MIN,
+            raised: Vec::new(),
+        };
+        let track = |status: SplitStatus| {
+            let (rank, split) = (status.split.rank, &machine.splits()[&status.split.rank]);
+            let (latest, acknowledged) = (machine.logged(rank).latest, split.acknowledged.clone());
+            (rank, Track { status, latest, acknowledged, progress: split.progress })
+        };
+        let (submissions, submitted) = is_inbox.then(|| mpsc::channel(WAITING_REQUESTS)).unzip();
+        let (amendments, amended) = mpsc::unbounded_channel();
+        let _ = amendments.send(link.amendment.version);
+        let sequencer = Sequencer {
+            reading: Arc::new(Reading {
+                core: link.core.clone(),
+                source: source.clone(),
+                stage,
+                judging,
+                gate: gate.clone(),
+                calls: reporter.calls.clone(),
+                untaken: Default::default(),
+            }),
+            reporter: reporter.clone(),
+            consumers: plan.consumers(stage),
+            merges: Merges::after(link),
+            tracks: split_statuses(machine)?.into_iter().map(track).collect(),
+            pending: machine.pending().clone(),
+            frontier: machine.frontier().clone(),
+            checked: lock(&link.slot().checked).take(),
+            submissions: submitted,
+            amendments: amended,
+            is_halted: plan.options.is_strict && !machine.tally().examples.is_empty(),
+            is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != Wants::End),
+        };
+        let mut task = JoinSet::new();
+        task.spawn(async move { reporter.watch(sequencer.run()).await });
+        Ok(Self {
+            _sequencer: task,
+            gate,
+            outlet: Outlet::new(link),
+            uncommitted: VecDeque::new(),
+            permits: VecDeque::new(),
+            pushed: 0,
+            acknowledged: 0,
+            last_entry: (0, link.now),
+            submissions,
+            waiting: BTreeMap::new(),
+            amendment: link.amendment.version,
+            amendments,
+        })
+    }
+
+    pub fn take_step(&mut self, link: &mut Link, step: Step) {
+        let Step { decision, is_new, parcels, permit, on_commit, refused } = step;
+        if let Some((key, error)) = refused {
+            return self.answer(link, &key, &Err(error));
+        }
+        let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|(key, _)| key.clone());
+        let mut step =
+            Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
+        if !is_new {
+            return self.release(link, step);
+        }
+        step.index = self.log(link, decision);
+        self.uncommitted.push_back(step);
+    }
+
+    fn log(&mut self, link: &mut Link, decision: Decision) -> u64 {
+        self.last_entry =
+            (link.append(Body::Decision(Box::new(Decision { acknowledged: self.acknowledged, ..decision }))), link.now);
+        self.last_entry.0
+    }
+
+    pub fn applied(&mut self, link: &Link, index: u64) {
+        if let Some(step) = self.uncommitted.pop_front_if(|step| step.index == index) {
+            self.release(link, step);
+        }
+    }
+
+    fn release(&mut self, link: &Link, step: Uncommitted) {
+        self.pushed = step.frontier.stamp;
+        step.parcels.into_iter().for_each(|(consumer, parcel)| self.outlet.sender.push(consumer, self.pushed, parcel));
+        self.outlet.sender.advance(&step.frontier);
+        self.permits.extend(step.permit.map(|permit| (self.pushed, permit)));
+        self.free_credit();
+        step.on_commit.into_iter().for_each(|tell| tell());
+        if let Some(key) = step.receipt {
+            self.answer(link, &key, &Ok(Reply::Done));
+        }
+    }
+
+    pub fn take_ack(&mut self, ack: &Ack) {
+        if self.outlet.acknowledge(ack).is_some() {
+            self.free_credit();
+        }
+    }
+
+    fn free_credit(&mut self) {
+        self.acknowledged = self.outlet.sender.oldest_unacknowledged().map_or(self.pushed, |oldest| oldest - 1);
+        while self.permits.pop_front_if(|(number, _)| *number <= self.acknowledged).is_some() {}
+    }
+
+    /// Says whether its consumers are holding it back.
+    pub fn poll(&mut self, link: &mut Link, machine: &SourceMachine) -> bool {
+        if std::mem::replace(&mut self.amendment, link.amendment.version) < self.amendment {
+            // A sequencer that has ended has nothing left for new rules to judge.
+            let _ = self.amendments.send(self.amendment);
+        }
+        let (frontier, is_logged) = (machine.frontier(), link.has_applied(self.last_entry.0));
+        let is_all_sent = is_logged && self.pushed == frontier.stamp;
+        let has_ended = frontier.flow == Flow::Ended;
+        let can_settle = is_all_sent && self.acknowledged == self.pushed && !machine.pending().is_empty();
+        if can_settle && (has_ended || link.has_come(self.last_entry.1 + SETTLE_AFTER)) {
+            self.log(link, Decision { frontier: frontier.clone(), ..Decision::default() });
+        }
+        self.outlet.poll(link, machine.tally(), is_all_sent && (!has_ended || machine.pending().is_empty()));
+        link.slot().watermark.store(frontier.watermark.as_nanos(), Relaxed);
+        if let Some(observer) = &link.core.observer {
+            observer.queued(link.id, Queue::ReadAhead, 1, self.outlet.sender.queued_bytes());
+        }
+        self.gate.used() > link.core.settings.tuning.read_ahead_bytes / 10 * 9
+    }
+
+    /// Takes a request for its inbox. `known` is the hash that the log has for its key.
+    pub fn submit(&mut self, link: &Link, asker: Asker, text: String, (key, hash): Receipt, known: Option<u128>) {
+        let Some(submissions) = &self.submissions else {
+            return asker.answer(link, Err(Error::invalid("this source has no inbox")));
+        };
+        let waiting = self.waiting.get_mut(&key);
+        if known.or(waiting.as_ref().map(|waiting| waiting.hash)).is_some_and(|first| first != hash) {
+            return asker
+                .answer(link, Err(Error::new(ErrorKind::Conflict, "that idempotency key was used for other events")));
+        }
+        if known.is_some() {
+            return asker.answer(link, Ok(Reply::Done));
+        }
+        if let Some(waiting) = waiting {
+            // Those who asked first have long given up.
+            waiting.askers.drain(..waiting.askers.len().saturating_sub(WAITING_REQUESTS));
+            return waiting.askers.push(asker);
+        }
+        let (bytes, now) = (text.len(), link.core.host.now());
+        let is_stalled = self.waiting.values().any(|waiting| now > waiting.since + WAITING_TIME);
+        let has_room = self.waiting.values().map(|waiting| waiting.bytes).sum::<usize>() + bytes <= WAITING_BYTES;
+        if is_stalled || !has_room || submissions.try_send(Submission { text, receipt: (key.clone(), hash) }).is_err() {
+            return asker.answer(link, Err(Error::new(ErrorKind::Busy, "the job is behind with its input; try again")));
+        }
+        self.waiting.insert(key, Waiting { hash, bytes, since: now, askers: vec![asker] });
+    }
+
+    fn answer(&mut self, link: &Link, key: &Key, answer: &Result<Reply, Error>) {
+        for asker in self.waiting.remove(key).into_iter().flat_map(|waiting| waiting.askers) {
+            asker.answer(link, answer.clone());
+        }
+    }
+}

@@ -1,0 +1,137 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use keyweir_protocol::edge::{Ack, Batch, Intake, Peer, Peers, Verdict};
+use keyweir_protocol::entry::Body;
+use keyweir_protocol::machine::Stage;
+
+use super::lead::Outlet;
+use super::{Failure, Link};
+use crate::dataflow::Kind;
+use crate::environment::Queue;
+use crate::messages::ToGroup;
+use crate::records::Amendment;
+
+/// A key group's primary: it logs what producers send, and sends what is in the outbox.
+pub(super) struct StageLead {
+    producers: Peers,
+    intake: Intake,
+    /// Batches that wait for room in the outbox. They are not acknowledged, which is what holds their producers back.
+    held: VecDeque<Batch>,
+    held_bytes: usize,
+    /// The producers to answer, each with the parcel to send again from.
+    answers: BTreeMap<Peer, Option<u64>>,
+    outlet: Outlet,
+    /// The number of the last parcel given to the sender.
+    pushed: u64,
+    /// Consumers' marks that are not yet logged.
+    acknowledged: BTreeMap<u32, u64>,
+    /// When the first of those came.
+    acknowledged_at: Option<Duration>,
+    /// The last entry that it logged of its own accord. It logs the next only when that one is applied.
+    own_entry: u64,
+}
+
+impl StageLead {
+    pub fn new(link: &Link, stage: &dyn Stage) -> Self {
+        let producers = link.job.dataflow.producers(link.id.stage);
+        let marks: Vec<_> = (0..producers.count()).map(|producer| stage.mark(producer)).collect();
+        let mut lead = Self {
+            // Whatever was on its way to the last primary is lost, so there's no need to wait for a probe to find that.
+            answers: producers.iter().zip(&marks).map(|(peer, mark)| (peer, Some(mark.parcel))).collect(),
+            producers,
+            intake: Intake::new(marks),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            outlet: Outlet::new(link),
+            pushed: 0,
+            acknowledged: BTreeMap::new(),
+            acknowledged_at: None,
+            own_entry: 0,
+        };
+        lead.applied(stage, None);
+        lead
+    }
+
+    pub fn take_batch(&mut self, batch: Batch) {
+        let Some(producer) = self.producers.index(batch.from) else { return };
+        match self.intake.offer(producer, &batch) {
+            Verdict::Take => {
+                self.held_bytes += batch.bytes();
+                self.held.push_back(batch);
+            }
+            Verdict::Answer(resend_after) => _ = self.answers.insert(batch.from, resend_after),
+            Verdict::Drop => {}
+        }
+    }
+
+    pub fn take_ack(&mut self, ack: &Ack) {
+        if let Some(consumer) = self.outlet.acknowledge(ack) {
+            self.acknowledged.insert(consumer as u32, ack.mark.parcel);
+        }
+    }
+
+    pub fn applied(&mut self, stage: &dyn Stage, producer: Option<Peer>) {
+        for (consumer, number, parcel) in stage.outbox().after(self.pushed) {
+            self.outlet.sender.push(consumer, number, parcel.clone());
+            self.pushed = number;
+        }
+        self.outlet.sender.advance(stage.frontier());
+        if let Some(producer) = producer {
+            self.answers.entry(producer).or_default();
+        }
+    }
+
+    /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once.
+    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn Stage) -> bool {
+        if self.acknowledged.is_empty() {
+            return false;
+        }
+        let tuning = &link.core.settings.tuning;
+        let due = *self.acknowledged_at.get_or_insert(link.now) + tuning.resend_after;
+        stage.outbox().bytes() >= tuning.outbox_bytes / 4 || stage.has_all_input() || link.has_come(due)
+    }
+
+    /// Says whether it is holding its producers back.
+    pub fn poll(&mut self, link: &mut Link, stage: &mut dyn Stage) -> Result<bool, Failure> {
+        let has_room = stage.outbox().bytes() < link.core.settings.tuning.outbox_bytes;
+        if has_room && !stage.has_due() {
+            self.held.drain(..).for_each(|batch| _ = link.append(Body::Batch(batch)));
+            self.held_bytes = 0;
+        }
+        if link.has_applied(self.own_entry) {
+            if link.amendment.version > stage.announced() {
+                self.own_entry = link.append(announcement(link));
+            } else if self.must_log_marks(link, stage) {
+                self.acknowledged_at = None;
+                self.own_entry =
+                    link.append(Body::Acknowledged(std::mem::take(&mut self.acknowledged).into_iter().collect()));
+            } else if has_room
+                && (stage.has_due()
+                    || stage.has_expired_history()
+                    || stage.next_clock_timer()?.is_some_and(|due| link.is_clock_at(due)))
+            {
+                self.own_entry = link.append(Body::Tick);
+            }
+        }
+        while let Some((peer, resend_after)) = self.answers.pop_first() {
+            let mark = stage.mark(self.producers.index(peer).expect("only producers are answered"));
+            link.send(peer, ToGroup::Ack(Ack { from: link.peer(), mark, resend_after }));
+        }
+        self.outlet.poll(link, stage.tally(), true);
+        link.slot().watermark.store(stage.frontier().watermark.as_nanos(), Relaxed);
+        if let Some(observer) = &link.core.observer {
+            observer.queued(link.id, Queue::Intake, self.producers.count(), self.held_bytes);
+            observer.queued(link.id, Queue::Outbox, self.producers.count(), stage.outbox().bytes());
+        }
+        Ok(!self.held.is_empty())
+    }
+}
+
+/// The entry that brings the job's last amendment into a group's log.
+fn announcement(link: &Link) -> Body {
+    let Amendment { version, file, texts } = &*link.amendment;
+    let has_rules = matches!(link.stage().kind, Kind::Stage { check_rules: Some(_), .. });
+    Body::Amendment(*version, file.as_ref().or(texts.get(&link.id.stage)).filter(|_| has_rules).cloned())
+}

@@ -1,0 +1,69 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use keyweir_state::StoreError;
+use keyweir_state::store::{Store, Write};
+use keyweir_state::sync::CommitQueue;
+use tokio::sync::oneshot;
+
+use crate::environment::{Host, Work};
+use crate::sync::lock;
+
+type Done = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
+
+/// The node's one writer. It commits whatever all the groups have asked for in one transaction, and what they ask for
+/// meanwhile in the next, so commits grow under load and stop when there is none.
+pub struct Committer {
+    store: Arc<Store>,
+    host: Arc<dyn Host>,
+    queue: CommitQueue<(Vec<Write>, Done)>,
+    latency: metrics::Histogram,
+    /// Since when it has been waiting for the disk, if it is.
+    busy_since: Mutex<Option<Duration>>,
+}
+
+impl Committer {
+    pub fn new(store: Arc<Store>, host: Arc<dyn Host>) -> Arc<Self> {
+        let latency = metrics::histogram!("keyweir_commit_seconds");
+        Arc::new(Self { store, host, queue: CommitQueue::default(), latency, busy_since: Mutex::default() })
+    }
+
+    /// Calls `done` once `writes`, and all that were submitted before, are durable.
+    pub fn submit(self: &Arc<Self>, writes: Vec<Write>, done: impl FnOnce(&Result<(), StoreError>) + Send + 'static) {
+        if self.queue.push((writes, Box::new(done))) {
+            // A chunk reaches many groups at once. The first would get a commit to itself, and hold up the rest.
+            self.host.blocking_after_actors(self.clone().next_commit());
+        }
+    }
+
+    /// As [`Committer::submit`], and waits.
+    pub async fn commit(self: &Arc<Self>, writes: Vec<Write>) -> Result<(), StoreError> {
+        let (done, outcome) = oneshot::channel();
+        self.submit(writes, move |outcome| drop(done.send(outcome.clone())));
+        outcome.await.unwrap_or(Err(StoreError::Closed))
+    }
+
+    /// How long the commit in hand has taken so far.
+    pub fn busy_for(&self) -> Duration {
+        lock(&self.busy_since).map_or(Duration::ZERO, |since| self.host.now().saturating_sub(since))
+    }
+
+    fn next_commit(self: Arc<Self>) -> Work {
+        *lock(&self.busy_since) = Some(self.host.now());
+        Box::new(move || {
+            let batch = {
+                let (mut busy_since, batch) = (lock(&self.busy_since), self.queue.take());
+                busy_since.take_if(|_| batch.is_none());
+                batch
+            };
+            let Some(batch) = batch else { return };
+            let (writes, waiting): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            let writes: Vec<_> = writes.into_iter().flatten().collect();
+            let started = self.host.now();
+            let outcome = self.store.commit(&writes);
+            self.latency.record(self.host.now() - started);
+            waiting.into_iter().for_each(|done| done(&outcome));
+            self.host.clone().blocking(self.next_commit());
+        })
+    }
+}

@@ -1,0 +1,308 @@
+//! What all of a node's actors and handles share.
+
+pub mod committer;
+pub mod health;
+pub mod membership;
+pub mod registry;
+pub mod running_job;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
+use std::time::Duration;
+
+use keyweir_bus::{Change, Registry};
+use keyweir_protocol::detector::NodeInfo;
+use keyweir_state::store::{self, Store, Write};
+use keyweir_state::{GroupId, JobId, StoreError, StoreId};
+use ractor::ActorRef;
+use tokio::sync::{Notify, oneshot};
+
+use self::committer::Committer;
+use self::registry::{Gate, Inbox};
+use self::running_job::RunningJob;
+use crate::dataflow::Dataflow;
+use crate::environment::{Host, Observer};
+use crate::messages::{Answer, Packet, Request, ToGroup};
+use crate::network::Network;
+use crate::records::{JobRecord, JobState, Subject, View, decode_record};
+use crate::settings::Settings;
+use crate::sync::lock;
+use crate::{Error, ErrorKind};
+
+/// How long an operator's request is tried before it is given up: longer than a failover.
+pub const PATIENCE: Duration = Duration::from_secs(8);
+
+/// Makes what runs of a stored job. The runtime knows no operator or connector by name.
+pub trait Compiler: Send + Sync {
+    /// The job with the connectors of `text`.
+    fn compile(&self, core: &Arc<Core>, job: &JobRecord, text: &str) -> Result<Dataflow, Error>;
+    fn connectors_differ(&self, old: &str, new: &str) -> bool;
+    fn snapshots(&self, text: &str) -> keyweir_plan::Snapshots;
+}
+
+pub enum ToSupervisor {
+    Changes(Vec<Change>),
+    /// All that the registry holds, now that it is trusted again.
+    Trusted(Vec<Change>),
+    Heartbeat(StoreId, NodeInfo, Duration),
+    Tick,
+    /// Runs a job whose record is in the view.
+    Attach(Arc<RunningJob>),
+    /// A failed copy's back-off has ended.
+    Restart(GroupId),
+    /// A job's placement was tried in the registry.
+    Planned(JobId),
+    /// Evens out every job once.
+    Rebalance,
+    Drain,
+    Halt,
+}
+
+/// One node at work.
+pub struct Core {
+    pub(crate) myself: Weak<Self>,
+    pub settings: Settings,
+    pub host: Arc<dyn Host>,
+    pub observer: Option<Arc<dyn Observer>>,
+    pub compiler: Arc<dyn Compiler>,
+    pub store: Arc<Store>,
+    pub committer: Arc<Committer>,
+    /// Only [`registry`] uses this. All else goes through the gate.
+    pub registry: Arc<dyn Registry>,
+    pub gate: Mutex<Gate>,
+    pub roll_call: Mutex<Inbox>,
+    pub is_alone: bool,
+    pub network: Network,
+    /// How many copies it holds, among which its memory is shared.
+    pub copies: AtomicUsize,
+    /// Set as it stops, so that no sink starts another write.
+    pub is_stopping: AtomicBool,
+    pub(crate) random: Mutex<fastrand::Rng>,
+    pub(crate) view: Mutex<View>,
+    pub(crate) view_changed: Notify,
+    pub(crate) jobs: RwLock<BTreeMap<JobId, Arc<RunningJob>>>,
+    pub(crate) supervisor: OnceLock<ActorRef<ToSupervisor>>,
+    pub(crate) asked: Mutex<BTreeMap<u64, oneshot::Sender<Answer>>>,
+}
+
+impl Core {
+    pub fn me(&self) -> StoreId {
+        self.store.id()
+    }
+
+    pub fn random(&self) -> u64 {
+        lock(&self.random).u64(1..)
+    }
+
+    pub fn view(&self) -> MutexGuard<'_, View> {
+        lock(&self.view)
+    }
+
+    pub fn job(&self, id: JobId) -> Option<Arc<RunningJob>> {
+        self.jobs.read().unwrap_or_else(PoisonError::into_inner).get(&id).cloned()
+    }
+
+    pub fn tell(&self, message: ToSupervisor) {
+        if let Some(supervisor) = self.supervisor.get() {
+            // It is gone only once the node has halted, which whoever waits will see.
+            let _ = supervisor.cast(message);
+        }
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        let (wake, woken) = oneshot::channel();
+        self.host.at(self.host.now() + duration, Box::new(move || _ = wake.send(())));
+        let _ = woken.await;
+    }
+
+    /// What `work` gives, unless it takes longer than `limit`.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            outcome = work => Some(outcome),
+            () = self.sleep(limit) => None,
+        }
+    }
+
+    /// Waits until `find` finds something in the view, or the node halts.
+    pub async fn until<T>(&self, mut find: impl FnMut(&View) -> Option<T>) -> Result<T, Error> {
+        loop {
+            let changed = self.view_changed.notified();
+            {
+                let view = self.view();
+                if let Some(error) = &view.halted {
+                    return Err(error.clone());
+                }
+                if let Some(found) = find(&view) {
+                    return Ok(found);
+                }
+            }
+            changed.await;
+        }
+    }
+
+    /// Stops the node for good, and tells whoever waits why.
+    pub fn halt(&self, error: Error) {
+        let error = self.note_damage().unwrap_or(error);
+        self.view().halted.get_or_insert(error);
+        self.view_changed.notify_waiters();
+        self.tell(ToSupervisor::Halt);
+    }
+
+    /// In a cluster, has a store that was found damaged set aside when the node is next opened.
+    fn note_damage(&self) -> Option<Error> {
+        let (folder, cause) = self.settings.folder.as_ref().zip(self.store.damage()).filter(|_| !self.is_alone)?;
+        let is_first = self.view().halted.is_none();
+        is_first.then(|| store::note_damage(folder, cause))?.ok()?;
+        let advice = "start the node again, and it gets its groups from the other copies, if there are any";
+        Some(Error::new(ErrorKind::Damaged, format!("{} is damaged ({cause}); {advice}", self.settings.place)))
+    }
+
+    pub fn store_error(&self, error: &StoreError) -> Error {
+        self.settings.store_error(error)
+    }
+
+    /// Sends a packet to a node, which may be this one.
+    pub fn send(&self, to: StoreId, packet: Packet) {
+        if to == self.me() { self.receive(packet) } else { self.network.send(to, &packet) }
+    }
+
+    pub fn receive(&self, packet: Packet) {
+        match packet {
+            Packet::Group(group, message) => {
+                let asker = if let ToGroup::Request(asker, _) = &message { Some(*asker) } else { None };
+                let is_delivered = self.job(group.job).is_some_and(|job| job.deliver(group, message));
+                if let Some((store, number)) = asker.filter(|_| !is_delivered) {
+                    self.send(store, Packet::Answer(number, Err(silence())));
+                }
+            }
+            Packet::Answer(number, answer) => drop(lock(&self.asked).remove(&number).map(|asker| asker.send(answer))),
+            Packet::Heartbeat(store, info, sent_at) => self.tell(ToSupervisor::Heartbeat(store, info, sent_at)),
+            Packet::Drain => self.tell(ToSupervisor::Drain),
+            Packet::RollCall(call) => drop(lock(&self.roll_call).calls.insert(call.from, call)),
+            Packet::Presence(answer) => {
+                drop(lock(&self.roll_call).answers.insert(answer.from, (self.host.now(), answer)))
+            }
+        }
+    }
+
+    /// Asks a group's primary once, and waits up to `limit`.
+    pub async fn ask_once(&self, group: GroupId, request: Request, limit: Duration) -> Answer {
+        let primary = self.view().assignment(group).map(|assignment| assignment.primary);
+        let primary = primary.ok_or_else(silence)?;
+        let has_moved = |view: &View| view.assignment(group).filter(|it| it.primary != primary).map(drop);
+        tokio::select! {
+            biased;
+            answer = self.ask_node(primary, group, request, limit) => answer,
+            moved = self.until(has_moved) => Err(moved.err().unwrap_or_else(silence)),
+        }
+    }
+
+    /// Asks one node's copy of a group once, and waits up to `limit`.
+    pub async fn ask_node(&self, store: StoreId, group: GroupId, request: Request, limit: Duration) -> Answer {
+        let (number, (asker, answer)) = (self.random(), oneshot::channel());
+        lock(&self.asked).insert(number, asker);
+        let _forgotten = Forget(self, number);
+        self.send(store, Packet::Group(group, ToGroup::Request((self.me(), number), request)));
+        self.within(limit, answer).await.and_then(Result::ok).unwrap_or_else(|| Err(silence()))
+    }
+
+    /// Asks until it gets an answer, through a failover if need be. The request must be safe to repeat.
+    pub async fn ask(&self, group: GroupId, request: Request) -> Answer {
+        let deadline = self.host.now() + PATIENCE;
+        loop {
+            match self.ask_once(group, request.clone(), Duration::from_secs(1)).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && self.host.now() < deadline => {
+                    self.sleep(Duration::from_millis(20)).await;
+                }
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Commits `writes` without waiting, and halts if that fails.
+    pub fn write(&self, writes: Vec<Write>) {
+        if !writes.is_empty() {
+            let core = self.myself.clone();
+            self.committer.submit(writes, move |outcome| {
+                if let (Err(error), Some(core)) = (outcome, core.upgrade()) {
+                    core.halt(core.store_error(error));
+                }
+            });
+        }
+    }
+
+    /// Sets a job's record to what `change` makes of the current one, and returns the record once this node sees it.
+    /// `change` returns `None` to leave it, as it must when it meets its own work.
+    pub async fn change_job(
+        &self,
+        name: &str,
+        mut change: impl FnMut(Option<&JobRecord>) -> Result<Option<JobRecord>, Error>,
+    ) -> Result<Arc<JobRecord>, Error> {
+        let (subject, deadline) = (Subject::Job(name.to_owned()), self.host.now() + PATIENCE);
+        let mut known = self.view().jobs.get(name).map(|(revision, record)| (*revision, JobRecord::clone(record)));
+        loop {
+            let (revision, current) = known.as_ref().map_or((0, None), |(revision, record)| (*revision, Some(record)));
+            let Some(next) = change(current)? else {
+                let seen =
+                    |view: &View| view.jobs.get(name).filter(|(seen, _)| *seen >= revision).map(|(_, it)| it.clone());
+                let record = self.until(seen).await?;
+                // The registry may lose the change, so this node's own copy must be durable first.
+                if !self.is_alone {
+                    self.committer.commit(Vec::new()).await.map_err(|error| self.store_error(&error))?;
+                }
+                return Ok(record);
+            };
+            let next = JobRecord { version: current.map_or(0, |record| record.version) + 1, ..next };
+            let (is_written, entry) = self.try_set(&subject, revision, &next).await;
+            if let Some(entry) = entry.filter(|entry| entry.revision > revision) {
+                known = Some((entry.revision, decode_record(&entry.value)?));
+            }
+            self.until(|_| Some(())).await?;
+            if !is_written {
+                if self.host.now() >= deadline {
+                    return Err(Error::unavailable("the registry doesn't answer, or is being checked; try again"));
+                }
+                self.sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+
+    /// Marks a job as failed, unless something has already stopped it.
+    pub fn fail_job(self: &Arc<Self>, job: &RunningJob, error: Error) {
+        let (core, id, name) = (self.clone(), job.id, job.dataflow.name.clone());
+        tracing::debug!(job = name, "{error}");
+        tokio::spawn(async move {
+            let fail = |record: Option<&JobRecord>| {
+                let running =
+                    record.filter(|it| it.id == id && matches!(it.state, JobState::Running | JobState::Suspended));
+                Ok(running.map(|record| JobRecord { state: JobState::Failed(error.clone()), ..record.clone() }))
+            };
+            // If the registry is down, the group meets its fault again, and comes back here.
+            let _ = core.change_job(&name, fail).await;
+        });
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.jobs.read().unwrap_or_else(PoisonError::into_inner).values().any(|job| job.is_writing())
+    }
+
+    /// The memory that one copy's state may take.
+    pub fn memory_share(&self) -> usize {
+        self.settings.memory_budget / self.copies.load(Ordering::Relaxed).max(1)
+    }
+}
+
+fn silence() -> Error {
+    Error::unavailable("a group that is needed has no primary that answers; try again")
+}
+
+/// Forgets a request when its asker stops waiting, however that happens.
+struct Forget<'a>(&'a Core, u64);
+
+impl Drop for Forget<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.asked).remove(&self.1);
+    }
+}

@@ -1,0 +1,86 @@
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use keyweir_connectors::Split;
+use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp};
+
+use crate::dataflow::Dataflow;
+use crate::messages::ToGroup;
+
+/// Hands a message to an actor, and says whether that is still there.
+type Mailbox = Box<dyn Fn(ToGroup) -> bool + Send + Sync>;
+
+/// What a node keeps for each group of a job, whether or not it has a copy.
+#[derive(Default)]
+pub struct Slot {
+    /// The store of its primary as last seen, or 0.
+    primary: AtomicU64,
+    mailbox: RwLock<Option<Mailbox>>,
+    /// Held by a sink's writer until its last write has ended, so that the next one on this node never overlaps it.
+    pub writer_turn: Arc<tokio::sync::Mutex<()>>,
+    pub is_writing: AtomicBool,
+    /// A source that was checked when its job was submitted, with the splits that were then new.
+    pub checked: Mutex<Option<Vec<Split>>>,
+    /// For metrics. The watermark is [`Slot::NO_WATERMARK`] unless this node is the primary.
+    pub watermark: AtomicI64,
+    pub memory_bytes: AtomicU64,
+    pub replica_lag: AtomicU64,
+    /// How many snapshots this node's copy has taken since the node started.
+    pub snapshots: AtomicU64,
+}
+
+impl Slot {
+    pub const NO_WATERMARK: i64 = Timestamp::MIN.as_nanos();
+
+    pub fn primary(&self) -> Option<StoreId> {
+        Some(self.primary.load(Relaxed)).filter(|id| *id != 0).map(StoreId)
+    }
+
+    pub fn set_primary(&self, primary: StoreId) {
+        self.primary.store(primary.0, Relaxed);
+    }
+
+    pub fn set_mailbox(&self, mailbox: Option<Mailbox>) {
+        *self.mailbox.write().unwrap_or_else(PoisonError::into_inner) = mailbox;
+        self.watermark.store(Self::NO_WATERMARK, Relaxed);
+        self.memory_bytes.store(0, Relaxed);
+        self.replica_lag.store(0, Relaxed);
+    }
+}
+
+/// A job that this node has the code for.
+pub struct RunningJob {
+    pub id: JobId,
+    pub dataflow: Dataflow,
+    /// Whether its files are on this node.
+    pub is_home: bool,
+    slots: Vec<Vec<Slot>>,
+}
+
+impl RunningJob {
+    pub fn new(id: JobId, dataflow: Dataflow, is_home: bool) -> Self {
+        let slot = |_| Slot { watermark: Slot::NO_WATERMARK.into(), ..Slot::default() };
+        let slots = dataflow.stages.iter().map(|stage| (0..stage.groups).map(slot).collect()).collect();
+        Self { id, dataflow, is_home, slots }
+    }
+
+    pub fn slots(&self, stage: StageId) -> &[Slot] {
+        self.slots.get(usize::from(stage.0)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn slot(&self, group: GroupId) -> Option<&Slot> {
+        self.slots(group.stage).get(group.index as usize)
+    }
+
+    /// Hands a message to this node's copy of a group. With none it is lost, as any message may be.
+    pub fn deliver(&self, group: GroupId, message: ToGroup) -> bool {
+        let mailbox = self.slot(group).map(|slot| slot.mailbox.read().unwrap_or_else(PoisonError::into_inner));
+        mailbox.is_some_and(|mailbox| mailbox.as_ref().is_some_and(|post| post(message)))
+    }
+
+    /// Whether any of its writers has a write that is not yet committed.
+    pub fn is_writing(&self) -> bool {
+        self.slots.iter().flatten().any(|slot| slot.is_writing.load(SeqCst))
+    }
+}

@@ -1,0 +1,244 @@
+//! What the registry holds, and one node's view of it.
+
+mod roster;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::detector::Members;
+use keyweir_protocol::edge::SinkMarks;
+use keyweir_protocol::format_1;
+use keyweir_protocol::placement::Placement;
+use keyweir_state::codec::{self, CodecError};
+use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp, version};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use roster::{Attendance, Roster};
+
+use crate::dataflow::Recipe;
+use crate::{Error, ErrorKind};
+
+/// What an operator, or a failure, has made of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Running,
+    Suspended,
+    Failed(Error),
+    Cancelled,
+}
+
+/// A job, under the key of its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub name: String,
+    /// Rises with each change, across the lives of the name too.
+    pub version: u64,
+    pub submitted_at: Timestamp,
+    pub state: JobState,
+    /// See [`Dataflow::identity`](crate::dataflow::Dataflow::identity).
+    pub identity: Vec<(String, String)>,
+    /// How many groups each stage has.
+    pub groups: Vec<u32>,
+    pub copies: u32,
+    pub min_copies: u32,
+    /// The name of the node that has its files.
+    pub home: String,
+    /// Its job file. Without one, each node must be given the pipeline by its own program.
+    pub file: Option<String>,
+    /// What a job without one was made from. No node runs it from this.
+    pub recipe: Option<Recipe>,
+    /// The last change of its rules. Its plan is always the first one, which fixes what its sources send.
+    pub amendment: Arc<Amendment>,
+    /// Whether a result could not be given.
+    pub has_lost_results: bool,
+}
+
+/// A job's rules, where they differ from those that it was submitted with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendment {
+    /// How many changes there have been.
+    pub version: u32,
+    /// The changed job file, in which each `rules` stage finds its own.
+    pub file: Option<String>,
+    /// For a program's job, the text of each stage that has been changed.
+    pub texts: BTreeMap<StageId, String>,
+}
+
+impl JobRecord {
+    /// Its job file, with the rules as they are now.
+    pub fn current_file(&self) -> Option<&str> {
+        self.amendment.file.as_deref().or(self.file.as_deref())
+    }
+
+    /// The label and the description of each source, stage and sink. The identity has them after these settings.
+    pub fn stages(&self) -> &[(String, String)] {
+        let settings = self.identity.iter().rposition(|(label, _)| label == "strict" || label == "history");
+        self.identity[settings.map_or(0, |last| last + 1)..].get(..self.groups.len()).unwrap_or_default()
+    }
+
+    pub fn stage_name(&self, stage: StageId) -> &str {
+        let label = self.stages().get(usize::from(stage.0)).map_or("", |(label, _)| label);
+        label.strip_prefix("stage `").and_then(|name| name.strip_suffix('`')).unwrap_or(label)
+    }
+
+    pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
+        let stages = (0..).map(StageId).zip(&self.groups);
+        stages.flat_map(move |(stage, &groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))
+    }
+}
+
+/// What a key of the registry names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A job, by its name.
+    Job(String),
+    /// Where a job's groups should be.
+    Placement(JobId),
+    /// Who holds a group.
+    Group(GroupId),
+    /// The cluster's nodes, and when its registry may be trusted.
+    Roster,
+}
+
+impl Subject {
+    /// Its key.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Job(name) => name.bytes().fold("job.".to_owned(), |key, byte| format!("{key}{byte:02x}")),
+            Self::Placement(job) => format!("placement.{job}"),
+            Self::Group(group) => format!("group.{group}"),
+            Self::Roster => "roster".to_owned(),
+        }
+    }
+
+    /// What `key` names. A later version's keys name nothing.
+    pub fn of(key: &str) -> Option<Self> {
+        let mut parts = key.split('.');
+        let (kind, first) = (parts.next()?, parts.next().unwrap_or_default());
+        let job = || u64::from_str_radix(first, 16).ok().map(JobId);
+        match kind {
+            "roster" => Some(Self::Roster),
+            "job" => {
+                let byte = |at| u8::from_str_radix(first.get(at..at + 2)?, 16).ok();
+                String::from_utf8((0..first.len()).step_by(2).map(byte).collect::<Option<_>>()?).ok().map(Self::Job)
+            }
+            "placement" => job().map(Self::Placement),
+            "group" => {
+                let (stage, index) = (StageId(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?);
+                Some(Self::Group(GroupId { job: job()?, stage, index }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What is kept outside a state folder: in the registry, or by a sink's destination. Those may come back from a backup at
+/// any time, so their values are migrated as they are read.
+pub trait Record: Serialize + DeserializeOwned {
+    /// Decodes what format 1 stored.
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        codec::decode(bytes)
+    }
+}
+
+impl Record for JobRecord {
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        let has_lost_results = false;
+        let mut job: Self = codec::decode(&[bytes, &codec::encode(&has_lost_results)].concat())?;
+        // Only its file knows which of its copies were stated. A job with none gets them again from its program.
+        if let Some(copies) = job.file.as_deref().and_then(keyweir_plan::format_1::stated_copies) {
+            (job.copies, job.min_copies) = (copies.wanted, copies.least());
+        }
+        Ok(job)
+    }
+}
+
+impl Record for Placement {}
+impl Record for Roster {}
+impl Record for SinkMarks {}
+
+impl Record for Assignment {
+    fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
+        codec::decode::<format_1::Assignment>(bytes).map(Self::from)
+    }
+}
+
+/// A value for the registry, after its version.
+pub fn encode_record<T: Record>(record: &T) -> Bytes {
+    let mut bytes = Vec::new();
+    version::append(record, &mut bytes);
+    bytes.into()
+}
+
+/// Reads what [`encode_record`] made, in this release or an earlier one.
+pub fn decode_record<T: Record>(bytes: &[u8]) -> Result<T, Error> {
+    let record = match version::split(bytes) {
+        Ok((version::FORMAT_1, rest)) => T::from_format_1(rest).ok(),
+        Ok((_, rest)) => codec::decode(rest).ok(),
+        Err(StoreError::Newer { found, known }) => {
+            let message = format!("the registry has format {found}, and this version reads {known}; upgrade this node");
+            return Err(Error::new(ErrorKind::State, message));
+        }
+        Err(_) => None,
+    };
+    record.ok_or_else(|| Error::new(ErrorKind::State, "the registry has a damaged value"))
+}
+
+/// A node, as it was last heard of.
+pub struct KnownNode {
+    pub name: String,
+    pub is_draining: bool,
+}
+
+/// What one node knows. Each value comes with its revision in the registry.
+#[derive(Default)]
+pub struct View {
+    pub jobs: BTreeMap<String, (u64, Arc<JobRecord>)>,
+    pub placements: BTreeMap<JobId, (u64, Arc<Placement>)>,
+    pub assignments: BTreeMap<GroupId, (u64, Arc<Assignment>)>,
+    pub roster: Option<(u64, Arc<Roster>)>,
+    /// While the registry is not trusted, the names of the nodes that are overdue in its roll call.
+    pub awaited: Option<Vec<String>>,
+    pub members: Arc<Members>,
+    /// Each node that it knows of, dead or alive.
+    pub nodes: BTreeMap<StoreId, KnownNode>,
+    /// Why this node can't run a job whose file it has.
+    pub refusals: BTreeMap<JobId, String>,
+    /// Why the node has stopped.
+    pub halted: Option<Error>,
+}
+
+impl View {
+    pub fn job(&self, id: JobId) -> Option<&Arc<JobRecord>> {
+        self.jobs.values().map(|(_, job)| job).find(|job| job.id == id)
+    }
+
+    /// A node's name, or its store's id if that is all that is known.
+    pub fn name(&self, store: StoreId) -> String {
+        self.nodes.get(&store).map_or_else(|| store.to_string(), |node| node.name.clone())
+    }
+
+    /// The jobs that are not cancelled.
+    pub fn live_jobs(&self) -> impl Iterator<Item = &Arc<JobRecord>> {
+        self.jobs.values().map(|(_, job)| job).filter(|job| job.state != JobState::Cancelled)
+    }
+
+    pub fn assignment(&self, group: GroupId) -> Option<&Assignment> {
+        self.assignments.get(&group).map(|(_, assignment)| &**assignment)
+    }
+
+    pub fn is_complete(&self, job: &JobRecord) -> bool {
+        // Sinks finish last, and come last, so an unfinished job is seen at once.
+        let groups: Vec<_> = job.group_ids().collect();
+        groups.iter().rev().all(|group| self.assignment(*group).is_some_and(|it| it.outcome.is_some()))
+    }
+
+    pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
+        let placement = self.placements.get(&group.job);
+        placement.map_or_else(Vec::new, |(_, it)| it.targets(usize::from(group.stage.0), group.index).collect())
+    }
+}

@@ -1,0 +1,143 @@
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use keyweir_state::keyed::StateError;
+use keyweir_state::store::Write;
+use keyweir_state::{GroupId, JobId};
+use ractor::{ActorId, ActorProcessingErr, ActorRef, ActorRuntime};
+
+use super::{State, ToSupervisor};
+use crate::dataflow::ATTEMPTS;
+use crate::group::{Culprit, Failure, GroupActor, Situation, Start, ToActor, back_off};
+use crate::{Error, ErrorKind};
+
+/// A copy that has run for this long without failing starts its back-off afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+
+/// A copy that this node has, running or waiting to be restarted.
+#[derive(Default)]
+pub(super) struct Child {
+    actor: Option<ActorRef<ToActor>>,
+    is_backing_off: bool,
+    started_at: Duration,
+    /// How many times in a row it has failed in the same way.
+    failures: u32,
+    culprit: Option<Culprit>,
+}
+
+impl State {
+    /// Runs the copies that the store has data of, whether or not they are still members: only a copy drops itself.
+    pub(super) fn adopt_leftovers(&mut self, job: JobId) {
+        for group in self.core.store.groups().into_iter().filter(|group| group.job == job) {
+            let stored = self.core.store.group(group);
+            if stored.snapshot.index > 0 || !stored.entries.is_empty() {
+                self.children.entry(group).or_default();
+            }
+        }
+    }
+
+    pub(super) fn review_job(&mut self, job: JobId) {
+        let Some(record) = self.core.view().job(job).filter(|_| self.jobs.contains_key(&job)).cloned() else { return };
+        record.group_ids().for_each(|group| self.review_group(group));
+    }
+
+    /// Starts this node's copy of a group if it should have one, and tells it how things stand.
+    pub(super) fn review_group(&mut self, group: GroupId) {
+        let Some((attached, slot)) = self.jobs.get(&group.job).and_then(|it| Some((it, it.job.slot(group)?))) else {
+            return;
+        };
+        let (me, view) = (self.core.me(), self.core.view());
+        let assignment = view.assignments.get(&group).cloned();
+        assignment.iter().for_each(|(_, assignment)| slot.set_primary(assignment.primary));
+        let is_wanted = self.children.contains_key(&group)
+            || match &assignment {
+                Some((_, assignment)) => assignment.ticket(me).is_some(),
+                None => view.targets(group).first() == Some(&me),
+            };
+        if !is_wanted || view.halted.is_some() {
+            return;
+        }
+        let (targets, members, state) = (view.targets(group), attached.members.clone(), attached.state.clone());
+        let amendment = view.job(group.job).map(|record| record.amendment.clone()).unwrap_or_default();
+        let min_copies =
+            view.job(group.job).map_or(attached.job.dataflow.options.copies.least(), |job| self.core.min_copies(job));
+        drop(view);
+        let child = self.children.entry(group).or_default();
+        if child.actor.is_none() && !child.is_backing_off {
+            let culprit = child.culprit.clone().filter(|_| child.failures >= ATTEMPTS);
+            let start = Start { core: self.core.clone(), job: attached.job.clone(), group, culprit };
+            let spawned = ActorRuntime::spawn_linked_instant(None, GroupActor, start, self.myself.get_cell());
+            let (actor, _) = spawned.expect("an actor with no name can't clash with another");
+            self.groups_by_actor.insert(actor.get_id(), group);
+            let addressee = actor.clone();
+            slot.set_mailbox(Some(Box::new(move |message| addressee.cast(ToActor::Packet(message)).is_ok())));
+            (child.actor, child.started_at) = (Some(actor), self.core.host.now());
+            self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
+        }
+        let situation = Situation { assignment, targets, min_copies, members, state, amendment };
+        self.tell_copy(group, ToActor::Situation(Box::new(situation)));
+    }
+
+    pub(super) fn tell_copy(&self, group: GroupId, message: ToActor) {
+        if let Some(actor) = self.children.get(&group).and_then(|child| child.actor.as_ref()) {
+            // One that has just ended is told how things stand when it is started again.
+            let _ = actor.cast(message);
+        }
+    }
+
+    pub(super) fn restart(&mut self, group: GroupId) {
+        self.children.get_mut(&group).into_iter().for_each(|child| child.is_backing_off = false);
+        self.review_group(group);
+    }
+
+    /// Stops copies one by one in order, since the order in which ractor would do it differs from run to run.
+    pub(super) fn stop_children(&mut self, should_stop: impl Fn(&GroupId) -> bool) {
+        self.children.retain(|group, child| {
+            child.actor.iter().filter(|_| should_stop(group)).for_each(|actor| actor.stop(None));
+            child.actor.is_some() || !should_stop(group)
+        });
+    }
+
+    pub(super) fn child_ended(&mut self, actor: ActorId, error: Option<ActorProcessingErr>) {
+        let Some(group) = self.groups_by_actor.remove(&actor) else { return };
+        self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
+        let mut child = self.children.remove(&group).unwrap_or_default();
+        let Some(job) = self.jobs.get(&group.job).map(|attached| attached.job.clone()) else {
+            return self.core.write(vec![Write::Forget(group)]);
+        };
+        job.slot(group).inspect(|slot| slot.set_mailbox(None));
+        let Some(error) = error else { return self.review_group(group) };
+
+        let (stage, now) = (job.dataflow.stage(group.stage), self.core.host.now());
+        let culprit = match error.downcast_ref() {
+            Some(Failure::State(StateError::Store(error))) => return self.core.halt(self.core.store_error(error)),
+            Some(error @ (Failure::State(_) | Failure::Unmergeable(_))) => {
+                self.core.fail_job(&job, Error::new(ErrorKind::Failed, format!("in {}, {error}", stage.label())));
+                None
+            }
+            Some(Failure::Panic(culprit)) => Some(culprit.clone()),
+            None => None,
+        };
+        let step_of = |culprit: &Option<Culprit>| culprit.as_ref().map(|it| (it.skip.index, it.skip.step));
+        let is_again = step_of(&culprit) == step_of(&child.culprit)
+            && (culprit.is_some() || now < child.started_at + HEALTHY_AFTER);
+        let failures = if is_again { child.failures + 1 } else { 1 };
+        if culprit.is_none() && failures >= 2 * ATTEMPTS {
+            self.core
+                .fail_job(&job, Error::new(ErrorKind::Failed, format!("{} keeps failing: {error}", stage.label())));
+        }
+        tracing::warn!(
+            job = job.dataflow.name,
+            stage = stage.name,
+            group = group.index,
+            failures,
+            "restarting from the log: {error}"
+        );
+        metrics::counter!("keyweir_restarts_total", "job" => job.dataflow.name.clone()).increment(1);
+        self.core.observer.iter().for_each(|observer| observer.failed(group, &error.to_string()));
+        (child.actor, child.is_backing_off, child.failures, child.culprit) = (None, true, failures, culprit);
+        self.children.insert(group, child);
+        let myself = self.myself.clone();
+        self.core.host.at(now + back_off(failures), Box::new(move || _ = myself.cast(ToSupervisor::Restart(group))));
+    }
+}

@@ -1,0 +1,49 @@
+//! Drops what the registry said of jobs that are gone.
+
+use std::collections::BTreeSet;
+
+use keyweir_state::JobId;
+
+use super::State;
+use crate::node::membership::remove_own_key;
+use crate::records::Subject;
+use crate::sync::lock;
+
+impl State {
+    /// Drops the placements and assignments of every job but the live ones. The view must have been up to date with the
+    /// registry, since a job's record can come after them: it is reported in the place of its last change.
+    pub(super) fn forget_all_but_live(&self) {
+        let live: BTreeSet<_> = self.core.view().live_jobs().map(|job| job.id).collect();
+        self.forget_records(|job| !live.contains(&job));
+    }
+
+    /// The same, at any time. In a cluster, a job is then known to be gone only if its record was cancelled, or is one
+    /// of `earlier_lives` and has been replaced.
+    pub(super) fn forget_gone(&self, mut earlier_lives: BTreeSet<JobId>) {
+        if self.core.is_alone {
+            return self.forget_all_but_live();
+        }
+        let view = self.core.view();
+        earlier_lives.extend(view.jobs.values().map(|(_, job)| job.id));
+        view.live_jobs().for_each(|job| _ = earlier_lives.remove(&job.id));
+        drop(view);
+        self.forget_records(|job| earlier_lives.contains(&job));
+    }
+
+    fn forget_records(&self, is_gone: impl Fn(JobId) -> bool) {
+        let mut view = self.core.view();
+        view.refusals.retain(|job, _| !is_gone(*job));
+        let mut subjects: Vec<_> =
+            view.placements.extract_if(.., |job, _| is_gone(*job)).map(|(job, _)| Subject::Placement(job)).collect();
+        subjects
+            .extend(view.assignments.extract_if(.., |it, _| is_gone(it.job)).map(|(group, _)| Subject::Group(group)));
+        drop(view);
+        let keys: Vec<_> = subjects.iter().map(Subject::key).collect();
+        lock(&self.core.gate).forget(&keys);
+        // A cluster's registry is on its NATS server. That of a node that runs alone is in its memory and its store.
+        if self.core.is_alone {
+            keys.iter().for_each(|key| self.core.registry.discard(key));
+            self.core.write(keys.iter().map(|key| remove_own_key(key)).collect());
+        }
+    }
+}

@@ -1,0 +1,44 @@
+use std::sync::Arc;
+
+use keyweir_bus::Versioned;
+use keyweir_state::StoreId;
+
+use super::State;
+use crate::Error;
+use crate::records::{KnownNode, Roster, Subject, View, decode_record};
+
+/// Takes the roster into the view, and from it the names of nodes that have not been heard from.
+pub(super) fn take(view: &mut View, entry: &Versioned) -> Result<(), Error> {
+    if view.roster.as_ref().is_none_or(|(known, _)| *known < entry.revision) {
+        let roster: Roster = decode_record(&entry.value)?;
+        for (store, name) in &roster.nodes {
+            view.nodes.entry(*store).or_insert_with(|| KnownNode { name: name.clone(), is_draining: false });
+        }
+        view.roster = Some((entry.revision, Arc::new(roster)));
+    }
+    Ok(())
+}
+
+fn has_a_part(view: &View, store: StoreId) -> bool {
+    view.live_jobs().flat_map(|job| job.group_ids()).any(|group| {
+        view.assignment(group).is_some_and(|it| it.ticket(store).is_some()) || view.targets(group).contains(&store)
+    })
+}
+
+impl State {
+    /// Each node puts itself on the roster. The one with the lowest id also takes off the dead that have no part in a job.
+    pub(super) fn review_roster(&self) {
+        let (core, view) = (self.core.clone(), self.core.view());
+        let Some((revision, known)) = view.roster.clone() else { return };
+        let mut nodes = known.nodes.clone();
+        if view.members.alive.keys().next() == Some(&core.me()) {
+            nodes.retain(|store, _| !view.members.is_dead(*store) || has_a_part(&view, *store));
+            nodes.extend(view.members.alive.iter().map(|(store, info)| (*store, info.name.clone())));
+        }
+        nodes.insert(core.me(), core.settings.name.clone());
+        if nodes != known.nodes {
+            let next = Roster { version: known.version + 1, nodes, ..Roster::clone(&known) };
+            tokio::spawn(async move { core.try_set(&Subject::Roster, revision, &next).await });
+        }
+    }
+}
