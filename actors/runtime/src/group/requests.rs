@@ -25,8 +25,18 @@ impl Asker {
     }
 }
 
-/// Reads that wait for a round to be confirmed, each with the epoch and the round.
-pub(super) type Reads = VecDeque<(u64, u64, Asker, Request)>;
+/// A read that waits until it can't be stale.
+pub(super) struct WaitingRead {
+    epoch: u64,
+    /// The round that the other copies must confirm.
+    round: u64,
+    /// The entry that must be applied.
+    index: u64,
+    asker: Asker,
+    request: Request,
+}
+
+pub(super) type Reads = VecDeque<WaitingRead>;
 
 fn not_primary() -> Answer {
     Err(Error::unavailable("a group that is needed is changing its primary; try again"))
@@ -79,8 +89,11 @@ impl Group {
                 asker.answer(link, Err(Error::new(ErrorKind::Busy, "too many reads are waiting; try again")));
             }
             // A deposed primary may not know it yet, so a read is answered only once the other copies have confirmed.
-            (read, Some(Lead::Stage(_)), _) | (read @ Request::Rejects { .. }, ..) => {
-                self.leading.reads.push_back((epoch, link.replication.start_round(), asker, read))
+            (request, Some(Lead::Stage(_)), _) | (request @ Request::Rejects { .. }, ..) => {
+                // Rejects are read while their sink is failing, and so has no lead to show that the inherited log is applied.
+                let index = if self.leading.lead.is_some() { 0 } else { link.replication.indexes().2 };
+                let round = link.replication.start_round();
+                self.leading.reads.push_back(WaitingRead { epoch, round, index, asker, request });
             }
             _ => asker.answer(link, not_primary()),
         }
@@ -92,10 +105,11 @@ impl Group {
             return Ok(());
         }
         let (leads, confirmed) = (self.link.replication.leads(), self.link.replication.confirmed_round());
-        let is_ready =
-            |(epoch, round, ..): &mut (u64, u64, Asker, Request)| Some(*epoch) != leads || *round <= confirmed;
-        while let Some((epoch, _, asker, read)) = self.leading.reads.pop_front_if(is_ready) {
-            let answer = match (read, self.machine.as_mut().filter(|_| Some(epoch) == leads)) {
+        let is_ready = |read: &mut WaitingRead| {
+            Some(read.epoch) != leads || read.round <= confirmed && self.link.has_applied(read.index)
+        };
+        while let Some(WaitingRead { epoch, asker, request, .. }) = self.leading.reads.pop_front_if(is_ready) {
+            let answer = match (request, self.machine.as_mut().filter(|_| Some(epoch) == leads)) {
                 (Request::State(key), Some(Machine::Stage(stage))) => {
                     Ok(Reply::States(stage.state(&key)?.map(|state| (key, state)).into_iter().collect()))
                 }
