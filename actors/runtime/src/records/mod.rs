@@ -242,3 +242,26 @@ impl View {
         placement.map_or_else(Vec::new, |(_, it)| it.targets(usize::from(group.stage.0), group.index).collect())
     }
 }
+
+#[cfg(test)]
+impl JobRecord {
+    /// A running job with nothing in it.
+    pub fn sample(id: JobId) -> Self {
+        Self {
+            id,
+            name: "job".to_owned(),
+            version: 1,
+            submitted_at: Timestamp::MIN,
+            state: JobState::Running,
+            identity: Vec::new(),
+            groups: Vec::new(),
+            copies: 3,
+            min_copies: 2,
+            home: "n1".to_owned(),
+            file: None,
+            recipe: None,
+            amendment: Arc::default(),
+            has_lost_results: false,
+        }
+    }
+}

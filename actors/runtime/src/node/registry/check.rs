@@ -46,6 +46,35 @@ impl Memory {
         }
         Ok(Self { roster, revision: gate.revision, jobs: jobs_among(&gate.seen)?, assignments })
     }
+
+    /// A job's groups come before the job, or they could be started afresh.
+    fn later_records(
+        &self,
+        snapshot: &Snapshot,
+        is_late: bool,
+        is_restoring: bool,
+    ) -> Result<Vec<(Subject, Bytes)>, Error> {
+        let (mut groups, mut jobs, mut live) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for ours in &self.jobs {
+            let subject = Subject::Job(ours.name.clone());
+            let theirs = snapshot.get::<JobRecord>(&subject)?;
+            let later = theirs.filter(|theirs| theirs.version >= ours.version || is_late && theirs.id != ours.id);
+            let latest = later.as_ref().unwrap_or(ours);
+            live.extend((latest.state != JobState::Cancelled).then_some(latest.id));
+            jobs.extend(later.is_none().then(|| (subject, encode_record(ours))));
+        }
+        // A roster that a node wrote back may speak of a roll call whose results that node never stored.
+        let is_superseded = is_late && !is_restoring;
+        for (group, ours) in self.assignments.iter().filter(|(group, _)| live.contains(&group.job)) {
+            let subject = Subject::Group(*group);
+            // One that differs at the same version was on its way as the server started again, and nobody has acted on it.
+            let is_behind = |theirs: Assignment| !is_superseded && theirs.version <= ours.version && theirs != *ours;
+            if snapshot.get(&subject)?.is_none_or(is_behind) {
+                groups.push((subject, encode_record(ours)));
+            }
+        }
+        Ok([groups, jobs].concat())
+    }
 }
 
 pub(super) struct Check<'a> {
@@ -106,7 +135,7 @@ impl<'a> Check<'a> {
         let (memory, is_lost) = (&self.memory, is_other_cluster && !self.memory.jobs.is_empty());
         // The others have gone on without this node, so what only it knew was never acted on, and is out of date.
         let is_late = !is_lost && roster.roll_calls > memory.roster.roll_calls;
-        let mut writes = self.later_records(is_late)?;
+        let mut writes = memory.later_records(&self.snapshot, is_late, roster.is_restoring)?;
         let has_later_roster = is_lost || memory.roster.is_later_than(roster);
         let has_gone_back =
             !is_late && (has_later_roster || !writes.is_empty() || self.snapshot.revision < memory.revision);
@@ -139,26 +168,27 @@ impl<'a> Check<'a> {
         );
         Err(Error::new(ErrorKind::State, message))
     }
+}
 
-    /// A job's groups come before the job, or they could be started afresh.
-    fn later_records(&self, is_late: bool) -> Result<Vec<(Subject, Bytes)>, Error> {
-        let (mut groups, mut jobs, mut live) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for ours in &self.memory.jobs {
-            let subject = Subject::Job(ours.name.clone());
-            let theirs = self.snapshot.get::<JobRecord>(&subject)?;
-            let later = theirs.filter(|theirs| theirs.version >= ours.version || is_late && theirs.id != ours.id);
-            let latest = later.as_ref().unwrap_or(ours);
-            live.extend((latest.state != JobState::Cancelled).then_some(latest.id));
-            jobs.extend(later.is_none().then(|| (subject, encode_record(ours))));
-        }
-        for (group, ours) in self.memory.assignments.iter().filter(|(group, _)| live.contains(&group.job)) {
-            let subject = Subject::Group(*group);
-            // One that differs at the same version was on its way as the server started again, and nobody has acted on it.
-            let is_behind = |theirs: Assignment| !is_late && theirs.version <= ours.version && theirs != *ours;
-            if self.snapshot.get(&subject)?.is_none_or(is_behind) {
-                groups.push((subject, encode_record(ours)));
-            }
-        }
-        Ok([groups, jobs].concat())
+#[cfg(test)]
+mod tests {
+    use keyweir_state::{JobId, StageId};
+
+    use super::*;
+
+    #[test]
+    fn a_node_that_missed_a_roll_call_still_restores_what_it_knows_to_a_registry_that_has_lost_it() {
+        let (job, group) = (JobRecord::sample(JobId(1)), GroupId { job: JobId(1), stage: StageId(0), index: 0 });
+        let at = |version| Assignment { version, ..Assignment::default() };
+        let entries =
+            [(Subject::Job(job.name.clone()), encode_record(&job)), (Subject::Group(group), encode_record(&at(1)))];
+        let entries = entries.map(|(subject, value)| (subject.key(), Versioned { revision: 1, value })).into();
+        let snapshot = Snapshot { identity: String::new(), session: String::new(), revision: 1, entries };
+        let memory = Memory { jobs: vec![job], assignments: [(group, at(2))].into(), ..Memory::default() };
+        assert_eq!(
+            memory.later_records(&snapshot, true, true),
+            Ok(vec![(Subject::Group(group), encode_record(&at(2)))])
+        );
+        assert_eq!(memory.later_records(&snapshot, true, false), Ok(Vec::new()));
     }
 }
