@@ -8,6 +8,7 @@ pub mod digits;
 mod error;
 mod excerpt;
 mod ids;
+pub mod json;
 mod key;
 pub mod keyed;
 pub mod parcel;

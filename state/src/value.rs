@@ -1,13 +1,13 @@
 //! The values of job files, whose records have no Rust type.
 
 use std::cell::Cell;
-use std::fmt::{self, Write};
+use std::fmt;
 
 use compact_str::CompactString;
 use serde::de::{self, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Decimal, Timestamp};
+use crate::{Decimal, Timestamp, json};
 
 /// A field of a record, or what an expression gives.
 ///
@@ -52,42 +52,8 @@ impl Value {
 
     /// The value as JSON, with numbers exact and times in RFC 3339.
     pub fn to_json(&self) -> String {
-        let mut json = String::new();
-        self.write_json(&mut json).expect("writing to a string can't fail");
-        json
+        json::to_string(self).expect("the names of a value's fields are text")
     }
-
-    fn write_json(&self, out: &mut dyn Write) -> fmt::Result {
-        match self {
-            Self::Null => out.write_str("null"),
-            Self::Bool(value) => write!(out, "{value}"),
-            Self::Number(number) => write!(out, "{number}"),
-            Self::Text(text) => write_json_text(text, out),
-            Self::Time(time) => write!(out, "\"{time}\""),
-            Self::List(items) => {
-                out.write_char('[')?;
-                for (index, item) in items.iter().enumerate() {
-                    out.write_str(if index == 0 { "" } else { "," })?;
-                    item.write_json(out)?;
-                }
-                out.write_char(']')
-            }
-            Self::Object(fields) => {
-                out.write_char('{')?;
-                for (index, (name, value)) in fields.iter().enumerate() {
-                    out.write_str(if index == 0 { "" } else { "," })?;
-                    write_json_text(name, out)?;
-                    out.write_char(':')?;
-                    value.write_json(out)?;
-                }
-                out.write_char('}')
-            }
-        }
-    }
-}
-
-fn write_json_text(text: &str, out: &mut dyn Write) -> fmt::Result {
-    out.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
 }
 
 /// Text and times without quotes, and everything else as JSON. This is also a value's text as a key.
@@ -96,7 +62,8 @@ impl fmt::Display for Value {
         match self {
             Self::Text(text) => formatter.write_str(text),
             Self::Time(time) => write!(formatter, "{time}"),
-            other => other.write_json(formatter),
+            Self::Number(number) => write!(formatter, "{number}"),
+            other => formatter.write_str(&other.to_json()),
         }
     }
 }

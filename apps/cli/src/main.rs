@@ -83,8 +83,8 @@ impl Command {
             Self::Run(arguments) => run::run(arguments).await,
             Self::Check(arguments) => check::run(&arguments),
             Self::Node(settings) => node::run(*settings).await,
-            Self::Job(arguments) => remote::job::run(arguments),
-            Self::Cluster(arguments) => remote::cluster::run(arguments),
+            Self::Job(arguments) => remote::job::run(arguments).await,
+            Self::Cluster(arguments) => remote::cluster::run(arguments).await,
             Self::State(arguments) => remote::keys::state(arguments).await,
             Self::History(arguments) => remote::keys::history(arguments).await,
             Self::Completions { shell } => {

@@ -181,7 +181,8 @@ impl SimulatedWriter {
 impl SinkWriter for SimulatedWriter {
     fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         let refused = (0..results.len()).filter(|index| self.destination.refuses(results[*index]));
-        let refusals: Vec<_> = refused.map(|index| Refusal { index, cause: REFUSED.to_owned() }).collect();
+        let refusals: Vec<_> =
+            refused.map(|index| Refusal { index, cause: REFUSED.to_owned(), record: None }).collect();
         refusals.iter().for_each(|_| self.world.state().reach("result refused by a writer"));
         refusals
     }

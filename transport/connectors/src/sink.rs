@@ -171,7 +171,10 @@ pub trait SinkWriter: Send {
 pub struct Refusal {
     /// Its place among those that were screened.
     pub index: usize,
+    /// Why not.
     pub cause: String,
+    /// What its reject shows, if the result's own bytes aren't fit for that.
+    pub record: Option<String>,
 }
 
 /// A result on its way to a writer.

@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use keyweir_behaviours::runner::FIRST_PROMPT;
 use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings, Timer, display};
-use keyweir_connectors::format::to_json;
 use keyweir_protocol::bugs::Bug;
 use keyweir_state::codec::{self, Data};
 use keyweir_state::{Place, Span, Value, redo};
@@ -69,7 +68,7 @@ impl<T: Data> Keyed<T> {
 
 fn render<T: Data>(state: &[u8]) -> Result<String, String> {
     let state: TableState<T> = codec::decode(state).map_err(|error| error.to_string())?;
-    to_json(&state.map(|(.., row)| row))
+    keyweir_state::json::to_string(&state.map(|(.., row)| row)).map_err(|error| error.to_string())
 }
 
 struct Latest<T> {

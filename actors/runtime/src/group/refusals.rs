@@ -16,13 +16,13 @@ pub(super) fn take_out(order: &mut Order, refusals: &[Refusal], plan: &Dataflow,
     let first = refusals.first().filter(|_| !plan.is_rejects(sink))?.index;
     let name = &plan.stage(sink).name;
     let mut packer = Packer::new(plan.packing(sink), sink.stream(0), Key::new(name));
-    for Refusal { index, cause } in refusals {
+    for Refusal { index, cause, record } in refusals {
         let result @ Merged { bytes, origin, place } = &order.results[*index];
         let position = position(origin, place, place.stream >= plan.first_stage().stream(0));
         // The reject's parcel has the sink's stream, so the result's own must go into the position that makes its id.
         let place = Place { position: result.id() as u64, ..place.clone() };
         let mut emit = Emit { packer: &mut packer, place, watermark: Timestamp::MIN, subject: Subject::Record(bytes) };
-        emit.reject_at(position, Some(name), &Reject::new(cause), bytes);
+        emit.reject_at(position, Some(name), &Reject::new(cause), record.as_ref().map_or(&bytes[..], String::as_bytes));
     }
     if packer.is_halted() {
         order.marks.written -= order.results.drain(first..).count() as u64 - 1;

@@ -5,16 +5,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::{Method, Request, StatusCode, Uri, header};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use ureq::Agent;
-use ureq::http::{Method, Request, StatusCode, Uri, header};
 
 use crate::exit::Usage;
 use crate::node::read_token;
 
 /// A reject may have 16 MiB, and JSON spells a control character in six bytes.
-const MAX_ANSWER_BYTES: u64 = 128 << 20;
+const MAX_ANSWER_BYTES: usize = 128 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Which node to ask, and how to show its answer.
 #[derive(clap::Args)]
@@ -35,7 +40,8 @@ pub struct Target {
 }
 
 pub struct Client {
-    agent: Agent,
+    /// It follows no redirect and uses no proxy, either of which would be handed the token.
+    pool: legacy::Client<HttpConnector, Full<Bytes>>,
     url: String,
     token: Option<String>,
     prints_json: bool,
@@ -60,25 +66,27 @@ impl Client {
         if url.contains('@') {
             return Err(Usage::error("--url can't hold a user or a password; give the node's token with --token"));
         }
-        if !url.parse::<Uri>().is_ok_and(|uri| uri.scheme_str() == Some("http") && uri.host().is_some()) {
+        if !url.parse::<Uri>().is_ok_and(|uri| uri.scheme_str() == Some("http") && has_host_and_port(&uri)) {
             return Err(Usage::error(format!("--url `{url}` must look like http://HOST:PORT")));
         }
-        let settings = Agent::config_builder()
-            .http_status_as_error(false)
-            // A proxy that is set for the web at large would be handed the token.
-            .proxy(None)
-            .max_redirects(0)
-            .timeout_connect(Some(Duration::from_secs(5)))
-            .timeout_global(Some(Duration::from_secs(120)));
+        let mut connector = HttpConnector::new();
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let pool = legacy::Client::builder(TokioExecutor::new()).build(connector);
         let token = read_token(target.token, target.token_file.as_deref())?;
-        Ok(Self { agent: settings.build().into(), url, token, prints_json: target.json })
+        Ok(Self { pool, url, token, prints_json: target.json })
     }
 
-    pub fn call(&self, method: Method, path: &str) -> anyhow::Result<Answer> {
-        self.send(method, path, None, &[])
+    pub async fn call(&self, method: Method, path: &str) -> anyhow::Result<Answer> {
+        self.send(method, path, None, &[]).await
     }
 
-    pub fn send(&self, method: Method, path: &str, media_type: Option<&str>, body: &[u8]) -> anyhow::Result<Answer> {
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        media_type: Option<&str>,
+        body: &[u8],
+    ) -> anyhow::Result<Answer> {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
         if let Some(media_type) = media_type {
             request = request.header(header::CONTENT_TYPE, media_type);
@@ -86,10 +94,11 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let unreachable = |error| anyhow!("no answer from {}: {error}; start `keyweir node`, or set --url", self.url);
-        let mut response = self.agent.run(request.body(body)?).map_err(unreachable)?;
-        let status = response.status();
-        let text = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string().map_err(unreachable)?;
+        let exchange = self.exchange(request.body(Full::from(body.to_vec()))?);
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        let Answer { status, text } = answer.map_err(|error| {
+            anyhow!("no answer from {}: {}; start `keyweir node`, or set --url", self.url, error.root_cause())
+        })?;
         if status.is_success() {
             return Ok(Answer { status, text });
         }
@@ -101,6 +110,12 @@ impl Client {
             StatusCode::UNAUTHORIZED => anyhow!("{} needs its token; set --token-file or KEYWEIR_TOKEN", self.url),
             _ => anyhow!(detail),
         })
+    }
+
+    async fn exchange(&self, request: Request<Full<Bytes>>) -> anyhow::Result<Answer> {
+        let (head, body) = self.pool.request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
+        Ok(Answer { status: head.status, text: String::from_utf8_lossy(&body.to_bytes()).into_owned() })
     }
 
     /// Prints the answer itself for `--json`, and otherwise what `for_people` makes of it.
@@ -119,6 +134,11 @@ impl Client {
             _ => Ok(()),
         }
     }
+}
+
+/// The client would take a port that it can't read for the usual one.
+fn has_host_and_port(uri: &Uri) -> bool {
+    uri.authority().is_some_and(|it| !it.host().is_empty() && (it.port().is_some() || it.as_str() == it.host()))
 }
 
 /// A name as one part of a path.

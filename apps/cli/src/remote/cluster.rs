@@ -1,7 +1,7 @@
 //! `keyweir cluster`.
 
 use anyhow::{bail, ensure};
-use ureq::http::Method;
+use hyper::Method;
 
 use super::client::{Client, Target, segment};
 use super::table::table;
@@ -43,20 +43,20 @@ enum Action {
     },
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let client = Client::new(arguments.target)?;
     match arguments.action {
         Action::Status => {
-            let answer = client.call(Method::GET, "/api/cluster")?;
+            let answer = client.call(Method::GET, "/api/cluster").await?;
             client.print(&answer, status)?;
             verdict(&answer.parse()?)
         }
         Action::Drain { node } => {
-            let answer = client.call(Method::POST, &format!("/api/cluster/nodes/{}/drain", segment(&node)))?;
+            let answer = client.call(Method::POST, &format!("/api/cluster/nodes/{}/drain", segment(&node))).await?;
             client.print(&answer, |_: ClusterView| format!("node `{node}` is drained, and can be stopped"))
         }
         Action::Rebalance => {
-            let answer = client.call(Method::POST, "/api/cluster/rebalance")?;
+            let answer = client.call(Method::POST, "/api/cluster/rebalance").await?;
             client.print(&answer, |_: ClusterView| "rebalancing; `keyweir cluster status` shows what is moving".into())
         }
         Action::AcceptLoss { job, yes: false } => Err(Usage::error(format!(
@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
              disk, repeat the command with --yes"
         ))),
         Action::AcceptLoss { job, yes: true } => {
-            let answer = client.call(Method::POST, &format!("/api/pipelines/{}/accept-loss", segment(&job)))?;
+            let answer = client.call(Method::POST, &format!("/api/pipelines/{}/accept-loss", segment(&job))).await?;
             client.print(&answer, |loss: LossView| match loss.groups {
                 0 => format!("every group of job `{job}` has a living in-sync copy; nothing was changed"),
                 groups => format!("{groups} groups of job `{job}` go on from a stale copy, or from nothing"),
@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
              with its disk, repeat the command with --yes",
         )),
         Action::RestoreRegistry { yes: true } => {
-            let answer = client.call(Method::POST, "/api/cluster/restore-registry")?;
+            let answer = client.call(Method::POST, "/api/cluster/restore-registry").await?;
             client.print(&answer, |restored: RestoredView| match &restored.without[..] {
                 [] => "the registry waits for no node; nothing was changed".to_owned(),
                 names => {

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ureq::http::{Method, StatusCode};
+use hyper::{Method, StatusCode};
 
 use super::client::{Client, Target, segment};
 use super::rejects;
@@ -63,33 +63,33 @@ impl Named {
     }
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let client = Client::new(arguments.target)?;
     let status = |job: JobView| format!("job `{}` is {}", job.name, job.status);
     match arguments.action {
         Action::Submit { file } => {
             let answer =
-                client.send(Method::POST, "/api/pipelines", Some("application/toml"), read(&file)?.as_bytes())?;
+                client.send(Method::POST, "/api/pipelines", Some("application/toml"), read(&file)?.as_bytes()).await?;
             let verb = if answer.status == StatusCode::CREATED { "submitted" } else { "had already been submitted" };
             client.print(&answer, |job: JobView| format!("job `{}` {verb}, with the id {}", job.name, job.id))
         }
         Action::Update { file } => {
             let text = read(&file)?;
             let path = Named { name: name_in(&text, &file)? }.path("");
-            client.print(&client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes())?, changed)
+            client.print(&client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes()).await?, changed)
         }
-        Action::List => client.print(&client.call(Method::GET, "/api/pipelines")?, list),
-        Action::Show(job) => client.print(&client.call(Method::GET, &job.path(""))?, details),
-        Action::Rejects(arguments) => rejects::run(arguments, &client),
-        Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend"))?, status),
-        Action::Resume(job) => client.print(&client.call(Method::POST, &job.path("/resume"))?, status),
+        Action::List => client.print(&client.call(Method::GET, "/api/pipelines").await?, list),
+        Action::Show(job) => client.print(&client.call(Method::GET, &job.path("")).await?, details),
+        Action::Rejects(arguments) => rejects::run(arguments, &client).await,
+        Action::Suspend(job) => client.print(&client.call(Method::POST, &job.path("/suspend")).await?, status),
+        Action::Resume(job) => client.print(&client.call(Method::POST, &job.path("/resume")).await?, status),
         Action::Snapshot(job) => {
-            let answer = client.call(Method::POST, &job.path("/snapshot"))?;
+            let answer = client.call(Method::POST, &job.path("/snapshot")).await?;
             client.print(&answer, |job: JobView| format!("job `{}` has taken its snapshots", job.name))
         }
         Action::Cancel(job) => {
-            client.call(Method::DELETE, &job.path(""))?;
-            client.print(&client.call(Method::GET, &job.path(""))?, status)
+            client.call(Method::DELETE, &job.path("")).await?;
+            client.print(&client.call(Method::GET, &job.path("")).await?, status)
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use hyper::Method;
 use keyweir::{Inspector, StateFolder, Timestamp};
 use serde::Serialize;
-use ureq::http::Method;
 
 use super::client::{Client, Target, segment};
 use super::outline::{outline, printable};
@@ -57,20 +57,9 @@ pub struct HistoryArguments {
 }
 
 impl Subject {
-    fn job_among(&self, jobs: impl FnOnce() -> anyhow::Result<Vec<String>>) -> anyhow::Result<String> {
-        if let Some(job) = &self.job {
-            return Ok(job.clone());
-        }
-        match &jobs()?[..] {
-            [] => anyhow::bail!("there is no job to read"),
-            [only] => Ok(only.clone()),
-            jobs => Err(Usage::error(format!("say which job with --job: `{}`", jobs.join("`, `")))),
-        }
-    }
-
     fn open(&self, folder: &Path) -> anyhow::Result<Inspector> {
         let folder = StateFolder::open(folder)?;
-        let job = self.job_among(|| Ok(folder.jobs().into_iter().map(str::to_owned).collect()))?;
+        let job = self.job.clone().map_or_else(|| only_job(folder.jobs().into_iter().map(str::to_owned)), Ok)?;
         Ok(match folder.recipe(&job).and_then(crate::ohlc::stored_pipeline) {
             Some(candles) => folder.inspect_pipeline(candles, self.stage.as_deref().unwrap_or("candles"))?,
             None => folder.inspect(&job, self.stage.as_deref())?,
@@ -78,15 +67,26 @@ impl Subject {
     }
 
     /// The path and query of a question to a node.
-    fn path(&self, client: &Client, route: &str, more: &[(&str, Option<String>)]) -> anyhow::Result<String> {
-        let job = self.job_among(|| {
-            let jobs: Vec<JobView> = client.call(Method::GET, "/api/pipelines")?.parse()?;
-            Ok(jobs.into_iter().filter(|job| job.status != "CANCELLED").map(|job| job.name).collect())
-        })?;
+    async fn path(&self, client: &Client, route: &str, more: &[(&str, Option<String>)]) -> anyhow::Result<String> {
+        let job = match &self.job {
+            Some(job) => job.clone(),
+            None => {
+                let jobs: Vec<JobView> = client.call(Method::GET, "/api/pipelines").await?.parse()?;
+                only_job(jobs.into_iter().filter(|job| job.status != "CANCELLED").map(|job| job.name))?
+            }
+        };
         let more = more.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
         let pairs = self.key.iter().map(|field| ("key", field)).chain(self.stage.iter().map(|name| ("stage", name)));
         let query: Vec<_> = pairs.chain(more).map(|(name, value)| format!("{name}={}", segment(value))).collect();
         Ok(format!("/api/pipelines/{}/{route}?{}", segment(&job), query.join("&")))
+    }
+}
+
+fn only_job(jobs: impl Iterator<Item = String>) -> anyhow::Result<String> {
+    match &jobs.collect::<Vec<_>>()[..] {
+        [] => anyhow::bail!("there is no job to read"),
+        [only] => Ok(only.clone()),
+        jobs => Err(Usage::error(format!("say which job with --job: `{}`", jobs.join("`, `")))),
     }
 }
 
@@ -99,8 +99,8 @@ pub async fn state(StateArguments { subject, at, target }: StateArguments) -> an
     if let Some(folder) = &subject.state {
         return print(&client, StateView::read(&subject.open(folder)?, subject.key, at).await?, state_for_people);
     }
-    let path = subject.path(&client, "state", &[("at", at.map(|time| time.to_string()))])?;
-    client.print(&client.call(Method::GET, &path)?, state_for_people)
+    let path = subject.path(&client, "state", &[("at", at.map(|time| time.to_string()))]).await?;
+    client.print(&client.call(Method::GET, &path).await?, state_for_people)
 }
 
 pub async fn history(HistoryArguments { subject, after, limit, target }: HistoryArguments) -> anyhow::Result<()> {
@@ -110,7 +110,7 @@ pub async fn history(HistoryArguments { subject, after, limit, target }: History
         return print(&client, view, history_for_people);
     }
     let page = [("after", after.map(|after| after.to_string())), ("limit", Some(limit.to_string()))];
-    client.print(&client.call(Method::GET, &subject.path(&client, "history", &page)?)?, history_for_people)
+    client.print(&client.call(Method::GET, &subject.path(&client, "history", &page).await?).await?, history_for_people)
 }
 
 fn title(job: &str, stage: &str, key: &[String]) -> String {

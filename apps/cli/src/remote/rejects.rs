@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use hyper::Method;
 use keyweir::StateFolder;
-use ureq::http::Method;
 
 use super::client::{Client, segment};
 use super::outline::printable;
@@ -25,13 +25,13 @@ pub struct Arguments {
     state: Option<PathBuf>,
 }
 
-pub fn run(Arguments { name, after, limit, state }: Arguments, client: &Client) -> anyhow::Result<()> {
+pub async fn run(Arguments { name, after, limit, state }: Arguments, client: &Client) -> anyhow::Result<()> {
     if let Some(folder) = state {
         let view = RejectsView::from(StateFolder::open(folder)?.rejects(&name, after, limit)?);
         return client.print_either(&serde_json::to_string(&view)?, &for_people(view));
     }
     let path = format!("/api/pipelines/{}/rejects?after={}&limit={limit}", segment(&name), after.unwrap_or(0));
-    client.print(&client.call(Method::GET, &path)?, for_people)
+    client.print(&client.call(Method::GET, &path).await?, for_people)
 }
 
 fn for_people(view: RejectsView) -> String {

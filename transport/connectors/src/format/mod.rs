@@ -6,10 +6,10 @@
 mod cell;
 mod csv;
 mod deserializer;
-mod encoding;
 mod framing;
 mod json;
 mod numbers;
+mod output;
 mod record;
 mod rows;
 mod table;
@@ -22,13 +22,13 @@ mod vectors;
 
 #[cfg(feature = "file")]
 pub(crate) use self::csv::lacks_header;
-pub use encoding::Encoding;
-pub(crate) use encoding::LineWriter;
 pub use framing::Framing;
 #[cfg(feature = "file")]
 pub(crate) use framing::MAX_RECORD_BYTES;
 pub(crate) use keyweir_state::excerpt;
 pub use numbers::DecimalMark;
+pub use output::Encoding;
+pub(crate) use output::LineWriter;
 pub use record::{Column, Record, TimeColumn};
 #[doc(hidden)]
 pub use rows::{RowFormat, rows};
@@ -42,6 +42,8 @@ pub use typed::{Typed, csv, json};
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{ConnectorError, MissingFields, Records};
 
@@ -129,7 +131,7 @@ impl<'a> Block<'a> {
 }
 
 /// The two kinds of text that Keyweir reads and writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Syntax {
     /// Rows of separated cells.
@@ -179,12 +181,4 @@ pub(crate) fn json_names(object: &str) -> impl Iterator<Item = &str> {
 /// How many comma-separated rows `text` has.
 pub(crate) fn count_csv_rows(text: &str) -> usize {
     csv::records(&Block::new(text, 1), b',').count()
-}
-
-/// A value as JSON, written as a sink writes it.
-#[doc(hidden)]
-pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> Result<String, String> {
-    let mut out = Vec::new();
-    json::write(value, false, &mut out).map_err(|error| error.to_string())?;
-    String::from_utf8(out).map_err(|error| error.to_string())
 }

@@ -456,3 +456,49 @@ fn text_can_t_become_a_formula() {
     assert_eq!(written(Encoding::new(Syntax::Csv), &results).unwrap(), "'=1+1,'@A1,'-2+3,-2.5,-2,'+inf\n");
     assert_eq!(written(Encoding::new(Syntax::Csv).allow_formulas(), &results).unwrap(), "=1+1,@A1,-2+3,-2.5,-2,+inf\n");
 }
+
+#[test]
+fn a_cell_is_quoted_if_any_reader_could_take_it_apart() {
+    let results = [("a b", " a", "a;b", "a\tb", "a\nb", "\"", " =1", "", None::<u8>, ["a;b"])];
+    let expected = "a b,\" a\",\"a;b\",\"a\tb\",\"a\nb\",\"\"\"\",\"' =1\",,,\"[\"\"a;b\"\"]\"\n";
+    assert_eq!(written(Encoding::new(Syntax::Csv), &results).unwrap(), expected);
+    assert_eq!(written(Encoding::new(Syntax::Csv), &[None, Some("null"), Some(" ")]).unwrap(), "\"\"\nnull\n\" \"\n");
+}
+
+/// Format 1 made each row from the result's JSON, and a job that is resumed must go on with the same bytes.
+#[test]
+fn a_row_is_the_same_as_format_1_made_it() {
+    #[derive(Serialize)]
+    enum Shape {
+        Dot,
+        Circle(f64),
+        Line(u8, char),
+        Box { side: Decimal },
+    }
+    fn check<T: Serialize>(result: T) {
+        for encoding in [Encoding::new(Syntax::Csv), Encoding::new(Syntax::Csv).unix_ms()] {
+            let write = || written(encoding.clone(), &[&result]).unwrap();
+            assert_eq!(write(), keyweir_state::redo::scope(true, write));
+        }
+    }
+    let shapes = [Shape::Dot, Shape::Circle(f64::NAN), Shape::Line(1, '='), Shape::Box { side: Decimal::ONE }];
+    shapes.iter().for_each(check);
+    check((&shapes, Shape::Dot, '=', 1.0, (), Timestamp::from_millis(5)));
+    check(Timestamp::from_millis(5));
+    check(order(Side::Buy, Some("-x")));
+    let mut random = Rng::with_seed(3);
+    for _ in 0..2000 {
+        let mut json = String::new();
+        random_json(&mut random, 0, &mut json);
+        check(serde_json::from_str::<Value>(&json).unwrap());
+    }
+}
+
+#[test]
+fn a_result_with_another_field_is_refused_as_json() {
+    let (encoding, mut encoded) = (Encoding::new(Syntax::Csv), Vec::new());
+    let json = r#"{"a":"1","b":1,"c":null,"d":"","e":["\"x"]}"#;
+    encoding.encode(&serde_json::from_str::<Value>(json).unwrap(), &mut encoded).unwrap();
+    let refusals = LineWriter::new(encoding, Some(vec!["a".to_owned()])).screen(&[&encoded]);
+    assert!(refusals[0].cause.contains("`b`") && refusals[0].record.as_deref() == Some(json), "{refusals:?}");
+}

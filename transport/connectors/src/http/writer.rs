@@ -149,14 +149,18 @@ impl SinkWriter for Writer {
 
 #[cfg(test)]
 mod tests {
+    use keyweir_state::Value;
+
     use super::*;
     use crate::format::Encoding;
     use crate::http::sink;
 
     #[test]
     fn a_request_of_csv_has_a_column_for_every_field_in_it() {
-        let results = [r#"{"a":1}"#, r#"{"b":"x","a":2}"#].map(|json| Output::new(json.as_bytes(), 0));
-        let spelt = spell(&sink("http://localhost").encoding(Encoding::new(Syntax::Csv)), &results);
+        let (sink, mut second) = (sink("http://localhost").encoding(Encoding::new(Syntax::Csv)), Vec::new());
+        sink.encoding.encode(&serde_json::from_str::<Value>(r#"{"b":"x","a":2}"#).unwrap(), &mut second).unwrap();
+        // The first is as format 1 left it.
+        let spelt = spell(&sink, &[Output::new(br#"{"a":1}"#, 0), Output::new(&second, 0)]);
         assert_eq!(spelt, Ok((b"a,b\n1,\n2,x\n".to_vec(), false)));
     }
 }

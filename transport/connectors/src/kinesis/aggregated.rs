@@ -1,67 +1,51 @@
 //! Unpacks the records that Amazon's producer library aggregates.
 //!
-//! Such a record is four fixed bytes, a protobuf message, and the message's MD5. The message has a table of partition
-//! keys (field 1) and the users' records (3), each with the index of its key (1) and its data (3).
+//! Such a record is four fixed bytes, a protobuf message, and the message's MD5.
+
+use std::rc::Rc;
 
 use md5::{Digest, Md5};
+use prost::Message;
 
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 
-/// The key and the data of each record in `data`. With `None` it is an ordinary record, as it is to Amazon's consumers,
-/// even if it starts as an aggregate does.
-pub(super) fn unpack(data: &[u8]) -> Option<Vec<(&str, &[u8])>> {
+/// The fields of Amazon's `AggregatedRecord` that are read.
+#[derive(Message)]
+struct Aggregate {
+    #[prost(string, repeated, tag = "1")]
+    keys: Vec<String>,
+    #[prost(message, repeated, tag = "3")]
+    records: Vec<Packed>,
+}
+
+#[derive(Message)]
+struct Packed {
+    #[prost(uint64, tag = "1")]
+    key_index: u64,
+    #[prost(bytes = "vec", tag = "3")]
+    data: Vec<u8>,
+}
+
+/// A record as its producer gave it.
+#[derive(Debug, PartialEq)]
+pub(super) struct UserRecord {
+    pub key: Rc<str>,
+    pub data: Vec<u8>,
+}
+
+/// The records in `data`. With `None` it is an ordinary record, as it is to Amazon's consumers, even if it starts as an
+/// aggregate does.
+pub(super) fn unpack(data: &[u8]) -> Option<Vec<UserRecord>> {
     let (message, checksum) = data.strip_prefix(&MAGIC)?.split_last_chunk::<16>()?;
     if Md5::digest(message)[..] != checksum[..] {
         return None;
     }
-    let (mut keys, mut records) = (Vec::new(), Vec::new());
-    for field in fields(message) {
-        match field? {
-            (1, Field::Bytes(key)) => keys.push(str::from_utf8(key).ok()?),
-            (3, Field::Bytes(record)) => records.push(user_record(record)?),
-            _ => {}
-        }
-    }
-    records.into_iter().map(|(key, data)| Some((*keys.get(key)?, data))).collect()
-}
-
-fn user_record(message: &[u8]) -> Option<(usize, &[u8])> {
-    let (mut key, mut data) = (0, &[][..]);
-    for field in fields(message) {
-        match field? {
-            (1, Field::Number(index)) => key = usize::try_from(index).ok()?,
-            (3, Field::Bytes(bytes)) => data = bytes,
-            _ => {}
-        }
-    }
-    Some((key, data))
-}
-
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-/// The fields of a protobuf message, by number. One that is `None` is malformed, and what follows it means nothing.
-fn fields(mut message: &[u8]) -> impl Iterator<Item = Option<(u64, Field<'_>)>> {
-    std::iter::from_fn(move || (!message.is_empty()).then(|| take_field(&mut message)))
-}
-
-fn take_field<'a>(rest: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
-    let tag = take_varint(rest)?;
-    let length = match tag & 7 {
-        0 => return Some((tag >> 3, Field::Number(take_varint(rest)?))),
-        1 => 8,
-        2 => usize::try_from(take_varint(rest)?).ok()?,
-        5 => 4,
-        _ => return None,
+    let Aggregate { keys, records } = Aggregate::decode(message).ok()?;
+    let keys: Vec<Rc<str>> = keys.into_iter().map(Rc::from).collect();
+    let with_key = |Packed { key_index, data }| {
+        Some(UserRecord { key: keys.get(usize::try_from(key_index).ok()?)?.clone(), data })
     };
-    Some((tag >> 3, Field::Bytes(rest.split_off(..length)?)))
-}
-
-fn take_varint(rest: &mut &[u8]) -> Option<u64> {
-    let length = rest.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(rest.split_off(..length)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
+    records.into_iter().map(with_key).collect()
 }
 
 #[cfg(test)]
@@ -81,7 +65,8 @@ mod tests {
 
     #[test]
     fn each_record_has_its_own_key() {
-        let expected: Vec<(&str, &[u8])> = vec![("bb", b"x"), ("a", b"y"), ("bb", &[b'z'; 200])];
+        let record = |key: &str, data: &[u8]| UserRecord { key: key.into(), data: data.to_vec() };
+        let expected = vec![record("bb", b"x"), record("a", b"y"), record("bb", &[b'z'; 200])];
         assert_eq!(unpack(&sealed(&message())), Some(expected));
     }
 
@@ -102,7 +87,7 @@ mod tests {
             let mut message = message();
             (0..3).for_each(|_| message[random.usize(..40)] = random.u8(..));
             let data = sealed(&message);
-            assert!(unpack(&data).into_iter().flatten().map(|(_, data)| data.len()).sum::<usize>() < message.len());
+            assert!(unpack(&data).into_iter().flatten().map(|it| it.data.len()).sum::<usize>() < message.len());
         }
     }
 }

@@ -9,6 +9,7 @@ use keyweir_state::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use super::aggregated;
+use super::aggregated::UserRecord;
 use super::client::{Client, Position, Record};
 use super::cursor::{self, Cursor, Detail};
 use super::errors::{Refusal, replaced};
@@ -219,12 +220,13 @@ impl<T: Send + 'static> ShardReader<T> {
 
     /// Moves the cursor past `record`, and adds what it holds to `messages`.
     fn take(&mut self, record: Record, messages: &mut Vec<Message>) {
-        let whole = || vec![(record.key.as_str(), record.data.as_slice())];
-        for (key, data) in aggregated::unpack(&record.data).unwrap_or_else(whole) {
+        let unpacked = aggregated::unpack(&record.data);
+        let whole = || vec![UserRecord { key: record.key.into(), data: record.data }];
+        for UserRecord { key, data } in unpacked.unwrap_or_else(whole) {
             self.cursor.count += 1;
             let mut message = Message::new(self.cursor.count, data).at(record.arrival);
             if self.format.reads_attributes() {
-                message = message.with("_key", key).with("_shard", self.detail.shard.as_str());
+                message = message.with("_key", &*key).with("_shard", self.detail.shard.as_str());
                 message = message.with("_sequence", record.sequence.as_str());
             }
             messages.push(message);

@@ -1,14 +1,12 @@
-//! Reading and writing JSON without losing a digit.
+//! Reading JSON without losing a digit.
 
 mod lead;
 mod scanner;
-mod serializer;
 mod shuffled;
 mod syntax;
 mod values;
 
 pub(super) use scanner::Scanner;
-pub(super) use serializer::write;
 pub(super) use syntax::{entries, fault, is_number, items, unescape, whole_value};
 
 use keyweir_state::redo;

@@ -1,48 +1,87 @@
 //! Writes any serde value as JSON. It differs from `serde_json` in knowing Keyweir's numbers and times.
 
-use std::io::Write;
-
-use keyweir_state::{Decimal, Timestamp};
 use serde::Serialize;
 use serde::ser::{self, Error as _};
-use serde_json::Error;
+pub use serde_json::Error;
 
-/// Adds `value` to `out`, with times as Unix milliseconds if `unix_ms` is set.
-pub(in crate::format) fn write<T: Serialize + ?Sized>(value: &T, unix_ms: bool, out: &mut Vec<u8>) -> Done {
-    value.serialize(&mut Serializer { out, unix_ms, next_text: Text::Quoted })
+use crate::{Decimal, Timestamp};
+
+/// `value` as JSON, with numbers exact and times in RFC 3339.
+pub fn to_string<T: Serialize + ?Sized>(value: &T) -> Result<String, Error> {
+    let mut out = Vec::new();
+    Writer::new(&mut out, false).write(value)?;
+    String::from_utf8(out).map_err(Error::custom)
 }
 
 type Done = Result<(), Error>;
 
 /// How the next value is written. Numbers and times arrive inside a newtype that names them.
 #[derive(Clone, Copy)]
-enum Text {
+enum Next {
     Quoted,
     Bare,
     UnixMillis,
+    /// Text has no quotes and no escapes.
+    Unquoted,
+    /// None: such text has just been written.
+    AfterUnquoted,
 }
 
-struct Serializer<'a> {
+/// Adds JSON to a buffer.
+pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     unix_ms: bool,
-    next_text: Text,
+    next: Next,
 }
 
-impl<'a> Serializer<'a> {
+impl<'a> Writer<'a> {
+    /// A writer that adds to `out`, with times as Unix milliseconds if `unix_ms` is set.
+    pub fn new(out: &'a mut Vec<u8>, unix_ms: bool) -> Self {
+        Self { out, unix_ms, next: Next::Quoted }
+    }
+
+    /// Adds `value`.
+    pub fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
+        value.serialize(self)
+    }
+
+    /// Adds `value` as a table's cell shows it: text as it is, null as nothing, and anything else as JSON. Says whether it
+    /// was text.
+    pub fn write_unquoted<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<bool, Error> {
+        let start = self.out.len();
+        self.next = Next::Unquoted;
+        self.write(value)?;
+        let is_text = matches!(std::mem::replace(&mut self.next, Next::Quoted), Next::AfterUnquoted);
+        if !is_text && self.out[start..] == *b"null" {
+            self.out.truncate(start);
+        }
+        Ok(is_text)
+    }
+
+    /// The length of the buffer.
+    #[inline]
+    pub fn position(&self) -> usize {
+        self.out.len()
+    }
+
     fn plain<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         serde_json::to_writer(&mut *self.out, value)
     }
 
+    #[inline]
     fn open_variant(&mut self, variant: &str) -> Done {
+        self.next = Next::Quoted;
         self.out.push(b'{');
         self.plain(variant)?;
         self.out.push(b':');
         Ok(())
     }
 
+    #[inline]
     fn open<'s>(&'s mut self, bracket: u8, close: &'static str) -> Result<Compound<'s, 'a>, Error> {
+        self.next = Next::Quoted;
         self.out.push(bracket);
-        Ok(Compound { serializer: self, is_empty: true, close })
+        Ok(Compound { writer: self, is_empty: true, close })
     }
 }
 
@@ -54,7 +93,7 @@ macro_rules! as_serde_json_does {
     };
 }
 
-impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
+impl<'s, 'a> ser::Serializer for &'s mut Writer<'a> {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Compound<'s, 'a>;
@@ -66,27 +105,37 @@ impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
     type SerializeStructVariant = Compound<'s, 'a>;
 
     as_serde_json_does!(
-        serialize_bool: bool, serialize_char: char, serialize_bytes: &[u8], serialize_f32: f32, serialize_f64: f64,
+        serialize_bool: bool, serialize_bytes: &[u8], serialize_f32: f32, serialize_f64: f64,
         serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i128: i128,
         serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64, serialize_u128: u128
     );
 
+    #[inline]
     fn is_human_readable(&self) -> bool {
-        !matches!(self.next_text, Text::UnixMillis)
+        !matches!(self.next, Next::UnixMillis)
     }
 
+    #[inline]
     fn serialize_i64(self, value: i64) -> Done {
-        match std::mem::replace(&mut self.next_text, Text::Quoted) {
-            Text::UnixMillis => self.plain(&Timestamp::from_nanos(value).as_millis()),
+        match std::mem::replace(&mut self.next, Next::Quoted) {
+            Next::UnixMillis => self.plain(&Timestamp::from_nanos(value).as_millis()),
             _ => self.plain(&value),
         }
     }
 
+    #[inline]
     fn serialize_str(self, text: &str) -> Done {
-        match std::mem::replace(&mut self.next_text, Text::Quoted) {
-            Text::Bare => self.out.write_all(text.as_bytes()).map_err(Error::io),
-            _ => self.plain(text),
+        match std::mem::replace(&mut self.next, Next::Quoted) {
+            Next::Bare => {}
+            Next::Unquoted => self.next = Next::AfterUnquoted,
+            _ => return self.plain(text),
         }
+        self.out.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+
+    fn serialize_char(self, character: char) -> Done {
+        self.serialize_str(character.encode_utf8(&mut [0; 4]))
     }
 
     fn serialize_none(self) -> Done {
@@ -106,14 +155,14 @@ impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
     }
 
     fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Done {
-        self.plain(variant)
+        self.serialize_str(variant)
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Done {
         if name == Decimal::SERDE_NAME {
-            self.next_text = Text::Bare;
+            self.next = Next::Bare;
         } else if self.unix_ms && name == Timestamp::SERDE_NAME {
-            self.next_text = Text::UnixMillis;
+            self.next = Next::UnixMillis;
         }
         value.serialize(self)
     }
@@ -157,8 +206,8 @@ impl<'s, 'a> ser::Serializer for &'s mut Serializer<'a> {
 }
 
 /// An object or an array that is being written.
-struct Compound<'s, 'a> {
-    serializer: &'s mut Serializer<'a>,
+pub struct Compound<'s, 'a> {
+    writer: &'s mut Writer<'a>,
     is_empty: bool,
     close: &'static str,
 }
@@ -166,18 +215,19 @@ struct Compound<'s, 'a> {
 impl Compound<'_, '_> {
     fn item<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         if !std::mem::take(&mut self.is_empty) {
-            self.serializer.out.push(b',');
+            self.writer.out.push(b',');
         }
-        value.serialize(&mut *self.serializer)
+        value.serialize(&mut *self.writer)
     }
 
     fn after_colon<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        self.serializer.out.push(b':');
-        value.serialize(&mut *self.serializer)
+        self.writer.out.push(b':');
+        value.serialize(&mut *self.writer)
     }
 
+    #[inline]
     fn close(self) -> Done {
-        self.serializer.out.extend_from_slice(self.close.as_bytes());
+        self.writer.out.extend_from_slice(self.close.as_bytes());
         Ok(())
     }
 }
@@ -229,9 +279,9 @@ impl ser::SerializeMap for Compound<'_, '_> {
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
-        let start = self.serializer.out.len() + usize::from(!self.is_empty);
+        let start = self.writer.out.len() + usize::from(!self.is_empty);
         self.item(key)?;
-        let out = &mut *self.serializer.out;
+        let out = &mut *self.writer.out;
         match out[start] {
             b'"' => {}
             b'{' | b'[' => return Err(Error::custom("the key of a map must be text or a number")),

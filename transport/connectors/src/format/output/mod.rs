@@ -1,15 +1,22 @@
 //! How results are written as lines of text.
-//!
-//! A result is first written as JSON, which gives every serde type names and values. A CSV row is made from that.
 
-use serde::Serialize;
+mod fields;
+mod format_1;
+mod row;
 
-use super::cell::{Cell, Kind};
-use super::{Syntax, json, quote};
+use keyweir_state::json::Writer;
+use keyweir_state::{codec, redo};
+use serde::{Deserialize, Serialize};
+
+use self::fields::{Content, Fields};
+use super::{Syntax, quote};
 use crate::Refusal;
 
+/// Comes before the [`Fields`] of a result whose columns only the writer knows. No JSON starts so.
+const FIELDS_TAG: u8 = 0;
+
 /// How a sink writes results: JSON Lines or CSV. Decimals are bare numbers, and times are RFC 3339 in UTC.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Encoding {
     syntax: Syntax,
     columns: Option<Vec<String>>,
@@ -52,80 +59,55 @@ impl Encoding {
         text + if self.unix_ms { ", unix_ms" } else { "" } + if self.allow_formulas { ", formulas" } else { "" }
     }
 
-    /// Adds what a [`LineWriter`] takes: the finished line, or JSON if only the writer will know the columns.
+    /// Adds what a [`LineWriter`] takes: the finished line, or the result's fields if only the writer will know the
+    /// columns.
     pub(crate) fn encode<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        let mut done = json::write(result, self.unix_ms, out).map_err(|error| format!("it can't be written: {error}"));
         match (self.syntax, &self.columns) {
-            (Syntax::JsonLines, _) => out.push(b'\n'),
-            (Syntax::Csv, Some(columns)) if done.is_ok() => {
-                let json = out.split_off(start);
-                done = parse(&json).and_then(|result| self.write_row(result, columns, out));
+            (Syntax::JsonLines, _) => self.write_json(result, out).map(|()| out.push(b'\n')),
+            (Syntax::Csv, Some(columns)) => self.write_row(&self.fields(result)?, columns, out),
+            (Syntax::Csv, None) if redo::is_format_1() => self.write_json(result, out),
+            (Syntax::Csv, None) => {
+                out.extend(codec::encode(&(FIELDS_TAG, self.fields(result)?)));
+                Ok(())
             }
-            (Syntax::Csv, _) => {}
         }
-        done.inspect_err(|_| out.truncate(start))
     }
 
     /// Adds `result` as the payload of one message: a JSON value or a CSV row, with no header and no line end.
-    #[doc(hidden)]
     pub fn encode_message<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        let start = out.len();
-        self.encode(result, out)?;
-        if self.syntax == Syntax::Csv && self.columns.is_none() {
-            let json = out.split_off(start);
-            let result = parse(&json)?;
-            self.write_row(result, &field_names(result), out)?;
+        match (self.syntax, &self.columns) {
+            (Syntax::Csv, None) => row::write(self.fields(result)?.values(), self.allow_formulas, out),
+            _ => self.encode(result, out)?,
         }
         out.pop();
         Ok(())
     }
 
-    fn write_row(&self, result: Cell<'_>, columns: &[String], out: &mut Vec<u8>) -> Result<(), String> {
-        if result.kind != Kind::Nested {
-            self.write_cells([result], out);
+    fn write_json<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        Writer::new(out, self.unix_ms).write(result).map_err(unwritable).inspect_err(|_| out.truncate(start))
+    }
+
+    fn fields<T: Serialize + ?Sized>(&self, result: &T) -> Result<Fields, String> {
+        Fields::of(result, self.unix_ms).map_err(unwritable)
+    }
+
+    fn write_row(&self, fields: &Fields, columns: &[String], out: &mut Vec<u8>) -> Result<(), String> {
+        if !fields.are_named || fields.names().eq(columns) {
+            row::write(fields.values(), self.allow_formulas, out);
             return Ok(());
         }
-        if result.raw.starts_with('[') {
-            self.write_cells(json::items(result.raw), out);
-            return Ok(());
+        let mut cells = vec![Content::default(); columns.len()];
+        for (index, (name, value)) in fields.names().zip(fields.values()).enumerate() {
+            cells[column_of(name, index, columns)?] = value;
         }
-        let mut cells = vec![Cell::default(); columns.len()];
-        for (index, (name, value)) in json::entries(result.raw).enumerate() {
-            cells[column_of(&name.text(), index, columns)?] = value;
-        }
-        self.write_cells(cells, out);
+        row::write(cells, self.allow_formulas, out);
         Ok(())
     }
+}
 
-    fn write_cells<'a>(&self, cells: impl IntoIterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
-        let start = out.len();
-        for (index, cell) in cells.into_iter().enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
-            match cell.kind {
-                Kind::Number | Kind::Bool => out.extend_from_slice(cell.raw.as_bytes()),
-                _ => self.write_text(&cell.text(), out),
-            }
-        }
-        // A blank line would not be read back as a row.
-        if out.len() == start {
-            out.extend_from_slice(b"\"\"");
-        }
-        out.push(b'\n');
-    }
-
-    fn write_text(&self, text: &str, out: &mut Vec<u8>) {
-        let guard = if !self.allow_formulas && could_be_formula(text) { "'" } else { "" };
-        let is_padded = text.trim().len() != text.len();
-        if is_padded || text.bytes().any(|byte| matches!(byte, b',' | b';' | b'\t' | b'"' | b'\n' | b'\r')) {
-            out.extend_from_slice(format!("\"{guard}{}\"", text.replace('"', "\"\"")).as_bytes());
-        } else {
-            out.extend_from_slice(guard.as_bytes());
-            out.extend_from_slice(text.as_bytes());
-        }
-    }
+fn unwritable(error: keyweir_state::json::Error) -> String {
+    format!("it can't be written: {error}")
 }
 
 /// Where the field `name` goes, which is the one at `index` in its result.
@@ -137,22 +119,16 @@ fn column_of(name: &str, index: usize, columns: &[String]) -> Result<usize, Stri
     })
 }
 
-fn could_be_formula(text: &str) -> bool {
-    let is_number = || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
-    text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number()
+/// Reads what [`Encoding::encode`] made for a writer that learns its columns.
+fn decode(encoded: &[u8]) -> Result<Fields, String> {
+    match encoded {
+        [FIELDS_TAG, fields @ ..] => codec::decode(fields).map_err(|error| format!("a result is damaged: {error}")),
+        json => format_1::fields(json),
+    }
 }
 
-fn parse(json: &[u8]) -> Result<Cell<'_>, String> {
-    str::from_utf8(json).ok().and_then(json::whole_value).ok_or_else(|| "a result is nested too deeply".to_owned())
-}
-
-/// The names and values of a result, if it is an object.
-fn fields(result: Cell<'_>) -> impl Iterator<Item = (Cell<'_>, Cell<'_>)> {
-    json::entries(if result.kind == Kind::Nested && result.raw.starts_with('{') { result.raw } else { "" })
-}
-
-fn field_names(result: Cell<'_>) -> Vec<String> {
-    fields(result).map(|(name, _)| name.text().into_owned()).collect()
+fn owned_names(fields: &Fields) -> Vec<String> {
+    fields.names().map(str::to_owned).collect()
 }
 
 /// Turns encoded results into the text of one destination, under one header.
@@ -175,11 +151,11 @@ impl LineWriter {
     pub fn write_header(&self, out: &mut Vec<u8>) {
         let columns = self.encoding.columns.as_ref().or(self.learnt.as_ref());
         if let (Syntax::Csv, Some(columns @ [_, ..])) = (self.encoding.syntax, columns.map(Vec::as_slice)) {
-            self.encoding.write_cells(columns.iter().map(|name| Cell { raw: name, kind: Kind::Plain }), out);
+            row::write(columns.iter().map(|name| Content::text(name)), self.encoding.allow_formulas, out);
         }
     }
 
-    /// Whether it gets results as JSON, and makes rows of them.
+    /// Whether it gets results as fields, and makes rows of them.
     fn learns_columns(&self) -> bool {
         self.encoding.syntax == Syntax::Csv && self.encoding.columns.is_none()
     }
@@ -188,7 +164,7 @@ impl LineWriter {
     #[cfg(feature = "http")]
     pub fn learn_from_all(&mut self, results: &[crate::Output<'_>]) {
         if self.learns_columns() {
-            let names = results.iter().filter_map(|result| parse(result.bytes).ok()).flat_map(field_names);
+            let names = results.iter().filter_map(|result| decode(result.bytes).ok()).flat_map(|it| owned_names(&it));
             let mut seen = std::collections::HashSet::new();
             self.learnt = Some(names.filter(|name| seen.insert(name.clone())).collect());
         }
@@ -200,24 +176,22 @@ impl LineWriter {
             return Vec::new();
         }
         let mut columns = self.learnt.clone();
-        let mut check = |encoded| {
-            let result = parse(encoded)?;
-            let columns = columns.get_or_insert_with(|| field_names(result));
-            fields(result)
-                .enumerate()
-                .try_for_each(|(index, (name, _))| column_of(&name.text(), index, columns).map(drop))
+        let refusal = |(index, encoded): (usize, &&[u8])| {
+            let fields = match decode(encoded) {
+                Ok(fields) => fields,
+                Err(cause) => return Some(Refusal { index, cause, record: None }),
+            };
+            let columns = columns.get_or_insert_with(|| owned_names(&fields));
+            let cause = fields.names().enumerate().find_map(|(at, name)| column_of(name, at, columns).err())?;
+            Some(Refusal { index, cause, record: Some(fields.to_json()) })
         };
-        results
-            .iter()
-            .enumerate()
-            .filter_map(|(index, result)| Some(Refusal { index, cause: check(result).err()? }))
-            .collect()
+        results.iter().enumerate().filter_map(refusal).collect()
     }
 
     /// Adds a result's line, after the header if this result is the first to show the columns.
     pub fn write(&mut self, encoded: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
         if self.learns_columns() && self.learnt.is_none() {
-            self.learnt = Some(field_names(parse(encoded)?));
+            self.learnt = Some(owned_names(&decode(encoded)?));
             self.write_header(out);
         }
         self.write_without_header(encoded, out)
@@ -228,8 +202,7 @@ impl LineWriter {
             out.extend_from_slice(encoded);
             return Ok(());
         }
-        let result = parse(encoded)?;
-        self.learnt.get_or_insert_with(|| field_names(result));
-        self.encoding.write_row(result, self.learnt.as_deref().unwrap_or_default(), out)
+        let fields = decode(encoded)?;
+        self.encoding.write_row(&fields, self.learnt.get_or_insert_with(|| owned_names(&fields)), out)
     }
 }
