@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, STEP};
 use crate::faults::Fault;
 use crate::rule_changer::RuleChanger;
 use crate::scenario::Jobs;
+use crate::upgrader::Upgrader;
 use crate::workload::{CHANGING_RULES, Copies, JobKind, Silence, Size, TYPED_JOBS, Workload};
 
 /// Sizes so small that a few hundred records fill every queue, and force snapshots, evictions and seeds in chunks.
@@ -48,10 +49,17 @@ fn workload(jobs: Jobs, size: Size, copies: Copies, random: &mut fastrand::Rng) 
     }
 }
 
+/// What a run is drawn from.
+pub struct Mix {
+    pub faults: Vec<Fault>,
+    pub least_copies: u32,
+    pub jobs: Jobs,
+    /// Whether an operator takes the cluster to the next version meanwhile.
+    pub upgrades: bool,
+}
+
 pub fn run(
-    faults: Vec<Fault>,
-    least_copies: u32,
-    jobs: Jobs,
+    Mix { faults, least_copies, jobs, upgrades }: Mix,
     random: &mut fastrand::Rng,
 ) -> (Cluster, Result<(), Violation>) {
     let most = [1, 2, 2, 2, 3][random.usize(..5)].max(least_copies);
@@ -63,6 +71,7 @@ pub fn run(
     let size = Size { records: random.usize(60..380), keys: random.u32(3..40), key_groups: random.u32(1..=6), span };
     let (workload, changes_rules) = (workload(jobs, size, copies, random), jobs == Jobs::ChangingRules);
     let mut rule_changer = if changes_rules { RuleChanger::new(random, span) } else { RuleChanger::default() };
+    let mut upgrader = if upgrades { Upgrader::new(random, span) } else { Upgrader::default() };
     let (tuning, memory_budget) =
         (tuning(random), [1, 20_000, 1 << 30][random.usize(..if changes_rules { 1 } else { 3 })]);
     let mut cluster = Cluster::new(workload, tuning, memory_budget, random);
@@ -86,6 +95,7 @@ pub fn run(
                 cluster.stop_drained(random);
                 cluster.act_as_clients(random);
                 rule_changer.step(&mut cluster, random)?;
+                upgrader.step(&mut cluster, random)?;
             }
             if !faults.is_empty() {
                 cluster.inflict(faults[random.usize(..faults.len())], random);
@@ -96,5 +106,6 @@ pub fn run(
     let outcome = { go }();
     cluster.disarm();
     let outcome = outcome.and_then(|()| rule_changer.finish(&mut cluster, random));
+    let outcome = outcome.and_then(|()| upgrader.finish(&mut cluster, random));
     (cluster, outcome)
 }

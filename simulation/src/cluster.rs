@@ -10,6 +10,7 @@ use keyweir_protocol::Tuning;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::StoreId;
 use keyweir_state::store::Store;
+use keyweir_state::version::Versions;
 
 use crate::checkers::bounds::Bounds;
 use crate::checkers::enough_disks::EnoughDisks;
@@ -47,6 +48,7 @@ pub struct Process {
     pub tasks: Tasks,
     pub program: Arc<Mutex<Program>>,
     pub frozen_until: Duration,
+    speaks: Versions,
 }
 
 pub struct Machine {
@@ -56,6 +58,8 @@ pub struct Machine {
     pub process: Option<Process>,
     /// When its process is started again, or `None` if it has left for good.
     pub start_at: Option<Duration>,
+    /// What its next process speaks.
+    pub release: Versions,
     starts: u32,
 }
 
@@ -95,7 +99,15 @@ impl Cluster {
     /// Adds a machine, which starts at once.
     pub fn add_machine(&mut self) -> usize {
         let (disk_state, skew_nanos, start_at) = (Arc::default(), Arc::default(), Some(self.world.now()));
-        self.machines.push(Machine { store: StoreId(0), disk_state, skew_nanos, process: None, start_at, starts: 0 });
+        self.machines.push(Machine {
+            store: StoreId(0),
+            disk_state,
+            skew_nanos,
+            process: None,
+            start_at,
+            release: Versions::RELEASE,
+            starts: 0,
+        });
         self.new_disk(self.machines.len() - 1);
         self.machines.len() - 1
     }
@@ -104,7 +116,7 @@ impl Cluster {
     pub fn new_disk(&mut self, index: usize) {
         let (store, disk_state) = (StoreId(self.world.state().random.u64(1..)), Arc::<Mutex<DiskState>>::default());
         let disk = SimulatedDisk { world: self.world.clone(), disk_state: disk_state.clone(), process_number: 0 };
-        Store::format(Arc::new(disk), store).expect("a new disk has no faults");
+        Store::format(Arc::new(disk), store, self.machines[index].release).expect("a new disk has no faults");
         self.retired.push(std::mem::replace(&mut self.machines[index].store, store));
         self.machines[index].disk_state = disk_state;
         self.note(Happening::Store { machine: index, store });
@@ -151,6 +163,8 @@ impl Cluster {
     fn start(&mut self, index: usize) {
         let (world, machine) = (&self.world, &mut self.machines[index]);
         machine.starts += 1;
+        let speaks = machine.release;
+        world.state().checkers.versions.started(machine.store, speaks);
         let process_id = ProcessId { machine: index, number: machine.starts };
         let mut disk_state = lock(&machine.disk_state);
         (disk_state.owner, disk_state.happened) = (process_id.number, None);
@@ -186,11 +200,11 @@ impl Cluster {
                     host: Arc::new(host),
                     seed,
                     cluster: Some(cluster),
-                    observer: Some(Arc::new(Watcher { world, process_id })),
+                    observer: Some(Arc::new(Watcher { world, process_id, speaks })),
                 }
             }
         };
-        let settings = Settings { name: format!("n{index}"), ..self.settings.clone() };
+        let settings = Settings { name: format!("n{index}"), versions: speaks, ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
         let (own, submission) = (program.clone(), self.workload.submission(world));
         let (own_world, store) = (world.clone(), machine.store);
@@ -208,7 +222,7 @@ impl Cluster {
             let error = run.await.err();
             lock(&own).error = error;
         });
-        machine.process = Some(Process { process_id, tasks, program, frozen_until: Duration::ZERO });
+        machine.process = Some(Process { process_id, tasks, program, frozen_until: Duration::ZERO, speaks });
         self.note(Happening::Up { machine: index });
         self.settle(index);
     }
@@ -248,9 +262,14 @@ impl Cluster {
         }
         let (fault, error) = (happened(), lock(&process.program).error.clone());
         let mut state = self.world.state();
+        let is_left_behind = state.checkers.versions.is_upgraded && process.speaks == Versions::RELEASE;
         match (fault, error) {
             (Some(DiskFault::Death { .. }), _) => state.reach("death in the middle of a commit"),
             (_, None) => return,
+            (_, Some(error)) if is_left_behind && error.to_string().contains("newer version of Keyweir") => {
+                state.reach("old release refused to run");
+                self.machines[index].release = Versions::NEXT_RELEASE;
+            }
             (Some(_), Some(error)) if error.kind() == ErrorKind::State => state.reach("node stopped by its disk"),
             (_, Some(error)) if error.kind() == ErrorKind::Unavailable => {}
             (_, Some(error)) => {

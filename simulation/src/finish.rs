@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use keyweir::{Error, JobStatus};
+use keyweir_state::version::Version;
 
 use crate::checkers::results::{self, Answers};
 use crate::checkers::{Violation, recovery};
@@ -19,6 +20,9 @@ fn outstanding(cluster: &Cluster) -> Result<(), String> {
         if status != if workload.is_endless() { JobStatus::Running } else { JobStatus::Completed } {
             let error = job.error().map(|error| format!(": {error}")).unwrap_or_default();
             return Err(format!("n{index} sees the job as {status}{error}"));
+        }
+        if cluster.world.state().checkers.versions.is_confirmed && nodes.version != Version::NEXT.0 {
+            return Err(format!("n{index} writes version {}, though the cluster was upgraded", nodes.version));
         }
         if nodes.moving + nodes.unavailable > 0 || nodes.nodes.iter().any(|node| node.is_draining) {
             return Err(format!("n{index} sees {nodes:?}"));

@@ -21,6 +21,7 @@ pub mod report;
 mod rule_changer;
 mod run;
 mod scenario;
+mod upgrader;
 mod workload;
 mod world;
 

@@ -1,5 +1,6 @@
 //! One run: what its seed picks, its faults, and its checks at the end.
 
+use crate::chaos::Mix;
 use crate::faults::Fault;
 use crate::finish::finish;
 use crate::outcome::RunOutcome;
@@ -8,6 +9,8 @@ use crate::{chaos, growth, kinesis, poison};
 
 /// One mixed seed in this many is a run of the `kinesis` scenario.
 const KINESIS_EVERY: u64 = 25;
+/// One in this many is upgraded to the next version on the way.
+const UPGRADE_EVERY: u64 = 5;
 
 /// Runs one seed of a scenario, on this thread.
 pub fn run(scenario: &Scenario, seed: u64) -> RunOutcome {
@@ -19,12 +22,16 @@ pub fn run(scenario: &Scenario, seed: u64) -> RunOutcome {
         ScenarioKind::Growth { nodes, key_groups } => growth::run(nodes, key_groups, &mut random),
         ScenarioKind::Poison => poison::run(&mut random),
         ScenarioKind::Only { faults, least_copies, jobs } => {
-            chaos::run(faults.to_vec(), least_copies, jobs, &mut random)
+            chaos::run(Mix { faults: faults.to_vec(), least_copies, jobs, upgrades: false }, &mut random)
+        }
+        ScenarioKind::Upgrades(faults) => {
+            chaos::run(Mix { faults: faults.to_vec(), least_copies: 1, jobs: Jobs::Any, upgrades: true }, &mut random)
         }
         ScenarioKind::Mixed => {
             let share = random.u8(2..=6);
             let faults = Fault::ALL.iter().map(|(fault, _)| *fault).filter(|_| random.u8(..8) < share).collect();
-            chaos::run(faults, 1, Jobs::Any, &mut random)
+            let upgrades = seed.is_multiple_of(UPGRADE_EVERY);
+            chaos::run(Mix { faults, least_copies: 1, jobs: Jobs::Any, upgrades }, &mut random)
         }
     };
     let violation = checked.and_then(|()| finish(&mut cluster, &mut random)).err();

@@ -20,6 +20,8 @@ pub(crate) enum ScenarioKind {
     Mixed,
     /// These faults, on at least this many copies.
     Only { faults: &'static [Fault], least_copies: u32, jobs: Jobs },
+    /// These faults, while nodes get the next release and lose it again, and the cluster is upgraded.
+    Upgrades(&'static [Fault]),
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth { nodes: usize, key_groups: u32 },
     /// No faults, but a third copy that joins a job with poison events.
@@ -43,7 +45,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 16] = [
+pub static SCENARIOS: [Scenario; 17] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: ScenarioKind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -77,6 +79,21 @@ pub static SCENARIOS: [Scenario; 16] = [
             least_copies: 1,
             jobs: Jobs::ChangingRules,
         },
+    },
+    Scenario {
+        name: "upgrades",
+        about: "rolling upgrades, roll-backs and `cluster upgrade`, among crashes, partitions and an older registry",
+        kind: ScenarioKind::Upgrades(&[
+            Crash,
+            PowerLoss,
+            WipedDisk,
+            Join,
+            Partition,
+            BadNetwork,
+            RegistryStale,
+            RegistryTimeOuts,
+            RegistryGoesBack,
+        ]),
     },
     Scenario {
         name: "silences",

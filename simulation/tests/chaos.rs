@@ -79,6 +79,14 @@ fn kinesis_flow_control_fills_the_stream_and_keeps_each_key_in_order() {
     assert!(output.contains("Kinesis throttled") && output.contains("Kinesis resharded"), "{output}");
 }
 
+#[test]
+#[ignore = "slow unless optimised"]
+fn upgrades_are_refused_rolled_back_and_made() {
+    let output = passes(&["--seeds", "0..100", "--scenario", "upgrades"]);
+    let paths = ["upgrade refused", "release rolled back", "entry of the next version", "old release refused to run"];
+    assert!(paths.iter().all(|path| output.contains(path)), "{output}");
+}
+
 /// Shows that one of `checkers` catches `bug` in some seed of `scenario`, which passes without the bug.
 fn is_caught(bug: Bug, scenario: &str, checkers: &[&str]) {
     let scenario = Scenario::named(scenario).unwrap();
@@ -118,5 +126,7 @@ planted! {
     an_alert_that_waits_on_a_quiet_stream_is_caught: WaitThroughSilence in "silences" by ["results"];
     a_table_that_keeps_the_latest_time_is_caught: TableKeepsLatestTime in "calm" by ["tables hold the latest"];
     trusting_a_registry_that_came_back_older_is_caught: TrustOlderRegistry in "older-registry" by ["nothing acknowledged is lost"];
+    writing_the_next_version_before_the_upgrade_is_caught: WriteNewestVersion in "upgrades" by ["versions"];
+    upgrading_without_every_member_is_caught: UpgradeWithoutEveryMember in "upgrades" by ["versions"];
     never_replacing_a_lost_copy_is_caught: ForgetLostCopies in "crashes" by ["recovery"];
 }

@@ -7,13 +7,24 @@ pub enum StoreError {
     /// What was read is not what was written.
     #[error("is damaged ({0}); restore it from a backup, or remove it to start again")]
     Damaged(String),
-    /// A later version wrote it.
-    #[error("is from a newer version of Keyweir (format {found}, and this one reads up to {known}); use that version")]
+    /// It has a version after those that this node speaks.
+    #[error("has version {found}, and needs a newer version of Keyweir: this one speaks up to {newest}")]
     Newer {
-        /// The format that it has.
+        /// The version that it has.
         found: u32,
-        /// The latest that this version reads.
-        known: u32,
+        /// The last that this node speaks.
+        newest: u8,
+    },
+    /// It has a version before those that this node speaks.
+    #[error(
+        "has version {found}, and this release of Keyweir speaks from {oldest} on; go through each release in between, \
+         with `keyweir cluster upgrade` after each"
+    )]
+    Older {
+        /// The version that it has.
+        found: u8,
+        /// The first that this node speaks.
+        oldest: u8,
     },
     /// There is no room.
     #[error("is on a disk that is full ({0}); make room and run the same command again")]

@@ -48,7 +48,7 @@ pub use keyweir_connectors::{
     Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
 };
 pub use keyweir_protocol::tally::Rejected;
-pub use keyweir_runtime::{Error, ErrorKind, Inexact, Obstacle};
+pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;
 #[doc(hidden)]
 pub use keyweir_state::redo;

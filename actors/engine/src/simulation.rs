@@ -4,18 +4,17 @@
 use std::sync::Arc;
 
 use keyweir_runtime::Threads;
-use keyweir_runtime::messages::Packet;
 use keyweir_runtime::network::unbundle;
-use keyweir_state::codec;
 use keyweir_state::store::{Disk, Store};
+use keyweir_state::version::{Codec, Version, Versions};
 
 pub use keyweir_runtime::Settings;
 pub use keyweir_runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
-pub use keyweir_runtime::records::{Subject, decode_record};
+pub use keyweir_runtime::records::{Roster, Subject, decode_record};
 
 use crate::compiler::FileCompiler;
 use crate::handle::Handle;
-use crate::{Error, Node};
+use crate::{Error, Node, NodeBuilder};
 
 /// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
 pub async fn start(
@@ -23,16 +22,31 @@ pub async fn start(
     disk: Arc<dyn Disk>,
     connect: impl FnOnce(keyweir_state::StoreId) -> Environment,
 ) -> Result<Node, Error> {
-    let store = Arc::new(Store::open(disk).map_err(|error| settings.store_error(&error))?);
+    let store = Arc::new(Store::open(disk, settings.versions).map_err(|error| settings.store_error(&error))?);
     let compiler = Arc::new(FileCompiler::default());
     let core = keyweir_runtime::start(settings, connect(store.id()), store, compiler.clone()).await?;
     Ok(Node(Handle::new(core, Arc::new(Threads::current()), compiler, None)))
 }
 
-/// Reads a message as a node does, for the fuzzer. It panics if a packet doesn't survive being sent on.
+/// Has a node speak `versions`, as if it were of another release.
+pub fn speaking(mut builder: NodeBuilder, versions: Versions) -> NodeBuilder {
+    builder.settings.versions = versions;
+    builder
+}
+
+/// The latest version of any message in a bundle, as far as a node that `speaks` these can read it.
+pub fn bundle_version(bundle: &[u8], speaks: Versions) -> Version {
+    let codec = Codec::new(speaks);
+    let _ = unbundle(&codec, bundle, drop);
+    codec.writes()
+}
+
+/// Reads a bundle as a node does, for the fuzzer. It panics if a packet doesn't survive being sent on.
 pub fn check_bundle(bundle: &[u8]) {
-    let _ = unbundle(&bundle.to_vec().into(), |packet| {
-        let sent = codec::encode(&packet);
-        assert_eq!(codec::decode::<Packet>(&sent).map(|packet| codec::encode(&packet)).as_ref(), Ok(&sent));
+    let codec = Codec::new(Versions::RELEASE);
+    let _ = unbundle(&codec, bundle, |packet| {
+        let (sent, mut sent_on) = (codec.writes().encode(&packet), Vec::new());
+        assert_eq!(unbundle(&codec, &sent, |packet| codec.writes().append(&packet, &mut sent_on)), Ok(()));
+        assert_eq!(sent_on, sent);
     });
 }

@@ -42,6 +42,10 @@ pub enum Bug {
     WaitThroughSilence,
     /// A table keeps a stage's result with the latest time, and not the last one that it gave.
     TableKeepsLatestTime,
+    /// A node writes the newest version that it speaks, and not the cluster's.
+    WriteNewestVersion,
+    /// The cluster is upgraded though some members can't be.
+    UpgradeWithoutEveryMember,
 }
 
 #[cfg(feature = "planted-bugs")]

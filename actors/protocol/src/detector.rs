@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use keyweir_state::version::Versions;
 use keyweir_state::{JobId, StoreId};
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +12,29 @@ use serde::{Deserialize, Serialize};
 pub struct NodeInfo {
     /// The name that its operator gave it.
     pub name: String,
+    /// The versions that it speaks.
+    pub speaks: Versions,
+    /// The number of its program's release.
+    #[cfg(feature = "next-version")]
+    pub release: keyweir_state::version::SinceNext<String>,
     /// Whether it wants its groups moved away.
     pub is_draining: bool,
     /// The jobs that it has the code for.
     pub jobs: Vec<JobId>,
+}
+
+impl NodeInfo {
+    /// That of a node with no jobs.
+    pub fn new(name: String, speaks: Versions) -> Self {
+        Self {
+            name,
+            speaks,
+            #[cfg(feature = "next-version")]
+            release: keyweir_state::version::Since(env!("CARGO_PKG_VERSION").to_owned()),
+            is_draining: false,
+            jobs: Vec::new(),
+        }
+    }
 }
 
 /// The nodes that one node takes to be alive.

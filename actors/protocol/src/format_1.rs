@@ -7,6 +7,7 @@ use keyweir_behaviours::runner;
 use keyweir_state::codec::{self, CodecError};
 use keyweir_state::keyed::{Changes, StoredCells};
 use keyweir_state::parcel::{Parcel, Phase};
+use keyweir_state::version::Version;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::Deserialize;
 
@@ -51,7 +52,7 @@ pub fn migrate_row(kind: Kind<'_>, key: &[u8], value: &[u8], rows: &mut Changes)
 /// What a log entry has become. It is marked, so that it is [redone](keyweir_state::redo) by its own rules.
 pub fn migrate_entry(entry: &[u8]) -> Result<Bytes, CodecError> {
     let Entry { body, clock } = codec::decode(entry)?;
-    Ok(entry::Entry { body: body.into(), clock, is_format_1: true }.encode())
+    Ok(entry::Entry { is_format_1: true, ..entry::Entry::new(body.into(), clock) }.encode(Version::FORMAT_2))
 }
 
 #[derive(Deserialize)]

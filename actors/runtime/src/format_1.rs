@@ -11,14 +11,15 @@ use keyweir_protocol::placement::Placement;
 use keyweir_state::codec::{self, CodecError};
 use keyweir_state::keyed::Changes;
 use keyweir_state::store::{self, Disk, Migration};
+use keyweir_state::version::{Version, Versions};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 
 use crate::node::membership::{JOBS, OWN_REGISTRY};
 use crate::records::{JobRecord, Record, Subject, encode_record};
 
 /// As [`store::open_folder`], for a folder of any released format.
-pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool) -> Result<Arc<dyn Disk>, StoreError> {
-    store::open_folder(folder, new_id, syncs, Some(&mut Folder::default()))
+pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool, speaks: Versions) -> Result<Arc<dyn Disk>, StoreError> {
+    store::open_folder(folder, new_id, syncs, speaks, Some(&mut Folder::default()))
 }
 
 /// The migration of one state folder.
@@ -37,7 +38,7 @@ impl Folder {
     fn job(&mut self, value: &[u8]) -> Result<Bytes, CodecError> {
         let job: JobRecord = record(value)?;
         self.jobs.insert(job.id, job.stages().to_vec());
-        Ok(encode_record(&job))
+        Ok(encode_record(&job, Version::FORMAT_2))
     }
 
     fn kind(&self, group: GroupId) -> Option<Kind<'_>> {
@@ -60,8 +61,8 @@ impl Migration for Folder {
         let value = match subject {
             Subject::Job(_) => self.job(value)?,
             Subject::Roster => Bytes::copy_from_slice(value),
-            Subject::Placement(_) => encode_record(&record::<Placement>(value)?),
-            Subject::Group(_) => encode_record(&record::<Assignment>(value)?),
+            Subject::Placement(_) => encode_record(&record::<Placement>(value)?, Version::FORMAT_2),
+            Subject::Group(_) => encode_record(&record::<Assignment>(value)?, Version::FORMAT_2),
         };
         Ok(codec::encode(&(revision, value)))
     }

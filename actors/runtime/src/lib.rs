@@ -30,6 +30,7 @@ pub use error::{Error, ErrorKind};
 pub use format_1::open_folder;
 pub use node::health::{Inexact, Obstacle};
 pub use node::membership::stored_jobs;
+pub use node::registry::ClusterUpgrade;
 pub use node::running_job::RunningJob;
 pub use node::{Compiler, Core, PATIENCE, ToSupervisor};
 pub use settings::Settings;

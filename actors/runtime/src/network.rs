@@ -3,28 +3,27 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use keyweir_bus::Bus;
-use keyweir_state::{StoreId, codec};
+use keyweir_state::version::Codec;
+use keyweir_state::{StoreError, StoreId};
 use tokio::sync::Notify;
 
 use crate::messages::Packet;
 use crate::sync::lock;
 
-/// The version of every message, and of how a log entry is applied. It is each bundle's first number.
-pub const PROTOCOL: u32 = 2;
 /// A bundle goes at once when it has this much, which keeps most below NATS's mebibyte.
 const BUNDLE_BYTES: usize = 512 << 10;
 
 pub struct Network {
     bus: Arc<dyn Bus>,
+    codec: Arc<Codec>,
     bundles: Mutex<BTreeMap<StoreId, Vec<u8>>>,
     filled: Notify,
 }
 
 impl Network {
-    pub fn new(bus: Arc<dyn Bus>) -> Self {
-        Self { bus, bundles: Mutex::default(), filled: Notify::new() }
+    pub fn new(bus: Arc<dyn Bus>, codec: Arc<Codec>) -> Self {
+        Self { bus, codec, bundles: Mutex::default(), filled: Notify::new() }
     }
 
     pub fn bus(&self) -> &dyn Bus {
@@ -33,8 +32,8 @@ impl Network {
 
     pub fn send(&self, to: StoreId, packet: &Packet) {
         let mut bundles = lock(&self.bundles);
-        let bundle = bundles.entry(to).or_insert_with(|| codec::encode(&PROTOCOL));
-        codec::append(packet, bundle).expect("a packet always encodes");
+        let bundle = bundles.entry(to).or_default();
+        self.codec.writes().append(packet, bundle);
         if bundle.len() < BUNDLE_BYTES {
             return self.filled.notify_one();
         }
@@ -43,7 +42,7 @@ impl Network {
     }
 
     pub fn broadcast(&self, packet: &Packet) {
-        self.bus.broadcast(codec::encode(&(PROTOCOL, packet)).into());
+        self.bus.broadcast(self.codec.writes().encode(packet).into());
     }
 
     /// Sends each bundle as soon as the actors that are filling it let this task run.
@@ -60,14 +59,9 @@ impl Network {
 }
 
 /// Gives `take` each packet of a bundle. An error says why the rest can't be read.
-pub fn unbundle(bundle: &Bytes, mut take: impl FnMut(Packet)) -> Result<(), String> {
-    let malformed = |_| "it is malformed".to_owned();
-    let (protocol, mut rest) = codec::take::<u32>(bundle).map_err(malformed)?;
-    if protocol != PROTOCOL {
-        return Err(format!("its sender speaks protocol {protocol}, and this node {PROTOCOL}"));
-    }
+pub fn unbundle(codec: &Codec, mut rest: &[u8], mut take: impl FnMut(Packet)) -> Result<(), StoreError> {
     while !rest.is_empty() {
-        let (packet, after) = codec::take(rest).map_err(malformed)?;
+        let (packet, after) = codec.receive(rest)?;
         take(packet);
         rest = after;
     }

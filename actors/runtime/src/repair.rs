@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use keyweir_protocol::assignment::{Assignment, Member};
 use keyweir_state::store;
+use keyweir_state::version::Codec;
 use keyweir_state::{JobId, StoreError, StoreId};
 
 use crate::environment::Cluster;
@@ -29,9 +30,9 @@ enum Verdict {
 /// a node, and leaves the store as it is if that was a group's only in-sync copy.
 pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster: Cluster) -> Result<(), Error> {
     let (place, heard) = (&settings.place, Arc::new(Mutex::new(Heard::new())));
-    let hearing = heard.clone();
+    let (hearing, codec) = (heard.clone(), Codec::new(settings.versions));
     cluster.bus.listen(Box::new(move |bundle| {
-        _ = unbundle(&bundle, |packet| {
+        _ = unbundle(&codec, &bundle, |packet| {
             if let Packet::Heartbeat(store, info, _) = packet {
                 lock(&hearing).insert(store, info.jobs);
             }
@@ -72,10 +73,10 @@ pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster
 /// The damaged store may not even give its id, so it is known by its node's name.
 fn judge(snapshot: &Snapshot, name: &str, heard: &Heard) -> Result<Verdict, Error> {
     let (jobs, roster) = (snapshot.live_jobs()?, snapshot.roster()?.unwrap_or_default());
-    if jobs.is_empty() && !roster.nodes.values().any(|listed| listed == name) && heard.is_empty() {
+    if jobs.is_empty() && !roster.nodes.values().any(|listed| listed.name == name) && heard.is_empty() {
         return Ok(Verdict::Wait("neither the registry nor any other node knows of this one".to_owned()));
     }
-    let is_mine = |copy: &Member| roster.nodes.get(&copy.store).is_some_and(|listed| listed == name);
+    let is_mine = |copy: &Member| roster.nodes.get(&copy.store).is_some_and(|listed| listed.name == name);
     let may_be_mine = |copy: &Member| is_mine(copy) || !roster.nodes.contains_key(&copy.store);
     let mut verdict = Verdict::Replace;
     for job in jobs {

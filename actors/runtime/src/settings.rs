@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use keyweir_protocol::Tuning;
 use keyweir_state::StoreError;
+use keyweir_state::version::Versions;
 
 use crate::{Error, ErrorKind};
 
@@ -23,6 +24,8 @@ pub struct Settings {
     pub rebalances: bool,
     /// Whether its store is for one job alone.
     pub is_single_job: bool,
+    /// The versions that it speaks. Only tests give it others than those of its release.
+    pub versions: Versions,
     /// Sizes and times.
     pub tuning: Arc<Tuning>,
 }
@@ -37,6 +40,7 @@ impl Default for Settings {
             memory_budget: 512 << 20,
             rebalances: true,
             is_single_job: false,
+            versions: Versions::RELEASE,
             tuning: Arc::default(),
         }
     }

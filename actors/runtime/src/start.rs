@@ -2,6 +2,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use keyweir_bus::LocalHub;
+use keyweir_protocol::bugs::Bug;
+use keyweir_state::StoreError;
 use keyweir_state::store::Store;
 use ractor::Actor;
 use tokio::sync::Notify;
@@ -36,6 +38,11 @@ pub async fn start(
         }
     };
     let gate = Gate::load(&store).map_err(|error| settings.store_error(&error))?;
+    let codec = store.codec().clone();
+    // A node that runs alone has no others to wait for, and its program may have no way to ask for an upgrade.
+    if is_alone || Bug::WriteNewestVersion.is_planted() {
+        codec.follow(codec.speaks().newest).map_err(|error| settings.store_error(&error))?;
+    }
     let core = Arc::new_cyclic(|myself| Core {
         myself: myself.clone(),
         settings,
@@ -48,7 +55,7 @@ pub async fn start(
         gate: Mutex::new(gate),
         roll_call: Mutex::default(),
         is_alone,
-        network: Network::new(bus),
+        network: Network::new(bus, codec.clone()),
         copies: AtomicUsize::new(0),
         is_stopping: false.into(),
         random: Mutex::new(fastrand::Rng::with_seed(seed)),
@@ -71,9 +78,12 @@ pub async fn start(
     let (listener, has_warned) = (Arc::downgrade(&core), std::sync::Once::new());
     core.network.bus().listen(Box::new(move |bundle| {
         let Some(core) = listener.upgrade() else { return };
-        if let Err(cause) = unbundle(&bundle, |packet| core.receive(packet)) {
+        if let Err(cause) = unbundle(&codec, &bundle, |packet| core.receive(packet)) {
             metrics::counter!("keyweir_refused_messages_total").increment(1);
-            has_warned.call_once(|| tracing::warn!("a message was refused, since {cause}"));
+            has_warned.call_once(|| match cause {
+                StoreError::Damaged(_) => tracing::warn!("a message was refused, since it is malformed"),
+                unspoken => tracing::warn!("a message was refused, since it {unspoken}"),
+            });
         }
     }));
     core.tell(ToSupervisor::Tick);

@@ -9,6 +9,7 @@ pub mod fresh_reads;
 pub mod one_primary;
 pub mod recovery;
 pub mod results;
+pub mod versions;
 
 use keyweir_state::GroupId;
 
@@ -30,6 +31,7 @@ pub struct Checkers {
     pub enough_disks: enough_disks::EnoughDisks,
     pub bounds: bounds::Bounds,
     pub fresh_reads: fresh_reads::FreshReads,
+    pub versions: versions::VersionRules,
 }
 
 /// What messages call a group.

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use keyweir::{ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, async_trait};
 use keyweir_connectors::Refusal;
+use keyweir_state::version::Version;
 
 use super::{ConnectorFaults, REFUSED};
 use crate::checkers::results::SinkContents;
@@ -189,6 +190,7 @@ impl SinkWriter for SimulatedWriter {
 
     async fn write(&mut self, results: &[Output<'_>], marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         self.dawdle().await?;
+        self.world.state().check_written("a sink's marks", Version::of(marks));
         let length = {
             let mut stored = lock(&self.destination.stored);
             if self.destination.style == Style::Transactional {

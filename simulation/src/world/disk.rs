@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use keyweir_state::store::Disk;
+use keyweir_state::version::Version;
 
 use super::{World, lock};
 
@@ -148,6 +149,13 @@ impl Disk for SimulatedDisk {
 
     fn set_length(&self, length: u64) -> io::Result<()> {
         self.change(FileChange::SetLength(length as usize))
+    }
+
+    fn set_version(&self, version: Version) -> io::Result<()> {
+        self.call(false, |_| {
+            self.world.state().check_written("a row", Some(version));
+            Ok(())
+        })
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use keyweir::simulation::Work;
+use keyweir_state::version::Version;
 use tokio::sync::oneshot;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -154,6 +155,12 @@ impl WorldState {
 
     pub fn reach(&mut self, path: &'static str) {
         *self.reached.entry(path).or_default() += 1;
+    }
+
+    /// A node has stored or sent `what`, in this version.
+    pub fn check_written(&mut self, what: &str, version: Option<Version>) {
+        let outcome = self.checkers.versions.written(what, version);
+        self.check(outcome);
     }
 
     /// Keeps the first thing that went wrong.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use keyweir::simulation::bundle_version;
 use keyweir_bus::{Bus, Receiver};
 use keyweir_state::StoreId;
+use keyweir_state::version::Versions;
 
 use super::{ProcessId, World, WorldState};
 
@@ -85,6 +87,14 @@ impl SimulatedBus {
     }
 }
 
+/// Shows a message to the trace, and to the checkers.
+fn record(state: &mut WorldState, to: StoreId, message: &Bytes) {
+    state.trace(to.0, message);
+    if state.checkers.versions.is_mixed() {
+        state.check_written("a message", Some(bundle_version(message, Versions::NEXT_RELEASE)));
+    }
+}
+
 impl Bus for SimulatedBus {
     fn listen(&self, receiver: Receiver) {
         self.world
@@ -96,7 +106,7 @@ impl Bus for SimulatedBus {
 
     fn send(&self, to: StoreId, message: Bytes) {
         let mut state = self.world.state();
-        state.trace(to.0, &message);
+        record(&mut state, to, &message);
         if let Some(listener) = state.network.listeners.get(&to).cloned() {
             self.carry(&mut state, listener, &message);
         }
@@ -104,7 +114,7 @@ impl Bus for SimulatedBus {
 
     fn broadcast(&self, message: Bytes) {
         let mut state = self.world.state();
-        state.trace(0, &message);
+        record(&mut state, StoreId(0), &message);
         for listener in state.network.listeners.values().cloned().collect::<Vec<_>>() {
             self.carry(&mut state, listener, &message);
         }

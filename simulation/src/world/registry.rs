@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir::async_trait;
-use keyweir::simulation::{Subject, decode_record};
+use keyweir::simulation::{Roster, Subject, decode_record};
 use keyweir_bus::{Change, Outcome, Registry, RegistryError, Versioned};
 use keyweir_protocol::assignment::Assignment;
+use keyweir_state::version::Version;
 use keyweir_state::{GroupId, StoreId};
 use tokio::sync::oneshot;
 
@@ -80,6 +81,11 @@ fn write(state: &mut WorldState, call: u64, key: String, expected: u64, value: B
         return Outcome::Conflict;
     }
     state.trace(expected, &value);
+    state.check_written("a value in the registry", Version::of(&value));
+    if let (Some(Subject::Roster), Ok(roster)) = (Subject::of(&key), decode_record::<Roster>(&value)) {
+        let outcome = state.checkers.versions.listed(roster.cluster_version, roster.nodes.into_keys());
+        state.check(outcome);
+    }
     if let Some(UnderWay { group, assignment }) = assignment {
         let is_new_primary = state.registry.assignments.get(&group).is_none_or(|old| old.epoch != assignment.epoch);
         let copies = assignment.in_sync.iter().map(|member| member.store).collect();

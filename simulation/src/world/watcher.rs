@@ -4,6 +4,7 @@ use keyweir_protocol::entry::{Body, Entry};
 use keyweir_protocol::replication::Event;
 use keyweir_state::GroupId;
 use keyweir_state::parcel::ParcelReader;
+use keyweir_state::version::{Version, Versions};
 
 use super::{PLANNED_PANIC, ProcessId, World};
 use crate::checkers::{Violation, group_name};
@@ -13,6 +14,7 @@ use crate::notes::{Happening, Note};
 pub struct Watcher {
     pub world: World,
     pub process_id: ProcessId,
+    pub speaks: Versions,
 }
 
 impl Observer for Watcher {
@@ -48,6 +50,11 @@ impl Observer for Watcher {
     fn applied(&self, group: GroupId, index: u64, bytes: &[u8], digest: u64, epoch: Option<u64>) {
         let (mut state, entry) = (self.world.state(), xxhash_rust::xxh3::xxh3_64(bytes));
         let machine = self.process_id.machine;
+        let outcome = state.checkers.versions.applied(machine, self.speaks, bytes);
+        state.check(outcome);
+        if Version::of(bytes) == Some(Version::NEXT) {
+            state.reach("entry of the next version applied");
+        }
         if let Some(epoch) = epoch {
             let outcome = state.checkers.one_primary.committed(group, index, entry, epoch, machine);
             state.check(outcome);

@@ -7,8 +7,9 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 use super::StoreError;
 use super::log::{GroupIndex, Location, LogIndex, ROW_BYTES, push_frame};
-use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, put, snapshot_table_name};
+use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, put, put_bytes, snapshot_table_name};
 use crate::keyed::Changes;
+use crate::version::Version;
 use crate::{GroupId, LogPoint, StoreId, codec};
 
 /// A commit removes this many of the log's dead rows, and twice as many as it adds. All at once could stall the log for
@@ -41,11 +42,17 @@ pub(super) struct LogChanges {
     frames_offset: u64,
     records: Vec<(GroupId, Option<Vec<u8>>)>,
     start: u64,
-    has_start_moved: bool,
+    version: Version,
+    has_root_changed: bool,
 }
 
 /// Brings `index` up to date with `writes`, and puts their entries in `frames`. It does no I/O, so it can hold a lock.
-pub(super) fn plan(index: &mut LogIndex, writes: &[Write], frames: &mut Vec<u8>) -> Result<LogChanges, StoreError> {
+pub(super) fn plan(
+    index: &mut LogIndex,
+    version: Version,
+    writes: &[Write],
+    frames: &mut Vec<u8>,
+) -> Result<LogChanges, StoreError> {
     let frames_offset = index.end;
     let mut changed = BTreeSet::new();
     for write in writes {
@@ -88,12 +95,17 @@ pub(super) fn plan(index: &mut LogIndex, writes: &[Write], frames: &mut Vec<u8>)
     let record = |id| {
         let record = index.groups.get_mut(&id).map(|group| {
             group.record.log_start = group.entries.front().map_or(end, |first| first.offset);
-            codec::encode(&group.record)
+            #[cfg(feature = "next-version")]
+            {
+                group.record.entries.0 = group.entries.len() as u64;
+            }
+            version.encode(&group.record)
         });
         (id, record)
     };
     let records = changed.into_iter().map(record).collect();
-    Ok(LogChanges { frames_offset, records, start: index.start, has_start_moved: new_start.is_some() })
+    let has_root_changed = std::mem::replace(&mut index.version, version) != version || new_start.is_some();
+    Ok(LogChanges { frames_offset, records, start: index.start, version, has_root_changed })
 }
 
 /// Puts everything into `transaction`.
@@ -105,7 +117,7 @@ pub(super) fn write(
     changes: LogChanges,
 ) -> Result<(), StoreError> {
     let mut log = transaction.open_table(LOG)?;
-    let log_start = changes.start;
+    let (log_start, version) = (changes.start, changes.version);
     // Removing before inserting lets the transaction reuse the tree's pages, which halves its writes.
     for _ in 0..ROWS_TRIMMED_AT_ONCE + 2 * frames.len() / ROW_BYTES {
         if log.first()?.is_none_or(|(offset, row)| offset.value() + row.value().len() as u64 > log_start) {
@@ -113,8 +125,8 @@ pub(super) fn write(
         }
         log.pop_first()?;
     }
-    if changes.has_start_moved {
-        put(&mut transaction.open_table(VALUES)?, ROOT, &codec::encode(&Root { id, log_start }))?;
+    if changes.has_root_changed {
+        put(&mut transaction.open_table(VALUES)?, ROOT, version.encode(&Root { id, log_start }))?;
     }
     for (offset, row) in (changes.frames_offset..).step_by(ROW_BYTES).zip(frames.chunks(ROW_BYTES)) {
         if offset + row.len() as u64 > log_start {
@@ -125,7 +137,7 @@ pub(super) fn write(
         let mut groups = transaction.open_table(GROUPS)?;
         for (group, record) in changes.records {
             match record {
-                Some(record) => put(&mut groups, &codec::encode(&group), &record)?,
+                Some(record) => put(&mut groups, &codec::encode(&group), record)?,
                 None => drop(groups.remove(codec::encode(&group).as_slice())?),
             }
         }
@@ -137,7 +149,7 @@ pub(super) fn write(
                 let mut rows = transaction.open_table(TableDefinition::new(&name))?;
                 for (key, value) in changes.iter() {
                     match value {
-                        Some(value) => put(&mut rows, key, value)?,
+                        Some(value) => put_bytes(&mut rows, key, version, value)?,
                         None => drop(rows.remove(key)?),
                     }
                 }
@@ -145,7 +157,9 @@ pub(super) fn write(
             Write::Clear(group) | Write::Forget(group) => {
                 transaction.delete_table(ByteTable::new(&snapshot_table_name(*group)))?;
             }
-            Write::Value(name, value) => put(&mut transaction.open_table(VALUES)?, name.as_bytes(), value)?,
+            Write::Value(name, value) => {
+                put_bytes(&mut transaction.open_table(VALUES)?, name.as_bytes(), version, value)?
+            }
             Write::RemoveValue(name) => drop(transaction.open_table(VALUES)?.remove(name.as_bytes())?),
             Write::Append(..) | Write::Promise(..) | Write::Trim(..) => {}
         }

@@ -2,6 +2,8 @@ use std::fmt::Debug;
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::version::Version;
+
 /// The file under a store. What isn't synced may be lost, or half written, when the power fails.
 pub trait Disk: Debug + Send + Sync + 'static {
     /// The file's length.
@@ -14,6 +16,10 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn set_length(&self, length: u64) -> io::Result<()>;
     /// Returns once everything written so far is durable.
     fn sync(&self) -> io::Result<()>;
+    /// Comes before the first write of a later version, for whatever lies beside the file and names that.
+    fn set_version(&self, _version: Version) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A file in memory, for a node that relies on its replicas alone.

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::migration::{Migration, migrate};
 use super::{Disk, Store, StoreError};
 use crate::StoreId;
-use crate::version::{FORMAT, FORMAT_1};
+use crate::version::{Version, Versions};
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_PREFIX: &str = "keyweir state format ";
@@ -47,9 +47,9 @@ impl Folder {
         if self.syncs { self.lock.sync_data() } else { Ok(()) }
     }
 
-    fn write_format(self: &Arc<Self>) -> io::Result<()> {
+    fn write_format(self: &Arc<Self>, version: Version) -> io::Result<()> {
         let mut disk = self.create(UNFINISHED_FILE)?;
-        writeln!(disk.file, "{FORMAT_PREFIX}{FORMAT}")?;
+        writeln!(disk.file, "{FORMAT_PREFIX}{version}")?;
         disk.sync()?;
         self.rename(UNFINISHED_FILE, FORMAT_FILE)
     }
@@ -82,6 +82,10 @@ impl Disk for FileDisk {
     fn sync(&self) -> io::Result<()> {
         if self.syncs { self.file.sync_data() } else { Ok(()) }
     }
+
+    fn set_version(&self, version: Version) -> io::Result<()> {
+        self.folder.write_format(version)
+    }
 }
 
 /// The copy of a store of format 1.
@@ -100,7 +104,7 @@ impl Migrated {
         if std::mem::take(&mut *is_pending) {
             self.disk.sync()?;
             self.disk.folder.lock.sync_data()?;
-            self.disk.folder.write_format()?;
+            self.disk.set_version(Version::FORMAT_2)?;
             self.disk.folder.rename(MIGRATED_FILE, STORE_FILE)?;
         }
         Ok(())
@@ -127,6 +131,10 @@ impl Disk for Migrated {
     fn sync(&self) -> io::Result<()> {
         self.disk.sync()
     }
+
+    fn set_version(&self, version: Version) -> io::Result<()> {
+        self.take_over().and_then(|()| self.disk.set_version(version))
+    }
 }
 
 impl Drop for Migrated {
@@ -152,6 +160,7 @@ pub fn open_folder(
     folder: &Path,
     new_id: StoreId,
     syncs: bool,
+    speaks: Versions,
     migration: Option<&mut dyn Migration>,
 ) -> Result<Arc<dyn Disk>, StoreError> {
     fs::create_dir_all(folder)?;
@@ -159,23 +168,23 @@ pub fn open_folder(
     let is_new = !folder.path.join(STORE_FILE).try_exists()?;
     let format = match fs::read(folder.path.join(FORMAT_FILE)) {
         // What is left of a store that was set aside may be damaged too.
-        Ok(text) if is_new && matches!(named_format(&text), Err(StoreError::Damaged(_))) => FORMAT,
-        Ok(text) => named_format(&text)?,
+        Ok(text) if is_new && matches!(named_format(&text, speaks), Err(StoreError::Damaged(_))) => speaks.oldest,
+        Ok(text) => named_format(&text, speaks)?,
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-        Err(_) if is_new => FORMAT,
+        Err(_) if is_new => speaks.oldest,
         Err(_) => return Err(StoreError::Damaged(format!("{FORMAT_FILE} is missing"))),
     };
     make_private(&folder.path);
     if is_new {
         // What a migration left is of a store that has been set aside since.
         _ = fs::remove_file(folder.path.join(MIGRATED_FILE));
-        folder.write_format()?;
-        Store::format(Arc::new(folder.create(UNFINISHED_FILE)?), new_id)?;
+        folder.write_format(speaks.oldest)?;
+        Store::format(Arc::new(folder.create(UNFINISHED_FILE)?), new_id, speaks)?;
         folder.rename(UNFINISHED_FILE, STORE_FILE)?;
         if let Some(parent) = File::open(folder.path.join("..")).ok().filter(|_| syncs) {
             parent.sync_data()?;
         }
-    } else if format == FORMAT_1 {
+    } else if format == Version::FORMAT_1 {
         let migration = migration.ok_or_else(|| StoreError::Internal("it has format 1, and no migration".into()))?;
         let migrated = Migrated { disk: folder.create(MIGRATED_FILE)?, is_pending: Mutex::new(true) };
         // Nothing relies on the copy until it is whole, so one sync at the end is enough.
@@ -243,11 +252,11 @@ pub fn set_aside(folder: &Path) -> Result<Option<PathBuf>, StoreError> {
     Ok(Some(place))
 }
 
-fn named_format(text: &[u8]) -> Result<u8, StoreError> {
+fn named_format(text: &[u8], speaks: Versions) -> Result<Version, StoreError> {
     let found = str::from_utf8(text).ok().and_then(|text| text.trim().strip_prefix(FORMAT_PREFIX)?.parse::<u32>().ok());
     match found {
-        Some(found) if found > FORMAT.into() => Err(StoreError::Newer { found, known: FORMAT.into() }),
-        Some(found @ 1..) => Ok(found as u8),
+        Some(found) if found > speaks.newest.0.into() => Err(StoreError::Newer { found, newest: speaks.newest.0 }),
+        Some(found @ 1..) => Ok(Version(found as u8)),
         _ => Err(StoreError::Damaged(format!("{FORMAT_FILE} doesn't name a format"))),
     }
 }

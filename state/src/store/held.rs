@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use redb::{BackendError, StorageBackend};
 
 use super::{Disk, header};
+use crate::version::Version;
 
 #[derive(Debug)]
 enum Operation {
@@ -47,6 +48,10 @@ impl HeldDisk {
         }
         *held = None;
         Ok(())
+    }
+
+    pub(super) fn set_version(&self, version: Version) -> io::Result<()> {
+        self.disk.set_version(version)
     }
 
     /// Says whether the operation was held.

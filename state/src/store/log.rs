@@ -10,6 +10,7 @@ use redb::ReadableTable;
 
 use super::StoreError;
 use super::tables::GroupRecord;
+use crate::version::Version;
 use crate::{GroupId, LogPoint, codec};
 
 /// redb rounds a value up to a power of two with its own few bytes, so 64 KiB would take twice its size.
@@ -48,6 +49,8 @@ pub(super) struct LogIndex {
     pub groups: BTreeMap<GroupId, GroupIndex>,
     pub start: u64,
     pub end: u64,
+    /// That of the store's root.
+    pub version: Version,
 }
 
 impl LogIndex {

@@ -14,6 +14,7 @@ use super::{Disk, Store, StoreError, Write, diagnose, guarded, open_database};
 use crate::codec::CodecError;
 use crate::codec::decode_stored;
 use crate::keyed::Changes;
+use crate::version::Versions;
 use crate::{GroupId, LogPoint};
 
 /// How much is held in memory, and written in one commit.
@@ -61,8 +62,8 @@ pub(super) fn migrate(old: Arc<dyn Disk>, new: Arc<dyn Disk>, migration: &mut dy
         })?;
         index.recover(&reading.open_table(LOG)?)?;
 
-        Store::format(new.clone(), root.id)?;
-        let mut target = Target { store: Store::open(new)?, writes: values, bytes: 0 };
+        Store::format(new.clone(), root.id, Versions::RELEASE)?;
+        let mut target = Target { store: Store::open(new, Versions::RELEASE)?, writes: values, bytes: 0 };
         for (id, group) in index.groups.iter().filter(|(id, _)| migration.has_job(**id)) {
             copy_group(&reading, *id, group, migration, &mut target)?;
         }

@@ -25,10 +25,11 @@ pub use migration::Migration;
 
 use self::held::HeldDisk;
 use self::log::{GroupIndex, LogIndex};
-use self::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, snapshot_table_name, unsealed};
+use self::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, checked, snapshot_table_name, unsealed};
 use crate::codec::decode_stored;
 use crate::keyed::{Row, Rows, StateError};
-use crate::{GroupId, LogPoint, StoreError, StoreId, codec};
+use crate::version::{self, Codec, Version, Versions};
+use crate::{GroupId, LogPoint, StoreError, StoreId};
 
 /// redb's default is 1 GiB. Hot state is held above the store, and the system caches the file too.
 const CACHE_BYTES: usize = 16 << 20;
@@ -52,6 +53,7 @@ pub struct StoredGroup {
 /// An open store. One thread commits at a time, and any may read.
 pub struct Store {
     id: StoreId,
+    codec: Arc<Codec>,
     database: RwLock<Option<(Database, HeldDisk)>>,
     index: Mutex<LogIndex>,
     /// Kept between commits for its capacity. Its lock is also what makes commits take turns.
@@ -61,25 +63,25 @@ pub struct Store {
 }
 
 impl Store {
-    /// Makes an empty store on an empty disk.
-    pub fn format(disk: Arc<dyn Disk>, id: StoreId) -> Result<(), StoreError> {
+    /// Makes an empty store on an empty disk, in the oldest version that it `speaks`.
+    pub fn format(disk: Arc<dyn Disk>, id: StoreId, speaks: Versions) -> Result<(), StoreError> {
         let disk = HeldDisk::new(disk);
         disk.release()?;
         let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(disk)?;
         let transaction = database.begin_write()?;
         transaction.open_table(LOG)?;
         transaction.open_table(GROUPS)?;
-        tables::put(&mut transaction.open_table(VALUES)?, ROOT, &codec::encode(&Root { id, log_start: 0 }))?;
+        tables::put(&mut transaction.open_table(VALUES)?, ROOT, speaks.oldest.encode(&Root { id, log_start: 0 }))?;
         transaction.commit()?;
         Ok(database.close()?)
     }
 
-    /// Opens the store on `disk`, which stays as it is until the first commit.
-    pub fn open(disk: Arc<dyn Disk>) -> Result<Self, StoreError> {
-        Self::open_checking(disk, CHECKED_WHOLE_BYTES)
+    /// Opens the store on `disk`, which stays as it is until the first commit. Its version must be one that the node `speaks`.
+    pub fn open(disk: Arc<dyn Disk>, speaks: Versions) -> Result<Self, StoreError> {
+        Self::open_checking(disk, speaks, CHECKED_WHOLE_BYTES)
     }
 
-    fn open_checking(disk: Arc<dyn Disk>, checked_whole_bytes: u64) -> Result<Self, StoreError> {
+    fn open_checking(disk: Arc<dyn Disk>, speaks: Versions, checked_whole_bytes: u64) -> Result<Self, StoreError> {
         let length = disk.length()?;
         if length == 0 {
             return Err(StoreError::Damaged("the store is empty".into()));
@@ -88,17 +90,22 @@ impl Store {
         let opened = guarded(|| {
             let database = open_database(&disk, length <= checked_whole_bytes)?;
             let reading = database.begin_read()?;
-            let root: Root = decode_stored(&tables::get(&reading.open_table(VALUES)?, ROOT)?.unwrap_or_default())?;
-            let mut index = LogIndex { start: root.log_start, ..LogIndex::default() };
+            let root = reading.open_table(VALUES)?.get(ROOT)?.map(|row| row.value().to_vec()).unwrap_or_default();
+            let root = checked(ROOT, &root)?;
+            let (version, root) = (Version::of(root).unwrap_or_default(), version::decode::<Root>(root)?);
+            let codec = Arc::new(Codec::new(speaks));
+            speaks.check(version).and_then(|()| codec.follow(version))?;
+            let mut index = LogIndex { start: root.log_start, version, ..LogIndex::default() };
             for row in reading.open_table(GROUPS)?.iter()? {
                 let (key, value) = row?;
-                let record = decode_stored(unsealed(key.value(), value.value())?)?;
+                let record = version::decode(checked(key.value(), value.value())?)?;
                 index.groups.insert(decode_stored(key.value())?, GroupIndex { record, ..GroupIndex::default() });
             }
             index.recover(&reading.open_table(LOG)?)?;
             let (database, index) = (RwLock::new(Some((database, disk.clone()))), Mutex::new(index));
             Ok(Self {
                 id: root.id,
+                codec,
                 database,
                 index,
                 frames: Mutex::default(),
@@ -114,6 +121,11 @@ impl Store {
         self.id
     }
 
+    /// Says which version the node writes. The store takes that on with its next commit.
+    pub fn codec(&self) -> &Arc<Codec> {
+        &self.codec
+    }
+
     /// Makes all of `writes` durable, or none. It blocks for as long as the disk takes.
     pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         let mut frames = self.frames.lock().unwrap_or_else(PoisonError::into_inner);
@@ -122,8 +134,14 @@ impl Store {
                 return Ok(());
             }
             disk.release()?;
+            // It is read after `writes` were made, so none of them has a later one.
+            let version = self.codec.writes();
+            if version != self.index().version {
+                disk.set_version(version)?;
+            }
             frames.clear();
-            let changes = commit::plan(&mut self.index(), writes, &mut frames).map_err(StoreError::unconfirmed)?;
+            let changes =
+                commit::plan(&mut self.index(), version, writes, &mut frames).map_err(StoreError::unconfirmed)?;
             let mut transaction = database.begin_write()?;
             // With one sync, redb would take damage in the last commit for a torn write, and silently go back.
             transaction.set_two_phase_commit(true);

@@ -4,7 +4,8 @@ use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use super::StoreError;
-use crate::{GroupId, LogPoint, StoreId, version};
+use crate::version::{self, Version};
+use crate::{GroupId, LogPoint, StoreId};
 
 pub(super) type ByteTable<'a> = TableDefinition<'a, &'static [u8], &'static [u8]>;
 
@@ -14,7 +15,7 @@ pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 pub(super) const GROUPS: ByteTable = TableDefinition::new("groups");
 /// Values by name: the [`Root`], and whatever the node keeps for itself.
 pub(super) const VALUES: ByteTable = TableDefinition::new("values");
-/// The name of the [`Root`].
+/// The name of the [`Root`]. Its version is the store's: no row or entry has a later one.
 pub(super) const ROOT: &[u8] = b"";
 
 /// Each group's snapshot is a table of its own, so that dropping a copy is one step.
@@ -35,6 +36,9 @@ pub(super) struct GroupRecord {
     pub snapshot: LogPoint,
     /// The group's entries before this offset of the log are not needed.
     pub log_start: u64,
+    /// How many entries followed the snapshot when this was written.
+    #[cfg(feature = "next-version")]
+    pub entries: version::SinceNext<u64>,
     /// What the copy must remember of the protocol.
     pub promise: Vec<u8>,
 }
@@ -48,19 +52,31 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; CHECKSUM_BYTES] {
     hasher.finalize().to_le_bytes()
 }
 
-/// Sets a row, after its version and before its checksum.
-pub(super) fn put(table: &mut redb::Table<&[u8], &[u8]>, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
-    let mut sealed = Vec::with_capacity(1 + value.len() + CHECKSUM_BYTES);
-    sealed.push(version::FORMAT);
-    sealed.extend_from_slice(value);
-    sealed.extend(checksum(key, &sealed));
-    table.insert(key, sealed.as_slice())?;
+pub(super) type WrittenTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
+
+/// Sets a row to a value that starts with its version, and adds the checksum.
+pub(super) fn put(table: &mut WrittenTable<'_>, key: &[u8], mut value: Vec<u8>) -> Result<(), StoreError> {
+    value.extend(checksum(key, &value));
+    table.insert(key, value.as_slice())?;
     Ok(())
 }
 
-/// The value that [`put`] was given.
+/// As [`put`], for bytes that mean the same in every version.
+pub(super) fn put_bytes(
+    table: &mut WrittenTable<'_>,
+    key: &[u8],
+    version: Version,
+    bytes: &[u8],
+) -> Result<(), StoreError> {
+    let mut value = Vec::with_capacity(1 + bytes.len() + CHECKSUM_BYTES);
+    value.push(version.0);
+    value.extend_from_slice(bytes);
+    put(table, key, value)
+}
+
+/// The value that [`put_bytes`] was given.
 pub(super) fn unsealed<'a>(key: &[u8], sealed: &'a [u8]) -> Result<&'a [u8], StoreError> {
-    version::current(checked(key, sealed)?)
+    version::payload(checked(key, sealed)?)
 }
 
 /// A row without its checksum.

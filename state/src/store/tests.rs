@@ -10,7 +10,7 @@ fn group(index: u32) -> GroupId {
 }
 
 fn open(folder: &std::path::Path) -> Result<Store, StoreError> {
-    Store::open(open_folder(folder, StoreId(7), false, None)?)
+    Store::open(open_folder(folder, StoreId(7), false, Versions::RELEASE, None)?, Versions::RELEASE)
 }
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ fn logs_survive_appends_overwrites_trims_and_reopening() {
     for seed in 0..10 {
         let mut random = fastrand::Rng::with_seed(seed);
         let disk = Arc::new(MemoryDisk::default());
-        Store::format(disk.clone(), StoreId(1)).unwrap();
-        let mut store = Store::open(disk.clone()).unwrap();
+        Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+        let mut store = Store::open(disk.clone(), Versions::RELEASE).unwrap();
         let mut models = BTreeMap::<GroupId, Model>::new();
         for _ in 0..40 {
             let mut writes = Vec::new();
@@ -58,7 +58,7 @@ fn logs_survive_appends_overwrites_trims_and_reopening() {
             store.commit(&writes).unwrap();
             if random.u8(..3) == 0 {
                 store.close();
-                store = Store::open(disk.clone()).unwrap();
+                store = Store::open(disk.clone(), Versions::RELEASE).unwrap();
             }
             for (id, model) in &models {
                 assert_eq!(store.group(*id).snapshot.index, model.snapshot);
@@ -72,8 +72,8 @@ fn logs_survive_appends_overwrites_trims_and_reopening() {
 #[test]
 fn trimming_keeps_the_file_from_growing() {
     let disk = Arc::new(MemoryDisk::default());
-    Store::format(disk.clone(), StoreId(1)).unwrap();
-    let store = Store::open(disk).unwrap();
+    Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    let store = Store::open(disk, Versions::RELEASE).unwrap();
     store.commit(&[Write::Append(group(1), LogPoint { index: 1, epoch: 1 }, Bytes::new())]).unwrap();
     for index in 1..=200 {
         let mut writes = vec![Write::Append(group(0), LogPoint { index, epoch: 1 }, vec![1; 100_000].into())];
@@ -115,7 +115,7 @@ fn a_folder_that_is_refused_or_only_read_stays_as_it_was() {
     }
 
     fs::write(folder.path().join("FORMAT"), "keyweir state format 99\n").unwrap();
-    assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, known: crate::version::FORMAT.into() }));
+    assert_eq!(open(folder.path()).err(), Some(StoreError::Newer { found: 99, newest: Versions::RELEASE.newest.0 }));
 }
 
 #[test]
@@ -124,8 +124,8 @@ fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_
         (|row: u32| format!("<key {row:04}>").into_bytes(), |row: u32| format!("<value {row}>").into_bytes());
     let (sound, mut changes) = (Arc::new(MemoryDisk::default()), Changes::default());
     (0..400).for_each(|row| changes.set(&key(row), &value(row)));
-    Store::format(sound.clone(), StoreId(1)).unwrap();
-    let store = Store::open(sound.clone()).unwrap();
+    Store::format(sound.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    let store = Store::open(sound.clone(), Versions::RELEASE).unwrap();
     let entry = Write::Append(group(0), LogPoint { index: 1, epoch: 1 }, "<an entry>".into());
     store.commit(&[Write::Rows(group(0), changes), entry]).unwrap();
     store.close();
@@ -143,7 +143,7 @@ fn a_flipped_bit_in_a_key_a_value_or_an_entry_is_found_whether_or_not_the_store_
         disk.write(0, &file).unwrap();
         disk.write(at as u64, &[file[at] ^ 1 << random.u8(..8)]).unwrap();
         let read_all = || -> Result<(), StateError> {
-            let store = Arc::new(Store::open_checking(disk, [0, u64::MAX][round % 2])?);
+            let store = Arc::new(Store::open_checking(disk, Versions::RELEASE, [0, u64::MAX][round % 2])?);
             for row in 0..400 {
                 let found = store.rows(group(0)).get(&key(row)).inspect_err(|_| assert!(store.damage().is_some()))?;
                 assert_eq!(found, Some(value(row)), "round {round}");
@@ -159,7 +159,7 @@ fn set(store: &Store, value: u8) -> Result<(), StoreError> {
 }
 
 fn value_on(disk: &Arc<MemoryDisk>, checked_whole_bytes: u64) -> Result<u8, StoreError> {
-    Ok(Store::open_checking(disk.clone(), checked_whole_bytes)?.values("value")?[0].1[0])
+    Ok(Store::open_checking(disk.clone(), Versions::RELEASE, checked_whole_bytes)?.values("value")?[0].1[0])
 }
 
 fn copy_of(disk: &dyn Disk) -> Arc<MemoryDisk> {
@@ -185,8 +185,8 @@ fn flip(disk: &MemoryDisk, offset: u64, bit: u8) {
 /// What a kill and a clean stop leave of a store whose value was 1, and then 2.
 fn killed_and_stopped() -> [Arc<MemoryDisk>; 2] {
     let disk = Arc::new(MemoryDisk::default());
-    Store::format(disk.clone(), StoreId(1)).unwrap();
-    let store = Store::open(disk.clone()).unwrap();
+    Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    let store = Store::open(disk.clone(), Versions::RELEASE).unwrap();
     (1..=2).for_each(|value| set(&store, value).unwrap());
     let killed = copy_of(&*disk);
     store.close();
@@ -258,8 +258,8 @@ impl Disk for WatchedDisk {
 #[test]
 fn a_power_cut_in_a_commit_is_not_damage() {
     let disk = Arc::new(WatchedDisk::default());
-    Store::format(disk.clone(), StoreId(1)).unwrap();
-    let store = Store::open(disk.clone()).unwrap();
+    Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    let store = Store::open(disk.clone(), Versions::RELEASE).unwrap();
     set(&store, 1).unwrap();
     disk.remains.lock().unwrap().clear();
     set(&store, 2).unwrap();
@@ -280,8 +280,8 @@ fn a_panic_is_damage_only_if_a_checksum_fails() {
     let marker = b"a value that is easy to find";
     for is_damaged in [false, true] {
         let disk = Arc::new(MemoryDisk::default());
-        Store::format(disk.clone(), StoreId(1)).unwrap();
-        let store = Store::open(disk.clone()).unwrap();
+        Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+        let store = Store::open(disk.clone(), Versions::RELEASE).unwrap();
         store.commit(&[Write::Value("value".into(), marker.to_vec())]).unwrap();
         if is_damaged {
             flip(&disk, place_of(&disk, marker), 0);
@@ -295,8 +295,11 @@ fn a_panic_is_damage_only_if_a_checksum_fails() {
 #[test]
 fn a_flipped_bit_in_the_structure_of_a_page_is_damage_though_redb_panics() {
     let (disk, marker) = (Arc::new(MemoryDisk::default()), b"a value that is easy to find");
-    Store::format(disk.clone(), StoreId(1)).unwrap();
-    Store::open(disk.clone()).unwrap().commit(&[Write::Value("value".into(), marker.to_vec())]).unwrap();
+    Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    Store::open(disk.clone(), Versions::RELEASE)
+        .unwrap()
+        .commit(&[Write::Value("value".into(), marker.to_vec())])
+        .unwrap();
     let page = place_of(&disk, marker) / 4096 * 4096;
     // These bytes say what kind of page it is, and where its keys and values end.
     for (offset, bit) in [0, 3, 7, 11, 15].into_iter().flat_map(|offset| [(page + offset, 2), (page + offset, 7)]) {

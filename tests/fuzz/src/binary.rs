@@ -3,6 +3,7 @@
 use keyweir_protocol::edge::{Batch, Frontier};
 use keyweir_protocol::entry::{Body, Entry, Skip, Written};
 use keyweir_state::parcel::{Parcel, ParcelReader, ParcelWriter};
+use keyweir_state::version::Version;
 use keyweir_state::{GroupId, Place, Row, Timestamp, codec};
 
 fn batch() -> Batch {
@@ -24,12 +25,12 @@ pub fn entries() -> Vec<Vec<u8>> {
         Body::Written(Written::default()),
         Body::Amendment(1, Some("rules".to_owned())),
     ];
-    bodies.into_iter().map(|body| Entry::new(body, Timestamp::default()).encode().into()).collect()
+    bodies.into_iter().map(|body| Entry::new(body, Timestamp::default()).encode(Version::FORMAT_2).into()).collect()
 }
 
-/// The protocol's number, a packet for a group, and then each of the first kinds of message with its fields at zero.
+/// The version, a packet for a group, and then each of the first kinds of message with its fields at zero.
 pub fn bundles() -> Vec<Vec<u8>> {
-    let start = codec::encode(&(1_u32, 0_u32, GroupId::default()));
+    let start = codec::encode(&(Version::FORMAT_2, 0_u32, GroupId::default()));
     let blanks = (0..4).map(|kind| [&start[..], &[kind], &[0; 40]].concat());
     blanks.chain([[start.clone(), codec::encode(&(1_u32, batch()))].concat()]).collect()
 }
@@ -38,7 +39,7 @@ pub fn entry(input: &[u8]) {
     let (entry, skip) = (Entry::decode(input), Entry::skip(input));
     let Ok(entry) = entry else { return };
     assert!(skip.is_ok());
-    assert_eq!(Entry::decode(&entry.encode()).as_ref(), Ok(&entry));
+    assert_eq!(Entry::decode(&entry.encode(Version(input[0]))).as_ref(), Ok(&entry));
     let Body::Batch(Batch { parcel: Some((_, parcel)), .. }) = entry.body else { return };
     let mut reader = ParcelReader::new(&parcel);
     while reader.advance() == Ok(true) {

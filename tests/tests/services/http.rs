@@ -188,7 +188,7 @@ fn the_node_describes_itself() {
 
     let description = node.api.get("/api-docs").json().unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 20);
+    assert_eq!(paths.len(), 21);
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys() {
             let reply = node.api.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");
@@ -198,6 +198,17 @@ fn the_node_describes_itself() {
     for reference in description.to_string().split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(description["components"]["schemas"][name].is_object(), "{name} isn't described");
+    }
+}
+
+#[test]
+fn a_node_states_its_versions_and_has_nothing_to_upgrade_to() {
+    let node = node_with_totals();
+    let cluster = node.api.get("/api/cluster").json().unwrap();
+    assert!(cluster["version"] == 2 && cluster["nodes"][0]["versions"] == serde_json::json!([2]), "{cluster}");
+    for (action, words) in [("status", "VERSIONS"), ("status", "version: 2\n"), ("upgrade", "nothing was changed")] {
+        let (status, text) = node.command(&["cluster", action]);
+        assert!(status == 0 && text.contains(words), "{text}");
     }
 }
 

@@ -86,7 +86,10 @@ async fn a_node_of_another_version_is_refused_with_the_reason() {
     let cluster = format!("versions-{}", std::process::id());
     let (_, registry) =
         nats::connect(&NatsOptions::new(shared_nats_url()).cluster(&cluster), StoreId(1)).await.unwrap();
-    registry.compare_and_set("versions", 0, keyweir_state::codec::encode(&(98_u32, 99_u32)).into()).await.unwrap();
+    registry
+        .compare_and_set("roster", 0, keyweir_state::version::Version(99).encode(&"a later roster").into())
+        .await
+        .unwrap();
     let (folder, listen) = (tempfile::tempdir().unwrap(), format!("--listen=127.0.0.1:{}", free_port()));
     let mut command = keyweir();
     command.args([
@@ -101,7 +104,7 @@ async fn a_node_of_another_version_is_refused_with_the_reason() {
     ]);
     let mut process = Process::start(&mut command, &folder.path().join("log"));
     assert!(!process.wait().success());
-    assert!(process.output().contains("the cluster speaks format 98 and protocol 99"), "{}", process.output());
+    assert!(process.output().contains("the cluster has version 99, and needs a newer version"), "{}", process.output());
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::store::{Store, StoredGroup, is_state_folder};
+use keyweir_state::version::Versions;
 use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
 
 use super::{Inspector, Origin};
@@ -55,7 +56,8 @@ impl StateFolder {
             return Err(Error::invalid(format!("`{}` is not a state folder; check its path", folder.display())));
         }
         let place = format!("the state folder `{}`", folder.display());
-        let store = open_folder(folder, StoreId::default(), true).and_then(Store::open);
+        let store = open_folder(folder, StoreId::default(), true, Versions::RELEASE)
+            .and_then(|disk| Store::open(disk, Versions::RELEASE));
         let store = Arc::new(store.map_err(|error| store_error(&place, &error))?);
         let (mut jobs, is_clustered) = stored_jobs(&store, |error| store_error(&place, &error))?;
         jobs.retain(|job| job.state != JobState::Cancelled);

@@ -30,7 +30,7 @@ enum Storage {
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder does nothing until `open`"]
 pub struct NodeBuilder {
-    settings: Settings,
+    pub(crate) settings: Settings,
     compiler: FileCompiler,
     storage: Storage,
     in_process: Option<InProcessCluster>,
@@ -171,21 +171,21 @@ impl NodeBuilder {
     }
 
     fn open_store(&self) -> Result<(Arc<Store>, Option<TempDir>), Error> {
-        let id = StoreId(fastrand::u64(1..));
+        let (id, speaks) = (StoreId(fastrand::u64(1..)), self.settings.versions);
         let open = || -> Result<_, StoreError> {
             let (disk, folder): (Arc<dyn Disk>, _) = match &self.storage {
-                Storage::Folder(folder) => (open_folder(folder, id, true)?, None),
+                Storage::Folder(folder) => (open_folder(folder, id, true, speaks)?, None),
                 Storage::Temporary => {
                     let folder = TempDir::with_prefix("keyweir-")?;
-                    (open_folder(folder.path(), id, false)?, Some(folder))
+                    (open_folder(folder.path(), id, false, speaks)?, Some(folder))
                 }
                 Storage::Memory => {
                     let disk = Arc::new(MemoryDisk::default());
-                    Store::format(disk.clone(), id)?;
+                    Store::format(disk.clone(), id, speaks)?;
                     (disk, None)
                 }
             };
-            Ok((Arc::new(Store::open(disk)?), folder))
+            Ok((Arc::new(Store::open(disk, speaks)?), folder))
         };
         open().map_err(|error| self.settings.store_error(&error))
     }
@@ -193,9 +193,11 @@ impl NodeBuilder {
     /// In place of a damaged store the node gets a new, empty one, which the others seed.
     async fn open_or_replace_store(&self, folder: &Path) -> Result<Arc<Store>, Error> {
         let (new_id, failed) = (StoreId(fastrand::u64(1..)), |error| self.settings.store_error(&error));
-        let disk = || open_folder(folder, new_id, true);
+        let speaks = self.settings.versions;
+        let disk = || open_folder(folder, new_id, true, speaks);
         let open = |disk| {
-            store::noted_damage(folder).map_or_else(|| Store::open(disk), |cause| Err(StoreError::Damaged(cause)))
+            store::noted_damage(folder)
+                .map_or_else(|| Store::open(disk, speaks), |cause| Err(StoreError::Damaged(cause)))
         };
         let damage = match disk().and_then(open) {
             Err(StoreError::Damaged(cause)) => cause,
@@ -203,7 +205,7 @@ impl NodeBuilder {
         };
         let cluster = self.connect(new_id).await?.expect("the node is in a cluster");
         repair::set_aside(&self.settings, folder, &damage, cluster).await?;
-        disk().and_then(Store::open).map(Arc::new).map_err(failed)
+        disk().and_then(|disk| Store::open(disk, speaks)).map(Arc::new).map_err(failed)
     }
 
     fn is_in_cluster(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What an operator sees of a cluster, and can do to it.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use keyweir_protocol::assignment::Assignment;
@@ -9,12 +10,14 @@ use keyweir_runtime::{PATIENCE, ToSupervisor, lock};
 use keyweir_state::{GroupId, StoreId};
 
 use super::Node;
-use crate::{Error, ErrorKind, Job};
+use crate::{ClusterUpgrade, Error, ErrorKind, Job};
 
 /// A cluster, as one node sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClusterStatus {
+    /// The version of the stored format and the protocol that its nodes write, which [`Node::upgrade_cluster`] raises.
+    pub version: u8,
     /// The living nodes, and dead ones that still hold a copy, by name.
     pub nodes: Vec<NodeStatus>,
     /// How many groups have fewer living, in-sync copies than their job asks for, as far as there are nodes.
@@ -38,6 +41,8 @@ pub struct ClusterStatus {
 pub struct NodeStatus {
     /// Its name, or its store's id if it has not been heard from.
     pub name: String,
+    /// The versions that it speaks, if it has ever said.
+    pub versions: Option<RangeInclusive<u8>>,
     /// Whether it has been heard from lately.
     pub is_alive: bool,
     /// Whether its groups are being moved away.
@@ -76,6 +81,7 @@ impl Node {
             let info = view.members.alive.get(&store);
             let node = nodes.entry(store).or_insert_with(|| NodeStatus {
                 name: view.name(store),
+                versions: view.nodes.get(&store).map(|node| node.speaks.oldest.0..=node.speaks.newest.0),
                 is_alive: info.is_some(),
                 is_draining: info.is_some_and(|info| info.is_draining),
                 primaries: 0,
@@ -109,6 +115,7 @@ impl Node {
         let (under_replicated, is_ready) =
             (core.under_replicated(&view), view.members.is_settled && view.halted.is_none());
         ClusterStatus {
+            version: core.version().0,
             nodes,
             under_replicated,
             unavailable,
@@ -142,6 +149,13 @@ impl Node {
     /// Starts to even out the groups among the nodes, for a cluster with manual rebalancing.
     pub fn rebalance(&self) {
         self.core().tell(ToSupervisor::Rebalance);
+    }
+
+    /// Raises the cluster's [version](ClusterStatus::version) to the latest that its nodes speak, after which none can go
+    /// back to an older release. Until every member speaks that, it is refused with their names. A node that runs alone
+    /// writes its latest version from the start.
+    pub async fn upgrade_cluster(&self) -> Result<ClusterUpgrade, Error> {
+        self.core().upgrade_cluster().await
     }
 
     /// Has the registry restored without the nodes that it [waits for](ClusterStatus::awaited), which must never come

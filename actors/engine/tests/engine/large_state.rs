@@ -11,6 +11,7 @@ use keyweir::window::{Session, Sliding, Tumbling};
 use keyweir::{Job, Key, Keyed, Node, Pipeline, StageKind, Stream, Timestamp, format, memory};
 use keyweir_state::StoreId;
 use keyweir_state::store::{Store, open_folder};
+use keyweir_state::version::Versions;
 use serde::{Deserialize, Serialize};
 
 use crate::until;
@@ -43,7 +44,10 @@ async fn send(job: &Job, keys: usize, second: i64) {
 }
 
 fn rows_on_disk(folder: &Path) -> usize {
-    let store = Arc::new(Store::open(open_folder(folder, StoreId(1), true, None).unwrap()).unwrap());
+    let store = Arc::new(
+        Store::open(open_folder(folder, StoreId(1), true, Versions::RELEASE, None).unwrap(), Versions::RELEASE)
+            .unwrap(),
+    );
     let mut count = 0;
     for rows in store.groups().into_iter().map(|group| store.rows(group)) {
         let mut from = Vec::new();

@@ -4,7 +4,8 @@ mod decision;
 mod written;
 
 use bytes::Bytes;
-use keyweir_state::{StoreError, Timestamp, codec, version};
+use keyweir_state::version::{self, Version};
+use keyweir_state::{StoreError, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use decision::{Cut, Decision, ReadPoint, Receipt, Told};
@@ -41,6 +42,10 @@ impl Body {
     pub fn first(loss_epoch: u64) -> Self {
         if loss_epoch == 0 { Self::Tick } else { Self::Renumber(loss_epoch << 40) }
     }
+
+    fn record_bytes(&self) -> usize {
+        if let Self::Batch(batch) = self { batch.bytes() } else { 0 }
+    }
 }
 
 /// A step that every copy must reject.
@@ -59,6 +64,9 @@ pub struct Skip {
 pub struct Entry {
     /// What happened. It comes first, so that [`Entry::skip`] need look at only one byte of it.
     pub body: Body,
+    /// How many bytes of records it has.
+    #[cfg(feature = "next-version")]
+    pub record_bytes: version::SinceNext<usize>,
     /// When.
     pub clock: Timestamp,
     /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
@@ -68,25 +76,30 @@ pub struct Entry {
 impl Entry {
     /// An entry for the log.
     pub fn new(body: Body, clock: Timestamp) -> Self {
-        Self { body, clock, is_format_1: false }
+        Self {
+            #[cfg(feature = "next-version")]
+            record_bytes: version::Since(body.record_bytes()),
+            body,
+            clock,
+            is_format_1: false,
+        }
     }
 
     /// The entry as it is stored and mirrored.
-    pub fn encode(&self) -> Bytes {
-        let records = if let Body::Batch(batch) = &self.body { batch.bytes() } else { 0 };
-        let mut bytes = Vec::with_capacity(records + 128);
-        version::append(self, &mut bytes);
+    pub fn encode(&self, version: Version) -> Bytes {
+        let mut bytes = Vec::with_capacity(self.body.record_bytes() + 128);
+        version.append(self, &mut bytes);
         bytes.into()
     }
 
     /// Reads what [`Entry::encode`] made.
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
-        codec::decode_stored(version::current(bytes)?)
+        version::decode(bytes)
     }
 
     /// The skip that an encoded entry is, if it is one.
     pub fn skip(bytes: &[u8]) -> Result<Option<Skip>, StoreError> {
-        if version::current(bytes)?.first() != Some(&0) {
+        if version::payload(bytes)?.first() != Some(&0) {
             return Ok(None);
         }
         Ok(if let Body::Skip(skip) = Self::decode(bytes)?.body { Some(skip) } else { None })

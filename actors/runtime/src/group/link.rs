@@ -71,7 +71,7 @@ impl Link {
 
     /// Adds an entry to the log, and returns its index.
     pub fn append(&mut self, body: Body) -> u64 {
-        self.replication.append(Entry::new(body, self.core.host.clock()).encode())
+        self.replication.append(Entry::new(body, self.core.host.clock()).encode(self.core.version()))
     }
 
     /// Whether the entry at `index` has been applied.

@@ -1,7 +1,8 @@
 //! The marks that a sink keeps in its destination. Others can write there, so they are checked when they come back.
 
 use keyweir_protocol::edge::SinkMarks;
-use keyweir_state::version;
+use keyweir_state::codec;
+use keyweir_state::version::{self, Version, Versions};
 
 use crate::records::{decode_record, encode_record};
 
@@ -19,25 +20,22 @@ fn checksum(writer: &str, record: &[u8]) -> [u8; 8] {
 }
 
 /// `marks`, with a checksum that ties them to their writer.
-pub(super) fn seal(writer: &str, marks: &SinkMarks) -> Vec<u8> {
-    let record = encode_record(marks);
+pub(super) fn seal(writer: &str, marks: &SinkMarks, version: Version) -> Vec<u8> {
+    let record = encode_record(marks, version);
     [&record[..], &checksum(writer, &record)].concat()
 }
 
 /// Reads what [`seal`] made for a writer that has so many `producers`. Marks may be from before some were added.
-pub(super) fn unseal(writer: &str, producers: usize, bytes: &[u8]) -> Result<SinkMarks, BadMarks> {
-    let is_whole = |marks: &SinkMarks| match bytes.split_last_chunk() {
+pub(super) fn unseal(writer: &str, producers: usize, speaks: Versions, bytes: &[u8]) -> Result<SinkMarks, BadMarks> {
+    let is_whole = |marks: &SinkMarks| match version::format_1(bytes) {
         // Format 1 had no checksum, so all that can be asked of its marks is that they could be true.
-        _ if bytes.first() == Some(&version::FORMAT_1) => {
+        Some(old) => {
             let partly_written = marks.producers.iter().map(|(_, (_, records))| u64::from(*records));
-            encode_record(marks).len() == bytes.len() && partly_written.sum::<u64>() <= marks.written
+            codec::encode(marks).len() == old.len() && partly_written.sum::<u64>() <= marks.written
         }
-        Some((record, sum)) => *sum == checksum(writer, record),
-        None => false,
+        None => bytes.split_last_chunk().is_some_and(|(record, sum)| *sum == checksum(writer, record)),
     };
-    if bytes.first() > Some(&version::FORMAT) {
-        return Err(BadMarks::Newer);
-    }
+    speaks.check_readable(Version::of(bytes).ok_or(BadMarks::Damaged)?).map_err(|_| BadMarks::Newer)?;
     decode_record(bytes).ok().filter(is_whole).filter(|it| it.producers.len() <= producers).ok_or(BadMarks::Damaged)
 }
 
@@ -48,7 +46,8 @@ mod tests {
     #[test]
     fn any_change_to_the_marks_is_noticed() {
         let marks = SinkMarks { producers: vec![(4, (5, 2))], written: 9 };
-        let sealed = seal("a", &marks);
+        let sealed = seal("a", &marks, Version::FORMAT_2);
+        let unseal = |writer, producers, bytes: &[u8]| unseal(writer, producers, Versions::RELEASE, bytes);
         assert_eq!(unseal("a", 1, &sealed), Ok(marks.clone()));
         assert_eq!(unseal("b", 1, &sealed), Err(BadMarks::Damaged));
         for (at, byte) in (0..sealed.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {

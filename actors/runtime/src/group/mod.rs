@@ -269,7 +269,7 @@ impl Group {
 
     fn poll_replication(&mut self) -> Result<(), StateError> {
         let Link { core, replication, now, .. } = &mut self.link;
-        replication.poll(*now, &self.stored, |body| Entry::new(body, core.host.clock()).encode())
+        replication.poll(*now, &self.stored, |body| Entry::new(body, core.host.clock()).encode(core.version()))
     }
 
     /// Hands the protocol's writes, messages and proposal to those who carry them out.

@@ -31,6 +31,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     let (job, sink_id) = (link.job.clone(), link.id.stage);
     let (id, stage) = (takeover.id.clone(), takeover.stage.clone());
     let producers = link.job.dataflow.producers(link.id.stage).count();
+    let codec = link.core.store.codec().clone();
     let (orders, mut taken) = mpsc::channel::<Order>(1);
     tokio::spawn(async move {
         let _turn = turn.lock().await;
@@ -39,13 +40,16 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
         }
         let work = async {
             let mut opened = reporter.calls.make(None, sink.open(takeover)).await?;
-            let found = opened.marks.take().map(|bytes| unseal(&id, producers, &bytes)).transpose().map_err(|bad| {
-                let advice = opened.advice.as_deref().unwrap_or(ADVICE);
-                Error::new(
-                    ErrorKind::Failed,
-                    format!("the marks that {stage} keeps in its destination {bad}; {advice}"),
-                )
-            })?;
+            let found =
+                opened.marks.take().map(|bytes| unseal(&id, producers, codec.speaks(), &bytes)).transpose().map_err(
+                    |bad| {
+                        let advice = opened.advice.as_deref().unwrap_or(ADVICE);
+                        Error::new(
+                            ErrorKind::Failed,
+                            format!("the marks that {stage} keeps in its destination {bad}; {advice}"),
+                        )
+                    },
+                )?;
             reporter.report(Report::Appetite(appetite(&*opened.writer)));
             reporter.report(Report::Opened(found));
             while let Some(mut order) = taken.recv().await {
@@ -57,7 +61,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                     state = Some(reporter.calls.make(None, opened.writer.deliver()).await?);
                 } else if !results.is_empty() {
                     let outputs: Vec<_> = results.iter().map(|it| Output::new(&it.bytes, it.id())).collect();
-                    let marks = seal(&id, &marks);
+                    let marks = seal(&id, &marks, codec.writes());
                     state = Some(reporter.calls.make(None, opened.writer.write(&outputs, &marks)).await?);
                 }
                 let is_last = is_last && !opened.writer.is_holding();

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyweir_bus::{Change, LocalRegistry, Outcome, Registry, RegistryError, Versioned};
+use keyweir_bus::{Change, LocalRegistry, Registry, RegistryError, Versioned};
 use keyweir_state::codec::decode_stored;
 use keyweir_state::store::{Store, Write};
-use keyweir_state::version::{FORMAT, FORMAT_1};
+use keyweir_state::version::Version;
 use keyweir_state::{StoreError, codec};
 use tokio::sync::oneshot;
 
-use crate::network::PROTOCOL;
 use crate::node::committer::Committer;
+use crate::node::registry::Snapshot;
 use crate::records::{JobRecord, Subject, decode_record};
 use crate::settings::Settings;
 use crate::{Error, ErrorKind};
@@ -21,8 +21,8 @@ use crate::{Error, ErrorKind};
 pub const OWN_REGISTRY: &str = "registry/";
 pub const CLUSTER: &str = "cluster";
 pub const JOBS: &str = "jobs/";
-/// The key under which the first node of a cluster states its versions.
-const VERSIONS_KEY: &str = "versions";
+/// The key under which a cluster of the first release states its format and its protocol.
+const FIRST_RELEASE_KEY: &str = "versions";
 
 impl From<RegistryError> for Error {
     fn from(error: RegistryError) -> Self {
@@ -92,25 +92,13 @@ pub fn check_was_never_alone(settings: &Settings, store: &Store) -> Result<(), E
     Err(refusal(settings, "has jobs of a node that ran alone; start it without NATS, or use another folder"))
 }
 
-/// States this node's versions in a new registry, or refuses a cluster that has others.
-pub async fn check_versions(registry: &dyn Registry) -> Result<(), Error> {
-    let ours = Bytes::from(codec::encode(&(FORMAT, PROTOCOL)));
-    if registry.compare_and_set(VERSIONS_KEY, 0, ours.clone()).await? == Outcome::Conflict {
-        let theirs = registry.get(VERSIONS_KEY).await?.ok_or_else(|| Error::unavailable("the registry is behind"))?;
-        let (format, protocol) = codec::decode(&theirs.value).unwrap_or((0, 0));
-        if format == FORMAT_1 {
-            // From here on a node of the first release can't start, and one that still runs stops at the first value
-            // that it can't read. Of two nodes that get here at once, either one's write will do.
-            registry.compare_and_set(VERSIONS_KEY, theirs.revision, ours).await?;
-        } else if (format, protocol) != (FORMAT, PROTOCOL) {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format!(
-                    "the cluster speaks format {format} and protocol {protocol}, and this node format {FORMAT} and \
-                     protocol {PROTOCOL}; run a version of Keyweir that fits"
-                ),
-            ));
-        }
+/// Keeps nodes of the first release out. They know of no roster, and start only if this key has their format and protocol.
+/// One that still runs stops at the first value that it can't read.
+pub async fn shut_out_first_release(registry: &dyn Registry, snapshot: &Snapshot) -> Result<(), Error> {
+    let found = snapshot.entries.get(FIRST_RELEASE_KEY);
+    let fence = Bytes::from(codec::encode(&[Version::FORMAT_2; 2]));
+    if found.is_none_or(|found| found.value != fence) {
+        registry.compare_and_set(FIRST_RELEASE_KEY, found.map_or(0, |found| found.revision), fence).await?;
     }
     Ok(())
 }

@@ -12,11 +12,12 @@ use keyweir_protocol::edge::SinkMarks;
 use keyweir_protocol::format_1;
 use keyweir_protocol::placement::Placement;
 use keyweir_state::codec::{self, CodecError};
-use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp, version};
+use keyweir_state::version::{self, Version, Versions};
+use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use roster::{Attendance, Roster};
+pub use roster::{Attendance, Roster, RosterNode};
 
 use crate::dataflow::Recipe;
 use crate::{Error, ErrorKind};
@@ -168,29 +169,31 @@ impl Record for Assignment {
 }
 
 /// A value for the registry, after its version.
-pub fn encode_record<T: Record>(record: &T) -> Bytes {
-    let mut bytes = Vec::new();
-    version::append(record, &mut bytes);
-    bytes.into()
+pub fn encode_record<T: Record>(record: &T, version: Version) -> Bytes {
+    version.encode(record).into()
 }
 
 /// Reads what [`encode_record`] made, in this release or an earlier one.
 pub fn decode_record<T: Record>(bytes: &[u8]) -> Result<T, Error> {
-    let record = match version::split(bytes) {
-        Ok((version::FORMAT_1, rest)) => T::from_format_1(rest).ok(),
-        Ok((_, rest)) => codec::decode(rest).ok(),
-        Err(StoreError::Newer { found, known }) => {
-            let message = format!("the registry has format {found}, and this version reads {known}; upgrade this node");
-            return Err(Error::new(ErrorKind::State, message));
-        }
-        Err(_) => None,
+    let record = match version::format_1(bytes) {
+        Some(old) => T::from_format_1(old).map_err(|error| StoreError::Damaged(error.to_string())),
+        None => version::decode(bytes),
     };
-    record.ok_or_else(|| Error::new(ErrorKind::State, "the registry has a damaged value"))
+    record.map_err(registry_error)
+}
+
+/// Says why a value of the registry can't be used.
+pub fn registry_error(error: StoreError) -> Error {
+    match error {
+        StoreError::Damaged(_) => Error::new(ErrorKind::State, "the registry has a damaged value"),
+        unspoken => Error::new(ErrorKind::State, format!("the cluster {unspoken}")),
+    }
 }
 
 /// A node, as it was last heard of.
 pub struct KnownNode {
     pub name: String,
+    pub speaks: Versions,
     pub is_draining: bool,
 }
 

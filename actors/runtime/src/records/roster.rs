@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keyweir_state::StoreId;
+use keyweir_state::version::{Version, Versions};
 use serde::{Deserialize, Serialize};
 
 /// More than a NATS cluster has servers.
@@ -11,16 +12,25 @@ const MOST_SESSIONS: usize = 16;
 pub struct Roster {
     /// Tells this cluster from any other. A registry that is restored keeps it.
     pub cluster: String,
+    /// The version that every node writes. It never falls.
+    pub cluster_version: Version,
     /// Rises with each roll call that ends.
     pub roll_calls: u64,
     /// Rises with each other change.
     pub version: u64,
-    /// The names of the living nodes, and of dead ones that still hold a copy.
-    pub nodes: BTreeMap<StoreId, String>,
+    /// The cluster's members: the living nodes, and dead ones that still hold a copy.
+    pub nodes: BTreeMap<StoreId, RosterNode>,
     /// The sessions in which the registry may be trusted.
     pub sessions: Vec<String>,
     /// Set by the first node that finds writes missing, until the roll call ends.
     pub is_restoring: bool,
+}
+
+/// What a member last said of itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RosterNode {
+    pub name: String,
+    pub speaks: Versions,
 }
 
 /// Who has not answered a roll call.
@@ -55,7 +65,7 @@ impl Roster {
         holders: impl Iterator<Item = StoreId>,
         present: &BTreeMap<StoreId, String>,
     ) -> Attendance {
-        let name = |store: &StoreId| self.nodes.get(store).cloned().unwrap_or_else(|| store.to_string());
+        let name = |store: &StoreId| self.nodes.get(store).map_or_else(|| store.to_string(), |node| node.name.clone());
         let expected: BTreeSet<_> = self.nodes.keys().copied().chain(holders).collect();
         let silent: BTreeSet<_> = expected.iter().copied().filter(|store| !present.contains_key(store)).collect();
         let absent = silent.iter().map(name).filter(|name| !present.values().any(|taken| taken == name)).collect();
@@ -81,7 +91,9 @@ mod tests {
 
     #[test]
     fn a_witness_takes_a_majority_and_fewer_absent_than_may_commit() {
-        let roster = Roster { nodes: named(&[(1, "a"), (2, "b"), (3, "c")]), ..Roster::default() };
+        let listed = |(store, name)| (store, RosterNode { name, speaks: Versions::RELEASE });
+        let nodes = named(&[(1, "a"), (2, "b"), (3, "c")]).into_iter().map(listed).collect();
+        let roster = Roster { nodes, ..Roster::default() };
         let attendance = |present: &[(u64, &str)]| roster.attendance([StoreId(1)].into_iter(), &named(present));
         let two = attendance(&[(1, "a"), (2, "b")]);
         assert!(two.has_witness(2) && !two.has_witness(1));

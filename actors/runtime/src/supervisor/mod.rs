@@ -256,7 +256,8 @@ impl State {
 
     fn info(&self) -> NodeInfo {
         let jobs = self.jobs.keys().copied().collect();
-        NodeInfo { name: self.core.settings.name.clone(), is_draining: self.is_draining, jobs }
+        let settings = &self.core.settings;
+        NodeInfo { is_draining: self.is_draining, jobs, ..NodeInfo::new(settings.name.clone(), settings.versions) }
     }
 
     /// Tells every node, this one too, that it is alive, and what it runs.
@@ -308,7 +309,10 @@ impl State {
         }
         let mut view = self.core.view();
         for (store, info) in &members.alive {
-            view.nodes.insert(*store, KnownNode { name: info.name.clone(), is_draining: info.is_draining });
+            view.nodes.insert(
+                *store,
+                KnownNode { name: info.name.clone(), speaks: info.speaks, is_draining: info.is_draining },
+            );
         }
         view.members = Arc::new(members);
         drop(view);

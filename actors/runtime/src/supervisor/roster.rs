@@ -5,14 +5,18 @@ use keyweir_state::StoreId;
 
 use super::State;
 use crate::Error;
-use crate::records::{KnownNode, Roster, Subject, View, decode_record};
+use crate::records::{KnownNode, Roster, RosterNode, Subject, View, decode_record};
 
 /// Takes the roster into the view, and from it the names of nodes that have not been heard from.
 pub(super) fn take(view: &mut View, entry: &Versioned) -> Result<(), Error> {
     if view.roster.as_ref().is_none_or(|(known, _)| *known < entry.revision) {
         let roster: Roster = decode_record(&entry.value)?;
-        for (store, name) in &roster.nodes {
-            view.nodes.entry(*store).or_insert_with(|| KnownNode { name: name.clone(), is_draining: false });
+        for (store, RosterNode { name, speaks }) in &roster.nodes {
+            view.nodes.entry(*store).or_insert_with(|| KnownNode {
+                name: name.clone(),
+                speaks: *speaks,
+                is_draining: false,
+            });
         }
         view.roster = Some((entry.revision, Arc::new(roster)));
     }
@@ -26,18 +30,23 @@ fn has_a_part(view: &View, store: StoreId) -> bool {
 }
 
 impl State {
-    /// Each node puts itself on the roster. The one with the lowest id also takes off the dead that have no part in a job.
+    /// Each node keeps itself, and an upgrade that it knows of, on the roster.
+    /// The one with the lowest id also takes off the dead that have no part in a job.
     pub(super) fn review_roster(&self) {
         let (core, view) = (self.core.clone(), self.core.view());
         let Some((revision, known)) = view.roster.clone() else { return };
         let mut nodes = known.nodes.clone();
         if view.members.alive.keys().next() == Some(&core.me()) {
             nodes.retain(|store, _| !view.members.is_dead(*store) || has_a_part(&view, *store));
-            nodes.extend(view.members.alive.iter().map(|(store, info)| (*store, info.name.clone())));
+            // A heartbeat may be from before its node was rolled back, so it replaces nothing.
+            for (store, info) in &view.members.alive {
+                nodes.entry(*store).or_insert_with(|| RosterNode { name: info.name.clone(), speaks: info.speaks });
+            }
         }
-        nodes.insert(core.me(), core.settings.name.clone());
-        if nodes != known.nodes {
-            let next = Roster { version: known.version + 1, nodes, ..Roster::clone(&known) };
+        nodes.insert(core.me(), core.roster_node());
+        let cluster_version = known.cluster_version.max(core.version());
+        if nodes != known.nodes || cluster_version != known.cluster_version {
+            let next = Roster { version: known.version + 1, cluster_version, nodes, ..Roster::clone(&known) };
             tokio::spawn(async move { core.try_set(&Subject::Roster, revision, &next).await });
         }
     }

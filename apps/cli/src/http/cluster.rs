@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 
 use super::Service;
 use super::problem::{PROBLEM_TYPE, Problem};
-use super::views::{ClusterView, GroupView, LossView, RestoredView};
+use super::views::{ClusterView, GroupView, LossView, RestoredView, UpgradeView};
 
 /// Below the time after which proxies tend to give a request up. The drain itself goes on.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(50);
@@ -70,6 +70,23 @@ pub async fn rebalance(State(service): State<Service>) -> Result<(StatusCode, Js
     service.heard_cluster()?;
     service.node.rebalance();
     Ok((StatusCode::ACCEPTED, Json((&service.node).into())))
+}
+
+/// Raise the cluster's version to the latest that its nodes speak, after which none can be rolled back
+#[utoipa::path(
+    post, path = "/api/cluster/upgrade", tag = "Cluster",
+    responses(
+        (status = 200, body = UpgradeView),
+        (status = 409, description = "The nodes that it names don't speak it", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 503, description = "This node doesn't hear the cluster", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn upgrade(State(service): State<Service>) -> Result<Json<UpgradeView>, Problem> {
+    let keyweir::ClusterUpgrade { from, to, .. } = service.node.upgrade_cluster().await?;
+    if from != to {
+        tracing::info!("an operator upgraded the cluster from version {from} to {to}");
+    }
+    Ok(Json(UpgradeView { from, to }))
 }
 
 /// Let a job's groups that have no living in-sync copy go on, and lose what only those copies had

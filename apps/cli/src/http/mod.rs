@@ -45,7 +45,7 @@ struct Service {
         jobs::snapshot, keys::state, keys::history, rejects::page,
         tables::page, tables::row,
         cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
-        cluster::restore_registry,
+        cluster::restore_registry, cluster::upgrade,
         health::metrics, health::alive, health::ready,
     ),
     components(schemas(problem::Problem)),
@@ -87,6 +87,7 @@ pub fn routes(node: Node, metrics: Metrics) -> Router {
         .route("/api/cluster/nodes/{name}/drain", post(cluster::drain))
         .route("/api/cluster/rebalance", post(cluster::rebalance))
         .route("/api/cluster/restore-registry", post(cluster::restore_registry))
+        .route("/api/cluster/upgrade", post(cluster::upgrade))
         .route("/metrics", get(health::metrics))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))

@@ -213,6 +213,8 @@ impl From<GroupCopies> for GroupView {
 /// The cluster, as one node sees it.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ClusterView {
+    /// The version of the stored format and the protocol that the nodes write.
+    pub version: u8,
     pub nodes: Vec<NodeView>,
     /// Groups that are short of copies.
     pub under_replicated: usize,
@@ -232,12 +234,12 @@ pub struct ClusterView {
 
 impl From<&Node> for ClusterView {
     fn from(node: &Node) -> Self {
-        let ClusterStatus { nodes, under_replicated, unavailable, lost, moving, is_ready, awaited, .. } =
+        let ClusterStatus { version, nodes, under_replicated, unavailable, lost, moving, is_ready, awaited, .. } =
             node.cluster();
         let is_troubled = |job: &JobView| job.obstacle.is_some() || !job.inexact.is_empty();
         let troubled_jobs = node.jobs().iter().map(JobView::from).filter(is_troubled).collect();
         let nodes = nodes.into_iter().map(NodeView::from).collect();
-        Self { nodes, under_replicated, unavailable, lost, moving, ready: is_ready, awaited, troubled_jobs }
+        Self { version, nodes, under_replicated, unavailable, lost, moving, ready: is_ready, awaited, troubled_jobs }
     }
 }
 
@@ -251,13 +253,25 @@ pub struct NodeView {
     pub primaries: usize,
     /// Other in-sync copies that it holds.
     pub replicas: usize,
+    /// The versions that it speaks, oldest first. Empty if it has never said.
+    pub versions: Vec<u32>,
 }
 
 impl From<NodeStatus> for NodeView {
     fn from(status: NodeStatus) -> Self {
-        let NodeStatus { name, is_alive, is_draining, primaries, replicas, .. } = status;
-        Self { name, alive: is_alive, draining: is_draining, primaries, replicas }
+        let NodeStatus { name, is_alive, is_draining, primaries, replicas, versions, .. } = status;
+        let versions = versions.into_iter().flatten().map(u32::from).collect();
+        Self { name, alive: is_alive, draining: is_draining, primaries, replicas, versions }
     }
+}
+
+/// What an upgrade did.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct UpgradeView {
+    /// The version that the cluster had.
+    pub from: u8,
+    /// The one that it has now. It is the same if no node speaks a later one.
+    pub to: u8,
 }
 
 /// What accepting a loss did.

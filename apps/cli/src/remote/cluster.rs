@@ -6,7 +6,7 @@ use hyper::Method;
 use super::client::{Client, Target, segment};
 use super::table::table;
 use crate::exit::Usage;
-use crate::http::views::{ClusterView, JobView, LossView, NodeView, RestoredView};
+use crate::http::views::{ClusterView, JobView, LossView, NodeView, RestoredView, UpgradeView};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +27,8 @@ enum Action {
     },
     /// Even out the groups among the nodes, in a cluster with manual rebalancing
     Rebalance,
+    /// Raise the cluster's version, once every node runs the new release. After that none can be rolled back
+    Upgrade,
     /// Let a job's groups that have no living in-sync copy go on, and lose what only those copies had
     AcceptLoss {
         /// The job's name or id
@@ -58,6 +60,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         Action::Rebalance => {
             let answer = client.call(Method::POST, "/api/cluster/rebalance").await?;
             client.print(&answer, |_: ClusterView| "rebalancing; `keyweir cluster status` shows what is moving".into())
+        }
+        Action::Upgrade => {
+            let answer = client.call(Method::POST, "/api/cluster/upgrade")?;
+            client.print(&answer, |UpgradeView { from, to }| match from == to {
+                true => format!("the cluster has version {to}, and no node speaks a later one; nothing was changed"),
+                false => format!("the cluster was upgraded from version {from} to {to}"),
+            })
         }
         Action::AcceptLoss { job, yes: false } => Err(Usage::error(format!(
             "this makes the results of job `{job}` inexact for good; if no missing node can be started again with its \
@@ -93,11 +102,17 @@ fn status(cluster: ClusterView) -> String {
             (true, true) => "draining",
             (true, false) => "alive",
         };
-        [node.name, state.to_owned(), node.primaries.to_string(), node.replicas.to_string()]
+        let versions: Vec<_> = node.versions.iter().map(u32::to_string).collect();
+        [node.name, state.to_owned(), node.primaries.to_string(), node.replicas.to_string(), versions.join(", ")]
     };
-    let ClusterView { nodes, under_replicated, unavailable, lost, moving, ready, awaited, troubled_jobs } = cluster;
-    let mut text = table(["NODE", "STATE", "PRIMARIES", "REPLICAS"], nodes.into_iter().map(row));
-    text += &format!("\n\ngroups: {under_replicated} short of copies, {unavailable} unavailable, {moving} moving");
+    let ClusterView { version, nodes, under_replicated, unavailable, lost, moving, ready, awaited, troubled_jobs } =
+        cluster;
+    let can_upgrade = nodes.iter().all(|node| node.versions.last() > Some(&version.into()));
+    let hint =
+        if can_upgrade && ready { "; every node speaks a later one, so see `keyweir cluster upgrade`" } else { "" };
+    let mut text = table(["NODE", "STATE", "PRIMARIES", "REPLICAS", "VERSIONS"], nodes.into_iter().map(row));
+    text += &format!("\n\nversion: {version}{hint}");
+    text += &format!("\ngroups: {under_replicated} short of copies, {unavailable} unavailable, {moving} moving");
     if !awaited.is_empty() {
         text += &format!("\nthe registry may have lost writes, and waits for {}", awaited.join(", "));
     } else if !ready {

@@ -12,8 +12,8 @@ use keyweir_state::GroupId;
 use super::Snapshot;
 use super::snapshot::jobs_among;
 use crate::node::Core;
-use crate::node::membership::check_versions;
-use crate::records::{JobRecord, JobState, Roster, Subject, decode_record, encode_record};
+use crate::node::membership::shut_out_first_release;
+use crate::records::{JobRecord, JobState, Roster, RosterNode, Subject, decode_record, encode_record, registry_error};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -31,7 +31,9 @@ impl Memory {
     fn of(core: &Core) -> Result<Self, Error> {
         let gate = lock(&core.gate);
         let roster = gate.seen.get(&Subject::Roster.key()).map(|entry| decode_record(&entry.value)).transpose()?;
-        let roster = Roster { cluster: gate.cluster.clone().unwrap_or_default(), ..roster.unwrap_or_default() };
+        // A message may have shown an upgrade before the registry did.
+        let known = |cluster| Roster { cluster, cluster_version: core.version(), ..roster.unwrap_or_default() };
+        let roster = gate.cluster.clone().map(known).unwrap_or_default();
         let mut assignments = BTreeMap::<_, Assignment>::new();
         for (key, Versioned { value, .. }) in &gate.seen {
             if let Some(Subject::Group(group)) = Subject::of(key) {
@@ -61,7 +63,7 @@ impl Memory {
             let later = theirs.filter(|theirs| theirs.version >= ours.version || is_late && theirs.id != ours.id);
             let latest = later.as_ref().unwrap_or(ours);
             live.extend((latest.state != JobState::Cancelled).then_some(latest.id));
-            jobs.extend(later.is_none().then(|| (subject, encode_record(ours))));
+            jobs.extend(later.is_none().then(|| (subject, encode_record(ours, self.roster.cluster_version))));
         }
         // A roster that a node wrote back may speak of a roll call whose results that node never stored.
         let is_superseded = is_late && !is_restoring;
@@ -70,7 +72,7 @@ impl Memory {
             // One that differs at the same version was on its way as the server started again, and nobody has acted on it.
             let is_behind = |theirs: Assignment| !is_superseded && theirs.version <= ours.version && theirs != *ours;
             if snapshot.get(&subject)?.is_none_or(is_behind) {
-                groups.push((subject, encode_record(ours)));
+                groups.push((subject, encode_record(ours, self.roster.cluster_version)));
             }
         }
         Ok([groups, jobs].concat())
@@ -87,7 +89,7 @@ impl<'a> Check<'a> {
     /// Reads the registry. The gate must be closed.
     pub async fn begin(core: &'a Core) -> Result<Self, Error> {
         let snapshot = Snapshot::read(&*core.registry).await?;
-        check_versions(&*core.registry).await?;
+        shut_out_first_release(&*core.registry, &snapshot).await?;
         Ok(Self { core, memory: Memory::of(core)?, snapshot })
     }
 
@@ -101,8 +103,12 @@ impl<'a> Check<'a> {
             let roster = found.clone().map_or_else(|| self.first_roster(), Ok)?;
             let mut writes = self.missing_writes(&roster, found.is_some())?;
             writes.retain(|_| !is_planted || found.is_none());
+            self.snapshot.entries.iter().try_for_each(|(key, entry)| self.core.follow_upgrade(key, &entry.value))?;
+            let is_trusted = roster.is_trusted_in(&self.snapshot.session) || is_planted;
+            if writes.is_empty() && is_trusted {
+                writes.extend(self.listing(&roster).map(|value| (Subject::Roster, value)));
+            }
             if writes.is_empty() {
-                let is_trusted = roster.is_trusted_in(&self.snapshot.session) || is_planted;
                 if is_trusted {
                     self.core.open_gate(&self.snapshot, Some(roster.cluster));
                 }
@@ -116,21 +122,32 @@ impl<'a> Check<'a> {
         }
     }
 
+    /// The roster with this node as it is now, unless it has that already.
+    fn listing(&self, roster: &Roster) -> Option<Bytes> {
+        let mut next = Roster { version: roster.version + 1, ..roster.clone() };
+        next.nodes.insert(self.core.me(), self.core.roster_node());
+        (next.nodes != roster.nodes).then(|| encode_record(&next, self.core.version()))
+    }
+
     /// The roster of a registry that has none. A cluster of format 1 is known by its registry's identity. A new one draws
     /// its own, since this may be the registry of another, come back as empty as it began.
     fn first_roster(&self) -> Result<Roster, Error> {
         let is_new = jobs_among(&self.snapshot.entries)?.is_empty();
         let cluster = if is_new { format!("{:016x}", self.core.random()) } else { self.snapshot.identity.clone() };
-        Ok(Roster { cluster, ..Roster::default() })
+        Ok(Roster { cluster, cluster_version: self.core.version(), ..Roster::default() })
     }
 
     /// What to write, in order. The roster is first, so that nobody trusts a registry that is half restored.
     fn missing_writes(&mut self, roster: &Roster, has_roster: bool) -> Result<Vec<(Subject, Bytes)>, Error> {
         let is_other_cluster = roster.cluster != self.memory.roster.cluster;
-        if is_other_cluster && self.memory.jobs.is_empty() {
-            self.memory = Memory::default();
-        } else if is_other_cluster {
-            self.check_is_unused(roster)?;
+        if is_other_cluster {
+            // A store with no jobs may move to another cluster, unless it would bring a later version there.
+            if !self.memory.jobs.is_empty() || self.memory.roster.cluster_version > roster.cluster_version {
+                self.check_is_unused(roster)?;
+            }
+            if self.memory.jobs.is_empty() {
+                self.memory = Memory::default();
+            }
         }
         let (memory, is_lost) = (&self.memory, is_other_cluster && !self.memory.jobs.is_empty());
         // The others have gone on without this node, so what only it knew was never acted on, and is out of date.
@@ -141,6 +158,9 @@ impl<'a> Check<'a> {
             !is_late && (has_later_roster || !writes.is_empty() || self.snapshot.revision < memory.revision);
 
         let mut next = if has_later_roster { memory.roster.clone() } else { roster.clone() };
+        // However the registry has gone back, some node may have written the later version.
+        next.cluster_version = roster.cluster_version.max(memory.roster.cluster_version);
+        self.core.settings.versions.check(next.cluster_version).map_err(registry_error)?;
         next.is_restoring = roster.is_restoring || has_gone_back;
         if !has_roster && !has_gone_back && self.snapshot.live_jobs()?.is_empty() {
             next.trust(self.snapshot.session.clone());
@@ -149,14 +169,14 @@ impl<'a> Check<'a> {
             tracing::warn!("the registry has lost some of its writes, and the nodes will restore it");
         }
         if next != *roster || !has_roster {
-            writes.insert(0, (Subject::Roster, encode_record(&next)));
+            writes.insert(0, (Subject::Roster, encode_record(&next, self.core.version())));
         }
         Ok(writes)
     }
 
     /// A registry that was made afresh has no jobs, and no nodes but ours. Any other is some other cluster's.
     fn check_is_unused(&self, roster: &Roster) -> Result<(), Error> {
-        let is_ours = |name: &String| self.memory.roster.nodes.values().any(|ours| ours == name);
+        let is_ours = |node: &RosterNode| self.memory.roster.nodes.values().any(|ours| ours.name == node.name);
         if jobs_among(&self.snapshot.entries)?.is_empty() && roster.nodes.values().all(is_ours) {
             return Ok(());
         }
@@ -180,14 +200,16 @@ mod tests {
     fn a_node_that_missed_a_roll_call_still_restores_what_it_knows_to_a_registry_that_has_lost_it() {
         let (job, group) = (JobRecord::sample(JobId(1)), GroupId { job: JobId(1), stage: StageId(0), index: 0 });
         let at = |version| Assignment { version, ..Assignment::default() };
-        let entries =
-            [(Subject::Job(job.name.clone()), encode_record(&job)), (Subject::Group(group), encode_record(&at(1)))];
+        let entries = [
+            (Subject::Job(job.name.clone()), encode_record(&job, Default::default())),
+            (Subject::Group(group), encode_record(&at(1), Default::default())),
+        ];
         let entries = entries.map(|(subject, value)| (subject.key(), Versioned { revision: 1, value })).into();
         let snapshot = Snapshot { identity: String::new(), session: String::new(), revision: 1, entries };
         let memory = Memory { jobs: vec![job], assignments: [(group, at(2))].into(), ..Memory::default() };
         assert_eq!(
             memory.later_records(&snapshot, true, true),
-            Ok(vec![(Subject::Group(group), encode_record(&at(2)))])
+            Ok(vec![(Subject::Group(group), encode_record(&at(2), Default::default()))])
         );
         assert_eq!(memory.later_records(&snapshot, true, false), Ok(Vec::new()));
     }

@@ -137,6 +137,11 @@ impl Core {
             gate.session = None;
             return None;
         }
+        if let Err(error) = changes.iter().try_for_each(|it| self.follow_upgrade(&it.key, &it.entry.value)) {
+            drop(gate);
+            self.halt(error);
+            return None;
+        }
         self.write(changes.iter_mut().filter_map(|change| gate.take(change)).collect());
         self.tell(ToSupervisor::Changes(changes.clone()));
         Some(changes)
@@ -168,7 +173,7 @@ impl Core {
     /// supervisor, which spares both a wait for the registry's own report.
     pub async fn try_set(&self, subject: &Subject, expected: u64, record: &impl Record) -> (bool, Option<Versioned>) {
         let Some(opening) = self.gate_if_open().map(|gate| gate.openings) else { return (false, None) };
-        let (key, value) = (subject.key(), encode_record(record));
+        let (key, value) = (subject.key(), encode_record(record, self.version()));
         let outcome = match expected == 0 || expected >> OPENING_SHIFT == opening {
             true => self.registry.compare_and_set(&key, expected % (1 << OPENING_SHIFT), value.clone()).await,
             false => Ok(Outcome::Conflict),

@@ -13,6 +13,7 @@ mod check;
 mod gate;
 mod roll_call;
 mod snapshot;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use std::time::Duration;
 pub use gate::Gate;
 pub use roll_call::Inbox;
 pub use snapshot::Snapshot;
+pub use upgrade::ClusterUpgrade;
 
 use self::check::Check;
 use crate::messages::Call;

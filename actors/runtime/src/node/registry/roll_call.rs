@@ -122,7 +122,7 @@ impl<'a> Roll<'a> {
                 if self.roster.is_restoring || is_forced {
                     self.leave_to_the_silent(&mut next, job.min_copies);
                 }
-                writes.push((Subject::Group(group), encode_record(&next)));
+                writes.push((Subject::Group(group), encode_record(&next, core.version())));
             }
         }
         let snapshot = self.snapshot;
@@ -134,7 +134,7 @@ impl<'a> Roll<'a> {
         let roll_calls = self.roster.roll_calls + calls;
         let mut next = Roster { roll_calls, sessions: Vec::new(), is_restoring: false, ..self.roster };
         self.present.into_iter().for_each(|node| next.trust(node.session));
-        snapshot.replace(registry, &Subject::Roster, encode_record(&next)).await
+        snapshot.replace(registry, &Subject::Roster, encode_record(&next, core.version())).await
     }
 
     /// Silent copies that could commit by themselves may have left the others behind. The group is then lost, and only an
