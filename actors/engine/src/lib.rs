@@ -44,8 +44,9 @@ pub use keyweir_connectors::nats;
 #[cfg(feature = "postgres")]
 pub use keyweir_connectors::postgres;
 pub use keyweir_connectors::{
-    Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, Opened, Origin, Output, Read, Records, ResultId,
-    Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, file, format, log, memory, stdout,
+    Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, MissingFields, Opened, Origin, Output, Read, Records,
+    Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Wait, file, format, log,
+    memory, stdout,
 };
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};

@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use keyweir_connectors::format::{Block, Decoder, Format, Head, tidy_lines};
+use keyweir_connectors::format::{Block, Decoder, Format, Head};
 use keyweir_connectors::{
-    Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus,
+    Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus, tidy_lines,
 };
 use keyweir_state::codec;
 

@@ -46,7 +46,7 @@ enum Command {
     /// Run a job file here, until its input ends or it is interrupted
     #[command(after_help = "Examples:\n  keyweir run job.toml\n  keyweir run job.toml --state state --strict")]
     Run(run::Arguments),
-    /// Check a job file, and show its stages and the guarantee of each sink
+    /// Check a job file, and show its stages, the guarantee of each sink and the layout of each input file
     #[command(after_help = "Examples:\n  keyweir check job.toml")]
     Check(check::Arguments),
     /// Run a long-lived node that takes jobs over HTTP, alone or in a cluster

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use keyweir::format::{self, Block, Format, Head, Syntax, TimeSettings, TimeUnit};
 use keyweir::{Decimal, Origin, Records, Span, TimeZone, Timestamp};
+use keyweir_connectors::{rows, tidy_lines};
 use keyweir_state::Value;
 use keyweir_trading::{ColumnChoices, TradeFormat};
 use serde::Deserialize;
@@ -63,8 +64,8 @@ struct Typed {
 
 pub fn records(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
-    let text = &*format::tidy_lines(text);
-    decode(&format::rows().record().key("b").field("a.b"), text);
+    let text = &*tidy_lines(text);
+    decode(&rows().record().key("b").field("a.b"), text);
     decode(&if input.len().is_multiple_of(2) { format::json::<Typed>() } else { format::csv() }, text);
     let (columns, times) = (ColumnChoices::default(), TimeSettings::new());
     decode(
@@ -79,8 +80,8 @@ pub fn records(input: &[u8]) {
     );
 
     // With no number to read, a line is taken just if serde_json takes it.
-    let objects = decode(&format::rows().syntax(Syntax::JsonLines), text).0;
-    let fields = decode(&format::rows().field("b").syntax(Syntax::JsonLines), text).0;
+    let objects = decode(&rows().syntax(Syntax::JsonLines), text).0;
+    let fields = decode(&rows().field("b").syntax(Syntax::JsonLines), text).0;
     for (number, line) in (1..).zip(text.split('\n')) {
         let is_object = line.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
         let is_shallow = line.matches(['[', '{']).count() < 128;
@@ -105,13 +106,13 @@ pub fn times(input: &[u8]) {
     let settings =
         [(usual.clone(), text), (usual.clone().unit(TimeUnit::Spreadsheet), text), (usual.format(first), rest)];
     for (settings, cells) in settings {
-        decode(&format::rows().time("t", settings), &format!("sep=|\nt\n{cells}"));
+        decode(&rows().time("t", settings), &format!("sep=|\nt\n{cells}"));
     }
 }
 
 pub fn numbers(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
-    decode(&format::rows().field("n"), &format!("sep=;\nn\n{text}"));
+    decode(&rows().field("n"), &format!("sep=;\nn\n{text}"));
     let numbers: Vec<(&str, Decimal)> =
         text.lines().take(2).filter_map(|line| Some((line, line.parse().ok()?))).collect();
     for (text, number) in &numbers {

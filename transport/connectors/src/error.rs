@@ -55,13 +55,11 @@ impl ConnectorError {
     }
 
     /// The same error in other words.
-    #[doc(hidden)]
     pub fn reworded(self, message: impl Display) -> Self {
         Self { message: message.to_string(), ..self }
     }
 
     /// What [`ConnectorError::retry_after`] was given, or zero.
-    #[doc(hidden)]
     pub fn least_wait(&self) -> Duration {
         self.least_wait
     }

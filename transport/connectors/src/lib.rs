@@ -1,10 +1,12 @@
 //! Keyweir's sources, sinks and formats.
 //!
-//! This crate is a part of `keyweir`, which is the only supported API.
+//! This crate is a part of `keyweir`, which is the only supported API. It exports `file`, `format` and the module of
+//! each connector whole, so what only the engine needs lies outside those.
 
 #[cfg(feature = "amqp")]
 pub mod amqp;
 mod blocking;
+pub mod checks;
 mod error;
 #[cfg(feature = "file")]
 pub mod file;
@@ -16,7 +18,8 @@ pub mod http;
 pub mod kafka;
 #[cfg(feature = "kinesis")]
 pub mod kinesis;
-#[doc(hidden)]
+#[cfg(feature = "kinesis")]
+pub mod kinesis_endpoint;
 pub mod kinesis_flow;
 mod lines;
 pub mod log;
@@ -24,23 +27,22 @@ pub mod memory;
 pub mod message;
 #[cfg(feature = "nats")]
 pub mod nats;
-#[doc(hidden)]
 pub mod pace;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "amqp", feature = "http", feature = "postgres"))]
 mod remote;
-#[doc(hidden)]
 pub mod route;
 mod sink;
 mod source;
 pub mod stdout;
-#[doc(hidden)]
 pub mod stored;
 #[cfg(test)]
 mod testing;
 
 pub use error::{ConnectorError, ConnectorErrorKind};
+pub use format::rows::{RowFormat, rows};
+pub use format::text::tidy_lines;
 pub use handover::Handover;
 pub use sink::{Guarantee, Opened, Output, Refusal, ResultId, Sink, SinkWriter, Takeover};
 pub use source::{

@@ -19,6 +19,12 @@ pub struct Route {
     pub has_login: bool,
 }
 
+/// Settings that name a server, and may hold a login for it.
+pub trait Routed {
+    /// Where the login goes. Fails if the server's address is wrong.
+    fn route(&self) -> Result<Route, ConnectorError>;
+}
+
 /// What keeps others from reading a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protection {

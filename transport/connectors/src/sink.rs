@@ -101,7 +101,6 @@ pub struct Opened {
     /// The marks found in the destination, if it keeps them. The engine sends what comes after them.
     pub marks: Option<Vec<u8>>,
     /// See [`Opened::advice_on_bad_marks`].
-    #[doc(hidden)]
     pub advice: Option<String>,
 }
 
@@ -134,7 +133,6 @@ pub trait SinkWriter: Send {
     /// Those of `results` that it can't write after what it has written, in order. They are rejected, and the next
     /// `write` gets the others. It is for what [`Sink::encode`] can't know, and for writers that leave their marks to the
     /// engine.
-    #[doc(hidden)]
     fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {
         let _ = results;
         Vec::new()
@@ -166,7 +164,6 @@ pub trait SinkWriter: Send {
 }
 
 /// A result that a writer can't write.
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// Its place among those that were screened.

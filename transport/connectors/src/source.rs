@@ -136,17 +136,18 @@ pub enum Read<T> {
     CaughtUp,
     /// The split has ended.
     End,
+    /// A queue's messages, which the engine must tell from redeliveries before they become a chunk.
     #[doc(hidden)]
     Handover(crate::Handover),
-    #[doc(hidden)]
+    /// Nothing for now, and when to ask again.
     Wait(Wait),
 }
 
 /// Nothing for now, from a reader that knows when to be asked again. So thousands of quiet splits cost no polling.
-#[doc(hidden)]
 pub struct Wait {
     /// If not, it may have records, and its split doesn't go idle.
     pub is_caught_up: bool,
+    /// The reader is asked again once this is ready.
     pub until: Pin<Box<dyn Future<Output = ()> + Send + Sync>>,
 }
 
@@ -163,7 +164,7 @@ pub struct Chunk<T> {
     pub progress: u64,
     /// See [`Chunk::logged`].
     pub logged: Option<Vec<u8>>,
-    #[doc(hidden)]
+    /// See [`Chunk::on_commit`].
     pub on_commit: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
@@ -210,18 +211,15 @@ pub trait Records<T> {
     fn note(&mut self, text: &str);
 
     /// What the records of this chunk lack. A field's warning is shown for as long as every chunk has lacked it.
-    #[doc(hidden)]
     fn missing_fields(&mut self, missing: &MissingFields) {
         let _ = missing;
     }
 }
 
 /// The fields that a job reads and some records don't have, each with its warning.
-#[doc(hidden)]
 pub type MissingFields = BTreeMap<String, String>;
 
 /// Local times that come twice, because the clock is put back.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RepeatedHour {
     /// When the clock is put back, and by how much.

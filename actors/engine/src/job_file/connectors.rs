@@ -1,7 +1,7 @@
 //! Connectors that a program puts in place of those that a job file names.
 
-use keyweir_connectors::format::{Encoding, RowFormat};
-use keyweir_connectors::{Sink, Source};
+use keyweir_connectors::format::Encoding;
+use keyweir_connectors::{RowFormat, Sink, Source};
 use keyweir_state::{Row, Value};
 
 use super::{sinks, sources};

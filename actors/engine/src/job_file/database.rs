@@ -1,6 +1,7 @@
 //! The keys that a `postgres` source and a `postgres` sink share.
 
 use keyweir_connectors::postgres::Database;
+use keyweir_connectors::route::Routed;
 
 use super::error::Fault;
 use super::login::Login;
@@ -8,7 +9,7 @@ use super::parts::Surroundings;
 use super::section::Section;
 
 pub(super) fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Database, Fault> {
-    if let Some(key) = ["format", "decimal_mark"].into_iter().find(|key| section.has(key)) {
+    if let Some(key) = ["format", "delimiter", "decimal_mark"].into_iter().find(|key| section.has(key)) {
         return Err(section.fault_at(key, format_args!("a database's rows have no `{key}`")).hint("leave it out"));
     }
     let url = section.require("url", "\"postgres://user@localhost/name\"", Section::text)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keyweir_behaviours::expression::Layout;
-use keyweir_connectors::format::{self, RowFormat};
+use keyweir_connectors::RowFormat;
 use keyweir_state::Row;
 
 use crate::Stream;
@@ -55,7 +55,7 @@ impl Demand {
 
     /// The format that fills the slots of [`Demand::layout`].
     pub fn format(&self) -> RowFormat {
-        self.fields.iter().fold(format::rows(), |format, (name, is_key)| match (name.as_str(), is_key) {
+        self.fields.iter().fold(keyweir_connectors::rows(), |format, (name, is_key)| match (name.as_str(), is_key) {
             (Layout::WHOLE, _) => format.record(),
             (name, true) => format.key(name),
             (name, false) => format.field(name),

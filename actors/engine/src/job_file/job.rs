@@ -80,7 +80,15 @@ pub(super) fn read(
     let takes_requests = parts.sources.iter().any(|source| source.type_name == "http");
     let (name, pipeline) = (header.name, header.pipeline);
     let paths = surroundings.paths;
-    let mut job = JobFile { name, pipeline, outline: Vec::new(), writes_standard_output, takes_requests, paths };
+    let mut job = JobFile {
+        name,
+        pipeline,
+        outline: Vec::new(),
+        writes_standard_output,
+        takes_requests,
+        paths,
+        inputs: Vec::new(),
+    };
     parts.build(&graph, &surroundings.secrets, header.needs_exactly_once, &mut job)?;
     Ok(job)
 }
@@ -227,6 +235,7 @@ impl Parts {
             match self.part(index) {
                 AnyPart::Source(source) => {
                     flows[index] = faults.note(source.plan.build(&job.pipeline, demand, secrets));
+                    job.inputs.extend(sources::InputFiles::of(&source.plan, demand, secrets));
                     let (description, promise) = (source.plan.describe(), source.plan.promise());
                     if needs_exactly_once {
                         faults.note(check_exactly_once(&source.vertex, promise));

@@ -1,6 +1,6 @@
 //! The keys that a Kafka source and a Kafka sink share.
 
-use keyweir_connectors::kafka::{check_property, route};
+use keyweir_connectors::checks::{check_kafka_property, kafka_route};
 
 use super::error::{Fault, Faults};
 use super::login::Login;
@@ -53,7 +53,7 @@ impl Topic {
         faults.check()?;
         let servers = surroundings.expand(&brokers)?.value;
         if login.has_secret() && surroundings.access.trust == Trust::Submitted {
-            login.admit(surroundings, section, &brokers, || route(&servers, &properties))?;
+            login.admit(surroundings, section, &brokers, || kafka_route(&servers, &properties))?;
         }
         Ok(Self {
             place: format!("{} at {}", topic.value, brokers.value),
@@ -76,7 +76,7 @@ fn property(
     // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
     // So a secret is left to the connector, which checks every property before it connects.
     if !written.contains("${") {
-        check_property(name, written).map_err(|error| written.fault(error))?;
+        check_kafka_property(name, written).map_err(|error| written.fault(error))?;
     }
     let path = match (LOGINS.contains(&name), FILES.contains(&name)) {
         (true, true) => login.file(surroundings, written, true)?,

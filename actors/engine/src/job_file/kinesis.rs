@@ -1,6 +1,6 @@
 //! The keys that Kinesis's source and sink share.
 
-use keyweir_connectors::kinesis::endpoint;
+use keyweir_connectors::kinesis_endpoint as endpoint;
 use keyweir_connectors::route::{Protection, Route};
 
 use super::error::Fault;

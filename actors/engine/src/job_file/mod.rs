@@ -41,7 +41,8 @@ use std::path::Path;
 
 pub use connectors::Connectors;
 pub use error::{JobFileError, Mistake};
-use keyweir_connectors::format::tidy_lines;
+use keyweir_connectors::file::FileLayout;
+use keyweir_connectors::tidy_lines;
 use keyweir_runtime::dataflow::Recipe;
 use paths::Paths;
 use permissions::Access;
@@ -77,6 +78,7 @@ pub struct JobFile {
     writes_standard_output: bool,
     takes_requests: bool,
     paths: Paths,
+    inputs: Vec<sources::InputFiles>,
 }
 
 impl JobFile {
@@ -175,6 +177,11 @@ impl JobFile {
     #[doc(hidden)]
     pub fn takes_requests(&self) -> bool {
         self.takes_requests
+    }
+
+    /// Reads the head of each input file that exists, and says how a new job would read the file.
+    pub fn layouts(&self) -> Vec<FileLayout> {
+        self.inputs.iter().flat_map(sources::InputFiles::layouts).collect()
     }
 
     /// The plan, to submit to a node.

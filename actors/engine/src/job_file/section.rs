@@ -67,7 +67,6 @@ impl<'a> Section<'a> {
     }
 
     /// Its keys, for a table in which the user chooses them.
-    #[cfg(feature = "http")]
     pub fn keys(&self) -> impl Iterator<Item = &'a str> {
         self.table.keys().map(|key| key.get_ref().as_ref())
     }

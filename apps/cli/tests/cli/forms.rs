@@ -279,3 +279,43 @@ fn a_terminal_gets_no_control_character_of_a_record() {
         assert!(!shown.contains('\u{1b}') && !ran.stderr.contains('\u{1b}'));
     }
 }
+
+#[test]
+fn the_layout_that_check_prints_can_be_pasted_into_the_job_file() {
+    let text = "Stock\nname;price;;made\n;EUR;;\npear;1.234,5;7;13/03/2025\nfig;2;8;01/04/2025\n";
+    let (folder, job) = (Folder::with("t.csv", text), EVERY_COLUMN.replace("'t.csv'\n", "'t*.csv'\ntime = 'made'\n"));
+    folder.write("t2.csv", text);
+    folder.write("job.toml", &job);
+    let (checked, detected) = (folder.run("check job.toml").succeeds().stdout, folder.run("run job.toml").succeeds());
+    let (_, layout) = checked.split_once("layout of t.csv and 1 more\n").expect(&checked);
+    for line in ["delimiter = \";\"", "skip_lines = 1", "unit_lines = 1", "\"price\" = \"comma formatted", "day-first"]
+    {
+        assert!(layout.contains(line), "{line}: {layout}");
+    }
+    folder.write("job.toml", job.replace("[[stage]]", &format!("{layout}[[stage]]")));
+    assert!(folder.run("check job.toml").succeeds().stdout.ends_with(layout));
+    assert_eq!(folder.run("run job.toml").succeeds().stdout, detected.stdout);
+    assert!(detected.stdout.contains("pear,1234.5,7,"), "{detected:?}");
+
+    folder.write("job.toml", &job);
+    folder.write("t2.csv", text.replace("13/", "12/"));
+    assert!(folder.run("check job.toml").succeeds().stdout.contains("warning: a run would stop: t2.csv"));
+}
+
+#[test]
+fn a_file_with_no_header_is_read_by_its_stated_columns() {
+    let folder = Folder::with("t.csv", "pear:1\nfig:2\n");
+    let with_keys =
+        |keys: &str| folder.write("job.toml", EVERY_COLUMN.replace("[[stage]]", &format!("{keys}\n[[stage]]")));
+    with_keys("delimiter = ':'\ncolumns = ['name', 'n']");
+    assert_eq!(folder.run("run job.toml").succeeds().stdout, "name,n\npear,1\nfig,2\n");
+    for (keys, words) in [
+        ("delimiter = '::'", "one character"),
+        ("header_lines = 0", "columns = "),
+        ("format = 'jsonl'\ncolumns = ['a']", "only for CSV"),
+        ("numbers = { n = 'dot' }", "start with one of point, comma"),
+    ] {
+        with_keys(keys);
+        folder.run("check job.toml").fails(2, words);
+    }
+}

@@ -51,6 +51,20 @@ fn check_shows_the_stages_and_guarantees_and_writes_nothing() {
   stage `minute`: tumbling by `k`, size 1m, select sum(v) AS total; reads source 1
   sink 1: stdout as csv; reads stage `minute`; at least once
   sink 2: file out.jsonl as jsonl; reads stage `minute`; exactly once
+
+layout of in.csv
+  format = \"csv\"
+  line_ends = \"lf\"
+  json_array = false
+  delimiter = \",\"
+  skip_lines = 0
+  header_lines = 1
+  unit_lines = 0
+  columns = [\"k\", \"t\", \"v\"]
+  min_cells = 3
+  max_cells = 3
+  numbers = { \"k\" = \"point verbatim\", \"t\" = \"point formatted\", \"v\" = \"point\" }
+  date_order = \"none\"
 ";
     assert_eq!(folder.run("check jobs/job.toml").succeeds().stdout, expected);
     assert!(!folder.path("jobs/out.jsonl").exists());

@@ -119,7 +119,6 @@ impl NatsOptions {
     }
 
     /// The servers that its URLs name.
-    #[doc(hidden)]
     pub fn servers(&self) -> Result<Vec<HostPort>, NatsError> {
         Ok(self.addresses()?.iter().map(|server| HostPort::new(server.host(), server.port())).collect())
     }

@@ -259,6 +259,7 @@ impl Place {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::route::Routed;
 
     #[test]
     fn a_login_off_loopback_needs_tls_at_every_broker() {

@@ -9,7 +9,7 @@ use super::broker::Broker;
 use super::reader::Reader;
 use crate::format;
 use crate::message::MessageFormat;
-use crate::route::Route;
+use crate::route::{Route, Routed};
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus};
 
 /// Consumes `queue` from the broker at a URL such as `amqp://host:5672` or `amqps://user:password@host`.
@@ -60,12 +60,6 @@ impl SourceBuilder {
         self
     }
 
-    /// Where its login goes.
-    #[doc(hidden)]
-    pub fn route(&self) -> Result<Route, ConnectorError> {
-        self.0.route()
-    }
-
     /// How many messages the broker may send ahead, all of which are in memory. The default is 1,000.
     pub fn prefetch(mut self, messages: u32) -> Self {
         self.0.prefetch = messages.max(1);
@@ -80,6 +74,12 @@ impl SourceBuilder {
     /// Reads each message with `format`.
     pub fn format<T>(self, format: MessageFormat<T>) -> AmqpSource<T> {
         AmqpSource { broker: self.0, format }
+    }
+}
+
+impl Routed for SourceBuilder {
+    fn route(&self) -> Result<Route, ConnectorError> {
+        self.0.route()
     }
 }
 

@@ -3,7 +3,9 @@
 use keyweir_state::redo;
 use memchr::memchr_iter;
 
+use super::detection::{Detected, Trial, detect};
 use super::input::Start;
+use super::text::TextForm;
 use crate::format::text::{as_format_1_read, tidy_lines};
 use crate::format::{Block, Decoder, Format, Framing, Head, TextEncoding};
 use crate::{ConnectorError, MissingFields, Origin, Records};
@@ -15,25 +17,45 @@ pub(super) struct FileDecoder<T> {
     decoder: Box<dyn Decoder<T>>,
     /// For the cuts that format 1 logged, if it saw another text in the head.
     format_1: Option<Box<dyn Decoder<T>>>,
+    /// For the cuts that were made before the job was given another encoding.
+    former: Option<Former<T>>,
     /// How many lines the decoder was shown above the file's first.
     borrowed_lines: u64,
 }
 
+struct Former<T> {
+    encoding: TextEncoding,
+    decoder: Box<dyn Decoder<T>>,
+}
+
 impl<T: 'static> FileDecoder<T> {
-    pub fn new(format: &impl Format<Event = T>, name: &str, start: &Start) -> Result<Self, ConnectorError> {
-        let (text, old_text) = (start.text(), as_format_1_read(&start.bytes));
-        let decoder = format.decoder(&Head::new(name, &text, start.is_whole));
-        // A record that doesn't fit is one reject, but a header that doesn't would spoil them all.
-        if let Some(line) = start.first_misfit() {
-            let misfit = start.encoding.misfit(format_args!("line {line} of {name}"));
-            let decoder =
-                decoder.as_deref().map_err(|error| error.clone().reworded(format!("{error}. Also, {misfit}")))?;
-            if Trial::of(decoder, &text).first_line.is_none_or(|first| first > line) {
-                return Err(ConnectorError::invalid(misfit));
+    /// Reads by the layout that was `logged`. Format 1 logged none, and another encoding makes another text of the head.
+    /// The layout is then detected here, from a head that has been checked to be the same.
+    pub fn new(
+        format: &impl Format<Event = T>,
+        name: &str,
+        start: &Start,
+        logged: Option<&Detected>,
+    ) -> Result<Self, ConnectorError> {
+        let read_by = |start: &Start, detected: &Detected| {
+            format.decoder(&Head::new(name, &start.text(), start.is_whole).with_layout(&detected.layout))
+        };
+        let (encoding, mut format_1, mut former) = (start.form.encoding, None, None);
+        let decoder = match logged {
+            Some(logged) if logged.encoding == encoding.stored() => read_by(start, logged)?,
+            Some(logged) => {
+                let encoding = encoding.restored(&logged.encoding);
+                let old_start = Start { form: TextForm { encoding, ..start.form }, ..start.clone() };
+                former = Some(Former { encoding, decoder: read_by(&old_start, logged)? });
+                read_by(start, &detect(format, name, start)?)?
             }
-        }
-        let format_1 = (old_text != text).then(|| format.decoder(&Head::new(name, &old_text, start.is_whole)).ok());
-        Ok(Self { encoding: start.encoding, decoder: decoder?, format_1: format_1.flatten(), borrowed_lines: 0 })
+            None => {
+                let old_text = Some(as_format_1_read(&start.bytes)).filter(|old_text| *old_text != start.text());
+                format_1 = old_text.and_then(|text| format.decoder(&Head::new(name, &text, start.is_whole)).ok());
+                read_by(start, &detect(format, name, start)?)?
+            }
+        };
+        Ok(Self { encoding, decoder, format_1, former, borrowed_lines: 0 })
     }
 
     /// Reads the file as if `header` stood above it. Records keep the file's own line numbers.
@@ -42,9 +64,10 @@ impl<T: 'static> FileDecoder<T> {
         format: &impl Format<Event = T>,
         name: &str,
         start: &Start,
+        logged: Option<&Detected>,
     ) -> Result<Self, ConnectorError> {
         let borrowed_lines = memchr_iter(b'\n', header).count() as u64;
-        Ok(Self { borrowed_lines, ..Self::new(format, name, &start.below(header))? })
+        Ok(Self { borrowed_lines, ..Self::new(format, name, &start.below(header), logged)? })
     }
 
     /// The lines of `start` that come before its first record.
@@ -70,32 +93,40 @@ impl<T: 'static> FileDecoder<T> {
             let decoder = self.format_1.as_ref().unwrap_or(&self.decoder);
             return decoder.decode(&Block::new(&tidy_lines(as_format_1_read(bytes)), first_line), out);
         }
+        let former = self.former.as_ref().filter(|former| former.encoding.stored() == encoding.stored());
+        let decoder = former.map_or(&*self.decoder, |former| &*former.decoder);
         match encoding.decode_part(bytes) {
-            Some(text) => self.decoder.decode(&Block::new(&tidy_lines(text), first_line), out),
-            None => self.decode_around_misfits(bytes, encoding, first_line, out),
+            Some(text) => decoder.decode(&Block::new(&tidy_lines(text), first_line), out),
+            None => Self::decode_around_misfits(decoder, bytes, encoding, first_line, out),
         }
     }
 
     /// Rejects each record that isn't text, and decodes the runs of records between those.
     #[cold]
-    fn decode_around_misfits(&self, mut bytes: &[u8], encoding: TextEncoding, mut line: u64, out: &mut dyn Records<T>) {
+    fn decode_around_misfits(
+        decoder: &dyn Decoder<T>,
+        mut bytes: &[u8],
+        encoding: TextEncoding,
+        mut line: u64,
+        out: &mut dyn Records<T>,
+    ) {
         let cause = encoding.misfit("the record");
         let (mut run, mut run_line) = (String::new(), line);
         while !bytes.is_empty() {
             let record;
-            (record, bytes) = bytes.split_at(self.framing().first_record(bytes));
+            (record, bytes) = bytes.split_at(decoder.framing().first_record(bytes));
             let next_line = line + memchr_iter(b'\n', record).count() as u64;
             if let Some(text) = encoding.decode_part(record) {
                 run += &text;
             } else {
-                self.decoder.decode(&Block::new(&tidy_lines(std::mem::take(&mut run)), run_line), out);
+                decoder.decode(&Block::new(&tidy_lines(std::mem::take(&mut run)), run_line), out);
                 let shown = encoding.escape(record);
                 out.reject(&Origin::new(line, shown.trim_end_matches(['\r', '\n']).as_bytes()), &cause);
                 run_line = next_line;
             }
             line = next_line;
         }
-        self.decoder.decode(&Block::new(&tidy_lines(run), run_line), out);
+        decoder.decode(&Block::new(&tidy_lines(run), run_line), out);
     }
 }
 
@@ -134,33 +165,4 @@ impl<T> Records<T> for Renumbered<'_, T> {
     fn missing_fields(&mut self, missing: &MissingFields) {
         self.out.missing_fields(missing);
     }
-}
-
-/// What a decoder makes of a head.
-#[derive(Default)]
-pub(super) struct Trial {
-    /// Where the first record is, whether or not it can be used.
-    first_line: Option<u64>,
-    pub has_event: bool,
-}
-
-impl Trial {
-    pub fn of<T: 'static>(decoder: &dyn Decoder<T>, head: &str) -> Self {
-        let mut trial = Self::default();
-        decoder.decode(&Block::new(head, 1), &mut trial);
-        trial
-    }
-}
-
-impl<T> Records<T> for Trial {
-    fn event(&mut self, origin: &Origin<'_>, _: T) {
-        self.first_line.get_or_insert(origin.position);
-        self.has_event = true;
-    }
-
-    fn reject(&mut self, origin: &Origin<'_>, _: &str) {
-        self.first_line.get_or_insert(origin.position);
-    }
-
-    fn note(&mut self, _: &str) {}
 }

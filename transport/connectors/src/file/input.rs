@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::cutter::Place;
 use super::paths::is_stdin;
 use super::stream::Impatient;
-use super::text::{Reader, Text};
-use crate::ConnectorError;
-use crate::format::{MAX_RECORD_BYTES, TextEncoding, tidy_lines};
+use super::text::{Reader, Text, TextForm};
+use crate::format::{LineEnds, MAX_RECORD_BYTES};
+use crate::{ConnectorError, tidy_lines};
 
 /// A head is this many bytes or this many lines, whichever comes first. Formats decide by it, so a change here can
 /// change how a stored job reads its input.
@@ -30,13 +30,13 @@ pub(super) type IsEnough<'a> = &'a dyn Fn(&Start) -> bool;
 #[derive(Clone)]
 pub(super) struct Start {
     pub bytes: Vec<u8>,
-    pub encoding: TextEncoding,
+    pub form: TextForm,
     pub is_whole: bool,
 }
 
 impl Start {
-    pub fn of_lines(lines: &[u8], encoding: TextEncoding, is_whole: bool) -> Self {
-        Self { bytes: lines.to_vec(), encoding: encoding.or_marked(lines), is_whole }
+    pub fn of_lines(lines: &[u8], form: TextForm, is_whole: bool) -> Self {
+        Self { bytes: lines.to_vec(), form: TextForm { encoding: form.encoding.or_marked(lines), ..form }, is_whole }
     }
 
     /// The same with `header` above it.
@@ -46,19 +46,20 @@ impl Start {
 
     /// What a format sees of it. A line that doesn't fit the encoding keeps its place and its cells.
     pub fn text(&self) -> Cow<'_, str> {
-        tidy_lines(self.encoding.decode_part(&self.bytes).unwrap_or_else(|| self.encoding.escape(&self.bytes).into()))
+        let encoding = self.form.encoding;
+        tidy_lines(encoding.decode_part(&self.bytes).unwrap_or_else(|| encoding.escape(&self.bytes).into()))
     }
 
     /// The number of the first line that doesn't fit the encoding.
     pub fn first_misfit(&self) -> Option<u64> {
-        self.encoding.decode(&self.bytes).err().map(|misfit| misfit.line() as u64)
+        self.form.encoding.decode(&self.bytes).err().map(|misfit| misfit.line() as u64)
     }
 
     /// Reads the head, or as much of it as `is_enough`, and copies every byte that it reads to `kept`. An oversized line
     /// is left blank in the head, which ends there once such lines have taken `spare` bytes more.
     pub fn read(
         reader: &mut dyn BufRead,
-        encoding: TextEncoding,
+        form: TextForm,
         kept: &mut dyn io::Write,
         mut spare: u64,
         is_enough: Option<IsEnough<'_>>,
@@ -83,11 +84,11 @@ impl Start {
                 bytes.push(b'\n');
             }
             lines += 1;
-            if is_enough.is_some_and(|is_enough| is_enough(&Self::of_lines(&bytes, encoding, is_whole))) {
+            if is_enough.is_some_and(|is_enough| is_enough(&Self::of_lines(&bytes, form, is_whole))) {
                 break;
             }
         }
-        Ok(Self::of_lines(&bytes, encoding, is_whole))
+        Ok(Self::of_lines(&bytes, form, is_whole))
     }
 }
 
@@ -119,8 +120,6 @@ pub(super) struct Input {
     /// `None` for a pipe.
     pub size: Option<u64>,
     path: PathBuf,
-    /// What the user stated.
-    encoding: TextEncoding,
     pipe: Option<Mutex<Pipe>>,
 }
 
@@ -137,13 +136,13 @@ impl Input {
     pub fn find(
         base: &Path,
         path: &Path,
-        encoding: TextEncoding,
+        stated: TextForm,
         is_enough: Option<IsEnough<'_>>,
     ) -> Result<Self, ConnectorError> {
         let name = if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
-        let mut input = Self { name, size: None, path: base.join(path), encoding, pipe: None };
+        let mut input = Self { name, size: None, path: base.join(path), pipe: None };
         if is_stdin(path) {
-            return input.with_pipe(Box::new(io::stdin()), is_enough);
+            return input.with_pipe(Box::new(io::stdin()), stated, is_enough);
         }
         let file = input.open_file()?;
         let metadata = file.metadata().map_err(|error| input.unreadable(&error))?;
@@ -151,26 +150,35 @@ impl Input {
             return Err(is_a_folder(path));
         }
         if !metadata.is_file() {
-            return input.with_pipe(Box::new(file), is_enough);
+            return input.with_pipe(Box::new(file), stated, is_enough);
         }
         input.size = Some(metadata.len());
         Ok(input)
     }
 
-    fn with_pipe(self, pipe: Reader, is_enough: Option<IsEnough<'_>>) -> Result<Self, ConnectorError> {
-        let read_start = || {
-            let (mut reader, mut encoding) = (BufReader::new(pipe), self.encoding);
+    fn with_pipe(
+        self,
+        pipe: Reader,
+        mut form: TextForm,
+        is_enough: Option<IsEnough<'_>>,
+    ) -> Result<Self, ConnectorError> {
+        let read_start = move || {
+            let mut reader = BufReader::new(pipe);
             // Telling the line ends takes more text than a slow pipe may give for hours. Gzip and zip have zeros in
             // their first bytes, and zstd has its mark.
             let is_plain = |start: &[u8]| {
-                encoding.or_marked(start).can_be_cut() && !start.contains(&0) && !start.starts_with(b"\x28\xb5")
+                form.encoding.or_marked(start).can_be_cut()
+                    && form.line_ends != Some(LineEnds::Cr)
+                    && form.json_array != Some(true)
+                    && !start.contains(&0)
+                    && !start.starts_with(b"\x28\xb5")
             };
             if is_enough.is_none() || !is_plain(reader.fill_buf()?) {
-                let text = Text::of_stream(Box::new(reader), encoding)?;
-                (reader, encoding) = (BufReader::new(text.reader), text.encoding);
+                let text = Text::of_stream(Box::new(reader), form)?;
+                (reader, form) = (BufReader::new(text.reader), text.form);
             }
             let mut kept = tempfile::spooled_tempfile(MAX_RECORD_BYTES);
-            let start = Start::read(&mut reader, encoding, &mut kept, REPLAY_BYTES, is_enough)?;
+            let start = Start::read(&mut reader, form, &mut kept, REPLAY_BYTES, is_enough)?;
             kept.rewind()?;
             let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
             Ok(Pipe { start, rest: Some(Box::new(kept.chain(rest))), place: Place::default() })
@@ -187,25 +195,25 @@ impl Input {
         File::open(&self.path).map_err(|error| self.unreadable(&error))
     }
 
-    fn open_text(&self) -> Result<Text, ConnectorError> {
-        Text::of_file(self.open_file()?, self.encoding).map_err(|error| self.unreadable(&error))
+    fn open_text(&self, form: TextForm) -> Result<Text, ConnectorError> {
+        Text::of_file(self.open_file()?, form).map_err(|error| self.unreadable(&error))
     }
 
     fn unreadable(&self, error: &io::Error) -> ConnectorError {
         ConnectorError::invalid(describe_error(&self.name, error))
     }
 
-    pub fn start(&self) -> Result<Start, ConnectorError> {
+    pub fn start(&self, form: TextForm) -> Result<Start, ConnectorError> {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
         }
-        let Text { reader, encoding, .. } = self.open_text()?;
-        Start::read(&mut BufReader::new(reader), encoding, &mut io::sink(), u64::MAX, None)
+        let Text { reader, form, .. } = self.open_text(form)?;
+        Start::read(&mut BufReader::new(reader), form, &mut io::sink(), u64::MAX, None)
             .map_err(|error| self.unreadable(&error))
     }
 
     /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.
-    pub fn verify(&self, end: Place, finished: bool) -> Result<(), ConnectorError> {
+    pub fn verify(&self, form: TextForm, end: Place, finished: bool) -> Result<(), ConnectorError> {
         let mut place = Place::default();
         let mut has_more = false;
         let mut check = |reader: &mut dyn Read, place: &mut Place, copy: &mut dyn io::Write| {
@@ -214,7 +222,7 @@ impl Input {
             Ok(())
         };
         let checked = match self.pipe() {
-            None => check(&mut self.open_text()?.reader, &mut place, &mut io::sink()),
+            None => check(&mut self.open_text(form)?.reader, &mut place, &mut io::sink()),
             Some(mut pipe) => {
                 let mut reader = self.take_rest(&mut pipe)?;
                 (|| {
@@ -247,7 +255,7 @@ impl Input {
         })
     }
 
-    pub fn open_at(&self, target: Place) -> Result<Remainder, ConnectorError> {
+    pub fn open_at(&self, form: TextForm, target: Place) -> Result<Remainder, ConnectorError> {
         let pass = |mut reader: Reader, mut place: Place| {
             place.pass(&mut reader, target.offset, &mut io::sink()).map_err(|error| self.unreadable(&error))?;
             let difference = || changed(&self.name, &format!("its first {} lines differ", target.lines));
@@ -258,7 +266,7 @@ impl Input {
             let reader = Box::new(Impatient::new(reader).map_err(|error| self.unreadable(&error))?);
             return Ok(Remainder { reader, consumed: None });
         }
-        let text = self.open_text()?;
+        let text = self.open_text(form)?;
         if !text.is_plain {
             return Ok(Remainder { reader: pass(text.reader, Place::default())?, consumed: Some(text.consumed) });
         }

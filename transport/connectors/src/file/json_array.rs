@@ -3,13 +3,6 @@
 use std::io::{self, Read};
 
 use super::text::Reader;
-use crate::format::text::line_text;
-
-/// Whether a file that begins with `start` is an array of objects, or an empty array.
-pub(super) fn starts(start: &[u8]) -> bool {
-    let Some(rest) = line_text(start).trim_ascii_start().strip_prefix(b"[") else { return false };
-    rest.trim_ascii_start().starts_with(b"{") || rest.trim_ascii() == b"]"
-}
 
 /// Puts each item of the array on a line of its own, by changing punctuation in place. So a line's number is its item's.
 pub(super) struct ArrayLines {

@@ -2,9 +2,12 @@
 
 mod cutter;
 mod decoding;
+mod detection;
 mod follow;
 mod input;
 mod json_array;
+#[cfg(test)]
+mod layout_tests;
 mod paths;
 mod reader;
 mod rotation;
@@ -15,6 +18,7 @@ mod stream;
 mod tests;
 mod text;
 
+pub use detection::FileLayout;
 pub use paths::IntoPaths;
 pub use sink::{FileSink, sink};
 pub use source::{FileSource, SourceBuilder, source};

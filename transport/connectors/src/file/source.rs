@@ -11,10 +11,12 @@ use tokio::sync::OnceCell;
 
 use super::cutter::{CHUNK_BYTES, Cutter, Place, chunk_bytes_for};
 use super::decoding::FileDecoder;
-use super::follow::{self, Follower};
+use super::detection::{self, Detected, FileLayout, detect};
+use super::follow::Follower;
 use super::input::{Input, IsEnough, Start, changed};
 use super::paths::{self, IntoPaths};
 use super::reader::{FileReader, Manner};
+use super::text::TextForm;
 use crate::format::text::as_format_1_read;
 use crate::format::{self, Format, Typed};
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
@@ -58,13 +60,11 @@ impl SourceBuilder {
     }
 
     /// Refuses to follow a file that appears later, if a symbolic link leads from it out of [`Self::relative_to`].
-    #[doc(hidden)]
     pub fn confined(self) -> Self {
         Self { is_confined: true, ..self }
     }
 
     /// Fails if `output` is one of these files, under any name, or would be one of them on the next run.
-    #[doc(hidden)]
     pub fn check_not_overwritten_by(&self, output: &Path) -> Result<(), ConnectorError> {
         let overwritten = |input: &Path| {
             let (output, input) = (output.display(), input.display());
@@ -84,7 +84,6 @@ impl SourceBuilder {
     }
 
     /// The paths, with globs expanded.
-    #[doc(hidden)]
     pub fn paths(&self) -> Result<Vec<PathBuf>, ConnectorError> {
         paths::expand(&self.base, &self.patterns, self.follows)
     }
@@ -126,19 +125,47 @@ enum Detail {
     /// Of the head's text, as format 1 read it.
     V1 { head_checksum: u32 },
     /// Of the head's bytes, so that it holds whatever encoding is stated later.
-    V2 { head_checksum: u32 },
+    V2 { head_checksum: u32, detected: Box<Detected> },
 }
 
 impl Detail {
+    fn of(split: &Split) -> Result<Self, ConnectorError> {
+        codec::decode(&split.detail).map_err(|_| {
+            ConnectorError::invalid("the state holds a file that this version can't read; use a newer one")
+        })
+    }
+
+    fn detected(&self) -> Option<&Detected> {
+        if let Self::V2 { detected, .. } = self { Some(detected) } else { None }
+    }
+
+    /// How the file's bytes became lines.
+    fn text_form(&self, format: &impl Format) -> TextForm {
+        self.detected().map_or_else(|| TextForm::stated(format), |it| TextForm::new(format.text_encoding(), &it.layout))
+    }
+
     fn is_of(&self, start: &Start) -> bool {
         match *self {
             Self::V1 { head_checksum } => head_checksum == crc32fast::hash(as_format_1_read(&start.bytes).as_bytes()),
-            Self::V2 { head_checksum } => head_checksum == crc32fast::hash(&start.bytes),
+            Self::V2 { head_checksum, .. } => head_checksum == crc32fast::hash(&start.bytes),
         }
     }
 }
 
 impl<F: Format> FileSource<F> {
+    /// Reads the head of each of its files that exists, and detects its layout. A pipe is left unread.
+    pub fn layouts(&self) -> Vec<FileLayout> {
+        let SourceBuilder { base, patterns, .. } = &self.files;
+        let paths = patterns.chunks(1).flat_map(|pattern| paths::expand(base, pattern, true).unwrap_or_default());
+        let layout_of = |path: PathBuf| {
+            let (name, stated) = (path.display().to_string(), TextForm::stated(&*self.format));
+            let start = Input::find(base, &path, stated, None).and_then(|input| input.start(stated));
+            let layout = start.and_then(|start| detect(&*self.format, &name, &start)).map(|detected| detected.layout);
+            FileLayout { name, layout }
+        };
+        paths.filter(|path| !paths::is_stdin(path) && base.join(path).is_file()).map(layout_of).collect()
+    }
+
     /// Runs `work` on the inputs, where it may wait for a disk or a pipe.
     async fn with_inputs<T: Send + 'static>(
         &self,
@@ -146,12 +173,12 @@ impl<F: Format> FileSource<F> {
     ) -> Result<T, ConnectorError> {
         let (files, format) = (self.files.clone(), Arc::clone(&self.format));
         let list = move || {
-            let is_enough = |start: &Start| follow::is_enough(&*format, start);
+            let is_enough = |start: &Start| detection::is_enough(&*format, start);
             let is_enough = files.follows.then_some(&is_enough as IsEnough<'_>);
             files
                 .paths()?
                 .iter()
-                .map(|path| Input::find(&files.base, path, format.text_encoding(), is_enough))
+                .map(|path| Input::find(&files.base, path, TextForm::stated(&*format), is_enough))
                 .collect()
         };
         let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
@@ -197,9 +224,9 @@ impl<F: Format> Source for FileSource<F> {
         self.with_inputs(move |inputs, format| {
             let mut splits = Vec::new();
             for (rank, input) in (0..).zip(inputs).filter(|(rank, _)| !known.contains(rank)) {
-                let start = input.start()?;
-                FileDecoder::new(format, &input.name, &start)?;
-                let detail = codec::encode(&Detail::V2 { head_checksum: crc32fast::hash(&start.bytes) });
+                let start = input.start(TextForm::stated(format))?;
+                let detected = Box::new(detect(format, &input.name, &start)?);
+                let detail = codec::encode(&Detail::V2 { head_checksum: crc32fast::hash(&start.bytes), detected });
                 splits.push(Split { size: input.size, detail, ..Split::new(rank, &input.name) });
             }
             Ok(splits)
@@ -216,9 +243,9 @@ impl<F: Format> Source for FileSource<F> {
         }
         let mut known = known.to_vec();
         known.sort_by_key(|status| status.split.rank);
-        self.with_inputs(move |inputs, _| {
+        self.with_inputs(move |inputs, format| {
             verify_list(inputs, &known)?;
-            inputs.iter().zip(&known).try_for_each(|(input, status)| verify_content(input, status))
+            inputs.iter().zip(&known).try_for_each(|(input, status)| verify_content(format, input, status))
         })
         .await
     }
@@ -237,8 +264,10 @@ impl<F: Format> Source for FileSource<F> {
         let place = place.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
-            let decoder = FileDecoder::new(format, &input.name, &input.start()?)?;
-            let rest = input.open_at(place)?;
+            let detail = Detail::of(&split)?;
+            let form = detail.text_form(format);
+            let decoder = FileDecoder::new(format, &input.name, &input.start(form)?, detail.detected())?;
+            let rest = input.open_at(form, place)?;
             let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
             let reader = FileReader::new(&input.name, decoder, cutter, rest.consumed, manner);
             Ok(Box::new(reader) as Box<dyn SplitReader<_>>)
@@ -263,18 +292,19 @@ fn verify_list(inputs: &[Input], known: &[SplitStatus]) -> Result<(), ConnectorE
     Err(changed("the list of input files", &how))
 }
 
-fn verify_content(input: &Input, status: &SplitStatus) -> Result<(), ConnectorError> {
+fn verify_content(format: &impl Format, input: &Input, status: &SplitStatus) -> Result<(), ConnectorError> {
     if let (Some(now), Some(before)) = (input.size, status.split.size)
         && now != before
     {
         return Err(changed(&input.name, &format!("it has {now} bytes, and had {before}")));
     }
-    let start = input.start()?;
-    if !codec::decode(&status.split.detail).is_ok_and(|detail: Detail| detail.is_of(&start)) {
+    let detail = Detail::of(&status.split)?;
+    let form = detail.text_form(format);
+    if !detail.is_of(&input.start(form)?) {
         return Err(changed(&input.name, "its first lines are different"));
     }
     match &status.cursor {
-        Some(cursor) => input.verify(Place::from_cursor(cursor)?, status.finished),
+        Some(cursor) => input.verify(form, Place::from_cursor(cursor)?, status.finished),
         None => Ok(()),
     }
 }

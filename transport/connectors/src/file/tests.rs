@@ -5,9 +5,9 @@ use std::path::Path;
 use keyweir_state::Row;
 
 use super::*;
-use crate::format::{MAX_RECORD_BYTES, RowFormat, rows};
+use crate::format::{FormatSettings, MAX_RECORD_BYTES};
 use crate::testing::{Taken, read_all};
-use crate::{ConnectorErrorKind, Read, Source};
+use crate::{ConnectorErrorKind, Read, RowFormat, Source, rows};
 
 fn source_of(folder: &Path, paths: impl IntoPaths, chunk_bytes: usize) -> FileSource<RowFormat> {
     let mut source = source(paths).relative_to(folder).format(rows().field("a").field("b"));
@@ -58,7 +58,10 @@ async fn packing_and_encoding_change_nothing() {
 }
 
 fn source_in(folder: &Path, encoding: &str, chunk_bytes: usize) -> FileSource<RowFormat> {
-    let format = rows().field("a").field("b").encoding(encoding.parse().unwrap());
+    let format = rows()
+        .field("a")
+        .field("b")
+        .settings(FormatSettings { encoding: encoding.parse().unwrap(), ..FormatSettings::default() });
     let mut source = source("t").relative_to(folder).format(format);
     source.chunk_bytes = chunk_bytes;
     source

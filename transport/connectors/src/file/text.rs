@@ -5,10 +5,8 @@ use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use memchr::{memchr_iter, memmem};
-
-use super::json_array::{self, ArrayLines};
-use crate::format::TextEncoding;
+use super::json_array::ArrayLines;
+use crate::format::{Format, Layout, LineEnds, TextEncoding, detect};
 
 pub(super) type Reader = Box<dyn Read + Send>;
 
@@ -29,11 +27,29 @@ const UNREADABLE: [(&[u8], &str); 6] = [
     (ZIP, "a zip can't be read from a pipe; name the file, or pipe it in through unzip -p"),
 ];
 
+/// How a file's bytes become lines. What is `None` is detected.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TextForm {
+    pub encoding: TextEncoding,
+    pub line_ends: Option<LineEnds>,
+    pub json_array: Option<bool>,
+}
+
+impl TextForm {
+    pub fn new(encoding: TextEncoding, layout: &Layout) -> Self {
+        Self { encoding, line_ends: layout.line_ends, json_array: layout.json_array }
+    }
+
+    pub fn stated(format: &impl Format) -> Self {
+        Self::new(format.text_encoding(), &format.stated_layout())
+    }
+}
+
 /// A file's text.
 pub(super) struct Text {
     pub reader: Reader,
-    /// What `reader` gives.
-    pub encoding: TextEncoding,
+    /// All that was detected, and the encoding that `reader` gives.
+    pub form: TextForm,
     /// Whether the text is the file's own bytes, so that a place in one is the same place in the other.
     pub is_plain: bool,
     /// How many of the file's own bytes have been read.
@@ -41,21 +57,21 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub fn of_file(mut file: File, encoding: TextEncoding) -> io::Result<Self> {
+    pub fn of_file(mut file: File, form: TextForm) -> io::Result<Self> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic)?;
         file.rewind()?;
         if magic != ZIP {
-            return Self::of_stream(Box::new(file), encoding);
+            return Self::of_stream(Box::new(file), form);
         }
         let consumed = Arc::default();
-        Self { reader: unzip(file, &consumed)?, encoding, is_plain: false, consumed }.bounded().into_lines()
+        Self { reader: unzip(file, &consumed)?, form, is_plain: false, consumed }.bounded().into_lines()
     }
 
-    pub fn of_stream(stream: Reader, encoding: TextEncoding) -> io::Result<Self> {
+    pub fn of_stream(stream: Reader, form: TextForm) -> io::Result<Self> {
         let consumed = Arc::default();
         let reader = Box::new(Counted { inner: stream, count: Arc::clone(&consumed) });
-        let mut text = Self { reader, encoding, is_plain: true, consumed };
+        let mut text = Self { reader, form, is_plain: true, consumed };
         text = match text.peek(8)?.as_slice() {
             [0x1f, 0x8b, ..] => text.through(|reader| Ok(flate2::read::MultiGzDecoder::new(reader)))?.bounded(),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -81,26 +97,26 @@ impl Text {
         if start.get(257..262) == Some(b"ustar") && start.contains(&0) {
             return Err(io::Error::other("it is a tar archive; unpack it first"));
         }
-        self.encoding = self.encoding.or_marked(&start);
-        if !self.encoding.can_be_cut() || self.encoding.hides_punctuation() && json_array::starts(&start) {
-            let (encoding, reader) = self.encoding.transcode(self.reader);
-            self = Self { reader: Box::new(reader), encoding, is_plain: false, ..self };
+        let (encoding, stated) = (self.form.encoding.or_marked(&start), self.form.json_array);
+        let is_array = |start: &[u8]| stated.unwrap_or_else(|| detect::is_json_array(start));
+        self.form.encoding = encoding;
+        if !encoding.can_be_cut() || encoding.hides_punctuation() && is_array(&start) {
+            let (encoding, reader) = encoding.transcode(self.reader);
+            self = Self { reader: Box::new(reader), form: TextForm { encoding, ..self.form }, is_plain: false, ..self };
             start = self.peek(SNIFF_BYTES)?;
         } else if let [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] = start[..] {
             // NUL is a character of UTF-8 too, so no line would be rejected for its encoding.
-            let option = self.encoding.option();
+            let option = encoding.option();
             return Err(io::Error::other(format!(
                 "it has NULs between its letters; if it is UTF-16, set {option} to utf-16le or utf-16be"
             )));
         }
-        if json_array::starts(&start) {
-            return self.through(|reader| Ok(ArrayLines::new(reader)));
+        let line_ends = *self.form.line_ends.get_or_insert_with(|| detect::line_ends(&start));
+        match *self.form.json_array.insert(is_array(&start)) {
+            true => self.through(|reader| Ok(ArrayLines::new(reader))),
+            false if line_ends == LineEnds::Cr => self.through(|reader| Ok(ReturnsAsLineFeeds(reader))),
+            false => Ok(self),
         }
-        let lone_returns = memchr_iter(b'\r', &start).count() - memmem::find_iter(&start, b"\r\n").count();
-        if lone_returns > memchr_iter(b'\n', &start).count() {
-            return self.through(|reader| Ok(ReturnsAsLineFeeds(reader)));
-        }
-        Ok(self)
     }
 
     /// The next `length` bytes, which stay to be read.
@@ -228,7 +244,7 @@ mod tests {
         let frame =
             [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
         let packed = Box::new(Cursor::new(frame.collect::<Vec<u8>>()));
-        io::copy(&mut Text::of_stream(packed, TextEncoding::UTF_8)?.reader, &mut io::sink())
+        io::copy(&mut Text::of_stream(packed, TextForm::default())?.reader, &mut io::sink())
     }
 
     #[test]

@@ -56,12 +56,12 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn new(cell: Cell<'a>, times: Times<'a>) -> Self {
-        Self { cell, name: "", style: NumberStyle::JSON, times }
+        Self { cell, name: "", style: NumberStyle::PLAIN, times }
     }
 
     #[inline]
     pub fn of_column(cell: Cell<'a>, column: &'a Column, times: Times<'a>) -> Self {
-        Self { cell, name: &column.name, style: column.style, times }
+        Self { cell, name: &column.name, style: column.numbers.style, times }
     }
 
     #[cold]

@@ -6,12 +6,16 @@
 mod cell;
 mod csv;
 mod deserializer;
+pub(crate) mod detect;
 mod framing;
 mod json;
+mod layout;
+mod number_format;
 mod numbers;
 mod output;
 mod record;
-mod rows;
+pub(crate) mod rows;
+mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -20,21 +24,18 @@ mod time;
 mod typed;
 mod vectors;
 
-#[cfg(feature = "file")]
-pub(crate) use self::csv::lacks_header;
 pub use framing::Framing;
 #[cfg(feature = "file")]
 pub(crate) use framing::MAX_RECORD_BYTES;
 pub(crate) use keyweir_state::excerpt;
+pub use layout::{DateOrder, Layout, LineEnds};
+pub use number_format::NumberFormat;
 pub use numbers::DecimalMark;
 pub use output::Encoding;
 pub(crate) use output::LineWriter;
 pub use record::{Column, Record, TimeColumn};
-#[doc(hidden)]
-pub use rows::{RowFormat, rows};
+pub use settings::{FormatSettings, TimeField};
 pub use table::Table;
-#[doc(hidden)]
-pub use text::tidy_lines;
 pub use text::{NotText, TextEncoding};
 pub use time::{TimeSettings, TimeUnit};
 pub use typed::{Typed, csv, json};
@@ -67,8 +68,16 @@ pub trait Format: Send + Sync + 'static {
         TextEncoding::UTF_8
     }
 
+    /// As much of each file's layout as the user has stated. It belongs in [`Format::describe`] too.
+    fn stated_layout(&self) -> Layout {
+        Layout::default()
+    }
+
     /// Makes the decoder of the file that starts with `head`. It must depend on nothing else, since a job that
     /// resumes asks again. An error stops the job before anything is read.
+    ///
+    /// It is asked once with the stated layout, to detect the rest. From then on the head has [the whole
+    /// layout](Decoder::layout).
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Self::Event>>, ConnectorError>;
 }
 
@@ -79,8 +88,13 @@ pub trait Decoder<T>: Send + Sync + 'static {
         Framing::Lines
     }
 
-    /// The fields that it reads and its head lacks, unless the head shows no fields at all.
-    #[doc(hidden)]
+    /// The layout that it reads by, with all that was detected. A file source logs it with the file's split.
+    fn layout(&self) -> Option<&Layout> {
+        None
+    }
+
+    /// The fields that it reads and its head lacks, unless the head shows no fields at all. A source whose records
+    /// have no head in common, such as a broker's, warns of them through [`Records::missing_fields`].
     fn missing_fields(&self) -> Option<&MissingFields> {
         None
     }
@@ -99,12 +113,19 @@ pub struct Head<'a> {
     pub text: &'a str,
     /// Whether the file ends here.
     pub is_whole: bool,
+    /// What is known of its layout, if the source says. It takes the place of [`Format::stated_layout`].
+    pub layout: Option<&'a Layout>,
 }
 
 impl<'a> Head<'a> {
     /// The start of the file `name`.
     pub fn new(name: &'a str, text: &'a str, is_whole: bool) -> Self {
-        Self { name, text, is_whole }
+        Self { name, text, is_whole, layout: None }
+    }
+
+    /// The same, with what is known of its layout.
+    pub fn with_layout(self, layout: &'a Layout) -> Self {
+        Self { layout: Some(layout), ..self }
     }
 }
 
@@ -178,7 +199,7 @@ pub(crate) fn json_names(object: &str) -> impl Iterator<Item = &str> {
     json::entries(object).map(|(name, _)| name.raw)
 }
 
-/// How many comma-separated rows `text` has.
-pub(crate) fn count_csv_rows(text: &str) -> usize {
-    csv::records(&Block::new(text, 1), b',').count()
+/// How many rows `text` has.
+pub(crate) fn count_csv_rows(text: &str, delimiter: u8) -> usize {
+    csv::records(&Block::new(text, 1), delimiter).count()
 }

@@ -1,16 +1,16 @@
 //! Numbers as people write them: with decimal commas, grouped digits, currency signs and brackets.
 
 use std::fmt;
-use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use keyweir_state::Decimal;
+use serde::{Deserialize, Serialize};
 
 use super::quote;
 use crate::ConnectorError;
 
 /// What stands before the fraction of a number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DecimalMark {
     /// `1,234.5`
@@ -38,17 +38,19 @@ impl fmt::Display for DecimalMark {
 }
 
 /// What a lone mark means in `1,234` or `1.234`, which read well either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Meaning {
     Fraction,
     /// A fraction for want of evidence, which draws a warning.
     Guessed,
     Thousands,
+    /// Thousands, as only other columns show, which draws a warning.
+    Borrowed,
     InDoubt,
 }
 
 /// How a column's numbers are written. Every spelling that has only one reading is read, whatever the style.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct NumberStyle {
     point: Meaning,
     comma: Meaning,
@@ -73,68 +75,17 @@ impl fmt::Display for NumberFault {
     }
 }
 
-/// Which marks some cells prove to be decimal marks.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Evidence {
-    point: bool,
-    comma: bool,
-    /// Some number has commas that can only be thousands separators.
-    grouping_commas: bool,
-    /// Some cell is like `1.234.567`. So are versions and part numbers, so alone it proves nothing.
-    grouping_points: bool,
-}
-
-impl Evidence {
-    pub fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Self {
-        let mut evidence = Self::default();
-        for cell in cells.filter(|cell| cell.contains([',', '.']) && !is_month(cell)) {
-            let (_, digits) = strip_signs(cell);
-            let (as_point, as_comma) = (plain(digits, '.').is_some(), plain(digits, ',').is_some());
-            evidence.point |= as_point && !as_comma;
-            evidence.comma |= as_comma && !as_point && cell.contains(',');
-            evidence.grouping_commas |= as_point && !as_comma && cell.contains(',');
-            evidence.grouping_points |=
-                as_comma && !as_point && !cell.contains(',') && cell.parse::<Ipv4Addr>().is_err();
-        }
-        evidence
-    }
-
-    /// As [`Evidence::of`], for one column of a `file`. Unless that has decimal points, `1.234.567` shows what the point of
-    /// a `1.234` beside it is.
-    pub fn of_column<'a>(mut cells: impl Iterator<Item = &'a str> + Clone, file: Self) -> Self {
-        let mut evidence = Self::of(cells.clone());
-        let has_lone_point = |cell: &str| cell.matches('.').count() == 1 && reads_with_comma(cell);
-        evidence.comma |= evidence.grouping_points && !file.point && cells.any(has_lone_point);
-        evidence
-    }
-
-    pub fn shows_mark(self) -> bool {
-        self.point || self.comma
-    }
-}
-
 impl NumberStyle {
     pub const POINT: Self = Self { point: Meaning::Fraction, comma: Meaning::Thousands };
-    /// In JSON a point is always a decimal point, but nothing says what a comma in a string is.
-    pub const JSON: Self = Self { point: Meaning::Fraction, comma: Meaning::InDoubt };
-    const COMMA: Self = Self { point: Meaning::Thousands, comma: Meaning::Fraction };
+    /// A point is a decimal point, as it always is in JSON, but nothing says what a comma is.
+    pub const PLAIN: Self = Self { point: Meaning::Fraction, comma: Meaning::InDoubt };
+    pub const COMMA: Self = Self { point: Meaning::Thousands, comma: Meaning::Fraction };
+    pub const LIKELY_POINT: Self = Self { point: Meaning::Guessed, comma: Meaning::InDoubt };
+    pub const LIKELY_COMMA: Self = Self { point: Meaning::Borrowed, comma: Meaning::Fraction };
+    pub const EITHER: Self = Self { point: Meaning::Guessed, comma: Meaning::Guessed };
 
     pub fn stated(mark: DecimalMark) -> Self {
         if mark == DecimalMark::Point { Self::POINT } else { Self::COMMA }
-    }
-
-    /// The style that a column's `own` cells show, or else all of a `file`'s, which may be separated by semicolons.
-    pub fn inferred(own: Evidence, file: Evidence, semicolons: bool) -> Self {
-        let evidence = if own.shows_mark() { own } else { file };
-        let (point, comma) = match (evidence.point, evidence.comma) {
-            (false, true) => return Self::COMMA,
-            (true, false) if !semicolons || evidence.grouping_commas => return Self::POINT,
-            (true, false) if own.point => (Meaning::Fraction, Meaning::InDoubt),
-            (false, false) if semicolons => (Meaning::Guessed, Meaning::Guessed),
-            (false, false) if !evidence.grouping_points => (Meaning::Fraction, Meaning::InDoubt),
-            _ => (Meaning::Guessed, Meaning::InDoubt),
-        };
-        Self { point, comma }
     }
 
     /// Whether `text` is read as a fraction for want of any evidence, though it may have a thousands separator.
@@ -151,7 +102,7 @@ impl NumberStyle {
     /// Whether a number with a point can go straight to [`Decimal`]'s own parser.
     #[inline]
     pub fn has_decimal_point(self) -> bool {
-        self.point != Meaning::Thousands
+        !matches!(self.point, Meaning::Thousands | Meaning::Borrowed)
     }
 
     #[inline(always)]
@@ -177,7 +128,9 @@ impl NumberStyle {
                 let has_comma = digits.contains(',');
                 match (if has_comma { self.comma } else { self.point }, has_comma) {
                     (Meaning::InDoubt, _) => return Err(NumberFault::InDoubt),
-                    (Meaning::Fraction | Meaning::Guessed, true) | (Meaning::Thousands, false) => as_comma,
+                    (Meaning::Fraction | Meaning::Guessed, true) | (Meaning::Thousands | Meaning::Borrowed, false) => {
+                        as_comma
+                    }
                     _ => as_point,
                 }
             }
@@ -194,16 +147,18 @@ pub(super) fn is_number(text: &str) -> bool {
     NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
 }
 
-/// Whether `text` is like `03.2025`.
-fn is_month(text: &str) -> bool {
-    text.split_once('.').is_some_and(|(month, year)| {
-        month.len() == 2 && matches!((month.parse::<u8>(), year.parse::<u16>()), (Ok(1..=12), Ok(1900..=2099)))
-    })
-}
-
 /// Whether `text` is a number if its decimal mark is a comma.
 pub(super) fn reads_with_comma(text: &str) -> bool {
     plain(strip_signs(text).1, ',').is_some()
+}
+
+/// Whether `text` is like `1.10`.
+pub(super) fn has_trailing_zero(text: &str) -> bool {
+    text.ends_with('0') && text.contains('.') && super::json::is_number(text)
+}
+
+pub(super) fn starts_with_letter(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
 /// Whether `text` stands in place of a number, and so says nothing against the rest of its column.
@@ -252,7 +207,7 @@ fn bare(text: &str) -> &str {
 }
 
 /// Takes off spaces, a currency and any kind of minus sign, and says whether there was one of those.
-fn strip_signs(text: &str) -> (bool, &str) {
+pub(super) fn strip_signs(text: &str) -> (bool, &str) {
     let text = bare(text);
     // The dash of `12,-` stands for no cents.
     let text = Some(text.trim_end_matches(['-', '\u{2013}', '\u{2014}']))
@@ -266,7 +221,7 @@ fn strip_signs(text: &str) -> (bool, &str) {
 }
 
 /// `text` in plain spelling, if it is an unsigned number whose decimal mark is `mark`.
-fn plain(text: &str, mark: char) -> Option<String> {
+pub(super) fn plain(text: &str, mark: char) -> Option<String> {
     let all_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
@@ -302,9 +257,13 @@ fn ungroup(whole: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::Layout;
+    use crate::format::detect::{Evidence, number_format};
 
     fn read(cells: &[&str], semicolons: bool, text: &str) -> Result<String, NumberFault> {
-        let style = NumberStyle::inferred(Evidence::of(cells.iter().copied()), Evidence::default(), semicolons);
+        let delimiter = Some(if semicolons { ';' } else { ',' });
+        let layout = Layout { delimiter, ..Layout::default() };
+        let style = number_format(cells, Evidence::default(), &layout).style;
         style.parse(text).map(|number| number.to_string())
     }
 

@@ -6,12 +6,11 @@ use keyweir_state::{Decimal, Timestamp};
 use memchr::memchr;
 
 use super::cell::{Cell, Kind};
-use super::csv::{self, Layout};
+use super::csv::{self, Dialect};
 use super::json::{self, Scanner};
-use super::numbers::NumberStyle;
 use super::time::{TimeParser, join};
 use super::vectors::{self, Mark, Scan};
-use super::{Block, Decoder, Framing, excerpt, quote};
+use super::{Block, Decoder, Framing, Layout, NumberFormat, excerpt, quote};
 use crate::{MissingFields, Origin, Records, RepeatedHour};
 
 /// A column that was picked from a [`Table`](super::Table). It is good only for that table's records.
@@ -24,7 +23,7 @@ pub struct Column {
     pub(super) slot: usize,
     /// For each dot of a JSON name: the slot of the object before it, and the path after it.
     pub(super) inside: Box<[(usize, Box<str>)]>,
-    pub(super) style: NumberStyle,
+    pub(super) numbers: NumberFormat,
 }
 
 impl Column {
@@ -37,7 +36,7 @@ impl Column {
     /// The number in a cell that has only digits and a decimal point.
     #[inline(always)]
     pub(super) fn usual_number(&self, cell: Cell<'_>) -> Option<Decimal> {
-        if self.style.has_decimal_point() && !cell.is_absent() {
+        if self.numbers.style.has_decimal_point() && !cell.is_absent() {
             Decimal::parse_usual(cell.raw.as_bytes())
         } else {
             None
@@ -107,7 +106,7 @@ impl<'a> Record<'a> {
         let cell = self.cell(column);
         match column.usual_number(cell) {
             Some(number) => Ok(number),
-            None => column.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault)),
+            None => column.numbers.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault)),
         }
     }
 
@@ -141,13 +140,14 @@ impl<'a> Record<'a> {
 }
 
 pub(super) enum Shape {
-    Csv(Layout),
+    Csv(Dialect),
     /// The top-level keys that are wanted.
     Json(Vec<String>),
 }
 
 pub(super) struct TableDecoder<F> {
     pub shape: Shape,
+    pub layout: Layout,
     pub time: Option<TimeColumn>,
     pub notes: Vec<String>,
     pub missing_fields: Option<MissingFields>,
@@ -162,9 +162,13 @@ where
 {
     fn framing(&self) -> Framing {
         match &self.shape {
-            Shape::Csv(layout) => Framing::Csv { separator: layout.separator },
+            Shape::Csv(dialect) => Framing::Csv { separator: dialect.delimiter },
             Shape::Json(_) => Framing::Lines,
         }
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        Some(&self.layout)
     }
 
     fn missing_fields(&self) -> Option<&MissingFields> {
@@ -177,7 +181,7 @@ where
             out.note(note);
         }
         match &self.shape {
-            Shape::Csv(layout) => vectors::run(Decoding { decoder: self, shape: layout, block, out }),
+            Shape::Csv(dialect) => vectors::run(Decoding { decoder: self, shape: dialect, block, out }),
             Shape::Json(keys) => vectors::run(Decoding { decoder: self, shape: &keys[..], block, out }),
         }
     }
@@ -185,7 +189,8 @@ where
 
 #[inline(never)]
 fn warn_of_guesses(unsettled: &mut Vec<&(Column, String)>, cells: &[Cell<'_>], mut warn: impl FnMut(&str)) {
-    let is_guessed = |column: &Column| cells.get(column.slot).is_some_and(|cell| column.style.guesses(cell.raw));
+    let is_guessed =
+        |column: &Column| cells.get(column.slot).is_some_and(|cell| column.numbers.style.guesses(cell.raw));
     unsettled.extract_if(.., |(column, _)| is_guessed(column)).for_each(|(_, warning)| warn(warning));
 }
 
@@ -197,7 +202,7 @@ struct Decoding<'a, T, F, S: ?Sized> {
     out: &'a mut dyn Records<T>,
 }
 
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, Layout> {
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, Dialect> {
     type Output = ();
 
     #[inline(always)]
@@ -236,19 +241,19 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     #[inline(always)]
-    fn decode_csv(&self, layout: &Layout, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
-        let mut splitter = csv::Splitter::new(block, layout.separator);
+    fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
+        let mut splitter = csv::Splitter::new(block, dialect.delimiter);
         let mut unsettled: Vec<_> = self.unsettled.iter().collect();
         while let Some((number, line, split)) = splitter.next(mark) {
-            if number < layout.first_data_line || layout.preamble.iter().any(|skipped| skipped == line) {
+            if number < dialect.first_data_line || dialect.preamble.iter().any(|skipped| skipped == line) {
                 continue;
             }
-            if number <= layout.last_subheading_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
+            if number <= dialect.last_unit_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
                 let cause = "the row looks like a second header: it has words where the others have numbers or dates";
                 out.reject(&Origin::new(number, line.as_bytes()), cause);
                 continue;
             }
-            if layout.is_reordered_header(line) {
+            if dialect.is_reordered_header(line) {
                 let cause = "the header comes again in another order, so the rows under it are misread; split the file";
                 out.note(&format!("warning: at line {number}, {cause}"));
                 out.reject(&Origin::new(number, line.as_bytes()), cause);
@@ -261,7 +266,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
             if !unsettled.is_empty() {
                 warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
             }
-            match split.map_err(String::from).and_then(|()| layout.check_width(cells)) {
+            match split.map_err(String::from).and_then(|()| dialect.check_width(cells)) {
                 Ok(()) => self.deliver(number, cells, line, out),
                 Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
             }

@@ -6,8 +6,10 @@ use std::net::Ipv4Addr;
 use keyweir_state::{Decimal, Row, Value, redo};
 
 use super::cell::{Cell, Kind};
+use super::numbers::{has_trailing_zero, starts_with_letter};
 use super::{
-    Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TextEncoding, TimeSettings, json, numbers, quote,
+    Column, Decoder, Format, FormatSettings, Head, Layout, NumberFormat, Record, Syntax, Table, TextEncoding,
+    TimeField, TimeSettings, json, numbers, quote,
 };
 use crate::ConnectorError;
 
@@ -20,10 +22,7 @@ pub fn rows() -> RowFormat {
 #[derive(Clone, Debug, Default)]
 pub struct RowFormat {
     slots: Vec<Slot>,
-    syntax: Option<Syntax>,
-    time: Option<(String, TimeSettings)>,
-    mark: Option<DecimalMark>,
-    encoding: TextEncoding,
+    settings: FormatSettings,
 }
 
 #[derive(Clone, Debug)]
@@ -53,24 +52,21 @@ impl RowFormat {
         self
     }
 
+    /// Replaces every setting.
+    pub fn settings(self, settings: FormatSettings) -> Self {
+        Self { settings, ..self }
+    }
+
     /// States the syntax.
-    pub fn syntax(self, syntax: impl Into<Option<Syntax>>) -> Self {
-        Self { syntax: syntax.into(), ..self }
+    pub fn syntax(mut self, syntax: Syntax) -> Self {
+        self.settings.layout.syntax = Some(syntax);
+        self
     }
 
     /// Takes the source's own time from the field `name`, or from two named as `date,time`. It needs no slot.
-    pub fn time(self, name: impl Into<String>, settings: TimeSettings) -> Self {
-        Self { time: Some((name.into(), settings)), ..self }
-    }
-
-    /// States the decimal mark of CSV. Messages call this setting `decimal_mark`.
-    pub fn decimal_mark(self, mark: impl Into<Option<DecimalMark>>) -> Self {
-        Self { mark: mark.into(), ..self }
-    }
-
-    /// States the encoding of input that has no byte order mark.
-    pub fn encoding(self, encoding: TextEncoding) -> Self {
-        Self { encoding, ..self }
+    pub fn time(mut self, name: impl Into<String>, settings: TimeSettings) -> Self {
+        self.settings.time = Some(TimeField { name: name.into(), settings });
+        self
     }
 
     fn field_names(&self) -> impl Iterator<Item = &str> {
@@ -78,7 +74,7 @@ impl RowFormat {
             Slot::Field(name) | Slot::Key(name) => Some(name.as_str()),
             Slot::Record => None,
         });
-        slots.chain(self.time.iter().flat_map(|(name, _)| name.split(',').map(str::trim)))
+        slots.chain(self.settings.time.iter().flat_map(|time| time.name.split(',').map(str::trim)))
     }
 }
 
@@ -87,14 +83,12 @@ impl Format for RowFormat {
 
     /// The slots are left out: they follow from the stages, which describe themselves.
     fn describe(&self) -> String {
-        let mut text = self.syntax.map_or("csv or jsonl".to_owned(), |syntax| syntax.to_string());
-        if let Some((name, settings)) = &self.time {
+        let FormatSettings { layout, time, .. } = &self.settings;
+        let mut text = layout.syntax.map_or("csv or jsonl".to_owned(), |syntax| syntax.to_string());
+        if let Some(TimeField { name, settings }) = time {
             text += &format!(", time from {name} ({settings})");
         }
-        if let Some(mark) = self.mark {
-            text += &format!(", decimal {mark}");
-        }
-        text
+        text + &layout.describe()
     }
 
     fn fields(&self) -> Option<Vec<String>> {
@@ -102,16 +96,18 @@ impl Format for RowFormat {
     }
 
     fn text_encoding(&self) -> TextEncoding {
-        self.encoding
+        self.settings.encoding
+    }
+
+    fn stated_layout(&self) -> Layout {
+        self.settings.layout.clone()
     }
 
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<Row>>, ConnectorError> {
         let names: Vec<&str> = self.field_names().collect();
-        let mut table = Table::with_header(head, self.syntax, &names);
-        if let Some(mark) = self.mark {
-            table.set_decimal_mark(mark);
-        }
-        if let Some((name, settings)) = &self.time {
+        self.settings.layout.check()?;
+        let mut table = Table::with_names(head, &self.settings.layout, &names)?;
+        if let Some(TimeField { name, settings }) = &self.settings.time {
             let (column, clock) = match name.split_once(',').filter(|_| table.position(name).is_none()) {
                 Some((date, clock)) => (table.column(date.trim()), Some(table.column(clock.trim()))),
                 None => (table.column(name), None),
@@ -144,38 +140,35 @@ enum Reader {
 impl Reader {
     fn new(slot: &Slot, table: &mut Table) -> Result<Self, ConnectorError> {
         Ok(match slot {
-            Slot::Key(name) => Self::Field(Field {
-                column: table.column(name),
-                numbers: Numbers::Canonical,
-                keeps_spelling: true,
-                has_currency_first: false,
-                has_amounts: false,
-            }),
+            Slot::Key(name) => {
+                let mut column = table.column(name);
+                column.numbers = NumberFormat { is_verbatim: true, has_currency_first: false, ..column.numbers };
+                Self::Field(Field { column, is_key: true })
+            }
             Slot::Field(name) => {
-                let field = Field::new(table.column(name), table);
-                if field.numbers == Numbers::Local {
-                    table.check_numbers(&field.column, "decimal_mark")?;
+                let column = table.column(name);
+                if column.numbers.is_formatted {
+                    table.check_numbers(&column, "decimal_mark")?;
                 }
-                Self::Field(field)
+                Self::Field(Field { column, is_key: false })
             }
             Slot::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
             Slot::Record => {
                 let names = table.names().unwrap_or_default().to_vec();
                 let (mut fields, mut taken) = (Vec::new(), HashSet::new());
                 for (position, name) in names.iter().enumerate() {
-                    if name.is_empty() && table.sample(Some(position)).next().is_none() {
+                    if name.is_empty() && table.cells(Some(position)).next().is_none() {
                         continue;
                     }
                     let column = match name.is_empty() || taken.insert(name) {
                         true => table.column_at(position),
                         false => table.pick(&format!("{name} (column {})", position + 1), Some(position)),
                     };
-                    let field = Field::new(column, table);
-                    if field.numbers == Numbers::Local {
+                    if column.numbers.is_formatted {
                         // Only its warnings count here: a number that is in doubt is passed on as its text.
-                        let _ = table.check_numbers(&field.column, "decimal_mark");
+                        let _ = table.check_numbers(&column, "decimal_mark");
                     }
-                    fields.push(field);
+                    fields.push(Field { column, is_key: false });
                 }
                 Self::CsvRecord(fields)
             }
@@ -195,61 +188,13 @@ impl Reader {
     }
 }
 
-/// Which CSV cells are numbers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Numbers {
-    /// Those that a number would spell just so.
-    Canonical,
-    /// Those that JSON could hold.
-    Plain,
-    /// Those too that have commas, currency signs and the like.
-    Local,
-}
-
 struct Field {
     column: Column,
-    numbers: Numbers,
-    /// Whether a cell such as `1.10` is text, as it is in a key and among versions or words.
-    keeps_spelling: bool,
-    /// Whether a cell that starts with a letter may be a number. `CAD 101` is a code, unless it stands among amounts
-    /// such as `CAD 1.50`.
-    has_currency_first: bool,
-    /// Whether `1 234` and `(7)` are numbers. Among words, telephone numbers or cells of one length they are labels.
-    has_amounts: bool,
+    /// Whether only the CSV cells that a number would spell just so are numbers.
+    is_key: bool,
 }
 
 impl Field {
-    fn new(column: Column, table: &Table) -> Self {
-        let (numbers, cells) = table
-            .sample(column.position)
-            .filter(|cell| !numbers::is_placeholder(cell))
-            .fold((0, 0), |(numbers, cells), cell| (numbers + usize::from(numbers::is_number(cell)), cells + 1));
-        // Between commas, "1,5" may as well be a list, unless the column is one of numbers.
-        let is_of_numbers = numbers * 10 > cells * 9;
-        let is_local =
-            table.separator() != Some(b',') || is_of_numbers || table.is_mark_stated() && numbers * 2 > cells;
-        let mut lengths = table.sample(column.position).filter(|cell| numbers::is_number(cell)).map(str::len);
-        let first = lengths.next().unwrap_or(0);
-        let has_amounts = is_of_numbers
-            && (lengths.any(|length| length != first) || table.is_mark_stated() && first <= "999 999".len())
-            && !table
-                .sample(column.position)
-                .any(|cell| cell.starts_with('+') && cell.contains(' ') && !cell.contains([',', '.']));
-        let is_amount =
-            |cell: &str| starts_with_letter(cell) && cell.contains(['$', '.', ',', '\'']) && numbers::is_number(cell);
-        let has_currency_first = is_local && table.sample(column.position).any(is_amount);
-        let sample = || table.sample(column.position);
-        let is_of_text = sample().any(is_version)
-            || !is_of_numbers && numbers < cells && (numbers * 2 <= cells || sample().any(has_trailing_zero));
-        Self {
-            keeps_spelling: is_of_text && column.style.has_decimal_point(),
-            column,
-            numbers: if is_local { Numbers::Local } else { Numbers::Plain },
-            has_currency_first,
-            has_amounts,
-        }
-    }
-
     /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
     #[inline(always)]
     fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {
@@ -257,9 +202,9 @@ impl Field {
         let is_text = match (cell.kind, cell.raw.as_bytes()) {
             (Kind::String, _) => true,
             (Kind::Number, _) => false,
-            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.has_currency_first => true,
+            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.column.numbers.has_currency_first => true,
             (Kind::Plain, [.., b'.']) => return false,
-            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.keeps_spelling => false,
+            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.column.numbers.is_verbatim => false,
             _ => return false,
         };
         if is_text {
@@ -284,50 +229,34 @@ impl Field {
     fn number(&self, text: &str) -> Option<Decimal> {
         let is_plain = json::is_number(text);
         let has_exponent = is_plain && text.contains(['e', 'E']);
-        let is_number = match self.numbers {
-            Numbers::Canonical => {
-                let is_canonical = is_plain && !has_exponent && text != "-0" && !has_trailing_zero(text);
-                let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-                // One that was rounded has lost places.
-                return is_canonical.then(|| text.parse().ok())?.filter(|it: &Decimal| it.scale() as usize == places);
-            }
-            _ if self.keeps_spelling && is_plain && text.contains('.') && !redo::is_format_1() => false,
+        let NumberFormat { style, is_formatted, has_currency_first, is_spaced, is_verbatim } = self.column.numbers;
+        if self.is_key {
+            let is_canonical = is_plain && !has_exponent && text != "-0" && !has_trailing_zero(text);
+            let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+            // One that was rounded has lost places.
+            return is_canonical.then(|| text.parse().ok())?.filter(|it: &Decimal| it.scale() as usize == places);
+        }
+        let is_number = match is_formatted {
+            _ if is_verbatim && is_plain && text.contains('.') && !redo::is_format_1() => false,
             // Where the mark is a comma, 03.2025 is a month.
-            _ if !self.column.style.has_decimal_point() && text.contains('.') && !numbers::reads_with_comma(text) => {
-                false
-            }
+            _ if !style.has_decimal_point() && text.contains('.') && !numbers::reads_with_comma(text) => false,
             // An id such as 12e345 is not a number, but 1.2e3 and 1e-5 are.
             _ if is_plain => !has_exponent || text.contains(['.', '-', '+']),
-            Numbers::Plain => false,
-            Numbers::Local if starts_with_letter(text) => self.has_currency_first,
+            false => false,
+            true if starts_with_letter(text) => has_currency_first,
             // Digits in groups with no other sign of a number are as likely a telephone's or an address.
-            Numbers::Local => {
+            true => {
                 text.contains([',', '\u{a0}', '\u{202f}', '\u{2212}', '\''])
                     || numbers::has_currency(text)
                     || text.contains(|digit| ('０'..='９').contains(&digit))
                     || text.matches('.').count() == 1 && text.contains([' ', '(', '-'])
                     || text.ends_with('-')
-                    || self.has_amounts && text.contains([' ', '('])
-                    || !self.column.style.has_decimal_point() && text.contains('.') && text.parse::<Ipv4Addr>().is_err()
+                    || is_spaced && text.contains([' ', '('])
+                    || !style.has_decimal_point() && text.contains('.') && text.parse::<Ipv4Addr>().is_err()
             }
         };
-        is_number.then(|| self.column.style.parse(text).ok())?
+        is_number.then(|| style.parse(text).ok())?
     }
-}
-
-/// Whether `text` is like `1.10`.
-fn has_trailing_zero(text: &str) -> bool {
-    text.ends_with('0') && text.contains('.') && json::is_number(text)
-}
-
-/// Whether `text` is like `2.0.1`.
-fn is_version(text: &str) -> bool {
-    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    text.split('.').count() > 2 && text.split('.').all(is_digits) && !numbers::is_number(text)
-}
-
-fn starts_with_letter(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
 #[inline]

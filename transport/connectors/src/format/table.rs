@@ -2,18 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::cell::{Cell, Kind};
-use super::csv::{Layout, Survey};
-use super::numbers::{Evidence, NumberFault, NumberStyle};
+use super::detect::{self, Evidence, IsName, MAX_JSON_NAMES, Sample, loosely_equal};
+use super::numbers::{NumberFault, NumberStyle};
 use super::record::{Shape, TableDecoder};
 use super::time::TimeParser;
 use super::{
-    Block, Column, DecimalMark, Decoder, Head, Record, Syntax, TimeColumn, TimeSettings, excerpt, json, quote,
+    Column, DateOrder, DecimalMark, Decoder, Head, Layout, NumberFormat, Record, Syntax, TimeColumn, TimeSettings,
+    excerpt, json, quote,
 };
 use crate::{ConnectorError, MissingFields};
-
-/// JSON whose keys are data, such as ids, would otherwise have a column for each.
-const MAX_JSON_NAMES: usize = 1000;
 
 /// The columns of a CSV or JSON Lines file, as its head shows them. A [`Format`](super::Format) looks at the names
 /// and the first rows, picks the columns that it wants, and turns the table into a [`Decoder`].
@@ -29,112 +26,122 @@ const MAX_JSON_NAMES: usize = 1000;
 pub struct Table {
     file: String,
     is_whole: bool,
-    /// `None` for JSON Lines.
-    layout: Option<Layout>,
-    names: Option<Vec<String>>,
-    rows: Vec<Vec<String>>,
-    first_row: String,
+    /// What the head came with, and all that has been detected since.
+    layout: Layout,
+    sample: Sample,
+    /// Where each name first comes.
+    positions: HashMap<String, usize>,
+    /// What all the columns show of the decimal mark, once one needs that.
+    evidence: Option<Evidence>,
+    /// The order of each time column that has been picked.
+    date_orders: Vec<DateOrder>,
     /// The top-level JSON keys that the chosen columns need.
     keys: Vec<String>,
-    mark: Option<DecimalMark>,
-    evidence: Evidence,
     time: Option<TimeColumn>,
-    notes: Vec<String>,
     missing_fields: MissingFields,
     unsettled: Vec<(Column, String)>,
 }
 
 impl Table {
-    /// Surveys `head`, and detects its syntax unless that is given. `is_name` says whether a cell is a name that the
-    /// caller expects, which helps to tell a CSV header from the titles above it.
+    /// Reads `head` by [its layout](Head::layout) and `syntax`, and detects what those leave out. `is_name` says whether
+    /// a cell is a name that the caller expects, which helps to tell a CSV header from the titles above it.
     pub fn new(head: &Head<'_>, syntax: Option<Syntax>, is_name: impl Fn(&str) -> bool) -> Self {
-        Self::survey(head, syntax, &is_name, false)
+        let layout = head.layout.cloned().unwrap_or_default();
+        Self::survey(head, Layout { syntax: syntax.or(layout.syntax), ..layout }, &is_name, false)
     }
 
-    /// As [`Table::new`] for a caller that expects `names`, so that CSV must have a header.
-    pub(super) fn with_header(head: &Head<'_>, syntax: Option<Syntax>, names: &[&str]) -> Self {
-        Self::survey(head, syntax, &|cell| names.iter().any(|name| loosely_equal(name, cell)), true)
+    /// As [`Table::new`] for a format that expects `names`, so that CSV must have a header or be given its columns.
+    /// `stated` is what the format was given.
+    pub(super) fn with_names(head: &Head<'_>, stated: &Layout, names: &[&str]) -> Result<Self, ConnectorError> {
+        let is_name = |cell: &str| names.iter().any(|name| loosely_equal(name, cell));
+        let table = Self::survey(head, head.layout.unwrap_or(stated).clone(), &is_name, true);
+        let problem = match (table.names(), stated.header_lines, stated.skip_lines) {
+            (None, Some(0), _) => "it has no header, so name its `columns`",
+            (None, _, Some(1..)) if !head.is_whole => "its head has no header after `skip_lines`; set that lower",
+            _ => return Ok(table),
+        };
+        Err(ConnectorError::invalid(format!("{}: {problem}", head.name)))
     }
 
-    fn survey(head: &Head<'_>, syntax: Option<Syntax>, is_name: &dyn Fn(&str) -> bool, needs_header: bool) -> Self {
+    fn survey(head: &Head<'_>, mut layout: Layout, is_name: IsName<'_>, needs_header: bool) -> Self {
+        let sample = detect::complete(&mut layout, head, is_name, needs_header);
+        let names = sample.names.as_deref().unwrap_or_default();
         let mut table = Self {
             file: head.name.to_owned(),
             is_whole: head.is_whole,
-            layout: None,
-            names: None,
-            rows: Vec::new(),
-            first_row: String::new(),
+            positions: names.iter().cloned().zip(0..names.len()).rev().collect(),
+            sample,
+            layout,
+            evidence: None,
+            date_orders: Vec::new(),
             keys: Vec::new(),
-            mark: None,
-            evidence: Evidence::default(),
             time: None,
-            notes: Vec::new(),
             missing_fields: MissingFields::new(),
             unsettled: Vec::new(),
         };
-        if syntax.unwrap_or_else(|| detect_syntax(head.text)) == Syntax::JsonLines {
-            table.survey_json(head.text);
-            return table;
+        // A name that was given by hand is matched as any other is.
+        for (name, format) in std::mem::take(&mut table.layout.numbers) {
+            let position = name.strip_prefix('#').and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
+            match position.or_else(|| table.position(&name)) {
+                Some(position) => _ = table.layout.numbers.insert(table.numbers_key(position), format),
+                None if table.names().is_none() => {}
+                None => {
+                    let (file, field, seen) = (&table.file, quote(&name), table.fields_seen());
+                    table.note(format!("warning: `numbers` has {field}, which is not a column of {file}; {seen}"));
+                    table.layout.numbers.insert(name, format);
+                }
+            }
         }
-        let Survey { layout, names, rows, first_row, notes } = Survey::new(head.text, is_name, needs_header);
-        let evidence = Evidence::of(rows.iter().flatten().map(String::as_str));
-        Self { layout: Some(layout), names, rows, first_row, notes, evidence, ..table }
+        table
     }
 
-    fn survey_json(&mut self, text: &str) {
-        let mut places = HashMap::new();
-        for (_, line) in Block::new(text, 1).lines() {
-            if self.first_row.is_empty() {
-                self.first_row = line.to_owned();
-            }
-            if let Some(object) = json::whole_value(line).filter(|value| is_object(*value)) {
-                let mut row = Vec::new();
-                flatten(object, "", &mut places, &mut row);
-                self.rows.push(row);
-            }
-        }
-        let mut names: Vec<(String, usize)> = places.into_iter().collect();
-        names.sort_by_key(|&(_, place)| place);
-        self.names = Some(names.into_iter().map(|(name, _)| name).collect());
+    /// What [`Layout::numbers`] calls the column at `position`.
+    fn numbers_key(&self, position: usize) -> String {
+        let names = self.names().unwrap_or_default();
+        let is_own = |name: &&String| !name.is_empty() && !name.starts_with('#') && self.positions[*name] == position;
+        names.get(position).filter(is_own).cloned().unwrap_or_else(|| format!("#{}", position.saturating_add(1)))
+    }
+
+    fn is_csv(&self) -> bool {
+        self.sample.dialect.is_some()
     }
 
     /// Whether the file is CSV or JSON Lines.
     pub fn syntax(&self) -> Syntax {
-        if self.layout.is_some() { Syntax::Csv } else { Syntax::JsonLines }
+        if self.is_csv() { Syntax::Csv } else { Syntax::JsonLines }
     }
 
     /// The names in a CSV header, or the fields of the first JSON records, nested ones as `a.b`. `None` for CSV with no
     /// header.
     pub fn names(&self) -> Option<&[String]> {
-        self.names.as_deref()
+        self.sample.names.as_deref()
     }
 
     /// The well-formed rows of the head, as text, in the order of the names. Empty cells at a row's end may be left off.
     pub fn rows(&self) -> &[Vec<String>] {
-        &self.rows
+        &self.sample.rows
     }
 
     /// The start of the header or the first record, fit to show in a message. It is empty if the file is.
-    #[doc(hidden)]
     pub fn first_row(&self) -> String {
-        excerpt(&self.first_row, 200)
+        excerpt(&self.sample.first_row, 200)
     }
 
     /// States the decimal mark of the columns that are picked from now on, which is otherwise inferred.
     pub fn set_decimal_mark(&mut self, mark: DecimalMark) {
-        self.mark = Some(mark);
+        self.layout.decimal_mark = Some(mark);
     }
 
     /// Tells the user something when the file is read. A warning starts with `warning: `.
     pub fn note(&mut self, text: impl Into<String>) {
-        self.notes.push(text.into());
+        self.sample.notes.push(text.into());
     }
 
     /// Where `name` is among [`Table::names`]. In CSV, if no name is exactly that, case and spaces don't count.
     pub fn position(&self, name: &str) -> Option<usize> {
         let names = self.names()?;
-        let loosely = || self.layout.as_ref().and_then(|_| names.iter().position(|known| loosely_equal(known, name)));
-        names.iter().position(|known| known == name).or_else(loosely)
+        let loosely = || names.iter().position(|known| self.is_csv() && loosely_equal(known, name));
+        self.positions.get(name).copied().or_else(loosely)
     }
 
     /// Picks the column `name`. If the head has none, that draws a warning, and records that lack it have no value.
@@ -142,16 +149,16 @@ impl Table {
         let position = self.position(name);
         let names = self.names().unwrap_or_default();
         if position.is_none() && !names.is_empty() && names.len() < MAX_JSON_NAMES {
-            let which = match self.is_whole || self.layout.is_some() {
+            let which = match self.is_whole || self.is_csv() {
                 true => "no record".to_owned(),
-                false => format!("none of the first {} records", self.rows.len()),
+                false => format!("none of the first {} records", self.rows().len()),
             };
             let (file, field, seen) = (&self.file, quote(name), self.fields_seen());
             self.note(format!("warning: {which} of {file} has the field {field}; {seen}"));
             self.missing_fields
                 .insert(name.to_owned(), format!("warning: no record so far has the field {field}; {seen}"));
         }
-        if self.layout.is_some() && position.is_some_and(|position| self.is_named_twice(position)) {
+        if self.is_csv() && position.is_some_and(|position| self.is_named_twice(position)) {
             let (file, field) = (&self.file, quote(name));
             self.note(format!(
                 "warning: {file} has several columns named {field}, and the first is read; rename one, or, under a \
@@ -179,18 +186,27 @@ impl Table {
     }
 
     pub(super) fn pick(&mut self, name: &str, position: Option<usize>) -> Column {
-        let (slot, inside, style) = match &self.layout {
-            Some(layout) => {
-                let own = Evidence::of_column(self.sample(position), self.evidence);
-                let inferred = NumberStyle::inferred(own, self.evidence, layout.separator == b';');
-                (position.unwrap_or(usize::MAX), Box::default(), self.mark.map_or(inferred, NumberStyle::stated))
-            }
-            None => {
-                let inside = json::splits(name).map(|(outer, path)| (self.slot_of_key(outer), path.into())).collect();
-                (self.slot_of_key(name), inside, NumberStyle::JSON)
-            }
+        let (slot, inside, numbers) = if self.is_csv() {
+            let numbers = position.map_or(NumberFormat::PLAIN, |position| self.number_format(position));
+            (position.unwrap_or(usize::MAX), Box::default(), numbers)
+        } else {
+            let inside = json::splits(name).map(|(outer, path)| (self.slot_of_key(outer), path.into())).collect();
+            (self.slot_of_key(name), inside, NumberFormat::PLAIN)
         };
-        Column { name: name.into(), position, slot, inside, style }
+        Column { name: name.into(), position, slot, inside, numbers }
+    }
+
+    /// What the layout says of the column at `position`. If that is nothing, it is detected and added.
+    fn number_format(&mut self, position: usize) -> NumberFormat {
+        let key = self.numbers_key(position);
+        if let Some(format) = self.layout.numbers.get(&key) {
+            return *format;
+        }
+        let all = self.sample.rows.iter().flatten().map(String::as_str);
+        let evidence = *self.evidence.get_or_insert_with(|| Evidence::of(all));
+        let format = detect::number_format(&self.cells(Some(position)).collect::<Vec<_>>(), evidence, &self.layout);
+        self.layout.numbers.insert(key, format);
+        format
     }
 
     fn slot_of_key(&mut self, key: &str) -> usize {
@@ -201,21 +217,12 @@ impl Table {
     }
 
     /// The head's cells at `position` that aren't empty.
-    pub(super) fn sample(&self, position: Option<usize>) -> impl Iterator<Item = &str> + Clone {
-        self.rows.iter().filter_map(move |row| row.get(position?)).map(String::as_str).filter(|cell| !cell.is_empty())
-    }
-
-    pub(super) fn is_mark_stated(&self) -> bool {
-        self.mark.is_some()
-    }
-
-    pub(super) fn separator(&self) -> Option<u8> {
-        self.layout.as_ref().map(|layout| layout.separator)
+    pub(super) fn cells(&self, position: Option<usize>) -> impl Iterator<Item = &str> + Clone {
+        self.rows().iter().filter_map(move |row| row.get(position?)).map(String::as_str).filter(|cell| !cell.is_empty())
     }
 
     /// Checks that no number in the head of `column` could be read two ways, as `1,234` can. The error names `option`,
     /// the caller's setting for the decimal mark. So does a warning, if only other columns show that `1.234` is thousands.
-    #[doc(hidden)]
     pub fn check_numbers(&mut self, column: &Column, option: &str) -> Result<(), ConnectorError> {
         if let Some(text) = self.borrowed_grouping(column) {
             let (file, name) = (&self.file, quote(&column.name));
@@ -224,7 +231,7 @@ impl Table {
                  if it doesn't, set {option} to point"
             ));
         }
-        if column.style.may_guess() {
+        if column.numbers.style.may_guess() {
             let (file, name) = (self.file.clone(), quote(&column.name));
             let warning = |text: &str| {
                 format!(
@@ -232,14 +239,14 @@ impl Table {
                      fraction; if it has a thousands separator, set {option} to point or comma"
                 )
             };
-            let guessed = self.sample(column.position).find(|text| column.style.guesses(text)).map(quote);
+            let guessed = self.cells(column.position).find(|text| column.numbers.style.guesses(text)).map(quote);
             match guessed {
                 Some(text) => self.note(warning(&text)),
                 None => self.unsettled.push((column.clone(), warning("a number like `1.000` or `1,000`"))),
             }
         }
-        let mut sample = self.sample(column.position).filter(|_| self.layout.is_some());
-        let Some(text) = sample.find(|text| column.style.parse(text) == Err(NumberFault::InDoubt)) else {
+        let mut sample = self.cells(column.position).filter(|_| self.is_csv());
+        let Some(text) = sample.find(|text| column.numbers.style.parse(text) == Err(NumberFault::InDoubt)) else {
             return Ok(());
         };
         let (file, name, text, fault) = (&self.file, quote(&column.name), quote(text), NumberFault::InDoubt);
@@ -248,10 +255,8 @@ impl Table {
 
     /// A number of `column` whose point is read as a thousands separator, though the column has no sign of that.
     fn borrowed_grouping(&self, column: &Column) -> Option<String> {
-        let is_own =
-            self.mark.is_some() || Evidence::of_column(self.sample(column.position), self.evidence).shows_mark();
-        let mut sample = self.sample(column.position).filter(|_| !is_own && !column.style.has_decimal_point());
-        sample.find(|text| text.matches('.').count() == 1 && column.style.parse(text).is_ok()).map(quote)
+        let mut sample = self.cells(column.position).filter(|_| column.numbers.style == NumberStyle::LIKELY_COMMA);
+        sample.find(|text| text.matches('.').count() == 1 && column.numbers.style.parse(text).is_ok()).map(quote)
     }
 
     /// Reads `column` as a time, joined to a time of day in `clock` if there is one. It fails if the head leaves day and
@@ -267,15 +272,17 @@ impl Table {
             Some(clock) => Some(super::time::join(&cell(row, &column)?, &cell(row, clock)?).into()),
             None => cell(row, &column),
         };
-        let sample: Vec<String> = self.rows.iter().filter_map(text).collect();
-        let parser = TimeParser::for_file(settings, &self.file, &sample, self.is_whole)?;
+        let sample: Vec<String> = self.rows().iter().filter_map(text).collect();
+        let order = detect::date_order(self.layout.date_order, settings, &self.file, &sample, self.is_whole)?;
+        self.date_orders.push(order);
+        let parser = TimeParser::new(settings, order);
         if sample.first().is_some_and(|first| parser.assumes_utc(first))
-            && let Some(zoned) = clock.iter().chain([&column]).find(|column| super::time::names_zone(&column.name))
+            && let Some(zoned) = clock.iter().chain([&column]).find(|column| detect::names_zone(&column.name))
         {
             let (file, name) = (&self.file, quote(&zoned.name));
             self.note(format!(
                 "warning: {name} in {file} names a zone, but is read as UTC; set {}",
-                settings.zone_option()
+                settings.options.zone
             ));
         }
         Ok(TimeColumn { column, clock, parser })
@@ -291,52 +298,18 @@ impl Table {
         self,
         convert: impl Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
     ) -> Box<dyn Decoder<T>> {
-        let missing_fields = self.names.is_some_and(|names| !names.is_empty()).then_some(self.missing_fields);
-        let shape = self.layout.map_or(Shape::Json(self.keys), Shape::Csv);
+        let Sample { names, dialect, notes, .. } = self.sample;
+        let missing_fields = names.is_some_and(|names| !names.is_empty()).then_some(self.missing_fields);
+        // Columns that differ in their order are each left to the head.
+        let date_order = self.date_orders.first().filter(|first| self.date_orders.iter().all(|order| order == *first));
         Box::new(TableDecoder {
-            shape,
+            shape: dialect.map_or(Shape::Json(self.keys), Shape::Csv),
+            layout: Layout { date_order: self.layout.date_order.or(date_order.copied()), ..self.layout },
             time: self.time,
-            notes: self.notes,
+            notes,
             missing_fields,
             unsettled: self.unsettled,
             convert,
         })
-    }
-}
-
-fn loosely_equal(left: &str, right: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|&letter| !letter.is_whitespace() && letter != '_').flat_map(char::to_lowercase)
-    }
-    letters(left).eq(letters(right))
-}
-
-fn is_object(value: Cell<'_>) -> bool {
-    value.kind == Kind::Nested && value.raw.starts_with('{')
-}
-
-/// JSON Lines if the first line, or half of the first few, start as objects do.
-fn detect_syntax(text: &str) -> Syntax {
-    let starts: Vec<bool> =
-        Block::new(text, 1).lines().take(50).map(|(_, line)| line.trim_start().starts_with('{')).collect();
-    let objects = starts.iter().filter(|&&is_object| is_object).count();
-    if objects > 0 && (starts[0] || objects * 2 >= starts.len()) { Syntax::JsonLines } else { Syntax::Csv }
-}
-
-/// Puts each field of `object` into `row`, at the place of its dotted name.
-fn flatten(object: Cell<'_>, prefix: &str, places: &mut HashMap<String, usize>, row: &mut Vec<String>) {
-    for (key, value) in json::entries(object.raw) {
-        let name = format!("{prefix}{}", key.text());
-        let next = places.len();
-        if next >= MAX_JSON_NAMES && !places.contains_key(&name) {
-            continue;
-        }
-        let inner_prefix = is_object(value).then(|| format!("{name}."));
-        let place = *places.entry(name).or_insert(next);
-        row.resize(row.len().max(place + 1), String::new());
-        match inner_prefix {
-            Some(prefix) if prefix.len() < 1000 => flatten(value, &prefix, places, row),
-            _ => row[place] = value.text().into_owned(),
-        }
     }
 }

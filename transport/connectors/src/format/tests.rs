@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::vectors::both_ways;
 use super::*;
 use crate::testing::Taken;
+use crate::{RowFormat, rows};
 
 fn decode<F: Format>(format: &F, text: &str) -> Taken<F::Event> {
     let mut taken = Taken::default();
@@ -237,6 +238,8 @@ fn a_header_that_looks_like_a_title_costs_no_record() {
 
 #[test]
 fn a_column_shows_how_its_digits_are_grouped() {
+    let layout = Layout { decimal_mark: Some(DecimalMark::Comma), ..Layout::default() };
+    let with_commas = || rows().settings(FormatSettings { layout: layout.clone(), ..FormatSettings::default() });
     let read = |format: RowFormat, cells: &[&str]| {
         let text: String = cells.iter().map(|cell| format!("x\t{cell}\n")).collect();
         shown(&decode(&format.field("n"), &format!("name\tn\n{text}")).events).concat()
@@ -246,10 +249,10 @@ fn a_column_shows_how_its_digits_are_grouped() {
     assert_eq!(read(rows(), &["1 234", "500", "(7)"]), "[1234][500][-7]");
     assert_eq!(read(rows(), &["612 345 678", "699 000 111"]), r#"["612 345 678"]["699 000 111"]"#);
     assert_eq!(read(rows(), &["612 345 678", "+34 612 345 678"]), r#"["612 345 678"]["+34 612 345 678"]"#);
-    assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["03.2025", "10.2020"]), r#"["03.2025"]["10.2020"]"#);
+    assert_eq!(read(with_commas(), &["03.2025", "10.2020"]), r#"["03.2025"]["10.2020"]"#);
     assert_eq!(read(rows(), &["+1 234,50", "-2 000"]), "[1234.5][-2000]");
     assert_eq!(read(rows(), &["100.200.300", "7"]), r#"["100.200.300"][7]"#);
-    assert_eq!(read(rows().decimal_mark(DecimalMark::Comma), &["1 234", "2 500"]), "[1234][2500]");
+    assert_eq!(read(with_commas(), &["1 234", "2 500"]), "[1234][2500]");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::str::FromStr;
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 use memchr::memchr2_iter;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::quote;
 use crate::ConnectorError;
@@ -47,7 +48,6 @@ pub struct NotText {
 
 impl NotText {
     /// The same, with the setting to change. `subject` stands in place of the line's number.
-    #[doc(hidden)]
     pub fn advice(&self, subject: impl fmt::Display) -> String {
         self.encoding.misfit(subject)
     }
@@ -62,8 +62,7 @@ impl TextEncoding {
     /// The default.
     pub const UTF_8: Self = Self { written: UTF_8, current: UTF_8, is_from_mark: false, option: "`encoding`" };
 
-    /// What messages call the setting, in place of `encoding`.
-    #[doc(hidden)]
+    /// What messages call the setting, in place of `encoding`, as a program with its own flags wants.
     pub fn option_name(self, option: &'static str) -> Self {
         Self { option, ..self }
     }
@@ -203,6 +202,19 @@ impl fmt::Display for TextEncoding {
     }
 }
 
+/// It is stored by its name.
+impl Serialize for TextEncoding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.written.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for TextEncoding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
 /// Gives UTF-8. Where its input doesn't fit it gives a byte that no UTF-8 has, so that just that record is rejected.
 #[cfg(feature = "file")]
 pub(crate) struct Transcoder<R> {
@@ -249,7 +261,6 @@ pub(crate) fn line_text(mut line: &[u8]) -> &[u8] {
 }
 
 /// `text` without byte order marks and NULs at the starts of its lines.
-#[doc(hidden)]
 pub fn tidy_lines<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
     let text = text.into();
     let (bytes, mut tidy, mut copied) = (text.as_bytes(), String::new(), 0);

@@ -10,7 +10,10 @@ use super::cell::Kind;
 use super::deserializer::{Error, Field, Times};
 use super::json::{fault, whole_value};
 use super::time::TimeParser;
-use super::{Block, Column, DecimalMark, Decoder, Format, Head, Record, Syntax, Table, TextEncoding, TimeSettings};
+use super::{
+    Block, Column, DateOrder, DecimalMark, Decoder, Format, Head, Layout, Record, Syntax, Table, TextEncoding,
+    TimeSettings, detect,
+};
 use crate::{ConnectorError, Origin, Records};
 
 /// Reads each line of JSON as a `T`. Numbers keep all their digits on the way to a `Decimal`, and a `Timestamp` may be
@@ -28,21 +31,22 @@ pub fn csv<T: DeserializeOwned + Send + 'static>() -> Typed<T> {
 #[derive(Debug)]
 pub struct Typed<T> {
     syntax: Syntax,
+    layout: Layout,
     times: TimeSettings,
-    mark: Option<DecimalMark>,
     encoding: TextEncoding,
     event: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Typed<T> {
     fn clone(&self) -> Self {
-        Self { times: self.times.clone(), ..*self }
+        Self { layout: self.layout.clone(), times: self.times.clone(), ..*self }
     }
 }
 
 impl<T> Typed<T> {
     fn new(syntax: Syntax) -> Self {
-        Self { syntax, times: TimeSettings::new(), mark: None, encoding: TextEncoding::UTF_8, event: PhantomData }
+        let layout = Layout { syntax: Some(syntax), ..Layout::default() };
+        Self { syntax, layout, times: TimeSettings::new(), encoding: TextEncoding::UTF_8, event: PhantomData }
     }
 
     /// How to read the fields that are `Timestamp`s.
@@ -51,8 +55,26 @@ impl<T> Typed<T> {
     }
 
     /// States the decimal mark of CSV, which is otherwise inferred.
-    pub fn decimal_mark(self, mark: DecimalMark) -> Self {
-        Self { mark: Some(mark), ..self }
+    pub fn decimal_mark(mut self, mark: DecimalMark) -> Self {
+        self.layout.decimal_mark = Some(mark);
+        self
+    }
+
+    /// States what stands between the cells of CSV, which is otherwise detected.
+    pub fn delimiter(mut self, delimiter: char) -> Self {
+        self.layout.delimiter = Some(delimiter);
+        self
+    }
+
+    /// Names the columns of CSV that has no header. See [`Layout::columns`].
+    pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.layout.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// States any part of the layout but the syntax. It replaces what was stated before, so call it first.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout: Layout { syntax: Some(self.syntax), ..layout }, ..self }
     }
 
     /// States the encoding of input that has no byte order mark, in place of UTF-8.
@@ -62,20 +84,26 @@ impl<T> Typed<T> {
 }
 
 impl<T: DeserializeOwned + Send + 'static> Typed<T> {
-    fn decoder_with(&self, head: &Head<'_>, parser: TimeParser, seen: Option<Seen>) -> Box<dyn Decoder<T>> {
+    fn decoder_with(
+        &self,
+        head: &Head<'_>,
+        layout: &Layout,
+        seen: Option<Seen>,
+    ) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
+        let (head, parser) =
+            (&head.with_layout(layout), TimeParser::new(&self.times, layout.date_order.unwrap_or(DateOrder::None)));
         let wants = T::deserialize(Probe).err().map_or(Wants::Names, |Probed(wants)| wants);
         let mut table = match wants {
-            Wants::Fields(fields) => Table::with_header(head, Some(self.syntax), fields),
-            _ if self.syntax == Syntax::JsonLines => return Box::new(JsonValues { parser, seen }),
-            Wants::Names => Table::with_header(head, Some(self.syntax), &[]),
-            Wants::Positions => Table::new(head, Some(self.syntax), |_| false),
+            Wants::Fields(fields) => Table::with_names(head, &self.layout, fields)?,
+            _ if self.syntax == Syntax::JsonLines => {
+                return Ok(Box::new(JsonValues { layout: layout.clone(), parser, seen }));
+            }
+            Wants::Names => Table::with_names(head, &self.layout, &[])?,
+            Wants::Positions => Table::new(head, None, |_| false),
         };
-        if let Some(mark) = self.mark {
-            table.set_decimal_mark(mark);
-        }
         let columns = pick_columns(&mut table, wants);
         let (fields_seen, has_seen_any) = (table.fields_seen(), table.names().is_some_and(|names| !names.is_empty()));
-        table.decoder(
+        Ok(table.decoder(
             #[inline(always)]
             move |record| {
                 let times = Times { parser: &parser, seen: seen.as_deref(), repeated_hour: record.repeated_hour };
@@ -84,7 +112,7 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
                     other => other.to_string(),
                 })
             },
-        )
+        ))
     }
 }
 
@@ -95,8 +123,7 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
     type Event = T;
 
     fn describe(&self) -> String {
-        let mark = self.mark.map_or(String::new(), |mark| format!(", decimal {mark}"));
-        format!("{} ({}){mark}", self.syntax, self.times)
+        format!("{} ({}){}", self.syntax, self.times, self.layout.describe())
     }
 
     fn fields(&self) -> Option<Vec<String>> {
@@ -110,14 +137,19 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
         self.encoding
     }
 
+    fn stated_layout(&self) -> Layout {
+        self.layout.clone()
+    }
+
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
+        self.layout.check()?;
+        let (given, seen) = (head.layout.unwrap_or(&self.layout), Seen::default());
         // Only `T` knows which of its fields are times, so the head is decoded once to collect them.
-        let seen = Seen::default();
-        let trial = self.decoder_with(head, TimeParser::new(&self.times), Some(seen.clone()));
+        let trial = self.decoder_with(head, given, Some(seen.clone()))?;
         trial.decode(&Block::new(head.text, 1), &mut Discard);
         let sample = seen.lock().expect("nothing panics while it holds the lock");
-        let parser = TimeParser::for_file(&self.times, head.name, &sample, head.is_whole)?;
-        Ok(self.decoder_with(head, parser, None))
+        let order = detect::date_order(given.date_order, &self.times, head.name, &sample, head.is_whole)?;
+        self.decoder_with(head, &Layout { date_order: Some(order), ..trial.layout().unwrap_or(given).clone() }, None)
     }
 }
 
@@ -206,11 +238,16 @@ impl<'a> MapAccess<'a> for Fields<'a> {
 
 /// Decodes JSON Lines to a type that isn't a plain struct.
 struct JsonValues {
+    layout: Layout,
     parser: TimeParser,
     seen: Option<Seen>,
 }
 
 impl<T: DeserializeOwned> Decoder<T> for JsonValues {
+    fn layout(&self) -> Option<&Layout> {
+        Some(&self.layout)
+    }
+
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
         let repeated_hour = &std::cell::Cell::new(None);
         let times = Times { parser: &self.parser, seen: self.seen.as_deref(), repeated_hour };

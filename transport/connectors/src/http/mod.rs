@@ -5,12 +5,10 @@
 //! let alerts = http::sink("https://example.com/alerts").header("Authorization", "Bearer secret").batch(100);
 //! ```
 
-mod client;
+pub(crate) mod client;
 mod parts;
 mod reply;
 mod sink;
 mod writer;
 
-#[doc(hidden)]
-pub use client::is_login;
 pub use sink::{Body, HttpSink, sink};

@@ -11,7 +11,7 @@ use super::client::{Client, Endpoint};
 use super::writer::Writer;
 use crate::format::{Encoding, Syntax};
 use crate::remote::without_credentials;
-use crate::route::Route;
+use crate::route::{Route, Routed};
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
 
 /// Posts results to `url`, in order, one request at a time. Each request has an `Idempotency-Key` header. After a
@@ -99,21 +99,13 @@ impl HttpSink {
         self
     }
 
-    /// Where its login goes.
-    #[doc(hidden)]
-    pub fn route(&self) -> Result<Route, ConnectorError> {
-        self.endpoint.parse(self.content_type()?).map(|(uri, _)| self.endpoint.route(&uri))
-    }
-
     /// What messages call it, where its URL is made of secrets.
-    #[doc(hidden)]
     pub fn shown_as(mut self, url: &str) -> Self {
         self.endpoint.shown = without_credentials(url);
         self
     }
 
     /// Fails if its settings are wrong. It doesn't connect.
-    #[doc(hidden)]
     pub fn check(&self) -> Result<(), ConnectorError> {
         self.endpoint.parse(self.content_type()?).map(drop)
     }
@@ -129,6 +121,12 @@ impl HttpSink {
 
     pub(super) fn client(&self) -> Result<Client, ConnectorError> {
         Client::new(&self.endpoint, self.content_type()?)
+    }
+}
+
+impl Routed for HttpSink {
+    fn route(&self) -> Result<Route, ConnectorError> {
+        self.endpoint.parse(self.content_type()?).map(|(uri, _)| self.endpoint.route(&uri))
     }
 }
 

@@ -28,15 +28,13 @@ mod session;
 mod settings;
 mod sink;
 mod source;
-mod topic;
+pub(crate) mod topic;
 mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use sink::{KafkaSink, sink};
 pub use source::{KafkaSource, SourceBuilder, source};
-#[doc(hidden)]
-pub use topic::{check_property, route};
 
 pub use crate::message::Start;
 

@@ -15,10 +15,10 @@ use keyweir_state::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
 
-use super::endpoint;
 use super::errors::Refusal;
 use super::shards::Shard;
 use crate::ConnectorError;
+use crate::kinesis_endpoint as endpoint;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Enough for 10 MiB on a slow link.

@@ -6,8 +6,6 @@
 mod aggregated;
 mod client;
 mod cursor;
-#[doc(hidden)]
-pub mod endpoint;
 mod errors;
 mod reader;
 mod shards;

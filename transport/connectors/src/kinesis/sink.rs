@@ -59,7 +59,6 @@ pub fn encoded<T: Serialize, K: AsKey>(
 }
 
 /// Like [`encoded`], but an error from `key` rejects the result, with that cause.
-#[doc(hidden)]
 pub fn try_encoded<T: Serialize>(
     stream: impl Into<String>,
     key: impl Fn(&T) -> Result<String, String> + Send + Sync + 'static,

@@ -110,7 +110,7 @@ impl<T: Send + 'static> Decode<T> for Batch<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::rows;
+    use crate::rows;
     use crate::testing::Taken;
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use keyweir_state::redo;
 
 use super::{Message, line};
-use crate::format::{self, Block, Decoder, Format, Head, TextEncoding};
+use crate::format::{self, Block, Decoder, Format, Head, Layout, TextEncoding};
 use crate::{Chunk, ConnectorError, Decode, MissingFields, Origin, Records};
 
 /// What a format's messages call its input.
@@ -41,6 +41,8 @@ struct Text<T> {
     attributes: Vec<String>,
     /// The start of a file of such messages, unless the format must see a record to choose its fields.
     head: Option<String>,
+    /// The layout of that file.
+    layout: Layout,
     /// The fields that no message has had since this process began, or `None` before the first.
     missing_fields: Mutex<Option<BTreeSet<String>>>,
 }
@@ -51,7 +53,8 @@ impl<T: Send + 'static> MessageFormat<T> {
         Self::text(Box::new(format), None)
     }
 
-    /// Reads each payload as one comma-separated row that has these columns, with `format`.
+    /// Reads each payload as one row that has these columns, with `format`. Its delimiter is a comma, unless `format`
+    /// states another.
     pub fn csv(format: impl Format<Event = T>, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self::text(Box::new(format), Some(columns.into_iter().map(Into::into).collect()))
     }
@@ -68,11 +71,30 @@ impl<T: Send + 'static> MessageFormat<T> {
                 attributes.push(name.clone());
             }
         }
+        let mut layout = format.stated_layout();
+        if columns.is_some() {
+            let delimiter = layout.delimiter.or(Some(','));
+            layout = Layout {
+                delimiter,
+                skip_lines: Some(0),
+                header_lines: Some(1),
+                unit_lines: Some(0),
+                columns: None,
+                ..layout
+            };
+        }
         let head = match &columns {
-            Some(columns) => Some(line::csv_header(&attributes, columns)),
+            Some(columns) => Some(line::csv_header(&attributes, columns, layout.delimiter.unwrap_or(','))),
             None => fields.map(|_| "{}\n".to_owned()),
         };
-        Self(Arc::new(Reading::Text(Text { format, columns, attributes, head, missing_fields: Mutex::default() })))
+        Self(Arc::new(Reading::Text(Text {
+            format,
+            columns,
+            attributes,
+            head,
+            layout,
+            missing_fields: Mutex::default(),
+        })))
     }
 
     /// The settings that decide what is read, for [`Source::describe`](crate::Source::describe).
@@ -95,8 +117,7 @@ impl<T: Send + 'static> MessageFormat<T> {
     }
 
     /// Whether any attribute may be read. If not, a reader needn't copy keys and headers.
-    #[doc(hidden)]
-    pub fn reads_attributes(&self) -> bool {
+    pub(crate) fn reads_attributes(&self) -> bool {
         !matches!(&*self.0, Reading::Text(text) if text.attributes.is_empty())
     }
 
@@ -168,7 +189,12 @@ fn origin(message: &Message) -> Origin<'_> {
 
 impl<T: Send + 'static> Text<T> {
     fn decoder(&self, head: &str) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
-        self.format.decoder(&Head::new(NAME, head, false))
+        self.format.decoder(&Head::new(NAME, head, false).with_layout(&self.layout))
+    }
+
+    /// `None` for JSON.
+    fn delimiter(&self) -> Option<u8> {
+        self.layout.delimiter_byte().filter(|_| self.columns.is_some())
     }
 
     /// A file's head shows a misspelt field, but JSON messages are read with no head.
@@ -217,8 +243,10 @@ impl<T: Send + 'static> Text<T> {
                     continue;
                 }
             };
-            let spell = if self.columns.is_some() { line::csv } else { line::json };
-            spell(payload, message, &self.attributes, &mut run.text);
+            match self.delimiter() {
+                Some(delimiter) => line::csv(payload, message, &self.attributes, delimiter.into(), &mut run.text),
+                None => line::json(payload, message, &self.attributes, &mut run.text),
+            }
             run.messages.push(message);
             if run.messages.len() == 1 && !decoders.contains_key(&shape) {
                 match self.decoder(self.head.as_ref().unwrap_or(&run.text)) {
@@ -242,7 +270,7 @@ impl<T: Send + 'static> Text<T> {
             false => self.format.text_encoding().decode(bytes),
         };
         let text = text.map_err(|misfit| misfit.advice("the message"))?;
-        if self.columns.is_some() && format::count_csv_rows(text.trim()) > 1 {
+        if self.delimiter().is_some_and(|delimiter| format::count_csv_rows(text.trim(), delimiter) > 1) {
             return Err("the message has more than one row".to_owned());
         }
         Ok(text)

@@ -26,17 +26,18 @@ pub(super) fn json(payload: &str, message: &Message, wanted: &[String], out: &mu
 }
 
 /// Adds a CSV payload. The attributes come first, where a row of the wrong width can't shift them.
-pub(super) fn csv(payload: &str, message: &Message, wanted: &[String], out: &mut String) {
+pub(super) fn csv(payload: &str, message: &Message, wanted: &[String], delimiter: char, out: &mut String) {
     for name in wanted {
         let value = message.value(name).filter(|value| !value.is_null());
-        out.extend([&quoted(&value.map(|value| value.to_string()).unwrap_or_default()), ","]);
+        out.push_str(&quoted(&value.map(|value| value.to_string()).unwrap_or_default()));
+        out.push(delimiter);
     }
     out.extend([payload, "\n"]);
 }
 
 /// The header of the lines that [`csv`] makes.
-pub(super) fn csv_header(wanted: &[String], columns: &[String]) -> String {
-    wanted.iter().chain(columns).map(|name| quoted(name)).collect::<Vec<_>>().join(",") + "\n"
+pub(super) fn csv_header(wanted: &[String], columns: &[String], delimiter: char) -> String {
+    wanted.iter().chain(columns).map(|name| quoted(name)).collect::<Vec<_>>().join(&delimiter.to_string()) + "\n"
 }
 
 fn quoted(text: &str) -> String {

@@ -8,7 +8,6 @@ mod start;
 #[cfg(test)]
 mod tests;
 
-#[doc(hidden)]
 pub use batch::Batch;
 pub use format::MessageFormat;
 pub use keyed::{pack, pack_checked, unpack};
@@ -47,14 +46,12 @@ impl Message {
     }
 
     /// Adds the attribute `name`, which starts with an underscore. Of two with one name, the last counts.
-    #[doc(hidden)]
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.attributes.push((name.into(), value.into()));
         self
     }
 
     /// Adds a header, which is the field `_headers.NAME`.
-    #[doc(hidden)]
     pub fn with_header(self, name: &str, value: impl Into<Value>) -> Self {
         self.with(&format_compact!("{HEADERS}.{name}"), value)
     }
@@ -80,7 +77,6 @@ impl Message {
     }
 
     /// About how much memory it holds.
-    #[doc(hidden)]
     pub fn size(&self) -> usize {
         let text = |value: &Value| if let Value::Text(text) = value { text.len() } else { 0 };
         let attributes = self.attributes.iter().map(|pair| size_of_val(pair) + pair.0.len() + text(&pair.1));

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use super::{Message, MessageFormat, pack, text_of, unpack};
 use crate::ConnectorError;
 use crate::format::{self, Decoder, Encoding, Format, Head, Syntax, Table, TimeSettings};
+use crate::rows;
 use crate::testing::Taken;
 
 fn decode<T: Send + 'static>(format: MessageFormat<T>, messages: Vec<Message>) -> Taken<T> {
@@ -24,7 +25,7 @@ fn spelt(rows: &[Row]) -> Vec<String> {
 #[test]
 fn each_message_is_one_record_at_its_own_position() {
     let payloads: [&[u8]; 6] = [b"{\n  \"a\": 1\r\n}\n", b"", b"\xff", b"{\"a\":2}\n{\"a\":3}", b"oops", b"{\"a\":4}"];
-    let taken = decode(MessageFormat::json(format::rows().field("a")), numbered(payloads));
+    let taken = decode(MessageFormat::json(rows().field("a")), numbered(payloads));
     assert_eq!(spelt(&taken.events), ["1", "4"]);
     assert_eq!(taken.positions, [10, 60]);
     assert_eq!(taken.rejects.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [30, 40, 50]);
@@ -34,16 +35,20 @@ fn each_message_is_one_record_at_its_own_position() {
 #[test]
 fn payloads_are_in_the_encoding_of_their_mark_or_of_the_format() {
     let payloads: [&[u8]; 2] = [b"{\"a\":\"\xe9\"}", "\u{feff}{\"a\":\"é\"}".as_bytes()];
-    let in_utf_8 = decode(MessageFormat::json(format::rows().field("a")), numbered(payloads));
+    let in_utf_8 = decode(MessageFormat::json(rows().field("a")), numbered(payloads));
     assert!(in_utf_8.positions == [20] && in_utf_8.rejects[0].1.contains("set `encoding`"), "{in_utf_8:?}");
-    let stated = MessageFormat::json(format::rows().field("a").encoding("latin1".parse().unwrap()));
+    let stated = MessageFormat::json(
+        rows()
+            .field("a")
+            .settings(format::FormatSettings { encoding: "latin1".parse().unwrap(), ..Default::default() }),
+    );
     assert_eq!(spelt(&decode(stated.clone(), numbered(payloads)).events), ["\"é\""; 2]);
     assert_eq!(keyweir_state::redo::scope(true, || decode(stated, numbered(payloads))).positions, [20]);
 }
 
 #[test]
 fn a_field_that_no_message_has_is_reported() {
-    let format = MessageFormat::json(format::rows().field("price").field("prize").key("_key"));
+    let format = MessageFormat::json(rows().field("price").field("prize").key("_key"));
     let missing = decode(format.clone(), numbered([b"{}", b"{\"price\":\n1}"])).missing_fields.unwrap();
     let warning = "warning: no record so far has the field `prize`; the fields seen are price";
     assert_eq!(missing.into_values().collect::<Vec<_>>(), [warning]);
@@ -56,12 +61,12 @@ fn attributes_are_fields_only_where_they_are_named() {
     let time = Timestamp::from_millis(1_700_000_000_123);
     let message = |payload: &str| Message::new(0, payload).at(time).with("_key", "007").with_header("group", "g\"1");
     let messages = vec![message(r#"{"_key":"forged","_id":5}"#), message("{ }")];
-    let format = format::rows().key("_key").field("_headers.group").field("_headers.other").field("_id");
+    let format = rows().key("_key").field("_headers.group").field("_headers.other").field("_id");
     let taken = decode(MessageFormat::json(format.time("_time", TimeSettings::new())), messages.clone());
     assert_eq!(spelt(&taken.events), [r#""007" "g\"1" null 5"#, r#""007" "g\"1" null null"#]);
     assert_eq!(taken.times, [time, time]);
 
-    let whole = decode(MessageFormat::json(format::rows().record()), messages);
+    let whole = decode(MessageFormat::json(rows().record()), messages);
     assert_eq!(spelt(&whole.events), [r#"{"_key":"forged","_id":5}"#, "{}"]);
 }
 
@@ -83,7 +88,7 @@ fn a_struct_takes_attributes_by_name() {
 
 #[test]
 fn a_row_of_csv_must_fit_its_columns() {
-    let format = MessageFormat::csv(format::rows().field("b"), ["a", "b"]);
+    let format = MessageFormat::csv(rows().field("b"), ["a", "b"]);
     let taken = decode(format, numbered([b"1,2\n", b"1", b"1,2,3", b"1,2\n3,4", b"1,\"x\ny\""]));
     assert_eq!(spelt(&taken.events), ["2", r#""x\ny""#]);
     assert_eq!(taken.rejects.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [20, 30, 40]);
@@ -135,4 +140,10 @@ fn a_result_keeps_its_key_and_has_no_line_end() {
         assert_eq!(unpack(&bytes).unwrap(), (key, payload.as_bytes()));
     }
     assert!(unpack(&[1, 9, 0, 0, 0]).is_err());
+}
+
+#[test]
+fn a_row_of_csv_may_have_a_stated_delimiter() {
+    let format = MessageFormat::csv(format::csv::<(String, u8)>().delimiter(';'), ["a", "b"]);
+    assert_eq!(decode(format, vec![Message::new(1, "x,y;2")]).events, [("x,y".to_owned(), 2)]);
 }

@@ -10,11 +10,9 @@ mod server;
 mod sink;
 mod source;
 mod stream;
-mod subject;
+pub(crate) mod subject;
 
 pub use sink::{NatsSink, sink};
 pub use source::{NatsSource, SourceBuilder, source};
-#[doc(hidden)]
-pub use subject::{check_filter, check_stream_name, check_subject};
 
 pub use crate::message::Start;

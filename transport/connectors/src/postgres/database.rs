@@ -12,7 +12,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::unverified;
 use crate::ConnectorError;
 use crate::remote::{tls, with_causes, without_credentials};
-use crate::route::{CLEARTEXT_ADVICE, Protection, Route};
+use crate::route::{CLEARTEXT_ADVICE, Protection, Route, Routed};
 
 /// What a connection demands of TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,18 +68,8 @@ impl Database {
     }
 
     /// What messages call it, where its URL is made of secrets.
-    #[doc(hidden)]
     pub fn shown_as(self, url: &str) -> Self {
         Self { shown: without_credentials(url), ..self }
-    }
-
-    /// Where its login goes. Fails if its URL is wrong.
-    #[doc(hidden)]
-    pub fn route(&self) -> Result<Route, ConnectorError> {
-        let (config, tls) = self.settings(mode_from_environment().as_deref())?;
-        let is_verified = matches!(tls, Tls::Verified | Tls::VerifiedByDefault);
-        let protection = if is_verified { Protection::Verified } else { Protection::Waived };
-        Ok(Route { servers: servers(&config), protection, has_login: true })
     }
 
     /// The client's settings, and whether the URL asks that the server's certificate be checked.
@@ -149,6 +139,15 @@ impl Database {
             }
             _ => error,
         }
+    }
+}
+
+impl Routed for Database {
+    fn route(&self) -> Result<Route, ConnectorError> {
+        let (config, tls) = self.settings(mode_from_environment().as_deref())?;
+        let is_verified = matches!(tls, Tls::Verified | Tls::VerifiedByDefault);
+        let protection = if is_verified { Protection::Verified } else { Protection::Waived };
+        Ok(Route { servers: servers(&config), protection, has_login: true })
     }
 }
 

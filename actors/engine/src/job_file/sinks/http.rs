@@ -1,6 +1,7 @@
+use keyweir_connectors::checks;
 use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_connectors::http::{self, Body, HttpSink};
-use keyweir_connectors::route::Route;
+use keyweir_connectors::route::{Route, Routed};
 
 use super::{Connect, Encoded, SinkPlan};
 use crate::job_file::error::{Fault, Faults};
@@ -37,7 +38,7 @@ fn endpoint(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Ht
         for name in headers.keys() {
             let written = headers.require(name, "\"text\"", Section::text)?;
             has_secret_header |= secrets::names(&written).next().is_some();
-            let value = match http::is_login(name) {
+            let value = match checks::is_login(name) {
                 true => login.field(surroundings, &written)?,
                 false => surroundings.expand_as(&written, true)?.value,
             };

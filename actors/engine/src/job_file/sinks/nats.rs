@@ -1,4 +1,4 @@
-use keyweir_connectors::nats;
+use keyweir_connectors::{checks, nats};
 
 use super::{SinkPlan, messages};
 use crate::job_file::error::Faults;
@@ -28,7 +28,7 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Box<dy
     let server = crate::job_file::nats::server(section, surroundings)?;
     let written = section.require("subject", "\"candles\"", Section::text)?;
     let subject = surroundings.expand(&written)?.value;
-    nats::check_subject(&subject).map_err(|cause| written.fault(cause))?;
+    checks::check_subject(&subject).map_err(|cause| written.fault(cause))?;
     let limit = section.count("max_message_bytes", 256..=64 << 20)?;
     Ok(messages::read(section, format!("NATS subject {}", written.value), move |encoding, key| {
         let mut sink = nats::sink(server.clone(), &subject).encoding(encoding);

@@ -1,4 +1,5 @@
 use keyweir_connectors::amqp;
+use keyweir_connectors::route::Routed;
 
 use super::SourcePlan;
 use super::messages::Payloads;

@@ -1,6 +1,7 @@
 //! What the sources that read a broker's messages share.
 
-use keyweir_connectors::format::{RowFormat, Syntax};
+use keyweir_connectors::RowFormat;
+use keyweir_connectors::format::Syntax;
 use keyweir_connectors::message::MessageFormat;
 use keyweir_state::Row;
 

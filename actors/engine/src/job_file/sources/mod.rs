@@ -3,6 +3,7 @@
 #[cfg(feature = "amqp")]
 mod amqp;
 mod file;
+mod format;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -18,10 +19,12 @@ mod table;
 
 use std::ops::Range;
 
-use keyweir_connectors::Source;
-use keyweir_connectors::format::{DecimalMark, RowFormat, Syntax, TextEncoding, TimeSettings, TimeUnit};
+use keyweir_connectors::file::SourceBuilder;
+use keyweir_connectors::format::FormatSettings;
+use keyweir_connectors::{RowFormat, Source};
 use keyweir_state::{Row, Span};
 
+pub(super) use self::file::InputFiles;
 use super::concealed::Concealed;
 use super::error::Fault;
 use super::flow::{Demand, Flow};
@@ -39,11 +42,13 @@ pub(super) const CATALOGUE: Catalogue<SourcePlan> = Catalogue {
         "name",
         "format",
         "encoding",
+        "delimiter",
         "decimal_mark",
         "time",
         "time_unit",
         "time_format",
         "time_zone",
+        "date_order",
         "lag",
         "idle",
         "when_idle",
@@ -84,10 +89,9 @@ pub(super) struct SourcePlan {
     /// Where it reads, as the file wrote it.
     place: String,
     feed: Feed,
-    syntax: Option<Syntax>,
-    encoding: TextEncoding,
-    decimal_mark: Option<DecimalMark>,
-    time: Option<(String, TimeSettings)>,
+    /// What it reads, if that is files.
+    files: Option<SourceBuilder>,
+    format: FormatSettings,
     lag: Option<Span>,
     idle: Option<Span>,
     advances_when_idle: bool,
@@ -105,10 +109,8 @@ impl SourcePlan {
             header: section.span.clone(),
             place,
             feed,
-            syntax: section.parsed("format")?,
-            encoding: section.parsed("encoding")?.unwrap_or_default(),
-            decimal_mark: section.parsed("decimal_mark")?,
-            time: time(section)?,
+            files: None,
+            format: format::settings(section)?,
             lag: section.span("lag")?.map(|lag| lag.value),
             idle: section.positive_span("idle")?.map(|idle| idle.value),
             advances_when_idle: section.choice("when_idle", &["wait", "advance"])? == Some("advance"),
@@ -137,18 +139,15 @@ impl SourcePlan {
     }
 
     pub fn describe(&self) -> String {
-        match (&self.time, self.lag) {
+        match (self.format.time.as_ref().map(|time| &time.name), self.lag) {
             (None, _) => format!("{}, stamped on arrival", self.place),
-            (Some((field, _)), None) => format!("{}, time from `{field}`, nothing is late", self.place),
-            (Some((field, _)), Some(lag)) => format!("{}, time from `{field}`, lag {lag}", self.place),
+            (Some(field), None) => format!("{}, time from `{field}`, nothing is late", self.place),
+            (Some(field), Some(lag)) => format!("{}, time from `{field}`, lag {lag}", self.place),
         }
     }
 
     pub fn build(&self, pipeline: &Pipeline, demand: &Demand, secrets: &Secrets) -> Result<Flow, Fault> {
-        let mut format = demand.format().syntax(self.syntax).encoding(self.encoding).decimal_mark(self.decimal_mark);
-        if let Some((field, settings)) = &self.time {
-            format = format.time(field, settings.clone());
-        }
+        let format = demand.format().settings(self.format.clone());
         let (is_finite, mut input) = match &self.feed {
             Feed::Connector(connect) => {
                 let source = connect(format);
@@ -157,7 +156,7 @@ impl SourcePlan {
             Feed::Inbox => (false, pipeline.inbox(format)),
             Feed::Table(name) => (false, pipeline.read_table(name, format)),
         };
-        if !is_finite && self.time.is_some() && self.lag.is_none() {
+        if !is_finite && self.format.time.is_some() && self.lag.is_none() {
             return Err(Fault::new(&self.header, "an endless source that has a `time` must state its `lag`")
                 .hint("say how far out of order records may be, as in lag = \"5s\""));
         }
@@ -170,7 +169,7 @@ impl SourcePlan {
         if self.advances_when_idle {
             input = input.advance_when_idle();
         }
-        let rows = match self.time {
+        let rows = match self.format.time {
             Some(_) => input.source_time(self.lag.map(Span::to_duration)),
             None => input.arrival_time(),
         };
@@ -184,27 +183,4 @@ fn refuse_encoding(section: &Section<'_>) -> Result<(), Fault> {
         true => Err(section.fault_at("encoding", "this source reads rows, not bytes").hint("leave `encoding` out")),
         false => Ok(()),
     }
-}
-
-fn time(section: &Section<'_>) -> Result<Option<(String, TimeSettings)>, Fault> {
-    let Some(field) = section.text("time")? else {
-        return match ["time_unit", "time_format", "time_zone", "lag"].into_iter().find(|key| section.has(key)) {
-            Some(key) => Err(section
-                .fault_at(key, format_args!("`{key}` means nothing without `time`"))
-                .hint("name the field that holds each record's time, as in time = \"timestamp\"")),
-            None => Ok(None),
-        };
-    };
-    if field.is_empty() {
-        return Err(field.fault("`time` has an empty name").hint("name a field, or leave the key out"));
-    }
-    let mut settings = TimeSettings::new().unit(section.parsed::<TimeUnit>("time_unit")?);
-    if let Some(zone) = section.parsed("time_zone")? {
-        settings = settings.zone(zone);
-    }
-    if let Some(pattern) = section.text("time_format")? {
-        settings = settings.format(pattern.as_str());
-        settings.check().map_err(|cause| pattern.fault(cause))?;
-    }
-    Ok(Some((field.value, settings)))
 }

@@ -1,4 +1,4 @@
-use keyweir_connectors::nats;
+use keyweir_connectors::{checks, nats};
 
 use super::SourcePlan;
 use super::messages::Payloads;
@@ -32,12 +32,12 @@ fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Source
     let server = crate::job_file::nats::server(section, surroundings)?;
     let written = section.require("stream", "\"TRADES\"", Section::text)?;
     let name = surroundings.expand(&written)?.value;
-    nats::check_stream_name(&name).map_err(|cause| written.fault(cause))?;
+    checks::check_stream_name(&name).map_err(|cause| written.fault(cause))?;
     let mut place = format!("NATS stream {}", written.value);
     let mut stream = nats::source(server, name).start(section.parsed("start")?.unwrap_or_default());
     if let Some(written) = section.text("subject")? {
         let filter = surroundings.expand(&written)?.value;
-        nats::check_filter(&filter).map_err(|cause| written.fault(cause))?;
+        checks::check_filter(&filter).map_err(|cause| written.fault(cause))?;
         (stream, place) = (stream.subject(filter), format!("{place}, subject {}", written.value));
     }
     if section.choice("stop", &["end"])?.is_some() {

@@ -14,6 +14,6 @@ fn read(section: &Section<'_>, _: &mut Surroundings) -> Result<SourcePlan, Fault
     let key = if section.has("name") && !section.has("table") { "name" } else { "table" };
     let table = section.require(key, "\"latest\"", Section::text)?.value;
     let mut plan = SourcePlan::fed_by(section, format!("`{table}` and its changes"), Feed::Table(table))?;
-    plan.syntax = Some(Syntax::JsonLines);
+    plan.format.layout.syntax = Some(Syntax::JsonLines);
     Ok(plan)
 }

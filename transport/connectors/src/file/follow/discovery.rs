@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::life::{Header, Life, Sighting};
-use super::{Follower, SETTLING_TIME, is_enough, lock, unreadable, unreadable_for_now};
+use super::{Follower, SETTLING_TIME, lock, unreadable, unreadable_for_now};
 use crate::file::cutter::Place;
 use crate::file::decoding::FileDecoder;
+use crate::file::detection::{detect, is_enough};
 use crate::file::input::Start;
 use crate::file::rotation::{FileId, Version, is_packed, is_rotation_of, is_surely_rotated, originals, unpacked};
-use crate::format::{Format, lacks_header};
-use crate::{ConnectorError, Split, SplitStatus};
+use crate::format::Format;
+use crate::format::detect::lacks_header;
+use crate::{ConnectorError, Split, SplitStatus, stored};
 
 /// What a file holds that no split has read.
 enum News {
@@ -154,7 +156,7 @@ impl<F: Format> Follower<F> {
         if lives.latest(name).is_some_and(|last| !last.is_over && lock(&self.asleep).contains(&last.file)) {
             return Ok(News::NotYet);
         }
-        let Some(sighting) = Sighting::new(&path, self.format.text_encoding())? else { return Ok(News::NotYet) };
+        let Some(sighting) = Sighting::new(&path, self.stated)? else { return Ok(News::NotYet) };
         let may_be_half_copied = |original: &Life| {
             (sighting.head.len() as u64) < original.head.offset && sighting.version.age() < SETTLING_TIME
         };
@@ -188,7 +190,7 @@ impl<F: Format> Follower<F> {
         // Only copies that are newer than that of the last life count. Older ones may be from before the job.
         let (mut newer, mut has_found_last) = (Vec::new(), false);
         for (Reverse(modified), copy) in dated {
-            match Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding()) {
+            match Sighting::of_copy(&self.path_of(&copy), self.stated) {
                 Ok(Some(sighting)) if !last.is_empty() && sighting.start_of(last).is_some() => {
                     has_found_last = true;
                     break;
@@ -204,7 +206,7 @@ impl<F: Format> Follower<F> {
             has_found_last || last.found.is_some_and(|found| SystemTime::UNIX_EPOCH + *modified > found)
         });
         for (copy, id, _) in newer.into_iter().rev() {
-            let sighting = Sighting::of_copy(&self.path_of(&copy), self.format.text_encoding())?;
+            let sighting = Sighting::of_copy(&self.path_of(&copy), self.stated)?;
             let Some(sighting) = sighting.filter(|sighting| sighting.version.id == id) else { return Ok(false) };
             let is_of_current = !current.head.is_empty()
                 && (current.head.starts_with(&sighting.head) || sighting.head.starts_with(&current.head));
@@ -268,6 +270,7 @@ impl<F: Format> Follower<F> {
             file: id,
             head: Place::default(),
             header: Header::Own(Vec::new()),
+            detected: None,
             found: Some(SystemTime::now()),
             reached: Place::default(),
             is_over: false,
@@ -277,10 +280,13 @@ impl<F: Format> Follower<F> {
             let is_known = lives.latest(name).or_else(|| lives.original(name)).is_some();
             return Ok(if is_known { News::None } else { News::Life(empty) });
         }
-        let decoder = FileDecoder::below(&borrowed, &*self.format, name, &start).map_err(Trouble::Format)?;
+        let detected = detect(&*self.format, name, &start.below(&borrowed)).map_err(Trouble::Format)?;
+        let decoder =
+            FileDecoder::below(&borrowed, &*self.format, name, &start, Some(&detected)).map_err(Trouble::Format)?;
         Ok(News::Life(Life {
             head: sighting.head_end(),
             header: if borrowed.is_empty() { Header::Own(decoder.header(&start)) } else { Header::Borrowed(borrowed) },
+            detected: Some(stored::encode(&detected)),
             reached: continued.map_or(Place::default(), |life| life.reached),
             ..empty
         }))
@@ -293,7 +299,8 @@ impl<F: Format> Follower<F> {
             Header::Own(lines) | Header::Borrowed(lines) => lines.clone(),
             Header::Unknown => lock(&self.format_1_headers).get(&last.name)?.clone(),
         };
-        let is_lacking = lacks_header(&start.text(), &Start::of_lines(&header, start.encoding, false).text());
+        let delimiter = self.format.stated_layout().delimiter_byte();
+        let is_lacking = lacks_header(&start.text(), &Start::of_lines(&header, start.form, false).text(), delimiter);
         is_lacking.then_some(header)
     }
 }

@@ -12,15 +12,15 @@ use super::SETTLING_TIME;
 use crate::file::cutter::Place;
 use crate::file::input::Start;
 use crate::file::rotation::{FileId, Version};
-use crate::file::text::{Reader, Text};
-use crate::format::{MAX_RECORD_BYTES, TextEncoding};
+use crate::file::text::{Reader, Text, TextForm};
+use crate::format::MAX_RECORD_BYTES;
 use crate::{ConnectorError, Split, SplitStatus};
 
 /// What a split remembers of its file.
 #[derive(Serialize, Deserialize)]
 enum Detail {
     V1 { file: FileId, head: Place, start: Place },
-    V2 { file: FileId, head: Place, start: Place, header: Header, found: Option<SystemTime> },
+    V2 { file: FileId, head: Place, start: Place, header: Header, detected: Option<Vec<u8>>, found: Option<SystemTime> },
 }
 
 /// The lines above the first record. They are kept since a truncation takes them, and the writer goes on with rows.
@@ -48,6 +48,8 @@ pub(super) struct Life {
     /// The end of the lines that decide how all are read.
     pub head: Place,
     pub header: Header,
+    /// Its layout, which format 1 didn't keep. It stays encoded until it is needed, since every listing reads every split.
+    pub detected: Option<Vec<u8>>,
     /// When it was found, which format 1 didn't keep.
     pub found: Option<SystemTime>,
     pub reached: Place,
@@ -56,16 +58,27 @@ pub(super) struct Life {
 
 impl Life {
     pub fn of(status: &SplitStatus) -> Result<Self, ConnectorError> {
-        let (file, head, start, header, found) = match codec::decode(&status.split.detail) {
-            Ok(Detail::V1 { file, head, start }) => (file, head, start, Header::Unknown, None),
-            Ok(Detail::V2 { file, head, start, header, found }) => (file, head, start, header, found),
+        let (file, head, start, header, detected, found) = match codec::decode(&status.split.detail) {
+            Ok(Detail::V1 { file, head, start }) => (file, head, start, Header::Unknown, None, None),
+            Ok(Detail::V2 { file, head, start, header, detected, found }) => {
+                (file, head, start, header, detected, found)
+            }
             Err(_) => {
                 let message = "the state holds a followed file that this version can't read; use a newer one";
                 return Err(ConnectorError::invalid(message));
             }
         };
         let reached = status.cursor.as_deref().map_or(Ok(start), Place::from_cursor)?;
-        Ok(Self { name: status.split.name.clone(), file, head, header, found, reached, is_over: status.finished })
+        Ok(Self {
+            name: status.split.name.clone(),
+            file,
+            head,
+            header,
+            detected,
+            found,
+            reached,
+            is_over: status.finished,
+        })
     }
 
     /// Whether it has no text, and only records since when its file has been followed.
@@ -80,6 +93,7 @@ impl Life {
             head: self.head,
             start: self.reached,
             header: self.header.clone(),
+            detected: self.detected.clone(),
             found: self.found,
         };
         Split { detail: codec::encode(&detail), ..Split::new(rank, &self.name) }
@@ -95,23 +109,23 @@ pub(super) struct Sighting {
     /// Whether no more lines can join the head.
     pub is_complete: bool,
     pub head: Vec<u8>,
-    /// The encoding that the user stated, and the one that its text is in.
-    stated: TextEncoding,
-    encoding: TextEncoding,
+    /// What the user stated, and how its text is read.
+    stated: TextForm,
+    form: TextForm,
 }
 
 impl Sighting {
     /// It is `None` for a packed file that may be half written.
-    pub fn new(path: &Path, stated: TextEncoding) -> io::Result<Option<Self>> {
+    pub fn new(path: &Path, stated: TextForm) -> io::Result<Option<Self>> {
         Self::open(path, stated, false)
     }
 
     /// A copy that rotation made is written in one go, so a packed one needn't settle if it reads to its end.
-    pub fn of_copy(path: &Path, stated: TextEncoding) -> io::Result<Option<Self>> {
+    pub fn of_copy(path: &Path, stated: TextForm) -> io::Result<Option<Self>> {
         Self::open(path, stated, true)
     }
 
-    fn open(path: &Path, stated: TextEncoding, is_copy: bool) -> io::Result<Option<Self>> {
+    fn open(path: &Path, stated: TextForm, is_copy: bool) -> io::Result<Option<Self>> {
         let mut file = File::open(path)?;
         let mut text = Text::of_file(file.try_clone()?, stated);
         let (version, is_plain) = (Version::of(&file.metadata()?), text.as_ref().is_ok_and(|text| text.is_plain));
@@ -122,17 +136,17 @@ impl Sighting {
             file.rewind()?;
             text = Text::of_file(file.try_clone()?, stated);
         }
-        let (Text { reader, encoding, .. }, mut head) = (text?, Vec::new());
-        Start::read(&mut BufReader::new(reader), encoding, &mut head, 0, None)?;
+        let (Text { reader, form, .. }, mut head) = (text?, Vec::new());
+        Start::read(&mut BufReader::new(reader), form, &mut head, 0, None)?;
         let is_complete = !is_plain || head.len() > MAX_RECORD_BYTES;
         if is_plain {
             head.truncate(memchr::memrchr(b'\n', &head).map_or(0, |at| at + 1));
         }
-        Ok(Some(Self { file, version, is_plain, is_complete, head, stated, encoding }))
+        Ok(Some(Self { file, version, is_plain, is_complete, head, stated, form }))
     }
 
     pub fn start(&self) -> Start {
-        Start::of_lines(&self.head, self.encoding, false)
+        Start::of_lines(&self.head, self.form, false)
     }
 
     /// The place after each line of the head.
@@ -150,7 +164,7 @@ impl Sighting {
     /// The head that `life` was found with, if this file starts with it.
     pub fn start_of(&self, life: &Life) -> Option<Start> {
         let head = self.head.get(..life.head.offset as usize)?;
-        (end_of(head) == life.head).then(|| Start::of_lines(head, self.encoding, false))
+        (end_of(head) == life.head).then(|| Start::of_lines(head, self.form, false))
     }
 
     /// Reads its text up to `place`. It gives the place that it came to, which is the same if the text is, and the rest.

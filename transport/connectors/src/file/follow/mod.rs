@@ -24,11 +24,11 @@ use self::limits::Limits;
 use self::reader::Followed;
 use self::watcher::Watcher;
 use super::cutter::Place;
-use super::decoding::Trial;
-use super::input::{Start, describe_error, is_a_folder};
+use super::input::{describe_error, is_a_folder};
 use super::rotation::{FileId, Listing, Version, folder_of};
+use super::text::TextForm;
 use super::{SourceBuilder, paths};
-use crate::format::{Block, Format, Head};
+use crate::format::Format;
 use crate::{ConnectorError, Split, SplitReader, SplitStatus};
 
 /// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet. If it grows
@@ -38,19 +38,10 @@ const ROTATION_GRACE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 
 /// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 2 });
 
-/// Whether the lines that have come so far show `format` how to read the rest. A lone CSV header doesn't.
-pub(super) fn is_enough<F: Format>(format: &F, start: &Start) -> bool {
-    let text = start.text();
-    let mut lines = Block::new(&text, 1).lines();
-    let Some((_, first)) = lines.next() else { return false };
-    lines.next().is_some()
-        || first.trim_start().starts_with('{')
-        || format.decoder(&Head::new("", &text, start.is_whole)).is_ok_and(|it| Trial::of(&*it, &text).has_event)
-}
-
 pub(super) struct Follower<F> {
     files: SourceBuilder,
     format: Arc<F>,
+    stated: TextForm,
     limits: Limits,
     watcher: Watcher,
     /// The files that hold nothing new, which spares reading them at each listing.
@@ -76,6 +67,7 @@ impl<F: Format> Follower<F> {
     pub fn new(files: SourceBuilder, format: Arc<F>) -> Self {
         Self {
             files,
+            stated: TextForm::stated(&*format),
             format,
             limits: Limits::default(),
             watcher: Watcher::default(),

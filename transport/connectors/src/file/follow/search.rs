@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use super::growing::{Condition, Growing};
 use super::life::{Header, Life, Sighting};
 use super::{Follower, SETTLING_TIME, lock, unreadable_for_now};
-use crate::ConnectorError;
 use crate::file::cutter::{Cutter, Place};
 use crate::file::decoding::FileDecoder;
 use crate::file::input::Start;
@@ -15,6 +14,7 @@ use crate::file::reader::{FileReader, Manner};
 use crate::file::rotation::{Version, folder_of};
 use crate::file::text::Reader;
 use crate::format::Format;
+use crate::{ConnectorError, stored};
 
 /// A file that has a life's text.
 pub(super) struct Holder<T> {
@@ -118,7 +118,7 @@ impl<F: Format> Follower<F> {
         if !path.metadata()?.is_file() || !self.is_allowed(path)? {
             return Ok(None);
         }
-        Sighting::of_copy(path, self.format.text_encoding())?.map(Some).ok_or(io::ErrorKind::WouldBlock.into())
+        Sighting::of_copy(path, self.stated)?.map(Some).ok_or(io::ErrorKind::WouldBlock.into())
     }
 
     /// The text of the file at `path` from where `life` has reached, if it has that life's up to `needed`.
@@ -145,7 +145,8 @@ impl<F: Format> Follower<F> {
     }
 
     fn decoder(&self, life: &Life, start: &Start) -> Result<FileDecoder<F::Event>, ConnectorError> {
-        let decoder = FileDecoder::below(life.header.borrowed(), &*self.format, &life.name, start)?;
+        let logged = life.detected.as_ref().map(|bytes| stored::decode(bytes, "a file's layout")).transpose()?;
+        let decoder = FileDecoder::below(life.header.borrowed(), &*self.format, &life.name, start, logged.as_ref())?;
         if let Header::Unknown = life.header {
             lock(&self.format_1_headers).insert(life.name.clone(), decoder.header(start));
         }

@@ -9,9 +9,9 @@ use crate::file::cutter::Place;
 use crate::file::rotation::FileId;
 use crate::file::tests::gzip;
 use crate::file::{FileSource, source};
-use crate::format::{RowFormat, rows};
 use crate::testing::Taken;
 use crate::{ConnectorErrorKind, Read, Source, Split, SplitReader, SplitStatus};
+use crate::{RowFormat, rows};
 
 type Reader = Box<dyn SplitReader<Row>>;
 

@@ -60,8 +60,7 @@ impl FileSink {
         Self { replaces, ..self }
     }
 
-    /// What that refusal tells the user to set.
-    #[doc(hidden)]
+    /// What that refusal tells the user to set, in a program that has a flag of its own for it.
     pub fn replace_option(self, replace_option: &'static str) -> Self {
         Self { replace_option, ..self }
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::state::State;
 use crate::file::cutter::Place;
 use crate::file::rotation::{Listing, Version, folder_of};
-use crate::file::text::Text;
-use crate::format::{Syntax, TextEncoding};
+use crate::file::text::{Text, TextForm};
+use crate::format::Syntax;
 
 /// How much of what was last written is kept, for a copy that was made a moment before the file was truncated.
 const RECENT_BYTES: usize = 4 << 20;
@@ -94,7 +94,7 @@ fn longest_rest(
         if !metadata.is_file() || Version::of(&metadata).modified < version.modified {
             return Ok(None);
         }
-        let (mut text, mut passed) = (Text::of_file(File::open(copy)?, TextEncoding::UTF_8)?.reader, Place::default());
+        let (mut text, mut passed) = (Text::of_file(File::open(copy)?, TextForm::default())?.reader, Place::default());
         passed.pass(&mut text, place.offset, &mut io::sink())?;
         if !passed.has_same_text(place) {
             return Ok(None);

@@ -1,7 +1,7 @@
 //! Times as files give them: Unix numbers, spreadsheet serials, and text.
 
 mod parser;
-mod spelling;
+pub(super) mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -11,13 +11,14 @@ use std::str::FromStr;
 
 use keyweir_state::unix::OUT_OF_RANGE;
 use keyweir_state::{TimeZone, Timestamp};
-pub(super) use parser::{TimeParser, is_date, join, names_zone};
+pub(super) use parser::{TimeParser, is_date, join};
+use serde::{Deserialize, Serialize};
 
 use super::{excerpt, quote};
 use crate::{ConnectorError, RepeatedHour};
 
 /// What a time that is a number counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum TimeUnit {
     /// Seconds since 1970: `s`.
@@ -77,26 +78,26 @@ impl fmt::Display for TimeUnit {
 
 /// How to read times. By default a number's size gives its unit, text may be in any common spelling, and text with
 /// no zone is in UTC.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeSettings {
-    unit: Option<TimeUnit>,
-    format: Option<String>,
+    pub(super) unit: Option<TimeUnit>,
+    pub(super) format: Option<String>,
     zone: TimeZone,
-    unit_option: &'static str,
-    format_option: &'static str,
-    zone_option: &'static str,
+    #[serde(skip)]
+    pub(super) options: OptionNames,
 }
 
-impl Default for TimeSettings {
+/// What messages call the settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct OptionNames {
+    pub unit: &'static str,
+    pub format: &'static str,
+    pub zone: &'static str,
+}
+
+impl Default for OptionNames {
     fn default() -> Self {
-        Self {
-            unit: None,
-            format: None,
-            zone: TimeZone::default(),
-            unit_option: "time_unit",
-            format_option: "time_format",
-            zone_option: "time_zone",
-        }
+        Self { unit: "time_unit", format: "time_format", zone: "time_zone" }
     }
 }
 
@@ -123,13 +124,13 @@ impl TimeSettings {
     }
 
     /// What messages call the settings, in place of `time_unit`, `time_format` and `time_zone`.
-    #[doc(hidden)]
     pub fn option_names(self, unit: &'static str, format: &'static str, zone: &'static str) -> Self {
-        Self { unit_option: unit, format_option: format, zone_option: zone, ..self }
+        Self { options: OptionNames { unit, format, zone }, ..self }
     }
 
-    pub(super) fn zone_option(&self) -> &'static str {
-        self.zone_option
+    pub(super) fn suggest_pattern(&self, text: &str) -> String {
+        let (day_first, month_first) = spelling::patterns_like(text);
+        format!("set {} to \"{day_first}\" or \"{month_first}\"", self.options.format)
     }
 
     /// Checks that the pattern, if there is one, can give a time.
@@ -140,7 +141,7 @@ impl TimeSettings {
         text.and_then(|text| self.by_pattern(pattern, &text)).map(drop).map_err(|cause| {
             ConnectorError::invalid(format!(
                 "{} {} can't give a time ({}); write a strftime pattern such as \"%d/%m/%Y %H:%M:%S\"",
-                self.format_option,
+                self.options.format,
                 quote(pattern),
                 excerpt(&cause, 200)
             ))

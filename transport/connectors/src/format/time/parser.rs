@@ -1,4 +1,4 @@
-//! Reads the times of one file, whose first rows settle what one time can't.
+//! Reads one time, by the settings and the order of day and month that it is given.
 
 use std::str::FromStr;
 
@@ -9,50 +9,19 @@ use keyweir_state::unix::{OUT_OF_RANGE, nanos_per_unit};
 use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 
 use super::spelling::{self, Date, Spelt};
-use super::{Located, TimeSettings, TimeUnit, in_range, locate};
-use crate::ConnectorError;
+use super::{Located, OptionNames, TimeSettings, TimeUnit, in_range, locate};
 use crate::format::numbers::NumberStyle;
-use crate::format::{excerpt, quote};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Order {
-    DayFirst,
-    MonthFirst,
-}
+use crate::format::{DateOrder, excerpt, quote};
 
 #[derive(Clone, Debug)]
 pub(in crate::format) struct TimeParser {
     settings: TimeSettings,
-    order: Option<Order>,
-}
-
-/// The pattern of a text like `202503131405` or `250313140509`, which has the size of a Unix time too.
-fn twelve_digit_pattern(text: &str) -> Option<&'static str> {
-    let patterns = [("%Y%m%d%H%M", "19"..="20"), ("%y%m%d%H%M%S", "10"..="39")];
-    let start = text.get(..2).filter(|_| text.len() == 12)?;
-    let fits = patterns
-        .into_iter()
-        .find(|(pattern, starts)| starts.contains(&start) && DateTime::strptime(pattern, text).is_ok());
-    fits.map(|(pattern, _)| pattern)
+    order: DateOrder,
 }
 
 /// Whether `text` is a date, with or without a time of day.
 pub(in crate::format) fn is_date(text: &str) -> bool {
     spelling::parse(text.trim()).is_some()
-}
-
-/// Whether a column's name has a common zone other than UTC, as `Time (UTC+8)` and `Time ET` do.
-pub(in crate::format) fn names_zone(name: &str) -> bool {
-    const ZONES: [&str; 20] = [
-        "ET", "EST", "EDT", "CST", "CDT", "PST", "PDT", "CET", "CEST", "MEZ", "MESZ", "BST", "MSK", "IST", "JST",
-        "KST", "HKT", "SGT", "AEST", "AEDT",
-    ];
-
-    let mut offsets =
-        ["UTC", "GMT"].into_iter().filter_map(|base| name.split_once(base)?.1.trim().strip_prefix(['+', '-']));
-    offsets.any(|offset| offset.contains(|digit| ('1'..='9').contains(&digit)))
-        || ["Africa/", "America/", "Asia/", "Australia/", "Europe/"].iter().any(|region| name.contains(region))
-        || name.split(|letter: char| !letter.is_alphabetic()).any(|word| ZONES.contains(&word))
 }
 
 /// Whether `text` could be a spreadsheet's number for a day from 1927 to 2173.
@@ -75,58 +44,8 @@ pub(in crate::format) fn join(date: &str, clock: &str) -> CompactString {
 }
 
 impl TimeParser {
-    /// A parser that knows nothing of the file, and so rejects dates in doubt.
-    pub fn new(settings: &TimeSettings) -> Self {
-        Self { settings: settings.clone(), order: None }
-    }
-
-    /// A parser for a file whose first times are `sample`. `is_whole` says that it has no others.
-    pub fn for_file(
-        settings: &TimeSettings,
-        name: &str,
-        sample: &[String],
-        is_whole: bool,
-    ) -> Result<Self, ConnectorError> {
-        settings.check()?;
-        let mut parser = Self::new(settings);
-        if settings.format.is_some() {
-            return Ok(parser);
-        }
-        if settings.unit.is_none()
-            && let Some(first) = sample.first()
-            && let Some(pattern) = twelve_digit_pattern(first)
-            && sample.iter().all(|text| twelve_digit_pattern(text).is_some())
-        {
-            let (first, TimeSettings { unit_option, format_option, .. }) = (quote(first), settings);
-            return Err(ConnectorError::invalid(format!(
-                "{name}: {first} could be a date and a time, or milliseconds since 1970; set {format_option} to \
-                 \"{pattern}\" with its parts in their order, or {unit_option} to ms"
-            )));
-        }
-        let (mut day_first, mut month_first, mut in_doubt) = (None, None, None);
-        for text in sample {
-            let Some(Spelt { date: Date::YearLast { first, second, short_year, .. }, .. }) =
-                spelling::parse(text.trim())
-            else {
-                continue;
-            };
-            match (first, second) {
-                (1..=12, 13..=31) => month_first = month_first.or(Some(text)),
-                (13..=31, 1..=12) if !short_year => day_first = day_first.or(Some(text)),
-                (1..=31, 1..=12) if first != second || short_year || !is_whole => in_doubt = in_doubt.or(Some(text)),
-                _ => {}
-            }
-        }
-        let doubt = match (day_first, month_first, in_doubt) {
-            (Some(day), Some(month), _) => format!("{} has the day first and {} the month", quote(day), quote(month)),
-            (None, None, Some(text)) => format!("the first rows don't show which is the day in {}", quote(text)),
-            _ => {
-                parser.order = day_first.map(|_| Order::DayFirst).or(month_first.map(|_| Order::MonthFirst));
-                return Ok(parser);
-            }
-        };
-        let example = in_doubt.or(day_first).map_or("", |text| text.trim());
-        Err(ConnectorError::invalid(format!("{name}: {doubt}; {}", parser.suggest_pattern(example))))
+    pub fn new(settings: &TimeSettings, order: DateOrder) -> Self {
+        Self { settings: settings.clone(), order }
     }
 
     /// Whether `text` is a local time that is read as UTC, since no other zone is set.
@@ -137,11 +56,6 @@ impl TimeParser {
             None => spelling::parse(text.trim()).is_some_and(|spelt| spelt.offset.is_none()),
         };
         is_local && self.settings.zone == TimeZone::UTC
-    }
-
-    fn suggest_pattern(&self, text: &str) -> String {
-        let (day_first, month_first) = spelling::patterns_like(text);
-        format!("set {} to \"{day_first}\" or \"{month_first}\"", self.settings.format_option)
     }
 
     /// Reads a time. The error follows the quoted text in a message.
@@ -166,7 +80,7 @@ impl TimeParser {
 
     #[inline(never)]
     fn parse_slowly(&self, text: &str) -> Result<Located, String> {
-        let option = self.settings.format_option;
+        let option = self.settings.options.format;
         if let Some(pattern) = &self.settings.format {
             return self.settings.by_pattern(pattern, text).or_else(|cause| match Decimal::from_str(text) {
                 Ok(number) if self.settings.unit.is_some() => self.by_unit(number),
@@ -193,7 +107,7 @@ impl TimeParser {
     /// `clock` is a time of day, on a spreadsheet's day 0.
     fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<Located, String> {
         if self.settings.unit != Some(TimeUnit::Spreadsheet) {
-            return Err(format!("may have a serial day; if so, set {} to spreadsheet", self.settings.unit_option));
+            return Err(format!("may have a serial day; if so, set {} to spreadsheet", self.settings.options.unit));
         }
         let days = jiff::Span::new().days(day.parse::<i32>().map_err(|_| OUT_OF_RANGE)?);
         self.locate(jiff::civil::date(1899, 12, 30).saturating_add(days).to_datetime(clock.time), clock.offset)
@@ -205,7 +119,7 @@ impl TimeParser {
 
         let whole = number.floor().to_i128().ok_or(OUT_OF_RANGE)?;
         let Some(nanos) = self.unit_nanos(whole) else {
-            let TimeSettings { unit_option, format_option, .. } = self.settings;
+            let OptionNames { unit: unit_option, format: format_option, .. } = self.settings.options;
             return Err(format!(
                 "is too small to tell its unit; set {unit_option} (to spreadsheet for serial days), or {format_option} for a date"
             ));
@@ -225,14 +139,16 @@ impl TimeParser {
         let (year, month, day) = match spelt.date {
             Date::Known { year, month, day } => (year, month, day),
             Date::YearLast { first, second, year, short_year } => match self.order {
-                Some(Order::DayFirst) => (year, second, first),
-                Some(Order::MonthFirst) => (year, first, second),
-                None if first == second && !short_year => (year, first, second),
-                None => return Err(format!("doesn't show which is the day; {}", self.suggest_pattern(text))),
+                DateOrder::DayFirst => (year, second, first),
+                DateOrder::MonthFirst => (year, first, second),
+                DateOrder::None if first == second && !short_year => (year, first, second),
+                DateOrder::None => {
+                    return Err(format!("doesn't show which is the day; {}", self.settings.suggest_pattern(text)));
+                }
             },
         };
         let date = jiff::civil::Date::new(year, month, day)
-            .map_err(|_| format!("is not a date; if it is spelt another way, set {}", self.settings.format_option))?;
+            .map_err(|_| format!("is not a date; if it is spelt another way, set {}", self.settings.options.format))?;
         self.locate(date.to_datetime(spelt.time), spelt.offset)
     }
 

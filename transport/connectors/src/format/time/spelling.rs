@@ -21,7 +21,7 @@ const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "frid
 
 /// The parts of a date, which may not be a real one.
 #[derive(Clone, Copy)]
-pub(super) enum Date {
+pub(in crate::format) enum Date {
     Known {
         year: i16,
         month: i8,
@@ -37,14 +37,14 @@ pub(super) enum Date {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Spelt {
+pub(in crate::format) struct Spelt {
     pub date: Date,
     pub time: Time,
     pub offset: Option<Offset>,
 }
 
 /// Reads a date, then perhaps a time of day, then perhaps an offset. Nothing else may follow.
-pub(super) fn parse(text: &str) -> Option<Spelt> {
+pub(in crate::format) fn parse(text: &str) -> Option<Spelt> {
     let mut reader = Reader(text.as_bytes());
     let (date, is_compact) = reader.date()?;
     if reader.0.is_empty() {
@@ -61,7 +61,7 @@ pub(super) fn parse(text: &str) -> Option<Spelt> {
 }
 
 /// Patterns for a date that ends with its year: with the day first, and with the month first.
-pub(super) fn patterns_like(text: &str) -> (String, String) {
+pub(in crate::format) fn patterns_like(text: &str) -> (String, String) {
     let mark = text.chars().find(|character| !character.is_ascii_digit()).unwrap_or('/');
     let short_year = matches!(parse(text), Some(Spelt { date: Date::YearLast { short_year: true, .. }, .. }));
     let year = if short_year { "%y" } else { "%Y" };

@@ -2,7 +2,8 @@ use super::*;
 
 fn read_with(settings: &TimeSettings, sample: &[&str]) -> Result<String, String> {
     let sample: Vec<String> = sample.iter().map(|text| text.to_string()).collect();
-    let parser = TimeParser::for_file(settings, "t.csv", &sample, true).map_err(|error| error.to_string())?;
+    let order = crate::format::detect::date_order(None, settings, "t.csv", &sample, true);
+    let parser = TimeParser::new(settings, order.map_err(|error| error.to_string())?);
     parser.parse(&sample[0]).map(|located| located.time.to_string())
 }
 

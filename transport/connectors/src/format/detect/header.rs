@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::format::{numbers, time};
+use super::IsName;
+use crate::format::csv::{records, split};
+use crate::format::{Block, numbers, time};
 
 /// How far down the header may be.
 pub(super) const MAX_TITLE_ROWS: usize = 50;
@@ -12,13 +14,14 @@ const MAX_SUBHEADINGS: usize = 2;
 /// How many columns a merged cell may cover.
 const MAX_MERGED: usize = 100;
 
-pub(super) struct Row<'a> {
+/// A well-formed row of the head.
+pub(super) struct HeadRow<'a> {
     pub line: u64,
     pub text: &'a str,
     pub cells: Vec<String>,
 }
 
-impl Row<'_> {
+impl HeadRow<'_> {
     pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
@@ -39,11 +42,24 @@ impl Row<'_> {
         numbers.is_some_and(|it| it.len() > 1 && it.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1)))
     }
 
-    pub fn known_names(&self, is_name: &dyn Fn(&str) -> bool) -> usize {
+    pub fn known_names(&self, is_name: IsName<'_>) -> usize {
         let known = self.cells.iter().filter(|cell| is_name(cell)).count();
         // Data can hold one word that is also a name, as `s` is both "sell" and "symbol".
         if known == 1 && self.has_values() { 0 } else { known }
     }
+}
+
+/// The first `limit` rows that are well formed and hold something.
+pub(super) fn parse_rows(head: &str, delimiter: u8, limit: usize) -> Vec<HeadRow<'_>> {
+    let mut cells = Vec::new();
+    records(&Block::new(head, 1), delimiter)
+        .filter_map(|(line, text)| {
+            split(text, delimiter, &mut cells).ok()?;
+            Some(HeadRow { line, text, cells: cells.iter().map(|cell| cell.text().into_owned()).collect() })
+        })
+        .filter(|row| row.filled() > 0)
+        .take(limit)
+        .collect()
 }
 
 pub(super) fn is_value(cell: &str) -> bool {
@@ -59,13 +75,19 @@ pub(super) fn most_common(widths: impl Iterator<Item = usize>) -> Option<(usize,
     counts.into_iter().max_by_key(|&(_, count)| count)
 }
 
-/// The first row that isn't a title, and whether it is a header.
-pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usize, bool) {
-    let usual = most_common(rows.iter().map(Row::filled)).map_or(0, |(filled, _)| filled);
+/// The first row that isn't a title.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Top {
+    pub index: usize,
+    pub is_header: bool,
+}
+
+pub(super) fn find_top(rows: &[HeadRow<'_>], is_name: IsName<'_>) -> Top {
+    let usual = most_common(rows.iter().map(HeadRow::filled)).map_or(0, |(filled, _)| filled);
     let rows = &rows[..rows.len().min(MAX_TITLE_ROWS)];
-    let is_full = |row: &Row<'_>| row.filled() * 2 > usual;
+    let is_full = |row: &HeadRow<'_>| row.filled() * 2 > usual;
     let first_data = rows.iter().position(|row| row.filled() * 3 > usual * 2 && row.has_values());
-    let best = |score: &dyn Fn(&Row<'_>) -> usize, rows: &[Row<'_>]| {
+    let best = |score: &dyn Fn(&HeadRow<'_>) -> usize, rows: &[HeadRow<'_>]| {
         let scores = rows.iter().map(score).enumerate().filter(|&(_, score)| score > 0);
         scores.min_by_key(|&(_, score)| Reverse(score))
     };
@@ -89,28 +111,28 @@ pub(super) fn find_top(rows: &[Row<'_>], is_name: &dyn Fn(&str) -> bool) -> (usi
     };
     // With two columns, such a header has no more words than a title.
     let by_place = || {
-        let at = rows.iter().position(Row::has_values)?.checked_sub(1)?;
+        let at = rows.iter().position(HeadRow::has_values)?.checked_sub(1)?;
         let (row, data) = (&rows[at], &rows[first_data?]);
         let is_header = row.used_width() == data.used_width() || row.known_names(is_name) > 0;
         (row.cells.len() == data.cells.len() && is_header).then_some((at, 0))
     };
     match by_name.filter(is_sure).or_else(by_index).or_else(by_shape).or_else(by_place) {
-        Some((header, _)) => (header, true),
+        Some((index, _)) => Top { index, is_header: true },
         // With no header, a narrow row of values at the top is damaged data, and must be rejected rather than skipped.
-        None => (rows.iter().position(Row::has_values).unwrap_or(0), false),
+        None => Top { index: rows.iter().position(HeadRow::has_values).unwrap_or(0), is_header: false },
     }
 }
 
 /// How many of the rows `below` a header are not data: they have words in columns of numbers or dates, as a row of units
 /// or the lower half of a header does.
-pub(super) fn subheadings(header: &Row<'_>, below: &[Row<'_>]) -> usize {
+pub(super) fn subheadings(header: &HeadRow<'_>, below: &[HeadRow<'_>]) -> usize {
     let words = below.iter().take(MAX_SUBHEADINGS).take_while(|row| !row.has_values()).count();
     let (words, data) = below.split_at(words);
     let holds_values = |column: usize| {
         let mut cells = data.iter().filter_map(|row| row.cells.get(column)).filter(|cell| !is_blank(cell)).peekable();
         cells.peek().is_some() && cells.take(MAX_TITLE_ROWS).all(|cell| is_value(cell))
     };
-    let is_subheading = |row: &&Row<'_>| {
+    let is_subheading = |row: &&HeadRow<'_>| {
         let columns = || (0..row.cells.len()).filter(|column| !is_blank(&row.cells[*column]));
         // One word among numbers may be a bad value, unless the row has nothing else.
         let needed = columns().count().clamp(1, 2);
@@ -129,20 +151,20 @@ fn is_blank(cell: &str) -> bool {
 /// A spreadsheet's merged cells leave a name in only one of two rows, and a long name may be spread over both. So a
 /// column takes a name that is expected from any of them, and an empty one is filled in.
 pub(super) fn names(
-    above: Option<&Row<'_>>,
-    header: &Row<'_>,
-    below: &[Row<'_>],
-    is_name: &dyn Fn(&str) -> bool,
+    above: Option<&HeadRow<'_>>,
+    header: &HeadRow<'_>,
+    below: &[HeadRow<'_>],
+    is_name: IsName<'_>,
 ) -> (Vec<String>, usize) {
     let above = above.filter(|row| row.line + 1 == header.line && row.cells.len() >= header.used_width());
     let others: Vec<_> = (1..).zip(below).chain(above.map(|row| (0, row))).collect();
     let (mut names, mut rows_used) = (Vec::new(), 0);
-    let width = below.iter().map(Row::used_width).fold(header.cells.len(), usize::max);
+    let width = below.iter().map(HeadRow::used_width).fold(header.cells.len(), usize::max);
     for column in 0..width {
-        let cell = |row: &Row<'_>| row.cells.get(column).map_or("", |cell| cell.trim()).to_owned();
+        let cell = |row: &HeadRow<'_>| row.cells.get(column).map_or("", |cell| cell.trim()).to_owned();
         let own = cell(header);
         let alone = others.iter().map(|(depth, row)| (*depth, cell(row))).filter(|(_, name)| !name.is_empty());
-        let merged = |row: &Row<'_>| {
+        let merged = |row: &HeadRow<'_>| {
             let mut cells =
                 row.cells[..row.cells.len().min(column + 1)].iter().rev().take(MAX_MERGED).map(|cell| cell.trim());
             cells.find(|cell| !cell.is_empty()).unwrap_or_default().to_owned()

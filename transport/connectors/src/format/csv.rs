@@ -1,13 +1,6 @@
 //! Reading CSV. It is split here, not by the `csv` crate, because a stray quote must spoil only its own line, and a
 //! space may stand before an opening quote.
 
-mod header;
-mod layout;
-
-#[cfg(feature = "file")]
-pub(crate) use layout::lacks_header;
-pub(super) use layout::{Layout, Survey};
-
 use memchr::memchr_iter;
 
 use super::Block;
@@ -18,11 +11,48 @@ use super::vectors::{Class, Mark, WIDTH, bytes_at};
 /// Bounds the memory that one very wide record can take.
 const MAX_CELLS: usize = 100_000;
 
+/// All that is needed to read the rows of one file: its layout, and the lines at its top.
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    /// The lines before this one are titles and the header.
+    pub first_data_line: u64,
+    /// The lines from the first of data up to this one have only words, such as units, in columns of values.
+    pub last_unit_line: u64,
+    /// The titles and the header, which come again where files were joined end to end.
+    pub preamble: Vec<String>,
+    /// The header's own line, which is empty if there is none.
+    pub header: String,
+    pub min_cells: usize,
+    /// Any cells after this many are empty.
+    pub max_cells: usize,
+}
+
+impl Dialect {
+    /// Whether `line` has the header's names in another order, as where unlike files were joined end to end.
+    #[inline]
+    pub fn is_reordered_header(&self, line: &str) -> bool {
+        let delimiter = char::from(self.delimiter);
+        self.header.len() == line.len()
+            && !line.is_empty()
+            && line.split(delimiter).all(|name| self.header.split(delimiter).any(|other| other == name))
+    }
+
+    /// Refuses a row of the wrong width, whose values may be in the wrong columns.
+    #[inline]
+    pub fn check_width(&self, cells: &[Cell<'_>]) -> Result<(), String> {
+        if cells.len() >= self.min_cells && cells.iter().skip(self.max_cells).all(|cell| cell.is_absent()) {
+            return Ok(());
+        }
+        let expected = if cells.len() < self.min_cells { self.min_cells } else { self.max_cells };
+        Err(format!("the row has {} cells, where the file has {expected} columns", cells.len()))
+    }
+}
+
 /// Each record of `block` without its line end, after the number of its first line.
-pub(super) fn records<'a>(block: &Block<'a>, separator: u8) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
+pub(super) fn records<'a>(block: &Block<'a>, delimiter: u8) -> impl Iterator<Item = (u64, &'a str)> + use<'a> {
     let (mut rest, mut next_line) = (block.text, block.first_line);
     std::iter::from_fn(move || {
-        let (record, length, lines) = first_record(rest, separator)?;
+        let (record, length, lines) = first_record(rest, delimiter)?;
         rest = &rest[length..];
         next_line += lines;
         Some((next_line - lines, record))
@@ -30,8 +60,8 @@ pub(super) fn records<'a>(block: &Block<'a>, separator: u8) -> impl Iterator<Ite
 }
 
 /// The record that starts `text`, then how many bytes and how many line ends it takes.
-fn first_record(text: &str, separator: u8) -> Option<(&str, usize, u64)> {
-    let length = csv_record_length(text.as_bytes(), separator, true).filter(|length| *length > 0)?;
+fn first_record(text: &str, delimiter: u8) -> Option<(&str, usize, u64)> {
+    let length = csv_record_length(text.as_bytes(), delimiter, true).filter(|length| *length > 0)?;
     let record = &text[..length];
     let lines = memchr_iter(b'\n', record.as_bytes()).count() as u64;
     let record = record.strip_suffix('\n').unwrap_or(record);
@@ -42,7 +72,7 @@ fn first_record(text: &str, separator: u8) -> Option<(&str, usize, u64)> {
 /// Splits the records of one text. A line with no quote is split by its marks, and any other by [`split`].
 pub(super) struct Splitter<'a> {
     text: &'a str,
-    separator: u8,
+    delimiter: u8,
     at: usize,
     next_line: u64,
     /// Those of the record last split.
@@ -50,8 +80,8 @@ pub(super) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(block: &Block<'a>, separator: u8) -> Self {
-        Self { text: block.text, separator, at: 0, next_line: block.first_line, cells: Vec::new() }
+    pub fn new(block: &Block<'a>, delimiter: u8) -> Self {
+        Self { text: block.text, delimiter, at: 0, next_line: block.first_line, cells: Vec::new() }
     }
 
     /// The next record as [`records`] gives it, and why it has no cells, if it hasn't.
@@ -64,9 +94,9 @@ impl<'a> Splitter<'a> {
             let record = &self.text[start..end];
             return Some((line, record.strip_suffix('\r').unwrap_or(record), Ok(())));
         }
-        let (record, length, lines) = first_record(rest, self.separator)?;
+        let (record, length, lines) = first_record(rest, self.delimiter)?;
         (self.at, self.next_line) = (start + length, line + lines);
-        Some((line, record, split(record, self.separator, &mut self.cells)))
+        Some((line, record, split(record, self.delimiter, &mut self.cells)))
     }
 
     /// Returns the place of the line's end, unless it has a quote or too many cells, or is so near
@@ -77,10 +107,10 @@ impl<'a> Splitter<'a> {
         self.cells.clear();
         let mut passed = at;
         while self.cells.len() + WIDTH <= MAX_CELLS {
-            let mut ends = mark(bytes_at(bytes, passed)?, Class::EndsCell(self.separator));
+            let mut ends = mark(bytes_at(bytes, passed)?, Class::EndsCell(self.delimiter));
             while ends != 0 {
                 let end = passed + ends.trailing_zeros() as usize;
-                let is_last = bytes[end] != self.separator;
+                let is_last = bytes[end] != self.delimiter;
                 let has_return = is_last && end > at && bytes[end - 1] == b'\r';
                 let raw = trim(&self.text[at..end - usize::from(has_return)]);
                 self.cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { Kind::Plain } });
@@ -97,22 +127,22 @@ impl<'a> Splitter<'a> {
 
 /// Replaces `cells` with those of `record`.
 #[inline]
-pub(super) fn split<'a>(record: &'a str, separator: u8, cells: &mut Vec<Cell<'a>>) -> Result<(), &'static str> {
+pub(super) fn split<'a>(record: &'a str, delimiter: u8, cells: &mut Vec<Cell<'a>>) -> Result<(), &'static str> {
     let bytes = record.as_bytes();
     let mut at = 0;
     cells.clear();
     while cells.len() < MAX_CELLS {
-        let start = skip_padding(bytes, at, separator);
+        let start = skip_padding(bytes, at, delimiter);
         let (raw, kind) = if bytes.get(start) == Some(&b'"') {
             let (close, doubled) =
                 closing_quote(bytes, start + 1).ok_or("a quote is not closed within 1,000 lines and 16 MiB")?;
-            at = skip_padding(bytes, close + 1, separator);
-            if bytes.get(at).is_some_and(|&next| next != separator) {
+            at = skip_padding(bytes, close + 1, delimiter);
+            if bytes.get(at).is_some_and(|&next| next != delimiter) {
                 return Err("text follows a closing quote");
             }
             (&record[start + 1..close], if doubled { Kind::Doubled } else { Kind::Plain })
         } else {
-            at = bytes[start..].iter().position(|&byte| byte == separator).map_or(bytes.len(), |end| start + end);
+            at = bytes[start..].iter().position(|&byte| byte == delimiter).map_or(bytes.len(), |end| start + end);
             (trim(&record[start..at]), Kind::Plain)
         };
         cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { kind } });
