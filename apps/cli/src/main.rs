@@ -7,6 +7,7 @@ mod http;
 mod node;
 mod ohlc;
 mod progress;
+mod recorder;
 mod remote;
 mod run;
 mod runner;

@@ -3,7 +3,7 @@
 use keyweir::{Behaviour, Context, Delivery, Grid, Reject, Settings, Timer, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Candle;
+use crate::candle::Candle;
 
 /// A longer gap comes from a wrong time or interval, and filling it could fill the disk.
 const MAX_EMPTY_CANDLES: i64 = 10_000_000;

@@ -25,9 +25,11 @@
 mod candle;
 mod columns;
 mod fill;
+mod stages;
 mod trade;
 mod unique;
 
-pub use candle::{Candle, CandleOptions, candles};
+pub use candle::Candle;
 pub use columns::ColumnChoices;
+pub use stages::{CandleOptions, candles};
 pub use trade::{Trade, TradeFormat, symbol_of_file};

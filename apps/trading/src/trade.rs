@@ -4,8 +4,9 @@ use std::path::Path;
 
 use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TextEncoding, TimeSettings};
 use keyweir::{ConnectorError, Decimal, Key, redo};
+use serde::{Deserialize, Serialize};
 
-use crate::columns::{self, ColumnChoices, Found};
+use crate::columns::{self, ColumnChoices, FoundColumns};
 
 /// A trade. Its time is the one that its source gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +19,20 @@ pub struct Trade {
     pub quantity: Decimal,
     /// What tells a repeat of this trade, if repeats are to be dropped.
     pub id: Option<Key>,
+}
+
+/// All that is logged of a trade, beside its key and its place.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Deal {
+    pub price: Decimal,
+    pub quantity: Decimal,
+}
+
+impl Deal {
+    #[inline]
+    pub fn of(trade: Trade) -> Self {
+        Self { price: trade.price, quantity: trade.quantity }
+    }
 }
 
 /// Reads trades from CSV or JSON Lines. Each file's columns are found by their usual names, unless they are chosen.
@@ -100,7 +115,7 @@ struct TradeReader {
 }
 
 impl TradeReader {
-    fn new(table: &mut Table, found: &Found, format: &TradeFormat) -> Result<Self, ConnectorError> {
+    fn new(table: &mut Table, found: &FoundColumns, format: &TradeFormat) -> Result<Self, ConnectorError> {
         let (time, clock) = (table.column_at(found.time), found.clock.map(|clock| table.column_at(clock)));
         let time = table.time_column(time, clock, &format.times)?;
         table.set_source_time(time);

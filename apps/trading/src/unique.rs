@@ -3,7 +3,7 @@
 use keyweir::{Aggregate, Behaviour, Context, Delivery, Grid, Key, Place, Reject, Settings, Timer, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::candle::Deal;
+use crate::trade::Deal;
 
 /// Of the trades with one symbol and id in one candle, passes on the earliest when the candle closes. Until then an
 /// earlier one may still come.

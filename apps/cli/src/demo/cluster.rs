@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::comparison::{Report, keep_comparing};
 use super::feed::{Choices, Feed, JOB};
 use crate::http::problem::Problem;
-use crate::node::Metrics;
+use crate::recorder::Metrics;
 
 const FIRST_NODES: usize = 3;
 /// They all share one machine.

@@ -27,7 +27,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 pub use health::alive;
 pub use server::serve;
 
-use crate::node::Metrics;
+use crate::recorder::Metrics;
 
 /// What every route may use.
 #[derive(Clone)]

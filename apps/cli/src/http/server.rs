@@ -54,14 +54,14 @@ struct Server {
 
 struct Connection {
     task: AbortHandle,
-    wait: Wait,
+    wait: Waiting,
 }
 
 /// Since when a connection has waited for its client. It is `None` while the client waits for the node.
 #[derive(Clone, Default)]
-struct Wait(Arc<Mutex<Option<Instant>>>);
+struct Waiting(Arc<Mutex<Option<Instant>>>);
 
-impl Wait {
+impl Waiting {
     fn since(&self) -> MutexGuard<'_, Option<Instant>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -120,7 +120,7 @@ impl Server {
 
     fn start(&mut self, socket: TcpStream, place: OwnedSemaphorePermit) {
         let _ = socket.set_nodelay(true);
-        let wait = Wait::default();
+        let wait = Waiting::default();
         *wait.since() = Some(Instant::now());
         let (site, places, shared) = (self.site.clone(), self.places.clone(), wait.clone());
         let service = service_fn(move |request: Request<Incoming>| {
@@ -160,7 +160,7 @@ struct WatchedBody {
     body: Incoming,
     /// When the next byte is due, at the least speed. A client that sends one now and then gains nothing by it.
     due: Instant,
-    wait: Wait,
+    wait: Waiting,
 }
 
 impl Body for WatchedBody {

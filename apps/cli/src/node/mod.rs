@@ -4,7 +4,6 @@ mod config_file;
 mod journal;
 mod opening;
 mod permissions;
-mod recorder;
 mod settings;
 pub mod signals;
 pub mod telemetry;
@@ -21,7 +20,6 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
-pub use recorder::Metrics;
 use settings::Membership;
 pub use settings::{Settings, address, read_token};
 

@@ -50,7 +50,7 @@ impl fmt::Display for ColumnChoices {
 }
 
 /// The places of a file's columns, from 0.
-pub(crate) struct Found {
+pub(crate) struct FoundColumns {
     pub time: usize,
     /// The time of day, if `time` is only a date.
     pub clock: Option<usize>,
@@ -65,7 +65,7 @@ pub(crate) struct Found {
     header: Vec<String>,
 }
 
-impl Found {
+impl FoundColumns {
     /// Which columns were taken, for the user to check.
     pub fn summary(&self, default_symbol: &str) -> String {
         let name = |at: usize| self.header.get(at).map_or_else(|| format!("column {}", at + 1), |name| shown(name));
@@ -85,7 +85,7 @@ fn shown(name: &str) -> String {
 }
 
 /// Finds the columns of `table`. The error says which can't be told, and what to set.
-pub(crate) fn find(table: &Table, choices: &ColumnChoices) -> Result<Found, String> {
+pub(crate) fn find(table: &Table, choices: &ColumnChoices) -> Result<FoundColumns, String> {
     let sample = Sample::new(table.rows());
     let header = table.names().unwrap_or_default().to_vec();
     let dump = table.names().is_none().then(|| dumps::recognise(&sample)).flatten();
@@ -114,7 +114,7 @@ pub(crate) fn find(table: &Table, choices: &ColumnChoices) -> Result<Found, Stri
         return Err(format!("can't tell the columns; set {}{symbol} to a column's name or number", options.join(", ")));
     };
     let price_unit = finder.price_unit(price);
-    Ok(Found { time, clock, price, quantity, symbol, id, price_unit, dump: dump.map(|dump| dump.title), header })
+    Ok(FoundColumns { time, clock, price, quantity, symbol, id, price_unit, dump: dump.map(|dump| dump.title), header })
 }
 
 struct Finder<'a> {

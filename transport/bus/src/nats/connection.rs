@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::jetstream::{self, Fault};
+use super::jetstream::{self, RequestError};
 use super::link::Dialer;
 use super::{NatsError, NatsOptions};
 
@@ -21,7 +21,7 @@ const RECONNECT_DELAY: Duration = Duration::from_secs(60);
 pub struct Connection {
     client: Client,
     address: String,
-    fault: watch::Receiver<Option<Fault>>,
+    fault: watch::Receiver<Option<RequestError>>,
 }
 
 impl Connection {
@@ -59,18 +59,22 @@ impl Connection {
     }
 
     /// Calls JetStream's API at `$JS.API.` and `route`.
-    pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &Value) -> Result<T, Fault> {
+    pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &Value) -> Result<T, RequestError> {
         self.unless_broken(jetstream::call(&self.client, format!("$JS.API.{route}"), jetstream::json_request(body)))
             .await
     }
 
     /// Waits for `work`, but for no longer than `limit`, and not once the link is lost or a permission is denied.
-    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, RequestError>>,
+    ) -> Result<T, RequestError> {
         let outcome = tokio::time::timeout(limit, self.unless_broken(work)).await;
-        outcome.unwrap_or_else(|_| Err(Fault::Unanswered(format!("NATS was silent for {limit:?}"))))
+        outcome.unwrap_or_else(|_| Err(RequestError::Unanswered(format!("NATS was silent for {limit:?}"))))
     }
 
-    async fn unless_broken<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    async fn unless_broken<T>(&self, work: impl Future<Output = Result<T, RequestError>>) -> Result<T, RequestError> {
         let mut fault = self.fault.clone();
         let broken = async { fault.wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone()) };
         tokio::select! {
@@ -81,16 +85,16 @@ impl Connection {
     }
 }
 
-fn lost() -> Fault {
-    Fault::Unanswered("the connection was lost".to_owned())
+fn lost() -> RequestError {
+    RequestError::Unanswered("the connection was lost".to_owned())
 }
 
 /// The server answers a denied message with an error on the connection, and with no reply.
-fn fault_of(event: Event) -> Option<Fault> {
+fn fault_of(event: Event) -> Option<RequestError> {
     match event {
         Event::Disconnected => Some(lost()),
         Event::ServerError(ServerError::Other(text)) if text.to_lowercase().contains("permissions violation") => {
-            Some(Fault::Denied(text))
+            Some(RequestError::Denied(text))
         }
         _ => None,
     }

@@ -45,7 +45,7 @@ pub mod code {
 
 /// Why JetStream didn't do what was asked.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
+pub enum RequestError {
     /// It said no.
     #[error("{description} (JetStream error {code})")]
     Refused {
@@ -99,16 +99,16 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub async fn create(&self, config: &Value) -> Result<StreamInfo, Fault> {
+    pub async fn create(&self, config: &Value) -> Result<StreamInfo, RequestError> {
         self.call(format!("$JS.API.STREAM.CREATE.{}", self.name), json_request(config)).await
     }
 
-    pub async fn info(&self) -> Result<StreamInfo, Fault> {
+    pub async fn info(&self) -> Result<StreamInfo, RequestError> {
         self.call(format!("$JS.API.STREAM.INFO.{}", self.name), Request::new()).await
     }
 
     /// Stores a message, if its subject's last has the sequence number `expected`, and returns its own number.
-    pub async fn publish(&self, subject: String, expected: Option<u64>, value: Bytes) -> Result<u64, Fault> {
+    pub async fn publish(&self, subject: String, expected: Option<u64>, value: Bytes) -> Result<u64, RequestError> {
         #[derive(Deserialize)]
         struct Acknowledgement {
             seq: u64,
@@ -123,17 +123,17 @@ impl Stream {
     }
 
     /// The last message whose subject matches.
-    pub async fn last(&self, subject: &str) -> Result<Option<Stored>, Fault> {
+    pub async fn last(&self, subject: &str) -> Result<Option<Stored>, RequestError> {
         self.get(json!({ "last_by_subj": subject })).await
     }
 
     /// The first message at or after `sequence` whose subject matches.
-    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<Stored>, Fault> {
+    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<Stored>, RequestError> {
         self.get(json!({ "next_by_subj": subject, "seq": sequence })).await
     }
 
     /// Only the stream's leader answers this.
-    async fn get(&self, query: Value) -> Result<Option<Stored>, Fault> {
+    async fn get(&self, query: Value) -> Result<Option<Stored>, RequestError> {
         #[derive(Deserialize)]
         struct Reply {
             message: Encoded,
@@ -147,45 +147,49 @@ impl Stream {
         }
         let subject = format!("$JS.API.STREAM.MSG.GET.{}", self.name);
         let Encoded { subject, seq, data } = match self.call::<Reply>(subject, json_request(&query)).await {
-            Err(Fault::Refused { code: code::NO_MESSAGE, .. }) => return Ok(None),
+            Err(RequestError::Refused { code: code::NO_MESSAGE, .. }) => return Ok(None),
             reply => reply?.message,
         };
         Ok(Some(Stored { subject, sequence: seq, value: STANDARD.decode(data).map_err(garbled)?.into() }))
     }
 
-    async fn call<T: DeserializeOwned>(&self, subject: String, request: Request) -> Result<T, Fault> {
+    async fn call<T: DeserializeOwned>(&self, subject: String, request: Request) -> Result<T, RequestError> {
         call(&self.client, subject, request).await
     }
 }
 
-pub(super) async fn call<T: DeserializeOwned>(client: &Client, subject: String, request: Request) -> Result<T, Fault> {
+pub(super) async fn call<T: DeserializeOwned>(
+    client: &Client,
+    subject: String,
+    request: Request,
+) -> Result<T, RequestError> {
     // The client would hold the request until it is connected again, long after the caller has given up.
     if client.connection_state() != State::Connected {
-        return Err(Fault::Unanswered("there is no connection to NATS".into()));
+        return Err(RequestError::Unanswered("there is no connection to NATS".into()));
     }
     match tokio::time::timeout(TIMEOUT, client.send_request(subject, request)).await {
         Ok(Ok(reply)) => read_reply(&reply.payload),
-        Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(Fault::NoResponders),
-        Ok(Err(error)) => Err(Fault::Unanswered(error.to_string())),
-        Err(_) => Err(Fault::Unanswered(format!("NATS was silent for {TIMEOUT:?}"))),
+        Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(RequestError::NoResponders),
+        Ok(Err(error)) => Err(RequestError::Unanswered(error.to_string())),
+        Err(_) => Err(RequestError::Unanswered(format!("NATS was silent for {TIMEOUT:?}"))),
     }
 }
 
 /// Reads JetStream's answer to a call or to a published message.
-pub fn read_reply<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Fault> {
+pub fn read_reply<T: DeserializeOwned>(payload: &[u8]) -> Result<T, RequestError> {
     #[derive(Deserialize)]
     struct Envelope {
-        error: Option<Refusal>,
+        error: Option<ApiError>,
     }
     #[derive(Deserialize)]
-    struct Refusal {
+    struct ApiError {
         #[serde(default)]
         err_code: u32,
         #[serde(default)]
         description: String,
     }
     match serde_json::from_slice::<Envelope>(payload).map_err(garbled)?.error {
-        Some(Refusal { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
+        Some(ApiError { err_code, description }) => Err(RequestError::Refused { code: err_code, description }),
         None => serde_json::from_slice(payload).map_err(garbled),
     }
 }
@@ -194,6 +198,6 @@ pub(super) fn json_request(body: &Value) -> Request {
     Request::new().payload(body.to_string().into())
 }
 
-fn garbled(error: impl std::error::Error) -> Fault {
-    Fault::Unanswered(format!("its reply can't be read: {error}"))
+fn garbled(error: impl std::error::Error) -> RequestError {
+    RequestError::Unanswered(format!("its reply can't be read: {error}"))
 }

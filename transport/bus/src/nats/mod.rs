@@ -16,7 +16,7 @@ use keyweir_state::StoreId;
 
 pub use connection::Connection;
 pub use error::NatsError;
-pub use jetstream::{Fault, code, read_reply};
+pub use jetstream::{RequestError, code, read_reply};
 pub use options::NatsOptions;
 
 use crate::{Bus, Registry};

@@ -14,7 +14,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::jetstream::{Fault, Stored, Stream, StreamInfo, code};
+use super::jetstream::{RequestError, Stored, Stream, StreamInfo, code};
 use super::link::Threads;
 use super::{NatsError, NatsOptions};
 use crate::{Change, Outcome, Registry, RegistryError, Versioned};
@@ -38,8 +38,8 @@ pub(super) struct NatsRegistry {
     _threads: Arc<Threads>,
 }
 
-impl From<Fault> for RegistryError {
-    fn from(fault: Fault) -> Self {
+impl From<RequestError> for RegistryError {
+    fn from(fault: RequestError) -> Self {
         Self(fault.to_string())
     }
 }
@@ -78,7 +78,7 @@ impl NatsRegistry {
                 self.replicas
             );
             match fault {
-                Fault::Refused { code, .. } if !STARTING.contains(&code) => NatsError::unfit(address, advice),
+                RequestError::Refused { code, .. } if !STARTING.contains(&code) => NatsError::unfit(address, advice),
                 _ => NatsError::NotReady { address: address.to_owned(), cause: advice },
             }
         })?;
@@ -89,9 +89,9 @@ impl NatsRegistry {
         self.adopt(&info).map(drop).map_err(|error| NatsError::unfit(address, error.0))
     }
 
-    async fn find_or_create(&self) -> Result<StreamInfo, Fault> {
+    async fn find_or_create(&self) -> Result<StreamInfo, RequestError> {
         match self.stream.info().await {
-            Err(Fault::Refused { code: code::NO_STREAM, .. }) => {}
+            Err(RequestError::Refused { code: code::NO_STREAM, .. }) => {}
             found => return found,
         }
         let subjects = format!("{}{:016x}.>", self.root(), fastrand::u64(..));
@@ -114,7 +114,7 @@ impl NatsRegistry {
                 tracing::info!(stream = self.stream.name, "the cluster had no registry; made an empty one");
                 Ok(info)
             }
-            Err(Fault::Refused { code: code::NAME_IN_USE, .. }) => self.stream.info().await,
+            Err(RequestError::Refused { code: code::NAME_IN_USE, .. }) => self.stream.info().await,
             Err(fault) => Err(fault),
         }
     }
@@ -211,8 +211,8 @@ impl Registry for NatsRegistry {
         loop {
             match self.stream.publish(subject.clone(), Some(expected), value.clone()).await {
                 Ok(revision) => return Ok(Outcome::Written(revision)),
-                Err(Fault::Refused { code: code::WRONG_SEQUENCE, .. }) => return Ok(Outcome::Conflict),
-                Err(Fault::Refused { code: code::WRITE_UNDER_WAY, .. }) if started.elapsed().as_secs() < 1 => {
+                Err(RequestError::Refused { code: code::WRONG_SEQUENCE, .. }) => return Ok(Outcome::Conflict),
+                Err(RequestError::Refused { code: code::WRITE_UNDER_WAY, .. }) if started.elapsed().as_secs() < 1 => {
                     tokio::time::sleep(Duration::from_millis(5)).await;
                 }
                 Err(fault) => return Err(fault.into()),

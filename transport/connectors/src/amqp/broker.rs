@@ -47,7 +47,7 @@ pub(super) struct Broker {
 /// A consumer. Dropping it gives the broker back whatever wasn't acknowledged.
 pub(super) struct Link {
     pub receiver: Receiver,
-    pub place: Place,
+    pub location: Location,
     _session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
 }
@@ -119,9 +119,9 @@ impl Broker {
         }
         let (patience, mut causes) = (CONNECT_TIMEOUT / addresses.len().min(2) as u32, Vec::new());
         for address in &addresses {
-            let place = Place(format!("the queue `{}` at {}:{}", self.queue, address.host, address.port));
-            let attaching = timeout(patience, self.attach_at(address, &place, credit.clone())).await;
-            match attaching.unwrap_or_else(|_| Err(place.passing(format_args!("no answer came in {patience:?}")))) {
+            let location = Location(format!("the queue `{}` at {}:{}", self.queue, address.host, address.port));
+            let attaching = timeout(patience, self.attach_at(address, &location, credit.clone())).await;
+            match attaching.unwrap_or_else(|_| Err(location.passing(format_args!("no answer came in {patience:?}")))) {
                 Err(error) if error.kind() == ConnectorErrorKind::Transient => causes.push(error.to_string()),
                 outcome => return outcome,
             }
@@ -132,19 +132,24 @@ impl Broker {
         )))
     }
 
-    async fn attach_at(&self, address: &Address, place: &Place, credit: CreditMode) -> Result<Link, ConnectorError> {
+    async fn attach_at(
+        &self,
+        address: &Address,
+        location: &Location,
+        credit: CreditMode,
+    ) -> Result<Link, ConnectorError> {
         let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
         let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
-        let socket = socket.map_err(|error| place.passing(error))?;
+        let socket = socket.map_err(|error| location.passing(error))?;
         let connection = if address.has_tls {
             let connector = TlsConnector::from(Arc::new(tls::verifying(self.ca_file.as_deref())?));
-            let name = ServerName::try_from(address.host.clone()).map_err(|error| place.lasting(error))?;
-            self.open(address, connector.connect(name, socket).await.map_err(|error| place.of_tls(error))?).await
+            let name = ServerName::try_from(address.host.clone()).map_err(|error| location.lasting(error))?;
+            self.open(address, connector.connect(name, socket).await.map_err(|error| location.of_tls(error))?).await
         } else {
             self.open(address, socket).await
         };
-        let mut connection = connection.map_err(|error| place.of_opening(error))?;
-        let mut session = Session::begin(&mut connection).await.map_err(|error| place.of_beginning(error))?;
+        let mut connection = connection.map_err(|error| location.of_opening(error))?;
+        let mut session = Session::begin(&mut connection).await.map_err(|error| location.of_beginning(error))?;
         // The capability is how JMS tells a queue from a topic, to a broker that has both under one name.
         let source = Source::builder().address(self.queue.as_str()).capabilities(vec![Symbol::from("queue")]).build();
         let receiver = Receiver::builder()
@@ -153,8 +158,8 @@ impl Broker {
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .auto_accept(false)
             .credit_mode(credit);
-        let receiver = receiver.attach(&mut session).await.map_err(|error| place.of_attaching(error))?;
-        Ok(Link { receiver, place: place.clone(), _session: session, connection })
+        let receiver = receiver.attach(&mut session).await.map_err(|error| location.of_attaching(error))?;
+        Ok(Link { receiver, location: location.clone(), _session: session, connection })
     }
 
     async fn open(
@@ -172,9 +177,9 @@ impl Broker {
 
 /// A queue and its broker, as messages name them.
 #[derive(Clone)]
-pub(super) struct Place(String);
+pub(super) struct Location(String);
 
-impl Place {
+impl Location {
     pub fn passing(&self, cause: impl Display) -> ConnectorError {
         ConnectorError::transient(format!("can't read {}: {cause}", self.0))
     }

@@ -2,7 +2,7 @@
 
 mod broker;
 mod decimal;
-mod letter;
+mod logged;
 mod reader;
 mod source;
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use super::broker::{Broker, Link};
-use super::letter::Letter;
+use super::logged::LoggedMessage;
 use crate::format::excerpt;
 use crate::message::{Message, MessageFormat, clock};
 use crate::{Chunk, ConnectorError, Decode, Handover, Origin, Read, Records, SplitReader};
@@ -34,14 +34,15 @@ struct Cursor {
     /// The position of its first message.
     first: u64,
     lacks_ids: bool,
-    letters: Vec<Letter>,
+    messages: Vec<LoggedMessage>,
     /// When the job came from format 1, if it did.
     upgraded_at: Option<Timestamp>,
 }
 
 impl Cursor {
     fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
-        let of_format_1 = |(first, lacks_ids, letters)| Self { first, lacks_ids, letters, upgraded_at: Some(clock()) };
+        let of_format_1 =
+            |(first, lacks_ids, messages)| Self { first, lacks_ids, messages, upgraded_at: Some(clock()) };
         let cursor = match bytes.split_first() {
             Some((1, rest)) => codec::decode(rest).ok().map(of_format_1),
             Some((&VERSION, rest)) => codec::decode(rest).ok(),
@@ -80,7 +81,7 @@ impl<T: Send + 'static> Reader<T> {
     }
 
     fn pass(&mut self, cursor: &Cursor) {
-        (self.next_position, self.upgraded_at) = (cursor.first + cursor.letters.len() as u64, cursor.upgraded_at);
+        (self.next_position, self.upgraded_at) = (cursor.first + cursor.messages.len() as u64, cursor.upgraded_at);
     }
 
     async fn receive(&mut self) -> Result<Read<T>, ConnectorError> {
@@ -89,29 +90,29 @@ impl<T: Send + 'static> Reader<T> {
             none => none.insert(self.broker.consume().await?),
         };
         settle(link, std::mem::take(&mut self.handed_over)).await?;
-        let (mut deliveries, mut letters, mut identities, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let (mut deliveries, mut messages, mut identities, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let mut deadline = Instant::now() + WAIT;
         while bytes < CHUNK_BYTES
             && let Ok(received) = timeout_at(deadline, link.receiver.recv::<Body<Value>>()).await
         {
-            let (delivery, (letter, identity)) = match received.map(|delivery| delivery.into_parts()) {
-                Ok((delivery, message)) => (delivery, Letter::new(message, &self.format)),
-                Err(RecvError::MessageDecode(error)) => (error.info, (Letter::unreadable(error.source), None)),
-                Err(error) => return Err(link.place.of_receiving(error)),
+            let (delivery, (logged, identity)) = match received.map(|delivery| delivery.into_parts()) {
+                Ok((delivery, message)) => (delivery, LoggedMessage::new(message, &self.format)),
+                Err(RecvError::MessageDecode(error)) => (error.info, (LoggedMessage::unreadable(error.source), None)),
+                Err(error) => return Err(link.location.of_receiving(error)),
             };
-            bytes += letter.size();
+            bytes += logged.size();
             deadline = deadline.min(Instant::now() + LINGER);
             deliveries.push(delivery);
-            letters.push(letter);
+            messages.push(logged);
             identities.push(identity);
         }
-        if letters.is_empty() {
+        if messages.is_empty() {
             return Ok(Read::CaughtUp);
         }
         // The engine decodes only the new ones, but a redelivery of a reject must still reach the dead letters.
-        let mut faults = Faults::default();
-        self.records(0, letters.clone(), false).decode(&mut faults);
-        let unsettled = |(index, delivery)| Unsettled { delivery, fault: faults.0.remove(&index) };
+        let mut causes = RejectCauses::default();
+        self.records(0, messages.clone(), false).decode(&mut causes);
+        let unsettled = |(index, delivery)| Unsettled { delivery, fault: causes.0.remove(&index) };
         self.handed_over = (0..).zip(deliveries).map(unsettled).collect();
 
         let ids: Vec<_> = identities.iter().map(|identity| identity.map(|it| it.whole)).collect();
@@ -120,21 +121,21 @@ impl<T: Send + 'static> Reader<T> {
         let former_ids = if upgraded_at.is_some() { former_ids.collect() } else { Vec::new() };
         let (first, lacks_ids) = (self.next_position, ids.contains(&None));
         let cursor = Box::new(move |are_new: &[bool]| {
-            let letters = letters.into_iter().zip(are_new).filter_map(|(letter, is_new)| is_new.then_some(letter));
-            codec::encode(&(VERSION, Cursor { first, lacks_ids, letters: letters.collect(), upgraded_at }))
+            let messages = messages.into_iter().zip(are_new).filter_map(|(logged, is_new)| is_new.then_some(logged));
+            codec::encode(&(VERSION, Cursor { first, lacks_ids, messages: messages.collect(), upgraded_at }))
         });
         Ok(Read::Handover(Handover { ids, former_ids, cursor }))
     }
 
-    fn records(&self, first: u64, letters: Vec<Letter>, lacks_ids: bool) -> Parts<T> {
+    fn records(&self, first: u64, messages: Vec<LoggedMessage>, lacks_ids: bool) -> Parts<T> {
         let (mut parts, mut run) = (Vec::new(), Vec::new());
         let readable = |run: Vec<Message>| Part::Readable(self.format.chunk(run, Vec::new()).records);
-        for (position, mut letter) in (first..).zip(letters) {
-            match letter.fault.take() {
-                None => run.push(letter.into_message(position)),
+        for (position, mut logged) in (first..).zip(messages) {
+            match logged.fault.take() {
+                None => run.push(logged.into_message(position)),
                 Some(cause) => parts.extend([
                     readable(std::mem::take(&mut run)),
-                    Part::Faulty { position, text: letter.payload, cause },
+                    Part::Faulty { position, text: logged.payload, cause },
                 ]),
             }
         }
@@ -146,13 +147,13 @@ impl<T: Send + 'static> Reader<T> {
         let cursor = Cursor::decode(bytes)?;
         self.pass(&cursor);
         // It is held as the cursor, in the log's entry, and as messages.
-        Ok(Chunk::new(self.records(cursor.first, cursor.letters, cursor.lacks_ids), bytes.to_vec(), 3 * bytes.len()))
+        Ok(Chunk::new(self.records(cursor.first, cursor.messages, cursor.lacks_ids), bytes.to_vec(), 3 * bytes.len()))
     }
 }
 
 /// Accepts the messages that could be read. The broker moves one that is rejected to its dead-letter queue.
 async fn settle(link: &Link, messages: Vec<Unsettled>) -> Result<(), ConnectorError> {
-    let (lost, mut accepted) = (|_| link.place.passing("the connection was lost"), Vec::new());
+    let (lost, mut accepted) = (|_| link.location.passing("the connection was lost"), Vec::new());
     for Unsettled { delivery, fault } in messages {
         match fault {
             None => accepted.push(delivery),
@@ -167,9 +168,9 @@ async fn settle(link: &Link, messages: Vec<Unsettled>) -> Result<(), ConnectorEr
 
 /// The cause of each reject, by its position.
 #[derive(Default)]
-struct Faults(BTreeMap<u64, String>);
+struct RejectCauses(BTreeMap<u64, String>);
 
-impl<T> Records<T> for Faults {
+impl<T> Records<T> for RejectCauses {
     fn event(&mut self, _: &Origin<'_>, _: T) {}
 
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
@@ -222,7 +223,7 @@ mod tests {
 
     #[test]
     fn a_cursor_of_format_1_is_read_and_starts_the_day_in_which_its_ids_are_checked() {
-        let Cursor { first, letters, upgraded_at, .. } = Cursor::decode(b"\x01\x07\0\x01\x02{}\0\0\0\0").unwrap();
-        assert_eq!((first, &letters[0].payload[..], upgraded_at.is_some()), (7, &b"{}"[..], true));
+        let Cursor { first, messages, upgraded_at, .. } = Cursor::decode(b"\x01\x07\0\x01\x02{}\0\0\0\0").unwrap();
+        assert_eq!((first, &messages[0].payload[..], upgraded_at.is_some()), (7, &b"{}"[..], true));
     }
 }

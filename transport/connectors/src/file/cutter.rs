@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
-use super::text::Reader;
+use super::text::ByteReader;
 use crate::format::{Framing, MAX_RECORD_BYTES};
 use crate::{ConnectorError, stored};
 
@@ -30,9 +30,9 @@ const MOST_LINES: usize = 200_000;
 /// How much of an oversized line its reject shows.
 const SHOWN_BYTES: usize = 1024;
 
-/// A place in a file's text, between two records.
+/// A position in a file's text, between two records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct TextPosition {
     pub offset: u64,
     /// How many line ends come before it.
     pub lines: u64,
@@ -40,13 +40,13 @@ pub(super) struct Place {
     pub checksum: u32,
 }
 
-impl Place {
+impl TextPosition {
     pub fn to_cursor(self) -> Vec<u8> {
         stored::encode(&self)
     }
 
     pub fn from_cursor(cursor: &[u8]) -> Result<Self, ConnectorError> {
-        stored::decode(cursor, "a place in a file")
+        stored::decode(cursor, "a position in a file")
     }
 
     /// Whether the same text comes before both, whether or not its lines were counted.
@@ -127,8 +127,8 @@ impl Drop for Buffer {
 pub(super) struct Piece {
     pub buffer: Buffer,
     pub is_oversized: bool,
-    pub start: Place,
-    pub end: Place,
+    pub start: TextPosition,
+    pub end: TextPosition,
 }
 
 pub(super) enum Cut {
@@ -139,11 +139,11 @@ pub(super) enum Cut {
 }
 
 pub(super) struct Cutter {
-    reader: Reader,
+    reader: ByteReader,
     framing: Framing,
     chunk_bytes: usize,
     /// Where `unread` starts.
-    place: Place,
+    position: TextPosition,
     unread: Buffer,
     /// Whether the last piece was large, so that the next will likely fill a whole buffer.
     is_flowing: bool,
@@ -153,10 +153,10 @@ pub(super) struct Cutter {
 }
 
 impl Cutter {
-    /// Cuts the text of `reader`, which stands at `place`.
-    pub fn new(reader: Reader, place: Place, framing: Framing, chunk_bytes: usize) -> Self {
+    /// Cuts the text of `reader`, which stands at `position`.
+    pub fn new(reader: ByteReader, position: TextPosition, framing: Framing, chunk_bytes: usize) -> Self {
         let unread = Buffer::holding(&[], 0, Some(&Pool::default()));
-        Self { reader, framing, chunk_bytes, place, unread, is_flowing: false, ended: false, skipping: None }
+        Self { reader, framing, chunk_bytes, position, unread, is_flowing: false, ended: false, skipping: None }
     }
 
     /// Frees all memory but that of the text which is yet to be cut, and keeps no spare buffers from now on.
@@ -174,7 +174,7 @@ impl Cutter {
             let length = self.framing.whole_records(text, self.ended);
             if starts_oversized(text) {
                 let buffer = Buffer::holding(&text[..SHOWN_BYTES], SHOWN_BYTES, None);
-                self.skipping = Some(Piece { buffer, is_oversized: true, start: self.place, end: self.place });
+                self.skipping = Some(Piece { buffer, is_oversized: true, start: self.position, end: self.position });
             } else if length > 0 {
                 let end = self.within_most_lines(length);
                 return Ok(Cut::Piece(self.take_to(end)));
@@ -188,9 +188,9 @@ impl Cutter {
         self.skip_line()
     }
 
-    /// Cuts at `end`, where a cut was made before. If the text has changed, the piece ends at another place.
-    pub fn cut_again(&mut self, end: Place) -> io::Result<Cut> {
-        let length = usize::try_from(end.offset.saturating_sub(self.place.offset)).unwrap_or(usize::MAX);
+    /// Cuts at `end`, where a cut was made before. If the text has changed, the piece ends at another position.
+    pub fn cut_again(&mut self, end: TextPosition) -> io::Result<Cut> {
+        let length = usize::try_from(end.offset.saturating_sub(self.position.offset)).unwrap_or(usize::MAX);
         if self.skipping.is_some() {
             return self.skip_line();
         }
@@ -223,36 +223,36 @@ impl Cutter {
         Ok(true)
     }
 
-    fn place_after(&self, length: usize) -> Place {
-        let mut end = self.place;
+    fn position_after(&self, length: usize) -> TextPosition {
+        let mut end = self.position;
         end.advance(&self.unread.text()[..length]);
         end
     }
 
-    /// The place after `length` bytes of whole records, or an earlier one if those have too many lines.
-    fn within_most_lines(&self, length: usize) -> Place {
-        let (text, end) = (&self.unread.text()[..length], self.place_after(length));
-        if end.lines - self.place.lines <= MOST_LINES as u64 {
+    /// The position after `length` bytes of whole records, or an earlier one if those have too many lines.
+    fn within_most_lines(&self, length: usize) -> TextPosition {
+        let (text, end) = (&self.unread.text()[..length], self.position_after(length));
+        if end.lines - self.position.lines <= MOST_LINES as u64 {
             return end;
         }
         let last = memchr_iter(b'\n', text).nth(MOST_LINES - 1).expect("the lines were counted");
-        self.place_after(self.framing.whole_records(&text[..=last], false))
+        self.position_after(self.framing.whole_records(&text[..=last], false))
     }
 
     fn take(&mut self, length: usize) -> Piece {
-        self.take_to(self.place_after(length))
+        self.take_to(self.position_after(length))
     }
 
     /// Hands over the buffer with its text up to `end`. Only what follows that is copied.
-    fn take_to(&mut self, end: Place) -> Piece {
-        let length = (end.offset - self.place.offset) as usize;
+    fn take_to(&mut self, end: TextPosition) -> Piece {
+        let length = (end.offset - self.position.offset) as usize;
         self.is_flowing = length >= self.chunk_bytes / 2;
         let pool = self.unread.pool.as_ref();
         let size = if self.is_flowing && pool.is_some() { self.chunk_bytes } else { 0 };
         let rest = Buffer::holding(&self.unread.text()[length..], size, pool);
         let mut buffer = std::mem::replace(&mut self.unread, rest);
         buffer.filled = length;
-        Piece { buffer, is_oversized: false, start: std::mem::replace(&mut self.place, end), end }
+        Piece { buffer, is_oversized: false, start: std::mem::replace(&mut self.position, end), end }
     }
 
     fn skip_line(&mut self) -> io::Result<Cut> {
@@ -260,7 +260,7 @@ impl Cutter {
             let line_end = memchr(b'\n', self.unread.text());
             self.take(line_end.map_or(self.unread.filled, |at| at + 1));
             if line_end.is_some() || self.ended {
-                let piece = self.skipping.take().map(|piece| Piece { end: self.place, ..piece });
+                let piece = self.skipping.take().map(|piece| Piece { end: self.position, ..piece });
                 return Ok(piece.map_or(Cut::End, Cut::Piece));
             }
             if !self.fill(self.chunk_bytes)? {

@@ -4,7 +4,7 @@ use keyweir_state::redo;
 use memchr::memchr_iter;
 
 use super::detection::{Detected, Trial, detect};
-use super::input::Start;
+use super::input::RawHead;
 use super::text::TextForm;
 use crate::format::text::{as_format_1_read, tidy_lines};
 use crate::format::{Block, Decoder, Format, Framing, Head, TextEncoding};
@@ -34,10 +34,10 @@ impl<T: 'static> FileDecoder<T> {
     pub fn new(
         format: &impl Format<Event = T>,
         name: &str,
-        start: &Start,
+        start: &RawHead,
         logged: Option<&Detected>,
     ) -> Result<Self, ConnectorError> {
-        let read_by = |start: &Start, detected: &Detected| {
+        let read_by = |start: &RawHead, detected: &Detected| {
             format.decoder(&Head::new(name, &start.text(), start.is_whole).with_layout(&detected.layout))
         };
         let (encoding, mut format_1, mut former) = (start.form.encoding, None, None);
@@ -45,7 +45,7 @@ impl<T: 'static> FileDecoder<T> {
             Some(logged) if logged.encoding == encoding.stored() => read_by(start, logged)?,
             Some(logged) => {
                 let encoding = encoding.restored(&logged.encoding);
-                let old_start = Start { form: TextForm { encoding, ..start.form }, ..start.clone() };
+                let old_start = RawHead { form: TextForm { encoding, ..start.form }, ..start.clone() };
                 former = Some(Former { encoding, decoder: read_by(&old_start, logged)? });
                 read_by(start, &detect(format, name, start)?)?
             }
@@ -63,7 +63,7 @@ impl<T: 'static> FileDecoder<T> {
         header: &[u8],
         format: &impl Format<Event = T>,
         name: &str,
-        start: &Start,
+        start: &RawHead,
         logged: Option<&Detected>,
     ) -> Result<Self, ConnectorError> {
         let borrowed_lines = memchr_iter(b'\n', header).count() as u64;
@@ -71,7 +71,7 @@ impl<T: 'static> FileDecoder<T> {
     }
 
     /// The lines of `start` that come before its first record.
-    pub fn header(&self, start: &Start) -> Vec<u8> {
+    pub fn header(&self, start: &RawHead) -> Vec<u8> {
         let lines = Trial::of(&*self.decoder, &start.text()).first_line.map_or(0, |first| first.saturating_sub(1));
         start.bytes.split_inclusive(|byte| *byte == b'\n').take(lines as usize).flatten().copied().collect()
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::input::Start;
+use super::input::RawHead;
 use crate::format::{Block, Decoder, Format, Head, Layout};
 use crate::{ConnectorError, Origin, Records};
 
@@ -24,7 +24,7 @@ pub(super) struct Detected {
     pub encoding: Vec<u8>,
 }
 
-pub(super) fn detect(format: &impl Format, name: &str, start: &Start) -> Result<Detected, ConnectorError> {
+pub(super) fn detect(format: &impl Format, name: &str, start: &RawHead) -> Result<Detected, ConnectorError> {
     let (stated, text, form) = (format.stated_layout(), start.text(), start.form);
     stated.check()?;
     let given = Layout { line_ends: form.line_ends, json_array: form.json_array, ..stated };
@@ -41,7 +41,7 @@ pub(super) fn detect(format: &impl Format, name: &str, start: &Start) -> Result<
 }
 
 /// Whether the lines that have come so far show `format` how to read the rest. A lone CSV header doesn't.
-pub(super) fn is_enough(format: &impl Format, start: &Start) -> bool {
+pub(super) fn is_enough(format: &impl Format, start: &RawHead) -> bool {
     let (stated, text) = (format.stated_layout(), start.text());
     let mut lines = Block::new(&text, 1).lines().filter(|(number, _)| *number > stated.skip_lines.unwrap_or(0));
     let Some((_, first)) = lines.next() else { return false };

@@ -1,4 +1,4 @@
-//! One input, a file or a pipe: its head, whether it is still the same, and its text from a given place.
+//! One input, a file or a pipe: its head, whether it is still the same, and its text from a given position.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::cutter::Place;
+use super::cutter::TextPosition;
 use super::paths::is_stdin;
 use super::stream::Impatient;
-use super::text::{Reader, Text, TextForm};
+use super::text::{ByteReader, TextForm, TextStream};
 use crate::format::{LineEnds, MAX_RECORD_BYTES};
 use crate::{ConnectorError, tidy_lines};
 
@@ -24,17 +24,17 @@ const HEAD_LINES: usize = 2000;
 const REPLAY_BYTES: u64 = 512 << 20;
 
 /// Says whether the lines that have come so far show a format how to read the rest.
-pub(super) type IsEnough<'a> = &'a dyn Fn(&Start) -> bool;
+pub(super) type IsEnough<'a> = &'a dyn Fn(&RawHead) -> bool;
 
 /// The first lines of an input.
 #[derive(Clone)]
-pub(super) struct Start {
+pub(super) struct RawHead {
     pub bytes: Vec<u8>,
     pub form: TextForm,
     pub is_whole: bool,
 }
 
-impl Start {
+impl RawHead {
     pub fn of_lines(lines: &[u8], form: TextForm, is_whole: bool) -> Self {
         Self { bytes: lines.to_vec(), form: TextForm { encoding: form.encoding.or_marked(lines), ..form }, is_whole }
     }
@@ -108,10 +108,10 @@ fn copy_line(reader: &mut dyn BufRead, copy: &mut dyn io::Write) -> io::Result<u
 
 /// What can be read only once.
 struct Pipe {
-    start: Start,
-    /// The text from `place` on. A reader takes it away.
-    rest: Option<Reader>,
-    place: Place,
+    start: RawHead,
+    /// The text from `position` on. A reader takes it away.
+    rest: Option<ByteReader>,
+    position: TextPosition,
 }
 
 pub(super) struct Input {
@@ -123,10 +123,10 @@ pub(super) struct Input {
     pipe: Option<Mutex<Pipe>>,
 }
 
-/// An input's text from some place on.
+/// An input's text from some position on.
 pub(super) struct Remainder {
-    pub reader: Reader,
-    /// How many of the file's own bytes have been read, if that isn't the place in the text.
+    pub reader: ByteReader,
+    /// How many of the file's own bytes have been read, if that isn't the position in the text.
     pub consumed: Option<Arc<AtomicU64>>,
 }
 
@@ -158,7 +158,7 @@ impl Input {
 
     fn with_pipe(
         self,
-        pipe: Reader,
+        pipe: ByteReader,
         mut form: TextForm,
         is_enough: Option<IsEnough<'_>>,
     ) -> Result<Self, ConnectorError> {
@@ -174,14 +174,14 @@ impl Input {
                     && !start.starts_with(b"\x28\xb5")
             };
             if is_enough.is_none() || !is_plain(reader.fill_buf()?) {
-                let text = Text::of_stream(Box::new(reader), form)?;
+                let text = TextStream::of_stream(Box::new(reader), form)?;
                 (reader, form) = (BufReader::new(text.reader), text.form);
             }
             let mut kept = tempfile::spooled_tempfile(MAX_RECORD_BYTES);
-            let start = Start::read(&mut reader, form, &mut kept, REPLAY_BYTES, is_enough)?;
+            let start = RawHead::read(&mut reader, form, &mut kept, REPLAY_BYTES, is_enough)?;
             kept.rewind()?;
-            let rest: Reader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
-            Ok(Pipe { start, rest: Some(Box::new(kept.chain(rest))), place: Place::default() })
+            let rest: ByteReader = if start.is_whole { Box::new(io::empty()) } else { Box::new(reader) };
+            Ok(Pipe { start, rest: Some(Box::new(kept.chain(rest))), position: TextPosition::default() })
         };
         let pipe = read_start().map_err(|error| self.unreadable(&error))?;
         Ok(Self { pipe: Some(Mutex::new(pipe)), ..self })
@@ -195,41 +195,41 @@ impl Input {
         File::open(&self.path).map_err(|error| self.unreadable(&error))
     }
 
-    fn open_text(&self, form: TextForm) -> Result<Text, ConnectorError> {
-        Text::of_file(self.open_file()?, form).map_err(|error| self.unreadable(&error))
+    fn open_text(&self, form: TextForm) -> Result<TextStream, ConnectorError> {
+        TextStream::of_file(self.open_file()?, form).map_err(|error| self.unreadable(&error))
     }
 
     fn unreadable(&self, error: &io::Error) -> ConnectorError {
         ConnectorError::invalid(describe_error(&self.name, error))
     }
 
-    pub fn start(&self, form: TextForm) -> Result<Start, ConnectorError> {
+    pub fn start(&self, form: TextForm) -> Result<RawHead, ConnectorError> {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
         }
-        let Text { reader, form, .. } = self.open_text(form)?;
-        Start::read(&mut BufReader::new(reader), form, &mut io::sink(), u64::MAX, None)
+        let TextStream { reader, form, .. } = self.open_text(form)?;
+        RawHead::read(&mut BufReader::new(reader), form, &mut io::sink(), u64::MAX, None)
             .map_err(|error| self.unreadable(&error))
     }
 
     /// Checks that the text before `end` is what it was, and that it ends there if it is `finished`.
-    pub fn verify(&self, form: TextForm, end: Place, finished: bool) -> Result<(), ConnectorError> {
-        let mut place = Place::default();
+    pub fn verify(&self, form: TextForm, end: TextPosition, finished: bool) -> Result<(), ConnectorError> {
+        let mut position = TextPosition::default();
         let mut has_more = false;
-        let mut check = |reader: &mut dyn Read, place: &mut Place, copy: &mut dyn io::Write| {
-            place.pass(reader, end.offset, copy)?;
+        let mut check = |reader: &mut dyn Read, position: &mut TextPosition, copy: &mut dyn io::Write| {
+            position.pass(reader, end.offset, copy)?;
             has_more = finished && reader.take(1).read_to_end(&mut Vec::new())? > 0;
             Ok(())
         };
         let checked = match self.pipe() {
-            None => check(&mut self.open_text(form)?.reader, &mut place, &mut io::sink()),
+            None => check(&mut self.open_text(form)?.reader, &mut position, &mut io::sink()),
             Some(mut pipe) => {
                 let mut reader = self.take_rest(&mut pipe)?;
                 (|| {
-                    pipe.place.pass(&mut reader, end.offset.saturating_sub(REPLAY_BYTES), &mut io::sink())?;
-                    place = pipe.place;
+                    pipe.position.pass(&mut reader, end.offset.saturating_sub(REPLAY_BYTES), &mut io::sink())?;
+                    position = pipe.position;
                     let mut replay = tempfile::tempfile()?;
-                    check(&mut reader, &mut place, &mut replay)?;
+                    check(&mut reader, &mut position, &mut replay)?;
                     replay.rewind()?;
                     pipe.rest = Some(if finished { Box::new(replay) } else { Box::new(replay.chain(reader)) });
                     Ok(())
@@ -237,7 +237,7 @@ impl Input {
             }
         };
         checked.map_err(|error| self.unreadable(&error))?;
-        if place != end {
+        if position != end {
             return Err(changed(
                 &self.name,
                 &format!("its first {} lines are not those that were read", end.lines.max(1)),
@@ -249,26 +249,29 @@ impl Input {
         Ok(())
     }
 
-    fn take_rest(&self, pipe: &mut Pipe) -> Result<Reader, ConnectorError> {
+    fn take_rest(&self, pipe: &mut Pipe) -> Result<ByteReader, ConnectorError> {
         pipe.rest.take().ok_or_else(|| {
             ConnectorError::failed(format!("{} can't be read a second time; run the command again", self.name))
         })
     }
 
-    pub fn open_at(&self, form: TextForm, target: Place) -> Result<Remainder, ConnectorError> {
-        let pass = |mut reader: Reader, mut place: Place| {
-            place.pass(&mut reader, target.offset, &mut io::sink()).map_err(|error| self.unreadable(&error))?;
+    pub fn open_at(&self, form: TextForm, target: TextPosition) -> Result<Remainder, ConnectorError> {
+        let pass = |mut reader: ByteReader, mut position: TextPosition| {
+            position.pass(&mut reader, target.offset, &mut io::sink()).map_err(|error| self.unreadable(&error))?;
             let difference = || changed(&self.name, &format!("its first {} lines differ", target.lines));
-            if place == target { Ok(reader) } else { Err(difference()) }
+            if position == target { Ok(reader) } else { Err(difference()) }
         };
         if let Some(mut pipe) = self.pipe() {
-            let reader = pass(self.take_rest(&mut pipe)?, pipe.place)?;
+            let reader = pass(self.take_rest(&mut pipe)?, pipe.position)?;
             let reader = Box::new(Impatient::new(reader).map_err(|error| self.unreadable(&error))?);
             return Ok(Remainder { reader, consumed: None });
         }
         let text = self.open_text(form)?;
         if !text.is_plain {
-            return Ok(Remainder { reader: pass(text.reader, Place::default())?, consumed: Some(text.consumed) });
+            return Ok(Remainder {
+                reader: pass(text.reader, TextPosition::default())?,
+                consumed: Some(text.consumed),
+            });
         }
         let mut file = self.open_file()?;
         file.seek(SeekFrom::Start(target.offset)).map_err(|error| self.unreadable(&error))?;

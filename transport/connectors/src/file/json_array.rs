@@ -2,11 +2,11 @@
 
 use std::io::{self, Read};
 
-use super::text::Reader;
+use super::text::ByteReader;
 
 /// Puts each item of the array on a line of its own, by changing punctuation in place. So a line's number is its item's.
 pub(super) struct ArrayLines {
-    inner: Reader,
+    inner: ByteReader,
     depth: u64,
     in_string: bool,
     after_backslash: bool,
@@ -18,7 +18,7 @@ pub(super) struct ArrayLines {
 const CUT_OFF: &[u8] = b"\n(the array is not closed, so the file may be cut off)\n";
 
 impl ArrayLines {
-    pub fn new(inner: Reader) -> Self {
+    pub fn new(inner: ByteReader) -> Self {
         Self { inner, depth: 0, in_string: false, after_backslash: false, ending: CUT_OFF }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
-use super::cutter::{Cut, Cutter, Piece, Place};
+use super::cutter::{Cut, Cutter, Piece, TextPosition};
 use super::decoding::FileDecoder;
 use super::input::{changed, describe_error};
 use crate::format::{MAX_RECORD_BYTES, TextEncoding};
@@ -50,7 +50,7 @@ impl<T> FileReader<T> {
         Self { name: name.into(), decoder: decoder.into(), consumed, state: State::Idle(Box::new(cutter)), manner }
     }
 
-    async fn next_cut(&mut self, repeat: Option<Place>) -> Result<Cut, ConnectorError> {
+    async fn next_cut(&mut self, repeat: Option<TextPosition>) -> Result<Cut, ConnectorError> {
         loop {
             let cutting = match std::mem::replace(&mut self.state, State::Failed) {
                 State::Idle(cutter) => start_cutting(cutter, repeat),
@@ -76,7 +76,7 @@ impl<T> FileReader<T> {
     }
 }
 
-fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<Place>) -> Cutting {
+fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<TextPosition>) -> Cutting {
     tokio::task::spawn_blocking(move || {
         let cut = match repeat {
             Some(end) => cutter.cut_again(end),
@@ -89,7 +89,7 @@ fn start_cutting(mut cutter: Box<Cutter>, repeat: Option<Place>) -> Cutting {
 #[async_trait]
 impl<T: 'static> SplitReader<T> for FileReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
-        let (cursor, repeat) = (repeat, repeat.map(Place::from_cursor).transpose()?);
+        let (cursor, repeat) = (repeat, repeat.map(TextPosition::from_cursor).transpose()?);
         let cut = self.next_cut(repeat).await?;
         if let Some(end) = repeat.filter(|&end| !matches!(&cut, Cut::Piece(piece) if piece.end == end)) {
             return Err(changed(&self.name, &format!("its first {} lines differ", end.lines.max(1))));
@@ -101,11 +101,11 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
         };
         let (end, bytes) = (piece.end, piece.buffer.size());
         // A job may be given another encoding, and a cut that is repeated must still give the same records. So its
-        // cursor names the encoding after the place.
-        let (place, stated) = (end.to_cursor(), self.decoder.encoding);
-        let encoding = cursor.and_then(|it| it.get(place.len()..)).map_or(stated, |stored| stated.restored(stored));
+        // cursor names the encoding after the position.
+        let (position, stated) = (end.to_cursor(), self.decoder.encoding);
+        let encoding = cursor.and_then(|it| it.get(position.len()..)).map_or(stated, |stored| stated.restored(stored));
         let records = Undecoded { piece, encoding, decoder: Arc::clone(&self.decoder) };
-        let mut chunk = Chunk::new(records, [&place, encoding.stored()].concat(), bytes);
+        let mut chunk = Chunk::new(records, [&position, encoding.stored()].concat(), bytes);
         chunk.progress = self.consumed.as_ref().map_or(end.offset, |consumed| consumed.load(Ordering::Relaxed));
         Ok(Read::Chunk(chunk))
     }

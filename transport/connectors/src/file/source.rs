@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::cutter::{CHUNK_BYTES, Cutter, Place, chunk_bytes_for};
+use super::cutter::{CHUNK_BYTES, Cutter, TextPosition, chunk_bytes_for};
 use super::decoding::FileDecoder;
 use super::detection::{self, Detected, FileLayout, detect};
 use super::follow::Follower;
-use super::input::{Input, IsEnough, Start, changed};
+use super::input::{Input, IsEnough, RawHead, changed};
 use super::paths::{self, IntoPaths};
 use super::reader::{FileReader, Manner};
 use super::text::TextForm;
@@ -144,7 +144,7 @@ impl Detail {
         self.detected().map_or_else(|| TextForm::stated(format), |it| TextForm::new(format.text_encoding(), &it.layout))
     }
 
-    fn is_of(&self, start: &Start) -> bool {
+    fn is_of(&self, start: &RawHead) -> bool {
         match *self {
             Self::V1 { head_checksum } => head_checksum == crc32fast::hash(as_format_1_read(&start.bytes).as_bytes()),
             Self::V2 { head_checksum, .. } => head_checksum == crc32fast::hash(&start.bytes),
@@ -173,7 +173,7 @@ impl<F: Format> FileSource<F> {
     ) -> Result<T, ConnectorError> {
         let (files, format) = (self.files.clone(), Arc::clone(&self.format));
         let list = move || {
-            let is_enough = |start: &Start| detection::is_enough(&*format, start);
+            let is_enough = |start: &RawHead| detection::is_enough(&*format, start);
             let is_enough = files.follows.then_some(&is_enough as IsEnough<'_>);
             files
                 .paths()?
@@ -255,20 +255,21 @@ impl<F: Format> Source for FileSource<F> {
         split: &Split,
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
-        let (place, split) = (cursor.map(Place::from_cursor).transpose()?, split.clone());
+        let (position, split) = (cursor.map(TextPosition::from_cursor).transpose()?, split.clone());
         let chunk_bytes = self.chunk_bytes;
         if let Some(follower) = self.follower.clone() {
-            return follower.open(&split, place, chunk_bytes);
+            return follower.open(&split, position, chunk_bytes);
         }
         let manner = if self.files.follows { Manner::FollowedPipe } else { Manner::Finite };
-        let place = place.unwrap_or_default();
+        let position = position.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
             let detail = Detail::of(&split)?;
             let form = detail.text_form(format);
             let decoder = FileDecoder::new(format, &input.name, &input.start(form)?, detail.detected())?;
-            let rest = input.open_at(form, place)?;
-            let cutter = Cutter::new(rest.reader, place, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
+            let rest = input.open_at(form, position)?;
+            let cutter =
+                Cutter::new(rest.reader, position, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
             let reader = FileReader::new(&input.name, decoder, cutter, rest.consumed, manner);
             Ok(Box::new(reader) as Box<dyn SplitReader<_>>)
         })
@@ -304,7 +305,7 @@ fn verify_content(format: &impl Format, input: &Input, status: &SplitStatus) -> 
         return Err(changed(&input.name, "its first lines are different"));
     }
     match &status.cursor {
-        Some(cursor) => input.verify(form, Place::from_cursor(cursor)?, status.finished),
+        Some(cursor) => input.verify(form, TextPosition::from_cursor(cursor)?, status.finished),
         None => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::text::Reader;
+use super::text::ByteReader;
 
 /// How long text may wait for more to fill its chunk.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -20,7 +20,7 @@ pub(super) struct Impatient {
 }
 
 impl Impatient {
-    pub fn new(mut pipe: Reader) -> io::Result<Self> {
+    pub fn new(mut pipe: ByteReader) -> io::Result<Self> {
         let (sender, blocks) = mpsc::sync_channel(16);
         std::thread::Builder::new().name("keyweir-pipe".to_owned()).spawn(move || {
             let mut buffer = vec![0; BLOCK_BYTES];

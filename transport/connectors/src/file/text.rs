@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::json_array::ArrayLines;
 use crate::format::{Format, Layout, LineEnds, TextEncoding, detect};
 
-pub(super) type Reader = Box<dyn Read + Send>;
+pub(super) type ByteReader = Box<dyn Read + Send>;
 
 /// How much text decides the line ends.
 const SNIFF_BYTES: u64 = 16 << 10;
@@ -46,17 +46,17 @@ impl TextForm {
 }
 
 /// A file's text.
-pub(super) struct Text {
-    pub reader: Reader,
+pub(super) struct TextStream {
+    pub reader: ByteReader,
     /// All that was detected, and the encoding that `reader` gives.
     pub form: TextForm,
-    /// Whether the text is the file's own bytes, so that a place in one is the same place in the other.
+    /// Whether the text is the file's own bytes, so that a position in one is the same position in the other.
     pub is_plain: bool,
     /// How many of the file's own bytes have been read.
     pub consumed: Arc<AtomicU64>,
 }
 
-impl Text {
+impl TextStream {
     pub fn of_file(mut file: File, form: TextForm) -> io::Result<Self> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic)?;
@@ -68,7 +68,7 @@ impl Text {
         Self { reader: unzip(file, &consumed)?, form, is_plain: false, consumed }.bounded().into_lines()
     }
 
-    pub fn of_stream(stream: Reader, form: TextForm) -> io::Result<Self> {
+    pub fn of_stream(stream: ByteReader, form: TextForm) -> io::Result<Self> {
         let consumed = Arc::default();
         let reader = Box::new(Counted { inner: stream, count: Arc::clone(&consumed) });
         let mut text = Self { reader, form, is_plain: true, consumed };
@@ -125,18 +125,18 @@ impl Text {
         self.reader.by_ref().take(length).read_to_end(&mut start)?;
         let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
         // A terminal would wait for more after its end, if it were asked again.
-        let rest: Reader = if (start.len() as u64) < length { Box::new(io::empty()) } else { rest };
+        let rest: ByteReader = if (start.len() as u64) < length { Box::new(io::empty()) } else { rest };
         self.reader = Box::new(Cursor::new(start.clone()).chain(rest));
         Ok(start)
     }
 
-    fn through<R: Read + Send + 'static>(self, filter: impl FnOnce(Reader) -> io::Result<R>) -> io::Result<Self> {
+    fn through<R: Read + Send + 'static>(self, filter: impl FnOnce(ByteReader) -> io::Result<R>) -> io::Result<Self> {
         Ok(Self { reader: Box::new(filter(self.reader)?), is_plain: false, ..self })
     }
 }
 
 /// The one file in a zip. The zip crate's own reader borrows its archive, so only the directory is left to it.
-fn unzip(file: File, consumed: &Arc<AtomicU64>) -> io::Result<Reader> {
+fn unzip(file: File, consumed: &Arc<AtomicU64>) -> io::Result<ByteReader> {
     let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
     let mut files = Vec::new();
     for index in 0..archive.len() {
@@ -167,7 +167,7 @@ fn unzip(file: File, consumed: &Arc<AtomicU64>) -> io::Result<Reader> {
     let mut file = archive.into_inner().into_inner();
     file.seek(SeekFrom::Start(start))?;
     let packed = Counted { inner: file.take(length), count: Arc::clone(consumed) };
-    let unpacked: Reader = match method == zip::CompressionMethod::STORE {
+    let unpacked: ByteReader = match method == zip::CompressionMethod::STORE {
         true => Box::new(packed),
         false => Box::new(flate2::read::DeflateDecoder::new(packed)),
     };
@@ -189,7 +189,7 @@ impl<R: Read> Read for Counted<R> {
 
 /// Fails once a small file has become so much text that it can only be meant to tie the reader up.
 struct Bounded {
-    inner: Reader,
+    inner: ByteReader,
     packed: Arc<AtomicU64>,
     unpacked: u64,
 }
@@ -208,7 +208,7 @@ impl Read for Bounded {
 
 /// Fails at its end, unless what was read has the expected checksum.
 struct Checked {
-    inner: flate2::CrcReader<Reader>,
+    inner: flate2::CrcReader<ByteReader>,
     expected: u32,
 }
 
@@ -222,7 +222,7 @@ impl Read for Checked {
     }
 }
 
-struct ReturnsAsLineFeeds(Reader);
+struct ReturnsAsLineFeeds(ByteReader);
 
 impl Read for ReturnsAsLineFeeds {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -244,7 +244,7 @@ mod tests {
         let frame =
             [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58].into_iter().chain((1..=blocks).flat_map(|at| block(at == blocks)));
         let packed = Box::new(Cursor::new(frame.collect::<Vec<u8>>()));
-        io::copy(&mut Text::of_stream(packed, TextForm::default())?.reader, &mut io::sink())
+        io::copy(&mut TextStream::of_stream(packed, TextForm::default())?.reader, &mut io::sink())
     }
 
     #[test]

@@ -58,14 +58,14 @@ pub(super) struct NumberStyle {
 
 /// Why text gave no number.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum NumberFault {
+pub(super) enum NumberError {
     NotANumber,
     InDoubt,
     /// It has too many digits.
     Unfit(String),
 }
 
-impl fmt::Display for NumberFault {
+impl fmt::Display for NumberError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotANumber => formatter.write_str("is not a number"),
@@ -106,7 +106,7 @@ impl NumberStyle {
     }
 
     #[inline(always)]
-    pub fn parse(self, text: &str) -> Result<Decimal, NumberFault> {
+    pub fn parse(self, text: &str) -> Result<Decimal, NumberError> {
         if self.has_decimal_point()
             && let Ok(number) = Decimal::parse_bytes(text.as_bytes())
         {
@@ -116,40 +116,40 @@ impl NumberStyle {
     }
 
     #[inline(never)]
-    fn parse_written(self, text: &str) -> Result<Decimal, NumberFault> {
+    fn parse_written(self, text: &str) -> Result<Decimal, NumberError> {
         let text: String = text.chars().map(narrow).collect();
         // So a spreadsheet's accounting format shows zero.
         if bare(&text) == "-" && has_currency(&text) {
             return Ok(Decimal::ZERO);
         }
-        let (negative, digits) = strip_signs(&text);
+        let Unsigned { digits, is_negative } = strip_signs(&text);
         let spelling = match (plain(digits, '.'), plain(digits, ',')) {
             (Some(as_point), Some(as_comma)) if as_point != as_comma => {
                 let has_comma = digits.contains(',');
                 match (if has_comma { self.comma } else { self.point }, has_comma) {
-                    (Meaning::InDoubt, _) => return Err(NumberFault::InDoubt),
+                    (Meaning::InDoubt, _) => return Err(NumberError::InDoubt),
                     (Meaning::Fraction | Meaning::Guessed, true) | (Meaning::Thousands | Meaning::Borrowed, false) => {
                         as_comma
                     }
                     _ => as_point,
                 }
             }
-            (as_point, as_comma) => as_point.or(as_comma).ok_or(NumberFault::NotANumber)?,
+            (as_point, as_comma) => as_point.or(as_comma).ok_or(NumberError::NotANumber)?,
         };
         let number =
-            Decimal::parse_bytes(spelling.as_bytes()).map_err(|error| NumberFault::Unfit(error.to_string()))?;
-        Ok(if negative { -number } else { number })
+            Decimal::parse_bytes(spelling.as_bytes()).map_err(|error| NumberError::Unfit(error.to_string()))?;
+        Ok(if is_negative { -number } else { number })
     }
 }
 
 /// Whether `text` is a number in any style.
 pub(super) fn is_number(text: &str) -> bool {
-    NumberStyle::POINT.parse(text) != Err(NumberFault::NotANumber)
+    NumberStyle::POINT.parse(text) != Err(NumberError::NotANumber)
 }
 
 /// Whether `text` is a number if its decimal mark is a comma.
 pub(super) fn reads_with_comma(text: &str) -> bool {
-    plain(strip_signs(text).1, ',').is_some()
+    plain(strip_signs(text).digits, ',').is_some()
 }
 
 /// Whether `text` is like `1.10`.
@@ -206,8 +206,13 @@ fn bare(text: &str) -> &str {
     text.trim_matches(|sign: char| sign.is_whitespace() || is_currency_sign(sign))
 }
 
-/// Takes off spaces, a currency and any kind of minus sign, and says whether there was one of those.
-pub(super) fn strip_signs(text: &str) -> (bool, &str) {
+/// A number without its spaces, its currency and any kind of minus sign.
+pub(super) struct Unsigned<'a> {
+    pub digits: &'a str,
+    pub is_negative: bool,
+}
+
+pub(super) fn strip_signs(text: &str) -> Unsigned<'_> {
     let text = bare(text);
     // The dash of `12,-` stands for no cents.
     let text = Some(text.trim_end_matches(['-', '\u{2013}', '\u{2014}']))
@@ -215,8 +220,8 @@ pub(super) fn strip_signs(text: &str) -> (bool, &str) {
         .unwrap_or(text);
     let in_brackets = || text.strip_prefix('(')?.strip_suffix(')');
     match text.strip_prefix(['-', '\u{2212}']).or_else(|| text.strip_suffix('-')).or_else(in_brackets) {
-        Some(digits) => (true, bare(digits)),
-        None => (false, bare(text.strip_prefix('+').unwrap_or(text))),
+        Some(digits) => Unsigned { digits: bare(digits), is_negative: true },
+        None => Unsigned { digits: bare(text.strip_prefix('+').unwrap_or(text)), is_negative: false },
     }
 }
 
@@ -260,7 +265,7 @@ mod tests {
     use crate::format::Layout;
     use crate::format::detect::{Evidence, number_format};
 
-    fn read(cells: &[&str], semicolons: bool, text: &str) -> Result<String, NumberFault> {
+    fn read(cells: &[&str], semicolons: bool, text: &str) -> Result<String, NumberError> {
         let delimiter = Some(if semicolons { ';' } else { ',' });
         let layout = Layout { delimiter, ..Layout::default() };
         let style = number_format(cells, Evidence::default(), &layout).style;
@@ -304,8 +309,8 @@ mod tests {
         assert_eq!(read(&["2,5"], true, "1.234").as_deref(), Ok("1234"));
         assert_eq!(read(&[], true, "1,234").as_deref(), Ok("1.234"));
         assert_eq!(read(&[], true, "1.234").as_deref(), Ok("1.234"));
-        assert_eq!(read(&[], false, "1,234"), Err(NumberFault::InDoubt));
-        assert_eq!(read(&["2.5"], true, "1,234"), Err(NumberFault::InDoubt));
+        assert_eq!(read(&[], false, "1,234"), Err(NumberError::InDoubt));
+        assert_eq!(read(&["2.5"], true, "1,234"), Err(NumberError::InDoubt));
     }
 
     #[test]
@@ -313,7 +318,7 @@ mod tests {
         for text in
             ["", "-", ".", "n/a", "NaN", "inf", "1 2", "1,2,3", "03.04.2025", "5%", "1e", "--1", "0x10", "RM5", "5 kg"]
         {
-            assert_eq!(read(&[], false, text), Err(NumberFault::NotANumber), "{text}");
+            assert_eq!(read(&[], false, text), Err(NumberError::NotANumber), "{text}");
         }
     }
 }

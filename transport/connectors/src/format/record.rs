@@ -145,14 +145,19 @@ pub(super) enum Shape {
     Json(Vec<String>),
 }
 
+/// A column whose decimal mark a later row may leave to a guess.
+pub(super) struct Unsettled {
+    pub column: Column,
+    pub warning: String,
+}
+
 pub(super) struct TableDecoder<F> {
     pub shape: Shape,
     pub layout: Layout,
     pub time: Option<TimeColumn>,
     pub notes: Vec<String>,
     pub missing_fields: Option<MissingFields>,
-    /// The columns whose decimal mark a later row may leave to a guess, each with the warning for that.
-    pub unsettled: Vec<(Column, String)>,
+    pub unsettled: Vec<Unsettled>,
     pub convert: F,
 }
 
@@ -188,10 +193,10 @@ where
 }
 
 #[inline(never)]
-fn warn_of_guesses(unsettled: &mut Vec<&(Column, String)>, cells: &[Cell<'_>], mut warn: impl FnMut(&str)) {
+fn warn_of_guesses(unsettled: &mut Vec<&Unsettled>, cells: &[Cell<'_>], mut warn: impl FnMut(&str)) {
     let is_guessed =
         |column: &Column| cells.get(column.slot).is_some_and(|cell| column.numbers.style.guesses(cell.raw));
-    unsettled.extract_if(.., |(column, _)| is_guessed(column)).for_each(|(_, warning)| warn(warning));
+    unsettled.extract_if(.., |it| is_guessed(&it.column)).for_each(|it| warn(&it.warning));
 }
 
 /// One block on its way to `out`.

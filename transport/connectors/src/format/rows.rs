@@ -115,13 +115,13 @@ impl Format for RowFormat {
             let time = table.time_column(column, clock, settings)?;
             table.set_source_time(time);
         }
-        let readers = self.slots.iter().map(|slot| Reader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
+        let readers = self.slots.iter().map(|slot| SlotReader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
         Ok(table.decoder(
             #[inline(always)]
             move |record| {
                 let mut row = Row::new();
                 for reader in &readers {
-                    if !matches!(reader, Reader::Field(field) if field.push_usual(record, &mut row)) {
+                    if !matches!(reader, SlotReader::Field(field) if field.push_usual(record, &mut row)) {
                         row.push(reader.read(record)?);
                     }
                 }
@@ -131,26 +131,26 @@ impl Format for RowFormat {
     }
 }
 
-enum Reader {
-    Field(Field),
-    CsvRecord(Vec<Field>),
+enum SlotReader {
+    Field(FieldReader),
+    CsvRecord(Vec<FieldReader>),
     JsonRecord,
 }
 
-impl Reader {
+impl SlotReader {
     fn new(slot: &Slot, table: &mut Table) -> Result<Self, ConnectorError> {
         Ok(match slot {
             Slot::Key(name) => {
                 let mut column = table.column(name);
                 column.numbers = NumberFormat { is_verbatim: true, has_currency_first: false, ..column.numbers };
-                Self::Field(Field { column, is_key: true })
+                Self::Field(FieldReader { column, is_key: true })
             }
             Slot::Field(name) => {
                 let column = table.column(name);
                 if column.numbers.is_formatted {
                     table.check_numbers(&column, "decimal_mark")?;
                 }
-                Self::Field(Field { column, is_key: false })
+                Self::Field(FieldReader { column, is_key: false })
             }
             Slot::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
             Slot::Record => {
@@ -168,7 +168,7 @@ impl Reader {
                         // Only its warnings count here: a number that is in doubt is passed on as its text.
                         let _ = table.check_numbers(&column, "decimal_mark");
                     }
-                    fields.push(Field { column, is_key: false });
+                    fields.push(FieldReader { column, is_key: false });
                 }
                 Self::CsvRecord(fields)
             }
@@ -188,13 +188,13 @@ impl Reader {
     }
 }
 
-struct Field {
+struct FieldReader {
     column: Column,
     /// Whether only the CSV cells that a number would spell just so are numbers.
     is_key: bool,
 }
 
-impl Field {
+impl FieldReader {
     /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
     #[inline(always)]
     fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::detect::{self, Evidence, IsName, MAX_JSON_NAMES, Sample, loosely_equal};
-use super::numbers::{NumberFault, NumberStyle};
-use super::record::{Shape, TableDecoder};
+use super::numbers::{NumberError, NumberStyle};
+use super::record::{Shape, TableDecoder, Unsettled};
 use super::time::TimeParser;
 use super::{
     Column, DateOrder, DecimalMark, Decoder, Head, Layout, NumberFormat, Record, Syntax, TimeColumn, TimeSettings,
@@ -39,7 +39,7 @@ pub struct Table {
     keys: Vec<String>,
     time: Option<TimeColumn>,
     missing_fields: MissingFields,
-    unsettled: Vec<(Column, String)>,
+    unsettled: Vec<Unsettled>,
 }
 
 impl Table {
@@ -242,14 +242,16 @@ impl Table {
             let guessed = self.cells(column.position).find(|text| column.numbers.style.guesses(text)).map(quote);
             match guessed {
                 Some(text) => self.note(warning(&text)),
-                None => self.unsettled.push((column.clone(), warning("a number like `1.000` or `1,000`"))),
+                None => self
+                    .unsettled
+                    .push(Unsettled { column: column.clone(), warning: warning("a number like `1.000` or `1,000`") }),
             }
         }
         let mut sample = self.cells(column.position).filter(|_| self.is_csv());
-        let Some(text) = sample.find(|text| column.numbers.style.parse(text) == Err(NumberFault::InDoubt)) else {
+        let Some(text) = sample.find(|text| column.numbers.style.parse(text) == Err(NumberError::InDoubt)) else {
             return Ok(());
         };
-        let (file, name, text, fault) = (&self.file, quote(&column.name), quote(text), NumberFault::InDoubt);
+        let (file, name, text, fault) = (&self.file, quote(&column.name), quote(text), NumberError::InDoubt);
         Err(ConnectorError::invalid(format!("{file}: {text} in {name} {fault}; set {option} to point or comma")))
     }
 

@@ -191,18 +191,18 @@ fn read_record<T: DeserializeOwned>(
         let fields = columns.iter().map(|column| Field::of_column(record.cell(column), column, times));
         return T::deserialize(SeqDeserializer::new(fields));
     }
-    T::deserialize(MapAccessDeserializer::new(Fields { record, columns, times }))
+    T::deserialize(MapAccessDeserializer::new(FieldAccess { record, columns, times }))
 }
 
 /// The fields that a record has, by name.
-struct Fields<'a> {
+struct FieldAccess<'a> {
     record: &'a Record<'a>,
     /// Those whose values have yet to be given.
     columns: &'a [Column],
     times: Times<'a>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> FieldAccess<'a> {
     #[inline(always)]
     fn next_field(&mut self) -> Result<Field<'a>, Error> {
         let column = self.columns.split_off_first().ok_or_else(|| de::Error::custom("a value has no name"))?;
@@ -210,7 +210,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl<'a> MapAccess<'a> for Fields<'a> {
+impl<'a> MapAccess<'a> for FieldAccess<'a> {
     type Error = Error;
 
     #[inline(always)]

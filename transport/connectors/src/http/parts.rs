@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 /// How a body holds its results.
 #[derive(Clone, Copy)]
-pub(super) enum Framing {
+pub(super) enum BodyShape {
     JsonLines,
     Csv { has_header: bool },
     JsonArray,
@@ -20,7 +20,7 @@ struct Pieces<'a> {
     results: Vec<&'a [u8]>,
 }
 
-impl Framing {
+impl BodyShape {
     /// Bodies of at most `limit` bytes, with the results of `body` in order. A result that is larger gets its own.
     pub fn cut(self, body: &[u8], limit: usize) -> Vec<Vec<u8>> {
         let Pieces { start, separator, end, results } = self.pieces(body);
@@ -62,18 +62,18 @@ impl Framing {
 mod tests {
     use super::*;
 
-    fn cut(framing: Framing, body: &str, limit: usize) -> Vec<String> {
+    fn cut(framing: BodyShape, body: &str, limit: usize) -> Vec<String> {
         framing.cut(body.as_bytes(), limit).into_iter().map(|body| String::from_utf8(body).unwrap()).collect()
     }
 
     #[test]
     fn each_part_is_a_whole_body_within_the_limit_unless_it_has_one_result() {
-        assert_eq!(cut(Framing::JsonLines, "1\n2\n33333\n4\n", 4), ["1\n2\n", "33333\n", "4\n"]);
-        assert_eq!(cut(Framing::JsonArray, r#"[1,2,["],",3],4]"#, 5), ["[1,2]", r#"[["],",3]]"#, "[4]"]);
-        assert_eq!(cut(Framing::JsonArray, "[1,2]", 4), ["[1]", "[2]"]);
-        assert_eq!(cut(Framing::Single, "[1,2]", 1), ["[1,2]"]);
+        assert_eq!(cut(BodyShape::JsonLines, "1\n2\n33333\n4\n", 4), ["1\n2\n", "33333\n", "4\n"]);
+        assert_eq!(cut(BodyShape::JsonArray, r#"[1,2,["],",3],4]"#, 5), ["[1,2]", r#"[["],",3]]"#, "[4]"]);
+        assert_eq!(cut(BodyShape::JsonArray, "[1,2]", 4), ["[1]", "[2]"]);
+        assert_eq!(cut(BodyShape::Single, "[1,2]", 1), ["[1,2]"]);
         let rows = "n\n\"a\"\"\nb\"\n2\n3\n";
-        assert_eq!(cut(Framing::Csv { has_header: true }, rows, 6), ["n\n\"a\"\"\nb\"\n", "n\n2\n3\n"]);
-        assert_eq!(cut(Framing::Csv { has_header: false }, "1\n2\n", 2), ["1\n", "2\n"]);
+        assert_eq!(cut(BodyShape::Csv { has_header: true }, rows, 6), ["n\n\"a\"\"\nb\"\n", "n\n2\n3\n"]);
+        assert_eq!(cut(BodyShape::Csv { has_header: false }, "1\n2\n", 2), ["1\n", "2\n"]);
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
-use super::parts::Framing;
+use super::parts::BodyShape;
 use super::reply::Unaccepted;
 use super::{Body, HttpSink};
 use crate::format::{LineWriter, Syntax};
@@ -77,10 +77,10 @@ impl Writer {
     /// Puts the parts of `request` first in line, each with a key of its own. Says whether there are several.
     fn split(&mut self, request: &Request, limit_bytes: usize) -> bool {
         let framing = match (self.sink.body, self.sink.encoding.syntax()) {
-            (Body::Single, _) => Framing::Single,
-            (Body::Array, _) => Framing::JsonArray,
-            (Body::Lines, Syntax::Csv) => Framing::Csv { has_header: !self.unsent.lacks_header },
-            (Body::Lines, _) => Framing::JsonLines,
+            (Body::Single, _) => BodyShape::Single,
+            (Body::Array, _) => BodyShape::JsonArray,
+            (Body::Lines, Syntax::Csv) => BodyShape::Csv { has_header: !self.unsent.lacks_header },
+            (Body::Lines, _) => BodyShape::JsonLines,
         };
         let bodies = framing.cut(&request.body, limit_bytes);
         if bodies.len() < 2 {

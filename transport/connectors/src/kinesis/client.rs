@@ -15,7 +15,7 @@ use keyweir_state::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
 
-use super::errors::Refusal;
+use super::errors::ServiceError;
 use super::shards::Shard;
 use crate::ConnectorError;
 use crate::kinesis_endpoint as endpoint;
@@ -35,12 +35,16 @@ pub(super) struct Address {
     pub region: Option<String>,
     pub endpoint: Option<String>,
     /// An access key's id, and its secret.
-    pub credentials: Option<(String, String)>,
+    pub credentials: Option<Credentials>,
     pub allows_cleartext: bool,
     client: OnceCell<Arc<Client>>,
 }
 
 impl Address {
+    pub fn set_credentials(&mut self, access_key_id: String, secret_access_key: String) {
+        self.credentials = Some(Credentials::new(access_key_id, secret_access_key, None, None, "keyweir"));
+    }
+
     pub fn new(stream: String) -> Self {
         Self { stream, ..Self::default() }
     }
@@ -69,8 +73,8 @@ impl Address {
         if let Some(region) = self.region.as_deref().or(arn.as_deref().and_then(|arn| arn.split(':').nth(3))) {
             loader = loader.region(Region::new(region.to_owned()));
         }
-        if let Some((id, secret)) = &self.credentials {
-            loader = loader.credentials_provider(Credentials::new(id, secret, None, None, "keyweir"));
+        if let Some(credentials) = &self.credentials {
+            loader = loader.credentials_provider(credentials.clone());
         }
         let shared = Box::pin(loader.load()).await;
         let Some(region) = shared.region() else {
@@ -163,7 +167,7 @@ impl Client {
     async fn describe(&self) -> Result<Summary, ConnectorError> {
         let call = self.sdk.describe_stream_summary().set_stream_name(self.name.clone());
         let reply = Box::pin(call.set_stream_arn(self.arn.clone()).send()).await;
-        let reply = reply.map_err(|error| Refusal::new(&self.place, &error))?;
+        let reply = reply.map_err(|error| ServiceError::new(&self.place, &error))?;
         let summary = reply.stream_description_summary.ok_or_else(|| {
             ConnectorError::invalid(format_args!("{} doesn't answer as Kinesis does; check the endpoint", self.place))
         })?;
@@ -185,7 +189,7 @@ impl Client {
             // Kinesis refuses a name beside a token.
             let call = self.sdk.list_shards().set_stream_name(self.name.clone().filter(|_| token.is_none()));
             let reply = Box::pin(call.set_stream_arn(self.arn.clone()).set_next_token(token).send()).await;
-            let reply = reply.map_err(|error| Refusal::new(&self.place, &error))?;
+            let reply = reply.map_err(|error| ServiceError::new(&self.place, &error))?;
             shards.extend(reply.shards.into_iter().flatten().map(|shard| Shard {
                 id: shard.shard_id,
                 parents: shard.parent_shard_id.into_iter().chain(shard.adjacent_parent_shard_id).collect(),
@@ -197,7 +201,7 @@ impl Client {
         }
     }
 
-    pub async fn iterator(&self, shard: &str, position: Position<'_>) -> Result<Option<String>, Refusal> {
+    pub async fn iterator(&self, shard: &str, position: Position<'_>) -> Result<Option<String>, ServiceError> {
         let call = self.sdk.get_shard_iterator().set_stream_name(self.name.clone()).set_stream_arn(self.arn.clone());
         let call = match position {
             Position::Oldest => call.shard_iterator_type(ShardIteratorType::TrimHorizon),
@@ -212,12 +216,12 @@ impl Client {
             }
         };
         let reply = Box::pin(call.shard_id(shard).send()).await;
-        Ok(reply.map_err(|error| Refusal::new(&self.place, &error))?.shard_iterator)
+        Ok(reply.map_err(|error| ServiceError::new(&self.place, &error))?.shard_iterator)
     }
 
-    pub async fn page(&self, iterator: &str, limit: u16) -> Result<Page, Refusal> {
+    pub async fn page(&self, iterator: &str, limit: u16) -> Result<Page, ServiceError> {
         let call = self.sdk.get_records().set_stream_arn(self.arn.clone()).shard_iterator(iterator).limit(limit.into());
-        let reply = Box::pin(call.send()).await.map_err(|error| Refusal::new(&self.place, &error))?;
+        let reply = Box::pin(call.send()).await.map_err(|error| ServiceError::new(&self.place, &error))?;
         let records = reply.records.into_iter().map(|record| Record {
             sequence: record.sequence_number,
             key: record.partition_key.unwrap_or_default(),
@@ -236,7 +240,7 @@ impl Client {
         let entries = records.iter().map(entry).collect::<Result<Vec<_>, _>>().map_err(ConnectorError::failed)?;
         let call = self.sdk.put_records().set_stream_name(self.name.clone()).set_stream_arn(self.arn.clone());
         let reply = Box::pin(call.set_records(Some(entries)).send()).await;
-        match reply.map_err(|error| Refusal::new(&self.place, &error)) {
+        match reply.map_err(|error| ServiceError::new(&self.place, &error)) {
             Ok(reply) if reply.records.len() == records.len() => {
                 Ok(reply.records.into_iter().map(|record| record.error_code).collect())
             }

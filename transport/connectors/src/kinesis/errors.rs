@@ -26,13 +26,13 @@ const CREDENTIALS: [&str; 3] = ["UnrecognizedClientException", "InvalidSignature
 
 /// A call that failed.
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct ServiceError {
     /// What Kinesis calls it, or nothing if it didn't answer.
     pub code: String,
     pub error: ConnectorError,
 }
 
-impl Refusal {
+impl ServiceError {
     /// `place` names the stream, and where it is.
     pub fn new<E: ProvideErrorMetadata + Error + 'static>(place: &str, error: &SdkError<E>) -> Self {
         let code = error.code().unwrap_or_default().to_owned();
@@ -50,8 +50,8 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for ConnectorError {
-    fn from(refusal: Refusal) -> Self {
+impl From<ServiceError> for ConnectorError {
+    fn from(refusal: ServiceError) -> Self {
         refusal.error
     }
 }

@@ -12,7 +12,7 @@ use super::aggregated;
 use super::aggregated::UserRecord;
 use super::client::{Client, Position, Record};
 use super::cursor::{self, Cursor, Detail};
-use super::errors::{Refusal, replaced};
+use super::errors::{ServiceError, replaced};
 use crate::message::{Message, MessageFormat, clock};
 use crate::{ConnectorError, Read, SplitReader, stored};
 
@@ -161,7 +161,7 @@ impl<T: Send + 'static> ShardReader<T> {
             Ok(Some(iterator)) => self.iterator = Some(iterator),
             Ok(None) => self.standing = Standing::Ended,
             // Kinesis refuses a time that is ahead of its own clock, which passes.
-            Err(Refusal { code, error }) if is_by_time && code == "InvalidArgumentException" => {
+            Err(ServiceError { code, error }) if is_by_time && code == "InvalidArgumentException" => {
                 return Err(ConnectorError::transient(error));
             }
             // A closed shard goes when its last record does.
@@ -175,7 +175,7 @@ impl<T: Send + 'static> ShardReader<T> {
     }
 
     /// Puts up with the refusals that are part of reading a shard.
-    fn bear(&mut self, refusal: Refusal) -> Result<(), ConnectorError> {
+    fn bear(&mut self, refusal: ServiceError) -> Result<(), ConnectorError> {
         if refusal.code == "ExpiredIteratorException" {
             self.iterator = None;
         } else if refusal.is_throttling() && self.throttled_calls < MOST_THROTTLED_CALLS {

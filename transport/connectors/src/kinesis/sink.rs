@@ -109,7 +109,7 @@ impl<T> KinesisSink<T> {
 
     /// Signs with this access key.
     pub fn credentials(mut self, access_key_id: impl Into<String>, secret_access_key: impl Into<String>) -> Self {
-        self.address.credentials = Some((access_key_id.into(), secret_access_key.into()));
+        self.address.set_credentials(access_key_id.into(), secret_access_key.into());
         self
     }
 

@@ -21,9 +21,18 @@ struct Held {
     /// The first messages' payloads, each with a line end, and for each its position, its time and where it ends.
     #[serde(serialize_with = "as_bytes")]
     lines: Vec<u8>,
-    origins: Vec<(u64, Option<Timestamp>, usize)>,
+    origins: Vec<LineOrigin>,
     /// All from the first that couldn't be a line.
     rest: Vec<Message>,
+}
+
+/// The message that a line was.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct LineOrigin {
+    position: u64,
+    time: Option<Timestamp>,
+    /// Where the line ends.
+    end: usize,
 }
 
 impl<T: Send + 'static> Batch<T> {
@@ -44,7 +53,7 @@ impl<T: Send + 'static> Batch<T> {
         self.takes_lines &= matches!(payload, [b'{', .., b'}']);
         if self.takes_lines {
             self.held.lines.extend_from_slice(payload);
-            self.held.origins.push((position, time, self.held.lines.len()));
+            self.held.origins.push(LineOrigin { position, time, end: self.held.lines.len() });
             self.held.lines.push(b'\n');
             self.bytes += payload.len() + size_of::<(u64, Option<Timestamp>, usize)>();
             return;
@@ -73,8 +82,8 @@ impl<T: Send + 'static> Batch<T> {
     }
 
     fn origin(&self, index: usize) -> Origin<'_> {
-        let start = index.checked_sub(1).map_or(0, |before| self.held.origins[before].2 + 1);
-        let (position, time, end) = self.held.origins[index];
+        let start = index.checked_sub(1).map_or(0, |before| self.held.origins[before].end + 1);
+        let LineOrigin { position, time, end } = self.held.origins[index];
         Origin { time, ..Origin::new(position, &self.held.lines[start..end]) }
     }
 }

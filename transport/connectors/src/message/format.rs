@@ -18,7 +18,7 @@ const EMPTY_NOTE: &str = "messages with no payload, such as tombstones, are not 
 const SAMPLED_MESSAGES: usize = 32;
 
 /// How each message becomes one event. A message whose payload is empty or blank is not a record.
-pub struct MessageFormat<T>(Arc<Reading<T>>);
+pub struct MessageFormat<T>(Arc<Conversion<T>>);
 
 impl<T> Clone for MessageFormat<T> {
     fn clone(&self) -> Self {
@@ -28,12 +28,12 @@ impl<T> Clone for MessageFormat<T> {
 
 type Convert<T> = Box<dyn Fn(&Message) -> Result<T, String> + Send + Sync>;
 
-enum Reading<T> {
-    Text(Text<T>),
+enum Conversion<T> {
+    Text(TextFormat<T>),
     Custom(Convert<T>),
 }
 
-struct Text<T> {
+struct TextFormat<T> {
     format: Box<dyn Format<Event = T>>,
     /// The columns of CSV, or `None` for JSON.
     columns: Option<Vec<String>>,
@@ -61,7 +61,7 @@ impl<T: Send + 'static> MessageFormat<T> {
 
     /// Reads each message with `convert`, which must be a pure function. An error rejects it, with that cause.
     pub fn custom(convert: impl Fn(&Message) -> Result<T, String> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Reading::Custom(Box::new(convert))))
+        Self(Arc::new(Conversion::Custom(Box::new(convert))))
     }
 
     fn text(format: Box<dyn Format<Event = T>>, columns: Option<Vec<String>>) -> Self {
@@ -87,7 +87,7 @@ impl<T: Send + 'static> MessageFormat<T> {
             Some(columns) => Some(line::csv_header(&attributes, columns, layout.delimiter.unwrap_or(','))),
             None => fields.map(|_| "{}\n".to_owned()),
         };
-        Self(Arc::new(Reading::Text(Text {
+        Self(Arc::new(Conversion::Text(TextFormat {
             format,
             columns,
             attributes,
@@ -100,30 +100,30 @@ impl<T: Send + 'static> MessageFormat<T> {
     /// The settings that decide what is read, for [`Source::describe`](crate::Source::describe).
     pub fn describe(&self) -> String {
         match &*self.0 {
-            Reading::Text(Text { format, columns: Some(columns), .. }) => {
+            Conversion::Text(TextFormat { format, columns: Some(columns), .. }) => {
                 format!("{} with the columns {}", format.describe(), columns.join(", "))
             }
-            Reading::Text(text) => text.format.describe(),
-            Reading::Custom(_) => "a format of the program's own".to_owned(),
+            Conversion::Text(text) => text.format.describe(),
+            Conversion::Custom(_) => "a format of the program's own".to_owned(),
         }
     }
 
     /// Fails if the format's settings are wrong, which would otherwise reject every message.
     pub fn check(&self) -> Result<(), ConnectorError> {
         match &*self.0 {
-            Reading::Text(text @ Text { head: Some(head), .. }) => text.decoder(head).map(drop),
+            Conversion::Text(text @ TextFormat { head: Some(head), .. }) => text.decoder(head).map(drop),
             _ => Ok(()),
         }
     }
 
     /// Whether any attribute may be read. If not, a reader needn't copy keys and headers.
     pub(crate) fn reads_attributes(&self) -> bool {
-        !matches!(&*self.0, Reading::Text(text) if text.attributes.is_empty())
+        !matches!(&*self.0, Conversion::Text(text) if text.attributes.is_empty())
     }
 
     /// Whether a payload with no byte order mark is read as UTF-8, if it is read as text at all.
     pub(crate) fn reads_utf_8(&self) -> bool {
-        !matches!(&*self.0, Reading::Text(text) if !text.format.text_encoding().is_utf_8())
+        !matches!(&*self.0, Conversion::Text(text) if !text.format.text_encoding().is_utf_8())
     }
 
     /// A chunk of `messages`, which are in the order of their positions.
@@ -134,7 +134,7 @@ impl<T: Send + 'static> MessageFormat<T> {
 
     /// Whether every message is JSON in UTF-8 that one decoder reads, with no attribute.
     pub(super) fn reads_only_json(&self) -> bool {
-        matches!(&*self.0, Reading::Text(Text { columns: None, head: Some(_), .. }))
+        matches!(&*self.0, Conversion::Text(TextFormat { columns: None, head: Some(_), .. }))
             && !self.reads_attributes()
             && self.reads_utf_8()
     }
@@ -147,7 +147,7 @@ impl<T: Send + 'static> MessageFormat<T> {
         origin: impl Fn(usize) -> Origin<'a>,
         out: &mut dyn Records<T>,
     ) -> bool {
-        let Reading::Text(text @ Text { head: Some(head), .. }) = &*self.0 else { return false };
+        let Conversion::Text(text @ TextFormat { head: Some(head), .. }) = &*self.0 else { return false };
         let Some(Ok(decoder)) = (count > 0).then(|| text.decoder(head)) else { return false };
         text.report_missing_fields(lines.lines(), out);
         decoder.decode(&Block::new(lines, FIRST_LINE), &mut AsMessages { count, origin, out });
@@ -156,8 +156,8 @@ impl<T: Send + 'static> MessageFormat<T> {
 
     pub(super) fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
         let convert = match &*self.0 {
-            Reading::Text(text) => return text.decode(messages, out),
-            Reading::Custom(convert) => convert,
+            Conversion::Text(text) => return text.decode(messages, out),
+            Conversion::Custom(convert) => convert,
         };
         for message in messages {
             if message.payload.is_empty() {
@@ -187,7 +187,7 @@ fn origin(message: &Message) -> Origin<'_> {
     Origin { time: message.time, ..Origin::new(message.position, &message.payload) }
 }
 
-impl<T: Send + 'static> Text<T> {
+impl<T: Send + 'static> TextFormat<T> {
     fn decoder(&self, head: &str) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
         self.format.decoder(&Head::new(NAME, head, false).with_layout(&self.layout))
     }

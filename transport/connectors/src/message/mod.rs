@@ -79,7 +79,8 @@ impl Message {
     /// About how much memory it holds.
     pub fn size(&self) -> usize {
         let text = |value: &Value| if let Value::Text(text) = value { text.len() } else { 0 };
-        let attributes = self.attributes.iter().map(|pair| size_of_val(pair) + pair.0.len() + text(&pair.1));
+        let attributes =
+            self.attributes.iter().map(|pair @ (name, value)| size_of_val(pair) + name.len() + text(value));
         size_of::<Self>() + self.payload.len() + attributes.sum::<usize>()
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_nats::{StatusCode, Subscriber};
 use futures_util::StreamExt;
-use keyweir_bus::nats::Fault;
+use keyweir_bus::nats::RequestError;
 use keyweir_state::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -70,16 +70,21 @@ impl Consumer {
         limits: &Config,
         filter: Option<&str>,
         sequence: u64,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RequestError> {
         let start = json!({ "deliver_policy": "by_start_sequence", "opt_start_seq": sequence.max(1) });
         Self::create(stream, limits, filter, start).await
     }
 
-    pub async fn from_time(stream: &Stream, limits: &Config, time: Timestamp) -> Result<Self, Fault> {
+    pub async fn from_time(stream: &Stream, limits: &Config, time: Timestamp) -> Result<Self, RequestError> {
         Self::create(stream, limits, None, json!({ "deliver_policy": "by_start_time", "opt_start_time": time })).await
     }
 
-    async fn create(stream: &Stream, limits: &Config, filter: Option<&str>, mut config: Value) -> Result<Self, Fault> {
+    async fn create(
+        stream: &Stream,
+        limits: &Config,
+        filter: Option<&str>,
+        mut config: Value,
+    ) -> Result<Self, RequestError> {
         let longest = limits.consumer_limits.inactive_threshold.filter(|nanos| *nanos > 0).map(Duration::from_nanos);
         let removed_after = REMOVED_AFTER.min(longest.unwrap_or(Duration::MAX));
         config["ack_policy"] = "none".into();
@@ -111,7 +116,7 @@ impl Consumer {
     }
 
     /// Up to `most` of the messages that are there now. If `waits`, it waits a little for all of them.
-    pub async fn pull(&mut self, stream: &Stream, most: usize, waits: bool) -> Result<Vec<Pulled>, Fault> {
+    pub async fn pull(&mut self, stream: &Stream, most: usize, waits: bool) -> Result<Vec<Pulled>, RequestError> {
         let whole_room = stream.connection.client().max_payload().max(1 << 20) + SUBJECT_BYTES;
         let (mut messages, mut bytes) = (Vec::<Pulled>::new(), 0);
         // The server may allow only small requests, and a chunk of each would be slow.
@@ -133,7 +138,7 @@ impl Consumer {
         most: usize,
         mut room: usize,
         waits: bool,
-    ) -> Result<Vec<Pulled>, Fault> {
+    ) -> Result<Vec<Pulled>, RequestError> {
         let (connection, client) = (&stream.connection, stream.connection.client());
         let expires = if waits { LONG_POLL.as_nanos() as u64 } else { 0 };
         let request = json!({ "batch": most, "max_bytes": room, "no_wait": !waits, "expires": expires });
@@ -153,7 +158,7 @@ impl Consumer {
                 Some(_) if message.subject.as_str() != reply => continue,
                 Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
                 Some(_) if is_too_large && !messages.is_empty() => break,
-                Some(StatusCode::NO_RESPONDERS) => return Err(Fault::NoResponders),
+                Some(StatusCode::NO_RESPONDERS) => return Err(RequestError::NoResponders),
                 Some(status) => {
                     return Err(unanswered(format!("{} (status {status})", message.description.unwrap_or_default())));
                 }

@@ -25,11 +25,23 @@ pub(super) struct Reader<T> {
     format: MessageFormat<T>,
     consumer: Option<Consumer>,
     cursor: Cursor,
-    /// The `next` of the last chunk, and when that was cut.
-    cut: (u64, Instant),
+    last_cut: LastCut,
     is_caught_up: bool,
     /// Whether the last chunk reached the stream's end with only other subjects' messages. Its own are then silent.
     has_found_nothing: bool,
+}
+
+#[derive(Clone, Copy)]
+struct LastCut {
+    /// That of its cursor.
+    next: u64,
+    at: Instant,
+}
+
+impl LastCut {
+    fn now(next: u64) -> Self {
+        Self { next, at: Instant::now() }
+    }
 }
 
 /// Whether the server may pick the subjects. It doesn't say what it passes over, so where that may be a message that
@@ -40,8 +52,17 @@ fn may_filter(info: &Info) -> bool {
 
 impl<T: Send + 'static> Reader<T> {
     pub fn new(stream: Stream, settings: SourceBuilder, format: MessageFormat<T>, cursor: Cursor) -> Self {
-        let cut = (cursor.next, Instant::now());
-        Self { stream, settings, format, consumer: None, cursor, cut, is_caught_up: false, has_found_nothing: false }
+        let last_cut = LastCut::now(cursor.next);
+        Self {
+            stream,
+            settings,
+            format,
+            consumer: None,
+            cursor,
+            last_cut,
+            is_caught_up: false,
+            has_found_nothing: false,
+        }
     }
 
     /// Makes sure that there is a consumer at the cursor, and says whether the stream is still the one that was read.
@@ -105,7 +126,7 @@ impl<T: Send + 'static> Reader<T> {
             if !waits || !self.pass_over_the_rest().await? || self.cursor.next > end {
                 continue;
             }
-            let (logged, cut_at) = self.cut;
+            let LastCut { next: logged, at: cut_at } = self.last_cut;
             let is_due = logged == Cursor::OLDEST || !self.is_filtered() || cut_at.elapsed() >= QUIET_INTERVAL;
             return Ok(match is_due && self.cursor.next > logged {
                 true => Read::Chunk(self.cut(Vec::new())),
@@ -189,13 +210,13 @@ impl<T: Send + 'static> Reader<T> {
             messages.retain(|it| wanted.last.is_some_and(|last| it.stored.time <= last.time));
             self.meet(&Gap::UnderWay(first..beyond))?;
         }
-        (self.cursor, self.cut, self.consumer) = (wanted, (wanted.next, Instant::now()), None);
+        (self.cursor, self.last_cut, self.consumer) = (wanted, LastCut::now(wanted.next), None);
         Ok(Chunk { progress: self.progress(), ..self.batch(messages).into_chunk(cursor.to_vec()) })
     }
 
     /// Any message of a stream can be deleted, so each chunk's are logged.
     fn cut(&mut self, pulled: Vec<Pulled>) -> Chunk<T> {
-        (self.cursor.count, self.cut) = (pulled.len(), (self.cursor.next, Instant::now()));
+        (self.cursor.count, self.last_cut) = (pulled.len(), LastCut::now(self.cursor.next));
         Chunk { progress: self.progress(), ..self.batch(pulled).into_logged_chunk(self.cursor.encode()) }
     }
 

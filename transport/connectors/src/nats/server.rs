@@ -1,6 +1,6 @@
 //! Sorts what goes wrong with a server into what may pass and what won't.
 
-use keyweir_bus::nats::{Connection, Fault, NatsError, NatsOptions, code};
+use keyweir_bus::nats::{Connection, NatsError, NatsOptions, RequestError, code};
 
 use crate::ConnectorError;
 use crate::route::CLEARTEXT_ADVICE;
@@ -20,23 +20,23 @@ pub(super) async fn connect(options: &NatsOptions, name: &str) -> Result<Connect
 }
 
 /// `task` follows "can't", as in "read the stream `trades`".
-pub(super) fn explain(connection: &Connection, task: &str, fault: Fault) -> ConnectorError {
+pub(super) fn explain(connection: &Connection, task: &str, fault: RequestError) -> ConnectorError {
     let message = format!("can't {task} of NATS at {}: {fault}", connection.address());
     match fault {
-        Fault::Denied(_) => ConnectorError::invalid(format!("{message}; grant that to the user")),
-        Fault::Refused { code: code::NO_STREAM, .. } => {
+        RequestError::Denied(_) => ConnectorError::invalid(format!("{message}; grant that to the user")),
+        RequestError::Refused { code: code::NO_STREAM, .. } => {
             ConnectorError::invalid(format!("{message}; check its name, or create it"))
         }
-        Fault::Refused { code: code::NOT_FOR_ACCOUNT, .. } => ConnectorError::invalid(message),
-        Fault::Refused { code: code::TOO_LARGE | code::SEALED, .. } => ConnectorError::failed(message),
-        Fault::NoResponders => {
+        RequestError::Refused { code: code::NOT_FOR_ACCOUNT, .. } => ConnectorError::invalid(message),
+        RequestError::Refused { code: code::TOO_LARGE | code::SEALED, .. } => ConnectorError::failed(message),
+        RequestError::NoResponders => {
             ConnectorError::transient(format!("{message}; JetStream may be off, or choosing a leader"))
         }
         // A full stream, a full disk and a limit on consumers are among these.
-        Fault::Refused { .. } | Fault::Unanswered(_) => ConnectorError::transient(message),
+        RequestError::Refused { .. } | RequestError::Unanswered(_) => ConnectorError::transient(message),
     }
 }
 
-pub(super) fn unanswered(error: impl std::fmt::Display) -> Fault {
-    Fault::Unanswered(error.to_string())
+pub(super) fn unanswered(error: impl std::fmt::Display) -> RequestError {
+    RequestError::Unanswered(error.to_string())
 }

@@ -8,7 +8,7 @@ use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, StatusCode, Subscriber};
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use keyweir_bus::nats::{Fault, NatsOptions, read_reply};
+use keyweir_bus::nats::{NatsOptions, RequestError, read_reply};
 use keyweir_state::AsKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -190,7 +190,7 @@ impl Writer {
     }
 
     /// The next answer, and the index that it names.
-    async fn answer(&mut self) -> Result<(usize, Result<(), Fault>), Fault> {
+    async fn answer(&mut self) -> Result<(usize, Result<(), RequestError>), RequestError> {
         let next = async { self.answers.next().await.ok_or_else(|| unanswered("the connection was closed")) };
         let answer = self.stream.connection.within(SILENCE, next).await?;
         let index = answer.subject.rsplit('.').next().and_then(|index| index.parse().ok());
@@ -217,14 +217,14 @@ impl Writer {
     }
 }
 
-fn acknowledgement(answer: &async_nats::Message) -> Result<(), Fault> {
+fn acknowledgement(answer: &async_nats::Message) -> Result<(), RequestError> {
     /// An answer without this came from some other subscriber.
     #[derive(Deserialize)]
     struct Acknowledgement {
         seq: u64,
     }
     if answer.status == Some(StatusCode::NO_RESPONDERS) {
-        return Err(Fault::NoResponders);
+        return Err(RequestError::NoResponders);
     }
     match read_reply::<Acknowledgement>(&answer.payload)?.seq {
         // NATS 2.10 notes a replicated message's id before it stores it, and keeps the note if it then refuses it.

@@ -1,6 +1,6 @@
 //! What a stream's leader says of it.
 
-use keyweir_bus::nats::{Connection, Fault, code};
+use keyweir_bus::nats::{Connection, RequestError, code};
 use keyweir_state::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -90,7 +90,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn explain(&self, fault: Fault) -> ConnectorError {
+    pub fn explain(&self, fault: RequestError) -> ConnectorError {
         server::explain(&self.connection, &format!("use the stream `{}`", self.name), fault)
     }
 
@@ -116,7 +116,7 @@ impl Stream {
         }
         match self.connection.call::<Reply>(&format!("STREAM.MSG.GET.{}", self.name), &query).await {
             Ok(reply) => Ok(Some(reply.message)),
-            Err(Fault::Refused { code: code::NO_MESSAGE, .. }) => Ok(None),
+            Err(RequestError::Refused { code: code::NO_MESSAGE, .. }) => Ok(None),
             Err(fault) => Err(self.explain(fault)),
         }
     }

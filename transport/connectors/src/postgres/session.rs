@@ -89,7 +89,7 @@ impl Session {
     }
 
     async fn send(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>, tokio_postgres::Error> {
-        let values: Vec<_> = values.iter().copied().map(Spelt).collect();
+        let values: Vec<_> = values.iter().copied().map(TextParameter).collect();
         let typed: Vec<_> = values.iter().map(|value| (value as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
         self.client.query_typed(sql, &typed).await
     }
@@ -139,9 +139,9 @@ fn refusal(subject: &str, access: Access, error: &DbError) -> ConnectorError {
 
 /// A value of any type, as its text.
 #[derive(Debug)]
-struct Spelt<'a>(&'a str);
+struct TextParameter<'a>(&'a str);
 
-impl ToSql for Spelt<'_> {
+impl ToSql for TextParameter<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
         out.extend_from_slice(self.0.as_bytes());
         Ok(IsNull::No)

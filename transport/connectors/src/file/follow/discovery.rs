@@ -6,12 +6,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::life::{Header, Life, Sighting};
+use super::generation::{Generation, Header, Sighting};
 use super::{Follower, SETTLING_TIME, lock, unreadable, unreadable_for_now};
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::file::decoding::FileDecoder;
 use crate::file::detection::{detect, is_enough};
-use crate::file::input::Start;
+use crate::file::input::RawHead;
 use crate::file::rotation::{FileId, Version, is_packed, is_rotation_of, is_surely_rotated, originals, unpacked};
 use crate::format::Format;
 use crate::format::detect::lacks_header;
@@ -19,7 +19,7 @@ use crate::{ConnectorError, Split, SplitStatus, stored};
 
 /// What a file holds that no split has read.
 enum News {
-    Life(Life),
+    Generation(Generation),
     /// Nothing, until it changes.
     None,
     /// It is too soon to say.
@@ -38,32 +38,32 @@ impl From<io::Error> for Trouble {
     }
 }
 
-/// Every life, in the order that they were found.
+/// Every generation, in the order that they were found.
 #[derive(Default)]
-struct Lives {
-    all: Vec<Life>,
-    by_head: HashMap<Place, Vec<usize>>,
+struct Generations {
+    all: Vec<Generation>,
+    by_head: HashMap<TextPosition, Vec<usize>>,
     latest_by_name: HashMap<String, usize>,
 }
 
-impl Lives {
-    fn add(&mut self, life: Life) {
-        self.by_head.entry(life.head).or_default().push(self.all.len());
-        self.latest_by_name.insert(life.name.clone(), self.all.len());
-        self.all.push(life);
+impl Generations {
+    fn add(&mut self, generation: Generation) {
+        self.by_head.entry(generation.head).or_default().push(self.all.len());
+        self.latest_by_name.insert(generation.name.clone(), self.all.len());
+        self.all.push(generation);
     }
 
-    fn latest(&self, name: &str) -> Option<&Life> {
+    fn latest(&self, name: &str) -> Option<&Generation> {
         self.latest_by_name.get(name).map(|index| &self.all[*index])
     }
 
-    /// The latest life of the file that `name` is a rotation of.
-    fn original(&self, name: &str) -> Option<&Life> {
+    /// The latest generation of the file that `name` is a rotation of.
+    fn original(&self, name: &str) -> Option<&Generation> {
         originals(name).iter().find_map(|original| self.latest(original))
     }
 
     /// Those whose heads the file `name` starts with.
-    fn like(&self, name: &str, sighting: &Sighting) -> impl Iterator<Item = &Life> {
+    fn like(&self, name: &str, sighting: &Sighting) -> impl Iterator<Item = &Generation> {
         let mut indexes: BTreeSet<usize> =
             sighting.line_ends().filter_map(|end| self.by_head.get(&end)).flatten().copied().collect();
         // The head of a packed file need not end with a line.
@@ -77,7 +77,7 @@ impl<F: Format> Follower<F> {
     pub fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let running = known.iter().filter(|status| !status.finished);
         let mut followed: HashSet<FileId> =
-            running.map(|status| Life::of(status).map(|life| life.file)).collect::<Result<_, _>>()?;
+            running.map(|status| Generation::of(status).map(|generation| generation.file)).collect::<Result<_, _>>()?;
         let mut exhausted = lock(&self.exhausted);
         let (were_exhausted, mut changed) = (std::mem::take(&mut *exhausted), Vec::new());
         let with_version = |name: PathBuf| Some((Version::at(&self.path_of(&name))?, name));
@@ -94,17 +94,17 @@ impl<F: Format> Follower<F> {
         if changed.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut lives, mut orders) = (Lives::default(), Vec::new());
-        known.iter().try_for_each(|status| Life::of(status).map(|life| lives.add(life)))?;
+        let (mut generations, mut orders) = (Generations::default(), Vec::new());
+        known.iter().try_for_each(|status| Generation::of(status).map(|generation| generations.add(generation)))?;
         // A file is looked at before its rotated copies, so that they are known as such.
         changed.sort_by_key(|(_, name, _)| name.as_os_str().len());
         for (order, name, version) in changed {
             if followed.contains(&version.id) {
                 continue;
             }
-            let before = lives.all.len();
-            match self.look_at(&name, &mut lives) {
-                Ok(News::Life(life)) => lives.add(life),
+            let before = generations.all.len();
+            match self.look_at(&name, &mut generations) {
+                Ok(News::Generation(generation)) => generations.add(generation),
                 Ok(News::None) => _ = exhausted.insert(version),
                 Ok(News::NotYet) => {}
                 Err(Trouble::Io(error))
@@ -113,12 +113,12 @@ impl<F: Format> Follower<F> {
                 Err(Trouble::Io(error)) => return Err(unreadable_for_now(&name, &error)),
                 Err(Trouble::Format(error)) => return Err(error),
             }
-            followed.extend(lives.all[before..].iter().map(|life| life.file));
-            orders.resize(lives.all.len() - known.len(), order);
+            followed.extend(generations.all[before..].iter().map(|generation| generation.file));
+            orders.resize(generations.all.len() - known.len(), order);
         }
-        let mut found: Vec<_> = orders.into_iter().zip(&lives.all[known.len()..]).collect();
+        let mut found: Vec<_> = orders.into_iter().zip(&generations.all[known.len()..]).collect();
         found.sort_by_key(|(order, _)| *order);
-        Ok((known.len() as u32..).zip(found).map(|(rank, (_, life))| life.to_split(rank)).collect())
+        Ok((known.len() as u32..).zip(found).map(|(rank, (_, generation))| generation.to_split(rank)).collect())
     }
 
     /// The files that were renamed out of the pattern and let go, and have grown since, as when their writer is told of a
@@ -128,48 +128,51 @@ impl<F: Format> Follower<F> {
         known: &[SplitStatus],
         mut seen: HashSet<FileId>,
     ) -> Result<Vec<PathBuf>, ConnectorError> {
-        let mut last_lives = Vec::new();
+        let mut last_generations = Vec::new();
         for status in known.iter().rev().filter(|status| status.finished) {
-            last_lives.extend(Some(Life::of(status)?).filter(|life| seen.insert(life.file)));
+            last_generations.extend(Some(Generation::of(status)?).filter(|generation| seen.insert(generation.file)));
         }
         // One folder's listing is kept at a time.
-        last_lives.sort_by(|left, right| left.name.cmp(&right.name));
-        let grown = |life: &Life| {
-            let name = self.beside(&self.path_of(&life.name), |listing| listing.name_of(life.file)).ok()??;
-            let name = Path::new(&life.name).with_file_name(name);
+        last_generations.sort_by(|left, right| left.name.cmp(&right.name));
+        let grown = |generation: &Generation| {
+            let name =
+                self.beside(&self.path_of(&generation.name), |listing| listing.name_of(generation.file)).ok()??;
+            let name = Path::new(&generation.name).with_file_name(name);
             let path = self.path_of(&name);
             // Another file may have been given the inode, and nothing but its name tells it from an empty one.
-            let may_be_own = !life.is_empty() || is_rotation_of(name.to_str()?, &life.name);
-            let has_grown = may_be_own && Version::at(&path)?.length > life.reached.offset;
-            (has_grown && self.has_text_of(life, &path).ok()?).then_some(name)
+            let may_be_own = !generation.is_empty() || is_rotation_of(name.to_str()?, &generation.name);
+            let has_grown = may_be_own && Version::at(&path)?.length > generation.reached.offset;
+            (has_grown && self.has_text_of(generation, &path).ok()?).then_some(name)
         };
-        Ok(last_lives.iter().filter_map(grown).collect())
+        Ok(last_generations.iter().filter_map(grown).collect())
     }
 
-    fn look_at(&self, name: &Path, lives: &mut Lives) -> Result<News, Trouble> {
+    fn look_at(&self, name: &Path, generations: &mut Generations) -> Result<News, Trouble> {
         let path = self.path_of(name);
         if !self.is_allowed(&path)? {
             return Err(io::Error::other("it leads outside the node's --files folder").into());
         }
         let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
         // The last lines of a renamed file would be late, if the new file's came while its split is still idle.
-        if lives.latest(name).is_some_and(|last| !last.is_over && lock(&self.asleep).contains(&last.file)) {
+        if generations.latest(name).is_some_and(|last| !last.is_over && lock(&self.asleep).contains(&last.file)) {
             return Ok(News::NotYet);
         }
         let Some(sighting) = Sighting::new(&path, self.stated)? else { return Ok(News::NotYet) };
-        let may_be_half_copied = |original: &Life| {
+        let may_be_half_copied = |original: &Generation| {
             (sighting.head.len() as u64) < original.head.offset && sighting.version.age() < SETTLING_TIME
         };
-        if lives.original(name).is_some_and(may_be_half_copied) || !self.add_missed(name, &sighting, lives)? {
+        if generations.original(name).is_some_and(may_be_half_copied)
+            || !self.add_missed(name, &sighting, generations)?
+        {
             return Ok(News::NotYet);
         }
-        self.news(name, &sighting, lives)
+        self.news(name, &sighting, generations)
     }
 
-    /// Adds the lives that the file `name` has had since its last known one, which are in its rotated copies. It may have
+    /// Adds the generations that the file `name` has had since its last known one, which are in its rotated copies. It may have
     /// been rotated twice while the job was behind or stopped. Says whether that is all of them.
-    fn add_missed(&self, name: &str, current: &Sighting, lives: &mut Lives) -> Result<bool, Trouble> {
-        let Some(last) = lives.latest(name) else { return Ok(true) };
+    fn add_missed(&self, name: &str, current: &Sighting, generations: &mut Generations) -> Result<bool, Trouble> {
+        let Some(last) = generations.latest(name) else { return Ok(true) };
         let path = self.path_of(name);
         let mut copies = self.beside(&path, |listing| listing.rotations_of(&path))?;
         copies.retain(|copy| is_surely_rotated(copy, &path));
@@ -187,7 +190,7 @@ impl<F: Format> Follower<F> {
             }
         }
         dated.sort();
-        // Only copies that are newer than that of the last life count. Older ones may be from before the job.
+        // Only copies that are newer than that of the last generation count. Older ones may be from before the job.
         let (mut newer, mut has_found_last) = (Vec::new(), false);
         for (Reverse(modified), copy) in dated {
             match Sighting::of_copy(&self.path_of(&copy), self.stated) {
@@ -201,7 +204,7 @@ impl<F: Format> Follower<F> {
                 Err(error) => tracing::warn!("{}", unreadable(&copy, &error)),
             }
         }
-        // If that life has no copy, those count that were written since it was found.
+        // If that generation has no copy, those count that were written since it was found.
         newer.retain(|(_, _, modified)| {
             has_found_last || last.found.is_some_and(|found| SystemTime::UNIX_EPOCH + *modified > found)
         });
@@ -210,97 +213,103 @@ impl<F: Format> Follower<F> {
             let Some(sighting) = sighting.filter(|sighting| sighting.version.id == id) else { return Ok(false) };
             let is_of_current = !current.head.is_empty()
                 && (current.head.starts_with(&sighting.head) || sighting.head.starts_with(&current.head));
-            if !is_of_current && let News::Life(life) = self.news(&copy.to_string_lossy(), &sighting, lives)? {
-                lives.add(life);
+            if !is_of_current
+                && let News::Generation(generation) = self.news(&copy.to_string_lossy(), &sighting, generations)?
+            {
+                generations.add(generation);
             }
         }
         Ok(true)
     }
 
-    /// Whether the file `name` may have the text of `life`. Files with unrelated names are never taken for each other,
+    /// Whether the file `name` may have the text of `generation`. Files with unrelated names are never taken for each other,
     /// however alike they are, unless one is packed and the other has gone.
-    fn may_continue(&self, name: &str, id: FileId, life: &Life, lives: &Lives) -> bool {
+    fn may_continue(&self, name: &str, id: FileId, generation: &Generation, generations: &Generations) -> bool {
         let has_gone = || {
-            let now = Version::at(&self.path_of(&life.name));
-            now.is_none_or(|now| now.id != life.file || now.length < life.reached.offset)
-                || lives.latest(&life.name).is_some_and(|latest| latest.head != life.head)
+            let now = Version::at(&self.path_of(&generation.name));
+            now.is_none_or(|now| now.id != generation.file || now.length < generation.reached.offset)
+                || generations.latest(&generation.name).is_some_and(|latest| latest.head != generation.head)
         };
-        id == life.file || is_rotation_of(name, &life.name) || is_packed(name) && !is_packed(&life.name) && has_gone()
+        id == generation.file
+            || is_rotation_of(name, &generation.name)
+            || is_packed(name) && !is_packed(&generation.name) && has_gone()
     }
 
-    fn news(&self, name: &str, sighting: &Sighting, lives: &Lives) -> Result<News, Trouble> {
+    fn news(&self, name: &str, sighting: &Sighting, generations: &Generations) -> Result<News, Trouble> {
         let id = sighting.version.id;
-        let mut earlier: Vec<_> =
-            lives.like(name, sighting).filter(|life| self.may_continue(name, id, life, lives)).collect();
-        if earlier.iter().any(|life| !life.is_over) {
+        let mut earlier: Vec<_> = generations
+            .like(name, sighting)
+            .filter(|generation| self.may_continue(name, id, generation, generations))
+            .collect();
+        if earlier.iter().any(|generation| !generation.is_over) {
             return Ok(News::NotYet);
         }
-        // A file that starts as it did several lives ago has merely been written anew.
-        let last_of_name = earlier.iter().rfind(|life| life.name == name).copied();
-        earlier.retain(|life| life.name != name);
+        // A file that starts as it did several generations ago has merely been written anew.
+        let last_of_name = earlier.iter().rfind(|generation| generation.name == name).copied();
+        earlier.retain(|generation| generation.name != name);
         // So has one that took the name of a rotated file.
-        if let Some(life) = last_of_name
-            && (life.file == id || !self.was_rotated(life)?)
+        if let Some(generation) = last_of_name
+            && (generation.file == id || !self.was_rotated(generation)?)
         {
-            earlier.push(life);
+            earlier.push(generation);
         }
-        earlier.sort_by_key(|life| life.reached.offset);
+        earlier.sort_by_key(|generation| generation.reached.offset);
 
-        let ((mut passed, mut rest), mut continued) = (sighting.pass(Place::default())?, None);
-        for life in earlier {
-            passed.pass(&mut rest, life.reached.offset, &mut io::sink())?;
-            let is_copy = id != life.file && name != life.name && is_rotation_of(name, &life.name);
-            if passed == life.reached {
-                continued = Some(life);
-            } else if passed.offset < life.reached.offset && is_copy {
+        let ((mut passed, mut rest), mut continued) = (sighting.pass(TextPosition::default())?, None);
+        for generation in earlier {
+            passed.pass(&mut rest, generation.reached.offset, &mut io::sink())?;
+            let is_copy = id != generation.file && name != generation.name && is_rotation_of(name, &generation.name);
+            if passed == generation.reached {
+                continued = Some(generation);
+            } else if passed.offset < generation.reached.offset && is_copy {
                 // It was made a moment before the last lines were read from the file itself.
                 return Ok(News::None);
             }
         }
-        if continued.is_some_and(|life| life.reached == passed) && rest.read(&mut [0])? == 0 {
+        if continued.is_some_and(|generation| generation.reached == passed) && rest.read(&mut [0])? == 0 {
             return Ok(News::None);
         }
         let start = sighting.start();
         let borrowed = match continued {
-            Some(life) => life.header.borrowed().to_vec(),
-            None => self.header_to_borrow(name, &start, lives).unwrap_or_default(),
+            Some(generation) => generation.header.borrowed().to_vec(),
+            None => self.header_to_borrow(name, &start, generations).unwrap_or_default(),
         };
-        let empty = Life {
+        let empty = Generation {
             name: name.to_owned(),
             file: id,
-            head: Place::default(),
+            head: TextPosition::default(),
             header: Header::Own(Vec::new()),
             detected: None,
             found: Some(SystemTime::now()),
-            reached: Place::default(),
+            reached: TextPosition::default(),
             is_over: false,
         };
         if !sighting.is_complete && !is_enough(&*self.format, &start.below(&borrowed)) {
             // Its first lines may be rotated away unseen, and must then be told from copies that are older than the job.
-            let is_known = lives.latest(name).or_else(|| lives.original(name)).is_some();
-            return Ok(if is_known { News::None } else { News::Life(empty) });
+            let is_known = generations.latest(name).or_else(|| generations.original(name)).is_some();
+            return Ok(if is_known { News::None } else { News::Generation(empty) });
         }
         let detected = detect(&*self.format, name, &start.below(&borrowed)).map_err(Trouble::Format)?;
         let decoder =
             FileDecoder::below(&borrowed, &*self.format, name, &start, Some(&detected)).map_err(Trouble::Format)?;
-        Ok(News::Life(Life {
+        Ok(News::Generation(Generation {
             head: sighting.head_end(),
             header: if borrowed.is_empty() { Header::Own(decoder.header(&start)) } else { Header::Borrowed(borrowed) },
             detected: Some(stored::encode(&detected)),
-            reached: continued.map_or(Place::default(), |life| life.reached),
+            reached: continued.map_or(TextPosition::default(), |generation| generation.reached),
             ..empty
         }))
     }
 
     /// The header that the file `name` had before, if it now starts without one.
-    fn header_to_borrow(&self, name: &str, start: &Start, lives: &Lives) -> Option<Vec<u8>> {
-        let last = lives.original(name).or_else(|| lives.latest(name))?;
+    fn header_to_borrow(&self, name: &str, start: &RawHead, generations: &Generations) -> Option<Vec<u8>> {
+        let last = generations.original(name).or_else(|| generations.latest(name))?;
         let header = match &last.header {
             Header::Own(lines) | Header::Borrowed(lines) => lines.clone(),
             Header::Unknown => lock(&self.format_1_headers).get(&last.name)?.clone(),
         };
         let delimiter = self.format.stated_layout().delimiter_byte();
-        let is_lacking = lacks_header(&start.text(), &Start::of_lines(&header, start.form, false).text(), delimiter);
+        let is_lacking = lacks_header(&start.text(), &RawHead::of_lines(&header, start.form, false).text(), delimiter);
         is_lacking.then_some(header)
     }
 }

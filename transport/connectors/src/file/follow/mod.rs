@@ -1,11 +1,11 @@
 //! Follows files as they grow, are rotated or truncated, and appear under a glob.
 //!
-//! A split is one *life* of a file: it ends when the file is truncated, or has lost its name and gone quiet. Names and
-//! inodes are both used again, so a life is known by its text too.
+//! A split is one *generation* of a file: it ends when the file is truncated, or has lost its name and gone quiet. Names and
+//! inodes are both used again, so a generation is known by its text too.
 
 mod discovery;
+mod generation;
 mod growing;
-mod life;
 mod limits;
 mod reader;
 mod search;
@@ -19,11 +19,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use self::life::Life;
+use self::generation::Generation;
 use self::limits::Limits;
 use self::reader::Followed;
 use self::watcher::Watcher;
-use super::cutter::Place;
+use super::cutter::TextPosition;
 use super::input::{describe_error, is_a_folder};
 use super::rotation::{FileId, Listing, Version, folder_of};
 use super::text::TextForm;
@@ -48,7 +48,7 @@ pub(super) struct Follower<F> {
     exhausted: Mutex<HashSet<Version>>,
     /// The files whose readers wait for the watcher. Their splits may be idle, with lines that they haven't seen.
     asleep: Mutex<HashSet<FileId>>,
-    /// The headers of the lives that format 1 found, by name. It didn't store them.
+    /// The headers of the generations that format 1 found, by name. It didn't store them.
     format_1_headers: Mutex<HashMap<String, Vec<u8>>>,
     last_listing: Mutex<Option<KeptListing>>,
 }
@@ -126,16 +126,16 @@ impl<F: Format> Follower<F> {
         Ok(look(&last.insert(kept).listing))
     }
 
-    /// Reads a split on from `place`, or from its start.
+    /// Reads a split on from `position`, or from its start.
     pub fn open(
         self: Arc<Self>,
         split: &Split,
-        place: Option<Place>,
+        position: Option<TextPosition>,
         chunk_bytes: usize,
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
-        let mut life = Life::of(&SplitStatus::new(split.clone(), None, false))?;
-        life.reached = place.unwrap_or(life.reached);
-        Ok(Box::new(Followed::new(self, life, chunk_bytes)))
+        let mut generation = Generation::of(&SplitStatus::new(split.clone(), None, false))?;
+        generation.reached = position.unwrap_or(generation.reached);
+        Ok(Box::new(Followed::new(self, generation, chunk_bytes)))
     }
 }
 

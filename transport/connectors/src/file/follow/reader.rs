@@ -1,33 +1,33 @@
-//! Reads one life of a followed file, from whichever file has its text.
+//! Reads one generation of a followed file, from whichever file has its text.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
+use super::generation::Generation;
 use super::growing::Condition;
-use super::life::Life;
 use super::limits::Turn;
 use super::search::{Holder, Search};
 use super::{Follower, lock};
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::format::Format;
 use crate::{Chunk, ConnectorError, Decode, Read, Records, SplitReader, Wait, blocking};
 
 /// How often a file that has lost its name is read, and one that is missing is looked for.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-/// A listing can miss a file that is being renamed, so one search is not enough to give a life up.
+/// A listing can miss a file that is being renamed, so one search is not enough to give a generation up.
 const MISSING_PATIENCE: Duration = if cfg!(test) { Duration::ZERO } else { RETRY_INTERVAL };
 /// How long a rotation that is under way is waited for.
 const UNSURE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The life of a glob's file ends once nothing has written it for this long, or dated files would pile up. If it grows
+/// The generation of a glob's file ends once nothing has written it for this long, or dated files would pile up. If it grows
 /// after all, a new split goes on from there.
 const STALE_AGE: Duration = Duration::from_hours(24);
 
 pub(super) struct Followed<F: Format> {
     follower: Arc<Follower<F>>,
-    life: Life,
+    generation: Generation,
     chunk_bytes: usize,
     /// `None` until a file that has the text is found.
     holder: Option<Holder<F::Event>>,
@@ -40,13 +40,13 @@ pub(super) struct Followed<F: Format> {
 }
 
 impl<F: Format> Followed<F> {
-    pub fn new(follower: Arc<Follower<F>>, life: Life, chunk_bytes: usize) -> Self {
+    pub fn new(follower: Arc<Follower<F>>, generation: Generation, chunk_bytes: usize) -> Self {
         Self {
             turn: follower.limits.turn_to_read(),
             has_used_turn: false,
             unpacking: follower.limits.turn_to_unpack(),
             follower,
-            life,
+            generation,
             chunk_bytes,
             holder: None,
             searching_since: None,
@@ -56,10 +56,10 @@ impl<F: Format> Followed<F> {
 
     /// Looks for a file that has the text up to `needed`, such as the copy that was made before a truncation. Says
     /// whether to look again after a while.
-    async fn search(&mut self, needed: Place) -> Result<bool, ConnectorError> {
+    async fn search(&mut self, needed: TextPosition) -> Result<bool, ConnectorError> {
         self.holder = None;
-        let (follower, life, chunk_bytes) = (self.follower.clone(), self.life.clone(), self.chunk_bytes);
-        let patience = match blocking::run(move || follower.search(&life, needed, chunk_bytes)).await? {
+        let (follower, generation, chunk_bytes) = (self.follower.clone(), self.generation.clone(), self.chunk_bytes);
+        let patience = match blocking::run(move || follower.search(&generation, needed, chunk_bytes)).await? {
             Search::Found(holder) => {
                 (self.holder, self.searching_since) = (Some(holder), None);
                 return Ok(false);
@@ -81,14 +81,14 @@ impl<F: Format> Followed<F> {
 
     /// A chunk with no records. What a truncation takes can't be had again, and stopping for good would lose the rest too.
     fn loss(&self, cursor: Vec<u8>) -> Read<F::Event> {
-        Read::Chunk(Chunk::new(Loss(self.life.name.clone()), cursor, 0))
+        Read::Chunk(Chunk::new(Loss(self.generation.name.clone()), cursor, 0))
     }
 
     /// The engine repeats one cut at a time, so this takes no turn.
     async fn repeat(&mut self, cursor: &[u8]) -> Result<Read<F::Event>, ConnectorError> {
-        let end = Place::from_cursor(cursor)?;
+        let end = TextPosition::from_cursor(cursor)?;
         // It is the cut of a warning.
-        if end == self.life.reached {
+        if end == self.generation.reached {
             return Ok(self.loss(cursor.to_vec()));
         }
         if let Some(holder) = &mut self.holder
@@ -121,8 +121,8 @@ impl<F: Format> Followed<F> {
     }
 
     async fn read_on(&mut self) -> Result<Read<F::Event>, ConnectorError> {
-        while !self.is_given_up && !self.life.is_empty() {
-            if self.holder.is_none() && self.search(self.life.reached).await? {
+        while !self.is_given_up && !self.generation.is_empty() {
+            if self.holder.is_none() && self.search(self.generation.reached).await? {
                 return Ok(pause());
             }
             if let Err(wait) = self.limit_unpacking() {
@@ -130,8 +130,8 @@ impl<F: Format> Followed<F> {
             }
             let Some(holder) = &mut self.holder else {
                 self.is_given_up = true;
-                tracing::warn!("{}", Loss(self.life.name.clone()));
-                return Ok(self.loss(self.life.reached.to_cursor()));
+                tracing::warn!("{}", Loss(self.generation.name.clone()));
+                return Ok(self.loss(self.generation.reached.to_cursor()));
             };
             let read = holder.reader.read(None).await;
             let condition = *lock(&holder.condition);
@@ -139,11 +139,12 @@ impl<F: Format> Followed<F> {
                 (Err(_), Condition::Lost) => self.holder = None,
                 (Ok(Read::CaughtUp), _) if holder.is_copy => break,
                 (Ok(Read::CaughtUp), Condition::Named(version)) => {
-                    let is_named = self.follower.files.patterns.iter().any(|it| it.as_os_str() == &*self.life.name);
-                    if !is_named && version.length == self.life.reached.offset && version.age() > STALE_AGE {
+                    let is_named =
+                        self.follower.files.patterns.iter().any(|it| it.as_os_str() == &*self.generation.name);
+                    if !is_named && version.length == self.generation.reached.offset && version.age() > STALE_AGE {
                         break;
                     }
-                    let changed = self.follower.watcher.watch(self.follower.path_of(&self.life.name), version)?;
+                    let changed = self.follower.watcher.watch(self.follower.path_of(&self.generation.name), version)?;
                     let until = Box::pin(async { _ = tokio::time::timeout(STALE_AGE, changed).await });
                     return Ok(Read::Wait(Wait { is_caught_up: true, until }));
                 }
@@ -172,12 +173,12 @@ impl<F: Format> SplitReader<F::Event> for Followed<F> {
             None => self.read_in_turn().await?,
         };
         if let Read::Chunk(chunk) = &read {
-            self.life.reached = Place::from_cursor(&chunk.cursor)?;
+            self.generation.reached = TextPosition::from_cursor(&chunk.cursor)?;
         }
         let mut asleep = lock(&self.follower.asleep);
         match read {
-            Read::Wait(Wait { is_caught_up: true, .. }) => asleep.insert(self.life.file),
-            _ => asleep.remove(&self.life.file),
+            Read::Wait(Wait { is_caught_up: true, .. }) => asleep.insert(self.generation.file),
+            _ => asleep.remove(&self.generation.file),
         };
         Ok(read)
     }
@@ -185,7 +186,7 @@ impl<F: Format> SplitReader<F::Event> for Followed<F> {
 
 impl<F: Format> Drop for Followed<F> {
     fn drop(&mut self) {
-        lock(&self.follower.asleep).remove(&self.life.file);
+        lock(&self.follower.asleep).remove(&self.generation.file);
     }
 }
 

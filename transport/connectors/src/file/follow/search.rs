@@ -1,26 +1,26 @@
-//! Looks for a file that has the text of a life: its own, under any name in its folder, or a rotated copy.
+//! Looks for a file that has the text of a generation: its own, under any name in its folder, or a rotated copy.
 
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use super::generation::{Generation, Header, Sighting};
 use super::growing::{Condition, Growing};
-use super::life::{Header, Life, Sighting};
 use super::{Follower, SETTLING_TIME, lock, unreadable_for_now};
-use crate::file::cutter::{Cutter, Place};
+use crate::file::cutter::{Cutter, TextPosition};
 use crate::file::decoding::FileDecoder;
-use crate::file::input::Start;
+use crate::file::input::RawHead;
 use crate::file::reader::{FileReader, Manner};
 use crate::file::rotation::{Version, folder_of};
-use crate::file::text::Reader;
+use crate::file::text::ByteReader;
 use crate::format::Format;
 use crate::{ConnectorError, stored};
 
-/// A file that has a life's text.
+/// A file that has a generation's text.
 pub(super) struct Holder<T> {
     pub reader: FileReader<T>,
     pub is_plain: bool,
-    /// If it isn't the life's own file, the life ends where it does.
+    /// If it isn't the generation's own file, the generation ends where it does.
     pub is_copy: bool,
     pub condition: Arc<Mutex<Condition>>,
 }
@@ -33,21 +33,21 @@ pub(super) enum Search<T> {
 }
 
 impl<F: Format> Follower<F> {
-    /// Opens, where `life` has reached, the first file that has its text up to `needed`.
+    /// Opens, where `generation` has reached, the first file that has its text up to `needed`.
     pub(super) fn search(
         &self,
-        life: &Life,
-        needed: Place,
+        generation: &Generation,
+        needed: TextPosition,
         chunk_bytes: usize,
     ) -> Result<Search<F::Event>, ConnectorError> {
-        let named = self.path_of(&life.name);
+        let named = self.path_of(&generation.name);
         let mut is_unsure = false;
         let mut try_file = |path: &Path| -> Result<Option<Holder<F::Event>>, ConnectorError> {
             let sighting = match self.sight(path) {
                 Ok(Some(sighting)) => sighting,
                 Ok(None) => return Ok(None),
                 Err(error) if path == named && !is_passing(&error) => {
-                    return Err(unreadable_for_now(Path::new(&life.name), &error));
+                    return Err(unreadable_for_now(Path::new(&generation.name), &error));
                 }
                 // A neighbour that stays unreadable is just not the copy that was hoped for.
                 Err(error) => {
@@ -55,27 +55,27 @@ impl<F: Format> Follower<F> {
                     return Ok(None);
                 }
             };
-            let Some(start) = sighting.start_of(life) else { return Ok(None) };
-            let (is_plain, is_copy) = (sighting.is_plain, sighting.version.id != life.file);
+            let Some(start) = sighting.start_of(generation) else { return Ok(None) };
+            let (is_plain, is_copy) = (sighting.is_plain, sighting.version.id != generation.file);
             let condition = Arc::default();
-            let rest = match self.rest(sighting, path, life, needed, Arc::clone(&condition)) {
+            let rest = match self.rest(sighting, path, generation, needed, Arc::clone(&condition)) {
                 Ok(Some(rest)) => rest,
-                Err(error) if path == named => return Err(unreadable_for_now(Path::new(&life.name), &error)),
+                Err(error) if path == named => return Err(unreadable_for_now(Path::new(&generation.name), &error)),
                 Ok(None) | Err(_) => return Ok(None),
             };
-            let decoder = self.decoder(life, &start)?;
-            let cutter = Cutter::new(rest, life.reached, decoder.framing(), chunk_bytes);
-            let reader = FileReader::new(&life.name, decoder, cutter, None, Manner::FollowedFile);
+            let decoder = self.decoder(generation, &start)?;
+            let cutter = Cutter::new(rest, generation.reached, decoder.framing(), chunk_bytes);
+            let reader = FileReader::new(&generation.name, decoder, cutter, None, Manner::FollowedFile);
             Ok(Some(Holder { reader, is_plain, is_copy, condition }))
         };
 
         let at_name = Version::at(&named);
-        let has_name = at_name.is_some_and(|version| version.id == life.file);
+        let has_name = at_name.is_some_and(|version| version.id == generation.file);
         if has_name && let Some(holder) = try_file(&named)? {
             return Ok(Search::Found(holder));
         }
         let names = self.beside(&named, |listing| {
-            let own = if has_name { None } else { listing.name_of(life.file) };
+            let own = if has_name { None } else { listing.name_of(generation.file) };
             (own, listing.rotations_of(&named))
         });
         let (own, copies) = names.map_err(|error| unreadable_for_now(folder_of(&named), &error))?;
@@ -90,13 +90,13 @@ impl<F: Format> Follower<F> {
         Ok(if is_unsure { Search::Unsure } else { Search::Missing })
     }
 
-    /// Whether the text of `life` is beside its name, in its own file or in a rotated copy.
-    pub(super) fn was_rotated(&self, life: &Life) -> io::Result<bool> {
-        let named = self.path_of(&life.name);
+    /// Whether the text of `generation` is beside its name, in its own file or in a rotated copy.
+    pub(super) fn was_rotated(&self, generation: &Generation) -> io::Result<bool> {
+        let named = self.path_of(&generation.name);
         let (own, copies) =
-            self.beside(&named, |listing| (listing.name_of(life.file), listing.rotations_of(&named)))?;
+            self.beside(&named, |listing| (listing.name_of(generation.file), listing.rotations_of(&named)))?;
         for name in own.into_iter().chain(copies) {
-            match self.has_text_of(life, &named.with_file_name(name)) {
+            match self.has_text_of(generation, &named.with_file_name(name)) {
                 Ok(true) => return Ok(true),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
                 Ok(false) | Err(_) => {}
@@ -105,10 +105,12 @@ impl<F: Format> Follower<F> {
         Ok(false)
     }
 
-    /// Whether the file at `path` starts with all that `life` has read.
-    pub(super) fn has_text_of(&self, life: &Life, path: &Path) -> io::Result<bool> {
+    /// Whether the file at `path` starts with all that `generation` has read.
+    pub(super) fn has_text_of(&self, generation: &Generation, path: &Path) -> io::Result<bool> {
         match self.sight(path)? {
-            Some(sighting) if sighting.start_of(life).is_some() => Ok(sighting.pass(life.reached)?.0 == life.reached),
+            Some(sighting) if sighting.start_of(generation).is_some() => {
+                Ok(sighting.pass(generation.reached)?.0 == generation.reached)
+            }
             _ => Ok(false),
         }
     }
@@ -121,34 +123,35 @@ impl<F: Format> Follower<F> {
         Sighting::of_copy(path, self.stated)?.map(Some).ok_or(io::ErrorKind::WouldBlock.into())
     }
 
-    /// The text of the file at `path` from where `life` has reached, if it has that life's up to `needed`.
+    /// The text of the file at `path` from where `generation` has reached, if it has that generation's up to `needed`.
     fn rest(
         &self,
         sighting: Sighting,
         path: &Path,
-        life: &Life,
-        needed: Place,
+        generation: &Generation,
+        needed: TextPosition,
         condition: Arc<Mutex<Condition>>,
-    ) -> io::Result<Option<Reader>> {
-        if needed != life.reached && sighting.pass(needed)?.0 != needed {
+    ) -> io::Result<Option<ByteReader>> {
+        if needed != generation.reached && sighting.pass(needed)?.0 != needed {
             return Ok(None);
         }
-        let (passed, rest) = sighting.pass(life.reached)?;
-        if passed != life.reached || !sighting.is_plain {
-            return Ok((passed == life.reached).then_some(rest));
+        let (passed, rest) = sighting.pass(generation.reached)?;
+        if passed != generation.reached || !sighting.is_plain {
+            return Ok((passed == generation.reached).then_some(rest));
         }
         // A file that has been renamed is watched under its old name, so that it is let go.
-        let (id, named) = (sighting.version.id, self.path_of(&life.name));
-        let name = (id == life.file || path == named).then_some(named);
+        let (id, named) = (sighting.version.id, self.path_of(&generation.name));
+        let name = (id == generation.file || path == named).then_some(named);
         let file = self.limits.keep(sighting.file, id, path.to_owned());
-        Ok(Some(Box::new(Growing::new(file, name, life.reached.offset, condition)?)))
+        Ok(Some(Box::new(Growing::new(file, name, generation.reached.offset, condition)?)))
     }
 
-    fn decoder(&self, life: &Life, start: &Start) -> Result<FileDecoder<F::Event>, ConnectorError> {
-        let logged = life.detected.as_ref().map(|bytes| stored::decode(bytes, "a file's layout")).transpose()?;
-        let decoder = FileDecoder::below(life.header.borrowed(), &*self.format, &life.name, start, logged.as_ref())?;
-        if let Header::Unknown = life.header {
-            lock(&self.format_1_headers).insert(life.name.clone(), decoder.header(start));
+    fn decoder(&self, generation: &Generation, start: &RawHead) -> Result<FileDecoder<F::Event>, ConnectorError> {
+        let logged = generation.detected.as_ref().map(|bytes| stored::decode(bytes, "a file's layout")).transpose()?;
+        let decoder =
+            FileDecoder::below(generation.header.borrowed(), &*self.format, &generation.name, start, logged.as_ref())?;
+        if let Header::Unknown = generation.header {
+            lock(&self.format_1_headers).insert(generation.name.clone(), decoder.header(start));
         }
         Ok(decoder)
     }

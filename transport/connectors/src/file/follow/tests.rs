@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use keyweir_state::Row;
 
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::file::rotation::FileId;
 use crate::file::tests::gzip;
 use crate::file::{FileSource, source};
@@ -372,9 +372,10 @@ async fn a_truncated_csv_keeps_its_header_unless_it_gets_another() {
 async fn a_split_of_format_1_goes_on_and_its_header_outlives_a_truncation() {
     let mut engine = Engine::new("t.csv");
     engine.write("t.csv", csv(&[1, 2]));
-    let (file, mut head) = (FileId::of(&engine.path("t.csv").metadata().unwrap()), Place::default());
+    let (file, mut head) = (FileId::of(&engine.path("t.csv").metadata().unwrap()), TextPosition::default());
     head.advance(csv(&[1]).as_bytes());
-    let split = Split { detail: crate::stored::encode(&(file, head, Place::default())), ..Split::new(0, "t.csv") };
+    let split =
+        Split { detail: crate::stored::encode(&(file, head, TextPosition::default())), ..Split::new(0, "t.csv") };
     engine.splits.push((SplitStatus::new(split, Some(head.to_cursor()), false), None));
     assert_eq!(engine.read().await, "2");
     engine.write("t.csv", "3,x\n");

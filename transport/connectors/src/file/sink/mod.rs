@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde::Serialize;
 
-use self::output::{Found, OutputFile};
+use self::output::{Contents, OutputFile};
 use self::state::State;
 use self::writer::FileWriter;
-use super::cutter::Place;
+use super::cutter::TextPosition;
 use super::rotation::{folder_of, is_packed};
 use crate::format::{Encoding, LineWriter, Syntax};
 use crate::lines::{Destination, TextWriter, write_error};
@@ -106,15 +106,15 @@ impl FileSink {
 
     /// Compares the file with what `state` says was written. One that is as long, and differs, was not rotated: what it
     /// holds is not the job's to cut back or add to.
-    fn inspect(&self, state: &State) -> Result<Found, ConnectorError> {
-        let (written, mut end) = (state.end(), Place::default());
+    fn inspect(&self, state: &State) -> Result<Contents, ConnectorError> {
+        let (written, mut end) = (state.end(), TextPosition::default());
         if written.offset == 0 {
-            return Ok(Found::Written);
+            return Ok(Contents::Written);
         }
         match File::open(&self.path).and_then(|mut file| end.pass(&mut file, written.offset, &mut io::sink())) {
             Err(error) if error.kind() != io::ErrorKind::NotFound && self.length() > 0 => Err(self.fault(&error)),
-            _ if end.offset < written.offset => Ok(Found::Shorter(end)),
-            _ if end.has_same_text(written) => Ok(Found::Written),
+            _ if end.offset < written.offset => Ok(Contents::Shorter(end)),
+            _ if end.has_same_text(written) => Ok(Contents::Written),
             _ => Err(ConnectorError::invalid(format!(
                 "{} is not as this job left it: it was edited or replaced; put it back, or move it away to have the job \
                  go on in a new file",

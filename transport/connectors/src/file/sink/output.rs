@@ -11,16 +11,16 @@ use super::FileSink;
 use super::rotated::{self, Recent};
 use super::state::State;
 use crate::ConnectorError;
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::file::rotation::{Version, folder_of};
 use crate::format::LineWriter;
 
 /// What is at a sink's path.
-pub(super) enum Found {
+pub(super) enum Contents {
     /// What was written, and perhaps more.
     Written,
     /// Less than that, or nothing: text that ends here.
-    Shorter(Place),
+    Shorter(TextPosition),
 }
 
 pub(super) struct OutputFile {
@@ -38,11 +38,11 @@ impl OutputFile {
     /// Goes on from the committed `state`.
     pub fn take_over(sink: FileSink, mut state: State) -> Result<Self, ConnectorError> {
         let is_new = match sink.inspect(&state)? {
-            Found::Written => {
+            Contents::Written => {
                 sink.check_replaceable(&state)?;
                 state.written.length == 0 && state.held.is_empty() && !sink.replaces
             }
-            Found::Shorter(end) => {
+            Contents::Shorter(end) => {
                 let surplus = rotated::surplus(&sink.path, &state, sink.encoding.syntax());
                 sink.report_rotation(surplus.is_some());
                 state.surplus.extend(surplus.unwrap_or_default());
@@ -126,7 +126,7 @@ impl OutputFile {
             return Ok(());
         }
         let recent = std::mem::take(&mut self.recent);
-        if let Found::Shorter(_) = sink.inspect(&self.state)? {
+        if let Contents::Shorter(_) = sink.inspect(&self.state)? {
             // A file that was moved took its rows along, whatever an earlier copy of it lacks.
             let is_truncated = Version::at(&sink.path).is_some_and(|now| now.id == left.id);
             let missing = recent.missing_from_copy(&sink.path, left, sink.encoding.syntax());
@@ -135,7 +135,7 @@ impl OutputFile {
             rows.splice(..0, missing.unwrap_or_default());
         }
         let open = || {
-            let (mut file, mut end) = (open_to_append(sink)?, Place::default());
+            let (mut file, mut end) = (open_to_append(sink)?, TextPosition::default());
             end.pass(&mut file, u64::MAX, &mut io::sink())?;
             let version = Version { length: end.offset, ..Version::of(&file.metadata()?) };
             io::Result::Ok((file, end, version))

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::state::State;
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::file::rotation::{Listing, Version, folder_of};
-use crate::file::text::{Text, TextForm};
+use crate::file::text::{TextForm, TextStream};
 use crate::format::Syntax;
 
 /// How much of what was last written is kept, for a copy that was made a moment before the file was truncated.
@@ -50,7 +50,7 @@ pub(super) struct Recent {
 }
 
 struct Write {
-    start: Place,
+    start: TextPosition,
     rows: Vec<u8>,
 }
 
@@ -59,7 +59,7 @@ impl Recent {
         self.writes.is_empty()
     }
 
-    pub fn push(&mut self, start: Place, rows: Vec<u8>) {
+    pub fn push(&mut self, start: TextPosition, rows: Vec<u8>) {
         while self.bytes > RECENT_BYTES
             && let Some(oldest) = self.writes.pop_front()
         {
@@ -80,12 +80,12 @@ impl Recent {
     }
 }
 
-/// What follows `place`, up to `limit` bytes, in the longest copy that has the text before it, is no older than
+/// What follows `position`, up to `limit` bytes, in the longest copy that has the text before it, is no older than
 /// `version`, and `fits`.
 fn longest_rest(
     path: &Path,
     version: Version,
-    place: Place,
+    place: TextPosition,
     limit: u64,
     fits: impl Fn(&[u8]) -> bool,
 ) -> Option<Vec<u8>> {
@@ -94,7 +94,8 @@ fn longest_rest(
         if !metadata.is_file() || Version::of(&metadata).modified < version.modified {
             return Ok(None);
         }
-        let (mut text, mut passed) = (Text::of_file(File::open(copy)?, TextForm::default())?.reader, Place::default());
+        let (mut text, mut passed) =
+            (TextStream::of_file(File::open(copy)?, TextForm::default())?.reader, TextPosition::default());
         passed.pass(&mut text, place.offset, &mut io::sink())?;
         if !passed.has_same_text(place) {
             return Ok(None);

@@ -4,7 +4,7 @@ use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 use crate::ConnectorError;
-use crate::file::cutter::Place;
+use crate::file::cutter::TextPosition;
 use crate::file::rotation::Version;
 use crate::lines::{Written, unreadable_state};
 
@@ -40,11 +40,11 @@ impl State {
     }
 
     /// The end of what was written. Its lines are not counted.
-    pub fn end(&self) -> Place {
-        Place { offset: self.written.length, lines: 0, checksum: self.written.checksum }
+    pub fn end(&self) -> TextPosition {
+        TextPosition { offset: self.written.length, lines: 0, checksum: self.written.checksum }
     }
 
-    pub fn set_end(&mut self, end: Place) {
+    pub fn set_end(&mut self, end: TextPosition) {
         (self.written.length, self.written.checksum) = (end.offset, end.checksum);
     }
 }

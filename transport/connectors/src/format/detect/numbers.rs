@@ -64,7 +64,7 @@ impl Evidence {
     pub fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Self {
         let mut evidence = Self::default();
         for cell in cells.filter(|cell| cell.contains([',', '.']) && !is_month(cell)) {
-            let (_, digits) = strip_signs(cell);
+            let digits = strip_signs(cell).digits;
             let (as_point, as_comma) = (plain(digits, '.').is_some(), plain(digits, ',').is_some());
             evidence.point |= as_point && !as_comma;
             evidence.comma |= as_comma && !as_point && cell.contains(',');

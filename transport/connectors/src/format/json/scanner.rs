@@ -60,7 +60,7 @@ impl<'a> Scanner<'a> {
         {
             return Some(end);
         }
-        vectors::run(AnyLine(self, start))
+        vectors::run(AnyLine { scanner: self, start })
     }
 
     /// Scans a line that has just the leads of the last two, and so sets just the same cells.
@@ -161,14 +161,17 @@ impl<'a> Scanner<'a> {
 }
 
 /// The line at this place, whatever its leads. It is scanned apart, which keeps the usual line's code small.
-struct AnyLine<'s, 'a>(&'s mut Scanner<'a>, usize);
+struct AnyLine<'s, 'a> {
+    scanner: &'s mut Scanner<'a>,
+    start: usize,
+}
 
 impl Scan for AnyLine<'_, '_> {
     type Output = Option<usize>;
 
     #[inline(always)]
     fn run(self, mark: impl Mark) -> Option<usize> {
-        self.0.scan_any(self.1, mark)
+        self.scanner.scan_any(self.start, mark)
     }
 }
 

@@ -116,7 +116,7 @@ fn escape(bytes: &[u8], at: usize) -> Option<usize> {
 
 /// Where a value's text lies, without its quotes.
 #[derive(Clone, Copy)]
-pub(super) struct Found {
+pub(super) struct Token {
     pub start: usize,
     pub end: usize,
     pub kind: Kind,
@@ -124,7 +124,7 @@ pub(super) struct Found {
     pub next: usize,
 }
 
-impl Found {
+impl Token {
     #[inline(always)]
     pub fn cell(self, text: &str) -> Cell<'_> {
         Cell { raw: &text[self.start..self.end], kind: self.kind }
@@ -132,16 +132,16 @@ impl Found {
 }
 
 /// Passes the value at `at`, which is inside `depth` objects and arrays.
-pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Found> {
+pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     match byte(bytes, at) {
-        b'"' => string(bytes, at + 1).map(|(end, kind)| Found { start: at + 1, end, kind, next: end + 1 }),
-        b'0'..=b'9' => number(bytes, at).map(|end| Found { start: at, end, kind: Kind::Number, next: end }),
+        b'"' => string(bytes, at + 1).map(|(end, kind)| Token { start: at + 1, end, kind, next: end + 1 }),
+        b'0'..=b'9' => number(bytes, at).map(|end| Token { start: at, end, kind: Kind::Number, next: end }),
         _ => other_value(bytes, at, depth),
     }
 }
 
 #[inline(never)]
-fn other_value(bytes: &[u8], at: usize, depth: u32) -> Option<Found> {
+fn other_value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     let literal = |spelling: &[u8]| bytes[at..].starts_with(spelling).then_some(at + spelling.len());
     let (end, kind) = match byte(bytes, at) {
         b'-' => (number(bytes, at + 1)?, Kind::Number),
@@ -153,7 +153,7 @@ fn other_value(bytes: &[u8], at: usize, depth: u32) -> Option<Found> {
         b' ' | b'\t' | b'\r' => return value(bytes, skip_space(bytes, at), depth),
         _ => return None,
     };
-    Some(Found { start: at, end, kind, next: end })
+    Some(Token { start: at, end, kind, next: end })
 }
 
 fn nested(bytes: &[u8], mut at: usize, close: u8, depth: u32) -> Option<usize> {
@@ -177,14 +177,14 @@ fn nested(bytes: &[u8], mut at: usize, close: u8, depth: u32) -> Option<usize> {
 }
 
 /// Passes a key, its colon, and the white space around both.
-pub(super) fn key(bytes: &[u8], at: usize) -> Option<Found> {
+pub(super) fn key(bytes: &[u8], at: usize) -> Option<Token> {
     let start = skip_space(bytes, at) + 1;
     if byte(bytes, start - 1) != b'"' {
         return None;
     }
     let (end, kind) = string(bytes, start)?;
     let colon = skip_space(bytes, end + 1);
-    (byte(bytes, colon) == b':').then(|| Found { start, end, kind, next: skip_space(bytes, colon + 1) })
+    (byte(bytes, colon) == b':').then(|| Token { start, end, kind, next: skip_space(bytes, colon + 1) })
 }
 
 /// The one value that `line` holds.

@@ -1,7 +1,7 @@
 //! Finds the end of a plain string or number with vectors. Any other value goes to the full parser.
 
 use super::lead::Lead;
-use super::syntax::{Found, value};
+use super::syntax::{Token, value};
 use crate::format::cell::{Cell, Kind};
 use crate::format::vectors::{Class, Mark, WIDTH, Window, bytes_at};
 
@@ -57,13 +57,13 @@ fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> 
 
 /// A string with no escape, whose text starts with `window`.
 #[inline(always)]
-fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: impl Mark) -> Option<Found> {
+fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: impl Mark) -> Option<Token> {
     let mut passed = at + 1;
     loop {
         let length = mark(window, Class::EndsString).trailing_zeros() as usize;
         if let Some(last) = window.get(length) {
             let end = passed + length;
-            return (*last == b'"').then_some(Found { start: at + 1, end, kind: Kind::String, next: end + 1 });
+            return (*last == b'"').then_some(Token { start: at + 1, end, kind: Kind::String, next: end + 1 });
         }
         passed += WIDTH;
         window = bytes_at(bytes, passed)?;
@@ -72,7 +72,7 @@ fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: im
 
 /// A number with no sign and no exponent. Whoever reads on refuses anything else that follows its digits.
 #[inline(always)]
-fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found> {
+fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Token> {
     let [window @ .., _] = ahead;
     let others = mark(window, Class::NotDigit);
     let whole = others.trailing_zeros() as usize;
@@ -86,6 +86,6 @@ fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Found
             return None;
         }
     }
-    let found = Found { start: at, end: at + length, kind: Kind::Number, next: at + length };
+    let found = Token { start: at, end: at + length, kind: Kind::Number, next: at + length };
     (length < WIDTH && ahead[length] | 0x20 != b'e').then_some(found)
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Fields {
     /// Every name and value, one after another.
     text: String,
-    parts: Vec<Part>,
+    segments: Vec<Segment>,
     /// Whether a name comes before each value.
     pub are_named: bool,
 }
 
 /// A name or a value, which lasts until the next one starts.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Part {
+struct Segment {
     start: usize,
     is_text: bool,
 }
@@ -38,35 +38,38 @@ impl<'a> Content<'a> {
 impl Fields {
     pub fn of<T: Serialize + ?Sized>(result: &T, unix_ms: bool) -> Result<Self, Error> {
         let mut text = Vec::with_capacity(256);
-        let mut splitter =
-            Splitter { writer: Writer::new(&mut text, unix_ms), parts: Vec::with_capacity(32), shape: Shape::Plain };
-        result.serialize(&mut splitter)?;
-        if splitter.shape == Shape::Plain {
-            splitter.push(result)?;
+        let mut fields = FieldWriter {
+            writer: Writer::new(&mut text, unix_ms),
+            segments: Vec::with_capacity(32),
+            top_level: TopLevel::Plain,
+        };
+        result.serialize(&mut fields)?;
+        if fields.top_level == TopLevel::Plain {
+            fields.push(result)?;
         }
-        let (parts, are_named) = (splitter.parts, splitter.shape == Shape::Named);
-        Ok(Self { text: String::from_utf8(text).map_err(ser::Error::custom)?, parts, are_named })
+        let (segments, are_named) = (fields.segments, fields.top_level == TopLevel::Named);
+        Ok(Self { text: String::from_utf8(text).map_err(ser::Error::custom)?, segments, are_named })
     }
 
     pub fn push(&mut self, content: Content<'_>) {
-        self.parts.push(Part { start: self.text.len(), is_text: content.is_text });
+        self.segments.push(Segment { start: self.text.len(), is_text: content.is_text });
         self.text += content.text;
     }
 
-    fn part(&self, index: usize) -> Content<'_> {
-        let Part { start, is_text } = self.parts[index];
-        let end = self.parts.get(index + 1).map_or(self.text.len(), |next| next.start);
+    fn segment(&self, index: usize) -> Content<'_> {
+        let Segment { start, is_text } = self.segments[index];
+        let end = self.segments.get(index + 1).map_or(self.text.len(), |next| next.start);
         Content { text: self.text.get(start..end).unwrap_or_default(), is_text }
     }
 
     /// There are none unless they [are named](Self::are_named).
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        (0..if self.are_named { self.parts.len() } else { 0 }).step_by(2).map(|index| self.part(index).text)
+        (0..if self.are_named { self.segments.len() } else { 0 }).step_by(2).map(|index| self.segment(index).text)
     }
 
     pub fn values(&self) -> impl Iterator<Item = Content<'_>> {
         let first = usize::from(self.are_named);
-        (first..self.parts.len()).step_by(first + 1).map(|index| self.part(index))
+        (first..self.segments.len()).step_by(first + 1).map(|index| self.segment(index))
     }
 
     /// The named fields as a JSON object, for a reject.
@@ -82,38 +85,38 @@ impl Fields {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum TopLevel {
     Plain,
     List,
     Named,
 }
 
 /// Writes the parts of a list, a struct or a map. For a plain value it does nothing.
-struct Splitter<'a> {
+struct FieldWriter<'a> {
     writer: Writer<'a>,
-    parts: Vec<Part>,
-    shape: Shape,
+    segments: Vec<Segment>,
+    top_level: TopLevel,
 }
 
 type Done = Result<(), Error>;
 
-impl<'a> Splitter<'a> {
+impl<'a> FieldWriter<'a> {
     fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         let start = self.writer.position();
         let is_text = self.writer.write_unquoted(value)?;
-        self.parts.push(Part { start, is_text });
+        self.segments.push(Segment { start, is_text });
         Ok(())
     }
 
-    fn begin(&mut self, shape: Shape) -> Result<&mut Self, Error> {
-        self.shape = shape;
+    fn begin(&mut self, top_level: TopLevel) -> Result<&mut Self, Error> {
+        self.top_level = top_level;
         Ok(self)
     }
 
     /// A variant with several values is one field, which holds what is written next.
     fn begin_variant(&mut self, variant: &str) -> Result<&mut Writer<'a>, Error> {
-        self.begin(Shape::Named)?.push(variant)?;
-        self.parts.push(Part { start: self.writer.position(), is_text: false });
+        self.begin(TopLevel::Named)?.push(variant)?;
+        self.segments.push(Segment { start: self.writer.position(), is_text: false });
         Ok(&mut self.writer)
     }
 }
@@ -126,7 +129,7 @@ macro_rules! plain_values {
     };
 }
 
-impl<'s, 'a> Serializer for &'s mut Splitter<'a> {
+impl<'s, 'a> Serializer for &'s mut FieldWriter<'a> {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Self;
@@ -161,23 +164,23 @@ impl<'s, 'a> Serializer for &'s mut Splitter<'a> {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Self, Error> {
-        self.begin(Shape::List)
+        self.begin(TopLevel::List)
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Self, Error> {
-        self.begin(Shape::List)
+        self.begin(TopLevel::List)
     }
 
     fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Self, Error> {
-        self.begin(Shape::List)
+        self.begin(TopLevel::List)
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<Self, Error> {
-        self.begin(Shape::Named)
+        self.begin(TopLevel::Named)
     }
 
     fn serialize_struct(self, _: &str, _: usize) -> Result<Self, Error> {
-        self.begin(Shape::Named)
+        self.begin(TopLevel::Named)
     }
 
     fn serialize_tuple_variant(self, _: &str, _: u32, variant: &str, _: usize) -> Result<Compound<'s, 'a>, Error> {
@@ -192,7 +195,7 @@ impl<'s, 'a> Serializer for &'s mut Splitter<'a> {
 /// Each method pushes its arguments, in their order.
 macro_rules! compounds {
     ($($kind:ident { $($method:ident($($name:ident)?)),* })*) => {
-        $(impl ser::$kind for &mut Splitter<'_> {
+        $(impl ser::$kind for &mut FieldWriter<'_> {
             type Ok = ();
             type Error = Error;
 

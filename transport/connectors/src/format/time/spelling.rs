@@ -45,7 +45,7 @@ pub(in crate::format) struct Spelt {
 
 /// Reads a date, then perhaps a time of day, then perhaps an offset. Nothing else may follow.
 pub(in crate::format) fn parse(text: &str) -> Option<Spelt> {
-    let mut reader = Reader(text.as_bytes());
+    let mut reader = Lexer(text.as_bytes());
     let (date, is_compact) = reader.date()?;
     if reader.0.is_empty() {
         return Some(Spelt { date, time: Time::midnight(), offset: None });
@@ -102,9 +102,9 @@ fn nanoseconds(fraction: &[u8]) -> i32 {
 }
 
 /// What is left of the text.
-struct Reader<'a>(&'a [u8]);
+struct Lexer<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> Lexer<'a> {
     fn take_while(&mut self, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
         let taken;
         (taken, self.0) = self.0.split_at(self.0.iter().take_while(|byte| wanted(byte)).count());

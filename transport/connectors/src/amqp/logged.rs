@@ -32,7 +32,7 @@ pub(super) struct Identity {
 
 /// A message that has no position yet.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Letter {
+pub(super) struct LoggedMessage {
     pub payload: Vec<u8>,
     time: Option<Timestamp>,
     group: Option<String>,
@@ -41,7 +41,7 @@ pub(super) struct Letter {
     pub fault: Option<String>,
 }
 
-impl Letter {
+impl LoggedMessage {
     pub fn unreadable(cause: impl std::fmt::Display) -> Self {
         Self { fault: Some(format!("the message is not valid AMQP: {cause}")), ..Self::default() }
     }
@@ -67,21 +67,21 @@ impl Letter {
             ("JMSType", properties.subject.map(Value::from)),
         ];
         headers.extend(of_jms.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-        let mut letter = Self { payload, time: time.map(Timestamp::from_millis), group, headers, fault: None };
-        let identity = id.map(|id| letter.identity(&id));
+        let mut logged = Self { payload, time: time.map(Timestamp::from_millis), group, headers, fault: None };
+        let identity = id.map(|id| logged.identity(&id));
         // A stated encoding is that of bytes messages. The others are UTF-8, and a mark says so.
         if !is_bytes && !format.reads_utf_8() {
-            letter.payload.splice(..0, MARK.bytes());
+            logged.payload.splice(..0, MARK.bytes());
         }
         if !format.reads_attributes() {
-            (letter.group, letter.headers) = Default::default();
+            (logged.group, logged.headers) = Default::default();
         }
-        if letter.size() > MOST_BYTES {
-            let fault = format!("the message has {} bytes, and the limit is {MOST_BYTES}", letter.size());
-            letter.payload.truncate(EXCERPT_BYTES);
-            letter = Self { payload: letter.payload.clone(), fault: Some(fault), ..Self::default() };
+        if logged.size() > MOST_BYTES {
+            let fault = format!("the message has {} bytes, and the limit is {MOST_BYTES}", logged.size());
+            logged.payload.truncate(EXCERPT_BYTES);
+            logged = Self { payload: logged.payload.clone(), fault: Some(fault), ..Self::default() };
         }
-        (letter, identity)
+        (logged, identity)
     }
 
     /// A broker needn't keep the order of the properties.
@@ -174,7 +174,7 @@ mod tests {
         let own = own.iter().fold(ApplicationProperties::builder(), |own, (name, value)| own.insert(*name, *value));
         let message = messaging::Message::builder().properties(Properties::builder().message_id(id).build());
         let message = message.application_properties(own.build()).body(Body::Value(AmqpValue("{}".into())));
-        Letter::new(message.build(), &MessageFormat::json(crate::format::json::<u8>())).1.unwrap()
+        LoggedMessage::new(message.build(), &MessageFormat::json(crate::format::json::<u8>())).1.unwrap()
     }
 
     #[test]

@@ -16,11 +16,11 @@ use metrics_exporter_prometheus::formatting::{sanitize_label_value, write_help_l
 pub struct Metrics {
     /// No histogram belongs to a job.
     histograms: Arc<PrometheusRecorder>,
-    table: Arc<Mutex<Table>>,
+    registered: Arc<Mutex<Registered>>,
 }
 
 #[derive(Default)]
-struct Table {
+struct Registered {
     descriptions: BTreeMap<String, SharedString>,
     /// Those of one name lie together, as Prometheus wants them.
     series: BTreeMap<Key, Series>,
@@ -45,11 +45,11 @@ fn job_of(key: &Key) -> Option<&str> {
 
 impl Metrics {
     pub fn new(histograms: PrometheusRecorder) -> Self {
-        Self { histograms: Arc::new(histograms), table: Arc::default() }
+        Self { histograms: Arc::new(histograms), registered: Arc::default() }
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    fn registered(&self) -> MutexGuard<'_, Registered> {
+        self.registered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Histograms' samples pile up until this puts them in buckets.
@@ -61,28 +61,28 @@ impl Metrics {
     pub fn forget_cancelled(&self, node: &Node) {
         let live = node.jobs().into_iter().filter(|job| job.status() != JobStatus::Cancelled);
         let jobs: BTreeMap<_, _> = live.map(|job| (job.name().to_owned(), job.id())).collect();
-        let table = &mut *self.table();
+        let registered = &mut *self.registered();
         let is_live =
-            |name: &str| jobs.get(name).is_some_and(|id| table.jobs.get(name).is_none_or(|known| known == id));
+            |name: &str| jobs.get(name).is_some_and(|id| registered.jobs.get(name).is_none_or(|known| known == id));
         // One that is still held is of a copy that is stopping, or of a job that has only just been submitted.
-        table.series.retain(|key, series| job_of(key).is_none_or(is_live) || Arc::strong_count(&series.value) > 1);
-        table.jobs = jobs;
+        registered.series.retain(|key, series| job_of(key).is_none_or(is_live) || Arc::strong_count(&series.value) > 1);
+        registered.jobs = jobs;
     }
 
     /// Prometheus text.
     pub fn render(&self, node: &Node) -> String {
         self.forget_cancelled(node);
         let mut text = self.histograms.handle().render();
-        let (table, mut family) = (self.table(), None);
-        let is_shown = |key| job_of(key).is_none_or(|job| table.jobs.contains_key(job));
-        for (key, Series { kind, value }) in table.series.iter().filter(|(key, _)| is_shown(key)) {
+        let (registered, mut family) = (self.registered(), None);
+        let is_shown = |key| job_of(key).is_none_or(|job| registered.jobs.contains_key(job));
+        for (key, Series { kind, value }) in registered.series.iter().filter(|(key, _)| is_shown(key)) {
             let (name, bits) = (key.name(), value.load(Relaxed));
             let (kind, value) = match kind {
                 Kind::Counter => ("counter", bits.to_string()),
                 Kind::Gauge => ("gauge", f64::from_bits(bits).to_string()),
             };
             if family.replace(name) != Some(name) {
-                table.descriptions.get(name).inspect(|help| write_help_line(&mut text, name, None, None, help));
+                registered.descriptions.get(name).inspect(|help| write_help_line(&mut text, name, None, None, help));
                 write_type_line(&mut text, name, None, None, kind);
             }
             let labels =
@@ -96,14 +96,19 @@ impl Metrics {
     }
 
     fn register(&self, key: &Key, kind: Kind) -> Arc<AtomicU64> {
-        let mut table = self.table();
-        table.series.entry(key.to_retained()).or_insert_with(|| Series { kind, value: Arc::default() }).value.clone()
+        let mut registered = self.registered();
+        registered
+            .series
+            .entry(key.to_retained())
+            .or_insert_with(|| Series { kind, value: Arc::default() })
+            .value
+            .clone()
     }
 }
 
 impl Recorder for Metrics {
     fn describe_counter(&self, name: KeyName, _: Option<Unit>, description: SharedString) {
-        self.table().descriptions.insert(name.as_str().to_owned(), description);
+        self.registered().descriptions.insert(name.as_str().to_owned(), description);
     }
 
     fn describe_gauge(&self, name: KeyName, unit: Option<Unit>, description: SharedString) {
