@@ -62,7 +62,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             client.print(&answer, |_: ClusterView| "rebalancing; `keyweir cluster status` shows what is moving".into())
         }
         Action::Upgrade => {
-            let answer = client.call(Method::POST, "/api/cluster/upgrade")?;
+            let answer = client.call(Method::POST, "/api/cluster/upgrade").await?;
             client.print(&answer, |UpgradeView { from, to }| match from == to {
                 true => format!("the cluster has version {to}, and no node speaks a later one; nothing was changed"),
                 false => format!("the cluster was upgraded from version {from} to {to}"),
