@@ -1,12 +1,16 @@
-//! Compiles the job files that are sent to a node.
+//! Compiles the plans of the job files that are sent to a node.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use keyweir_plan::{Flaws, Plan};
 use keyweir_runtime::records::JobRecord;
 use keyweir_runtime::{Compiler, Core, Dataflow, Error};
 
-use crate::job_file::{JobFile, JobFileError, Permissions, Trust};
+use crate::JobFile;
+use crate::access::{Access, Paths, Permissions, Trust};
+use crate::connectors::JobConnectors;
+use crate::job_file::compile;
 
 /// What a node lets job files use.
 #[derive(Clone, Debug, Default)]
@@ -17,51 +21,47 @@ pub(crate) struct FileCompiler {
 }
 
 impl FileCompiler {
-    /// If `text` is the file of a `stored` job, it has the stages that the job began with.
-    pub fn compile_sent(&self, core: &Arc<Core>, text: &str, stored: Option<&JobRecord>) -> Result<Dataflow, Error> {
-        self.compile_with(core, text, stored.and_then(|job| job.file.as_deref()), stored)
+    /// Compiles a file that is no stored job's.
+    pub fn compile_new(&self, core: &Arc<Core>, text: &str) -> Result<Dataflow, Error> {
+        let job = JobFile::parse_permitted(text, self.files.as_deref(), &self.permissions).map_err(Error::invalid)?;
+        job.into_pipeline().running_on(core).into_dataflow()
     }
 
-    pub fn compile_with(
-        &self,
-        core: &Arc<Core>,
-        text: &str,
-        first: Option<&str>,
-        stored: Option<&JobRecord>,
-    ) -> Result<Dataflow, Error> {
+    /// Compiles a stored job's plan, whether or not its connectors still fit its state.
+    pub fn compile_stored(&self, core: &Arc<Core>, job: &JobRecord) -> Result<Dataflow, Error> {
         // Whoever may update a job must not be able to send a trusted one's secrets elsewhere.
-        let is_unmoved =
-            |job: &&JobRecord| job.file.as_ref().is_some_and(|file| !JobFile::connections_differ(file, text));
-        let id = stored.filter(is_unmoved).map(|job| job.id);
-        let is_trusted = id.is_some_and(|id| self.permissions.trusts_job(&id.to_string()));
-        let job = self.parse(text, first, if is_trusted { Trust::Owner } else { Trust::Submitted });
-        let refusal = |error| match id.map(|id| (id, self.parse(text, first, Trust::Owner))) {
-            None => Error::invalid(error),
-            Some((_, Err(error))) => Error::invalid(error),
-            Some((id, Ok(_))) => Error::invalid(format!(
-                "{error}\nThe stored job keeps its state. If no other setting permits this, start each node with \
-                 --trusted-jobs {id}, which gives this one job every secret that it names"
+        let is_trusted = !job.has_moved && self.permissions.trusts_job(&job.id.to_string());
+        let connectors = self.connectors(&job.plan, if is_trusted { Trust::Owner } else { Trust::Submitted });
+        let refusal = |flaws: Flaws| match self.connectors(&job.plan, Trust::Owner) {
+            Ok(_) if !job.has_moved => Error::invalid(format!(
+                "{flaws}\nThe stored job keeps its state. If no other setting permits this, start each node with \
+                 --trusted-jobs {}, which gives this one job every secret that it names",
+                job.id
             )),
+            _ => Error::invalid(flaws),
         };
-        let pipeline = job.map_err(refusal)?.into_pipeline().running_on(core);
-        Ok(Dataflow { file: Some(text.to_owned()), ..pipeline.into_plan()? })
+        let (pipeline, _) = compile(&job.plan, &mut connectors.map_err(refusal)?).map_err(Error::invalid)?;
+        pipeline.running_on(core).into_dataflow()
     }
 
-    pub fn parse(&self, text: &str, first: Option<&str>, trust: Trust) -> Result<JobFile, JobFileError> {
-        JobFile::parse_sent(text, first, self.files.as_deref(), trust, &self.permissions)
+    /// Whether the job with the plan `new` would write a file that the one with `other` reads or writes.
+    pub fn overwrites(&self, new: &Plan, other: &Plan) -> bool {
+        // A job that waits for a permission still has its files.
+        let paths = |plan| Some(self.connectors(plan, Trust::Owner).ok()?.surroundings.paths);
+        self.files.is_some() && paths(new).zip(paths(other)).is_some_and(|(new, other)| new.overwrite(&other))
+    }
+
+    fn connectors(&self, plan: &Plan, trust: Trust) -> Result<JobConnectors, Flaws> {
+        JobConnectors::of(plan, Paths::inside(self.files.as_deref()), Access::new(trust, &self.permissions))
     }
 }
 
 impl Compiler for FileCompiler {
-    fn compile(&self, core: &Arc<Core>, job: &JobRecord, text: &str) -> Result<Dataflow, Error> {
-        self.compile_sent(core, text, Some(job))
-    }
-
-    fn connectors_differ(&self, old: &str, new: &str) -> bool {
-        JobFile::connectors_differ(old, new)
-    }
-
-    fn snapshots(&self, text: &str) -> keyweir_plan::Snapshots {
-        JobFile::snapshot_policy(text).0
+    fn compile(&self, core: &Arc<Core>, job: &JobRecord) -> Result<Dataflow, Error> {
+        let dataflow = self.compile_stored(core, job)?;
+        match dataflow.plan.change_from(&job.plan) {
+            Some(change) => Err(Error::invalid(format!("on this node, {change}"))),
+            None => Ok(dataflow),
+        }
     }
 }

@@ -3,7 +3,9 @@
 //! Describe a job as a [`Pipeline`], or load one from a [`JobFile`], and give it to a [`Node`]. With a state folder, the
 //! same program resumes after any crash; with a NATS server, the same program on several machines is a cluster.
 
+mod access;
 mod compiler;
+mod connectors;
 mod handle;
 pub mod harness;
 mod inspect;
@@ -18,12 +20,12 @@ pub mod simulation;
 mod snapshot;
 mod tables;
 
+pub use access::Permissions;
 pub use async_trait::async_trait;
+pub use connectors::Connectors;
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
 pub use job::{GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageMetrics, Summary, Table};
-#[doc(hidden)]
-pub use job_file::Connectors;
-pub use job_file::{JobFile, JobFileError, Mistake, Permissions};
+pub use job_file::JobFile;
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
 };
@@ -48,6 +50,7 @@ pub use keyweir_connectors::{
     Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Wait, file, format, log,
     memory, stdout,
 };
+pub use keyweir_plan::{Column, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;

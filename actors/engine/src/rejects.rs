@@ -56,7 +56,7 @@ impl RejectPage {
         let end = first + rejects.len() as u64;
         let public = |(number, StoredReject { producer, kept_at, reject, .. })| {
             let WholeReject { rejected, key, time, watermark } = reject;
-            let stage = rejected.stage.clone().unwrap_or_else(|| job.stage_name(producer).to_owned());
+            let stage = rejected.stage.clone().or_else(|| Some(job.stage(producer)?.name.clone())).unwrap_or_default();
             KeptReject { number, rejected, stage, key, time, watermark, kept_at }
         };
         Self {

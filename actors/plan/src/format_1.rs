@@ -1,33 +1,146 @@
-//! Reads what the first release stored of a job.
+//! Makes a plan of what the first release stored of a job: its job file, if it had one, and lines of English.
 
-use toml::de::DeTable;
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::Copies;
+use keyweir_state::{Span, StageId};
 
-/// What a job file asks for, with today's defaults for what it leaves out.
-pub fn stated_copies(file: &str) -> Option<Copies> {
-    let top = DeTable::parse(file).ok()?.into_inner();
-    let count = |key| {
-        let integer = top.get(key)?.get_ref().as_integer()?;
-        u32::from_str_radix(integer.as_str(), integer.radix()).ok()
-    };
-    Some(Copies { wanted: count("copies").unwrap_or(Copies::default().wanted), stated_least: count("min_copies") })
+use crate::operators::{Role, RuleSet, Timing};
+use crate::settings::{Section, Table};
+use crate::{Catalogue, Copies, Flaws, Note, Plan, Revision, SinkFacts, Sizes, SourceFacts, Stage, Types, lower};
+
+const SIZES: Sizes = Sizes { outbox_bytes: 256 << 10, parcel_bytes: 64 << 10, steps_per_entry: 16_384 };
+
+/// What format 1 knew of a job.
+pub struct Job<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Labels and texts: its program's own and its sources' times; its settings; its stages; and their inputs.
+    pub identity: &'a [(String, String)],
+    /// How many groups each stage has.
+    pub groups: &'a [u32],
+    /// Its copies, as they were worked out.
+    pub copies: Copies,
+    /// The job file that it began with.
+    pub file: Option<&'a str>,
+    /// What its program stored with it.
+    pub recipe: Option<&'a str>,
+    /// Whether that file was sent to a node.
+    pub was_sent: bool,
+    /// How often its rules have changed.
+    pub version: u32,
+    /// The job file that it was last updated to.
+    pub last_file: Option<&'a str>,
+    /// The later rules of a program's stages.
+    pub texts: &'a BTreeMap<StageId, String>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stored_job_takes_the_defaults_for_the_copies_that_it_did_not_state() {
-        for (file, wanted) in [
-            ("", (3, 2)),
-            ("copies = 2\nmin_copies = 1", (2, 1)),
-            ("min_copies = 1", (3, 1)),
-            ("copies = 2", (2, 2)),
-            ("copies = 1", (1, 1)),
-        ] {
-            assert_eq!(stated_copies(file).map(|copies| (copies.wanted, copies.least())), Some(wanted), "{file}");
+impl Job<'_> {
+    /// Its plan. If today's rules refuse its file, that has opaque operators, and the job says why it can't run.
+    pub fn plan(&self) -> Plan {
+        let read = |text: &str| lower(text, &mut FirstConnectors, self.was_sent).ok();
+        let mut plan = self.file.and_then(read).unwrap_or_default();
+        if !self.was_sent {
+            // Its program may have changed what its file said.
+            plan.options.copies = self.copies;
         }
+        (plan.name, plan.sizes) = (self.name.to_owned(), SIZES);
+        plan.recipe = self.recipe.map(str::to_owned);
+        let own = self.identity.iter().rposition(|(label, _)| label == "key_groups").unwrap_or(0);
+        let (notes, rest) = self.identity.split_at(own);
+        let (settings, rest) = rest.split_at(rest.iter().take_while(|line| is_setting(&line.0)).count());
+        plan.options.key_groups = text_of(settings, "key_groups").and_then(|it| it.parse().ok()).unwrap_or_default();
+        plan.options.is_strict = text_of(settings, "strict") == Some("true");
+        // Only a job file says how long. A program says so again when it submits the job.
+        let history = plan.options.history.unwrap_or(std::time::Duration::MAX);
+        plan.options.history = text_of(settings, "history").map(|_| history);
+        let is_own =
+            |label: &str| !label.starts_with("the time of source ") && !label.starts_with("the definition of s");
+        let note = |(label, text): &(String, String)| Note { label: label.clone(), text: text.clone() };
+        plan.notes = notes.iter().filter(|line| is_own(&line.0)).map(note).collect();
+        plan.set_stages(rest.iter().zip(self.groups).map(|(line, groups)| self.stage(line, *groups)).collect());
+        let mut plan = self.last_file.and_then(|text| plan.updated(&read(text)?).ok()).unwrap_or(plan);
+        plan.revisions.extend(self.texts.iter().map(|(stage, text)| (*stage, Revision::Text(text.clone()))));
+        Plan { version: self.version, ..plan }
+    }
+
+    fn stage(&self, (label, description): &(String, String), groups: u32) -> Stage {
+        let (role, name) = match label.strip_prefix("stage `").and_then(|name| name.strip_suffix('`')) {
+            Some(name) => (Role::Stage, name),
+            None if label.starts_with("source") => (Role::Source, label.as_str()),
+            None => (Role::Sink, label.as_str()),
+        };
+        let input = text_of(self.identity, &format!("the input of {label}")).and_then(|it| it.rsplit_once(", to "));
+        let inputs = input.filter(|_| name != Stage::REJECTS).into_iter().flat_map(|(names, _)| names.split(", "));
+        Stage {
+            name: name.to_owned(),
+            role,
+            groups,
+            inputs: inputs.map(str::to_owned).collect(),
+            description: description.clone(),
+            timing: text_of(self.identity, &format!("the time of {label}")).map(timing),
+        }
+    }
+}
+
+fn is_setting(label: &str) -> bool {
+    ["key_groups", "strict", "history"].contains(&label)
+}
+
+fn text_of<'a>(lines: &'a [(String, String)], label: &str) -> Option<&'a str> {
+    lines.iter().rfind(|line| line.0 == label).map(|line| line.1.as_str())
+}
+
+/// Reads "by arrival", "no lag, at most 24h ahead" or "lag 5s, at most 10m ahead".
+fn timing(text: &str) -> Timing {
+    let Some((lag, ahead)) = text.split_once(", at most ") else { return Timing::default() };
+    let span = |text: Option<&str>| Some(Span::from(text?.parse::<Span>().ok()?.to_duration()));
+    Timing {
+        is_timed: true,
+        lag: span(lag.strip_prefix("lag ")),
+        max_ahead: span(ahead.strip_suffix(" ahead")),
+        ..Timing::default()
+    }
+}
+
+/// The rules of the stage `name`, from a change that format 1 logged as the whole job `file`.
+pub fn rules_in(file: &str, name: &str) -> Option<RuleSet> {
+    let document = Table::parse(file).ok()?;
+    let stages = Section::top(&document).sections("stage", "stage").ok()?;
+    let is_named = |stage: &&Section<'_>| matches!(stage.name("name"), Ok(Some(own)) if own.value == name);
+    RuleSet::read(stages.iter().find(is_named)?).ok()
+}
+
+/// The first release's connectors. It checked their settings.
+pub(crate) struct FirstConnectors;
+
+impl Catalogue for FirstConnectors {
+    fn types(&self, _: Role) -> Option<Types> {
+        None
+    }
+
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws> {
+        let is_endless = match type_name {
+            "file" | "postgres" => section.flag("follow")?,
+            _ => section.text("stop")?.is_none_or(|stop| stop.value != "end"),
+        };
+        Ok(SourceFacts { is_endless })
+    }
+
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws> {
+        let of_path = |path: &str| Some(Path::new(path).extension()?.to_str()?.to_owned());
+        let format = section.text("format")?.map(|it| it.value).or(section.text("path")?.and_then(|it| of_path(&it)));
+        Ok(SinkFacts {
+            fixes_columns: format.is_some_and(|format| ["csv", "tsv"].contains(&format.to_lowercase().as_str())),
+            has_message_key: ["kafka", "kinesis", "nats"].contains(&type_name),
+        })
+    }
+
+    fn begin(&mut self, _: &str, _: &Section<'_>) -> Result<(), Flaws> {
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Flaws> {
+        Ok(())
     }
 }

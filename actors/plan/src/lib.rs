@@ -1,8 +1,32 @@
-//! A job as typed data.
+//! A job as typed data: what job files and the builder both lower to, what is stored with a job, and what runs.
+//!
+//! ```text
+//!  job file ──lower──▶ Plan ──┬─ compare with the stored one
+//!  builder ───────────▶       ├─ explain
+//!                             └─ the engine compiles it
+//! ```
+//!
+//! Nothing here does any I/O, and no connector is known by name. Only the `keyweir` crate is a supported API.
 
-mod copies;
+mod compare;
+mod explain;
 pub mod format_1;
+mod graph;
+mod lower;
+mod mistakes;
+pub mod operators;
+mod options;
+mod plan;
+mod schema;
+pub mod settings;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 
-pub use copies::Copies;
+pub use explain::{Column, OperatorInfo, PlanInfo, StateInfo};
+pub use lower::{Catalogue, SinkFacts, SourceFacts, Type, Types, lower};
+pub use mistakes::{Flaw, Flaws, JobFileError, Mistake};
+pub use options::{Copies, Options, Sizes};
+pub use plan::{Note, Plan, Revision, Stage};
+pub use schema::{Demand, Schema};
 pub use snapshots::Snapshots;

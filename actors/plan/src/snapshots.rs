@@ -6,6 +6,20 @@ use croner::Cron;
 use keyweir_state::{TimeZone, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Section;
+use crate::{Flaw, Flaws};
+
+const SNAPSHOT_KEYS: &[&str] = &["entries", "bytes", "interval", "cron", "time_zone", "on_rule"];
+const UNITS: [(&str, u64); 7] = [
+    ("B", 1),
+    ("kB", 1000),
+    ("MB", 1_000_000),
+    ("GB", 1_000_000_000),
+    ("KiB", 1 << 10),
+    ("MiB", 1 << 20),
+    ("GiB", 1 << 30),
+];
+
 /// The triggers of a snapshot. Any one is enough.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshots {
@@ -24,6 +38,22 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
+    pub(crate) fn read(top: &Section<'_>) -> Result<Self, Flaws> {
+        let Some(section) = top.table("snapshot", "{ interval = \"1m\" }")? else { return Ok(Self::default()) };
+        section.allow_only(SNAPSHOT_KEYS, |_| None)?;
+        let schedule = section.text("cron")?;
+        let snapshots = Self {
+            entries: section.count("entries", 1..=u32::MAX)?.map(|entries| entries.value.into()),
+            bytes: bytes(&section)?,
+            interval: section.duration("interval")?,
+            cron: schedule.as_deref().cloned(),
+            zone: section.parsed("time_zone")?.unwrap_or_default(),
+            follows_rules: section.flag("on_rule")?,
+        };
+        schedule.map_or(Ok(()), |schedule| snapshots.check().map_err(|mistake| schedule.flaw(mistake)))?;
+        Ok(snapshots)
+    }
+
     /// Says what is wrong with them.
     pub fn check(&self) -> Result<(), String> {
         if self.entries == Some(0) || self.bytes == Some(0) {
@@ -59,6 +89,18 @@ impl Snapshots {
         let next = self.cron.as_ref()?.parse::<Cron>().ok()?.find_next_occurrence(&second, false).ok()?;
         next.timestamp().duration_since(clock.as_jiff()).try_into().ok()
     }
+}
+
+/// A number, or text such as `"4MiB"`.
+fn bytes(section: &Section<'_>) -> Result<Option<u64>, Flaw> {
+    let Ok(Some(text)) = section.text("bytes") else {
+        return Ok(section.count("bytes", 1..=u32::MAX)?.map(|bytes| bytes.value.into()));
+    };
+    let (number, unit) = text.split_at(text.find(|next: char| !next.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+    let bytes = unit.and_then(|(_, size)| number.parse::<u64>().ok()?.checked_mul(*size)).filter(|bytes| *bytes > 0);
+    let wrong = || text.flaw(format_args!("`{}` is not a size above 0", text.value));
+    bytes.map(Some).ok_or_else(|| wrong().hint("write one such as \"512KiB\" or \"4MB\""))
 }
 
 #[cfg(test)]

@@ -70,7 +70,7 @@ enum Body {
     Decision(Box<Decision>),
     Written(Written),
     Renumber(u64),
-    Amendment(u32, Option<String>),
+    Amendment(u32, Option<Vec<u8>>),
 }
 
 impl From<Body> for entry::Body {

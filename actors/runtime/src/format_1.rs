@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keyweir_plan::operators::Role;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::format_1::{self, Kind};
 use keyweir_protocol::placement::Placement;
@@ -25,8 +26,7 @@ pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool, speaks: Versions
 /// The migration of one state folder.
 #[derive(Default)]
 struct Folder {
-    /// Each job's sources, stages and sinks, as a label and a description.
-    jobs: BTreeMap<JobId, Vec<(String, String)>>,
+    jobs: BTreeMap<JobId, JobRecord>,
 }
 
 /// Decodes a registry value of format 1, from its version on.
@@ -37,16 +37,16 @@ fn record<T: Record>(value: &[u8]) -> Result<T, CodecError> {
 impl Folder {
     fn job(&mut self, value: &[u8]) -> Result<Bytes, CodecError> {
         let job: JobRecord = record(value)?;
-        self.jobs.insert(job.id, job.stages().to_vec());
+        self.jobs.insert(job.id, job.clone());
         Ok(encode_record(&job, Version::FORMAT_2))
     }
 
     fn kind(&self, group: GroupId) -> Option<Kind<'_>> {
-        let (label, description) = self.jobs.get(&group.job)?.get(usize::from(group.stage.0))?;
-        Some(match label.split(' ').next() {
-            Some("source") => Kind::Source,
-            Some("stage") => Kind::Stage(description),
-            _ => Kind::Sink,
+        let stage = self.jobs.get(&group.job)?.stage(group.stage)?;
+        Some(match stage.role {
+            Role::Source => Kind::Source,
+            Role::Stage => Kind::Stage(&stage.description),
+            Role::Sink => Kind::Sink,
         })
     }
 }

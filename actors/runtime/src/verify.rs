@@ -76,7 +76,7 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
 
 /// The state of a source or a sink after its whole log, all of which a node that runs alone will commit.
 fn replay(core: &Core, job: &RunningJob, group: GroupId) -> Result<Machine, StateError> {
-    let mut machine = job.dataflow.restore(group.stage, &core.settings.tuning, core.store.rows(group))?;
+    let mut machine = job.dataflow.restore(group.stage, core.store.rows(group))?;
     let mut index = core.store.group(group).snapshot.index + 1;
     while let Some(entry) = core.store.entry(group, index)? {
         machine.apply(index, Entry::decode(&entry)?, &[]).map_err(|fault| match fault {

@@ -23,7 +23,7 @@ pub fn entries() -> Vec<Vec<u8>> {
         Body::Acknowledged(vec![(1, 2)]),
         Body::Decision(Box::default()),
         Body::Written(Written::default()),
-        Body::Amendment(1, Some("rules".to_owned())),
+        Body::Amendment(1, Some(b"rules".to_vec())),
     ];
     bodies.into_iter().map(|body| Entry::new(body, Timestamp::default()).encode(Version::FORMAT_2).into()).collect()
 }

@@ -29,6 +29,21 @@ fn node_with_totals() -> NodeProcess {
 }
 
 #[test]
+fn a_plan_shows_each_operator_under_its_own_name_with_its_columns_and_its_state() {
+    let node = NodeProcess::start(&[], &[]);
+    let file = "name = 'j'\nsource = [{ type = 'http', name = 'plays' }]\nsink = [{ type = 'table', name = 't', key = 'k' }]\n\
+        stage = [{ type = 'running', name = 'totals', key = 'k', order = 'arrival', select = 'sum(v) AS total' }]";
+    node.api.submit(file).json().unwrap();
+    let plan = node.api.get("/api/pipelines/j/plan").json().unwrap();
+    let (source, stage) = (&plan["operators"][0], &plan["operators"][1]);
+    assert_eq!([&source["name"], &source["stage"], &stage["inputs"][0]], ["plays", "source 1", "source/plays"]);
+    assert_eq!(stage["columns"][2], json!({"name": "total", "type": "number"}));
+    assert_eq!(stage["state"][0]["meaning"], "sum of `v`, by `k`, order arrival");
+    assert_eq!(node.api.call("DELETE", "/api/pipelines/j", &[], "").status, 204);
+    assert_problem(&node.api.get("/api/pipelines/j/plan"), 409, "cancelled");
+}
+
+#[test]
 fn a_job_is_submitted_once_and_keeps_its_status_across_restarts() {
     let (mut node, file) = (node_with_totals(), totals_job("key_groups = 4"));
     let again = node.api.submit(&file);
@@ -188,7 +203,7 @@ fn the_node_describes_itself() {
 
     let description = node.api.get("/api-docs").json().unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 21);
+    assert_eq!(paths.len(), 22);
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys() {
             let reply = node.api.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");

@@ -12,7 +12,8 @@ use super::accumulators::{Count, Deviation, Distinct, Limits, List, Pick, Picked
 use crate::Reject;
 use crate::coercion::{literal_time, number, spelled_number};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Plans store this by its order, so new kinds go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// `count(*)`, which has no argument. Whoever holds the accumulators counts the events anyway, so it has none.
     Events,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use keyweir_state::{Decimal, Timestamp, Value, redo};
+use serde::{Deserialize, Serialize};
 
 use super::functions::time::start_of_day;
 use crate::Reject;
@@ -16,7 +17,7 @@ pub(crate) const NANOS_PER_DAY: i64 = 86_400 * NANOS_PER_SECOND;
 pub(crate) const FIRST_UNIX_TIME: i64 = 100_000_000;
 
 /// What `CAST` can give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Type {
     Bool,
     /// With the places to round to.

@@ -1,14 +1,16 @@
 use std::collections::BTreeMap;
 
 use keyweir_state::{Row, Value};
+use serde::{Deserialize, Serialize};
 
+use super::column_types::ColumnType;
 use super::compiled::Compiled;
 use super::error::{ExpressionError, suggest};
 use super::time_types::TimeType;
 use super::tree::{Node, Operator};
 
 /// Which field each slot of a row holds. Fields are named by dotted paths.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     names: Vec<String>,
     /// Whether its records may have fields that it doesn't name.
@@ -49,6 +51,16 @@ impl Layout {
             self.time_types.remove(name);
             self.time_types.extend(column.time_type.map(|time_type| (name.clone(), time_type)));
         }
+        self
+    }
+
+    /// The type of the field `name`, if it is one that its values don't show.
+    pub fn time_column(&self, name: &str) -> Option<ColumnType> {
+        self.time_type(name).map(|it| if it == TimeType::Date { ColumnType::Date } else { ColumnType::Interval })
+    }
+
+    pub(crate) fn with_dates<'a>(mut self, names: impl Iterator<Item = &'a String>) -> Self {
+        self.time_types.extend(names.map(|name| (name.clone(), TimeType::Date)));
         self
     }
 

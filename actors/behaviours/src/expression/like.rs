@@ -1,13 +1,15 @@
+use serde::{Deserialize, Serialize};
+
 use crate::Reject;
 
 /// The pattern of a `LIKE` or an `ILIKE`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Pattern {
     pieces: Vec<Piece>,
     ignores_case: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Piece {
     Character(char),
     AnyCharacter,

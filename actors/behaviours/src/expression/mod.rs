@@ -3,6 +3,8 @@
 mod aggregates;
 pub(crate) mod arguments;
 pub(crate) mod calls;
+mod casts;
+mod column_types;
 mod compiled;
 pub(crate) mod convert;
 mod error;
@@ -23,10 +25,13 @@ pub(crate) mod tree;
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use sqlparser::ast;
 
 pub use aggregates::{Accumulator, Aggregates, Finished};
 pub use arguments::Arguments;
+pub use casts::Casts;
+pub use column_types::ColumnType;
 pub use compiled::{Condition, Projection};
 pub use error::{ExpressionError, nearest, suggest};
 pub use grouping::{GroupKind, Grouping};
@@ -37,7 +42,7 @@ use time_types::{FieldTypes, TimeType, typed};
 use tree::Node;
 
 /// A parsed expression. It displays in one spelling, whatever its spacing and comments were.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expression {
     text: String,
     root: Node,
@@ -57,13 +62,7 @@ impl Expression {
 
     /// The dotted names of the fields that it reads.
     pub fn fields(&self) -> Vec<&str> {
-        let mut fields = Vec::new();
-        self.root.walk(&mut |node| {
-            if let Node::Field(name) = node {
-                fields.push(name.as_str());
-            }
-        });
-        fields
+        self.root.fields()
     }
 
     /// The tree that is evaluated, and its type.
@@ -84,7 +83,7 @@ impl fmt::Display for Expression {
 }
 
 /// A parsed `select` list. It displays in one spelling, whatever its spacing and comments were.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SelectList {
     text: String,
     /// How many of the columns come before `*`, if it is there.
@@ -139,6 +138,31 @@ impl SelectList {
     pub fn origin(&self, name: &str) -> Option<&str> {
         let (_, expression) = self.columns.iter().find(|(column, _)| column == name)?;
         if let Node::Field(field) = &expression.root { Some(field) } else { None }
+    }
+
+    /// The type of each name that it gives, from those of its input's `fields`.
+    pub fn column_types(&self, fields: &dyn Fn(&str) -> ColumnType) -> Vec<(&str, ColumnType)> {
+        self.columns.iter().map(|(name, it)| (name.as_str(), ColumnType::of(&it.root, fields))).collect()
+    }
+
+    /// Each different aggregate in it or in `having`: bytes that say what it is, however it was spelt, and words for it.
+    pub fn aggregates(&self, having: Option<&Expression>) -> Vec<(Vec<u8>, String)> {
+        let mut found = Vec::new();
+        for expression in self.columns.iter().map(|(_, expression)| expression).chain(having) {
+            expression.root.walk(&mut |node| {
+                let Node::Aggregate(kind, arguments) = node else { return };
+                let (identity, fields) = (keyweir_state::codec::encode(node), node.fields().join("` and `"));
+                let of = match arguments.first() {
+                    _ if fields.is_empty() => "events".to_owned(),
+                    Some(Node::Field(_)) => format!("`{fields}`"),
+                    _ => format!("an expression over `{fields}`"),
+                };
+                if found.iter().all(|(known, _)| *known != identity) {
+                    found.push((identity, format!("{} of {of}", kind.name())));
+                }
+            });
+        }
+        found
     }
 
     /// The dotted names of the fields that it reads, apart from those of `*`.

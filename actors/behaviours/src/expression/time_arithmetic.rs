@@ -1,6 +1,7 @@
 //! Arithmetic on times, dates and lengths of time.
 
 use keyweir_state::{Decimal, Timestamp, Value, redo};
+use serde::{Deserialize, Serialize};
 
 use super::convert::{
     FIRST_UNIX_TIME, NANOS_PER_DAY, NANOS_PER_SECOND, literal_time, number, overflow, seconds, time, time_out_of_range,
@@ -14,7 +15,7 @@ use crate::Reject;
 const FIRST_SUBTRACTED_UNIX_TIME: u32 = 1_000_000_000;
 
 /// An operator whose expression says more of its operands than their values do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TimeArithmetic {
     pub kind: Arithmetic,
     pub role: Role,
@@ -23,7 +24,7 @@ pub(crate) struct TimeArithmetic {
 }
 
 /// But for [`Role::Calendar`], each reads a number that is large enough as Unix time, and any other as seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Role {
     /// A sum or a difference with a date.
     Calendar,

@@ -3,6 +3,7 @@
 //! At run time a date is a time and a length is a number of seconds, so only the expression can tell them apart.
 
 use keyweir_state::{Decimal, Value};
+use serde::{Deserialize, Serialize};
 
 use super::convert::{Type, seconds};
 use super::error::ExpressionError;
@@ -11,7 +12,7 @@ use super::tree::{Arithmetic, Interval, Node, Operator};
 use crate::aggregate::named::Kind;
 
 /// What is known of a value before the job runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum TimeType {
     Date,
     Length,

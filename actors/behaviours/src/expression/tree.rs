@@ -1,9 +1,12 @@
 //! The tree that an expression is parsed to, and how its names become slots.
+//!
+//! Plans store the parsed tree, and each enum in it by its order, so new variants go last.
 
 use std::cmp::Ordering;
 
 use compact_str::CompactString;
 use keyweir_state::{Decimal, TimeZone, Value};
+use serde::{Deserialize, Serialize};
 
 use super::convert::{Type, literal_time, spelled_number};
 use super::error::ExpressionError;
@@ -12,7 +15,7 @@ use super::like::Pattern;
 use super::time_arithmetic::{Role, TimeArithmetic};
 use crate::aggregate::named::Kind;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Node {
     Constant(Value),
     /// A field by its dotted name. Compiling replaces it.
@@ -29,7 +32,7 @@ pub(crate) enum Node {
     Apply(Operator, Vec<Node>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Operator {
     And,
     Or,
@@ -65,7 +68,7 @@ pub(crate) enum Operator {
     Call(&'static Function),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Comparison {
     Equal,
     NotEqual,
@@ -94,7 +97,7 @@ impl Comparison {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Arithmetic {
     Add,
     Subtract,
@@ -104,7 +107,7 @@ pub(crate) enum Arithmetic {
 }
 
 /// What `INTERVAL` gives. Months are kept apart because their length varies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Interval {
     pub(crate) months: i64,
     pub(crate) nanos: i64,
@@ -146,6 +149,17 @@ impl Node {
         if let Self::Apply(_, operands) | Self::Aggregate(_, operands) = self {
             operands.iter().for_each(|operand| operand.walk(visit));
         }
+    }
+
+    /// The dotted names of the fields that it reads.
+    pub(crate) fn fields(&self) -> Vec<&str> {
+        let mut fields = Vec::new();
+        self.walk(&mut |node| {
+            if let Node::Field(name) = node {
+                fields.push(name.as_str());
+            }
+        });
+        fields
     }
 
     pub(crate) fn contains(&self, part: &Node) -> bool {

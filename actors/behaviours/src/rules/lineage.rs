@@ -82,9 +82,9 @@ pub struct Compiler<F> {
 }
 
 impl<F> Compiler<F> {
-    fn checked<B: RuleStage>(&self, text: &str) -> Result<B, String>
+    fn checked<B: RuleStage>(&self, text: &[u8]) -> Result<B, String>
     where
-        F: Fn(&str) -> Result<B, String>,
+        F: Fn(&[u8]) -> Result<B, String>,
     {
         let rules = (self.compile)(text)?;
         if (rules.stage().delivery == crate::Delivery::Arrival) != self.in_arrival_order {
@@ -94,16 +94,16 @@ impl<F> Compiler<F> {
     }
 }
 
-impl<B: RuleStage, F: Fn(&str) -> Result<B, String> + Send + Sync> Revise<B> for Compiler<F> {
-    fn check(&self, text: &str) -> Result<(), String> {
+impl<B: RuleStage, F: Fn(&[u8]) -> Result<B, String> + Send + Sync> Revise<B> for Compiler<F> {
+    fn check(&self, text: &[u8]) -> Result<(), String> {
         self.checked(text).map(drop)
     }
 
-    fn succeed(&self, text: &str, earlier: &B, from: Timestamp) -> Result<Succession, String> {
+    fn succeed(&self, text: &[u8], earlier: &B, from: Timestamp) -> Result<Succession, String> {
         Ok(self.checked(text)?.stage().succession(earlier.stage(), from))
     }
 
-    fn compile(&self, text: &str, memo: &[u8]) -> Result<B, String> {
+    fn compile(&self, text: &[u8], memo: &[u8]) -> Result<B, String> {
         let mut rules = self.checked(text)?;
         rules.stage_mut().recall(memo).map(|()| rules)
     }

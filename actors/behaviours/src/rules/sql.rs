@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_state::{Row, Span, TimeZone, Value};
+use serde::{Deserialize, Serialize};
 
 use super::rule::{CompiledRule, Holds, Judge, Pattern, Test, When};
 pub use super::stage::Stage;
@@ -18,7 +19,7 @@ use crate::{Delivery, Reject};
 const RULE: &str = "rule";
 
 /// A rule as a job file gives it. It displays in one spelling, without its name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// Its name.
     pub name: String,
@@ -33,7 +34,7 @@ pub struct Definition {
 }
 
 /// The kind of a rule, with the keys that only that kind has.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Shape {
     /// A threshold or, with `days`, a streak.
     When {

@@ -308,11 +308,11 @@ fn progress_goes_by_name_and_definition_and_a_new_rule_looks_back_over_what_is_k
     let keep = Duration::from_secs(25);
     let removed = Rule::threshold("removed", [Measure::distinct_count(|event: &u32| *event)], |_| false);
     let before = Rules::new().rule(removed).rule(nth("kept", 5)).keep(keep);
-    let after = |_: &str| Ok(Rules::new().rule(nth("kept", 5)).rule(nth("past", 2)).rule(nth("added", 5)).keep(keep));
+    let after = |_: &[u8]| Ok(Rules::new().rule(nth("kept", 5)).rule(nth("past", 2)).rule(nth("added", 5)).keep(keep));
     let (compiler, from) = (Compiler { compile: after, in_arrival_order: false }, Timestamp::from_seconds(35));
-    let succession = compiler.succeed("", &before, from).unwrap();
+    let succession = compiler.succeed(b"", &before, from).unwrap();
     assert!(succession.wakes_keys, "a quiet key would keep the removed rule's progress, which never expires");
-    let after = compiler.compile("", &succession.memo).unwrap();
+    let after = compiler.compile(b"", &succession.memo).unwrap();
     let mut harness = Harness::new(Switch(before, from, after)).restore_after_each_input();
     for second in (0..80).step_by(10) {
         harness.event("k", Timestamp::from_seconds(second), second as u32);

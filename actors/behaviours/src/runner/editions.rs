@@ -22,11 +22,11 @@ const MAX_RECALLED: usize = 8;
 /// Compiles the later editions of a behaviour. Every method must be a pure function.
 pub trait Revise<B>: Send + Sync {
     /// Says what is wrong with `text`.
-    fn check(&self, text: &str) -> Result<(), String>;
+    fn check(&self, text: &[u8]) -> Result<(), String>;
     /// What the edition with `text` must know of the one that it replaces at `from`.
-    fn succeed(&self, text: &str, earlier: &B, from: Timestamp) -> Result<Succession, String>;
+    fn succeed(&self, text: &[u8], earlier: &B, from: Timestamp) -> Result<Succession, String>;
     /// The edition with `text`, given its [`Succession::memo`].
-    fn compile(&self, text: &str, memo: &[u8]) -> Result<B, String>;
+    fn compile(&self, text: &[u8], memo: &[u8]) -> Result<B, String>;
 }
 
 /// How one edition follows another.
@@ -41,7 +41,7 @@ pub struct Succession {
 #[derive(Clone, Serialize, Deserialize)]
 struct Edition {
     from: Timestamp,
-    text: String,
+    text: Vec<u8>,
     succession: Succession,
 }
 
@@ -151,7 +151,7 @@ impl<B: Behaviour> Runner<B> {
 
     /// Has the edition with `text` take the events and timers at `from` and later. A behaviour that doesn't wait for
     /// the watermark is replaced at once.
-    pub fn revise(&mut self, text: String, from: Timestamp) -> Result<(), StateError> {
+    pub fn revise(&mut self, text: Vec<u8>, from: Timestamp) -> Result<(), StateError> {
         let Schedule { current, pending, .. } = &self.header.schedule;
         let from = pending.iter().fold(from.max(self.header.watermark), |from, earlier| from.max(*earlier));
         let last = current + pending.len() as u32;

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use keyweir_behaviours::runner::{Finding, Query};
-use keyweir_protocol::Tuning;
+use keyweir_plan::Stage;
+use keyweir_plan::operators::Role;
 use keyweir_protocol::entry::Entry;
 use keyweir_protocol::machine::{Fault, Machine, SinkMachine};
 use keyweir_protocol::replication::Promise;
-use keyweir_runtime::dataflow::{Kind, Recipe};
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
 use keyweir_state::keyed::{Rows, StateError};
@@ -17,7 +17,10 @@ use keyweir_state::version::Versions;
 use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
 
 use super::{Inspector, Origin};
-use crate::{Error, ErrorKind, JobFile, Pipeline, RejectPage};
+use crate::access::{Access, Paths, Permissions, Trust};
+use crate::connectors::JobConnectors;
+use crate::job_file::compile;
+use crate::{Error, ErrorKind, Pipeline, RejectPage};
 
 /// The state folder of a node that is stopped or has crashed. Reading it changes nothing in it.
 ///
@@ -77,24 +80,25 @@ impl StateFolder {
         })
     }
 
-    /// What the job's program gave to [`Pipeline::recipe`].
-    #[doc(hidden)]
+    /// What the job's program stored with it, by [`Pipeline::recipe`].
     pub fn recipe(&self, job: &str) -> Option<&str> {
-        if let Some(Recipe::Program(text)) = &self.record(job).ok()?.recipe { Some(text) } else { None }
+        self.record(job).ok()?.plan.recipe.as_deref()
     }
 
     /// Reads a stage of a job that came from a job file, whose text the folder has. Neither its files nor its secrets are
     /// needed. With no name, it is the job's only stage with state.
     pub fn inspect<'a>(&self, job: &str, stage: impl Into<Option<&'a str>>) -> Result<Inspector, Error> {
         let record = self.record(job)?;
-        let ((Some(text), _) | (None, Some(Recipe::JobFile(text)))) = (&record.file, &record.recipe) else {
+        if !record.plan.is_of_job_file() {
             return Err(Error::invalid(format!(
                 "job `{job}` was built by a program, and only that program can read its state, by `inspect_pipeline`"
             )));
-        };
-        let file = JobFile::parse_detached(text, record.file.is_some())
-            .map_err(|error| Error::new(ErrorKind::State, error))?;
-        self.inspect_pipeline(file.into_pipeline(), stage)
+        }
+        let (paths, access) =
+            (Paths::detached(record.file.is_some()), Access::new(Trust::Detached, &Permissions::default()));
+        let compiled = JobConnectors::of(&record.plan, paths, access).and_then(|mut it| compile(&record.plan, &mut it));
+        let (pipeline, _) = compiled.map_err(|flaws| Error::new(ErrorKind::State, flaws))?;
+        self.inspect_pipeline(pipeline, stage)
     }
 
     /// Reads a stage of the job that `pipeline` describes, which must have the stages that stored the state. Its sources
@@ -104,22 +108,26 @@ impl StateFolder {
         pipeline: Pipeline,
         stage: impl Into<Option<&'a str>>,
     ) -> Result<Inspector, Error> {
-        let mut plan = pipeline.into_plan()?;
-        let record = self.record(&plan.name)?;
-        let has_line = |label: &str, text: &str| record.identity.iter().any(|line| line.0 == label && line.1 == text);
-        let mut stages = plan.stages.iter().filter(|stage| matches!(stage.kind, Kind::Stage { .. }));
-        let fits = stages.all(|stage| has_line(&stage.label(), &stage.description))
-            && plan.stages.iter().map(|stage| stage.groups).eq(record.groups.iter().copied())
-            && plan.options.history.is_some() == record.identity.iter().any(|line| line.0 == "history");
+        let mut dataflow = pipeline.into_dataflow()?;
+        let (plan, record) = (&dataflow.plan, self.record(&dataflow.plan.name)?);
+        // No source or sink is opened, so any may stand in for the job's own.
+        let is_alike = |(ours, stored): (&Stage, &Stage)| {
+            ours.groups == stored.groups
+                && (ours.role != Role::Stage || (&ours.name, &ours.description) == (&stored.name, &stored.description))
+        };
+        let fits = plan.stages.len() == record.plan.stages.len()
+            && plan.stages.iter().zip(&record.plan.stages).all(is_alike)
+            && plan.options.history.is_some() == record.plan.options.history.is_some();
         if !fits {
-            let (place, change) = (&self.0.place, plan.change_from(&record.identity).unwrap_or_default());
+            let (place, change) = (&self.0.place, plan.change_from(&record.plan).unwrap_or_default());
             let message = format!("{place} is from another version of job `{}`: {change}", plan.name);
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         // A command may make a job file strict.
-        plan.options.is_strict = has_line("strict", "true");
-        let job = Arc::new(StoredJob { folder: self.clone(), plan, restored: Mutex::new(None) });
-        Inspector::new(Origin::Folder(job.clone()), record.id, &job.plan, stage.into())
+        dataflow.plan.options.is_strict = record.plan.options.is_strict;
+        dataflow.plan.continue_from(&record.plan);
+        let job = Arc::new(StoredJob { folder: self.clone(), dataflow, restored: Mutex::new(None) });
+        Inspector::new(Origin::Folder(job.clone()), record.id, &job.dataflow, stage.into())
     }
 }
 
@@ -127,7 +135,7 @@ impl StateFolder {
     /// As [`Job::rejects`](crate::Job::rejects), for one of its jobs.
     pub fn rejects(&self, job: &str, after: Option<u64>, limit: usize) -> Result<RejectPage, Error> {
         let (record, limit) = (self.record(job)?, RejectPage::check_limit(limit)?);
-        let group = GroupId { job: record.id, stage: StageId(record.groups.len() as u16 - 1), index: 0 };
+        let group = GroupId { job: record.id, stage: StageId(record.plan.stages.len() as u16 - 1), index: 0 };
         let restore = |rows| Ok(Machine::Sink(Box::new(SinkMachine::restore(rows)?)));
         let Machine::Sink(mut sink) = self.restore(group, "the job's rejects", &restore)? else {
             unreachable!("it was restored as a sink")
@@ -164,7 +172,7 @@ impl std::fmt::Debug for StateFolder {
 
 pub(super) struct StoredJob {
     folder: StateFolder,
-    plan: Dataflow,
+    dataflow: Dataflow,
     /// The group that was last read, since one key's pages are read in turn.
     restored: Mutex<Option<(GroupId, Machine)>>,
 }
@@ -172,7 +180,7 @@ pub(super) struct StoredJob {
 impl StoredJob {
     pub fn inspect(&self, group: GroupId, key: &Key, query: &Query) -> Result<Finding, Error> {
         let mut restored = lock(&self.restored);
-        let from_rows = |rows| self.plan.restore(group.stage, &Tuning::default(), rows);
+        let from_rows = |rows| self.dataflow.restore(group.stage, rows);
         let machine = match restored.take().filter(|(known, _)| *known == group) {
             Some((_, machine)) => machine,
             None => self.folder.restore(group, "this key's group", &from_rows)?,

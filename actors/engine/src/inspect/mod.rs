@@ -101,10 +101,10 @@ pub struct Inspector {
 }
 
 /// The stage with this name or, with none, the job's only one. A table counts only if there is nothing else.
-fn find_stage(plan: &Dataflow, name: Option<&str>) -> Result<StageId, Error> {
-    let stages = || plan.stages().filter(|(_, stage)| matches!(stage.kind, Kind::Stage { .. }));
+fn find_stage(dataflow: &Dataflow, name: Option<&str>) -> Result<StageId, Error> {
+    let stages = || dataflow.stages().filter(|(_, stage)| matches!(stage.kind, Kind::Stage { .. }));
     let names: Vec<_> = stages().map(|(_, stage)| format!("`{}`", stage.name)).collect();
-    let (job, names) = (&plan.name, names.join(", "));
+    let (job, names) = (&dataflow.plan.name, names.join(", "));
     if names.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, format!("job `{job}` has no stage with state")));
     }
@@ -123,14 +123,19 @@ fn find_stage(plan: &Dataflow, name: Option<&str>) -> Result<StageId, Error> {
 }
 
 impl Inspector {
-    fn new(origin: Origin, job: JobId, plan: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
-        let id = find_stage(plan, stage)?;
-        let stage = plan.stage(id);
-        Ok(Self { origin, job: (job, plan.name.clone()), stage: (id, stage.name.clone()), groups: stage.groups })
+    fn new(origin: Origin, job: JobId, dataflow: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
+        let id = find_stage(dataflow, stage)?;
+        let stage = dataflow.stage(id);
+        Ok(Self {
+            origin,
+            job: (job, dataflow.plan.name.clone()),
+            stage: (id, stage.name.clone()),
+            groups: stage.groups,
+        })
     }
 
-    pub(crate) fn live(node: Handle, job: JobId, plan: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
-        Self::new(Origin::Cluster(node), job, plan, stage)
+    pub(crate) fn live(node: Handle, job: JobId, dataflow: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
+        Self::new(Origin::Cluster(node), job, dataflow, stage)
     }
 
     /// The job's name.

@@ -1,9 +1,9 @@
-mod amend;
 mod groups;
 mod info;
 mod rejects;
 mod snapshot;
 mod table;
+mod update;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,13 +17,13 @@ use keyweir_runtime::messages::{GroupStatus, Reply, Request};
 use keyweir_runtime::records::{JobRecord, JobState, View};
 use keyweir_state::{GroupId, Key, Timestamp};
 
-pub use amend::RulesChange;
 pub use groups::GroupCopies;
 pub use info::{JobStatus, RecentReject, StageMetrics, Summary};
 pub use table::{Page, Table};
+pub use update::RulesChange;
 
 use crate::handle::Handle;
-use crate::{Error, ErrorKind, Inexact, Inspector, Obstacle, StageInfo};
+use crate::{Error, ErrorKind, Inexact, Inspector, Obstacle, PlanInfo, StageInfo};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -59,6 +59,12 @@ impl Job {
     /// When it was first submitted.
     pub fn submitted_at(&self) -> Timestamp {
         self.record.submitted_at
+    }
+
+    /// What it does: each operator, with its columns and its state, and the rules that are in force.
+    pub fn plan(&self) -> PlanInfo {
+        let current = self.node.core().view().job(self.record.id).map(|record| record.plan.clone());
+        current.as_ref().unwrap_or(&self.record.plan).explain()
     }
 
     fn state(&self, view: &View) -> JobState {
@@ -198,8 +204,7 @@ impl Job {
             match record {
                 // Only its name is still of use.
                 Some(record) if state == JobState::Cancelled => {
-                    let (identity, file, recipe, amendment) = Default::default();
-                    Ok(Some(JobRecord { state: state.clone(), identity, file, recipe, amendment, ..record.clone() }))
+                    Ok(Some(JobRecord { state: state.clone(), plan: Arc::default(), file: None, ..record.clone() }))
                 }
                 Some(record) => {
                     Ok((record.state != state).then(|| JobRecord { state: state.clone(), ..record.clone() }))
@@ -229,7 +234,7 @@ impl Job {
     /// The encoding that the format of its [inbox](crate::Pipeline::inbox) states, to decode bytes with before they are
     /// [sent](Job::send).
     pub fn inbox_encoding(&self) -> Result<crate::format::TextEncoding, Error> {
-        Ok(self.running()?.dataflow.options.inbox_encoding)
+        Ok(self.running()?.dataflow.inbox_encoding)
     }
 
     /// Adds the records in `text`, at most 4 MiB, to the job's [inbox](crate::Pipeline::inbox), and returns once they

@@ -84,7 +84,6 @@ impl NodeBuilder {
     }
 
     /// Refuses a job if the state folder has one of another name, as suits a program that runs one job.
-    #[doc(hidden)]
     pub fn single_job(mut self) -> Self {
         self.settings.is_single_job = true;
         self

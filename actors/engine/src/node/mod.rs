@@ -66,20 +66,24 @@ impl Node {
     /// A job that has finished does nothing more. One that differs from the stored job of its name, or whose input has
     /// changed, is refused with what changed, and the state is left as it was.
     pub async fn submit(&self, pipeline: Pipeline) -> Result<Job, Error> {
-        let plan = pipeline.running_on(self.core()).into_plan()?;
-        let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), plan, None);
+        let dataflow = pipeline.running_on(self.core()).into_dataflow()?;
+        let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), dataflow, None);
         let (record, _) = self.0.threads().run(submitting).await?;
         Ok(self.job_of(&record))
     }
 
     /// Runs the job file with this text, unless the same file has been submitted before.
     ///
-    /// The text is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
+    /// Its plan is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
     /// lie inside [`NodeBuilder::files`], and it has only the secrets of [`NodeBuilder::permissions`].
     pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
-        let stored = self.core().view().live_jobs().find(|job| job.current_file() == Some(text)).cloned();
-        let plan = self.0.compiler().compile_sent(self.core(), text, stored.as_deref())?;
-        let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), plan, Some(text.to_owned()));
+        let stored = self.core().view().live_jobs().find(|job| job.file.as_deref() == Some(text)).cloned();
+        let dataflow = match stored {
+            Some(job) => self.0.compiler().compile_stored(self.core(), &job)?,
+            None => self.0.compiler().compile_new(self.core(), text)?,
+        };
+        let submitting =
+            submit::submit(self.core().clone(), self.0.compiler().clone(), dataflow, Some(text.to_owned()));
         let (record, is_new) = self.0.threads().run(submitting).await?;
         Ok(Submitted { job: self.job_of(&record), is_new })
     }

@@ -2,53 +2,56 @@
 
 use std::sync::Arc;
 
+use keyweir_plan::{Plan, Sizes};
 use keyweir_runtime::dataflow::Kind;
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Core, Dataflow, PATIENCE, RunningJob, ToSupervisor, verify_ends};
 use keyweir_state::JobId;
 
 use crate::compiler::FileCompiler;
-use crate::job_file::Trust;
 use crate::{Error, ErrorKind};
 
 /// Returns the job's record, and whether this call made it.
 pub(super) async fn submit(
     core: Arc<Core>,
     compiler: Arc<FileCompiler>,
-    plan: Dataflow,
+    mut dataflow: Dataflow,
     file: Option<String>,
 ) -> Result<(Arc<JobRecord>, bool), Error> {
     // Until the registry is trusted, a job may exist unseen. A program waits for that as it waits for NATS.
     let trusted = core.until(|view| view.awaited.is_none().then_some(()));
     let trusted = if file.is_some() { core.within(PATIENCE, trusted).await } else { Some(trusted.await) };
     trusted.ok_or_else(|| Error::unavailable("the registry is being checked; see `keyweir cluster status`"))??;
-    if let Some(least) = plan.options.copies.stated_least.filter(|least| core.is_alone && *least > 1) {
-        return Err(Error::invalid(format!("job `{}` has min_copies = {least}, but this node runs alone", plan.name)));
+    if let Some(least) = dataflow.plan.options.copies.stated_least.filter(|least| core.is_alone && *least > 1) {
+        return Err(Error::invalid(format!(
+            "job `{}` has min_copies = {least}, but this node runs alone",
+            dataflow.plan.name
+        )));
     }
     let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
-    if let Some(other) = jobs.iter().find(|job| job.name != plan.name && core.settings.is_single_job) {
+    if let Some(other) = jobs.iter().find(|job| job.name != dataflow.plan.name && core.settings.is_single_job) {
         let message = format!(
             "{} is from another job, `{}`; use another folder for `{}`",
-            core.settings.place, other.name, plan.name
+            core.settings.place, other.name, dataflow.plan.name
         );
         return Err(Error::new(ErrorKind::Conflict, message));
     }
-    let stored = jobs.iter().find(|job| job.name == plan.name);
-    let (mut plan, file) = match (stored.filter(|stored| stored.amendment.file.is_some()), file) {
-        (Some(stored), Some(file)) if stored.current_file() == Some(&file) => (plan, stored.file.clone()),
-        (Some(stored), _) => {
-            let message = format!("job `{}` has been updated to another job file; update it again", stored.name);
-            return Err(Error::new(ErrorKind::Conflict, message));
-        }
-        (None, file) => (plan, file),
+    let stored = jobs.iter().find(|job| job.name == dataflow.plan.name);
+    match stored {
+        Some(stored) => compare(&core, &dataflow.plan, file.as_deref(), stored)?,
+        None => dataflow.refusal.take().map_or(Ok(()), Err)?,
+    }
+    let (plan, tuning) = (&mut dataflow.plan, &core.settings.tuning);
+    plan.options.keeps_rejects = !core.settings.is_single_job || core.settings.folder.is_some();
+    plan.sizes = Sizes {
+        outbox_bytes: tuning.outbox_bytes,
+        parcel_bytes: tuning.parcel_bytes,
+        steps_per_entry: tuning.steps_per_entry,
     };
     match stored {
-        Some(stored) => compare(&core, &plan, file.as_deref(), stored)?,
-        None => plan.refusal.take().map_or(Ok(()), Err)?,
-    }
-    plan.options.keeps_rejects = !core.settings.is_single_job || core.settings.folder.is_some();
-    if let (None, Some(file)) = (stored, &file) {
-        check_files_are_free(&core, &compiler, file, &jobs)?;
+        Some(stored) => plan.continue_from(&stored.plan),
+        None if file.is_some() => check_files_are_free(&core, &compiler, plan, &jobs)?,
+        None => {}
     }
     let new = JobRecord {
         id: JobId(core.random()),
@@ -56,17 +59,13 @@ pub(super) async fn submit(
         version: 0,
         submitted_at: core.host.clock(),
         state: JobState::Running,
-        identity: plan.identity.clone(),
-        groups: plan.stages.iter().map(|stage| stage.groups).collect(),
-        copies: plan.options.copies.wanted,
-        min_copies: plan.options.copies.least(),
+        plan: Arc::new(plan.clone()),
         home: core.settings.name.clone(),
-        recipe: plan.options.recipe.clone().filter(|_| file.is_none()),
         file,
-        amendment: Arc::default(),
+        has_moved: false,
         has_lost_results: false,
     };
-    let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), plan, true);
+    let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), dataflow, true);
     // In a cluster this node's copies may be stale, so a job that exists is checked by its primaries as they start.
     if stored.is_none() || core.is_alone && core.job(job.id).is_none() {
         verify_ends(&core, &job, stored.is_none()).await?;
@@ -76,27 +75,25 @@ pub(super) async fn submit(
         let Some(current) = current.filter(|current| current.state != JobState::Cancelled) else {
             return Ok(Some(new.clone()));
         };
-        compare(&core, &job.dataflow, new.file.as_deref(), current)?;
+        compare(&core, &new.plan, new.file.as_deref(), current)?;
         let is_retry = new.file.is_none() && matches!(current.state, JobState::Failed(_));
         let state = if is_retry { JobState::Running } else { current.state.clone() };
-        Ok(Some(JobRecord {
-            state,
-            copies: new.copies,
-            min_copies: new.min_copies,
-            recipe: new.recipe.clone(),
-            ..current.clone()
-        })
-        .filter(|next| next != current))
+        // A program's settings may differ from run to run. A job that every node runs from its plan keeps that.
+        let mut plan = Plan::clone(if current.file.is_some() { &current.plan } else { &new.plan });
+        plan.continue_from(&current.plan);
+        Ok(Some(JobRecord { state, plan: Arc::new(plan), ..current.clone() }).filter(|next| next != current))
     };
     let record = core.change_job(&new.name, change).await?;
     if record.id != job.id {
+        job.dataflow.plan.continue_from(&record.plan);
         job = RunningJob::new(record.id, job.dataflow, true);
     }
     job.is_home = core.is_alone || record.home == core.settings.name;
     let has_table = job.dataflow.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
     let has_rejects = |group| core.view().assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0);
     let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
-    if is_readable || job.dataflow.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record) {
+    if is_readable || job.dataflow.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record)
+    {
         core.tell(ToSupervisor::Attach(Arc::new(job)));
         core.until(|view| {
             (core.job(record.id).is_some() || view.live_jobs().all(|it| it.id != record.id)).then_some(())
@@ -111,15 +108,12 @@ pub(super) async fn submit(
 fn check_files_are_free(
     core: &Core,
     compiler: &FileCompiler,
-    text: &str,
+    new: &Plan,
     jobs: &[Arc<JobRecord>],
 ) -> Result<(), Error> {
-    // A job that waits for a permission still has its files.
-    let parse = |text| compiler.parse(text, None, Trust::Owner).ok();
-    let Some(new) = compiler.files.as_ref().and_then(|_| parse(text)) else { return Ok(()) };
-    let is_here = |job: &&Arc<JobRecord>| core.is_alone || job.home == core.settings.name;
+    let is_here = |job: &&Arc<JobRecord>| job.file.is_some() && (core.is_alone || job.home == core.settings.name);
     for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {
-        if job.file.as_deref().and_then(parse).is_some_and(|other| new.overwrites(&other)) {
+        if compiler.overwrites(new, &job.plan) {
             let message = format!("job `{}` uses a file that this one writes; name another, or cancel it", job.name);
             return Err(Error::new(ErrorKind::Conflict, message));
         }
@@ -127,10 +121,13 @@ fn check_files_are_free(
     Ok(())
 }
 
-fn compare(core: &Core, plan: &Dataflow, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {
+fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {
     let is_other_file = file.is_some() && file != stored.file.as_deref();
-    let change =
-        plan.change_from(&stored.identity).or_else(|| is_other_file.then(|| "its job file differs".to_owned()));
+    if stored.file.is_some() && stored.plan.version > 0 && (is_other_file || file.is_none()) {
+        let message = format!("job `{}` has been updated to another job file; update it again", stored.name);
+        return Err(Error::new(ErrorKind::Conflict, message));
+    }
+    let change = plan.change_from(&stored.plan).or_else(|| is_other_file.then(|| "its job file differs".to_owned()));
     let Some(change) = change else { return Ok(()) };
     let name = &plan.name;
     let message = match core.is_alone && file.is_none() {

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_runtime::records::JobRecord;
+
 use crate::{InProcessCluster, JobStatus, Node};
 
 const JOB: &str = "name = 'j'\ncopies = 1\n[[source]]\ntype = 'http'\n[[sink]]\ntype = 'table'\nname = 't'\nkey = 'k'";
@@ -51,4 +53,21 @@ async fn a_node_that_joins_a_cluster_keeps_no_records_of_its_cancelled_jobs() {
     run_and_cancel_twice(&first).await;
     let second = open("n2").await.unwrap();
     until(|| second.job("j").is_ok() && has_no_records(&second)).await;
+}
+
+#[tokio::test]
+async fn a_node_runs_the_stored_plan_and_never_reads_the_text_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let node = Node::open(folder.path()).await.unwrap();
+    node.submit_file(JOB).await.unwrap();
+    let garble = |record: Option<&JobRecord>| {
+        let garbled = record.map(|record| JobRecord { file: Some("no TOML".to_owned()), ..record.clone() });
+        Ok(garbled.filter(|garbled| Some(garbled) != record))
+    };
+    node.core().change_job("j", garble).await.unwrap();
+    node.stop().await;
+
+    let job = Node::open(folder.path()).await.unwrap().job("j").unwrap();
+    job.send("{\"k\": 1}", None).await.unwrap();
+    assert_eq!(job.plan().operators.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), ["source/http/1", "sink/t"]);
 }

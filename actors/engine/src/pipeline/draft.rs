@@ -10,18 +10,19 @@ use std::sync::{Arc, Mutex};
 use keyweir_behaviours::output::Step;
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::Sink;
+use keyweir_connectors::format::TextEncoding;
+use keyweir_plan::operators::{self, Timing};
+use keyweir_plan::{Plan, Stage};
 use keyweir_protocol::edge::Wants;
 use keyweir_protocol::tally::Rejected;
 use keyweir_runtime::Dataflow;
-use keyweir_runtime::dataflow::{Discard, ErasedSink, Kind, Options, PlannedStage};
+use keyweir_runtime::dataflow::{CompiledStage, Discard, ErasedSink, Kind};
 use keyweir_state::StageId;
 
 use crate::Error;
 use crate::tables::NodeLink;
 pub(super) use keyweir_runtime::lock;
 
-/// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
-const MAX_KEY_GROUPS: u32 = 4096;
 const MAX_STAGES: usize = 1024;
 const MAX_NAME_BYTES: usize = 100;
 
@@ -74,7 +75,7 @@ pub(super) struct DraftNode {
     /// `None` for a keyed stage, which has the job's `key_groups`.
     pub groups: Option<u32>,
     pub inputs: BTreeSet<Node>,
-    /// See [`PlannedStage::untimed`].
+    /// See [`CompiledStage::untimed`].
     pub untimed: BTreeMap<Node, Untimed>,
     /// Whether its work depends on its producers' watermarks.
     pub follows_time: bool,
@@ -84,10 +85,12 @@ pub(super) struct DraftNode {
 type EncodeReject = Arc<dyn Fn(&Rejected, &mut Vec<u8>) -> Result<(), String> + Send + Sync>;
 
 pub(super) struct Draft {
-    pub name: String,
-    pub options: Options,
+    /// It has no stages yet.
+    pub plan: Plan,
+    pub inbox_encoding: TextEncoding,
     pub node: NodeLink,
-    pub identity: Vec<(String, String)>,
+    /// Each source's.
+    pub timings: BTreeMap<Node, Timing>,
     pub nodes: Vec<DraftNode>,
     pub mistakes: Vec<String>,
     /// See [`Dataflow::refusal`].
@@ -102,7 +105,7 @@ fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
     let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));
     let node = DraftNode {
         role: Role::Rejects,
-        name: "rejects".to_owned(),
+        name: Stage::REJECTS.to_owned(),
         description: sink.describe(),
         groups: Some(1),
         inputs: BTreeSet::new(),
@@ -114,23 +117,12 @@ fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
 }
 
 impl Draft {
-    pub fn new(name: String) -> Self {
-        let options = Options {
-            key_groups: 64,
-            copies: Default::default(),
-            is_strict: false,
-            rejects_panics: false,
-            keeps_rejects: true,
-            history: None,
-            inbox_encoding: Default::default(),
-            snapshot: Arc::default(),
-            recipe: None,
-        };
+    pub fn new(plan: Plan) -> Self {
         Self {
-            name,
-            options,
+            plan,
+            inbox_encoding: TextEncoding::default(),
             node: NodeLink::default(),
-            identity: Vec::new(),
+            timings: BTreeMap::new(),
             nodes: Vec::new(),
             mistakes: Vec::new(),
             refusal: None,
@@ -157,26 +149,19 @@ impl Draft {
     }
 
     fn mistake(&self) -> Option<String> {
-        let Options { key_groups, copies, .. } = self.options;
-        let (copies, min_copies) = (copies.wanted, copies.least());
         let is_read = |index: Node| self.nodes.iter().any(|node| node.inputs.contains(&index));
         let unread = self.nodes.iter().enumerate().find(|(index, node)| node.role == Role::Source && !is_read(*index));
         let mut names = BTreeSet::new();
         let twin = self.nodes.iter().find(|node| !names.insert(&node.name));
         Some(if let Some(mistake) = self.mistakes.first() {
             mistake.clone()
-        } else if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || self.name.contains(char::is_control) {
+        } else if self.plan.name.is_empty()
+            || self.plan.name.len() > MAX_NAME_BYTES
+            || self.plan.name.contains(char::is_control)
+        {
             format!("its name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters")
-        } else if !(1..=MAX_KEY_GROUPS).contains(&key_groups) {
-            format!("key_groups is {key_groups}, and must be from 1 to {MAX_KEY_GROUPS}")
-        } else if copies == 0 {
-            "copies is 0, and must be at least 1".to_owned()
-        } else if min_copies < 1 || min_copies > copies {
-            format!("min_copies is {min_copies}, and must be from 1 to copies, which is {copies}")
-        } else if let Err(mistake) = self.options.snapshot.check() {
+        } else if let Err(mistake) = self.plan.options.check() {
             mistake
-        } else if self.options.history.is_some_and(|length| length.is_zero()) {
-            "its `history` must be above 0; leave it out to keep none".to_owned()
         } else if self.nodes.is_empty() {
             "it has no source; start it with `read`".to_owned()
         } else if self.nodes.len() > MAX_STAGES {
@@ -188,19 +173,19 @@ impl Draft {
         })
     }
 
-    pub fn into_plan(self) -> Result<Dataflow, Error> {
+    pub fn into_dataflow(self) -> Result<Dataflow, Error> {
         let wrong =
-            |mistake: &String| Error::invalid(format!("job `{}` is wrong: {mistake}", self.name.escape_debug()));
+            |mistake: &String| Error::invalid(format!("job `{}` is wrong: {mistake}", self.plan.name.escape_debug()));
         self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
         let refusal = self.refusal.as_ref().map(wrong);
-        let Self { name, options, mut identity, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
+        let Self { mut plan, inbox_encoding, timings, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
         rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
         let mut order: Vec<Node> = (0..nodes.len()).collect();
         order.sort_by_key(|&node| nodes[node].role);
         let id_of =
             |node: Node| StageId(order.iter().position(|other| *other == node).expect("each is in order") as u16);
-        let groups_of = |node: &DraftNode| node.groups.unwrap_or(options.key_groups);
+        let groups_of = |node: &DraftNode| node.groups.unwrap_or(plan.options.key_groups);
 
         let mut edges = Vec::new();
         for producer in 0..nodes.len() {
@@ -239,26 +224,27 @@ impl Draft {
             let (name, description, kind) = (node.name, node.description, (node.make)(&wiring));
             stages.insert(
                 id_of(index),
-                PlannedStage { name, description, groups, kind, inputs, untimed, outputs, reject },
+                CompiledStage { name, description, groups, kind, inputs, untimed, outputs, reject },
             );
         }
         let stages: Vec<_> = stages.into_values().collect();
 
-        identity.push(("key_groups".to_owned(), options.key_groups.to_string()));
-        identity.push(("strict".to_owned(), options.is_strict.to_string()));
-        // State that was stored without its history has no base to rebuild from. The length may change.
-        identity.extend(options.history.map(|_| ("history".to_owned(), "kept".to_owned())));
-        identity.extend(stages.iter().map(|stage| (stage.label(), stage.description.clone())));
-        for stage in stages.iter().filter(|stage| !stage.inputs.is_empty()) {
-            // Sinks send only rejects, and stored jobs are known by a list without them.
-            let inputs = stage.inputs.iter().map(|input| &stages[usize::from(input.0)]);
-            let inputs: Vec<_> =
-                inputs.filter(|it| !matches!(it.kind, Kind::Sink { .. })).map(|it| it.name.as_str()).collect();
-            identity.push((
-                format!("the input of {}", stage.label()),
-                format!("{}, to {} groups", inputs.join(", "), stage.groups),
-            ));
-        }
-        Ok(Dataflow { name, options, identity, stages, refusal, file: None })
+        let planned = |(stage, node): (&CompiledStage, &Node)| {
+            let inputs = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.clone());
+            Stage {
+                name: stage.name.clone(),
+                role: match stage.kind {
+                    Kind::Source { .. } => operators::Role::Source,
+                    Kind::Stage { .. } => operators::Role::Stage,
+                    Kind::Sink { .. } => operators::Role::Sink,
+                },
+                groups: stage.groups,
+                inputs: inputs.filter(|_| stage.name != Stage::REJECTS).collect(),
+                description: stage.description.clone(),
+                timing: timings.get(node).copied(),
+            }
+        };
+        plan.set_stages(stages.iter().zip(&order).map(planned).collect());
+        Ok(Dataflow { plan, stages, inbox_encoding, refusal })
     }
 }

@@ -1,6 +1,6 @@
 use keyweir_connectors::Guarantee;
 use keyweir_runtime::Dataflow;
-use keyweir_runtime::dataflow::{Kind, PlannedStage};
+use keyweir_runtime::dataflow::{CompiledStage, Kind};
 
 /// What a part of a job is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,21 +37,21 @@ pub struct StageInfo {
 }
 
 impl StageInfo {
-    pub(crate) fn of(plan: &Dataflow) -> Vec<Self> {
-        let info = |(id, stage): (_, &PlannedStage)| Self {
+    pub(crate) fn of(dataflow: &Dataflow) -> Vec<Self> {
+        let info = |(id, stage): (_, &CompiledStage)| Self {
             name: stage.name.clone(),
             kind: match &stage.kind {
                 Kind::Source { .. } => StageKind::Source,
                 Kind::Stage { table: None, .. } => StageKind::Stage,
                 Kind::Stage { .. } => StageKind::Table,
-                Kind::Sink { .. } if plan.is_rejects(id) => StageKind::Rejects,
+                Kind::Sink { .. } if dataflow.is_rejects(id) => StageKind::Rejects,
                 Kind::Sink { .. } => StageKind::Sink,
             },
             guarantee: if let Kind::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
             description: stage.description.clone(),
-            inputs: stage.inputs.iter().map(|input| plan.stage(*input).name.clone()).collect(),
+            inputs: stage.inputs.iter().map(|input| dataflow.stage(*input).name.clone()).collect(),
             groups: stage.groups,
         };
-        plan.stages().map(info).collect()
+        dataflow.stages().map(info).collect()
     }
 }

@@ -154,12 +154,6 @@ impl<T: Send + 'static> Input<T> {
                 .mistakes
                 .push(format!("{name} is endless, so it needs a lag: how far out of order its events may be"));
         }
-        let time = match lag {
-            _ if timing.is_arrival => "by arrival".to_owned(),
-            Some(lag) => format!("lag {}, at most {} ahead", Span::from(lag), Span::from(timing.max_ahead)),
-            None => format!("no lag, at most {} ahead", Span::from(timing.max_ahead)),
-        };
-        draft.identity.push((format!("the time of {name}"), time));
         let ((socket, attach), is_timed) = (Socket::new(), !timing.is_arrival);
         let producer = draft.add(DraftNode {
             role: Role::Source,
@@ -174,6 +168,14 @@ impl<T: Send + 'static> Input<T> {
                 Kind::Source { source, timing: Timing { lag, ..timing }, is_inbox }
             }),
         });
+        let planned = keyweir_plan::operators::Timing {
+            is_timed,
+            lag: lag.map(Span::from),
+            max_ahead: Some(timing.max_ahead.into()),
+            idle: Some(timing.idle.into()),
+            advances_when_idle: timing.advances_when_idle,
+        };
+        draft.timings.insert(producer, planned);
         Stream { draft: shared.clone(), taps: vec![Tap { producer, is_endless, is_timed, is_prompt: true, attach }] }
     }
 }

@@ -143,7 +143,7 @@ impl<T: Send + 'static> Keyed<T> {
             untimed,
             make: Box::new(move |wiring| {
                 let next = socket.step(wiring);
-                let check_rules = reviser.clone().map(|reviser| Box::new(move |text: &str| reviser.check(text)) as _);
+                let check_rules = reviser.clone().map(|reviser| Box::new(move |text: &[u8]| reviser.check(text)) as _);
                 let restore = move |setup, rows| {
                     Ok(Box::new(StageMachine::restore(setup, restored.clone(), reviser.clone(), next.clone(), rows)?)
                         as _)

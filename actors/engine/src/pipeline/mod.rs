@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use keyweir_connectors::format::Format;
 use keyweir_connectors::{Sink, Source};
-use keyweir_runtime::dataflow::Recipe;
+use keyweir_plan::{Note, Plan};
 use keyweir_runtime::inbox::Inbox;
 use keyweir_runtime::{Core, Dataflow};
 
@@ -53,7 +53,12 @@ pub struct Pipeline {
 impl Pipeline {
     /// An empty pipeline. A node keeps a job's state under its name.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { draft: Arc::new(Mutex::new(Draft::new(name.into()))) }
+        Self::of(Plan { name: name.into(), ..Plan::default() })
+    }
+
+    /// A pipeline that is about to be given the operators of `plan`.
+    pub(crate) fn of(plan: Plan) -> Self {
+        Self { draft: Arc::new(Mutex::new(Draft::new(plan))) }
     }
 
     fn with(self, change: impl FnOnce(&mut Draft)) -> Self {
@@ -64,28 +69,28 @@ impl Pipeline {
     /// How many groups each keyed stage's keys are spread over: 64 by default, and at most 4,096. It is fixed for the
     /// job's life, and never changes a result.
     pub fn key_groups(self, groups: u32) -> Self {
-        self.with(|draft| draft.options.key_groups = groups)
+        self.with(|draft| draft.plan.options.key_groups = groups)
     }
 
     /// How many nodes hold each group, where there are that many: 3 by default.
     pub fn copies(self, copies: u32) -> Self {
-        self.with(|draft| draft.options.copies.wanted = copies)
+        self.with(|draft| draft.plan.options.copies.wanted = copies)
     }
 
     /// A group waits rather than commit on fewer copies than this. In a cluster it is by default the lesser of 2 and
     /// [`Pipeline::copies`], and on a node that runs alone it is 1.
     pub fn min_copies(self, copies: u32) -> Self {
-        self.with(|draft| draft.options.copies.stated_least = Some(copies))
+        self.with(|draft| draft.plan.options.copies.stated_least = Some(copies))
     }
 
     /// Fails the job at its first reject.
     pub fn strict(self) -> Self {
-        self.with(|draft| draft.options.is_strict = true)
+        self.with(|draft| draft.plan.options.is_strict = true)
     }
 
     /// Rejects an event that makes a stage panic every time. By default it fails the job, with its position.
     pub fn reject_panics(self) -> Self {
-        self.with(|draft| draft.options.rejects_panics = true)
+        self.with(|draft| draft.plan.options.rejects_panics = true)
     }
 
     /// Keeps each key's events for this much event time, in every stage with state, so that an
@@ -94,27 +99,23 @@ impl Pipeline {
     /// A stage then stores its state twice, and handles each event again as it expires. The length may differ when a job
     /// is resumed, but history can't be turned on or off.
     pub fn history(self, length: Duration) -> Self {
-        self.with(|draft| draft.options.history = Some(length))
+        self.with(|draft| draft.plan.options.history = Some(length))
     }
 
     /// When its groups take snapshots. It may differ when a job is resumed.
     pub fn snapshot(self, policy: SnapshotPolicy) -> Self {
-        self.with(|draft| draft.options.snapshot = Arc::new(policy.0))
+        self.with(|draft| draft.plan.options.snapshots = policy.0)
     }
 
-    /// Stores `text` with the job, so that its program can build the same stages again to read a stopped folder.
-    #[doc(hidden)]
+    /// Stores `text` with the job, for [`StateFolder::recipe`](crate::StateFolder::recipe) to give back. A program can
+    /// keep there what it needs to build the same pipeline again, such as its command line. It is never compared.
     pub fn recipe(self, text: String) -> Self {
-        self.made_from(Recipe::Program(text))
+        self.with(|draft| draft.plan.recipe = Some(text))
     }
 
     /// Lets its table sources find their tables.
     pub(crate) fn running_on(self, core: &Arc<Core>) -> Self {
         self.with(|draft| draft.node.join(core))
-    }
-
-    pub(crate) fn made_from(self, recipe: Recipe) -> Self {
-        self.with(|draft| draft.options.recipe = Some(recipe))
     }
 
     /// Writes rejects, late events included, to `sink`. Either way they are counted, and [kept](crate::Job::rejects) for
@@ -128,7 +129,7 @@ impl Pipeline {
     /// The engine compares sources, sinks, windows and aggregates, but can't see into a closure. Name here whatever
     /// your closures depend on, such as an option or a version, and a change of it is refused by its `label`.
     pub fn identify(&self, label: impl Into<String>, text: impl Display) {
-        lock(&self.draft).identity.push((label.into(), text.to_string()));
+        lock(&self.draft).plan.notes.push(Note { label: label.into(), text: text.to_string() });
     }
 
     /// Starts a stream from `source`.
@@ -154,7 +155,7 @@ impl Pipeline {
     /// # Ok(()) }
     /// ```
     pub fn inbox<F: Format>(&self, format: F) -> Input<F::Event> {
-        lock(&self.draft).options.inbox_encoding = format.text_encoding();
+        lock(&self.draft).inbox_encoding = format.text_encoding();
         Input::new(self.draft.clone(), Box::new(Inbox(Arc::new(format))), true)
     }
 
@@ -187,16 +188,19 @@ impl Pipeline {
 
     /// Checks the pipeline without running it, and returns its sources, stages and sinks.
     pub fn check(self) -> Result<Vec<StageInfo>, Error> {
-        let mut plan = self.into_plan()?;
-        plan.refusal.take().map_or_else(|| Ok(StageInfo::of(&plan)), Err)
+        let mut dataflow = self.into_dataflow()?;
+        dataflow.refusal.take().map_or_else(|| Ok(StageInfo::of(&dataflow)), Err)
     }
 
-    pub(crate) fn into_plan(self) -> Result<Dataflow, Error> {
-        let draft = std::mem::replace(&mut *lock(&self.draft), Draft::new(String::new()));
-        let plan = draft.into_plan()?;
-        if plan.stages.iter().filter(|stage| stage.is_inbox()).count() > 1 {
-            return Err(Error::invalid(format!("job `{}` has two inboxes; use one, and `branch` it", plan.name)));
+    pub(crate) fn into_dataflow(self) -> Result<Dataflow, Error> {
+        let draft = std::mem::replace(&mut *lock(&self.draft), Draft::new(Plan::default()));
+        let dataflow = draft.into_dataflow()?;
+        if dataflow.stages.iter().filter(|stage| stage.is_inbox()).count() > 1 {
+            return Err(Error::invalid(format!(
+                "job `{}` has two inboxes; use one, and `branch` it",
+                dataflow.plan.name
+            )));
         }
-        Ok(plan)
+        Ok(dataflow)
     }
 }

@@ -60,7 +60,7 @@ impl<T: Send + 'static> Stream<T> {
             encoder.encode(&result, &mut bytes).map_err(Reject::new)?;
             Ok((writer_of(&*encoder, &result), Bytes::from(bytes)))
         });
-        let ordered = encoded.unkeyed().process(&format!("order of {name}"), InOrder);
+        let ordered = encoded.unkeyed().process(&keyweir_plan::Stage::order_of(&name), InOrder);
         lock(&shared).nodes[ordered.taps[0].producer].follows_time = !waits_for_end;
         let node = add_node(ordered.producers());
         ordered.end_with(Arc::new(move |wiring| forward(wiring.groups_of(node).0)));

@@ -117,9 +117,9 @@ async fn what_the_state_cannot_follow_is_refused_and_the_old_rules_go_on() {
         (file(&[&FIRST.replace(">=", ">>=")]), ErrorKind::Invalid, "rule `first`"),
         (file(&[&FIRST.replace('*', "silver")]), ErrorKind::Conflict, "the field `silver`"),
         (file(&[RICH]), ErrorKind::Conflict, "selects `all_gold`"),
-        (file(&[THIRD]).replace("key = 'user'", "key = 'gold'"), ErrorKind::Conflict, "the `key` of stage 1 differs"),
-        (file(&[THIRD]).replace("idle = '1h'", ""), ErrorKind::Conflict, "the `idle` of source 1 is gone"),
-        (file(&[THIRD]).replace("'j'", "'k'"), ErrorKind::Conflict, "the `name` of the job differs"),
+        (file(&[THIRD]).replace("key = 'user'", "key = 'gold'"), ErrorKind::Conflict, "rules by `gold`, keeping"),
+        (file(&[THIRD]).replace("idle = '1h'", "max_ahead = '1h'"), ErrorKind::Conflict, "at most 1h ahead"),
+        (file(&[THIRD]).replace("'j'", "'k'"), ErrorKind::Conflict, "its name was \"j\""),
     ] {
         let error = job.update(&text).await.unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");

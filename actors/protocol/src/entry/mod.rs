@@ -32,7 +32,7 @@ pub enum Body {
     /// new parcels as repeats, so numbers go on from this one.
     Renumber(u64),
     /// The amendment with this number, and the text of the stage's new rules if it has any.
-    Amendment(u32, Option<String>),
+    Amendment(u32, Option<Vec<u8>>),
     /// As `Written`, where the writer refused some of the results.
     Refused(Written, Box<Refused>),
 }

@@ -18,7 +18,7 @@ pub(crate) struct Amending {
     /// The number of the last one in the log.
     pub announced: u32,
     /// That one's text for this stage, until it is taken.
-    pub text: Option<String>,
+    pub text: Option<Vec<u8>>,
     pub taken: Option<Amended>,
 }
 

@@ -6,19 +6,16 @@ mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use keyweir_behaviours::output::{Packing, Step};
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::format::TextEncoding;
-use keyweir_plan::{Copies, Snapshots};
-use keyweir_protocol::Tuning;
+use keyweir_plan::Plan;
 use keyweir_protocol::edge::{Peer, Peers, Wants};
 use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, StageSetup, Timing};
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::{Key, StageId};
-use serde::{Deserialize, Serialize};
 
 pub use sink::{AnySink, Discard, ErasedSink};
 pub use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp};
@@ -30,8 +27,8 @@ pub type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage
 /// Turns a table's stored state into the JSON of its row.
 pub type Render = fn(&[u8]) -> Result<String, String>;
 
-/// Says why a stage can't change to the rules with this text.
-pub type CheckRules = Box<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
+/// Says why a stage can't change to the rules of this encoded [`Revision`](keyweir_plan::Revision).
+pub type CheckRules = Box<dyn Fn(&[u8]) -> Result<(), String> + Send + Sync>;
 
 pub enum Kind {
     Source { source: Arc<dyn AnySource>, timing: Timing, is_inbox: bool },
@@ -39,7 +36,7 @@ pub enum Kind {
     Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
 }
 
-pub struct PlannedStage {
+pub struct CompiledStage {
     pub name: String,
     /// What must be the same for stored state to be used.
     pub description: String,
@@ -53,7 +50,7 @@ pub struct PlannedStage {
     pub reject: Step<Rejected>,
 }
 
-impl PlannedStage {
+impl CompiledStage {
     /// Whether it works only on the node that was given the job.
     pub fn is_local(&self) -> bool {
         match &self.kind {
@@ -76,46 +73,22 @@ impl PlannedStage {
     }
 }
 
-/// What a job was made from, kept so that its stopped folder can be read with nothing else at hand.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Recipe {
-    JobFile(String),
-    /// Text that means something to the job's program.
-    Program(String),
-}
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub key_groups: u32,
-    pub copies: Copies,
-    pub is_strict: bool,
-    pub rejects_panics: bool,
-    /// Whether rejects are kept in its state. They are, unless nobody could ever read them there.
-    pub keeps_rejects: bool,
-    pub history: Option<Duration>,
-    pub inbox_encoding: TextEncoding,
-    pub snapshot: Arc<Snapshots>,
-    pub recipe: Option<Recipe>,
-}
-
+/// A plan, compiled.
 pub struct Dataflow {
-    pub name: String,
-    pub options: Options,
-    /// Labels and texts that say what the job is. Stored state is used only by a job with the same.
-    pub identity: Vec<(String, String)>,
-    pub stages: Vec<PlannedStage>,
+    pub plan: Plan,
+    /// One for each of the plan's stages.
+    pub stages: Vec<CompiledStage>,
+    pub inbox_encoding: TextEncoding,
     /// Why it can't be a new job. One that an earlier release stored goes on.
     pub refusal: Option<Error>,
-    /// The job file whose connectors it has, if one was sent to a node.
-    pub file: Option<String>,
 }
 
 impl Dataflow {
-    pub fn stage(&self, id: StageId) -> &PlannedStage {
+    pub fn stage(&self, id: StageId) -> &CompiledStage {
         &self.stages[usize::from(id.0)]
     }
 
-    pub fn stages(&self) -> impl Iterator<Item = (StageId, &PlannedStage)> {
+    pub fn stages(&self) -> impl Iterator<Item = (StageId, &CompiledStage)> {
         (0..).map(StageId).zip(&self.stages)
     }
 
@@ -141,7 +114,7 @@ impl Dataflow {
                 followers.extend(stage.outputs.iter().filter(|(_, wants)| *wants != Wants::End).map(|(id, _)| *id));
             }
         }
-        let is_merge = |stage: &PlannedStage| {
+        let is_merge = |stage: &CompiledStage| {
             matches!(stage.kind, Kind::Stage { .. }) && stage.inputs.len() - stage.untimed.len() > 1
         };
         followers.into_iter().filter(move |id| is_merge(self.stage(*id)))
@@ -168,11 +141,16 @@ impl Dataflow {
 
     pub fn packing(&self, id: StageId) -> Packing {
         let (consumers, reject) = (self.consumers(id).count(), self.stage(id).reject.clone());
-        Packing { consumers, reject, keeps_rejects: self.options.keeps_rejects, is_strict: self.options.is_strict }
+        Packing {
+            consumers,
+            reject,
+            keeps_rejects: self.plan.options.keeps_rejects,
+            is_strict: self.plan.options.is_strict,
+        }
     }
 
     /// The state of one of a stage's groups, as of the snapshot in `rows`.
-    pub fn restore(&self, id: StageId, tuning: &Tuning, rows: Arc<dyn Rows>) -> Result<Machine, StateError> {
+    pub fn restore(&self, id: StageId, rows: Arc<dyn Rows>) -> Result<Machine, StateError> {
         let stage = self.stage(id);
         Ok(match &stage.kind {
             Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
@@ -186,31 +164,12 @@ impl Dataflow {
                     untimed: stage.untimed.clone(),
                     is_table: table.is_some(),
                     packing: self.packing(id),
-                    outbox_bytes: tuning.outbox_bytes,
-                    parcel_bytes: tuning.parcel_bytes,
-                    steps_per_entry: tuning.steps_per_entry,
-                    history: self.options.history,
+                    outbox_bytes: self.plan.sizes.outbox_bytes,
+                    parcel_bytes: self.plan.sizes.parcel_bytes,
+                    steps_per_entry: self.plan.sizes.steps_per_entry,
+                    history: self.plan.options.history,
                 };
                 Machine::Stage(restore(setup, rows)?)
-            }
-        })
-    }
-
-    /// The first difference from the identity of a job that stored state, in words.
-    pub fn change_from(&self, stored: &[(String, String)]) -> Option<String> {
-        if self.identity == stored {
-            return None;
-        }
-        // A label may be used more than once, so lines that both have are set aside first.
-        let mut new = self.identity.iter().filter(|line| !stored.contains(line));
-        let mut gone = stored.iter().filter(|line| !self.identity.contains(line));
-        Some(match new.next() {
-            Some((label, text)) => match gone.find(|line| line.0 == *label) {
-                Some((_, old)) => format!("{label} was \"{old}\", and is now \"{text}\""),
-                None => format!("{label} is new"),
-            },
-            None => {
-                gone.next().map_or("its stages are in another order".to_owned(), |line| format!("{} is gone", line.0))
             }
         })
     }

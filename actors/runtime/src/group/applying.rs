@@ -59,7 +59,7 @@ pub(super) struct Applying {
 
 impl Applying {
     pub fn new(culprit: Option<Culprit>, link: &Link) -> Self {
-        let policy = link.job.dataflow.options.snapshot.clone();
+        let policy = Arc::new(link.job.dataflow.plan.options.snapshots.clone());
         Self { culprit, policy, retry_at: link.now + RETRY_CULPRIT_AFTER, ..Self::default() }
     }
 
@@ -81,13 +81,7 @@ impl Group {
     pub(super) fn apply_committed(&mut self) -> Result<(), Failure> {
         let life = self.link.replication.snapshot_life();
         if life != self.applying.life {
-            let restore = |_| {
-                self.link.job.dataflow.restore(
-                    self.link.id.stage,
-                    &self.link.core.settings.tuning,
-                    self.stored.rows.clone(),
-                )
-            };
+            let restore = |_| self.link.job.dataflow.restore(self.link.id.stage, self.stored.rows.clone());
             self.machine = life.map(restore).transpose()?;
             (self.applying.life, self.applying.scanned) = (life, 0);
             self.applying.skips.clear();
@@ -150,7 +144,7 @@ impl Group {
             return Ok(true);
         }
         let epoch = link.replication.leads();
-        let rejects_panics = link.job.dataflow.options.rejects_panics;
+        let rejects_panics = link.job.dataflow.plan.options.rejects_panics;
         if epoch.is_some() && std::mem::replace(&mut applying.handled_in, epoch) != epoch {
             if !rejects_panics {
                 link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, Failure::Panic(culprit.clone())));

@@ -86,8 +86,8 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub fn new(link: &Link) -> Self {
-        let (plan, stage) = (&link.job.dataflow, link.id.stage);
-        let (sender, consumers) = (Sender::new(link.peer(), plan.lanes(stage)), plan.consumers(stage));
+        let (dataflow, stage) = (&link.job.dataflow, link.id.stage);
+        let (sender, consumers) = (Sender::new(link.peer(), dataflow.lanes(stage)), dataflow.consumers(stage));
         Self { sender, consumers, has_finished: false, fail_at: Duration::ZERO, mark_at: Some(Duration::ZERO) }
     }
 
@@ -106,7 +106,7 @@ impl Outlet {
             link.wake_by(self.mark_at);
         }
         let is_settled = is_settled && (tally.lost_results == 0 || self.mark_at.is_none());
-        let first_reject = tally.examples.first().filter(|_| link.job.dataflow.options.is_strict);
+        let first_reject = tally.examples.first().filter(|_| link.job.dataflow.plan.options.is_strict);
         match first_reject {
             // The job fails only once the reject is in the rejects sink.
             Some(reject)
@@ -166,7 +166,7 @@ pub(super) struct Leading {
 
 impl Leading {
     pub fn new(link: &Link) -> Self {
-        let labels = [("job", link.job.dataflow.name.clone()), ("stage", link.stage().name.clone())];
+        let labels = [("job", link.job.dataflow.plan.name.clone()), ("stage", link.stage().name.clone())];
         let names = ["events_in", "events_left_out", "events_late", "rejects", "events_out"];
         let counters = Counters {
             counters: names.map(|name| metrics::counter!(format!("keyweir_{name}_total"), &labels)),
@@ -200,7 +200,7 @@ impl Leading {
 
     fn recover(&mut self, link: &Link) {
         if std::mem::take(&mut self.failures) > 0 {
-            tracing::info!(job = link.job.dataflow.name, stage = link.stage().name, "it works again");
+            tracing::info!(job = link.job.dataflow.plan.name, stage = link.stage().name, "it works again");
         }
         (self.problem, self.has_failed_write) = (None, false);
     }
@@ -219,7 +219,7 @@ impl Leading {
         self.retry_at = link.now + back_off(self.failures).max(error.least_wait.min(LONGEST_WAIT));
         self.counters.retries.increment(1);
         if is_news {
-            tracing::warn!(job = link.job.dataflow.name, stage = link.stage().name, "trying again: {error}");
+            tracing::warn!(job = link.job.dataflow.plan.name, stage = link.stage().name, "trying again: {error}");
         }
     }
 

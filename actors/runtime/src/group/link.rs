@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_plan::Plan;
 use keyweir_protocol::edge::Peer;
 use keyweir_protocol::entry::{Body, Entry};
 use keyweir_protocol::replication::Replication;
@@ -8,11 +9,11 @@ use keyweir_state::{GroupId, Timestamp};
 use ractor::ActorRef;
 
 use super::ToActor;
-use crate::dataflow::{Dataflow, Kind, PlannedStage};
+use crate::dataflow::{CompiledStage, Dataflow, Kind};
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
 use crate::node::running_job::{RunningJob, Slot};
-use crate::records::{Amendment, JobState};
+use crate::records::{JobRecord, JobState};
 
 /// What joins a copy to the rest: its log, its job and its node.
 pub(super) struct Link {
@@ -22,8 +23,9 @@ pub(super) struct Link {
     pub myself: ActorRef<ToActor>,
     pub replication: Replication,
     pub state: JobState,
-    pub amendment: Arc<Amendment>,
-    /// The job's plan with the amendment's connectors, if they have changed since this node took the job up.
+    /// The latest version of the job's plan.
+    pub plan: Arc<Plan>,
+    /// The job with that version's connectors, if they have changed since this node took it up.
     pub switched: Option<Box<Dataflow>>,
     /// The time of the message in hand.
     pub now: Duration,
@@ -32,30 +34,24 @@ pub(super) struct Link {
 }
 
 impl Link {
-    fn plan(&self) -> &Dataflow {
+    fn dataflow(&self) -> &Dataflow {
         self.switched.as_deref().unwrap_or(&self.job.dataflow)
     }
 
-    pub fn stage(&self) -> &PlannedStage {
-        self.plan().stage(self.id.stage)
+    pub fn stage(&self) -> &CompiledStage {
+        self.dataflow().stage(self.id.stage)
     }
 
-    /// Takes the job's last amendment, and says whether that gives the group another connector.
-    pub fn amend(&mut self, amendment: Arc<Amendment>) -> bool {
-        let before = std::mem::replace(&mut self.amendment, amendment);
-        if before.file == self.amendment.file || matches!(self.stage().kind, Kind::Stage { .. }) {
+    /// Takes the job's latest plan, and says whether that gives the group another connector.
+    pub fn take_plan(&mut self, record: &JobRecord) -> bool {
+        let is_new = !Arc::ptr_eq(&std::mem::replace(&mut self.plan, record.plan.clone()), &record.plan);
+        // A program gives its own connectors to each node.
+        let has_connector = record.file.is_some() && !matches!(self.stage().kind, Kind::Stage { .. });
+        if !(is_new && has_connector && record.plan.has_other_connectors(&self.dataflow().plan)) {
             return false;
         }
-        let (Some(record), Some(old), Some(new)) =
-            (self.core.view().job(self.job.id).cloned(), &self.plan().file, &self.amendment.file)
-        else {
-            return false;
-        };
-        if !self.core.compiler.connectors_differ(old, new) {
-            return false;
-        }
-        match self.core.compiler.compile(&self.core, &record, new) {
-            Ok(plan) => self.switched = Some(Box::new(plan)),
+        match self.core.compiler.compile(&self.core, record) {
+            Ok(dataflow) => self.switched = Some(Box::new(dataflow)),
             Err(error) => self.core.fail_job(&self.job, error),
         }
         true

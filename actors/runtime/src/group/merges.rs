@@ -32,10 +32,10 @@ pub(super) struct Greatest {
 
 impl Merges {
     pub fn after(link: &Link) -> Self {
-        let plan = &link.job.dataflow;
+        let dataflow = &link.job.dataflow;
         let first_group =
-            |stage| (GroupId { stage, index: 0, ..link.id }, plan.stage(stage).inputs.contains(&link.id.stage));
-        Self { core: link.core.clone(), groups: plan.merges_after(link.id.stage).map(first_group).collect() }
+            |stage| (GroupId { stage, index: 0, ..link.id }, dataflow.stage(stage).inputs.contains(&link.id.stage));
+        Self { core: link.core.clone(), groups: dataflow.merges_after(link.id.stage).map(first_group).collect() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -47,7 +47,7 @@ use self::link::Link;
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
 use crate::node::running_job::RunningJob;
-use crate::records::{Amendment, JobState, Subject, decode_record};
+use crate::records::{JobRecord, JobState, Subject, decode_record};
 
 /// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
 const LONGEST_TIMER: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ pub struct Situation {
     pub min_copies: u32,
     pub members: Arc<Members>,
     pub state: JobState,
-    pub amendment: Arc<Amendment>,
+    pub record: Arc<JobRecord>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "most messages are packets, and the mailbox boxes each already")]
@@ -199,8 +199,8 @@ impl Group {
         core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().2));
         let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
-        let (amendment, switched) = Default::default();
-        let link = Link { core, job, id, myself, replication, state, amendment, switched, now, wake_at: None };
+        let (plan, switched) = Default::default();
+        let link = Link { core, job, id, myself, replication, state, plan, switched, now, wake_at: None };
         let (applying, leading) = (Applying::new(start.culprit.take(), &link), Leading::new(&link));
         Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
     }
@@ -214,11 +214,11 @@ impl Group {
             ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
             ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
             ToActor::Situation(situation) => {
-                let Situation { assignment, targets, min_copies, members, state, amendment } = *situation;
-                if let Some(file) = amendment.file.as_ref().filter(|_| amendment.version != link.amendment.version) {
-                    self.applying.policy = Arc::new(link.core.compiler.snapshots(file));
+                let Situation { assignment, targets, min_copies, members, state, record } = *situation;
+                if record.file.is_some() && *self.applying.policy != record.plan.options.snapshots {
+                    self.applying.policy = Arc::new(record.plan.options.snapshots.clone());
                 }
-                if link.amend(amendment) {
+                if link.take_plan(&record) {
                     self.leading.start_afresh();
                 }
                 link.replication.situate(targets, min_copies as usize, members);
@@ -307,7 +307,7 @@ impl Group {
 }
 
 fn report(link: &Link, event: Event) {
-    let (job, stage, group) = (&link.job.dataflow.name, &link.stage().name, link.id.index);
+    let (job, stage, group) = (&link.job.dataflow.plan.name, &link.stage().name, link.id.index);
     link.core
         .observer
         .iter()

@@ -11,14 +11,14 @@ use super::writer::Order;
 use crate::dataflow::Dataflow;
 
 /// Takes the results that `refusals` name out of `order`. A strict job writes nothing after the first.
-pub(super) fn take_out(order: &mut Order, refusals: &[Refusal], plan: &Dataflow, sink: StageId) -> Option<Refused> {
+pub(super) fn take_out(order: &mut Order, refusals: &[Refusal], dataflow: &Dataflow, sink: StageId) -> Option<Refused> {
     // The rejects sink has nowhere to send its own, so its writer fails at them.
-    let first = refusals.first().filter(|_| !plan.is_rejects(sink))?.index;
-    let name = &plan.stage(sink).name;
-    let mut packer = Packer::new(plan.packing(sink), sink.stream(0), Key::new(name));
+    let first = refusals.first().filter(|_| !dataflow.is_rejects(sink))?.index;
+    let name = &dataflow.stage(sink).name;
+    let mut packer = Packer::new(dataflow.packing(sink), sink.stream(0), Key::new(name));
     for Refusal { index, cause, record } in refusals {
         let result @ Merged { bytes, origin, place } = &order.results[*index];
-        let position = position(origin, place, place.stream >= plan.first_stage().stream(0));
+        let position = position(origin, place, place.stream >= dataflow.first_stage().stream(0));
         // The reject's parcel has the sink's stream, so the result's own must go into the position that makes its id.
         let place = Place { position: result.id() as u64, ..place.clone() };
         let mut emit = Emit { packer: &mut packer, place, watermark: Timestamp::MIN, subject: Subject::Record(bytes) };

@@ -62,7 +62,7 @@ impl SinkLead {
             outlet: Outlet::new(link),
             pushed: 0,
             acknowledged: None,
-            is_halted: link.job.dataflow.options.is_strict && sink.refused().rejected > 0,
+            is_halted: link.job.dataflow.plan.options.is_strict && sink.refused().rejected > 0,
         };
         if committed.is_finished {
             lead.go_on_from(link, committed.marks.clone());
@@ -116,8 +116,8 @@ impl SinkLead {
                 self.flow = None;
             }
             Verdict::Take => {
-                let (plan, has_frontier) = (&link.job.dataflow, batch.frontier.is_some());
-                if plan.is_rejects(link.id.stage) && plan.options.keeps_rejects && batch.parcel.is_some() {
+                let (dataflow, has_frontier) = (&link.job.dataflow, batch.frontier.is_some());
+                if dataflow.is_rejects(link.id.stage) && dataflow.plan.options.keeps_rejects && batch.parcel.is_some() {
                     self.kept_entry = link.append(Body::Batch(batch.clone()));
                 }
                 merge.push(producer, batch)?;
@@ -140,7 +140,7 @@ impl SinkLead {
     pub fn written(&mut self, link: &mut Link, written: Written, refused: Option<Refused>) {
         self.is_writing = false;
         self.orders.take_if(|_| written.is_finished);
-        self.is_halted |= link.job.dataflow.options.is_strict && refused.is_some();
+        self.is_halted |= link.job.dataflow.plan.options.is_strict && refused.is_some();
         link.append(match refused {
             Some(refused) => Body::Refused(written, Box::new(refused)),
             None => Body::Written(written),

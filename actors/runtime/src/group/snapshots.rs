@@ -65,7 +65,7 @@ impl Triggers {
     pub fn taken(&mut self, link: &Link) {
         (self.deadline, self.has_rule_fired) = (None, false);
         link.slot().snapshots.fetch_add(1, Relaxed);
-        let labels = [("job", link.job.dataflow.name.clone()), ("stage", link.stage().name.clone())];
+        let labels = [("job", link.job.dataflow.plan.name.clone()), ("stage", link.stage().name.clone())];
         metrics::counter!("keyweir_snapshots_total", &labels).increment(1);
     }
 }

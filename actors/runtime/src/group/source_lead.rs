@@ -87,16 +87,16 @@ impl SourceLead {
         let Kind::Source { source, timing, is_inbox } = &link.stage().kind else {
             unreachable!("its machine is a source's")
         };
-        let (plan, stage) = (&link.job.dataflow, link.id.stage);
+        let (dataflow, stage) = (&link.job.dataflow, link.id.stage);
         let gate = CreditGate::new(link.core.settings.tuning.read_ahead_bytes);
         let judging = Judging {
-            packing: plan.packing(stage),
+            packing: dataflow.packing(stage),
             stream: 0,
             split: Key::default(),
             timing: timing.clone(),
-            rejects_panics: plan.options.rejects_panics,
+            rejects_panics: dataflow.plan.options.rejects_panics,
             // A history lists each event.
-            folds: plan.options.history.is_none(),
+            folds: dataflow.plan.options.history.is_none(),
             latest: Timestamp::MIN,
             clock: Timestamp::MIN,
             told: Timestamp::MIN,
@@ -109,7 +109,7 @@ impl SourceLead {
         };
         let (submissions, submitted) = is_inbox.then(|| mpsc::channel(WAITING_REQUESTS)).unzip();
         let (amendments, amended) = mpsc::unbounded_channel();
-        let _ = amendments.send(link.amendment.version);
+        let _ = amendments.send(link.plan.version);
         let sequencer = Sequencer {
             reading: Arc::new(Reading {
                 core: link.core.clone(),
@@ -121,7 +121,7 @@ impl SourceLead {
                 untaken: Default::default(),
             }),
             reporter: reporter.clone(),
-            consumers: plan.consumers(stage),
+            consumers: dataflow.consumers(stage),
             merges: Merges::after(link),
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
             pending: machine.pending().clone(),
@@ -129,7 +129,7 @@ impl SourceLead {
             checked: lock(&link.slot().checked).take(),
             submissions: submitted,
             amendments: amended,
-            is_halted: plan.options.is_strict && !machine.tally().examples.is_empty(),
+            is_halted: dataflow.plan.options.is_strict && !machine.tally().examples.is_empty(),
             is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != Wants::End),
         };
         let mut task = JoinSet::new();
@@ -145,7 +145,7 @@ impl SourceLead {
             last_entry: (0, link.now),
             submissions,
             waiting: BTreeMap::new(),
-            amendment: link.amendment.version,
+            amendment: link.plan.version,
             amendments,
         })
     }
@@ -202,7 +202,7 @@ impl SourceLead {
 
     /// Says whether its consumers are holding it back.
     pub fn poll(&mut self, link: &mut Link, machine: &SourceMachine) -> bool {
-        if std::mem::replace(&mut self.amendment, link.amendment.version) < self.amendment {
+        if std::mem::replace(&mut self.amendment, link.plan.version) < self.amendment {
             // A sequencer that has ended has nothing left for new rules to judge.
             let _ = self.amendments.send(self.amendment);
         }

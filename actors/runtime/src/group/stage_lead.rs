@@ -2,16 +2,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use keyweir_plan::Revision;
 use keyweir_protocol::edge::{Ack, Batch, Intake, Peer, Peers, Verdict};
 use keyweir_protocol::entry::Body;
 use keyweir_protocol::machine::Stage;
 
 use super::lead::Outlet;
 use super::{Failure, Link};
-use crate::dataflow::Kind;
 use crate::environment::Queue;
 use crate::messages::ToGroup;
-use crate::records::Amendment;
 
 /// A key group's primary: it logs what producers send, and sends what is in the outbox.
 pub(super) struct StageLead {
@@ -101,8 +100,9 @@ impl StageLead {
             self.held_bytes = 0;
         }
         if link.has_applied(self.own_entry) {
-            if link.amendment.version > stage.announced() {
-                self.own_entry = link.append(announcement(link));
+            if link.plan.version > stage.announced() {
+                let revision = link.plan.revisions.get(&link.id.stage).map(Revision::encode);
+                self.own_entry = link.append(Body::Amendment(link.plan.version, revision));
             } else if self.must_log_marks(link, stage) {
                 self.acknowledged_at = None;
                 self.own_entry =
@@ -127,11 +127,4 @@ impl StageLead {
         }
         Ok(!self.held.is_empty())
     }
-}
-
-/// The entry that brings the job's last amendment into a group's log.
-fn announcement(link: &Link) -> Body {
-    let Amendment { version, file, texts } = &*link.amendment;
-    let has_rules = matches!(link.stage().kind, Kind::Stage { check_rules: Some(_), .. });
-    Body::Amendment(*version, file.as_ref().or(texts.get(&link.id.stage)).filter(|_| has_rules).cloned())
 }

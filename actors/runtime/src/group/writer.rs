@@ -26,7 +26,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     let (sink, turn) = (sink.clone(), link.slot().writer_turn.clone());
     let mut takeover = Takeover::default();
     (takeover.id, takeover.writer, takeover.epoch) = (link.id.to_string(), link.id.index, epoch);
-    (takeover.job, takeover.stage) = (link.job.dataflow.name.clone(), link.stage().name.clone());
+    (takeover.job, takeover.stage) = (link.job.dataflow.plan.name.clone(), link.stage().name.clone());
     takeover.committed.clone_from(&state);
     let (job, sink_id) = (link.job.clone(), link.id.stage);
     let (id, stage) = (takeover.id.clone(), takeover.stage.clone());

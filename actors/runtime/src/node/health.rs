@@ -120,7 +120,7 @@ impl Core {
         if self.view().job(job.id).is_none_or(|record| record.has_lost_results) {
             return true;
         }
-        let (core, id, name) = (self.clone(), job.id, job.dataflow.name.clone());
+        let (core, id, name) = (self.clone(), job.id, job.dataflow.plan.name.clone());
         let mark = move |record: Option<&JobRecord>| {
             let unmarked = record.filter(|record| record.id == id && !record.has_lost_results);
             Ok(unmarked.map(|record| JobRecord { has_lost_results: true, ..record.clone() }))
@@ -131,7 +131,7 @@ impl Core {
 
     /// How few copies a job's groups may commit on.
     pub fn min_copies(&self, job: &JobRecord) -> u32 {
-        if self.is_alone { 1 } else { job.min_copies }
+        if self.is_alone { 1 } else { job.min_copies() }
     }
 
     /// Whether the node that has `store` is alive, and runs `job`.
@@ -160,7 +160,7 @@ impl Core {
         let staying = view.nodes.values().filter(|node| !node.is_draining);
         let nodes = staying.map(|node| &node.name).collect::<BTreeSet<_>>().len();
         let short_groups = |job: &JobRecord| {
-            let wanted = nodes.clamp(job.min_copies as usize, job.copies as usize);
+            let wanted = nodes.clamp(job.min_copies() as usize, job.copies() as usize);
             job.group_ids().filter(|group| self.living_copies(view, job.id, view.assignment(*group)) < wanted).count()
         };
         if self.is_alone { 0 } else { view.live_jobs().map(|job| short_groups(job)).sum() }

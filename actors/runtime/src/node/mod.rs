@@ -35,10 +35,8 @@ pub const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Makes what runs of a stored job. The runtime knows no operator or connector by name.
 pub trait Compiler: Send + Sync {
-    /// The job with the connectors of `text`.
-    fn compile(&self, core: &Arc<Core>, job: &JobRecord, text: &str) -> Result<Dataflow, Error>;
-    fn connectors_differ(&self, old: &str, new: &str) -> bool;
-    fn snapshots(&self, text: &str) -> keyweir_plan::Snapshots;
+    /// The dataflow of its plan, with connectors that its stored state can go on with.
+    fn compile(&self, core: &Arc<Core>, job: &JobRecord) -> Result<Dataflow, Error>;
 }
 
 pub enum ToSupervisor {
@@ -271,7 +269,7 @@ impl Core {
 
     /// Marks a job as failed, unless something has already stopped it.
     pub fn fail_job(self: &Arc<Self>, job: &RunningJob, error: Error) {
-        let (core, id, name) = (self.clone(), job.id, job.dataflow.name.clone());
+        let (core, id, name) = (self.clone(), job.id, job.dataflow.plan.name.clone());
         tracing::debug!(job = name, "{error}");
         tokio::spawn(async move {
             let fail = |record: Option<&JobRecord>| {

@@ -1,11 +1,13 @@
 //! What the registry holds, and one node's view of it.
 
+mod first_job;
 mod roster;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keyweir_plan::{Plan, Stage};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::detector::Members;
 use keyweir_protocol::edge::SinkMarks;
@@ -19,7 +21,6 @@ use serde::{Deserialize, Serialize};
 
 pub use roster::{Attendance, Roster, RosterNode};
 
-use crate::dataflow::Recipe;
 use crate::{Error, ErrorKind};
 
 /// What an operator, or a failure, has made of a job.
@@ -32,7 +33,7 @@ pub enum JobState {
 }
 
 /// A job, under the key of its name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
     pub id: JobId,
     pub name: String,
@@ -40,55 +41,35 @@ pub struct JobRecord {
     pub version: u64,
     pub submitted_at: Timestamp,
     pub state: JobState,
-    /// See [`Dataflow::identity`](crate::dataflow::Dataflow::identity).
-    pub identity: Vec<(String, String)>,
-    /// How many groups each stage has.
-    pub groups: Vec<u32>,
-    pub copies: u32,
-    pub min_copies: u32,
+    /// What it does. A cancelled job's is empty.
+    pub plan: Arc<Plan>,
     /// The name of the node that has its files.
     pub home: String,
-    /// Its job file. Without one, each node must be given the pipeline by its own program.
+    /// The job file that it was last sent as. Every node then runs it from its plan; otherwise each must be given the
+    /// pipeline by its own program. The text serves only to know the same file again.
     pub file: Option<String>,
-    /// What a job without one was made from. No node runs it from this.
-    pub recipe: Option<Recipe>,
-    /// The last change of its rules. Its plan is always the first one, which fixes what its sources send.
-    pub amendment: Arc<Amendment>,
+    /// Whether a connector's address or login has changed since it was submitted.
+    pub has_moved: bool,
     /// Whether a result could not be given.
     pub has_lost_results: bool,
 }
 
-/// A job's rules, where they differ from those that it was submitted with.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Amendment {
-    /// How many changes there have been.
-    pub version: u32,
-    /// The changed job file, in which each `rules` stage finds its own.
-    pub file: Option<String>,
-    /// For a program's job, the text of each stage that has been changed.
-    pub texts: BTreeMap<StageId, String>,
-}
-
 impl JobRecord {
-    /// Its job file, with the rules as they are now.
-    pub fn current_file(&self) -> Option<&str> {
-        self.amendment.file.as_deref().or(self.file.as_deref())
+    pub fn copies(&self) -> u32 {
+        self.plan.options.copies.wanted
     }
 
-    /// The label and the description of each source, stage and sink. The identity has them after these settings.
-    pub fn stages(&self) -> &[(String, String)] {
-        let settings = self.identity.iter().rposition(|(label, _)| label == "strict" || label == "history");
-        self.identity[settings.map_or(0, |last| last + 1)..].get(..self.groups.len()).unwrap_or_default()
+    pub fn min_copies(&self) -> u32 {
+        self.plan.options.copies.least()
     }
 
-    pub fn stage_name(&self, stage: StageId) -> &str {
-        let label = self.stages().get(usize::from(stage.0)).map_or("", |(label, _)| label);
-        label.strip_prefix("stage `").and_then(|name| name.strip_suffix('`')).unwrap_or(label)
+    pub fn stage(&self, id: StageId) -> Option<&Stage> {
+        self.plan.stages.get(usize::from(id.0))
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
-        let stages = (0..).map(StageId).zip(&self.groups);
-        stages.flat_map(move |(stage, &groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))
+        let stages = (0..).map(StageId).zip(self.plan.stages.iter().map(|stage| stage.groups));
+        stages.flat_map(move |(stage, groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))
     }
 }
 
@@ -148,13 +129,7 @@ pub trait Record: Serialize + DeserializeOwned {
 
 impl Record for JobRecord {
     fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
-        let has_lost_results = false;
-        let mut job: Self = codec::decode(&[bytes, &codec::encode(&has_lost_results)].concat())?;
-        // Only its file knows which of its copies were stated. A job with none gets them again from its program.
-        if let Some(copies) = job.file.as_deref().and_then(keyweir_plan::format_1::stated_copies) {
-            (job.copies, job.min_copies) = (copies.wanted, copies.least());
-        }
-        Ok(job)
+        codec::decode::<first_job::JobRecord>(bytes).map(Self::from)
     }
 }
 
@@ -256,14 +231,10 @@ impl JobRecord {
             version: 1,
             submitted_at: Timestamp::MIN,
             state: JobState::Running,
-            identity: Vec::new(),
-            groups: Vec::new(),
-            copies: 3,
-            min_copies: 2,
+            plan: Arc::default(),
             home: "n1".to_owned(),
             file: None,
-            recipe: None,
-            amendment: Arc::default(),
+            has_moved: false,
             has_lost_results: false,
         }
     }

@@ -58,9 +58,8 @@ impl State {
             return;
         }
         let (targets, members, state) = (view.targets(group), attached.members.clone(), attached.state.clone());
-        let amendment = view.job(group.job).map(|record| record.amendment.clone()).unwrap_or_default();
-        let min_copies =
-            view.job(group.job).map_or(attached.job.dataflow.options.copies.least(), |job| self.core.min_copies(job));
+        let Some(record) = view.job(group.job).cloned() else { return };
+        let min_copies = self.core.min_copies(&record);
         drop(view);
         let child = self.children.entry(group).or_default();
         if child.actor.is_none() && !child.is_backing_off {
@@ -74,7 +73,7 @@ impl State {
             (child.actor, child.started_at) = (Some(actor), self.core.host.now());
             self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         }
-        let situation = Situation { assignment, targets, min_copies, members, state, amendment };
+        let situation = Situation { assignment, targets, min_copies, members, state, record };
         self.tell_copy(group, ToActor::Situation(Box::new(situation)));
     }
 
@@ -127,13 +126,13 @@ impl State {
                 .fail_job(&job, Error::new(ErrorKind::Failed, format!("{} keeps failing: {error}", stage.label())));
         }
         tracing::warn!(
-            job = job.dataflow.name,
+            job = job.dataflow.plan.name,
             stage = stage.name,
             group = group.index,
             failures,
             "restarting from the log: {error}"
         );
-        metrics::counter!("keyweir_restarts_total", "job" => job.dataflow.name.clone()).increment(1);
+        metrics::counter!("keyweir_restarts_total", "job" => job.dataflow.plan.name.clone()).increment(1);
         self.core.observer.iter().for_each(|observer| observer.failed(group, &error.to_string()));
         (child.actor, child.is_backing_off, child.failures, child.culprit) = (None, true, failures, culprit);
         self.children.insert(group, child);

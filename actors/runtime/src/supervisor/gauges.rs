@@ -17,7 +17,7 @@ impl State {
         for job in self.jobs.values().map(|attached| &attached.job) {
             for (id, stage) in job.dataflow.stages() {
                 let slots = job.slots(id);
-                let labels = [("job", job.dataflow.name.clone()), ("stage", stage.name.clone())];
+                let labels = [("job", job.dataflow.plan.name.clone()), ("stage", stage.name.clone())];
                 let replica_lag = slots.iter().map(|slot| slot.replica_lag.load(Relaxed)).max().unwrap_or(0);
                 gauge!("keyweir_replica_lag_entries", &labels).set(replica_lag as f64);
                 if matches!(stage.kind, Kind::Sink { .. }) {

@@ -206,18 +206,14 @@ impl State {
             attached.state = record.state.clone();
             return self.review_job(record.id);
         }
-        let Some(text) = record.current_file().filter(|_| record.state != JobState::Cancelled) else { return };
+        if record.file.is_none() || record.state == JobState::Cancelled {
+            return;
+        }
         let settings = &self.core.settings;
-        let compiled = self.core.compiler.compile(&self.core, record, text).and_then(|plan| {
-            match plan.change_from(&record.identity) {
-                Some(change) => Err(Error::invalid(format!("on this node, {change}"))),
-                None => Ok(plan),
-            }
-        });
-        match compiled {
-            Ok(plan) => self.attach(Arc::new(RunningJob::new(
+        match self.core.compiler.compile(&self.core, record) {
+            Ok(dataflow) => self.attach(Arc::new(RunningJob::new(
                 record.id,
-                plan,
+                dataflow,
                 self.core.is_alone || record.home == settings.name,
             ))),
             Err(error) => {

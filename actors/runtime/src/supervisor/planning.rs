@@ -31,7 +31,7 @@ impl State {
         let usable = || alive.iter().filter(|(_, info)| !info.is_draining || !is_anyone_staying);
         let stores: Vec<_> = usable().map(|(store, _)| *store).collect();
         let was_asked = std::mem::take(&mut attached.must_rebalance);
-        let wanted = stores.len().min(record.copies as usize);
+        let wanted = stores.len().min(record.copies() as usize);
         if stores.is_empty() || stores == known.stores && known.targets(0, 0).count() == wanted && !was_asked {
             return;
         }

@@ -8,6 +8,7 @@ mod jobs;
 pub mod keys;
 mod lookup;
 mod page;
+mod plans;
 pub mod problem;
 pub mod rejects;
 mod server;
@@ -42,7 +43,7 @@ struct Service {
     info(title = "Keyweir", description = "Any node answers for the whole cluster. 429 and 503 mean: try again."),
     paths(
         jobs::list, jobs::submit, jobs::show, jobs::update, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
-        jobs::snapshot, keys::state, keys::history, rejects::page,
+        jobs::snapshot, plans::show, keys::state, keys::history, rejects::page,
         tables::page, tables::row,
         cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
         cluster::restore_registry, cluster::upgrade,
@@ -74,6 +75,7 @@ pub fn routes(node: Node, metrics: Metrics) -> Router {
         .route("/api/pipelines/{id}/suspend", post(jobs::suspend))
         .route("/api/pipelines/{id}/resume", post(jobs::resume))
         .route("/api/pipelines/{id}/snapshot", post(jobs::snapshot))
+        .route("/api/pipelines/{id}/plan", get(plans::show))
         .route("/api/pipelines/{id}/state", get(keys::state))
         .route("/api/pipelines/{id}/history", get(keys::history))
         .route("/api/pipelines/{id}/rejects", get(rejects::page))

@@ -48,7 +48,10 @@ fn check_shows_the_stages_and_guarantees_and_writes_nothing() {
     let folder = folder();
     let expected = "job `totals`
   source 1: file in.csv, time from `t`, nothing is late; each record counts once
+      gives `k` any, `v` any, any other field
   stage `minute`: tumbling by `k`, size 1m, select sum(v) AS total; reads source 1
+      gives `k` any, `window_start` time, `window_end` time, `total` number
+      keeps sum of `v`, by `k`, size 1m
   sink 1: stdout as csv; reads stage `minute`; at least once
   sink 2: file out.jsonl as jsonl; reads stage `minute`; exactly once
 

@@ -8,7 +8,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use keyweir_state::Value;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::ColumnType;
 use super::tree::Node;
 use crate::Reject;
 
@@ -17,6 +19,14 @@ type Check = fn(&Value) -> Result<(), Reject>;
 
 /// For a function that takes any number of arguments.
 pub(crate) const MANY: usize = usize::MAX;
+
+// What a function may give.
+const TRUTH: Option<ColumnType> = Some(ColumnType::Truth);
+const NUMBER: Option<ColumnType> = Some(ColumnType::Number);
+const TEXT: Option<ColumnType> = Some(ColumnType::Text);
+const TIME: Option<ColumnType> = Some(ColumnType::Time);
+const ANY: Option<ColumnType> = Some(ColumnType::Any);
+const AN_ARGUMENT: Option<ColumnType> = None;
 
 pub(crate) struct Function {
     /// Its name, then its other names.
@@ -28,12 +38,19 @@ pub(crate) struct Function {
     sees_null: bool,
     /// An argument, such as a unit's name, that is checked before the job runs if it is a constant.
     checked: Option<(usize, Check)>,
+    /// The type of its result. `None` if that is the type of its arguments.
+    pub(crate) gives: Option<ColumnType>,
     body: Body,
 }
 
 impl Function {
-    const fn new(names: &'static [&'static str], arguments: RangeInclusive<usize>, body: Body) -> Self {
-        Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, body }
+    const fn new(
+        names: &'static [&'static str],
+        arguments: RangeInclusive<usize>,
+        gives: Option<ColumnType>,
+        body: Body,
+    ) -> Self {
+        Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, gives, body }
     }
 
     const fn keeping_unit(self, arguments_in_unit: usize) -> Self {
@@ -79,6 +96,20 @@ impl Function {
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
         self.names == other.names
+    }
+}
+
+/// A plan stores it by its name.
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.names[0])
+    }
+}
+
+impl<'de> Deserialize<'de> for &'static Function {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Function::named(&name).ok_or_else(|| de::Error::custom(format_args!("there is no function `{name}`")))
     }
 }
 

@@ -4,28 +4,30 @@ use std::cmp::Ordering;
 
 use keyweir_state::{Decimal, Value, redo};
 
-use super::{Function, MANY};
+use super::{ANY, Function, MANY, NUMBER};
 use crate::Reject;
 use crate::expression::convert::{integer, is_not, number, order, overflow};
 use crate::expression::evaluate::arithmetic;
 use crate::expression::tree::Arithmetic;
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new(&["abs"], 1..=1, |args| Ok(number(&args[0])?.abs().into())).keeping_unit(1),
-    Function::new(&["sign"], 1..=1, |args| Ok((number(&args[0])?.cmp(&Decimal::ZERO) as i64).into())),
-    Function::new(&["floor"], 1..=1, |args| Ok(number(&args[0])?.floor().into())).keeping_unit(1),
-    Function::new(&["ceil", "ceiling"], 1..=1, |args| Ok(number(&args[0])?.ceil().into())).keeping_unit(1),
-    Function::new(&["round"], 1..=2, round).keeping_unit(1),
-    Function::new(&["trunc", "truncate"], 1..=2, truncate).keeping_unit(1),
-    Function::new(&["mod"], 2..=2, |args| arithmetic(&args[0], Arithmetic::Remainder, &args[1])),
-    Function::new(&["power", "pow"], 2..=2, power),
-    Function::new(&["sqrt"], 1..=1, square_root),
-    Function::new(&["exp"], 1..=1, |args| approximately(number(&args[0])?.to_f64().exp())),
-    Function::new(&["ln"], 1..=1, |args| approximately(positive(&args[0])?.ln())),
-    Function::new(&["log10"], 1..=1, |args| approximately(positive(&args[0])?.log10())),
-    Function::new(&["log2"], 1..=1, |args| approximately(positive(&args[0])?.log2())),
-    Function::new(&["least"], 1..=MANY, |args| extreme(args, Ordering::Less)).seeing_null().keeping_unit(MANY),
-    Function::new(&["greatest"], 1..=MANY, |args| extreme(args, Ordering::Greater)).seeing_null().keeping_unit(MANY),
+    Function::new(&["abs"], 1..=1, NUMBER, |args| Ok(number(&args[0])?.abs().into())).keeping_unit(1),
+    Function::new(&["sign"], 1..=1, NUMBER, |args| Ok((number(&args[0])?.cmp(&Decimal::ZERO) as i64).into())),
+    Function::new(&["floor"], 1..=1, NUMBER, |args| Ok(number(&args[0])?.floor().into())).keeping_unit(1),
+    Function::new(&["ceil", "ceiling"], 1..=1, NUMBER, |args| Ok(number(&args[0])?.ceil().into())).keeping_unit(1),
+    Function::new(&["round"], 1..=2, NUMBER, round).keeping_unit(1),
+    Function::new(&["trunc", "truncate"], 1..=2, NUMBER, truncate).keeping_unit(1),
+    Function::new(&["mod"], 2..=2, NUMBER, |args| arithmetic(&args[0], Arithmetic::Remainder, &args[1])),
+    Function::new(&["power", "pow"], 2..=2, NUMBER, power),
+    Function::new(&["sqrt"], 1..=1, NUMBER, square_root),
+    Function::new(&["exp"], 1..=1, NUMBER, |args| approximately(number(&args[0])?.to_f64().exp())),
+    Function::new(&["ln"], 1..=1, NUMBER, |args| approximately(positive(&args[0])?.ln())),
+    Function::new(&["log10"], 1..=1, NUMBER, |args| approximately(positive(&args[0])?.log10())),
+    Function::new(&["log2"], 1..=1, NUMBER, |args| approximately(positive(&args[0])?.log2())),
+    Function::new(&["least"], 1..=MANY, ANY, |args| extreme(args, Ordering::Less)).seeing_null().keeping_unit(MANY),
+    Function::new(&["greatest"], 1..=MANY, ANY, |args| extreme(args, Ordering::Greater))
+        .seeing_null()
+        .keeping_unit(MANY),
 ];
 
 /// A step of this many places is beyond any number.

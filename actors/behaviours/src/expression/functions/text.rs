@@ -2,7 +2,7 @@
 
 use keyweir_state::Value;
 
-use super::{Function, MANY};
+use super::{AN_ARGUMENT, ANY, Function, MANY, NUMBER, TEXT, TRUTH};
 use crate::Reject;
 use crate::expression::convert::{equal, integer, is_not, text};
 
@@ -10,29 +10,29 @@ use crate::expression::convert::{equal, integer, is_not, text};
 const MAX_MADE_BYTES: usize = 16 << 20;
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new(&["lower"], 1..=1, |args| Ok(text(&args[0]).to_lowercase().into())),
-    Function::new(&["upper"], 1..=1, |args| Ok(text(&args[0]).to_uppercase().into())),
-    Function::new(&["length", "char_length", "len"], 1..=1, length),
-    Function::new(&["trim", "btrim"], 1..=2, |args| Ok(trim(args, true, true))),
-    Function::new(&["ltrim"], 1..=2, |args| Ok(trim(args, true, false))),
-    Function::new(&["rtrim"], 1..=2, |args| Ok(trim(args, false, true))),
-    Function::new(&["substring", "substr"], 2..=3, substring),
-    Function::new(&["left"], 2..=2, left),
-    Function::new(&["right"], 2..=2, right),
-    Function::new(&["lpad"], 2..=3, |args| pad(args, true)),
-    Function::new(&["rpad"], 2..=3, |args| pad(args, false)),
-    Function::new(&["replace"], 3..=3, replace),
-    Function::new(&["reverse"], 1..=1, |args| Ok(Value::Text(text(&args[0]).chars().rev().collect()))),
-    Function::new(&["||"], 2..=2, |args| Ok(join("", args))),
-    Function::new(&["concat"], 1..=MANY, |args| Ok(join("", args))).seeing_null(),
-    Function::new(&["concat_ws"], 2..=MANY, concat_with).seeing_null(),
-    Function::new(&["strpos", "instr"], 2..=2, position),
-    Function::new(&["starts_with"], 2..=2, |args| Ok(text(&args[0]).starts_with(&*text(&args[1])).into())),
-    Function::new(&["ends_with"], 2..=2, |args| Ok(text(&args[0]).ends_with(&*text(&args[1])).into())),
-    Function::new(&["contains"], 2..=2, contains),
-    Function::new(&["split_part"], 3..=3, split_part),
-    Function::new(&["element_at"], 2..=2, element_at),
-    Function::new(&["nullif"], 2..=2, null_if).seeing_null().keeping_unit(2),
+    Function::new(&["lower"], 1..=1, TEXT, |args| Ok(text(&args[0]).to_lowercase().into())),
+    Function::new(&["upper"], 1..=1, TEXT, |args| Ok(text(&args[0]).to_uppercase().into())),
+    Function::new(&["length", "char_length", "len"], 1..=1, NUMBER, length),
+    Function::new(&["trim", "btrim"], 1..=2, TEXT, |args| Ok(trim(args, true, true))),
+    Function::new(&["ltrim"], 1..=2, TEXT, |args| Ok(trim(args, true, false))),
+    Function::new(&["rtrim"], 1..=2, TEXT, |args| Ok(trim(args, false, true))),
+    Function::new(&["substring", "substr"], 2..=3, TEXT, substring),
+    Function::new(&["left"], 2..=2, TEXT, left),
+    Function::new(&["right"], 2..=2, TEXT, right),
+    Function::new(&["lpad"], 2..=3, TEXT, |args| pad(args, true)),
+    Function::new(&["rpad"], 2..=3, TEXT, |args| pad(args, false)),
+    Function::new(&["replace"], 3..=3, TEXT, replace),
+    Function::new(&["reverse"], 1..=1, TEXT, |args| Ok(Value::Text(text(&args[0]).chars().rev().collect()))),
+    Function::new(&["||"], 2..=2, TEXT, |args| Ok(join("", args))),
+    Function::new(&["concat"], 1..=MANY, TEXT, |args| Ok(join("", args))).seeing_null(),
+    Function::new(&["concat_ws"], 2..=MANY, TEXT, concat_with).seeing_null(),
+    Function::new(&["strpos", "instr"], 2..=2, NUMBER, position),
+    Function::new(&["starts_with"], 2..=2, TRUTH, |args| Ok(text(&args[0]).starts_with(&*text(&args[1])).into())),
+    Function::new(&["ends_with"], 2..=2, TRUTH, |args| Ok(text(&args[0]).ends_with(&*text(&args[1])).into())),
+    Function::new(&["contains"], 2..=2, TRUTH, contains),
+    Function::new(&["split_part"], 3..=3, TEXT, split_part),
+    Function::new(&["element_at"], 2..=2, ANY, element_at),
+    Function::new(&["nullif"], 2..=2, AN_ARGUMENT, null_if).seeing_null().keeping_unit(2),
 ];
 
 fn count(amount: usize) -> Value {

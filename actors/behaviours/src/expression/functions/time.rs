@@ -5,7 +5,7 @@ use jiff::fmt::strtime;
 use jiff::tz::Offset;
 use keyweir_state::{Decimal, TimeZone, Timestamp, Value};
 
-use super::Function;
+use super::{Function, NUMBER, TEXT, TIME};
 use crate::Reject;
 use crate::expression::convert::{
     NANOS_PER_DAY, NANOS_PER_SECOND, number, overflow, seconds, text, time, time_out_of_range, to_nanos,
@@ -14,30 +14,31 @@ use crate::expression::error::suggest;
 use crate::expression::tree::Interval;
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    Function::new(&["date_part"], 2..=2, |args| part(&text(&args[0]), &args[1]))
+    Function::new(&["date_part"], 2..=2, NUMBER, |args| part(&text(&args[0]), &args[1]))
         .checking(0, |name| part(&text(name), &Value::Time(Timestamp::default())).map(drop)),
-    Function::new(&["year"], 1..=1, |args| part("year", &args[0])),
-    Function::new(&["quarter"], 1..=1, |args| part("quarter", &args[0])),
-    Function::new(&["month"], 1..=1, |args| part("month", &args[0])),
-    Function::new(&["week"], 1..=1, |args| part("week", &args[0])),
-    Function::new(&["day"], 1..=1, |args| part("day", &args[0])),
-    Function::new(&["dayofweek"], 1..=1, |args| part("dow", &args[0])),
-    Function::new(&["dayofyear"], 1..=1, |args| part("doy", &args[0])),
-    Function::new(&["hour"], 1..=1, |args| part("hour", &args[0])),
-    Function::new(&["minute"], 1..=1, |args| part("minute", &args[0])),
-    Function::new(&["second"], 1..=1, |args| part("second", &args[0])),
-    Function::new(&["date_trunc"], 2..=2, |args| Ok(truncate(unit(&text(&args[0]))?, time(&args[1])?)?.into()))
+    Function::new(&["year"], 1..=1, NUMBER, |args| part("year", &args[0])),
+    Function::new(&["quarter"], 1..=1, NUMBER, |args| part("quarter", &args[0])),
+    Function::new(&["month"], 1..=1, NUMBER, |args| part("month", &args[0])),
+    Function::new(&["week"], 1..=1, NUMBER, |args| part("week", &args[0])),
+    Function::new(&["day"], 1..=1, NUMBER, |args| part("day", &args[0])),
+    Function::new(&["dayofweek"], 1..=1, NUMBER, |args| part("dow", &args[0])),
+    Function::new(&["dayofyear"], 1..=1, NUMBER, |args| part("doy", &args[0])),
+    Function::new(&["hour"], 1..=1, NUMBER, |args| part("hour", &args[0])),
+    Function::new(&["minute"], 1..=1, NUMBER, |args| part("minute", &args[0])),
+    Function::new(&["second"], 1..=1, NUMBER, |args| part("second", &args[0])),
+    Function::new(&["date_trunc"], 2..=2, TIME, |args| Ok(truncate(unit(&text(&args[0]))?, time(&args[1])?)?.into()))
         .checking(0, |name| unit(&text(name)).map(drop)),
-    Function::new(&["date_diff", "datediff"], 3..=3, difference).checking(0, |name| unit(&text(name)).map(drop)),
-    Function::new(&["to_unix", "epoch"], 1..=1, |args| part("epoch", &args[0])),
-    Function::new(&["to_unix_ms", "epoch_ms"], 1..=1, |args| {
+    Function::new(&["date_diff", "datediff"], 3..=3, NUMBER, difference)
+        .checking(0, |name| unit(&text(name)).map(drop)),
+    Function::new(&["to_unix", "epoch"], 1..=1, NUMBER, |args| part("epoch", &args[0])),
+    Function::new(&["to_unix_ms", "epoch_ms"], 1..=1, NUMBER, |args| {
         Ok(time(&args[0])?.as_nanos().div_euclid(1_000_000).into())
     }),
-    Function::new(&["from_unix", "to_timestamp"], 1..=1, |args| from_unix(&args[0], NANOS_PER_SECOND)),
-    Function::new(&["from_unix_ms"], 1..=1, |args| from_unix(&args[0], 1_000_000)),
-    Function::new(&["strftime"], 2..=2, |args| format(time(&args[0])?, &args[1]))
+    Function::new(&["from_unix", "to_timestamp"], 1..=1, TIME, |args| from_unix(&args[0], NANOS_PER_SECOND)),
+    Function::new(&["from_unix_ms"], 1..=1, TIME, |args| from_unix(&args[0], 1_000_000)),
+    Function::new(&["strftime"], 2..=2, TEXT, |args| format(time(&args[0])?, &args[1]))
         .checking(1, |pattern| format(Timestamp::default(), pattern).map(drop)),
-    Function::new(&["strptime"], 2..=2, parse),
+    Function::new(&["strptime"], 2..=2, TIME, parse),
 ];
 
 const fn nanos(nanos: i64) -> Interval {

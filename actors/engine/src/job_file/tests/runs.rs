@@ -170,3 +170,22 @@ async fn a_submitted_job_replaces_a_file_only_if_it_says_so() {
     assert_eq!(folder.read("out.jsonl"), "{\"t\":1}\n");
     assert_eq!(folder.read("bad.jsonl").matches("broken").count(), 1);
 }
+
+#[tokio::test]
+async fn stated_types_keep_the_spelling_of_text_and_reject_what_does_not_fit() {
+    let input = "t,zip,v,day\n1,01234,5,2025-03-01\n2,1.10,much,2025-03-02\n3,1.10,7,2025-03-03\n";
+    let folder = Folder::with(&[("in.csv", input)]);
+    let types =
+        "types = { zip = 'text', v = 'number', day = 'date' }\n[[stage]]\ntype = 'map'\nselect = '*, day + 1 AS next'";
+    let summary = folder.run(&job(types).replace("in.jsonl", "in.csv")).await.unwrap();
+    assert!(summary.first_rejects[0].cause.ends_with("is not a number, in `v`"), "{summary:?}");
+    let line = |t, zip, v, day: u8| {
+        format!(
+            r#"{{"t":{t},"zip":"{zip}","v":{v},"day":"2025-03-0{day}T00:00:00Z","next":"2025-03-0{}T00:00:00Z"}}"#,
+            day + 1
+        )
+    };
+    assert_eq!(Vec::from_iter(folder.read("out.jsonl").lines()), [line(1, "01234", 5, 1), line(3, "1.10", 7, 3)]);
+    let mistake = folder.parse(&job("types = { zip = 'txt' }")).unwrap_err().to_string();
+    assert!(mistake.contains("did you mean `text`?"), "{mistake}");
+}

@@ -106,7 +106,7 @@ impl<'a> Roll<'a> {
             }
         }
         // A group with one copy has no stale one that could take over.
-        let min_copies = self.jobs.iter().filter(|job| job.copies > 1).map(|job| job.min_copies).min();
+        let min_copies = self.jobs.iter().filter(|job| job.copies() > 1).map(|job| job.min_copies()).min();
         Ok(!self.roster.is_restoring && self.attendance.has_witness(min_copies.unwrap_or(u32::MAX)))
     }
 
@@ -120,7 +120,7 @@ impl<'a> Roll<'a> {
             for (group, known) in self.snapshot.assignments(job)? {
                 let mut next = known.skipping(SKIPPED * calls);
                 if self.roster.is_restoring || is_forced {
-                    self.leave_to_the_silent(&mut next, job.min_copies);
+                    self.leave_to_the_silent(&mut next, job.min_copies());
                 }
                 writes.push((Subject::Group(group), encode_record(&next, core.version())));
             }

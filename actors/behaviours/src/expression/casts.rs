@@ -1,0 +1,80 @@
+//! Gives a source's fields the types that it states.
+
+use std::collections::BTreeMap;
+
+use keyweir_state::{Row, Value};
+
+use super::convert::{Type, cast};
+use super::{ColumnType, Layout, suggest};
+use crate::Reject;
+
+/// The types that can be stated, since text can spell them.
+const STATED: [(&str, ColumnType, Type); 5] = [
+    ("text", ColumnType::Text, Type::Text),
+    ("number", ColumnType::Number, Type::Number(None)),
+    ("truth", ColumnType::Truth, Type::Bool),
+    ("time", ColumnType::Time, Type::Time),
+    ("date", ColumnType::Date, Type::Date),
+];
+
+/// Casts some fields of each row, in their slots and in the whole record.
+#[derive(Clone, Debug)]
+pub struct Casts {
+    fields: Vec<Field>,
+    record_slot: Option<usize>,
+    layout: Layout,
+}
+
+#[derive(Clone, Debug)]
+struct Field {
+    name: String,
+    slot: usize,
+    to: Type,
+}
+
+impl Casts {
+    /// The type with this name. An error says which there are.
+    pub fn stated(name: &str) -> Result<ColumnType, String> {
+        let found = STATED.iter().find(|(known, ..)| *known == name);
+        found.map(|(_, it, _)| *it).ok_or_else(|| suggest(name, STATED.map(|(known, ..)| known)))
+    }
+
+    /// For rows of `input`, which has a slot for each of the fields.
+    pub fn new(types: &BTreeMap<String, ColumnType>, input: &Layout) -> Self {
+        let field = |(name, stated): (&String, &ColumnType)| {
+            let (.., to) = STATED.iter().find(|(_, it, _)| it == stated)?;
+            Some(Field { name: name.clone(), slot: input.slot(name)?, to: *to })
+        };
+        let dates = types.iter().filter(|(_, it)| **it == ColumnType::Date).map(|(name, _)| name);
+        let (record_slot, layout) = (input.slot(Layout::WHOLE), input.clone().with_dates(dates));
+        Self { fields: types.iter().filter_map(field).collect(), record_slot, layout }
+    }
+
+    /// The layout of the rows that it gives.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The row with its types. One with a field that doesn't fit is a reject.
+    pub fn apply(&self, mut row: Row) -> Result<Row, Reject> {
+        for Field { name, slot, to } in &self.fields {
+            let value =
+                cast(&row[*slot], *to).map_err(|cause| cause.with_cause(format_args!("{cause}, in `{name}`")))?;
+            if let Some(field) = self.record_slot.and_then(|record| reach(&mut row[record], name)) {
+                field.clone_from(&value);
+            }
+            row[*slot] = value;
+        }
+        Ok(row)
+    }
+}
+
+/// The field at a dotted `path`. A field whose own name has the dots comes first.
+fn reach<'a>(value: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    let Value::Object(fields) = value else { return None };
+    let rest = |name: &str| path.strip_prefix(name)?.strip_prefix('.');
+    match fields.iter().rposition(|(name, _)| name == path) {
+        Some(index) => Some(&mut fields[index].1),
+        None => fields.iter_mut().rev().find_map(|(name, inner)| reach(inner, rest(name)?)),
+    }
+}

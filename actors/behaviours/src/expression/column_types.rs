@@ -1,0 +1,162 @@
+//! The type that an expression's values have, as far as that can be told before the job runs.
+
+use std::fmt;
+
+use keyweir_state::Value;
+use serde::{Deserialize, Serialize};
+
+use super::convert::Type;
+use super::tree::{Arithmetic, Node, Operator};
+use crate::aggregate::named::Kind;
+
+/// What every value of a column is, unless it is NULL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "they are the kinds of value, and the two kinds of time")]
+pub enum ColumnType {
+    /// Nothing is known.
+    #[default]
+    Any,
+    Truth,
+    Number,
+    Text,
+    Bytes,
+    /// A time at the start of a day.
+    Date,
+    Time,
+    /// A number of seconds.
+    Interval,
+    List,
+    Object,
+}
+
+impl ColumnType {
+    /// The type that all of `types` have.
+    pub fn common(types: impl IntoIterator<Item = Self>) -> Self {
+        types.into_iter().reduce(|all, next| if all == next { all } else { Self::Any }).unwrap_or_default()
+    }
+
+    fn of_value(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::Any,
+            Value::Bool(_) => Self::Truth,
+            Value::Number(_) => Self::Number,
+            Value::Text(_) => Self::Text,
+            Value::Time(_) => Self::Time,
+            Value::List(_) => Self::List,
+            Value::Object(_) => Self::Object,
+        }
+    }
+
+    /// That of a parsed tree. Whether a time is a date, or a number a length of time, is for [`super::time_types`].
+    pub(super) fn of(node: &Node, fields: &dyn Fn(&str) -> Self) -> Self {
+        let of = |node: &Node| Self::of(node, fields);
+        let common =
+            |nodes: &mut dyn Iterator<Item = &Node>| Self::common(nodes.filter(|it| **it != Node::NULL).map(of));
+        match node {
+            Node::Constant(value) => Self::of_value(value),
+            Node::Field(name) => fields(name),
+            Node::Interval(_) => Self::Interval,
+            Node::Aggregate(kind, arguments) => kind.gives(arguments.first().map(of).unwrap_or_default()),
+            Node::Apply(Operator::Arithmetic(kind), operands) => {
+                Self::of_arithmetic(of(&operands[0]), *kind, of(&operands[1]))
+            }
+            Node::Apply(Operator::Case, operands) => {
+                common(&mut operands.iter().skip(1).step_by(2).chain(operands.last()))
+            }
+            Node::Apply(Operator::Coalesce, operands) => common(&mut operands.iter()),
+            Node::Apply(Operator::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
+            Node::Apply(Operator::Cast { to, .. }, _) => match to {
+                Type::Bool => Self::Truth,
+                Type::Number(_) => Self::Number,
+                Type::Text => Self::Text,
+                Type::Time => Self::Time,
+                Type::Date => Self::Date,
+            },
+            Node::Apply(Operator::InZone(_) | Operator::Shift(_), _) => Self::Time,
+            Node::Apply(Operator::Member(_) | Operator::Time(_), _) | Node::Slot(_) => Self::Any,
+            Node::Apply(
+                Operator::And
+                | Operator::Or
+                | Operator::Not
+                | Operator::IsNull
+                | Operator::Is(_)
+                | Operator::IsDistinct
+                | Operator::Compare(_)
+                | Operator::CompareText(_)
+                | Operator::In
+                | Operator::Like { .. }
+                | Operator::Matches(_),
+                _,
+            )
+            | Node::SlotAgainst(..)
+            | Node::SlotAmong(..) => Self::Truth,
+        }
+    }
+
+    fn of_arithmetic(left: Self, kind: Arithmetic, right: Self) -> Self {
+        match (left, kind, right) {
+            (_, Arithmetic::Multiply | Arithmetic::Divide | Arithmetic::Remainder, _) => Self::Number,
+            (Self::Number, _, Self::Number) | (_, Arithmetic::Subtract, Self::Time | Self::Date) => Self::Number,
+            (Self::Time | Self::Date, _, Self::Interval) | (Self::Interval, _, Self::Time | Self::Date) => Self::Time,
+            // Either may be a time, or text that spells one.
+            _ => Self::Any,
+        }
+    }
+}
+
+impl Kind {
+    /// The type of its result, from that of its first argument.
+    fn gives(self, argument: ColumnType) -> ColumnType {
+        match self {
+            Self::Events | Self::Count | Self::CountDistinct | Self::Sum | Self::Average | Self::Deviation => {
+                ColumnType::Number
+            }
+            // Text is taken for the number or the time that it spells.
+            Self::Min | Self::Max if argument == ColumnType::Text => ColumnType::Any,
+            Self::Min | Self::Max | Self::First | Self::Last | Self::MinBy | Self::MaxBy | Self::Current => argument,
+            Self::List => ColumnType::List,
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::functions::Function;
+    use super::super::{Layout, Projection, SelectList};
+    use super::*;
+
+    #[test]
+    fn whatever_a_function_or_an_operator_gives_has_the_type_that_was_foretold() {
+        let fields = [
+            ("n", 2.into()),
+            ("s", "day".into()),
+            ("f", "%Y".into()),
+            ("y", "2020".into()),
+            ("t", Value::Time(Default::default())),
+        ];
+        let (layout, row) = (Layout::new(fields.iter().map(|(name, _)| *name)), fields.clone().map(|(_, value)| value));
+        let type_of = |name: &str| ColumnType::of_value(&row[layout.slot(name).unwrap()]);
+        let lists = ["n", "s", "t", "n, n", "s, s", "s, n", "s, t", "t, f", "y, f", "s, s, s", "s, s, n", "s, t, t"];
+        let calls = Function::names().flat_map(|name| lists.map(|arguments| format!("{name}({arguments})")));
+        let others = ["n + n", "y * n", "t - t", "t + INTERVAL 1 DAY", "s || n", "n > 1", "CASE WHEN n = 2 THEN t END"];
+        let mut checked = 0;
+        for text in calls.chain(others.map(str::to_owned)) {
+            let Ok(select) = SelectList::parse(&text) else { continue };
+            let Some(made) = Projection::new(&select, &layout).ok().and_then(|it| it.apply(&row).ok()) else {
+                continue;
+            };
+            let foretold = select.column_types(&type_of)[0].1;
+            if foretold != ColumnType::Any && !made[0].is_null() {
+                assert_eq!(ColumnType::of_value(&made[0]), foretold, "{text}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 100, "{checked}");
+    }
+}

@@ -1,0 +1,159 @@
+//! The keys by which a connector logs in to its server. Only these give a submitted job a secret.
+
+use std::path::PathBuf;
+
+use keyweir_bus::HostPort;
+use keyweir_connectors::ConnectorError;
+use keyweir_connectors::route::{Protection, Route};
+use keyweir_plan::Flaw;
+use keyweir_plan::settings::{Located, Section};
+
+use super::Surroundings;
+use super::permissions::Trust;
+use super::secrets::{self, PREFIX};
+
+/// One connector's login, while its table is read. The job is refused unless [`Login::admit`] agrees.
+#[derive(Default)]
+#[must_use = "`admit` checks where its secrets go"]
+pub(crate) struct Login {
+    /// The names of the secrets in it.
+    secrets: Vec<Located<String>>,
+    /// Whether a server may have come out of a secret, so that no message may name it.
+    has_secret_address: bool,
+}
+
+impl Login {
+    /// A setting such as a password, which its connector never describes.
+    pub fn field(&mut self, surroundings: &mut Surroundings, written: &Located<String>) -> Result<String, Flaw> {
+        self.fill(surroundings, written, true)
+    }
+
+    fn fill(
+        &mut self,
+        surroundings: &mut Surroundings,
+        written: &Located<String>,
+        is_credential: bool,
+    ) -> Result<String, Flaw> {
+        let access = &surroundings.access;
+        for name in secrets::names(written) {
+            let name = written.with(name.to_owned());
+            // This comes before its value is looked up, so that nothing tells which secrets the node has.
+            if access.trust == Trust::Submitted && access.permissions.servers_of(&name).next().is_none() {
+                return Err(unbound(&name, "any server", "HOST:PORT"));
+            }
+            self.secrets.push(name);
+        }
+        surroundings.secrets.expand(written, access.environment, is_credential)
+    }
+
+    /// A URL, which may be a secret as a whole, or have one as its password. A server would repeat any other part, or
+    /// some of it, in its answers.
+    pub fn url(&mut self, surroundings: &mut Surroundings, written: &Located<String>) -> Result<String, Flaw> {
+        self.has_secret_address |= secrets::names(written).next().is_some();
+        let access = &surroundings.access;
+        if access.trust != Trust::Submitted || secrets::is_one(written) || secrets::names(written).next().is_none() {
+            return self.fill(surroundings, written, false);
+        }
+        let login = written.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
+        let password = login.and_then(|(login, _)| login.split_once(':').filter(|_| !login.contains(['/', '?', '#'])));
+        if password.is_none_or(|(_, it)| secrets::names(it).count() != secrets::names(written).count()) {
+            return Err(written
+                .flaw("in a URL, a submitted job gets a secret only as the password")
+                .hint("write the rest out, or make the whole URL one secret"));
+        }
+        let url = self.fill(surroundings, written, false)?;
+        // What follows it would be taken for a host or a parameter, and quoted.
+        if url.matches('@').count() != written.matches('@').count() {
+            return Err(written.flaw("the secret can't stand in a URL").hint("give it as `password`"));
+        }
+        Ok(url)
+    }
+
+    /// `user` and `password`, which go together.
+    pub fn user_and_password(
+        &mut self,
+        surroundings: &mut Surroundings,
+        section: &Section<'_>,
+    ) -> Result<Option<(String, String)>, Flaw> {
+        if !section.has("user") && !section.has("password") {
+            return Ok(None);
+        }
+        let user = section.require("user", "\"keyweir\"", Section::text)?;
+        let password = section.require("password", "\"${KEYWEIR_SECRET_PASSWORD}\"", Section::text)?;
+        Ok(Some((self.field(surroundings, &user)?, self.field(surroundings, &password)?)))
+    }
+
+    /// A file to log in with. Every submitted job can read the node's folder of files, so a path that the operator gives
+    /// as a secret may lie outside it.
+    pub fn file(
+        &mut self,
+        surroundings: &mut Surroundings,
+        written: &Located<String>,
+        is_credential: bool,
+    ) -> Result<PathBuf, Flaw> {
+        if !secrets::is_one(written) {
+            let path = surroundings.expand_as(written, is_credential)?;
+            return surroundings.paths.locate(&path);
+        }
+        let path = written.with(self.fill(surroundings, written, is_credential)?);
+        if PathBuf::from(&path.value).is_absolute() { Ok(path.value.into()) } else { surroundings.paths.locate(&path) }
+    }
+
+    pub fn has_secret(&self) -> bool {
+        !self.secrets.is_empty()
+    }
+
+    /// Checks that the login may take its connector's `route`, which `address` sets. Returns whether it may do so in
+    /// the clear.
+    pub fn admit<T>(
+        self,
+        surroundings: &Surroundings,
+        section: &Section<'_>,
+        address: &Located<T>,
+        route: impl FnOnce() -> Result<Route, ConnectorError>,
+    ) -> Result<bool, Flaw> {
+        let (access, is_asked) = (&surroundings.access, section.flag("allow_cleartext")?);
+        if access.trust == Trust::Detached {
+            return Ok(is_asked);
+        }
+        let wrong = |error| address.flaw(surroundings.secrets.conceal_error(error));
+        let route = route().map_err(wrong)?;
+        let barred = route.remote_servers().find(|server| !access.permissions.allows_cleartext(server));
+        if access.trust == Trust::Submitted {
+            let shown =
+                |server: &HostPort| if self.has_secret_address { "HOST:PORT".to_owned() } else { server.to_string() };
+            for name in &self.secrets {
+                let is_bound = |server| access.permissions.servers_of(name).any(|bound| bound.covers(server));
+                if let Some(server) = route.servers.iter().find(|server| !is_bound(server)) {
+                    return Err(unbound(name, "this server", &shown(server)));
+                }
+            }
+            // Only the operator can put the node's secrets at risk.
+            let is_exposed = is_asked || route.protection != Protection::Verified;
+            if let Some((name, server)) = self.secrets.first().zip(barred).filter(|_| is_exposed) {
+                return Err(name
+                    .flaw(format_args!("{} would cross the network without verified TLS", name.value))
+                    .hint(format_args!("use TLS, or have the operator set --cleartext-hosts {}", shown(server))));
+            }
+        }
+        let allows_cleartext = is_asked || route.is_remote() && barred.is_none();
+        route.check(allows_cleartext).map_err(wrong)?;
+        Ok(allows_cleartext)
+    }
+}
+
+fn unbound(secret: &Located<String>, target: &str, server: &str) -> Flaw {
+    let name = secret.trim_start_matches(PREFIX);
+    secret
+        .flaw(format_args!("this node has not bound {} to {target}", secret.value))
+        .hint(format_args!("its operator can do so with --bind-secrets {name}={server}"))
+}
+
+impl Surroundings {
+    /// The file that `key` names, which is no secret, such as an authority's certificate.
+    pub fn file(&mut self, section: &Section<'_>, key: &str) -> Result<Option<PathBuf>, Flaw> {
+        let Some(written) = section.text(key)? else { return Ok(None) };
+        let path = self.expand(&written)?;
+        self.paths.locate(&path).map(Some)
+    }
+}

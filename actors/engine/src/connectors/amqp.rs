@@ -1,0 +1,55 @@
+//! A queue, over AMQP.
+
+use keyweir_connectors::amqp;
+use keyweir_connectors::route::Routed;
+use keyweir_plan::Flaws;
+use keyweir_plan::settings::Section;
+
+use super::payloads::Payloads;
+use super::source::SourceConnector;
+use super::{Connector, End};
+use crate::access::Surroundings;
+use crate::access::login::Login;
+
+pub(super) const CONNECTOR: Connector = Connector {
+    name: "amqp",
+    source: Some(End {
+        keys: &["url", "queue", "user", "password", "ca_file", "allow_cleartext", "prefetch", "columns"],
+        read: source,
+    }),
+    sink: None,
+};
+
+fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+    let urls = section.require("url", "\"amqp://localhost:5672\"", Section::names)?;
+    let Some((url, standbys)) = urls.split_first() else {
+        return Err(urls.flaw("`url` names no broker").hint("name one").into());
+    };
+    let name = section.require("queue", "\"orders\"", Section::text)?;
+    if name.is_empty() {
+        return Err(name.flaw("`queue` is empty").hint("name the queue").into());
+    }
+    let mut login = Login::default();
+    let mut queue = amqp::source(login.url(surroundings, url)?, surroundings.expand(&name)?.value);
+    for url in standbys {
+        queue = queue.standby(login.url(surroundings, url)?);
+    }
+    if let Some((user, password)) = login.user_and_password(surroundings, section)? {
+        queue = queue.user_and_password(user, password);
+    }
+    if let Some(path) = surroundings.file(section, "ca_file")? {
+        queue = queue.tls_ca_file(path);
+    }
+    if login.admit(surroundings, section, &urls, || queue.route())? {
+        queue = queue.allow_cleartext();
+    }
+    if let Some(messages) = section.count("prefetch", 1..=10_000)? {
+        queue = queue.prefetch(messages.value);
+    }
+    let (place, payloads) = (format!("the queue {}", name.value), Payloads::read(section)?);
+    Ok(SourceConnector::new(
+        section,
+        place,
+        Box::new(move |rows| Box::new(queue.clone().format(payloads.format(rows)))),
+    )?)
+}

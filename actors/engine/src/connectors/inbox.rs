@@ -1,0 +1,26 @@
+//! The `http` source: a node's inbox.
+
+use keyweir_connectors::format::Syntax;
+use keyweir_plan::Flaws;
+use keyweir_plan::settings::Section;
+
+use super::source::{Feed, SourceConnector};
+use super::{Connector, End, format};
+use crate::access::Surroundings;
+
+pub(super) const CONNECTOR: Connector = Connector {
+    name: "http",
+    source: Some(End {
+        keys: &["skip_lines", "header_lines", "unit_lines", "columns", "min_cells", "max_cells", "numbers"],
+        read: source,
+    }),
+    sink: None,
+};
+
+fn source(section: &Section<'_>, _: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+    let mut source = SourceConnector::fed_by(section, "requests to its `events` route".to_owned(), Feed::Inbox)?;
+    // Left to detection, a request whose first line is broken would be read as CSV.
+    source.format.layout.syntax.get_or_insert(Syntax::JsonLines);
+    format::read_file_layout(section, &mut source.format.layout)?;
+    Ok(source)
+}

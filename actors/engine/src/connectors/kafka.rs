@@ -1,0 +1,138 @@
+//! Kafka topics.
+
+use keyweir_connectors::checks::{check_kafka_property, kafka_route};
+use keyweir_connectors::kafka;
+use keyweir_plan::settings::{Located, Section};
+use keyweir_plan::{Flaw, Flaws};
+use keyweir_state::Value;
+
+use super::payloads::Payloads;
+use super::sink::{self, Results, SinkConnector};
+use super::source::SourceConnector;
+use super::{Connector, End};
+use crate::access::login::Login;
+use crate::access::{Surroundings, Trust};
+
+pub(super) const CONNECTOR: Connector = Connector {
+    name: "kafka",
+    source: Some(End {
+        keys: &["brokers", "topic", "properties", "start", "stop", "skip_gaps", "columns"],
+        read: source,
+    }),
+    sink: Some(End { keys: &["brokers", "topic", "properties", "key", "allow_repeats"], read: sink }),
+};
+
+fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+    let Topic { place, brokers, name, properties } = Topic::read(section, surroundings)?;
+    let mut source = kafka::source(brokers, name).start(section.parsed("start")?.unwrap_or_default());
+    source = source.property("group.id", format!("keyweir-{}", surroundings.job));
+    source = properties.into_iter().fold(source, |source, (name, value)| source.property(name, value));
+    if section.choice("stop", &["never", "end"])? == Some("end") {
+        source = source.stop_at_end();
+    }
+    if section.flag("skip_gaps")? {
+        source = source.skip_gaps();
+    }
+    let payloads = Payloads::read(section)?;
+    Ok(SourceConnector::new(
+        section,
+        place,
+        Box::new(move |rows| Box::new(source.clone().format(payloads.format(rows)))),
+    )?)
+}
+
+fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
+    let Topic { place, brokers, name, properties } = Topic::read(section, surroundings)?;
+    let allows_repeats = section.flag("allow_repeats")?;
+    let connect: sink::Connect = Box::new(move |Results { encoding, key, .. }| {
+        let sink = kafka::sink::<Value>(&brokers, &name).encoding(encoding);
+        let sink = if allows_repeats { sink.allow_repeats() } else { sink };
+        let sink = properties.iter().fold(sink, |sink, (name, value)| sink.property(name, value));
+        Box::new(key.into_iter().fold(sink, |sink, key| sink.try_key(move |result| key.of(result))))
+    });
+    Ok(SinkConnector::of_messages(section, format!("kafka {place}"), connect)?)
+}
+
+/// The properties that name a file.
+const FILES: &[&str] =
+    &["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.crl.location", "ssl.keystore.location"];
+
+/// The properties by which a client logs in to a broker.
+const LOGINS: &[&str] = &[
+    "sasl.username",
+    "sasl.password",
+    "ssl.certificate.location",
+    "ssl.certificate.pem",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.key.pem",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+];
+
+/// How the properties start that log in with the machine's own files or identity, or call another server.
+const OWNER_ONLY: &[&str] = &["sasl.kerberos.", "sasl.oauthbearer.", "https."];
+
+struct Topic {
+    /// Where it is, as the file wrote it.
+    pub place: String,
+    pub brokers: String,
+    pub name: String,
+    pub properties: Vec<(String, String)>,
+}
+
+impl Topic {
+    pub fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Self, Flaws> {
+        let brokers = section.require("brokers", "\"localhost:9092\"", Section::names)?;
+        let brokers = brokers.with(brokers.iter().map(|broker| broker.as_str()).collect::<Vec<_>>().join(","));
+        if brokers.is_empty() {
+            return Err(brokers.flaw("`brokers` names no broker").hint("name one, as host:port").into());
+        }
+        let topic = section.require("topic", "\"trades\"", Section::text)?;
+        let table = section.table("properties", "{ \"security.protocol\" = \"ssl\" }")?;
+        let (mut properties, mut login, mut flaws) = (Vec::new(), Login::default(), Flaws::default());
+        for (name, value) in table.map(|table| table.dotted_settings()).transpose()?.unwrap_or_default() {
+            properties.extend(flaws.note(property(&name, &value, &mut login, surroundings)).map(|value| (name, value)));
+        }
+        flaws.check()?;
+        let servers = surroundings.expand(&brokers)?.value;
+        if login.has_secret() && surroundings.access.trust == Trust::Submitted {
+            login.admit(surroundings, section, &brokers, || kafka_route(&servers, &properties))?;
+        }
+        Ok(Self {
+            place: format!("{} at {}", topic.value, brokers.value),
+            brokers: servers,
+            name: surroundings.expand(&topic)?.value,
+            properties,
+        })
+    }
+}
+
+fn property(
+    name: &str,
+    written: &Located<String>,
+    login: &mut Login,
+    surroundings: &mut Surroundings,
+) -> Result<String, Flaw> {
+    if surroundings.access.trust == Trust::Submitted && OWNER_ONLY.iter().any(|start| name.starts_with(start)) {
+        return Err(written.flaw(format_args!("a submitted job can't set `{name}`")).hint("log in with SCRAM or TLS"));
+    }
+    // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
+    // So a secret is left to the connector, which checks every property before it connects.
+    if !written.contains("${") {
+        check_kafka_property(name, written).map_err(|error| written.flaw(error))?;
+    }
+    let path = match (LOGINS.contains(&name), FILES.contains(&name)) {
+        (true, true) => login.file(surroundings, written, true)?,
+        (true, false) => return login.field(surroundings, written),
+        (false, is_file) => {
+            // The sink's description has this one property.
+            let value = surroundings.expand_as(written, name != "transactional.id")?;
+            if !is_file || value.value == "probe" {
+                return Ok(value.value);
+            }
+            surroundings.paths.locate(&value)?
+        }
+    };
+    Ok(path.to_string_lossy().into_owned())
+}

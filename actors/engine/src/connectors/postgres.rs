@@ -1,0 +1,122 @@
+//! PostgreSQL queries and tables.
+
+use keyweir_connectors::format::Syntax;
+use keyweir_connectors::postgres::{self, Database};
+use keyweir_connectors::route::Routed;
+use keyweir_plan::operators::writes_unix_ms;
+use keyweir_plan::settings::Section;
+use keyweir_plan::{Flaw, Flaws};
+
+use super::sink::{self, Results, SinkConnector};
+use super::source::{self, SourceConnector, refuse_encoding};
+use super::{Connector, End};
+use crate::access::Surroundings;
+use crate::access::login::Login;
+
+pub(super) const CONNECTOR: Connector = Connector {
+    name: "postgres",
+    source: Some(End {
+        keys: &[
+            "url",
+            "password",
+            "ca_file",
+            "allow_cleartext",
+            "timeout",
+            "query",
+            "key",
+            "page_rows",
+            "follow",
+            "skip_gaps",
+        ],
+        read: source,
+    }),
+    sink: Some(End {
+        keys: &[
+            "url",
+            "password",
+            "ca_file",
+            "allow_cleartext",
+            "timeout",
+            "table",
+            "key",
+            "marks_table",
+            "skip_refused",
+        ],
+        read: sink,
+    }),
+};
+
+fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+    refuse_encoding(section)?;
+    let database = database(section, surroundings)?;
+    let sql = section.require("query", "\"SELECT * FROM trades\"", Section::text)?;
+    let key = key_columns(section)?;
+    let mut place = format!("a query at {database}, by {}", key.join(", "));
+    let mut query = postgres::source(database, surroundings.expand(&sql)?.value, key);
+    if let Some(rows) = section.count("page_rows", 1..=1_000_000)? {
+        query = query.page_rows(rows.value as usize);
+    }
+    if section.flag("follow")? {
+        (query, place) = (query.follow(), place + ", followed");
+    }
+    if section.flag("skip_gaps")? {
+        query = query.skip_gaps();
+    }
+    let connect: source::Connect =
+        Box::new(move |format| Box::new(query.clone().format(format.syntax(Syntax::JsonLines))));
+    Ok(SourceConnector::new(section, place, connect)?)
+}
+
+fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
+    let database = database(section, surroundings)?;
+    let table = section.require("table", "\"candles\"", Section::text)?;
+    let mut description = format!("postgres table {} at {database}", table.value);
+    let mut sink = postgres::sink(database, surroundings.expand(&table)?.value);
+    if section.has("key") {
+        let key = key_columns(section)?;
+        description += &format!(", upserted by {}", key.join(", "));
+        sink = sink.upsert(key);
+    }
+    if let Some(table) = section.text("marks_table")? {
+        sink = sink.marks_table(surroundings.expand(&table)?.value);
+    }
+    if section.flag("skip_refused")? {
+        sink = sink.skip_refused();
+    }
+    if writes_unix_ms(section)? {
+        sink = sink.unix_ms();
+    }
+    let connect: sink::Connect = Box::new(move |Results { columns, .. }| Box::new(sink.clone().fields(columns)));
+    Ok(SinkConnector { description, ..SinkConnector::new(section, String::new(), Syntax::JsonLines, connect)? })
+}
+
+fn database(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Database, Flaw> {
+    if let Some(key) = ["format", "delimiter", "decimal_mark"].into_iter().find(|key| section.has(key)) {
+        return Err(section.flaw_at(key, format_args!("a database's rows have no `{key}`")).hint("leave it out"));
+    }
+    let url = section.require("url", "\"postgres://user@localhost/name\"", Section::text)?;
+    let mut login = Login::default();
+    let mut database = Database::new(login.url(surroundings, &url)?);
+    if let Some(password) = section.text("password")? {
+        database = database.password(login.field(surroundings, &password)?);
+    }
+    if let Some(path) = surroundings.file(section, "ca_file")? {
+        database = database.tls_ca_file(path);
+    }
+    if let Some(timeout) = section.duration("timeout")? {
+        database = database.timeout(timeout);
+    }
+    if login.admit(surroundings, section, &url, || database.route())? {
+        database = database.allow_cleartext();
+    }
+    Ok(database.shown_as(&url))
+}
+
+/// The columns that `key` names.
+fn key_columns(section: &Section<'_>) -> Result<Vec<String>, Flaw> {
+    let key = section.require("key", "\"id\"", Section::names)?;
+    if key.is_empty() {
+        return Err(key.flaw("`key` names no column").hint("name one, or several that are unique together"));
+    }
+    Ok(key.value.into_iter().map(|column| column.value).collect())
+}

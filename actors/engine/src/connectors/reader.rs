@@ -1,0 +1,106 @@
+//! Reads one job's connectors: from its file as that is lowered, or from its stored plan.
+
+use keyweir_connectors::Sink;
+use keyweir_connectors::format::{Encoding, Syntax};
+use keyweir_plan::operators::Role;
+use keyweir_plan::settings::Section;
+use keyweir_plan::{Catalogue, Flaw, Flaws, Plan, SinkFacts, SourceFacts, Type, Types};
+
+use super::sink::{self, SinkConnector};
+use super::source::{Feed, SourceConnector};
+use super::{CONNECTORS, Connector, Connectors, End, OPTIONAL, format};
+use crate::Rejected;
+use crate::access::{Access, Concealed, Paths, Surroundings};
+
+/// A job's connectors, in the order of its plan.
+pub(crate) struct JobConnectors {
+    pub surroundings: Surroundings,
+    pub sources: Vec<SourceConnector>,
+    pub sinks: Vec<SinkConnector>,
+    pub rejects: Option<Concealed<dyn Sink<Rejected>>>,
+    replacements: Connectors,
+}
+
+impl JobConnectors {
+    pub fn new(paths: Paths, access: Access, replacements: Connectors) -> Self {
+        let surroundings = Surroundings { job: String::new(), paths, secrets: Default::default(), access };
+        Self { surroundings, sources: Vec::new(), sinks: Vec::new(), rejects: None, replacements }
+    }
+
+    /// Those of a stored plan.
+    pub fn of(plan: &Plan, paths: Paths, access: Access) -> Result<Self, Flaws> {
+        let (mut connectors, mut flaws) = (Self::new(paths, access, Connectors::default()), Flaws::default());
+        flaws.note(connectors.begin(&plan.name, &Section::top(&plan.rejects_file)).map_err(|it| it.about("rejects")));
+        for (operator, connector) in plan.operators.iter().filter_map(|it| Some((it, it.kind.connector()?))) {
+            let (type_name, section) = (&connector.type_name, Section::top(&connector.settings));
+            let read = match operator.role {
+                Role::Source => connectors.source(type_name, &section).map(drop),
+                _ => connectors.sink(type_name, &section).map(drop),
+            };
+            flaws.note(read.map_err(|it| it.about(&operator.label)));
+        }
+        flaws.note(connectors.finish());
+        flaws.check().map(|()| connectors)
+    }
+
+    fn read<T>(
+        &mut self,
+        end: fn(&Connector) -> &Option<End<T>>,
+        name: &str,
+        section: &Section<'_>,
+    ) -> Result<T, Flaws> {
+        let found = CONNECTORS.iter().filter(|it| it.name == name).find_map(|it| end(it).as_ref());
+        let missing = || Flaw::new(&section.span, format_args!("this build of Keyweir has no `{name}` connector"));
+        (found.ok_or_else(missing)?.read)(section, &mut self.surroundings)
+    }
+}
+
+impl Catalogue for JobConnectors {
+    fn types(&self, role: Role) -> Option<Types> {
+        let of = |it: &Connector| match role {
+            Role::Source => Some(Type { name: it.name, keys: it.source.as_ref()?.keys }),
+            _ => Some(Type { name: it.name, keys: it.sink.as_ref()?.keys }),
+        };
+        let keys = if role == Role::Source { format::KEYS } else { sink::KEYS }.to_vec();
+        // AMQP has no sink in any build.
+        let unbuilt = OPTIONAL.iter().copied().filter(|name| role == Role::Source || *name != "amqp").collect();
+        Some(Types { keys, built: CONNECTORS.iter().filter_map(of).collect(), unbuilt })
+    }
+
+    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), Flaws> {
+        let surroundings = &mut self.surroundings;
+        surroundings.job = job.to_owned();
+        let replaces = top.flag_or("replace_rejects", !surroundings.paths.is_confined())?;
+        let Some(path) = top.text("rejects")? else { return Ok(()) };
+        let path = surroundings.expand(&path)?;
+        let file = surroundings.paths.output(&path)?.replace(replaces).replace_option("replace_rejects = true");
+        let sink: Box<dyn Sink<Rejected>> = Box::new(file.encoding(Encoding::new(Syntax::JsonLines)));
+        self.rejects = Some(Concealed::new(sink, &surroundings.secrets));
+        Ok(())
+    }
+
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws> {
+        let mut source = self.read(|it| &it.source, type_name, section)?;
+        if !self.replacements.sources.is_empty() {
+            source.feed = Feed::Connector(self.replacements.sources.remove(0));
+        }
+        let facts = SourceFacts { is_endless: source.is_endless() };
+        self.sources.push(source);
+        Ok(facts)
+    }
+
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws> {
+        let mut sink = self.read(|it| &it.sink, type_name, section)?;
+        if !self.replacements.sinks.is_empty() {
+            sink.connect = self.replacements.sinks.remove(0);
+        }
+        let facts =
+            SinkFacts { fixes_columns: sink.syntax != Syntax::JsonLines, has_message_key: sink.has_message_key };
+        self.sinks.push(sink);
+        Ok(facts)
+    }
+
+    fn finish(&mut self) -> Result<(), Flaws> {
+        self.surroundings.paths.check_clashes(&self.surroundings.secrets)
+    }
+}

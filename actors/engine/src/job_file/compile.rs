@@ -1,0 +1,100 @@
+//! Compiles the operators of a plan, in their order, into a pipeline.
+
+use std::collections::BTreeMap;
+
+use keyweir_connectors::Guarantee;
+use keyweir_plan::operators::{Kind, Operator, OperatorId};
+use keyweir_plan::{Flaw, Flaws, OperatorInfo, Plan};
+use keyweir_state::Row;
+
+use super::operators;
+use crate::access::Concealed;
+use crate::connectors::{JobConnectors, Promise};
+use crate::{Pipeline, Stream};
+
+/// The pipeline, and lines that show what each operator does, gives and keeps.
+pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), Flaws> {
+    let pipeline = connectors.rejects.take().into_iter().fold(Pipeline::of(plan.clone()), Pipeline::rejects);
+    let (mut sources, mut sinks) = (connectors.sources.iter(), connectors.sinks.iter());
+    let (secrets, mut edges) = (&connectors.surroundings.secrets, Edges::new(plan));
+    let mut outline = Vec::new();
+    for (operator, info) in plan.operators.iter().zip(plan.explain().operators) {
+        let (definition, from) = (format!("{} {}", info.type_name, operator.kind.value), plan.inputs_of(operator));
+        let line = match &*operator.kind {
+            Kind::Opaque => return Err(operator.kind.flaw("this release can't read the job's file").into()),
+            Kind::Source(source) => {
+                let connector = sources.next().expect("each was read");
+                edges.give(operator, operators::source(source, connector.read(&pipeline, &source.fields, secrets)));
+                let lag = source.timing.lag.map_or(", nothing is late".to_owned(), |lag| format!(", lag {lag}"));
+                let (lag, promise) = (if source.timing.is_timed { &lag } else { "" }, connector.promise());
+                check_promise(plan, operator, promise)?;
+                format!("{} {}{lag}; {}", info.type_name, connector.describe(), promise.to_read())
+            }
+            Kind::Sink(sink) => {
+                let (connector, layout) = (sinks.next().expect("each was read"), operator.input.clone());
+                let writer = Concealed::new(connector.connect(&layout, sink.key.as_ref())?, secrets);
+                let (promise, key) = (Promise::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
+                edges.take(operator).map(move |row| layout.record(row)).write(writer);
+                check_promise(plan, operator, promise)?;
+                format!("{}{}; reads {from}; {promise}", connector.description, key.unwrap_or_default())
+            }
+            Kind::Table(table) => {
+                operators::table(table, operator, edges.take(operator))?;
+                format!("{definition}; reads {from}; {}", Promise::EXACTLY_ONCE)
+            }
+            _ => {
+                let rows = operators::stage(operator, edges.take(operator))?;
+                edges.give(operator, rows);
+                format!("{definition}; reads {from}")
+            }
+        };
+        outline.push(format!("{}: {line}", operator.label));
+        outline.extend(details(operator, &info));
+    }
+    Ok((pipeline, outline))
+}
+
+fn details(operator: &Operator, info: &OperatorInfo) -> Vec<String> {
+    let columns = info.columns.iter().map(|column| format!("`{}` {}", column.name, column.type_name));
+    let columns: Vec<_> = columns.chain(info.has_other_fields.then(|| "any other field".to_owned())).collect();
+    let is_news = !matches!(*operator.kind, Kind::Filter(_) | Kind::Distinct(_) | Kind::Sink(_) | Kind::Table(_));
+    let gives = (is_news && !info.columns.is_empty()).then(|| format!("    gives {}", columns.join(", ")));
+    gives.into_iter().chain(info.state.iter().map(|part| format!("    keeps {}", part.meaning))).collect()
+}
+
+fn check_promise(plan: &Plan, end: &Operator, Promise { guarantee, .. }: Promise) -> Result<(), Flaw> {
+    if guarantee == Guarantee::ExactlyOnce || !plan.options.needs_exactly_once {
+        return Ok(());
+    }
+    let problem = format!("the job asks for exactly-once, but {} gives {guarantee}", end.label);
+    Err(end.kind.flaw(problem).hint("use another type, such as `file` or `table`, or drop `guarantee`"))
+}
+
+/// The streams that operators have given, until their last readers take them.
+struct Edges<'a> {
+    plan: &'a Plan,
+    streams: BTreeMap<&'a OperatorId, Stream<Row>>,
+}
+
+impl<'a> Edges<'a> {
+    fn new(plan: &'a Plan) -> Self {
+        Self { plan, streams: BTreeMap::new() }
+    }
+
+    fn give(&mut self, operator: &'a Operator, rows: Stream<Row>) {
+        self.streams.insert(&operator.id, rows);
+    }
+
+    /// The rows of all that `reader` reads, in its own layout.
+    fn take(&mut self, reader: &Operator) -> Stream<Row> {
+        let inputs = reader.inputs.iter().map(|id| {
+            let is_last =
+                self.plan.operators.iter().rfind(|it| it.inputs.contains(id)).is_some_and(|it| it.id == reader.id);
+            let rows = if is_last { self.streams.remove(id) } else { self.streams.get_mut(id).map(Stream::branch) };
+            let (rows, input) = rows.zip(self.plan.operator(id)).expect("an operator comes after all that it reads");
+            let layout = &input.output.layout;
+            if *layout == reader.input { rows } else { rows.map(layout.converter(&reader.input)) }
+        });
+        inputs.reduce(Stream::merge).expect("every stage and sink reads something")
+    }
+}

@@ -1,0 +1,133 @@
+//! What each operator of a plan does to a stream of rows, said through the builder that programs call.
+
+use std::sync::Arc;
+
+use keyweir_behaviours::builtin::{Distinct, Running};
+use keyweir_behaviours::expression::{Grouping, Layout, Selected};
+use keyweir_behaviours::rules::Compiler;
+use keyweir_behaviours::rules::sql::SqlRules;
+use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
+use keyweir_plan::operators::{self, Aggregate, Alignment, Frame, Key, Kind, Operator, Rules, TableSink};
+use keyweir_plan::{Flaw, Revision, format_1};
+use keyweir_state::{Row, Span, Value};
+
+use crate::{Behaviour, Input, Keyed, Stream};
+
+pub(super) fn source(source: &operators::Source, mut input: Input<Row>) -> Stream<Row> {
+    let timing = source.timing;
+    input = timing.max_ahead.iter().fold(input, |input, limit| input.max_ahead(limit.to_duration()));
+    input = timing.idle.iter().fold(input, |input, idle| input.idle(idle.to_duration()));
+    input = if timing.advances_when_idle { input.advance_when_idle() } else { input };
+    let rows =
+        if timing.is_timed { input.source_time(timing.lag.map(Span::to_duration)) } else { input.arrival_time() };
+    source.casts().into_iter().fold(rows, |rows, casts| rows.try_map(move |row| casts.apply(row)))
+}
+
+pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, Flaw> {
+    let (input, name) = (&operator.input, operator.stage.as_deref().unwrap_or_default());
+    Ok(match &*operator.kind {
+        Kind::Filter(filter) => {
+            let condition = filter.bind(input)?;
+            rows.try_filter(move |row| condition.holds(row))
+        }
+        Kind::Map(map) => {
+            let projection = map.bind(input)?;
+            rows.try_map(move |row| projection.apply(&row))
+        }
+        Kind::Distinct(distinct) => {
+            let layout = input.clone();
+            let behaviour = Distinct::within(distinct.within).showing(move |row: &Row| layout.record(row.clone()));
+            keyed(rows, &distinct.key, input)?.process(name, behaviour)
+        }
+        Kind::Aggregate(it) => {
+            aggregate(it, name, it.bind(input)?, rows).map_err(|problem| operator.kind.flaw(problem))?
+        }
+        Kind::Rules(it) => rules(it, operator, rows)?,
+        Kind::Opaque | Kind::Source(_) | Kind::Sink(_) | Kind::Table(_) => unreachable!("it is no stage of a job file"),
+    })
+}
+
+fn keyed(rows: Stream<Row>, key: &Key, layout: &Layout) -> Result<Keyed<Row>, Flaw> {
+    let key = key.bind(layout)?;
+    Ok(if key.names().is_empty() { rows.unkeyed() } else { rows.try_key_with(move |row| key.key(row)) })
+}
+
+/// An error says which settings don't go together.
+fn aggregate(it: &Aggregate, name: &str, grouping: Grouping, rows: Stream<Row>) -> Result<Stream<Row>, String> {
+    let Grouping { key, arguments, having, result, .. } = grouping.clone();
+    let events = match key.names() {
+        [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),
+        _ => rows.try_key_and_map(move |row| key.key(row), move |row| arguments.event_in_place(row)),
+    };
+    // Each result, as the row that `having` and `select` read.
+    let mut contexts = match &it.frame {
+        Frame::Tumbling(Alignment { size, offset, zone }) => {
+            windows(name, events, Tumbling::new(*size).offset(*offset).time_zone(zone.clone()), grouping)?
+        }
+        Frame::Sliding { alignment: Alignment { size, offset, zone }, slide } => {
+            windows(name, events, Sliding::new(*size, *slide).offset(*offset).time_zone(zone.clone()), grouping)?
+        }
+        Frame::Session { gap } => windows(name, events, Session::with_gap(*gap), grouping)?,
+        Frame::Running { expire, is_in_arrival_order } => {
+            let mut running = Running::<Row, Selected>::new(Selected(grouping.clone()));
+            running = expire.iter().fold(running, |running, quiet| running.expire(quiet.to_duration()));
+            running = if *is_in_arrival_order { running.in_arrival_order() } else { running };
+            events.process(name, running).map(move |update| grouping.context(&update.key, &[update.time], update.value))
+        }
+    };
+    if let Some(having) = having {
+        contexts = contexts.try_filter(move |context| having.holds(context));
+    }
+    Ok(contexts.try_map(move |context| result.apply(&context)))
+}
+
+fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Result<Stream<Row>, String> {
+    let behaviour = window.aggregate(Selected(grouping.clone()));
+    behaviour.check()?;
+    let windows = events.process(name, behaviour);
+    Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))
+}
+
+fn rules(rules: &Rules, operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, Flaw> {
+    let SqlRules { events, stage, .. } = rules.bind(&operator.input)?;
+    let reviser = rules.is_changeable.then(|| {
+        let (first, input, name) = (rules.clone(), operator.input.clone(), operator.name.clone());
+        let compile = move |revision: &[u8]| {
+            let later = match Revision::decode(revision)? {
+                Revision::Rules(later) => later,
+                Revision::Text(file) => {
+                    format_1::rules_in(&file, &name).ok_or("the job file has no rules that can be read")?
+                }
+            };
+            first.bind_later(&later, &input)
+        };
+        Arc::new(Compiler { compile, in_arrival_order: rules.is_in_arrival_order }) as _
+    });
+    let events = if rules.is_changeable { events.unjudged() } else { events };
+    let events = keyed(rows, &rules.key, &operator.input)?.try_map(move |row| events.event(row));
+    let matches = events.revisable_stage(operator.stage.as_deref().unwrap_or_default(), stage, None, reviser);
+    let spread = Layout::open([Layout::WHOLE]).converter(&operator.output.layout);
+    Ok(matches.map(move |found| spread(Row::from_iter([found]))))
+}
+
+pub(super) fn table(table: &TableSink, operator: &Operator, rows: Stream<Row>) -> Result<(), Flaw> {
+    let (layout, writes_unix_ms) = (operator.input.clone(), table.writes_unix_ms);
+    let record = move |row| {
+        let mut record = layout.record(row);
+        if writes_unix_ms {
+            spell_times_as_unix_ms(&mut record);
+        }
+        record
+    };
+    keyed(rows, &table.key, &operator.input)?.map(record).table(&operator.name);
+    Ok(())
+}
+
+fn spell_times_as_unix_ms(value: &mut Value) {
+    match value {
+        Value::Time(time) => *value = time.as_millis().into(),
+        Value::List(items) => items.iter_mut().for_each(spell_times_as_unix_ms),
+        Value::Object(fields) => fields.iter_mut().for_each(|(_, field)| spell_times_as_unix_ms(field)),
+        _ => {}
+    }
+}

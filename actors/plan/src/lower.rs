@@ -1,0 +1,273 @@
+//! Reads a job file into a plan.
+//!
+//! Each table is first read by itself. Then the tables are joined into a graph, the fields that each one needs are
+//! traced back to the sources, and the operators are checked in order against the rows that they will get.
+
+use keyweir_behaviours::expression::suggest;
+
+use crate::graph::{Graph, Vertex};
+use crate::operators::{
+    Connector, Context, Kind, Operator, OperatorId, Role, STAGES, Sink, Source, TableSink, is_engines_name,
+};
+use crate::settings::{Located, Section, Table};
+use crate::{Demand, Flaw, Flaws, Options, Plan, Schema};
+
+const REJECTS_KEYS: [&str; 2] = ["rejects", "replace_rejects"];
+const TOP_KEYS: &[&str] = &[
+    "name",
+    "key_groups",
+    "copies",
+    "min_copies",
+    "rejects",
+    "replace_rejects",
+    "strict",
+    "guarantee",
+    "snapshot",
+    "history",
+];
+/// Keeps the work of checking a file small, whoever sent it.
+const MAX_PARTS: usize = 200;
+
+/// The connectors that there are. It checks their settings, and says what the plan must know of each.
+pub trait Catalogue {
+    /// The types of source or of sink. With `None`, any type and any key is taken on trust.
+    fn types(&self, role: Role) -> Option<Types>;
+    /// Reads the file for the rejects of the job with this name, if `top` has one.
+    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), Flaws>;
+    /// Reads the next source.
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws>;
+    /// Reads the next sink.
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws>;
+    /// Checks the connectors against each other.
+    fn finish(&mut self) -> Result<(), Flaws>;
+}
+
+/// The types of one role.
+#[derive(Default)]
+pub struct Types {
+    /// The keys that every type has.
+    pub keys: Vec<&'static str>,
+    /// Those that can be used.
+    pub built: Vec<Type>,
+    /// Those that a build has only with the cargo feature of the same name.
+    pub unbuilt: Vec<&'static str>,
+}
+
+/// One `type`.
+pub struct Type {
+    /// Its name.
+    pub name: &'static str,
+    /// Its own keys.
+    pub keys: &'static [&'static str],
+}
+
+/// What the plan must know of a source.
+pub struct SourceFacts {
+    /// Whether it may go on for ever.
+    pub is_endless: bool,
+}
+
+/// What the plan must know of a sink.
+pub struct SinkFacts {
+    /// Whether it lists its columns once, as a CSV file does.
+    pub fixes_columns: bool,
+    /// Whether its `key` names the fields of each message's key.
+    pub has_message_key: bool,
+}
+
+/// The plan of the job file with this `text`, as yet without its stages. One that `is_changeable` may be updated.
+pub fn lower(text: &str, catalogue: &mut dyn Catalogue, is_changeable: bool) -> Result<Plan, Flaws> {
+    let document = Table::parse(text)?;
+    let (top, mut flaws) = (Section::top(&document), Flaws::default());
+    let header = flaws.note(read_header(&top));
+    flaws.note(catalogue.begin(header.as_ref().map_or("", |plan| &plan.name), &top));
+    let mut reader =
+        Reader { catalogue, context: Context { is_changeable, has_endless_input: false }, parts: Vec::new() };
+    for role in [Role::Source, Role::Stage, Role::Sink] {
+        for (number, section) in (1..).zip(flaws.note(top.sections(role.word(), role.word())).unwrap_or_default()) {
+            flaws.note(reader.read(role, number, section));
+        }
+    }
+    flaws.note(reader.catalogue.finish());
+    flaws.check()?;
+    let rejects_file = document.only(|key| REJECTS_KEYS.contains(&key));
+    Ok(Plan { operators: join(reader.parts)?, rejects_file, ..header.expect("there was no flaw") })
+}
+
+fn read_header(top: &Section<'_>) -> Result<Plan, Flaws> {
+    top.allow_only(&[TOP_KEYS, &["source", "stage", "sink"]].concat(), |key| {
+        (key == "rule").then(|| "a rule starts with [[stage.rule]], below its stage".to_owned())
+    })?;
+    let name = top.require("name", "\"candles\"", Section::name)?.value;
+    Ok(Plan { name, options: Options::read(top)?, ..Plan::default() })
+}
+
+/// A source, a stage or a sink, read from its table.
+struct Part {
+    vertex: Vertex,
+    kind: Kind,
+}
+
+struct Reader<'a> {
+    catalogue: &'a mut dyn Catalogue,
+    context: Context,
+    parts: Vec<Part>,
+}
+
+impl Reader<'_> {
+    fn types(&self, role: Role) -> Option<Types> {
+        let mut types = if role == Role::Stage { Types::default() } else { self.catalogue.types(role)? };
+        match role {
+            Role::Source => types.keys.extend(Source::KEYS),
+            Role::Stage => types.built.extend(STAGES.iter().map(|stage| Type { name: stage.name, keys: stage.keys })),
+            Role::Sink => types.built.push(Type { name: TableSink::TYPE, keys: &["key"] }),
+        }
+        types.keys.extend(Sink::KEYS.iter().filter(|_| role != Role::Source));
+        Some(types)
+    }
+
+    fn read(&mut self, role: Role, number: usize, mut section: Section<'_>) -> Result<(), Flaws> {
+        let example = if role == Role::Stage { "\"filter\"" } else { "\"file\"" };
+        let type_name = section.require("type", example, Section::text)?;
+        section.title = format!("a `{}` {}", type_name.value, role.word());
+        self.types(role).map_or(Ok(()), |types| types.check(role, &type_name, &section))?;
+        let (header, name, from) = (section.span.clone(), section.name("name")?, section.names("from")?);
+        // A `table` source may be given its table by `name`.
+        let connector = |read: &[&str]| Connector {
+            type_name: type_name.value.clone(),
+            settings: section.settings().only(|key| !read.contains(&key) || role == Role::Source && key == "name"),
+        };
+        let kind = match role {
+            Role::Source => {
+                let SourceFacts { is_endless } = self.catalogue.source(&type_name, &section)?;
+                self.context.has_endless_input |= is_endless;
+                Kind::Source(Source::read(&section, connector(Source::KEYS), is_endless)?)
+            }
+            Role::Stage => {
+                let stage = STAGES.iter().find(|stage| stage.name == type_name.value).expect("its type was checked");
+                (stage.read)(&section, self.context)?
+            }
+            Role::Sink if type_name.value == TableSink::TYPE => Kind::Table(TableSink::read(&section)?),
+            Role::Sink => {
+                let SinkFacts { fixes_columns, has_message_key } = self.catalogue.sink(&type_name, &section)?;
+                let key = if has_message_key { Sink::message_key(&section)? } else { None };
+                Kind::Sink(Sink { connector: connector(Sink::KEYS), key, fixes_columns })
+            }
+        };
+        self.parts.push(Part { vertex: Vertex { role, number, header, name, from }, kind });
+        Ok(())
+    }
+}
+
+impl Types {
+    /// Refuses a `section` whose type, or any of whose keys, is unknown.
+    fn check(&self, role: Role, type_name: &Located<String>, section: &Section<'_>) -> Result<(), Flaws> {
+        let (word, name) = (role.word(), &type_name.value);
+        let flaw = match self.built.iter().find(|known| known.name == name) {
+            Some(known) => {
+                return section.allow_only(&[known.keys, &self.keys].concat(), |key| self.home_of(key, role));
+            }
+            None if self.unbuilt.contains(&name.as_str()) => type_name
+                .flaw(format_args!("this build of Keyweir has no `{name}` {word}"))
+                .hint(format_args!("build `keyweir` with its cargo feature `{name}`")),
+            None => type_name
+                .flaw(format_args!("`{name}` is not a type of {word}"))
+                .hint(suggest(name, self.built.iter().map(|known| known.name))),
+        };
+        Err(flaw.into())
+    }
+
+    /// Where a key belongs that is right elsewhere.
+    fn home_of(&self, key: &str, role: Role) -> Option<String> {
+        if TOP_KEYS.contains(&key) {
+            return Some("it belongs at the top of the file, above the first [[...]]".to_owned());
+        }
+        let homes: Vec<_> = self.built.iter().filter(|known| known.keys.contains(&key)).map(|it| it.name).collect();
+        (!homes.is_empty()).then(|| format!("it belongs to a {} of type `{}`", role.word(), homes.join("` or `")))
+    }
+}
+
+fn check_counts(vertices: &[&Vertex]) -> Result<(), Flaw> {
+    let (has, last) =
+        (|role| vertices.iter().any(|it| it.role == role), vertices.last().map_or(0..0, |it| it.header.clone()));
+    if !has(Role::Source) {
+        Err(Flaw::new(&(0..0), "the job has no source").hint("add a [[source]] with a `type` and a `path`"))
+    } else if !has(Role::Sink) {
+        Err(Flaw::new(&last, "the job has no sink").hint("add a [[sink]], such as one with type = \"stdout\""))
+    } else if vertices.len() > MAX_PARTS {
+        let problem = format!("a job has at most {MAX_PARTS} sources, stages and sinks");
+        Err(Flaw::new(&last, problem).hint("split it into several jobs"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The operators of `parts`, each after all that it reads.
+fn join(mut parts: Vec<Part>) -> Result<Vec<Operator>, Flaws> {
+    let vertices: Vec<_> = parts.iter().map(|part| &part.vertex).collect();
+    check_counts(&vertices)?;
+    let graph = Graph::new(&vertices)?;
+    let demands = trace_demands(&mut parts, &graph);
+    let mut ids: Vec<OperatorId> = Vec::new();
+    for Part { vertex, kind } in &parts {
+        let name = vertex.name.as_ref().map(|name| name.as_str());
+        ids.push(OperatorId::new(vertex.role, name, kind.type_name(), &Vec::from_iter(&ids)));
+    }
+    let (mut outputs, mut operators, mut flaws) = (vec![None; parts.len()], Vec::new(), Flaws::default());
+    for &index in &graph.order {
+        let (Part { vertex, kind }, inputs) = (&parts[index], &graph.inputs[index]);
+        // A stage that is wrong has no rows, and nothing can be said of those after it.
+        let Some(given) = inputs.iter().map(|input| outputs[*input].as_ref()).collect::<Option<Vec<_>>>() else {
+            continue;
+        };
+        let input = if given.is_empty() { Schema::default() } else { Schema::merged(&given, &demands[index]) };
+        let Some(output) = kind.logic().and_then(|logic| flaws.note(logic.output(&input))) else { continue };
+        outputs[index] = Some(output.clone());
+        operators.push(Operator {
+            id: ids[index].clone(),
+            name: vertex.name.as_ref().map_or_else(|| vertex.label(), |name| name.value.clone()),
+            label: vertex.label(),
+            role: vertex.role,
+            kind: Located { value: kind.clone(), span: vertex.header.clone() },
+            inputs: inputs.iter().map(|input| ids[*input].clone()).collect(),
+            input: input.layout,
+            output,
+            stage: stage_name(&parts, index),
+        });
+    }
+    flaws.check().map(|()| operators)
+}
+
+/// What each part needs of its input. A source is told what to read, and rules whether their columns are fixed.
+fn trace_demands(parts: &mut [Part], graph: &Graph) -> Vec<Demand> {
+    let mut demands = vec![Demand::default(); parts.len()];
+    for &index in graph.order.iter().rev() {
+        let (kind, of_output) = (&mut parts[index].kind, std::mem::take(&mut demands[index]));
+        let demand = kind.logic().map(|logic| logic.demand(&of_output)).unwrap_or_default();
+        match kind {
+            Kind::Source(source) => source.fields = demand.clone(),
+            Kind::Rules(rules) => rules.fixes_columns = of_output.fixes_columns,
+            _ => {}
+        }
+        graph.inputs[index].iter().for_each(|input| demands[*input] = demand.clone().and(&demands[*input]));
+        demands[index] = demand;
+    }
+    demands
+}
+
+/// The name of the stage that holds a part's state. There a table is a stage too, so one that has a table's name gives way.
+fn stage_name(parts: &[Part], index: usize) -> Option<String> {
+    let Part { vertex, kind } = &parts[index];
+    let name = vertex.name.as_ref().map_or("", |name| name.as_str());
+    let is_tables = |part: &Part| matches!(part.kind, Kind::Table(_)) && part.vertex.is_named(name);
+    Some(match kind {
+        Kind::Filter(_) | Kind::Map(_) => return None,
+        Kind::Source(_) => format!("source {}", vertex.number),
+        Kind::Sink(_) => {
+            format!("sink {}", parts[..=index].iter().filter(|it| matches!(it.kind, Kind::Sink(_))).count())
+        }
+        Kind::Table(_) => name.to_owned(),
+        _ if is_engines_name(name) || parts.iter().any(is_tables) => format!("stage/{name}"),
+        _ => name.to_owned(),
+    })
+}

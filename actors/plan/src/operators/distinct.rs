@@ -1,0 +1,51 @@
+use std::fmt;
+use std::time::Duration;
+
+use keyweir_state::Span;
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Kind, Logic, StageType, StatePart, clause, require_name};
+use crate::{Demand, Flaw, Schema};
+
+pub(super) const TYPE: StageType = StageType {
+    name: "distinct",
+    keys: &["key", "within"],
+    read: |section, _| {
+        let (key, within) = (Key::required(section)?, section.duration("within")?);
+        require_name(section)?;
+        Ok(Kind::Distinct(Distinct { key, within }))
+    },
+};
+
+/// Passes on the first row of each key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Distinct {
+    /// Its key.
+    pub key: Key,
+    /// How long a key is remembered, if not for ever.
+    pub within: Option<Duration>,
+}
+
+impl Logic for Distinct {
+    fn type_name(&self) -> &str {
+        TYPE.name
+    }
+
+    fn demand(&self, of_output: &Demand) -> Demand {
+        self.key.demand().and(of_output)
+    }
+
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        self.key.bind(&input.layout).map(|_| input.clone())
+    }
+
+    fn state(&self) -> Vec<StatePart> {
+        vec![StatePart::new(self, format!("the keys that it has seen, {self}"))]
+    }
+}
+
+impl fmt::Display for Distinct {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.key, clause("within", self.within.map(Span::from)))
+    }
+}

@@ -1,0 +1,234 @@
+//! The vertices of a plan. To add a type of stage, write its file, and list it in [`Kind`] and [`STAGES`].
+
+mod aggregate;
+mod distinct;
+mod key;
+mod rules;
+mod sink;
+mod source;
+mod stateless;
+
+use std::fmt::{self, Display};
+
+use keyweir_behaviours::expression::Layout;
+use keyweir_state::codec;
+use serde::{Deserialize, Serialize};
+
+pub use aggregate::{Aggregate, Alignment, Frame};
+pub use distinct::Distinct;
+pub use key::Key;
+pub use rules::{RuleSet, Rules};
+pub use sink::{Sink, TableSink, writes_unix_ms};
+pub use source::{Source, Timing};
+pub use stateless::{Filter, Map};
+
+use crate::settings::{Located, Section, Table};
+use crate::{Demand, Flaw, Flaws, Schema};
+
+/// The types of `[[stage]]`.
+pub(crate) const STAGES: &[StageType] = &[
+    stateless::FILTER,
+    stateless::MAP,
+    aggregate::TUMBLING,
+    aggregate::SLIDING,
+    aggregate::SESSION,
+    aggregate::RUNNING,
+    distinct::TYPE,
+    rules::TYPE,
+];
+
+/// One `type` of stage.
+pub(crate) struct StageType {
+    pub name: &'static str,
+    /// Its keys, beyond `type`, `name` and `from`.
+    pub keys: &'static [&'static str],
+    pub read: fn(&Section<'_>, Context) -> Result<Kind, Flaws>,
+}
+
+/// What a stage must know of the job around it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Context {
+    pub has_endless_input: bool,
+    /// Whether the job runs on a node, where it may be updated.
+    pub is_changeable: bool,
+}
+
+/// A source, a stage or a sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// Records come from it.
+    Source,
+    /// Records pass through it.
+    Stage,
+    /// Records end in it.
+    Sink,
+}
+
+impl Role {
+    /// Its header in a job file.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Stage => "stage",
+            Self::Sink => "sink",
+        }
+    }
+}
+
+/// Names an operator for the life of its job, wherever it stands in its file.
+///
+/// It is the role and the name, as in `stage/minute`. One with no name goes by its type, and its turn among the nameless
+/// of that type, as in `source/kafka/1`. No name has a slash.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OperatorId(pub(crate) String);
+
+impl OperatorId {
+    /// The id of an operator that follows those with the ids `taken`.
+    pub(crate) fn new(role: Role, name: Option<&str>, type_name: &str, taken: &[&Self]) -> Self {
+        let role = role.word();
+        let Some(name) = name else {
+            let stem = format!("{role}/{type_name}/");
+            return Self(format!("{stem}{}", 1 + taken.iter().filter(|id| id.0.starts_with(&stem)).count()));
+        };
+        Self(format!("{role}/{name}"))
+    }
+}
+
+impl Display for OperatorId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// One vertex of a plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operator {
+    /// Its id.
+    pub id: OperatorId,
+    /// Its name, or else its role and number, as in "sink 2".
+    pub name: String,
+    /// What messages call it: "stage `minute`", or "stage 2" if it has no name.
+    pub label: String,
+    /// Its role.
+    pub role: Role,
+    /// What it does. Its span is that of its header.
+    pub kind: Located<Kind>,
+    /// What it reads. They come before it.
+    pub inputs: Vec<OperatorId>,
+    /// The rows that it takes, to which each input's are converted.
+    pub input: Layout,
+    /// The rows that it gives, or writes.
+    pub output: Schema,
+    /// The name of the [`Stage`](crate::Stage) that holds its state. It has none if it is fused into its inputs.
+    pub stage: Option<String>,
+}
+
+/// What an operator does.
+// Plans store this by its order, so new kinds go last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each holds a type of its own name")]
+pub enum Kind {
+    /// It is a program's own code, and is known only by its [`Stage`](crate::Stage).
+    Opaque,
+    Source(Source),
+    Sink(Sink),
+    Table(TableSink),
+    Filter(Filter),
+    Map(Map),
+    Aggregate(Aggregate),
+    Distinct(Distinct),
+    Rules(Rules),
+}
+
+impl Kind {
+    pub(crate) fn logic(&self) -> Option<&dyn Logic> {
+        Some(match self {
+            Self::Opaque => return None,
+            Self::Source(it) => it,
+            Self::Sink(it) => it,
+            Self::Table(it) => it,
+            Self::Filter(it) => it,
+            Self::Map(it) => it,
+            Self::Aggregate(it) => it,
+            Self::Distinct(it) => it,
+            Self::Rules(it) => it,
+        })
+    }
+
+    /// Its `type` in a job file.
+    pub fn type_name(&self) -> &str {
+        self.logic().map_or("program", Logic::type_name)
+    }
+
+    /// Its connector, if it is a job file's source or sink.
+    pub fn connector(&self) -> Option<&Connector> {
+        match self {
+            Self::Source(Source { connector, .. }) | Self::Sink(Sink { connector, .. }) => Some(connector),
+            _ => None,
+        }
+    }
+}
+
+/// Its settings, in one spelling whatever the file's spacing and comments.
+impl Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.logic().map_or(Ok(()), |logic| logic.fmt(formatter))
+    }
+}
+
+/// What the plan asks of every kind of operator.
+pub(crate) trait Logic: Display {
+    fn type_name(&self) -> &str;
+
+    /// What it needs of its input, given what those after it need of its output.
+    fn demand(&self, of_output: &Demand) -> Demand;
+
+    /// Checks it against its input, and gives the rows that it makes.
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw>;
+
+    /// What it keeps.
+    fn state(&self) -> Vec<StatePart> {
+        Vec::new()
+    }
+}
+
+/// One thing that an operator keeps, such as a sum for each key and window.
+pub(crate) struct StatePart {
+    /// A hash of what it means. No name of a column, and no position, is in that.
+    pub id: u64,
+    pub meaning: String,
+}
+
+impl StatePart {
+    fn new(identity: &impl Serialize, meaning: String) -> Self {
+        Self { id: xxhash_rust::xxh3::xxh3_64(&codec::encode(identity)), meaning }
+    }
+}
+
+/// Where a source reads or a sink writes. Its settings are its own affair, and are read where the job runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connector {
+    /// Its `type`.
+    pub type_name: String,
+    /// The keys of its table, but for those that the plan has read.
+    pub settings: Table,
+}
+
+fn require_name(section: &Section<'_>) -> Result<(), Flaw> {
+    section.require("name", "\"totals\", since its state is stored under its name", Section::name).map(drop)
+}
+
+fn is_in_arrival_order(section: &Section<'_>) -> Result<bool, Flaw> {
+    Ok(section.choice("order", &["time", "arrival"])? == Some("arrival"))
+}
+
+/// ", `word` `value`" if there is a value, for a description.
+fn clause(word: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!(", {word} {value}")).unwrap_or_default()
+}
+
+/// Whether the engine gives this name to a source or a sink, so that no stage or table can be stored under it.
+pub(crate) fn is_engines_name(name: &str) -> bool {
+    let number = name.strip_prefix("source ").or(name.strip_prefix("sink "));
+    name == "rejects" || number.is_some_and(|number| number.parse::<u32>().is_ok())
+}

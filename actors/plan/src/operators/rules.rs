@@ -1,0 +1,249 @@
+//! The `rules` stage, and its `[[stage.rule]]` tables.
+
+use std::fmt;
+use std::time::Duration;
+
+use keyweir_behaviours::expression::{ColumnType, GroupKind, Layout, SelectList};
+use keyweir_behaviours::rules::sql::{Definition, Kept, Options, Shape, SqlRules, Stage};
+use keyweir_state::{Row, Span, TimeZone, Value};
+use serde::{Deserialize, Serialize};
+
+use super::aggregate::result_types;
+use super::key::unquoted;
+use super::{Context, Key, Kind, Logic, StageType, StatePart, clause, is_in_arrival_order, require_name};
+use crate::settings::{self, Located, Section};
+use crate::{Demand, Flaw, Flaws, Schema};
+
+pub(super) const TYPE: StageType =
+    StageType { name: "rules", keys: &["key", "order", "time_zone", "keep", "fields", "rule"], read };
+
+const RULE_KEYS: &[&str] =
+    &["name", "where", "when", "within", "days", "fire", "sequence", "not_followed_by", "select"];
+/// The keys that say which kind a rule is.
+const KINDS: [&str; 3] = ["when", "sequence", "not_followed_by"];
+const MAX_DAYS: u32 = 10_000;
+const MAX_STEPS: usize = 64;
+
+/// Matches patterns in each key's events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    /// Its key.
+    pub key: Key,
+    /// Whether it has `order = "arrival"`.
+    pub is_in_arrival_order: bool,
+    /// Its `fields`.
+    fields: Option<Vec<String>>,
+    /// Whether it keeps all of each record, for later rules to look at.
+    keeps_records: bool,
+    /// Whether later versions of the plan may give it other rules.
+    pub is_changeable: bool,
+    /// Whether something after it has fixed the fields that a match may have.
+    pub(crate) fixes_columns: bool,
+    /// The rules that it starts with, which fix what its sources send.
+    pub(crate) first: RuleSet,
+}
+
+/// The part of a `rules` stage that may change while it runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleSet {
+    /// Each one's span reaches from its header to the end of its last value.
+    rules: Vec<Located<Definition>>,
+    zone: TimeZone,
+    keep: Option<Duration>,
+}
+
+fn read(section: &Section<'_>, context: Context) -> Result<Kind, Flaws> {
+    let fields = section.names("fields")?.map(|names| names.iter().map(|name| unquoted(name).to_owned()).collect());
+    let is_in_arrival_order = is_in_arrival_order(section)?;
+    require_name(section)?;
+    let (key, first) = (Key::read(section)?, RuleSet::read(section)?);
+    let may_look_back = context.has_endless_input || first.keep.is_some_and(|keep| !keep.is_zero());
+    Ok(Kind::Rules(Rules {
+        key,
+        is_in_arrival_order,
+        keeps_records: !section.has("fields") && may_look_back,
+        fields,
+        is_changeable: context.is_changeable,
+        fixes_columns: false,
+        first,
+    }))
+}
+
+impl RuleSet {
+    pub(crate) fn read(section: &Section<'_>) -> Result<Self, Flaws> {
+        let keep = section.span("keep")?.map(|keep| keep.to_duration());
+        let (zone, sections) =
+            (section.parsed("time_zone")?.unwrap_or_default(), section.sections("rule", "stage.rule")?);
+        if sections.is_empty() {
+            let flaw = Flaw::new(&section.span, "a `rules` stage needs a rule");
+            return Err(flaw.hint("add a [[stage.rule]] below it").into());
+        }
+        let (mut rules, mut flaws) = (Vec::new(), Flaws::default());
+        for rule in &sections {
+            rules.extend(flaws.note(read_rule(rule, &rules)).map(|value| Located { value, span: rule.extent() }));
+        }
+        flaws.check().map(|()| Self { rules, zone, keep })
+    }
+
+    fn definitions(&self) -> Vec<Definition> {
+        self.rules.iter().map(|rule| rule.value.clone()).collect()
+    }
+}
+
+fn read_rule(section: &Section<'_>, earlier: &[Located<Definition>]) -> Result<Definition, Flaws> {
+    section.allow_only(RULE_KEYS, |key| {
+        TYPE.keys.contains(&key).then(|| "it belongs to the stage, above the first [[stage.rule]]".to_owned())
+    })?;
+    let name = section.require("name", "\"third-win\"", Section::name)?;
+    if earlier.iter().any(|rule| rule.name == name.value) {
+        let problem = format!("the stage already has a rule named `{}`", name.value);
+        return Err(name.flaw(problem).hint("give each its own name").into());
+    }
+    let definition = || {
+        Ok::<_, Flaw>(Definition {
+            name: name.value.clone(),
+            picks: section.expression("where")?.map(|picks| picks.value),
+            shape: read_shape(section)?,
+            within: section.duration("within")?,
+            select: section.select_list("select")?.map_or_else(SelectList::default, |select| select.value),
+        })
+    };
+    Ok(definition().map_err(|flaw| flaw.about(format_args!("rule `{}`", name.value)))?)
+}
+
+fn read_shape(section: &Section<'_>) -> Result<Shape, Flaw> {
+    let refuse = |keys: &[&str], kind: &str| match keys.iter().find(|key| section.has(key)) {
+        Some(key) => Err(section.flaw_at(key, format_args!("`{key}` is not a key of {kind}")).hint("remove it")),
+        None => Ok(()),
+    };
+    match KINDS.into_iter().filter(|key| section.has(key)).collect::<Vec<_>>()[..] {
+        [] => Err(Flaw::new(&section.span, "it needs `when`, `sequence` or `not_followed_by`")
+            .hint("add a line such as when = \"count(*) >= 3\"")),
+        [first, second, ..] => Err(section
+            .flaw_at(second, format_args!("it has both `{first}` and `{second}`"))
+            .hint("make two rules of it")),
+        ["when"] => {
+            let days = section.count("days", 1..=MAX_DAYS)?.map(|days| days.value);
+            if days.is_some() {
+                refuse(&["within"], "a streak, which goes by calendar days")?;
+            }
+            let when = section.require("when", "", Section::expression)?.value;
+            Ok(Shape::When {
+                when,
+                days,
+                fires_every_time: section.choice("fire", &["once", "every"])? == Some("every"),
+            })
+        }
+        ["sequence"] => {
+            refuse(&["days", "fire"], "a sequence")?;
+            let steps = section.require("sequence", "", Section::texts)?;
+            if steps.is_empty() || steps.len() > MAX_STEPS {
+                return Err(steps
+                    .flaw(format_args!("a sequence has from 1 to {MAX_STEPS} steps"))
+                    .hint("list conditions, as in [\"action = 'fail'\", \"action = 'login'\"]"));
+            }
+            let steps = steps.iter().map(|step| settings::expression(step).map(|step| step.value));
+            Ok(Shape::Sequence(steps.collect::<Result<_, _>>()?))
+        }
+        [_] => {
+            refuse(&["days", "fire"], "an absence")?;
+            section.require("within", "\"1h\", which is how long an absence waits", Section::positive_span)?;
+            Ok(Shape::Absence(section.require("not_followed_by", "", Section::expression)?.value))
+        }
+    }
+}
+
+impl Rules {
+    fn options(&self, set: &RuleSet) -> Options {
+        let kept =
+            if self.keeps_records { Kept::Record } else { Kept::Fields(self.fields.clone().unwrap_or_default()) };
+        Options { in_arrival_order: self.is_in_arrival_order, zone: set.zone.clone(), keep: set.keep, kept }
+    }
+
+    /// Its parts, for rows of `input`.
+    pub fn bind(&self, input: &Layout) -> Result<SqlRules, Flaw> {
+        let (key, rules) = (self.key.bind(input)?, &self.first.rules);
+        SqlRules::new(&self.first.definitions(), &key, &self.options(&self.first), input).map_err(|(index, error)| {
+            Flaw::in_expression(&rules[index].span, error).about(format_args!("rule `{}`", rules[index].name))
+        })
+    }
+
+    /// Its behaviour with `later` rules. They must fit what it keeps and what it gives, since the job around it stays.
+    pub fn bind_later(&self, later: &RuleSet, input: &Layout) -> Result<Stage<Row, Value>, String> {
+        let (key, first) =
+            self.key.bind(input).and_then(|key| Ok((key, self.bind(input)?))).map_err(|it| it.to_string())?;
+        let (rules, logged) = (later.definitions(), self.options(&self.first).logged(&self.first.definitions(), input));
+        if let Some((rule, field)) = rules.iter().find_map(|rule| Some((rule, rule.lacking_field(&logged)?))) {
+            return Err(format!(
+                "rule `{}` reads the field `{field}`, which the stage doesn't keep; to use it, cancel the job and \
+                 submit it with that in `fields`",
+                rule.name
+            ));
+        }
+        let compiled = SqlRules::logging(&rules, &key, &self.options(later), &logged, logged.clone())
+            .map_err(|(index, error)| format!("rule `{}`: {}", rules[index].name, error.problem))?;
+        match compiled.columns.iter().find(|column| self.fixes_columns && !first.columns.contains(column)) {
+            Some(column) => Err(format!(
+                "a rule selects `{column}`, but a CSV sink or a `select` of `*` after the stage has fixed its columns; \
+                 use a name that the first rules gave"
+            )),
+            None => Ok(compiled.stage),
+        }
+    }
+
+    /// Whether the two differ in nothing but their rules.
+    pub(crate) fn can_take_rules_of(&self, other: &Self) -> bool {
+        (&self.key, self.is_in_arrival_order, &self.fields) == (&other.key, other.is_in_arrival_order, &other.fields)
+    }
+
+    /// The stage as it is with `later` rules, to be shown.
+    pub(crate) fn with(&self, later: &RuleSet) -> Self {
+        Self { first: later.clone(), ..self.clone() }
+    }
+}
+
+impl Logic for Rules {
+    fn type_name(&self) -> &str {
+        TYPE.name
+    }
+
+    fn demand(&self, _: &Demand) -> Demand {
+        let demand = self.key.demand().with_fields(self.first.rules.iter().flat_map(|rule| rule.fields()));
+        let demand = demand.with_fields(self.fields.iter().flatten().map(String::as_str));
+        if self.keeps_records { demand.and(&Demand::whole_record()) } else { demand }
+    }
+
+    /// Each rule has its own fields, so a match travels whole, beside a slot for every field that any rule gives.
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        let columns = self.bind(&input.layout)?.columns;
+        let of_rule = |rule| result_types(GroupKind::UpToEvent, &self.key, rule, input);
+        let given: Vec<_> = self.first.rules.iter().flat_map(|rule| of_rule(&rule.select)).collect();
+        let common = |name| ColumnType::common(given.iter().filter(|(known, _)| *known == name).map(|(_, it)| *it));
+        // A later rule may give a field another type.
+        let types = given.iter().filter(|_| !self.is_changeable).map(|(name, _)| (*name, common(*name)));
+        let always = self.key.types(input).chain([("rule", ColumnType::Text), ("time", ColumnType::Time)]);
+        Ok(Schema::new(Layout::new(columns.iter().map(String::as_str).chain([Layout::WHOLE])), types.chain(always)))
+    }
+
+    fn state(&self) -> Vec<StatePart> {
+        let part = |rule: &Located<Definition>| {
+            StatePart::new(&(&self.key, rule), format!("the progress of rule `{}`, {}", rule.name, self.key))
+        };
+        self.first.rules.iter().map(part).collect()
+    }
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let RuleSet { rules, zone, keep } = &self.first;
+        let order = clause("order", self.is_in_arrival_order.then_some("arrival"));
+        let zone = clause("time_zone", Some(zone).filter(|zone| **zone != TimeZone::UTC));
+        write!(formatter, "{}{order}{zone}{}", self.key, clause("keep", keep.map(Span::from)))?;
+        match self.fields.as_deref() {
+            _ if self.keeps_records => formatter.write_str(", keeping whole records")?,
+            None | Some([]) => {}
+            Some(names) => write!(formatter, ", keeping `{}`", names.join("`, `"))?,
+        }
+        rules.iter().try_for_each(|rule| write!(formatter, "; rule `{}`: {}", rule.name, rule.value))
+    }
+}

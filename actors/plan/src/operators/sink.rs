@@ -1,0 +1,102 @@
+//! A job file's sinks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Connector, Key, Logic, StatePart, is_engines_name};
+use crate::settings::Section;
+use crate::{Demand, Flaw, Schema};
+
+/// Writes whole records to a connector.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sink {
+    /// Where, and in what format.
+    pub connector: Connector,
+    /// The key of each message, if it writes a broker's messages.
+    pub key: Option<Key>,
+    /// Whether it lists its columns once, as a CSV file does.
+    pub(crate) fixes_columns: bool,
+}
+
+impl Sink {
+    /// The keys that the plan reads. The rest are the connector's.
+    pub(crate) const KEYS: &[&str] = &["type", "name", "from"];
+
+    pub(crate) fn message_key(section: &Section<'_>) -> Result<Option<Key>, Flaw> {
+        section.has("key").then(|| Key::required(section)).transpose()
+    }
+}
+
+impl Logic for Sink {
+    fn type_name(&self) -> &str {
+        &self.connector.type_name
+    }
+
+    fn demand(&self, _: &Demand) -> Demand {
+        let record = if self.fixes_columns { Demand::every_column() } else { Demand::whole_record() };
+        self.key.iter().fold(record, |demand, key| demand.and(&key.demand()))
+    }
+
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        self.key.iter().try_for_each(|key| key.bind(&input.layout).map(drop)).map(|()| input.clone())
+    }
+}
+
+impl fmt::Display for Sink {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("whole records")?;
+        self.key.iter().try_for_each(|key| write!(formatter, ", keyed {key}"))
+    }
+}
+
+/// Whether a sink's `time_format` asks for milliseconds since 1970.
+pub fn writes_unix_ms(section: &Section<'_>) -> Result<bool, Flaw> {
+    Ok(section.choice("time_format", &["rfc3339", "unix_ms"])? == Some("unix_ms"))
+}
+
+/// Keeps each key's latest row in the job's own state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableSink {
+    /// Its key.
+    pub key: Key,
+    /// Whether its times are numbers.
+    pub writes_unix_ms: bool,
+}
+
+impl TableSink {
+    pub(crate) const TYPE: &str = "table";
+
+    pub(crate) fn read(section: &Section<'_>) -> Result<Self, Flaw> {
+        section.choice("format", &["jsonl"])?;
+        let name = section.require("name", "\"latest\"", Section::name)?;
+        if is_engines_name(&name) {
+            return Err(name.flaw(format_args!("a table can't be named `{}`", name.value)).hint("choose another name"));
+        }
+        Ok(Self { key: Key::required(section)?, writes_unix_ms: writes_unix_ms(section)? })
+    }
+}
+
+impl Logic for TableSink {
+    fn type_name(&self) -> &str {
+        Self::TYPE
+    }
+
+    fn demand(&self, _: &Demand) -> Demand {
+        self.key.demand().and(&Demand::whole_record())
+    }
+
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        self.key.bind(&input.layout).map(|_| input.clone())
+    }
+
+    fn state(&self) -> Vec<StatePart> {
+        vec![StatePart::new(self, format!("the latest row, {}", self.key))]
+    }
+}
+
+impl fmt::Display for TableSink {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.key, if self.writes_unix_ms { ", times as unix_ms" } else { "" })
+    }
+}

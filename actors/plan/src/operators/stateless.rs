@@ -1,0 +1,90 @@
+//! `filter` and `map`.
+
+use std::fmt;
+
+use keyweir_behaviours::expression::{Condition, Expression, Layout, Projection, SelectList};
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Logic, StageType};
+use crate::settings::{Located, Section};
+use crate::{Demand, Flaw, Schema};
+
+pub(super) const FILTER: StageType = StageType {
+    name: "filter",
+    keys: &["where"],
+    read: |section, _| Ok(Kind::Filter(Filter(section.require("where", "\"price > 0\"", Section::expression)?))),
+};
+
+/// Keeps the rows of which its `where` is true.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Filter(Located<Expression>);
+
+impl Filter {
+    /// Its condition over rows of `input`.
+    pub fn bind(&self, input: &Layout) -> Result<Condition, Flaw> {
+        self.0.blame(Condition::new(&self.0, input))
+    }
+}
+
+impl Logic for Filter {
+    fn type_name(&self) -> &str {
+        FILTER.name
+    }
+
+    fn demand(&self, of_output: &Demand) -> Demand {
+        of_output.clone().with_fields(self.0.fields())
+    }
+
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        self.bind(&input.layout).map(|_| input.clone())
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "where {}", self.0.value)
+    }
+}
+
+pub(super) const MAP: StageType = StageType {
+    name: "map",
+    keys: &["select"],
+    read: |section, _| {
+        Ok(Kind::Map(Map(section.require("select", "\"*, price * quantity AS value\"", Section::select_list)?)))
+    },
+};
+
+/// Makes each row anew, as its `select` says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Map(Located<SelectList>);
+
+impl Map {
+    /// Its projection of rows of `input`.
+    pub fn bind(&self, input: &Layout) -> Result<Projection, Flaw> {
+        self.0.blame(Projection::new(&self.0, input))
+    }
+}
+
+impl Logic for Map {
+    fn type_name(&self) -> &str {
+        MAP.name
+    }
+
+    fn demand(&self, of_output: &Demand) -> Demand {
+        let select = &self.0;
+        let demand = if select.has_wildcard() { Demand::every_column() } else { Demand::default() };
+        demand.with_fields(select.fields()).with_keys(of_output.keys().filter_map(|key| select.origin(key)))
+    }
+
+    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+        let copied = input.types().filter(|_| self.0.has_wildcard());
+        let made = self.0.column_types(&|name| input.type_of(name));
+        Ok(Schema::new(self.bind(&input.layout)?.layout().clone(), copied.chain(made)))
+    }
+}
+
+impl fmt::Display for Map {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "select {}", self.0.value)
+    }
+}

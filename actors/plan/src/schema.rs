@@ -1,0 +1,109 @@
+//! What travels along a plan's edges: rows forwards, and the demand for fields backwards.
+
+use std::collections::BTreeMap;
+
+use keyweir_behaviours::expression::{ColumnType, Layout};
+use serde::{Deserialize, Serialize};
+
+/// The fields that an operator, and those after it, read of its input.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    /// Each name, and whether it serves as a key, whose spelling must be kept. They are sorted, so that slots don't
+    /// depend on the order in which the file names them.
+    pub fields: BTreeMap<String, bool>,
+    /// Whether something takes every field, but only those that it knew of when the job started.
+    #[serde(skip)]
+    pub(crate) fixes_columns: bool,
+}
+
+impl Demand {
+    pub(crate) fn whole_record() -> Self {
+        Self::default().with_fields([Layout::WHOLE])
+    }
+
+    /// The whole record, for a reader that lists its columns once.
+    pub(crate) fn every_column() -> Self {
+        Self { fixes_columns: true, ..Self::whole_record() }
+    }
+
+    pub(crate) fn with_fields<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        for name in names {
+            self.fields.entry(name.to_owned()).or_default();
+        }
+        self
+    }
+
+    pub(crate) fn with_keys<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.fields.extend(names.into_iter().map(|name| (name.to_owned(), true)));
+        self
+    }
+
+    pub(crate) fn and(mut self, other: &Self) -> Self {
+        self.fixes_columns |= other.fixes_columns;
+        self.with_fields(other.fields.keys().map(String::as_str)).with_keys(other.keys())
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().filter(|(_, is_key)| **is_key).map(|(name, _)| name.as_str())
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::open(self.fields.keys())
+    }
+}
+
+/// The rows of an edge: which field each slot holds, and the types that are known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    /// The slots.
+    pub layout: Layout,
+    /// A field that isn't here may have any type.
+    types: BTreeMap<String, ColumnType>,
+}
+
+impl Schema {
+    /// The rows of `layout`. Where `types` has a name twice, the later one counts.
+    pub(crate) fn new<'a>(layout: Layout, types: impl IntoIterator<Item = (&'a str, ColumnType)>) -> Self {
+        let mut types: BTreeMap<_, _> = types.into_iter().map(|(name, it)| (name.to_owned(), it)).collect();
+        types.iter_mut().for_each(|(name, it)| *it = layout.time_column(name).unwrap_or(*it));
+        types.retain(|_, it| *it != ColumnType::Any);
+        Self { layout, types }
+    }
+
+    /// The type of the field `name`.
+    pub fn type_of(&self, name: &str) -> ColumnType {
+        self.types.get(name).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn types(&self) -> impl Iterator<Item = (&str, ColumnType)> {
+        self.types.iter().map(|(name, it)| (name.as_str(), *it))
+    }
+
+    /// The rows of several `inputs`, of which there is at least one, for a reader that needs `demand` of them.
+    pub(crate) fn merged(inputs: &[&Self], demand: &Demand) -> Self {
+        let layout = common_layout(inputs, demand).typed_as(inputs.iter().map(|input| &input.layout));
+        // An input that surely lacks a field gives NULL, which is of every type.
+        let may_have = |input: &Self, name| input.layout.columns().is_none_or(|columns| columns.contains(&name));
+        let common =
+            |name| ColumnType::common(inputs.iter().filter(|it| may_have(it, name)).map(|it| it.type_of(name)));
+        Self::new(layout, inputs.iter().flat_map(|input| input.types()).map(|(name, _)| (name, common(name))))
+    }
+}
+
+fn common_layout(inputs: &[&Schema], demand: &Demand) -> Layout {
+    if inputs.iter().all(|input| input.layout == inputs[0].layout) {
+        return inputs[0].layout.clone();
+    }
+    // Where every input's fields are known, the reader can still be told of one that none of them has.
+    let Some(known) = inputs.iter().map(|input| input.layout.columns()).collect::<Option<Vec<_>>>() else {
+        return demand.layout();
+    };
+    let mut names = Vec::new();
+    let whole = demand.fields.contains_key(Layout::WHOLE).then_some(Layout::WHOLE);
+    for name in known.into_iter().flatten().chain(whole) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Layout::new(names)
+}
