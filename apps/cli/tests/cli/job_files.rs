@@ -66,7 +66,7 @@ layout of in.csv
   columns = [\"k\", \"t\", \"v\"]
   min_cells = 3
   max_cells = 3
-  numbers = { \"k\" = \"point verbatim\", \"t\" = \"point formatted\", \"v\" = \"point\" }
+  numbers = { \"k\" = \"point verbatim\", \"t\" = \"point formatted\", \"v\" = \"point formatted\" }
   date_order = \"none\"
 ";
     assert_eq!(folder.run("check jobs/job.toml").succeeds().stdout, expected);
