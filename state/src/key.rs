@@ -21,13 +21,6 @@ impl Key {
         Self(CompactString::new(text))
     }
 
-    /// A key with a copy of this text, which is quicker than [`Key::new`].
-    #[doc(hidden)]
-    #[inline]
-    pub fn from_compact(text: &CompactString) -> Self {
-        Self(text.clone())
-    }
-
     /// A key made of several fields. [`Key::parts`] gives them back.
     pub fn from_parts<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
         let mut text = CompactString::default();
@@ -63,7 +56,6 @@ impl Key {
     }
 
     /// Which of `groups` key groups holds this key. The hash is part of the stored format.
-    #[doc(hidden)]
     #[inline]
     pub fn group(&self, groups: u32) -> u32 {
         let hash = xxhash_rust::xxh3::xxh3_64(self.0.as_bytes()) >> 32;
@@ -112,6 +104,14 @@ impl fmt::Debug for Key {
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
         Self::new(text)
+    }
+}
+
+/// Quicker than [`Key::new`], since short text is copied whole.
+impl From<&CompactString> for Key {
+    #[inline]
+    fn from(text: &CompactString) -> Self {
+        Self(text.clone())
     }
 }
 

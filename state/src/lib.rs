@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `keyweir`, which is the only supported API.
 
+mod blob;
 pub mod codec;
 mod decimal;
 pub mod digits;
@@ -21,6 +22,7 @@ mod time;
 mod value;
 pub mod version;
 
+pub use blob::Blob;
 pub use decimal::{Decimal, DecimalError, Total};
 pub use error::StoreError;
 pub use excerpt::excerpt;

@@ -17,6 +17,24 @@ pub enum Phase {
     Last,
 }
 
+/// A point in a sink's order, below which a producer has no more results.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Bound {
+    /// The phase.
+    pub phase: Phase,
+    /// The time within that.
+    pub time: Timestamp,
+    /// The key within that.
+    pub key: Key,
+}
+
+impl Bound {
+    /// The point before every sorted result of `time`.
+    pub fn before(time: Timestamp) -> Self {
+        Self { phase: Phase::Sorted, time, key: Key::default() }
+    }
+}
+
 /// Records from one split or one group, for one consumer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parcel {
@@ -33,7 +51,7 @@ pub struct Parcel {
 /// The low bits of a record's first number, whose other bits are the length of its key.
 const HAS_PLACE_KEY: u64 = 1;
 const HAS_ORDINAL: u64 = 2;
-const IS_PART: u64 = 4;
+const IS_PARTIAL: u64 = 4;
 const FLAG_BITS: u32 = 3;
 const NANOS_PER_MILLI: i64 = 1_000_000;
 
@@ -59,12 +77,12 @@ impl ParcelWriter {
         place: &Place,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.push_part(key, place, 0, write)
+        self.push_partial(key, place, 0, write)
     }
 
-    /// Adds a part: a record that stands for this many `events`, which were folded into its payload.
+    /// Adds a partial aggregate: a record that stands for this many `events`, which were folded into its payload.
     #[inline(always)]
-    pub fn push_part<E>(
+    pub fn push_partial<E>(
         &mut self,
         key: &str,
         place: &Place,
@@ -76,7 +94,7 @@ impl ParcelWriter {
         let place_key = place.key.as_str();
         let flags = u64::from(!place_key.is_empty()) * HAS_PLACE_KEY
             + u64::from(place.ordinal != 0) * HAS_ORDINAL
-            + u64::from(events != 0) * IS_PART;
+            + u64::from(events != 0) * IS_PARTIAL;
         push_number(out, (key.len() as u64) << FLAG_BITS | flags);
         out.extend_from_slice(key.as_bytes());
         // Most times are whole milliseconds, which saves 20 bits. A lone 1 says that nanoseconds follow.
@@ -95,7 +113,7 @@ impl ParcelWriter {
         if flags & HAS_ORDINAL != 0 {
             push_number(out, place.ordinal.into());
         }
-        if flags & IS_PART != 0 {
+        if flags & IS_PARTIAL != 0 {
             push_number(out, events.into());
         }
         let length_at = out.len();
@@ -185,7 +203,7 @@ impl ParcelReader {
             place.key = Key::default();
         }
         place.ordinal = if first & HAS_ORDINAL == 0 { 0 } else { take_number(&mut rest)? as u32 };
-        self.folded = if first & IS_PART == 0 { 0 } else { take_number(&mut rest)? as u32 };
+        self.folded = if first & IS_PARTIAL == 0 { 0 } else { take_number(&mut rest)? as u32 };
         let length = take_number(&mut rest)?;
         self.payload_start = self.records.len() - rest.len();
         self.offset = self.payload_start + take_bytes(&mut rest, length)?.len();
@@ -289,7 +307,7 @@ mod tests {
                 outcome
             };
             let folded = [0, random.u32(..)][random.usize(..2)];
-            if writer.push_part(key.as_str(), &place, folded, write).is_ok() {
+            if writer.push_partial(key.as_str(), &place, folded, write).is_ok() {
                 records.push((key, place, folded, payload));
             }
         }

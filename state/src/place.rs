@@ -11,19 +11,14 @@ use crate::{Key, Timestamp};
 #[derive(Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     /// The event's time.
-    #[doc(hidden)]
     pub time: Timestamp,
     /// The source or stage in the upper half, and the split's rank in the lower.
-    #[doc(hidden)]
     pub stream: u64,
     /// The key that an earlier stage made this result for. Empty for a source's record.
-    #[doc(hidden)]
     pub key: Key,
     /// The record's position in its split, or the result's among those of the same time and key.
-    #[doc(hidden)]
     pub position: u64,
     /// Tells apart the events that `flat_map` made from one record.
-    #[doc(hidden)]
     pub ordinal: u32,
 }
 

@@ -105,7 +105,7 @@ impl Slots {
         while self.values.len() > length {
             match self.values.last() {
                 Some(Value::Text(text)) if text.is_heap_allocated() => return self.values.truncate(length),
-                Some(Value::List(_) | Value::Object(_)) => return self.values.truncate(length),
+                Some(Value::List(_) | Value::Object(_) | Value::Bytes(_)) => return self.values.truncate(length),
                 _ => std::mem::forget(self.values.pop()),
             }
         }

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use serde::de::{self, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Decimal, Timestamp, json};
+use crate::{Blob, Decimal, Timestamp, json};
 
 /// A field of a record, or what an expression gives.
 ///
@@ -32,10 +32,12 @@ pub enum Value {
     List(Box<[Value]>),
     /// A JSON object, with its fields in their order.
     Object(Box<[(CompactString, Value)]>),
+    /// Bytes, which JSON and keys hold as their text.
+    Bytes(Blob),
 }
 
 /// The variants in the order of their tags, which are part of the stored format.
-const VARIANTS: &[&str] = &["Null", "Bool", "Number", "Text", "Time", "List", "Object"];
+const VARIANTS: &[&str] = &["Null", "Bool", "Number", "Text", "Time", "List", "Object", "Bytes"];
 
 impl Value {
     /// Whether it is NULL.
@@ -56,13 +58,14 @@ impl Value {
     }
 }
 
-/// Text and times without quotes, and everything else as JSON. This is also a value's text as a key.
+/// Text, times and bytes without quotes, and everything else as JSON. This is also a value's text as a key.
 impl fmt::Display for Value {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Text(text) => formatter.write_str(text),
             Self::Time(time) => write!(formatter, "{time}"),
             Self::Number(number) => write!(formatter, "{number}"),
+            Self::Bytes(bytes) => write!(formatter, "{bytes}"),
             other => formatter.write_str(&other.to_json()),
         }
     }
@@ -109,6 +112,12 @@ impl From<Timestamp> for Value {
     }
 }
 
+impl From<Vec<u8>> for Value {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
 impl<T: Into<Value>> From<Option<T>> for Value {
     #[inline]
     fn from(value: Option<T>) -> Self {
@@ -128,6 +137,7 @@ impl Serialize for Value {
                 Self::Time(time) => time.serialize(serializer),
                 Self::List(items) => serializer.collect_seq(items),
                 Self::Object(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
+                Self::Bytes(bytes) => serializer.serialize_str(&bytes.to_string()),
             };
         }
         match self {
@@ -138,6 +148,7 @@ impl Serialize for Value {
             Self::Time(time) => serializer.serialize_newtype_variant("Value", 4, VARIANTS[4], time),
             Self::List(items) => serializer.serialize_newtype_variant("Value", 5, VARIANTS[5], items),
             Self::Object(fields) => serializer.serialize_newtype_variant("Value", 6, VARIANTS[6], fields),
+            Self::Bytes(bytes) => serializer.serialize_newtype_variant("Value", 7, VARIANTS[7], bytes),
         }
     }
 }
@@ -184,6 +195,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
             4 => variant.newtype_variant().map(Value::Time),
             5 => nested(|| variant.newtype_variant()).map(Value::List),
             6 => nested(|| variant.newtype_variant()).map(Value::Object),
+            7 => variant.newtype_variant().map(Value::Bytes),
             _ => Err(de::Error::custom("an unknown kind of value")),
         }
     }
@@ -243,11 +255,12 @@ mod tests {
 
     #[test]
     fn every_kind_of_value_can_be_stored() {
-        let row: Row = [serde_json::from_str(JSON).unwrap(), Timestamp::from_millis(-5).into(), Value::Null]
-            .into_iter()
-            .cycle()
-            .take(6)
-            .collect();
+        let row: Row =
+            [serde_json::from_str(JSON).unwrap(), Timestamp::from_millis(-5).into(), Value::Null, vec![0, 255].into()]
+                .into_iter()
+                .cycle()
+                .take(6)
+                .collect();
         assert_eq!(codec::decode::<Row>(&codec::encode(&row)).unwrap(), row);
     }
 
@@ -259,7 +272,7 @@ mod tests {
 
     #[test]
     fn the_tags_are_part_of_the_stored_format() {
-        let row: Row = [Value::Null, true.into(), "a".into()].into_iter().collect();
-        assert_eq!(codec::encode(&row), [3, 0, 1, 1, 3, 1, b'a']);
+        let row: Row = [Value::Null, true.into(), "a".into(), vec![9].into()].into_iter().collect();
+        assert_eq!(codec::encode(&row), [4, 0, 1, 1, 3, 1, b'a', 7, 1, 9]);
     }
 }

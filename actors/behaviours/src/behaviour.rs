@@ -4,6 +4,7 @@ use std::ops::Range;
 use keyweir_state::codec::Data;
 use keyweir_state::keyed::OWN_SLOT;
 use keyweir_state::{Place, Timestamp, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::{Context, Reject, display};
 
@@ -12,6 +13,16 @@ use crate::{Context, Reject, display};
 /// Every copy of a key group runs the same behaviour over the same log, and runs it again after a crash. So it must be
 /// deterministic: it gets time from its [`Context`], and never reads a clock, draws a random number or depends on a
 /// hash map's order.
+///
+/// Only [`Behaviour::on_event`] must be written. The other methods, in their order here:
+///
+/// | To | Write |
+/// |---|---|
+/// | Say how it is run | `settings`, `check`, `deadline` |
+/// | Act as time passes | `on_timer`, `on_end` |
+/// | Show people more than the serde form | `show_state`, `show_event` |
+/// | Run faster, with the same results | `likely_slot`, `earliest_timer`; `fold_range`, `fold` and `on_partial` together |
+/// | Upgrade a built-in window | `keeping_utc_windows` |
 pub trait Behaviour: Send + Sync + 'static {
     /// What it takes.
     type Event: Data;
@@ -36,6 +47,8 @@ pub trait Behaviour: Send + Sync + 'static {
     }
 
     /// Handles an event. An error rejects the event, but undoes nothing: check first, and change the state second.
+    ///
+    /// A call that may have very many results, of this method or the next two, should [suspend](Context::suspend) itself.
     fn on_event(&self, event: Self::Event, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject>;
 
     /// Handles a timer that this key set. An error is reported as a reject.
@@ -50,61 +63,65 @@ pub trait Behaviour: Send + Sync + 'static {
         Ok(())
     }
 
-    /// The slot that an event of this time is likely to use. It is only a hint, for speed.
-    #[doc(hidden)]
+    /// A key's state, for people who inspect it. `slots` are those that it has, and `context` holds a copy of them as
+    /// of [`Context::time`], so nothing that is done here lasts.
+    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
+        display::slots(slots, context)
+    }
+
+    /// An event, as a reject or a key's history shows it.
+    fn show_event(&self, event: &Self::Event) -> Value {
+        display::to_value(event)
+    }
+
+    /// The slot that an event of this time is likely to use, so that it can be fetched early. A wrong one only costs
+    /// time.
     fn likely_slot(&self, time: Timestamp) -> i64 {
         let _ = time;
         OWN_SLOT
     }
 
-    /// The times around `time` within which a producer may fold a key's events into one part, and send that in their
-    /// place. A later time must have no earlier [`Behaviour::deadline`].
-    #[doc(hidden)]
+    /// The earliest time that a timer can have, now or later, once all those below `watermark` have fired. A sink then
+    /// need not hear of each watermark before that. If a timer is earlier after all, its results may be out of order.
+    fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
+        watermark
+    }
+
+    /// The times around `time` within which a source may [fold](Behaviour::fold) a key's events into one partial
+    /// aggregate, and send that in their place. With `None`, each event is sent by itself.
+    ///
+    /// It is only for [`Delivery::AnyOrder`]. Which events are folded depends on where the input was cut, so results
+    /// must not. A later time must have no earlier [`Behaviour::deadline`].
     fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
         let _ = time;
         None
     }
 
-    /// The earliest time that a timer can have, now or later, once all those below `watermark` have fired.
-    #[doc(hidden)]
-    fn earliest_timer(&self, watermark: Timestamp) -> Timestamp {
-        watermark
+    /// Adds an event to a partial aggregate, which starts at its default. After an error that must be as it was, and
+    /// the event is sent by itself.
+    fn fold(&self, partial: &mut Self::State, event: &Self::Event, place: &Place) -> Result<(), Reject> {
+        let _ = (partial, event, place);
+        Err(Reject::new("the stage can't fold its events"))
     }
 
-    /// Itself with windows on the grid that format 1 had, up to those that hold `until`, if that was another grid.
-    #[doc(hidden)]
+    /// Does what [`Behaviour::on_event`] would with each event of `partial`. `context` has the time of one of them.
+    fn on_partial(
+        &self,
+        partial: Self::State,
+        context: &mut Context<'_, Self::State, Self::Output>,
+    ) -> Result<(), Reject> {
+        let _ = (partial, context);
+        Err(Reject::new("the stage can't fold its events"))
+    }
+
+    /// The behaviour that goes on with state from the first release, which cut windows of a fixed size on UTC's grid
+    /// whatever their zone. It keeps that grid up to the windows that hold `until`. Only the built-in windows need one.
     fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self>
     where
         Self: Sized,
     {
         let _ = until;
         None
-    }
-
-    /// Adds an event to a part, which starts at its default.
-    #[doc(hidden)]
-    fn fold(&self, part: &mut Self::State, event: &Self::Event, place: &Place) -> Result<(), Reject> {
-        let _ = (part, event, place);
-        Err(Reject::new("the stage can't fold its events"))
-    }
-
-    /// Does what [`Behaviour::on_event`] would with each event of `part`. `context` has the time of one of them.
-    #[doc(hidden)]
-    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
-        let _ = (part, context);
-        Err(Reject::new("the stage can't fold its events"))
-    }
-
-    /// A key's state, which lies in `slots`, for people. `context` holds a copy of it, as of [`Context::time`].
-    #[doc(hidden)]
-    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Self::State, Self::Output>) -> Value {
-        display::slots(slots, context)
-    }
-
-    /// An event, for people.
-    #[doc(hidden)]
-    fn show_event(&self, event: &Self::Event) -> Value {
-        display::to_value(event)
     }
 }
 
@@ -186,6 +203,16 @@ impl Settings {
     pub fn wait_for_end(self) -> Self {
         Self { waits_for_end: true, ..self }
     }
+
+    /// What [`Settings::description`] set.
+    pub fn get_description(&self) -> &str {
+        &self.description
+    }
+
+    /// What [`Settings::delivery`] set.
+    pub fn get_delivery(&self) -> Delivery {
+        self.delivery
+    }
 }
 
 impl Default for Settings {
@@ -195,7 +222,7 @@ impl Default for Settings {
 }
 
 /// A timer that has come due.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timer {
     pub(crate) time: Timestamp,
     pub(crate) is_clock: bool,

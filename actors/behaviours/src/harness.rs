@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keyweir_state::keyed::{Changes, MemoryRows};
 use keyweir_state::{AsKey, Key, Place, Timestamp, codec};
 
-use crate::runner::{Effects, Fault, Header, Origin, Phase, Runner};
+use crate::runner::{CallError, Effects, Header, Phase, Runner, Trigger};
 use crate::{Aggregate, Behaviour, LATE, Reject};
 
 /// Feeds a [`Behaviour`] events, watermarks, the clock and the end of the input, through the code that the engine uses.
@@ -36,6 +36,7 @@ pub struct Harness<B: Behaviour> {
     rows: Arc<MemoryRows>,
     results: Results<B::Output>,
     restores_always: bool,
+    largest_step: usize,
     next_position: u64,
     latest: Timestamp,
     has_ended: bool,
@@ -71,7 +72,7 @@ impl<O> Default for Results<O> {
 }
 
 impl<O> Effects<O> for Results<O> {
-    fn emit(&mut self, output: O, _: Phase, place: Place, _: Origin<'_>) {
+    fn emit(&mut self, output: O, _: Phase, place: Place, _: Trigger<'_>) {
         self.outputs.push(output);
         self.times.push(place.time);
     }
@@ -105,13 +106,15 @@ impl<B: Behaviour> Harness<B> {
             rows,
             results: Results::default(),
             restores_always: false,
+            largest_step: 0,
             next_position: 0,
             latest: Timestamp::MIN,
             has_ended: false,
         }
     }
 
-    /// Calls [`Harness::restore`] between any two inputs, which finds state that doesn't survive a snapshot.
+    /// Calls [`Harness::restore`] between any two inputs, and any two steps of a call. That finds state that doesn't
+    /// survive a snapshot.
     pub fn restore_after_each_input(self) -> Self {
         Self { restores_always: true, ..self }
     }
@@ -126,7 +129,7 @@ impl<B: Behaviour> Harness<B> {
         let mut bytes = Vec::new();
         sound(codec::append(&event, &mut bytes));
         self.runner.begin(Vec::new());
-        sound(self.runner.event(&key.as_key(), &place, &bytes, &mut self.results));
+        self.step(|runner, results| runner.event(&key.as_key(), &place, &bytes, results));
         self.settle()
     }
 
@@ -204,6 +207,11 @@ impl<B: Behaviour> Harness<B> {
         std::mem::take(&mut self.results.outputs)
     }
 
+    /// The most that one call emitted before it returned or was [suspended](crate::Context::suspend).
+    pub fn largest_step(&self) -> usize {
+        self.largest_step
+    }
+
     /// The events that were late.
     pub fn late(&self) -> &[Refused] {
         &self.results.late
@@ -236,9 +244,21 @@ impl<B: Behaviour> Harness<B> {
         !sound(keyweir_state::keyed::Rows::scan(&*self.restore().rows, &[], 1)).is_empty()
     }
 
+    /// Lets the runner call the behaviour once.
+    #[track_caller]
+    fn step<T>(&mut self, call: impl FnOnce(&mut Runner<B>, &mut Results<B::Output>) -> Result<T, CallError>) -> T {
+        let before = self.results.outputs.len();
+        let outcome = sound(call(&mut self.runner, &mut self.results));
+        self.largest_step = self.largest_step.max(self.results.outputs.len() - before);
+        if self.restores_always && self.runner.is_suspended() {
+            self.restore();
+        }
+        outcome
+    }
+
     #[track_caller]
     fn settle(&mut self) -> &mut Self {
-        while sound(self.runner.fire_next(&mut self.results)) {}
+        while self.step(|runner, results| runner.fire_next(results)) {}
         sound(self.runner.tidy(usize::MAX / 2));
         sound(self.runner.reach());
         if self.restores_always { self.restore() } else { self }
@@ -246,11 +266,11 @@ impl<B: Behaviour> Harness<B> {
 }
 
 #[track_caller]
-fn sound<T>(result: Result<T, impl Into<Fault>>) -> T {
+fn sound<T>(result: Result<T, impl Into<CallError>>) -> T {
     match result.map_err(Into::into) {
         Ok(value) => value,
-        Err(Fault::State(error)) => panic!("{error}"),
-        Err(Fault::Panic { message, key, place, .. }) => {
+        Err(CallError::State(error)) => panic!("{error}"),
+        Err(CallError::Panic { message, key, place, .. }) => {
             panic!("the behaviour panicked for the key {key:?} at {}: {message}", place.time)
         }
     }

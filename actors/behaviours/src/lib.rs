@@ -14,6 +14,7 @@ pub mod harness;
 #[cfg(test)]
 mod models;
 pub mod output;
+mod records;
 mod reject;
 pub mod rules;
 pub mod runner;
@@ -23,4 +24,5 @@ pub mod window;
 pub use aggregate::Aggregate;
 pub use behaviour::{Behaviour, Delivery, Settings, Timer};
 pub use context::Context;
+pub use records::{Change, Side};
 pub use reject::{LATE, Reject};

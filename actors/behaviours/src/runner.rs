@@ -2,7 +2,10 @@
 //!
 //! A caller gives it events ([`Runner::event`]) and says how far the input has come ([`Runner::advance`],
 //! [`Runner::end`], [`Runner::set_clock`]). Then it calls [`Runner::fire_next`] for as long as it has room for results.
+//! While the runner [is suspended](Runner::is_suspended) it takes events, but must not be told how far the input has come.
 
+mod backlog;
+mod call;
 mod editions;
 mod firing;
 pub mod format_1;
@@ -28,19 +31,20 @@ pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
 pub use waiting::Untimed;
 
-pub use crate::context::{Effects, FIRST_PROMPT, Origin};
+pub use crate::context::{Effects, FIRST_PROMPT, Trigger};
 
+use self::call::Call;
 use self::editions::{Editions, Schedule};
 use self::history::History;
 use self::journal::{Cause, Record};
 use self::utc_windows::UtcWindows;
 use self::waiting::Waiting;
 use crate::context::KeyedState;
-use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
+use crate::{Behaviour, Context, Delivery, Reject, Settings};
 
 /// Why a runner can't go on. Its state is then half changed, and must be rebuilt from the log.
 #[derive(Debug)]
-pub enum Fault {
+pub enum CallError {
     /// State could not be read or written.
     State(StateError),
     /// The behaviour panicked, or a stateless stage after it did.
@@ -56,7 +60,7 @@ pub enum Fault {
     },
 }
 
-impl<E: Into<StateError>> From<E> for Fault {
+impl<E: Into<StateError>> From<E> for CallError {
     fn from(error: E) -> Self {
         Self::State(error.into())
     }
@@ -84,6 +88,7 @@ pub struct Header {
     history: history::Header,
     waiting: waiting::Header,
     utc_windows: UtcWindows,
+    backlog: backlog::Header,
 }
 
 impl Default for Header {
@@ -99,6 +104,7 @@ impl Default for Header {
             history: history::Header::default(),
             waiting: waiting::Header::default(),
             utc_windows: UtcWindows::None,
+            backlog: backlog::Header::default(),
         }
     }
 }
@@ -118,13 +124,6 @@ impl Default for Fired {
     }
 }
 
-enum Call<'a> {
-    Event(&'a [u8]),
-    Part(&'a [u8]),
-    Timer(Timer),
-    End,
-}
-
 /// A behaviour with the state of one key group.
 pub struct Runner<B: Behaviour> {
     behaviour: Arc<B>,
@@ -133,6 +132,7 @@ pub struct Runner<B: Behaviour> {
     stream: u64,
     keyed: KeyedState<B::State>,
     waiting: Waiting,
+    backlog: Agenda,
     history: Option<Box<History<B::State>>>,
     header: Header,
     steps: u32,
@@ -145,16 +145,9 @@ impl<B: Behaviour> Runner<B> {
         let settings = behaviour.settings();
         let editions = Editions::new(behaviour.clone(), rows.clone());
         let waiting = Waiting::new(rows.clone(), header.waiting.clone());
-        let keyed = KeyedState {
-            cells: Cells::new(rows.clone(), header.stored_cells),
-            agenda: Agenda::new(Section::Agenda, rows.clone()),
-            clock_timers: Agenda::new(Section::ClockTimers, rows.clone()),
-            endings: Agenda::new(Section::Endings, rows),
-            calls_on_end: settings.calls_on_end,
-            has_emitted: false,
-            fault: None,
-            spare: None,
-        };
+        let backlog = Agenda::new(Section::Backlog, rows.clone());
+        let cells = Cells::new(rows.clone(), header.stored_cells);
+        let keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
         Self {
             behaviour,
             editions,
@@ -162,6 +155,7 @@ impl<B: Behaviour> Runner<B> {
             stream,
             keyed,
             waiting,
+            backlog,
             history: None,
             header,
             steps: 0,
@@ -187,6 +181,7 @@ impl<B: Behaviour> Runner<B> {
 
     /// Raises the watermark.
     pub fn advance(&mut self, watermark: Timestamp) {
+        assert!(!self.is_suspended(), "the watermark would overtake a suspended call");
         if !self.settings.waits_for_end {
             self.header.watermark = self.header.watermark.max(watermark);
         }
@@ -194,6 +189,7 @@ impl<B: Behaviour> Runner<B> {
 
     /// The input has ended, and its latest event was at `latest`.
     pub fn end(&mut self, latest: Timestamp) {
+        assert!(!self.is_suspended(), "the end would overtake a suspended call");
         self.header.end.get_or_insert(latest);
     }
 
@@ -202,7 +198,7 @@ impl<B: Behaviour> Runner<B> {
         self.header.clock = self.header.clock.max(clock);
     }
 
-    /// Makes a call whose results don't come in the order of the watermark.
+    /// Makes a call whose results don't come in the order of the watermark, or queues it behind a suspended one.
     #[inline]
     fn call_promptly(
         &mut self,
@@ -211,7 +207,11 @@ impl<B: Behaviour> Runner<B> {
         place: &Place,
         phase: Phase,
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
+        if self.is_suspended() {
+            self.queue(call, key, place, phase);
+            return Ok(());
+        }
         self.header.prompt = self.call(call, key, place, phase, self.header.prompt, effects)?;
         Ok(())
     }
@@ -226,41 +226,40 @@ impl<B: Behaviour> Runner<B> {
         phase: Phase,
         position: u64,
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, CallError> {
         self.steps += 1;
         let takes_timers = match call {
-            Call::Event(_) | Call::Part(_) => true,
+            Call::Event(_) | Call::Partial(_) => true,
             Call::Timer(timer) => !timer.is_after_end || self.settings.chains_timers_after_end,
             Call::End => false,
         };
         let (now, stream, keyed) = (self.header.clock, self.stream, &mut self.keyed);
         let shown = || if let Call::Event(event) = call { shown(&*self.behaviour, event) } else { None };
-        let origin = Origin { event: Some(&shown), is_passed_on: self.settings.passes_events_on };
-        let mut context = Context { key, place, now, keyed, effects, phase, position, stream, takes_timers, origin };
+        let trigger = Trigger { event: Some(&shown), is_passed_on: self.settings.passes_events_on };
+        let mut context = Context { key, place, now, keyed, effects, phase, position, stream, takes_timers, trigger };
         let outcome = match self.skips.iter().find(|(step, _)| *step == self.steps) {
             Some((_, cause)) => Ok(Ok(Err(Reject::new(cause)))),
-            None => catch_unwind(AssertUnwindSafe(|| match call {
-                Call::Event(event) => codec::decode(event).map(|event| self.behaviour.on_event(event, &mut context)),
-                Call::Part(part) => codec::decode(part).map(|part| self.behaviour.on_part(part, &mut context)),
-                Call::Timer(timer) => Ok(self.behaviour.on_timer(timer, &mut context)),
-                Call::End => Ok(self.behaviour.on_end(&mut context)),
-            })),
+            None => catch_unwind(AssertUnwindSafe(|| call.make(&*self.behaviour, &mut context))),
         };
         let position = context.position;
-        if self.keyed.fault.is_some() {
-            return Err(Fault::State(self.keyed.fault.take().expect("it was just seen")));
+        if self.keyed.error.is_some() {
+            return Err(CallError::State(self.keyed.error.take().expect("it was just seen")));
         }
         match outcome {
+            Ok(Ok(Ok(()))) if self.keyed.suspended_at.is_some() => self.suspend(call, key, place, phase, position),
             Ok(Ok(Ok(()))) => {}
-            Ok(Ok(Err(reject))) => match call {
-                Call::Event(event) => effects.reject(&reject, key, place, self.shown_if_rejected(event)),
-                Call::Part(_) => effects.reject(&reject, key, place, None),
-                Call::Timer(_) | Call::End => effects.reject(&Reject::lost_result(reject), key, place, None),
-            },
+            Ok(Ok(Err(reject))) => {
+                self.keyed.suspended_at = None;
+                match call {
+                    Call::Event(event) => effects.reject(&reject, key, place, self.shown_if_rejected(event)),
+                    Call::Partial(_) => effects.reject(&reject, key, place, None),
+                    Call::Timer(_) | Call::End => effects.reject(&Reject::lost_result(reject), key, place, None),
+                }
+            }
             Ok(Err(error)) => return Err(error.into()),
             Err(panic) => {
                 let (step, message) = (self.steps, panic_message(&*panic));
-                return Err(Fault::Panic { step, message, key: key.clone(), place: Box::new(place.clone()) });
+                return Err(CallError::Panic { step, message, key: key.clone(), place: Box::new(place.clone()) });
             }
         }
         if self.history.is_some() {
@@ -272,10 +271,12 @@ impl<B: Behaviour> Runner<B> {
     /// Adds the call that has just been made to the history. That ends with the input, so `on_end` is not in it.
     #[inline(never)]
     fn journal(&mut self, call: Call<'_>, key: &Key, place: &Place) -> Result<(), StateError> {
-        let cause = match (call, self.skips.iter().any(|(step, _)| *step == self.steps)) {
-            (Call::Event(event), false) => Cause::Event(event),
-            (Call::Timer(timer), false) => timer.into(),
-            (Call::Timer(timer), true) if !timer.is_clock => Cause::SkippedTimer(timer.time),
+        let is_skipped = self.skips.iter().any(|(step, _)| *step == self.steps);
+        let cause = match (call, self.keyed.resumed_at.as_deref(), is_skipped) {
+            (Call::Event(event), None, false) => Cause::Event(event),
+            (Call::Timer(timer), None, false) => Cause::Timer(timer),
+            (Call::Timer(timer), None, true) if !timer.is_clock => Cause::SkippedTimer(timer.time),
+            (Call::Event(_) | Call::Timer(_), Some(cursor), false) => Cause::Resumed { call, cursor },
             _ => return Ok(()),
         };
         let record = Record { place: place.clone(), now: self.header.clock, edition: self.edition(), cause };
@@ -340,27 +341,24 @@ impl<B: Behaviour> Runner<B> {
         self.history.iter_mut().for_each(|history| history.shrink(share));
     }
 
-    fn agendas(&mut self) -> [&mut Agenda; 3] {
-        [&mut self.keyed.agenda, &mut self.keyed.clock_timers, &mut self.keyed.endings]
+    fn agendas(&mut self) -> [&mut Agenda; 4] {
+        [&mut self.keyed.agenda, &mut self.keyed.clock_timers, &mut self.keyed.endings, &mut self.backlog]
     }
 
     /// How many rows the next save would write.
     pub fn dirty(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.dirty());
-        history + self.waiting.dirty() + cells.dirty() + agenda.dirty() + clock_timers.dirty() + endings.dirty()
+        let agendas: usize = [agenda, clock_timers, endings, &self.backlog].map(Agenda::dirty).iter().sum();
+        history + self.waiting.dirty() + cells.dirty() + agendas
     }
 
     /// An estimate of the memory held.
     pub fn memory_bytes(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.memory_bytes());
-        history
-            + self.waiting.memory_bytes()
-            + cells.memory_bytes()
-            + agenda.memory_bytes()
-            + clock_timers.memory_bytes()
-            + endings.memory_bytes()
+        let agendas: usize = [agenda, clock_timers, endings, &self.backlog].map(Agenda::memory_bytes).iter().sum();
+        history + self.waiting.memory_bytes() + cells.memory_bytes() + agendas
     }
 }
 
@@ -368,12 +366,4 @@ impl<B: Behaviour> Runner<B> {
 #[cold]
 fn shown<B: Behaviour>(behaviour: &B, event: &[u8]) -> Option<String> {
     Some(behaviour.show_event(&codec::decode(event).ok()?).to_json())
-}
-
-impl Settings {
-    /// What [`Settings::description`] and [`Settings::delivery`] set, for the engine.
-    #[doc(hidden)]
-    pub fn parts(&self) -> (&str, Delivery) {
-        (&self.description, self.delivery)
-    }
 }

@@ -27,7 +27,7 @@ pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
 pub use job::{GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageMetrics, Summary, Table};
 pub use job_file::JobFile;
 pub use keyweir_behaviours::{
-    Aggregate, Behaviour, Context, Delivery, Reject, Settings, Timer, aggregate, builtin, window,
+    Aggregate, Behaviour, Change, Context, Delivery, Reject, Settings, Side, Timer, aggregate, builtin, display, window,
 };
 #[cfg(feature = "nats")]
 pub use keyweir_bus::nats::NatsOptions;
@@ -56,7 +56,9 @@ pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;
 #[doc(hidden)]
 pub use keyweir_state::redo;
-pub use keyweir_state::{AsKey, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp};
+pub use keyweir_state::{
+    AsKey, Blob, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp, Value,
+};
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
 pub use pipeline::{Input, Keyed, Pipeline, StageInfo, StageKind, Stream, Windows};
 pub use rejects::{KeptReject, RejectPage};

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use keyweir_behaviours::runner;
 use keyweir_state::codec::{self, CodecError};
 use keyweir_state::keyed::{Changes, StoredCells};
-use keyweir_state::parcel::{Parcel, Phase};
+use keyweir_state::parcel::{Bound, Parcel};
 use keyweir_state::version::Version;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::Deserialize;
@@ -96,7 +96,7 @@ struct Frontier {
     flow: Flow,
     watermark: Timestamp,
     latest: Timestamp,
-    bound: Option<(Phase, Timestamp, Key)>,
+    bound: Option<Bound>,
     amended: Option<Amended>,
 }
 
@@ -192,7 +192,11 @@ struct StageHeader {
 impl From<StageHeader> for stage::Header {
     fn from(old: StageHeader) -> Self {
         Self {
-            producers: old.producers.into_iter().map(|(parcel, frontier)| (parcel, frontier.into())).collect(),
+            producers: old
+                .producers
+                .into_iter()
+                .map(|(parcel, frontier)| stage::Producer { parcel, frontier: frontier.into() })
+                .collect(),
             input: old.input,
             latest: old.latest,
             origins: old.origins,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{Fault, Machine};
+use keyweir_protocol::machine::{ApplyError, Machine};
 use keyweir_state::keyed::StateError;
 use keyweir_state::{GroupId, StoreError};
 
@@ -80,8 +80,8 @@ fn replay(core: &Core, job: &RunningJob, group: GroupId) -> Result<Machine, Stat
     let mut index = core.store.group(group).snapshot.index + 1;
     while let Some(entry) = core.store.entry(group, index)? {
         machine.apply(index, Entry::decode(&entry)?, &[]).map_err(|fault| match fault {
-            Fault::State(error) => error,
-            Fault::Panic { position, .. } => StoreError::Damaged(position).into(),
+            ApplyError::State(error) => error,
+            ApplyError::Panic(step) => StoreError::Damaged(step.position).into(),
         })?;
         index += 1;
     }

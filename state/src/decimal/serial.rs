@@ -17,7 +17,6 @@ const RAW_JSON: &str = "$serde_json::private::RawValue";
 
 impl Decimal {
     /// The newtype that wraps a decimal's text, by which Keyweir's own formats know to write it as a bare number.
-    #[doc(hidden)]
     pub const SERDE_NAME: &'static str = "$keyweir::Decimal";
 }
 

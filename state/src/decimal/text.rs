@@ -25,7 +25,6 @@ const SMALL_DIGITS: usize = 18;
 
 impl Decimal {
     /// Reads a number such as `-12.5`, `.5` or `1.2e-7`, with no spaces around it.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn parse_bytes(bytes: &[u8]) -> Result<Self, DecimalError> {
         match Self::parse_usual(bytes) {

@@ -5,7 +5,7 @@ use crate::Key;
 use crate::codec::CodecError;
 
 /// A row of a snapshot: its key and its value.
-pub type Row = (Vec<u8>, Vec<u8>);
+pub type StoredRow = (Vec<u8>, Vec<u8>);
 
 /// The rows of one group's last durable snapshot, in the order of their keys.
 pub trait Rows: Send + Sync {
@@ -13,7 +13,10 @@ pub trait Rows: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError>;
 
     /// Up to `limit` rows whose keys are `from` or above. Fewer come back if they are large, but none only at the end.
-    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError>;
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError>;
+
+    /// As [`Rows::scan`], for rows whose keys are `from` or below, the highest first.
+    fn scan_back(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError>;
 }
 
 /// State could not be read or written.
@@ -58,6 +61,8 @@ pub enum Section {
     Ahead = 10,
     /// The same keys by that time.
     AheadByTime = 11,
+    /// A suspended call of the behaviour, and the calls that wait behind it.
+    Backlog = 12,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.
@@ -135,8 +140,13 @@ impl Rows for MemoryRows {
         Ok(self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned())
     }
 
-    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
         let rows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(rows.range(from.to_vec()..).take(limit).map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    fn scan_back(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
+        let rows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(rows.range(..=from.to_vec()).rev().take(limit).map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 }

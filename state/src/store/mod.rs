@@ -27,7 +27,7 @@ use self::held::HeldDisk;
 use self::log::{GroupIndex, LogIndex};
 use self::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, checked, snapshot_table_name, unsealed};
 use crate::codec::decode_stored;
-use crate::keyed::{Row, Rows, StateError};
+use crate::keyed::{Rows, StateError, StoredRow};
 use crate::version::{self, Codec, Version, Versions};
 use crate::{GroupId, LogPoint, StoreError, StoreId};
 
@@ -321,22 +321,40 @@ impl Rows for StoredRows {
         self.reading(|table| tables::get(&table, key))
     }
 
-    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
         self.reading(|table| {
             tables::check_before(&table, from)?;
-            let (mut rows, mut bytes) = (Vec::new(), 0);
-            for row in table.range(from..)?.take(limit) {
-                let (key, sealed) = row?;
-                tables::check_order(key.value() >= from)?;
-                rows.push((key.value().to_vec(), unsealed(key.value(), sealed.value())?.to_vec()));
-                bytes += key.value().len() + sealed.value().len();
-                if bytes >= SCAN_BYTES {
-                    break;
-                }
-            }
-            Ok(rows)
+            read_rows(table.range(from..)?.take(limit), |key| key >= from)
         })
     }
+
+    fn scan_back(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
+        self.reading(|table| {
+            // This checks the rows on both sides of where the scan starts.
+            tables::get(&table, from)?;
+            read_rows(table.range(..=from)?.rev().take(limit), |key| key <= from)
+        })
+    }
+}
+
+type Guard<'a> = redb::AccessGuard<'a, &'static [u8]>;
+
+/// The first [`SCAN_BYTES`] of `found`, each of which must be in the range that was asked for.
+fn read_rows<'a>(
+    found: impl Iterator<Item = redb::Result<(Guard<'a>, Guard<'a>)>>,
+    is_in_range: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<StoredRow>, StoreError> {
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    for row in found {
+        let (key, sealed) = row?;
+        tables::check_order(is_in_range(key.value()))?;
+        rows.push((key.value().to_vec(), unsealed(key.value(), sealed.value())?.to_vec()));
+        bytes += key.value().len() + sealed.value().len();
+        if bytes >= SCAN_BYTES {
+            break;
+        }
+    }
+    Ok(rows)
 }
 
 #[cfg(test)]

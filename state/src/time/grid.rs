@@ -87,7 +87,6 @@ impl Grid {
     }
 
     /// Whether its cells may differ in length.
-    #[doc(hidden)]
     #[inline]
     pub fn is_uneven(&self) -> bool {
         self.size.is_calendar() || self.ticks.is_some()
@@ -117,7 +116,6 @@ impl Grid {
     }
 
     /// The instant `length` after the start of the cell of this number, by the zone's clock.
-    #[doc(hidden)]
     pub fn after_start(&self, index: i64, length: Span) -> Timestamp {
         if !length.is_calendar() {
             return clamp(self.after_start_by_ticks(index.into(), length.nominal_nanos()));

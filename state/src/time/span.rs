@@ -81,7 +81,6 @@ impl Span {
     }
 
     /// Reads a span that may start with a sign, as a window's offset may. [`FromStr`] refuses a negative one.
-    #[doc(hidden)]
     pub fn parse_signed(text: &str) -> Result<Self, TimeError> {
         let trimmed = text.trim();
         let unsigned = trimmed.strip_prefix(['-', '+']).unwrap_or(trimmed);
@@ -100,13 +99,11 @@ impl Span {
     }
 
     /// Whether it counts days, weeks or months.
-    #[doc(hidden)]
     pub const fn is_calendar(self) -> bool {
         !matches!(self.unit, Unit::Nanosecond)
     }
 
     /// Whether it counts months.
-    #[doc(hidden)]
     pub const fn is_months(self) -> bool {
         matches!(self.unit, Unit::Month)
     }

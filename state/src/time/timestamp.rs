@@ -21,7 +21,6 @@ impl Timestamp {
     /// The latest instant.
     pub const MAX: Self = Self(i64::MAX);
     /// The newtype that wraps an instant's text, by which Keyweir's own formats know it for a time.
-    #[doc(hidden)]
     pub const SERDE_NAME: &'static str = "$keyweir::Timestamp";
 
     /// The instant this many nanoseconds after the Unix epoch.
@@ -103,7 +102,6 @@ impl Timestamp {
     }
 
     /// The same instant for calendar arithmetic.
-    #[doc(hidden)]
     pub fn as_jiff(self) -> jiff::Timestamp {
         jiff::Timestamp::from_nanosecond(self.0.into()).expect("jiff's range is the wider")
     }

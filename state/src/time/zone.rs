@@ -19,7 +19,6 @@ impl TimeZone {
     pub const UTC: Self = Self { name: CompactString::const_new("UTC"), rules: jiff::tz::TimeZone::UTC };
 
     /// The zone's rules.
-    #[doc(hidden)]
     pub fn as_jiff(&self) -> &jiff::tz::TimeZone {
         &self.rules
     }

@@ -10,7 +10,7 @@ fn batch() -> Batch {
     let row = Row::from_iter([serde_json::from_str(r#"{"a":[1.5,true,null,"x"]}"#).expect("it is JSON"), 7.into()]);
     let mut writer = ParcelWriter::default();
     for events in 0..2 {
-        writer.push_part("key", &Place::default(), events, |out| codec::append(&row, out)).expect("a row encodes");
+        writer.push_partial("key", &Place::default(), events, |out| codec::append(&row, out)).expect("a row encodes");
     }
     let parcel = Some((1, Parcel { records: writer.take(), ..Parcel::default() }));
     Batch { from: Default::default(), after: 0, parcel, frontier: Some(Frontier::default()) }

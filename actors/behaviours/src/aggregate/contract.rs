@@ -27,9 +27,9 @@ pub trait Aggregate<E>: Send + Sync + 'static {
         false
     }
 
-    /// Whether producers may accumulate events for it. It must refuse no event, combine without fail, and give just the
-    /// same result however its events are grouped, since that depends on where the input was cut.
-    #[doc(hidden)]
+    /// Whether a source may accumulate a window's events before it sends them, which is much faster for busy keys. The
+    /// aggregate must then refuse no event, combine without fail, and give just the same result however its events
+    /// are grouped, since that depends on where the input was cut.
     fn folds(&self) -> bool {
         false
     }
@@ -54,14 +54,13 @@ pub trait Aggregate<E>: Send + Sync + 'static {
         Ok(())
     }
 
-    /// What the events so far make, for people. `times` are a window's bounds, or the time of a running result.
-    #[doc(hidden)]
+    /// What the events so far make, for people who inspect a key. `times` are a window's bounds, or the time of a
+    /// running result.
     fn show(&self, accumulator: &Self::Accumulator, _key: &Key, _times: &[Timestamp]) -> Value {
         display::to_value(accumulator)
     }
 
-    /// An event, for people, if its serde form doesn't name its fields.
-    #[doc(hidden)]
+    /// An event, as a reject or a key's history shows it, if its serde form doesn't name its fields.
     fn show_event(&self, _event: &E) -> Option<Value> {
         None
     }

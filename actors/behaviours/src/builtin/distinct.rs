@@ -33,8 +33,7 @@ impl<E> Distinct<E> {
     }
 
     /// Says how an event is shown, for those whose serde form doesn't name their fields.
-    #[doc(hidden)]
-    pub fn showing(self, show: impl Fn(&E) -> Value + Send + Sync + 'static) -> Self {
+    pub fn show_events_with(self, show: impl Fn(&E) -> Value + Send + Sync + 'static) -> Self {
         Self { show: Some(Box::new(show)), ..self }
     }
 }

@@ -11,7 +11,7 @@ pub const FIRST_PROMPT: u64 = 1 << 63;
 /// Takes what a behaviour gives out.
 pub trait Effects<Output> {
     /// A result, and what caused it.
-    fn emit(&mut self, output: Output, phase: Phase, place: Place, origin: Origin<'_>);
+    fn emit(&mut self, output: Output, phase: Phase, place: Place, trigger: Trigger<'_>);
     /// An event that can't be used, as JSON, or a timer that failed.
     fn reject(&mut self, reject: &Reject, key: &Key, place: &Place, event: Option<String>);
     /// An event was left out on purpose.
@@ -22,7 +22,7 @@ pub trait Effects<Output> {
 
 /// What caused a result, in case a later stage rejects it.
 #[derive(Clone, Copy, Default)]
-pub struct Origin<'a> {
+pub struct Trigger<'a> {
     /// Gives the event that caused it as JSON, unless a timer did.
     pub event: Option<&'a dyn Fn() -> Option<String>>,
     /// Whether the result is an event that was only passed on, as `distinct` does.

@@ -1,4 +1,4 @@
-use keyweir_state::keyed::{Agenda, Cells, StateError};
+use keyweir_state::keyed::{Agenda, Cells, Section, StateError};
 
 /// The state and the timers of every key of a group.
 pub(crate) struct KeyedState<S> {
@@ -9,6 +9,28 @@ pub(crate) struct KeyedState<S> {
     pub endings: Agenda,
     pub calls_on_end: bool,
     pub has_emitted: bool,
-    pub fault: Option<StateError>,
+    /// The cursor that the call in hand goes on from, and the one at which it has asked to be suspended.
+    pub resumed_at: Option<Vec<u8>>,
+    pub suspended_at: Option<Vec<u8>>,
+    /// The first read or write that failed in that call, and the blank state that the call went on with.
+    pub error: Option<StateError>,
     pub spare: Option<S>,
+}
+
+impl<S> KeyedState<S> {
+    /// `agenda_of` gives the queue in a section.
+    pub fn new(cells: Cells<S>, agenda_of: impl Fn(Section) -> Agenda, calls_on_end: bool) -> Self {
+        Self {
+            cells,
+            agenda: agenda_of(Section::Agenda),
+            clock_timers: agenda_of(Section::ClockTimers),
+            endings: agenda_of(Section::Endings),
+            calls_on_end,
+            has_emitted: false,
+            resumed_at: None,
+            suspended_at: None,
+            error: None,
+            spare: None,
+        }
+    }
 }

@@ -1,12 +1,14 @@
 mod effects;
 mod keyed_state;
 
-use keyweir_state::codec::Data;
-use keyweir_state::keyed::{Due, OWN_SLOT, StateError};
+use std::ops::{Bound, RangeBounds, RangeInclusive};
+
+use keyweir_state::codec::{self, Data};
+use keyweir_state::keyed::{Direction, Due, OWN_SLOT, StateError};
 use keyweir_state::parcel::Phase;
 use keyweir_state::{Key, Place, Timestamp};
 
-pub use effects::{Effects, FIRST_PROMPT, Origin};
+pub use effects::{Effects, FIRST_PROMPT, Trigger};
 pub(crate) use keyed_state::KeyedState;
 
 /// What a [`Behaviour`](crate::Behaviour) can see and do while it handles one event or timer of one key.
@@ -21,7 +23,7 @@ pub struct Context<'a, State, Output> {
     pub(crate) position: u64,
     pub(crate) stream: u64,
     pub(crate) takes_timers: bool,
-    pub(crate) origin: Origin<'a>,
+    pub(crate) trigger: Trigger<'a>,
 }
 
 impl<State: Data + Default, Output> Context<'_, State, Output> {
@@ -73,7 +75,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
     /// Slot `i64::MIN` is that of [`Context::state`].
     #[inline]
     pub fn state_at(&mut self, slot: i64) -> &mut State {
-        let KeyedState { cells, endings, calls_on_end, fault, spare, .. } = &mut *self.keyed;
+        let KeyedState { cells, endings, calls_on_end, error, spare, .. } = &mut *self.keyed;
         let create = || {
             if slot == OWN_SLOT && *calls_on_end && self.phase != Phase::Last {
                 endings.insert(Due::timer(Timestamp::MIN, self.key.clone()), &[]);
@@ -81,13 +83,13 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
             State::default()
         };
         // After a failed read the behaviour goes on with a blank. The runner then throws the whole step away.
-        noting(fault, cells.get_or_insert(self.key, slot, create)).unwrap_or_else(|| spare.insert(State::default()))
+        noting(error, cells.get_or_insert(self.key, slot, create)).unwrap_or_else(|| spare.insert(State::default()))
     }
 
     /// The state in a slot, if there is one.
     #[inline]
     pub fn peek_at(&mut self, slot: i64) -> Option<&State> {
-        noting(&mut self.keyed.fault, self.keyed.cells.get(self.key, slot))?
+        noting(&mut self.keyed.error, self.keyed.cells.get(self.key, slot))?
     }
 
     /// Removes the state in a slot, and returns it.
@@ -95,7 +97,65 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
         if slot == OWN_SLOT && self.keyed.calls_on_end {
             self.keyed.endings.remove(Due::timer(Timestamp::MIN, self.key.clone()));
         }
-        noting(&mut self.keyed.fault, self.keyed.cells.take(self.key, slot))?
+        noting(&mut self.keyed.error, self.keyed.cells.take(self.key, slot))?
+    }
+
+    /// The first `limit` slots in `range` that have state, the lowest first. That of [`Context::state`] is left out.
+    ///
+    /// Its cost goes with what it finds, and not with how many slots the key has, in memory or on disk.
+    pub fn slots(&mut self, range: impl RangeBounds<i64>, limit: usize) -> Vec<i64> {
+        self.scan(range, Direction::Forwards, limit)
+    }
+
+    /// As [`Context::slots`], the highest first. With a slot for each time, `slots_back(..=time, 1)` is the one as of
+    /// `time`.
+    pub fn slots_back(&mut self, range: impl RangeBounds<i64>, limit: usize) -> Vec<i64> {
+        self.scan(range, Direction::Backwards, limit)
+    }
+
+    fn scan(&mut self, range: impl RangeBounds<i64>, direction: Direction, limit: usize) -> Vec<i64> {
+        let Some(range) = inclusive(range) else { return Vec::new() };
+        noting(&mut self.keyed.error, self.keyed.cells.scan(self.key, range, direction, limit)).unwrap_or_default()
+    }
+
+    /// Says that this call has more to do. Once it has returned and there is room for more results, it is made again,
+    /// with the same event or timer, and [`Context::resumed`] gives `cursor`. A call that returns an error is over.
+    ///
+    /// Until then nothing else happens to this key or any other of its group, and the cursor survives a crash. So an
+    /// event with a million results can give a few hundred at a time, and they are the same as if it gave all at once.
+    ///
+    /// ```
+    /// # use keyweir_behaviours::{Behaviour, Context, Reject, harness::Harness};
+    /// # use keyweir_state::Timestamp;
+    /// /// Counts up to each event, a hundred numbers at a time.
+    /// struct Count;
+    ///
+    /// impl Behaviour for Count {
+    ///     # type Event = u32; type State = (); type Output = u32;
+    ///     fn on_event(&self, end: u32, context: &mut Context<'_, (), u32>) -> Result<(), Reject> {
+    ///         let start: u32 = context.resumed().unwrap_or(0);
+    ///         let next = end.min(start + 100);
+    ///         (start..next).for_each(|number| context.emit(number));
+    ///         if next < end {
+    ///             context.suspend(&next);
+    ///         }
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// let mut harness = Harness::new(Count).restore_after_each_input();
+    /// harness.event("key", Timestamp::from_seconds(1), 250).end();
+    /// assert_eq!((harness.outputs().len(), harness.largest_step()), (250, 100));
+    /// ```
+    pub fn suspend<Cursor: Data>(&mut self, cursor: &Cursor) {
+        let encoded = codec::append(cursor, self.keyed.suspended_at.insert(Vec::new()));
+        noting(&mut self.keyed.error, encoded);
+    }
+
+    /// The cursor that this call was [suspended](Context::suspend) at, which must be of the same type, or `None` in its
+    /// first step.
+    pub fn resumed<Cursor: Data>(&mut self) -> Option<Cursor> {
+        noting(&mut self.keyed.error, codec::decode(self.keyed.resumed_at.as_ref()?))
     }
 
     /// Sets a timer that fires once the watermark is above `time`. A key has at most one for each time, and it fires
@@ -151,7 +211,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
         self.position = position.wrapping_add(1);
         self.keyed.has_emitted = true;
         let place = Place { time, stream, key: self.key.clone(), position, ordinal: 0 };
-        self.effects.emit(output, self.phase, place, self.origin);
+        self.effects.emit(output, self.phase, place, self.trigger);
     }
 
     /// Numbers a change of this key's state among those of its group, from 1. It is for a table, which emits nothing.
@@ -168,6 +228,16 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
 }
 
 #[inline]
-fn noting<T>(fault: &mut Option<StateError>, result: Result<T, StateError>) -> Option<T> {
-    result.map_err(|error| fault.get_or_insert(error)).ok()
+fn noting<T>(first: &mut Option<StateError>, result: Result<T, impl Into<StateError>>) -> Option<T> {
+    result.map_err(|error| first.get_or_insert(error.into())).ok()
+}
+
+/// The same slots as a range with both its ends, unless that is beyond the first or the last slot.
+fn inclusive(range: impl RangeBounds<i64>) -> Option<RangeInclusive<i64>> {
+    let end = |bound: Bound<&i64>, inwards: i64, open: i64| match bound {
+        Bound::Included(slot) => Some(*slot),
+        Bound::Excluded(slot) => slot.checked_add(inwards),
+        Bound::Unbounded => Some(open),
+    };
+    Some(end(range.start_bound(), 1, i64::MIN)?..=end(range.end_bound(), -1, i64::MAX)?)
 }

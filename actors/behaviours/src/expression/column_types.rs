@@ -6,6 +6,7 @@ use keyweir_state::Value;
 use serde::{Deserialize, Serialize};
 
 use super::convert::Type;
+use super::functions::Function;
 use super::tree::{Arithmetic, Node, Operator};
 use crate::aggregate::named::Kind;
 
@@ -44,6 +45,7 @@ impl ColumnType {
             Value::Time(_) => Self::Time,
             Value::List(_) => Self::List,
             Value::Object(_) => Self::Object,
+            Value::Bytes(_) => Self::Bytes,
         }
     }
 
@@ -64,6 +66,14 @@ impl ColumnType {
                 common(&mut operands.iter().skip(1).step_by(2).chain(operands.last()))
             }
             Node::Apply(Operator::Coalesce, operands) => common(&mut operands.iter()),
+            Node::Apply(Operator::Call(function), operands) if Function::named("||") == Some(*function) => {
+                match (of(&operands[0]), of(&operands[1])) {
+                    (left @ (Self::Bytes | Self::Any), right @ (Self::Bytes | Self::Any)) => {
+                        Self::common([left, right])
+                    }
+                    _ => Self::Text,
+                }
+            }
             Node::Apply(Operator::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
             Node::Apply(Operator::Cast { to, .. }, _) => match to {
                 Type::Bool => Self::Truth,
@@ -71,6 +81,7 @@ impl ColumnType {
                 Type::Text => Self::Text,
                 Type::Time => Self::Time,
                 Type::Date => Self::Date,
+                Type::Bytes => Self::Bytes,
             },
             Node::Apply(Operator::InZone(_) | Operator::Shift(_), _) => Self::Time,
             Node::Apply(Operator::Member(_) | Operator::Time(_), _) | Node::Slot(_) => Self::Any,
@@ -127,7 +138,6 @@ impl fmt::Display for ColumnType {
 
 #[cfg(test)]
 mod tests {
-    use super::super::functions::Function;
     use super::super::{Layout, Projection, SelectList};
     use super::*;
 
@@ -144,7 +154,16 @@ mod tests {
         let type_of = |name: &str| ColumnType::of_value(&row[layout.slot(name).unwrap()]);
         let lists = ["n", "s", "t", "n, n", "s, s", "s, n", "s, t", "t, f", "y, f", "s, s, s", "s, s, n", "s, t, t"];
         let calls = Function::names().flat_map(|name| lists.map(|arguments| format!("{name}({arguments})")));
-        let others = ["n + n", "y * n", "t - t", "t + INTERVAL 1 DAY", "s || n", "n > 1", "CASE WHEN n = 2 THEN t END"];
+        let others = [
+            "n + n",
+            "y * n",
+            "t - t",
+            "t + INTERVAL 1 DAY",
+            "s || n",
+            "encode(s) || encode(s)",
+            "n > 1",
+            "CASE WHEN n = 2 THEN t END",
+        ];
         let mut checked = 0;
         for text in calls.chain(others.map(str::to_owned)) {
             let Ok(select) = SelectList::parse(&text) else { continue };

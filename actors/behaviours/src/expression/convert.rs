@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use keyweir_state::{Decimal, Timestamp, Value, redo};
+use keyweir_state::{Blob, Decimal, Timestamp, Value, redo};
 use serde::{Deserialize, Serialize};
 
 use super::functions::time::start_of_day;
@@ -25,6 +25,7 @@ pub(crate) enum Type {
     Text,
     Time,
     Date,
+    Bytes,
 }
 
 pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
@@ -38,6 +39,7 @@ pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
         (_, Type::Text) => Value::Text(text(value).into()),
         (_, Type::Time) => time(value)?.into(),
         (_, Type::Date) => start_of_day(time(value)?)?.into(),
+        (_, Type::Bytes) => Value::Bytes(bytes(value)?.into_owned()),
     })
 }
 
@@ -83,6 +85,16 @@ pub(crate) fn text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Text(text) => Cow::Borrowed(text),
         other => Cow::Owned(other.to_string()),
+    }
+}
+
+/// Bytes, or text that spells some.
+pub(crate) fn bytes(value: &Value) -> Result<Cow<'_, Blob>, Reject> {
+    match value {
+        Value::Bytes(bytes) => Ok(Cow::Borrowed(bytes)),
+        Value::Text(text) if let Some(bytes) = Blob::parse(text) => Ok(Cow::Owned(bytes)),
+        Value::Text(_) => Err(is_not(value, r"bytes (write ASCII, with \xE9 for another byte, or use `encode`)")),
+        other => Err(is_not(other, "bytes")),
     }
 }
 
@@ -142,7 +154,7 @@ fn stands_for(left: &Value, right: &Value) -> bool {
     }
 }
 
-/// Text is the same as a number, a truth or a time that it spells.
+/// Text is the same as a number, a truth, a time or the bytes that it spells.
 #[inline]
 fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
@@ -151,6 +163,7 @@ fn is_same(left: &Value, right: &Value) -> bool {
             Value::Number(number) => spelled_number(text) == Some(*number),
             Value::Bool(value) => spelled_boolean(text) == Some(*value),
             Value::Time(time) => literal_time(text) == Some(*time),
+            Value::Bytes(bytes) => Blob::parse(text).as_ref() == Some(bytes),
             _ => false,
         },
         (Value::Time(instant), other) | (other, Value::Time(instant)) => time(other).is_ok_and(|time| time == *instant),
@@ -163,6 +176,7 @@ fn is_same(left: &Value, right: &Value) -> bool {
 pub(crate) fn order(left: &Value, right: &Value) -> Result<Ordering, Reject> {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => Ok(left.cmp(right)),
+        (Value::Bytes(_), _) | (_, Value::Bytes(_)) => Ok(bytes(left)?.cmp(&bytes(right)?)),
         (Value::Time(_), _) | (_, Value::Time(_)) => Ok(time(left)?.cmp(&time(right)?)),
         (Value::Bool(left), Value::Bool(right)) => Ok(left.cmp(right)),
         (Value::Bool(_), _) | (_, Value::Bool(_)) if !redo::is_format_1() => Ok(boolean(left)?.cmp(&boolean(right)?)),

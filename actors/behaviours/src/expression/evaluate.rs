@@ -132,6 +132,11 @@ fn condition(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Op
         Operator::Compare(comparison) => compare(&left, *comparison, &right),
         Operator::IsDistinct => Ok(Some(!equal(&left, &right))),
         _ if left.is_null() || right.is_null() => Ok(None),
+        Operator::CompareText(comparison)
+            if matches!((&*left, &*right), (Value::Bytes(_), _) | (_, Value::Bytes(_))) =>
+        {
+            compare(&left, *comparison, &right)
+        }
         Operator::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
         Operator::Like { ignores_case, escape } => {
             Ok(Some(Pattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))

@@ -1,5 +1,5 @@
 use compact_str::{CompactString, ToCompactString};
-use keyweir_state::{Key, Row, Value};
+use keyweir_state::{Blob, Key, Row, Value};
 
 use super::convert::{literal_time, spelled_number, text};
 use super::tree::Node;
@@ -11,6 +11,8 @@ const BITS_PER_FIELD: usize = 3;
 const NUMBER: i64 = 1;
 const BOOL: i64 = 2;
 const TIME: i64 = 4;
+/// Bytes that share a key with a value of another kind spell that value, and so give way to it.
+const BYTES: i64 = NUMBER | BOOL | TIME;
 
 /// The fields that make a stage's key.
 ///
@@ -47,7 +49,7 @@ impl KeyFields {
     #[inline(always)]
     pub fn key(&self, row: &[Value]) -> Result<Key, Reject> {
         match self.lone_text(row) {
-            Some(text) => Ok(Key::from_compact(text)),
+            Some(text) => Ok(Key::from(text)),
             None => self.spelled_key(row),
         }
     }
@@ -88,6 +90,7 @@ impl KeyFields {
                 Ok(Value::Number(_)) => NUMBER,
                 Ok(Value::Bool(_)) => BOOL,
                 Ok(Value::Time(_)) => TIME,
+                Ok(Value::Bytes(_)) => BYTES,
                 _ => 0,
             };
             kinds << BITS_PER_FIELD | kind
@@ -101,6 +104,7 @@ impl KeyFields {
                 NUMBER => spelled_number(part).map(Value::Number),
                 BOOL => Some(Value::Bool(part == "true")),
                 TIME => literal_time(part).map(Value::Time),
+                BYTES => Blob::parse(part).map(Value::Bytes),
                 _ => None,
             };
             typed.unwrap_or_else(|| part.into())

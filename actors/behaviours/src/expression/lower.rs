@@ -332,6 +332,9 @@ fn constant(literal: &ast::Value) -> Lowered {
         ast::Value::Null => Value::Null,
         ast::Value::Boolean(value) => Value::Bool(*value),
         ast::Value::SingleQuotedString(text) => text.as_str().into(),
+        ast::Value::HexStringLiteral(digits) => hex::decode(digits)
+            .map_err(|cause| ExpressionError::new(format!("`{literal}` is not bytes: {cause}")))?
+            .into(),
         ast::Value::Number(digits, false) => {
             Value::Number(digits.parse().map_err(|cause| ExpressionError::new(cause).word(digits))?)
         }
@@ -374,8 +377,9 @@ fn cast_type(data_type: &ast::DataType) -> Result<Type, ExpressionError> {
         "TEXT" | "VARCHAR" | "CHAR" | "STRING" => Type::Text,
         "TIMESTAMP" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" | "DATETIME" => Type::Time,
         "DATE" => Type::Date,
+        "BLOB" | "BYTEA" | "BINARY" | "VARBINARY" => Type::Bytes,
         _ => {
-            let known = ["BOOLEAN", "INTEGER", "DECIMAL", "TEXT", "TIMESTAMP", "DATE"];
+            let known = ["BOOLEAN", "INTEGER", "DECIMAL", "TEXT", "TIMESTAMP", "DATE", "BLOB"];
             return Err(ExpressionError::new(format!("there is no type `{data_type}`")).hint(suggest(name, known)));
         }
     })

@@ -102,6 +102,52 @@ fn names_reach_into_records() {
 }
 
 #[test]
+fn bytes_are_blobs() {
+    check(
+        r#"
+        encode(word) => "Stra\\xC3\\x9Fe"
+        decode(encode(word)) || octet_length(encode(word)) => "Straße7"
+        hex(X'AA' || '\x00b'::BLOB) || hex('é') || hex(255) => "AA0062C3A9FF"
+        unhex('abc') = BLOB '\x0A\xBC' AND unhex('aa') = '\xaa' AND encode(user) IN ('t', 'u') => true
+        encode('é') > encode(user) AND encode('é' || user) > 'z' => true
+        greatest(X'FF', X'61') || 'a' => "\\xFFa"
+        TRY_CAST(word AS BLOB) => null
+        "#,
+    );
+    for (text, cause) in
+        [("word::BLOB", "use `encode`"), ("n::BLOB", "7 is not bytes"), ("decode(unhex(n * 14))", "UTF-8")]
+    {
+        assert!(evaluate(text).unwrap_err().contains(cause), "{text}");
+    }
+    assert!(evaluate("X'A'").unwrap_err().contains("is not bytes"));
+}
+
+#[test]
+fn a_key_of_bytes_comes_back_as_bytes() {
+    let keys = KeyFields::new(&["a".to_owned(), "b".to_owned()], &Layout::new(["a", "b"])).unwrap();
+    let (row, mut restored) = ([vec![0, b'\\', 255].into(), r"\x00".into()], Row::new());
+    keys.restore(&keys.key(&row).unwrap(), keys.kinds(&row), &mut restored);
+    assert_eq!(*restored, row);
+}
+
+#[test]
+fn no_function_makes_more_than_a_record_may_hold() {
+    let half = "a".repeat(8 << 20);
+    let row = [half.as_str().into(), half.into_bytes().into()];
+    let apply = |text: &str| {
+        let select = SelectList::parse(&format!("{text} AS it")).unwrap();
+        Projection::new(&select, &Layout::new(["s", "b"])).unwrap().apply(&row).map(drop)
+    };
+    assert_eq!(apply("s || s"), Ok(()));
+    for text in
+        ["s || s || '.'", "b || b || X'00'", "concat(s, s, s)", "concat_ws(s, 1, 2, 3)", "replace(s || s, s, s || '.')"]
+    {
+        assert!(apply(text).unwrap_err().to_string().contains("longer than 16 MiB"), "{text}");
+    }
+    assert_eq!(redo::scope(true, || apply("s || s || '.'")), Ok(()));
+}
+
+#[test]
 fn text_functions_count_characters() {
     check(
         r#"

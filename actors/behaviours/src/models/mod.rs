@@ -3,6 +3,7 @@
 mod aggregates;
 mod builtin;
 pub(crate) mod format_1;
+mod steps;
 mod windows;
 
 use std::ops::Range;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keyweir_state::{Key, Place, Timestamp, codec, redo};
 
 use super::Packer;
-use crate::context::Origin;
+use crate::context::Trigger;
 use crate::tally::{KEPT_REJECT, Rejected, WholeReject};
 use crate::{LATE, Reject};
 
@@ -35,7 +35,7 @@ pub enum Subject<'a> {
     /// A source's record, as it was written.
     Record(&'a [u8]),
     /// A stage's result.
-    Result(Origin<'a>),
+    Result(Trigger<'a>),
 }
 
 impl Emit<'_> {
@@ -97,7 +97,7 @@ impl Emit<'_> {
         let position = position(&self.packer.head.origin, &self.place, matches!(self.subject, Subject::Result(_)));
         match self.subject {
             Subject::Record(text) => self.reject_at(position, stage, reject, text),
-            Subject::Result(Origin { event, is_passed_on }) => {
+            Subject::Result(Trigger { event, is_passed_on }) => {
                 let event = event.filter(|_| !redo::is_format_1()).and_then(|show| show()).unwrap_or_default();
                 let reject = if is_passed_on { reject } else { &Reject::lost_result(reject) };
                 self.reject_at(position, stage, reject, event.as_bytes());

@@ -1,8 +1,8 @@
 //! Folds a chunk's events before they are sent to a keyed stage.
 //!
 //! A window needs only the aggregate of its events. So where a chunk has many of one key and one window, the source folds
-//! them into one *part*, on the core that parsed them, and only that is logged and mirrored. A parcel means the same to
-//! its group with parts or without, so a chunk that is read again need not be folded the same way.
+//! them into one *partial* aggregate, on the core that parsed them, and only that is logged and mirrored. A parcel means
+//! the same to its group with partials or without, so a chunk that is read again need not be folded the same way.
 
 use std::any::Any;
 use std::hash::BuildHasher;
@@ -21,7 +21,7 @@ use crate::Behaviour;
 /// to about 30,000 keys, above which even a long file's chunk gains little.
 const TRIAL_KEYS: usize = 4096;
 const KEYS_PER_REPEAT: usize = 16;
-/// A chunk is dense if it has more than this many repeats for each part.
+/// A chunk is dense if it has more than this many repeats for each partial.
 const DENSE_EVENTS: usize = 8;
 
 impl<B: Behaviour> KeyedEdge<B> {
@@ -36,19 +36,20 @@ impl<B: Behaviour> KeyedEdge<B> {
         if deadline < emit.watermark {
             return false;
         }
-        let Fold { parts, firsts, hasher, .. } = fold;
+        let Fold { partials, firsts, hasher, .. } = fold;
         let name = Name::new(key, start, hasher);
-        let is_own = |part: &Part<_>| part.name == name && (name.is_whole() || has_key(firsts, part.number, key));
-        let Some(part) = parts.find_mut(name.hash(hasher), is_own) else {
-            return fold.add_part(name, key) && self.fold_again(key, event, emit);
+        let is_own =
+            |partial: &Partial<_>| partial.name == name && (name.is_whole() || has_key(firsts, partial.number, key));
+        let Some(partial) = partials.find_mut(name.hash(hasher), is_own) else {
+            return fold.add_partial(name, key) && self.fold_again(key, event, emit);
         };
-        if self.behaviour.fold(&mut part.state, event, &emit.place).is_err() {
+        if self.behaviour.fold(&mut partial.state, event, &emit.place).is_err() {
             return false;
         }
-        if part.events == 0 {
-            firsts[part.number as usize].1.clone_from(&emit.place);
+        if partial.events == 0 {
+            firsts[partial.number as usize].1.clone_from(&emit.place);
         }
-        part.events += 1;
+        partial.events += 1;
         emit.place.ordinal += 1;
         *least_deadline = deadline.min(*least_deadline);
         true
@@ -87,7 +88,7 @@ impl Folds {
             takes_firsts: edge.was_dense.load(Relaxed),
             was_dense: edge.was_dense.clone(),
             stretches: [nowhere(), nowhere()],
-            parts: HashTable::new(),
+            partials: HashTable::new(),
             firsts: Vec::new(),
             hasher: foldhash::fast::RandomState::default(),
             has_given_up: false,
@@ -105,7 +106,7 @@ trait AnyFold: Any + Send {
     fn pack(self: Box<Self>, packer: &mut Packer);
 }
 
-/// Times whose events may share a part, and their deadline if they all have the same.
+/// Times whose events may share a partial, and their deadline if they all have the same.
 struct Stretch {
     times: Range<Timestamp>,
     deadline: Option<Timestamp>,
@@ -153,10 +154,10 @@ impl Name {
     }
 }
 
-struct Part<S> {
+struct Partial<S> {
     name: Name,
     events: u32,
-    /// How many parts came before it.
+    /// How many partials came before it.
     number: u32,
     state: S,
 }
@@ -165,13 +166,13 @@ struct Fold<B: Behaviour> {
     groups: (usize, u32),
     /// The last two that were looked up. Events that are out of order go back and forth over an edge between two.
     stretches: [Stretch; 2],
-    parts: HashTable<Part<B::State>>,
-    /// Each part's key and the place of its first event, by its number. They lie apart so that more parts fit in the
+    partials: HashTable<Partial<B::State>>,
+    /// Each partial's key and the place of its first event, by its number. They lie apart so that more partials fit in the
     /// cache.
     firsts: Vec<(Key, Place)>,
     hasher: foldhash::fast::RandomState,
     has_given_up: bool,
-    /// Whether a part's first event is folded too, and where the next chunk learns if its own are.
+    /// Whether a partial's first event is folded too, and where the next chunk learns if its own are.
     takes_firsts: bool,
     was_dense: Arc<AtomicBool>,
 }
@@ -190,7 +191,7 @@ impl<B: Behaviour> Fold<B> {
     #[inline(never)]
     fn look_up(&mut self, behaviour: &B, time: Timestamp) -> Option<(Timestamp, Option<Timestamp>)> {
         let Some(times) = behaviour.fold_range(time).filter(|times| times.contains(&time)) else {
-            self.has_given_up = self.parts.is_empty();
+            self.has_given_up = self.partials.is_empty();
             return None;
         };
         let (start, last) = (times.start, times.end.saturating_add_nanos(-1));
@@ -202,39 +203,39 @@ impl<B: Behaviour> Fold<B> {
         Some((start, deadline))
     }
 
-    /// Says whether the event in hand is to go into the new part.
+    /// Says whether the event in hand is to go into the new partial.
     #[inline(never)]
-    fn add_part(&mut self, name: Name, key: &Key) -> bool {
+    fn add_partial(&mut self, name: Name, key: &Key) -> bool {
         if key.as_str().len() > KEY_BYTES {
             return false;
         }
-        let Self { parts, firsts, hasher, .. } = self;
-        let part = Part { name, events: 0, number: firsts.len() as u32, state: B::State::default() };
-        parts.insert_unique(name.hash(hasher), part, |part| part.name.hash(hasher));
+        let Self { partials, firsts, hasher, .. } = self;
+        let partial = Partial { name, events: 0, number: firsts.len() as u32, state: B::State::default() };
+        partials.insert_unique(name.hash(hasher), partial, |partial| partial.name.hash(hasher));
         firsts.push((key.clone(), Place::default()));
-        if parts.len() == TRIAL_KEYS {
+        if partials.len() == TRIAL_KEYS {
             self.has_given_up = self.repeats() * KEYS_PER_REPEAT < TRIAL_KEYS;
         }
         self.takes_firsts
     }
 
-    /// How many events were not the first of their parts.
+    /// How many events were not the first of their partials.
     fn repeats(&self) -> usize {
-        self.parts.iter().map(|part| part.events.saturating_sub(self.takes_firsts.into()) as usize).sum()
+        self.partials.iter().map(|partial| partial.events.saturating_sub(self.takes_firsts.into()) as usize).sum()
     }
 }
 
 impl<B: Behaviour> AnyFold for Fold<B> {
     fn pack(self: Box<Self>, packer: &mut Packer) {
-        self.was_dense.store(self.repeats() > self.parts.len() * DENSE_EVENTS, Relaxed);
-        let mut parts: Vec<_> = self.parts.iter().filter(|part| part.events > 0).collect();
+        self.was_dense.store(self.repeats() > self.partials.len() * DENSE_EVENTS, Relaxed);
+        let mut partials: Vec<_> = self.partials.iter().filter(|partial| partial.events > 0).collect();
         // Nothing that is written may depend on the hasher's seed.
-        parts.sort_unstable_by_key(|part| part.number);
-        for Part { events, number, state, .. } in parts {
+        partials.sort_unstable_by_key(|partial| partial.number);
+        for Partial { events, number, state, .. } in partials {
             let (key, place) = &self.firsts[*number as usize];
             let writer = packer.writer(consumer(self.groups, key));
-            let packed = writer.push_part(key.as_str(), place, *events, |out| codec::append(state, out));
-            packer.has_unpacked_part |= packed.is_err();
+            let packed = writer.push_partial(key.as_str(), place, *events, |out| codec::append(state, out));
+            packer.has_unpacked_partial |= packed.is_err();
         }
     }
 }

@@ -18,8 +18,8 @@ pub struct KeyedEdge<B> {
     pub delivery: Delivery,
     /// The index of its first group among the producer's consumers, and how many it has.
     pub groups: (usize, u32),
-    /// Whether the last chunk was dense. If not, the first event of each part is sent by itself, since it may be the
-    /// only one.
+    /// Whether the last chunk was dense. If not, the first event of each partial is sent by itself, since it may be
+    /// the only one.
     pub was_dense: Arc<AtomicBool>,
 }
 

@@ -32,8 +32,8 @@ pub struct Packer {
     pub(super) last_rejected: String,
     /// The events that are being folded, if a source's chunk may be.
     pub folds: Option<Folds>,
-    /// Whether a part could not be encoded, so that the chunk must be packed again with none.
-    pub has_unpacked_part: bool,
+    /// Whether a partial aggregate could not be encoded, so that the chunk must be packed again with none.
+    pub has_unpacked_partial: bool,
     /// Whether its event has no time, and is passed through the stages only to see if they drop it.
     pub is_trial: bool,
     /// What each writer starts with room for.
@@ -68,7 +68,7 @@ impl Packer {
             head: Parcel { stream, origin, ..Parcel::default() },
             last_rejected: String::new(),
             folds: None,
-            has_unpacked_part: false,
+            has_unpacked_partial: false,
             is_trial: false,
             capacity: 0,
             parcel_bytes: usize::MAX,

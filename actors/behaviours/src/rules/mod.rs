@@ -12,13 +12,11 @@ mod pages;
 mod progress;
 mod queue;
 mod rule;
-#[doc(hidden)]
 pub mod sql;
 mod stage;
 #[cfg(test)]
 mod tests;
 mod typed;
 
-#[doc(hidden)]
 pub use lineage::{Compiler, RuleStage};
 pub use typed::{Match, Measure, Rule, Rules};

@@ -15,7 +15,7 @@ const PAGE_BITS: u32 = 40;
 
 /// One slot of a key's state in a `rules` stage.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Cell(pub(super) Content);
+pub struct RuleState(pub(super) Content);
 
 /// The order of the variants is part of the stored format.
 #[derive(Default, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub(super) trait Slots {
     }
 }
 
-impl<Output> Slots for Context<'_, Cell, Output> {
+impl<Output> Slots for Context<'_, RuleState, Output> {
     fn peek(&mut self, slot: i64) -> Option<&Content> {
         self.peek_at(slot).map(|cell| &cell.0)
     }

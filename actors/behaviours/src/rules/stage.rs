@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::history::History;
 use super::lineage::Origin;
-use super::pages::{Cell, Content, Entry, Lane};
+use super::pages::{Content, Entry, Lane, RuleState};
 use super::progress::{Moment, Progress};
 use super::queue::Queue;
 use super::rule::{CompiledRule, Pattern, Sighting};
@@ -121,7 +121,7 @@ impl<E, Output> Stage<E, Output> {
 
 impl<E: Data, Output> Stage<E, Output> {
     /// Takes the head out of its slot, so that it can be changed beside the pages.
-    fn take_head(&self, context: &mut Context<'_, Cell, Output>) -> Head {
+    fn take_head(&self, context: &mut Context<'_, RuleState, Output>) -> Head {
         match std::mem::take(&mut context.state().0) {
             Content::Head(head) => head,
             _ => Head {
@@ -134,7 +134,7 @@ impl<E: Data, Output> Stage<E, Output> {
         }
     }
 
-    fn put_head(head: Head, context: &mut Context<'_, Cell, Output>) {
+    fn put_head(head: Head, context: &mut Context<'_, RuleState, Output>) {
         if head.history.is_empty() && head.rules.iter().all(|(_, progress)| progress.is_empty()) {
             head.sweep.into_iter().for_each(|time| context.cancel_timer(time));
             context.take_state();
@@ -145,7 +145,7 @@ impl<E: Data, Output> Stage<E, Output> {
 
     /// Lines the head up with the rules. An unchanged rule keeps its progress, and a new one looks back over the
     /// history without firing. A new absence goes on with the waits that had not run out when it was added.
-    fn adopt(&self, head: &mut Head, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+    fn adopt(&self, head: &mut Head, context: &mut Context<'_, RuleState, Output>) -> Result<(), Reject> {
         if head.rules.iter().map(|(id, _)| id).eq(&self.ids) {
             return Ok(());
         }
@@ -180,7 +180,7 @@ impl<E: Data, Output> Stage<E, Output> {
         outcome
     }
 
-    fn sweep(&self, head: &mut Head, time: Timestamp, context: &mut Context<'_, Cell, Output>) {
+    fn sweep(&self, head: &mut Head, time: Timestamp, context: &mut Context<'_, RuleState, Output>) {
         let moment = Moment { key: context.key, clock: time, time, days: &self.days };
         for (rule, (_, progress)) in self.rules.iter().zip(&mut head.rules) {
             progress.expire(rule, &moment, context);
@@ -199,7 +199,7 @@ fn place_among_waits<E: Data, Output>(
     sighting: &Sighting,
     waits: &mut Queue,
     history: &History,
-    context: &mut Context<'_, Cell, Output>,
+    context: &mut Context<'_, RuleState, Output>,
 ) -> Result<(), Reject> {
     let time = context.time();
     let Some(due) = rule.due(time) else { return Ok(()) };
@@ -222,7 +222,7 @@ fn place_among_waits<E: Data, Output>(
 
 impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
     type Event = E;
-    type State = Cell;
+    type State = RuleState;
     type Output = Output;
 
     fn settings(&self) -> Settings {
@@ -250,7 +250,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
     }
 
     /// A rule that fails once the event is in its state, as on overflow, doesn't keep the event from the other rules.
-    fn on_event(&self, event: E, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+    fn on_event(&self, event: E, context: &mut Context<'_, RuleState, Output>) -> Result<(), Reject> {
         let mut sightings = Vec::new();
         self.sight(&event, |index, sighting| sightings.push((index, sighting)))?;
         let mut head = self.take_head(context);
@@ -288,7 +288,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         outcome
     }
 
-    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Cell, Output>) -> Result<(), Reject> {
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, RuleState, Output>) -> Result<(), Reject> {
         if timer.is_after_end() || context.peek_state().is_none() {
             return Ok(());
         }
@@ -310,7 +310,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         outcome
     }
 
-    fn show_state(&self, _: &[i64], context: &mut Context<'_, Cell, Output>) -> Value {
+    fn show_state(&self, _: &[i64], context: &mut Context<'_, RuleState, Output>) -> Value {
         let mut head = self.take_head(context);
         if let Err(cause) = self.adopt(&mut head, context) {
             return display::failure(&cause);

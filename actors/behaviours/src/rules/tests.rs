@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use keyweir_state::{Place, Row, Timestamp, Value};
 
-use super::pages::Cell;
+use super::pages::RuleState;
 use super::sql::{Definition, Options, Shape, SqlRules, Stage};
 use super::*;
 use crate::expression::{Accumulator, Expression, GroupKind, Grouping, KeyFields, Layout, SelectList};
@@ -287,18 +287,18 @@ impl Switch {
 
 impl Behaviour for Switch {
     type Event = u32;
-    type State = Cell;
+    type State = RuleState;
     type Output = Match;
 
     fn settings(&self) -> Settings {
         self.0.settings()
     }
 
-    fn on_event(&self, event: u32, context: &mut Context<'_, Cell, Match>) -> Result<(), Reject> {
+    fn on_event(&self, event: u32, context: &mut Context<'_, RuleState, Match>) -> Result<(), Reject> {
         self.at(context.time()).on_event(event, context)
     }
 
-    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Cell, Match>) -> Result<(), Reject> {
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, RuleState, Match>) -> Result<(), Reject> {
         self.at(context.time()).on_timer(timer, context)
     }
 }

@@ -8,7 +8,7 @@ use keyweir_state::{AsKey, Decimal, Key, Row, Span, TimeZone, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::lineage::RuleStage;
-use super::pages::Cell;
+use super::pages::RuleState;
 use super::rule::{CompiledRule, Holds, Pattern, Test, When};
 use super::stage::Stage;
 use crate::aggregate::named::Kind;
@@ -99,7 +99,7 @@ impl<E> Rules<E> {
 
 impl<E: Data> Behaviour for Rules<E> {
     type Event = E;
-    type State = Cell;
+    type State = RuleState;
     type Output = Match;
 
     fn settings(&self) -> Settings {
@@ -110,15 +110,15 @@ impl<E: Data> Behaviour for Rules<E> {
         self.0.check()
     }
 
-    fn on_event(&self, event: E, context: &mut Context<'_, Cell, Match>) -> Result<(), Reject> {
+    fn on_event(&self, event: E, context: &mut Context<'_, RuleState, Match>) -> Result<(), Reject> {
         self.0.on_event(event, context)
     }
 
-    fn on_timer(&self, timer: Timer, context: &mut Context<'_, Cell, Match>) -> Result<(), Reject> {
+    fn on_timer(&self, timer: Timer, context: &mut Context<'_, RuleState, Match>) -> Result<(), Reject> {
         self.0.on_timer(timer, context)
     }
 
-    fn show_state(&self, slots: &[i64], context: &mut Context<'_, Cell, Match>) -> Value {
+    fn show_state(&self, slots: &[i64], context: &mut Context<'_, RuleState, Match>) -> Value {
         self.0.show_state(slots, context)
     }
 }

@@ -1,9 +1,10 @@
 //! Fires what has come due, and says how far that has brought the results.
 
 use keyweir_state::keyed::{Due, StateError};
-use keyweir_state::{Key, Place, Timestamp, redo};
+use keyweir_state::parcel::Bound;
+use keyweir_state::{Place, Timestamp, redo};
 
-use super::{Call, Effects, Fault, Header, Phase, Runner};
+use super::{Call, CallError, Effects, Header, Phase, Runner};
 use crate::{Behaviour, Timer};
 
 /// The position of the first result of [`Behaviour::on_end`], above those of all that waited for the watermark.
@@ -19,7 +20,7 @@ pub struct Reach {
     /// It has given all that it had to give when any group of its stage was released up to this.
     pub ever_released: Option<Timestamp>,
     /// A sink need not wait for a result that sorts below this. `None` once there will be no more results.
-    pub bound: Option<(Phase, Timestamp, Key)>,
+    pub bound: Option<Bound>,
     /// Whether [`Runner::fire_next`] has something to do.
     pub has_due: bool,
 }
@@ -48,18 +49,28 @@ impl<B: Behaviour> Runner<B> {
         Ok(event.filter(|event| is_free && Some(event.time) < released).map(|event| (Turn::ReleasedEvent, event)))
     }
 
-    /// Handles the next timer, waiting event or ending that is due, and says whether there was one.
-    pub fn fire_next(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<bool, Fault> {
+    /// Handles the next step, timer, waiting event or ending that is due, and says whether there was one.
+    pub fn fire_next(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<bool, CallError> {
+        if self.is_suspended() {
+            self.resume(effects)?;
+            return Ok(true);
+        }
         if self.change_due()?.is_some() {
             self.change()?;
             return Ok(true);
         }
         let Header { watermark, end, clock, .. } = self.header;
         if let Some((turn, _)) = self.next_turn()? {
-            self.take_turn(turn, effects)?;
+            let (due, event) = match turn {
+                Turn::Timer => self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due"),
+                Turn::Event | Turn::ReleasedEvent => self.waiting.pop()?,
+            };
+            self.take_turn(turn, &due, &event, effects)?;
+            self.hold_turn(Phase::Sorted, due.time, &due.key);
         } else if let Some(latest) = end {
             let Some((due, _)) = self.keyed.endings.pop_if(|_| true)? else { return Ok(false) };
             self.call(Call::End, &due.key, &self.own_place(latest), Phase::Last, FIRST_AT_END, effects)?;
+            self.hold_turn(Phase::Last, latest, &due.key);
         } else {
             let Some((due, _)) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
             let timer = Timer { time: due.time, is_clock: true, is_after_end: false };
@@ -70,11 +81,13 @@ impl<B: Behaviour> Runner<B> {
     }
 
     #[inline]
-    fn take_turn(&mut self, turn: Turn, effects: &mut dyn Effects<B::Output>) -> Result<(), Fault> {
-        let (due, event) = match turn {
-            Turn::Timer => self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due"),
-            Turn::Event | Turn::ReleasedEvent => self.waiting.pop()?,
-        };
+    fn take_turn(
+        &mut self,
+        turn: Turn,
+        due: &Due,
+        event: &[u8],
+        effects: &mut dyn Effects<B::Output>,
+    ) -> Result<(), CallError> {
         // A timer that was set in the past fires now, so that results stay in order.
         let time = due.time.max(self.header.fired.time);
         let is_same = (time, &due.key) == (self.header.fired.time, &self.header.fired.key);
@@ -84,16 +97,16 @@ impl<B: Behaviour> Runner<B> {
         let next_position = match &due.event {
             // It waited only for its turn, and not for its time.
             Some(place) if place.time != due.time => {
-                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Now, effects);
+                return self.call_promptly(Call::Event(event), &due.key, place, Phase::Now, effects);
             }
             Some(place) if turn == Turn::ReleasedEvent => {
                 self.waiting.go_ahead(&due.key, due.time)?;
-                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Sorted, effects);
+                return self.call_promptly(Call::Event(event), &due.key, place, Phase::Sorted, effects);
             }
             Some(place) if is_passed => {
-                return self.call_promptly(Call::Event(&event), &due.key, place, Phase::Sorted, effects);
+                return self.call_promptly(Call::Event(event), &due.key, place, Phase::Sorted, effects);
             }
-            Some(place) => self.call(Call::Event(&event), &due.key, place, Phase::Sorted, first, effects)?,
+            Some(place) => self.call(Call::Event(event), &due.key, place, Phase::Sorted, first, effects)?,
             None => {
                 let is_after_end = self.header.end.is_some_and(|latest| due.time > latest);
                 let timer = Timer { time: due.time, is_clock: false, is_after_end };
@@ -104,7 +117,7 @@ impl<B: Behaviour> Runner<B> {
                 self.call(call, &due.key, &place, Phase::Sorted, first, effects)?
             }
         };
-        self.header.fired = super::Fired { time, key: due.key, next_position };
+        self.header.fired = super::Fired { time, key: due.key.clone(), next_position };
         Ok(())
     }
 
@@ -123,32 +136,40 @@ impl<B: Behaviour> Runner<B> {
         // What `on_end` emits has the time of the latest event, so later stages must not be told that it has passed.
         let cap = end.unwrap_or(Timestamp::MAX);
         let busy = |watermark, bound| Reach { watermark, released: None, ever_released: None, bound, has_due: true };
+        if let Some(turn) = self.header.backlog.turn.clone() {
+            let is_released = end.is_none() && turn.time >= watermark;
+            return Ok(match is_released {
+                true => Reach { released: Some(turn.time), ..busy(watermark, Some(turn)) },
+                false => busy(turn.time.min(cap), Some(turn)),
+            });
+        }
         if let Some(time) = self.change_due()? {
             let time = self.first_time()?.map_or(time, |first| first.min(time));
             let time = if end.is_some() { time } else { time.min(watermark) };
-            return Ok(busy(time.min(cap), Some((Phase::Sorted, time, Key::default()))));
+            return Ok(busy(time.min(cap), Some(Bound::before(time))));
         }
         if let Some((turn, due)) = self.next_turn()? {
-            let bound = Some((Phase::Sorted, due.time, due.key.clone()));
+            let bound = Some(Bound { phase: Phase::Sorted, time: due.time, key: due.key.clone() });
             return Ok(match turn {
                 Turn::ReleasedEvent => Reach { released: Some(due.time), ..busy(watermark, bound) },
                 Turn::Timer | Turn::Event => busy(due.time.min(cap), bound),
             });
         }
         if end.is_some() {
-            let bound = self.keyed.endings.first()?.map(|due| (Phase::Last, cap, due.key.clone()));
-            return Ok(Reach { has_due: bound.is_some(), ..busy(cap, bound) });
+            let bound =
+                self.keyed.endings.first()?.map(|due| Bound { phase: Phase::Last, time: cap, key: due.key.clone() });
+            return Ok(Reach { has_due: bound.is_some() || self.is_suspended(), ..busy(cap, bound) });
         }
         if self.header.fired.time < watermark {
             self.header.fired = super::Fired { time: watermark, ..Default::default() };
         }
-        let has_due = self.next_clock_timer()?.is_some_and(|time| time <= clock);
+        let has_due = self.is_suspended() || self.next_clock_timer()?.is_some_and(|time| time <= clock);
         let (released, ever_released) = (self.waiting.header.released, self.waiting.header.ever_released);
         let next = if watermark == Timestamp::MIN { watermark } else { self.behaviour.earliest_timer(watermark) };
         // Other groups may have given results up to there. If a sink held those for this group, their outboxes could
         // fill and stop the very input that would move its watermark.
         let next = ever_released.filter(|_| self.orders_events()).map_or(next, |time| time.max(next));
-        let bound = Some((Phase::Sorted, next.max(watermark), Key::default()));
+        let bound = Some(Bound::before(next.max(watermark)));
         Ok(Reach { watermark, released, ever_released, bound, has_due })
     }
 

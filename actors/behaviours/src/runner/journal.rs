@@ -1,9 +1,12 @@
 //! The calls that were made of a behaviour for one key, in pages.
 
+use std::ops::Range;
+
 use keyweir_state::keyed::{Cells, OWN_SLOT, StateError};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
+use super::Call;
 use crate::Timer;
 
 /// A snapshot rewrites a key's whole open page for one new call, and each page costs a row of its own.
@@ -13,18 +16,21 @@ const PAGE_BYTES: usize = 1024;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Cause<'a> {
     Event(&'a [u8]),
-    Timer {
-        time: Timestamp,
-        is_clock: bool,
-        is_after_end: bool,
-    },
+    Timer(Timer),
     /// A timer that was rejected without a call, since it panics.
     SkippedTimer(Timestamp),
+    /// A further step of a call that was suspended.
+    Resumed {
+        #[serde(borrow)]
+        call: Call<'a>,
+        cursor: &'a [u8],
+    },
 }
 
-impl From<Timer> for Cause<'_> {
-    fn from(Timer { time, is_clock, is_after_end }: Timer) -> Self {
-        Self::Timer { time, is_clock, is_after_end }
+impl Cause<'_> {
+    /// Whether an event is behind it, and not a timer.
+    pub fn is_of_event(&self) -> bool {
+        matches!(self, Self::Event(_) | Self::Resumed { call: Call::Event(_), .. })
     }
 }
 
@@ -42,8 +48,8 @@ pub(super) struct Record<'a> {
 /// Calls stay encoded, since they are seldom read and would take several times the memory otherwise.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Page {
-    /// How many of the key's events came before this page, and before the next.
-    pub events: (u64, u64),
+    /// Which of the key's events it has, counted from 0.
+    pub events: Range<u64>,
     pub latest: Timestamp,
     records: Vec<u8>,
 }
@@ -64,7 +70,7 @@ impl Page {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Leaf {
     page: Page,
-    closed: std::ops::Range<i64>,
+    closed: Range<i64>,
 }
 
 /// The pages of every key of a group.
@@ -76,11 +82,11 @@ impl Journal {
         let Record { place, cause, .. } = record;
         let Leaf { page, closed } = self.0.get_or_insert(key, OWN_SLOT, Leaf::default)?;
         let is_first = page.records.is_empty();
-        let next = Page { events: (page.events.1, page.events.1), ..Page::default() };
+        let next = Page { events: page.events.end..page.events.end, ..Page::default() };
         let full = (page.records.len() >= PAGE_BYTES).then(|| (closed.end, std::mem::replace(page, next)));
         closed.end += i64::from(full.is_some());
         page.latest = if page.records.is_empty() { place.time } else { page.latest.max(place.time) };
-        page.events.1 += u64::from(matches!(cause, Cause::Event(_)));
+        page.events.end += u64::from(matches!(cause, Cause::Event(_)));
         codec::append(record, &mut page.records)?;
         if let Some((number, mut page)) = full {
             page.records.shrink_to_fit();
@@ -96,7 +102,7 @@ impl Journal {
         let mut high = if events == 0 { low } else { end };
         while low < high {
             let middle = low.midpoint(high);
-            match self.page(key, middle)?.is_some_and(|page| page.events.1 <= events) {
+            match self.page(key, middle)?.is_some_and(|page| page.events.end <= events) {
                 true => low = middle + 1,
                 false => high = middle,
             }

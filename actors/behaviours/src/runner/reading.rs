@@ -7,11 +7,12 @@ use keyweir_state::keyed::{Due, Rows, StateError};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
-use super::Runner;
+use super::backlog::Queued;
 use super::history::History;
 use super::journal::{Cause, Record};
 use super::scratch::Scratch;
-use crate::{Behaviour, Delivery};
+use super::{Call, Runner};
+use crate::{Behaviour, Delivery, Timer};
 
 /// A time far ahead of the watermark would otherwise keep a periodic timer firing for as good as ever.
 const MAX_STEPS_AHEAD: usize = 1_000_000;
@@ -86,6 +87,36 @@ fn known(time: Timestamp) -> Option<Timestamp> {
 
 /// A key's timers and waiting events, each with its payload.
 type Pending = Vec<(Due, Box<[u8]>)>;
+
+/// A call that the runner has yet to make, or to finish.
+struct Ahead<'a, B> {
+    behaviour: &'a B,
+    key: &'a Key,
+    place: &'a Place,
+    now: Timestamp,
+    call: Call<'a>,
+}
+
+impl<B: Behaviour> Ahead<'_, B> {
+    /// Makes its steps from `cursor` on, or says why it can't.
+    fn finish(
+        &self,
+        scratch: &mut Scratch<B::State>,
+        cursor: Option<&[u8]>,
+        steps_left: &mut usize,
+    ) -> Result<Option<Finding>, StateError> {
+        let mut cursor = cursor.map(<[u8]>::to_vec);
+        while *steps_left > 0 {
+            *steps_left -= 1;
+            cursor = match scratch.step(self.behaviour, self.key, self.place, self.now, self.call, cursor)? {
+                Ok(None) => return Ok(None),
+                Ok(next) => next,
+                Err(message) => return Ok(Some(Finding::Panicked(message))),
+            };
+        }
+        Ok(Some(Finding::TooFarAhead))
+    }
+}
 
 impl<B: Behaviour> Runner<B> {
     /// Keeps each key's calls for `length` of event time. `rows` are those that the runner was restored from.
@@ -163,9 +194,8 @@ impl<B: Behaviour> Runner<B> {
             return Ok(Finding::Forgotten(history.start()));
         }
         let fires_timers = !self.settings.waits_for_end || self.header.end.is_some_and(|end| time > end);
-        let is_wanted = |record: &&Record<'_>| {
-            record.place.time <= time && (fires_timers || matches!(record.cause, Cause::Event(_)))
-        };
+        let is_wanted =
+            |record: &&Record<'_>| record.place.time <= time && (fires_timers || record.cause.is_of_event());
         let (mut scratch, slots) = (Scratch::copy(&history.base.keyed.cells, key)?, history.journal.slots(key, 0)?);
         // In arrival order, an event may have been taken by rules that are later than its time.
         let mut last_edition = self.edition_at(time)?;
@@ -178,28 +208,36 @@ impl<B: Behaviour> Runner<B> {
                 }
             }
         }
-        // What is still to come by that time: the watermark may not have reached it.
+        // What is still to come by that time: the backlog, and whatever the watermark has not reached.
         pending.into_iter().for_each(|(due, event)| scratch.keyed.agenda.insert(due, &event));
-        for _ in 0..MAX_STEPS_AHEAD {
-            let Some((due, event)) = scratch.keyed.agenda.pop_if(|due| due.time <= time)? else {
-                let behaviour = self.recall(last_edition)?;
-                return self.show(&behaviour, scratch, key, time, 0);
+        let mut steps_left = MAX_STEPS_AHEAD;
+        for (due, queued) in self.backlog.of_key(key)? {
+            let Queued { call, cursor, .. } = codec::decode_stored(&queued)?;
+            let Some(place) = due.event.filter(|place| place.time <= time && !matches!(call, Call::End)) else {
+                continue;
             };
-            let (place, cause) = match due.event {
-                Some(place) => (*place, Cause::Event(&event)),
+            let ahead = Ahead { behaviour: &*self.behaviour, key, place: &place, now: self.header.clock, call };
+            if let Some(failure) = ahead.finish(&mut scratch, cursor, &mut steps_left)? {
+                return Ok(failure);
+            }
+        }
+        while let Some((due, event)) = scratch.keyed.agenda.pop_if(|due| due.time <= time)? {
+            let timer = Timer { time: due.time, is_clock: false, is_after_end: false };
+            let (place, call) = match due.event {
+                Some(place) => (*place, Call::Event(&event)),
                 None if !fires_timers => continue,
-                None => {
-                    (self.own_place(due.time), Cause::Timer { time: due.time, is_clock: false, is_after_end: false })
-                }
+                None => (self.own_place(due.time), Call::Timer(timer)),
             };
             let edition =
                 if self.settings.delivery == Delivery::EventTime { self.edition_at(due.time)? } else { last_edition };
-            let record = Record { place, now: self.header.clock, edition, cause };
-            if let Err(message) = scratch.repeat(&*self.recall(edition)?, key, &record)? {
-                return Ok(Finding::Panicked(message));
+            let behaviour = self.recall(edition)?;
+            let ahead = Ahead { behaviour: &*behaviour, key, place: &place, now: self.header.clock, call };
+            if let Some(failure) = ahead.finish(&mut scratch, None, &mut steps_left)? {
+                return Ok(failure);
             }
         }
-        Ok(Finding::TooFarAhead)
+        let behaviour = self.recall(last_edition)?;
+        self.show(&behaviour, scratch, key, time, 0)
     }
 
     fn list(
@@ -228,7 +266,7 @@ impl<B: Behaviour> Runner<B> {
         let (mut number, mut has_more) = (0, false);
         for slot in history.journal.slots(key, after)? {
             let Some(page) = history.journal.page(key, slot)?.filter(|_| !has_more) else { break };
-            number = page.events.0;
+            number = page.events.start;
             for Record { place, cause, .. } in page.records()? {
                 let Cause::Event(event) = cause else { continue };
                 number += 1;

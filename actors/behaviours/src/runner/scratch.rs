@@ -8,13 +8,13 @@ use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, Section, StateError, 
 use keyweir_state::{Key, Place, Timestamp};
 
 use super::journal::{Cause, Record};
-use super::{Effects, KeyedState, Origin, Phase, panic_message};
+use super::{Call, Effects, KeyedState, Phase, Trigger, panic_message};
 use crate::{Behaviour, Context, Reject, Timer};
 
 pub(super) struct Nowhere;
 
 impl<Output> Effects<Output> for Nowhere {
-    fn emit(&mut self, _: Output, _: Phase, _: Place, _: Origin<'_>) {}
+    fn emit(&mut self, _: Output, _: Phase, _: Place, _: Trigger<'_>) {}
     fn reject(&mut self, _: &Reject, _: &Key, _: &Place, _: Option<String>) {}
     fn leave_out(&mut self) {}
     fn out_of_order(&mut self) {}
@@ -33,9 +33,7 @@ pub(super) type Tried<T> = Result<Result<T, String>, StateError>;
 
 impl<S: Data + Default> Scratch<S> {
     pub fn new(cells: Cells<S>) -> Self {
-        let [agenda, clock_timers, endings] = std::array::from_fn(|_| no_timers());
-        let (calls_on_end, has_emitted, fault, spare) = (false, false, None, None);
-        Self { keyed: KeyedState { cells, agenda, clock_timers, endings, calls_on_end, has_emitted, fault, spare } }
+        Self { keyed: KeyedState::new(cells, |_| no_timers(), false) }
     }
 
     /// A copy, in memory, of what `cells` hold of `key`.
@@ -70,31 +68,43 @@ impl<S: Data + Default> Scratch<S> {
             position: 0,
             stream: 0,
             takes_timers: true,
-            origin: Origin::default(),
+            trigger: Trigger::default(),
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut context)));
-        self.keyed.fault.take().map_or(Ok(outcome.map_err(|panic| panic_message(&*panic))), Err)
+        self.keyed.error.take().map_or(Ok(outcome.map_err(|panic| panic_message(&*panic))), Err)
     }
 
-    /// Makes a call again. Its reject, if it has one, was reported the first time.
+    /// Makes one step of a call again. Its reject, if it has one, was reported the first time.
     pub fn repeat<B: Behaviour<State = S>>(&mut self, behaviour: &B, key: &Key, record: &Record<'_>) -> Tried<()> {
         let Record { place, now, cause, .. } = record;
-        match *cause {
-            Cause::Event(event) => {
-                let event = codec::decode(event)?;
-                self.with_context(key, place, *now, |context| _ = behaviour.on_event(event, context))
-            }
-            Cause::Timer { time, is_clock, is_after_end } => {
-                if !is_clock {
-                    self.keyed.agenda.remove(Due::timer(time, key.clone()));
-                }
-                let timer = Timer { time, is_clock, is_after_end };
-                self.with_context(key, place, *now, |context| _ = behaviour.on_timer(timer, context))
-            }
-            Cause::SkippedTimer(time) => {
-                self.keyed.agenda.remove(Due::timer(time, key.clone()));
-                Ok(Ok(()))
-            }
+        if let Cause::Timer(Timer { time, is_clock: false, .. }) | Cause::SkippedTimer(time) = *cause {
+            self.keyed.agenda.remove(Due::timer(time, key.clone()));
         }
+        let (call, cursor) = match *cause {
+            Cause::Event(event) => (Call::Event(event), None),
+            Cause::Timer(timer) => (Call::Timer(timer), None),
+            Cause::Resumed { call, cursor } => (call, Some(cursor)),
+            Cause::SkippedTimer(_) => return Ok(Ok(())),
+        };
+        self.step(behaviour, key, place, *now, call, cursor.map(<[u8]>::to_vec)).map(|tried| tried.map(drop))
+    }
+
+    /// Makes the step of a call that starts at `cursor`, and gives the cursor of its next, if it has one.
+    pub fn step<B: Behaviour<State = S>>(
+        &mut self,
+        behaviour: &B,
+        key: &Key,
+        place: &Place,
+        now: Timestamp,
+        call: Call<'_>,
+        cursor: Option<Vec<u8>>,
+    ) -> Tried<Option<Vec<u8>>> {
+        self.keyed.resumed_at = cursor;
+        let made = self.with_context(key, place, now, |context| call.make(behaviour, context))?;
+        let next = self.keyed.suspended_at.take();
+        Ok(match made {
+            Ok(outcome) => Ok(outcome?.ok().and(next)),
+            Err(panic) => Err(panic),
+        })
     }
 }

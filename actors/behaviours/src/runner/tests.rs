@@ -6,6 +6,7 @@ use keyweir_state::keyed::MemoryRows;
 use keyweir_state::{AsKey, Span};
 
 use super::*;
+use crate::Timer;
 use crate::aggregate::{count, first, list, sum};
 use crate::builtin::{Distinct, HealthMonitor, Reorder, Running, StatefulMap};
 use crate::rules::{Measure, Rule, Rules};
@@ -174,7 +175,7 @@ fn the_open_windows_that_are_shown_are_those_that_the_end_would_close() {
     fn check<B: Behaviour<Event = u32, Output = crate::window::Windowed<u64>>>(behaviour: B) {
         struct Closed(Vec<String>);
         impl Effects<crate::window::Windowed<u64>> for Closed {
-            fn emit(&mut self, it: crate::window::Windowed<u64>, _: Phase, _: Place, _: Origin<'_>) {
+            fn emit(&mut self, it: crate::window::Windowed<u64>, _: Phase, _: Place, _: Trigger<'_>) {
                 let json =
                     format!(r#"{{"window_start":"{}","window_end":"{}","value":{}}}"#, it.start, it.end, it.value);
                 self.0.extend((it.key == "1").then_some(json));
@@ -267,7 +268,7 @@ fn results_behind_the_watermark_have_places_of_their_own() {
     }
     struct Places(std::collections::BTreeSet<Place>);
     impl Effects<()> for Places {
-        fn emit(&mut self, (): (), _: Phase, place: Place, _: Origin<'_>) {
+        fn emit(&mut self, (): (), _: Phase, place: Place, _: Trigger<'_>) {
             assert!(self.0.insert(place.clone()), "{place:?} comes twice");
         }
         fn reject(&mut self, cause: &Reject, _: &Key, _: &Place, _: Option<String>) {

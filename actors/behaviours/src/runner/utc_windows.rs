@@ -89,7 +89,7 @@ mod tests {
                     runner.event(&key, &place, &[], &mut results).unwrap();
                 } else {
                     behaviour.fold(&mut part, &(), &place).unwrap();
-                    runner.part(&key, &place, (1, &codec::encode(&part)), &mut results).unwrap();
+                    runner.partial(&key, &place, (1, &codec::encode(&part)), &mut results).unwrap();
                 }
                 runner.advance(minute(step * 10 - 30));
                 while runner.fire_next(&mut results).unwrap() {}

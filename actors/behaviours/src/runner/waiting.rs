@@ -9,7 +9,7 @@ use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section,
 use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Effects, Fault, Phase, Runner};
+use super::{Call, CallError, Effects, Phase, Runner};
 use crate::{Behaviour, Delivery, LATE, Reject};
 
 /// An input that has no event time, of a stage whose other inputs have.
@@ -150,7 +150,7 @@ impl<B: Behaviour> Runner<B> {
         place: &Place,
         event: &[u8],
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         if self.is_late(place.time) {
             effects.reject(&Reject::new(LATE), key, place, self.shown_if_late(event));
             return Ok(());
@@ -182,7 +182,7 @@ impl<B: Behaviour> Runner<B> {
         place: &Place,
         event: &[u8],
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         effects.out_of_order();
         let time = if self.orders_events() { place.time } else { self.header.watermark };
         self.call_promptly(Call::Event(event), key, &Place { time, ..place.clone() }, Phase::Now, effects)
@@ -195,7 +195,7 @@ impl<B: Behaviour> Runner<B> {
         is_result: bool,
         (key, place, event): (&Key, &Place, &[u8]),
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         let time = if input == Untimed::Finite { Timestamp::MIN } else { self.header.watermark };
         // A result's position tells it only from others of the time that it had.
         let position = if is_result { self.waiting.next_number() } else { place.position };
@@ -213,23 +213,24 @@ impl<B: Behaviour> Runner<B> {
         Ok(())
     }
 
-    /// Takes an encoded part into which a producer has [folded](Behaviour::fold) `events`, the first of them at `place`.
+    /// Takes an encoded partial aggregate into which a producer has [folded](Behaviour::fold) `events`, the first of
+    /// them at `place`.
     ///
-    /// A producer folds only what can't be late. If an operator has accepted the loss of its log, a part may be late
+    /// A producer folds only what can't be late. If an operator has accepted the loss of its log, a partial may be late
     /// all the same, and then each of its events is reported at that one place.
-    pub fn part(
+    pub fn partial(
         &mut self,
         key: &Key,
         place: &Place,
-        (events, part): (u32, &[u8]),
+        (events, partial): (u32, &[u8]),
         effects: &mut dyn Effects<B::Output>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         if self.is_late(place.time) {
             let late = Reject::new(LATE);
             (0..events).for_each(|ordinal| effects.reject(&late, key, &Place { ordinal, ..place.clone() }, None));
             return Ok(());
         }
-        self.call_promptly(Call::Part(part), key, place, Phase::Now, effects)
+        self.call_promptly(Call::Partial(partial), key, place, Phase::Now, effects)
     }
 
     /// Says whether a reference input has yet to end. Until it has, no timed event is applied.

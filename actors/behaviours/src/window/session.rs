@@ -110,32 +110,36 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     }
 
     #[inline]
-    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+    fn fold(&self, partial: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
         let time = place.time;
         let Some(end) = time.as_nanos().checked_add(self.gap_nanos).map(Timestamp::from_nanos) else {
             return Err(Reject::new(format_args!("a session at {time} would end after the last time that is kept")));
         };
-        if let Some(bucket) = part {
+        if let Some(bucket) = partial {
             self.aggregate.add(bucket.events.accumulator()?, event, place)?;
             (bucket.start, bucket.end) = (bucket.start.min(time), bucket.end.max(end));
             return Ok(());
         }
         let mut accumulator = Default::default();
         self.aggregate.add(&mut accumulator, event, place)?;
-        *part = Some(Bucket { start: time, end, events: Partial::Sound(accumulator) });
+        *partial = Some(Bucket { start: time, end, events: Partial::Sound(accumulator) });
         Ok(())
     }
 
-    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
-        let Some(part) = part else { return Ok(()) };
-        let due = last_instant(part.end);
-        match context.state_at(self.likely_slot(part.start)) {
+    fn on_partial(
+        &self,
+        partial: Self::State,
+        context: &mut Context<'_, Self::State, Self::Output>,
+    ) -> Result<(), Reject> {
+        let Some(partial) = partial else { return Ok(()) };
+        let due = last_instant(partial.end);
+        match context.state_at(self.likely_slot(partial.start)) {
             Some(bucket) => {
-                bucket.events.combine(&part.events, &self.aggregate);
-                (bucket.start, bucket.end) = (bucket.start.min(part.start), bucket.end.max(part.end));
+                bucket.events.combine(&partial.events, &self.aggregate);
+                (bucket.start, bucket.end) = (bucket.start.min(partial.start), bucket.end.max(partial.end));
             }
             state => {
-                *state = Some(part);
+                *state = Some(partial);
                 context.set_timer(due);
             }
         }

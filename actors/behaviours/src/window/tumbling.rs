@@ -144,15 +144,19 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     }
 
     #[inline]
-    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
-        self.aggregate.add(part.get_or_insert_default(), event, place)
+    fn fold(&self, partial: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+        self.aggregate.add(partial.get_or_insert_default(), event, place)
     }
 
-    fn on_part(&self, part: Self::State, context: &mut Context<'_, Self::State, Self::Output>) -> Result<(), Reject> {
-        let (Some(part), due) = (part, self.deadline(context.time())) else { return Ok(()) };
+    fn on_partial(
+        &self,
+        partial: Self::State,
+        context: &mut Context<'_, Self::State, Self::Output>,
+    ) -> Result<(), Reject> {
+        let (Some(partial), due) = (partial, self.deadline(context.time())) else { return Ok(()) };
         match context.state_at(due.as_nanos()) {
-            Some(accumulator) => return self.aggregate.combine(accumulator, &part),
-            state => *state = Some(part),
+            Some(accumulator) => return self.aggregate.combine(accumulator, &partial),
+            state => *state = Some(partial),
         }
         context.set_timer(due);
         Ok(())

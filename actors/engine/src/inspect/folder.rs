@@ -7,7 +7,7 @@ use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_plan::Stage;
 use keyweir_plan::operators::Role;
 use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{Fault, Machine, SinkMachine};
+use keyweir_protocol::machine::{ApplyError, Machine, SinkMachine};
 use keyweir_protocol::replication::Promise;
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
@@ -209,8 +209,8 @@ fn replay(store: &Arc<Store>, group: GroupId, last: u64, from_rows: &FromRows<'_
         let skips: Vec<_> = skips.iter().filter(|skip| skip.index == index).cloned().collect();
         match machine.apply(index, Entry::decode(&entry(index)?)?, &skips) {
             Ok(()) => {}
-            Err(Fault::State(error)) => return Err(error),
-            Err(Fault::Panic { .. }) => return replay(store, group, index - 1, from_rows),
+            Err(ApplyError::State(error)) => return Err(error),
+            Err(ApplyError::Panic(_)) => return replay(store, group, index - 1, from_rows),
         }
     }
     Ok(machine)

@@ -36,7 +36,8 @@ pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row
         }
         Kind::Distinct(distinct) => {
             let layout = input.clone();
-            let behaviour = Distinct::within(distinct.within).showing(move |row: &Row| layout.record(row.clone()));
+            let behaviour =
+                Distinct::within(distinct.within).show_events_with(move |row: &Row| layout.record(row.clone()));
             keyed(rows, &distinct.key, input)?.process(name, behaviour)
         }
         Kind::Aggregate(it) => {

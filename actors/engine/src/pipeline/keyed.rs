@@ -123,7 +123,7 @@ impl<T: Send + 'static> Keyed<T> {
         }
         draft.mistakes.extend(behaviour.check().err().map(|mistake| format!("in stage `{name}`, {mistake}")));
         let settings = behaviour.settings();
-        let (description, delivery) = settings.parts();
+        let (description, delivery) = (settings.get_description(), settings.get_delivery());
         let mut untimed = self.untimed_inputs();
         if delivery == Delivery::AnyOrder && !std::mem::take(&mut untimed).is_empty() {
             draft.refusal.get_or_insert(format!(

@@ -1,5 +1,6 @@
 //! The typed builder of jobs.
 
+mod connect;
 mod draft;
 mod info;
 mod input;

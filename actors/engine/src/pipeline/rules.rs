@@ -67,7 +67,7 @@ impl<T: Data> Keyed<T> {
             lock(&self.pairs.draft).mistakes.push(format!("in stage `{name}`, {cause}"));
             Rules::new()
         });
-        let in_arrival_order = rules.settings().parts().1 == Delivery::Arrival;
+        let in_arrival_order = rules.settings().get_delivery() == Delivery::Arrival;
         let compile = move |text: &[u8]| compile(str::from_utf8(text).map_err(|error| error.to_string())?);
         self.revisable_stage(name, rules, None, Some(Arc::new(Compiler { compile, in_arrival_order })))
     }

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use bytes::Bytes;
-use keyweir_state::parcel::{Malformed, Parcel, ParcelReader, Phase};
+use keyweir_state::parcel::{Bound, Malformed, Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +12,21 @@ use crate::tally::KEPT_REJECT;
 /// How far a sink's writer has come. It may stop in the middle of a parcel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkMarks {
-    /// For each producer, the last parcel that is wholly written, then the one that is partly, with how many of its
-    /// records are. After an operator has accepted a loss, that one may never come again.
-    pub producers: Vec<(u64, (u64, u32))>,
+    /// How far it has come with each producer.
+    pub producers: Vec<ProducerMark>,
     /// How many results are written.
     pub written: u64,
+}
+
+/// How far a sink's writer has come with one producer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProducerMark {
+    /// The last parcel that is wholly written.
+    pub parcel: u64,
+    /// The one that is partly written. After an operator has accepted a loss, it may never come again.
+    pub open_parcel: u64,
+    /// How many records of that are written.
+    pub open_records: u32,
 }
 
 /// A result whose turn has come.
@@ -37,18 +47,25 @@ impl Merged {
 }
 
 #[derive(Default)]
-struct Input {
+struct Inflow {
     parcels: VecDeque<(u64, Parcel)>,
     /// Stands at the first record of the first parcel that isn't yet taken.
     reader: Option<ParcelReader>,
     frontier: Frontier,
 }
 
-type SortKey = (Phase, Timestamp, Key);
+/// What a producer could give next. The least of them has its turn.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    bound: Bound,
+    /// Whether it has no result at hand, so that all after it must wait.
+    is_awaited: bool,
+    producer: usize,
+}
 
 /// Puts the results of a stage's groups into one order, by each producer's next result or else its frontier.
 pub struct Merge {
-    inputs: Vec<Input>,
+    inputs: Vec<Inflow>,
     marks: SinkMarks,
     is_ordered: bool,
     bytes: usize,
@@ -58,7 +75,7 @@ impl Merge {
     /// A merge that goes on after `marks`. Unless it `is_ordered`, it passes results on as they come.
     pub fn new(producers: usize, mut marks: SinkMarks, is_ordered: bool) -> Self {
         marks.producers.resize(producers, Default::default());
-        Self { inputs: (0..producers).map(|_| Input::default()).collect(), marks, is_ordered, bytes: 0 }
+        Self { inputs: (0..producers).map(|_| Inflow::default()).collect(), marks, is_ordered, bytes: 0 }
     }
 
     /// Takes a batch that an [`Intake`](super::Intake) let through.
@@ -67,10 +84,10 @@ impl Merge {
         if let Some(frontier) = batch.frontier.filter(|frontier| frontier.stamp > input.frontier.stamp) {
             input.frontier = frontier;
         }
-        let last = input.parcels.back().map_or(self.marks.producers[producer].0, |(number, _)| *number);
-        if let Some(parcel) = batch.parcel.filter(|(number, _)| *number > last) {
-            self.bytes += parcel.1.records.len();
-            input.parcels.push_back(parcel);
+        let last = input.parcels.back().map_or(self.marks.producers[producer].parcel, |(number, _)| *number);
+        if let Some((number, parcel)) = batch.parcel.filter(|(number, _)| *number > last) {
+            self.bytes += parcel.records.len();
+            input.parcels.push_back((number, parcel));
             if input.reader.is_none() {
                 self.open_next(producer)?;
             }
@@ -83,26 +100,27 @@ impl Merge {
         let input = &mut self.inputs[producer];
         input.reader = input.parcels.front().map(|(_, parcel)| ParcelReader::new(parcel));
         if let (Some(reader), Some(&(number, _))) = (&mut input.reader, input.parcels.front()) {
-            let partial = &mut self.marks.producers[producer].1;
-            *partial = (number, if partial.0 == number { partial.1 } else { 0 });
-            for _ in 0..=partial.1 {
+            let mark = &mut self.marks.producers[producer];
+            if mark.open_parcel != number {
+                (mark.open_parcel, mark.open_records) = (number, 0);
+            }
+            for _ in 0..=mark.open_records {
                 reader.advance()?.then_some(()).ok_or(Malformed)?;
             }
         }
         Ok(())
     }
 
-    /// What a producer could give next, and whether that is only a bound, with no result at hand.
-    fn head(&self, producer: usize) -> Option<Reverse<(SortKey, bool, usize)>> {
+    fn head(&self, producer: usize) -> Option<Reverse<Head>> {
         let input = &self.inputs[producer];
-        let key = match (&input.reader, input.parcels.front()) {
+        let bound = match (&input.reader, input.parcels.front()) {
             (Some(reader), Some((_, parcel))) if self.is_ordered && parcel.phase != Phase::Now => {
-                (parcel.phase, reader.place.time, reader.place.key.clone())
+                Bound { phase: parcel.phase, time: reader.place.time, key: reader.place.key.clone() }
             }
-            (Some(_), _) => (Phase::Now, Timestamp::MIN, Key::default()),
+            (Some(_), _) => Bound { phase: Phase::Now, ..Bound::before(Timestamp::MIN) },
             (None, _) => input.frontier.bound.clone().filter(|_| self.is_ordered)?,
         };
-        Some(Reverse((key, input.reader.is_none(), producer)))
+        Some(Reverse(Head { bound, is_awaited: input.reader.is_none(), producer }))
     }
 
     /// Takes about `limit` bytes of the results whose turn has come, and at most `count` of them.
@@ -114,20 +132,21 @@ impl Merge {
         let mut heads: BinaryHeap<_> = (0..self.inputs.len()).filter_map(|producer| self.head(producer)).collect();
         while bytes < limit
             && results.len() < count
-            && let Some(Reverse((_, _, producer))) = heads.pop()
-            && let Input { reader: Some(reader), parcels, .. } = &mut self.inputs[producer]
+            && let Some(Reverse(Head { producer, .. })) = heads.pop()
+            && let Inflow { reader: Some(reader), parcels, .. } = &mut self.inputs[producer]
+            && let Some((_, parcel)) = parcels.front()
         {
             if reader.key != KEPT_REJECT {
                 bytes += reader.payload().len() + size_of::<Merged>();
-                let (origin, place) = (parcels[0].1.origin.clone(), reader.place.clone());
+                let (origin, place) = (parcel.origin.clone(), reader.place.clone());
                 results.push(Merged { bytes: reader.shared_payload(), origin, place });
                 self.marks.written += 1;
             }
-            self.marks.producers[producer].1.1 += 1;
+            self.marks.producers[producer].open_records += 1;
             if !reader.advance()? {
                 let (number, parcel) = self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
                 self.bytes -= parcel.records.len();
-                self.marks.producers[producer].0 = number;
+                self.marks.producers[producer].parcel = number;
                 self.open_next(producer)?;
             }
             heads.extend(self.head(producer));

@@ -8,12 +8,12 @@ mod intake;
 mod merge;
 mod sender;
 
-use keyweir_state::parcel::{Parcel, Phase};
-use keyweir_state::{Key, StageId, Timestamp};
+use keyweir_state::parcel::{Bound, Parcel};
+use keyweir_state::{StageId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use intake::{Intake, Verdict};
-pub use merge::{Merge, Merged, SinkMarks};
+pub use merge::{Merge, Merged, ProducerMark, SinkMarks};
 pub use sender::{Sender, Wants};
 
 /// A producer or a consumer within a job: a stage, and one of its groups.
@@ -87,14 +87,13 @@ pub struct Frontier {
     /// The latest time that the sources behind it have seen.
     pub latest: Timestamp,
     /// No later result sorts below this. `None` if there are no more that a sink need wait for.
-    pub bound: Option<(Phase, Timestamp, Key)>,
+    pub bound: Option<Bound>,
     /// The last change of rules that it has taken.
     pub amended: Option<Amended>,
 }
 
 impl Default for Frontier {
     fn default() -> Self {
-        let bound = Some((Phase::Sorted, Timestamp::MIN, Key::default()));
         Self {
             stamp: 0,
             flow: Flow::Running,
@@ -103,7 +102,7 @@ impl Default for Frontier {
             released: None,
             ever_released: None,
             latest: Timestamp::MIN,
-            bound,
+            bound: Some(Bound::before(Timestamp::MIN)),
             amended: None,
         }
     }

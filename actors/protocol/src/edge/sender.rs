@@ -78,7 +78,9 @@ impl Sender {
 
     /// Queues a committed parcel.
     pub fn push(&mut self, consumer: usize, number: u64, parcel: Parcel) {
-        self.lanes[consumer].queue.push_back(Outgoing { number, parcel, frontier: None });
+        let queue = &mut self.lanes[consumer].queue;
+        assert!(queue.back().is_none_or(|last| last.number < number), "parcel {number} would be dropped as a repeat");
+        queue.push_back(Outgoing { number, parcel, frontier: None });
         self.stirred.insert(consumer);
     }
 
@@ -215,8 +217,8 @@ impl Lane {
 
 #[cfg(test)]
 mod tests {
-    use keyweir_state::parcel::Phase;
-    use keyweir_state::{Key, StageId, Timestamp};
+    use keyweir_state::parcel::Bound;
+    use keyweir_state::{StageId, Timestamp};
 
     use super::*;
     use crate::edge::Mark;
@@ -238,7 +240,7 @@ mod tests {
         let steps = [(10, Flow::Running), (10, Flow::Running), (20, Flow::Running), (20, Flow::Idle), (20, Flow::Idle)];
         let mut sent = Vec::new();
         for (stamp, (bound, flow)) in (1..).zip(steps) {
-            let bound = Some((Phase::Sorted, Timestamp::from_seconds(bound), Key::default()));
+            let bound = Some(Bound::before(Timestamp::from_seconds(bound)));
             let watermark = Timestamp::from_seconds(stamp as i64);
             sender.advance(&Frontier { stamp, flow, watermark, bound, ..Frontier::default() });
             sent.extend(exchange(&mut sender));

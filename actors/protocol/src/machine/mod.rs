@@ -9,6 +9,8 @@ pub(crate) mod sink;
 pub(crate) mod source;
 mod split_times;
 pub(crate) mod stage;
+#[cfg(test)]
+mod tests;
 mod watermarks;
 
 use keyweir_state::keyed::{Changes, Rows, Section, StateError};
@@ -32,19 +34,32 @@ pub(crate) const HEADER_ROW: &[u8] = &[Section::Header as u8];
 
 /// Why an entry could not be applied. The machine is then half changed, and must be rebuilt.
 #[derive(Debug)]
-pub enum Fault {
+pub enum ApplyError {
     /// State could not be read or written.
     State(StateError),
     /// The job's own code panicked.
-    Panic {
-        /// The entry and the step, with the cause that a reject of it would have.
-        skip: Skip,
-        /// Where the event came from.
-        position: String,
-    },
+    Panic(PanickedStep),
 }
 
-impl<E: Into<StateError>> From<E> for Fault {
+/// A call that made the job's own code panic.
+#[derive(Clone, Debug)]
+pub struct PanickedStep {
+    /// The entry and the step, with the cause that a reject of it would have.
+    pub skip: Skip,
+    /// Where the event came from.
+    pub position: String,
+}
+
+/// What a group's state costs.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// How many rows a snapshot would write.
+    pub dirty_rows: usize,
+    /// An estimate of the memory held.
+    pub memory_bytes: usize,
+}
+
+impl<E: Into<StateError>> From<E> for ApplyError {
     fn from(error: E) -> Self {
         Self::State(error.into())
     }
@@ -62,7 +77,7 @@ pub enum Machine {
 
 impl Machine {
     /// Applies the committed entry at `index`, rejecting the steps that `skips` name.
-    pub fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
+    pub fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError> {
         match self {
             Self::Source(source) => Ok(source.apply(entry)?),
             Self::Stage(stage) => redo::scope(entry.is_format_1, || stage.apply(index, entry, skips)),
@@ -90,12 +105,14 @@ impl Machine {
         }
     }
 
-    /// How many rows a snapshot would write, and an estimate of the memory held.
-    pub fn size(&self) -> (usize, usize) {
+    /// What its state costs.
+    pub fn footprint(&self) -> Footprint {
         match self {
-            Self::Source(source) => source.size(),
-            Self::Stage(stage) => stage.size(),
-            Self::Sink(sink) => (sink.kept.rejects.dirty(), sink.kept.rejects.memory_bytes()),
+            Self::Source(source) => source.footprint(),
+            Self::Stage(stage) => stage.footprint(),
+            Self::Sink(sink) => {
+                Footprint { dirty_rows: sink.kept.rejects.dirty(), memory_bytes: sink.kept.rejects.memory_bytes() }
+            }
         }
     }
 

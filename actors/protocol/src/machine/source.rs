@@ -11,7 +11,7 @@ use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section,
 use keyweir_state::{Key, codec};
 use serde::{Deserialize, Serialize};
 
-use super::{load_header, misplaced};
+use super::{Footprint, load_header, misplaced};
 use crate::activity::Activity;
 use crate::edge::Frontier;
 use crate::entry::{Body, Cut, Entry, ReadPoint};
@@ -77,7 +77,8 @@ impl SourceMachine {
         let Body::Decision(decision) = entry.body else { return Ok(()) };
         let Header { splits, pending, frontier, tally, .. } = &mut self.header;
         for (rank, description) in decision.added {
-            splits.insert(rank, SplitState { description, ..SplitState::default() });
+            let known = splits.insert(rank, SplitState { description, ..SplitState::default() });
+            assert!(known.is_none(), "split {rank} would be read again from its start");
         }
         let unknown = || misplaced("a decision about a split that it never added");
         if let Some(rank) = decision.finished {
@@ -88,6 +89,8 @@ impl SourceMachine {
         }
         tally.add(&decision.tally);
         decision.tally.examples.into_iter().for_each(|reject| self.activity.add_reject(entry.clock, reject));
+        let is_new_number = decision.frontier.stamp > frontier.stamp;
+        assert!(is_new_number || decision.cut.is_none(), "a cut's parcels would be dropped as repeats");
         *frontier = decision.frontier;
         let Some(mut cut) = decision.cut else { return Ok(()) };
         splits.get_mut(&cut.rank).ok_or_else(unknown)?.progress = cut.progress;
@@ -115,8 +118,11 @@ impl SourceMachine {
         self.expiries.shrink(budget / 2);
     }
 
-    pub(super) fn size(&self) -> (usize, usize) {
-        (self.receipts.dirty() + self.expiries.dirty(), self.receipts.memory_bytes() + self.expiries.memory_bytes())
+    pub(super) fn footprint(&self) -> Footprint {
+        Footprint {
+            dirty_rows: self.receipts.dirty() + self.expiries.dirty(),
+            memory_bytes: self.receipts.memory_bytes() + self.expiries.memory_bytes(),
+        }
     }
 
     /// Its splits, by rank.

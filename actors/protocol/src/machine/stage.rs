@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_behaviours::output::{Emit, Packer, Packing, Step, Subject, position};
-use keyweir_behaviours::runner::{self, Effects, Finding, Origin, Query, Revise, Runner, Untimed};
+use keyweir_behaviours::runner::{self, CallError, Effects, Finding, Query, Revise, Runner, Trigger, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::amending::{Agreement, Amending};
 use super::inputs::Progress;
 use super::recent::{Changed, Recent};
-use super::{Fault, Outbox, load_header, misplaced};
+use super::{ApplyError, Footprint, Outbox, PanickedStep, load_header, misplaced};
 use crate::activity::Activity;
 use crate::bugs::Bug;
 use crate::edge::{Batch, Flow, Frontier, Mark, Peer, Peers};
@@ -50,13 +50,13 @@ pub struct StageSetup {
 /// A [`StageMachine`], whatever its behaviour.
 pub trait Stage: Send {
     /// See [`Machine::apply`](super::Machine::apply).
-    fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault>;
+    fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError>;
     /// Adds the rows that changed to `changes`, and returns the header.
     fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError>;
     /// See [`Machine::shrink`](super::Machine::shrink).
     fn shrink(&mut self, budget: usize);
-    /// See [`Machine::size`](super::Machine::size).
-    fn size(&self) -> (usize, usize);
+    /// See [`Machine::footprint`](super::Machine::footprint).
+    fn footprint(&self) -> Footprint;
     /// Its results that are not yet acknowledged.
     fn outbox(&self) -> &Outbox;
     /// How far its results have come.
@@ -93,10 +93,16 @@ pub trait Stage: Send {
     fn take_rule_fired(&mut self) -> bool;
 }
 
+/// The last parcel and the last frontier that a group has had from one producer.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Producer {
+    pub parcel: u64,
+    pub frontier: Frontier,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
-    /// For each producer, its last parcel and frontier.
-    pub producers: Vec<(u64, Frontier)>,
+    pub producers: Vec<Producer>,
     /// Whether more input is coming.
     pub input: Flow,
     /// The latest time that its timed sources have had.
@@ -146,12 +152,13 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(Self { runner, setup, next, packer, header, recent: None })
     }
 
-    fn consume(&mut self, batch: Batch) -> Result<(), runner::Fault> {
+    fn consume(&mut self, batch: Batch) -> Result<(), CallError> {
         if !self.setup.untimed.is_empty() && !self.setup.is_table {
             self.runner.await_reference(Progress::of_all(&self.progress_of_producers(), false).awaits_reference);
         }
         let producer = self.setup.producers.index(batch.from).ok_or_else(|| misplaced("a batch from a stranger"))?;
-        let (mark, known) = &mut self.header.producers[producer];
+        let Producer { parcel: mark, frontier: known } = &mut self.header.producers[producer];
+        assert!(batch.after <= *mark || Bug::AcceptGaps.is_planted(), "the log lacks a parcel before this batch");
         let parcel = batch.parcel.filter(|(number, _)| number > mark || Bug::IgnoreMarks.is_planted());
         let frontier = batch.frontier.filter(|frontier| frontier.stamp > known.stamp);
         if let Some((number, parcel)) = parcel {
@@ -159,13 +166,13 @@ impl<B: Behaviour> StageMachine<B> {
             self.take_events(batch.from.0, &parcel)?;
         }
         if let Some(frontier) = frontier {
-            self.header.producers[producer].1 = frontier;
+            self.header.producers[producer].frontier = frontier;
             self.follow_producers()?;
         }
         Ok(())
     }
 
-    fn take_events(&mut self, producer: StageId, parcel: &Parcel) -> Result<(), runner::Fault> {
+    fn take_events(&mut self, producer: StageId, parcel: &Parcel) -> Result<(), CallError> {
         let is_result = producer >= self.setup.first_stage;
         let untimed = self.setup.untimed.get(&producer).copied().filter(|_| !redo::is_format_1());
         // A source has already rejected what is late. A stage may give a result that is behind its own watermark, as it
@@ -196,7 +203,7 @@ impl<B: Behaviour> StageMachine<B> {
                 }
                 (0, None) => self.runner.event(key, place, payload, &mut effects)?,
                 (0, Some(input)) => self.runner.untimed_event(input, is_result, (key, place, payload), &mut effects)?,
-                (events, _) => self.runner.part(key, place, (events, payload), &mut effects)?,
+                (events, _) => self.runner.partial(key, place, (events, payload), &mut effects)?,
             }
             if let Some(recent) = self.recent.as_mut().filter(|recent| recent.last() < self.runner.last_change()) {
                 recent.push((reader.key.clone(), self.runner.encoded_state(&reader.key)?.unwrap_or_default()));
@@ -208,13 +215,17 @@ impl<B: Behaviour> StageMachine<B> {
     fn progress_of_producers(&self) -> Vec<Progress> {
         let StageSetup { id, first_stage, producers, untimed, .. } = &self.setup;
         let reads_stages = producers.iter().any(|(stage, _)| stage >= *first_stage && !untimed.contains_key(&stage));
-        let progress = |((stage, _), (_, frontier)): (Peer, &(u64, Frontier))| {
+        let progress = |((stage, _), Producer { frontier, .. }): (Peer, &Producer)| {
             Progress::of(frontier, *id, untimed.get(&stage).copied(), reads_stages)
         };
         producers.iter().zip(&self.header.producers).map(progress).collect()
     }
 
     fn follow_producers(&mut self) -> Result<(), StateError> {
+        // Time would overtake the calls in the backlog. It is taken up when they have been made.
+        if self.runner.is_suspended() {
+            return Ok(());
+        }
         let producers = self.progress_of_producers();
         let all = Progress::of_all(&producers, self.runner.orders_events());
         match self.header.amending.agreement(&producers) {
@@ -236,7 +247,7 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(())
     }
 
-    fn step(&mut self, body: Body) -> Result<(), runner::Fault> {
+    fn step(&mut self, body: Body) -> Result<(), CallError> {
         match body {
             Body::Batch(batch) => self.consume(batch)?,
             Body::Acknowledged(marks) => self.header.outbox.acknowledge(marks),
@@ -254,12 +265,22 @@ impl<B: Behaviour> StageMachine<B> {
             }
             Body::Amendment(..) | Body::Tick | Body::Decision(_) | Body::Written(_) | Body::Refused(..) => {}
         }
-        let mut effects =
-            Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
+        self.fire_due()
+    }
+
+    /// Makes the calls that are due, for as long as the outbox has room.
+    fn fire_due(&mut self) -> Result<(), CallError> {
         let room = self.setup.outbox_bytes.saturating_sub(self.header.outbox.bytes());
         for _ in 0..self.setup.steps_per_entry {
-            if effects.packer.bytes >= room || !self.runner.fire_next(&mut effects)? {
+            let Self { packer, next, header, setup, runner, .. } = self;
+            let was_suspended = runner.is_suspended();
+            if packer.bytes >= room
+                || !runner.fire_next(&mut Outlet { packer, next, origins: &header.origins, setup })?
+            {
                 break;
+            }
+            if was_suspended {
+                self.follow_producers()?;
             }
         }
         Ok(())
@@ -267,19 +288,19 @@ impl<B: Behaviour> StageMachine<B> {
 }
 
 impl<B: Behaviour> Stage for StageMachine<B> {
-    fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), Fault> {
+    fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError> {
         self.header.missed_a_skip = false;
         self.runner.settle_utc_windows(self.header.latest.unwrap_or(Timestamp::MIN))?;
         self.runner.set_clock(entry.clock);
         self.packer.clock = entry.clock;
         self.runner.begin(skips.iter().map(|skip| (skip.step, skip.cause.clone())).collect());
         self.header.honoured.extend_from_slice(skips);
-        self.step(entry.body).map_err(|fault| match fault {
-            runner::Fault::State(error) => Fault::State(error),
-            runner::Fault::Panic { step, message, key, place } => Fault::Panic {
+        self.step(entry.body).map_err(|error| match error {
+            CallError::State(error) => ApplyError::State(error),
+            CallError::Panic { step, message, key, place } => ApplyError::Panic(PanickedStep {
                 skip: Skip { index, step, cause: format!("stage `{}` panicked: {message}", self.setup.name) },
                 position: position_of(&self.setup, &self.header.origins, &key, &place),
-            },
+            }),
         })?;
         for (consumer, parcel) in self.packer.finish() {
             self.header.outbox.push(consumer, parcel);
@@ -320,8 +341,8 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         self.runner.shrink(budget);
     }
 
-    fn size(&self) -> (usize, usize) {
-        (self.runner.dirty(), self.runner.memory_bytes())
+    fn footprint(&self) -> Footprint {
+        Footprint { dirty_rows: self.runner.dirty(), memory_bytes: self.runner.memory_bytes() }
     }
 
     fn outbox(&self) -> &Outbox {
@@ -333,7 +354,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     }
 
     fn mark(&self, producer: usize) -> Mark {
-        let (parcel, frontier) = &self.header.producers[producer];
+        let Producer { parcel, frontier } = &self.header.producers[producer];
         Mark { parcel: *parcel, stamp: frontier.stamp }
     }
 
@@ -411,9 +432,9 @@ struct Outlet<'a, T> {
 }
 
 impl<T> Effects<T> for Outlet<'_, T> {
-    fn emit(&mut self, output: T, phase: Phase, place: Place, origin: Origin<'_>) {
+    fn emit(&mut self, output: T, phase: Phase, place: Place, trigger: Trigger<'_>) {
         self.packer.set_phase(phase);
-        let subject = Subject::Result(origin);
+        let subject = Subject::Result(trigger);
         (self.next)(output, &mut Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject });
     }
 
@@ -422,7 +443,7 @@ impl<T> Effects<T> for Outlet<'_, T> {
         // The reject's parcel has this stage's stream, so the event's own must go into the position that makes its id.
         let origin = xxhash_rust::xxh3::xxh3_64_with_seed(place.key.as_str().as_bytes(), place.stream);
         let place = Place { key: key.clone(), position: place.position ^ origin, ..place.clone() };
-        let subject = Subject::Result(Origin::default());
+        let subject = Subject::Result(Trigger::default());
         let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject };
         emit.reject_at(position, Some(self.setup.name.as_str()), reject, event.unwrap_or_default().as_bytes());
     }

@@ -104,6 +104,24 @@ pub struct Config {
     pub tuning: Arc<Tuning>,
 }
 
+/// How far a copy's log has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Indexes {
+    /// The last entry that is applied.
+    pub applied: u64,
+    /// The last that is committed.
+    pub committed: u64,
+    /// The last of all.
+    pub last: u64,
+}
+
+/// A seed that a copy is being sent.
+#[derive(Clone, Copy)]
+struct Seeding {
+    ticket: u64,
+    next_chunk: u64,
+}
+
 /// One copy's part in the protocol.
 pub struct Replication {
     config: Config,
@@ -125,8 +143,7 @@ pub struct Replication {
     /// When a compare-and-set may next be tried. `None` while one is under way.
     propose_at: Option<Duration>,
     primary_dead_since: Option<Duration>,
-    /// The ticket of the seed under way, and the chunk that is next.
-    seeding: Option<(u64, u64)>,
+    seeding: Option<Seeding>,
     /// When to ask for a seed again, if its own state can't be trusted.
     diverged: Option<Duration>,
     is_dropped: bool,
@@ -234,6 +251,7 @@ impl Replication {
     /// Adds an entry to the log, and returns its index. Only for a copy that [leads](Replication::leads).
     pub fn append(&mut self, entry: Bytes) -> u64 {
         let primary = self.primary.as_ref().expect("only a primary appends");
+        assert!(primary.epoch >= self.promise.epoch, "a primary that knows of a later epoch must not append");
         let point = LogPoint { index: self.log.last_index() + 1, epoch: primary.epoch };
         self.put(point, entry);
         point.index
@@ -335,14 +353,11 @@ impl Replication {
         (!self.promise.is_partial && self.replaced_batch <= self.durable_batch).then_some(self.replaced_batch)
     }
 
-    /// The last index that is applied, the last that is committed, and the last of all.
-    pub fn indexes(&self) -> (u64, u64, u64) {
+    /// How far its log has come.
+    pub fn indexes(&self) -> Indexes {
         let is_early = Bug::ReleaseBeforeCommit.is_planted() && self.primary.is_some();
-        (
-            self.applied,
-            if is_early { self.log.last_index() } else { self.commit.max(self.applied) },
-            self.log.last_index(),
-        )
+        let (applied, last) = (self.applied, self.log.last_index());
+        Indexes { applied, committed: if is_early { last } else { self.commit.max(applied) }, last }
     }
 
     /// An entry after the snapshot.
@@ -352,6 +367,7 @@ impl Replication {
 
     /// The next entry has been applied, and this is the digest of the results up to it.
     pub fn applied(&mut self, digest: u64) {
+        assert!(self.applied < self.indexes().committed, "an entry was applied before it was committed");
         self.applied += 1;
         if self.digests.len() == DIGESTS {
             self.digests.pop_front();
@@ -378,6 +394,7 @@ impl Replication {
 
     /// Stores the state as of the last entry applied, and trims the log behind it in the same commit.
     pub fn snapshot(&mut self, changes: Changes) {
+        assert!(self.may_snapshot(), "a snapshot would overtake the last one, or trim what a copy needs");
         let point = self.log.point(self.applied).expect("the applied entry is in the log");
         self.log.trim(point);
         self.writes.extend([Write::Trim(self.config.group, point), Write::Rows(self.config.group, changes)]);

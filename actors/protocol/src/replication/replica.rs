@@ -7,7 +7,7 @@ use keyweir_state::keyed::Changes;
 use keyweir_state::store::Write;
 use keyweir_state::{LogPoint, StoreId};
 
-use super::{Content, Event, Message, Replication};
+use super::{Content, Event, Message, Replication, Seeding};
 use crate::bugs::Bug;
 
 impl Replication {
@@ -68,6 +68,7 @@ impl Replication {
             }
         }
         self.commit = self.commit.max(commit.min(matched));
+        assert!(self.commit <= self.log.last_index(), "a copy lacks an entry that it takes as committed");
         let (applied, version) = (self.digests.back().copied(), self.promise.assignment.version);
         Content::Appended { matched, commit: self.commit, round, applied, version }
     }
@@ -82,7 +83,7 @@ impl Replication {
     /// A ticket gets one seed, of a snapshot that doesn't change meanwhile, so a repeated chunk is the same chunk.
     fn take_seed(&mut self, chunk: u64, rows: Vec<(Bytes, Bytes)>, end: Option<LogPoint>) -> Content {
         let ticket = self.promise.ticket;
-        let next = self.seeding.filter(|seeding| seeding.0 == ticket).map_or(0, |seeding| seeding.1);
+        let next = self.seeding.filter(|seeding| seeding.ticket == ticket).map_or(0, |seeding| seeding.next_chunk);
         if self.promise.seeded == ticket || chunk < next {
             return Content::Seeded(chunk);
         }
@@ -97,7 +98,7 @@ impl Replication {
         let mut changes = Changes::default();
         rows.iter().for_each(|(key, value)| changes.set(key, value));
         self.writes.push(Write::Rows(self.config.group, changes));
-        self.seeding = Some((ticket, chunk + 1));
+        self.seeding = Some(Seeding { ticket, next_chunk: chunk + 1 });
         if let Some(point) = end {
             self.writes.push(Write::Trim(self.config.group, point));
             (self.promise.is_partial, self.promise.seeded) = (false, ticket);

@@ -143,7 +143,7 @@ impl AnyChunk {
             }));
             attempts += 1;
             let panics = match outcome {
-                Ok(_) if packer.has_unpacked_part => continue,
+                Ok(_) if packer.has_unpacked_partial => continue,
                 Ok((decoded, panics)) if panics.is_empty() => return Ok(decoded),
                 Ok((_, panics)) => panics,
                 Err(_) if attempts < ATTEMPTS => continue,

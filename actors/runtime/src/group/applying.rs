@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use keyweir_plan::Snapshots;
 use keyweir_protocol::entry::{Body, Entry, Skip};
-use keyweir_protocol::machine::{Fault, Machine};
+use keyweir_protocol::machine::{ApplyError, Footprint, Machine, PanickedStep};
+use keyweir_protocol::replication::Indexes;
 use keyweir_state::keyed::Changes;
 
 use super::snapshots::Triggers;
-use super::{Culprit, Failure, Group, Link};
+use super::{Failure, Group, Link};
 use crate::records::JobState;
 use crate::{Error, ErrorKind};
 
@@ -23,7 +24,7 @@ const REPLAY_TIME: Duration = Duration::from_secs(2);
 /// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
 const WORK_PER_ROW: Duration = Duration::from_micros(10);
 /// A copy whose own code panics where its primary's didn't tries again after this long.
-const RETRY_CULPRIT_AFTER: Duration = Duration::from_secs(3);
+const RETRY_PANICKED_AFTER: Duration = Duration::from_secs(3);
 /// How many entries one message applies before the actor reads its mailbox again.
 const ENTRIES_PER_TURN: usize = 256;
 
@@ -44,8 +45,8 @@ pub(super) struct Applying {
     /// The committed skips of entries that are not yet applied, from the log up to `scanned`.
     skips: Vec<Skip>,
     scanned: u64,
-    culprit: Option<Culprit>,
-    /// When the culprit is tried again, and the epoch in which it was dealt with.
+    panicked: Option<PanickedStep>,
+    /// When the panicked is tried again, and the epoch in which it was dealt with.
     retry_at: Duration,
     handled_in: Option<u64>,
     need: Need,
@@ -58,14 +59,14 @@ pub(super) struct Applying {
 }
 
 impl Applying {
-    pub fn new(culprit: Option<Culprit>, link: &Link) -> Self {
+    pub fn new(panicked: Option<PanickedStep>, link: &Link) -> Self {
         let policy = Arc::new(link.job.dataflow.plan.options.snapshots.clone());
-        Self { culprit, policy, retry_at: link.now + RETRY_CULPRIT_AFTER, ..Self::default() }
+        Self { panicked, policy, retry_at: link.now + RETRY_PANICKED_AFTER, ..Self::default() }
     }
 
-    /// The job was resumed, so its culprit gets another try.
+    /// The job was resumed, so the step that panicked gets another try.
     pub fn forgive(&mut self) {
-        self.culprit = None;
+        self.panicked = None;
     }
 
     pub fn ask_for_snapshot(&mut self, need: Need) {
@@ -86,7 +87,7 @@ impl Group {
             (self.applying.life, self.applying.scanned) = (life, 0);
             self.applying.skips.clear();
         }
-        let (applied, commit, _) = self.link.replication.indexes();
+        let Indexes { applied, committed: commit, .. } = self.link.replication.indexes();
         if self.machine.is_none() {
             return Ok(());
         }
@@ -114,9 +115,9 @@ impl Group {
         let skips: Vec<_> = self.applying.skips.extract_if(.., |skip| skip.index <= index).collect();
         let skips: Vec<_> = skips.into_iter().filter(|skip| skip.index == index).collect();
         let started_at = link.core.host.now();
-        machine.apply(index, entry, &skips).map_err(|fault| match fault {
-            Fault::State(error) => Failure::State(error),
-            Fault::Panic { skip, position } => Failure::Panic(Culprit { skip, position }),
+        machine.apply(index, entry, &skips).map_err(|error| match error {
+            ApplyError::State(error) => Failure::State(error),
+            ApplyError::Panic(step) => Failure::Panic(step),
         })?;
         self.applying.work += link.core.host.now().saturating_sub(started_at);
         link.replication.applied(machine.digest());
@@ -134,10 +135,10 @@ impl Group {
     /// then logs one that does, or fails the job.
     fn must_wait_at(&mut self, index: u64) -> Result<bool, Failure> {
         let (link, applying) = (&mut self.link, &mut self.applying);
-        let Some(culprit) = applying.culprit.as_ref().filter(|culprit| culprit.skip.index == index) else {
+        let Some(panicked) = applying.panicked.as_ref().filter(|panicked| panicked.skip.index == index) else {
             return Ok(false);
         };
-        if applying.skips.iter().any(|skip| is_same_step(skip, &culprit.skip)) {
+        if applying.skips.iter().any(|skip| is_same_step(skip, &panicked.skip)) {
             return Ok(false);
         }
         if matches!(link.state, JobState::Failed(_)) {
@@ -147,17 +148,17 @@ impl Group {
         let rejects_panics = link.job.dataflow.plan.options.rejects_panics;
         if epoch.is_some() && std::mem::replace(&mut applying.handled_in, epoch) != epoch {
             if !rejects_panics {
-                link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, Failure::Panic(culprit.clone())));
+                link.core.fail_job(&link.job, Error::new(ErrorKind::Failed, Failure::Panic(panicked.clone())));
                 return Ok(!link.has_come(applying.retry_at));
             }
-            let (_, commit, last) = link.replication.indexes();
+            let Indexes { committed: commit, last, .. } = link.replication.indexes();
             for uncommitted in commit + 1..=last {
                 let skip = Entry::skip(&link.replication.committed_entry(uncommitted, &self.stored)?)?;
-                if skip.is_some_and(|skip| is_same_step(&skip, &culprit.skip)) {
+                if skip.is_some_and(|skip| is_same_step(&skip, &panicked.skip)) {
                     return Ok(true);
                 }
             }
-            link.append(Body::Skip(culprit.skip.clone()));
+            link.append(Body::Skip(panicked.skip.clone()));
         }
         Ok(epoch.is_some() && rejects_panics || !link.has_come(applying.retry_at))
     }
@@ -165,13 +166,16 @@ impl Group {
     pub(super) fn snapshot_if_due(&mut self) -> Result<(), Failure> {
         let (link, Some(machine)) = (&mut self.link, &mut self.machine) else { return Ok(()) };
         let share = link.core.memory_share();
-        let is_over = machine.size().1 > share;
-        if link.replication.is_snapshot_durable() && (self.applying.may_shrink || is_over && machine.size().0 == 0) {
+        let is_over = machine.footprint().memory_bytes > share;
+        if link.replication.is_snapshot_durable()
+            && (self.applying.may_shrink || is_over && machine.footprint().dirty_rows == 0)
+        {
             // Going well under the budget keeps the next few keys from forcing another snapshot.
             machine.shrink(if is_over { share / 2 } else { share });
             self.applying.may_shrink = false;
         }
-        let ((dirty, memory_bytes), (entries, bytes)) = (machine.size(), link.replication.log_size());
+        let Footprint { dirty_rows: dirty, memory_bytes } = machine.footprint();
+        let (entries, bytes) = link.replication.log_size();
         link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
         let is_full = self.applying.policy.is_full(entries, bytes);
         let is_called_for =

@@ -7,6 +7,7 @@ use std::time::Duration;
 use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender, SinkMarks};
 use keyweir_protocol::entry::{Refused, Written};
 use keyweir_protocol::machine::Machine;
+use keyweir_protocol::replication::Indexes;
 use keyweir_protocol::tally::Tally;
 use metrics::Counter;
 use ractor::ActorRef;
@@ -244,7 +245,9 @@ impl Leading {
 
     /// Starts a lead once the whole log is applied, the inherited tail included, so that nothing leaves before that.
     fn start(&mut self, link: &mut Link, machine: &mut Machine) -> Result<(), Failure> {
-        let (Some(epoch), (applied, _, last)) = (self.epoch, link.replication.indexes()) else { return Ok(()) };
+        let (Some(epoch), Indexes { applied, last, .. }) = (self.epoch, link.replication.indexes()) else {
+            return Ok(());
+        };
         let is_failed = matches!(link.state, JobState::Failed(_));
         let is_stopped = match machine {
             Machine::Source(_) => link.state != JobState::Running,

@@ -72,7 +72,7 @@ impl Link {
 
     /// Whether the entry at `index` has been applied.
     pub fn has_applied(&self, index: u64) -> bool {
-        self.replication.indexes().0 >= index
+        self.replication.indexes().applied >= index
     }
 
     /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.

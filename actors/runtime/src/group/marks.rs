@@ -30,7 +30,7 @@ pub(super) fn unseal(writer: &str, producers: usize, speaks: Versions, bytes: &[
     let is_whole = |marks: &SinkMarks| match version::format_1(bytes) {
         // Format 1 had no checksum, so all that can be asked of its marks is that they could be true.
         Some(old) => {
-            let partly_written = marks.producers.iter().map(|(_, (_, records))| u64::from(*records));
+            let partly_written = marks.producers.iter().map(|mark| u64::from(mark.open_records));
             codec::encode(marks).len() == old.len() && partly_written.sum::<u64>() <= marks.written
         }
         None => bytes.split_last_chunk().is_some_and(|(record, sum)| *sum == checksum(writer, record)),
@@ -41,11 +41,14 @@ pub(super) fn unseal(writer: &str, producers: usize, speaks: Versions, bytes: &[
 
 #[cfg(test)]
 mod tests {
+    use keyweir_protocol::edge::ProducerMark;
+
     use super::*;
 
     #[test]
     fn any_change_to_the_marks_is_noticed() {
-        let marks = SinkMarks { producers: vec![(4, (5, 2))], written: 9 };
+        let marks =
+            SinkMarks { producers: vec![ProducerMark { parcel: 4, open_parcel: 5, open_records: 2 }], written: 9 };
         let sealed = seal("a", &marks, Version::FORMAT_2);
         let unseal = |writer, producers, bytes: &[u8]| unseal(writer, producers, Versions::RELEASE, bytes);
         assert_eq!(unseal("a", 1, &sealed), Ok(marks.clone()));

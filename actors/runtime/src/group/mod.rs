@@ -29,10 +29,10 @@ use bytes::Bytes;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::bugs::Bug;
 use keyweir_protocol::detector::Members;
-use keyweir_protocol::entry::{Entry, Skip};
-use keyweir_protocol::machine::Machine;
+use keyweir_protocol::entry::Entry;
+use keyweir_protocol::machine::{Machine, PanickedStep};
 use keyweir_protocol::replication::{self, Event, Reader, Replication};
-use keyweir_state::keyed::{Row, Rows, StateError};
+use keyweir_state::keyed::{Rows, StateError, StoredRow};
 use keyweir_state::parcel::Malformed;
 use keyweir_state::store::{Store, Write};
 use keyweir_state::{GroupId, StoreError, StoreId};
@@ -83,20 +83,13 @@ pub enum ToActor {
     Wake(Duration),
 }
 
-/// A step that made the job's own code panic.
-#[derive(Clone, Debug)]
-pub struct Culprit {
-    pub skip: Skip,
-    pub position: String,
-}
-
 /// Why a copy's actor ended. Its state may be half changed, so the supervisor restarts it from the log.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
     State(#[from] StateError),
     #[error("{}: {}", .0.position, .0.skip.cause)]
-    Panic(Culprit),
+    Panic(PanickedStep),
     /// A producer's parcel doesn't fit a sink's marks. Both came from elsewhere, so this node's store isn't at fault.
     #[error("its marks don't fit the results that it was sent: {0}")]
     Unmergeable(#[from] Malformed),
@@ -113,7 +106,7 @@ pub struct Start {
     pub job: Arc<RunningJob>,
     pub group: GroupId,
     /// A step that has panicked every time, and is not to be tried again for now.
-    pub culprit: Option<Culprit>,
+    pub panicked: Option<PanickedStep>,
 }
 
 pub struct GroupActor;
@@ -168,7 +161,7 @@ impl Reader for Stored {
         self.store.entry(self.group, index)
     }
 
-    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<Row>, StateError> {
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
         self.rows.scan(from, limit)
     }
 }
@@ -196,12 +189,12 @@ impl Group {
             tuning: core.settings.tuning.clone(),
         };
         let replication = Replication::new(config, &core.store.group(id))?;
-        core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().2));
+        core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().last));
         let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
         let (plan, switched) = Default::default();
         let link = Link { core, job, id, myself, replication, state, plan, switched, now, wake_at: None };
-        let (applying, leading) = (Applying::new(start.culprit.take(), &link), Leading::new(&link));
+        let (applying, leading) = (Applying::new(start.panicked.take(), &link), Leading::new(&link));
         Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
     }
 
@@ -311,7 +304,7 @@ fn report(link: &Link, event: Event) {
     link.core
         .observer
         .iter()
-        .for_each(|observer| observer.event(link.id, event, link.replication.indexes().2, link.replication.epoch()));
+        .for_each(|observer| observer.event(link.id, event, link.replication.indexes().last, link.replication.epoch()));
     let counter = match event {
         Event::Failover => "keyweir_failovers_total",
         Event::HandOver => "keyweir_handovers_total",

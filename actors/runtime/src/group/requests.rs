@@ -46,7 +46,7 @@ impl Group {
     pub(super) fn take_request(&mut self, (store, number): (StoreId, u64), request: Request) -> Result<(), Failure> {
         let (link, asker) = (&mut self.link, Asker(store, number));
         if matches!(request, Request::LogLength) {
-            asker.answer(link, Ok(Reply::LogLength(link.replication.indexes().2)));
+            asker.answer(link, Ok(Reply::LogLength(link.replication.indexes().last)));
             return Ok(());
         }
         if matches!(request, Request::Snapshot) && self.machine.is_some() {
@@ -68,7 +68,7 @@ impl Group {
                 let status = GroupStatus {
                     tally: if link.job.dataflow.is_rejects(link.id.stage) { Tally::default() } else { machine.tally() },
                     watermark: Some(watermark).filter(|watermark| *watermark > Timestamp::MIN),
-                    memory_bytes: machine.size().1 as u64,
+                    memory_bytes: machine.footprint().memory_bytes as u64,
                     snapshots: link.slot().snapshots.load(Relaxed),
                     is_blocked: self.leading.is_blocked(),
                     problem,
@@ -91,7 +91,7 @@ impl Group {
             // A deposed primary may not know it yet, so a read is answered only once the other copies have confirmed.
             (request, Some(Lead::Stage(_)), _) | (request @ Request::Rejects { .. }, ..) => {
                 // Rejects are read while their sink is failing, and so has no lead to show that the inherited log is applied.
-                let index = if self.leading.lead.is_some() { 0 } else { link.replication.indexes().2 };
+                let index = if self.leading.lead.is_some() { 0 } else { link.replication.indexes().last };
                 let round = link.replication.start_round();
                 self.leading.reads.push_back(WaitingRead { epoch, round, index, asker, request });
             }

@@ -89,7 +89,7 @@ impl SinkLead {
     fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {
         let merge =
             Merge::new(self.producers.count(), marks, matches!(link.stage().kind, Kind::Sink { is_ordered: true, .. }));
-        let taken: Vec<_> = merge.marks().producers.iter().map(|&(parcel, _)| Mark { parcel, stamp: 0 }).collect();
+        let taken: Vec<_> = merge.marks().producers.iter().map(|mark| Mark { parcel: mark.parcel, stamp: 0 }).collect();
         self.flow = Some((Intake::new(taken.clone()), merge));
         self.repeat_at = link.now + REPEAT_INTERVAL;
         taken.iter().enumerate().for_each(|(producer, mark)| self.answer(link, producer, Some(mark.parcel)));
@@ -97,7 +97,7 @@ impl SinkLead {
 
     fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
         let Some((intake, _)) = &self.flow else { return };
-        let parcel = self.committed.marks.producers.get(producer).map_or(0, |(parcel, _)| *parcel);
+        let parcel = self.committed.marks.producers.get(producer).map_or(0, |mark| mark.parcel);
         let ack = Ack { from: link.peer(), mark: Mark { parcel, stamp: intake.taken(producer).stamp }, resend_after };
         link.send(self.producers.peer(producer), ToGroup::Ack(ack));
     }
@@ -107,7 +107,7 @@ impl SinkLead {
             return Ok(());
         };
         let is_unwritten =
-            batch.parcel.as_ref().is_some_and(|(number, _)| *number > merge.marks().producers[producer].0);
+            batch.parcel.as_ref().is_some_and(|(number, _)| *number > merge.marks().producers[producer].parcel);
         match intake.offer(producer, &batch) {
             // Format 1 finished the rejects sink without waiting for the other sinks, which had no rejects then.
             Verdict::Take if self.orders.is_none() && self.committed.is_finished && is_unwritten => {
@@ -150,8 +150,8 @@ impl SinkLead {
     pub fn applied(&mut self, link: &mut Link, sink: &SinkMachine) {
         let written = &sink.written;
         let before = std::mem::replace(&mut self.committed, written.clone()).marks.producers;
-        for (producer, (parcel, _)) in written.marks.producers.iter().enumerate() {
-            if *parcel > before.get(producer).map_or(0, |(parcel, _)| *parcel) {
+        for (producer, mark) in written.marks.producers.iter().enumerate() {
+            if mark.parcel > before.get(producer).map_or(0, |before| before.parcel) {
                 self.answer(link, producer, None);
             }
         }
@@ -177,7 +177,7 @@ impl SinkLead {
         }
         let has_room = !self.is_halted && sink.outbox.bytes() < link.core.settings.tuning.outbox_bytes;
         let is_blocked = self.give_order(link, has_room)?;
-        link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().2), SeqCst);
+        link.slot().is_writing.store(self.is_writing || !link.has_applied(link.replication.indexes().last), SeqCst);
         Ok(is_blocked)
     }
 
@@ -186,7 +186,8 @@ impl SinkLead {
         // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
         link.slot().is_writing.store(true, SeqCst);
         let is_holding = self.appetite == 0;
-        let is_ready = has_room && !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().2));
+        let is_ready =
+            has_room && !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().last));
         // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
         if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
             let waited = merge.bytes();

@@ -26,7 +26,7 @@ pub(super) struct Triggers {
 
 /// The last entry that the latest snapshot holds.
 fn saved_index(link: &Link) -> u64 {
-    link.replication.indexes().2 - link.replication.log_size().0 as u64
+    link.replication.indexes().last - link.replication.log_size().0 as u64
 }
 
 impl Triggers {
@@ -35,7 +35,7 @@ impl Triggers {
         if self.requests.len() >= WAITING_REQUESTS {
             return asker.answer(link, Err(Error::new(ErrorKind::Busy, "too many requests wait for a snapshot")));
         }
-        self.requests.push((asker, link.replication.indexes().0));
+        self.requests.push((asker, link.replication.indexes().applied));
     }
 
     /// Whether a snapshot is called for, whatever it costs. If one will be later, the actor is woken then.
@@ -46,7 +46,7 @@ impl Triggers {
             served.for_each(|(asker, _)| asker.answer(link, Ok(Reply::Done)));
         }
         // With nothing new there is nothing to write, and no timer to set.
-        if link.replication.indexes().0 <= saved {
+        if link.replication.indexes().applied <= saved {
             self.deadline = None;
             return false;
         }

@@ -1,6 +1,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use keyweir_protocol::machine::PanickedStep;
 use keyweir_state::keyed::StateError;
 use keyweir_state::store::Write;
 use keyweir_state::{GroupId, JobId};
@@ -8,7 +9,7 @@ use ractor::{ActorId, ActorProcessingErr, ActorRef, ActorRuntime};
 
 use super::{State, ToSupervisor};
 use crate::dataflow::ATTEMPTS;
-use crate::group::{Culprit, Failure, GroupActor, Situation, Start, ToActor, back_off};
+use crate::group::{Failure, GroupActor, Situation, Start, ToActor, back_off};
 use crate::{Error, ErrorKind};
 
 /// A copy that has run for this long without failing starts its back-off afresh.
@@ -22,7 +23,7 @@ pub(super) struct Child {
     started_at: Duration,
     /// How many times in a row it has failed in the same way.
     failures: u32,
-    culprit: Option<Culprit>,
+    panicked: Option<PanickedStep>,
 }
 
 impl State {
@@ -63,8 +64,8 @@ impl State {
         drop(view);
         let child = self.children.entry(group).or_default();
         if child.actor.is_none() && !child.is_backing_off {
-            let culprit = child.culprit.clone().filter(|_| child.failures >= ATTEMPTS);
-            let start = Start { core: self.core.clone(), job: attached.job.clone(), group, culprit };
+            let panicked = child.panicked.clone().filter(|_| child.failures >= ATTEMPTS);
+            let start = Start { core: self.core.clone(), job: attached.job.clone(), group, panicked };
             let spawned = ActorRuntime::spawn_linked_instant(None, GroupActor, start, self.myself.get_cell());
             let (actor, _) = spawned.expect("an actor with no name can't clash with another");
             self.groups_by_actor.insert(actor.get_id(), group);
@@ -108,20 +109,20 @@ impl State {
         let Some(error) = error else { return self.review_group(group) };
 
         let (stage, now) = (job.dataflow.stage(group.stage), self.core.host.now());
-        let culprit = match error.downcast_ref() {
+        let panicked = match error.downcast_ref() {
             Some(Failure::State(StateError::Store(error))) => return self.core.halt(self.core.store_error(error)),
             Some(error @ (Failure::State(_) | Failure::Unmergeable(_))) => {
                 self.core.fail_job(&job, Error::new(ErrorKind::Failed, format!("in {}, {error}", stage.label())));
                 None
             }
-            Some(Failure::Panic(culprit)) => Some(culprit.clone()),
+            Some(Failure::Panic(panicked)) => Some(panicked.clone()),
             None => None,
         };
-        let step_of = |culprit: &Option<Culprit>| culprit.as_ref().map(|it| (it.skip.index, it.skip.step));
-        let is_again = step_of(&culprit) == step_of(&child.culprit)
-            && (culprit.is_some() || now < child.started_at + HEALTHY_AFTER);
+        let step_of = |panicked: &Option<PanickedStep>| panicked.as_ref().map(|it| (it.skip.index, it.skip.step));
+        let is_again = step_of(&panicked) == step_of(&child.panicked)
+            && (panicked.is_some() || now < child.started_at + HEALTHY_AFTER);
         let failures = if is_again { child.failures + 1 } else { 1 };
-        if culprit.is_none() && failures >= 2 * ATTEMPTS {
+        if panicked.is_none() && failures >= 2 * ATTEMPTS {
             self.core
                 .fail_job(&job, Error::new(ErrorKind::Failed, format!("{} keeps failing: {error}", stage.label())));
         }
@@ -134,7 +135,7 @@ impl State {
         );
         metrics::counter!("keyweir_restarts_total", "job" => job.dataflow.plan.name.clone()).increment(1);
         self.core.observer.iter().for_each(|observer| observer.failed(group, &error.to_string()));
-        (child.actor, child.is_backing_off, child.failures, child.culprit) = (None, true, failures, culprit);
+        (child.actor, child.is_backing_off, child.failures, child.panicked) = (None, true, failures, panicked);
         self.children.insert(group, child);
         let myself = self.myself.clone();
         self.core.host.at(now + back_off(failures), Box::new(move || _ = myself.cast(ToSupervisor::Restart(group))));

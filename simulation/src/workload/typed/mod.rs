@@ -2,6 +2,7 @@
 
 pub(super) mod changing_rules;
 mod clocked;
+mod join;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -40,10 +41,11 @@ pub static CHANGING_RULES: TypedJob =
 pub static CLOCKED: TypedJob =
     TypedJob { may_be_endless: false, is_ordered: false, ..job("clocked", clocked::build, clocked::expect) };
 pub static EXPIRING: TypedJob = job("expiring", expiring, expect_expiring);
+static JOIN: TypedJob = job("join", join::build, join::expect);
 static REORDER: TypedJob = job("reorder", reorder, expect_reorder);
 static HEALTH: TypedJob = TypedJob { may_be_endless: false, ..job("health", health, expect_health) };
 
-pub static TYPED_JOBS: [&TypedJob; 6] = [&POISON, &CHANGING_RULES, &CLOCKED, &EXPIRING, &REORDER, &HEALTH];
+pub static TYPED_JOBS: [&TypedJob; 7] = [&POISON, &CHANGING_RULES, &CLOCKED, &EXPIRING, &REORDER, &HEALTH, &JOIN];
 
 /// How long state outlasts its key's last event.
 const QUIET: i64 = 500 * MS;

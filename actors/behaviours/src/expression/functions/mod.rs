@@ -1,5 +1,6 @@
 //! The functions of one record. All are pure, since every copy and every replay must get the same results.
 
+mod bytes;
 mod number;
 mod text;
 pub(crate) mod time;
@@ -7,7 +8,7 @@ pub(crate) mod time;
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use keyweir_state::Value;
+use keyweir_state::{Value, redo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::ColumnType;
@@ -19,11 +20,14 @@ type Check = fn(&Value) -> Result<(), Reject>;
 
 /// For a function that takes any number of arguments.
 pub(crate) const MANY: usize = usize::MAX;
+/// The longest text or bytes that a function may give: as much as a record may be. Each stage could otherwise double it.
+const MAX_RESULT_BYTES: usize = 16 << 20;
 
 // What a function may give.
 const TRUTH: Option<ColumnType> = Some(ColumnType::Truth);
 const NUMBER: Option<ColumnType> = Some(ColumnType::Number);
 const TEXT: Option<ColumnType> = Some(ColumnType::Text);
+const BYTES: Option<ColumnType> = Some(ColumnType::Bytes);
 const TIME: Option<ColumnType> = Some(ColumnType::Time);
 const ANY: Option<ColumnType> = Some(ColumnType::Any);
 const AN_ARGUMENT: Option<ColumnType> = None;
@@ -66,7 +70,7 @@ impl Function {
     }
 
     fn all() -> impl Iterator<Item = &'static Self> {
-        text::FUNCTIONS.iter().chain(number::FUNCTIONS).chain(time::FUNCTIONS)
+        text::FUNCTIONS.iter().chain(number::FUNCTIONS).chain(time::FUNCTIONS).chain(bytes::FUNCTIONS)
     }
 
     pub(crate) fn names() -> impl Iterator<Item = &'static str> {
@@ -89,8 +93,29 @@ impl Function {
         if !self.sees_null && arguments.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
-        (self.body)(arguments)
+        let result = (self.body)(arguments)?;
+        check_result_size(size(&result))?;
+        Ok(result)
     }
+}
+
+/// The bytes that text or bytes hold. Any other value counts as none.
+fn size(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        _ => 0,
+    }
+}
+
+/// A function that could make far more than it is given asks before it does.
+fn check_result_size(bytes: usize) -> Result<(), Reject> {
+    if bytes > MAX_RESULT_BYTES && !redo::is_format_1() { Err(too_long()) } else { Ok(()) }
+}
+
+#[cold]
+fn too_long() -> Reject {
+    Reject::new(format_args!("the text would be longer than {} MiB", MAX_RESULT_BYTES >> 20))
 }
 
 impl PartialEq for Function {

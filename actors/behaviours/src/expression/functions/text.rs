@@ -2,12 +2,9 @@
 
 use keyweir_state::Value;
 
-use super::{AN_ARGUMENT, ANY, Function, MANY, NUMBER, TEXT, TRUTH};
+use super::{AN_ARGUMENT, ANY, Function, MANY, MAX_RESULT_BYTES, NUMBER, TEXT, TRUTH, check_result_size, too_long};
 use crate::Reject;
 use crate::expression::convert::{equal, integer, is_not, text};
-
-/// The longest text that padding or replacing may make, since a record's own numbers could ask for any length.
-const MAX_MADE_BYTES: usize = 16 << 20;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["lower"], 1..=1, TEXT, |args| Ok(text(&args[0]).to_lowercase().into())),
@@ -23,8 +20,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["rpad"], 2..=3, TEXT, |args| pad(args, false)),
     Function::new(&["replace"], 3..=3, TEXT, replace),
     Function::new(&["reverse"], 1..=1, TEXT, |args| Ok(Value::Text(text(&args[0]).chars().rev().collect()))),
-    Function::new(&["||"], 2..=2, TEXT, |args| Ok(join("", args))),
-    Function::new(&["concat"], 1..=MANY, TEXT, |args| Ok(join("", args))).seeing_null(),
+    Function::new(&["||"], 2..=2, TEXT, append),
+    Function::new(&["concat"], 1..=MANY, TEXT, |args| join("", args)).seeing_null(),
     Function::new(&["concat_ws"], 2..=MANY, TEXT, concat_with).seeing_null(),
     Function::new(&["strpos", "instr"], 2..=2, NUMBER, position),
     Function::new(&["starts_with"], 2..=2, TRUTH, |args| Ok(text(&args[0]).starts_with(&*text(&args[1])).into())),
@@ -45,13 +42,6 @@ fn at_least_zero(amount: i64) -> usize {
 
 fn characters(whole: &str, skipped: usize, taken: usize) -> Value {
     Value::Text(whole.chars().skip(skipped).take(taken).collect())
-}
-
-fn check_made_size(bytes: usize) -> Result<(), Reject> {
-    if bytes > MAX_MADE_BYTES {
-        return Err(Reject::new(format_args!("the text would be longer than {} MiB", MAX_MADE_BYTES >> 20)));
-    }
-    Ok(())
 }
 
 fn length(args: &[Value]) -> Result<Value, Reject> {
@@ -97,7 +87,9 @@ fn right(args: &[Value]) -> Result<Value, Reject> {
 
 fn pad(args: &[Value], at_start: bool) -> Result<Value, Reject> {
     let (whole, width) = (text(&args[0]), at_least_zero(integer(&args[1])?));
-    check_made_size(width)?;
+    if width > MAX_RESULT_BYTES {
+        return Err(too_long());
+    }
     let filler = args.get(2).map_or(" ".into(), text);
     let padding = filler.chars().cycle().take(width.saturating_sub(whole.chars().count()));
     let kept = whole.chars().take(width);
@@ -109,21 +101,29 @@ fn replace(args: &[Value]) -> Result<Value, Reject> {
     if old.is_empty() {
         return Ok(whole.as_ref().into());
     }
-    check_made_size(whole.matches(&*old).count().saturating_mul(new.len()))?;
+    if whole.matches(&*old).count().saturating_mul(new.len()) > MAX_RESULT_BYTES {
+        return Err(too_long());
+    }
     Ok(whole.replace(&*old, &new).into())
 }
 
-fn join(separator: &str, parts: &[Value]) -> Value {
+fn append(args: &[Value]) -> Result<Value, Reject> {
+    let [Value::Bytes(first), Value::Bytes(second)] = args else { return join("", args) };
+    Ok([&**first, &**second].concat().into())
+}
+
+fn join(separator: &str, parts: &[Value]) -> Result<Value, Reject> {
     let mut joined = compact_str::CompactString::default();
     for (index, part) in parts.iter().filter(|part| !part.is_null()).enumerate() {
         joined.push_str(if index == 0 { "" } else { separator });
         joined.push_str(&text(part));
+        check_result_size(joined.len())?;
     }
-    Value::Text(joined)
+    Ok(Value::Text(joined))
 }
 
 fn concat_with(args: &[Value]) -> Result<Value, Reject> {
-    Ok(if args[0].is_null() { Value::Null } else { join(&text(&args[0]), &args[1..]) })
+    if args[0].is_null() { Ok(Value::Null) } else { join(&text(&args[0]), &args[1..]) }
 }
 
 fn position(args: &[Value]) -> Result<Value, Reject> {

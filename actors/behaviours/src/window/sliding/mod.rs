@@ -15,7 +15,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
 use self::cuts::Cuts;
-use self::queue::{Cell, Queue, Slice};
+use self::queue::{Queue, Slice, SlidingState};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
 use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, display};
 
@@ -92,7 +92,7 @@ struct Stage<E, A> {
 }
 
 type StageContext<'a, E, A> =
-    Context<'a, Cell<<A as Aggregate<E>>::Accumulator>, Windowed<<A as Aggregate<E>>::Output>>;
+    Context<'a, SlidingState<<A as Aggregate<E>>::Accumulator>, Windowed<<A as Aggregate<E>>::Output>>;
 
 /// The slot of the slice that starts at `start`. The lowest slot holds the queue.
 fn slot(start: Timestamp) -> i64 {
@@ -112,7 +112,7 @@ impl<E: Data, A: Aggregate<E>> Stage<E, A> {
 
 impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     type Event = E;
-    type State = Cell<A::Accumulator>;
+    type State = SlidingState<A::Accumulator>;
     type Output = Windowed<A::Output>;
 
     fn settings(&self) -> Settings {
@@ -156,11 +156,11 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
             return Ok(());
         }
         let slot = slot(self.cuts.slice_start(time, first_window));
-        let cell = context.state_at(slot);
-        if let Cell::Slice(_) = cell {
-            return self.fold(cell, &event, place);
+        let state = context.state_at(slot);
+        if let SlidingState::Slice(_) = state {
+            return self.fold(state, &event, place);
         }
-        let outcome = self.fold(cell, &event, place);
+        let outcome = self.fold(state, &event, place);
         match outcome {
             Ok(()) => context.set_timer(last_instant(self.cuts.end(first_window))),
             Err(_) => drop(context.take_at(slot)),
@@ -189,25 +189,25 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     }
 
     #[inline]
-    fn fold(&self, part: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
-        if let Cell::Slice(slice) = part {
+    fn fold(&self, partial: &mut Self::State, event: &E, place: &Place) -> Result<(), Reject> {
+        if let SlidingState::Slice(slice) = partial {
             return self.aggregate.add(slice.events.accumulator()?, event, place);
         }
         let mut accumulator = Default::default();
         self.aggregate.add(&mut accumulator, event, place)?;
-        *part = Cell::Slice(Slice::new(accumulator, self.cuts.starts.index(place.time)));
+        *partial = SlidingState::Slice(Slice::new(accumulator, self.cuts.starts.index(place.time)));
         Ok(())
     }
 
-    fn on_part(&self, part: Self::State, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
+    fn on_partial(&self, partial: Self::State, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
         let time = context.time();
         let (first_window, last_window) = self.cuts.windows(time)?;
-        let Cell::Slice(part) = part else { return Ok(()) };
+        let SlidingState::Slice(partial) = partial else { return Ok(()) };
         match context.state_at(slot(self.cuts.slice_start(time, first_window))) {
-            Cell::Slice(slice) => slice.events.combine(&part.events, &*self.aggregate),
-            cell => {
+            SlidingState::Slice(slice) => slice.events.combine(&partial.events, &*self.aggregate),
+            state => {
                 // The producer may number windows otherwise.
-                *cell = Cell::Slice(part.ending_with(last_window));
+                *state = SlidingState::Slice(partial.ending_with(last_window));
                 context.set_timer(last_instant(self.cuts.end(first_window)));
             }
         }
@@ -232,7 +232,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
         }
         if !queue.is_empty() {
             context.set_timer(last_instant(self.cuts.end(window)));
-            *context.state() = Cell::Queue(queue);
+            *context.state() = SlidingState::Queue(queue);
         }
         outcome
     }

@@ -12,7 +12,7 @@ use crate::{Aggregate, Context};
 
 /// What a slot holds.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) enum Cell<A> {
+pub(super) enum SlidingState<A> {
     #[default]
     Empty,
     Slice(Slice<A>),
@@ -46,18 +46,18 @@ pub(super) struct Queue<A> {
     back_total: Option<Partial<A>>,
 }
 
-fn slice<'a, A: Data, O>(context: &'a mut Context<'_, Cell<A>, O>, slot: i64) -> Option<&'a Slice<A>> {
+fn slice<'a, A: Data, O>(context: &'a mut Context<'_, SlidingState<A>, O>, slot: i64) -> Option<&'a Slice<A>> {
     match context.peek_at(slot) {
-        Some(Cell::Slice(slice)) => Some(slice),
+        Some(SlidingState::Slice(slice)) => Some(slice),
         _ => None,
     }
 }
 
 impl<A: Data + Default> Queue<A> {
     /// Takes the key's queue out of its slot.
-    pub(super) fn take<O>(context: &mut Context<'_, Cell<A>, O>) -> Self {
+    pub(super) fn take<O>(context: &mut Context<'_, SlidingState<A>, O>) -> Self {
         match context.take_state() {
-            Some(Cell::Queue(queue)) => queue,
+            Some(SlidingState::Queue(queue)) => queue,
             _ => Self::default(),
         }
     }
@@ -71,14 +71,14 @@ impl<A: Data + Default> Queue<A> {
         &mut self,
         slot: i64,
         aggregate: &impl Aggregate<E, Accumulator = A>,
-        context: &mut Context<'_, Cell<A>, O>,
+        context: &mut Context<'_, SlidingState<A>, O>,
     ) {
         let Some(pushed) = slice(context, slot) else { return };
         if !aggregate.grows() {
             self.back_total.get_or_insert_default().combine(&pushed.events, aggregate);
         }
         if let Some(tail) = self.tail.replace(slot)
-            && let Cell::Slice(tail) = context.state_at(tail)
+            && let SlidingState::Slice(tail) = context.state_at(tail)
         {
             tail.next = Some(slot);
         }
@@ -90,7 +90,7 @@ impl<A: Data + Default> Queue<A> {
     pub(super) fn total<E, O>(
         &self,
         aggregate: &impl Aggregate<E, Accumulator = A>,
-        context: &mut Context<'_, Cell<A>, O>,
+        context: &mut Context<'_, SlidingState<A>, O>,
     ) -> Partial<A> {
         let mut total = Partial::default();
         let mut next = self.head.filter(|_| aggregate.grows() || self.head != self.first_of_back);
@@ -109,7 +109,7 @@ impl<A: Data + Default> Queue<A> {
         &mut self,
         window: i64,
         aggregate: &impl Aggregate<E, Accumulator = A>,
-        context: &mut Context<'_, Cell<A>, O>,
+        context: &mut Context<'_, SlidingState<A>, O>,
     ) {
         let mut is_back_cut = false;
         while let Some(slot) = self.head {
@@ -130,15 +130,15 @@ impl<A: Data + Default> Queue<A> {
     fn turn_over<E, O>(
         &mut self,
         aggregate: &impl Aggregate<E, Accumulator = A>,
-        context: &mut Context<'_, Cell<A>, O>,
+        context: &mut Context<'_, SlidingState<A>, O>,
     ) {
         let slots: Vec<_> = std::iter::successors(self.head, |slot| slice(context, *slot)?.next).collect();
         for pair in slots.windows(2).rev() {
-            let mut cell = std::mem::take(context.state_at(pair[0]));
-            if let (Cell::Slice(earlier), Some(later)) = (&mut cell, slice(context, pair[1])) {
+            let mut state = std::mem::take(context.state_at(pair[0]));
+            if let (SlidingState::Slice(earlier), Some(later)) = (&mut state, slice(context, pair[1])) {
                 earlier.events.combine(&later.events, aggregate);
             }
-            *context.state_at(pair[0]) = cell;
+            *context.state_at(pair[0]) = state;
         }
         (self.first_of_back, self.back_total) = (None, None);
     }

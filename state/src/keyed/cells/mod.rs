@@ -1,9 +1,14 @@
+mod scan;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::arena::{Arena, Placed};
+pub use scan::Direction;
+
+use self::scan::SlotIndex;
+use super::arena::{Arena, Located};
 use super::bulk::Bulk;
 use super::rows::{Changes, Rows, Section, StateError, push_key, sortable, take_key};
 use crate::Key;
@@ -51,6 +56,8 @@ pub struct Cells<S> {
     section: Section,
     bulk: Bulk,
     table: Arena<Cell<S>>,
+    /// The first scan makes it, so state that is never scanned pays nothing for it.
+    index: Option<SlotIndex>,
     rows: Arc<dyn Rows>,
     /// Rows that are on disk alone. While there are none, a key that isn't in memory is new, and costs no read.
     cold: u64,
@@ -68,7 +75,17 @@ impl<S: Data> Cells<S> {
     /// As [`Cells::new`], for rows of another section.
     pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
         let bulk = Bulk { section, last: stored.last_bulk_number };
-        Self { section, bulk, table: Arena::new(), rows, cold: stored.rows, dirty: 0, encoded_bytes: 0, uses: 0 }
+        Self {
+            section,
+            bulk,
+            table: Arena::new(),
+            index: None,
+            rows,
+            cold: stored.rows,
+            dirty: 0,
+            encoded_bytes: 0,
+            uses: 0,
+        }
     }
 
     /// The value, to be changed. If there is none, it is first made by `create`.
@@ -81,7 +98,10 @@ impl<S: Data> Cells<S> {
         let cell = self.table.at(number);
         cell.last_use = self.uses;
         self.dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
-        Ok(cell.value.get_or_insert_with(create))
+        Ok(cell.value.get_or_insert_with(|| {
+            self.index.iter_mut().for_each(|index| index.insert(key, slot));
+            create()
+        }))
     }
 
     /// The value, if there is one.
@@ -98,6 +118,7 @@ impl<S: Data> Cells<S> {
         let Some(number) = self.find(key, slot)? else { return Ok(None) };
         let cell = self.table.at(number);
         let value = cell.value.take();
+        self.index.iter_mut().for_each(|index| index.remove(key, slot));
         if cell.has_row || cell.encoded_bytes > 0 {
             self.dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
         } else {
@@ -130,11 +151,17 @@ impl<S: Data> Cells<S> {
     #[inline(never)]
     fn load(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
         let Some(row) = self.rows.get(&cell_row_key(self.section, key, slot))? else { return Ok(None) };
+        self.take_in(key, slot, row).map(Some)
+    }
+
+    /// Brings the row of a cell that is on disk alone into memory, and returns the cell's number.
+    fn take_in(&mut self, key: &Key, slot: i64, row: Vec<u8>) -> Result<usize, StateError> {
         let (row, bulk_number) = if slot == OWN_SLOT { (row, 0) } else { self.bulk.read(&row, &*self.rows)? };
         let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1, bulk_number);
         self.cold -= 1;
         self.encoded_bytes += row.len() + 1;
-        Ok(Some(self.table.insert(key.clone(), slot, cell)))
+        self.index.iter_mut().for_each(|index| index.insert(key, slot));
+        Ok(self.table.insert(key.clone(), slot, cell))
     }
 
     /// The encoded values in [`OWN_SLOT`] of the first `limit` keys that are `from` or above.
@@ -157,7 +184,7 @@ impl<S: Data> Cells<S> {
                 }
             }
         }
-        let is_wanted = |it: &&Placed<Cell<S>>| it.slot == OWN_SLOT && it.key >= *from && it.value.value.is_some();
+        let is_wanted = |it: &&Located<Cell<S>>| it.slot == OWN_SLOT && it.key >= *from && it.value.value.is_some();
         let mut warm: Vec<_> = self.table.iter().filter(is_wanted).collect();
         if warm.len() > limit {
             warm.select_nth_unstable_by_key(limit, |cell| &cell.key);
@@ -175,11 +202,11 @@ impl<S: Data> Cells<S> {
     pub fn of_key(&self, key: &Key) -> Result<BTreeMap<i64, Vec<u8>>, StateError> {
         let mut slots = BTreeMap::<_, Vec<u8>>::new();
         let mut next = cell_row_key(self.section, key, OWN_SLOT);
-        let prefix = next[..next.len() - size_of::<i64>()].to_vec();
-        let slot_of = |row: &[u8]| Some(i64::from_be_bytes(row.strip_prefix(&prefix[..])?.try_into().ok()?) ^ i64::MIN);
+        let first = next.clone();
+        let slot_of = |row: &[u8]| slot_beside(&first, row);
         loop {
             let rows = if self.cold == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_READ)? };
-            let Some((last, _)) = rows.last().filter(|_| rows[0].0.starts_with(&prefix)) else { break };
+            let Some((last, _)) = rows.last().filter(|_| slot_of(&rows[0].0).is_some()) else { break };
             next = [last.as_slice(), &[0]].concat();
             slots.extend(rows.into_iter().filter_map(|(row, value)| Some((slot_of(&row)?, value))));
         }
@@ -225,6 +252,7 @@ impl<S: Data> Cells<S> {
     pub fn shrink(&mut self, budget: usize) {
         let mut keep_from = 0;
         if let Some(mut excess) = self.memory_bytes().checked_sub(budget) {
+            self.index.iter_mut().for_each(SlotIndex::forget_ranges);
             let saved = self.table.iter().map(|it| &it.value).filter(|cell| !cell.is_dirty);
             let mut uses: Vec<_> = saved.map(|cell| (cell.last_use, cell.encoded_bytes)).collect();
             uses.sort_unstable();
@@ -236,9 +264,10 @@ impl<S: Data> Cells<S> {
                 }
             }
         }
-        self.table.retain(|cell| {
+        self.table.retain(|Located { key, slot, value: cell }| {
             let stays = cell.is_dirty || cell.value.is_some() && cell.last_use >= keep_from;
             if !stays {
+                self.index.iter_mut().for_each(|index| index.remove(key, *slot));
                 self.cold += u64::from(cell.has_row);
                 self.encoded_bytes -= cell.encoded_bytes as usize;
             }
@@ -253,7 +282,7 @@ impl<S: Data> Cells<S> {
 
     /// An estimate of the memory held. A value's own allocations count as they were when it was last saved or loaded.
     pub fn memory_bytes(&self) -> usize {
-        Self::memory_of(self.table.len(), self.encoded_bytes)
+        Self::memory_of(self.table.len(), self.encoded_bytes) + self.index.as_ref().map_or(0, SlotIndex::memory_bytes)
     }
 
     fn memory_of(cells: usize, encoded_bytes: usize) -> usize {
@@ -268,6 +297,12 @@ pub fn cell_row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {
     push_key(key, &mut row);
     row.extend(sortable(slot));
     row
+}
+
+/// The slot that `row` holds, if it is of the same section and key as the cell's row `other`.
+fn slot_beside(other: &[u8], row: &[u8]) -> Option<i64> {
+    let slot = row.strip_prefix(&other[..other.len() - size_of::<i64>()])?;
+    Some(i64::from_be_bytes(slot.try_into().ok()?) ^ i64::MIN)
 }
 
 #[cfg(test)]
