@@ -153,7 +153,8 @@ struct Decision {
 
 impl From<Decision> for entry::Decision {
     fn from(Decision { added, cut, finished, tally, frontier, acknowledged }: Decision) -> Self {
-        Self { added, cut: cut.map(Into::into), finished, tally: tally.into(), frontier: frontier.into(), acknowledged }
+        let (cut, tally, frontier) = (cut.map(Into::into), tally.into(), frontier.into());
+        Self { added, cut, finished, obsolete: Vec::new(), tally, frontier, acknowledged }
     }
 }
 
@@ -169,7 +170,14 @@ struct SourceHeader {
 impl From<SourceHeader> for source::Header {
     fn from(SourceHeader { splits, pending, frontier, tally, stored_receipts }: SourceHeader) -> Self {
         let pending = pending.into_iter().map(|(cut, frontier)| (cut.into(), frontier.into())).collect();
-        Self { splits, pending, frontier: frontier.into(), tally: tally.into(), stored_receipts }
+        Self {
+            splits,
+            obsolete: Default::default(),
+            pending,
+            frontier: frontier.into(),
+            tally: tally.into(),
+            stored_receipts,
+        }
     }
 }
 

@@ -88,7 +88,7 @@ impl<F: Format> Source for SimulatedSource<F> {
         let is_new = |(rank, split): &(u32, &FeedSplit)| {
             let has_ended = |parent| find(parent).is_some_and(|status| status.finished);
             let is_there = !split.is_listed_late || self.upstream.has_begun(&split.records[0]);
-            find(*rank).is_none() && split.parent.is_none_or(has_ended) && is_there
+            !has_started(feed, known, *rank) && split.parent.is_none_or(has_ended) && is_there
         };
         let new = (0..).zip(&feed.splits).filter(is_new);
         let splits: Vec<_> = new.map(|(rank, _)| Split::new(rank, feed.split_name(rank as usize))).collect();
@@ -96,6 +96,19 @@ impl<F: Format> Source for SimulatedSource<F> {
             self.upstream.world.state().reach("split appeared");
         }
         Ok(splits)
+    }
+
+    /// A split is known to have been read by its children, so it need not be kept once they have all started.
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        let feed = self.upstream.feed();
+        let is_obsolete = |rank: &u32| {
+            children(feed, *rank).next().is_some() && children(feed, *rank).all(|child| has_started(feed, known, child))
+        };
+        let obsolete: Vec<_> = known.iter().map(|status| status.split.rank).filter(is_obsolete).collect();
+        if !obsolete.is_empty() {
+            self.upstream.world.state().reach("split pruned");
+        }
+        obsolete
     }
 
     async fn open(&self, split: &Split, at: Option<&[u8]>) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
@@ -109,6 +122,14 @@ impl<F: Format> Source for SimulatedSource<F> {
         let text = String::from_utf8(text.to_vec()).expect("records come back as they were given");
         Ok(Box::new(self.reader(split, position(end))?.lines(position(start), text)))
     }
+}
+
+fn children(feed: &Feed, parent: u32) -> impl Iterator<Item = u32> {
+    (0..).zip(&feed.splits).filter(move |(_, split)| split.parent == Some(parent)).map(|(rank, _)| rank)
+}
+
+fn has_started(feed: &Feed, known: &[SplitStatus], rank: u32) -> bool {
+    known.iter().any(|status| status.split.rank == rank) || children(feed, rank).any(|it| has_started(feed, known, it))
 }
 
 struct SimulatedReader<T> {

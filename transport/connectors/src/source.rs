@@ -55,6 +55,16 @@ pub trait Source: Send + Sync + 'static {
     /// The splits that aren't in `known`. An endless source is asked again from time to time, and when a split ends.
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
 
+    /// The ranks of the finished splits in `known` that the job may forget, since [`Source::splits`] would never give
+    /// them again and has no more need of them. When in doubt, leave one out.
+    ///
+    /// An endless source is asked from time to time. The split with the highest rank is always kept, so that new ones
+    /// can be numbered after it.
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        let _ = known;
+        Vec::new()
+    }
+
     /// Checks, before a job starts or resumes, that the input can be reached, and is still the one that `known` was
     /// read from. Any error refuses a new job, so that a wrong address is not tried for ever.
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {

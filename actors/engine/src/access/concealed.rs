@@ -68,6 +68,10 @@ impl Source for Concealed<dyn Source<Event = Row>> {
         Ok(splits)
     }
 
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        self.inner.obsolete(&self.revealed(known)).await
+    }
+
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         self.cleared(self.inner.verify(&self.revealed(known)).await)
     }

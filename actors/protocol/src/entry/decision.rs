@@ -83,6 +83,8 @@ pub struct Decision {
     pub cut: Option<Cut>,
     /// A split that ended.
     pub finished: Option<u32>,
+    /// Finished splits that their connector has no more need of.
+    pub obsolete: Vec<u32>,
     /// What to add to the counts.
     pub tally: Tally,
     /// How far the source has come with this.

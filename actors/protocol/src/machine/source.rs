@@ -3,7 +3,7 @@
 //! themselves are read again after a crash, and make the same parcels. Only those that their server might remove by then
 //! are logged, and they are kept until every consumer has them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -38,6 +38,8 @@ pub struct SplitState {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub splits: BTreeMap<u32, SplitState>,
+    /// The splits to forget as soon as none of their cuts is pending.
+    pub obsolete: BTreeSet<u32>,
     pub pending: VecDeque<(Cut, Frontier)>,
     pub frontier: Frontier,
     pub tally: Tally,
@@ -75,7 +77,7 @@ impl SourceMachine {
             self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
         }
         let Body::Decision(decision) = entry.body else { return Ok(()) };
-        let Header { splits, pending, frontier, tally, .. } = &mut self.header;
+        let Header { splits, obsolete, pending, frontier, tally, .. } = &mut self.header;
         for (rank, description) in decision.added {
             let known = splits.insert(rank, SplitState { description, ..SplitState::default() });
             assert!(known.is_none(), "split {rank} would be read again from its start");
@@ -86,6 +88,10 @@ impl SourceMachine {
         }
         while let Some((cut, _)) = pending.pop_front_if(|(_, frontier)| frontier.stamp <= decision.acknowledged) {
             splits.get_mut(&cut.rank).ok_or_else(unknown)?.acknowledged = cut.end;
+        }
+        obsolete.extend(decision.obsolete);
+        for rank in obsolete.extract_if(.., |rank| pending.iter().all(|(cut, _)| cut.rank != *rank)) {
+            assert!(splits.remove(&rank).is_none_or(|split| split.is_finished), "split {rank} is still being read");
         }
         tally.add(&decision.tally);
         decision.tally.examples.into_iter().for_each(|reject| self.activity.add_reject(entry.clock, reject));
@@ -177,7 +183,7 @@ mod tests {
     use crate::machine::HEADER_ROW;
 
     #[test]
-    fn a_cut_keeps_its_records_through_a_snapshot_and_no_longer_than_it_is_unacknowledged() {
+    fn a_cut_keeps_its_records_and_its_split_through_a_snapshot_and_no_longer_than_it_is_unacknowledged() {
         let rows = Arc::new(MemoryRows::default());
         let snapshot = |machine: &mut SourceMachine| {
             let mut changes = Changes::default();
@@ -203,12 +209,15 @@ mod tests {
         let mut machine = SourceMachine::restore(rows.clone()).unwrap();
         let added = vec![(0, Vec::new())];
         decide(&mut machine, Decision { added, cut: Some(cut), frontier: frontier.clone(), ..Decision::default() });
+        let (finished, obsolete) = (Some(0), vec![0]);
+        decide(&mut machine, Decision { finished, obsolete, frontier: frontier.clone(), ..Decision::default() });
         snapshot(&mut machine);
 
         let mut machine = SourceMachine::restore(rows.clone()).unwrap();
         assert_eq!((&machine.pending()[0].0.records, machine.has_stale_snapshot()), (&records, false));
+        assert_eq!(machine.splits().len(), 1);
         decide(&mut machine, Decision { acknowledged: 1, frontier, ..Decision::default() });
-        assert!(machine.has_stale_snapshot());
+        assert!(machine.has_stale_snapshot() && machine.splits().is_empty());
         assert!(snapshot(&mut machine) < 1000 && !machine.has_stale_snapshot());
     }
 }

@@ -39,6 +39,7 @@ pub trait AnySource: Send + Sync {
     fn consumes(&self) -> bool;
     fn is_local(&self) -> bool;
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32>;
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError>;
     async fn open(&self, split: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn AnyReader>, ConnectorError>;
     /// A chunk of the records that were logged, with no cursor.
@@ -201,6 +202,10 @@ impl<T: Send + 'static> AnySource for ErasedSource<T> {
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         self.source.splits(known).await
+    }
+
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        self.source.obsolete(known).await
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {

@@ -29,6 +29,8 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 /// Each split that ends calls for a listing too. When thousands of files do, the next waits this many times as long as
 /// the last took.
 const REST_BETWEEN_ENDS: u32 = 4;
+/// How often a source is asked which splits may be forgotten. To answer, it may have to open thousands of files.
+const PRUNING_INTERVAL: Duration = Duration::from_mins(10);
 
 /// A decision and what rests on it.
 #[derive(Default)]
@@ -84,6 +86,7 @@ struct Running {
     /// When the next discovery is due, and when it is if a split has ended.
     discover_at: Duration,
     rediscover_at: Duration,
+    prune_at: Duration,
     pace: Pace,
     tasks: JoinSet<()>,
     news: mpsc::Sender<(u32, News)>,
@@ -135,6 +138,7 @@ impl Sequencer {
             ended: Vec::new(),
             discover_at: Duration::ZERO,
             rediscover_at: Duration::ZERO,
+            prune_at: Duration::ZERO,
             pace: Pace::default(),
             tasks: JoinSet::new(),
             news,
@@ -279,7 +283,23 @@ impl Sequencer {
         } else {
             (now + DISCOVERY_INTERVAL, now)
         };
+        if now >= running.prune_at {
+            self.prune(running, decision).await;
+        }
         Ok(())
+    }
+
+    /// Forgets the finished splits that the source has no more need of. The last is kept, so that no rank is used again.
+    async fn prune(&mut self, running: &mut Running, decision: &mut Decision) {
+        let earlier = self.tracks.iter().rev().skip(1);
+        let finished: BTreeSet<_> = earlier.filter(|(_, it)| it.status.finished).map(|(rank, _)| *rank).collect();
+        if finished.is_empty() {
+            return;
+        }
+        decision.obsolete = self.reading.calls.make(None, self.reading.source.obsolete(&self.statuses())).await;
+        decision.obsolete.retain(|rank| finished.contains(rank));
+        decision.obsolete.iter().for_each(|rank| _ = self.tracks.remove(rank));
+        running.prune_at = self.reading.core.host.now() + PRUNING_INTERVAL;
     }
 
     /// Starts every waiting split of an endless source. A finite one's go one at a time, which fixes their order.
@@ -374,8 +394,8 @@ impl Sequencer {
     /// Gives a step its frontier and passes it to the actor, unless it would change nothing.
     fn decide(&mut self, running: &mut Running, mut step: Step) {
         let (host, is_finite) = (&self.reading.core.host, self.reading.source.is_finite());
-        let Decision { cut, added, finished, .. } = &step.decision;
-        let is_only_time = cut.is_none() && added.is_empty() && finished.is_none();
+        let Decision { cut, added, finished, obsolete, .. } = &step.decision;
+        let is_only_time = cut.is_none() && added.is_empty() && finished.is_none() && obsolete.is_empty();
         if is_only_time && !is_finite {
             if !self.is_time_followed {
                 return;

@@ -11,7 +11,7 @@ pub(super) struct Shard {
 impl Shard {
     /// The number in its id, which is higher than its parents'.
     pub fn number(&self) -> Option<u32> {
-        self.id.rsplit('-').next()?.parse().ok()
+        number_in(&self.id)
     }
 }
 
@@ -29,6 +29,15 @@ pub(super) fn readable<'a>(listed: &'a [Shard], has_ended: &BTreeMap<String, boo
     let is_through = |parent: &String| has_ended.get(parent).copied().unwrap_or_else(|| !ids.contains(parent));
     let is_new = |shard: &Shard| !has_ended.contains_key(&shard.id);
     Ok(listed.iter().filter(|shard| is_new(shard) && shard.parents.iter().all(is_through)).collect())
+}
+
+/// Whether retention has removed the shard `id`. A list that lacks it but has no later shard may only be stale.
+pub(super) fn has_expired(listed: &[Shard], id: &str) -> bool {
+    listed.iter().all(|shard| shard.id != id) && listed.iter().any(|shard| shard.number() > number_in(id))
+}
+
+fn number_in(id: &str) -> Option<u32> {
+    id.rsplit('-').next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -61,6 +70,12 @@ mod tests {
     fn a_parent_that_has_expired_holds_nothing_back_unless_it_was_being_read() {
         assert_eq!(next(&FAMILY[1..], "", "").unwrap(), "123");
         assert_eq!(next(&FAMILY[1..], "", "01").unwrap(), "");
+    }
+
+    #[test]
+    fn a_shard_has_expired_if_a_list_lacks_it_and_has_a_later_one() {
+        let listed = ["1", "3"].map(|id| Shard { id: id.to_owned(), parents: Vec::new() });
+        assert_eq!(["0", "1", "2", "4"].map(|id| has_expired(&listed, id)), [true, false, true, false]);
     }
 
     #[test]

@@ -157,6 +157,15 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
         readable.into_iter().map(split).collect()
     }
 
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        let listing = async { self.address.client().await?.shards().await };
+        let (Ok(Some(last)), Ok(listed)) = (newest(known), listing.await) else { return Vec::new() };
+        // The shards of an earlier stream of this name are kept, since the ranks of this one's follow theirs.
+        let has_expired = |it: Detail| it.created == last.created && shards::has_expired(&listed, &it.shard);
+        let finished = known.iter().filter(|status| status.finished).map(|status| &status.split);
+        finished.filter(|split| Detail::decode(&split.detail).is_ok_and(has_expired)).map(|split| split.rank).collect()
+    }
+
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         self.format.check()?;
         self.creation(&*self.address.client().await?, newest(known)?.as_ref()).await.map(drop)
