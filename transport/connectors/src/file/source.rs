@@ -234,6 +234,11 @@ impl<F: Format> Source for FileSource<F> {
         .await
     }
 
+    async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
+        let (Some(follower), known) = (self.follower.clone(), known.to_vec()) else { return Vec::new() };
+        blocking::run(move || Ok(follower.obsolete(&known))).await.unwrap_or_default()
+    }
+
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
         if let Some(follower) = self.follower.clone().filter(|_| known.is_empty()) {
             return blocking::run(move || follower.check_paths()).await;

@@ -118,7 +118,8 @@ impl<F: Format> Follower<F> {
         }
         let mut found: Vec<_> = orders.into_iter().zip(&generations.all[known.len()..]).collect();
         found.sort_by_key(|(order, _)| *order);
-        Ok((known.len() as u32..).zip(found).map(|(rank, (_, generation))| generation.to_split(rank)).collect())
+        let next_rank = known.last().map_or(0, |last| last.split.rank + 1);
+        Ok((next_rank..).zip(found).map(|(rank, (_, generation))| generation.to_split(rank)).collect())
     }
 
     /// The files that were renamed out of the pattern and let go, and have grown since, as when their writer is told of a

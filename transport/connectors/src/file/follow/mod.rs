@@ -7,6 +7,7 @@ mod discovery;
 mod generation;
 mod growing;
 mod limits;
+mod pruning;
 mod reader;
 mod search;
 #[cfg(test)]
@@ -50,6 +51,8 @@ pub(super) struct Follower<F> {
     asleep: Mutex<HashSet<FileId>>,
     /// The headers of the generations that format 1 found, by name. It didn't store them.
     format_1_headers: Mutex<HashMap<String, Vec<u8>>>,
+    /// The finished splits whose text is in no file, by rank, each with when that was first seen.
+    gone_since: Mutex<HashMap<u32, Instant>>,
     last_listing: Mutex<Option<KeptListing>>,
 }
 
@@ -74,6 +77,7 @@ impl<F: Format> Follower<F> {
             exhausted: Mutex::default(),
             asleep: Mutex::default(),
             format_1_headers: Mutex::default(),
+            gone_since: Mutex::default(),
             last_listing: Mutex::default(),
         }
     }

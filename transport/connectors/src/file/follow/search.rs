@@ -116,7 +116,7 @@ impl<F: Format> Follower<F> {
     }
 
     /// It is `None` for what the source may not read.
-    fn sight(&self, path: &Path) -> io::Result<Option<Sighting>> {
+    pub(super) fn sight(&self, path: &Path) -> io::Result<Option<Sighting>> {
         if !path.metadata()?.is_file() || !self.is_allowed(path)? {
             return Ok(None);
         }

@@ -109,6 +109,15 @@ impl Engine {
         self.taken.events.drain(..).map(|row| row[0].to_string()).collect::<Vec<_>>().join(" ")
     }
 
+    /// Forgets the splits that it may, and gives the ranks of the rest.
+    async fn prune(&mut self) -> Vec<u32> {
+        let known: Vec<_> = self.splits.iter().map(|(status, _)| status.clone()).collect();
+        let (mut obsolete, last) = (self.source.obsolete(&known).await, known.last().map(|last| last.split.rank));
+        obsolete.retain(|rank| Some(*rank) != last);
+        self.splits.retain(|(status, _)| !obsolete.contains(&status.split.rank));
+        self.splits.iter().map(|(status, _)| status.split.rank).collect()
+    }
+
     /// Reads the first split again from its start, as after a crash that left its one cut unacknowledged.
     async fn repeat(&mut self) -> usize {
         self.restart();
@@ -513,4 +522,27 @@ async fn a_new_file_waits_until_the_reader_of_the_renamed_one_has_woken() {
     engine.write("t.csv", csv(&[3]));
     assert_eq!(engine.source.splits(&[engine.splits[0].0.clone()]).await.unwrap(), []);
     assert_eq!(engine.read().await, "2 3");
+}
+
+#[tokio::test]
+async fn a_generation_is_forgotten_only_once_no_file_has_its_text() {
+    let mut engine = Engine::new("t.csv*");
+    engine.write("t.csv", csv(&[1]));
+    assert_eq!(engine.read().await, "1");
+    for (number, copy) in [(2, "t.csv.1"), (3, "t.csv.2")] {
+        engine.copy_and_truncate("t.csv", copy);
+        engine.write("t.csv", csv(&[number]));
+        assert_eq!(engine.read().await, number.to_string());
+    }
+    engine.pack("t.csv.2");
+    engine.age("t.csv.2.gz", 10);
+    assert_eq!([engine.prune().await, engine.prune().await], [[0, 1, 2]; 2]);
+
+    fs::remove_file(engine.path("t.csv.1")).unwrap();
+    assert_eq!(engine.prune().await, [0, 1, 2], "it may be out of sight for only a moment");
+    assert_eq!(engine.prune().await, [1, 2]);
+    engine.restart();
+    engine.copy_and_truncate("t.csv", "t.csv.3");
+    engine.write("t.csv", csv(&[4]));
+    assert_eq!((engine.read().await.as_str(), engine.prune().await), ("4", vec![1, 2, 3]));
 }
