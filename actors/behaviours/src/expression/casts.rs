@@ -9,12 +9,13 @@ use super::{ColumnType, Layout, suggest};
 use crate::Reject;
 
 /// The types that can be stated, since text can spell them.
-const STATED: [(&str, ColumnType, Type); 5] = [
+const STATED: [(&str, ColumnType, Type); 6] = [
     ("text", ColumnType::Text, Type::Text),
     ("number", ColumnType::Number, Type::Number(None)),
     ("truth", ColumnType::Truth, Type::Bool),
     ("time", ColumnType::Time, Type::Time),
     ("date", ColumnType::Date, Type::Date),
+    ("bytes", ColumnType::Bytes, Type::Bytes),
 ];
 
 /// Casts some fields of each row, in their slots and in the whole record.
