@@ -2,16 +2,16 @@
 //!
 //! A caller gives it events ([`Runner::event`]) and says how far the input has come ([`Runner::advance`],
 //! [`Runner::end`], [`Runner::set_clock`]). Then it calls [`Runner::fire_next`] for as long as it has room for results.
-//! While the runner [is suspended](Runner::is_suspended) it takes events, but must not be told how far the input has come.
+//! While it [is suspended](Runner::is_suspended) it takes events, but must not be told how far the input has come.
 
 mod backlog;
 mod call;
-mod editions;
 mod firing;
 pub mod format_1;
 mod history;
 mod journal;
 mod reading;
+mod revisions;
 mod scratch;
 #[cfg(test)]
 mod tests;
@@ -25,18 +25,18 @@ use keyweir_state::keyed::{Agenda, Cells, Changes, OWN_SLOT, Rows, Section, Stat
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
-pub use editions::{Revise, Succession};
 pub use firing::Reach;
 pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
+pub use revisions::{Revise, Succession};
 pub use waiting::Untimed;
 
 pub use crate::context::{Effects, FIRST_PROMPT, Trigger};
 
 use self::call::Call;
-use self::editions::{Editions, Schedule};
 use self::history::History;
 use self::journal::{Cause, Record};
+use self::revisions::{Revisions, Schedule};
 use self::utc_windows::UtcWindows;
 use self::waiting::Waiting;
 use crate::context::KeyedState;
@@ -127,7 +127,7 @@ impl Default for Fired {
 /// A behaviour with the state of one key group.
 pub struct Runner<B: Behaviour> {
     behaviour: Arc<B>,
-    editions: Editions<B>,
+    revisions: Revisions<B>,
     settings: Settings,
     stream: u64,
     keyed: KeyedState<B::State>,
@@ -143,14 +143,14 @@ impl<B: Behaviour> Runner<B> {
     /// Restores a runner from the `rows` and `header` of a snapshot. Its results get `stream` in their places.
     pub fn new(behaviour: Arc<B>, stream: u64, rows: Arc<dyn Rows>, header: Header) -> Self {
         let settings = behaviour.settings();
-        let editions = Editions::new(behaviour.clone(), rows.clone());
+        let revisions = Revisions::new(behaviour.clone(), rows.clone());
         let waiting = Waiting::new(rows.clone(), header.waiting.clone());
         let backlog = Agenda::new(Section::Backlog, rows.clone());
         let cells = Cells::new(rows.clone(), header.stored_cells);
         let keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
         Self {
             behaviour,
-            editions,
+            revisions,
             settings,
             stream,
             keyed,
@@ -166,7 +166,7 @@ impl<B: Behaviour> Runner<B> {
     /// Starts counting calls of the behaviour from 1. Those in `skips` are rejected, with that cause, and not made.
     pub fn begin(&mut self, skips: Vec<(u32, String)>) {
         (self.steps, self.skips) = (0, skips);
-        self.editions.listed.clear();
+        self.revisions.listed.clear();
     }
 
     /// Whether [`Runner::expect`] would make its next events quicker.
@@ -279,7 +279,7 @@ impl<B: Behaviour> Runner<B> {
             (Call::Event(_) | Call::Timer(_), Some(cursor), false) => Cause::Resumed { call, cursor },
             _ => return Ok(()),
         };
-        let record = Record { place: place.clone(), now: self.header.clock, edition: self.edition(), cause };
+        let record = Record { place: place.clone(), now: self.header.clock, revision: self.revision(), cause };
         self.history.as_mut().map_or(Ok(()), |history| history.record(key, &record))
     }
 
@@ -326,13 +326,13 @@ impl<B: Behaviour> Runner<B> {
         if let Some(history) = &mut self.history {
             self.header.history = history.save(changes)?;
         }
-        self.editions.save(changes);
+        self.revisions.save(changes);
         Ok(self.header.clone())
     }
 
     /// Gives up memory until about `budget` bytes are held. Call it only once every save so far is durable.
     pub fn shrink(&mut self, budget: usize) {
-        self.editions.shrink();
+        self.revisions.shrink();
         let held = self.memory_bytes().max(1);
         let share = |bytes: usize| (bytes as u128 * budget as u128 / held as u128).try_into().unwrap_or(usize::MAX);
         self.keyed.cells.shrink(share(self.keyed.cells.memory_bytes()));

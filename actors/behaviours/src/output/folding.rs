@@ -167,8 +167,8 @@ struct Fold<B: Behaviour> {
     /// The last two that were looked up. Events that are out of order go back and forth over an edge between two.
     stretches: [Stretch; 2],
     partials: HashTable<Partial<B::State>>,
-    /// Each partial's key and the place of its first event, by its number. They lie apart so that more partials fit in the
-    /// cache.
+    /// Each partial's key and the place of its first event, by its number. They lie apart so that more partials fit
+    /// in the cache.
     firsts: Vec<(Key, Place)>,
     hasher: foldhash::fast::RandomState,
     has_given_up: bool,

@@ -73,11 +73,11 @@ impl<E: codec::Data, Output: Send + 'static> RuleStage for Stage<E, Output> {
     }
 }
 
-/// Makes the later editions of a stage's rules with a function of their text.
+/// Makes the later revisions of a stage's rules with a function of their text.
 pub struct Compiler<F> {
     /// The function.
     pub compile: F,
-    /// Whether the first edition is in arrival order, as every later one must then be.
+    /// Whether the first revision is in arrival order, as every later one must then be.
     pub in_arrival_order: bool,
 }
 

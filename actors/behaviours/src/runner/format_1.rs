@@ -5,7 +5,7 @@ use keyweir_state::keyed::{Changes, Due, OWN_SLOT, Section, StoredCells, cell_ro
 use keyweir_state::{Timestamp, redo};
 use serde::Deserialize;
 
-use super::editions::Schedule;
+use super::revisions::Schedule;
 use super::utc_windows::UtcWindows;
 use super::{Fired, Runner, history, shown};
 use crate::Behaviour;
@@ -63,6 +63,6 @@ impl<B: Behaviour> Runner<B> {
 
     #[cold]
     pub(super) fn shown_if_rejected(&self, event: &[u8]) -> Option<String> {
-        if self.editions.reviser.is_some() { shown(&*self.behaviour, event) } else { self.shown_if_late(event) }
+        if self.revisions.reviser.is_some() { shown(&*self.behaviour, event) } else { self.shown_if_late(event) }
     }
 }

@@ -100,7 +100,7 @@ impl<S: Data + Default> History<S> {
                 let page = self.journal.pop(&key)?;
                 for record in page.records()? {
                     // This call has been made before without a panic. One now must not stop the job for its history.
-                    let _ = self.base.repeat(&*recall(record.edition)?, &key, &record)?;
+                    let _ = self.base.repeat(&*recall(record.revision)?, &key, &record)?;
                     steps_left = steps_left.saturating_sub(1);
                 }
                 self.base.drop_timers();

@@ -39,8 +39,8 @@ impl Cause<'_> {
 pub(super) struct Record<'a> {
     pub place: Place,
     pub now: Timestamp,
-    /// Which edition of the behaviour took it.
-    pub edition: u32,
+    /// Which revision of the behaviour took it.
+    pub revision: u32,
     #[serde(borrow)]
     pub cause: Cause<'a>,
 }

@@ -128,7 +128,7 @@ impl<B: Behaviour> Runner<B> {
     pub(super) fn expire_history(&mut self, steps: usize) -> Result<(), StateError> {
         let Some(mut history) = self.history.take() else { return Ok(()) };
         let reached = self.header.end.unwrap_or(self.header.watermark);
-        let outcome = history.expire(|edition| self.recall(edition), reached, steps);
+        let outcome = history.expire(|revision| self.recall(revision), reached, steps);
         self.history = Some(history);
         outcome
     }
@@ -198,12 +198,12 @@ impl<B: Behaviour> Runner<B> {
             |record: &&Record<'_>| record.place.time <= time && (fires_timers || record.cause.is_of_event());
         let (mut scratch, slots) = (Scratch::copy(&history.base.keyed.cells, key)?, history.journal.slots(key, 0)?);
         // In arrival order, an event may have been taken by rules that are later than its time.
-        let mut last_edition = self.edition_at(time)?;
+        let mut last_revision = self.revision_at(time)?;
         for slot in slots {
             let page = self.history.as_mut().map_or(Ok(None), |history| history.journal.page(key, slot))?.cloned();
             for record in page.unwrap_or_default().records()?.iter().filter(is_wanted) {
-                last_edition = last_edition.max(record.edition);
-                if let Err(message) = scratch.repeat(&*self.recall(record.edition)?, key, record)? {
+                last_revision = last_revision.max(record.revision);
+                if let Err(message) = scratch.repeat(&*self.recall(record.revision)?, key, record)? {
                     return Ok(Finding::Panicked(message));
                 }
             }
@@ -228,15 +228,15 @@ impl<B: Behaviour> Runner<B> {
                 None if !fires_timers => continue,
                 None => (self.own_place(due.time), Call::Timer(timer)),
             };
-            let edition =
-                if self.settings.delivery == Delivery::EventTime { self.edition_at(due.time)? } else { last_edition };
-            let behaviour = self.recall(edition)?;
+            let revision =
+                if self.settings.delivery == Delivery::EventTime { self.revision_at(due.time)? } else { last_revision };
+            let behaviour = self.recall(revision)?;
             let ahead = Ahead { behaviour: &*behaviour, key, place: &place, now: self.header.clock, call };
             if let Some(failure) = ahead.finish(&mut scratch, None, &mut steps_left)? {
                 return Ok(failure);
             }
         }
-        let behaviour = self.recall(last_edition)?;
+        let behaviour = self.recall(last_revision)?;
         self.show(&behaviour, scratch, key, time, 0)
     }
 

@@ -27,7 +27,7 @@ impl<B: Behaviour> Runner<B> {
     pub fn settle_utc_windows(&mut self, latest: Timestamp) -> Result<(), StateError> {
         self.header.utc_windows = match (self.header.utc_windows, redo::is_format_1()) {
             (UtcWindows::None, true) => UtcWindows::All,
-            (UtcWindows::All, false) if self.editions.first.keeping_utc_windows(Timestamp::MAX).is_none() => {
+            (UtcWindows::All, false) if self.revisions.first.keeping_utc_windows(Timestamp::MAX).is_none() => {
                 UtcWindows::None
             }
             (UtcWindows::All, false) => {
@@ -47,7 +47,7 @@ impl<B: Behaviour> Runner<B> {
             UtcWindows::All => Timestamp::MAX,
             UtcWindows::Until(time) => time,
         };
-        if let Some(behaviour) = self.editions.first.keeping_utc_windows(until) {
+        if let Some(behaviour) = self.revisions.first.keeping_utc_windows(until) {
             self.behaviour = Arc::new(behaviour);
         }
     }

@@ -1,6 +1,6 @@
 //! Replaces a runner's behaviour while it runs, by one that is compiled from text.
 //!
-//! The plan's own behaviour is edition 0. Each later one is a row of the snapshot, so a copy needs nothing but its
+//! The plan's own behaviour is revision 0. Each later one is a row of the snapshot, so a copy needs nothing but its
 //! group's log and snapshot to switch at the same event as every other.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,20 +16,20 @@ use crate::{Behaviour, Delivery};
 
 /// How many keys are listed at once for a visit: enough to make the listing's own cost small.
 const KEYS_PER_LISTING: usize = 1024;
-/// History expires in the order of time, so only a few editions are at work on it at once.
+/// History expires in the order of time, so only a few revisions are at work on it at once.
 const MAX_RECALLED: usize = 8;
 
-/// Compiles the later editions of a behaviour. Every method must be a pure function.
+/// Compiles the later revisions of a behaviour. Every method must be a pure function.
 pub trait Revise<B>: Send + Sync {
     /// Says what is wrong with `text`.
     fn check(&self, text: &[u8]) -> Result<(), String>;
-    /// What the edition with `text` must know of the one that it replaces at `from`.
+    /// What the revision with `text` must know of the one that it replaces at `from`.
     fn succeed(&self, text: &[u8], earlier: &B, from: Timestamp) -> Result<Succession, String>;
-    /// The edition with `text`, given its [`Succession::memo`].
+    /// The revision with `text`, given its [`Succession::memo`].
     fn compile(&self, text: &[u8], memo: &[u8]) -> Result<B, String>;
 }
 
-/// How one edition follows another.
+/// How one revision follows another.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Succession {
     /// Whatever [`Revise::compile`] needs besides the text.
@@ -39,29 +39,29 @@ pub struct Succession {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Edition {
+struct Revision {
     from: Timestamp,
     text: Vec<u8>,
     succession: Succession,
 }
 
-/// Which edition is in force, and which are to come.
+/// Which revision is in force, and which are to come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Schedule {
     current: u32,
-    /// When each of the editions after the current one takes effect.
+    /// When each of the revisions after the current one takes effect.
     pending: VecDeque<Timestamp>,
     /// The time of the timer that every key is being given, and the next key.
     waking: Option<(Timestamp, Key)>,
 }
 
-/// Where a runner finds its editions.
-pub(super) struct Editions<B> {
+/// Where a runner finds its revisions.
+pub(super) struct Revisions<B> {
     pub first: Arc<B>,
     pub reviser: Option<Arc<dyn Revise<B>>>,
     rows: Arc<dyn Rows>,
     /// Those that may not be durable yet, each with whether a snapshot has taken it.
-    fresh: BTreeMap<u32, (Edition, bool)>,
+    fresh: BTreeMap<u32, (Revision, bool)>,
     /// Some that are not in force, compiled to go over a history.
     recalled: BTreeMap<u32, Arc<B>>,
     /// The next keys to wake. They are listed afresh for each log entry, so that every copy finds the same.
@@ -72,14 +72,14 @@ fn row_key(number: u32) -> Vec<u8> {
     [Section::Header as u8].into_iter().chain(number.to_be_bytes()).collect()
 }
 
-impl<B> Editions<B> {
+impl<B> Revisions<B> {
     pub fn new(first: Arc<B>, rows: Arc<dyn Rows>) -> Self {
         Self { first, reviser: None, rows, fresh: BTreeMap::new(), recalled: BTreeMap::new(), listed: VecDeque::new() }
     }
 
-    fn get(&self, number: u32) -> Result<Edition, StateError> {
-        if let Some((edition, _)) = self.fresh.get(&number) {
-            return Ok(edition.clone());
+    fn get(&self, number: u32) -> Result<Revision, StateError> {
+        if let Some((revision, _)) = self.fresh.get(&number) {
+            return Ok(revision.clone());
         }
         let row = self.rows.get(&row_key(number))?;
         Ok(codec::decode(&row.ok_or_else(|| StoreError::Damaged("a version of the rules is missing".into()))?)?)
@@ -91,8 +91,8 @@ impl<B> Editions<B> {
     }
 
     pub fn save(&mut self, changes: &mut Changes) {
-        for (number, (edition, is_saved)) in self.fresh.iter_mut().filter(|(_, (_, is_saved))| !is_saved) {
-            changes.set(&row_key(*number), &codec::encode(edition));
+        for (number, (revision, is_saved)) in self.fresh.iter_mut().filter(|(_, (_, is_saved))| !is_saved) {
+            changes.set(&row_key(*number), &codec::encode(revision));
             *is_saved = true;
         }
     }
@@ -104,74 +104,74 @@ impl<B> Editions<B> {
 }
 
 impl<B: Behaviour> Runner<B> {
-    /// Lets its behaviour be replaced, and takes up the edition that was in force at the snapshot.
+    /// Lets its behaviour be replaced, and takes up the revision that was in force at the snapshot.
     pub fn with_reviser(mut self, reviser: Option<Arc<dyn Revise<B>>>) -> Result<Self, StateError> {
-        self.editions.reviser = reviser;
-        self.behaviour = self.behaviour_of(self.edition())?;
+        self.revisions.reviser = reviser;
+        self.behaviour = self.behaviour_of(self.revision())?;
         self.take_up_utc_windows();
         Ok(self)
     }
 
-    /// The number of the edition that is in force.
-    pub fn edition(&self) -> u32 {
+    /// The number of the revision that is in force.
+    pub fn revision(&self) -> u32 {
         self.header.schedule.current
     }
 
-    /// The behaviour of an edition, past or to come.
+    /// The behaviour of a revision, past or to come.
     pub fn behaviour_of(&self, number: u32) -> Result<Arc<B>, StateError> {
         if number == 0 {
-            return Ok(self.editions.first.clone());
+            return Ok(self.revisions.first.clone());
         }
-        let Edition { text, succession, .. } = self.editions.get(number)?;
-        self.editions.revising(|reviser| reviser.compile(&text, &succession.memo)).map(Arc::new)
+        let Revision { text, succession, .. } = self.revisions.get(number)?;
+        self.revisions.revising(|reviser| reviser.compile(&text, &succession.memo)).map(Arc::new)
     }
 
     /// As [`Runner::behaviour_of`], for a caller that asks again and again.
     pub(super) fn recall(&mut self, number: u32) -> Result<Arc<B>, StateError> {
-        if number == self.edition() {
+        if number == self.revision() {
             return Ok(self.behaviour.clone());
         }
-        if !self.editions.recalled.contains_key(&number) {
-            if self.editions.recalled.len() >= MAX_RECALLED {
-                self.editions.recalled.pop_first();
+        if !self.revisions.recalled.contains_key(&number) {
+            if self.revisions.recalled.len() >= MAX_RECALLED {
+                self.revisions.recalled.pop_first();
             }
-            self.editions.recalled.insert(number, self.behaviour_of(number)?);
+            self.revisions.recalled.insert(number, self.behaviour_of(number)?);
         }
-        Ok(self.editions.recalled[&number].clone())
+        Ok(self.revisions.recalled[&number].clone())
     }
 
-    /// The number of the edition that judges the events of `time`.
-    pub(super) fn edition_at(&self, time: Timestamp) -> Result<u32, StateError> {
-        let mut number = self.edition() + self.header.schedule.pending.len() as u32;
-        while number > 0 && self.editions.get(number)?.from > time {
+    /// The number of the revision that judges the events of `time`.
+    pub(super) fn revision_at(&self, time: Timestamp) -> Result<u32, StateError> {
+        let mut number = self.revision() + self.header.schedule.pending.len() as u32;
+        while number > 0 && self.revisions.get(number)?.from > time {
             number -= 1;
         }
         Ok(number)
     }
 
-    /// Has the edition with `text` take the events and timers at `from` and later. A behaviour that doesn't wait for
+    /// Has the revision with `text` take the events and timers at `from` and later. A behaviour that doesn't wait for
     /// the watermark is replaced at once.
     pub fn revise(&mut self, text: Vec<u8>, from: Timestamp) -> Result<(), StateError> {
         let Schedule { current, pending, .. } = &self.header.schedule;
         let from = pending.iter().fold(from.max(self.header.watermark), |from, earlier| from.max(*earlier));
         let last = current + pending.len() as u32;
         let earlier = self.behaviour_of(last)?;
-        let succession = self.editions.revising(|reviser| reviser.succeed(&text, &earlier, from))?;
-        self.editions.fresh.insert(last + 1, (Edition { from, text, succession }, false));
+        let succession = self.revisions.revising(|reviser| reviser.succeed(&text, &earlier, from))?;
+        self.revisions.fresh.insert(last + 1, (Revision { from, text, succession }, false));
         self.header.schedule.pending.push_back(from);
         if self.settings.delivery == Delivery::EventTime { Ok(()) } else { self.switch() }
     }
 
     fn switch(&mut self) -> Result<(), StateError> {
-        let number = self.edition() + 1;
+        let number = self.revision() + 1;
         self.behaviour = self.behaviour_of(number)?;
         let schedule = &mut self.header.schedule;
         schedule.current = number;
         if let Some(from) = schedule.pending.pop_front()
-            && self.editions.get(number)?.succession.wakes_keys
+            && self.revisions.get(number)?.succession.wakes_keys
         {
             schedule.waking = Some((schedule.waking.take().map_or(from, |(time, _)| time), Key::default()));
-            self.editions.listed.clear();
+            self.revisions.listed.clear();
         }
         Ok(())
     }
@@ -196,12 +196,12 @@ impl<B: Behaviour> Runner<B> {
     #[cold]
     pub(super) fn change(&mut self) -> Result<(), StateError> {
         let Some((time, next)) = self.header.schedule.waking.take() else { return self.switch() };
-        if self.editions.listed.is_empty() {
-            self.editions
+        if self.revisions.listed.is_empty() {
+            self.revisions
                 .listed
                 .extend(self.keyed.cells.page(&next, KEYS_PER_LISTING)?.into_iter().map(|(key, _)| key));
         }
-        if let Some(key) = self.editions.listed.pop_front() {
+        if let Some(key) = self.revisions.listed.pop_front() {
             self.header.schedule.waking = Some((time, Key::new(&format!("{}\0", key.as_str()))));
             self.keyed.agenda.insert(Due::timer(time, key), &[]);
         }
