@@ -15,12 +15,13 @@ use keyweir_state::store::{self, Disk, Migration};
 use keyweir_state::version::{Version, Versions};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 
+use crate::cold_reads::ColdReads;
 use crate::node::membership::{JOBS, OWN_REGISTRY};
 use crate::records::{JobRecord, Record, Subject, encode_record};
 
 /// As [`store::open_folder`], for a folder of any released format.
 pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool, speaks: Versions) -> Result<Arc<dyn Disk>, StoreError> {
-    store::open_folder(folder, new_id, syncs, speaks, Some(&mut Folder::default()))
+    Ok(Arc::new(ColdReads(store::open_folder(folder, new_id, syncs, speaks, Some(&mut Folder::default()))?)))
 }
 
 /// The migration of one state folder.

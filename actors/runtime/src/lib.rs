@@ -7,6 +7,7 @@
     reason = "what is public here is for the engine alone, and is documented where a name isn't enough"
 )]
 
+mod cold_reads;
 pub mod dataflow;
 pub mod environment;
 mod error;

@@ -1,6 +1,16 @@
+use std::cell::Cell;
+
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::{Error, ErrorKind};
+
+thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
+
+/// Does `work`, which takes long, while another thread takes this one's place among a node's async workers. On any other
+/// thread, such as the simulator's, it is a plain call.
+pub fn off_workers<T>(work: impl FnOnce() -> T) -> T {
+    if IS_OWN_THREAD.get() { tokio::task::block_in_place(work) } else { work() }
+}
 
 /// The runtime that a node's actors live on.
 pub struct Threads {
@@ -12,9 +22,10 @@ pub struct Threads {
 impl Threads {
     /// A runtime of the node's own, so that its long stretches of parsing never hold up the program's tasks.
     pub fn own(threads: usize) -> Result<Self, Error> {
-        let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("keyweir").enable_all().build();
-        let runtime =
-            runtime.map_err(|error| Error::new(ErrorKind::Failed, format!("threads could not be started: {error}")))?;
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name("keyweir").on_thread_start(|| IS_OWN_THREAD.set(true)).enable_all();
+        let failed = |error| Error::new(ErrorKind::Failed, format!("threads could not be started: {error}"));
+        let runtime = builder.build().map_err(failed)?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 

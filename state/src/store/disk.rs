@@ -10,6 +10,10 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn length(&self) -> io::Result<u64>;
     /// Fills `out` from `offset`.
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+    /// As [`Disk::read`], but it fails with `WouldBlock` where it can tell that it would wait for the device.
+    fn read_cached(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read(offset, out)
+    }
     /// Writes all of `bytes` at `offset`, within the file's length.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Cuts the file, or adds zeros.

@@ -71,6 +71,17 @@ impl Disk for FileDisk {
         self.file.read_exact_at(out, offset)
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_cached(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        match preadv2(&self.file, &mut [io::IoSliceMut::new(out)], offset, ReadWriteFlags::NOWAIT) {
+            Ok(length) if length == out.len() => Ok(()),
+            Ok(_) | Err(Errno::AGAIN) => Err(io::ErrorKind::WouldBlock.into()),
+            // Not every file system can tell.
+            Err(_) => self.read(offset, out),
+        }
+    }
+
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, offset)
     }
@@ -118,6 +129,10 @@ impl Disk for Migrated {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
         self.disk.read(offset, out)
+    }
+
+    fn read_cached(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.disk.read_cached(offset, out)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
