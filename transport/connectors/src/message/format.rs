@@ -42,7 +42,7 @@ struct TextFormat<T> {
     /// The start of a file of such messages, unless the format must see a record to choose its fields.
     head: Option<String>,
     /// The layout of that file.
-    layout: Layout,
+    layout: Box<Layout>,
     /// The fields that no message has had since this process began, or `None` before the first.
     missing_fields: Mutex<Option<BTreeSet<String>>>,
 }
@@ -87,6 +87,7 @@ impl<T: Send + 'static> MessageFormat<T> {
             Some(columns) => Some(line::csv_header(&attributes, columns, layout.delimiter.unwrap_or(','))),
             None => fields.map(|_| "{}\n".to_owned()),
         };
+        let layout = Box::new(layout);
         Self(Arc::new(Conversion::Text(TextFormat {
             format,
             columns,
