@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keyweir::simulation::{self, Environment, Settings};
+use keyweir::simulation::{self, Environment, NodeSettings};
 use keyweir::{Error, ErrorKind, Job, Node};
 use keyweir_protocol::Tuning;
 use keyweir_protocol::assignment::Assignment;
@@ -67,7 +67,7 @@ pub struct Cluster {
     pub world: World,
     pub workload: Arc<Workload>,
     pub machines: Vec<Machine>,
-    pub settings: Settings,
+    pub settings: NodeSettings,
     /// The longest that a commit takes.
     pub disk_micros: u64,
     /// Stores that are gone for good.
@@ -84,7 +84,7 @@ impl Cluster {
             world: World::new(random.u64(..), Checkers { bounds, enough_disks, ..Checkers::default() }),
             workload: Arc::new(workload),
             machines: Vec::new(),
-            settings: Settings { threads: 1, memory_budget, tuning: Arc::new(tuning), ..Settings::default() },
+            settings: NodeSettings { threads: 1, memory_budget, tuning: Arc::new(tuning), ..NodeSettings::default() },
             disk_micros: 1000 << random.u32(2..6),
             retired: Vec::new(),
         }
@@ -204,7 +204,7 @@ impl Cluster {
                 }
             }
         };
-        let settings = Settings { name: format!("n{index}"), versions: speaks, ..self.settings.clone() };
+        let settings = NodeSettings { name: format!("n{index}"), versions: speaks, ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
         let (own, submission) = (program.clone(), self.workload.submission(world));
         let (own_world, store) = (world.clone(), machine.store);

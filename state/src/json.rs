@@ -9,7 +9,7 @@ use crate::{Decimal, Timestamp};
 /// `value` as JSON, with numbers exact and times in RFC 3339.
 pub fn to_string<T: Serialize + ?Sized>(value: &T) -> Result<String, Error> {
     let mut out = Vec::new();
-    Writer::new(&mut out, false).write(value)?;
+    JsonWriter::new(&mut out, false).write(value)?;
     String::from_utf8(out).map_err(Error::custom)
 }
 
@@ -28,13 +28,13 @@ enum Next {
 }
 
 /// Adds JSON to a buffer.
-pub struct Writer<'a> {
+pub struct JsonWriter<'a> {
     out: &'a mut Vec<u8>,
     unix_ms: bool,
     next: Next,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> JsonWriter<'a> {
     /// A writer that adds to `out`, with times as Unix milliseconds if `unix_ms` is set.
     pub fn new(out: &'a mut Vec<u8>, unix_ms: bool) -> Self {
         Self { out, unix_ms, next: Next::Quoted }
@@ -93,7 +93,7 @@ macro_rules! as_serde_json_does {
     };
 }
 
-impl<'s, 'a> ser::Serializer for &'s mut Writer<'a> {
+impl<'s, 'a> ser::Serializer for &'s mut JsonWriter<'a> {
     type Ok = ();
     type Error = Error;
     type SerializeSeq = Compound<'s, 'a>;
@@ -207,7 +207,7 @@ impl<'s, 'a> ser::Serializer for &'s mut Writer<'a> {
 
 /// An object or an array that is being written.
 pub struct Compound<'s, 'a> {
-    writer: &'s mut Writer<'a>,
+    writer: &'s mut JsonWriter<'a>,
     is_empty: bool,
     close: &'static str,
 }

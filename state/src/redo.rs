@@ -21,14 +21,14 @@ pub fn is_format_1() -> bool {
 
 /// Runs `work`, during which [`is_format_1`] gives `is_format_1`.
 pub fn scope<T>(is_format_1: bool, work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
+    struct ScopeGuard(bool);
 
-    impl Drop for Restore {
+    impl Drop for ScopeGuard {
         fn drop(&mut self) {
             IS_FORMAT_1.set(self.0);
         }
     }
 
-    let _restore = Restore(IS_FORMAT_1.replace(is_format_1));
+    let _restore = ScopeGuard(IS_FORMAT_1.replace(is_format_1));
     work()
 }

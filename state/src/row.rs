@@ -15,22 +15,22 @@ const MOST_SPARES: u32 = 16;
 const MOST_SPARE_SLOTS: usize = 64;
 
 #[derive(Default)]
-struct Slots {
+struct RowValues {
     values: Vec<Value>,
     /// While it is spare: the next spare row, and how many follow.
-    next: Option<Box<Slots>>,
+    next: Option<Box<RowValues>>,
     spares_behind: u32,
 }
 
 thread_local! {
-    static SPARES: Cell<Option<Box<Slots>>> = const { Cell::new(None) };
+    static SPARES: Cell<Option<Box<RowValues>>> = const { Cell::new(None) };
 }
 
 /// The fields that a job uses of one record, each in the slot that it was given when the job was compiled. It
 /// dereferences to a slice of [`Value`].
 // It is one pointer, so that a stage passes it on in a register, and its memory is used again, so that an event costs no
 // allocation. With the slots inline, copying them took half of a job's time. It is `None` only while it is dropped.
-pub struct Row(Option<Box<Slots>>);
+pub struct Row(Option<Box<RowValues>>);
 
 impl Row {
     /// A row with no slots.
@@ -98,7 +98,7 @@ impl Drop for Row {
     }
 }
 
-impl Slots {
+impl RowValues {
     #[inline(always)]
     fn truncate(&mut self, length: usize) {
         // Forgetting a value that holds no memory is much quicker than a call to drop it.

@@ -27,7 +27,7 @@ const LATEST: Version = std::cfg_select! {
 
 thread_local! {
     /// The version of the value that this thread is encoding or decoding. Serde has no other way to tell a field.
-    static IN_HAND: Cell<Version> = const { Cell::new(Version::FORMAT_1) };
+    static IN_HAND: Cell<Option<Version>> = const { Cell::new(None) };
 }
 
 impl Version {
@@ -58,7 +58,7 @@ impl Version {
     }
 
     fn in_hand<T>(self, work: impl FnOnce() -> T) -> T {
-        let outer = IN_HAND.replace(self);
+        let outer = IN_HAND.replace(Some(self));
         let outcome = work();
         IN_HAND.set(outer);
         outcome
@@ -175,15 +175,20 @@ impl Codec {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Since<const FIRST: u8, T>(pub T);
 
+/// A field would be dropped unseen from a value that doesn't start with its version.
+fn version_in_hand() -> Version {
+    IN_HAND.get().expect("a value with a `Since` field is encoded with its version")
+}
+
 impl<const FIRST: u8, T: Serialize> Serialize for Since<FIRST, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if IN_HAND.get() >= Version(FIRST) { self.0.serialize(serializer) } else { serializer.serialize_unit() }
+        if version_in_hand() >= Version(FIRST) { self.0.serialize(serializer) } else { serializer.serialize_unit() }
     }
 }
 
 impl<'de, const FIRST: u8, T: Deserialize<'de> + Default> Deserialize<'de> for Since<FIRST, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if IN_HAND.get() >= Version(FIRST) { T::deserialize(deserializer).map(Self) } else { Ok(Self::default()) }
+        if version_in_hand() >= Version(FIRST) { T::deserialize(deserializer).map(Self) } else { Ok(Self::default()) }
     }
 }
 

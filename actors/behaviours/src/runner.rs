@@ -21,11 +21,11 @@ mod waiting;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, OWN_SLOT, Rows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
-pub use firing::Reach;
+pub use firing::OutputProgress;
 pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
 pub use revisions::{Revise, Succession};
@@ -35,10 +35,10 @@ pub use crate::context::{Effects, FIRST_PROMPT, Trigger};
 
 use self::call::Call;
 use self::history::History;
-use self::journal::{Cause, Record};
+use self::journal::{Cause, JournalEntry};
 use self::revisions::{Revisions, Schedule};
 use self::utc_windows::UtcWindows;
-use self::waiting::Waiting;
+use self::waiting::WaitingEvents;
 use crate::context::KeyedState;
 use crate::{Behaviour, Context, Delivery, Reject, Settings};
 
@@ -131,7 +131,7 @@ pub struct Runner<B: Behaviour> {
     settings: Settings,
     stream: u64,
     keyed: KeyedState<B::State>,
-    waiting: Waiting,
+    waiting: WaitingEvents,
     backlog: Agenda,
     history: Option<Box<History<B::State>>>,
     header: Header,
@@ -144,8 +144,8 @@ impl<B: Behaviour> Runner<B> {
     pub fn new(behaviour: Arc<B>, stream: u64, rows: Arc<dyn Rows>, header: Header) -> Self {
         let settings = behaviour.settings();
         let revisions = Revisions::new(behaviour.clone(), rows.clone());
-        let waiting = Waiting::new(rows.clone(), header.waiting.clone());
-        let backlog = Agenda::new(Section::Backlog, rows.clone());
+        let waiting = WaitingEvents::new(rows.clone(), header.waiting.clone());
+        let backlog = Agenda::new(RowPrefix::Backlog, rows.clone());
         let cells = Cells::new(rows.clone(), header.stored_cells);
         let keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
         Self {
@@ -279,7 +279,7 @@ impl<B: Behaviour> Runner<B> {
             (Call::Event(_) | Call::Timer(_), Some(cursor), false) => Cause::Resumed { call, cursor },
             _ => return Ok(()),
         };
-        let record = Record { place: place.clone(), now: self.header.clock, revision: self.revision(), cause };
+        let record = JournalEntry { place: place.clone(), now: self.header.clock, revision: self.revision(), cause };
         self.history.as_mut().map_or(Ok(()), |history| history.record(key, &record))
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use keyweir_plan::{Flaws, Plan};
+use keyweir_plan::{Plan, SpannedErrors};
 use keyweir_runtime::records::JobRecord;
 use keyweir_runtime::{Compiler, Core, Dataflow, Error};
 
@@ -32,7 +32,7 @@ impl FileCompiler {
         // Whoever may update a job must not be able to send a trusted one's secrets elsewhere.
         let is_trusted = !job.has_moved && self.permissions.trusts_job(&job.id.to_string());
         let connectors = self.connectors(&job.plan, if is_trusted { Trust::Owner } else { Trust::Submitted });
-        let refusal = |flaws: Flaws| match self.connectors(&job.plan, Trust::Owner) {
+        let refusal = |flaws: SpannedErrors| match self.connectors(&job.plan, Trust::Owner) {
             Ok(_) if !job.has_moved => Error::invalid(format!(
                 "{flaws}\nThe stored job keeps its state. If no other setting permits this, start each node with \
                  --trusted-jobs {}, which gives this one job every secret that it names",
@@ -47,11 +47,11 @@ impl FileCompiler {
     /// Whether the job with the plan `new` would write a file that the one with `other` reads or writes.
     pub fn overwrites(&self, new: &Plan, other: &Plan) -> bool {
         // A job that waits for a permission still has its files.
-        let paths = |plan| Some(self.connectors(plan, Trust::Owner).ok()?.surroundings.paths);
+        let paths = |plan| Some(self.connectors(plan, Trust::Owner).ok()?.context.paths);
         self.files.is_some() && paths(new).zip(paths(other)).is_some_and(|(new, other)| new.overwrite(&other))
     }
 
-    fn connectors(&self, plan: &Plan, trust: Trust) -> Result<JobConnectors, Flaws> {
+    fn connectors(&self, plan: &Plan, trust: Trust) -> Result<JobConnectors, SpannedErrors> {
         JobConnectors::of(plan, Paths::inside(self.files.as_deref()), Access::new(trust, &self.permissions))
     }
 }

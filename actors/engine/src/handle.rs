@@ -8,9 +8,9 @@ use tempfile::TempDir;
 use crate::compiler::FileCompiler;
 
 #[derive(Clone)]
-pub(crate) struct Handle(Arc<Parts>);
+pub(crate) struct Handle(Arc<NodeParts>);
 
-struct Parts {
+struct NodeParts {
     core: Arc<Core>,
     threads: Arc<Threads>,
     compiler: Arc<FileCompiler>,
@@ -18,7 +18,7 @@ struct Parts {
     _folder: Option<TempDir>,
 }
 
-impl Drop for Parts {
+impl Drop for NodeParts {
     fn drop(&mut self) {
         self.core.halt(Error::stopped());
         self.core.store.close();
@@ -27,7 +27,7 @@ impl Drop for Parts {
 
 impl Handle {
     pub fn new(core: Arc<Core>, threads: Arc<Threads>, compiler: Arc<FileCompiler>, folder: Option<TempDir>) -> Self {
-        Self(Arc::new(Parts { core, threads, compiler, _folder: folder }))
+        Self(Arc::new(NodeParts { core, threads, compiler, _folder: folder }))
     }
 
     pub fn core(&self) -> &Arc<Core> {

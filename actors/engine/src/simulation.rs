@@ -8,9 +8,9 @@ use keyweir_runtime::network::unbundle;
 use keyweir_state::store::{Disk, Store};
 use keyweir_state::version::{Codec, Version, Versions};
 
-pub use keyweir_runtime::Settings;
+pub use keyweir_runtime::NodeSettings;
 pub use keyweir_runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
-pub use keyweir_runtime::records::{Roster, Subject, decode_record};
+pub use keyweir_runtime::records::{RegistryKey, Roster, decode_record};
 
 use crate::compiler::FileCompiler;
 use crate::handle::Handle;
@@ -18,7 +18,7 @@ use crate::{Error, Node, NodeBuilder};
 
 /// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
 pub async fn start(
-    settings: Settings,
+    settings: NodeSettings,
     disk: Arc<dyn Disk>,
     connect: impl FnOnce(keyweir_state::StoreId) -> Environment,
 ) -> Result<Node, Error> {

@@ -2,12 +2,43 @@
 
 use std::fmt::Display;
 
-use crate::operators::{Kind, Operator, Role};
-use crate::settings::Table;
+use crate::operators::{Connector, Operator, OperatorKind, Role};
+use crate::settings::SettingsTable;
 use crate::{Note, Plan, Revision, Stage};
 
 /// The keys of a connector that decide nothing of where it connects, or with what login.
 const SWITCHES: [&str; 4] = ["skip_gaps", "skip_refused", "allow_repeats", "encoding"];
+
+/// The keys that say how a source or a sink reaches its server.
+const CONNECTION: [&str; 14] = [
+    "url",
+    "brokers",
+    "endpoint",
+    "headers",
+    "properties",
+    "user",
+    "password",
+    "token",
+    "credentials_file",
+    "ca_file",
+    "certificate_file",
+    "key_file",
+    "allow_cleartext",
+    "timeout",
+];
+
+/// Refuses a difference in what a connector reads or writes, with which a repeated cut would give other parcels.
+fn compare_connectors(label: &str, old: &Connector, new: &Connector) -> Result<(), String> {
+    // Only a file's cursors say which encoding each cut was made in.
+    let may_differ = |key: &str| match key {
+        "encoding" => old.type_name == "file",
+        key => SWITCHES.contains(&key) || CONNECTION.contains(&key),
+    };
+    same(format_args!("the type of {label}"), &old.type_name, &new.type_name)?;
+    let differs = |key: &&str| old.settings.only(|it| it == *key) != new.settings.only(|it| it == *key);
+    let mut fixed = old.settings.keys().chain(new.settings.keys()).filter(|key| !may_differ(key));
+    fixed.find(differs).map_or(Ok(()), |key| Err(format!("the `{key}` of {label} differs")))
+}
 
 fn was(subject: impl Display, old: impl Display, new: impl Display) -> Result<(), String> {
     Err(format!("{subject} was \"{old}\", and is now \"{new}\""))
@@ -76,9 +107,11 @@ impl Plan {
     /// What a connector's settings mean for its state is for the connector to say, in its stage's description.
     fn compare_operator(&self, new: &Operator, stored: &Self, old: &Operator) -> Result<(), String> {
         let is_same = match (&*old.kind, &*new.kind) {
-            (Kind::Source(old), Kind::Source(new)) => old.types == new.types,
-            (Kind::Sink(old), Kind::Sink(new)) => old.key == new.key,
-            (Kind::Rules(old), Kind::Rules(new)) => old.can_take_rules_of(new) && old.first == new.first,
+            (OperatorKind::Source(old), OperatorKind::Source(new)) => old.types == new.types,
+            (OperatorKind::Sink(old), OperatorKind::Sink(new)) => old.key == new.key,
+            (OperatorKind::Rules(old), OperatorKind::Rules(new)) => {
+                old.can_take_rules_of(new) && old.first == new.first
+            }
             (old, new) => old == new,
         };
         if is_same && old.inputs == new.inputs {
@@ -116,13 +149,16 @@ impl Plan {
         let mut next = Self { rejects_file: new.rejects_file.clone(), ..self.clone() };
         next.options = crate::Options { keeps_rejects: self.options.keeps_rejects, ..new.options.clone() };
         for (old, changed) in new.paired_operators(self)? {
+            if let Some((connector, changed)) = old.kind.connector().zip(changed.kind.connector()) {
+                compare_connectors(&old.label, connector, changed)?;
+            }
             let mut operator = old.clone();
             match (&mut *operator.kind, &*changed.kind) {
-                (Kind::Source(source), Kind::Source(changed)) => {
+                (OperatorKind::Source(source), OperatorKind::Source(changed)) => {
                     (source.connector, source.timing) = (changed.connector.clone(), changed.timing);
                 }
-                (Kind::Sink(sink), Kind::Sink(changed)) => sink.connector = changed.connector.clone(),
-                (Kind::Rules(rules), Kind::Rules(changed)) => {
+                (OperatorKind::Sink(sink), OperatorKind::Sink(changed)) => sink.connector = changed.connector.clone(),
+                (OperatorKind::Rules(rules), OperatorKind::Rules(changed)) => {
                     let id = old.stage.as_ref().and_then(|name| Some(self.stage(name)?.0));
                     let is_revised = |id: &_| rules.first != changed.first || self.revisions.contains_key(id);
                     next.revisions.extend(id.filter(is_revised).map(|id| (id, Revision::Rules(changed.first.clone()))));
@@ -146,7 +182,7 @@ impl Plan {
 
     /// Whether it could send a secret where `other`, an earlier version of it, doesn't.
     pub fn connects_otherwise(&self, other: &Self) -> bool {
-        let connections = |plan: &Self| -> Vec<(String, Table)> {
+        let connections = |plan: &Self| -> Vec<(String, SettingsTable)> {
             let connectors = plan.operators.iter().filter_map(|operator| operator.kind.connector());
             connectors.map(|it| (it.type_name.clone(), it.settings.only(|key| !SWITCHES.contains(&key)))).collect()
         };

@@ -1,8 +1,8 @@
 //! A plan as people and their tools see it. No connector's settings are in that, since they may hold a login.
 
-use keyweir_behaviours::expression::Layout;
+use keyweir_behaviours::expression::RowLayout;
 
-use crate::operators::{Kind, Operator};
+use crate::operators::{Operator, OperatorKind};
 use crate::{Plan, Revision};
 
 /// What a job does, operator by operator.
@@ -68,13 +68,13 @@ impl Plan {
     fn explain_one(&self, operator: &Operator) -> OperatorInfo {
         let stage = operator.stage.as_ref().and_then(|name| self.stage(name));
         let kind = match (&*operator.kind, stage.and_then(|(id, _)| self.revisions.get(&id))) {
-            (Kind::Rules(rules), Some(Revision::Rules(later))) => Kind::Rules(rules.with(later)),
+            (OperatorKind::Rules(rules), Some(Revision::Rules(later))) => OperatorKind::Rules(rules.with(later)),
             (kind, _) => kind.clone(),
         };
-        let described = stage.filter(|_| kind == Kind::Opaque || kind.connector().is_some());
+        let described = stage.filter(|_| kind == OperatorKind::Opaque || kind.connector().is_some());
         let definition = described.map(|(_, stage)| stage.description.clone()).into_iter().chain([kind.to_string()]);
         let (schema, layout) = (&operator.output, &operator.output.layout);
-        let slots = || layout.names().iter().map(String::as_str).filter(|name| *name != Layout::WHOLE);
+        let slots = || layout.names().iter().map(String::as_str).filter(|name| *name != RowLayout::WHOLE);
         let names = slots().chain(schema.types().map(|(name, _)| name).filter(|name| layout.slot(name).is_none()));
         let column = |name: &str| Column { name: name.to_owned(), type_name: schema.type_of(name).to_string() };
         let state = kind.logic().map(|logic| logic.state()).unwrap_or_default().into_iter();
@@ -85,7 +85,7 @@ impl Plan {
             inputs: operator.inputs.iter().map(ToString::to_string).collect(),
             definition: definition.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; "),
             columns: names.map(column).collect(),
-            has_other_fields: kind == Kind::Opaque || layout.columns().is_none(),
+            has_other_fields: kind == OperatorKind::Opaque || layout.columns().is_none(),
             stage: operator.stage.clone(),
             state: state.map(|part| StateInfo { id: format!("{:016x}", part.id), meaning: part.meaning }).collect(),
         }

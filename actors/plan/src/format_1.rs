@@ -6,8 +6,10 @@ use std::path::Path;
 use keyweir_state::{Span, StageId};
 
 use crate::operators::{Role, RuleSet, Timing};
-use crate::settings::{Section, Table};
-use crate::{Catalogue, Copies, Flaws, Note, Plan, Revision, SinkFacts, Sizes, SourceFacts, Stage, Types, lower};
+use crate::settings::{Section, SettingsTable};
+use crate::{
+    Catalogue, Copies, Note, Plan, Revision, SinkFacts, Sizes, SourceFacts, SpannedErrors, Stage, Types, lower,
+};
 
 const SIZES: Sizes = Sizes { outbox_bytes: 256 << 10, parcel_bytes: 64 << 10, steps_per_entry: 16_384 };
 
@@ -103,9 +105,15 @@ fn timing(text: &str) -> Timing {
     }
 }
 
-/// The rules of the stage `name`, from a change that format 1 logged as the whole job `file`.
-pub fn rules_in(file: &str, name: &str) -> Option<RuleSet> {
-    let document = Table::parse(file).ok()?;
+/// What a change of a stage's rules has become. Format 1 logged a job file's as the whole file; a program's stays text.
+pub fn migrate_revision(plan: &Plan, stage: StageId, text: Vec<u8>) -> Vec<u8> {
+    let file = str::from_utf8(&text).ok().filter(|_| !matches!(plan.revisions.get(&stage), Some(Revision::Text(_))));
+    let rules = file.and_then(|file| rules_in(file, &plan.stages.get(usize::from(stage.0))?.name));
+    rules.map_or(text, |rules| Revision::Rules(rules).encode())
+}
+
+fn rules_in(file: &str, name: &str) -> Option<RuleSet> {
+    let document = SettingsTable::parse(file).ok()?;
     let stages = Section::top(&document).sections("stage", "stage").ok()?;
     let is_named = |stage: &&Section<'_>| matches!(stage.name("name"), Ok(Some(own)) if own.value == name);
     RuleSet::read(stages.iter().find(is_named)?).ok()
@@ -119,7 +127,7 @@ impl Catalogue for FirstConnectors {
         None
     }
 
-    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws> {
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, SpannedErrors> {
         let is_endless = match type_name {
             "file" | "postgres" => section.flag("follow")?,
             _ => section.text("stop")?.is_none_or(|stop| stop.value != "end"),
@@ -127,7 +135,7 @@ impl Catalogue for FirstConnectors {
         Ok(SourceFacts { is_endless })
     }
 
-    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws> {
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, SpannedErrors> {
         let of_path = |path: &str| Some(Path::new(path).extension()?.to_str()?.to_owned());
         let format = section.text("format")?.map(|it| it.value).or(section.text("path")?.and_then(|it| of_path(&it)));
         Ok(SinkFacts {
@@ -136,11 +144,11 @@ impl Catalogue for FirstConnectors {
         })
     }
 
-    fn begin(&mut self, _: &str, _: &Section<'_>) -> Result<(), Flaws> {
+    fn begin(&mut self, _: &str, _: &Section<'_>) -> Result<(), SpannedErrors> {
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(), Flaws> {
+    fn finish(&mut self) -> Result<(), SpannedErrors> {
         Ok(())
     }
 }

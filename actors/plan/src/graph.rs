@@ -6,7 +6,7 @@ use keyweir_behaviours::expression::suggest;
 
 use crate::operators::Role;
 use crate::settings::Located;
-use crate::{Flaw, Flaws};
+use crate::{SpannedError, SpannedErrors};
 
 /// Each time that branches part and meet again, the routes double, and so do the plan's size and its records.
 const MAX_ROUTES: usize = 1000;
@@ -45,8 +45,8 @@ pub(crate) struct Graph {
 
 impl Graph {
     /// `vertices` are the sources, then the stages, then the sinks. There is at least one source.
-    pub fn new(vertices: &[&Vertex]) -> Result<Self, Flaws> {
-        let mut flaws = Flaws::default();
+    pub fn new(vertices: &[&Vertex]) -> Result<Self, SpannedErrors> {
+        let mut flaws = SpannedErrors::default();
         let mut inputs = Vec::new();
         for index in 0..vertices.len() {
             flaws.note(check_name(vertices, index));
@@ -61,7 +61,7 @@ impl Graph {
 }
 
 /// A sink may share a stage's name, as a table often does, since nothing reads from a sink.
-fn check_name(vertices: &[&Vertex], index: usize) -> Result<(), Flaw> {
+fn check_name(vertices: &[&Vertex], index: usize) -> Result<(), SpannedError> {
     let vertex = vertices[index];
     let Some(name) = &vertex.name else { return Ok(()) };
     let is_rival = |other: &Vertex| (other.role == Role::Sink) == (vertex.role == Role::Sink) && other.is_named(name);
@@ -73,7 +73,7 @@ fn check_name(vertices: &[&Vertex], index: usize) -> Result<(), Flaw> {
     }
 }
 
-fn inputs_of(vertices: &[&Vertex], index: usize) -> Result<Vec<usize>, Flaw> {
+fn inputs_of(vertices: &[&Vertex], index: usize) -> Result<Vec<usize>, SpannedError> {
     let readable = &vertices[..vertices.partition_point(|vertex| vertex.role != Role::Sink)];
     let Some(from) = &vertices[index].from else {
         let before = &readable[..index.min(readable.len())];
@@ -96,7 +96,7 @@ fn inputs_of(vertices: &[&Vertex], index: usize) -> Result<Vec<usize>, Flaw> {
     from.iter().map(find).collect()
 }
 
-fn sort(vertices: &[&Vertex], inputs: &[Vec<usize>]) -> Result<Vec<usize>, Flaw> {
+fn sort(vertices: &[&Vertex], inputs: &[Vec<usize>]) -> Result<Vec<usize>, SpannedError> {
     let mut order = Vec::new();
     let mut is_placed = vec![false; vertices.len()];
     while let Some(first) = is_placed.iter().position(|is_placed| !is_placed) {
@@ -109,7 +109,7 @@ fn sort(vertices: &[&Vertex], inputs: &[Vec<usize>]) -> Result<Vec<usize>, Flaw>
 }
 
 /// Each vertex that couldn't be placed reads another such, so following those from `start` must come round.
-fn cycle(vertices: &[&Vertex], inputs: &[Vec<usize>], is_placed: &[bool], start: usize) -> Flaw {
+fn cycle(vertices: &[&Vertex], inputs: &[Vec<usize>], is_placed: &[bool], start: usize) -> SpannedError {
     let mut path = vec![start];
     let ring = loop {
         let next = inputs[path[path.len() - 1]].iter().find(|input| !is_placed[**input]).expect("it waits for one");
@@ -125,24 +125,24 @@ fn cycle(vertices: &[&Vertex], inputs: &[Vec<usize>], is_placed: &[bool], start:
         .hint("change `from`, so that no stage reads its own results")
 }
 
-fn check_all_are_read(vertices: &[&Vertex], inputs: &[Vec<usize>]) -> Result<(), Flaws> {
-    let mut flaws = Flaws::default();
+fn check_all_are_read(vertices: &[&Vertex], inputs: &[Vec<usize>]) -> Result<(), SpannedErrors> {
+    let mut flaws = SpannedErrors::default();
     for (index, vertex) in vertices.iter().enumerate() {
         if vertex.role != Role::Sink && !inputs.iter().any(|inputs| inputs.contains(&index)) {
-            let flaw = Flaw::new(&vertex.header, format_args!("nothing reads {}", vertex.label()));
+            let flaw = SpannedError::new(&vertex.header, format_args!("nothing reads {}", vertex.label()));
             flaws.add(flaw.hint("name it in the `from` of a stage or a sink, or remove it"));
         }
     }
     flaws.check()
 }
 
-fn check_routes(vertices: &[&Vertex], inputs: &[Vec<usize>], order: &[usize]) -> Result<(), Flaw> {
+fn check_routes(vertices: &[&Vertex], inputs: &[Vec<usize>], order: &[usize]) -> Result<(), SpannedError> {
     let mut routes = vec![0; vertices.len()];
     for &index in order {
         routes[index] = inputs[index].iter().map(|input| routes[*input]).sum::<usize>().max(1);
         if routes[index] > MAX_ROUTES {
             let problem = format!("records reach {} by over {MAX_ROUTES} routes", vertices[index].label());
-            return Err(Flaw::new(&vertices[index].header, problem).hint("merge fewer branches of one stream"));
+            return Err(SpannedError::new(&vertices[index].header, problem).hint("merge fewer branches of one stream"));
         }
     }
     Ok(())

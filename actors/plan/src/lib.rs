@@ -24,8 +24,8 @@ mod snapshots;
 mod tests;
 
 pub use explain::{Column, OperatorInfo, PlanInfo, StateInfo};
-pub use lower::{Catalogue, SinkFacts, SourceFacts, Type, Types, lower};
-pub use mistakes::{Flaw, Flaws, JobFileError, Mistake};
+pub use lower::{Catalogue, SinkFacts, SourceFacts, TableType, Types, lower};
+pub use mistakes::{JobFileError, Mistake, SpannedError, SpannedErrors};
 pub use options::{Copies, Options, Sizes};
 pub use plan::{Note, Plan, Revision, Stage};
 pub use schema::{Demand, Schema};

@@ -7,10 +7,11 @@ use keyweir_behaviours::expression::suggest;
 
 use crate::graph::{Graph, Vertex};
 use crate::operators::{
-    Connector, Context, Kind, Operator, OperatorId, Role, STAGES, Sink, Source, TableSink, is_engines_name,
+    Connector, JobFacts, Operator, OperatorId, OperatorKind, Role, STAGES, SinkOperator, SourceOperator, TableSink,
+    is_engines_name,
 };
-use crate::settings::{Located, Section, Table};
-use crate::{Demand, Flaw, Flaws, Options, Plan, Schema};
+use crate::settings::{Located, Section, SettingsTable};
+use crate::{Demand, Options, Plan, Schema, SpannedError, SpannedErrors};
 
 const REJECTS_KEYS: [&str; 2] = ["rejects", "replace_rejects"];
 const TOP_KEYS: &[&str] = &[
@@ -33,13 +34,13 @@ pub trait Catalogue {
     /// The types of source or of sink. With `None`, any type and any key is taken on trust.
     fn types(&self, role: Role) -> Option<Types>;
     /// Reads the file for the rejects of the job with this name, if `top` has one.
-    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), Flaws>;
+    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), SpannedErrors>;
     /// Reads the next source.
-    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws>;
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, SpannedErrors>;
     /// Reads the next sink.
-    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws>;
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, SpannedErrors>;
     /// Checks the connectors against each other.
-    fn finish(&mut self) -> Result<(), Flaws>;
+    fn finish(&mut self) -> Result<(), SpannedErrors>;
 }
 
 /// The types of one role.
@@ -48,13 +49,13 @@ pub struct Types {
     /// The keys that every type has.
     pub keys: Vec<&'static str>,
     /// Those that can be used.
-    pub built: Vec<Type>,
+    pub built: Vec<TableType>,
     /// Those that a build has only with the cargo feature of the same name.
     pub unbuilt: Vec<&'static str>,
 }
 
 /// One `type`.
-pub struct Type {
+pub struct TableType {
     /// Its name.
     pub name: &'static str,
     /// Its own keys.
@@ -76,13 +77,13 @@ pub struct SinkFacts {
 }
 
 /// The plan of the job file with this `text`, as yet without its stages. One that `is_changeable` may be updated.
-pub fn lower(text: &str, catalogue: &mut dyn Catalogue, is_changeable: bool) -> Result<Plan, Flaws> {
-    let document = Table::parse(text)?;
-    let (top, mut flaws) = (Section::top(&document), Flaws::default());
+pub fn lower(text: &str, catalogue: &mut dyn Catalogue, is_changeable: bool) -> Result<Plan, SpannedErrors> {
+    let document = SettingsTable::parse(text)?;
+    let (top, mut flaws) = (Section::top(&document), SpannedErrors::default());
     let header = flaws.note(read_header(&top));
     flaws.note(catalogue.begin(header.as_ref().map_or("", |plan| &plan.name), &top));
     let mut reader =
-        Reader { catalogue, context: Context { is_changeable, has_endless_input: false }, parts: Vec::new() };
+        JobReader { catalogue, context: JobFacts { is_changeable, has_endless_input: false }, parts: Vec::new() };
     for role in [Role::Source, Role::Stage, Role::Sink] {
         for (number, section) in (1..).zip(flaws.note(top.sections(role.word(), role.word())).unwrap_or_default()) {
             flaws.note(reader.read(role, number, section));
@@ -94,7 +95,7 @@ pub fn lower(text: &str, catalogue: &mut dyn Catalogue, is_changeable: bool) -> 
     Ok(Plan { operators: join(reader.parts)?, rejects_file, ..header.expect("there was no flaw") })
 }
 
-fn read_header(top: &Section<'_>) -> Result<Plan, Flaws> {
+fn read_header(top: &Section<'_>) -> Result<Plan, SpannedErrors> {
     top.allow_only(&[TOP_KEYS, &["source", "stage", "sink"]].concat(), |key| {
         (key == "rule").then(|| "a rule starts with [[stage.rule]], below its stage".to_owned())
     })?;
@@ -103,30 +104,32 @@ fn read_header(top: &Section<'_>) -> Result<Plan, Flaws> {
 }
 
 /// A source, a stage or a sink, read from its table.
-struct Part {
+struct ReadOperator {
     vertex: Vertex,
-    kind: Kind,
+    kind: OperatorKind,
 }
 
-struct Reader<'a> {
+struct JobReader<'a> {
     catalogue: &'a mut dyn Catalogue,
-    context: Context,
-    parts: Vec<Part>,
+    context: JobFacts,
+    parts: Vec<ReadOperator>,
 }
 
-impl Reader<'_> {
+impl JobReader<'_> {
     fn types(&self, role: Role) -> Option<Types> {
         let mut types = if role == Role::Stage { Types::default() } else { self.catalogue.types(role)? };
         match role {
-            Role::Source => types.keys.extend(Source::KEYS),
-            Role::Stage => types.built.extend(STAGES.iter().map(|stage| Type { name: stage.name, keys: stage.keys })),
-            Role::Sink => types.built.push(Type { name: TableSink::TYPE, keys: &["key"] }),
+            Role::Source => types.keys.extend(SourceOperator::KEYS),
+            Role::Stage => {
+                types.built.extend(STAGES.iter().map(|stage| TableType { name: stage.name, keys: stage.keys }))
+            }
+            Role::Sink => types.built.push(TableType { name: TableSink::TYPE, keys: &["key"] }),
         }
-        types.keys.extend(Sink::KEYS.iter().filter(|_| role != Role::Source));
+        types.keys.extend(SinkOperator::KEYS.iter().filter(|_| role != Role::Source));
         Some(types)
     }
 
-    fn read(&mut self, role: Role, number: usize, mut section: Section<'_>) -> Result<(), Flaws> {
+    fn read(&mut self, role: Role, number: usize, mut section: Section<'_>) -> Result<(), SpannedErrors> {
         let example = if role == Role::Stage { "\"filter\"" } else { "\"file\"" };
         let type_name = section.require("type", example, Section::text)?;
         section.title = format!("a `{}` {}", type_name.value, role.word());
@@ -141,27 +144,27 @@ impl Reader<'_> {
             Role::Source => {
                 let SourceFacts { is_endless } = self.catalogue.source(&type_name, &section)?;
                 self.context.has_endless_input |= is_endless;
-                Kind::Source(Source::read(&section, connector(Source::KEYS), is_endless)?)
+                OperatorKind::Source(SourceOperator::read(&section, connector(SourceOperator::KEYS), is_endless)?)
             }
             Role::Stage => {
                 let stage = STAGES.iter().find(|stage| stage.name == type_name.value).expect("its type was checked");
                 (stage.read)(&section, self.context)?
             }
-            Role::Sink if type_name.value == TableSink::TYPE => Kind::Table(TableSink::read(&section)?),
+            Role::Sink if type_name.value == TableSink::TYPE => OperatorKind::Table(TableSink::read(&section)?),
             Role::Sink => {
                 let SinkFacts { fixes_columns, has_message_key } = self.catalogue.sink(&type_name, &section)?;
-                let key = if has_message_key { Sink::message_key(&section)? } else { None };
-                Kind::Sink(Sink { connector: connector(Sink::KEYS), key, fixes_columns })
+                let key = if has_message_key { SinkOperator::message_key(&section)? } else { None };
+                OperatorKind::Sink(SinkOperator { connector: connector(SinkOperator::KEYS), key, fixes_columns })
             }
         };
-        self.parts.push(Part { vertex: Vertex { role, number, header, name, from }, kind });
+        self.parts.push(ReadOperator { vertex: Vertex { role, number, header, name, from }, kind });
         Ok(())
     }
 }
 
 impl Types {
     /// Refuses a `section` whose type, or any of whose keys, is unknown.
-    fn check(&self, role: Role, type_name: &Located<String>, section: &Section<'_>) -> Result<(), Flaws> {
+    fn check(&self, role: Role, type_name: &Located<String>, section: &Section<'_>) -> Result<(), SpannedErrors> {
         let (word, name) = (role.word(), &type_name.value);
         let flaw = match self.built.iter().find(|known| known.name == name) {
             Some(known) => {
@@ -187,35 +190,35 @@ impl Types {
     }
 }
 
-fn check_counts(vertices: &[&Vertex]) -> Result<(), Flaw> {
+fn check_counts(vertices: &[&Vertex]) -> Result<(), SpannedError> {
     let (has, last) =
         (|role| vertices.iter().any(|it| it.role == role), vertices.last().map_or(0..0, |it| it.header.clone()));
     if !has(Role::Source) {
-        Err(Flaw::new(&(0..0), "the job has no source").hint("add a [[source]] with a `type` and a `path`"))
+        Err(SpannedError::new(&(0..0), "the job has no source").hint("add a [[source]] with a `type` and a `path`"))
     } else if !has(Role::Sink) {
-        Err(Flaw::new(&last, "the job has no sink").hint("add a [[sink]], such as one with type = \"stdout\""))
+        Err(SpannedError::new(&last, "the job has no sink").hint("add a [[sink]], such as one with type = \"stdout\""))
     } else if vertices.len() > MAX_PARTS {
         let problem = format!("a job has at most {MAX_PARTS} sources, stages and sinks");
-        Err(Flaw::new(&last, problem).hint("split it into several jobs"))
+        Err(SpannedError::new(&last, problem).hint("split it into several jobs"))
     } else {
         Ok(())
     }
 }
 
 /// The operators of `parts`, each after all that it reads.
-fn join(mut parts: Vec<Part>) -> Result<Vec<Operator>, Flaws> {
+fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
     let vertices: Vec<_> = parts.iter().map(|part| &part.vertex).collect();
     check_counts(&vertices)?;
     let graph = Graph::new(&vertices)?;
     let demands = trace_demands(&mut parts, &graph);
     let mut ids: Vec<OperatorId> = Vec::new();
-    for Part { vertex, kind } in &parts {
+    for ReadOperator { vertex, kind } in &parts {
         let name = vertex.name.as_ref().map(|name| name.as_str());
         ids.push(OperatorId::new(vertex.role, name, kind.type_name(), &Vec::from_iter(&ids)));
     }
-    let (mut outputs, mut operators, mut flaws) = (vec![None; parts.len()], Vec::new(), Flaws::default());
+    let (mut outputs, mut operators, mut flaws) = (vec![None; parts.len()], Vec::new(), SpannedErrors::default());
     for &index in &graph.order {
-        let (Part { vertex, kind }, inputs) = (&parts[index], &graph.inputs[index]);
+        let (ReadOperator { vertex, kind }, inputs) = (&parts[index], &graph.inputs[index]);
         // A stage that is wrong has no rows, and nothing can be said of those after it.
         let Some(given) = inputs.iter().map(|input| outputs[*input].as_ref()).collect::<Option<Vec<_>>>() else {
             continue;
@@ -239,14 +242,14 @@ fn join(mut parts: Vec<Part>) -> Result<Vec<Operator>, Flaws> {
 }
 
 /// What each part needs of its input. A source is told what to read, and rules whether their columns are fixed.
-fn trace_demands(parts: &mut [Part], graph: &Graph) -> Vec<Demand> {
+fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
     let mut demands = vec![Demand::default(); parts.len()];
     for &index in graph.order.iter().rev() {
         let (kind, of_output) = (&mut parts[index].kind, std::mem::take(&mut demands[index]));
         let demand = kind.logic().map(|logic| logic.demand(&of_output)).unwrap_or_default();
         match kind {
-            Kind::Source(source) => source.fields = demand.clone(),
-            Kind::Rules(rules) => rules.fixes_columns = of_output.fixes_columns,
+            OperatorKind::Source(source) => source.fields = demand.clone(),
+            OperatorKind::Rules(rules) => rules.fixes_columns = of_output.fixes_columns,
             _ => {}
         }
         graph.inputs[index].iter().for_each(|input| demands[*input] = demand.clone().and(&demands[*input]));
@@ -256,17 +259,17 @@ fn trace_demands(parts: &mut [Part], graph: &Graph) -> Vec<Demand> {
 }
 
 /// The name of the stage that holds a part's state. There a table is a stage too, so one that has a table's name gives way.
-fn stage_name(parts: &[Part], index: usize) -> Option<String> {
-    let Part { vertex, kind } = &parts[index];
+fn stage_name(parts: &[ReadOperator], index: usize) -> Option<String> {
+    let ReadOperator { vertex, kind } = &parts[index];
     let name = vertex.name.as_ref().map_or("", |name| name.as_str());
-    let is_tables = |part: &Part| matches!(part.kind, Kind::Table(_)) && part.vertex.is_named(name);
+    let is_tables = |part: &ReadOperator| matches!(part.kind, OperatorKind::Table(_)) && part.vertex.is_named(name);
     Some(match kind {
-        Kind::Filter(_) | Kind::Map(_) => return None,
-        Kind::Source(_) => format!("source {}", vertex.number),
-        Kind::Sink(_) => {
-            format!("sink {}", parts[..=index].iter().filter(|it| matches!(it.kind, Kind::Sink(_))).count())
+        OperatorKind::Filter(_) | OperatorKind::Map(_) => return None,
+        OperatorKind::Source(_) => format!("source {}", vertex.number),
+        OperatorKind::Sink(_) => {
+            format!("sink {}", parts[..=index].iter().filter(|it| matches!(it.kind, OperatorKind::Sink(_))).count())
         }
-        Kind::Table(_) => name.to_owned(),
+        OperatorKind::Table(_) => name.to_owned(),
         _ if is_engines_name(name) || parts.iter().any(is_tables) => format!("stage/{name}"),
         _ => name.to_owned(),
     })

@@ -89,7 +89,7 @@ impl Display for Mistake {
 
 /// A mistake at some bytes of the file, before its line has been looked up.
 #[derive(Clone, Debug)]
-pub struct Flaw {
+pub struct SpannedError {
     span: Range<usize>,
     problem: String,
     hint: Option<String>,
@@ -99,7 +99,7 @@ pub struct Flaw {
     word: Option<String>,
 }
 
-impl Flaw {
+impl SpannedError {
     /// A `problem` with the bytes in `span`.
     pub fn new(span: &Range<usize>, problem: impl Display) -> Self {
         Self { span: span.clone(), problem: problem.to_string(), hint: None, expression: None, word: None }
@@ -158,16 +158,16 @@ fn find_word(text: &str, word: &str) -> Option<Range<usize>> {
 
 /// Gathers flaws, so that one run shows as many as can be told apart.
 #[derive(Debug, Default)]
-pub struct Flaws(Vec<Flaw>);
+pub struct SpannedErrors(Vec<SpannedError>);
 
-impl Flaws {
+impl SpannedErrors {
     /// Notes one more.
-    pub fn add(&mut self, flaw: Flaw) {
+    pub fn add(&mut self, flaw: SpannedError) {
         self.0.push(flaw);
     }
 
     /// The value, or `None` once its flaw is noted.
-    pub fn note<T>(&mut self, result: Result<T, impl Into<Flaws>>) -> Option<T> {
+    pub fn note<T>(&mut self, result: Result<T, impl Into<SpannedErrors>>) -> Option<T> {
         result.map_err(|flaws| self.0.extend(flaws.into().0)).ok()
     }
 
@@ -190,21 +190,22 @@ impl Flaws {
 }
 
 /// For a stored plan, which has no lines to point at.
-impl Display for Flaws {
+impl Display for SpannedErrors {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.iter().take(SHOWN_MISTAKES).map(Flaw::to_string).collect::<Vec<_>>().join("\n"))
+        formatter
+            .write_str(&self.0.iter().take(SHOWN_MISTAKES).map(SpannedError::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 
-impl Display for Flaw {
+impl Display for SpannedError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.problem)?;
         self.hint.iter().try_for_each(|hint| write!(formatter, "; {hint}"))
     }
 }
 
-impl From<Flaw> for Flaws {
-    fn from(flaw: Flaw) -> Self {
+impl From<SpannedError> for SpannedErrors {
+    fn from(flaw: SpannedError) -> Self {
         Self(vec![flaw])
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Section;
-use crate::{Flaws, Snapshots};
+use crate::{Snapshots, SpannedErrors};
 
 /// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
 const MAX_KEY_GROUPS: u32 = 4096;
@@ -47,7 +47,7 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn read(top: &Section<'_>) -> Result<Self, Flaws> {
+    pub(crate) fn read(top: &Section<'_>) -> Result<Self, SpannedErrors> {
         let usual = Self::default();
         Ok(Self {
             history: top.duration("history")?,
@@ -93,7 +93,7 @@ impl Default for Copies {
 }
 
 impl Copies {
-    fn read(top: &Section<'_>) -> Result<Self, Flaws> {
+    fn read(top: &Section<'_>) -> Result<Self, SpannedErrors> {
         let wanted = top.count("copies", 1..=16)?.map_or(Self::default().wanted, |wanted| wanted.value);
         match top.count("min_copies", 1..=16)? {
             Some(least) if least.value > wanted => {

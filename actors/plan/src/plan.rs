@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 use keyweir_state::{StageId, codec};
 use serde::{Deserialize, Serialize};
 
-use crate::operators::{Kind, Operator, OperatorId, Role, RuleSet, Timing};
-use crate::settings::Table;
+use crate::operators::{Operator, OperatorId, OperatorKind, Role, RuleSet, Timing};
+use crate::settings::SettingsTable;
 use crate::{Options, Sizes};
 
 /// All that decides a job's results. It is stored with the job.
@@ -17,7 +17,7 @@ pub struct Plan {
     /// What it does: the sources, then the stages, each after all that it reads, then the sinks.
     pub operators: Vec<Operator>,
     /// The keys `rejects` and `replace_rejects` of its job file.
-    pub rejects_file: Table,
+    pub rejects_file: SettingsTable,
     /// What its program says of the code that a plan can't see into.
     pub notes: Vec<Note>,
     /// Whatever else its program stores with it. It is never compared.
@@ -82,23 +82,12 @@ pub enum Revision {
     Text(String),
 }
 
-/// No text starts with this byte.
-const RULES_MARK: u8 = 0xFF;
-
 impl Revision {
     /// What a group logs of it.
     pub fn encode(&self) -> Vec<u8> {
         match self {
-            Self::Rules(rules) => codec::encode(&(RULES_MARK, rules)),
+            Self::Rules(rules) => codec::encode(rules),
             Self::Text(text) => text.clone().into_bytes(),
-        }
-    }
-
-    /// Reads what [`Revision::encode`] made.
-    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        match bytes {
-            [RULES_MARK, rules @ ..] => codec::decode(rules).map(Self::Rules).map_err(|error| error.to_string()),
-            text => str::from_utf8(text).map(|text| Self::Text(text.to_owned())).map_err(|error| error.to_string()),
         }
     }
 }
@@ -122,12 +111,12 @@ impl Plan {
 
     /// Whether it has a job file's operators, which are all that it takes to run it.
     pub fn is_of_job_file(&self) -> bool {
-        self.operators.iter().any(|operator| *operator.kind != Kind::Opaque)
+        self.operators.iter().any(|operator| *operator.kind != OperatorKind::Opaque)
     }
 
     /// Takes the stages that it was compiled to. Those that a program added become opaque operators.
     pub fn set_stages(&mut self, stages: Vec<Stage>) {
-        self.operators.retain(|operator| *operator.kind != Kind::Opaque);
+        self.operators.retain(|operator| *operator.kind != OperatorKind::Opaque);
         let is_helper =
             |name: &str| name == Stage::REJECTS || stages.iter().any(|it| Stage::order_of(&it.name) == name);
         for stage in stages.iter().filter(|stage| !is_helper(&stage.name)) {
@@ -139,11 +128,11 @@ impl Plan {
             let name = (stage.role == Role::Stage).then_some(stage.name.as_str());
             let taken: Vec<_> = self.operators.iter().map(|operator| &operator.id).collect();
             self.operators.push(Operator {
-                id: OperatorId::new(stage.role, name, Kind::Opaque.type_name(), &taken),
+                id: OperatorId::new(stage.role, name, OperatorKind::Opaque.type_name(), &taken),
                 name: stage.name.clone(),
                 label: stage.label(),
                 role: stage.role,
-                kind: Kind::Opaque.into(),
+                kind: OperatorKind::Opaque.into(),
                 inputs: sorter.unwrap_or(stage).inputs.iter().filter_map(id_of).collect(),
                 input: Default::default(),
                 output: Default::default(),

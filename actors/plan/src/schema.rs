@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keyweir_behaviours::expression::{ColumnType, Layout};
+use keyweir_behaviours::expression::{ColumnType, RowLayout};
 use serde::{Deserialize, Serialize};
 
 /// The fields that an operator, and those after it, read of its input.
@@ -18,7 +18,7 @@ pub struct Demand {
 
 impl Demand {
     pub(crate) fn whole_record() -> Self {
-        Self::default().with_fields([Layout::WHOLE])
+        Self::default().with_fields([RowLayout::WHOLE])
     }
 
     /// The whole record, for a reader that lists its columns once.
@@ -47,8 +47,8 @@ impl Demand {
         self.fields.iter().filter(|(_, is_key)| **is_key).map(|(name, _)| name.as_str())
     }
 
-    pub(crate) fn layout(&self) -> Layout {
-        Layout::open(self.fields.keys())
+    pub(crate) fn layout(&self) -> RowLayout {
+        RowLayout::open(self.fields.keys())
     }
 }
 
@@ -56,14 +56,14 @@ impl Demand {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     /// The slots.
-    pub layout: Layout,
+    pub layout: RowLayout,
     /// A field that isn't here may have any type.
     types: BTreeMap<String, ColumnType>,
 }
 
 impl Schema {
     /// The rows of `layout`. Where `types` has a name twice, the later one counts.
-    pub(crate) fn new<'a>(layout: Layout, types: impl IntoIterator<Item = (&'a str, ColumnType)>) -> Self {
+    pub(crate) fn new<'a>(layout: RowLayout, types: impl IntoIterator<Item = (&'a str, ColumnType)>) -> Self {
         let mut types: BTreeMap<_, _> = types.into_iter().map(|(name, it)| (name.to_owned(), it)).collect();
         types.iter_mut().for_each(|(name, it)| *it = layout.time_column(name).unwrap_or(*it));
         types.retain(|_, it| *it != ColumnType::Any);
@@ -90,7 +90,7 @@ impl Schema {
     }
 }
 
-fn common_layout(inputs: &[&Schema], demand: &Demand) -> Layout {
+fn common_layout(inputs: &[&Schema], demand: &Demand) -> RowLayout {
     if inputs.iter().all(|input| input.layout == inputs[0].layout) {
         return inputs[0].layout.clone();
     }
@@ -99,11 +99,11 @@ fn common_layout(inputs: &[&Schema], demand: &Demand) -> Layout {
         return demand.layout();
     };
     let mut names = Vec::new();
-    let whole = demand.fields.contains_key(Layout::WHOLE).then_some(Layout::WHOLE);
+    let whole = demand.fields.contains_key(RowLayout::WHOLE).then_some(RowLayout::WHOLE);
     for name in known.into_iter().flatten().chain(whole) {
         if !names.contains(&name) {
             names.push(name);
         }
     }
-    Layout::new(names)
+    RowLayout::new(names)
 }

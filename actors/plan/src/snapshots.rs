@@ -7,7 +7,7 @@ use keyweir_state::{TimeZone, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Section;
-use crate::{Flaw, Flaws};
+use crate::{SpannedError, SpannedErrors};
 
 const SNAPSHOT_KEYS: &[&str] = &["entries", "bytes", "interval", "cron", "time_zone", "on_rule"];
 const UNITS: [(&str, u64); 7] = [
@@ -38,7 +38,7 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    pub(crate) fn read(top: &Section<'_>) -> Result<Self, Flaws> {
+    pub(crate) fn read(top: &Section<'_>) -> Result<Self, SpannedErrors> {
         let Some(section) = top.table("snapshot", "{ interval = \"1m\" }")? else { return Ok(Self::default()) };
         section.allow_only(SNAPSHOT_KEYS, |_| None)?;
         let schedule = section.text("cron")?;
@@ -92,7 +92,7 @@ impl Snapshots {
 }
 
 /// A number, or text such as `"4MiB"`.
-fn bytes(section: &Section<'_>) -> Result<Option<u64>, Flaw> {
+fn bytes(section: &Section<'_>) -> Result<Option<u64>, SpannedError> {
     let Ok(Some(text)) = section.text("bytes") else {
         return Ok(section.count("bytes", 1..=u32::MAX)?.map(|bytes| bytes.value.into()));
     };

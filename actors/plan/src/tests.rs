@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use keyweir_state::{StageId, codec};
 
 use crate::format_1::{self, FirstConnectors};
-use crate::{Copies, OperatorInfo, Plan, Revision, lower};
+use crate::{Copies, OperatorInfo, Plan, lower};
 
 const TRADES: &str =
     "[[source]]\ntype = 'http'\nname = 'trades'\ntime = 't'\nlag = '1s'\ntypes = { symbol = 'text' }\n";
@@ -108,7 +108,8 @@ fn an_update_changes_rules_and_connectors_and_nothing_else() {
     assert_eq!((&revised.operators, Vec::from_iter(revised.revisions.keys())), (&stored.operators, vec![&StageId(2)]));
     assert!(explained(&revised, "stage/alerts").definition.ends_with("count(*) >= 4"));
     let revision = &revised.revisions[&StageId(2)];
-    assert_eq!(Revision::decode(&revision.encode()).as_ref(), Ok(revision));
+    let logged_by_format_1 = text.replace(">= 3", ">= 4").into_bytes();
+    assert_eq!(format_1::migrate_revision(&revised, StageId(2), logged_by_format_1), revision.encode());
 
     for (new, connects_otherwise) in [("url = 'http://two'", true), ("url = 'http://one'\nskip_refused = true", false)]
     {
@@ -117,6 +118,7 @@ fn an_update_changes_rules_and_connectors_and_nothing_else() {
         assert_eq!(next.connects_otherwise(&stored), connects_otherwise);
     }
     for (old, new, words) in [
+        ("time = 't'", "time = 't'\nencoding = 'latin1'", "the `encoding` of source `trades` differs"),
         ("sum(v)", "max(v)", "the definition of stage `minute` was"),
         ("'text'", "'number'", "the definition of source `trades` was"),
         ("name = 'alerts'\n", "name = 'alerts'\norder = 'arrival'\n", "the definition of stage `alerts` was"),

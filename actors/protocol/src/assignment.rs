@@ -5,6 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::tally::Tally;
 
+/// A value of the registry.
+#[derive(Clone, Debug, Default)]
+pub struct Revisioned<T> {
+    /// The revision at which the registry held it, which a compare-and-set must expect.
+    pub revision: u64,
+    /// The value.
+    pub value: T,
+}
+
 /// One copy of a group, for one stretch of its membership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use keyweir_behaviours::runner;
+use keyweir_behaviours::runner::{self, format_1::MigrateRevision};
 use keyweir_state::codec::{self, CodecError};
 use keyweir_state::keyed::{Changes, StoredCells};
-use keyweir_state::parcel::{Bound, Parcel};
+use keyweir_state::parcel::Bound;
 use keyweir_state::version::Version;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::Deserialize;
 
 use crate::assignment::{self, Member};
-use crate::edge::{self, Amended, Flow, Peer};
-use crate::entry::{self, ReadPoint, Receipt, Skip, Written};
-use crate::machine::{Amending, HEADER_ROW, Outbox, SplitState};
+use crate::edge::{self, Flow, NumberedParcel, Peer, Switch};
+use crate::entry::{self, AddedSplit, ConsumerMark, ReadPoint, Receipt, Skip, Written};
+use crate::machine::{HEADER_ROW, Outbox, SplitState, Switching};
 use crate::machine::{sink, source, stage};
 use crate::replication;
 use crate::tally::{self, Rejected};
@@ -31,18 +31,28 @@ pub enum Kind<'a> {
 }
 
 /// Adds to `rows` what a row of a group's snapshot has become.
-pub fn migrate_row(kind: Kind<'_>, key: &[u8], value: &[u8], rows: &mut Changes) -> Result<(), CodecError> {
+pub fn migrate_row(
+    kind: Kind<'_>,
+    key: &[u8],
+    value: &[u8],
+    migrate_revision: MigrateRevision<'_>,
+    rows: &mut Changes,
+) -> Result<(), CodecError> {
     let header = match kind {
         Kind::Source if key == HEADER_ROW => {
             codec::encode(&source::Header::from(codec::decode::<SourceHeader>(value)?))
         }
         Kind::Stage(_) if key == HEADER_ROW => {
-            codec::encode(&stage::Header::from(codec::decode::<StageHeader>(value)?))
+            let mut header = stage::Header::from(codec::decode::<StageHeader>(value)?);
+            header.switching.revision = header.switching.revision.map(migrate_revision);
+            codec::encode(&header)
         }
         Kind::Sink if key == HEADER_ROW => {
             codec::encode(&sink::Header { written: codec::decode(value)?, ..sink::Header::default() })
         }
-        Kind::Stage(description) => return runner::format_1::migrate_row(description, key, value, rows),
+        Kind::Stage(description) => {
+            return runner::format_1::migrate_row(description, key, value, migrate_revision, rows);
+        }
         Kind::Source | Kind::Sink => value.to_vec(),
     };
     rows.set(key, &header);
@@ -50,8 +60,11 @@ pub fn migrate_row(kind: Kind<'_>, key: &[u8], value: &[u8], rows: &mut Changes)
 }
 
 /// What a log entry has become. It is marked, so that it is [redone](keyweir_state::redo) by its own rules.
-pub fn migrate_entry(entry: &[u8]) -> Result<Bytes, CodecError> {
-    let Entry { body, clock } = codec::decode(entry)?;
+pub fn migrate_entry(entry: &[u8], migrate_revision: MigrateRevision<'_>) -> Result<Bytes, CodecError> {
+    let Entry { mut body, clock } = codec::decode(entry)?;
+    if let Body::PlanVersion { revision, .. } = &mut body {
+        *revision = revision.take().map(migrate_revision);
+    }
     Ok(entry::Entry { is_format_1: true, ..entry::Entry::new(body.into(), clock) }.encode(Version::FORMAT_2))
 }
 
@@ -65,15 +78,15 @@ struct Entry {
 enum Body {
     Skip(Skip),
     Tick,
-    Batch { from: Peer, after: u64, parcel: Option<(u64, Parcel)>, frontier: Option<Frontier> },
-    Acknowledged(Vec<(u32, u64)>),
+    Batch { from: Peer, after: u64, parcel: Option<NumberedParcel>, frontier: Option<Frontier> },
+    Acknowledged(Vec<ConsumerMark>),
     Decision(Box<Decision>),
     Written(Written),
     Renumber(u64),
-    Amendment(u32, Option<Vec<u8>>),
+    PlanVersion { version: u32, revision: Option<Vec<u8>> },
 }
 
-impl From<Body> for entry::Body {
+impl From<Body> for entry::EntryBody {
     fn from(body: Body) -> Self {
         match body {
             Body::Skip(skip) => Self::Skip(skip),
@@ -85,7 +98,7 @@ impl From<Body> for entry::Body {
             Body::Decision(decision) => Self::Decision(Box::new((*decision).into())),
             Body::Written(written) => Self::Written(written),
             Body::Renumber(floor) => Self::Renumber(floor),
-            Body::Amendment(version, text) => Self::Amendment(version, text),
+            Body::PlanVersion { version, revision } => Self::PlanVersion { version, revision },
         }
     }
 }
@@ -97,12 +110,12 @@ struct Frontier {
     watermark: Timestamp,
     latest: Timestamp,
     bound: Option<Bound>,
-    amended: Option<Amended>,
+    switch: Option<Switch>,
 }
 
 impl From<Frontier> for edge::Frontier {
-    fn from(Frontier { stamp, flow, watermark, latest, bound, amended }: Frontier) -> Self {
-        Self { stamp, flow, watermark, latest, bound, amended, ..Self::default() }
+    fn from(Frontier { stamp, flow, watermark, latest, bound, switch }: Frontier) -> Self {
+        Self { stamp, flow, watermark, latest, bound, switch, ..Self::default() }
     }
 }
 
@@ -143,7 +156,7 @@ impl From<Cut> for entry::Cut {
 
 #[derive(Deserialize)]
 struct Decision {
-    added: Vec<(u32, Vec<u8>)>,
+    added: Vec<AddedSplit>,
     cut: Option<Cut>,
     finished: Option<u32>,
     tally: Tally,
@@ -169,7 +182,10 @@ struct SourceHeader {
 
 impl From<SourceHeader> for source::Header {
     fn from(SourceHeader { splits, pending, frontier, tally, stored_receipts }: SourceHeader) -> Self {
-        let pending = pending.into_iter().map(|(cut, frontier)| (cut.into(), frontier.into())).collect();
+        let pending = pending
+            .into_iter()
+            .map(|(cut, frontier)| source::PendingCut { cut: cut.into(), frontier: frontier.into() })
+            .collect();
         Self {
             splits,
             obsolete: Default::default(),
@@ -194,7 +210,7 @@ struct StageHeader {
     missed_a_skip: bool,
     tally: Tally,
     runner: runner::format_1::Header,
-    amending: Amending,
+    switching: Switching,
 }
 
 impl From<StageHeader> for stage::Header {
@@ -215,7 +231,7 @@ impl From<StageHeader> for stage::Header {
             missed_a_skip: old.missed_a_skip,
             tally: old.tally.into(),
             runner: old.runner.into(),
-            amending: old.amending,
+            switching: old.switching,
         }
     }
 }
@@ -251,5 +267,5 @@ struct Promise {
 /// What a copy's promise has become.
 pub fn migrate_promise(promise: &[u8]) -> Result<Vec<u8>, CodecError> {
     let Promise { epoch, assignment, ticket, seeded, is_partial } = codec::decode(promise)?;
-    Ok(codec::encode(&replication::Promise { epoch, assignment: assignment.into(), ticket, seeded, is_partial }))
+    Ok(codec::encode(&replication::HardState { epoch, assignment: assignment.into(), ticket, seeded, is_partial }))
 }

@@ -19,7 +19,7 @@ pub struct Placement {
 
 /// What a stage asks for.
 #[derive(Clone, Copy, Debug)]
-pub struct Demand {
+pub struct PlacementRequest {
     /// How many groups it has.
     pub groups: u32,
     /// The store that must be the primary of them all, if there is one.
@@ -35,7 +35,7 @@ impl Placement {
 
     /// The placement that follows this one when `stores` are the nodes to use. Copies on other nodes are always placed
     /// anew; the rest move only to `rebalance`.
-    pub fn next(&self, demands: &[Demand], copies: usize, stores: &[StoreId], rebalance: bool) -> Self {
+    pub fn next(&self, demands: &[PlacementRequest], copies: usize, stores: &[StoreId], rebalance: bool) -> Self {
         let node_of = |store| stores.iter().position(|other| *other == store);
         let mut overall = vec![0; stores.len()];
         let mut stages = Vec::new();
@@ -174,7 +174,7 @@ mod tests {
     fn joins_and_leaves_stay_even_and_move_at_most_twice_the_ideal_share() {
         for (seed, groups, copies, largest) in [(1, 64, 2, 12), (2, 256, 3, 30), (3, 100, 1, 20), (4, 256, 2, 50)] {
             let mut random = fastrand::Rng::with_seed(seed);
-            let demands = [Demand { groups, pin: None }];
+            let demands = [PlacementRequest { groups, pin: None }];
             let mut stores: Vec<_> = (0..copies).map(|_| StoreId(random.u64(..))).collect();
             let mut placement = Placement::default().next(&demands, copies, &stores, true);
             for step in 0..2 * (largest - copies) {
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn without_rebalancing_a_new_node_only_takes_missing_copies_and_a_pin_holds() {
         let stores = [StoreId(1), StoreId(2), StoreId(3)];
-        let demands = [Demand { groups: 8, pin: None }, Demand { groups: 1, pin: Some(stores[1]) }];
+        let demands = [PlacementRequest { groups: 8, pin: None }, PlacementRequest { groups: 1, pin: Some(stores[1]) }];
         let two = Placement::default().next(&demands, 2, &stores[..2], false);
         assert_eq!(targets(&two.next(&demands, 2, &stores, false), 8), targets(&two, 8));
         let without_first = two.next(&demands, 2, &stores[1..], false);

@@ -8,6 +8,7 @@ use keyweir_protocol::replication::Event;
 use keyweir_state::{GroupId, Timestamp};
 use tokio::runtime::{EnterGuard, Handle};
 
+use crate::Error;
 use crate::sync::lock;
 use crate::threads::Threads;
 
@@ -35,6 +36,10 @@ pub trait Host: Send + Sync + 'static {
     /// Where the supervisor runs, if not among the other actors. There its heartbeats would wait for every busy group,
     /// and a node that is only overloaded would be taken for dead.
     fn supervisor_runtime(&self) -> Option<Handle> {
+        None
+    }
+    /// Where large chunks are parsed, if not among the actors, whose messages would wait for each.
+    fn parser_runtime(&self) -> Option<Handle> {
         None
     }
     /// While the guard lives, what the supervisor spawns runs among the other actors.
@@ -97,11 +102,16 @@ pub struct RealHost {
     runtime: Handle,
     /// A node that runs alone has no heartbeats, and needs none.
     supervisor: Option<Threads>,
+    /// A node that is given one thread parses on that too.
+    parsers: Option<Threads>,
 }
 
 impl RealHost {
-    pub fn new(runtime: Handle, supervisor: Option<Threads>) -> Self {
-        Self { start: Instant::now(), runtime, supervisor }
+    /// The host of a node whose actors have the current runtime, with this many `threads`.
+    pub fn new(threads: usize, is_in_cluster: bool) -> Result<Self, Error> {
+        let supervisor = is_in_cluster.then(|| Threads::own(1)).transpose()?;
+        let parsers = (threads > 1).then(|| Threads::own(threads)).transpose()?;
+        Ok(Self { start: Instant::now(), runtime: Handle::current(), supervisor, parsers })
     }
 
     fn set_timer(&self, runtime: &Handle, at: Duration, work: Work) {
@@ -147,6 +157,10 @@ impl Host for RealHost {
 
     fn supervisor_runtime(&self) -> Option<Handle> {
         self.supervisor.as_ref().map(Threads::handle)
+    }
+
+    fn parser_runtime(&self) -> Option<Handle> {
+        self.parsers.as_ref().map(Threads::handle)
     }
 
     fn spawn_among_actors(&self) -> Option<EnterGuard<'_>> {

@@ -17,7 +17,7 @@ use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 
 use crate::cold_reads::ColdReads;
 use crate::node::membership::{JOBS, OWN_REGISTRY};
-use crate::records::{JobRecord, Record, Subject, encode_record};
+use crate::records::{JobRecord, RegistryKey, RegistryValue, encode_record};
 
 /// As [`store::open_folder`], for a folder of any released format.
 pub fn open_folder(folder: &Path, new_id: StoreId, syncs: bool, speaks: Versions) -> Result<Arc<dyn Disk>, StoreError> {
@@ -31,7 +31,7 @@ struct Folder {
 }
 
 /// Decodes a registry value of format 1, from its version on.
-fn record<T: Record>(value: &[u8]) -> Result<T, CodecError> {
+fn record<T: RegistryValue>(value: &[u8]) -> Result<T, CodecError> {
     T::from_format_1(codec::take::<u8>(value)?.1)
 }
 
@@ -40,6 +40,10 @@ impl Folder {
         let job: JobRecord = record(value)?;
         self.jobs.insert(job.id, job.clone());
         Ok(encode_record(&job, Version::FORMAT_2))
+    }
+
+    fn revision(&self, group: GroupId, text: Vec<u8>) -> Vec<u8> {
+        keyweir_plan::format_1::migrate_revision(&self.jobs[&group.job].plan, group.stage, text)
     }
 
     fn kind(&self, group: GroupId) -> Option<Kind<'_>> {
@@ -57,13 +61,15 @@ impl Migration for Folder {
         if name.starts_with(JOBS) {
             return Ok(self.job(value)?.into());
         }
-        let Some(subject) = name.strip_prefix(OWN_REGISTRY).and_then(Subject::of) else { return Ok(value.to_vec()) };
+        let Some(subject) = name.strip_prefix(OWN_REGISTRY).and_then(RegistryKey::of) else {
+            return Ok(value.to_vec());
+        };
         let (revision, value): (u64, &[u8]) = codec::decode(value)?;
         let value = match subject {
-            Subject::Job(_) => self.job(value)?,
-            Subject::Roster => Bytes::copy_from_slice(value),
-            Subject::Placement(_) => encode_record(&record::<Placement>(value)?, Version::FORMAT_2),
-            Subject::Group(_) => encode_record(&record::<Assignment>(value)?, Version::FORMAT_2),
+            RegistryKey::Job(_) => self.job(value)?,
+            RegistryKey::Roster => Bytes::copy_from_slice(value),
+            RegistryKey::Placement(_) => encode_record(&record::<Placement>(value)?, Version::FORMAT_2),
+            RegistryKey::Group(_) => encode_record(&record::<Assignment>(value)?, Version::FORMAT_2),
         };
         Ok(codec::encode(&(revision, value)))
     }
@@ -77,10 +83,11 @@ impl Migration for Folder {
     }
 
     fn row(&self, group: GroupId, key: &[u8], value: &[u8], rows: &mut Changes) -> Result<(), CodecError> {
-        format_1::migrate_row(self.kind(group).expect("it has a job"), key, value, rows)
+        let kind = self.kind(group).expect("it has a job");
+        format_1::migrate_row(kind, key, value, &|text| self.revision(group, text), rows)
     }
 
-    fn entry(&self, entry: &[u8]) -> Result<Bytes, CodecError> {
-        format_1::migrate_entry(entry)
+    fn entry(&self, group: GroupId, entry: &[u8]) -> Result<Bytes, CodecError> {
+        format_1::migrate_entry(entry, &|text| self.revision(group, text))
     }
 }

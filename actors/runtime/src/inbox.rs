@@ -56,18 +56,18 @@ impl<F: Format> SplitReader<F::Event> for Inbox<F> {
         let (first_line, text) = parse(cursor)?;
         let text = tidy_lines(text).into_owned();
         let decoder = self.0.decoder(&Head::new("the request", &text, true))?;
-        let request = Request { decoder, text, first_line };
+        let request = InboxRequest { decoder, text, first_line };
         Ok(Read::Chunk(Chunk::new(request, cursor.to_vec(), 2 * cursor.len())))
     }
 }
 
-struct Request<T> {
+struct InboxRequest<T> {
     decoder: Box<dyn Decoder<T>>,
     text: String,
     first_line: u64,
 }
 
-impl<T: 'static> Decode<T> for Request<T> {
+impl<T: 'static> Decode<T> for InboxRequest<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         self.decoder.missing_fields().into_iter().for_each(|missing| out.missing_fields(missing));
         self.decoder.decode(&Block::new(&self.text, 1), &mut Renumbered { out, lines_before: self.first_line - 1 });

@@ -34,7 +34,7 @@ pub use node::membership::stored_jobs;
 pub use node::registry::ClusterUpgrade;
 pub use node::running_job::RunningJob;
 pub use node::{Compiler, Core, PATIENCE, ToSupervisor};
-pub use settings::Settings;
+pub use settings::NodeSettings;
 pub use start::start;
 pub use sync::lock;
 pub use threads::Threads;

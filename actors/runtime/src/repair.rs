@@ -13,14 +13,14 @@ use crate::environment::Cluster;
 use crate::messages::Packet;
 use crate::network::unbundle;
 use crate::node::registry::Snapshot;
-use crate::settings::Settings;
+use crate::settings::NodeSettings;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 /// The jobs of each node whose heartbeat has been heard.
-type Heard = BTreeMap<StoreId, Vec<JobId>>;
+type PeerJobs = BTreeMap<StoreId, Vec<JobId>>;
 
-enum Verdict {
+enum RepairVerdict {
     Replace,
     Wait(String),
     Keep(String),
@@ -28,8 +28,8 @@ enum Verdict {
 
 /// Sets the damaged store aside, once each of its groups has an in-sync copy on a node that is running. It waits for such
 /// a node, and leaves the store as it is if that was a group's only in-sync copy.
-pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster: Cluster) -> Result<(), Error> {
-    let (place, heard) = (&settings.place, Arc::new(Mutex::new(Heard::new())));
+pub async fn set_aside(settings: &NodeSettings, folder: &Path, damage: &str, cluster: Cluster) -> Result<(), Error> {
+    let (place, heard) = (&settings.place, Arc::new(Mutex::new(PeerJobs::new())));
     let (hearing, codec) = (heard.clone(), Codec::new(settings.versions));
     cluster.bus.listen(Box::new(move |bundle| {
         _ = unbundle(&codec, &bundle, |packet| {
@@ -44,8 +44,8 @@ pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster
         let snapshot = Snapshot::read(&*cluster.registry).await;
         let heard = std::mem::take(&mut *lock(&heard));
         let reason = match snapshot.and_then(|snapshot| judge(&snapshot, &settings.name, &heard)) {
-            Ok(Verdict::Replace) => break,
-            Ok(Verdict::Keep(job)) => {
+            Ok(RepairVerdict::Replace) => break,
+            Ok(RepairVerdict::Keep(job)) => {
                 let message = format!(
                     "{place} is damaged ({damage}), and has the only in-sync copy of some groups of job `{job}`, so it is \
                      left as it is. Put a backup in place of `store.redb`, and delete `DAMAGED` if it is there; or start \
@@ -53,7 +53,7 @@ pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster
                 );
                 return Err(Error::new(ErrorKind::State, message));
             }
-            Ok(Verdict::Wait(reason)) => reason,
+            Ok(RepairVerdict::Wait(reason)) => reason,
             Err(error) if error.kind() == ErrorKind::Unavailable => error.to_string(),
             Err(error) => return Err(error),
         };
@@ -71,14 +71,14 @@ pub async fn set_aside(settings: &Settings, folder: &Path, damage: &str, cluster
 }
 
 /// The damaged store may not even give its id, so it is known by its node's name.
-fn judge(snapshot: &Snapshot, name: &str, heard: &Heard) -> Result<Verdict, Error> {
+fn judge(snapshot: &Snapshot, name: &str, heard: &PeerJobs) -> Result<RepairVerdict, Error> {
     let (jobs, roster) = (snapshot.live_jobs()?, snapshot.roster()?.unwrap_or_default());
     if jobs.is_empty() && !roster.nodes.values().any(|listed| listed.name == name) && heard.is_empty() {
-        return Ok(Verdict::Wait("neither the registry nor any other node knows of this one".to_owned()));
+        return Ok(RepairVerdict::Wait("neither the registry nor any other node knows of this one".to_owned()));
     }
     let is_mine = |copy: &Member| roster.nodes.get(&copy.store).is_some_and(|listed| listed.name == name);
     let may_be_mine = |copy: &Member| is_mine(copy) || !roster.nodes.contains_key(&copy.store);
-    let mut verdict = Verdict::Replace;
+    let mut verdict = RepairVerdict::Replace;
     for job in jobs {
         let is_running = |copy: &Member| heard.get(&copy.store).is_some_and(|jobs| jobs.contains(&job.id));
         for (_, Assignment { in_sync, .. }) in snapshot.assignments(&job)? {
@@ -86,9 +86,9 @@ fn judge(snapshot: &Snapshot, name: &str, heard: &Heard) -> Result<Verdict, Erro
                 continue;
             }
             if in_sync.iter().all(is_mine) {
-                return Ok(Verdict::Keep(job.name));
+                return Ok(RepairVerdict::Keep(job.name));
             }
-            verdict = Verdict::Wait(format!("no node with another copy of job `{}` is running", job.name));
+            verdict = RepairVerdict::Wait(format!("no node with another copy of job `{}` is running", job.name));
         }
     }
     Ok(verdict)

@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind};
 
 /// How a node is set up.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct NodeSettings {
     /// Its name.
     pub name: String,
     /// What messages call its store.
@@ -30,7 +30,7 @@ pub struct Settings {
     pub tuning: Arc<Tuning>,
 }
 
-impl Default for Settings {
+impl Default for NodeSettings {
     fn default() -> Self {
         Self {
             name: "local".to_owned(),
@@ -46,7 +46,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl NodeSettings {
     pub fn store_error(&self, error: &StoreError) -> Error {
         if *error == StoreError::Closed {
             Error::stopped()

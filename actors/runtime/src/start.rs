@@ -14,7 +14,7 @@ use crate::node::committer::Committer;
 use crate::node::membership::{check_was_never_alone, own_registry};
 use crate::node::registry::Gate;
 use crate::node::{Compiler, Core, ToSupervisor, registry};
-use crate::settings::Settings;
+use crate::settings::NodeSettings;
 use crate::supervisor::Supervisor;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind};
 /// Starts a node on the current tokio runtime, and returns once it knows all that the registry held. If that must first
 /// be checked with the other nodes, it knows only the jobs that its store does.
 pub async fn start(
-    settings: Settings,
+    settings: NodeSettings,
     environment: Environment,
     store: Arc<Store>,
     compiler: Arc<dyn Compiler>,

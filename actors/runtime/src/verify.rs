@@ -7,7 +7,7 @@ use keyweir_protocol::machine::{ApplyError, Machine};
 use keyweir_state::keyed::StateError;
 use keyweir_state::{GroupId, StoreError};
 
-use crate::dataflow::Kind;
+use crate::dataflow::StageCode;
 use crate::group::split_statuses;
 use crate::node::Core;
 use crate::node::running_job::RunningJob;
@@ -20,7 +20,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A server that a new job can't reach most likely has a wrong address, so the job is refused. One that an old job can't
 /// reach has worked before, so the job starts, and waits for it.
 pub async fn verify_ends(core: &Core, job: &RunningJob, is_new: bool) -> Result<(), Error> {
-    for (stage, planned) in job.dataflow.stages().filter(|(_, planned)| !matches!(planned.kind, Kind::Stage { .. })) {
+    for (stage, planned) in
+        job.dataflow.stages().filter(|(_, planned)| !matches!(planned.kind, StageCode::Stage { .. }))
+    {
         // With nothing stored, a sink's writers would all ask the same.
         for index in 0..if is_new { 1 } else { planned.groups } {
             let check = verify(core, job, GroupId { job: job.id, stage, index });
@@ -51,7 +53,7 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
         error => error,
     };
     match (&job.dataflow.stage(group.stage).kind, machine) {
-        (Kind::Source { source, .. }, Machine::Source(machine)) => {
+        (StageCode::Source { source, .. }, Machine::Source(machine)) => {
             let known = split_statuses(&machine).map_err(|error| core.store_error(&error))?;
             source.verify(&known).await.map_err(refusal)?;
             if source.consumes() && core.settings.folder.is_none() {
@@ -67,7 +69,7 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
             job.slot(group).into_iter().for_each(|slot| *lock(&slot.checked) = core.is_alone.then(|| new.clone()));
             Ok(())
         }
-        (Kind::Sink { sink, .. }, Machine::Sink(machine)) => {
+        (StageCode::Sink { sink, .. }, Machine::Sink(machine)) => {
             sink.verify(machine.written.state.as_deref()).await.map_err(refusal)
         }
         _ => Ok(()),

@@ -48,7 +48,7 @@ pub struct Arguments {
     /// Also write empty candles between a symbol's first and last trade
     #[arg(long)]
     fill: bool,
-    /// Of trades with the same value here, symbol and candle, keep the earliest
+    /// Deduplicate by this column within each symbol's candle, keeping the earliest trade
     #[arg(long, value_name = "COLUMN")]
     unique: Option<String>,
     /// Keep rejected and late records here, as JSON Lines

@@ -17,14 +17,14 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 const MIB: f64 = (1 << 20) as f64;
 
 /// One life of the node. Dropping it sends SIGKILL.
-struct Life {
+struct NodeRun {
     child: Child,
     reports: Lines<BufReader<ChildStdout>>,
     last: Report,
     shown_at: Instant,
 }
 
-impl Life {
+impl NodeRun {
     fn start(Workload { days, players, seed }: &Workload, folder: &Path) -> anyhow::Result<Self> {
         let options = [format!("--days={days}"), format!("--players={players}"), format!("--seed={seed}")];
         let mut command = Command::new(std::env::current_exe()?);
@@ -46,7 +46,7 @@ impl Life {
     }
 }
 
-impl Drop for Life {
+impl Drop for NodeRun {
     fn drop(&mut self) {
         // Either fails only if it has already ended.
         let _ = self.child.kill();
@@ -71,17 +71,17 @@ fn bytes_on_disk(file: &std::fs::Metadata) -> u64 {
 pub fn run(workload: &Workload, parent: &Path) -> anyhow::Result<()> {
     let folder = tempfile::TempDir::with_prefix_in("keyweir-gaming-", parent)?;
     let (folder, started_at) = (folder.path(), Instant::now());
-    let (mut life, mut lives) = (Life::start(workload, folder)?, Vec::new());
+    let (mut run, mut lives) = (NodeRun::start(workload, folder)?, Vec::new());
     for percent in KILL_AT_PERCENT {
-        life.until(|report| report.read >= workload.events() * percent / 100 && report.judged_to_ms.is_some())?;
-        let before = life.last;
+        run.until(|report| report.read >= workload.events() * percent / 100 && report.judged_to_ms.is_some())?;
+        let before = run.last;
         lives.push(before);
-        drop(life);
+        drop(run);
         let (disk_mib, killed_at) = (disk_mib(folder)?, Instant::now());
-        life = Life::start(workload, folder)?;
-        life.until(|report| report.judged_to_ms > before.judged_to_ms)?;
+        run = NodeRun::start(workload, folder)?;
+        run.until(|report| report.judged_to_ms > before.judged_to_ms)?;
         let back = killed_at.elapsed().as_secs_f64();
-        life.until(|report| report.judged_to_ms > before.read_to_ms.max(before.judged_to_ms))?;
+        run.until(|report| report.judged_to_ms > before.read_to_ms.max(before.judged_to_ms))?;
         println!(
             "SIGKILL after {} events, with {disk_mib:.0} MiB on disk: every group was further on than before in \
              {back:.2} s, and had judged all that had been read in {:.2} s",
@@ -89,13 +89,13 @@ pub fn run(workload: &Workload, parent: &Path) -> anyhow::Result<()> {
             killed_at.elapsed().as_secs_f64(),
         );
     }
-    life.until(|_| false)?;
-    let (seconds, events) = (started_at.elapsed().as_secs_f64(), life.last.read);
+    run.until(|_| false)?;
+    let (seconds, events) = (started_at.elapsed().as_secs_f64(), run.last.read);
     anyhow::ensure!(events == workload.events(), "the node read {events} events of {}", workload.events());
-    lives.push(life.last);
+    lives.push(run.last);
     println!("{events} events in {seconds:.1} s, restarts included: {:.0} a second", events as f64 / seconds);
-    println!("CPU, the generator included: {:.1} s", lives.iter().map(|life| life.cpu_seconds).sum::<f64>());
-    let peak_bytes = lives.iter().map(|life| life.peak_resident_bytes).max().unwrap_or(0);
+    println!("CPU, the generator included: {:.1} s", lives.iter().map(|run| run.cpu_seconds).sum::<f64>());
+    let peak_bytes = lives.iter().map(|run| run.peak_resident_bytes).max().unwrap_or(0);
     println!("peak resident memory: {:.0} MiB", peak_bytes as f64 / MIB);
     println!("disk at the end: {:.0} MiB", disk_mib(folder)?);
     let checked = check(workload, &folder.join("matches.jsonl"))?;

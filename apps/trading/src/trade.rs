@@ -174,6 +174,6 @@ fn key(record: &Record<'_>, column: &Column) -> Result<Key, String> {
     Ok(Key::new(if is_bare {
         &text
     } else {
-        text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\0')
+        text.trim_matches(|character: char| character.is_whitespace() || character == '\0')
     }))
 }

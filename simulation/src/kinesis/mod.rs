@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use keyweir::Key;
-use keyweir_connectors::kinesis_flow::{FlowControl, Step};
+use keyweir_connectors::kinesis_flow::{FlowAction, FlowControl};
 use keyweir_protocol::Tuning;
 
 use self::shards::{Counting, Shards};
@@ -180,16 +180,16 @@ impl KinesisRun {
                 return Ok(now);
             }
             Phase::Polling => match writer.flow.poll(now) {
-                Step::Send(request) => writer.phase = Phase::Sending(request),
-                Step::Wait(until) => return Ok(until),
-                Step::Done if now >= TRICKLE_ENDS_AT => return Ok(Duration::MAX),
-                Step::Done if now >= FLOOD_ENDS_AT => {
+                FlowAction::Send(request) => writer.phase = Phase::Sending(request),
+                FlowAction::Wait(until) => return Ok(until),
+                FlowAction::Done if now >= TRICKLE_ENDS_AT => return Ok(Duration::MAX),
+                FlowAction::Done if now >= FLOOD_ENDS_AT => {
                     self.give(writer, 2, state);
                     return Ok(now + Duration::from_millis(500));
                 }
-                Step::Done => {
+                FlowAction::Done => {
                     let most = Tuning::default().write_bytes / self.conditions.record_bytes;
-                    self.give(writer, most.min(writer.flow.appetite()), state);
+                    self.give(writer, most.min(writer.flow.batch_limit()), state);
                     return Ok(now + Duration::from_millis(1));
                 }
             },

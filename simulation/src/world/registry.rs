@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir::async_trait;
-use keyweir::simulation::{Roster, Subject, decode_record};
-use keyweir_bus::{Change, Outcome, Registry, RegistryError, Versioned};
+use keyweir::simulation::{RegistryKey, Roster, decode_record};
+use keyweir_bus::{Outcome, Registry, RegistryChange, RegistryError, Versioned};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::version::Version;
 use keyweir_state::{GroupId, StoreId};
@@ -33,7 +33,7 @@ struct LongPoll {
 #[derive(Default)]
 pub struct RegistryState {
     /// Every write so far. A write's revision is its place here, from 1.
-    log: Vec<Change>,
+    log: Vec<RegistryChange>,
     revisions: BTreeMap<String, Vec<usize>>,
     /// What it holds for each group, decoded for the checkers.
     pub assignments: BTreeMap<GroupId, Assignment>,
@@ -67,8 +67,8 @@ impl RegistryState {
         self.log.truncate(length);
         self.revisions.values_mut().for_each(|revisions| revisions.retain(|revision| *revision <= length));
         self.under_way.clear();
-        let assignment = |change: &Change| match Subject::of(&change.key) {
-            Some(Subject::Group(group)) => Some((group, decode_record(&change.entry.value).ok()?)),
+        let assignment = |change: &RegistryChange| match RegistryKey::of(&change.key) {
+            Some(RegistryKey::Group(group)) => Some((group, decode_record(&change.entry.value).ok()?)),
             _ => None,
         };
         self.assignments = self.log.iter().filter_map(assignment).collect();
@@ -82,7 +82,7 @@ fn write(state: &mut WorldState, call: u64, key: String, expected: u64, value: B
     }
     state.trace(expected, &value);
     state.check_written("a value in the registry", Version::of(&value));
-    if let (Some(Subject::Roster), Ok(roster)) = (Subject::of(&key), decode_record::<Roster>(&value)) {
+    if let (Some(RegistryKey::Roster), Ok(roster)) = (RegistryKey::of(&key), decode_record::<Roster>(&value)) {
         let outcome = state.checkers.versions.listed(roster.cluster_version, roster.nodes.into_keys());
         state.check(outcome);
     }
@@ -96,7 +96,7 @@ fn write(state: &mut WorldState, call: u64, key: String, expected: u64, value: B
     }
     let revision = state.registry.log.len() + 1;
     state.registry.revisions.entry(key.clone()).or_default().push(revision);
-    state.registry.log.push(Change { key, entry: Versioned { revision: revision as u64, value } });
+    state.registry.log.push(RegistryChange { key, entry: Versioned { revision: revision as u64, value } });
     for LongPoll { process_id, wake } in std::mem::take(&mut state.registry.polls) {
         let delay = if state.registry.is_stale { state.micros(0, 900_000) } else { state.micros(200, 3000) };
         state.after(delay, Some(process_id), move || _ = wake.send(()));
@@ -146,7 +146,7 @@ impl Registry for SimulatedRegistry {
             let mut state = self.world.state();
             state.registry.calls += 1;
             let (call, timed_out) = (state.registry.calls, state.registry.timed_out);
-            if let (Some(Subject::Group(group)), Ok(assignment)) = (Subject::of(key), decode_record(&value)) {
+            if let (Some(RegistryKey::Group(group)), Ok(assignment)) = (RegistryKey::of(key), decode_record(&value)) {
                 state.registry.under_way.insert(call, UnderWay { group, assignment });
             }
             let times_out = state.chance(timed_out);
@@ -181,7 +181,7 @@ impl Registry for SimulatedRegistry {
         Ok(revision.map(|revision| state.registry.log[revision - 1].entry.clone()))
     }
 
-    async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
+    async fn changes(&self, after: u64) -> Result<Vec<RegistryChange>, RegistryError> {
         self.reach().await?;
         let (wake, woken) = oneshot::channel();
         if self.world.state().registry.log.len() as u64 <= after {
@@ -198,7 +198,7 @@ impl Registry for SimulatedRegistry {
         // A stale reader sees the registry as it was a while ago.
         let end = if state.registry.is_stale { state.random.usize(first..=last) } else { last };
         let registry = &state.registry;
-        let is_current = |change: &&Change| end < last || registry.latest(&change.key) == change.entry.revision;
+        let is_current = |change: &&RegistryChange| end < last || registry.latest(&change.key) == change.entry.revision;
         Ok(registry.log[first..end].iter().filter(is_current).cloned().collect())
     }
 }

@@ -1,6 +1,7 @@
 use keyweir::simulation::{Observer, Queue};
 use keyweir_protocol::edge::Batch;
-use keyweir_protocol::entry::{Body, Entry};
+use keyweir_protocol::edge::NumberedParcel;
+use keyweir_protocol::entry::{Entry, EntryBody};
 use keyweir_protocol::replication::Event;
 use keyweir_state::GroupId;
 use keyweir_state::parcel::ParcelReader;
@@ -87,7 +88,9 @@ impl Observer for Watcher {
 
 /// Whether an entry has a part into which several events were folded.
 fn has_folded_events(entry: &[u8]) -> bool {
-    let Ok(Entry { body: Body::Batch(Batch { parcel: Some((_, parcel)), .. }), .. }) = Entry::decode(entry) else {
+    let Ok(Entry { body: EntryBody::Batch(Batch { parcel: Some(NumberedParcel { parcel, .. }), .. }), .. }) =
+        Entry::decode(entry)
+    else {
         return false;
     };
     let mut reader = ParcelReader::new(&parcel);

@@ -3,13 +3,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::rows::{Changes, Rows, Section, StateError, push_key, sortable};
+use super::rows::{Changes, RowPrefix, Rows, StateError, push_key, sortable};
 use crate::{Key, Place, Timestamp, codec};
 
 /// How many items are read from disk at once: enough to make the read's own cost small.
 const ITEMS_PER_READ: usize = 512;
 /// An item's share of the tree that holds it, which is two thirds full on average.
-const BYTES_PER_ITEM: usize = size_of::<(Due, Item)>() * 3 / 2;
+const BYTES_PER_ITEM: usize = size_of::<(Due, AgendaItem)>() * 3 / 2;
 
 /// A timer or a waiting event. They come due by time, then key, with a timer before events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Due {
     }
 
     /// The key of its row in `section`.
-    pub fn row_key(&self, section: Section) -> Vec<u8> {
+    pub fn row_key(&self, section: RowPrefix) -> Vec<u8> {
         let mut row = Vec::with_capacity(48);
         row.push(section as u8);
         row.extend(sortable(self.time.as_nanos()));
@@ -50,18 +50,18 @@ impl Due {
 }
 
 /// An event, encoded. A timer's is empty.
-type Payload = Box<[u8]>;
+type EncodedEvent = Box<[u8]>;
 
-struct Item {
-    payload: Payload,
+struct AgendaItem {
+    payload: EncodedEvent,
     has_row: bool,
 }
 
 /// A queue in the order of [`Due`], whose far end may be on disk alone.
 pub struct Agenda {
-    section: Section,
+    section: RowPrefix,
     rows: Arc<dyn Rows>,
-    items: BTreeMap<Due, Item>,
+    items: BTreeMap<Due, AgendaItem>,
     /// Every item below this is in memory. `None` means that all are.
     horizon: Option<Due>,
     /// Rows for the next snapshot to remove, and those that the one under way removes. Reads pass over both.
@@ -73,7 +73,7 @@ pub struct Agenda {
 
 impl Agenda {
     /// The queue in one section of a snapshot.
-    pub fn new(section: Section, rows: Arc<dyn Rows>) -> Self {
+    pub fn new(section: RowPrefix, rows: Arc<dyn Rows>) -> Self {
         Self {
             section,
             rows,
@@ -91,7 +91,7 @@ impl Agenda {
         if let std::collections::btree_map::Entry::Vacant(vacant) = self.items.entry(due) {
             self.memory_bytes += vacant.key().memory_bytes(payload);
             self.unsaved += 1;
-            vacant.insert(Item { payload: payload.into(), has_row: false });
+            vacant.insert(AgendaItem { payload: payload.into(), has_row: false });
         }
     }
 
@@ -118,7 +118,7 @@ impl Agenda {
     }
 
     /// Removes the item that is due first, if `is_due` holds for it, and returns it with its payload.
-    pub fn pop_if(&mut self, is_due: impl FnOnce(&Due) -> bool) -> Result<Option<(Due, Payload)>, StateError> {
+    pub fn pop_if(&mut self, is_due: impl FnOnce(&Due) -> bool) -> Result<Option<(Due, EncodedEvent)>, StateError> {
         if !self.first()?.is_some_and(is_due) {
             return Ok(None);
         }
@@ -132,7 +132,7 @@ impl Agenda {
     }
 
     /// A key's items, in order. It reads the whole queue, so it is for a person's question.
-    pub fn of_key(&self, key: &Key) -> Result<Vec<(Due, Payload)>, StateError> {
+    pub fn of_key(&self, key: &Key) -> Result<Vec<(Due, EncodedEvent)>, StateError> {
         let warm = self.items.iter().filter(|(due, _)| due.key == *key);
         let mut items: BTreeMap<_, _> = warm.map(|(due, item)| (due.clone(), item.payload.clone())).collect();
         self.visit_cold(|due, payload| {
@@ -167,7 +167,7 @@ impl Agenda {
         Ok(())
     }
 
-    fn forget(&mut self, due: &Due, item: &Item) {
+    fn forget(&mut self, due: &Due, item: &AgendaItem) {
         self.memory_bytes -= due.memory_bytes(&item.payload);
         self.unsaved -= usize::from(!item.has_row);
     }
@@ -260,7 +260,7 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let rows = Arc::new(MemoryRows::default());
-            let mut agenda = Agenda::new(Section::Agenda, rows.clone());
+            let mut agenda = Agenda::new(RowPrefix::Agenda, rows.clone());
             let mut model = BTreeSet::new();
             let mut under_way = None;
             for _ in 0..300 {
@@ -295,7 +295,7 @@ mod tests {
                             rows.apply(&changes);
                             agenda.shrink(random.usize(..1000));
                             if random.u8(..4) == 0 {
-                                (agenda, model) = (Agenda::new(Section::Agenda, rows.clone()), then);
+                                (agenda, model) = (Agenda::new(RowPrefix::Agenda, rows.clone()), then);
                             }
                         }
                     },

@@ -14,7 +14,7 @@ use crate::Key;
 pub const FETCHED_AT_ONCE: usize = 16;
 
 /// A value with what it is found by.
-pub(super) struct Located<V> {
+pub(super) struct ArenaEntry<V> {
     pub key: Key,
     pub slot: i64,
     pub value: V,
@@ -27,7 +27,7 @@ struct Indexed {
 }
 
 pub(super) struct Arena<V> {
-    values: Slab<Located<V>>,
+    values: Slab<ArenaEntry<V>>,
     index: HashTable<Indexed>,
     /// Seeded at random, so that no input can be made to collide. The order of the values doesn't depend on it.
     hasher: foldhash::fast::RandomState,
@@ -41,7 +41,7 @@ fn spread(hash: u32) -> u64 {
 
 impl<V> Arena<V> {
     /// The memory of each value. The table is about half full.
-    pub const BYTES_PER_VALUE: usize = size_of::<Located<V>>() + 2 * (size_of::<Indexed>() + 1);
+    pub const BYTES_PER_VALUE: usize = size_of::<ArenaEntry<V>>() + 2 * (size_of::<Indexed>() + 1);
 
     pub fn new() -> Self {
         Self { values: Slab::new(), index: HashTable::new(), hasher: foldhash::fast::RandomState::default() }
@@ -59,7 +59,7 @@ impl<V> Arena<V> {
     #[inline]
     pub fn find(&self, key: &Key, slot: i64) -> Option<usize> {
         let hash = self.hash(key, slot);
-        let is_it = |located: &Located<V>| located.slot == slot && located.key == *key;
+        let is_it = |located: &ArenaEntry<V>| located.slot == slot && located.key == *key;
         let found = self.index.find(spread(hash), |it| it.hash == hash && is_it(&self.values[it.number as usize]));
         found.map(|found| found.number as usize)
     }
@@ -79,7 +79,7 @@ impl<V> Arena<V> {
 
     /// Adds a value that isn't there, and returns its number.
     pub fn insert(&mut self, key: Key, slot: i64, value: V) -> usize {
-        let (hash, number) = (self.hash(&key, slot), self.values.insert(Located { key, slot, value }));
+        let (hash, number) = (self.hash(&key, slot), self.values.insert(ArenaEntry { key, slot, value }));
         let indexed = Indexed { hash, number: number.try_into().expect("far fewer values fit in memory") };
         self.index.insert_unique(spread(hash), indexed, |it| spread(it.hash));
         number
@@ -91,13 +91,13 @@ impl<V> Arena<V> {
     }
 
     pub fn remove(&mut self, number: usize) {
-        let Located { key, slot, .. } = self.values.remove(number);
+        let ArenaEntry { key, slot, .. } = self.values.remove(number);
         let found = self.index.find_entry(spread(self.hash(&key, slot)), |it| it.number as usize == number);
         found.into_iter().for_each(|entry| _ = entry.remove());
     }
 
     /// Removes the values that `keep` refuses, and gives back their memory if they were most of them.
-    pub fn retain(&mut self, mut keep: impl FnMut(&Located<V>) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(&ArenaEntry<V>) -> bool) {
         let before = self.values.len();
         self.values.retain(|_, located| keep(located));
         if self.values.capacity() > 4 * self.values.len() {
@@ -112,12 +112,12 @@ impl<V> Arena<V> {
         self.values.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Located<V>> {
+    pub fn iter(&self) -> impl Iterator<Item = &ArenaEntry<V>> {
         self.values.iter().map(|(_, located)| located)
     }
 
     /// Only the values may be changed.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Key, i64, &mut V)> {
-        self.values.iter_mut().map(|(_, Located { key, slot, value })| (&*key, *slot, value))
+        self.values.iter_mut().map(|(_, ArenaEntry { key, slot, value })| (&*key, *slot, value))
     }
 }

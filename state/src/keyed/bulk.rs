@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rows::{Changes, Rows, Section, StateError};
+use super::rows::{Changes, RowPrefix, Rows, StateError};
 use crate::{StoreError, codec};
 
 /// A smaller value costs its key's rows less than a second read would cost it.
@@ -13,28 +13,28 @@ const BULKY_BYTES: usize = 512;
 
 /// The value of such a slot's row. The order of the variants is part of the stored format.
 #[derive(Serialize, Deserialize)]
-enum Held<'a> {
+enum BulkValue<'a> {
     Here(&'a [u8]),
     Apart(u64),
 }
 
 /// The values of one section that lie apart.
 pub(super) struct Bulk {
-    pub section: Section,
+    pub section: RowPrefix,
     /// The last number that was given to one. None has 0.
     pub last: u64,
 }
 
 impl Bulk {
     fn row_key(&self, number: u64) -> Vec<u8> {
-        [&[Section::Bulk as u8, self.section as u8][..], &number.to_be_bytes()].concat()
+        [&[RowPrefix::Bulk as u8, self.section as u8][..], &number.to_be_bytes()].concat()
     }
 
     /// The value that `row` stands for, and its number if it lies apart, or else 0.
     pub fn read(&self, row: &[u8], rows: &dyn Rows) -> Result<(Vec<u8>, u64), StateError> {
         match codec::decode_stored(row)? {
-            Held::Here(value) => Ok((value.to_vec(), 0)),
-            Held::Apart(number) => match rows.get(&self.row_key(number))? {
+            BulkValue::Here(value) => Ok((value.to_vec(), 0)),
+            BulkValue::Apart(number) => match rows.get(&self.row_key(number))? {
                 Some(value) => Ok((value, number)),
                 None => Err(StoreError::Damaged("a part of a key's state is missing".into()).into()),
             },
@@ -47,7 +47,7 @@ impl Bulk {
             if number == 0 {
                 self.last += 1;
                 number = self.last;
-                changes.set(key, &codec::encode(&Held::Apart(number)));
+                changes.set(key, &codec::encode(&BulkValue::Apart(number)));
             }
             changes.set(&self.row_key(number), value);
             return number;
@@ -56,7 +56,7 @@ impl Bulk {
             changes.remove(&self.row_key(number));
         }
         match value {
-            Some(value) => changes.set(key, &codec::encode(&Held::Here(value))),
+            Some(value) => changes.set(key, &codec::encode(&BulkValue::Here(value))),
             None => changes.remove(key),
         }
         0

@@ -12,4 +12,4 @@ mod rows;
 pub use agenda::{Agenda, Due};
 pub use arena::FETCHED_AT_ONCE;
 pub use cells::{Cells, Direction, OWN_SLOT, StoredCells, cell_row_key};
-pub use rows::{Changes, MemoryRows, Rows, Section, StateError, StoredRow};
+pub use rows::{Changes, MemoryRows, RowPrefix, Rows, StateError, StoredRow};

@@ -36,7 +36,7 @@ pub enum StateError {
 /// The first byte of a row's key. The numbers are part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Section {
+pub enum RowPrefix {
     /// One row with the group's marks, outbox, counts and whatever else is bounded, then one for each change of rules.
     Header = 0,
     /// Keyed state.

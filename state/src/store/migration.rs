@@ -31,7 +31,7 @@ pub trait Migration {
     /// A row of a group's snapshot, which may become several. They come in the order of their keys.
     fn row(&self, group: GroupId, key: &[u8], value: &[u8], rows: &mut Changes) -> Result<(), CodecError>;
     /// An entry of a group's log.
-    fn entry(&self, entry: &[u8]) -> Result<Bytes, CodecError>;
+    fn entry(&self, group: GroupId, entry: &[u8]) -> Result<Bytes, CodecError>;
 }
 
 fn unreadable(error: CodecError) -> StoreError {
@@ -95,7 +95,7 @@ fn copy_group(
     target.push(Write::Trim(id, record.snapshot), 0)?;
     let log = reading.open_table(LOG)?;
     for (index, location) in (record.snapshot.index + 1..).zip(entries) {
-        let entry = migration.entry(&log::read_entry(&log, *location)?).map_err(unreadable)?;
+        let entry = migration.entry(id, &log::read_entry(&log, *location)?).map_err(unreadable)?;
         let bytes = entry.len();
         target.push(Write::Append(id, LogPoint { epoch: location.epoch, index }, entry), bytes)?;
     }

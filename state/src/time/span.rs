@@ -138,7 +138,7 @@ fn parse_terms(text: &str) -> Result<Span, &'static str> {
     loop {
         let is_first = rest.len() == text.len();
         let (number, tail) = rest.split_at(rest.find(char::is_alphabetic).ok_or(MALFORMED)?);
-        let (name, tail) = tail.split_at(tail.find(|letter: char| !letter.is_alphabetic()).unwrap_or(tail.len()));
+        let (name, tail) = tail.split_at(tail.find(|character: char| !character.is_alphabetic()).unwrap_or(tail.len()));
         let number = number.trim().parse::<Decimal>().ok().filter(|_| !number.contains(['-', '+'])).ok_or(MALFORMED)?;
         let unit = named_unit(name).ok_or(MALFORMED)?;
         let term = Decimal::new(unit.nominal_nanos(), 0).and_then(|unit| unit.checked_mul(number)).ok_or(TOO_LONG)?;

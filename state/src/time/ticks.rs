@@ -11,7 +11,7 @@ const LONGEST_REPEATED_NANOS: i128 = 3600 * SECOND_NANOS;
 
 /// Ticks that are one size apart, up to the first of the next run.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct TickRun {
     first_index: i128,
     start_nanos: i128,
 }
@@ -20,7 +20,7 @@ struct Run {
 pub(super) struct Ticks {
     size_nanos: i128,
     /// The first reaches back, and the last on, for ever.
-    runs: Vec<Run>,
+    runs: Vec<TickRun>,
 }
 
 impl Ticks {
@@ -54,7 +54,7 @@ impl Ticks {
 
     fn push(&mut self, first_index: i128, start_nanos: i128) {
         if self.runs.is_empty() || self.at(first_index) != start_nanos {
-            self.runs.push(Run { first_index, start_nanos });
+            self.runs.push(TickRun { first_index, start_nanos });
         }
     }
 

@@ -20,7 +20,7 @@ const WATCHED: Duration = Duration::from_secs(30);
 
 pub fn measure(targets: &mut Targets) -> anyhow::Result<()> {
     println!("\nfollow: {FILES} files of one line each, and then quiet for {WATCHED:?}");
-    let node = NodeProcess::start(&[], &[]);
+    let node = NodeProcess::start(&["--files", "files"], &[]);
     let write = |n: usize| fs::write(node.path(&format!("files/in/{n}.jsonl")), format!("{{\"n\":{n}}}\n"));
     let wait_for_lines = |count: usize| {
         wait_for("every line", || {
@@ -28,7 +28,7 @@ pub fn measure(targets: &mut Targets) -> anyhow::Result<()> {
             if lines == count { Ok(()) } else { Err(format!("{lines} are written")) }
         });
     };
-    fs::create_dir(node.path("files/in"))?;
+    fs::create_dir_all(node.path("files/in"))?;
     (0..FILES).try_for_each(write)?;
     let started = Instant::now();
     node.api.submit(JOB).json().map_err(|error| anyhow!(error))?;

@@ -1,7 +1,9 @@
 //! Log entries, and the bundles that nodes send each other.
 
+use keyweir_protocol::edge::NumberedParcel;
 use keyweir_protocol::edge::{Batch, Frontier};
-use keyweir_protocol::entry::{Body, Entry, Skip, Written};
+use keyweir_protocol::entry::ConsumerMark;
+use keyweir_protocol::entry::{Entry, EntryBody, Skip, Written};
 use keyweir_state::parcel::{Parcel, ParcelReader, ParcelWriter};
 use keyweir_state::version::Version;
 use keyweir_state::{GroupId, Place, Row, Timestamp, codec};
@@ -12,18 +14,18 @@ fn batch() -> Batch {
     for events in 0..2 {
         writer.push_partial("key", &Place::default(), events, |out| codec::append(&row, out)).expect("a row encodes");
     }
-    let parcel = Some((1, Parcel { records: writer.take(), ..Parcel::default() }));
+    let parcel = Some(NumberedParcel { number: 1, parcel: Parcel { records: writer.take(), ..Parcel::default() } });
     Batch { from: Default::default(), after: 0, parcel, frontier: Some(Frontier::default()) }
 }
 
 pub fn entries() -> Vec<Vec<u8>> {
     let bodies = [
-        Body::Batch(batch()),
-        Body::Skip(Skip { index: 1, step: 2, cause: "why".to_owned() }),
-        Body::Acknowledged(vec![(1, 2)]),
-        Body::Decision(Box::default()),
-        Body::Written(Written::default()),
-        Body::Amendment(1, Some(b"rules".to_vec())),
+        EntryBody::Batch(batch()),
+        EntryBody::Skip(Skip { index: 1, step: 2, cause: "why".to_owned() }),
+        EntryBody::Acknowledged(vec![ConsumerMark { consumer: 1, parcel: 2 }]),
+        EntryBody::Decision(Box::default()),
+        EntryBody::Written(Written::default()),
+        EntryBody::PlanVersion { version: 1, revision: Some(b"rules".to_vec()) },
     ];
     bodies.into_iter().map(|body| Entry::new(body, Timestamp::default()).encode(Version::FORMAT_2).into()).collect()
 }
@@ -40,7 +42,7 @@ pub fn entry(input: &[u8]) {
     let Ok(entry) = entry else { return };
     assert!(skip.is_ok());
     assert_eq!(Entry::decode(&entry.encode(Version(input[0]))).as_ref(), Ok(&entry));
-    let Body::Batch(Batch { parcel: Some((_, parcel)), .. }) = entry.body else { return };
+    let EntryBody::Batch(Batch { parcel: Some(NumberedParcel { parcel, .. }), .. }) = entry.body else { return };
     let mut reader = ParcelReader::new(&parcel);
     while reader.advance() == Ok(true) {
         if let Ok(row) = codec::decode::<Row>(reader.payload()) {

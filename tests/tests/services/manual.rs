@@ -75,6 +75,7 @@ fn rules() {
 fn files() -> Result<(), Box<dyn std::error::Error>> {
     type Order = Trade;
     type Entry = Trade;
+    type Reading = Trade;
 
     use keyweir::format::{self, Encoding, Syntax, TimeSettings, TimeUnit};
     use keyweir::{file, stdout};
@@ -83,6 +84,7 @@ fn files() -> Result<(), Box<dyn std::error::Error>> {
     let times = TimeSettings::new().unit(TimeUnit::Spreadsheet);
     let ledger = file::source(["2024.csv", "2025.csv"]).format(format::csv::<Entry>().times(times));
     let export = file::source("export.csv").format(format::csv::<Entry>().encoding("windows-1252".parse()?));
+    let readings = file::source("readings.txt").format(format::csv::<Reading>().delimiter(':').columns(["sensor", "value"]));
 
     let totals = file::sink("totals.csv");
     let screen = stdout::sink().encoding(Encoding::new(Syntax::Csv).columns(["shop", "total"]));
@@ -90,6 +92,7 @@ fn files() -> Result<(), Box<dyn std::error::Error>> {
     let pipeline = Pipeline::new("files");
     pipeline.read(orders).arrival_time().write(totals);
     pipeline.read(ledger).arrival_time().write(screen);
+    pipeline.read(readings).arrival_time().write(stdout::sink());
     pipeline.read(export).arrival_time().write(memory::sink());
     pipeline.check()?;
     Ok(())

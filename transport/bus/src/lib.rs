@@ -14,4 +14,4 @@ mod registry;
 pub use bus::{Bus, Receiver};
 pub use host_port::{HostPort, HostPortError};
 pub use local::{LocalBus, LocalHub, LocalRegistry, Persist};
-pub use registry::{Change, Outcome, Registry, RegistryError, Versioned};
+pub use registry::{Outcome, Registry, RegistryChange, RegistryError, Versioned};

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use keyweir_state::StoreId;
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Bus, Change, Outcome, Receiver, Registry, RegistryError, Versioned};
+use crate::{Bus, Outcome, Receiver, Registry, RegistryChange, RegistryError, Versioned};
 
 /// Joins the buses of one process.
 #[derive(Clone, Default)]
@@ -47,7 +47,7 @@ impl Bus for LocalBus {
 }
 
 /// Starts making a change durable, after all those before it, and says when it is.
-pub type Persist = Box<dyn Fn(&Change) -> oneshot::Receiver<()> + Send + Sync>;
+pub type Persist = Box<dyn Fn(&RegistryChange) -> oneshot::Receiver<()> + Send + Sync>;
 
 #[derive(Default)]
 struct Entries {
@@ -58,7 +58,7 @@ struct Entries {
 }
 
 impl Entries {
-    fn set(&mut self, change: Change) {
+    fn set(&mut self, change: RegistryChange) {
         self.revision = self.revision.max(change.entry.revision);
         self.by_revision.insert(change.entry.revision, change.key.clone());
         if let Some(replaced) = self.by_key.insert(change.key, change.entry) {
@@ -77,7 +77,7 @@ pub struct LocalRegistry {
 
 impl LocalRegistry {
     /// A registry that starts with `stored`, and hands each change to `persist`.
-    pub fn new(identity: &str, stored: Vec<Change>, persist: Option<Persist>) -> Self {
+    pub fn new(identity: &str, stored: Vec<RegistryChange>, persist: Option<Persist>) -> Self {
         let mut entries = Entries::default();
         stored.into_iter().for_each(|change| entries.set(change));
         Self { identity: identity.to_owned(), entries: Mutex::new(entries), changed: Notify::new(), persist }
@@ -87,9 +87,9 @@ impl LocalRegistry {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn after(&self, revision: u64) -> Vec<Change> {
+    fn after(&self, revision: u64) -> Vec<RegistryChange> {
         let entries = self.entries();
-        let change = |(_, key): (_, &String)| Change { key: key.clone(), entry: entries.by_key[key].clone() };
+        let change = |(_, key): (_, &String)| RegistryChange { key: key.clone(), entry: entries.by_key[key].clone() };
         entries.by_revision.range(revision + 1..).map(change).collect()
     }
 }
@@ -116,7 +116,7 @@ impl Registry for LocalRegistry {
                 return Ok(Outcome::Conflict);
             }
             let revision = entries.revision + 1;
-            let change = Change { key: key.to_owned(), entry: Versioned { revision, value } };
+            let change = RegistryChange { key: key.to_owned(), entry: Versioned { revision, value } };
             let persisted = self.persist.as_ref().map(|persist| persist(&change));
             entries.set(change);
             (revision, persisted)
@@ -132,7 +132,7 @@ impl Registry for LocalRegistry {
         Ok(self.entries().by_key.get(key).cloned())
     }
 
-    async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
+    async fn changes(&self, after: u64) -> Result<Vec<RegistryChange>, RegistryError> {
         let changed = self.changed.notified();
         if self.entries().by_revision.range(after + 1..).next().is_none() {
             let _ = tokio::time::timeout(Duration::from_secs(1), changed).await;

@@ -26,7 +26,7 @@ pub trait Registry: Send + Sync + 'static {
     /// Keys that were written after revision `after`, in the order of their revisions; a value that has since been
     /// replaced may be left out. If there are none, it waits for one, or for about a second, and may then return none.
     /// A node has one such call under way at a time, and passes the last revision that it got.
-    async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError>;
+    async fn changes(&self, after: u64) -> Result<Vec<RegistryChange>, RegistryError>;
 
     /// Drops from memory a key that will never be read again. Only a node that has its registry to itself may ask.
     fn discard(&self, _key: &str) {}
@@ -43,7 +43,7 @@ pub struct Versioned {
 
 /// A key and what it was set to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct RegistryChange {
     /// The key.
     pub key: String,
     /// Its value.

@@ -9,7 +9,7 @@ use crate::{ConnectorError, Output, Refusal, SinkWriter, blocking};
 
 /// What a destination holds. Only a regular file has a length and a checksum.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Written {
+pub(crate) struct WrittenText {
     pub length: u64,
     /// The CRC-32 of those bytes, by which a replaced file is known.
     pub checksum: u32,
@@ -19,10 +19,10 @@ pub(crate) struct Written {
 
 #[derive(Serialize, Deserialize)]
 enum Committed {
-    V1(Written),
+    V1(WrittenText),
 }
 
-impl Written {
+impl WrittenText {
     pub fn from_committed(committed: Option<&[u8]>) -> Result<Self, ConnectorError> {
         let Some(committed) = committed else { return Ok(Self::default()) };
         let Committed::V1(written) = codec::decode(committed).map_err(|_| unreadable_state())?;
@@ -61,7 +61,7 @@ impl TextWriter {
             let write = move || destination(&bytes).map(|()| destination).map_err(|error| write_error(&name, &error));
             self.destination = Some(blocking::run(write).await?);
         }
-        Ok(codec::encode(&Committed::V1(Written { columns: self.lines.learnt(), ..Written::default() })))
+        Ok(codec::encode(&Committed::V1(WrittenText { columns: self.lines.learnt(), ..WrittenText::default() })))
     }
 }
 

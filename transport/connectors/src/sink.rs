@@ -126,7 +126,7 @@ impl Opened {
 pub trait SinkWriter: Send {
     /// The most results that the next `write` should get. A slow destination keeps it low, so that each write is soon
     /// committed and a crash repeats little.
-    fn appetite(&self) -> usize {
+    fn batch_limit(&self) -> usize {
         usize::MAX
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::format::{Encoding, LineWriter, Syntax};
-use crate::lines::{TextWriter, Written};
+use crate::lines::{TextWriter, WrittenText};
 use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover};
 
 /// Writes results to standard output, as JSON Lines unless it is told otherwise. When the reader goes away, the job
@@ -49,7 +49,7 @@ impl<T: Serialize> Sink<T> for StdoutSink {
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
-        let written = Written::from_committed(takeover.committed.as_deref())?;
+        let written = WrittenText::from_committed(takeover.committed.as_deref())?;
         let destination = Box::new(|bytes: &[u8]| {
             let mut stdout = std::io::stdout().lock();
             if stdout.is_terminal() {

@@ -5,7 +5,7 @@ use keyweir_state::codec::Data;
 use serde::{Deserialize, Serialize};
 
 use super::Aggregate;
-use super::accumulators::{Distinct, Limits, List, Pick, Picked, too_many};
+use super::accumulators::{DistinctSet, List, Pick, Picked, SizeLimits, too_many};
 use super::typed::{Size, typed};
 use crate::Reject;
 
@@ -19,7 +19,7 @@ use crate::Reject;
 /// assert_eq!(result.unwrap(), [20, 30, 10, 30]);
 /// ```
 pub fn list<E, V: Data + Clone>(value: impl Fn(&E) -> V + Send + Sync + 'static) -> impl Aggregate<E, Output = Vec<V>> {
-    list_within(Limits::USUAL.list, value)
+    list_within(SizeLimits::USUAL.list, value)
 }
 
 /// Exactly how many different values there are. More than 10,000,000 is a reject.
@@ -34,7 +34,7 @@ pub fn list<E, V: Data + Clone>(value: impl Fn(&E) -> V + Send + Sync + 'static)
 pub fn distinct_count<E, V: Data + Clone + Ord>(
     value: impl Fn(&E) -> V + Send + Sync + 'static,
 ) -> impl Aggregate<E, Output = u64> {
-    distinct_count_within(Limits::USUAL.distinct, value)
+    distinct_count_within(SizeLimits::USUAL.distinct, value)
 }
 
 /// The `value` of the `n` events whose `rank` is greatest, from the greatest down. The earlier wins a tie.
@@ -127,10 +127,10 @@ fn distinct_count_within<E, V: Data + Clone + Ord>(
     typed(
         "distinct_count",
         Size::Growing,
-        move |seen: &mut Limited<Distinct<V>>, event: &E, _| {
-            seen.grow(limit, Distinct::len, |seen| seen.add(value(event)));
+        move |seen: &mut Limited<DistinctSet<V>>, event: &E, _| {
+            seen.grow(limit, DistinctSet::len, |seen| seen.add(value(event)));
         },
-        move |seen, other| seen.merge(other, limit, Distinct::len, Distinct::merge),
+        move |seen, other| seen.merge(other, limit, DistinctSet::len, DistinctSet::merge),
         move |seen| seen.get("distinct_count", limit).map(|seen| seen.len() as u64),
     )
 }

@@ -1,6 +1,6 @@
 //! The aggregates that are chosen by name, in `select` lists and rules, and that work on [`Value`]s.
 //!
-//! To add one, give it an accumulator and a [`Kind`]. Windows, running stages and rules then all have it.
+//! To add one, give it an accumulator and a [`AggregateKind`]. Windows, running stages and rules then all have it.
 
 use std::borrow::Cow;
 
@@ -8,13 +8,13 @@ use compact_str::{CompactString, ToCompactString};
 use keyweir_state::{Decimal, Place, Value};
 use serde::{Deserialize, Serialize};
 
-use super::accumulators::{Count, Deviation, Distinct, Limits, List, Pick, Picked, Sum, per_total, too_many};
+use super::accumulators::{Count, Deviation, DistinctSet, List, Pick, Picked, SizeLimits, Sum, per_total, too_many};
 use crate::Reject;
 use crate::coercion::{literal_time, number, spelled_number};
 
 // Plans store this by its order, so new kinds go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum AggregateKind {
     /// `count(*)`, which has no argument. Whoever holds the accumulators counts the events anyway, so it has none.
     Events,
     Count,
@@ -33,27 +33,27 @@ pub(crate) enum Kind {
     Current,
 }
 
-const NAMES: [(&str, Kind); 15] = [
-    ("count", Kind::Count),
-    ("sum", Kind::Sum),
-    ("avg", Kind::Average),
-    ("stddev", Kind::Deviation),
-    ("stddev_samp", Kind::Deviation),
-    ("min", Kind::Min),
-    ("max", Kind::Max),
-    ("first", Kind::First),
-    ("last", Kind::Last),
-    ("min_by", Kind::MinBy),
-    ("arg_min", Kind::MinBy),
-    ("max_by", Kind::MaxBy),
-    ("arg_max", Kind::MaxBy),
-    ("list", Kind::List),
-    ("array_agg", Kind::List),
+const NAMES: [(&str, AggregateKind); 15] = [
+    ("count", AggregateKind::Count),
+    ("sum", AggregateKind::Sum),
+    ("avg", AggregateKind::Average),
+    ("stddev", AggregateKind::Deviation),
+    ("stddev_samp", AggregateKind::Deviation),
+    ("min", AggregateKind::Min),
+    ("max", AggregateKind::Max),
+    ("first", AggregateKind::First),
+    ("last", AggregateKind::Last),
+    ("min_by", AggregateKind::MinBy),
+    ("arg_min", AggregateKind::MinBy),
+    ("max_by", AggregateKind::MaxBy),
+    ("arg_max", AggregateKind::MaxBy),
+    ("list", AggregateKind::List),
+    ("array_agg", AggregateKind::List),
 ];
 
 /// What an aggregate asks of a value, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
+pub(crate) enum ValueNeed {
     /// Any value, just as it is.
     Itself,
     /// A number or a time, or text that spells either.
@@ -77,7 +77,7 @@ pub(crate) enum Forgetting {
     Refold,
 }
 
-impl Kind {
+impl AggregateKind {
     pub fn names() -> impl Iterator<Item = &'static str> {
         NAMES.into_iter().map(|(name, _)| name)
     }
@@ -86,7 +86,7 @@ impl Kind {
         NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind)
     }
 
-    /// It is empty for [`Kind::Current`].
+    /// It is empty for [`AggregateKind::Current`].
     pub fn name(self) -> &'static str {
         match self {
             Self::CountDistinct => "count(DISTINCT)",
@@ -95,14 +95,14 @@ impl Kind {
     }
 
     /// What it asks of each argument.
-    pub fn needs(self) -> &'static [Need] {
+    pub fn needs(self) -> &'static [ValueNeed] {
         match self {
             Self::Events => &[],
-            Self::Sum | Self::Average | Self::Deviation => &[Need::Number],
-            Self::Min | Self::Max => &[Need::Order],
-            Self::MinBy | Self::MaxBy => &[Need::Itself, Need::Rank],
+            Self::Sum | Self::Average | Self::Deviation => &[ValueNeed::Number],
+            Self::Min | Self::Max => &[ValueNeed::Order],
+            Self::MinBy | Self::MaxBy => &[ValueNeed::Itself, ValueNeed::Rank],
             Self::Count | Self::CountDistinct | Self::First | Self::Last | Self::List | Self::Current => {
-                &[Need::Itself]
+                &[ValueNeed::Itself]
             }
         }
     }
@@ -131,7 +131,7 @@ impl Kind {
 
     /// Whether its last argument is compared, to pick an event.
     pub fn is_ranked(self) -> bool {
-        matches!(self.needs().last(), Some(Need::Rank | Need::Order))
+        matches!(self.needs().last(), Some(ValueNeed::Rank | ValueNeed::Order))
     }
 
     /// An event's argument as the accumulator takes it. Text is ranked as the number or the time that it spells.
@@ -151,7 +151,7 @@ impl Kind {
     }
 }
 
-/// The accumulator of any [`Kind`]. The order of the variants is part of the stored format.
+/// The accumulator of any [`AggregateKind`]. The order of the variants is part of the stored format.
 // A tag of its own is quicker to read than one that is hidden in a field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[repr(u8)]
@@ -165,13 +165,13 @@ pub(crate) enum AnyAccumulator {
     Placed(Picked<(), Place, Value>),
     Ranked(Box<Picked<Value, Place, Value>>),
     /// Compared as text, like keys.
-    Distinct(Distinct<CompactString>),
+    Distinct(DistinctSet<CompactString>),
     List(List<Value>),
     /// It had more values than this limit, and has let go of them.
     Exceeded(u64),
 }
 
-/// An argument that was checked for [`Need::Number`].
+/// An argument that was checked for [`ValueNeed::Number`].
 #[inline]
 fn checked_number(value: &Value) -> Decimal {
     number(value).unwrap_or_default()
@@ -180,20 +180,22 @@ fn checked_number(value: &Value) -> Decimal {
 impl AnyAccumulator {
     /// Adds an event's first argument and its last, which have been checked for the kind's needs.
     #[inline(never)]
-    pub fn add(&mut self, kind: Kind, value: &Value, rank: &Value, place: &Place) {
+    pub fn add(&mut self, kind: AggregateKind, value: &Value, rank: &Value, place: &Place) {
         let ranked = || kind.ranked(rank).into_owned();
         if let Self::Empty = self {
             *self = match kind {
-                Kind::Events | Kind::Count => Self::Count(Count::default()),
-                Kind::Sum | Kind::Average => Self::Sum(Sum::default()),
-                Kind::Deviation => Self::Deviation(Box::default()),
-                Kind::CountDistinct => Self::Distinct(Distinct::default()),
-                Kind::List => Self::List(List::default()),
-                Kind::Min | Kind::Max | Kind::Current => Self::Value(Picked { rank: ranked(), place: (), value: () }),
-                Kind::First | Kind::Last => {
+                AggregateKind::Events | AggregateKind::Count => Self::Count(Count::default()),
+                AggregateKind::Sum | AggregateKind::Average => Self::Sum(Sum::default()),
+                AggregateKind::Deviation => Self::Deviation(Box::default()),
+                AggregateKind::CountDistinct => Self::Distinct(DistinctSet::default()),
+                AggregateKind::List => Self::List(List::default()),
+                AggregateKind::Min | AggregateKind::Max | AggregateKind::Current => {
+                    Self::Value(Picked { rank: ranked(), place: (), value: () })
+                }
+                AggregateKind::First | AggregateKind::Last => {
                     Self::Placed(Picked { rank: (), place: place.clone(), value: value.clone() })
                 }
-                Kind::MinBy | Kind::MaxBy => {
+                AggregateKind::MinBy | AggregateKind::MaxBy => {
                     Self::Ranked(Box::new(Picked { rank: ranked(), place: place.clone(), value: value.clone() }))
                 }
             };
@@ -213,14 +215,18 @@ impl AnyAccumulator {
 
     /// A short cut of [`AnyAccumulator::add`] for a number and the kinds that most jobs have. Says whether it was taken.
     #[inline(always)]
-    pub fn add_number(&mut self, kind: Kind, number: &Decimal, place: &Place) -> bool {
+    pub fn add_number(&mut self, kind: AggregateKind, number: &Decimal, place: &Place) -> bool {
         match (kind, self) {
             (_, Self::Sum(sum)) => sum.add(number),
-            (Kind::Min, Self::Value(Picked { rank: Value::Number(least), .. })) if *number < *least => *least = *number,
-            (Kind::Max, Self::Value(Picked { rank: Value::Number(most), .. })) if *number > *most => *most = *number,
-            (Kind::Min | Kind::Max, Self::Value(Picked { rank: Value::Number(_), .. })) => {}
-            (Kind::First, Self::Placed(first)) if *place > first.place => {}
-            (Kind::Last, Self::Placed(Picked { place: last, value: Value::Number(value), .. })) => {
+            (AggregateKind::Min, Self::Value(Picked { rank: Value::Number(least), .. })) if *number < *least => {
+                *least = *number
+            }
+            (AggregateKind::Max, Self::Value(Picked { rank: Value::Number(most), .. })) if *number > *most => {
+                *most = *number
+            }
+            (AggregateKind::Min | AggregateKind::Max, Self::Value(Picked { rank: Value::Number(_), .. })) => {}
+            (AggregateKind::First, Self::Placed(first)) if *place > first.place => {}
+            (AggregateKind::Last, Self::Placed(Picked { place: last, value: Value::Number(value), .. })) => {
                 if *place > *last {
                     last.clone_from(place);
                     *value = *number;
@@ -231,7 +237,7 @@ impl AnyAccumulator {
         true
     }
 
-    pub fn merge(&mut self, kind: Kind, other: &Self) {
+    pub fn merge(&mut self, kind: AggregateKind, other: &Self) {
         match (self, other) {
             (this @ Self::Empty, _) | (this, Self::Exceeded(_)) => this.clone_from(other),
             (Self::Count(count), Self::Count(more)) => count.merge(more),
@@ -265,7 +271,7 @@ impl AnyAccumulator {
         }
     }
 
-    pub fn keep_within(&mut self, limits: Limits) {
+    pub fn keep_within(&mut self, limits: SizeLimits) {
         match self {
             Self::List(list) if list.len() > limits.list => *self = Self::Exceeded(limits.list as u64),
             Self::Distinct(seen) if seen.len() > limits.distinct => *self = Self::Exceeded(limits.distinct as u64),
@@ -273,13 +279,17 @@ impl AnyAccumulator {
         }
     }
 
-    pub fn finish(&self, kind: Kind) -> Result<Value, Reject> {
+    pub fn finish(&self, kind: AggregateKind) -> Result<Value, Reject> {
         Ok(match self {
-            Self::Empty if matches!(kind, Kind::Events | Kind::Count | Kind::CountDistinct) => 0.into(),
+            Self::Empty
+                if matches!(kind, AggregateKind::Events | AggregateKind::Count | AggregateKind::CountDistinct) =>
+            {
+                0.into()
+            }
             Self::Empty => Value::Null,
             Self::Count(count) => Value::Number(count.get().into()),
             Self::Sum(sum) if sum.is_empty() => Value::Null,
-            Self::Sum(sum) if kind == Kind::Average => sum.average()?.into(),
+            Self::Sum(sum) if kind == AggregateKind::Average => sum.average()?.into(),
             Self::Sum(sum) => sum.total()?.into(),
             Self::Deviation(deviation) => deviation.of_sample()?.into(),
             Self::Value(Picked { rank: value, .. }) | Self::Placed(Picked { value, .. }) => value.clone(),

@@ -25,10 +25,10 @@ pub(super) fn typed<E, A: Data + Default, O: Serialize + Send + 'static>(
     merge: impl Fn(&mut A, &A) + Send + Sync + 'static,
     finish: impl Fn(&A) -> Result<O, Reject> + Send + Sync + 'static,
 ) -> impl Aggregate<E, Output = O> {
-    Typed { description: description.into(), size, add, merge, finish, accumulator: PhantomData }
+    TypedAggregate { description: description.into(), size, add, merge, finish, accumulator: PhantomData }
 }
 
-struct Typed<A, Add, Merge, Finish> {
+struct TypedAggregate<A, Add, Merge, Finish> {
     description: String,
     size: Size,
     add: Add,
@@ -37,7 +37,7 @@ struct Typed<A, Add, Merge, Finish> {
     accumulator: PhantomData<fn() -> A>,
 }
 
-impl<E, A, O, Add, Merge, Finish> Aggregate<E> for Typed<A, Add, Merge, Finish>
+impl<E, A, O, Add, Merge, Finish> Aggregate<E> for TypedAggregate<A, Add, Merge, Finish>
 where
     A: Data + Default,
     O: Serialize + Send + 'static,

@@ -56,10 +56,10 @@ impl<E: Data> Behaviour for Distinct<E> {
 
     #[inline]
     fn on_event(&self, event: E, context: &mut Context<'_, Self::State, E>) -> Result<(), Reject> {
-        let (time, life) = (context.time(), self.expiry.0.unwrap_or_default());
-        let until = self.expiry.0.and_then(|life| time.checked_add(life));
+        let (time, ttl) = (context.time(), self.expiry.0.unwrap_or_default());
+        let until = self.expiry.0.and_then(|ttl| time.checked_add(ttl));
         // An event that is out of order may come before a pass, and is its repeat if it is as near.
-        let is_near = |end: &Timestamp| time < *end && until.is_none_or(|until| end.saturating_sub(life) < until);
+        let is_near = |end: &Timestamp| time < *end && until.is_none_or(|until| end.saturating_sub(ttl) < until);
         if context.peek_state().is_some_and(|ends| ends.is_empty() || ends.iter().any(is_near)) {
             context.leave_out();
             return Ok(());

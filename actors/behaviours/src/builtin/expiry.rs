@@ -52,7 +52,7 @@ impl Expiry {
         let time = context.time();
         // A reference row has no time to count from, so it lasts until its key has had an event and gone quiet.
         let until =
-            self.0.map_or(Timestamp::MAX, |life| if time == Timestamp::MIN { time } else { time.saturating_add(life) });
+            self.0.map_or(Timestamp::MAX, |ttl| if time == Timestamp::MIN { time } else { time.saturating_add(ttl) });
         let state = context.state();
         let (is_new, has_timer) = (state.until.is_none(), state.until.is_some_and(is_real));
         // In arrival order, or on a quiet stream, an event can overtake the timer, so the timer alone can't be trusted to expire the value.
@@ -88,7 +88,7 @@ impl Expiry {
 impl fmt::Display for Expiry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Some(life) => Span::from(life).fmt(formatter),
+            Some(ttl) => Span::from(ttl).fmt(formatter),
             None => formatter.write_str("none"),
         }
     }

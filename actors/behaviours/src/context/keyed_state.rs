@@ -1,4 +1,4 @@
-use keyweir_state::keyed::{Agenda, Cells, Section, StateError};
+use keyweir_state::keyed::{Agenda, Cells, RowPrefix, StateError};
 
 /// The state and the timers of every key of a group.
 pub(crate) struct KeyedState<S> {
@@ -19,12 +19,12 @@ pub(crate) struct KeyedState<S> {
 
 impl<S> KeyedState<S> {
     /// `agenda_of` gives the queue in a section.
-    pub fn new(cells: Cells<S>, agenda_of: impl Fn(Section) -> Agenda, calls_on_end: bool) -> Self {
+    pub fn new(cells: Cells<S>, agenda_of: impl Fn(RowPrefix) -> Agenda, calls_on_end: bool) -> Self {
         Self {
             cells,
-            agenda: agenda_of(Section::Agenda),
-            clock_timers: agenda_of(Section::ClockTimers),
-            endings: agenda_of(Section::Endings),
+            agenda: agenda_of(RowPrefix::Agenda),
+            clock_timers: agenda_of(RowPrefix::ClockTimers),
+            endings: agenda_of(RowPrefix::Endings),
             calls_on_end,
             has_emitted: false,
             resumed_at: None,

@@ -18,7 +18,7 @@ impl ser::Error for Unshowable {
     }
 }
 
-type Outcome<T = Value> = Result<T, Unshowable>;
+type Serialized<T = Value> = Result<T, Unshowable>;
 
 pub(super) struct ToValue;
 
@@ -30,23 +30,23 @@ fn number(number: impl Display) -> Value {
 
 /// A list or an object under construction, and the variant that it belongs to.
 #[derive(Default)]
-pub(super) struct Parts {
+pub(super) struct PartialValue {
     variant: Option<&'static str>,
     names: Vec<String>,
     values: Vec<Value>,
 }
 
-impl Parts {
-    fn of(variant: &'static str) -> Outcome<Self> {
+impl PartialValue {
+    fn of(variant: &'static str) -> Serialized<Self> {
         Ok(Self { variant: Some(variant), ..Self::default() })
     }
 
-    fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+    fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Serialized<()> {
         self.values.push(value.serialize(ToValue)?);
         Ok(())
     }
 
-    fn finish(self, is_list: bool) -> Outcome {
+    fn finish(self, is_list: bool) -> Serialized {
         let Self { variant, names, values } = self;
         let value = if is_list { Value::List(values.into()) } else { object(names.into_iter().zip(values)) };
         Ok(variant.into_iter().fold(value, |value, variant| object([(variant, value)])))
@@ -55,7 +55,7 @@ impl Parts {
 
 macro_rules! numbers {
     ($($method:ident $kind:ty),*) => {$(
-        fn $method(self, value: $kind) -> Outcome {
+        fn $method(self, value: $kind) -> Serialized {
             Ok(number(value))
         }
     )*};
@@ -64,55 +64,55 @@ macro_rules! numbers {
 impl Serializer for ToValue {
     type Ok = Value;
     type Error = Unshowable;
-    type SerializeSeq = Parts;
-    type SerializeTuple = Parts;
-    type SerializeTupleStruct = Parts;
-    type SerializeTupleVariant = Parts;
-    type SerializeMap = Parts;
-    type SerializeStruct = Parts;
-    type SerializeStructVariant = Parts;
+    type SerializeSeq = PartialValue;
+    type SerializeTuple = PartialValue;
+    type SerializeTupleStruct = PartialValue;
+    type SerializeTupleVariant = PartialValue;
+    type SerializeMap = PartialValue;
+    type SerializeStruct = PartialValue;
+    type SerializeStructVariant = PartialValue;
 
     numbers!(serialize_i8 i8, serialize_i16 i16, serialize_i32 i32, serialize_i64 i64, serialize_i128 i128);
     numbers!(serialize_u8 u8, serialize_u16 u16, serialize_u32 u32, serialize_u64 u64, serialize_u128 u128);
     numbers!(serialize_f32 f32, serialize_f64 f64);
 
-    fn serialize_bool(self, value: bool) -> Outcome {
+    fn serialize_bool(self, value: bool) -> Serialized {
         Ok(value.into())
     }
 
-    fn serialize_char(self, value: char) -> Outcome {
+    fn serialize_char(self, value: char) -> Serialized {
         Ok(value.to_string().into())
     }
 
-    fn serialize_str(self, value: &str) -> Outcome {
+    fn serialize_str(self, value: &str) -> Serialized {
         Ok(value.into())
     }
 
-    fn serialize_bytes(self, value: &[u8]) -> Outcome {
+    fn serialize_bytes(self, value: &[u8]) -> Serialized {
         self.collect_seq(value)
     }
 
-    fn serialize_none(self) -> Outcome {
+    fn serialize_none(self) -> Serialized {
         Ok(Value::Null)
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Outcome {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Serialized {
         value.serialize(self)
     }
 
-    fn serialize_unit(self) -> Outcome {
+    fn serialize_unit(self) -> Serialized {
         Ok(Value::Null)
     }
 
-    fn serialize_unit_struct(self, name: &'static str) -> Outcome {
+    fn serialize_unit_struct(self, name: &'static str) -> Serialized {
         Ok(name.into())
     }
 
-    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Outcome {
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Serialized {
         Ok(variant.into())
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Outcome {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Serialized {
         value.serialize(self).map(|value| if name == Decimal::SERDE_NAME { number(value) } else { value })
     }
 
@@ -122,50 +122,62 @@ impl Serializer for ToValue {
         _: u32,
         variant: &'static str,
         value: &T,
-    ) -> Outcome {
+    ) -> Serialized {
         Ok(object([(variant, value.serialize(self)?)]))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Outcome<Parts> {
-        Ok(Parts::default())
+    fn serialize_seq(self, _: Option<usize>) -> Serialized<PartialValue> {
+        Ok(PartialValue::default())
     }
 
-    fn serialize_tuple(self, _: usize) -> Outcome<Parts> {
-        Ok(Parts::default())
+    fn serialize_tuple(self, _: usize) -> Serialized<PartialValue> {
+        Ok(PartialValue::default())
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Outcome<Parts> {
-        Ok(Parts::default())
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Serialized<PartialValue> {
+        Ok(PartialValue::default())
     }
 
-    fn serialize_tuple_variant(self, _: &'static str, _: u32, variant: &'static str, _: usize) -> Outcome<Parts> {
-        Parts::of(variant)
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Serialized<PartialValue> {
+        PartialValue::of(variant)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Outcome<Parts> {
-        Ok(Parts::default())
+    fn serialize_map(self, _: Option<usize>) -> Serialized<PartialValue> {
+        Ok(PartialValue::default())
     }
 
-    fn serialize_struct(self, _: &'static str, _: usize) -> Outcome<Parts> {
-        Ok(Parts::default())
+    fn serialize_struct(self, _: &'static str, _: usize) -> Serialized<PartialValue> {
+        Ok(PartialValue::default())
     }
 
-    fn serialize_struct_variant(self, _: &'static str, _: u32, variant: &'static str, _: usize) -> Outcome<Parts> {
-        Parts::of(variant)
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Serialized<PartialValue> {
+        PartialValue::of(variant)
     }
 }
 
 macro_rules! lists {
     ($($kind:ident $method:ident),*) => {$(
-        impl ser::$kind for Parts {
+        impl ser::$kind for PartialValue {
             type Ok = Value;
             type Error = Unshowable;
 
-            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Serialized<()> {
                 self.push(value)
             }
 
-            fn end(self) -> Outcome {
+            fn end(self) -> Serialized {
                 self.finish(true)
             }
         }
@@ -176,16 +188,16 @@ lists!(SerializeTupleStruct serialize_field, SerializeTupleVariant serialize_fie
 
 macro_rules! structs {
     ($($kind:ident),*) => {$(
-        impl ser::$kind for Parts {
+        impl ser::$kind for PartialValue {
             type Ok = Value;
             type Error = Unshowable;
 
-            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Outcome<()> {
+            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Serialized<()> {
                 self.names.push(name.to_owned());
                 self.push(value)
             }
 
-            fn end(self) -> Outcome {
+            fn end(self) -> Serialized {
                 self.finish(false)
             }
         }
@@ -193,20 +205,20 @@ macro_rules! structs {
 }
 structs!(SerializeStruct, SerializeStructVariant);
 
-impl ser::SerializeMap for Parts {
+impl ser::SerializeMap for PartialValue {
     type Ok = Value;
     type Error = Unshowable;
 
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Outcome<()> {
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Serialized<()> {
         self.names.push(key.serialize(ToValue)?.to_string());
         Ok(())
     }
 
-    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Outcome<()> {
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Serialized<()> {
         self.push(value)
     }
 
-    fn end(self) -> Outcome {
+    fn end(self) -> Serialized {
         self.finish(false)
     }
 }

@@ -4,9 +4,9 @@ use keyweir_state::{Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::key_kinds;
-use super::calls::Call;
-use crate::aggregate::accumulators::Limits;
-use crate::aggregate::named::{AnyAccumulator, Kind};
+use super::calls::AggregateCall;
+use crate::aggregate::accumulators::SizeLimits;
+use crate::aggregate::named::{AggregateKind, AnyAccumulator};
 use crate::{Aggregate, Reject};
 
 /// What [`Aggregates`] keeps of the events so far.
@@ -29,19 +29,19 @@ pub struct Finished {
 #[derive(Clone, Debug)]
 pub struct Aggregates {
     description: String,
-    pub(crate) calls: Vec<Call>,
+    pub(crate) calls: Vec<AggregateCall>,
     /// What people call each.
     pub(crate) labels: Vec<String>,
     /// The calls that have an accumulator.
-    kept: Vec<Call>,
+    kept: Vec<AggregateCall>,
     pub(crate) arguments: usize,
-    limits: Limits,
+    limits: SizeLimits,
 }
 
 impl Aggregates {
-    pub(crate) fn new(description: String, calls: Vec<Call>, arguments: usize) -> Self {
-        let kept = calls.iter().copied().filter(|call| call.kind != Kind::Events).collect();
-        Self { description, calls, labels: Vec::new(), kept, arguments, limits: Limits::USUAL }
+    pub(crate) fn new(description: String, calls: Vec<AggregateCall>, arguments: usize) -> Self {
+        let kept = calls.iter().copied().filter(|call| call.kind != AggregateKind::Events).collect();
+        Self { description, calls, labels: Vec::new(), kept, arguments, limits: SizeLimits::USUAL }
     }
 }
 
@@ -59,7 +59,7 @@ impl Aggregate<Row> for Aggregates {
     }
 
     fn folds(&self) -> bool {
-        !self.calls.iter().any(|call| call.kind.grows() || call.kind == Kind::Current)
+        !self.calls.iter().any(|call| call.kind.grows() || call.kind == AggregateKind::Current)
     }
 
     /// The arguments were checked before the event was logged, and an overflow is reported in place of the result.
@@ -106,7 +106,7 @@ impl Aggregate<Row> for Aggregates {
         let mut values = Row::new();
         for call in &self.calls {
             values.push(match call.kind {
-                Kind::Events => Value::Number(accumulator.events.into()),
+                AggregateKind::Events => Value::Number(accumulator.events.into()),
                 kind => columns
                     .next()
                     .unwrap_or(&AnyAccumulator::Empty)
@@ -131,10 +131,12 @@ mod tests {
 
     #[test]
     fn a_list_or_a_distinct_count_past_its_limit_is_a_reject_however_it_was_grouped() {
-        for (kind, limit) in [(Kind::List, 3), (Kind::CountDistinct, 4)] {
-            let calls = vec![Call { kind, value: 0, rank: 0 }];
-            let aggregates =
-                Aggregates { limits: Limits { list: 3, distinct: 4 }, ..Aggregates::new("it".to_owned(), calls, 1) };
+        for (kind, limit) in [(AggregateKind::List, 3), (AggregateKind::CountDistinct, 4)] {
+            let calls = vec![AggregateCall { kind, value: 0, rank: 0 }];
+            let aggregates = Aggregates {
+                limits: SizeLimits { list: 3, distinct: 4 },
+                ..Aggregates::new("it".to_owned(), calls, 1)
+            };
             for (values, first) in (1..8).flat_map(|values| (0..=values).map(move |first| (values, first))) {
                 let [mut total, rest] = [0..first, first..values].map(|part| {
                     part.fold(Accumulator::default(), |mut part, value: i64| {

@@ -5,15 +5,15 @@ use keyweir_state::{Row, Value, redo};
 
 use super::compiled::Compiled;
 use super::convert::{literal_time, number};
-use super::tree::{Node, Operator};
-use super::{KeyFields, Layout};
+use super::tree::{InfixOperator, Term};
+use super::{KeyFields, RowLayout};
 use crate::Reject;
-use crate::aggregate::named::Need;
+use crate::aggregate::named::ValueNeed;
 
 #[derive(Clone, Debug)]
 struct Argument {
     compiled: Compiled,
-    need: Need,
+    need: ValueNeed,
     /// Whether some aggregate gives the value back, so that text must stay text.
     keeps_spelling: bool,
 }
@@ -42,7 +42,7 @@ impl Arguments {
     ///
     /// Which arguments share a slot is part of the stored format. So a difference that is a length of time to one
     /// aggregate is so to all that have the same argument.
-    pub(crate) fn share(&mut self, node: Node, need: Need, text: &str) -> usize {
+    pub(crate) fn share(&mut self, node: Term, need: ValueNeed, text: &str) -> usize {
         let unmeasured = node.unmeasured();
         let is_same = |known: &Argument| known.compiled.node.unmeasured() == unmeasured;
         let slot = self.arguments.iter().position(is_same).unwrap_or_else(|| {
@@ -51,7 +51,7 @@ impl Arguments {
             self.arguments.len() - 1
         });
         let argument = &mut self.arguments[slot];
-        argument.keeps_spelling |= need == Need::Itself;
+        argument.keeps_spelling |= need == ValueNeed::Itself;
         let node = if node == unmeasured { argument.compiled.node.clone() } else { node };
         if need > argument.need || node != argument.compiled.node {
             (argument.need, argument.compiled) = (need.max(argument.need), Compiled::new(node, text));
@@ -59,8 +59,8 @@ impl Arguments {
         slot
     }
 
-    fn add_field(&mut self, node: &Node) {
-        let (Some((slots, swaps)), Node::Slot(slot)) = (&mut self.fields, node) else { return self.fields = None };
+    fn add_field(&mut self, node: &Term) {
+        let (Some((slots, swaps)), Term::Slot(slot)) = (&mut self.fields, node) else { return self.fields = None };
         let moved = |at, &(first, second): &(usize, usize)| if at == first { second } else { at };
         let at = swaps.iter().fold(*slot, moved);
         swaps.extend((at != slots.len()).then_some((slots.len(), at)));
@@ -68,10 +68,10 @@ impl Arguments {
     }
 
     /// What each is called: its field of `input`, or else the expression that it is a part of.
-    pub(crate) fn names(&self, input: &Layout) -> Vec<String> {
+    pub(crate) fn names(&self, input: &RowLayout) -> Vec<String> {
         let name = |Argument { compiled, .. }: &Argument| match &compiled.node {
-            Node::Slot(slot) => input.names()[*slot].clone(),
-            Node::Apply(Operator::Member(path), operands) if let [Node::Slot(slot)] = operands[..] => {
+            Term::Slot(slot) => input.names()[*slot].clone(),
+            Term::Apply(InfixOperator::Member(path), operands) if let [Term::Slot(slot)] = operands[..] => {
                 format!("{}.{path}", input.names()[slot]).trim_start_matches('.').to_owned()
             }
             _ => format!("in {}", compiled.text),
@@ -99,7 +99,7 @@ impl Arguments {
         let mut event = Row::new();
         for argument in &self.arguments {
             match argument.compiled.node {
-                Node::Slot(slot) if let Value::Number(number) = &row[slot] => event.push_number(*number),
+                Term::Slot(slot) if let Value::Number(number) = &row[slot] => event.push_number(*number),
                 _ => event.push(argument.value(row)?),
             }
         }
@@ -122,9 +122,9 @@ impl Argument {
 
     fn checked(&self, value: Value) -> Result<Value, Reject> {
         let converted = match (self.need, &value) {
-            (Need::Itself, _) | (Need::Rank | Need::Order, Value::Time(_)) => return Ok(value),
-            (Need::Rank, Value::Text(text)) if let Some(time) = literal_time(text) => time.into(),
-            (Need::Order, Value::Text(text))
+            (ValueNeed::Itself, _) | (ValueNeed::Rank | ValueNeed::Order, Value::Time(_)) => return Ok(value),
+            (ValueNeed::Rank, Value::Text(text)) if let Some(time) = literal_time(text) => time.into(),
+            (ValueNeed::Order, Value::Text(text))
                 if let Some(time) = literal_time(text).filter(|_| !redo::is_format_1()) =>
             {
                 time.into()

@@ -2,28 +2,28 @@
 
 use keyweir_state::{Place, Value};
 
-use crate::aggregate::named::{AnyAccumulator, Kind};
+use crate::aggregate::named::{AggregateKind, AnyAccumulator};
 
 /// One aggregate of a list, with the slots of the event that hold its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Call {
-    pub(crate) kind: Kind,
+pub(crate) struct AggregateCall {
+    pub(crate) kind: AggregateKind,
     pub(crate) value: usize,
     /// The last argument, which is the same as `value` except for `min_by` and `max_by`.
     pub(crate) rank: usize,
 }
 
-impl Call {
+impl AggregateCall {
     /// What people call it, given the names of the event's arguments.
     pub(crate) fn label(&self, arguments: &[String]) -> String {
         let name = self.kind.name();
         let value = arguments.get(self.value).map_or("", String::as_str);
         match (self.kind, value.strip_prefix("in ")) {
-            (Kind::Events, _) => "count(*)".to_owned(),
+            (AggregateKind::Events, _) => "count(*)".to_owned(),
             (_, Some(_)) => format!("{} {value}", if name.is_empty() { "a value" } else { name }),
-            (Kind::Current, _) => value.to_owned(),
-            (Kind::CountDistinct, _) => format!("count(DISTINCT {value})"),
-            (Kind::MinBy | Kind::MaxBy, _) => format!("{name}({value}, {})", arguments[self.rank]),
+            (AggregateKind::Current, _) => value.to_owned(),
+            (AggregateKind::CountDistinct, _) => format!("count(DISTINCT {value})"),
+            (AggregateKind::MinBy | AggregateKind::MaxBy, _) => format!("{name}({value}, {})", arguments[self.rank]),
             _ => format!("{name}({value})"),
         }
     }
@@ -37,7 +37,7 @@ impl Call {
     /// Whether it passes over `event`.
     #[inline]
     pub(crate) fn skips(&self, event: &[Value]) -> bool {
-        !matches!(self.kind, Kind::Events | Kind::Current)
+        !matches!(self.kind, AggregateKind::Events | AggregateKind::Current)
             && (event[self.value].is_null() || event[self.rank].is_null())
     }
 }

@@ -4,33 +4,33 @@ use std::collections::BTreeMap;
 
 use keyweir_state::{Row, Value};
 
-use super::convert::{Type, cast};
-use super::{ColumnType, Layout, suggest};
+use super::convert::{CastType, cast};
+use super::{ColumnType, RowLayout, suggest};
 use crate::Reject;
 
 /// The types that can be stated, since text can spell them.
-const STATED: [(&str, ColumnType, Type); 6] = [
-    ("text", ColumnType::Text, Type::Text),
-    ("number", ColumnType::Number, Type::Number(None)),
-    ("truth", ColumnType::Truth, Type::Bool),
-    ("time", ColumnType::Time, Type::Time),
-    ("date", ColumnType::Date, Type::Date),
-    ("bytes", ColumnType::Bytes, Type::Bytes),
+const STATED: [(&str, ColumnType, CastType); 6] = [
+    ("text", ColumnType::Text, CastType::Text),
+    ("number", ColumnType::Number, CastType::Number(None)),
+    ("truth", ColumnType::Truth, CastType::Bool),
+    ("time", ColumnType::Time, CastType::Time),
+    ("date", ColumnType::Date, CastType::Date),
+    ("bytes", ColumnType::Bytes, CastType::Bytes),
 ];
 
 /// Casts some fields of each row, in their slots and in the whole record.
 #[derive(Clone, Debug)]
 pub struct Casts {
-    fields: Vec<Field>,
+    fields: Vec<DatePart>,
     record_slot: Option<usize>,
-    layout: Layout,
+    layout: RowLayout,
 }
 
 #[derive(Clone, Debug)]
-struct Field {
+struct DatePart {
     name: String,
     slot: usize,
-    to: Type,
+    to: CastType,
 }
 
 impl Casts {
@@ -41,24 +41,24 @@ impl Casts {
     }
 
     /// For rows of `input`, which has a slot for each of the fields.
-    pub fn new(types: &BTreeMap<String, ColumnType>, input: &Layout) -> Self {
+    pub fn new(types: &BTreeMap<String, ColumnType>, input: &RowLayout) -> Self {
         let field = |(name, stated): (&String, &ColumnType)| {
             let (.., to) = STATED.iter().find(|(_, it, _)| it == stated)?;
-            Some(Field { name: name.clone(), slot: input.slot(name)?, to: *to })
+            Some(DatePart { name: name.clone(), slot: input.slot(name)?, to: *to })
         };
         let dates = types.iter().filter(|(_, it)| **it == ColumnType::Date).map(|(name, _)| name);
-        let (record_slot, layout) = (input.slot(Layout::WHOLE), input.clone().with_dates(dates));
+        let (record_slot, layout) = (input.slot(RowLayout::WHOLE), input.clone().with_dates(dates));
         Self { fields: types.iter().filter_map(field).collect(), record_slot, layout }
     }
 
     /// The layout of the rows that it gives.
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &RowLayout {
         &self.layout
     }
 
     /// The row with its types. One with a field that doesn't fit is a reject.
     pub fn apply(&self, mut row: Row) -> Result<Row, Reject> {
-        for Field { name, slot, to } in &self.fields {
+        for DatePart { name, slot, to } in &self.fields {
             let value =
                 cast(&row[*slot], *to).map_err(|cause| cause.with_cause(format_args!("{cause}, in `{name}`")))?;
             if let Some(field) = self.record_slot.and_then(|record| reach(&mut row[record], name)) {

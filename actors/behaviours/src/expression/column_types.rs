@@ -5,10 +5,10 @@ use std::fmt;
 use keyweir_state::Value;
 use serde::{Deserialize, Serialize};
 
-use super::convert::Type;
+use super::convert::CastType;
 use super::functions::Function;
-use super::tree::{Arithmetic, Node, Operator};
-use crate::aggregate::named::Kind;
+use super::tree::{Arithmetic, InfixOperator, Term};
+use crate::aggregate::named::AggregateKind;
 
 /// What every value of a column is, unless it is NULL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,23 +50,23 @@ impl ColumnType {
     }
 
     /// That of a parsed tree. Whether a time is a date, or a number a length of time, is for [`super::time_types`].
-    pub(super) fn of(node: &Node, fields: &dyn Fn(&str) -> Self) -> Self {
-        let of = |node: &Node| Self::of(node, fields);
+    pub(super) fn of(node: &Term, fields: &dyn Fn(&str) -> Self) -> Self {
+        let of = |node: &Term| Self::of(node, fields);
         let common =
-            |nodes: &mut dyn Iterator<Item = &Node>| Self::common(nodes.filter(|it| **it != Node::NULL).map(of));
+            |nodes: &mut dyn Iterator<Item = &Term>| Self::common(nodes.filter(|it| **it != Term::NULL).map(of));
         match node {
-            Node::Constant(value) => Self::of_value(value),
-            Node::Field(name) => fields(name),
-            Node::Interval(_) => Self::Interval,
-            Node::Aggregate(kind, arguments) => kind.gives(arguments.first().map(of).unwrap_or_default()),
-            Node::Apply(Operator::Arithmetic(kind), operands) => {
+            Term::Constant(value) => Self::of_value(value),
+            Term::Field(name) => fields(name),
+            Term::Interval(_) => Self::Interval,
+            Term::Aggregate(kind, arguments) => kind.gives(arguments.first().map(of).unwrap_or_default()),
+            Term::Apply(InfixOperator::Arithmetic(kind), operands) => {
                 Self::of_arithmetic(of(&operands[0]), *kind, of(&operands[1]))
             }
-            Node::Apply(Operator::Case, operands) => {
+            Term::Apply(InfixOperator::Case, operands) => {
                 common(&mut operands.iter().skip(1).step_by(2).chain(operands.last()))
             }
-            Node::Apply(Operator::Coalesce, operands) => common(&mut operands.iter()),
-            Node::Apply(Operator::Call(function), operands) if Function::named("||") == Some(*function) => {
+            Term::Apply(InfixOperator::Coalesce, operands) => common(&mut operands.iter()),
+            Term::Apply(InfixOperator::Call(function), operands) if Function::named("||") == Some(*function) => {
                 match (of(&operands[0]), of(&operands[1])) {
                     (left @ (Self::Bytes | Self::Any), right @ (Self::Bytes | Self::Any)) => {
                         Self::common([left, right])
@@ -74,33 +74,33 @@ impl ColumnType {
                     _ => Self::Text,
                 }
             }
-            Node::Apply(Operator::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
-            Node::Apply(Operator::Cast { to, .. }, _) => match to {
-                Type::Bool => Self::Truth,
-                Type::Number(_) => Self::Number,
-                Type::Text => Self::Text,
-                Type::Time => Self::Time,
-                Type::Date => Self::Date,
-                Type::Bytes => Self::Bytes,
+            Term::Apply(InfixOperator::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
+            Term::Apply(InfixOperator::Cast { to, .. }, _) => match to {
+                CastType::Bool => Self::Truth,
+                CastType::Number(_) => Self::Number,
+                CastType::Text => Self::Text,
+                CastType::Time => Self::Time,
+                CastType::Date => Self::Date,
+                CastType::Bytes => Self::Bytes,
             },
-            Node::Apply(Operator::InZone(_) | Operator::Shift(_), _) => Self::Time,
-            Node::Apply(Operator::Member(_) | Operator::Time(_), _) | Node::Slot(_) => Self::Any,
-            Node::Apply(
-                Operator::And
-                | Operator::Or
-                | Operator::Not
-                | Operator::IsNull
-                | Operator::Is(_)
-                | Operator::IsDistinct
-                | Operator::Compare(_)
-                | Operator::CompareText(_)
-                | Operator::In
-                | Operator::Like { .. }
-                | Operator::Matches(_),
+            Term::Apply(InfixOperator::InZone(_) | InfixOperator::Shift(_), _) => Self::Time,
+            Term::Apply(InfixOperator::Member(_) | InfixOperator::Time(_), _) | Term::Slot(_) => Self::Any,
+            Term::Apply(
+                InfixOperator::And
+                | InfixOperator::Or
+                | InfixOperator::Not
+                | InfixOperator::IsNull
+                | InfixOperator::Is(_)
+                | InfixOperator::IsDistinct
+                | InfixOperator::Compare(_)
+                | InfixOperator::CompareText(_)
+                | InfixOperator::In
+                | InfixOperator::Like { .. }
+                | InfixOperator::Matches(_),
                 _,
             )
-            | Node::SlotAgainst(..)
-            | Node::SlotAmong(..) => Self::Truth,
+            | Term::SlotAgainst(..)
+            | Term::SlotAmong(..) => Self::Truth,
         }
     }
 
@@ -115,7 +115,7 @@ impl ColumnType {
     }
 }
 
-impl Kind {
+impl AggregateKind {
     /// The type of its result, from that of its first argument.
     fn gives(self, argument: ColumnType) -> ColumnType {
         match self {
@@ -138,7 +138,7 @@ impl fmt::Display for ColumnType {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Layout, Projection, SelectList};
+    use super::super::{Projection, RowLayout, SelectList};
     use super::*;
 
     #[test]
@@ -150,7 +150,8 @@ mod tests {
             ("y", "2020".into()),
             ("t", Value::Time(Default::default())),
         ];
-        let (layout, row) = (Layout::new(fields.iter().map(|(name, _)| *name)), fields.clone().map(|(_, value)| value));
+        let (layout, row) =
+            (RowLayout::new(fields.iter().map(|(name, _)| *name)), fields.clone().map(|(_, value)| value));
         let type_of = |name: &str| ColumnType::of_value(&row[layout.slot(name).unwrap()]);
         let lists = ["n", "s", "t", "n, n", "s, s", "s, n", "s, t", "t, f", "y, f", "s, s, s", "s, s, n", "s, t, t"];
         let calls = Function::names().flat_map(|name| lists.map(|arguments| format!("{name}({arguments})")));

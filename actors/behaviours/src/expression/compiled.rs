@@ -6,21 +6,21 @@ use keyweir_state::{Decimal, Row, Value};
 
 use super::error::ExpressionError;
 use super::time_types::{FieldTypes, TimeType};
-use super::tree::{Node, Operator, Resolver};
-use super::{Expression, Layout, SelectList};
+use super::tree::{InfixOperator, Resolver, Term};
+use super::{Expression, RowLayout, SelectList};
 use crate::Reject;
 use crate::reject::shorten;
 
 /// A compiled tree, with the text that its rejects quote.
 #[derive(Clone, Debug)]
 pub(crate) struct Compiled {
-    pub(crate) node: Node,
+    pub(crate) node: Term,
     pub(crate) text: Box<str>,
     pub(crate) time_type: Option<TimeType>,
 }
 
 impl Compiled {
-    pub(crate) fn new(node: Node, text: &str) -> Self {
+    pub(crate) fn new(node: Term, text: &str) -> Self {
         Self { node, text: shorten(text).into(), time_type: None }
     }
 
@@ -35,16 +35,16 @@ impl Compiled {
 
     /// A copy of the field `name`, which is in `slot`.
     pub(crate) fn copying(slot: usize, name: &str, fields: &FieldTypes<'_>) -> Self {
-        Self { time_type: fields(name), ..Self::new(Node::Slot(slot), name) }
+        Self { time_type: fields(name), ..Self::new(Term::Slot(slot), name) }
     }
 
-    fn of_record(expression: &Expression, layout: &Layout) -> Result<Self, ExpressionError> {
+    fn of_record(expression: &Expression, layout: &RowLayout) -> Result<Self, ExpressionError> {
         Self::resolving(expression, &|name| layout.time_type(name), &mut |node| layout.resolve(node))
     }
 
     #[inline]
     pub(crate) fn value(&self, row: &[Value]) -> Result<Value, Reject> {
-        if let Node::Slot(slot) = self.node {
+        if let Term::Slot(slot) = self.node {
             return Ok(row[slot].clone());
         }
         self.node.value(row).map(|value| value.into_owned()).map_err(|cause| self.failed(&cause))
@@ -61,20 +61,20 @@ impl Compiled {
 pub struct Condition {
     compiled: Compiled,
     /// All that it asks, if it only compares fields with numbers, as most filters do.
-    bounds: Vec<Bound>,
+    bounds: Vec<BoundExpression>,
 }
 
 #[derive(Clone, Debug)]
-struct Bound {
+struct BoundExpression {
     slot: usize,
     number: Decimal,
     /// Whether it holds for a field that is below the number, at it, and above it.
     holds: [bool; 3],
 }
 
-impl Bound {
-    fn of(node: &Node) -> Option<Self> {
-        let Node::SlotAgainst(slot, comparison, number) = node else { return None };
+impl BoundExpression {
+    fn of(node: &Term) -> Option<Self> {
+        let Term::SlotAgainst(slot, comparison, number) = node else { return None };
         let holds = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| comparison.accepts(order));
         Some(Self { slot: *slot, number: *number, holds })
     }
@@ -82,7 +82,7 @@ impl Bound {
 
 impl Condition {
     /// Compiles `expression` for rows of `layout`.
-    pub fn new(expression: &Expression, layout: &Layout) -> Result<Self, ExpressionError> {
+    pub fn new(expression: &Expression, layout: &RowLayout) -> Result<Self, ExpressionError> {
         Self::checked(Compiled::of_record(expression, layout)?)
     }
 
@@ -97,13 +97,13 @@ impl Condition {
 
     fn of(compiled: Compiled) -> Self {
         let parts = match &compiled.node {
-            Node::Apply(Operator::And, operands) => &operands[..],
+            Term::Apply(InfixOperator::And, operands) => &operands[..],
             other => std::slice::from_ref(other),
         };
-        Self { bounds: parts.iter().map(Bound::of).collect::<Option<_>>().unwrap_or_default(), compiled }
+        Self { bounds: parts.iter().map(BoundExpression::of).collect::<Option<_>>().unwrap_or_default(), compiled }
     }
 
-    /// See [`Node::without_slots`].
+    /// See [`Term::without_slots`].
     pub(crate) fn without_slots(&self, count: usize) -> Option<Self> {
         Some(Self::of(Compiled { node: self.compiled.node.without_slots(count)?, ..self.compiled.clone() }))
     }
@@ -134,7 +134,7 @@ impl Condition {
 #[derive(Clone, Debug)]
 pub struct Projection {
     columns: Vec<Compiled>,
-    layout: Layout,
+    layout: RowLayout,
     /// With `*` over a record whose fields aren't known beforehand, the columns are set in a copy of it.
     spread: Option<Spread>,
 }
@@ -149,21 +149,21 @@ struct Spread {
 
 impl Projection {
     /// Compiles `select` for rows of `layout`. A column with the name of one of `*` takes its place.
-    pub fn new(select: &SelectList, layout: &Layout) -> Result<Self, ExpressionError> {
+    pub fn new(select: &SelectList, layout: &RowLayout) -> Result<Self, ExpressionError> {
         let mut columns = Vec::new();
         for (name, expression) in &select.columns {
             columns.push((name.clone(), Compiled::of_record(expression, layout)?));
         }
         let Some(leading) = select.wildcard else { return Ok(Self::of_columns(columns)) };
-        if let Some(record_slot) = layout.slot(Layout::WHOLE).filter(|_| layout.columns().is_none()) {
-            let spread_layout = Layout::open([Layout::WHOLE]).typed_as([layout]).with_types_of(&columns);
+        if let Some(record_slot) = layout.slot(RowLayout::WHOLE).filter(|_| layout.columns().is_none()) {
+            let spread_layout = RowLayout::open([RowLayout::WHOLE]).typed_as([layout]).with_types_of(&columns);
             let (names, columns) = columns.into_iter().unzip();
             let spread = Some(Spread { record_slot, names, leading });
             return Ok(Self { columns, layout: spread_layout, spread });
         }
         let trailing = columns.split_off(leading);
         for (slot, name) in layout.names().iter().enumerate() {
-            if name != Layout::WHOLE && columns.iter().all(|(taken, _)| taken != name) {
+            if name != RowLayout::WHOLE && columns.iter().all(|(taken, _)| taken != name) {
                 columns.push((name.clone(), Compiled::copying(slot, name, &|name| layout.time_type(name))));
             }
         }
@@ -174,12 +174,12 @@ impl Projection {
     }
 
     pub(crate) fn of_columns(columns: Vec<(String, Compiled)>) -> Self {
-        let layout = Layout::new(columns.iter().map(|(name, _)| name)).with_types_of(&columns);
+        let layout = RowLayout::new(columns.iter().map(|(name, _)| name)).with_types_of(&columns);
         Self { columns: columns.into_iter().map(|(_, column)| column).collect(), layout, spread: None }
     }
 
     /// The layout of the rows that it makes.
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &RowLayout {
         &self.layout
     }
 

@@ -18,7 +18,7 @@ pub(crate) const FIRST_UNIX_TIME: i64 = 100_000_000;
 
 /// What `CAST` can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Type {
+pub(crate) enum CastType {
     Bool,
     /// With the places to round to.
     Number(Option<u32>),
@@ -28,18 +28,18 @@ pub(crate) enum Type {
     Bytes,
 }
 
-pub(crate) fn cast(value: &Value, to: Type) -> Result<Value, Reject> {
+pub(crate) fn cast(value: &Value, to: CastType) -> Result<Value, Reject> {
     Ok(match (value, to) {
         (Value::Null, _) => Value::Null,
-        (Value::Number(number), Type::Bool) => Value::Bool(!number.is_zero()),
-        (_, Type::Bool) => Value::Bool(truth(value).ok_or_else(|| is_not(value, "true or false"))?),
-        (Value::Bool(value), Type::Number(_)) => i64::from(*value).into(),
-        (_, Type::Number(None)) => number(value)?.into(),
-        (_, Type::Number(Some(places))) => number(value)?.round(places).into(),
-        (_, Type::Text) => Value::Text(text(value).into()),
-        (_, Type::Time) => time(value)?.into(),
-        (_, Type::Date) => start_of_day(time(value)?)?.into(),
-        (_, Type::Bytes) => Value::Bytes(bytes(value)?.into_owned()),
+        (Value::Number(number), CastType::Bool) => Value::Bool(!number.is_zero()),
+        (_, CastType::Bool) => Value::Bool(truth(value).ok_or_else(|| is_not(value, "true or false"))?),
+        (Value::Bool(value), CastType::Number(_)) => i64::from(*value).into(),
+        (_, CastType::Number(None)) => number(value)?.into(),
+        (_, CastType::Number(Some(places))) => number(value)?.round(places).into(),
+        (_, CastType::Text) => Value::Text(text(value).into()),
+        (_, CastType::Time) => time(value)?.into(),
+        (_, CastType::Date) => start_of_day(time(value)?)?.into(),
+        (_, CastType::Bytes) => Value::Bytes(bytes(value)?.into_owned()),
     })
 }
 

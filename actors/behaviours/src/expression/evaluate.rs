@@ -7,14 +7,14 @@ use keyweir_state::{Row, Value};
 use super::convert::{self, boolean, equal, integer, number, order, overflow, text, time};
 use super::functions::time::{in_zone, shift};
 use super::layout::reach;
-use super::like::Pattern;
+use super::like::LikePattern;
 use super::time_arithmetic::with_times;
-use super::tree::{Arithmetic, Comparison, Node, Operator};
+use super::tree::{Arithmetic, Comparison, InfixOperator, Term};
 use crate::Reject;
 
 static NULL: Value = Value::Null;
 
-impl Node {
+impl Term {
     #[inline]
     pub(crate) fn value<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
         match self {
@@ -40,8 +40,8 @@ impl Node {
     fn computed_truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
         match self {
             Self::SlotAmong(slot, texts) => Ok(is_among(&row[*slot], texts)),
-            Self::Apply(Operator::And, operands) => junction(operands, row, false),
-            Self::Apply(Operator::Or, operands) => junction(operands, row, true),
+            Self::Apply(InfixOperator::And, operands) => junction(operands, row, false),
+            Self::Apply(InfixOperator::Or, operands) => junction(operands, row, true),
             Self::SlotAgainst(slot, comparison, number) => compare(&row[*slot], *comparison, &Value::Number(*number)),
             Self::Apply(operator, operands) if operator.is_condition() => condition(operator, operands, row),
             other => match &*other.value(row)? {
@@ -53,9 +53,9 @@ impl Node {
 
     fn computed_value<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
         match self {
-            Self::Apply(Operator::Case, operands) => case(operands, row),
-            Self::Apply(Operator::Coalesce, operands) => coalesce(operands, row),
-            Self::Apply(Operator::Member(path), operands) => Ok(match operands[0].value(row)? {
+            Self::Apply(InfixOperator::Case, operands) => case(operands, row),
+            Self::Apply(InfixOperator::Coalesce, operands) => coalesce(operands, row),
+            Self::Apply(InfixOperator::Member(path), operands) => Ok(match operands[0].value(row)? {
                 Cow::Borrowed(outer) => Cow::Borrowed(reach(outer, path).unwrap_or(&NULL)),
                 Cow::Owned(outer) => Cow::Owned(reach(&outer, path).cloned().unwrap_or_default()),
             }),
@@ -71,7 +71,7 @@ impl Node {
     }
 }
 
-impl Operator {
+impl InfixOperator {
     fn is_condition(&self) -> bool {
         matches!(
             self,
@@ -92,7 +92,7 @@ impl Operator {
 
 /// `AND` or `OR`, which stops at the first operand that is `decisive`, so that it can guard those after it.
 #[inline]
-fn junction(operands: &[Node], row: &[Value], decisive: bool) -> Result<Option<bool>, Reject> {
+fn junction(operands: &[Term], row: &[Value], decisive: bool) -> Result<Option<bool>, Reject> {
     let mut result = Some(!decisive);
     for operand in operands {
         match operand.truth(row)? {
@@ -114,32 +114,32 @@ fn compare(left: &Value, comparison: Comparison, right: &Value) -> Result<Option
     Ok(Some(equal(left, right) == (comparison == Comparison::Equal)))
 }
 
-fn condition(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Option<bool>, Reject> {
+fn condition(operator: &InfixOperator, operands: &[Term], row: &[Value]) -> Result<Option<bool>, Reject> {
     match operator {
-        Operator::Not => return Ok(operands[0].truth(row)?.map(|truth| !truth)),
-        Operator::Is(wanted) => return Ok(Some(operands[0].truth(row)? == Some(*wanted))),
+        InfixOperator::Not => return Ok(operands[0].truth(row)?.map(|truth| !truth)),
+        InfixOperator::Is(wanted) => return Ok(Some(operands[0].truth(row)? == Some(*wanted))),
         _ => {}
     }
     let left = operands[0].value(row)?;
     match operator {
-        Operator::IsNull => return Ok(Some(left.is_null())),
-        Operator::Matches(pattern) => return Ok((!left.is_null()).then(|| pattern.matches(&text(&left)))),
-        Operator::In => return is_in(&left, &operands[1..], row),
+        InfixOperator::IsNull => return Ok(Some(left.is_null())),
+        InfixOperator::Matches(pattern) => return Ok((!left.is_null()).then(|| pattern.matches(&text(&left)))),
+        InfixOperator::In => return is_in(&left, &operands[1..], row),
         _ => {}
     }
     let right = operands[1].value(row)?;
     match operator {
-        Operator::Compare(comparison) => compare(&left, *comparison, &right),
-        Operator::IsDistinct => Ok(Some(!equal(&left, &right))),
+        InfixOperator::Compare(comparison) => compare(&left, *comparison, &right),
+        InfixOperator::IsDistinct => Ok(Some(!equal(&left, &right))),
         _ if left.is_null() || right.is_null() => Ok(None),
-        Operator::CompareText(comparison)
+        InfixOperator::CompareText(comparison)
             if matches!((&*left, &*right), (Value::Bytes(_), _) | (_, Value::Bytes(_))) =>
         {
             compare(&left, *comparison, &right)
         }
-        Operator::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
-        Operator::Like { ignores_case, escape } => {
-            Ok(Some(Pattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))
+        InfixOperator::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
+        InfixOperator::Like { ignores_case, escape } => {
+            Ok(Some(LikePattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))
         }
         _ => unreachable!("{operator:?} is not a condition of two operands"),
     }
@@ -154,7 +154,7 @@ fn is_among(subject: &Value, texts: &[Value]) -> Option<bool> {
     }
 }
 
-fn is_in(subject: &Value, candidates: &[Node], row: &[Value]) -> Result<Option<bool>, Reject> {
+fn is_in(subject: &Value, candidates: &[Term], row: &[Value]) -> Result<Option<bool>, Reject> {
     let mut result = Some(false);
     for candidate in candidates {
         match compare(subject, Comparison::Equal, &*candidate.value(row)?)? {
@@ -166,7 +166,7 @@ fn is_in(subject: &Value, candidates: &[Node], row: &[Value]) -> Result<Option<b
     Ok(result)
 }
 
-fn case<'a>(mut operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+fn case<'a>(mut operands: &'a [Term], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
     while let [condition, result, rest @ ..] = operands {
         if condition.truth(row)? == Some(true) {
             return result.value(row);
@@ -176,7 +176,7 @@ fn case<'a>(mut operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>
     operands[0].value(row)
 }
 
-fn coalesce<'a>(operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+fn coalesce<'a>(operands: &'a [Term], row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
     for operand in operands {
         let value = operand.value(row)?;
         if !value.is_null() {
@@ -186,8 +186,8 @@ fn coalesce<'a>(operands: &'a [Node], row: &'a [Value]) -> Result<Cow<'a, Value>
     Ok(Cow::Borrowed(&NULL))
 }
 
-fn operation(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Value, Reject> {
-    if let Operator::Call(function) = operator {
+fn operation(operator: &InfixOperator, operands: &[Term], row: &[Value]) -> Result<Value, Reject> {
+    if let InfixOperator::Call(function) = operator {
         let mut arguments = Row::new();
         for operand in operands {
             arguments.push(operand.value(row)?.into_owned());
@@ -199,15 +199,15 @@ fn operation(operator: &Operator, operands: &[Node], row: &[Value]) -> Result<Va
         return Ok(Value::Null);
     }
     match operator {
-        Operator::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
-        Operator::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
-        Operator::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
-        Operator::Time(operator) => operator.apply(&left, &*operands[1].value(row)?),
-        Operator::Shift(interval) => match operands.get(1).map(|count| count.value(row)).transpose()?.as_deref() {
+        InfixOperator::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
+        InfixOperator::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
+        InfixOperator::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
+        InfixOperator::Time(operator) => operator.apply(&left, &*operands[1].value(row)?),
+        InfixOperator::Shift(interval) => match operands.get(1).map(|count| count.value(row)).transpose()?.as_deref() {
             Some(Value::Null) => Ok(Value::Null),
             count => shift(time(&left)?, *interval, count.map_or(Ok(1), integer)?).map(Value::Time),
         },
-        Operator::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
+        InfixOperator::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
         _ => unreachable!("{operator:?} is evaluated elsewhere"),
     }
 }

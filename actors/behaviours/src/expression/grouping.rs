@@ -4,15 +4,15 @@
 use keyweir_state::{Key, Row, Timestamp};
 
 use super::aggregates::{Aggregates, Finished};
-use super::calls::Call;
+use super::calls::AggregateCall;
 use super::compiled::Compiled;
 use super::error::nearest;
 use super::time_types::TimeType;
-use super::tree::Node;
+use super::tree::Term;
 use super::{
-    Arguments, Condition, Expression, ExpressionError, KeyFields, Layout, Projection, SelectList, name_is_taken,
+    Arguments, Condition, Expression, ExpressionError, KeyFields, Projection, RowLayout, SelectList, name_is_taken,
 };
-use crate::aggregate::named::Kind;
+use crate::aggregate::named::AggregateKind;
 
 /// What a result stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,15 +58,16 @@ impl Grouping {
         key: KeyFields,
         select: &SelectList,
         having: Option<&Expression>,
-        input: &Layout,
+        input: &RowLayout,
     ) -> Result<Self, ExpressionError> {
         if select.has_wildcard() {
             return Err(ExpressionError::new("`*` can't stand for the fields of many events")
                 .hint("name each field, inside an aggregate such as `last`")
                 .within(&select.text));
         }
-        let given = Layout::new(key.names().iter().map(String::as_str).chain(kind.times().iter().copied()));
-        let mut compiler = Compiler { kind, given, input, arguments: Arguments::new(key.clone()), calls: Vec::new() };
+        let given = RowLayout::new(key.names().iter().map(String::as_str).chain(kind.times().iter().copied()));
+        let mut compiler =
+            GroupingCompiler { kind, given, input, arguments: Arguments::new(key.clone()), calls: Vec::new() };
         let having = having.map(|having| compiler.having(having, select)).transpose()?;
         let having_calls = compiler.calls.len();
         let result = compiler.result(select)?;
@@ -102,25 +103,25 @@ impl Grouping {
     }
 }
 
-fn add_fields<'a>(node: &'a Node, is_given: &dyn Fn(&str) -> bool, fields: &mut Vec<&'a str>) {
+fn add_fields<'a>(node: &'a Term, is_given: &dyn Fn(&str) -> bool, fields: &mut Vec<&'a str>) {
     match node {
-        Node::Field(name) if !is_given(name) => fields.push(name),
-        Node::Apply(_, operands) => operands.iter().for_each(|operand| add_fields(operand, is_given, fields)),
-        Node::Aggregate(_, arguments) => arguments.iter().for_each(|argument| add_fields(argument, &|_| false, fields)),
+        Term::Field(name) if !is_given(name) => fields.push(name),
+        Term::Apply(_, operands) => operands.iter().for_each(|operand| add_fields(operand, is_given, fields)),
+        Term::Aggregate(_, arguments) => arguments.iter().for_each(|argument| add_fields(argument, &|_| false, fields)),
         _ => {}
     }
 }
 
-struct Compiler<'a> {
+struct GroupingCompiler<'a> {
     kind: GroupKind,
     /// The start of a context.
-    given: Layout,
-    input: &'a Layout,
+    given: RowLayout,
+    input: &'a RowLayout,
     arguments: Arguments,
-    calls: Vec<Call>,
+    calls: Vec<AggregateCall>,
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> GroupingCompiler<'a> {
     fn field_types(&self) -> impl Fn(&str) -> Option<TimeType> + use<'a> {
         let (kind, input) = (self.kind, self.input);
         move |name| input.time_type(name).filter(|_| !kind.times().contains(&name))
@@ -138,7 +139,7 @@ impl<'a> Compiler<'a> {
             let column = Compiled::resolving(expression, &fields, &mut |node| self.resolve(node, &expression.text))?;
             match self.given.slot(name) {
                 None => columns.push((name.clone(), column)),
-                Some(slot) if column.node == Node::Slot(slot) => {}
+                Some(slot) if column.node == Term::Slot(slot) => {}
                 Some(_) => return Err(name_is_taken(name).word(name).within(&select.text)),
             }
         }
@@ -148,16 +149,16 @@ impl<'a> Compiler<'a> {
     fn having(&mut self, having: &Expression, select: &SelectList) -> Result<Condition, ExpressionError> {
         let column = |name: &str| select.columns.iter().find(|(column, _)| column == name).map(|(_, column)| column);
         let root = having.root.replacing(&|node| match node {
-            Node::Field(name) => column(name).map(|column| column.root.clone()),
+            Term::Field(name) => column(name).map(|column| column.root.clone()),
             _ => None,
         });
         // A reject of an argument quotes the column that has it.
         let columns: Vec<_> = having.fields().into_iter().filter_map(column).collect();
-        let text = |node: &Node| &columns.iter().find(|column| column.root.contains(node)).unwrap_or(&having).text;
+        let text = |node: &Term| &columns.iter().find(|column| column.root.contains(node)).unwrap_or(&having).text;
         let expanded = Expression { text: having.text.clone(), root };
         Condition::checked(Compiled::resolving(&expanded, &self.field_types(), &mut |node| {
             self.resolve(node, text(node)).map_err(|error| match node {
-                Node::Field(name) if let Some(near) = nearest(name, select.names()) => {
+                Term::Field(name) if let Some(near) = nearest(name, select.names()) => {
                     error.hint(format!("did you mean `{near}`?"))
                 }
                 _ => error,
@@ -165,14 +166,14 @@ impl<'a> Compiler<'a> {
         })?)
     }
 
-    fn resolve(&mut self, node: &Node, text: &str) -> Result<Node, ExpressionError> {
+    fn resolve(&mut self, node: &Term, text: &str) -> Result<Term, ExpressionError> {
         match node {
-            Node::Aggregate(Kind::Count, arguments) if arguments[..] == [Node::TRUE] => {
-                self.call(Kind::Events, &[], text)
+            Term::Aggregate(AggregateKind::Count, arguments) if arguments[..] == [Term::TRUE] => {
+                self.call(AggregateKind::Events, &[], text)
             }
-            Node::Aggregate(kind, arguments) => self.call(*kind, arguments, text),
-            Node::Field(name) if let Some(slot) = self.given.slot(name) => Ok(Node::Slot(slot)),
-            Node::Field(name) if self.kind == GroupKind::Window => {
+            Term::Aggregate(kind, arguments) => self.call(*kind, arguments, text),
+            Term::Field(name) if let Some(slot) = self.given.slot(name) => Ok(Term::Slot(slot)),
+            Term::Field(name) if self.kind == GroupKind::Window => {
                 let hint = match nearest(name, self.given.names().iter().map(String::as_str)) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => format!("a window has many events, so say which is meant, as in `last({name})`"),
@@ -181,21 +182,25 @@ impl<'a> Compiler<'a> {
                     .hint(hint)
                     .word(name))
             }
-            field => self.call(Kind::Current, std::slice::from_ref(field), text),
+            field => self.call(AggregateKind::Current, std::slice::from_ref(field), text),
         }
     }
 
-    fn call(&mut self, kind: Kind, arguments: &[Node], text: &str) -> Result<Node, ExpressionError> {
+    fn call(&mut self, kind: AggregateKind, arguments: &[Term], text: &str) -> Result<Term, ExpressionError> {
         let mut slots = Vec::new();
         for (argument, need) in arguments.iter().zip(kind.needs()) {
             let argument = argument.compile(&mut |node| self.input.resolve(node))?;
             slots.push(self.arguments.share(argument, *need, text));
         }
-        let call = Call { kind, value: slots.first().copied().unwrap_or(0), rank: slots.last().copied().unwrap_or(0) };
+        let call = AggregateCall {
+            kind,
+            value: slots.first().copied().unwrap_or(0),
+            rank: slots.last().copied().unwrap_or(0),
+        };
         let index = self.calls.iter().position(|known| *known == call).unwrap_or_else(|| {
             self.calls.push(call);
             self.calls.len() - 1
         });
-        Ok(Node::Slot(self.given.names().len() + index))
+        Ok(Term::Slot(self.given.names().len() + index))
     }
 }

@@ -2,8 +2,8 @@ use compact_str::{CompactString, ToCompactString};
 use keyweir_state::{Blob, Key, Row, Value};
 
 use super::convert::{literal_time, spelled_number, text};
-use super::tree::Node;
-use super::{ExpressionError, Layout};
+use super::tree::Term;
+use super::{ExpressionError, RowLayout};
 use crate::Reject;
 
 const MAX_FIELDS: usize = 20;
@@ -21,12 +21,12 @@ const BYTES: i64 = NUMBER | BOOL | TIME;
 #[derive(Clone, Debug)]
 pub struct KeyFields {
     names: Vec<String>,
-    readers: Vec<Node>,
+    readers: Vec<Term>,
 }
 
 impl KeyFields {
     /// The fields `names` of rows of `layout`. With none, all rows have one key.
-    pub fn new(names: &[String], layout: &Layout) -> Result<Self, ExpressionError> {
+    pub fn new(names: &[String], layout: &RowLayout) -> Result<Self, ExpressionError> {
         let readers = if names.len() > MAX_FIELDS {
             Err(ExpressionError::new(format!("a key has at most {MAX_FIELDS} fields")).hint("join some with ||"))
         } else {
@@ -58,7 +58,7 @@ impl KeyFields {
     #[inline(always)]
     fn lone_text<'a>(&self, row: &'a [Value]) -> Option<&'a CompactString> {
         match self.readers[..] {
-            [Node::Slot(slot)] if let Value::Text(text) = &row[slot] => Some(text),
+            [Term::Slot(slot)] if let Value::Text(text) = &row[slot] => Some(text),
             _ => None,
         }
     }

@@ -7,11 +7,11 @@ use super::column_types::ColumnType;
 use super::compiled::Compiled;
 use super::error::{ExpressionError, suggest};
 use super::time_types::TimeType;
-use super::tree::{Node, Operator};
+use super::tree::{InfixOperator, Term};
 
 /// Which field each slot of a row holds. Fields are named by dotted paths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layout {
+pub struct RowLayout {
     names: Vec<String>,
     /// Whether its records may have fields that it doesn't name.
     is_open: bool,
@@ -19,7 +19,7 @@ pub struct Layout {
     time_types: BTreeMap<String, TimeType>,
 }
 
-impl Layout {
+impl RowLayout {
     /// The name of a slot that holds the whole record, as an object.
     pub const WHOLE: &'static str = "";
 
@@ -84,16 +84,16 @@ impl Layout {
     }
 
     /// What reads `name` from its own slot, or else from the innermost object that holds it.
-    pub(crate) fn reader(&self, name: &str) -> Option<Node> {
+    pub(crate) fn reader(&self, name: &str) -> Option<Term> {
         if let Some(slot) = self.slot(name) {
-            return Some(Node::Slot(slot));
+            return Some(Term::Slot(slot));
         }
         let (slot, rest) = name
             .rmatch_indices('.')
             .map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
             .chain(self.is_open.then_some((Self::WHOLE, name)))
             .find_map(|(outer, rest)| Some((self.slot(outer)?, rest)))?;
-        Some(Node::apply(Operator::Member(rest.into()), [Node::Slot(slot)]))
+        Some(Term::apply(InfixOperator::Member(rest.into()), [Term::Slot(slot)]))
     }
 
     /// A row as an object: the whole record if a slot holds it, and otherwise the slots under their names.
@@ -107,11 +107,11 @@ impl Layout {
 
     /// What turns a row of this layout into one of `wanted`. Fields that it lacks are NULL.
     pub fn converter(&self, wanted: &Self) -> impl Fn(Row) -> Row + Send + Sync + use<> {
-        let reader = |name: &String| self.reader(name).filter(|_| name != Self::WHOLE).unwrap_or(Node::NULL);
-        let readers: Vec<Node> = wanted.names.iter().map(reader).collect();
+        let reader = |name: &String| self.reader(name).filter(|_| name != Self::WHOLE).unwrap_or(Term::NULL);
+        let readers: Vec<Term> = wanted.names.iter().map(reader).collect();
         let (layout, record_slot) = (self.clone(), wanted.slot(Self::WHOLE));
         move |row| {
-            let read = |reader: &Node| reader.value(&row).unwrap_or_default().into_owned();
+            let read = |reader: &Term| reader.value(&row).unwrap_or_default().into_owned();
             let mut converted: Row = readers.iter().map(read).collect();
             if let Some(slot) = record_slot {
                 converted[slot] = layout.record(row);
@@ -121,16 +121,16 @@ impl Layout {
     }
 
     /// Resolves the names in an expression over one record.
-    pub(crate) fn resolve(&self, node: &Node) -> Result<Node, ExpressionError> {
+    pub(crate) fn resolve(&self, node: &Term) -> Result<Term, ExpressionError> {
         match node {
-            Node::Field(name) => self.require(name),
+            Term::Field(name) => self.require(name),
             _ => Err(ExpressionError::new("an aggregate can't stand where one record is looked at").hint(
                 "aggregates go in the `select`, `having` or `when` of a window, a `running` stage or a rule, and don't nest",
             )),
         }
     }
 
-    pub(crate) fn require(&self, name: &str) -> Result<Node, ExpressionError> {
+    pub(crate) fn require(&self, name: &str) -> Result<Term, ExpressionError> {
         self.reader(name).ok_or_else(|| {
             ExpressionError::new(format!("the stage before gives no field `{name}`"))
                 .hint(suggest(name, self.columns().unwrap_or_default()))

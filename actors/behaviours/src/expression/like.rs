@@ -4,30 +4,30 @@ use crate::Reject;
 
 /// The pattern of a `LIKE` or an `ILIKE`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Pattern {
-    pieces: Vec<Piece>,
+pub(crate) struct LikePattern {
+    pieces: Vec<LikeToken>,
     ignores_case: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Piece {
+enum LikeToken {
     Character(char),
     AnyCharacter,
     AnyRun,
 }
 
-impl Pattern {
+impl LikePattern {
     pub(crate) fn new(pattern: &str, ignores_case: bool, escape: Option<char>) -> Result<Self, Reject> {
         let mut pieces = Vec::new();
         let mut characters = pattern.chars();
         while let Some(character) = characters.next() {
             pieces.push(match character {
-                _ if Some(character) == escape => Piece::Character(
+                _ if Some(character) == escape => LikeToken::Character(
                     characters.next().ok_or_else(|| Reject::new("the pattern ends with its escape character"))?,
                 ),
-                '%' => Piece::AnyRun,
-                '_' => Piece::AnyCharacter,
-                other => Piece::Character(other),
+                '%' => LikeToken::AnyRun,
+                '_' => LikeToken::AnyCharacter,
+                other => LikeToken::Character(other),
             });
         }
         Ok(Self { pieces, ignores_case })
@@ -39,7 +39,7 @@ impl Pattern {
         let mut characters = text.chars();
         let mut retry = None;
         loop {
-            if let [Piece::AnyRun, rest @ ..] = pieces {
+            if let [LikeToken::AnyRun, rest @ ..] = pieces {
                 pieces = rest;
                 retry = Some((rest, characters.clone()));
                 continue;
@@ -55,8 +55,8 @@ impl Pattern {
         }
     }
 
-    fn accepts(&self, piece: Piece, character: char) -> bool {
-        let Piece::Character(wanted) = piece else { return true };
+    fn accepts(&self, piece: LikeToken, character: char) -> bool {
+        let LikeToken::Character(wanted) = piece else { return true };
         wanted == character || self.ignores_case && wanted.to_lowercase().eq(character.to_lowercase())
     }
 }
@@ -79,7 +79,7 @@ mod tests {
         for _ in 0..5000 {
             let pattern: Vec<char> = (0..random.usize(..6)).map(|_| ['a', 'é', '%', '_'][random.usize(..4)]).collect();
             let text: Vec<char> = (0..random.usize(..7)).map(|_| ['a', 'é'][random.usize(..2)]).collect();
-            let parsed = Pattern::new(&String::from_iter(&pattern), false, None).unwrap();
+            let parsed = LikePattern::new(&String::from_iter(&pattern), false, None).unwrap();
             assert_eq!(parsed.matches(&String::from_iter(&text)), naive(&pattern, &text), "{pattern:?} {text:?}");
         }
     }

@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 use keyweir_state::Value;
 use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
 
-use super::convert::Type;
+use super::convert::CastType;
 use super::error::{ExpressionError, nearest, suggest};
 use super::functions::time::parse_interval;
 use super::functions::{Function, MANY};
 use super::parse::{OPERATORS, too_deep};
-use super::tree::{Arithmetic, Comparison, Interval, Node, Operator};
-use crate::aggregate::named::Kind;
+use super::tree::{Arithmetic, Comparison, InfixOperator, Interval, Term};
+use crate::aggregate::named::AggregateKind;
 
-type Lowered = Result<Node, ExpressionError>;
+type Lowered = Result<Term, ExpressionError>;
 
 /// Bounds the recursion of compiling, evaluating and displaying.
 const MAX_DEPTH: usize = 64;
@@ -53,12 +53,12 @@ impl Lowering {
         }
     }
 
-    fn nodes<'a>(self, expressions: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Node>, ExpressionError> {
+    fn nodes<'a>(self, expressions: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Term>, ExpressionError> {
         expressions.into_iter().map(|expression| self.node(expression)).collect()
     }
 
-    fn apply(self, operator: Operator, operands: &[&Expr]) -> Lowered {
-        Ok(Node::Apply(operator, self.nodes(operands.iter().copied())?))
+    fn apply(self, operator: InfixOperator, operands: &[&Expr]) -> Lowered {
+        Ok(Term::Apply(operator, self.nodes(operands.iter().copied())?))
     }
 
     fn repeated(self, expression: &Expr) -> Lowered {
@@ -69,23 +69,23 @@ impl Lowering {
     }
 
     fn predicate(self, expression: &Expr) -> Lowered {
-        let (operator, operands, negated): (Operator, Vec<&Expr>, bool) = match expression {
-            Expr::IsNull(subject) | Expr::IsUnknown(subject) => (Operator::IsNull, vec![subject], false),
-            Expr::IsNotNull(subject) | Expr::IsNotUnknown(subject) => (Operator::IsNull, vec![subject], true),
-            Expr::IsTrue(subject) => (Operator::Is(true), vec![subject], false),
-            Expr::IsNotTrue(subject) => (Operator::Is(true), vec![subject], true),
-            Expr::IsFalse(subject) => (Operator::Is(false), vec![subject], false),
-            Expr::IsNotFalse(subject) => (Operator::Is(false), vec![subject], true),
-            Expr::IsDistinctFrom(left, right) => (Operator::IsDistinct, vec![left, right], false),
-            Expr::IsNotDistinctFrom(left, right) => (Operator::IsDistinct, vec![left, right], true),
+        let (operator, operands, negated): (InfixOperator, Vec<&Expr>, bool) = match expression {
+            Expr::IsNull(subject) | Expr::IsUnknown(subject) => (InfixOperator::IsNull, vec![subject], false),
+            Expr::IsNotNull(subject) | Expr::IsNotUnknown(subject) => (InfixOperator::IsNull, vec![subject], true),
+            Expr::IsTrue(subject) => (InfixOperator::Is(true), vec![subject], false),
+            Expr::IsNotTrue(subject) => (InfixOperator::Is(true), vec![subject], true),
+            Expr::IsFalse(subject) => (InfixOperator::Is(false), vec![subject], false),
+            Expr::IsNotFalse(subject) => (InfixOperator::Is(false), vec![subject], true),
+            Expr::IsDistinctFrom(left, right) => (InfixOperator::IsDistinct, vec![left, right], false),
+            Expr::IsNotDistinctFrom(left, right) => (InfixOperator::IsDistinct, vec![left, right], true),
             Expr::In { expr, target: ast::InTarget::List(list), negated, .. } => {
-                (Operator::In, [&**expr].into_iter().chain(list).collect(), *negated)
+                (InfixOperator::In, [&**expr].into_iter().chain(list).collect(), *negated)
             }
             Expr::Like { negated, any: false, expr, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let ignores_case = matches!(expression, Expr::ILike { .. });
                 let escape = escape_char.as_deref().map(escape_character).transpose()?;
-                (Operator::Like { ignores_case, escape }, vec![expr, pattern], *negated)
+                (InfixOperator::Like { ignores_case, escape }, vec![expr, pattern], *negated)
             }
             Expr::Between { expr, negated, low, high } => {
                 return Ok(self.between(expr, low, high)?.negated_if(*negated));
@@ -97,9 +97,9 @@ impl Lowering {
 
     fn between(self, subject: &Expr, low: &Expr, high: &Expr) -> Lowered {
         let subject = self.repeated(subject)?;
-        let above = Node::apply(Operator::Compare(Comparison::GreaterOrEqual), [subject.clone(), self.node(low)?]);
-        let below = Node::apply(Operator::Compare(Comparison::LessOrEqual), [subject, self.node(high)?]);
-        Ok(Node::apply(Operator::And, [above, below]))
+        let above = Term::apply(InfixOperator::Compare(Comparison::GreaterOrEqual), [subject.clone(), self.node(low)?]);
+        let below = Term::apply(InfixOperator::Compare(Comparison::LessOrEqual), [subject, self.node(high)?]);
+        Ok(Term::apply(InfixOperator::And, [above, below]))
     }
 
     /// The functions that SQL gives a syntax of their own.
@@ -108,20 +108,20 @@ impl Lowering {
         match expression {
             Expr::Cast { kind, expr, data_type, format: None } => {
                 let null_on_failure = matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast);
-                self.apply(Operator::Cast { to: cast_type(data_type)?, null_on_failure }, &[expr])
+                self.apply(InfixOperator::Cast { to: cast_type(data_type)?, null_on_failure }, &[expr])
             }
             Expr::TypedString(typed) => {
-                let cast = Operator::Cast { to: cast_type(&typed.data_type)?, null_on_failure: false };
-                Ok(Node::apply(cast, [constant(&typed.value.value)?]))
+                let cast = InfixOperator::Cast { to: cast_type(&typed.data_type)?, null_on_failure: false };
+                Ok(Term::apply(cast, [constant(&typed.value.value)?]))
             }
-            Expr::Interval(spelled) => interval(spelled).map(Node::Interval),
+            Expr::Interval(spelled) => interval(spelled).map(Term::Interval),
             Expr::AtTimeZone { timestamp, time_zone } => {
                 let name = text_literal(time_zone, "a time zone")?;
-                self.apply(Operator::InZone(name.parse().map_err(ExpressionError::new)?), &[timestamp])
+                self.apply(InfixOperator::InZone(name.parse().map_err(ExpressionError::new)?), &[timestamp])
             }
             Expr::Extract { field, expr, .. } => {
                 let part = field.to_string().trim_matches('\'').to_lowercase();
-                call("date_part", vec![Node::Constant(part.into()), self.node(expr)?])
+                call("date_part", vec![Term::Constant(part.into()), self.node(expr)?])
             }
             Expr::Ceil { expr, field: DateTimeField(ast::DateTimeField::NoDateTime) } => {
                 call("ceil", vec![self.node(expr)?])
@@ -131,7 +131,7 @@ impl Lowering {
             }
             Expr::Position { expr, r#in } => call("strpos", self.nodes([&**r#in, &**expr])?),
             Expr::Substring { expr, substring_from, substring_for, .. } => {
-                let start = substring_from.as_deref().map_or(Ok(Node::Constant(1.into())), |start| self.node(start))?;
+                let start = substring_from.as_deref().map_or(Ok(Term::Constant(1.into())), |start| self.node(start))?;
                 call("substring", [vec![self.node(expr)?, start], self.nodes(substring_for.as_deref())?].concat())
             }
             Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
@@ -155,11 +155,11 @@ impl Lowering {
         }
         let inner = Self { depth: self.depth + chain.len() };
         chain.iter().try_fold(inner.node(root)?, |outer, step| match (outer, step) {
-            (Node::Field(path), ast::AccessExpr::Dot(Expr::Identifier(name))) => {
-                Ok(Node::Field(format!("{path}.{}", name.value)))
+            (Term::Field(path), ast::AccessExpr::Dot(Expr::Identifier(name))) => {
+                Ok(Term::Field(format!("{path}.{}", name.value)))
             }
             (outer, ast::AccessExpr::Dot(Expr::Identifier(name))) => {
-                Ok(Node::apply(Operator::Member(name.value.as_str().into()), [outer]))
+                Ok(Term::apply(InfixOperator::Member(name.value.as_str().into()), [outer]))
             }
             (outer, ast::AccessExpr::Subscript(ast::Subscript::Index { index })) => {
                 call("element_at", vec![outer, inner.node(index)?])
@@ -170,40 +170,40 @@ impl Lowering {
 
     fn unary(self, operator: &UnaryOperator, operand: &Expr) -> Lowered {
         let arithmetic = match operator {
-            UnaryOperator::Not => return self.apply(Operator::Not, &[operand]),
+            UnaryOperator::Not => return self.apply(InfixOperator::Not, &[operand]),
             UnaryOperator::Minus => Arithmetic::Subtract,
             UnaryOperator::Plus => Arithmetic::Add,
             other => return Err(unsupported(&format!("the operator `{other}`"))),
         };
-        Ok(Node::apply(Operator::Arithmetic(arithmetic), [Node::Constant(0.into()), self.node(operand)?]))
+        Ok(Term::apply(InfixOperator::Arithmetic(arithmetic), [Term::Constant(0.into()), self.node(operand)?]))
     }
 
     fn binary(self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Lowered {
         let operator = match operator {
-            BinaryOperator::And => Operator::And,
-            BinaryOperator::Or => Operator::Or,
-            BinaryOperator::Eq => Operator::Compare(Comparison::Equal),
-            BinaryOperator::NotEq => Operator::Compare(Comparison::NotEqual),
-            BinaryOperator::Lt => Operator::Compare(Comparison::Less),
-            BinaryOperator::LtEq => Operator::Compare(Comparison::LessOrEqual),
-            BinaryOperator::Gt => Operator::Compare(Comparison::Greater),
-            BinaryOperator::GtEq => Operator::Compare(Comparison::GreaterOrEqual),
-            BinaryOperator::Plus => Operator::Arithmetic(Arithmetic::Add),
-            BinaryOperator::Minus => Operator::Arithmetic(Arithmetic::Subtract),
-            BinaryOperator::Multiply => Operator::Arithmetic(Arithmetic::Multiply),
-            BinaryOperator::Divide => Operator::Arithmetic(Arithmetic::Divide),
-            BinaryOperator::Modulo => Operator::Arithmetic(Arithmetic::Remainder),
+            BinaryOperator::And => InfixOperator::And,
+            BinaryOperator::Or => InfixOperator::Or,
+            BinaryOperator::Eq => InfixOperator::Compare(Comparison::Equal),
+            BinaryOperator::NotEq => InfixOperator::Compare(Comparison::NotEqual),
+            BinaryOperator::Lt => InfixOperator::Compare(Comparison::Less),
+            BinaryOperator::LtEq => InfixOperator::Compare(Comparison::LessOrEqual),
+            BinaryOperator::Gt => InfixOperator::Compare(Comparison::Greater),
+            BinaryOperator::GtEq => InfixOperator::Compare(Comparison::GreaterOrEqual),
+            BinaryOperator::Plus => InfixOperator::Arithmetic(Arithmetic::Add),
+            BinaryOperator::Minus => InfixOperator::Arithmetic(Arithmetic::Subtract),
+            BinaryOperator::Multiply => InfixOperator::Arithmetic(Arithmetic::Multiply),
+            BinaryOperator::Divide => InfixOperator::Arithmetic(Arithmetic::Divide),
+            BinaryOperator::Modulo => InfixOperator::Arithmetic(Arithmetic::Remainder),
             BinaryOperator::StringConcat => return call("||", self.nodes([left, right])?),
             other => {
                 return Err(unsupported(&format!("the operator `{other}`")).hint(OPERATORS).word(&other.to_string()));
             }
         };
         let mut operands = match self.node(left)? {
-            Node::Apply(first @ (Operator::And | Operator::Or), operands) if first == operator => operands,
+            Term::Apply(first @ (InfixOperator::And | InfixOperator::Or), operands) if first == operator => operands,
             other => vec![other],
         };
         operands.push(self.node(right)?);
-        Ok(Node::Apply(operator, operands))
+        Ok(Term::Apply(operator, operands))
     }
 
     fn case(self, subject: Option<&Expr>, branches: &[ast::CaseWhen], otherwise: Option<&Expr>) -> Lowered {
@@ -212,13 +212,13 @@ impl Lowering {
         for branch in branches {
             let condition = self.node(&branch.condition)?;
             operands.push(match &subject {
-                Some(subject) => Node::apply(Operator::Compare(Comparison::Equal), [subject.clone(), condition]),
+                Some(subject) => Term::apply(InfixOperator::Compare(Comparison::Equal), [subject.clone(), condition]),
                 None => condition,
             });
             operands.push(self.node(&branch.result)?);
         }
-        operands.push(otherwise.map_or(Ok(Node::NULL), |otherwise| self.node(otherwise))?);
-        Ok(Node::Apply(Operator::Case, operands))
+        operands.push(otherwise.map_or(Ok(Term::NULL), |otherwise| self.node(otherwise))?);
+        Ok(Term::Apply(InfixOperator::Case, operands))
     }
 
     fn function(self, function: &ast::Function) -> Lowered {
@@ -239,7 +239,7 @@ impl Lowering {
         }
         let arguments = list.args.iter().map(|argument| match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => self.node(argument),
-            FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" => Ok(Node::TRUE),
+            FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" => Ok(Term::TRUE),
             _ => Err(ExpressionError::new(format!("`{written}` takes only expressions")).hint("name a field")),
         });
         if !function_names().any(|known| known == name) {
@@ -251,7 +251,7 @@ impl Lowering {
         }
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let is_distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
-        match Kind::named(&name) {
+        match AggregateKind::named(&name) {
             Some(kind) => self.aggregate(&name, kind, is_distinct, arguments, function.filter.as_deref()),
             None if is_distinct || function.filter.is_some() => {
                 Err(ExpressionError::new(format!("`{written}` is not an aggregate")).hint("drop DISTINCT and FILTER"))
@@ -263,14 +263,14 @@ impl Lowering {
     fn aggregate(
         self,
         name: &str,
-        kind: Kind,
+        kind: AggregateKind,
         is_distinct: bool,
-        mut arguments: Vec<Node>,
+        mut arguments: Vec<Term>,
         filter: Option<&Expr>,
     ) -> Lowered {
         check_count(name, &(kind.needs().len()..=kind.needs().len()), arguments.len())?;
         let kind = match kind {
-            Kind::Count if is_distinct => Kind::CountDistinct,
+            AggregateKind::Count if is_distinct => AggregateKind::CountDistinct,
             _ if is_distinct => return Err(unsupported(&format!("DISTINCT in `{name}`")).hint("only `count` takes it")),
             other => other,
         };
@@ -278,29 +278,29 @@ impl Lowering {
         if let Some(filter) = filter {
             let filter = self.node(filter)?;
             for argument in &mut arguments {
-                *argument = Node::apply(Operator::Case, [filter.clone(), argument.clone(), Node::NULL]);
+                *argument = Term::apply(InfixOperator::Case, [filter.clone(), argument.clone(), Term::NULL]);
             }
         }
-        Ok(Node::Aggregate(kind, arguments))
+        Ok(Term::Aggregate(kind, arguments))
     }
 }
 
 pub(super) fn function_names() -> impl Iterator<Item = &'static str> {
-    Kind::names().chain(["coalesce", "ifnull", "if"]).chain(Function::names())
+    AggregateKind::names().chain(["coalesce", "ifnull", "if"]).chain(Function::names())
 }
 
-fn call(name: &str, arguments: Vec<Node>) -> Lowered {
+fn call(name: &str, arguments: Vec<Term>) -> Lowered {
     let (operator, count) = match name {
-        "coalesce" => (Operator::Coalesce, 1..=MANY),
-        "ifnull" => (Operator::Coalesce, 2..=2),
-        "if" => (Operator::Case, 3..=3),
+        "coalesce" => (InfixOperator::Coalesce, 1..=MANY),
+        "ifnull" => (InfixOperator::Coalesce, 2..=2),
+        "if" => (InfixOperator::Case, 3..=3),
         _ => {
             let function = Function::named(name).expect("the name was checked");
-            (Operator::Call(function), function.arguments.clone())
+            (InfixOperator::Call(function), function.arguments.clone())
         }
     };
     check_count(name, &count, arguments.len())?;
-    Ok(Node::Apply(operator, arguments))
+    Ok(Term::Apply(operator, arguments))
 }
 
 fn check_count(name: &str, wanted: &RangeInclusive<usize>, given: usize) -> Result<(), ExpressionError> {
@@ -324,11 +324,11 @@ fn field(names: &[ast::Ident]) -> Lowered {
     if names.iter().any(|name| name.value.is_empty()) {
         return Err(ExpressionError::new("a field's name is empty").hint("empty text is '', in single quotes"));
     }
-    Ok(Node::Field(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join(".")))
+    Ok(Term::Field(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join(".")))
 }
 
 fn constant(literal: &ast::Value) -> Lowered {
-    Ok(Node::Constant(match literal {
+    Ok(Term::Constant(match literal {
         ast::Value::Null => Value::Null,
         ast::Value::Boolean(value) => Value::Bool(*value),
         ast::Value::SingleQuotedString(text) => text.as_str().into(),
@@ -364,20 +364,20 @@ fn interval(interval: &ast::Interval) -> Result<Interval, ExpressionError> {
     parse_interval(&format!("{}{unit}", text_literal(&interval.value, "an interval")?)).map_err(ExpressionError::new)
 }
 
-fn cast_type(data_type: &ast::DataType) -> Result<Type, ExpressionError> {
+fn cast_type(data_type: &ast::DataType) -> Result<CastType, ExpressionError> {
     let written = data_type.to_string().to_uppercase();
     let (name, sizes) = written.split_once('(').map_or((written.as_str(), None), |(name, rest)| (name, Some(rest)));
     let places =
         |sizes: &str| sizes.split_once(',').map_or(Some(0), |(_, rest)| rest.trim_end_matches(')').parse().ok());
     Ok(match name {
-        "BOOLEAN" | "BOOL" => Type::Bool,
-        "INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT" => Type::Number(Some(0)),
-        "DECIMAL" | "NUMERIC" | "NUMBER" => Type::Number(sizes.and_then(places)),
-        "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => Type::Number(None),
-        "TEXT" | "VARCHAR" | "CHAR" | "STRING" => Type::Text,
-        "TIMESTAMP" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" | "DATETIME" => Type::Time,
-        "DATE" => Type::Date,
-        "BLOB" | "BYTEA" | "BINARY" | "VARBINARY" => Type::Bytes,
+        "BOOLEAN" | "BOOL" => CastType::Bool,
+        "INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT" => CastType::Number(Some(0)),
+        "DECIMAL" | "NUMERIC" | "NUMBER" => CastType::Number(sizes.and_then(places)),
+        "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => CastType::Number(None),
+        "TEXT" | "VARCHAR" | "CHAR" | "STRING" => CastType::Text,
+        "TIMESTAMP" | "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" | "DATETIME" => CastType::Time,
+        "DATE" => CastType::Date,
+        "BLOB" | "BYTEA" | "BINARY" | "VARBINARY" => CastType::Bytes,
         _ => {
             let known = ["BOOLEAN", "INTEGER", "DECIMAL", "TEXT", "TIMESTAMP", "DATE", "BLOB"];
             return Err(ExpressionError::new(format!("there is no type `{data_type}`")).hint(suggest(name, known)));

@@ -1,4 +1,4 @@
-//! The SQL expressions of job files: parsed once, compiled to the slots of a [`Layout`], and evaluated over rows.
+//! The SQL expressions of job files: parsed once, compiled to the slots of a [`RowLayout`], and evaluated over rows.
 
 mod aggregates;
 pub(crate) mod arguments;
@@ -36,16 +36,16 @@ pub use compiled::{Condition, Projection};
 pub use error::{ExpressionError, nearest, suggest};
 pub use grouping::{GroupKind, Grouping};
 pub use keys::KeyFields;
-pub use layout::Layout;
+pub use layout::RowLayout;
 pub use selected::Selected;
 use time_types::{FieldTypes, TimeType, typed};
-use tree::Node;
+use tree::Term;
 
 /// A parsed expression. It displays in one spelling, whatever its spacing and comments were.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expression {
     text: String,
-    root: Node,
+    root: Term,
 }
 
 impl Expression {
@@ -70,7 +70,7 @@ impl Expression {
         &self,
         fields: &FieldTypes<'_>,
         resolve: &mut tree::Resolver<'_>,
-    ) -> Result<(Node, Option<TimeType>), ExpressionError> {
+    ) -> Result<(Term, Option<TimeType>), ExpressionError> {
         let compiled = typed(&self.root, fields).and_then(|it| Ok((it.node.compile(resolve)?, it.time_type)));
         compiled.map_err(|error| error.within(&self.text))
     }
@@ -137,7 +137,7 @@ impl SelectList {
     /// The field that the column `name` is a plain copy of.
     pub fn origin(&self, name: &str) -> Option<&str> {
         let (_, expression) = self.columns.iter().find(|(column, _)| column == name)?;
-        if let Node::Field(field) = &expression.root { Some(field) } else { None }
+        if let Term::Field(field) = &expression.root { Some(field) } else { None }
     }
 
     /// The type of each name that it gives, from those of its input's `fields`.
@@ -150,11 +150,11 @@ impl SelectList {
         let mut found = Vec::new();
         for expression in self.columns.iter().map(|(_, expression)| expression).chain(having) {
             expression.root.walk(&mut |node| {
-                let Node::Aggregate(kind, arguments) = node else { return };
+                let Term::Aggregate(kind, arguments) = node else { return };
                 let (identity, fields) = (keyweir_state::codec::encode(node), node.fields().join("` and `"));
                 let of = match arguments.first() {
                     _ if fields.is_empty() => "events".to_owned(),
-                    Some(Node::Field(_)) => format!("`{fields}`"),
+                    Some(Term::Field(_)) => format!("`{fields}`"),
                     _ => format!("an expression over `{fields}`"),
                 };
                 if found.iter().all(|(known, _)| *known != identity) {

@@ -8,8 +8,8 @@ const RECORD: &str = r#"{"n": 7, "cell": "1.50", "word": "Straße", "none": null
     "at": "2024-02-29T23:30:15.5Z", "ms": 1709249415500, "later_ms": 1709249420500,
     "later": "2024-03-01T00:30:20.5+01:00", "day": "2024-02-27", "due": "2024-03-01", "one": 1, "zero": 0}"#;
 
-fn whole() -> Layout {
-    Layout::open([Layout::WHOLE])
+fn whole() -> RowLayout {
+    RowLayout::open([RowLayout::WHOLE])
 }
 
 fn row(json: &str) -> Row {
@@ -59,7 +59,7 @@ fn a_column_against_texts_gives_what_the_general_path_does() {
     for (text, subject) in ["= '7'", "IN ('true', 'b')"].into_iter().flat_map(|it| subjects.clone().map(|s| (it, s))) {
         let value = |field: &str| {
             let select = SelectList::parse(&format!("{field} {text} AS it")).unwrap();
-            Projection::new(&select, &Layout::new(["a"])).unwrap().apply(std::slice::from_ref(&subject))
+            Projection::new(&select, &RowLayout::new(["a"])).unwrap().apply(std::slice::from_ref(&subject))
         };
         assert_eq!(value("a"), value("coalesce(a, a)"), "{subject:?} {text}");
     }
@@ -124,7 +124,7 @@ fn bytes_are_blobs() {
 
 #[test]
 fn a_key_of_bytes_comes_back_as_bytes() {
-    let keys = KeyFields::new(&["a".to_owned(), "b".to_owned()], &Layout::new(["a", "b"])).unwrap();
+    let keys = KeyFields::new(&["a".to_owned(), "b".to_owned()], &RowLayout::new(["a", "b"])).unwrap();
     let (row, mut restored) = ([vec![0, b'\\', 255].into(), r"\x00".into()], Row::new());
     keys.restore(&keys.key(&row).unwrap(), keys.kinds(&row), &mut restored);
     assert_eq!(*restored, row);
@@ -136,7 +136,7 @@ fn no_function_makes_more_than_a_record_may_hold() {
     let row = [half.as_str().into(), half.into_bytes().into()];
     let apply = |text: &str| {
         let select = SelectList::parse(&format!("{text} AS it")).unwrap();
-        Projection::new(&select, &Layout::new(["s", "b"])).unwrap().apply(&row).map(drop)
+        Projection::new(&select, &RowLayout::new(["s", "b"])).unwrap().apply(&row).map(drop)
     };
     assert_eq!(apply("s || s"), Ok(()));
     for text in
@@ -339,7 +339,7 @@ fn spacing_and_comments_do_not_change_the_spelling() {
 #[test]
 fn a_column_replaces_the_wildcard_field_of_its_name() {
     let select = SelectList::parse("0 AS z, *, a + 1 AS a, 5 AS c").unwrap();
-    let closed = (Layout::new(["a", "z"]), Row::from_iter([1.into(), 2.into()]));
+    let closed = (RowLayout::new(["a", "z"]), Row::from_iter([1.into(), 2.into()]));
     for (layout, row) in [closed, (whole(), row(r#"{"a": 1, "z": 2}"#))] {
         let projection = Projection::new(&select, &layout).unwrap();
         let record = projection.layout().record(projection.apply(&row).unwrap());
@@ -394,7 +394,7 @@ fn equal_arguments_are_logged_once_and_checked_before() {
 
 #[test]
 fn a_row_that_becomes_its_event_holds_the_same_as_a_new_one() {
-    let (layout, mut random) = (Layout::new(["a", "k", "b", "c", "d"]), fastrand::Rng::with_seed(1));
+    let (layout, mut random) = (RowLayout::new(["a", "k", "b", "c", "d"]), fastrand::Rng::with_seed(1));
     for _ in 0..200 {
         let mut arguments = ["a", "b", "c", "d", "a + 1"];
         random.shuffle(&mut arguments);

@@ -18,14 +18,14 @@ const FIRST_SUBTRACTED_UNIX_TIME: u32 = 1_000_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TimeArithmetic {
     pub kind: Arithmetic,
-    pub role: Role,
+    pub role: Operand,
     /// Which operands are dates, if they are times.
     pub dates: [bool; 2],
 }
 
-/// But for [`Role::Calendar`], each reads a number that is large enough as Unix time, and any other as seconds.
+/// But for [`Operand::Calendar`], each reads a number that is large enough as Unix time, and any other as seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Role {
+pub(crate) enum Operand {
     /// A sum or a difference with a date.
     Calendar,
     /// A difference that meets a length of time.
@@ -44,16 +44,16 @@ impl TimeArithmetic {
         }
         if redo::is_format_1() {
             return match role {
-                Role::Shift { is_literal: true } => {
+                Operand::Shift { is_literal: true } => {
                     advance(time(left)?, kind, right, NANOS_PER_SECOND).map(Value::Time)
                 }
                 _ => arithmetic(left, kind, right),
             };
         }
         match (role, any_time(left)) {
-            (Role::Elapsed, Some(end)) if let Some(start) = any_time(right) => seconds_between(start, end),
-            (Role::Shift { .. }, Some(time)) => advance(time, kind, right, NANOS_PER_SECOND).map(Value::Time),
-            (Role::Ratio, Some(time)) => arithmetic(&seconds(time.as_nanos().into())?.into(), kind, right),
+            (Operand::Elapsed, Some(end)) if let Some(start) = any_time(right) => seconds_between(start, end),
+            (Operand::Shift { .. }, Some(time)) => advance(time, kind, right, NANOS_PER_SECOND).map(Value::Time),
+            (Operand::Ratio, Some(time)) => arithmetic(&seconds(time.as_nanos().into())?.into(), kind, right),
             _ => with_times(left, kind, right, dates).unwrap_or_else(|| arithmetic(left, kind, right)),
         }
     }

@@ -5,11 +5,11 @@
 use keyweir_state::{Decimal, Value};
 use serde::{Deserialize, Serialize};
 
-use super::convert::{Type, seconds};
+use super::convert::{CastType, seconds};
 use super::error::ExpressionError;
-use super::time_arithmetic::{Role, TimeArithmetic};
-use super::tree::{Arithmetic, Interval, Node, Operator};
-use crate::aggregate::named::Kind;
+use super::time_arithmetic::{Operand, TimeArithmetic};
+use super::tree::{Arithmetic, InfixOperator, Interval, Term};
+use crate::aggregate::named::AggregateKind;
 
 /// What is known of a value before the job runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,71 +21,73 @@ pub(crate) enum TimeType {
 /// Gives the types of the fields that have one.
 pub(crate) type FieldTypes<'a> = dyn Fn(&str) -> Option<TimeType> + 'a;
 
-pub(crate) struct Typed {
-    pub node: Node,
+pub(crate) struct TypedTerm {
+    pub node: Term,
     pub time_type: Option<TimeType>,
 }
 
 const LENGTH: Option<TimeType> = Some(TimeType::Length);
 const DATE: Option<TimeType> = Some(TimeType::Date);
 
-/// `node` with no [`Node::Interval`] left in it.
-pub(crate) fn typed(node: &Node, fields: &FieldTypes<'_>) -> Result<Typed, ExpressionError> {
-    let all = |nodes: &[Node]| nodes.iter().map(|node| typed(node, fields)).collect::<Result<Vec<_>, _>>();
+/// `node` with no [`Term::Interval`] left in it.
+pub(crate) fn typed(node: &Term, fields: &FieldTypes<'_>) -> Result<TypedTerm, ExpressionError> {
+    let all = |nodes: &[Term]| nodes.iter().map(|node| typed(node, fields)).collect::<Result<Vec<_>, _>>();
     Ok(match node {
-        Node::Field(name) => Typed { node: node.clone(), time_type: fields(name) },
-        Node::Interval(Interval { months: 0, nanos }) => {
+        Term::Field(name) => TypedTerm { node: node.clone(), time_type: fields(name) },
+        Term::Interval(Interval { months: 0, nanos }) => {
             let seconds = seconds((*nanos).into()).map_err(ExpressionError::new)?;
-            Typed { node: Node::Constant(seconds.into()), time_type: LENGTH }
+            TypedTerm { node: Term::Constant(seconds.into()), time_type: LENGTH }
         }
-        Node::Interval(_) => {
+        Term::Interval(_) => {
             return Err(ExpressionError::new("months have no fixed length").hint("add them to a time, or use days"));
         }
-        Node::Aggregate(kind, arguments) => {
+        Term::Aggregate(kind, arguments) => {
             let arguments = all(arguments)?;
             let time_type = arguments.first().and_then(|first| first.time_type).filter(|_| kind.keeps_unit());
-            Typed { node: Node::Aggregate(*kind, arguments.into_iter().map(|it| it.node).collect()), time_type }
+            TypedTerm { node: Term::Aggregate(*kind, arguments.into_iter().map(|it| it.node).collect()), time_type }
         }
-        Node::Apply(Operator::Arithmetic(kind), operands) => arithmetic(&operands[0], *kind, &operands[1], fields)?,
-        Node::Apply(operator, operands) => application(operator, all(operands)?),
-        other => Typed { node: other.clone(), time_type: None },
+        Term::Apply(InfixOperator::Arithmetic(kind), operands) => {
+            arithmetic(&operands[0], *kind, &operands[1], fields)?
+        }
+        Term::Apply(operator, operands) => application(operator, all(operands)?),
+        other => TypedTerm { node: other.clone(), time_type: None },
     })
 }
 
 /// Whether an operator's result is in the unit of the operand at `index`, of `count`.
-fn keeps_unit(operator: &Operator, index: usize, count: usize) -> bool {
+fn keeps_unit(operator: &InfixOperator, index: usize, count: usize) -> bool {
     match operator {
-        Operator::Case => index % 2 == 1 || index + 1 == count,
-        Operator::Coalesce | Operator::Cast { to: Type::Number(_), .. } => true,
-        Operator::Call(function) => index < function.arguments_in_unit,
+        InfixOperator::Case => index % 2 == 1 || index + 1 == count,
+        InfixOperator::Coalesce | InfixOperator::Cast { to: CastType::Number(_), .. } => true,
+        InfixOperator::Call(function) => index < function.arguments_in_unit,
         _ => false,
     }
 }
 
-fn application(operator: &Operator, operands: Vec<Typed>) -> Typed {
-    let compares = matches!(operator, Operator::Compare(_) | Operator::In | Operator::IsDistinct);
+fn application(operator: &InfixOperator, operands: Vec<TypedTerm>) -> TypedTerm {
+    let compares = matches!(operator, InfixOperator::Compare(_) | InfixOperator::In | InfixOperator::IsDistinct);
     let count = operands.len();
     let is_peer = |index: usize| compares || keeps_unit(operator, index, count);
-    let peers = operands.iter().enumerate().filter(|(index, it)| is_peer(*index) && it.node != Node::NULL);
+    let peers = operands.iter().enumerate().filter(|(index, it)| is_peer(*index) && it.node != Term::NULL);
     let types: Vec<_> = peers.map(|(_, it)| it.time_type).collect();
     let has_length = types.contains(&LENGTH);
     let time_type = match operator {
-        Operator::Cast { to: Type::Date, .. } => DATE,
+        InfixOperator::Cast { to: CastType::Date, .. } => DATE,
         _ if compares => None,
         _ if has_length => LENGTH,
         _ => DATE.filter(|_| types.contains(&DATE) && !types.contains(&None)),
     };
     let mut operands: Vec<_> = operands.into_iter().map(|it| it.node).collect();
     operands.iter_mut().enumerate().filter(|(index, _)| has_length && is_peer(*index)).for_each(|(_, it)| measure(it));
-    Typed { node: Node::Apply(operator.clone(), operands), time_type }
+    TypedTerm { node: Term::Apply(operator.clone(), operands), time_type }
 }
 
 /// An interval with months, and what it is multiplied by.
-fn months(node: &Node) -> Option<(Interval, Option<&Node>)> {
+fn months(node: &Term) -> Option<(Interval, Option<&Term>)> {
     let found = match node {
-        Node::Interval(interval) => (*interval, None),
-        Node::Apply(Operator::Arithmetic(Arithmetic::Multiply), factors) => match &factors[..] {
-            [Node::Interval(interval), count] | [count, Node::Interval(interval)] => (*interval, Some(count)),
+        Term::Interval(interval) => (*interval, None),
+        Term::Apply(InfixOperator::Arithmetic(Arithmetic::Multiply), factors) => match &factors[..] {
+            [Term::Interval(interval), count] | [count, Term::Interval(interval)] => (*interval, Some(count)),
             _ => return None,
         },
         _ => return None,
@@ -93,14 +95,19 @@ fn months(node: &Node) -> Option<(Interval, Option<&Node>)> {
     Some(found).filter(|(interval, _)| interval.months != 0)
 }
 
-fn shift(interval: Interval, kind: Arithmetic, operands: impl IntoIterator<Item = Node>) -> Typed {
+fn shift(interval: Interval, kind: Arithmetic, operands: impl IntoIterator<Item = Term>) -> TypedTerm {
     let sign = if kind == Arithmetic::Add { 1 } else { -1 };
     let interval =
         Interval { months: interval.months.saturating_mul(sign), nanos: interval.nanos.saturating_mul(sign) };
-    Typed { node: Node::apply(Operator::Shift(interval), operands), time_type: None }
+    TypedTerm { node: Term::apply(InfixOperator::Shift(interval), operands), time_type: None }
 }
 
-fn arithmetic(left: &Node, kind: Arithmetic, right: &Node, fields: &FieldTypes<'_>) -> Result<Typed, ExpressionError> {
+fn arithmetic(
+    left: &Term,
+    kind: Arithmetic,
+    right: &Term,
+    fields: &FieldTypes<'_>,
+) -> Result<TypedTerm, ExpressionError> {
     use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
 
     if let (time, Add | Subtract, _, Some((interval, count)), _) | (_, Add, time, None, Some((interval, count))) =
@@ -118,64 +125,65 @@ fn arithmetic(left: &Node, kind: Arithmetic, right: &Node, fields: &FieldTypes<'
     let mut operands = operands.map(|operand| operand.node);
     let follows_difference = is_difference(&operands[0]);
     // A sign is parsed as a sum with 0.
-    let is_sign = operands[0] == Node::Constant(0.into());
+    let is_sign = operands[0] == Term::Constant(0.into());
     let (role, time_type) = match (types[0], kind, types[1]) {
         (LENGTH, Add | Subtract | Multiply | Remainder, _) | (_, Multiply, LENGTH) => (None, LENGTH),
         (LENGTH, Divide, divisor) => (None, LENGTH.filter(|_| divisor != LENGTH && !is_difference(&operands[1]))),
         (_, Add | Subtract, LENGTH) if is_sign => (None, LENGTH),
         (_, Add | Subtract, LENGTH) => match written_right {
-            Node::Interval(interval) if !follows_difference => {
+            Term::Interval(interval) if !follows_difference => {
                 return Ok(shift(*interval, kind, operands.into_iter().take(1)));
             }
             _ => {
-                let is_literal = matches!(written_right, Node::Interval(_));
-                (Some(Role::Shift { is_literal }), LENGTH.filter(|_| follows_difference))
+                let is_literal = matches!(written_right, Term::Interval(_));
+                (Some(Operand::Shift { is_literal }), LENGTH.filter(|_| follows_difference))
             }
         },
-        (_, Divide | Remainder, LENGTH) => (Some(Role::Ratio), LENGTH.filter(|_| kind == Remainder)),
-        (_, Subtract, DATE) => (Some(Role::Calendar), None),
-        (DATE, Add | Subtract, _) | (_, Add, DATE) => (Some(Role::Calendar), DATE),
+        (_, Divide | Remainder, LENGTH) => (Some(Operand::Ratio), LENGTH.filter(|_| kind == Remainder)),
+        (_, Subtract, DATE) => (Some(Operand::Calendar), None),
+        (DATE, Add | Subtract, _) | (_, Add, DATE) => (Some(Operand::Calendar), DATE),
         _ => (None, None),
     };
     if types.contains(&LENGTH) && kind != Multiply {
         operands.iter_mut().for_each(measure);
     }
     let dates = types.map(|time_type| time_type == DATE);
-    let operator = role.map_or(Operator::Arithmetic(kind), |role| Operator::Time(TimeArithmetic { kind, role, dates }));
-    Ok(Typed { node: Node::apply(operator, operands), time_type })
+    let operator =
+        role.map_or(InfixOperator::Arithmetic(kind), |role| InfixOperator::Time(TimeArithmetic { kind, role, dates }));
+    Ok(TypedTerm { node: Term::apply(operator, operands), time_type })
 }
 
-fn is_difference(node: &Node) -> bool {
+fn is_difference(node: &Term) -> bool {
     use Arithmetic::Subtract;
 
     matches!(
         node,
-        Node::Apply(
-            Operator::Arithmetic(Subtract)
-                | Operator::Time(TimeArithmetic { kind: Subtract, role: Role::Calendar, .. }),
+        Term::Apply(
+            InfixOperator::Arithmetic(Subtract)
+                | InfixOperator::Time(TimeArithmetic { kind: Subtract, role: Operand::Calendar, .. }),
             _
         )
     )
 }
 
 /// Makes the differences in a value that meets a length of time give seconds, if their operands are times or dates.
-fn measure(node: &mut Node) {
+fn measure(node: &mut Term) {
     let (operator, operands) = match node {
-        Node::Aggregate(kind, arguments) if kind.keeps_unit() => return measure(&mut arguments[0]),
-        Node::Apply(operator, operands) => (operator, operands),
+        Term::Aggregate(kind, arguments) if kind.keeps_unit() => return measure(&mut arguments[0]),
+        Term::Apply(operator, operands) => (operator, operands),
         _ => return,
     };
     match (&mut *operator, &mut operands[..]) {
-        (Operator::Arithmetic(kind @ Arithmetic::Subtract), operands) => {
-            *operator = Operator::Time(TimeArithmetic { kind: *kind, role: Role::Elapsed, dates: [false; 2] });
+        (InfixOperator::Arithmetic(kind @ Arithmetic::Subtract), operands) => {
+            *operator = InfixOperator::Time(TimeArithmetic { kind: *kind, role: Operand::Elapsed, dates: [false; 2] });
             operands.iter_mut().for_each(measure);
         }
-        (Operator::Time(TimeArithmetic { kind: Arithmetic::Subtract, role: role @ Role::Calendar, .. }), _) => {
-            *role = Role::Elapsed;
+        (InfixOperator::Time(TimeArithmetic { kind: Arithmetic::Subtract, role: role @ Operand::Calendar, .. }), _) => {
+            *role = Operand::Elapsed;
         }
-        (Operator::Arithmetic(Arithmetic::Add), operands) => operands.iter_mut().for_each(measure),
-        (Operator::Arithmetic(Arithmetic::Multiply | Arithmetic::Divide), [length, factor])
-        | (Operator::Arithmetic(Arithmetic::Multiply), [factor, length])
+        (InfixOperator::Arithmetic(Arithmetic::Add), operands) => operands.iter_mut().for_each(measure),
+        (InfixOperator::Arithmetic(Arithmetic::Multiply | Arithmetic::Divide), [length, factor])
+        | (InfixOperator::Arithmetic(Arithmetic::Multiply), [factor, length])
             if is_plain_factor(factor) =>
         {
             measure(length);
@@ -189,13 +197,13 @@ fn measure(node: &mut Node) {
 }
 
 /// Whether it surely leaves a unit as it is. In `(e - t) / 1000`, the author has made seconds already.
-fn is_plain_factor(node: &Node) -> bool {
+fn is_plain_factor(node: &Term) -> bool {
     let thousand = Decimal::from(1000);
     match node {
-        Node::Constant(Value::Number(factor)) => {
+        Term::Constant(Value::Number(factor)) => {
             *factor < thousand && factor.checked_mul(thousand).is_some_and(|scaled| scaled > Decimal::ONE)
         }
-        Node::Aggregate(kind, _) => *kind == Kind::Count,
+        Term::Aggregate(kind, _) => *kind == AggregateKind::Count,
         _ => false,
     }
 }

@@ -8,20 +8,20 @@ use compact_str::CompactString;
 use keyweir_state::{Decimal, TimeZone, Value};
 use serde::{Deserialize, Serialize};
 
-use super::convert::{Type, literal_time, spelled_number};
+use super::convert::{CastType, literal_time, spelled_number};
 use super::error::ExpressionError;
 use super::functions::Function;
-use super::like::Pattern;
-use super::time_arithmetic::{Role, TimeArithmetic};
-use crate::aggregate::named::Kind;
+use super::like::LikePattern;
+use super::time_arithmetic::{Operand, TimeArithmetic};
+use crate::aggregate::named::AggregateKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Node {
+pub(crate) enum Term {
     Constant(Value),
     /// A field by its dotted name. Compiling replaces it.
     Field(String),
     /// An aggregate's call, with its `FILTER` folded into its first argument. Compiling replaces it.
-    Aggregate(Kind, Vec<Node>),
+    Aggregate(AggregateKind, Vec<Term>),
     /// An `INTERVAL`. Finding the types of times replaces it.
     Interval(Interval),
     Slot(usize),
@@ -29,11 +29,11 @@ pub(crate) enum Node {
     SlotAgainst(usize, Comparison, Decimal),
     /// The same for a slot that must equal one of some texts.
     SlotAmong(usize, Box<[Value]>),
-    Apply(Operator, Vec<Node>),
+    Apply(InfixOperator, Vec<Term>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Operator {
+pub(crate) enum InfixOperator {
     And,
     Or,
     Not,
@@ -53,12 +53,12 @@ pub(crate) enum Operator {
         ignores_case: bool,
         escape: Option<char>,
     },
-    Matches(Pattern),
+    Matches(LikePattern),
     /// Pairs of a condition and a result, then the result for none.
     Case,
     Coalesce,
     Cast {
-        to: Type,
+        to: CastType,
         null_on_failure: bool,
     },
     Member(CompactString),
@@ -113,19 +113,19 @@ pub(crate) struct Interval {
     pub(crate) nanos: i64,
 }
 
-/// Gives what replaces a [`Node::Field`] or a [`Node::Aggregate`].
-pub(crate) type Resolver<'a> = dyn FnMut(&Node) -> Result<Node, ExpressionError> + 'a;
+/// Gives what replaces a [`Term::Field`] or a [`Term::Aggregate`].
+pub(crate) type Resolver<'a> = dyn FnMut(&Term) -> Result<Term, ExpressionError> + 'a;
 
-impl Node {
+impl Term {
     pub(crate) const NULL: Self = Self::Constant(Value::Null);
     pub(crate) const TRUE: Self = Self::Constant(Value::Bool(true));
 
-    pub(crate) fn apply(operator: Operator, operands: impl IntoIterator<Item = Node>) -> Self {
+    pub(crate) fn apply(operator: InfixOperator, operands: impl IntoIterator<Item = Term>) -> Self {
         Self::Apply(operator, operands.into_iter().collect())
     }
 
     pub(crate) fn negated_if(self, negated: bool) -> Self {
-        if negated { Self::apply(Operator::Not, [self]) } else { self }
+        if negated { Self::apply(InfixOperator::Not, [self]) } else { self }
     }
 
     /// False if it can be told beforehand that this is no condition.
@@ -133,18 +133,22 @@ impl Node {
         match self {
             Self::Constant(Value::Number(_)) => false,
             Self::Constant(_) => self.truth(&[]).is_ok(),
-            Self::Apply(Operator::And | Operator::Or | Operator::Not, operands) => {
+            Self::Apply(InfixOperator::And | InfixOperator::Or | InfixOperator::Not, operands) => {
                 operands.iter().all(Self::may_be_truth)
             }
-            Self::Apply(Operator::Arithmetic(_) | Operator::Time(_) | Operator::Shift(_) | Operator::InZone(_), _) => {
-                false
-            }
+            Self::Apply(
+                InfixOperator::Arithmetic(_)
+                | InfixOperator::Time(_)
+                | InfixOperator::Shift(_)
+                | InfixOperator::InZone(_),
+                _,
+            ) => false,
             _ => true,
         }
     }
 
     /// Calls `visit` with this node and each one below it.
-    pub(crate) fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Node)) {
+    pub(crate) fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Term)) {
         visit(self);
         if let Self::Apply(_, operands) | Self::Aggregate(_, operands) = self {
             operands.iter().for_each(|operand| operand.walk(visit));
@@ -155,21 +159,21 @@ impl Node {
     pub(crate) fn fields(&self) -> Vec<&str> {
         let mut fields = Vec::new();
         self.walk(&mut |node| {
-            if let Node::Field(name) = node {
+            if let Term::Field(name) = node {
                 fields.push(name.as_str());
             }
         });
         fields
     }
 
-    pub(crate) fn contains(&self, part: &Node) -> bool {
+    pub(crate) fn contains(&self, part: &Term) -> bool {
         let mut is_found = false;
         self.walk(&mut |node| is_found |= node == part);
         is_found
     }
 
     /// The same tree, with what `replace` gives in place of a node. It doesn't look inside aggregates.
-    pub(crate) fn replacing(&self, replace: &dyn Fn(&Node) -> Option<Node>) -> Node {
+    pub(crate) fn replacing(&self, replace: &dyn Fn(&Term) -> Option<Term>) -> Term {
         replace(self).unwrap_or_else(|| match self {
             Self::Apply(operator, operands) => {
                 Self::apply(operator.clone(), operands.iter().map(|operand| operand.replacing(replace)))
@@ -179,21 +183,22 @@ impl Node {
     }
 
     /// The same tree, as it would be if none of its differences met a length of time.
-    pub(crate) fn unmeasured(&self) -> Node {
+    pub(crate) fn unmeasured(&self) -> Term {
         self.replacing(&|node| {
-            let Self::Apply(Operator::Time(it @ TimeArithmetic { role: Role::Elapsed, .. }), operands) = node else {
+            let Self::Apply(InfixOperator::Time(it @ TimeArithmetic { role: Operand::Elapsed, .. }), operands) = node
+            else {
                 return None;
             };
             let operator = match it.dates.contains(&true) {
-                true => Operator::Time(TimeArithmetic { role: Role::Calendar, ..*it }),
-                false => Operator::Arithmetic(it.kind),
+                true => InfixOperator::Time(TimeArithmetic { role: Operand::Calendar, ..*it }),
+                false => InfixOperator::Arithmetic(it.kind),
             };
             Some(Self::apply(operator, operands.iter().map(Self::unmeasured)))
         })
     }
 
     /// The same compiled tree, for rows that lack their first `count` slots. `None` if it reads one of those.
-    pub(crate) fn without_slots(&self, count: usize) -> Option<Node> {
+    pub(crate) fn without_slots(&self, count: usize) -> Option<Term> {
         Some(match self {
             Self::Slot(slot) => Self::Slot(slot.checked_sub(count)?),
             Self::SlotAgainst(slot, comparison, number) => {
@@ -209,7 +214,7 @@ impl Node {
     }
 
     /// The tree that is evaluated: names replaced by slots, and whatever needs no record worked out.
-    pub(crate) fn compile(&self, resolve: &mut Resolver<'_>) -> Result<Node, ExpressionError> {
+    pub(crate) fn compile(&self, resolve: &mut Resolver<'_>) -> Result<Term, ExpressionError> {
         match self {
             Self::Field(_) | Self::Aggregate(..) => resolve(self),
             Self::Apply(operator, operands) => {
@@ -221,50 +226,52 @@ impl Node {
     }
 }
 
-fn constant_text(node: &Node) -> Option<Value> {
-    if let Node::Constant(text @ Value::Text(_)) = node { Some(text.clone()) } else { None }
+fn constant_text(node: &Term) -> Option<Value> {
+    if let Term::Constant(text @ Value::Text(_)) = node { Some(text.clone()) } else { None }
 }
 
-fn specialise(operator: Operator, mut operands: Vec<Node>) -> Result<Node, ExpressionError> {
+fn specialise(operator: InfixOperator, mut operands: Vec<Term>) -> Result<Term, ExpressionError> {
     let operator = match (operator, operands.as_mut_slice()) {
-        (Operator::Compare(comparison), [Node::Slot(slot), Node::Constant(Value::Number(number))]) => {
-            return Ok(Node::SlotAgainst(*slot, comparison, *number));
+        (InfixOperator::Compare(comparison), [Term::Slot(slot), Term::Constant(Value::Number(number))]) => {
+            return Ok(Term::SlotAgainst(*slot, comparison, *number));
         }
-        (Operator::Compare(Comparison::Equal) | Operator::In, [Node::Slot(slot), candidates @ ..])
+        (InfixOperator::Compare(Comparison::Equal) | InfixOperator::In, [Term::Slot(slot), candidates @ ..])
             if let Some(texts) = candidates.iter().map(constant_text).collect() =>
         {
-            return Ok(Node::SlotAmong(*slot, texts));
+            return Ok(Term::SlotAmong(*slot, texts));
         }
-        (Operator::Compare(comparison), operands) if comparison.is_order() => settle_literals(comparison, operands),
-        (Operator::Like { ignores_case, escape }, [_, Node::Constant(Value::Text(pattern))]) => {
-            let pattern = Pattern::new(pattern, ignores_case, escape).map_err(ExpressionError::new)?;
+        (InfixOperator::Compare(comparison), operands) if comparison.is_order() => {
+            settle_literals(comparison, operands)
+        }
+        (InfixOperator::Like { ignores_case, escape }, [_, Term::Constant(Value::Text(pattern))]) => {
+            let pattern = LikePattern::new(pattern, ignores_case, escape).map_err(ExpressionError::new)?;
             operands.pop();
-            Operator::Matches(pattern)
+            InfixOperator::Matches(pattern)
         }
-        (Operator::Call(function), operands) => {
+        (InfixOperator::Call(function), operands) => {
             function.check_constants(operands).map_err(ExpressionError::new)?;
-            Operator::Call(function)
+            InfixOperator::Call(function)
         }
         (operator, _) => operator,
     };
     // What a date plus a number gives depends on whether it is part of a redo.
-    let has_date = matches!(&operator, Operator::Time(it) if it.dates.contains(&true));
-    let is_constant = !has_date && operands.iter().all(|operand| matches!(operand, Node::Constant(_)));
-    let node = Node::Apply(operator, operands);
+    let has_date = matches!(&operator, InfixOperator::Time(it) if it.dates.contains(&true));
+    let is_constant = !has_date && operands.iter().all(|operand| matches!(operand, Term::Constant(_)));
+    let node = Term::Apply(operator, operands);
     if !is_constant {
         return Ok(node);
     }
-    Ok(Node::Constant(node.value(&[]).map_err(ExpressionError::new)?.into_owned()))
+    Ok(Term::Constant(node.value(&[]).map_err(ExpressionError::new)?.into_owned()))
 }
 
 /// Decides once what the text literals of an order stand for.
-fn settle_literals(comparison: Comparison, operands: &mut [Node]) -> Operator {
-    let mut operator = Operator::Compare(comparison);
+fn settle_literals(comparison: Comparison, operands: &mut [Term]) -> InfixOperator {
+    let mut operator = InfixOperator::Compare(comparison);
     for operand in operands {
-        let Node::Constant(Value::Text(text)) = operand else { continue };
+        let Term::Constant(Value::Text(text)) = operand else { continue };
         match spelled_number(text).map(Value::Number).or_else(|| literal_time(text).map(Value::Time)) {
-            Some(value) => *operand = Node::Constant(value),
-            None => operator = Operator::CompareText(comparison),
+            Some(value) => *operand = Term::Constant(value),
+            None => operator = InfixOperator::CompareText(comparison),
         }
     }
     operator

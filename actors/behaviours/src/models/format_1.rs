@@ -6,7 +6,7 @@ use keyweir_state::codec::{self, Data};
 use keyweir_state::{Decimal, Place, Row, Timestamp, Value, redo};
 
 use crate::aggregate::*;
-use crate::expression::{Aggregates, GroupKind, Grouping, KeyFields, Layout, SelectList};
+use crate::expression::{Aggregates, GroupKind, Grouping, KeyFields, RowLayout, SelectList};
 use crate::{Reject, harness};
 
 pub(crate) const EVERY_AGGREGATE: &str = "count(*), count(v), count(DISTINCT v), sum(v), avg(v), stddev(v), min(v), \
@@ -36,7 +36,7 @@ pub(crate) fn numbers(texts: [&str; 7]) -> [Decimal; 7] {
 
 /// The aggregates of a `select` list, and its events.
 pub(crate) fn selected(select: &str, texts: [&str; 7]) -> (Aggregates, Vec<Row>) {
-    let layout = Layout::new(["v", "n"]);
+    let layout = RowLayout::new(["v", "n"]);
     let (key, select) = (KeyFields::new(&[], &layout).unwrap(), SelectList::parse(select).unwrap());
     let Grouping { arguments, aggregates, .. } =
         Grouping::new(GroupKind::UpToEvent, key, &select, None, &layout).unwrap();

@@ -15,7 +15,7 @@ const QUOTED_BYTES: usize = 4096;
 pub const KEY_BYTES: usize = 16 << 10;
 
 /// What happens to an event from some point of a pipeline on, up to the next edges.
-pub type Step<T> = Arc<dyn Fn(T, &mut Emit<'_>) + Send + Sync>;
+pub type FusedOperator<T> = Arc<dyn Fn(T, &mut Emit<'_>) + Send + Sync>;
 
 /// One record or result on its way through the fused stages.
 pub struct Emit<'a> {
@@ -26,12 +26,12 @@ pub struct Emit<'a> {
     /// The watermark that it is judged by.
     pub watermark: Timestamp,
     /// What it is.
-    pub subject: Subject<'a>,
+    pub subject: RejectSubject<'a>,
 }
 
 /// What an [`Emit`] carries, as far as a reject of it can show.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum RejectSubject<'a> {
     /// A source's record, as it was written.
     Record(&'a [u8]),
     /// A stage's result.
@@ -94,10 +94,11 @@ impl Emit<'_> {
 
     #[cold]
     fn reject_by(&mut self, stage: Option<&str>, reject: &Reject) {
-        let position = position(&self.packer.head.origin, &self.place, matches!(self.subject, Subject::Result(_)));
+        let position =
+            position(&self.packer.head.origin, &self.place, matches!(self.subject, RejectSubject::Result(_)));
         match self.subject {
-            Subject::Record(text) => self.reject_at(position, stage, reject, text),
-            Subject::Result(Trigger { event, is_passed_on }) => {
+            RejectSubject::Record(text) => self.reject_at(position, stage, reject, text),
+            RejectSubject::Result(Trigger { event, is_passed_on }) => {
                 let event = event.filter(|_| !redo::is_format_1()).and_then(|show| show()).unwrap_or_default();
                 let reject = if is_passed_on { reject } else { &Reject::lost_result(reject) };
                 self.reject_at(position, stage, reject, event.as_bytes());
@@ -134,7 +135,7 @@ impl Emit<'_> {
             return rejected;
         }
         let known = |time| Some(time).filter(|time| *time > Timestamp::MIN);
-        let key = matches!(self.subject, Subject::Result(_)).then(|| self.place.key.clone());
+        let key = matches!(self.subject, RejectSubject::Result(_)).then(|| self.place.key.clone());
         let (time, watermark) = (known(self.place.time), known(self.watermark.max(self.packer.watermark)));
         let (whole, ordinal) = (WholeReject { rejected, key, time, watermark }, self.place.ordinal);
         let write = |out: &mut _| codec::append(&whole, out).map_err(|error| error.to_string());

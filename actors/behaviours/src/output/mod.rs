@@ -5,7 +5,7 @@ mod folding;
 mod keyed_edge;
 mod packer;
 
-pub use emit::{Emit, KEY_BYTES, Step, Subject, position};
+pub use emit::{Emit, FusedOperator, KEY_BYTES, RejectSubject, position};
 pub use folding::Folds;
 pub use keyed_edge::KeyedEdge;
-pub use packer::{Packer, Packing};
+pub use packer::{AddressedParcel, Packer, Packing};

@@ -3,7 +3,7 @@
 use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Timestamp};
 
-use super::{Folds, Step};
+use super::{Folds, FusedOperator};
 use crate::activity::Activity;
 use crate::tally::{Rejected, Tally};
 
@@ -13,11 +13,20 @@ pub struct Packing {
     /// How many consumers it has.
     pub consumers: usize,
     /// Sends a reject on its way to the rejects sink.
-    pub reject: Step<Rejected>,
+    pub reject: FusedOperator<Rejected>,
     /// Whether rejects are kept in the job's state too.
     pub keeps_rejects: bool,
     /// Whether nothing after the first reject is passed on.
     pub is_strict: bool,
+}
+
+/// A parcel, and where it goes.
+#[derive(Clone, Debug)]
+pub struct AddressedParcel {
+    /// The index of its consumer.
+    pub consumer: usize,
+    /// The records.
+    pub parcel: Parcel,
 }
 
 /// Gathers one chunk's or one log entry's output into parcels.
@@ -26,7 +35,7 @@ pub struct Packer {
     writers: Vec<ParcelWriter>,
     /// The writers that hold something.
     open: Vec<usize>,
-    parcels: Vec<(usize, Parcel)>,
+    parcels: Vec<AddressedParcel>,
     pub(super) head: Parcel,
     /// The position of the last reject.
     pub(super) last_rejected: String,
@@ -109,7 +118,8 @@ impl Packer {
 
     pub(super) fn close(&mut self, consumer: usize) {
         if !self.writers[consumer].is_empty() {
-            self.parcels.push((consumer, Parcel { records: self.writers[consumer].take(), ..self.head.clone() }));
+            let parcel = Parcel { records: self.writers[consumer].take(), ..self.head.clone() };
+            self.parcels.push(AddressedParcel { consumer, parcel });
         }
     }
 
@@ -120,7 +130,7 @@ impl Packer {
     }
 
     /// The parcels since the last call, each with its consumer's index.
-    pub fn finish(&mut self) -> Vec<(usize, Parcel)> {
+    pub fn finish(&mut self) -> Vec<AddressedParcel> {
         self.folds.take().into_iter().for_each(|folds| folds.pack(self));
         self.close_all();
         // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.

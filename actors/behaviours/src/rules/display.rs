@@ -4,11 +4,11 @@ use keyweir_state::Value;
 
 use super::frame::Frame;
 use super::pages::Slots;
-use super::progress::{Moment, Progress};
+use super::progress::{Moment, RuleProgress};
 use super::rule::{CompiledRule, Pattern};
 use crate::display::{failure, object};
 
-impl Progress {
+impl RuleProgress {
     /// How far the rule has come at `moment`. It forgets what has expired by then, so call it only on a copy.
     pub fn show<E, O>(&mut self, rule: &CompiledRule<E, O>, moment: &Moment<'_>, slots: &mut dyn Slots) -> Value {
         self.expire(rule, moment, slots);

@@ -4,8 +4,8 @@ use compact_str::ToCompactString;
 use keyweir_state::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Entry, Lane, Slots};
-use super::queue::Queue;
+use super::pages::{PageEntry, SlotRange, Slots};
+use super::queue::PagedQueue;
 use crate::aggregate::accumulators::Count;
 use crate::expression::convert::text;
 
@@ -13,14 +13,14 @@ use crate::expression::convert::text;
 pub(super) struct DistinctValues {
     count: Count,
     /// Each value with the time of its latest event, in the slot that its hash names.
-    latest: Lane,
+    latest: SlotRange,
     /// The values in the order in which they may expire.
-    seen: Queue,
+    seen: PagedQueue,
 }
 
 impl DistinctValues {
-    pub fn new(lanes: &mut Lane) -> Self {
-        Self { count: Count::default(), latest: lanes.fresh(), seen: Queue::new(lanes.fresh()) }
+    pub fn new(lanes: &mut SlotRange) -> Self {
+        Self { count: Count::default(), latest: lanes.fresh(), seen: PagedQueue::new(lanes.fresh()) }
     }
 
     pub fn count(&self) -> u64 {
@@ -40,7 +40,7 @@ impl DistinctValues {
             Some(index) => slots.entries(slot)[index].time = time,
             None => {
                 self.count.add();
-                slots.entries(slot).push(Entry::new(time, [value.clone()]));
+                slots.entries(slot).push(PageEntry::new(time, [value.clone()]));
             }
         }
         self.seen.push(time, &[value], slots);
@@ -50,7 +50,7 @@ impl DistinctValues {
         while let Some(entry) = self.seen.pop_through(time, slots) {
             let slot = self.slot(entry.value(0));
             let bucket = slots.peek_entries(slot);
-            let is_expired = |known: &Entry| known.values == entry.values && known.time <= time;
+            let is_expired = |known: &PageEntry| known.values == entry.values && known.time <= time;
             let Some(index) = bucket.iter().position(is_expired) else { continue };
             self.count.retract();
             if bucket.len() == 1 {

@@ -4,7 +4,7 @@ use keyweir_state::Timestamp;
 use keyweir_state::codec::{self, Data};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Content, Gap, Lane, PAGE_BYTES, Slots};
+use super::pages::{PAGE_BYTES, PageContent, SlotRange, Slots, TimeDelta};
 use crate::Reject;
 
 /// Events stay encoded, since they are seldom read and would take several times the memory otherwise.
@@ -18,7 +18,7 @@ pub(super) struct HistoryPage {
 
 /// The numbers of a key's full pages of events, and the page after them.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct History {
+pub(super) struct EventPages {
     start: u64,
     end: u64,
     /// The latest time in the first full page, so that it is read only when it has expired.
@@ -27,13 +27,13 @@ pub(super) struct History {
 }
 
 fn page(number: u64, slots: &mut dyn Slots) -> Option<&HistoryPage> {
-    match slots.peek(Lane::HISTORY.slot(number))? {
-        Content::History(page) => Some(page),
+    match slots.peek(SlotRange::HISTORY.slot(number))? {
+        PageContent::History(page) => Some(page),
         _ => None,
     }
 }
 
-impl History {
+impl EventPages {
     pub fn is_empty(&self) -> bool {
         self.start == self.end && self.last_page.events.is_empty()
     }
@@ -52,14 +52,14 @@ impl History {
             }
             let next =
                 HistoryPage { events: Vec::with_capacity(PAGE_BYTES.next_power_of_two()), ..HistoryPage::default() };
-            *slots.change(Lane::HISTORY.slot(self.end)) =
-                Content::History(std::mem::replace(&mut self.last_page, next));
+            *slots.change(SlotRange::HISTORY.slot(self.end)) =
+                PageContent::History(std::mem::replace(&mut self.last_page, next));
             self.end += 1;
             self.drop_through(expired, slots);
         }
         let last = &mut self.last_page;
         let length = last.events.len();
-        if let Err(cause) = codec::append(&(Gap::between(last.latest, time), event), &mut last.events) {
+        if let Err(cause) = codec::append(&(TimeDelta::between(last.latest, time), event), &mut last.events) {
             last.events.truncate(length);
             return Err(Reject::new(cause));
         }
@@ -69,7 +69,7 @@ impl History {
 
     pub fn drop_through(&mut self, expired: Timestamp, slots: &mut dyn Slots) {
         while self.start < self.end && self.first_latest <= expired {
-            slots.remove(Lane::HISTORY.slot(self.start));
+            slots.remove(SlotRange::HISTORY.slot(self.start));
             self.start += 1;
             let next = (self.start < self.end).then(|| page(self.start, slots)).flatten();
             self.first_latest = next.map_or(Timestamp::MIN, |next| next.latest);
@@ -91,7 +91,7 @@ impl History {
             let page = page.cloned().unwrap_or_default();
             let (mut rest, mut time) = (page.events.as_slice(), Timestamp::default());
             while !rest.is_empty() {
-                let ((gap, event), after) = codec::take::<(Gap, E)>(rest).map_err(Reject::new)?;
+                let ((gap, event), after) = codec::take::<(TimeDelta, E)>(rest).map_err(Reject::new)?;
                 time = gap.after(time);
                 if time > expired {
                     visit(time, &event, slots);

@@ -4,20 +4,20 @@ use keyweir_state::{Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
 use super::rule::{CompiledRule, Pattern};
-use super::stage::Stage;
+use super::stage::RulesBehaviour;
 use crate::Behaviour;
 use crate::runner::{Revise, Succession};
 
 /// When a rule was added. A key takes it up only at its next event or timer, but as if it had done so then.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Origin {
+pub(super) struct RuleOrigin {
     /// The rule fires from this time on.
     pub since: Timestamp,
     /// It looks back over the events after this time.
     pub kept_after: Timestamp,
 }
 
-impl Origin {
+impl RuleOrigin {
     /// That of the rules that a job starts with.
     pub const START: Self = Self { since: Timestamp::MIN, kept_after: Timestamp::MIN };
 }
@@ -25,16 +25,16 @@ impl Origin {
 #[derive(Serialize, Deserialize)]
 enum Memo {
     /// The time up to which events may have been dropped, and the origin of each rule.
-    Origins(Timestamp, Vec<Origin>),
+    Origins(Timestamp, Vec<RuleOrigin>),
 }
 
-impl<E, Output> Stage<E, Output> {
+impl<E, Output> RulesBehaviour<E, Output> {
     fn succession(&self, earlier: &Self, from: Timestamp) -> Succession {
         let kept_after = earlier.kept_after.max(from.saturating_sub(earlier.keep()));
         let (mut origins, mut wakes_keys) = (Vec::new(), false);
         for rule in &self.rules {
             let unchanged = earlier.rules.iter().position(|old| old.id(&earlier.zone) == rule.id(&self.zone));
-            origins.push(unchanged.map_or(Origin { since: from, kept_after }, |index| earlier.origins[index]));
+            origins.push(unchanged.map_or(RuleOrigin { since: from, kept_after }, |index| earlier.origins[index]));
             wakes_keys |= unchanged.is_none() && matches!(rule.pattern, Pattern::Absence(_));
         }
         // No timer would ever clear a quiet key of a removed rule that has no length.
@@ -55,15 +55,15 @@ impl<E, Output> Stage<E, Output> {
     }
 }
 
-/// A behaviour that is a [`Stage`].
+/// A behaviour that is a [`RulesBehaviour`].
 pub trait RuleStage: Behaviour {
     /// The stage.
-    fn stage(&self) -> &Stage<Self::Event, Self::Output>;
+    fn stage(&self) -> &RulesBehaviour<Self::Event, Self::Output>;
     /// The same, to be changed.
-    fn stage_mut(&mut self) -> &mut Stage<Self::Event, Self::Output>;
+    fn stage_mut(&mut self) -> &mut RulesBehaviour<Self::Event, Self::Output>;
 }
 
-impl<E: codec::Data, Output: Send + 'static> RuleStage for Stage<E, Output> {
+impl<E: codec::Data, Output: Send + 'static> RuleStage for RulesBehaviour<E, Output> {
     fn stage(&self) -> &Self {
         self
     }
@@ -74,14 +74,14 @@ impl<E: codec::Data, Output: Send + 'static> RuleStage for Stage<E, Output> {
 }
 
 /// Makes the later revisions of a stage's rules with a function of their text.
-pub struct Compiler<F> {
+pub struct RulesReviser<F> {
     /// The function.
     pub compile: F,
     /// Whether the first revision is in arrival order, as every later one must then be.
     pub in_arrival_order: bool,
 }
 
-impl<F> Compiler<F> {
+impl<F> RulesReviser<F> {
     fn checked<B: RuleStage>(&self, text: &[u8]) -> Result<B, String>
     where
         F: Fn(&[u8]) -> Result<B, String>,
@@ -94,7 +94,7 @@ impl<F> Compiler<F> {
     }
 }
 
-impl<B: RuleStage, F: Fn(&[u8]) -> Result<B, String> + Send + Sync> Revise<B> for Compiler<F> {
+impl<B: RuleStage, F: Fn(&[u8]) -> Result<B, String> + Send + Sync> Revise<B> for RulesReviser<F> {
     fn check(&self, text: &[u8]) -> Result<(), String> {
         self.checked(text).map(drop)
     }

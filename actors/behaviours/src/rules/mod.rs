@@ -18,5 +18,5 @@ mod stage;
 mod tests;
 mod typed;
 
-pub use lineage::{Compiler, RuleStage};
+pub use lineage::{RuleStage, RulesReviser};
 pub use typed::{Match, Measure, Rule, Rules};

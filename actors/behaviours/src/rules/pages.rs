@@ -4,7 +4,7 @@ use keyweir_state::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::history::HistoryPage;
-use super::stage::Head;
+use super::stage::KeyProgress;
 use crate::Context;
 
 /// A page is full once it has this much. A snapshot rewrites a key's unfinished pages after any event, and each full one
@@ -15,26 +15,26 @@ const PAGE_BITS: u32 = 40;
 
 /// One slot of a key's state in a `rules` stage.
 #[derive(Default, Serialize, Deserialize)]
-pub struct RuleState(pub(super) Content);
+pub struct RuleState(pub(super) PageContent);
 
 /// The order of the variants is part of the stored format.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) enum Content {
+pub(super) enum PageContent {
     #[default]
     Blank,
-    Head(Head),
-    Entries(Vec<Entry>),
+    Head(KeyProgress),
+    Entries(Vec<PageEntry>),
     History(HistoryPage),
     Queued(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct PageEntry {
     pub time: Timestamp,
     pub values: Box<[Value]>,
 }
 
-impl Entry {
+impl PageEntry {
     pub fn new(time: Timestamp, values: impl Into<Box<[Value]>>) -> Self {
         Self { time, values: values.into() }
     }
@@ -47,33 +47,33 @@ impl Entry {
 
 /// A key's slots.
 pub(super) trait Slots {
-    fn peek(&mut self, slot: i64) -> Option<&Content>;
-    fn change(&mut self, slot: i64) -> &mut Content;
+    fn peek(&mut self, slot: i64) -> Option<&PageContent>;
+    fn change(&mut self, slot: i64) -> &mut PageContent;
     fn remove(&mut self, slot: i64);
 
-    fn peek_entries(&mut self, slot: i64) -> &[Entry] {
+    fn peek_entries(&mut self, slot: i64) -> &[PageEntry] {
         match self.peek(slot) {
-            Some(Content::Entries(entries)) => entries,
+            Some(PageContent::Entries(entries)) => entries,
             _ => &[],
         }
     }
 
-    fn entries(&mut self, slot: i64) -> &mut Vec<Entry> {
+    fn entries(&mut self, slot: i64) -> &mut Vec<PageEntry> {
         let content = self.change(slot);
-        if !matches!(content, Content::Entries(_)) {
-            *content = Content::Entries(Vec::new());
+        if !matches!(content, PageContent::Entries(_)) {
+            *content = PageContent::Entries(Vec::new());
         }
-        let Content::Entries(entries) = content else { unreachable!("it was just made so") };
+        let PageContent::Entries(entries) = content else { unreachable!("it was just made so") };
         entries
     }
 }
 
 impl<Output> Slots for Context<'_, RuleState, Output> {
-    fn peek(&mut self, slot: i64) -> Option<&Content> {
+    fn peek(&mut self, slot: i64) -> Option<&PageContent> {
         self.peek_at(slot).map(|cell| &cell.0)
     }
 
-    fn change(&mut self, slot: i64) -> &mut Content {
+    fn change(&mut self, slot: i64) -> &mut PageContent {
         &mut self.state_at(slot).0
     }
 
@@ -84,9 +84,9 @@ impl<Output> Slots for Context<'_, RuleState, Output> {
 
 /// A range of a key's slots that one structure has to itself.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Lane(u32);
+pub(super) struct SlotRange(u32);
 
-impl Lane {
+impl SlotRange {
     pub const HISTORY: Self = Self(0);
 
     /// Moves on to a lane that nothing has used, and returns it.
@@ -102,12 +102,12 @@ impl Lane {
 
 /// The time from one entry of a page to the next, which mostly takes half the bytes of a time.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Gap {
+pub(super) enum TimeDelta {
     Nanos(u64),
     Millis(u64),
 }
 
-impl Gap {
+impl TimeDelta {
     pub fn between(earlier: Timestamp, later: Timestamp) -> Self {
         let nanos = later.as_nanos().wrapping_sub(earlier.as_nanos()).cast_unsigned();
         if nanos.is_multiple_of(NANOS_PER_MILLI) { Self::Millis(nanos / NANOS_PER_MILLI) } else { Self::Nanos(nanos) }

@@ -4,22 +4,22 @@ use keyweir_state::{Grid, Key, Place, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
-use super::pages::{Entry, Lane, Slots};
-use super::queue::Queue;
-use super::rule::{CompiledRule, Holds, Pattern, Sighting, When};
+use super::pages::{PageEntry, SlotRange, Slots};
+use super::queue::PagedQueue;
+use super::rule::{CompiledRule, EventFacts, Holds, Pattern, When};
 use crate::expression::arguments::key_kinds;
 use crate::expression::{Accumulator, Aggregates, Finished};
 use crate::{Aggregate, Reject};
 
 /// The order of the variants is part of the stored format.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Progress {
+pub(super) enum RuleProgress {
     Threshold(Frame),
     Streak(Frame, Option<Streak>),
     /// For each number of steps, the events of the partial match that started last, since it will expire last.
-    Sequence(Vec<Vec<Entry>>),
+    Sequence(Vec<Vec<PageEntry>>),
     /// The picked events that nothing has answered, by the time at which each fires.
-    Absence(Queue),
+    Absence(PagedQueue),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -42,14 +42,14 @@ pub(super) struct Moment<'a> {
     pub days: &'a Grid,
 }
 
-impl Progress {
-    pub fn new<E, O>(rule: &CompiledRule<E, O>, lanes: &mut Lane) -> Self {
+impl RuleProgress {
+    pub fn new<E, O>(rule: &CompiledRule<E, O>, lanes: &mut SlotRange) -> Self {
         let calls = &rule.aggregates.calls;
         match &rule.pattern {
             Pattern::Threshold(_) => Self::Threshold(Frame::new(calls, rule.within.is_some(), lanes)),
             Pattern::Streak(..) => Self::Streak(Frame::new(calls, false, lanes), None),
             Pattern::Sequence(steps) => Self::Sequence(vec![Vec::new(); steps.len()]),
-            Pattern::Absence(_) => Self::Absence(Queue::new(lanes.fresh())),
+            Pattern::Absence(_) => Self::Absence(PagedQueue::new(lanes.fresh())),
         }
     }
 
@@ -80,7 +80,8 @@ impl Progress {
         match (&mut *self, &rule.pattern, expired) {
             (Self::Threshold(frame), _, Some(expired)) => frame.expire(&rule.aggregates.calls, expired, slots),
             (Self::Sequence(partials), _, Some(expired)) => {
-                let is_over = |partial: &&mut Vec<Entry>| partial.first().is_some_and(|first| first.time <= expired);
+                let is_over =
+                    |partial: &&mut Vec<PageEntry>| partial.first().is_some_and(|first| first.time <= expired);
                 partials.iter_mut().filter(is_over).for_each(Vec::clear);
             }
             (Self::Streak(_, Some(streak)), Pattern::Streak(_, days), _)
@@ -96,7 +97,7 @@ impl Progress {
     pub fn advance<E, O>(
         &mut self,
         rule: &CompiledRule<E, O>,
-        sighting: &Sighting,
+        sighting: &EventFacts,
         moment: &Moment<'_>,
         slots: &mut dyn Slots,
     ) -> Result<Option<Finished>, Reject> {
@@ -112,14 +113,14 @@ impl Progress {
         }
         let Some(arguments) = &sighting.arguments else { return Ok(None) };
         self.expire(rule, moment, slots);
-        let trial = |when| Trial { when, aggregates: &rule.aggregates, arguments, moment };
+        let trial = |when| WhenTest { when, aggregates: &rule.aggregates, arguments, moment };
         match (self, &rule.pattern) {
             (Self::Threshold(frame), Pattern::Threshold(when)) => trial(when).threshold(frame, slots),
             (Self::Streak(frame, streak), Pattern::Streak(when, days)) => {
                 trial(when).streak(*days, frame, streak, slots)
             }
             (Self::Sequence(partials), _) => {
-                let matched = extend_sequence(partials, sighting.met, &Entry::new(moment.clock, &arguments[..]));
+                let matched = extend_sequence(partials, sighting.met, &PageEntry::new(moment.clock, &arguments[..]));
                 matched.map(|events| fold(&rule.aggregates, &events)).transpose()
             }
             _ => Ok(None),
@@ -149,7 +150,7 @@ impl<E, O> CompiledRule<E, O> {
 }
 
 /// Goes from the last step to the first, so that one event never serves as two.
-fn extend_sequence(partials: &mut [Vec<Entry>], met: u64, event: &Entry) -> Option<Vec<Entry>> {
+fn extend_sequence(partials: &mut [Vec<PageEntry>], met: u64, event: &PageEntry) -> Option<Vec<PageEntry>> {
     for step in (0..partials.len()).rev().filter(|step| met >> step & 1 == 1) {
         let mut extended = match step.checked_sub(1) {
             Some(before) if partials[before].is_empty() => continue,
@@ -166,7 +167,7 @@ fn extend_sequence(partials: &mut [Vec<Entry>], met: u64, event: &Entry) -> Opti
     None
 }
 
-fn fold(aggregates: &Aggregates, events: &[Entry]) -> Result<Finished, Reject> {
+fn fold(aggregates: &Aggregates, events: &[PageEntry]) -> Result<Finished, Reject> {
     let mut accumulator = Accumulator::default();
     for (position, event) in (0..).zip(events) {
         let arguments: Row = (0..=aggregates.arguments).map(|index| event.value(index).clone()).collect();
@@ -176,14 +177,14 @@ fn fold(aggregates: &Aggregates, events: &[Entry]) -> Result<Finished, Reject> {
 }
 
 /// One picked event against a `when`.
-struct Trial<'a> {
+struct WhenTest<'a> {
     when: &'a When,
     aggregates: &'a Aggregates,
     arguments: &'a [Value],
     moment: &'a Moment<'a>,
 }
 
-impl Trial<'_> {
+impl WhenTest<'_> {
     fn key_kinds(&self) -> i64 {
         key_kinds(self.arguments, self.aggregates.arguments)
     }

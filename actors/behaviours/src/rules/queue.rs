@@ -6,15 +6,15 @@
 use keyweir_state::{Timestamp, Value, codec};
 use serde::{Deserialize, Serialize};
 
-use super::pages::{Content, Entry, Gap, Lane, PAGE_BYTES, Slots};
+use super::pages::{PAGE_BYTES, PageContent, PageEntry, SlotRange, Slots, TimeDelta};
 
 /// A length of this or more is written as eight bytes, and then this.
 const LONG: u8 = u8::MAX;
 
 /// Entries in the order of their times. Taking from the front rewrites no page.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Queue {
-    lane: Lane,
+pub(super) struct PagedQueue {
+    lane: SlotRange,
     len: u64,
     /// The page of the first entry, and where in it that starts.
     front: (u64, usize),
@@ -29,8 +29,8 @@ pub(super) struct Queue {
 
 /// The entry at the start of `bytes`, and what follows it. It is blank if its page could not be read, and the runner then
 /// throws the step away.
-fn read(bytes: &[u8]) -> (Gap, Box<[Value]>, &[u8]) {
-    let ((gap, values), rest) = codec::take(bytes).unwrap_or(((Gap::Nanos(0), Box::default()), &[]));
+fn read(bytes: &[u8]) -> (TimeDelta, Box<[Value]>, &[u8]) {
+    let ((gap, values), rest) = codec::take(bytes).unwrap_or(((TimeDelta::Nanos(0), Box::default()), &[]));
     let length_bytes = if bytes.len() - rest.len() < LONG.into() { 1 } else { 1 + size_of::<u64>() };
     (gap, values, rest.get(length_bytes..).unwrap_or_default())
 }
@@ -46,8 +46,8 @@ fn last_start(page: &[u8]) -> Option<usize> {
     }
 }
 
-impl Queue {
-    pub fn new(lane: Lane) -> Self {
+impl PagedQueue {
+    pub fn new(lane: SlotRange) -> Self {
         Self { lane, ..Self::default() }
     }
 
@@ -63,24 +63,25 @@ impl Queue {
     fn bytes<'a>(&'a self, (number, offset): (u64, usize), slots: &'a mut dyn Slots) -> &'a [u8] {
         let page = match (number < self.last_number).then(|| slots.peek(self.lane.slot(number))) {
             None => self.last_page.as_slice(),
-            Some(Some(Content::Queued(page))) => page,
+            Some(Some(PageContent::Queued(page))) => page,
             Some(_) => &[],
         };
         page.get(offset..).unwrap_or_default()
     }
 
-    pub fn front(&self, slots: &mut dyn Slots) -> Option<Entry> {
-        (!self.is_empty()).then(|| Entry::new(self.first_time, read(self.bytes(self.front, slots)).1))
+    pub fn front(&self, slots: &mut dyn Slots) -> Option<PageEntry> {
+        (!self.is_empty()).then(|| PageEntry::new(self.first_time, read(self.bytes(self.front, slots)).1))
     }
 
-    pub fn entries(&self, slots: &mut dyn Slots) -> Vec<Entry> {
-        let mut entries = Vec::<Entry>::new();
+    pub fn entries(&self, slots: &mut dyn Slots) -> Vec<PageEntry> {
+        let mut entries = Vec::<PageEntry>::new();
         for number in self.front.0..=self.last_number {
             let mut rest = self.bytes(self.front.max((number, 0)), slots);
             while !rest.is_empty() {
                 let (gap, values);
                 (gap, values, rest) = read(rest);
-                entries.push(Entry::new(entries.last().map_or(self.first_time, |last| gap.after(last.time)), values));
+                entries
+                    .push(PageEntry::new(entries.last().map_or(self.first_time, |last| gap.after(last.time)), values));
             }
         }
         entries
@@ -91,10 +92,10 @@ impl Queue {
             (self.first_time, self.last_time) = (time, time);
         } else if self.last_page.len() >= PAGE_BYTES {
             let full = std::mem::replace(&mut self.last_page, Vec::with_capacity(PAGE_BYTES.next_power_of_two()));
-            *slots.change(self.lane.slot(self.last_number)) = Content::Queued(full);
+            *slots.change(self.lane.slot(self.last_number)) = PageContent::Queued(full);
             self.last_number += 1;
         }
-        let (page, gap) = (&mut self.last_page, Gap::between(self.last_time, time));
+        let (page, gap) = (&mut self.last_page, TimeDelta::between(self.last_time, time));
         let start = page.len();
         codec::append(&(gap, values), page).expect("values always encode");
         let length = page.len() - start;
@@ -106,10 +107,10 @@ impl Queue {
     }
 
     /// Removes entries from the back for as long as `is_unwanted` says so.
-    pub fn drop_back(&mut self, slots: &mut dyn Slots, is_unwanted: impl Fn(&Entry) -> bool) {
+    pub fn drop_back(&mut self, slots: &mut dyn Slots, is_unwanted: impl Fn(&PageEntry) -> bool) {
         while let Some(start) = last_start(&self.last_page) {
             let (gap, values, _) = read(&self.last_page[start..]);
-            if !is_unwanted(&Entry::new(self.last_time, values)) {
+            if !is_unwanted(&PageEntry::new(self.last_time, values)) {
                 return;
             }
             if self.len == 1 {
@@ -127,14 +128,14 @@ impl Queue {
 
     /// Takes the first entry if its time is at or before `time`.
     #[inline]
-    pub fn pop_through(&mut self, time: Timestamp, slots: &mut dyn Slots) -> Option<Entry> {
+    pub fn pop_through(&mut self, time: Timestamp, slots: &mut dyn Slots) -> Option<PageEntry> {
         (!self.is_empty() && self.first_time <= time).then(|| self.pop(slots))
     }
 
-    fn pop(&mut self, slots: &mut dyn Slots) -> Entry {
+    fn pop(&mut self, slots: &mut dyn Slots) -> PageEntry {
         let ((number, offset), bytes) = (self.front, self.bytes(self.front, slots));
         let (_, values, rest) = read(bytes);
-        let (entry, size) = (Entry::new(self.first_time, values), bytes.len() - rest.len());
+        let (entry, size) = (PageEntry::new(self.first_time, values), bytes.len() - rest.len());
         if self.len == 1 {
             self.clear(slots);
             return entry;
@@ -145,7 +146,7 @@ impl Queue {
         } else {
             self.front = (number, offset + size);
         }
-        let gap = codec::decode(self.bytes(self.front, slots)).unwrap_or(Gap::Nanos(0));
+        let gap = codec::decode(self.bytes(self.front, slots)).unwrap_or(TimeDelta::Nanos(0));
         (self.len, self.first_time) = (self.len - 1, gap.after(self.first_time));
         entry
     }
@@ -166,12 +167,12 @@ mod tests {
 
     use super::*;
 
-    impl Slots for BTreeMap<i64, Content> {
-        fn peek(&mut self, slot: i64) -> Option<&Content> {
+    impl Slots for BTreeMap<i64, PageContent> {
+        fn peek(&mut self, slot: i64) -> Option<&PageContent> {
             self.get(&slot)
         }
 
-        fn change(&mut self, slot: i64) -> &mut Content {
+        fn change(&mut self, slot: i64) -> &mut PageContent {
             self.entry(slot).or_default()
         }
 
@@ -184,7 +185,8 @@ mod tests {
     fn a_queue_acts_as_a_deque_across_pages_and_leaves_none_behind() {
         for seed in 0..50 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut queue, mut slots, mut model) = (Queue::new(Lane::HISTORY), BTreeMap::new(), VecDeque::new());
+            let (mut queue, mut slots, mut model) =
+                (PagedQueue::new(SlotRange::HISTORY), BTreeMap::new(), VecDeque::new());
             let mut next = Timestamp::from_seconds(-100);
             for _ in 0..60 {
                 let most = [3, 100][random.usize(..2)];
@@ -196,7 +198,7 @@ mod tests {
                             let length = [0, 1, random.usize(240..260), 2 * PAGE_BYTES][random.usize(..4)];
                             let values = vec![Value::from("x".repeat(length)); random.usize(..2)];
                             queue.push(next, &values, &mut slots);
-                            model.push_back(Entry::new(next, values));
+                            model.push_back(PageEntry::new(next, values));
                         }
                     }
                     4 | 5 => {

@@ -8,9 +8,9 @@ use crate::Reject;
 use crate::expression::{Aggregates, Finished};
 
 pub(super) type Test<E> = Box<dyn Fn(&E) -> Result<bool, Reject> + Send + Sync>;
-pub(super) type Reader<E> = Box<dyn Fn(&E) -> Result<Row, Reject> + Send + Sync>;
+pub(super) type EventReader<E> = Box<dyn Fn(&E) -> Result<Row, Reject> + Send + Sync>;
 /// Makes something of a key, a time and the results of a rule's aggregates.
-pub(super) type Judge<T> = Box<dyn Fn(&Key, Timestamp, Finished) -> Result<T, Reject> + Send + Sync>;
+pub(super) type Evaluate<T> = Box<dyn Fn(&Key, Timestamp, Finished) -> Result<T, Reject> + Send + Sync>;
 
 pub(super) struct CompiledRule<E, Output> {
     pub name: String,
@@ -18,11 +18,11 @@ pub(super) struct CompiledRule<E, Output> {
     pub definition: String,
     pub picks: Option<Test<E>>,
     /// The arguments of the aggregates, for an event that is picked.
-    pub arguments: Reader<E>,
+    pub arguments: EventReader<E>,
     pub aggregates: Aggregates,
     pub within: Option<Duration>,
     pub pattern: Pattern<E>,
-    pub output: Judge<Output>,
+    pub output: Evaluate<Output>,
 }
 
 pub(super) enum Pattern<E> {
@@ -43,7 +43,7 @@ pub(super) enum Holds {
     /// It reads only the results of the aggregates, so its answer stands until they change.
     OverResults(Test<[Value]>),
     /// It reads the key or the time too, or is a closure, which may be replaced while the rule keeps its progress.
-    Afresh(Judge<bool>),
+    Afresh(Evaluate<bool>),
 }
 
 impl Holds {
@@ -57,7 +57,7 @@ impl Holds {
 }
 
 /// What a rule makes of an event by itself. This can fail, so it is worked out before any state changes.
-pub(super) struct Sighting {
+pub(super) struct EventFacts {
     /// `None` if the event isn't picked.
     pub arguments: Option<Row>,
     /// A bit for each step of a sequence that the event meets, or 1 if it answers an absence.
@@ -93,7 +93,7 @@ impl<E, Output> CompiledRule<E, Output> {
 
     /// `None` if the event is nothing to this rule.
     #[inline]
-    pub fn sight(&self, event: &E) -> Result<Option<Sighting>, Reject> {
+    pub fn sight(&self, event: &E) -> Result<Option<EventFacts>, Reject> {
         let is_picked = self.picks.as_ref().map_or(Ok(true), |picks| picks(event))?;
         let mut met = 0;
         match &self.pattern {
@@ -107,9 +107,9 @@ impl<E, Output> CompiledRule<E, Output> {
         }
         let counts = is_picked && (met != 0 || !matches!(self.pattern, Pattern::Sequence(_)));
         if !counts {
-            return Ok((met != 0).then_some(Sighting { arguments: None, met }));
+            return Ok((met != 0).then_some(EventFacts { arguments: None, met }));
         }
-        Ok(Some(Sighting { arguments: Some((self.arguments)(event)?), met }))
+        Ok(Some(EventFacts { arguments: Some((self.arguments)(event)?), met }))
     }
 
     /// The reject in place of a match. A step has only one, so it names an `earlier` failure of the step too.

@@ -8,10 +8,10 @@ use std::time::Duration;
 use keyweir_state::{Row, Span, TimeZone, Value};
 use serde::{Deserialize, Serialize};
 
-use super::rule::{CompiledRule, Holds, Judge, Pattern, Test, When};
-pub use super::stage::Stage;
+use super::rule::{CompiledRule, Evaluate, Holds, Pattern, Test, When};
+pub use super::stage::RulesBehaviour;
 use crate::expression::{
-    Condition, Expression, ExpressionError, GroupKind, Grouping, KeyFields, Layout, SelectList, name_is_taken,
+    Condition, Expression, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList, name_is_taken,
 };
 use crate::{Delivery, Reject};
 
@@ -26,7 +26,7 @@ pub struct Definition {
     /// Its `where`.
     pub picks: Option<Expression>,
     /// Its kind.
-    pub shape: Shape,
+    pub shape: RuleShape,
     /// Its `within`.
     pub within: Option<Duration>,
     /// Its `select`, which may be empty.
@@ -35,7 +35,7 @@ pub struct Definition {
 
 /// The kind of a rule, with the keys that only that kind has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Shape {
+pub enum RuleShape {
     /// A threshold or, with `days`, a streak.
     When {
         /// Its `when`.
@@ -53,20 +53,20 @@ pub enum Shape {
 
 impl Definition {
     fn when(&self) -> Option<&Expression> {
-        if let Shape::When { when, .. } = &self.shape { Some(when) } else { None }
+        if let RuleShape::When { when, .. } = &self.shape { Some(when) } else { None }
     }
 
     /// A field that it reads, and events of `logged` lack.
-    pub fn lacking_field(&self, logged: &Layout) -> Option<&str> {
+    pub fn lacking_field(&self, logged: &RowLayout) -> Option<&str> {
         self.fields().into_iter().find(|field| logged.reader(field).is_none())
     }
 
     /// The fields that it reads of each record.
     pub fn fields(&self) -> Vec<&str> {
         let tests = match &self.shape {
-            Shape::When { .. } => &[],
-            Shape::Sequence(steps) => steps.as_slice(),
-            Shape::Absence(answers) => std::slice::from_ref(answers),
+            RuleShape::When { .. } => &[],
+            RuleShape::Sequence(steps) => steps.as_slice(),
+            RuleShape::Absence(answers) => std::slice::from_ref(answers),
         };
         let tested = self.picks.iter().chain(tests).flat_map(Expression::fields);
         tested.chain(Grouping::fields(GroupKind::UpToEvent, &self.select, self.when())).collect()
@@ -76,16 +76,16 @@ impl Definition {
 impl fmt::Display for Definition {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.shape {
-            Shape::When { when, days, fires_every_time } => {
+            RuleShape::When { when, days, fires_every_time } => {
                 write!(formatter, "when {when}")?;
                 days.map_or(Ok(()), |days| write!(formatter, " for {days} days"))?;
                 formatter.write_str(if *fires_every_time { " every time" } else { "" })?;
             }
-            Shape::Sequence(steps) => {
+            RuleShape::Sequence(steps) => {
                 let steps: Vec<_> = steps.iter().map(ToString::to_string).collect();
                 write!(formatter, "sequence {}", steps.join(" then "))?;
             }
-            Shape::Absence(answers) => write!(formatter, "not followed by {answers}")?,
+            RuleShape::Absence(answers) => write!(formatter, "not followed by {answers}")?,
         }
         self.within.map_or(Ok(()), |within| write!(formatter, " within {}", Span::from(within)))?;
         self.picks.as_ref().map_or(Ok(()), |picks| write!(formatter, " where {picks}"))?;
@@ -95,7 +95,7 @@ impl fmt::Display for Definition {
 
 /// A stage's settings, other than its key and its rules.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct RulesOptions {
     /// Whether it has `order = "arrival"`.
     pub in_arrival_order: bool,
     /// Its `time_zone`.
@@ -103,32 +103,35 @@ pub struct Options {
     /// Its `keep`.
     pub keep: Option<Duration>,
     /// What it keeps of each record, for the job's life.
-    pub kept: Kept,
+    pub kept: KeptFields,
 }
 
 /// What a stage keeps of each record.
 #[derive(Clone, Debug)]
-pub enum Kept {
+pub enum KeptFields {
     /// The fields that its first rules read, and these.
     Fields(Vec<String>),
     /// All of it.
     Record,
 }
 
-impl Default for Kept {
+impl Default for KeptFields {
     fn default() -> Self {
         Self::Fields(Vec::new())
     }
 }
 
-impl Options {
+impl RulesOptions {
     /// The layout of the events that a stage with these first rules logs, given that of its input.
-    pub fn logged(&self, definitions: &[Definition], input: &Layout) -> Layout {
-        let Kept::Fields(listed) = &self.kept else {
-            return input.columns().map_or_else(|| Layout::open([Layout::WHOLE]), Layout::new).typed_as([input]);
+    pub fn logged(&self, definitions: &[Definition], input: &RowLayout) -> RowLayout {
+        let KeptFields::Fields(listed) = &self.kept else {
+            return input
+                .columns()
+                .map_or_else(|| RowLayout::open([RowLayout::WHOLE]), RowLayout::new)
+                .typed_as([input]);
         };
         let read = definitions.iter().flat_map(Definition::fields);
-        Layout::new(read.chain(listed.iter().map(String::as_str)).collect::<BTreeSet<_>>()).typed_as([input])
+        RowLayout::new(read.chain(listed.iter().map(String::as_str)).collect::<BTreeSet<_>>()).typed_as([input])
     }
 }
 
@@ -137,7 +140,7 @@ pub struct SqlRules {
     /// Makes the event that is logged for each record.
     pub events: Events,
     /// The behaviour. It gives each match as an object.
-    pub stage: Stage<Row, Value>,
+    pub stage: RulesBehaviour<Row, Value>,
     /// The fields that a match of any of the rules can have.
     pub columns: Vec<String>,
 }
@@ -149,14 +152,14 @@ pub struct Events {
     convert: Box<dyn Fn(Row) -> Row + Send + Sync>,
     key: KeyFields,
     /// The rules again, to reject a bad record before the keyed edge, while its text is still at hand.
-    rules: Stage<Row, Value>,
+    rules: RulesBehaviour<Row, Value>,
 }
 
 impl Events {
     /// Leaves bad records to the stage. Rules that may be replaced can't judge what a source sends, since it must send
     /// the same again after a crash.
     pub fn unjudged(self) -> Self {
-        Self { rules: Stage::new(), ..self }
+        Self { rules: RulesBehaviour::new(), ..self }
     }
 
     /// The event for `record`.
@@ -176,8 +179,8 @@ impl SqlRules {
     pub fn new(
         definitions: &[Definition],
         key: &KeyFields,
-        options: &Options,
-        input: &Layout,
+        options: &RulesOptions,
+        input: &RowLayout,
     ) -> Result<Self, (usize, ExpressionError)> {
         Self::logging(definitions, key, options, input, options.logged(definitions, input))
     }
@@ -186,11 +189,11 @@ impl SqlRules {
     pub fn logging(
         definitions: &[Definition],
         key: &KeyFields,
-        options: &Options,
-        input: &Layout,
-        logged: Layout,
+        options: &RulesOptions,
+        input: &RowLayout,
+        logged: RowLayout,
     ) -> Result<Self, (usize, ExpressionError)> {
-        let (mut stage, mut rules) = (Stage::new(), Stage::new());
+        let (mut stage, mut rules) = (RulesBehaviour::new(), RulesBehaviour::new());
         stage.set_zone(options.zone.clone());
         stage.field_names = Some(logged.names().to_vec());
         options.keep.into_iter().for_each(|keep| stage.set_keep(keep));
@@ -214,7 +217,7 @@ impl SqlRules {
 fn compile(
     definition: &Definition,
     key: &KeyFields,
-    layout: &Layout,
+    layout: &RowLayout,
 ) -> Result<(CompiledRule<Row, Value>, Vec<String>), ExpressionError> {
     let test = |expression: &Expression| -> Result<Test<Row>, ExpressionError> {
         let condition = Condition::new(expression, layout)?;
@@ -227,7 +230,7 @@ fn compile(
     }
     let grouping = Arc::new(grouping);
     let pattern = match &definition.shape {
-        Shape::When { days, fires_every_time, .. } => {
+        RuleShape::When { days, fires_every_time, .. } => {
             let when =
                 When { holds: holds(&grouping), calls: grouping.having_calls, fires_every_time: *fires_every_time };
             match days {
@@ -235,8 +238,8 @@ fn compile(
                 None => Pattern::Threshold(when),
             }
         }
-        Shape::Sequence(steps) => Pattern::Sequence(steps.iter().map(test).collect::<Result<_, _>>()?),
-        Shape::Absence(answers) => Pattern::Absence(test(answers)?),
+        RuleShape::Sequence(steps) => Pattern::Sequence(steps.iter().map(test).collect::<Result<_, _>>()?),
+        RuleShape::Absence(answers) => Pattern::Absence(test(answers)?),
     };
     let (arguments, kinds_slot) = (grouping.arguments.clone(), layout.names().len());
     let rule = CompiledRule {
@@ -267,7 +270,7 @@ fn holds(grouping: &Arc<Grouping>) -> Holds {
     }))
 }
 
-fn output(rule: &str, grouping: Arc<Grouping>) -> Judge<Value> {
+fn output(rule: &str, grouping: Arc<Grouping>) -> Evaluate<Value> {
     let rule = Value::from(rule);
     Box::new(move |key, time, finished| {
         let mut values = grouping.result.apply(&grouping.context(key, &[time], finished))?;

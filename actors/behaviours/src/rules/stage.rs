@@ -7,33 +7,33 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Grid, Span, TimeZone, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::history::History;
-use super::lineage::Origin;
-use super::pages::{Content, Entry, Lane, RuleState};
-use super::progress::{Moment, Progress};
-use super::queue::Queue;
-use super::rule::{CompiledRule, Pattern, Sighting};
-use crate::expression::Layout;
+use super::history::EventPages;
+use super::lineage::RuleOrigin;
+use super::pages::{PageContent, PageEntry, RuleState, SlotRange};
+use super::progress::{Moment, RuleProgress};
+use super::queue::PagedQueue;
+use super::rule::{CompiledRule, EventFacts, Pattern};
+use crate::expression::RowLayout;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer, display};
 
 /// A key's own state.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Head {
+pub(super) struct KeyProgress {
     /// The time of its latest event.
     clock: Timestamp,
     /// When its one timer for clearing up is due. Events don't move it; if it fires too soon, it is set again.
     sweep: Option<Timestamp>,
-    last_lane: Lane,
-    history: History,
+    last_lane: SlotRange,
+    history: EventPages,
     /// Each rule's progress, under its id.
-    rules: Vec<(u64, Progress)>,
+    rules: Vec<(u64, RuleProgress)>,
 }
 
 /// The behaviour of a `rules` stage.
-pub struct Stage<E, Output> {
+pub struct RulesBehaviour<E, Output> {
     pub(super) rules: Vec<CompiledRule<E, Output>>,
     ids: Vec<u64>,
-    pub(super) origins: Vec<Origin>,
+    pub(super) origins: Vec<RuleOrigin>,
     /// Earlier rules may have had the events up to this time dropped.
     pub(super) kept_after: Timestamp,
     pub(super) zone: TimeZone,
@@ -48,7 +48,7 @@ fn days_in(zone: &TimeZone) -> Grid {
     Grid::new(Span::days(1), Span::ZERO, zone.clone()).expect("a day is above zero")
 }
 
-impl<E, Output> Stage<E, Output> {
+impl<E, Output> RulesBehaviour<E, Output> {
     pub(super) fn new() -> Self {
         let (zone, delivery) = (TimeZone::UTC, Delivery::EventTime);
         let (origins, kept_after) = (Vec::new(), Timestamp::MIN);
@@ -67,7 +67,7 @@ impl<E, Output> Stage<E, Output> {
 
     pub(super) fn add(&mut self, rule: CompiledRule<E, Output>) {
         self.ids.push(rule.id(&self.zone));
-        self.origins.push(Origin::START);
+        self.origins.push(RuleOrigin::START);
         self.rules.push(rule);
     }
 
@@ -78,8 +78,8 @@ impl<E, Output> Stage<E, Output> {
 
     /// A rule that is removed and added again starts afresh, even for a key that was quiet all the while.
     pub(super) fn name_rules(&mut self) {
-        let id = |(rule, origin): (&CompiledRule<E, Output>, &Origin)| {
-            rule.id(&self.zone) ^ origin.since.as_nanos().abs_diff(Origin::START.since.as_nanos())
+        let id = |(rule, origin): (&CompiledRule<E, Output>, &RuleOrigin)| {
+            rule.id(&self.zone) ^ origin.since.as_nanos().abs_diff(RuleOrigin::START.since.as_nanos())
         };
         self.ids = self.rules.iter().zip(&self.origins).map(id).collect();
     }
@@ -98,7 +98,7 @@ impl<E, Output> Stage<E, Output> {
 
     /// Gives `take` what each rule that cares makes of `event`, with the rule's index.
     #[inline]
-    pub(super) fn sight(&self, event: &E, mut take: impl FnMut(usize, Sighting)) -> Result<(), Reject> {
+    pub(super) fn sight(&self, event: &E, mut take: impl FnMut(usize, EventFacts)) -> Result<(), Reject> {
         for (index, rule) in self.rules.iter().enumerate() {
             match rule.sight(event) {
                 Ok(Some(sighting)) => take(index, sighting),
@@ -119,33 +119,33 @@ impl<E, Output> Stage<E, Output> {
     }
 }
 
-impl<E: Data, Output> Stage<E, Output> {
+impl<E: Data, Output> RulesBehaviour<E, Output> {
     /// Takes the head out of its slot, so that it can be changed beside the pages.
-    fn take_head(&self, context: &mut Context<'_, RuleState, Output>) -> Head {
+    fn take_head(&self, context: &mut Context<'_, RuleState, Output>) -> KeyProgress {
         match std::mem::take(&mut context.state().0) {
-            Content::Head(head) => head,
-            _ => Head {
+            PageContent::Head(head) => head,
+            _ => KeyProgress {
                 clock: Timestamp::MIN,
                 sweep: None,
-                last_lane: Lane::HISTORY,
-                history: History::default(),
+                last_lane: SlotRange::HISTORY,
+                history: EventPages::default(),
                 rules: Vec::new(),
             },
         }
     }
 
-    fn put_head(head: Head, context: &mut Context<'_, RuleState, Output>) {
+    fn put_head(head: KeyProgress, context: &mut Context<'_, RuleState, Output>) {
         if head.history.is_empty() && head.rules.iter().all(|(_, progress)| progress.is_empty()) {
             head.sweep.into_iter().for_each(|time| context.cancel_timer(time));
             context.take_state();
         } else {
-            context.state().0 = Content::Head(head);
+            context.state().0 = PageContent::Head(head);
         }
     }
 
     /// Lines the head up with the rules. An unchanged rule keeps its progress, and a new one looks back over the
     /// history without firing. A new absence goes on with the waits that had not run out when it was added.
-    fn adopt(&self, head: &mut Head, context: &mut Context<'_, RuleState, Output>) -> Result<(), Reject> {
+    fn adopt(&self, head: &mut KeyProgress, context: &mut Context<'_, RuleState, Output>) -> Result<(), Reject> {
         if head.rules.iter().map(|(id, _)| id).eq(&self.ids) {
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl<E: Data, Output> Stage<E, Output> {
                 head.rules.push(old.swap_remove(index));
                 continue;
             }
-            let mut progress = Progress::new(rule, &mut head.last_lane);
+            let mut progress = RuleProgress::new(rule, &mut head.last_lane);
             outcome = outcome.and(head.history.replay(origin.kept_after, context, |time, event, slots| {
                 // These events were accepted under other rules, so one that this rule can't use is passed over.
                 let moment = Moment { key, clock: time, time, days: &self.days };
@@ -165,7 +165,7 @@ impl<E: Data, Output> Stage<E, Output> {
                     let _ = progress.advance(rule, &sighting, &moment, slots);
                 }
             }));
-            if let Progress::Absence(waits) = &mut progress {
+            if let RuleProgress::Absence(waits) = &mut progress {
                 waits.drop_through(origin.since.saturating_add_nanos(-1), context);
                 waits.entries(context).into_iter().for_each(|wait| context.set_timer(wait.time));
             }
@@ -180,7 +180,7 @@ impl<E: Data, Output> Stage<E, Output> {
         outcome
     }
 
-    fn sweep(&self, head: &mut Head, time: Timestamp, context: &mut Context<'_, RuleState, Output>) {
+    fn sweep(&self, head: &mut KeyProgress, time: Timestamp, context: &mut Context<'_, RuleState, Output>) {
         let moment = Moment { key: context.key, clock: time, time, days: &self.days };
         for (rule, (_, progress)) in self.rules.iter().zip(&mut head.rules) {
             progress.expire(rule, &moment, context);
@@ -196,9 +196,9 @@ impl<E: Data, Output> Stage<E, Output> {
 #[cold]
 fn place_among_waits<E: Data, Output>(
     rule: &CompiledRule<E, Output>,
-    sighting: &Sighting,
-    waits: &mut Queue,
-    history: &History,
+    sighting: &EventFacts,
+    waits: &mut PagedQueue,
+    history: &EventPages,
     context: &mut Context<'_, RuleState, Output>,
 ) -> Result<(), Reject> {
     let time = context.time();
@@ -211,7 +211,7 @@ fn place_among_waits<E: Data, Output>(
             is_answered |= at < due && matches!(rule.sight(event), Ok(Some(later)) if later.met != 0);
         })?;
         if !is_answered {
-            entries.insert(entries.partition_point(|wait| wait.time <= due), Entry::new(due, &arguments[..]));
+            entries.insert(entries.partition_point(|wait| wait.time <= due), PageEntry::new(due, &arguments[..]));
             context.set_timer(due);
         }
     }
@@ -220,7 +220,7 @@ fn place_among_waits<E: Data, Output>(
     Ok(())
 }
 
-impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
+impl<E: Data, Output: Send + 'static> Behaviour for RulesBehaviour<E, Output> {
     type Event = E;
     type State = RuleState;
     type Output = Output;
@@ -259,7 +259,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
         let moment = Moment { key: context.key, clock: head.clock, time: context.time(), days: &self.days };
         for (index, sighting) in &sightings {
             let (rule, (_, progress)) = (&self.rules[*index], &mut head.rules[*index]);
-            if let Progress::Absence(waits) = progress
+            if let RuleProgress::Absence(waits) = progress
                 && moment.time < moment.clock
                 && self.delivery == Delivery::EventTime
             {
@@ -324,7 +324,7 @@ impl<E: Data, Output: Send + 'static> Behaviour for Stage<E, Output> {
 
     fn show_event(&self, event: &E) -> Value {
         match (&self.field_names, display::to_value(event)) {
-            (Some(names), Value::List(fields)) if names[..] == [Layout::WHOLE] => fields.into_iter().next().into(),
+            (Some(names), Value::List(fields)) if names[..] == [RowLayout::WHOLE] => fields.into_iter().next().into(),
             (Some(names), Value::List(fields)) => display::object(names.iter().zip(fields)),
             (_, event) => event,
         }

@@ -6,9 +6,9 @@ use fastrand::Rng;
 use keyweir_state::{Place, Row, Timestamp, Value};
 
 use super::pages::RuleState;
-use super::sql::{Definition, Options, Shape, SqlRules, Stage};
+use super::sql::{Definition, RuleShape, RulesBehaviour, RulesOptions, SqlRules};
 use super::*;
-use crate::expression::{Accumulator, Expression, GroupKind, Grouping, KeyFields, Layout, SelectList};
+use crate::expression::{Accumulator, Expression, GroupKind, Grouping, KeyFields, RowLayout, SelectList};
 use crate::harness::Harness;
 use crate::runner::Revise;
 use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer};
@@ -36,8 +36,8 @@ impl Event {
     }
 }
 
-fn layout() -> Layout {
-    Layout::new(["k", "a", "v", "n"])
+fn layout() -> RowLayout {
+    RowLayout::new(["k", "a", "v", "n"])
 }
 
 fn key() -> KeyFields {
@@ -64,17 +64,23 @@ fn expression(text: &str) -> Expression {
     Expression::parse(text).unwrap()
 }
 
-fn definition(picks: &str, shape: Shape, within: Option<i64>, select: &str) -> Definition {
+fn definition(picks: &str, shape: RuleShape, within: Option<i64>, select: &str) -> Definition {
     let (picks, select) = (Some(expression(picks)), SelectList::parse(select).unwrap());
     Definition { name: "r".to_owned(), picks, shape, within: within.map(hours), select }
 }
 
-fn when(text: &str, days: Option<u32>, fires_every_time: bool) -> Shape {
-    Shape::When { when: expression(text), days, fires_every_time }
+fn when(text: &str, days: Option<u32>, fires_every_time: bool) -> RuleShape {
+    RuleShape::When { when: expression(text), days, fires_every_time }
 }
 
 /// Feeds the events with watermarks and restores between them. With `outlast`, time then passes until all has expired.
-fn run(definition: &Definition, options: &Options, events: &[Event], random: &mut Rng, outlast: bool) -> Vec<String> {
+fn run(
+    definition: &Definition,
+    options: &RulesOptions,
+    events: &[Event],
+    random: &mut Rng,
+    outlast: bool,
+) -> Vec<String> {
     let rules = SqlRules::new(std::slice::from_ref(definition), &key(), options, &layout()).unwrap();
     let mut harness = Harness::new(rules.stage);
     for event in events {
@@ -105,7 +111,7 @@ struct Naive(Grouping);
 
 impl Naive {
     fn new(definition: &Definition) -> Self {
-        let when = if let Shape::When { when, .. } = &definition.shape { Some(when) } else { None };
+        let when = if let RuleShape::When { when, .. } = &definition.shape { Some(when) } else { None };
         Self(Grouping::new(GroupKind::UpToEvent, key(), &definition.select, when, &layout()).unwrap())
     }
 
@@ -165,7 +171,7 @@ fn thresholds_agree_with_the_model() {
             let window = so_far(&events, at, |event| within.is_none_or(|within| event.hour > at.hour - within));
             naive.fires(&window, every_time).then(|| naive.result(at, &window))
         }));
-        let options = Options { in_arrival_order: random.bool(), ..Options::default() };
+        let options = RulesOptions { in_arrival_order: random.bool(), ..RulesOptions::default() };
         assert_eq!(run(&definition, &options, &events, random, within.is_some()), expected, "seed {seed}");
         matches += expected.len();
     }
@@ -188,10 +194,10 @@ fn streaks_agree_with_the_model() {
             let fires = naive.fires(&day(0), every_time) && (1..days).all(|back| naive.holds(at, &day(back)));
             fires.then(|| naive.result(at, &day(0)))
         }));
-        let options = Options {
+        let options = RulesOptions {
             zone: "Asia/Tokyo".parse().unwrap(),
             keep: random.bool().then_some(hours(0)),
-            ..Options::default()
+            ..RulesOptions::default()
         };
         assert_eq!(run(&definition, &options, &events, random, true), expected, "seed {seed}");
         matches += expected.len();
@@ -207,7 +213,7 @@ fn sequences_agree_with_the_model() {
         // Each step takes one action or two, so an event can meet several steps.
         let steps: Vec<_> = (0..random.usize(1..5)).map(|_| [random.i64(1..4), random.i64(1..4)]).collect();
         let within = [None, Some(2), Some(5), Some(12)][random.usize(..4)];
-        let shape = Shape::Sequence(steps.iter().map(|[a, b]| expression(&format!("a IN ({a}, {b})"))).collect());
+        let shape = RuleShape::Sequence(steps.iter().map(|[a, b]| expression(&format!("a IN ({a}, {b})"))).collect());
         let (definition, events) = (definition("a > 0", shape, within, "n"), events(random, 100, 2));
         let (naive, mut last_match) = (Naive::new(&definition), [-1, -1]);
         let expected = sorted(events.iter().filter(|at| steps.last().unwrap().contains(&at.action)).filter_map(|at| {
@@ -221,7 +227,11 @@ fn sequences_agree_with_the_model() {
                 naive.result(at, &[*at])
             })
         }));
-        assert_eq!(run(&definition, &Options::default(), &events, random, within.is_some()), expected, "seed {seed}");
+        assert_eq!(
+            run(&definition, &RulesOptions::default(), &events, random, within.is_some()),
+            expected,
+            "seed {seed}"
+        );
         matches += expected.len();
     }
     assert!(matches > 500);
@@ -233,7 +243,7 @@ fn absences_agree_with_the_model() {
     for seed in 0..100 {
         let random = &mut Rng::with_seed(seed);
         let (within, limit, outlast) = (random.i64(1..70), random.i64(-5..12), random.bool());
-        let shape = Shape::Absence(expression(&format!("a < 2 AND v > {limit}")));
+        let shape = RuleShape::Absence(expression(&format!("a < 2 AND v > {limit}")));
         let (definition, events) = (definition("a > 0", shape, Some(within), "n, v"), events(random, 150, 1));
         let naive = Naive::new(&definition);
         let expected = sorted(events.iter().filter(|at| at.action > 0).filter_map(|at| {
@@ -243,7 +253,7 @@ fn absences_agree_with_the_model() {
             let is_reached = outlast || due.hour <= events.last().unwrap().hour;
             (is_reached && !is_answered).then(|| naive.result(&due, &[*at]))
         }));
-        let options = Options { in_arrival_order: random.bool(), ..Options::default() };
+        let options = RulesOptions { in_arrival_order: random.bool(), ..RulesOptions::default() };
         assert_eq!(run(&definition, &options, &events, random, outlast), expected, "seed {seed}");
         matches += expected.len();
     }
@@ -309,7 +319,7 @@ fn progress_goes_by_name_and_definition_and_a_new_rule_looks_back_over_what_is_k
     let removed = Rule::threshold("removed", [Measure::distinct_count(|event: &u32| *event)], |_| false);
     let before = Rules::new().rule(removed).rule(nth("kept", 5)).keep(keep);
     let after = |_: &[u8]| Ok(Rules::new().rule(nth("kept", 5)).rule(nth("past", 2)).rule(nth("added", 5)).keep(keep));
-    let (compiler, from) = (Compiler { compile: after, in_arrival_order: false }, Timestamp::from_seconds(35));
+    let (compiler, from) = (RulesReviser { compile: after, in_arrival_order: false }, Timestamp::from_seconds(35));
     let succession = compiler.succeed(b"", &before, from).unwrap();
     assert!(succession.wakes_keys, "a quiet key would keep the removed rule's progress, which never expires");
     let after = compiler.compile(b"", &succession.memo).unwrap();
@@ -324,8 +334,8 @@ fn progress_goes_by_name_and_definition_and_a_new_rule_looks_back_over_what_is_k
 #[test]
 fn the_head_stays_small_however_long_the_history() {
     let definition = definition("true", when("false", None, false), Some(1000), EVERY_AGGREGATE);
-    let rules = SqlRules::new(&[definition], &key(), &Options::default(), &layout()).unwrap();
-    let mut harness = Harness::<Stage<Row, Value>>::new(rules.stage);
+    let rules = SqlRules::new(&[definition], &key(), &RulesOptions::default(), &layout()).unwrap();
+    let mut harness = Harness::<RulesBehaviour<Row, Value>>::new(rules.stage);
     for number in 0..3000 {
         let event = Event { key: 0, hour: number / 10, action: 1, value: Some(number), number };
         harness.event(0, event.time(), rules.events.event(event.row()).unwrap());

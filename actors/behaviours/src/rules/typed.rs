@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::lineage::RuleStage;
 use super::pages::RuleState;
 use super::rule::{CompiledRule, Holds, Pattern, Test, When};
-use super::stage::Stage;
-use crate::aggregate::named::Kind;
+use super::stage::RulesBehaviour;
+use crate::aggregate::named::AggregateKind;
 use crate::expression::Aggregates;
-use crate::expression::calls::Call;
+use crate::expression::calls::AggregateCall;
 use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 
 /// Finds patterns in each key's events. What an event costs doesn't grow with its key's history.
@@ -36,7 +36,7 @@ use crate::{Behaviour, Context, Delivery, Reject, Settings, Timer};
 /// let fired: Vec<_> = harness.end().outputs().iter().map(|found| (&*found.rule, found.time.as_seconds())).collect();
 /// assert_eq!(fired, [("gave-up", 70), ("comeback", 70), ("two-wins", 80)]);
 /// ```
-pub struct Rules<E>(Stage<E, Match>);
+pub struct Rules<E>(RulesBehaviour<E, Match>);
 
 /// A rule has fired.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ impl<E> Default for Rules<E> {
 impl<E> Rules<E> {
     /// No rules yet. Events are taken in the order of event time, and days are those of UTC.
     pub fn new() -> Self {
-        Self(Stage::new())
+        Self(RulesBehaviour::new())
     }
 
     /// Adds a rule. Rules that fire at the same event do so in the order in which they were added.
@@ -124,11 +124,11 @@ impl<E: Data> Behaviour for Rules<E> {
 }
 
 impl<E: Data> RuleStage for Rules<E> {
-    fn stage(&self) -> &Stage<E, Match> {
+    fn stage(&self) -> &RulesBehaviour<E, Match> {
         &self.0
     }
 
-    fn stage_mut(&mut self) -> &mut Stage<E, Match> {
+    fn stage_mut(&mut self) -> &mut RulesBehaviour<E, Match> {
         &mut self.0
     }
 }
@@ -157,8 +157,11 @@ impl<E: 'static> Rule<E> {
     fn new(name: &str, kind: &str, measures: Vec<Measure<E>>, pattern: Pattern<E>) -> Self {
         let names: Vec<_> = measures.iter().map(|measure| measure.name).collect();
         let definition = format!("{kind} ({})", names.join(", "));
-        let calls =
-            measures.iter().enumerate().map(|(slot, measure)| Call { kind: measure.kind, value: slot, rank: slot });
+        let calls = measures.iter().enumerate().map(|(slot, measure)| AggregateCall {
+            kind: measure.kind,
+            value: slot,
+            rank: slot,
+        });
         let mut aggregates = Aggregates::new(definition.clone(), calls.collect(), measures.len());
         aggregates.labels = names.into_iter().map(str::to_owned).collect();
         let rule = name.to_owned();
@@ -252,7 +255,7 @@ impl<E: 'static> Rule<E> {
 /// A number that a threshold or a streak keeps of the events that it looks at.
 pub struct Measure<E> {
     name: &'static str,
-    kind: Kind,
+    kind: AggregateKind,
     read: Arc<dyn Fn(&E) -> Value + Send + Sync>,
 }
 
@@ -263,53 +266,61 @@ impl<E> Clone for Measure<E> {
 }
 
 impl<E> Measure<E> {
-    fn of<N: Into<Decimal>>(name: &'static str, kind: Kind, number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
+    fn of<N: Into<Decimal>>(
+        name: &'static str,
+        kind: AggregateKind,
+        number: impl Fn(&E) -> N + Send + Sync + 'static,
+    ) -> Self {
         Self { name, kind, read: Arc::new(move |event| Value::Number(number(event).into())) }
     }
 
     /// How many events there are.
     pub fn count() -> Self {
-        Self { name: "count", kind: Kind::Events, read: Arc::new(|_| Value::Null) }
+        Self { name: "count", kind: AggregateKind::Events, read: Arc::new(|_| Value::Null) }
     }
 
     /// How many of the events pass `test`.
     pub fn count_if(test: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
-        Self { name: "count_if", kind: Kind::Count, read: Arc::new(move |event| test(event).then_some(true).into()) }
+        Self {
+            name: "count_if",
+            kind: AggregateKind::Count,
+            read: Arc::new(move |event| test(event).then_some(true).into()),
+        }
     }
 
     /// How many different values there are. They are compared as text, like keys.
     pub fn distinct_count<K: AsKey>(value: impl Fn(&E) -> K + Send + Sync + 'static) -> Self {
         let read = Arc::new(move |event: &E| value(event).as_key().as_str().into());
-        Self { name: "distinct_count", kind: Kind::CountDistinct, read }
+        Self { name: "distinct_count", kind: AggregateKind::CountDistinct, read }
     }
 
     /// The exact sum.
     pub fn sum<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("sum", Kind::Sum, number)
+        Self::of("sum", AggregateKind::Sum, number)
     }
 
     /// The mean.
     pub fn average<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("average", Kind::Average, number)
+        Self::of("average", AggregateKind::Average, number)
     }
 
     /// The least.
     pub fn min<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("min", Kind::Min, number)
+        Self::of("min", AggregateKind::Min, number)
     }
 
     /// The greatest.
     pub fn max<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("max", Kind::Max, number)
+        Self::of("max", AggregateKind::Max, number)
     }
 
     /// That of the earliest event.
     pub fn first<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("first", Kind::First, number)
+        Self::of("first", AggregateKind::First, number)
     }
 
     /// That of the latest event.
     pub fn last<N: Into<Decimal>>(number: impl Fn(&E) -> N + Send + Sync + 'static) -> Self {
-        Self::of("last", Kind::Last, number)
+        Self::of("last", AggregateKind::Last, number)
     }
 }

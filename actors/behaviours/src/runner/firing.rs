@@ -12,7 +12,7 @@ const FIRST_AT_END: u64 = 1 << 62;
 
 /// How far a runner's results have come.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reach {
+pub struct OutputProgress {
     /// No later result has a time below this.
     pub watermark: Timestamp,
     /// A later stage need not wait for results below this, for as long as the input stays quiet.
@@ -131,15 +131,16 @@ impl<B: Behaviour> Runner<B> {
     }
 
     /// How far the results have come.
-    pub fn reach(&mut self) -> Result<Reach, StateError> {
+    pub fn reach(&mut self) -> Result<OutputProgress, StateError> {
         let Header { watermark, end, clock, .. } = self.header;
         // What `on_end` emits has the time of the latest event, so later stages must not be told that it has passed.
         let cap = end.unwrap_or(Timestamp::MAX);
-        let busy = |watermark, bound| Reach { watermark, released: None, ever_released: None, bound, has_due: true };
+        let busy =
+            |watermark, bound| OutputProgress { watermark, released: None, ever_released: None, bound, has_due: true };
         if let Some(turn) = self.header.backlog.turn.clone() {
             let is_released = end.is_none() && turn.time >= watermark;
             return Ok(match is_released {
-                true => Reach { released: Some(turn.time), ..busy(watermark, Some(turn)) },
+                true => OutputProgress { released: Some(turn.time), ..busy(watermark, Some(turn)) },
                 false => busy(turn.time.min(cap), Some(turn)),
             });
         }
@@ -151,14 +152,14 @@ impl<B: Behaviour> Runner<B> {
         if let Some((turn, due)) = self.next_turn()? {
             let bound = Some(Bound { phase: Phase::Sorted, time: due.time, key: due.key.clone() });
             return Ok(match turn {
-                Turn::ReleasedEvent => Reach { released: Some(due.time), ..busy(watermark, bound) },
+                Turn::ReleasedEvent => OutputProgress { released: Some(due.time), ..busy(watermark, bound) },
                 Turn::Timer | Turn::Event => busy(due.time.min(cap), bound),
             });
         }
         if end.is_some() {
             let bound =
                 self.keyed.endings.first()?.map(|due| Bound { phase: Phase::Last, time: cap, key: due.key.clone() });
-            return Ok(Reach { has_due: bound.is_some() || self.is_suspended(), ..busy(cap, bound) });
+            return Ok(OutputProgress { has_due: bound.is_some() || self.is_suspended(), ..busy(cap, bound) });
         }
         if self.header.fired.time < watermark {
             self.header.fired = super::Fired { time: watermark, ..Default::default() };
@@ -170,7 +171,7 @@ impl<B: Behaviour> Runner<B> {
         // fill and stop the very input that would move its watermark.
         let next = ever_released.filter(|_| self.orders_events()).map_or(next, |time| time.max(next));
         let bound = Some(Bound::before(next.max(watermark)));
-        Ok(Reach { watermark, released, ever_released, bound, has_due })
+        Ok(OutputProgress { watermark, released, ever_released, bound, has_due })
     }
 
     /// When the first processing-time timer is due.

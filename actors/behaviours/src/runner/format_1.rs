@@ -1,11 +1,11 @@
 //! What format 1 stored of a runner, and how it did the few things that show in a parcel's bytes.
 
 use keyweir_state::codec::{self, CodecError};
-use keyweir_state::keyed::{Changes, Due, OWN_SLOT, Section, StoredCells, cell_row_key};
+use keyweir_state::keyed::{Changes, Due, OWN_SLOT, RowPrefix, StoredCells, cell_row_key};
 use keyweir_state::{Timestamp, redo};
 use serde::Deserialize;
 
-use super::revisions::Schedule;
+use super::revisions::{self, Schedule, StoredRevision};
 use super::utc_windows::UtcWindows;
 use super::{Fired, Runner, history, shown};
 use crate::Behaviour;
@@ -30,20 +30,32 @@ impl From<Header> for super::Header {
     }
 }
 
+/// Says what the logged text of a stage's later rules has become.
+pub type MigrateRevision<'a> = &'a dyn Fn(Vec<u8>) -> Vec<u8>;
+
 /// Adds to `rows` what a row of a stage with this `description` has become. Rows must come in the order of their keys.
 ///
 /// Waiting events lay among the timers, and `distinct` knew only from its timer when a key would pass again.
-pub fn migrate_row(description: &str, key: &[u8], value: &[u8], rows: &mut Changes) -> Result<(), CodecError> {
-    let is_in = |section: Section| key.first() == Some(&(section as u8));
+pub fn migrate_row(
+    description: &str,
+    key: &[u8],
+    value: &[u8],
+    migrate_revision: MigrateRevision<'_>,
+    rows: &mut Changes,
+) -> Result<(), CodecError> {
+    let is_in = |section: RowPrefix| key.first() == Some(&(section as u8));
     let is_distinct = description.starts_with("distinct within=");
-    if is_in(Section::Agenda) {
+    if revisions::is_row_key(key) {
+        let revision: StoredRevision = codec::decode(value)?;
+        rows.set(key, &codec::encode(&StoredRevision { text: migrate_revision(revision.text), ..revision }));
+    } else if is_in(RowPrefix::Agenda) {
         let due: Due = codec::decode(value)?;
-        let section = if due.event.is_some() { Section::Waiting } else { Section::Agenda };
+        let section = if due.event.is_some() { RowPrefix::Waiting } else { RowPrefix::Agenda };
         rows.set(&due.row_key(section), value);
         if is_distinct && due.event.is_none() {
-            rows.set(&cell_row_key(Section::Cells, &due.key, OWN_SLOT), &codec::encode(&vec![due.time]));
+            rows.set(&cell_row_key(RowPrefix::Cells, &due.key, OWN_SLOT), &codec::encode(&vec![due.time]));
         }
-    } else if is_distinct && value.is_empty() && (is_in(Section::Cells) || is_in(Section::Bases)) {
+    } else if is_distinct && value.is_empty() && (is_in(RowPrefix::Cells) || is_in(RowPrefix::Bases)) {
         rows.set(key, &codec::encode(&Vec::<Timestamp>::new()));
     } else {
         rows.set(key, value);

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, Rows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Cause, Journal, Record};
+use super::journal::{Cause, Journal, JournalEntry};
 use super::scratch::Scratch;
 use crate::Behaviour;
 
@@ -49,9 +49,9 @@ impl<S: Data + Default> History<S> {
     pub fn new(length: Duration, rows: Arc<dyn Rows>, header: Header) -> Self {
         Self {
             length,
-            journal: Journal(Cells::in_section(Section::Journal, rows.clone(), header.stored_pages)),
-            base: Scratch::new(Cells::in_section(Section::Bases, rows.clone(), header.stored_bases)),
-            expiries: Agenda::new(Section::Expiries, rows),
+            journal: Journal(Cells::in_section(RowPrefix::Journal, rows.clone(), header.stored_pages)),
+            base: Scratch::new(Cells::in_section(RowPrefix::Bases, rows.clone(), header.stored_bases)),
+            expiries: Agenda::new(RowPrefix::Expiries, rows),
             header,
             fresh_calls: 0,
             has_expired: false,
@@ -69,8 +69,8 @@ impl<S: Data + Default> History<S> {
     }
 
     #[inline(never)]
-    pub fn record(&mut self, key: &Key, record: &Record<'_>) -> Result<(), StateError> {
-        let Record { place, cause, .. } = record;
+    pub fn record(&mut self, key: &Key, record: &JournalEntry<'_>) -> Result<(), StateError> {
+        let JournalEntry { place, cause, .. } = record;
         if matches!(cause, Cause::Event(_)) {
             self.header.latest_event = self.header.latest_event.max(place.time);
         }

@@ -36,7 +36,7 @@ impl Cause<'_> {
 
 /// All that a behaviour could see of one call, apart from its key and its state.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Record<'a> {
+pub(super) struct JournalEntry<'a> {
     pub place: Place,
     pub now: Timestamp,
     /// Which revision of the behaviour took it.
@@ -47,15 +47,15 @@ pub(super) struct Record<'a> {
 
 /// Calls stay encoded, since they are seldom read and would take several times the memory otherwise.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Page {
+pub(super) struct JournalPage {
     /// Which of the key's events it has, counted from 0.
     pub events: Range<u64>,
     pub latest: Timestamp,
     records: Vec<u8>,
 }
 
-impl Page {
-    pub fn records(&self) -> Result<Vec<Record<'_>>, StateError> {
+impl JournalPage {
+    pub fn records(&self) -> Result<Vec<JournalEntry<'_>>, StateError> {
         let (mut records, mut rest) = (Vec::new(), self.records.as_slice());
         while !rest.is_empty() {
             let record;
@@ -69,7 +69,7 @@ impl Page {
 /// A key's own slot has its open page, and the numbers of its closed ones. Each of those is in the slot of its number.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Leaf {
-    page: Page,
+    page: JournalPage,
     closed: Range<i64>,
 }
 
@@ -78,11 +78,11 @@ pub(super) struct Journal(pub Cells<Leaf>);
 
 impl Journal {
     /// Adds a call, and says whether it is the only one that the key has.
-    pub fn push(&mut self, key: &Key, record: &Record<'_>) -> Result<bool, StateError> {
-        let Record { place, cause, .. } = record;
+    pub fn push(&mut self, key: &Key, record: &JournalEntry<'_>) -> Result<bool, StateError> {
+        let JournalEntry { place, cause, .. } = record;
         let Leaf { page, closed } = self.0.get_or_insert(key, OWN_SLOT, Leaf::default)?;
         let is_first = page.records.is_empty();
-        let next = Page { events: page.events.end..page.events.end, ..Page::default() };
+        let next = JournalPage { events: page.events.end..page.events.end, ..JournalPage::default() };
         let full = (page.records.len() >= PAGE_BYTES).then(|| (closed.end, std::mem::replace(page, next)));
         closed.end += i64::from(full.is_some());
         page.latest = if page.records.is_empty() { place.time } else { page.latest.max(place.time) };
@@ -110,7 +110,7 @@ impl Journal {
         Ok((low..end).chain(closed.map(|_| OWN_SLOT)))
     }
 
-    pub fn page(&mut self, key: &Key, slot: i64) -> Result<Option<&Page>, StateError> {
+    pub fn page(&mut self, key: &Key, slot: i64) -> Result<Option<&JournalPage>, StateError> {
         Ok(self.0.get(key, slot)?.map(|leaf| &leaf.page))
     }
 
@@ -121,7 +121,7 @@ impl Journal {
     }
 
     /// Removes a key's oldest page.
-    pub fn pop(&mut self, key: &Key) -> Result<Page, StateError> {
+    pub fn pop(&mut self, key: &Key) -> Result<JournalPage, StateError> {
         let slot = self.0.get_or_insert(key, OWN_SLOT, Leaf::default)?.closed.next().unwrap_or(OWN_SLOT);
         Ok(self.0.take(key, slot)?.unwrap_or_default().page)
     }

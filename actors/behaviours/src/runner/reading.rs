@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::backlog::Queued;
 use super::history::History;
-use super::journal::{Cause, Record};
+use super::journal::{Cause, JournalEntry};
 use super::scratch::Scratch;
 use super::{Call, Runner};
 use crate::{Behaviour, Delivery, Timer};
@@ -195,7 +195,7 @@ impl<B: Behaviour> Runner<B> {
         }
         let fires_timers = !self.settings.waits_for_end || self.header.end.is_some_and(|end| time > end);
         let is_wanted =
-            |record: &&Record<'_>| record.place.time <= time && (fires_timers || record.cause.is_of_event());
+            |record: &&JournalEntry<'_>| record.place.time <= time && (fires_timers || record.cause.is_of_event());
         let (mut scratch, slots) = (Scratch::copy(&history.base.keyed.cells, key)?, history.journal.slots(key, 0)?);
         // In arrival order, an event may have been taken by rules that are later than its time.
         let mut last_revision = self.revision_at(time)?;
@@ -267,7 +267,7 @@ impl<B: Behaviour> Runner<B> {
         for slot in history.journal.slots(key, after)? {
             let Some(page) = history.journal.page(key, slot)?.filter(|_| !has_more) else { break };
             number = page.events.start;
-            for Record { place, cause, .. } in page.records()? {
+            for JournalEntry { place, cause, .. } in page.records()? {
                 let Cause::Event(event) = cause else { continue };
                 number += 1;
                 has_more |= offer(number, &place, event, false)?;

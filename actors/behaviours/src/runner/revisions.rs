@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Changes, Due, Rows, Section, StateError};
+use keyweir_state::keyed::{Changes, Due, RowPrefix, Rows, StateError};
 use keyweir_state::{Key, StoreError, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -39,10 +39,10 @@ pub struct Succession {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Revision {
-    from: Timestamp,
-    text: Vec<u8>,
-    succession: Succession,
+pub(super) struct StoredRevision {
+    pub from: Timestamp,
+    pub text: Vec<u8>,
+    pub succession: Succession,
 }
 
 /// Which revision is in force, and which are to come.
@@ -61,7 +61,7 @@ pub(super) struct Revisions<B> {
     pub reviser: Option<Arc<dyn Revise<B>>>,
     rows: Arc<dyn Rows>,
     /// Those that may not be durable yet, each with whether a snapshot has taken it.
-    fresh: BTreeMap<u32, (Revision, bool)>,
+    fresh: BTreeMap<u32, (StoredRevision, bool)>,
     /// Some that are not in force, compiled to go over a history.
     recalled: BTreeMap<u32, Arc<B>>,
     /// The next keys to wake. They are listed afresh for each log entry, so that every copy finds the same.
@@ -69,7 +69,11 @@ pub(super) struct Revisions<B> {
 }
 
 fn row_key(number: u32) -> Vec<u8> {
-    [Section::Header as u8].into_iter().chain(number.to_be_bytes()).collect()
+    [RowPrefix::Header as u8].into_iter().chain(number.to_be_bytes()).collect()
+}
+
+pub(super) fn is_row_key(key: &[u8]) -> bool {
+    matches!(key, [section, _, _, _, _] if *section == RowPrefix::Header as u8)
 }
 
 impl<B> Revisions<B> {
@@ -77,7 +81,7 @@ impl<B> Revisions<B> {
         Self { first, reviser: None, rows, fresh: BTreeMap::new(), recalled: BTreeMap::new(), listed: VecDeque::new() }
     }
 
-    fn get(&self, number: u32) -> Result<Revision, StateError> {
+    fn get(&self, number: u32) -> Result<StoredRevision, StateError> {
         if let Some((revision, _)) = self.fresh.get(&number) {
             return Ok(revision.clone());
         }
@@ -122,7 +126,7 @@ impl<B: Behaviour> Runner<B> {
         if number == 0 {
             return Ok(self.revisions.first.clone());
         }
-        let Revision { text, succession, .. } = self.revisions.get(number)?;
+        let StoredRevision { text, succession, .. } = self.revisions.get(number)?;
         self.revisions.revising(|reviser| reviser.compile(&text, &succession.memo)).map(Arc::new)
     }
 
@@ -157,7 +161,7 @@ impl<B: Behaviour> Runner<B> {
         let last = current + pending.len() as u32;
         let earlier = self.behaviour_of(last)?;
         let succession = self.revisions.revising(|reviser| reviser.succeed(&text, &earlier, from))?;
-        self.revisions.fresh.insert(last + 1, (Revision { from, text, succession }, false));
+        self.revisions.fresh.insert(last + 1, (StoredRevision { from, text, succession }, false));
         self.header.schedule.pending.push_back(from);
         if self.settings.delivery == Delivery::EventTime { Ok(()) } else { self.switch() }
     }

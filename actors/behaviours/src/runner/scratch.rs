@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyweir_state::codec::{self, Data};
-use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, RowPrefix, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp};
 
-use super::journal::{Cause, Record};
+use super::journal::{Cause, JournalEntry};
 use super::{Call, Effects, KeyedState, Phase, Trigger, panic_message};
 use crate::{Behaviour, Context, Reject, Timer};
 
@@ -21,7 +21,7 @@ impl<Output> Effects<Output> for Nowhere {
 }
 
 fn no_timers() -> Agenda {
-    Agenda::new(Section::Agenda, Arc::new(MemoryRows::default()))
+    Agenda::new(RowPrefix::Agenda, Arc::new(MemoryRows::default()))
 }
 
 pub(super) struct Scratch<S> {
@@ -75,8 +75,13 @@ impl<S: Data + Default> Scratch<S> {
     }
 
     /// Makes one step of a call again. Its reject, if it has one, was reported the first time.
-    pub fn repeat<B: Behaviour<State = S>>(&mut self, behaviour: &B, key: &Key, record: &Record<'_>) -> Tried<()> {
-        let Record { place, now, cause, .. } = record;
+    pub fn repeat<B: Behaviour<State = S>>(
+        &mut self,
+        behaviour: &B,
+        key: &Key,
+        record: &JournalEntry<'_>,
+    ) -> Tried<()> {
+        let JournalEntry { place, now, cause, .. } = record;
         if let Cause::Timer(Timer { time, is_clock: false, .. }) | Cause::SkippedTimer(time) = *cause {
             self.keyed.agenda.remove(Due::timer(time, key.clone()));
         }

@@ -72,7 +72,7 @@ impl<B: Behaviour<Event = u32>> Rig<B> {
         }
     }
 
-    fn stored_rows(&mut self, section: Section) -> usize {
+    fn stored_rows(&mut self, section: RowPrefix) -> usize {
         self.snapshot();
         let rows = self.rows.scan(&[section as u8], usize::MAX).unwrap();
         rows.iter().filter(|(row, _)| row[0] == section as u8).count()
@@ -232,13 +232,16 @@ fn pages_of_events_make_up_the_kept_history_and_then_those_that_wait() {
 fn expired_history_leaves_the_snapshot() {
     let mut rig = Rig::new(&Arc::new(Tumbling::seconds(140).aggregate(count())), Some(seconds(60)), 0);
     feed(&mut rig, &input(&mut fastrand::Rng::with_seed(0)));
-    assert!(rig.stored_rows(Section::Journal) > 0 && rig.stored_rows(Section::Bases) > 0);
+    assert!(rig.stored_rows(RowPrefix::Journal) > 0 && rig.stored_rows(RowPrefix::Bases) > 0);
     rig.advance(Timestamp::from_seconds(1000));
     rig.runner.tidy(2).unwrap();
     while rig.runner.has_expired_history() {
         rig.runner.tidy(2).unwrap();
     }
-    assert_eq!([Section::Journal, Section::Bases, Section::Expiries].map(|section| rig.stored_rows(section)), [0; 3]);
+    assert_eq!(
+        [RowPrefix::Journal, RowPrefix::Bases, RowPrefix::Expiries].map(|section| rig.stored_rows(section)),
+        [0; 3]
+    );
 }
 
 #[test]

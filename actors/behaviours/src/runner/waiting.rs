@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub enum Untimed {
     Endless,
 }
 
-/// The part of a [`Waiting`] that is saved whole.
+/// The part of a [`WaitingEvents`] that is saved whole.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Header {
     /// Events below this time need not wait, for as long as the input stays quiet.
@@ -37,7 +37,7 @@ pub(super) struct Header {
     numbered: u64,
 }
 
-pub(super) struct Waiting {
+pub(super) struct WaitingEvents {
     pub header: Header,
     pub events: Agenda,
     /// Whether a reference input has yet to end.
@@ -48,13 +48,13 @@ pub(super) struct Waiting {
     ahead_by_time: Agenda,
 }
 
-impl Waiting {
+impl WaitingEvents {
     pub fn new(rows: Arc<dyn Rows>, header: Header) -> Self {
         Self {
-            events: Agenda::new(Section::Waiting, rows.clone()),
+            events: Agenda::new(RowPrefix::Waiting, rows.clone()),
             awaits_reference: false,
-            ahead: Cells::in_section(Section::Ahead, rows.clone(), header.stored_ahead),
-            ahead_by_time: Agenda::new(Section::AheadByTime, rows),
+            ahead: Cells::in_section(RowPrefix::Ahead, rows.clone(), header.stored_ahead),
+            ahead_by_time: Agenda::new(RowPrefix::AheadByTime, rows),
             header,
         }
     }

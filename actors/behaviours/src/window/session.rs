@@ -48,11 +48,11 @@ impl Window for Session {
         aggregate: A,
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
         let gap_nanos = self.gap.to_duration().as_nanos().try_into().unwrap_or(i64::MAX);
-        Stage { gap: self.gap, gap_nanos, aggregate, event: PhantomData }
+        SessionBehaviour { gap: self.gap, gap_nanos, aggregate, event: PhantomData }
     }
 }
 
-struct Stage<E, A> {
+struct SessionBehaviour<E, A> {
     gap: Span,
     gap_nanos: i64,
     aggregate: A,
@@ -68,7 +68,7 @@ struct Bucket<A> {
     events: Partial<A>,
 }
 
-impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
+impl<E: Data, A: Aggregate<E>> Behaviour for SessionBehaviour<E, A> {
     type Event = E;
     type State = Option<Bucket<A::Accumulator>>;
     type Output = Windowed<A::Output>;

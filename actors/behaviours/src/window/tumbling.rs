@@ -74,12 +74,18 @@ impl Window for Tumbling {
         aggregate: A,
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
         let grid = grid(self.size, self.offset, &self.zone);
-        Stage { utc_grid: grid.in_utc(), grid, window: self, aggregate: Arc::new(aggregate), event: PhantomData }
+        TumblingBehaviour {
+            utc_grid: grid.in_utc(),
+            grid,
+            window: self,
+            aggregate: Arc::new(aggregate),
+            event: PhantomData,
+        }
     }
 }
 
 /// Keeps each open window's accumulator in the slot that its timer's time names.
-struct Stage<E, A> {
+struct TumblingBehaviour<E, A> {
     window: Tumbling,
     grid: Grid,
     /// See [`Behaviour::keeping_utc_windows`]. A part must fit a window of either grid.
@@ -88,7 +94,7 @@ struct Stage<E, A> {
     event: PhantomData<fn(E)>,
 }
 
-impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
+impl<E: Data, A: Aggregate<E>> Behaviour for TumblingBehaviour<E, A> {
     type Event = E;
     type State = Option<A::Accumulator>;
     type Output = Windowed<A::Output>;

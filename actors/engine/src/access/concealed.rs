@@ -9,12 +9,12 @@ use keyweir_state::{Key, Row};
 
 use super::secrets::Secrets;
 
-pub(crate) struct Concealed<Inner: ?Sized> {
+pub(crate) struct Redacted<Inner: ?Sized> {
     inner: Box<Inner>,
     secrets: Secrets,
 }
 
-impl<Inner: ?Sized> Concealed<Inner> {
+impl<Inner: ?Sized> Redacted<Inner> {
     pub fn new(inner: Box<Inner>, secrets: &Secrets) -> Self {
         Self { inner, secrets: secrets.clone() }
     }
@@ -31,7 +31,7 @@ impl<Inner: ?Sized> Concealed<Inner> {
 }
 
 #[async_trait]
-impl Source for Concealed<dyn Source<Event = Row>> {
+impl Source for Redacted<dyn Source<Event = Row>> {
     type Event = Row;
 
     fn describe(&self) -> String {
@@ -80,24 +80,24 @@ impl Source for Concealed<dyn Source<Event = Row>> {
         let mut split = split.clone();
         split.name = self.secrets.reveal(&split.name);
         let reader = self.cleared(self.inner.open(&split, cursor).await)?;
-        Ok(if self.secrets.is_empty() { reader } else { Box::new(Concealed::new(reader, &self.secrets)) })
+        Ok(if self.secrets.is_empty() { reader } else { Box::new(Redacted::new(reader, &self.secrets)) })
     }
 
     fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<Row>>, ConnectorError> {
         let mut split = split.clone();
         split.name = self.secrets.reveal(&split.name);
         let records = self.cleared(self.inner.restore(&split, records))?;
-        Ok(if self.secrets.is_empty() { records } else { Box::new(Concealed::new(records, &self.secrets)) })
+        Ok(if self.secrets.is_empty() { records } else { Box::new(Redacted::new(records, &self.secrets)) })
     }
 }
 
 #[async_trait]
-impl SplitReader<Row> for Concealed<dyn SplitReader<Row>> {
+impl SplitReader<Row> for Redacted<dyn SplitReader<Row>> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<Row>, ConnectorError> {
         let read = self.inner.read(repeat).await;
         Ok(match self.cleared(read)? {
             Read::Chunk(mut chunk) => {
-                chunk.records = Box::new(Concealed::new(chunk.records, &self.secrets));
+                chunk.records = Box::new(Redacted::new(chunk.records, &self.secrets));
                 Read::Chunk(chunk)
             }
             other => other,
@@ -105,7 +105,7 @@ impl SplitReader<Row> for Concealed<dyn SplitReader<Row>> {
     }
 }
 
-impl Decode<Row> for Concealed<dyn Decode<Row>> {
+impl Decode<Row> for Redacted<dyn Decode<Row>> {
     fn decode(&self, out: &mut dyn Records<Row>) {
         self.inner.decode(&mut ConcealedRecords { out, secrets: &self.secrets });
     }
@@ -141,7 +141,7 @@ impl Records<Row> for ConcealedRecords<'_> {
 }
 
 #[async_trait]
-impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
+impl<T: 'static> Sink<T> for Redacted<dyn Sink<T>> {
     fn describe(&self) -> String {
         self.secrets.conceal_name(&self.inner.describe())
     }
@@ -176,16 +176,16 @@ impl<T: 'static> Sink<T> for Concealed<dyn Sink<T>> {
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let mut opened = self.cleared(self.inner.open(takeover).await)?;
-        opened.writer = Box::new(Concealed::new(opened.writer, &self.secrets));
+        opened.writer = Box::new(Redacted::new(opened.writer, &self.secrets));
         opened.advice = opened.advice.map(|advice| self.secrets.conceal(&advice));
         Ok(opened)
     }
 }
 
 #[async_trait]
-impl SinkWriter for Concealed<dyn SinkWriter> {
-    fn appetite(&self) -> usize {
-        self.inner.appetite()
+impl SinkWriter for Redacted<dyn SinkWriter> {
+    fn batch_limit(&self) -> usize {
+        self.inner.batch_limit()
     }
 
     fn screen(&self, results: &[&[u8]]) -> Vec<Refusal> {

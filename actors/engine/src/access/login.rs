@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use keyweir_bus::HostPort;
 use keyweir_connectors::ConnectorError;
 use keyweir_connectors::route::{Protection, Route};
-use keyweir_plan::Flaw;
+use keyweir_plan::SpannedError;
 use keyweir_plan::settings::{Located, Section};
 
-use super::Surroundings;
+use super::ConnectorContext;
 use super::permissions::Trust;
 use super::secrets::{self, PREFIX};
 
@@ -24,17 +24,17 @@ pub(crate) struct Login {
 
 impl Login {
     /// A setting such as a password, which its connector never describes.
-    pub fn field(&mut self, surroundings: &mut Surroundings, written: &Located<String>) -> Result<String, Flaw> {
-        self.fill(surroundings, written, true)
+    pub fn field(&mut self, context: &mut ConnectorContext, written: &Located<String>) -> Result<String, SpannedError> {
+        self.fill(context, written, true)
     }
 
     fn fill(
         &mut self,
-        surroundings: &mut Surroundings,
+        context: &mut ConnectorContext,
         written: &Located<String>,
         is_credential: bool,
-    ) -> Result<String, Flaw> {
-        let access = &surroundings.access;
+    ) -> Result<String, SpannedError> {
+        let access = &context.access;
         for name in secrets::names(written) {
             let name = written.with(name.to_owned());
             // This comes before its value is looked up, so that nothing tells which secrets the node has.
@@ -43,16 +43,16 @@ impl Login {
             }
             self.secrets.push(name);
         }
-        surroundings.secrets.expand(written, access.environment, is_credential)
+        context.secrets.expand(written, access.environment, is_credential)
     }
 
     /// A URL, which may be a secret as a whole, or have one as its password. A server would repeat any other part, or
     /// some of it, in its answers.
-    pub fn url(&mut self, surroundings: &mut Surroundings, written: &Located<String>) -> Result<String, Flaw> {
+    pub fn url(&mut self, context: &mut ConnectorContext, written: &Located<String>) -> Result<String, SpannedError> {
         self.has_secret_address |= secrets::names(written).next().is_some();
-        let access = &surroundings.access;
+        let access = &context.access;
         if access.trust != Trust::Submitted || secrets::is_one(written) || secrets::names(written).next().is_none() {
-            return self.fill(surroundings, written, false);
+            return self.fill(context, written, false);
         }
         let login = written.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
         let password = login.and_then(|(login, _)| login.split_once(':').filter(|_| !login.contains(['/', '?', '#'])));
@@ -61,7 +61,7 @@ impl Login {
                 .flaw("in a URL, a submitted job gets a secret only as the password")
                 .hint("write the rest out, or make the whole URL one secret"));
         }
-        let url = self.fill(surroundings, written, false)?;
+        let url = self.fill(context, written, false)?;
         // What follows it would be taken for a host or a parameter, and quoted.
         if url.matches('@').count() != written.matches('@').count() {
             return Err(written.flaw("the secret can't stand in a URL").hint("give it as `password`"));
@@ -72,31 +72,31 @@ impl Login {
     /// `user` and `password`, which go together.
     pub fn user_and_password(
         &mut self,
-        surroundings: &mut Surroundings,
+        context: &mut ConnectorContext,
         section: &Section<'_>,
-    ) -> Result<Option<(String, String)>, Flaw> {
+    ) -> Result<Option<(String, String)>, SpannedError> {
         if !section.has("user") && !section.has("password") {
             return Ok(None);
         }
         let user = section.require("user", "\"keyweir\"", Section::text)?;
         let password = section.require("password", "\"${KEYWEIR_SECRET_PASSWORD}\"", Section::text)?;
-        Ok(Some((self.field(surroundings, &user)?, self.field(surroundings, &password)?)))
+        Ok(Some((self.field(context, &user)?, self.field(context, &password)?)))
     }
 
     /// A file to log in with. Every submitted job can read the node's folder of files, so a path that the operator gives
     /// as a secret may lie outside it.
     pub fn file(
         &mut self,
-        surroundings: &mut Surroundings,
+        context: &mut ConnectorContext,
         written: &Located<String>,
         is_credential: bool,
-    ) -> Result<PathBuf, Flaw> {
+    ) -> Result<PathBuf, SpannedError> {
         if !secrets::is_one(written) {
-            let path = surroundings.expand_as(written, is_credential)?;
-            return surroundings.paths.locate(&path);
+            let path = context.expand_as(written, is_credential)?;
+            return context.paths.locate(&path);
         }
-        let path = written.with(self.fill(surroundings, written, is_credential)?);
-        if PathBuf::from(&path.value).is_absolute() { Ok(path.value.into()) } else { surroundings.paths.locate(&path) }
+        let path = written.with(self.fill(context, written, is_credential)?);
+        if PathBuf::from(&path.value).is_absolute() { Ok(path.value.into()) } else { context.paths.locate(&path) }
     }
 
     pub fn has_secret(&self) -> bool {
@@ -107,16 +107,16 @@ impl Login {
     /// the clear.
     pub fn admit<T>(
         self,
-        surroundings: &Surroundings,
+        context: &ConnectorContext,
         section: &Section<'_>,
         address: &Located<T>,
         route: impl FnOnce() -> Result<Route, ConnectorError>,
-    ) -> Result<bool, Flaw> {
-        let (access, is_asked) = (&surroundings.access, section.flag("allow_cleartext")?);
+    ) -> Result<bool, SpannedError> {
+        let (access, is_asked) = (&context.access, section.flag("allow_cleartext")?);
         if access.trust == Trust::Detached {
             return Ok(is_asked);
         }
-        let wrong = |error| address.flaw(surroundings.secrets.conceal_error(error));
+        let wrong = |error| address.flaw(context.secrets.conceal_error(error));
         let route = route().map_err(wrong)?;
         let barred = route.remote_servers().find(|server| !access.permissions.allows_cleartext(server));
         if access.trust == Trust::Submitted {
@@ -142,16 +142,16 @@ impl Login {
     }
 }
 
-fn unbound(secret: &Located<String>, target: &str, server: &str) -> Flaw {
+fn unbound(secret: &Located<String>, target: &str, server: &str) -> SpannedError {
     let name = secret.trim_start_matches(PREFIX);
     secret
         .flaw(format_args!("this node has not bound {} to {target}", secret.value))
         .hint(format_args!("its operator can do so with --bind-secrets {name}={server}"))
 }
 
-impl Surroundings {
+impl ConnectorContext {
     /// The file that `key` names, which is no secret, such as an authority's certificate.
-    pub fn file(&mut self, section: &Section<'_>, key: &str) -> Result<Option<PathBuf>, Flaw> {
+    pub fn file(&mut self, section: &Section<'_>, key: &str) -> Result<Option<PathBuf>, SpannedError> {
         let Some(written) = section.text(key)? else { return Ok(None) };
         let path = self.expand(&written)?;
         self.paths.locate(&path).map(Some)

@@ -7,7 +7,7 @@ use keyweir_connectors::ConnectorError;
 use keyweir_connectors::file::{self, FileSink, SourceBuilder};
 use keyweir_connectors::format::TextEncoding;
 use keyweir_plan::settings::Located;
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 
 use super::secrets::Secrets;
 
@@ -25,7 +25,7 @@ pub(crate) fn read_job_file(path: &Path) -> io::Result<String> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
+enum PathScope {
     Anywhere,
     Inside,
     Nowhere,
@@ -36,7 +36,7 @@ enum Reach {
 /// Where a job's paths may lead, and those that it has named so far.
 pub(crate) struct Paths {
     folder: PathBuf,
-    reach: Reach,
+    reach: PathScope,
     job_file: Option<PathBuf>,
     inputs: Vec<SourceBuilder>,
     reads_standard_input: bool,
@@ -48,7 +48,7 @@ impl Paths {
         let (inputs, outputs) = (Vec::new(), Vec::new());
         Self {
             folder: folder.into(),
-            reach: Reach::Anywhere,
+            reach: PathScope::Anywhere,
             job_file: None,
             inputs,
             reads_standard_input: false,
@@ -62,20 +62,23 @@ impl Paths {
 
     /// Whether the file was sent to a node, where it may be updated.
     pub fn is_confined(&self) -> bool {
-        self.reach != Reach::Anywhere
+        self.reach != PathScope::Anywhere
     }
 
     pub fn detached(was_confined: bool) -> Self {
-        Self { reach: if was_confined { Reach::Detached } else { Reach::Anywhere }, ..Self::from(Path::new("")) }
+        Self {
+            reach: if was_confined { PathScope::Detached } else { PathScope::Anywhere },
+            ..Self::from(Path::new(""))
+        }
     }
 
     pub fn inside(folder: Option<&Path>) -> Self {
-        let reach = if folder.is_some() { Reach::Inside } else { Reach::Nowhere };
+        let reach = if folder.is_some() { PathScope::Inside } else { PathScope::Nowhere };
         Self { reach, ..Self::from(folder.unwrap_or(Path::new(""))) }
     }
 
     /// The files that a source reads. Each path may be a glob.
-    pub fn input(&mut self, paths: &[Located<String>], follows: bool) -> Result<SourceBuilder, Flaw> {
+    pub fn input(&mut self, paths: &[Located<String>], follows: bool) -> Result<SourceBuilder, SpannedError> {
         for path in paths {
             self.admit(path, Path::new(path.as_str()))?;
             if path.value == "-" && std::mem::replace(&mut self.reads_standard_input, true) {
@@ -83,27 +86,27 @@ impl Paths {
                     .flaw("standard input can be read only once")
                     .hint("several stages can read one source"));
             }
-            if self.reach == Reach::Inside {
+            if self.reach == PathScope::Inside {
                 let matches = file::source(&path.value).relative_to(&self.folder).paths().unwrap_or_default();
                 matches.iter().try_for_each(|found| self.admit(path, found))?;
             }
         }
         let files = file::source(paths.iter().map(|path| &path.value).collect::<Vec<_>>()).relative_to(&self.folder);
         let files = if follows { files.follow() } else { files };
-        let files = if self.reach == Reach::Inside { files.confined() } else { files };
+        let files = if self.reach == PathScope::Inside { files.confined() } else { files };
         self.inputs.push(files.clone());
         Ok(files)
     }
 
     /// A file that a connector reads for its own use, such as a certificate.
     #[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
-    pub fn locate(&self, path: &Located<String>) -> Result<PathBuf, Flaw> {
+    pub fn locate(&self, path: &Located<String>) -> Result<PathBuf, SpannedError> {
         self.admit(path, Path::new(path.as_str()))?;
         Ok(self.folder.join(path.as_str()))
     }
 
     /// The file that a sink writes.
-    pub fn output(&mut self, path: &Located<String>) -> Result<FileSink, Flaw> {
+    pub fn output(&mut self, path: &Located<String>) -> Result<FileSink, SpannedError> {
         if path.value == "-" {
             return Err(path.flaw("`-` is not a file").hint("a sink with type = \"stdout\" writes standard output"));
         }
@@ -114,7 +117,7 @@ impl Paths {
 
     /// Checks that the job may use `path`, which `setting` names or matches. The messages leave the path to the quoted
     /// line, since it may hold a secret, or tell what lies outside the folder.
-    fn admit(&self, setting: &Located<String>, path: &Path) -> Result<(), Flaw> {
+    fn admit(&self, setting: &Located<String>, path: &Path) -> Result<(), SpannedError> {
         if path.as_os_str().is_empty() {
             return Err(setting.flaw("the path is empty").hint("name a file"));
         }
@@ -124,10 +127,10 @@ impl Paths {
             !goes_up && path != Path::new("-") && ends.is_some_and(|(path, folder)| path.starts_with(folder))
         };
         match self.reach {
-            Reach::Nowhere => {
+            PathScope::Nowhere => {
                 Err(setting.flaw("this node gives jobs no files").hint("start it with --files and a folder for them"))
             }
-            Reach::Inside if !is_inside() => Err(setting
+            PathScope::Inside if !is_inside() => Err(setting
                 .flaw("the path leads outside the node's --files folder")
                 .hint("name a file inside it, without `..` or a symbolic link that leaves it")),
             _ => Ok(()),
@@ -147,8 +150,8 @@ impl Paths {
     }
 
     /// Refuses an output that is also an input, another output or the job file.
-    pub fn check_clashes(&self, secrets: &Secrets) -> Result<(), Flaws> {
-        let mut flaws = Flaws::default();
+    pub fn check_clashes(&self, secrets: &Secrets) -> Result<(), SpannedErrors> {
+        let mut flaws = SpannedErrors::default();
         for (index, output) in self.outputs.iter().enumerate() {
             let is_same = |other: &Path| is_same_file(output, other);
             if let Some(error) = self.input_overwritten_by(output) {

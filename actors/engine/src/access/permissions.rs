@@ -2,7 +2,7 @@
 
 use keyweir_bus::HostPort;
 
-use super::secrets::{Environment, PREFIX, from_environment};
+use super::secrets::{PREFIX, Variables, from_environment};
 
 /// What job files that somebody else sent may do with this machine's secrets. By default they get none.
 ///
@@ -87,12 +87,12 @@ pub(crate) enum Trust {
 pub(crate) struct Access {
     pub trust: Trust,
     pub permissions: Permissions,
-    pub environment: Environment,
+    pub environment: Variables,
 }
 
 impl Access {
     pub fn new(trust: Trust, permissions: &Permissions) -> Self {
-        let environment: Environment =
+        let environment: Variables =
             if trust == Trust::Detached { |name| Some(name.to_owned()) } else { from_environment };
         Self { trust, permissions: permissions.clone(), environment }
     }

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use keyweir_connectors::ConnectorError;
-use keyweir_plan::Flaw;
+use keyweir_plan::SpannedError;
 use keyweir_plan::settings::Located;
 
 /// Only these variables are read, so that a job that is sent to a node can't ask for the rest of its environment.
 pub(crate) const PREFIX: &str = "KEYWEIR_SECRET_";
 
 /// Looks up a variable.
-pub(crate) type Environment = fn(&str) -> Option<String>;
+pub(crate) type Variables = fn(&str) -> Option<String>;
 
 pub(crate) fn from_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
@@ -46,9 +46,9 @@ impl Secrets {
     pub fn expand(
         &mut self,
         setting: &Located<String>,
-        environment: Environment,
+        environment: Variables,
         is_credential: bool,
-    ) -> Result<String, Flaw> {
+    ) -> Result<String, SpannedError> {
         let (mut expanded, mut rest) = (String::new(), setting.as_str());
         while let Some((before, after)) = rest.split_once("${") {
             let Some((name, after)) = after.split_once('}') else {

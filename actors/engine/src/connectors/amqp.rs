@@ -2,16 +2,16 @@
 
 use keyweir_connectors::amqp;
 use keyweir_connectors::route::Routed;
-use keyweir_plan::Flaws;
+use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
 
 use super::payloads::Payloads;
 use super::source::SourceConnector;
-use super::{Connector, End};
-use crate::access::Surroundings;
+use super::{ConnectorType, End};
+use crate::access::ConnectorContext;
 use crate::access::login::Login;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "amqp",
     source: Some(End {
         keys: &["url", "queue", "user", "password", "ca_file", "allow_cleartext", "prefetch", "columns"],
@@ -20,7 +20,7 @@ pub(super) const CONNECTOR: Connector = Connector {
     sink: None,
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
     let urls = section.require("url", "\"amqp://localhost:5672\"", Section::names)?;
     let Some((url, standbys)) = urls.split_first() else {
         return Err(urls.flaw("`url` names no broker").hint("name one").into());
@@ -30,17 +30,17 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
         return Err(name.flaw("`queue` is empty").hint("name the queue").into());
     }
     let mut login = Login::default();
-    let mut queue = amqp::source(login.url(surroundings, url)?, surroundings.expand(&name)?.value);
+    let mut queue = amqp::source(login.url(context, url)?, context.expand(&name)?.value);
     for url in standbys {
-        queue = queue.standby(login.url(surroundings, url)?);
+        queue = queue.standby(login.url(context, url)?);
     }
-    if let Some((user, password)) = login.user_and_password(surroundings, section)? {
+    if let Some((user, password)) = login.user_and_password(context, section)? {
         queue = queue.user_and_password(user, password);
     }
-    if let Some(path) = surroundings.file(section, "ca_file")? {
+    if let Some(path) = context.file(section, "ca_file")? {
         queue = queue.tls_ca_file(path);
     }
-    if login.admit(surroundings, section, &urls, || queue.route())? {
+    if login.admit(context, section, &urls, || queue.route())? {
         queue = queue.allow_cleartext();
     }
     if let Some(messages) = section.count("prefetch", 1..=10_000)? {

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use keyweir_connectors::format::Syntax;
-use keyweir_plan::Flaws;
+use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
 
-use super::sink::{self, Results, SinkConnector};
+use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
-use super::{Connector, End, format};
-use crate::access::Surroundings;
+use super::{ConnectorType, End, format};
+use crate::access::ConnectorContext;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "file",
     source: Some(End {
         keys: &[
@@ -32,14 +32,14 @@ pub(super) const CONNECTOR: Connector = Connector {
     sink: Some(End { keys: &["path", "allow_formulas", "replace"], read: sink }),
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
     let follows = section.flag("follow")?;
     let written = section.require("path", "\"trades.jsonl\"", Section::names)?;
     if written.is_empty() {
         return Err(written.flaw("`path` names no file").hint("name one, or a glob").into());
     }
-    let paths = written.iter().map(|path| surroundings.expand(path)).collect::<Result<Vec<_>, _>>()?;
-    let files = surroundings.paths.input(&paths, follows)?;
+    let paths = written.iter().map(|path| context.expand(path)).collect::<Result<Vec<_>, _>>()?;
+    let files = context.paths.input(&paths, follows)?;
     let place = written.iter().map(|path| path.as_str()).collect::<Vec<_>>().join(", ");
     let place = if follows { format!("{place}, followed") } else { place };
     let read = files.clone();
@@ -49,12 +49,13 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
     Ok(source)
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
     let written = section.require("path", "\"results.jsonl\"", Section::text)?;
-    let path = surroundings.expand(&written)?;
-    let replaces = section.flag_or("replace", !surroundings.paths.is_confined())?;
-    let sink = surroundings.paths.output(&path)?.replace(replaces).replace_option("replace = true");
+    let path = context.expand(&written)?;
+    let replaces = section.flag_or("replace", !context.paths.is_confined())?;
+    let sink = context.paths.output(&path)?.replace(replaces).replace_option("replace = true");
     let usual = Syntax::of_path(Path::new(path.as_str())).unwrap_or(Syntax::JsonLines);
-    let connect: sink::Connect = Box::new(move |Results { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
+    let connect: sink::MakeSink =
+        Box::new(move |ResultShape { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
     Ok(SinkConnector::new(section, format!("file {}", written.value), usual, connect)?)
 }

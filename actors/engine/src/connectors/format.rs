@@ -1,7 +1,7 @@
 //! The keys that say how a source's text is read.
 
 use keyweir_connectors::format::{FormatSettings, Layout, TimeField, TimeSettings, TimeUnit};
-use keyweir_plan::Flaw;
+use keyweir_plan::SpannedError;
 use keyweir_plan::settings::Section;
 
 /// The keys of every source.
@@ -9,7 +9,7 @@ pub(super) const KEYS: &[&str] =
     &["format", "encoding", "delimiter", "decimal_mark", "time", "time_unit", "time_format", "time_zone", "date_order"];
 
 /// Reads those.
-pub(super) fn settings(section: &Section<'_>) -> Result<FormatSettings, Flaw> {
+pub(super) fn settings(section: &Section<'_>) -> Result<FormatSettings, SpannedError> {
     let layout = Layout {
         syntax: section.parsed("format")?,
         delimiter: delimiter(section)?,
@@ -22,9 +22,10 @@ pub(super) fn settings(section: &Section<'_>) -> Result<FormatSettings, Flaw> {
 }
 
 /// Adds the keys that a file has, or a request, and a broker's message hasn't.
-pub(super) fn read_file_layout(section: &Section<'_>, layout: &mut Layout) -> Result<(), Flaw> {
-    let lines = |key| Ok::<_, Flaw>(section.count(key, 0..=Layout::MAX_TOP_LINES as u32)?.map(|it| it.value.into()));
-    let cells = |key| Ok::<_, Flaw>(section.count(key, 1..=100_000)?.map(|it| it.value as usize));
+pub(super) fn read_file_layout(section: &Section<'_>, layout: &mut Layout) -> Result<(), SpannedError> {
+    let lines =
+        |key| Ok::<_, SpannedError>(section.count(key, 0..=Layout::MAX_TOP_LINES as u32)?.map(|it| it.value.into()));
+    let cells = |key| Ok::<_, SpannedError>(section.count(key, 1..=100_000)?.map(|it| it.value as usize));
     layout.line_ends = section.parsed("line_ends")?;
     layout.json_array = section.has("json_array").then(|| section.flag("json_array")).transpose()?;
     layout.skip_lines = lines("skip_lines")?;
@@ -46,11 +47,11 @@ pub(super) fn read_file_layout(section: &Section<'_>, layout: &mut Layout) -> Re
     check(section, layout)
 }
 
-fn check(section: &Section<'_>, layout: &Layout) -> Result<(), Flaw> {
-    layout.check().map_err(|cause| Flaw::new(&section.span, cause))
+fn check(section: &Section<'_>, layout: &Layout) -> Result<(), SpannedError> {
+    layout.check().map_err(|cause| SpannedError::new(&section.span, cause))
 }
 
-fn delimiter(section: &Section<'_>) -> Result<Option<char>, Flaw> {
+fn delimiter(section: &Section<'_>) -> Result<Option<char>, SpannedError> {
     let Some(text) = section.text("delimiter")? else { return Ok(None) };
     // In single quotes, TOML leaves `\t` as it is.
     let delimiter = if matches!(text.as_str(), "tab" | "\\t") { Ok('\t') } else { text.parse() };
@@ -58,7 +59,7 @@ fn delimiter(section: &Section<'_>) -> Result<Option<char>, Flaw> {
     delimiter.map(Some).map_err(wrong)
 }
 
-fn time(section: &Section<'_>) -> Result<Option<TimeField>, Flaw> {
+fn time(section: &Section<'_>) -> Result<Option<TimeField>, SpannedError> {
     let Some(field) = section.text("time")? else {
         return match ["time_unit", "time_format", "time_zone", "date_order", "lag"]
             .into_iter()

@@ -5,14 +5,14 @@ use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_connectors::http::{self, Body, HttpSink};
 use keyweir_connectors::route::{Route, Routed};
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 
-use super::sink::{self, Results, SinkConnector};
-use super::{Connector, End};
+use super::sink::{self, ResultShape, SinkConnector};
+use super::{ConnectorType, End};
 use crate::access::login::Login;
-use crate::access::{Surroundings, Trust, secrets};
+use crate::access::{ConnectorContext, Trust, secrets};
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "http",
     source: None,
     sink: Some(End {
@@ -32,10 +32,10 @@ pub(super) const CONNECTOR: Connector = Connector {
 };
 
 /// The sink with its URL and its headers.
-fn endpoint(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<HttpSink, Flaw> {
+fn endpoint(section: &Section<'_>, context: &mut ConnectorContext) -> Result<HttpSink, SpannedError> {
     let url = section.require("url", "\"https://example.com/events\"", Section::text)?;
-    let (mut login, trust, mut has_secret_header) = (Login::default(), surroundings.access.trust, false);
-    let expanded = login.url(surroundings, &url)?;
+    let (mut login, trust, mut has_secret_header) = (Login::default(), context.access.trust, false);
+    let expanded = login.url(context, &url)?;
     let mut sink = http::sink(if trust == Trust::Detached { "http://localhost" } else { &expanded }).shown_as(&url);
     sink.check().map_err(|error| url.flaw(error))?;
     if let Some(headers) = section.table("headers", "{ Authorization = \"Bearer ${KEYWEIR_SECRET_TOKEN}\" }")? {
@@ -43,8 +43,8 @@ fn endpoint(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Ht
             let written = headers.require(name, "\"text\"", Section::text)?;
             has_secret_header |= secrets::names(&written).next().is_some();
             let value = match checks::is_login(name) {
-                true => login.field(surroundings, &written)?,
-                false => surroundings.expand_as(&written, true)?.value,
+                true => login.field(context, &written)?,
+                false => context.expand_as(&written, true)?.value,
             };
             sink = sink.header(name, value);
             sink.check().map_err(|error| headers.flaw_at(name, error))?;
@@ -56,11 +56,11 @@ fn endpoint(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Ht
         }
     }
     let route = || sink.route().map(|route| Route { has_login: route.has_login || has_secret_header, ..route });
-    Ok(if login.admit(surroundings, section, &url, route)? { sink.allow_cleartext() } else { sink })
+    Ok(if login.admit(context, section, &url, route)? { sink.allow_cleartext() } else { sink })
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
-    let mut sink = endpoint(section, surroundings)?;
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
+    let mut sink = endpoint(section, context)?;
     let body = match section.choice("body", &["lines", "array", "single"])? {
         Some("array") => Body::Array,
         Some("single") => Body::Single,
@@ -80,13 +80,14 @@ fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkCo
     if let Some(timeout) = section.duration("timeout")? {
         sink = sink.timeout(timeout);
     }
-    if let Some(path) = surroundings.file(section, "ca_file")? {
+    if let Some(path) = context.file(section, "ca_file")? {
         sink = sink.tls_ca_file(path);
     }
     if section.flag("skip_refused")? {
         sink = sink.skip_refused();
     }
     let description = format!("http {sink}");
-    let connect: sink::Connect = Box::new(move |Results { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
+    let connect: sink::MakeSink =
+        Box::new(move |ResultShape { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
     Ok(SinkConnector::new(section, description, Syntax::JsonLines, connect)?)
 }

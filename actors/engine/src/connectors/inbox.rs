@@ -1,14 +1,14 @@
 //! The `http` source: a node's inbox.
 
 use keyweir_connectors::format::Syntax;
-use keyweir_plan::Flaws;
+use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
 
-use super::source::{Feed, SourceConnector};
-use super::{Connector, End, format};
-use crate::access::Surroundings;
+use super::source::{SourceConnector, SourceInput};
+use super::{ConnectorType, End, format};
+use crate::access::ConnectorContext;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "http",
     source: Some(End {
         keys: &["skip_lines", "header_lines", "unit_lines", "columns", "min_cells", "max_cells", "numbers"],
@@ -17,8 +17,8 @@ pub(super) const CONNECTOR: Connector = Connector {
     sink: None,
 };
 
-fn source(section: &Section<'_>, _: &mut Surroundings) -> Result<SourceConnector, Flaws> {
-    let mut source = SourceConnector::fed_by(section, "requests to its `events` route".to_owned(), Feed::Inbox)?;
+fn source(section: &Section<'_>, _: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
+    let mut source = SourceConnector::fed_by(section, "requests to its `events` route".to_owned(), SourceInput::Inbox)?;
     // Left to detection, a request whose first line is broken would be read as CSV.
     source.format.layout.syntax.get_or_insert(Syntax::JsonLines);
     format::read_file_layout(section, &mut source.format.layout)?;

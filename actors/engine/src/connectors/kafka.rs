@@ -3,17 +3,17 @@
 use keyweir_connectors::checks::{check_kafka_property, kafka_route};
 use keyweir_connectors::kafka;
 use keyweir_plan::settings::{Located, Section};
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 use keyweir_state::Value;
 
 use super::payloads::Payloads;
-use super::sink::{self, Results, SinkConnector};
+use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
-use super::{Connector, End};
+use super::{ConnectorType, End};
 use crate::access::login::Login;
-use crate::access::{Surroundings, Trust};
+use crate::access::{ConnectorContext, Trust};
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "kafka",
     source: Some(End {
         keys: &["brokers", "topic", "properties", "start", "stop", "skip_gaps", "columns"],
@@ -22,10 +22,10 @@ pub(super) const CONNECTOR: Connector = Connector {
     sink: Some(End { keys: &["brokers", "topic", "properties", "key", "allow_repeats"], read: sink }),
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
-    let Topic { place, brokers, name, properties } = Topic::read(section, surroundings)?;
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
+    let TopicKeys { place, brokers, name, properties } = TopicKeys::read(section, context)?;
     let mut source = kafka::source(brokers, name).start(section.parsed("start")?.unwrap_or_default());
-    source = source.property("group.id", format!("keyweir-{}", surroundings.job));
+    source = source.property("group.id", format!("keyweir-{}", context.job));
     source = properties.into_iter().fold(source, |source, (name, value)| source.property(name, value));
     if section.choice("stop", &["never", "end"])? == Some("end") {
         source = source.stop_at_end();
@@ -41,10 +41,10 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
     )?)
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
-    let Topic { place, brokers, name, properties } = Topic::read(section, surroundings)?;
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
+    let TopicKeys { place, brokers, name, properties } = TopicKeys::read(section, context)?;
     let allows_repeats = section.flag("allow_repeats")?;
-    let connect: sink::Connect = Box::new(move |Results { encoding, key, .. }| {
+    let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let sink = kafka::sink::<Value>(&brokers, &name).encoding(encoding);
         let sink = if allows_repeats { sink.allow_repeats() } else { sink };
         let sink = properties.iter().fold(sink, |sink, (name, value)| sink.property(name, value));
@@ -73,7 +73,7 @@ const LOGINS: &[&str] = &[
 /// How the properties start that log in with the machine's own files or identity, or call another server.
 const OWNER_ONLY: &[&str] = &["sasl.kerberos.", "sasl.oauthbearer.", "https."];
 
-struct Topic {
+struct TopicKeys {
     /// Where it is, as the file wrote it.
     pub place: String,
     pub brokers: String,
@@ -81,8 +81,8 @@ struct Topic {
     pub properties: Vec<(String, String)>,
 }
 
-impl Topic {
-    pub fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Self, Flaws> {
+impl TopicKeys {
+    pub fn read(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Self, SpannedErrors> {
         let brokers = section.require("brokers", "\"localhost:9092\"", Section::names)?;
         let brokers = brokers.with(brokers.iter().map(|broker| broker.as_str()).collect::<Vec<_>>().join(","));
         if brokers.is_empty() {
@@ -90,19 +90,19 @@ impl Topic {
         }
         let topic = section.require("topic", "\"trades\"", Section::text)?;
         let table = section.table("properties", "{ \"security.protocol\" = \"ssl\" }")?;
-        let (mut properties, mut login, mut flaws) = (Vec::new(), Login::default(), Flaws::default());
+        let (mut properties, mut login, mut flaws) = (Vec::new(), Login::default(), SpannedErrors::default());
         for (name, value) in table.map(|table| table.dotted_settings()).transpose()?.unwrap_or_default() {
-            properties.extend(flaws.note(property(&name, &value, &mut login, surroundings)).map(|value| (name, value)));
+            properties.extend(flaws.note(property(&name, &value, &mut login, context)).map(|value| (name, value)));
         }
         flaws.check()?;
-        let servers = surroundings.expand(&brokers)?.value;
-        if login.has_secret() && surroundings.access.trust == Trust::Submitted {
-            login.admit(surroundings, section, &brokers, || kafka_route(&servers, &properties))?;
+        let servers = context.expand(&brokers)?.value;
+        if login.has_secret() && context.access.trust == Trust::Submitted {
+            login.admit(context, section, &brokers, || kafka_route(&servers, &properties))?;
         }
         Ok(Self {
             place: format!("{} at {}", topic.value, brokers.value),
             brokers: servers,
-            name: surroundings.expand(&topic)?.value,
+            name: context.expand(&topic)?.value,
             properties,
         })
     }
@@ -112,9 +112,9 @@ fn property(
     name: &str,
     written: &Located<String>,
     login: &mut Login,
-    surroundings: &mut Surroundings,
-) -> Result<String, Flaw> {
-    if surroundings.access.trust == Trust::Submitted && OWNER_ONLY.iter().any(|start| name.starts_with(start)) {
+    context: &mut ConnectorContext,
+) -> Result<String, SpannedError> {
+    if context.access.trust == Trust::Submitted && OWNER_ONLY.iter().any(|start| name.starts_with(start)) {
         return Err(written.flaw(format_args!("a submitted job can't set `{name}`")).hint("log in with SCRAM or TLS"));
     }
     // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
@@ -123,15 +123,15 @@ fn property(
         check_kafka_property(name, written).map_err(|error| written.flaw(error))?;
     }
     let path = match (LOGINS.contains(&name), FILES.contains(&name)) {
-        (true, true) => login.file(surroundings, written, true)?,
-        (true, false) => return login.field(surroundings, written),
+        (true, true) => login.file(context, written, true)?,
+        (true, false) => return login.field(context, written),
         (false, is_file) => {
             // The sink's description has this one property.
-            let value = surroundings.expand_as(written, name != "transactional.id")?;
+            let value = context.expand_as(written, name != "transactional.id")?;
             if !is_file || value.value == "probe" {
                 return Ok(value.value);
             }
-            surroundings.paths.locate(&value)?
+            context.paths.locate(&value)?
         }
     };
     Ok(path.to_string_lossy().into_owned())

@@ -3,16 +3,16 @@
 use keyweir_connectors::route::{Protection, Route};
 use keyweir_connectors::{kinesis, kinesis_endpoint as endpoint};
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 use keyweir_state::Value;
 
 use super::payloads::Payloads;
-use super::sink::{self, Results, SinkConnector};
+use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
-use super::{Connector, End};
-use crate::access::{Surroundings, Trust};
+use super::{ConnectorType, End};
+use crate::access::{ConnectorContext, Trust};
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "kinesis",
     source: Some(End {
         keys: &["stream", "region", "endpoint", "allow_cleartext", "start", "skip_gaps", "columns"],
@@ -24,8 +24,8 @@ pub(super) const CONNECTOR: Connector = Connector {
     }),
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
-    let Address { place, stream, region, endpoint, allows_cleartext } = Address::read(section, surroundings)?;
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
+    let Address { place, stream, region, endpoint, allows_cleartext } = Address::read(section, context)?;
     let mut source = kinesis::source(stream).start(section.parsed("start")?.unwrap_or_default());
     source = region.iter().fold(source, |source, region| source.region(region));
     source = endpoint.iter().fold(source, |source, url| source.endpoint(url));
@@ -43,12 +43,12 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
     )?)
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
-    let Address { place, stream, region, endpoint, allows_cleartext } = Address::read(section, surroundings)?;
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
+    let Address { place, stream, region, endpoint, allows_cleartext } = Address::read(section, context)?;
     section.require("key", "\"symbol\"", Section::names)?;
     let (writers, is_unordered) = (section.count("writers", 1..=256)?, section.flag("unordered")?);
     let max_record_kib = section.count("max_record_kib", 1..=10 << 10)?;
-    let connect: sink::Connect = Box::new(move |Results { encoding, key, .. }| {
+    let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let key = key.expect("`key` was required");
         let mut sink = kinesis::try_encoded(&stream, move |result: &Value| key.of(result), encoding);
         sink = region.iter().fold(sink, |sink, region| sink.region(region));
@@ -72,14 +72,14 @@ struct Address {
 }
 
 impl Address {
-    pub fn read(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Self, Flaw> {
+    pub fn read(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Self, SpannedError> {
         let written = section.require("stream", "\"trades\"", Section::text)?;
-        let stream = surroundings.expand(&written)?.value;
-        let mut setting = |key: &str| -> Result<_, Flaw> {
-            section.text(key)?.map(|text| Ok(surroundings.expand(&text)?.value)).transpose()
+        let stream = context.expand(&written)?.value;
+        let mut setting = |key: &str| -> Result<_, SpannedError> {
+            section.text(key)?.map(|text| Ok(context.expand(&text)?.value)).transpose()
         };
         let (region, endpoint) = (setting("region")?, setting("endpoint")?);
-        if surroundings.access.trust == Trust::Submitted {
+        if context.access.trust == Trust::Submitted {
             let of_arn = stream.strip_prefix("arn:").map(|arn| arn.split(':').nth(2).unwrap_or_default());
             for (key, region) in [("region", region.as_deref()), ("stream", of_arn)] {
                 if region.is_some_and(|region| !endpoint::is_region(region)) {
@@ -89,19 +89,19 @@ impl Address {
                 }
             }
         }
-        let allows_cleartext = admit(section, surroundings, endpoint.as_deref())?;
+        let allows_cleartext = admit(section, context, endpoint.as_deref())?;
         Ok(Self { place: format!("kinesis {}", written.value), stream, region, endpoint, allows_cleartext })
     }
 }
 
 /// Checks that the machine's credentials may go to the endpoint. Returns whether they may do so in the clear.
-fn admit(section: &Section<'_>, surroundings: &Surroundings, named: Option<&str>) -> Result<bool, Flaw> {
-    let (access, is_asked) = (&surroundings.access, section.flag("allow_cleartext")?);
+fn admit(section: &Section<'_>, context: &ConnectorContext, named: Option<&str>) -> Result<bool, SpannedError> {
+    let (access, is_asked) = (&context.access, section.flag("allow_cleartext")?);
     let usual = endpoint::from_environment(access.environment);
     let Some(url) = named.or(usual.as_deref()).filter(|_| access.trust != Trust::Detached) else {
         return Ok(is_asked);
     };
-    let wrong = |error| section.flaw_at("endpoint", surroundings.secrets.conceal_error(error));
+    let wrong = |error| section.flaw_at("endpoint", context.secrets.conceal_error(error));
     let route = endpoint::route(url).map_err(wrong)?;
     let barred = route.remote_servers().find(|server| !access.permissions.allows_cleartext(server));
     if access.trust == Trust::Submitted {

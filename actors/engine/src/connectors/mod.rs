@@ -25,19 +25,19 @@ mod source;
 mod stdout;
 mod table;
 
-use keyweir_plan::Flaws;
+use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
 
-pub(crate) use promise::Promise;
+pub(crate) use promise::GuaranteeText;
 pub(crate) use reader::JobConnectors;
 pub use replacements::Connectors;
 pub(crate) use source::InputFiles;
 
 use self::sink::SinkConnector;
 use self::source::SourceConnector;
-use crate::access::Surroundings;
+use crate::access::ConnectorContext;
 
-const CONNECTORS: &[Connector] = &[
+const CONNECTORS: &[ConnectorType] = &[
     file::CONNECTOR,
     inbox::CONNECTOR,
     stdout::CONNECTOR,
@@ -60,7 +60,7 @@ const CONNECTORS: &[Connector] = &[
 const OPTIONAL: &[&str] = &["amqp", "http", "kafka", "kinesis", "nats", "postgres"];
 
 /// One `type` of source, of sink, or of both.
-struct Connector {
+struct ConnectorType {
     name: &'static str,
     source: Option<End<SourceConnector>>,
     sink: Option<End<SinkConnector>>,
@@ -69,5 +69,5 @@ struct Connector {
 struct End<T> {
     /// Its keys, beyond those that every source or sink has.
     keys: &'static [&'static str],
-    read: fn(&Section<'_>, &mut Surroundings) -> Result<T, Flaws>,
+    read: fn(&Section<'_>, &mut ConnectorContext) -> Result<T, SpannedErrors>,
 }

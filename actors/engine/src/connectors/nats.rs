@@ -4,16 +4,16 @@ use keyweir_bus::nats::NatsOptions;
 use keyweir_connectors::route::{Protection, Route};
 use keyweir_connectors::{ConnectorError, checks, nats};
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 
 use super::payloads::Payloads;
-use super::sink::{self, Results, SinkConnector};
+use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
-use super::{Connector, End};
-use crate::access::Surroundings;
+use super::{ConnectorType, End};
+use crate::access::ConnectorContext;
 use crate::access::login::Login;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "nats",
     source: Some(End {
         keys: &[
@@ -54,15 +54,15 @@ pub(super) const CONNECTOR: Connector = Connector {
     }),
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
-    let server = server(section, surroundings)?;
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
+    let server = server(section, context)?;
     let written = section.require("stream", "\"TRADES\"", Section::text)?;
-    let name = surroundings.expand(&written)?.value;
+    let name = context.expand(&written)?.value;
     checks::check_stream_name(&name).map_err(|cause| written.flaw(cause))?;
     let mut place = format!("NATS stream {}", written.value);
     let mut stream = nats::source(server, name).start(section.parsed("start")?.unwrap_or_default());
     if let Some(written) = section.text("subject")? {
-        let filter = surroundings.expand(&written)?.value;
+        let filter = context.expand(&written)?.value;
         checks::check_filter(&filter).map_err(|cause| written.flaw(cause))?;
         (stream, place) = (stream.subject(filter), format!("{place}, subject {}", written.value));
     }
@@ -80,13 +80,13 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
     )?)
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
-    let server = server(section, surroundings)?;
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
+    let server = server(section, context)?;
     let written = section.require("subject", "\"candles\"", Section::text)?;
-    let subject = surroundings.expand(&written)?.value;
+    let subject = context.expand(&written)?.value;
     checks::check_subject(&subject).map_err(|cause| written.flaw(cause))?;
     let limit = section.count("max_message_bytes", 256..=64 << 20)?;
-    let connect: sink::Connect = Box::new(move |Results { encoding, key, .. }| {
+    let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let mut sink = nats::sink(server.clone(), &subject).encoding(encoding);
         if let Some(key) = key {
             sink = sink.try_key(move |result| key.of(result));
@@ -99,38 +99,42 @@ fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkCo
     Ok(SinkConnector::of_messages(section, format!("NATS subject {}", written.value), connect)?)
 }
 
-fn server(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<NatsOptions, Flaw> {
+fn server(section: &Section<'_>, context: &mut ConnectorContext) -> Result<NatsOptions, SpannedError> {
     let urls = section.require("url", "\"nats://localhost:4222\"", Section::names)?;
     let (mut server, mut login) = (NatsOptions::new(""), Login::default());
     for url in urls.iter() {
-        server = server.url(login.url(surroundings, url)?);
+        server = server.url(login.url(context, url)?);
     }
     let logins: Vec<_> = ["user", "token", "credentials_file"].into_iter().filter(|key| section.has(key)).collect();
     if let [first, second, ..] = logins[..] {
         return Err(section.flaw_at(second, format_args!("`{first}` and `{second}` are two logins")).hint("keep one"));
     }
-    if let Some((user, password)) = login.user_and_password(surroundings, section)? {
+    if let Some((user, password)) = login.user_and_password(context, section)? {
         server = server.user_and_password(user, password);
     }
     if let Some(token) = section.text("token")? {
-        server = server.token(login.field(surroundings, &token)?);
+        server = server.token(login.field(context, &token)?);
     }
-    if let Some(path) = surroundings.file(section, "ca_file")? {
+    if let Some(path) = context.file(section, "ca_file")? {
         server = server.tls_ca_file(path);
     }
-    let mut file = |key| section.text(key)?.map(|path| login.file(surroundings, &path, false)).transpose();
+    let mut file = |key| section.text(key)?.map(|path| login.file(context, &path, false)).transpose();
     if let Some(path) = file("credentials_file")? {
         server = server.credentials_file(path);
     }
     server = match (file("certificate_file")?, file("key_file")?) {
         (Some(certificate), Some(key)) => server.tls_client_certificate(certificate, key),
         (None, None) => server,
-        _ => return Err(Flaw::new(&section.span, "`certificate_file` and `key_file` go together").hint("give both")),
+        _ => {
+            return Err(
+                SpannedError::new(&section.span, "`certificate_file` and `key_file` go together").hint("give both")
+            );
+        }
     };
     // Whatever the URL's scheme, a login off loopback insists on TLS.
     let route = || {
         let servers = server.servers().map_err(ConnectorError::invalid)?;
         Ok(Route { servers, protection: Protection::Verified, has_login: !logins.is_empty() })
     };
-    Ok(if login.admit(surroundings, section, &urls, route)? { server.allow_cleartext() } else { server })
+    Ok(if login.admit(context, section, &urls, route)? { server.allow_cleartext() } else { server })
 }

@@ -3,7 +3,7 @@
 use keyweir_connectors::RowFormat;
 use keyweir_connectors::format::Syntax;
 use keyweir_connectors::message::MessageFormat;
-use keyweir_plan::Flaw;
+use keyweir_plan::SpannedError;
 use keyweir_plan::settings::Section;
 use keyweir_state::Row;
 
@@ -12,7 +12,7 @@ use keyweir_state::Row;
 pub(super) struct Payloads(Option<Vec<String>>);
 
 impl Payloads {
-    pub fn read(section: &Section<'_>) -> Result<Self, Flaw> {
+    pub fn read(section: &Section<'_>) -> Result<Self, SpannedError> {
         if section.parsed("format")? == Some(Syntax::Csv) {
             let columns = section.require("columns", "[\"time\", \"price\"]", Section::names)?;
             return Ok(Self(Some(columns.iter().map(|name| name.value.clone()).collect())));

@@ -5,15 +5,15 @@ use keyweir_connectors::postgres::{self, Database};
 use keyweir_connectors::route::Routed;
 use keyweir_plan::operators::writes_unix_ms;
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Flaw, Flaws};
+use keyweir_plan::{SpannedError, SpannedErrors};
 
-use super::sink::{self, Results, SinkConnector};
+use super::sink::{self, ResultShape, SinkConnector};
 use super::source::{self, SourceConnector, refuse_encoding};
-use super::{Connector, End};
-use crate::access::Surroundings;
+use super::{ConnectorType, End};
+use crate::access::ConnectorContext;
 use crate::access::login::Login;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "postgres",
     source: Some(End {
         keys: &[
@@ -46,13 +46,13 @@ pub(super) const CONNECTOR: Connector = Connector {
     }),
 };
 
-fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SourceConnector, Flaws> {
+fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
     refuse_encoding(section)?;
-    let database = database(section, surroundings)?;
+    let database = database(section, context)?;
     let sql = section.require("query", "\"SELECT * FROM trades\"", Section::text)?;
     let key = key_columns(section)?;
     let mut place = format!("a query at {database}, by {}", key.join(", "));
-    let mut query = postgres::source(database, surroundings.expand(&sql)?.value, key);
+    let mut query = postgres::source(database, context.expand(&sql)?.value, key);
     if let Some(rows) = section.count("page_rows", 1..=1_000_000)? {
         query = query.page_rows(rows.value as usize);
     }
@@ -62,23 +62,23 @@ fn source(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Sour
     if section.flag("skip_gaps")? {
         query = query.skip_gaps();
     }
-    let connect: source::Connect =
+    let connect: source::MakeSource =
         Box::new(move |format| Box::new(query.clone().format(format.syntax(Syntax::JsonLines))));
     Ok(SourceConnector::new(section, place, connect)?)
 }
 
-fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkConnector, Flaws> {
-    let database = database(section, surroundings)?;
+fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
+    let database = database(section, context)?;
     let table = section.require("table", "\"candles\"", Section::text)?;
     let mut description = format!("postgres table {} at {database}", table.value);
-    let mut sink = postgres::sink(database, surroundings.expand(&table)?.value);
+    let mut sink = postgres::sink(database, context.expand(&table)?.value);
     if section.has("key") {
         let key = key_columns(section)?;
         description += &format!(", upserted by {}", key.join(", "));
         sink = sink.upsert(key);
     }
     if let Some(table) = section.text("marks_table")? {
-        sink = sink.marks_table(surroundings.expand(&table)?.value);
+        sink = sink.marks_table(context.expand(&table)?.value);
     }
     if section.flag("skip_refused")? {
         sink = sink.skip_refused();
@@ -86,34 +86,34 @@ fn sink(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<SinkCo
     if writes_unix_ms(section)? {
         sink = sink.unix_ms();
     }
-    let connect: sink::Connect = Box::new(move |Results { columns, .. }| Box::new(sink.clone().fields(columns)));
+    let connect: sink::MakeSink = Box::new(move |ResultShape { columns, .. }| Box::new(sink.clone().fields(columns)));
     Ok(SinkConnector { description, ..SinkConnector::new(section, String::new(), Syntax::JsonLines, connect)? })
 }
 
-fn database(section: &Section<'_>, surroundings: &mut Surroundings) -> Result<Database, Flaw> {
+fn database(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Database, SpannedError> {
     if let Some(key) = ["format", "delimiter", "decimal_mark"].into_iter().find(|key| section.has(key)) {
         return Err(section.flaw_at(key, format_args!("a database's rows have no `{key}`")).hint("leave it out"));
     }
     let url = section.require("url", "\"postgres://user@localhost/name\"", Section::text)?;
     let mut login = Login::default();
-    let mut database = Database::new(login.url(surroundings, &url)?);
+    let mut database = Database::new(login.url(context, &url)?);
     if let Some(password) = section.text("password")? {
-        database = database.password(login.field(surroundings, &password)?);
+        database = database.password(login.field(context, &password)?);
     }
-    if let Some(path) = surroundings.file(section, "ca_file")? {
+    if let Some(path) = context.file(section, "ca_file")? {
         database = database.tls_ca_file(path);
     }
     if let Some(timeout) = section.duration("timeout")? {
         database = database.timeout(timeout);
     }
-    if login.admit(surroundings, section, &url, || database.route())? {
+    if login.admit(context, section, &url, || database.route())? {
         database = database.allow_cleartext();
     }
     Ok(database.shown_as(&url))
 }
 
 /// The columns that `key` names.
-fn key_columns(section: &Section<'_>) -> Result<Vec<String>, Flaw> {
+fn key_columns(section: &Section<'_>) -> Result<Vec<String>, SpannedError> {
     let key = section.require("key", "\"id\"", Section::names)?;
     if key.is_empty() {
         return Err(key.flaw("`key` names no column").hint("name one, or several that are unique together"));

@@ -6,12 +6,12 @@ use keyweir_connectors::{Guarantee, Sink, Source};
 
 /// A guarantee, and what it rests on. It displays as a sink's.
 #[derive(Clone, Copy)]
-pub(crate) struct Promise {
+pub(crate) struct GuaranteeText {
     pub guarantee: Guarantee,
     caveat: Option<&'static str>,
 }
 
-impl Promise {
+impl GuaranteeText {
     pub const EXACTLY_ONCE: Self = Self { guarantee: Guarantee::ExactlyOnce, caveat: None };
 
     /// Exactly once, with these words after it.
@@ -38,7 +38,7 @@ impl Promise {
     }
 }
 
-impl fmt::Display for Promise {
+impl fmt::Display for GuaranteeText {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.qualify(self.guarantee.to_string()))
     }

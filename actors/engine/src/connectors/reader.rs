@@ -4,32 +4,32 @@ use keyweir_connectors::Sink;
 use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_plan::operators::Role;
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Catalogue, Flaw, Flaws, Plan, SinkFacts, SourceFacts, Type, Types};
+use keyweir_plan::{Catalogue, Plan, SinkFacts, SourceFacts, SpannedError, SpannedErrors, TableType, Types};
 
 use super::sink::{self, SinkConnector};
-use super::source::{Feed, SourceConnector};
-use super::{CONNECTORS, Connector, Connectors, End, OPTIONAL, format};
+use super::source::{SourceConnector, SourceInput};
+use super::{CONNECTORS, ConnectorType, Connectors, End, OPTIONAL, format};
 use crate::Rejected;
-use crate::access::{Access, Concealed, Paths, Surroundings};
+use crate::access::{Access, ConnectorContext, Paths, Redacted};
 
 /// A job's connectors, in the order of its plan.
 pub(crate) struct JobConnectors {
-    pub surroundings: Surroundings,
+    pub context: ConnectorContext,
     pub sources: Vec<SourceConnector>,
     pub sinks: Vec<SinkConnector>,
-    pub rejects: Option<Concealed<dyn Sink<Rejected>>>,
+    pub rejects: Option<Redacted<dyn Sink<Rejected>>>,
     replacements: Connectors,
 }
 
 impl JobConnectors {
     pub fn new(paths: Paths, access: Access, replacements: Connectors) -> Self {
-        let surroundings = Surroundings { job: String::new(), paths, secrets: Default::default(), access };
-        Self { surroundings, sources: Vec::new(), sinks: Vec::new(), rejects: None, replacements }
+        let context = ConnectorContext { job: String::new(), paths, secrets: Default::default(), access };
+        Self { context, sources: Vec::new(), sinks: Vec::new(), rejects: None, replacements }
     }
 
     /// Those of a stored plan.
-    pub fn of(plan: &Plan, paths: Paths, access: Access) -> Result<Self, Flaws> {
-        let (mut connectors, mut flaws) = (Self::new(paths, access, Connectors::default()), Flaws::default());
+    pub fn of(plan: &Plan, paths: Paths, access: Access) -> Result<Self, SpannedErrors> {
+        let (mut connectors, mut flaws) = (Self::new(paths, access, Connectors::default()), SpannedErrors::default());
         flaws.note(connectors.begin(&plan.name, &Section::top(&plan.rejects_file)).map_err(|it| it.about("rejects")));
         for (operator, connector) in plan.operators.iter().filter_map(|it| Some((it, it.kind.connector()?))) {
             let (type_name, section) = (&connector.type_name, Section::top(&connector.settings));
@@ -45,21 +45,22 @@ impl JobConnectors {
 
     fn read<T>(
         &mut self,
-        end: fn(&Connector) -> &Option<End<T>>,
+        end: fn(&ConnectorType) -> &Option<End<T>>,
         name: &str,
         section: &Section<'_>,
-    ) -> Result<T, Flaws> {
+    ) -> Result<T, SpannedErrors> {
         let found = CONNECTORS.iter().filter(|it| it.name == name).find_map(|it| end(it).as_ref());
-        let missing = || Flaw::new(&section.span, format_args!("this build of Keyweir has no `{name}` connector"));
-        (found.ok_or_else(missing)?.read)(section, &mut self.surroundings)
+        let missing =
+            || SpannedError::new(&section.span, format_args!("this build of Keyweir has no `{name}` connector"));
+        (found.ok_or_else(missing)?.read)(section, &mut self.context)
     }
 }
 
 impl Catalogue for JobConnectors {
     fn types(&self, role: Role) -> Option<Types> {
-        let of = |it: &Connector| match role {
-            Role::Source => Some(Type { name: it.name, keys: it.source.as_ref()?.keys }),
-            _ => Some(Type { name: it.name, keys: it.sink.as_ref()?.keys }),
+        let of = |it: &ConnectorType| match role {
+            Role::Source => Some(TableType { name: it.name, keys: it.source.as_ref()?.keys }),
+            _ => Some(TableType { name: it.name, keys: it.sink.as_ref()?.keys }),
         };
         let keys = if role == Role::Source { format::KEYS } else { sink::KEYS }.to_vec();
         // AMQP has no sink in any build.
@@ -67,29 +68,29 @@ impl Catalogue for JobConnectors {
         Some(Types { keys, built: CONNECTORS.iter().filter_map(of).collect(), unbuilt })
     }
 
-    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), Flaws> {
-        let surroundings = &mut self.surroundings;
-        surroundings.job = job.to_owned();
-        let replaces = top.flag_or("replace_rejects", !surroundings.paths.is_confined())?;
+    fn begin(&mut self, job: &str, top: &Section<'_>) -> Result<(), SpannedErrors> {
+        let context = &mut self.context;
+        context.job = job.to_owned();
+        let replaces = top.flag_or("replace_rejects", !context.paths.is_confined())?;
         let Some(path) = top.text("rejects")? else { return Ok(()) };
-        let path = surroundings.expand(&path)?;
-        let file = surroundings.paths.output(&path)?.replace(replaces).replace_option("replace_rejects = true");
+        let path = context.expand(&path)?;
+        let file = context.paths.output(&path)?.replace(replaces).replace_option("replace_rejects = true");
         let sink: Box<dyn Sink<Rejected>> = Box::new(file.encoding(Encoding::new(Syntax::JsonLines)));
-        self.rejects = Some(Concealed::new(sink, &surroundings.secrets));
+        self.rejects = Some(Redacted::new(sink, &context.secrets));
         Ok(())
     }
 
-    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, Flaws> {
+    fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, SpannedErrors> {
         let mut source = self.read(|it| &it.source, type_name, section)?;
         if !self.replacements.sources.is_empty() {
-            source.feed = Feed::Connector(self.replacements.sources.remove(0));
+            source.feed = SourceInput::Connector(self.replacements.sources.remove(0));
         }
         let facts = SourceFacts { is_endless: source.is_endless() };
         self.sources.push(source);
         Ok(facts)
     }
 
-    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, Flaws> {
+    fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, SpannedErrors> {
         let mut sink = self.read(|it| &it.sink, type_name, section)?;
         if !self.replacements.sinks.is_empty() {
             sink.connect = self.replacements.sinks.remove(0);
@@ -100,7 +101,7 @@ impl Catalogue for JobConnectors {
         Ok(facts)
     }
 
-    fn finish(&mut self) -> Result<(), Flaws> {
-        self.surroundings.paths.check_clashes(&self.surroundings.secrets)
+    fn finish(&mut self) -> Result<(), SpannedErrors> {
+        self.context.paths.check_clashes(&self.context.secrets)
     }
 }

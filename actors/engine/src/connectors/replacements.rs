@@ -10,8 +10,8 @@ use super::{sink, source};
 /// [`JobFile::parse_with`](crate::JobFile::parse_with), as when a test feeds a real job file with made-up records.
 #[derive(Default)]
 pub struct Connectors {
-    pub(super) sources: Vec<source::Connect>,
-    pub(super) sinks: Vec<sink::Connect>,
+    pub(super) sources: Vec<source::MakeSource>,
+    pub(super) sinks: Vec<sink::MakeSink>,
 }
 
 impl Connectors {

@@ -1,10 +1,10 @@
 //! What every sink has: where it writes, and how its results are encoded.
 
-use keyweir_behaviours::expression::{KeyFields, Layout};
+use keyweir_behaviours::expression::{KeyFields, RowLayout};
 use keyweir_connectors::Sink;
 use keyweir_connectors::format::{Encoding, Syntax};
-use keyweir_plan::Flaw;
-use keyweir_plan::operators::{Key, writes_unix_ms};
+use keyweir_plan::SpannedError;
+use keyweir_plan::operators::{KeyColumns, writes_unix_ms};
 use keyweir_plan::settings::Section;
 use keyweir_state::Value;
 
@@ -13,14 +13,14 @@ pub(super) const KEYS: &[&str] = &["format", "time_format"];
 
 /// What a sink is told of its results, once the plan has them.
 #[allow(dead_code, reason = "each connector uses a part")]
-pub(super) struct Results<'a> {
+pub(super) struct ResultShape<'a> {
     /// It has the columns, if those are known.
     pub encoding: Encoding,
     pub columns: Vec<&'a str>,
     pub key: Option<MessageKey>,
 }
 
-pub(super) type Connect = Box<dyn Fn(Results<'_>) -> Box<dyn Sink<Value>>>;
+pub(super) type MakeSink = Box<dyn Fn(ResultShape<'_>) -> Box<dyn Sink<Value>>>;
 
 pub(crate) struct SinkConnector {
     /// Its type and where it writes, as the file wrote it.
@@ -28,7 +28,7 @@ pub(crate) struct SinkConnector {
     pub(super) syntax: Syntax,
     pub(super) encoding: Encoding,
     pub(super) has_message_key: bool,
-    pub(super) connect: Connect,
+    pub(super) connect: MakeSink,
 }
 
 impl SinkConnector {
@@ -37,8 +37,8 @@ impl SinkConnector {
         section: &Section<'_>,
         description: String,
         usual: Syntax,
-        connect: Connect,
-    ) -> Result<Self, Flaw> {
+        connect: MakeSink,
+    ) -> Result<Self, SpannedError> {
         let syntax = section.parsed("format")?.unwrap_or(usual);
         let mut encoding = Encoding::new(syntax);
         if writes_unix_ms(section)? {
@@ -58,16 +58,20 @@ impl SinkConnector {
 
     /// A sink that writes each result as a broker's message, which has a key if the section has `key`.
     #[cfg(any(feature = "kafka", feature = "kinesis", feature = "nats"))]
-    pub(super) fn of_messages(section: &Section<'_>, description: String, connect: Connect) -> Result<Self, Flaw> {
+    pub(super) fn of_messages(
+        section: &Section<'_>,
+        description: String,
+        connect: MakeSink,
+    ) -> Result<Self, SpannedError> {
         let sink = Self::new(section, description, Syntax::JsonLines, connect)?;
         Ok(Self { encoding: sink.encoding.allow_formulas(), has_message_key: true, ..sink })
     }
 
     /// The sink of whole records, from rows of `input`.
-    pub fn connect(&self, input: &Layout, key: Option<&Key>) -> Result<Box<dyn Sink<Value>>, Flaw> {
-        let key = key.map(|key| key.bind(&Layout::open([Layout::WHOLE])).map(MessageKey)).transpose()?;
+    pub fn connect(&self, input: &RowLayout, key: Option<&KeyColumns>) -> Result<Box<dyn Sink<Value>>, SpannedError> {
+        let key = key.map(|key| key.bind(&RowLayout::open([RowLayout::WHOLE])).map(MessageKey)).transpose()?;
         let encoding = input.columns().into_iter().fold(self.encoding.clone(), Encoding::columns);
-        Ok((self.connect)(Results { encoding, columns: input.columns().unwrap_or_default(), key }))
+        Ok((self.connect)(ResultShape { encoding, columns: input.columns().unwrap_or_default(), key }))
     }
 }
 

@@ -1,24 +1,24 @@
 //! What every source has: where it reads, and the format of its records.
 
-use keyweir_behaviours::expression::Layout;
+use keyweir_behaviours::expression::RowLayout;
 use keyweir_connectors::file::{FileLayout, FileSource, SourceBuilder};
 use keyweir_connectors::format::FormatSettings;
 use keyweir_connectors::{RowFormat, Source, rows};
 use keyweir_plan::settings::Section;
-use keyweir_plan::{Demand, Flaw};
+use keyweir_plan::{Demand, SpannedError};
 use keyweir_state::Row;
 
-use super::{Promise, format};
-use crate::access::Concealed;
+use super::{GuaranteeText, format};
+use crate::access::Redacted;
 use crate::access::secrets::Secrets;
 use crate::{Input, Pipeline};
 
 /// Makes a source, once it is known which fields the job reads.
-pub(super) type Connect = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
+pub(super) type MakeSource = Box<dyn Fn(RowFormat) -> Box<dyn Source<Event = Row>>>;
 
 /// Where a source's records come from.
-pub(super) enum Feed {
-    Connector(Connect),
+pub(super) enum SourceInput {
+    Connector(MakeSource),
     Inbox,
     /// The table with this name.
     Table(String),
@@ -27,34 +27,38 @@ pub(super) enum Feed {
 pub(crate) struct SourceConnector {
     /// Where it reads, as the file wrote it.
     place: String,
-    pub(super) feed: Feed,
+    pub(super) feed: SourceInput,
     /// What it reads, if that is files.
     pub(super) files: Option<SourceBuilder>,
     pub(super) format: FormatSettings,
 }
 
 impl SourceConnector {
-    pub(super) fn new(section: &Section<'_>, place: String, connect: Connect) -> Result<Self, Flaw> {
-        Self::fed_by(section, place, Feed::Connector(connect))
+    pub(super) fn new(section: &Section<'_>, place: String, connect: MakeSource) -> Result<Self, SpannedError> {
+        Self::fed_by(section, place, SourceInput::Connector(connect))
     }
 
     /// Reads the keys that every source has.
-    pub(super) fn fed_by(section: &Section<'_>, place: String, feed: Feed) -> Result<Self, Flaw> {
+    pub(super) fn fed_by(section: &Section<'_>, place: String, feed: SourceInput) -> Result<Self, SpannedError> {
         Ok(Self { place, feed, files: None, format: format::settings(section)? })
     }
 
     pub fn is_endless(&self) -> bool {
         match &self.feed {
-            Feed::Connector(connect) => !connect(rows()).is_finite(),
-            Feed::Inbox | Feed::Table(_) => true,
+            SourceInput::Connector(connect) => !connect(rows()).is_finite(),
+            SourceInput::Inbox | SourceInput::Table(_) => true,
         }
     }
 
-    pub fn promise(&self) -> Promise {
+    pub fn promise(&self) -> GuaranteeText {
         match &self.feed {
-            Feed::Connector(connect) => Promise::of_source(&*connect(rows())),
-            Feed::Inbox => Promise::exactly_once("if a request that is sent again has its Idempotency-Key"),
-            Feed::Table(_) => Promise::exactly_once("but a job that falls behind gets only each key's latest row"),
+            SourceInput::Connector(connect) => GuaranteeText::of_source(&*connect(rows())),
+            SourceInput::Inbox => {
+                GuaranteeText::exactly_once("if a request that is sent again has its Idempotency-Key")
+            }
+            SourceInput::Table(_) => {
+                GuaranteeText::exactly_once("but a job that falls behind gets only each key's latest row")
+            }
         }
     }
 
@@ -68,7 +72,7 @@ impl SourceConnector {
     /// The format that fills a slot with each of `fields`.
     fn row_format(&self, fields: &Demand) -> RowFormat {
         let format = fields.fields.iter().fold(rows(), |format, (name, is_key)| match (name.as_str(), is_key) {
-            (Layout::WHOLE, _) => format.record(),
+            (RowLayout::WHOLE, _) => format.record(),
             (name, true) => format.key(name),
             (name, false) => format.field(name),
         });
@@ -83,9 +87,9 @@ impl SourceConnector {
     /// Adds it to `pipeline`, to read these `fields`.
     pub fn read(&self, pipeline: &Pipeline, fields: &Demand, secrets: &Secrets) -> Input<Row> {
         match &self.feed {
-            Feed::Connector(connect) => pipeline.read(Concealed::new(connect(self.row_format(fields)), secrets)),
-            Feed::Inbox => pipeline.inbox(self.row_format(fields)),
-            Feed::Table(name) => pipeline.read_table(name, self.row_format(fields)),
+            SourceInput::Connector(connect) => pipeline.read(Redacted::new(connect(self.row_format(fields)), secrets)),
+            SourceInput::Inbox => pipeline.inbox(self.row_format(fields)),
+            SourceInput::Table(name) => pipeline.read_table(name, self.row_format(fields)),
         }
     }
 }
@@ -110,7 +114,7 @@ impl InputFiles {
 }
 
 /// For a source whose records are text already.
-pub(super) fn refuse_encoding(section: &Section<'_>) -> Result<(), Flaw> {
+pub(super) fn refuse_encoding(section: &Section<'_>) -> Result<(), SpannedError> {
     match section.has("encoding") {
         true => Err(section.flaw_at("encoding", "this source reads rows, not bytes").hint("leave `encoding` out")),
         false => Ok(()),

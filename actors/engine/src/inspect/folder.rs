@@ -8,7 +8,7 @@ use keyweir_plan::Stage;
 use keyweir_plan::operators::Role;
 use keyweir_protocol::entry::Entry;
 use keyweir_protocol::machine::{ApplyError, Machine, SinkMachine};
-use keyweir_protocol::replication::Promise;
+use keyweir_protocol::replication::HardState;
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
 use keyweir_state::keyed::{Rows, StateError};
@@ -16,7 +16,7 @@ use keyweir_state::store::{Store, StoredGroup, is_state_folder};
 use keyweir_state::version::Versions;
 use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
 
-use super::{Inspector, Origin};
+use super::{Inspected, Inspector};
 use crate::access::{Access, Paths, Permissions, Trust};
 use crate::connectors::JobConnectors;
 use crate::job_file::compile;
@@ -27,9 +27,9 @@ use crate::{Error, ErrorKind, Pipeline, RejectPage};
 /// No node can open the folder until this and its [`Inspector`]s are dropped. Reads block the calling thread while the
 /// tail of a group's log is replayed.
 #[derive(Clone)]
-pub struct StateFolder(Arc<Parts>);
+pub struct StateFolder(Arc<FolderParts>);
 
-struct Parts {
+struct FolderParts {
     store: Arc<Store>,
     /// What messages call it.
     place: String,
@@ -37,7 +37,7 @@ struct Parts {
     is_clustered: bool,
 }
 
-impl Drop for Parts {
+impl Drop for FolderParts {
     fn drop(&mut self) {
         self.store.close();
     }
@@ -64,7 +64,7 @@ impl StateFolder {
         let store = Arc::new(store.map_err(|error| store_error(&place, &error))?);
         let (mut jobs, is_clustered) = stored_jobs(&store, |error| store_error(&place, &error))?;
         jobs.retain(|job| job.state != JobState::Cancelled);
-        Ok(Self(Arc::new(Parts { store, place, jobs, is_clustered })))
+        Ok(Self(Arc::new(FolderParts { store, place, jobs, is_clustered })))
     }
 
     /// The names of its jobs.
@@ -127,7 +127,7 @@ impl StateFolder {
         dataflow.plan.options.is_strict = record.plan.options.is_strict;
         dataflow.plan.continue_from(&record.plan);
         let job = Arc::new(StoredJob { folder: self.clone(), dataflow, restored: Mutex::new(None) });
-        Inspector::new(Origin::Folder(job.clone()), record.id, &job.dataflow, stage.into())
+        Inspector::new(Inspected::Folder(job.clone()), record.id, &job.dataflow, stage.into())
     }
 }
 
@@ -154,7 +154,7 @@ impl StateFolder {
     /// A group after its whole log. Messages say that it holds `what`.
     fn restore(&self, group: GroupId, what: &str, from_rows: &FromRows<'_>) -> Result<Machine, Error> {
         let stored = self.0.store.group(group);
-        let is_partial = Promise::of(&stored).map_err(|error| self.failed(error.into()))?.is_partial;
+        let is_partial = HardState::of(&stored).map_err(|error| self.failed(error.into()))?.is_partial;
         if is_partial || self.0.is_clustered && stored == StoredGroup::default() {
             let message = format!("{} has no copy of {what}; try the folder of another node", self.0.place);
             return Err(Error::new(ErrorKind::NotFound, message));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use keyweir_behaviours::runner::{Finding, ListedEvent, Query};
 use keyweir_runtime::Dataflow;
-use keyweir_runtime::dataflow::Kind;
+use keyweir_runtime::dataflow::StageCode;
 use keyweir_runtime::messages::{Reply, Request};
 use keyweir_state::{AsKey, GroupId, JobId, Key, StageId, Timestamp};
 
@@ -67,7 +67,7 @@ pub struct KeyHistory {
 }
 
 #[derive(Clone)]
-enum Origin {
+enum Inspected {
     Cluster(Handle),
     Folder(Arc<StoredJob>),
 }
@@ -94,7 +94,7 @@ enum Origin {
 /// ```
 #[derive(Clone)]
 pub struct Inspector {
-    origin: Origin,
+    origin: Inspected,
     job: (JobId, String),
     stage: (StageId, String),
     groups: u32,
@@ -102,7 +102,7 @@ pub struct Inspector {
 
 /// The stage with this name or, with none, the job's only one. A table counts only if there is nothing else.
 fn find_stage(dataflow: &Dataflow, name: Option<&str>) -> Result<StageId, Error> {
-    let stages = || dataflow.stages().filter(|(_, stage)| matches!(stage.kind, Kind::Stage { .. }));
+    let stages = || dataflow.stages().filter(|(_, stage)| matches!(stage.kind, StageCode::Stage { .. }));
     let names: Vec<_> = stages().map(|(_, stage)| format!("`{}`", stage.name)).collect();
     let (job, names) = (&dataflow.plan.name, names.join(", "));
     if names.is_empty() {
@@ -115,7 +115,8 @@ fn find_stage(dataflow: &Dataflow, name: Option<&str>) -> Result<StageId, Error>
         let found = named(&format!("stage/{name}")).or_else(|| named(name));
         return found.ok_or_else(|| Error::new(ErrorKind::NotFound, missing()));
     }
-    let proper: Vec<_> = stages().filter(|(_, stage)| matches!(stage.kind, Kind::Stage { table: None, .. })).collect();
+    let proper: Vec<_> =
+        stages().filter(|(_, stage)| matches!(stage.kind, StageCode::Stage { table: None, .. })).collect();
     match if proper.is_empty() { stages().collect() } else { proper }[..] {
         [(id, _)] => Ok(id),
         _ => Err(Error::invalid(format!("job `{job}` has several stages with state; name one of {names}"))),
@@ -123,7 +124,7 @@ fn find_stage(dataflow: &Dataflow, name: Option<&str>) -> Result<StageId, Error>
 }
 
 impl Inspector {
-    fn new(origin: Origin, job: JobId, dataflow: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
+    fn new(origin: Inspected, job: JobId, dataflow: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
         let id = find_stage(dataflow, stage)?;
         let stage = dataflow.stage(id);
         Ok(Self {
@@ -135,7 +136,7 @@ impl Inspector {
     }
 
     pub(crate) fn live(node: Handle, job: JobId, dataflow: &Dataflow, stage: Option<&str>) -> Result<Self, Error> {
-        Self::new(Origin::Cluster(node), job, dataflow, stage)
+        Self::new(Inspected::Cluster(node), job, dataflow, stage)
     }
 
     /// The job's name.
@@ -215,8 +216,8 @@ impl Inspector {
     async fn ask(&self, key: Key, query: &Query) -> Result<Finding, Error> {
         let group = GroupId { job: self.job.0, stage: self.stage.0, index: key.group(self.groups) };
         let core = match &self.origin {
-            Origin::Cluster(node) => node.core(),
-            Origin::Folder(job) => return job.inspect(group, &key, query),
+            Inspected::Cluster(node) => node.core(),
+            Inspected::Folder(job) => return job.inspect(group, &key, query),
         };
         let started = core.host.now();
         loop {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyweir_protocol::activity::Activity;
+use keyweir_protocol::entry::Receipt;
 use keyweir_runtime::RunningJob;
 use keyweir_runtime::inbox::MAX_REQUEST_BYTES;
 use keyweir_runtime::messages::{GroupStatus, Reply, Request};
@@ -68,8 +69,8 @@ impl Job {
     }
 
     fn state(&self, view: &View) -> JobState {
-        let current = view.jobs.get(self.name()).filter(|(_, record)| record.id == self.record.id);
-        current.map_or(JobState::Cancelled, |(_, record)| record.state.clone())
+        let current = view.jobs.get(self.name()).filter(|record| record.value.id == self.record.id);
+        current.map_or(JobState::Cancelled, |record| record.value.state.clone())
     }
 
     fn status_in(&self, view: &View) -> JobStatus {
@@ -262,7 +263,7 @@ impl Job {
         // A request with no key gets one of its own, since it may have to be sent to a new primary.
         let key = idempotency_key
             .map_or_else(|| format!("own {:x}{:x}", core.random(), core.random()), |key| format!("key {key}"));
-        let receipt = (Key::new(&key), xxhash_rust::xxh3::xxh3_128(text.as_bytes()));
+        let receipt = Receipt { key: Key::new(&key), hash: xxhash_rust::xxh3::xxh3_128(text.as_bytes()) };
         core.ask(GroupId { job: job.id, stage, index: 0 }, Request::Send(text.to_owned(), receipt)).await.map(drop)
     }
 }

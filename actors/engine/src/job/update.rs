@@ -1,12 +1,12 @@
-//! Gives a running job a new version of its plan. See [`Amended`] for how its groups agree on when.
+//! Gives a running job a new version of its plan. See [`Switch`] for how its groups agree on when.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use keyweir_plan::Revision;
-use keyweir_protocol::edge::Amended;
-use keyweir_runtime::dataflow::Kind;
+use keyweir_protocol::edge::Switch;
+use keyweir_runtime::dataflow::StageCode;
 use keyweir_runtime::messages::{Reply, Request};
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{PATIENCE, RunningJob};
@@ -54,6 +54,7 @@ impl Job {
         let job = self.unfinished()?;
         check_size(text)?;
         let changed = JobFile::plan_of(text).map_err(Error::invalid)?;
+        core.check_copies(&changed)?;
         let refusal = |cause| conflict(format!("job `{name}` can't follow this change: {cause}"));
         let is_fixed = |change| refusal(format!("{change}; undo that, or cancel the job and submit it afresh"));
         let edit = |record: &JobRecord| {
@@ -64,7 +65,7 @@ impl Job {
             dataflow.plan.change_from(&record.plan).map_or(Ok(()), |change| Err(is_fixed(change)))?;
             for (id, revision) in &dataflow.plan.revisions {
                 let stage = dataflow.stage(*id);
-                if let Kind::Stage { check_rules: Some(check), .. } = &stage.kind {
+                if let StageCode::Stage { check_revision: Some(check), .. } = &stage.kind {
                     check(&revision.encode()).map_err(|cause| refusal(format!("in {}, {cause}", stage.label())))?;
                 }
             }
@@ -83,7 +84,7 @@ impl Job {
         let found = job.dataflow.stages().find(|(_, planned)| planned.name == stage);
         let (id, planned) =
             found.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{name}` has no stage `{stage}`")))?;
-        let Kind::Stage { check_rules: Some(check), .. } = &planned.kind else {
+        let StageCode::Stage { check_revision: Some(check), .. } = &planned.kind else {
             return Err(conflict(format!("stage `{stage}` is fixed; only one made by `rules_from` can change")));
         };
         let wrong = |cause| Error::invalid(format!("the rules for stage `{stage}` are wrong: {cause}"));
@@ -145,17 +146,18 @@ impl Job {
         if version == earlier && edited != known.plan {
             return Ok(RulesChange { version, from: None });
         }
-        let amended = self.taken(job, version).await?.flatten();
-        let from = amended.filter(|amended| amended.version == version).map(|amended| amended.from);
+        let switch = self.taken(job, version).await?.flatten();
+        let from = switch.filter(|switch| switch.version == version).map(|switch| switch.from);
         Ok(RulesChange { version, from: from.filter(|from| *from > Timestamp::MIN.saturating_add_nanos(1)) })
     }
 
     /// Waits until every group with rules has taken this version, or has no more input, and returns the latest that
     /// any has taken. `None` if they won't until the job is resumed.
-    async fn taken(&self, job: &RunningJob, version: u32) -> Result<Option<Option<Amended>>, Error> {
+    async fn taken(&self, job: &RunningJob, version: u32) -> Result<Option<Option<Switch>>, Error> {
         let core = self.node.core();
         let has_rules = |group: &GroupId| {
-            version > 0 && matches!(job.dataflow.stage(group.stage).kind, Kind::Stage { check_rules: Some(_), .. })
+            version > 0
+                && matches!(job.dataflow.stage(group.stage).kind, StageCode::Stage { check_revision: Some(_), .. })
         };
         let mut waiting: Vec<_> = self.record.group_ids().filter(has_rules).collect();
         let (deadline, mut latest) = (core.host.now() + PATIENCE, None);
@@ -164,8 +166,8 @@ impl Job {
             let mut answers = join_all(asked).await.into_iter();
             waiting.retain(|_| {
                 let Some(Ok(Reply::Status(status))) = answers.next() else { return true };
-                latest = latest.max(status.amended);
-                !status.has_all_input && status.amended.is_none_or(|amended| amended.version < version)
+                latest = latest.max(status.switch);
+                !status.has_all_input && status.switch.is_none_or(|switch| switch.version < version)
             });
             match self.status() {
                 _ if waiting.is_empty() => return Ok(Some(latest)),

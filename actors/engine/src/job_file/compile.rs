@@ -3,26 +3,26 @@
 use std::collections::BTreeMap;
 
 use keyweir_connectors::Guarantee;
-use keyweir_plan::operators::{Kind, Operator, OperatorId};
-use keyweir_plan::{Flaw, Flaws, OperatorInfo, Plan};
+use keyweir_plan::operators::{Operator, OperatorId, OperatorKind};
+use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
 use keyweir_state::Row;
 
 use super::operators;
-use crate::access::Concealed;
-use crate::connectors::{JobConnectors, Promise};
+use crate::access::Redacted;
+use crate::connectors::{GuaranteeText, JobConnectors};
 use crate::{Pipeline, Stream};
 
 /// The pipeline, and lines that show what each operator does, gives and keeps.
-pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), Flaws> {
+pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), SpannedErrors> {
     let pipeline = connectors.rejects.take().into_iter().fold(Pipeline::of(plan.clone()), Pipeline::rejects);
     let (mut sources, mut sinks) = (connectors.sources.iter(), connectors.sinks.iter());
-    let (secrets, mut edges) = (&connectors.surroundings.secrets, Edges::new(plan));
+    let (secrets, mut edges) = (&connectors.context.secrets, Edges::new(plan));
     let mut outline = Vec::new();
     for (operator, info) in plan.operators.iter().zip(plan.explain().operators) {
         let (definition, from) = (format!("{} {}", info.type_name, operator.kind.value), plan.inputs_of(operator));
         let line = match &*operator.kind {
-            Kind::Opaque => return Err(operator.kind.flaw("this release can't read the job's file").into()),
-            Kind::Source(source) => {
+            OperatorKind::Opaque => return Err(operator.kind.flaw("this release can't read the job's file").into()),
+            OperatorKind::Source(source) => {
                 let connector = sources.next().expect("each was read");
                 edges.give(operator, operators::source(source, connector.read(&pipeline, &source.fields, secrets)));
                 let lag = source.timing.lag.map_or(", nothing is late".to_owned(), |lag| format!(", lag {lag}"));
@@ -30,17 +30,18 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
                 check_promise(plan, operator, promise)?;
                 format!("{} {}{lag}; {}", info.type_name, connector.describe(), promise.to_read())
             }
-            Kind::Sink(sink) => {
+            OperatorKind::Sink(sink) => {
                 let (connector, layout) = (sinks.next().expect("each was read"), operator.input.clone());
-                let writer = Concealed::new(connector.connect(&layout, sink.key.as_ref())?, secrets);
-                let (promise, key) = (Promise::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
+                let writer = Redacted::new(connector.connect(&layout, sink.key.as_ref())?, secrets);
+                let (promise, key) =
+                    (GuaranteeText::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
                 edges.take(operator).map(move |row| layout.record(row)).write(writer);
                 check_promise(plan, operator, promise)?;
                 format!("{}{}; reads {from}; {promise}", connector.description, key.unwrap_or_default())
             }
-            Kind::Table(table) => {
+            OperatorKind::Table(table) => {
                 operators::table(table, operator, edges.take(operator))?;
-                format!("{definition}; reads {from}; {}", Promise::EXACTLY_ONCE)
+                format!("{definition}; reads {from}; {}", GuaranteeText::EXACTLY_ONCE)
             }
             _ => {
                 let rows = operators::stage(operator, edges.take(operator))?;
@@ -57,12 +58,19 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
 fn details(operator: &Operator, info: &OperatorInfo) -> Vec<String> {
     let columns = info.columns.iter().map(|column| format!("`{}` {}", column.name, column.type_name));
     let columns: Vec<_> = columns.chain(info.has_other_fields.then(|| "any other field".to_owned())).collect();
-    let is_news = !matches!(*operator.kind, Kind::Filter(_) | Kind::Distinct(_) | Kind::Sink(_) | Kind::Table(_));
+    let is_news = !matches!(
+        *operator.kind,
+        OperatorKind::Filter(_) | OperatorKind::Distinct(_) | OperatorKind::Sink(_) | OperatorKind::Table(_)
+    );
     let gives = (is_news && !info.columns.is_empty()).then(|| format!("    gives {}", columns.join(", ")));
     gives.into_iter().chain(info.state.iter().map(|part| format!("    keeps {}", part.meaning))).collect()
 }
 
-fn check_promise(plan: &Plan, end: &Operator, Promise { guarantee, .. }: Promise) -> Result<(), Flaw> {
+fn check_promise(
+    plan: &Plan,
+    end: &Operator,
+    GuaranteeText { guarantee, .. }: GuaranteeText,
+) -> Result<(), SpannedError> {
     if guarantee == Guarantee::ExactlyOnce || !plan.options.needs_exactly_once {
         return Ok(());
     }

@@ -11,8 +11,8 @@ use std::path::Path;
 pub(crate) use compile::compile;
 use keyweir_connectors::file::FileLayout;
 use keyweir_connectors::tidy_lines;
-use keyweir_plan::operators::{Kind, Role};
-use keyweir_plan::{Flaws, JobFileError, Plan};
+use keyweir_plan::operators::{OperatorKind, Role};
+use keyweir_plan::{JobFileError, Plan, SpannedErrors};
 
 use crate::Pipeline;
 use crate::access::{Access, Paths, Permissions, Trust, read_job_file};
@@ -84,13 +84,13 @@ impl JobFile {
     }
 
     fn read_with(text: &str, file: &str, mut connectors: JobConnectors) -> Result<Self, JobFileError> {
-        let (text, is_changeable) = (&*tidy_lines(text), connectors.surroundings.paths.is_confined());
-        let wrong = |flaws: Flaws| flaws.locate(file, text);
+        let (text, is_changeable) = (&*tidy_lines(text), connectors.context.paths.is_confined());
+        let wrong = |flaws: SpannedErrors| flaws.locate(file, text);
         let plan = keyweir_plan::lower(text, &mut connectors, is_changeable).map_err(wrong)?;
         let (pipeline, outline) = compile(&plan, &mut connectors).map_err(wrong)?;
-        let (sources, secrets) = (connectors.sources, connectors.surroundings.secrets);
+        let (sources, secrets) = (connectors.sources, connectors.context.secrets);
         let files = sources.iter().zip(&plan.operators).filter_map(|(source, operator)| match &*operator.kind {
-            Kind::Source(planned) => source.input_files(&planned.fields, &secrets),
+            OperatorKind::Source(planned) => source.input_files(&planned.fields, &secrets),
             _ => None,
         });
         Ok(Self { inputs: files.collect(), plan, pipeline, outline })

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use keyweir_behaviours::builtin::{Distinct, Running};
-use keyweir_behaviours::expression::{Grouping, Layout, Selected};
-use keyweir_behaviours::rules::Compiler;
+use keyweir_behaviours::expression::{Grouping, RowLayout, Selected};
+use keyweir_behaviours::rules::RulesReviser;
 use keyweir_behaviours::rules::sql::SqlRules;
 use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
-use keyweir_plan::operators::{self, Aggregate, Alignment, Frame, Key, Kind, Operator, Rules, TableSink};
-use keyweir_plan::{Flaw, Revision, format_1};
+use keyweir_plan::SpannedError;
+use keyweir_plan::operators::{
+    self, AggregateOperator, Alignment, KeyColumns, Operator, OperatorKind, RulesOperator, TableSink, Windowing,
+};
 use keyweir_state::{Row, Span, Value};
 
 use crate::{Behaviour, Input, Keyed, Stream};
 
-pub(super) fn source(source: &operators::Source, mut input: Input<Row>) -> Stream<Row> {
+pub(super) fn source(source: &operators::SourceOperator, mut input: Input<Row>) -> Stream<Row> {
     let timing = source.timing;
     input = timing.max_ahead.iter().fold(input, |input, limit| input.max_ahead(limit.to_duration()));
     input = timing.idle.iter().fold(input, |input, idle| input.idle(idle.to_duration()));
@@ -23,38 +25,40 @@ pub(super) fn source(source: &operators::Source, mut input: Input<Row>) -> Strea
     source.casts().into_iter().fold(rows, |rows, casts| rows.try_map(move |row| casts.apply(row)))
 }
 
-pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, Flaw> {
+pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, SpannedError> {
     let (input, name) = (&operator.input, operator.stage.as_deref().unwrap_or_default());
     Ok(match &*operator.kind {
-        Kind::Filter(filter) => {
+        OperatorKind::Filter(filter) => {
             let condition = filter.bind(input)?;
             rows.try_filter(move |row| condition.holds(row))
         }
-        Kind::Map(map) => {
+        OperatorKind::Map(map) => {
             let projection = map.bind(input)?;
             rows.try_map(move |row| projection.apply(&row))
         }
-        Kind::Distinct(distinct) => {
+        OperatorKind::Distinct(distinct) => {
             let layout = input.clone();
             let behaviour =
                 Distinct::within(distinct.within).show_events_with(move |row: &Row| layout.record(row.clone()));
             keyed(rows, &distinct.key, input)?.process(name, behaviour)
         }
-        Kind::Aggregate(it) => {
+        OperatorKind::Aggregate(it) => {
             aggregate(it, name, it.bind(input)?, rows).map_err(|problem| operator.kind.flaw(problem))?
         }
-        Kind::Rules(it) => rules(it, operator, rows)?,
-        Kind::Opaque | Kind::Source(_) | Kind::Sink(_) | Kind::Table(_) => unreachable!("it is no stage of a job file"),
+        OperatorKind::Rules(it) => rules(it, operator, rows)?,
+        OperatorKind::Opaque | OperatorKind::Source(_) | OperatorKind::Sink(_) | OperatorKind::Table(_) => {
+            unreachable!("it is no stage of a job file")
+        }
     })
 }
 
-fn keyed(rows: Stream<Row>, key: &Key, layout: &Layout) -> Result<Keyed<Row>, Flaw> {
+fn keyed(rows: Stream<Row>, key: &KeyColumns, layout: &RowLayout) -> Result<Keyed<Row>, SpannedError> {
     let key = key.bind(layout)?;
     Ok(if key.names().is_empty() { rows.unkeyed() } else { rows.try_key_with(move |row| key.key(row)) })
 }
 
 /// An error says which settings don't go together.
-fn aggregate(it: &Aggregate, name: &str, grouping: Grouping, rows: Stream<Row>) -> Result<Stream<Row>, String> {
+fn aggregate(it: &AggregateOperator, name: &str, grouping: Grouping, rows: Stream<Row>) -> Result<Stream<Row>, String> {
     let Grouping { key, arguments, having, result, .. } = grouping.clone();
     let events = match key.names() {
         [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),
@@ -62,14 +66,14 @@ fn aggregate(it: &Aggregate, name: &str, grouping: Grouping, rows: Stream<Row>) 
     };
     // Each result, as the row that `having` and `select` read.
     let mut contexts = match &it.frame {
-        Frame::Tumbling(Alignment { size, offset, zone }) => {
+        Windowing::Tumbling(Alignment { size, offset, zone }) => {
             windows(name, events, Tumbling::new(*size).offset(*offset).time_zone(zone.clone()), grouping)?
         }
-        Frame::Sliding { alignment: Alignment { size, offset, zone }, slide } => {
+        Windowing::Sliding { alignment: Alignment { size, offset, zone }, slide } => {
             windows(name, events, Sliding::new(*size, *slide).offset(*offset).time_zone(zone.clone()), grouping)?
         }
-        Frame::Session { gap } => windows(name, events, Session::with_gap(*gap), grouping)?,
-        Frame::Running { expire, is_in_arrival_order } => {
+        Windowing::Session { gap } => windows(name, events, Session::with_gap(*gap), grouping)?,
+        Windowing::Running { expire, is_in_arrival_order } => {
             let mut running = Running::<Row, Selected>::new(Selected(grouping.clone()));
             running = expire.iter().fold(running, |running, quiet| running.expire(quiet.to_duration()));
             running = if *is_in_arrival_order { running.in_arrival_order() } else { running };
@@ -89,29 +93,24 @@ fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Groupi
     Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))
 }
 
-fn rules(rules: &Rules, operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, Flaw> {
+fn rules(rules: &RulesOperator, operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, SpannedError> {
     let SqlRules { events, stage, .. } = rules.bind(&operator.input)?;
     let reviser = rules.is_changeable.then(|| {
-        let (first, input, name) = (rules.clone(), operator.input.clone(), operator.name.clone());
+        let (first, input) = (rules.clone(), operator.input.clone());
         let compile = move |revision: &[u8]| {
-            let later = match Revision::decode(revision)? {
-                Revision::Rules(later) => later,
-                Revision::Text(file) => {
-                    format_1::rules_in(&file, &name).ok_or("the job file has no rules that can be read")?
-                }
-            };
+            let later = keyweir_state::codec::decode(revision).map_err(|error| error.to_string())?;
             first.bind_later(&later, &input)
         };
-        Arc::new(Compiler { compile, in_arrival_order: rules.is_in_arrival_order }) as _
+        Arc::new(RulesReviser { compile, in_arrival_order: rules.is_in_arrival_order }) as _
     });
     let events = if rules.is_changeable { events.unjudged() } else { events };
     let events = keyed(rows, &rules.key, &operator.input)?.try_map(move |row| events.event(row));
     let matches = events.revisable_stage(operator.stage.as_deref().unwrap_or_default(), stage, None, reviser);
-    let spread = Layout::open([Layout::WHOLE]).converter(&operator.output.layout);
+    let spread = RowLayout::open([RowLayout::WHOLE]).converter(&operator.output.layout);
     Ok(matches.map(move |found| spread(Row::from_iter([found]))))
 }
 
-pub(super) fn table(table: &TableSink, operator: &Operator, rows: Stream<Row>) -> Result<(), Flaw> {
+pub(super) fn table(table: &TableSink, operator: &Operator, rows: Stream<Row>) -> Result<(), SpannedError> {
     let (layout, writes_unix_ms) = (operator.input.clone(), table.writes_unix_ms);
     let record = move |row| {
         let mut record = layout.record(row);

@@ -5,7 +5,7 @@ use std::time::Duration;
 #[cfg(feature = "nats")]
 use keyweir_bus::nats::NatsOptions;
 use keyweir_runtime::environment::{Cluster, Environment, RealHost};
-use keyweir_runtime::{Settings, Threads, open_folder, repair, start};
+use keyweir_runtime::{NodeSettings, Threads, open_folder, repair, start};
 use keyweir_state::store::{self, Disk, MemoryDisk, Store};
 use keyweir_state::{StoreError, StoreId};
 use tempfile::TempDir;
@@ -30,7 +30,7 @@ enum Storage {
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder does nothing until `open`"]
 pub struct NodeBuilder {
-    pub(crate) settings: Settings,
+    pub(crate) settings: NodeSettings,
     compiler: FileCompiler,
     storage: Storage,
     in_process: Option<InProcessCluster>,
@@ -127,8 +127,7 @@ impl NodeBuilder {
                 _ => self.open_store()?,
             };
             let cluster = self.connect(store.id()).await?;
-            let supervisor = cluster.as_ref().map(|_| Threads::own(1)).transpose()?;
-            let host = Arc::new(RealHost::new(tokio::runtime::Handle::current(), supervisor));
+            let host = Arc::new(RealHost::new(self.settings.threads, cluster.is_some())?);
             let environment = Environment { host, seed: fastrand::u64(..), cluster, observer: None };
             let shared_folder = self.settings.folder.clone().filter(|_| environment.cluster.is_some());
             let started = start(self.settings, environment, store.clone(), given).await;
@@ -143,7 +142,7 @@ impl NodeBuilder {
     }
 
     fn prepare(&mut self) -> Result<Threads, Error> {
-        let Settings { name, threads, tuning, place, folder, .. } = &mut self.settings;
+        let NodeSettings { name, threads, tuning, place, folder, .. } = &mut self.settings;
         if !(1..=1024).contains(threads) {
             return Err(Error::invalid(format!("threads is {threads}, and must be from 1 to 1024")));
         }

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_runtime::messages::{Packet, Reply, Request};
-use keyweir_runtime::records::{JobRecord, Subject, View};
+use keyweir_runtime::records::{JobRecord, RegistryKey, View};
 use keyweir_runtime::{PATIENCE, ToSupervisor, lock};
 use keyweir_state::{GroupId, StoreId};
 
@@ -183,8 +184,8 @@ impl Node {
         }
         let accept = async |group: GroupId| {
             let known = core.view().assignments.get(&group).cloned();
-            let Some((revision, known)) =
-                known.filter(|(_, it)| it.in_sync.iter().all(|copy| members.is_dead(copy.store)))
+            let Some(Revisioned { revision, value: known }) =
+                known.filter(|it| it.value.in_sync.iter().all(|copy| members.is_dead(copy.store)))
             else {
                 return Ok(0);
             };
@@ -197,9 +198,9 @@ impl Node {
             };
             let lengths = futures_util::future::join_all(members.alive.keys().map(|store| length(*store))).await;
             let (_, best) = lengths.into_iter().max().expect("a node is alive");
-            match core.try_set(&Subject::Group(group), revision, &known.accepting_loss(best)).await {
-                (true, _) => Ok(1),
-                (false, _) => {
+            match core.try_set(&RegistryKey::Group(group), revision, &known.accepting_loss(best)).await.is_written {
+                true => Ok(1),
+                false => {
                     Err(Error::unavailable("the registry didn't take the change; look at the cluster, and try again"))
                 }
             }

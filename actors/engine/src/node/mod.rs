@@ -99,7 +99,7 @@ impl Node {
 
     /// The cluster's jobs, by name. A cancelled one is there until its name is used again.
     pub fn jobs(&self) -> Vec<Job> {
-        self.core().view().jobs.values().map(|(_, record)| self.job_of(record)).collect()
+        self.core().view().jobs.values().map(|record| self.job_of(&record.value)).collect()
     }
 
     /// The job with this id or name.

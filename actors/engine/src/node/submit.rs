@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keyweir_plan::{Plan, Sizes};
-use keyweir_runtime::dataflow::Kind;
+use keyweir_runtime::dataflow::StageCode;
 use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Core, Dataflow, PATIENCE, RunningJob, ToSupervisor, verify_ends};
 use keyweir_state::JobId;
@@ -22,12 +22,7 @@ pub(super) async fn submit(
     let trusted = core.until(|view| view.awaited.is_none().then_some(()));
     let trusted = if file.is_some() { core.within(PATIENCE, trusted).await } else { Some(trusted.await) };
     trusted.ok_or_else(|| Error::unavailable("the registry is being checked; see `keyweir cluster status`"))??;
-    if let Some(least) = dataflow.plan.options.copies.stated_least.filter(|least| core.is_alone && *least > 1) {
-        return Err(Error::invalid(format!(
-            "job `{}` has min_copies = {least}, but this node runs alone",
-            dataflow.plan.name
-        )));
-    }
+    core.check_copies(&dataflow.plan)?;
     let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
     if let Some(other) = jobs.iter().find(|job| job.name != dataflow.plan.name && core.settings.is_single_job) {
         let message = format!(
@@ -89,7 +84,8 @@ pub(super) async fn submit(
         job = RunningJob::new(record.id, job.dataflow, true);
     }
     job.is_home = core.is_alone || record.home == core.settings.name;
-    let has_table = job.dataflow.stages.iter().any(|stage| matches!(stage.kind, Kind::Stage { table: Some(_), .. }));
+    let has_table =
+        job.dataflow.stages.iter().any(|stage| matches!(stage.kind, StageCode::Stage { table: Some(_), .. }));
     let has_rejects = |group| core.view().assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0);
     let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
     if is_readable || job.dataflow.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record)

@@ -22,7 +22,7 @@ fn has_no_records(node: &Node) -> bool {
     known.iter().all(|change| !change.key.starts_with("group."))
         && view.assignments.is_empty()
         && view.placements.is_empty()
-        && view.jobs["j"].1.file.is_none()
+        && view.jobs["j"].value.file.is_none()
 }
 
 async fn run_and_cancel_twice(node: &Node) {

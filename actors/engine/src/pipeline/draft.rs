@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
-use keyweir_behaviours::output::Step;
+use keyweir_behaviours::output::FusedOperator;
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::Sink;
 use keyweir_connectors::format::TextEncoding;
 use keyweir_plan::operators::{self, Timing};
 use keyweir_plan::{Plan, Stage};
-use keyweir_protocol::edge::Wants;
+use keyweir_protocol::edge::FrontierInterest;
 use keyweir_protocol::tally::Rejected;
 use keyweir_runtime::Dataflow;
-use keyweir_runtime::dataflow::{CompiledStage, Discard, ErasedSink, Kind};
+use keyweir_runtime::dataflow::{CompiledStage, Discard, ErasedSink, StageCode};
 use keyweir_state::StageId;
 
 use crate::Error;
@@ -27,18 +27,18 @@ const MAX_STAGES: usize = 1024;
 const MAX_NAME_BYTES: usize = 100;
 
 /// A source, stage or sink, by the order in which it was added.
-pub(super) type Node = usize;
+pub(super) type DraftIndex = usize;
 
 /// Where one producer's consumers are: for each node, the index of its first group and how many it has.
-pub(super) struct Wiring(BTreeMap<Node, (usize, u32)>);
+pub(super) struct Wiring(BTreeMap<DraftIndex, (usize, u32)>);
 
 impl Wiring {
-    pub fn groups_of(&self, consumer: Node) -> (usize, u32) {
+    pub fn groups_of(&self, consumer: DraftIndex) -> (usize, u32) {
         self.0[&consumer]
     }
 }
 
-pub(super) type Wire<T> = Arc<dyn Fn(&Wiring) -> Step<T> + Send + Sync>;
+pub(super) type Wire<T> = Arc<dyn Fn(&Wiring) -> FusedOperator<T> + Send + Sync>;
 
 pub(super) type Plug<T> = Box<dyn FnOnce(Wire<T>) + Send>;
 
@@ -53,7 +53,7 @@ impl<T: 'static> Socket<T> {
     }
 
     /// The step of what was plugged in. Events that go nowhere are dropped.
-    pub fn step(&self, wiring: &Wiring) -> Step<T> {
+    pub fn step(&self, wiring: &Wiring) -> FusedOperator<T> {
         let wire = lock(&self.0).clone();
         let Some(wire) = wire else { return Arc::new(|_, _| {}) };
         wire(wiring)
@@ -61,7 +61,7 @@ impl<T: 'static> Socket<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
+pub(super) enum DraftRole {
     Source,
     Stage,
     Sink,
@@ -69,17 +69,17 @@ pub(super) enum Role {
 }
 
 pub(super) struct DraftNode {
-    pub role: Role,
+    pub role: DraftRole,
     pub name: String,
     pub description: String,
     /// `None` for a keyed stage, which has the job's `key_groups`.
     pub groups: Option<u32>,
-    pub inputs: BTreeSet<Node>,
+    pub inputs: BTreeSet<DraftIndex>,
     /// See [`CompiledStage::untimed`].
-    pub untimed: BTreeMap<Node, Untimed>,
+    pub untimed: BTreeMap<DraftIndex, Untimed>,
     /// Whether its work depends on its producers' watermarks.
     pub follows_time: bool,
-    pub make: Box<dyn FnOnce(&Wiring) -> Kind + Send>,
+    pub make: Box<dyn FnOnce(&Wiring) -> StageCode + Send>,
 }
 
 type EncodeReject = Arc<dyn Fn(&Rejected, &mut Vec<u8>) -> Result<(), String> + Send + Sync>;
@@ -90,7 +90,7 @@ pub(super) struct Draft {
     pub inbox_encoding: TextEncoding,
     pub node: NodeLink,
     /// Each source's.
-    pub timings: BTreeMap<Node, Timing>,
+    pub timings: BTreeMap<DraftIndex, Timing>,
     pub nodes: Vec<DraftNode>,
     pub mistakes: Vec<String>,
     /// See [`Dataflow::refusal`].
@@ -104,14 +104,14 @@ fn rejects_node(sink: impl Sink<Rejected>) -> (DraftNode, EncodeReject) {
     let sink = Arc::new(sink);
     let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));
     let node = DraftNode {
-        role: Role::Rejects,
+        role: DraftRole::Rejects,
         name: Stage::REJECTS.to_owned(),
         description: sink.describe(),
         groups: Some(1),
         inputs: BTreeSet::new(),
         untimed: BTreeMap::new(),
         follows_time: false,
-        make: Box::new(|_| Kind::Sink { sink: erased, is_ordered: false }),
+        make: Box::new(|_| StageCode::Sink { sink: erased, is_ordered: false }),
     };
     (node, Arc::new(move |rejected, out| sink.encode(rejected, out)))
 }
@@ -137,20 +137,21 @@ impl Draft {
         self.rejects = rejects_node(sink);
     }
 
-    pub fn add(&mut self, node: DraftNode) -> Node {
+    pub fn add(&mut self, node: DraftNode) -> DraftIndex {
         self.nodes.push(node);
         self.nodes.len() - 1
     }
 
     /// The name of the next source or sink.
-    pub fn next_name(&self, role: Role) -> String {
+    pub fn next_name(&self, role: DraftRole) -> String {
         let number = self.nodes.iter().filter(|node| node.role == role).count() + 1;
-        format!("{} {number}", if role == Role::Source { "source" } else { "sink" })
+        format!("{} {number}", if role == DraftRole::Source { "source" } else { "sink" })
     }
 
     fn mistake(&self) -> Option<String> {
-        let is_read = |index: Node| self.nodes.iter().any(|node| node.inputs.contains(&index));
-        let unread = self.nodes.iter().enumerate().find(|(index, node)| node.role == Role::Source && !is_read(*index));
+        let is_read = |index: DraftIndex| self.nodes.iter().any(|node| node.inputs.contains(&index));
+        let unread =
+            self.nodes.iter().enumerate().find(|(index, node)| node.role == DraftRole::Source && !is_read(*index));
         let mut names = BTreeSet::new();
         let twin = self.nodes.iter().find(|node| !names.insert(&node.name));
         Some(if let Some(mistake) = self.mistakes.first() {
@@ -181,10 +182,10 @@ impl Draft {
         let Self { mut plan, inbox_encoding, timings, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
         rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
-        let mut order: Vec<Node> = (0..nodes.len()).collect();
+        let mut order: Vec<DraftIndex> = (0..nodes.len()).collect();
         order.sort_by_key(|&node| nodes[node].role);
         let id_of =
-            |node: Node| StageId(order.iter().position(|other| *other == node).expect("each is in order") as u16);
+            |node: DraftIndex| StageId(order.iter().position(|other| *other == node).expect("each is in order") as u16);
         let groups_of = |node: &DraftNode| node.groups.unwrap_or(plan.options.key_groups);
 
         let mut edges = Vec::new();
@@ -192,11 +193,11 @@ impl Draft {
             let (mut wiring, mut outputs, mut first) = (BTreeMap::new(), Vec::new(), 0);
             for &consumer in order.iter().filter(|&&consumer| nodes[consumer].inputs.contains(&producer)) {
                 let wants = match (nodes[producer].role, nodes[consumer].role) {
-                    _ if !nodes[consumer].follows_time => Wants::End,
-                    (Role::Stage, Role::Stage) => Wants::Some,
-                    (Role::Source, Role::Sink) => Wants::End,
-                    (Role::Stage, Role::Sink) => Wants::Bounds,
-                    _ => Wants::Every,
+                    _ if !nodes[consumer].follows_time => FrontierInterest::End,
+                    (DraftRole::Stage, DraftRole::Stage) => FrontierInterest::Some,
+                    (DraftRole::Source, DraftRole::Sink) => FrontierInterest::End,
+                    (DraftRole::Stage, DraftRole::Sink) => FrontierInterest::Bounds,
+                    _ => FrontierInterest::Every,
                 };
                 outputs.push((id_of(consumer), wants));
                 wiring.insert(consumer, (first, groups_of(&nodes[consumer])));
@@ -209,7 +210,7 @@ impl Draft {
         for (index, (node, (wiring, outputs, rejects_index))) in nodes.into_iter().zip(edges).enumerate() {
             let encode = encode_reject.clone();
             // A reject that the sink can't encode is still counted. To reject it in turn would never end.
-            let reject: Step<Rejected> = Arc::new(move |rejected, emit| {
+            let reject: FusedOperator<Rejected> = Arc::new(move |rejected, emit| {
                 let mut bytes = Vec::new();
                 if encode(&rejected, &mut bytes).is_err() {
                     return tracing::warn!(position = rejected.position, "the rejects sink refused a reject");
@@ -229,14 +230,14 @@ impl Draft {
         }
         let stages: Vec<_> = stages.into_values().collect();
 
-        let planned = |(stage, node): (&CompiledStage, &Node)| {
+        let planned = |(stage, node): (&CompiledStage, &DraftIndex)| {
             let inputs = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.clone());
             Stage {
                 name: stage.name.clone(),
                 role: match stage.kind {
-                    Kind::Source { .. } => operators::Role::Source,
-                    Kind::Stage { .. } => operators::Role::Stage,
-                    Kind::Sink { .. } => operators::Role::Sink,
+                    StageCode::Source { .. } => operators::Role::Source,
+                    StageCode::Stage { .. } => operators::Role::Stage,
+                    StageCode::Sink { .. } => operators::Role::Sink,
                 },
                 groups: stage.groups,
                 inputs: inputs.filter(|_| stage.name != Stage::REJECTS).collect(),

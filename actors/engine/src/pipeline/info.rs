@@ -1,6 +1,6 @@
 use keyweir_connectors::Guarantee;
 use keyweir_runtime::Dataflow;
-use keyweir_runtime::dataflow::{CompiledStage, Kind};
+use keyweir_runtime::dataflow::{CompiledStage, StageCode};
 
 /// What a part of a job is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +41,13 @@ impl StageInfo {
         let info = |(id, stage): (_, &CompiledStage)| Self {
             name: stage.name.clone(),
             kind: match &stage.kind {
-                Kind::Source { .. } => StageKind::Source,
-                Kind::Stage { table: None, .. } => StageKind::Stage,
-                Kind::Stage { .. } => StageKind::Table,
-                Kind::Sink { .. } if dataflow.is_rejects(id) => StageKind::Rejects,
-                Kind::Sink { .. } => StageKind::Sink,
+                StageCode::Source { .. } => StageKind::Source,
+                StageCode::Stage { table: None, .. } => StageKind::Stage,
+                StageCode::Stage { .. } => StageKind::Table,
+                StageCode::Sink { .. } if dataflow.is_rejects(id) => StageKind::Rejects,
+                StageCode::Sink { .. } => StageKind::Sink,
             },
-            guarantee: if let Kind::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
+            guarantee: if let StageCode::Sink { sink, .. } = &stage.kind { Some(sink.guarantee()) } else { None },
             description: stage.description.clone(),
             inputs: stage.inputs.iter().map(|input| dataflow.stage(*input).name.clone()).collect(),
             groups: stage.groups,

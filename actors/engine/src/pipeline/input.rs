@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use keyweir_behaviours::Reject;
 use keyweir_connectors::Source;
-use keyweir_protocol::machine::Timing;
-use keyweir_runtime::dataflow::{ErasedSource, Kind, Stamp};
+use keyweir_protocol::machine::WatermarkPolicy;
+use keyweir_runtime::dataflow::{ErasedSource, StageCode, Stamp};
 use keyweir_state::{Span, Timestamp};
 
 use super::Stream;
-use super::draft::{DraftNode, Role, Shared, Socket, lock};
+use super::draft::{DraftNode, DraftRole, Shared, Socket, lock};
 use super::stream::Tap;
 
 /// A source whose events have no time yet. Say where it comes from, and you have a [`Stream`].
@@ -17,7 +17,7 @@ use super::stream::Tap;
 pub struct Input<T> {
     draft: Shared,
     source: Box<dyn Source<Event = T>>,
-    timing: Timing,
+    timing: WatermarkPolicy,
     is_inbox: bool,
 }
 
@@ -29,7 +29,7 @@ impl<T: Send + 'static> Input<T> {
             draft,
             source,
             is_inbox,
-            timing: Timing { lag: None, max_ahead, idle, advances_when_idle: false, is_arrival: false },
+            timing: WatermarkPolicy { lag: None, max_ahead, idle, advances_when_idle: false, is_arrival: false },
         }
     }
 
@@ -148,7 +148,7 @@ impl<T: Send + 'static> Input<T> {
     fn stamped(self, stamp: Stamp<T>, lag: Option<Duration>) -> Stream<T> {
         let Self { draft: shared, source, timing, is_inbox } = self;
         let mut draft = lock(&shared);
-        let (name, is_endless) = (draft.next_name(Role::Source), !source.is_finite());
+        let (name, is_endless) = (draft.next_name(DraftRole::Source), !source.is_finite());
         if is_endless && lag.is_none() {
             draft
                 .mistakes
@@ -156,7 +156,7 @@ impl<T: Send + 'static> Input<T> {
         }
         let ((socket, attach), is_timed) = (Socket::new(), !timing.is_arrival);
         let producer = draft.add(DraftNode {
-            role: Role::Source,
+            role: DraftRole::Source,
             name,
             description: source.describe(),
             groups: Some(1),
@@ -165,7 +165,7 @@ impl<T: Send + 'static> Input<T> {
             follows_time: false,
             make: Box::new(move |wiring| {
                 let source = Arc::new(ErasedSource::new(source, stamp, socket.step(wiring)));
-                Kind::Source { source, timing: Timing { lag, ..timing }, is_inbox }
+                StageCode::Source { source, timing: WatermarkPolicy { lag, ..timing }, is_inbox }
             }),
         });
         let planned = keyweir_plan::operators::Timing {

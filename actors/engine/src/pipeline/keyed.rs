@@ -5,12 +5,12 @@ use keyweir_behaviours::output::KeyedEdge;
 use keyweir_behaviours::runner::{Revise, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_protocol::machine::StageMachine;
-use keyweir_runtime::dataflow::{Kind, Render};
+use keyweir_runtime::dataflow::{Render, StageCode};
 use keyweir_state::Key;
 use keyweir_state::codec::Data;
 
 use super::Stream;
-use super::draft::{DraftNode, Node, Role, Socket, lock};
+use super::draft::{DraftIndex, DraftNode, DraftRole, Socket, lock};
 use super::stream::Tap;
 
 /// A [`Stream`] whose events have keys, ready for a stage with state.
@@ -99,7 +99,7 @@ impl<T: Send + 'static> Keyed<T> {
     }
 
     /// The producers that have no event time, if others have.
-    fn untimed_inputs(&self) -> BTreeMap<Node, Untimed> {
+    fn untimed_inputs(&self) -> BTreeMap<DraftIndex, Untimed> {
         let has_timed = self.pairs.taps.iter().any(|tap| tap.is_timed);
         let untimed = self.pairs.taps.iter().filter(|tap| has_timed && !tap.is_timed);
         untimed.map(|tap| (tap.producer, if tap.is_endless { Untimed::Endless } else { Untimed::Finite })).collect()
@@ -134,7 +134,7 @@ impl<T: Send + 'static> Keyed<T> {
         let (socket, attach) = Socket::new();
         let restored = behaviour.clone();
         let node = draft.add(DraftNode {
-            role: Role::Stage,
+            role: DraftRole::Stage,
             name: name.to_owned(),
             description: format!("{description}{}", if delivery == Delivery::Arrival { ", by arrival" } else { "" }),
             groups: self.is_global.then_some(1),
@@ -143,12 +143,13 @@ impl<T: Send + 'static> Keyed<T> {
             untimed,
             make: Box::new(move |wiring| {
                 let next = socket.step(wiring);
-                let check_rules = reviser.clone().map(|reviser| Box::new(move |text: &[u8]| reviser.check(text)) as _);
+                let check_revision =
+                    reviser.clone().map(|reviser| Box::new(move |text: &[u8]| reviser.check(text)) as _);
                 let restore = move |setup, rows| {
                     Ok(Box::new(StageMachine::restore(setup, restored.clone(), reviser.clone(), next.clone(), rows)?)
                         as _)
                 };
-                Kind::Stage { restore: Box::new(restore), table, check_rules }
+                StageCode::Stage { restore: Box::new(restore), table, check_revision }
             }),
         });
         let name = name.to_owned();

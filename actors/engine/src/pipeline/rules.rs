@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use keyweir_behaviours::rules::{Compiler, Match, Rules};
+use keyweir_behaviours::rules::{Match, Rules, RulesReviser};
 use keyweir_behaviours::{Behaviour, Delivery};
 use keyweir_state::codec::Data;
 
@@ -69,6 +69,6 @@ impl<T: Data> Keyed<T> {
         });
         let in_arrival_order = rules.settings().get_delivery() == Delivery::Arrival;
         let compile = move |text: &[u8]| compile(str::from_utf8(text).map_err(|error| error.to_string())?);
-        self.revisable_stage(name, rules, None, Some(Arc::new(Compiler { compile, in_arrival_order })))
+        self.revisable_stage(name, rules, None, Some(Arc::new(RulesReviser { compile, in_arrival_order })))
     }
 }

@@ -2,14 +2,14 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyweir_behaviours::output::Step;
+use keyweir_behaviours::output::FusedOperator;
 use keyweir_behaviours::{Behaviour, Context, Reject, Settings};
 use keyweir_connectors::Sink;
-use keyweir_runtime::dataflow::{ErasedSink, Kind};
+use keyweir_runtime::dataflow::{ErasedSink, StageCode};
 use keyweir_state::Timestamp;
 
 use super::Stream;
-use super::draft::{DraftNode, Role, lock};
+use super::draft::{DraftNode, DraftRole, lock};
 
 impl<T: Send + 'static> Stream<T> {
     /// Ends the stream in a sink. Results reach it by time, then stage, then key; a source's own records, in the order
@@ -26,7 +26,7 @@ impl<T: Send + 'static> Stream<T> {
     /// ```
     pub fn write(self, sink: impl Sink<T>) {
         let (shared, sink) = (self.draft.clone(), Arc::new(sink));
-        let (name, writers) = (lock(&shared).next_name(Role::Sink), sink.writers());
+        let (name, writers) = (lock(&shared).next_name(DraftRole::Sink), sink.writers());
         let has_one_producer = self.producers().len() == 1;
         // A writer merges the groups of one stage. To merge several it would hold one stage back while it waits for
         // another, which may itself be waiting for the first. A stage between them holds nothing back: it spills.
@@ -39,8 +39,8 @@ impl<T: Send + 'static> Stream<T> {
             let mut draft = lock(&shared);
             draft.mistakes.extend((writers == 0).then(|| format!("{name} has no writers")));
             let (name, description, groups) = (name.clone(), sink.describe(), Some(writers));
-            let make = Box::new(move |_: &_| Kind::Sink { sink: erased, is_ordered });
-            let (role, untimed) = (Role::Sink, Default::default());
+            let make = Box::new(move |_: &_| StageCode::Sink { sink: erased, is_ordered });
+            let (role, untimed) = (DraftRole::Sink, Default::default());
             draft.add(DraftNode { role, name, description, groups, inputs, untimed, follows_time: is_ordered, make })
         };
         let encoder = sink.clone();
@@ -67,7 +67,7 @@ impl<T: Send + 'static> Stream<T> {
     }
 }
 
-fn forward(first: usize) -> Step<(u32, Bytes)> {
+fn forward(first: usize) -> FusedOperator<(u32, Bytes)> {
     Arc::new(move |(writer, bytes), emit| {
         emit.send(first + writer as usize, "", |out| {
             out.extend_from_slice(&bytes);

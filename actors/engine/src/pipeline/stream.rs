@@ -2,15 +2,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keyweir_behaviours::Reject;
-use keyweir_behaviours::output::{Emit, Step};
+use keyweir_behaviours::output::{Emit, FusedOperator};
 use keyweir_state::{AsKey, Key, Timestamp};
 
 use super::Keyed;
-use super::draft::{Node, Shared, Socket, Wire, lock};
+use super::draft::{DraftIndex, Shared, Socket, Wire, lock};
 
 /// The point in one producer's fused stages where a stream has come to.
 pub(super) struct Tap<T> {
-    pub producer: Node,
+    pub producer: DraftIndex,
     /// Whether an endless source lies behind it.
     pub is_endless: bool,
     /// Whether a source with event time lies behind it.
@@ -31,7 +31,7 @@ impl<T: Send + 'static> Stream<T> {
     /// Fuses a stateless stage into each producer.
     pub(super) fn then<U: 'static>(
         self,
-        stage: impl Fn(T, &mut Emit<'_>, &Step<U>) + Send + Sync + 'static,
+        stage: impl Fn(T, &mut Emit<'_>, &FusedOperator<U>) + Send + Sync + 'static,
     ) -> Stream<U> {
         let stage = Arc::new(stage);
         let fuse = |Tap { producer, is_endless, is_timed, is_prompt, attach }: Tap<T>| {
@@ -47,7 +47,7 @@ impl<T: Send + 'static> Stream<T> {
         Stream { taps: self.taps.into_iter().map(fuse).collect(), draft: self.draft }
     }
 
-    pub(super) fn producers(&self) -> BTreeSet<Node> {
+    pub(super) fn producers(&self) -> BTreeSet<DraftIndex> {
         self.taps.iter().map(|tap| tap.producer).collect()
     }
 
@@ -240,7 +240,7 @@ impl<T: Send + 'static> Stream<T> {
     /// # Ok(()) }
     /// ```
     pub fn try_key_with<K: AsKey>(self, key: impl Fn(&T) -> Result<K, Reject> + Send + Sync + 'static) -> Keyed<T> {
-        let pairs = self.then(move |event, emit, next: &Step<(Key, T)>| match key(&event) {
+        let pairs = self.then(move |event, emit, next: &FusedOperator<(Key, T)>| match key(&event) {
             Ok(key) => next((key.as_key(), event), emit),
             Err(reject) => emit.reject(&reject),
         });
@@ -253,7 +253,7 @@ impl<T: Send + 'static> Stream<T> {
         key: impl Fn(&T) -> Result<Key, Reject> + Send + Sync + 'static,
         change: impl Fn(T) -> Result<U, Reject> + Send + Sync + 'static,
     ) -> Keyed<U> {
-        let pairs = self.then(move |event, emit, next: &Step<(Key, U)>| {
+        let pairs = self.then(move |event, emit, next: &FusedOperator<(Key, U)>| {
             let reject = match key(&event) {
                 Ok(key) => match change(event) {
                     Ok(changed) => return next((key, changed), emit),

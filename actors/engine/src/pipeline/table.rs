@@ -7,7 +7,7 @@ use keyweir_protocol::bugs::Bug;
 use keyweir_state::codec::{self, Data};
 use keyweir_state::{Place, Span, Value, redo};
 
-use super::draft::{Role, lock};
+use super::draft::{DraftRole, lock};
 use super::stream::Tap;
 use super::{Keyed, Stream};
 use crate::tables::TableState;
@@ -33,7 +33,7 @@ impl<T: Data> Keyed<T> {
         drop(self.latest(name, None));
     }
 
-    /// As [`Keyed::table`], but a row is removed once the watermark is `life` past its time. That bounds a table whose
+    /// As [`Keyed::table`], but a row is removed once the watermark is `ttl` past its time. That bounds a table whose
     /// keys never repeat, such as one of windows.
     ///
     /// ```
@@ -52,17 +52,17 @@ impl<T: Data> Keyed<T> {
     /// assert_eq!(rows.iter().map(|(user, _)| user.as_str()).collect::<Vec<_>>(), ["ada", "cy"]);
     /// # Ok(()) }
     /// ```
-    pub fn expiring_table(self, name: &str, life: Duration) {
-        let table = self.latest(name, Some(life));
+    pub fn expiring_table(self, name: &str, ttl: Duration) {
+        let table = self.latest(name, Some(ttl));
         // Other tables are spared their producers' watermarks.
         lock(&table.draft).nodes[table.taps[0].producer].follows_time = true;
     }
 
-    fn latest(self, name: &str, life: Option<Duration>) -> Stream<()> {
-        let is_stage = |tap: &&Tap<_>| lock(&self.pairs.draft).nodes[tap.producer].role == Role::Stage;
+    fn latest(self, name: &str, ttl: Option<Duration>) -> Stream<()> {
+        let is_stage = |tap: &&Tap<_>| lock(&self.pairs.draft).nodes[tap.producer].role == DraftRole::Stage;
         let stages: Vec<_> = self.pairs.taps.iter().filter(is_stage).map(|tap| tap.is_prompt).collect();
         let (takes_results, are_by_arrival) = (!stages.is_empty(), stages.iter().all(|is_prompt| *is_prompt));
-        self.stage(name, Latest { life, takes_results, are_by_arrival, row: PhantomData }, Some(render::<T>))
+        self.stage(name, Latest { ttl, takes_results, are_by_arrival, row: PhantomData }, Some(render::<T>))
     }
 }
 
@@ -72,7 +72,7 @@ fn render<T: Data>(state: &[u8]) -> Result<String, String> {
 }
 
 struct Latest<T> {
-    life: Option<Duration>,
+    ttl: Option<Duration>,
     /// Whether a stage with state sends to it.
     takes_results: bool,
     /// Whether all such stages take their events as they arrive.
@@ -102,12 +102,12 @@ impl<T: Data> Behaviour for Latest<T> {
     type Output = ();
 
     fn settings(&self) -> Settings {
-        let life = self.life.map(|life| format!(" whose rows last {}", Span::from(life))).unwrap_or_default();
-        Settings::new().description(format!("a table{life}")).delivery(Delivery::Arrival).without_on_end()
+        let ttl = self.ttl.map(|ttl| format!(" whose rows last {}", Span::from(ttl))).unwrap_or_default();
+        Settings::new().description(format!("a table{ttl}")).delivery(Delivery::Arrival).without_on_end()
     }
 
     fn check(&self) -> Result<(), String> {
-        if self.life == Some(Duration::ZERO) { Err("a row's life must be above 0".to_owned()) } else { Ok(()) }
+        if self.ttl == Some(Duration::ZERO) { Err("a row's life must be above 0".to_owned()) } else { Ok(()) }
     }
 
     fn on_event(&self, event: T, context: &mut Context<'_, Self::State, ()>) -> Result<(), Reject> {
@@ -117,9 +117,9 @@ impl<T: Data> Behaviour for Latest<T> {
         }
         let (time, change) = (place.time, context.number_change());
         let replaced = context.state().replace((place, change, event));
-        if let Some(life) = self.life {
-            replaced.into_iter().for_each(|(earlier, ..)| context.cancel_timer(earlier.time.saturating_add(life)));
-            context.set_timer(time.saturating_add(life));
+        if let Some(ttl) = self.ttl {
+            replaced.into_iter().for_each(|(earlier, ..)| context.cancel_timer(earlier.time.saturating_add(ttl)));
+            context.set_timer(time.saturating_add(ttl));
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_result_that_waited_replaces_a_prompt_one_of_the_same_time() {
-        let table = Latest::<u8> { life: None, takes_results: true, are_by_arrival: false, row: PhantomData };
+        let table = Latest::<u8> { ttl: None, takes_results: true, are_by_arrival: false, row: PhantomData };
         let at = |position| Place { position, ..Place::default() };
         assert!(table.replaces(&at(0), &at(FIRST_PROMPT)));
         assert!(!table.replaces(&at(0), &at(1)), "a source's records go by their places");

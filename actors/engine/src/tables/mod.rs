@@ -3,7 +3,7 @@
 mod reader;
 mod source;
 
-use keyweir_runtime::dataflow::{Kind, Render};
+use keyweir_runtime::dataflow::{Render, StageCode};
 use keyweir_runtime::records::JobRecord;
 use keyweir_runtime::{Core, Error, ErrorKind, RunningJob};
 use keyweir_state::{GroupId, Place, StageId};
@@ -24,7 +24,7 @@ pub(crate) struct TableAddress {
 impl TableAddress {
     pub fn of(job: &RunningJob, stage: StageId) -> Option<Self> {
         let planned = job.dataflow.stage(stage);
-        let Kind::Stage { table: Some(render), .. } = planned.kind else { return None };
+        let StageCode::Stage { table: Some(render), .. } = planned.kind else { return None };
         Some(Self { first: GroupId { job: job.id, stage, index: 0 }, groups: planned.groups, render })
     }
 

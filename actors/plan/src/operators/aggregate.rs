@@ -2,18 +2,20 @@
 
 use std::fmt;
 
-use keyweir_behaviours::expression::{ColumnType, Expression, GroupKind, Grouping, Layout, SelectList};
+use keyweir_behaviours::expression::{ColumnType, Expression, GroupKind, Grouping, RowLayout, SelectList};
 use keyweir_state::{Span, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Kind, Logic, StageType, StatePart, clause, is_in_arrival_order, require_name};
+use super::{
+    KeyColumns, OperatorDefinition, OperatorKind, StageType, StatePart, clause, is_in_arrival_order, require_name,
+};
 use crate::settings::{Located, Section};
-use crate::{Demand, Flaw, Flaws, Schema};
+use crate::{Demand, Schema, SpannedError, SpannedErrors};
 
 pub(super) const TUMBLING: StageType = StageType {
     name: "tumbling",
     keys: &["key", "select", "having", "size", "offset", "time_zone"],
-    read: |section, _| read(section, Frame::Tumbling(Alignment::read(section)?)),
+    read: |section, _| read(section, Windowing::Tumbling(Alignment::read(section)?)),
 };
 
 pub(super) const SLIDING: StageType = StageType {
@@ -21,14 +23,14 @@ pub(super) const SLIDING: StageType = StageType {
     keys: &["key", "select", "having", "size", "slide", "offset", "time_zone"],
     read: |section, _| {
         let alignment = Alignment::read(section)?;
-        read(section, Frame::Sliding { alignment, slide: length(section, "slide", "\"10s\"")? })
+        read(section, Windowing::Sliding { alignment, slide: length(section, "slide", "\"10s\"")? })
     },
 };
 
 pub(super) const SESSION: StageType = StageType {
     name: "session",
     keys: &["key", "select", "having", "gap"],
-    read: |section, _| read(section, Frame::Session { gap: length(section, "gap", "\"30m\"")? }),
+    read: |section, _| read(section, Windowing::Session { gap: length(section, "gap", "\"30m\"")? }),
 };
 
 pub(super) const RUNNING: StageType = StageType {
@@ -36,14 +38,14 @@ pub(super) const RUNNING: StageType = StageType {
     keys: &["key", "select", "having", "order", "expire"],
     read: |section, _| {
         let expire = section.positive_span("expire")?.map(|expire| expire.value);
-        read(section, Frame::Running { expire, is_in_arrival_order: is_in_arrival_order(section)? })
+        read(section, Windowing::Running { expire, is_in_arrival_order: is_in_arrival_order(section)? })
     },
 };
 
 /// Which of a key's events make a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each is a stage's `type`, with its keys")]
-pub enum Frame {
+pub enum Windowing {
     Tumbling(Alignment),
     Sliding { alignment: Alignment, slide: Span },
     Session { gap: Span },
@@ -61,12 +63,12 @@ pub struct Alignment {
     pub zone: TimeZone,
 }
 
-fn length(section: &Section<'_>, key: &str, example: &str) -> Result<Span, Flaw> {
+fn length(section: &Section<'_>, key: &str, example: &str) -> Result<Span, SpannedError> {
     Ok(section.require(key, example, Section::positive_span)?.value)
 }
 
 impl Alignment {
-    fn read(section: &Section<'_>) -> Result<Self, Flaw> {
+    fn read(section: &Section<'_>) -> Result<Self, SpannedError> {
         Ok(Self {
             size: length(section, "size", "\"1m\"")?,
             offset: section.offset("offset")?.map_or(Span::ZERO, |offset| offset.value),
@@ -83,7 +85,7 @@ impl fmt::Display for Alignment {
     }
 }
 
-impl fmt::Display for Frame {
+impl fmt::Display for Windowing {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tumbling(alignment) => alignment.fmt(formatter),
@@ -99,31 +101,31 @@ impl fmt::Display for Frame {
 
 /// Aggregates each key's events in frames.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aggregate {
+pub struct AggregateOperator {
     /// Its frames.
-    pub frame: Frame,
-    key: Key,
+    pub frame: Windowing,
+    key: KeyColumns,
     select: Located<SelectList>,
     having: Option<Located<Expression>>,
 }
 
-fn read(section: &Section<'_>, frame: Frame) -> Result<Kind, Flaws> {
+fn read(section: &Section<'_>, frame: Windowing) -> Result<OperatorKind, SpannedErrors> {
     require_name(section)?;
-    Ok(Kind::Aggregate(Aggregate {
+    Ok(OperatorKind::Aggregate(AggregateOperator {
         frame,
-        key: Key::read(section)?,
+        key: KeyColumns::read(section)?,
         select: section.require("select", "\"count(*) AS events\"", Section::select_list)?,
         having: section.expression("having")?,
     }))
 }
 
-impl Aggregate {
+impl AggregateOperator {
     fn group_kind(&self) -> GroupKind {
-        if matches!(self.frame, Frame::Running { .. }) { GroupKind::UpToEvent } else { GroupKind::Window }
+        if matches!(self.frame, Windowing::Running { .. }) { GroupKind::UpToEvent } else { GroupKind::Window }
     }
 
     /// Its parts, for rows of `input`.
-    pub fn bind(&self, input: &Layout) -> Result<Grouping, Flaw> {
+    pub fn bind(&self, input: &RowLayout) -> Result<Grouping, SpannedError> {
         let key = self.key.bind(input)?;
         let compile = |having| Grouping::new(self.group_kind(), key.clone(), &self.select, having, input);
         // Without `having` first, so that a mistake is shown on the line that holds it.
@@ -132,13 +134,13 @@ impl Aggregate {
     }
 }
 
-impl Logic for Aggregate {
+impl OperatorDefinition for AggregateOperator {
     fn type_name(&self) -> &str {
         match self.frame {
-            Frame::Tumbling(_) => TUMBLING.name,
-            Frame::Sliding { .. } => SLIDING.name,
-            Frame::Session { .. } => SESSION.name,
-            Frame::Running { .. } => RUNNING.name,
+            Windowing::Tumbling(_) => TUMBLING.name,
+            Windowing::Sliding { .. } => SLIDING.name,
+            Windowing::Session { .. } => SESSION.name,
+            Windowing::Running { .. } => RUNNING.name,
         }
     }
 
@@ -146,7 +148,7 @@ impl Logic for Aggregate {
         self.key.demand().with_fields(Grouping::fields(self.group_kind(), &self.select, self.having.as_deref()))
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         let layout = self.bind(&input.layout)?.result.layout().clone();
         Ok(Schema::new(layout, result_types(self.group_kind(), &self.key, &self.select, input)))
     }
@@ -162,7 +164,7 @@ impl Logic for Aggregate {
 /// The types of a result that has a key, the times of `kind`, and the columns of `select`.
 pub(super) fn result_types<'a>(
     kind: GroupKind,
-    key: &'a Key,
+    key: &'a KeyColumns,
     select: &'a SelectList,
     input: &'a Schema,
 ) -> Vec<(&'a str, ColumnType)> {
@@ -171,7 +173,7 @@ pub(super) fn result_types<'a>(
     select.column_types(&field).into_iter().chain(key.types(input)).chain(times).collect()
 }
 
-impl fmt::Display for Aggregate {
+impl fmt::Display for AggregateOperator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let having = clause("having", self.having.as_deref());
         write!(formatter, "{}{}, select {}{having}", self.key, self.frame, self.select.value)

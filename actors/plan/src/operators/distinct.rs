@@ -4,29 +4,29 @@ use std::time::Duration;
 use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Kind, Logic, StageType, StatePart, clause, require_name};
-use crate::{Demand, Flaw, Schema};
+use super::{KeyColumns, OperatorDefinition, OperatorKind, StageType, StatePart, clause, require_name};
+use crate::{Demand, Schema, SpannedError};
 
 pub(super) const TYPE: StageType = StageType {
     name: "distinct",
     keys: &["key", "within"],
     read: |section, _| {
-        let (key, within) = (Key::required(section)?, section.duration("within")?);
+        let (key, within) = (KeyColumns::required(section)?, section.duration("within")?);
         require_name(section)?;
-        Ok(Kind::Distinct(Distinct { key, within }))
+        Ok(OperatorKind::Distinct(DistinctOperator { key, within }))
     },
 };
 
 /// Passes on the first row of each key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Distinct {
+pub struct DistinctOperator {
     /// Its key.
-    pub key: Key,
+    pub key: KeyColumns,
     /// How long a key is remembered, if not for ever.
     pub within: Option<Duration>,
 }
 
-impl Logic for Distinct {
+impl OperatorDefinition for DistinctOperator {
     fn type_name(&self) -> &str {
         TYPE.name
     }
@@ -35,7 +35,7 @@ impl Logic for Distinct {
         self.key.demand().and(of_output)
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.key.bind(&input.layout).map(|_| input.clone())
     }
 
@@ -44,7 +44,7 @@ impl Logic for Distinct {
     }
 }
 
-impl fmt::Display for Distinct {
+impl fmt::Display for DistinctOperator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}{}", self.key, clause("within", self.within.map(Span::from)))
     }

@@ -1,24 +1,24 @@
 use std::fmt;
 
-use keyweir_behaviours::expression::{ColumnType, KeyFields, Layout};
+use keyweir_behaviours::expression::{ColumnType, KeyFields, RowLayout};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Located, Section};
-use crate::{Demand, Flaw, Schema};
+use crate::{Demand, Schema, SpannedError};
 
 /// A `key`: a field, a list of them, or none for one global key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Key(Located<Vec<String>>);
+pub struct KeyColumns(Located<Vec<String>>);
 
-impl Key {
-    pub(super) fn read(section: &Section<'_>) -> Result<Self, Flaw> {
+impl KeyColumns {
+    pub(super) fn read(section: &Section<'_>) -> Result<Self, SpannedError> {
         Ok(Self(match section.names("key")? {
             Some(names) => names.with(names.iter().map(|name| unquoted(name).to_owned()).collect()),
             None => Located { value: Vec::new(), span: section.span.clone() },
         }))
     }
 
-    pub(super) fn required(section: &Section<'_>) -> Result<Self, Flaw> {
+    pub(super) fn required(section: &Section<'_>) -> Result<Self, SpannedError> {
         section.require("key", "\"id\"", Section::names)?;
         Self::read(section)
     }
@@ -28,7 +28,7 @@ impl Key {
     }
 
     /// What reads it from rows of `layout`.
-    pub fn bind(&self, layout: &Layout) -> Result<KeyFields, Flaw> {
+    pub fn bind(&self, layout: &RowLayout) -> Result<KeyFields, SpannedError> {
         self.0.blame(KeyFields::new(&self.0, layout))
     }
 
@@ -47,7 +47,7 @@ pub(super) fn unquoted(name: &str) -> &str {
     inner.filter(|inner| !inner.is_empty() && !inner.contains('"')).unwrap_or(name)
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for KeyColumns {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.as_slice() {
             [] => formatter.write_str("with one global key"),

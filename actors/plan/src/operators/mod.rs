@@ -1,4 +1,4 @@
-//! The vertices of a plan. To add a type of stage, write its file, and list it in [`Kind`] and [`STAGES`].
+//! The vertices of a plan. To add a type of stage, write its file, and list it in [`OperatorKind`] and [`STAGES`].
 
 mod aggregate;
 mod distinct;
@@ -10,20 +10,20 @@ mod stateless;
 
 use std::fmt::{self, Display};
 
-use keyweir_behaviours::expression::Layout;
+use keyweir_behaviours::expression::RowLayout;
 use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
-pub use aggregate::{Aggregate, Alignment, Frame};
-pub use distinct::Distinct;
-pub use key::Key;
-pub use rules::{RuleSet, Rules};
-pub use sink::{Sink, TableSink, writes_unix_ms};
-pub use source::{Source, Timing};
+pub use aggregate::{AggregateOperator, Alignment, Windowing};
+pub use distinct::DistinctOperator;
+pub use key::KeyColumns;
+pub use rules::{RuleSet, RulesOperator};
+pub use sink::{SinkOperator, TableSink, writes_unix_ms};
+pub use source::{SourceOperator, Timing};
 pub use stateless::{Filter, Map};
 
-use crate::settings::{Located, Section, Table};
-use crate::{Demand, Flaw, Flaws, Schema};
+use crate::settings::{Located, Section, SettingsTable};
+use crate::{Demand, Schema, SpannedError, SpannedErrors};
 
 /// The types of `[[stage]]`.
 pub(crate) const STAGES: &[StageType] = &[
@@ -42,12 +42,12 @@ pub(crate) struct StageType {
     pub name: &'static str,
     /// Its keys, beyond `type`, `name` and `from`.
     pub keys: &'static [&'static str],
-    pub read: fn(&Section<'_>, Context) -> Result<Kind, Flaws>,
+    pub read: fn(&Section<'_>, JobFacts) -> Result<OperatorKind, SpannedErrors>,
 }
 
 /// What a stage must know of the job around it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Context {
+pub(crate) struct JobFacts {
     pub has_endless_input: bool,
     /// Whether the job runs on a node, where it may be updated.
     pub is_changeable: bool,
@@ -112,11 +112,11 @@ pub struct Operator {
     /// Its role.
     pub role: Role,
     /// What it does. Its span is that of its header.
-    pub kind: Located<Kind>,
+    pub kind: Located<OperatorKind>,
     /// What it reads. They come before it.
     pub inputs: Vec<OperatorId>,
     /// The rows that it takes, to which each input's are converted.
-    pub input: Layout,
+    pub input: RowLayout,
     /// The rows that it gives, or writes.
     pub output: Schema,
     /// The name of the [`Stage`](crate::Stage) that holds its state. It has none if it is fused into its inputs.
@@ -127,21 +127,21 @@ pub struct Operator {
 // Plans store this by its order, so new kinds go last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each holds a type of its own name")]
-pub enum Kind {
+pub enum OperatorKind {
     /// It is a program's own code, and is known only by its [`Stage`](crate::Stage).
     Opaque,
-    Source(Source),
-    Sink(Sink),
+    Source(SourceOperator),
+    Sink(SinkOperator),
     Table(TableSink),
     Filter(Filter),
     Map(Map),
-    Aggregate(Aggregate),
-    Distinct(Distinct),
-    Rules(Rules),
+    Aggregate(AggregateOperator),
+    Distinct(DistinctOperator),
+    Rules(RulesOperator),
 }
 
-impl Kind {
-    pub(crate) fn logic(&self) -> Option<&dyn Logic> {
+impl OperatorKind {
+    pub(crate) fn logic(&self) -> Option<&dyn OperatorDefinition> {
         Some(match self {
             Self::Opaque => return None,
             Self::Source(it) => it,
@@ -157,34 +157,36 @@ impl Kind {
 
     /// Its `type` in a job file.
     pub fn type_name(&self) -> &str {
-        self.logic().map_or("program", Logic::type_name)
+        self.logic().map_or("program", OperatorDefinition::type_name)
     }
 
     /// Its connector, if it is a job file's source or sink.
     pub fn connector(&self) -> Option<&Connector> {
         match self {
-            Self::Source(Source { connector, .. }) | Self::Sink(Sink { connector, .. }) => Some(connector),
+            Self::Source(SourceOperator { connector, .. }) | Self::Sink(SinkOperator { connector, .. }) => {
+                Some(connector)
+            }
             _ => None,
         }
     }
 }
 
 /// Its settings, in one spelling whatever the file's spacing and comments.
-impl Display for Kind {
+impl Display for OperatorKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.logic().map_or(Ok(()), |logic| logic.fmt(formatter))
     }
 }
 
 /// What the plan asks of every kind of operator.
-pub(crate) trait Logic: Display {
+pub(crate) trait OperatorDefinition: Display {
     fn type_name(&self) -> &str;
 
     /// What it needs of its input, given what those after it need of its output.
     fn demand(&self, of_output: &Demand) -> Demand;
 
     /// Checks it against its input, and gives the rows that it makes.
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw>;
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError>;
 
     /// What it keeps.
     fn state(&self) -> Vec<StatePart> {
@@ -211,14 +213,14 @@ pub struct Connector {
     /// Its `type`.
     pub type_name: String,
     /// The keys of its table, but for those that the plan has read.
-    pub settings: Table,
+    pub settings: SettingsTable,
 }
 
-fn require_name(section: &Section<'_>) -> Result<(), Flaw> {
+fn require_name(section: &Section<'_>) -> Result<(), SpannedError> {
     section.require("name", "\"totals\", since its state is stored under its name", Section::name).map(drop)
 }
 
-fn is_in_arrival_order(section: &Section<'_>) -> Result<bool, Flaw> {
+fn is_in_arrival_order(section: &Section<'_>) -> Result<bool, SpannedError> {
     Ok(section.choice("order", &["time", "arrival"])? == Some("arrival"))
 }
 

@@ -3,16 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
-use keyweir_behaviours::expression::{ColumnType, GroupKind, Layout, SelectList};
-use keyweir_behaviours::rules::sql::{Definition, Kept, Options, Shape, SqlRules, Stage};
+use keyweir_behaviours::expression::{ColumnType, GroupKind, RowLayout, SelectList};
+use keyweir_behaviours::rules::sql::{Definition, KeptFields, RuleShape, RulesBehaviour, RulesOptions, SqlRules};
 use keyweir_state::{Row, Span, TimeZone, Value};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::result_types;
 use super::key::unquoted;
-use super::{Context, Key, Kind, Logic, StageType, StatePart, clause, is_in_arrival_order, require_name};
+use super::{
+    JobFacts, KeyColumns, OperatorDefinition, OperatorKind, StageType, StatePart, clause, is_in_arrival_order,
+    require_name,
+};
 use crate::settings::{self, Located, Section};
-use crate::{Demand, Flaw, Flaws, Schema};
+use crate::{Demand, Schema, SpannedError, SpannedErrors};
 
 pub(super) const TYPE: StageType =
     StageType { name: "rules", keys: &["key", "order", "time_zone", "keep", "fields", "rule"], read };
@@ -26,9 +29,9 @@ const MAX_STEPS: usize = 64;
 
 /// Matches patterns in each key's events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
+pub struct RulesOperator {
     /// Its key.
-    pub key: Key,
+    pub key: KeyColumns,
     /// Whether it has `order = "arrival"`.
     pub is_in_arrival_order: bool,
     /// Its `fields`.
@@ -52,13 +55,13 @@ pub struct RuleSet {
     keep: Option<Duration>,
 }
 
-fn read(section: &Section<'_>, context: Context) -> Result<Kind, Flaws> {
+fn read(section: &Section<'_>, context: JobFacts) -> Result<OperatorKind, SpannedErrors> {
     let fields = section.names("fields")?.map(|names| names.iter().map(|name| unquoted(name).to_owned()).collect());
     let is_in_arrival_order = is_in_arrival_order(section)?;
     require_name(section)?;
-    let (key, first) = (Key::read(section)?, RuleSet::read(section)?);
+    let (key, first) = (KeyColumns::read(section)?, RuleSet::read(section)?);
     let may_look_back = context.has_endless_input || first.keep.is_some_and(|keep| !keep.is_zero());
-    Ok(Kind::Rules(Rules {
+    Ok(OperatorKind::Rules(RulesOperator {
         key,
         is_in_arrival_order,
         keeps_records: !section.has("fields") && may_look_back,
@@ -70,15 +73,15 @@ fn read(section: &Section<'_>, context: Context) -> Result<Kind, Flaws> {
 }
 
 impl RuleSet {
-    pub(crate) fn read(section: &Section<'_>) -> Result<Self, Flaws> {
+    pub(crate) fn read(section: &Section<'_>) -> Result<Self, SpannedErrors> {
         let keep = section.span("keep")?.map(|keep| keep.to_duration());
         let (zone, sections) =
             (section.parsed("time_zone")?.unwrap_or_default(), section.sections("rule", "stage.rule")?);
         if sections.is_empty() {
-            let flaw = Flaw::new(&section.span, "a `rules` stage needs a rule");
+            let flaw = SpannedError::new(&section.span, "a `rules` stage needs a rule");
             return Err(flaw.hint("add a [[stage.rule]] below it").into());
         }
-        let (mut rules, mut flaws) = (Vec::new(), Flaws::default());
+        let (mut rules, mut flaws) = (Vec::new(), SpannedErrors::default());
         for rule in &sections {
             rules.extend(flaws.note(read_rule(rule, &rules)).map(|value| Located { value, span: rule.extent() }));
         }
@@ -90,7 +93,7 @@ impl RuleSet {
     }
 }
 
-fn read_rule(section: &Section<'_>, earlier: &[Located<Definition>]) -> Result<Definition, Flaws> {
+fn read_rule(section: &Section<'_>, earlier: &[Located<Definition>]) -> Result<Definition, SpannedErrors> {
     section.allow_only(RULE_KEYS, |key| {
         TYPE.keys.contains(&key).then(|| "it belongs to the stage, above the first [[stage.rule]]".to_owned())
     })?;
@@ -100,7 +103,7 @@ fn read_rule(section: &Section<'_>, earlier: &[Located<Definition>]) -> Result<D
         return Err(name.flaw(problem).hint("give each its own name").into());
     }
     let definition = || {
-        Ok::<_, Flaw>(Definition {
+        Ok::<_, SpannedError>(Definition {
             name: name.value.clone(),
             picks: section.expression("where")?.map(|picks| picks.value),
             shape: read_shape(section)?,
@@ -111,13 +114,13 @@ fn read_rule(section: &Section<'_>, earlier: &[Located<Definition>]) -> Result<D
     Ok(definition().map_err(|flaw| flaw.about(format_args!("rule `{}`", name.value)))?)
 }
 
-fn read_shape(section: &Section<'_>) -> Result<Shape, Flaw> {
+fn read_shape(section: &Section<'_>) -> Result<RuleShape, SpannedError> {
     let refuse = |keys: &[&str], kind: &str| match keys.iter().find(|key| section.has(key)) {
         Some(key) => Err(section.flaw_at(key, format_args!("`{key}` is not a key of {kind}")).hint("remove it")),
         None => Ok(()),
     };
     match KINDS.into_iter().filter(|key| section.has(key)).collect::<Vec<_>>()[..] {
-        [] => Err(Flaw::new(&section.span, "it needs `when`, `sequence` or `not_followed_by`")
+        [] => Err(SpannedError::new(&section.span, "it needs `when`, `sequence` or `not_followed_by`")
             .hint("add a line such as when = \"count(*) >= 3\"")),
         [first, second, ..] => Err(section
             .flaw_at(second, format_args!("it has both `{first}` and `{second}`"))
@@ -128,7 +131,7 @@ fn read_shape(section: &Section<'_>) -> Result<Shape, Flaw> {
                 refuse(&["within"], "a streak, which goes by calendar days")?;
             }
             let when = section.require("when", "", Section::expression)?.value;
-            Ok(Shape::When {
+            Ok(RuleShape::When {
                 when,
                 days,
                 fires_every_time: section.choice("fire", &["once", "every"])? == Some("every"),
@@ -143,33 +146,36 @@ fn read_shape(section: &Section<'_>) -> Result<Shape, Flaw> {
                     .hint("list conditions, as in [\"action = 'fail'\", \"action = 'login'\"]"));
             }
             let steps = steps.iter().map(|step| settings::expression(step).map(|step| step.value));
-            Ok(Shape::Sequence(steps.collect::<Result<_, _>>()?))
+            Ok(RuleShape::Sequence(steps.collect::<Result<_, _>>()?))
         }
         [_] => {
             refuse(&["days", "fire"], "an absence")?;
             section.require("within", "\"1h\", which is how long an absence waits", Section::positive_span)?;
-            Ok(Shape::Absence(section.require("not_followed_by", "", Section::expression)?.value))
+            Ok(RuleShape::Absence(section.require("not_followed_by", "", Section::expression)?.value))
         }
     }
 }
 
-impl Rules {
-    fn options(&self, set: &RuleSet) -> Options {
-        let kept =
-            if self.keeps_records { Kept::Record } else { Kept::Fields(self.fields.clone().unwrap_or_default()) };
-        Options { in_arrival_order: self.is_in_arrival_order, zone: set.zone.clone(), keep: set.keep, kept }
+impl RulesOperator {
+    fn options(&self, set: &RuleSet) -> RulesOptions {
+        let kept = if self.keeps_records {
+            KeptFields::Record
+        } else {
+            KeptFields::Fields(self.fields.clone().unwrap_or_default())
+        };
+        RulesOptions { in_arrival_order: self.is_in_arrival_order, zone: set.zone.clone(), keep: set.keep, kept }
     }
 
     /// Its parts, for rows of `input`.
-    pub fn bind(&self, input: &Layout) -> Result<SqlRules, Flaw> {
+    pub fn bind(&self, input: &RowLayout) -> Result<SqlRules, SpannedError> {
         let (key, rules) = (self.key.bind(input)?, &self.first.rules);
         SqlRules::new(&self.first.definitions(), &key, &self.options(&self.first), input).map_err(|(index, error)| {
-            Flaw::in_expression(&rules[index].span, error).about(format_args!("rule `{}`", rules[index].name))
+            SpannedError::in_expression(&rules[index].span, error).about(format_args!("rule `{}`", rules[index].name))
         })
     }
 
     /// Its behaviour with `later` rules. They must fit what it keeps and what it gives, since the job around it stays.
-    pub fn bind_later(&self, later: &RuleSet, input: &Layout) -> Result<Stage<Row, Value>, String> {
+    pub fn bind_later(&self, later: &RuleSet, input: &RowLayout) -> Result<RulesBehaviour<Row, Value>, String> {
         let (key, first) =
             self.key.bind(input).and_then(|key| Ok((key, self.bind(input)?))).map_err(|it| it.to_string())?;
         let (rules, logged) = (later.definitions(), self.options(&self.first).logged(&self.first.definitions(), input));
@@ -202,7 +208,7 @@ impl Rules {
     }
 }
 
-impl Logic for Rules {
+impl OperatorDefinition for RulesOperator {
     fn type_name(&self) -> &str {
         TYPE.name
     }
@@ -214,7 +220,7 @@ impl Logic for Rules {
     }
 
     /// Each rule has its own fields, so a match travels whole, beside a slot for every field that any rule gives.
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         let columns = self.bind(&input.layout)?.columns;
         let of_rule = |rule| result_types(GroupKind::UpToEvent, &self.key, rule, input);
         let given: Vec<_> = self.first.rules.iter().flat_map(|rule| of_rule(&rule.select)).collect();
@@ -222,7 +228,10 @@ impl Logic for Rules {
         // A later rule may give a field another type.
         let types = given.iter().filter(|_| !self.is_changeable).map(|(name, _)| (*name, common(*name)));
         let always = self.key.types(input).chain([("rule", ColumnType::Text), ("time", ColumnType::Time)]);
-        Ok(Schema::new(Layout::new(columns.iter().map(String::as_str).chain([Layout::WHOLE])), types.chain(always)))
+        Ok(Schema::new(
+            RowLayout::new(columns.iter().map(String::as_str).chain([RowLayout::WHOLE])),
+            types.chain(always),
+        ))
     }
 
     fn state(&self) -> Vec<StatePart> {
@@ -233,7 +242,7 @@ impl Logic for Rules {
     }
 }
 
-impl fmt::Display for Rules {
+impl fmt::Display for RulesOperator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let RuleSet { rules, zone, keep } = &self.first;
         let order = clause("order", self.is_in_arrival_order.then_some("arrival"));

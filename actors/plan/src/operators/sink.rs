@@ -4,31 +4,31 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Connector, Key, Logic, StatePart, is_engines_name};
+use super::{Connector, KeyColumns, OperatorDefinition, StatePart, is_engines_name};
 use crate::settings::Section;
-use crate::{Demand, Flaw, Schema};
+use crate::{Demand, Schema, SpannedError};
 
 /// Writes whole records to a connector.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sink {
+pub struct SinkOperator {
     /// Where, and in what format.
     pub connector: Connector,
     /// The key of each message, if it writes a broker's messages.
-    pub key: Option<Key>,
+    pub key: Option<KeyColumns>,
     /// Whether it lists its columns once, as a CSV file does.
     pub(crate) fixes_columns: bool,
 }
 
-impl Sink {
+impl SinkOperator {
     /// The keys that the plan reads. The rest are the connector's.
     pub(crate) const KEYS: &[&str] = &["type", "name", "from"];
 
-    pub(crate) fn message_key(section: &Section<'_>) -> Result<Option<Key>, Flaw> {
-        section.has("key").then(|| Key::required(section)).transpose()
+    pub(crate) fn message_key(section: &Section<'_>) -> Result<Option<KeyColumns>, SpannedError> {
+        section.has("key").then(|| KeyColumns::required(section)).transpose()
     }
 }
 
-impl Logic for Sink {
+impl OperatorDefinition for SinkOperator {
     fn type_name(&self) -> &str {
         &self.connector.type_name
     }
@@ -38,12 +38,12 @@ impl Logic for Sink {
         self.key.iter().fold(record, |demand, key| demand.and(&key.demand()))
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.key.iter().try_for_each(|key| key.bind(&input.layout).map(drop)).map(|()| input.clone())
     }
 }
 
-impl fmt::Display for Sink {
+impl fmt::Display for SinkOperator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("whole records")?;
         self.key.iter().try_for_each(|key| write!(formatter, ", keyed {key}"))
@@ -51,7 +51,7 @@ impl fmt::Display for Sink {
 }
 
 /// Whether a sink's `time_format` asks for milliseconds since 1970.
-pub fn writes_unix_ms(section: &Section<'_>) -> Result<bool, Flaw> {
+pub fn writes_unix_ms(section: &Section<'_>) -> Result<bool, SpannedError> {
     Ok(section.choice("time_format", &["rfc3339", "unix_ms"])? == Some("unix_ms"))
 }
 
@@ -59,7 +59,7 @@ pub fn writes_unix_ms(section: &Section<'_>) -> Result<bool, Flaw> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableSink {
     /// Its key.
-    pub key: Key,
+    pub key: KeyColumns,
     /// Whether its times are numbers.
     pub writes_unix_ms: bool,
 }
@@ -67,17 +67,17 @@ pub struct TableSink {
 impl TableSink {
     pub(crate) const TYPE: &str = "table";
 
-    pub(crate) fn read(section: &Section<'_>) -> Result<Self, Flaw> {
+    pub(crate) fn read(section: &Section<'_>) -> Result<Self, SpannedError> {
         section.choice("format", &["jsonl"])?;
         let name = section.require("name", "\"latest\"", Section::name)?;
         if is_engines_name(&name) {
             return Err(name.flaw(format_args!("a table can't be named `{}`", name.value)).hint("choose another name"));
         }
-        Ok(Self { key: Key::required(section)?, writes_unix_ms: writes_unix_ms(section)? })
+        Ok(Self { key: KeyColumns::required(section)?, writes_unix_ms: writes_unix_ms(section)? })
     }
 }
 
-impl Logic for TableSink {
+impl OperatorDefinition for TableSink {
     fn type_name(&self) -> &str {
         Self::TYPE
     }
@@ -86,7 +86,7 @@ impl Logic for TableSink {
         self.key.demand().and(&Demand::whole_record())
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.key.bind(&input.layout).map(|_| input.clone())
     }
 

@@ -7,13 +7,13 @@ use keyweir_behaviours::expression::{Casts, ColumnType};
 use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
-use super::{Connector, Logic};
+use super::{Connector, OperatorDefinition};
 use crate::settings::Section;
-use crate::{Demand, Flaw, Schema};
+use crate::{Demand, Schema, SpannedError};
 
 /// Reads rows from a connector.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceOperator {
     /// Where, and in what format.
     pub connector: Connector,
     /// How its time moves.
@@ -58,11 +58,11 @@ impl fmt::Display for Timing {
     }
 }
 
-impl Source {
+impl SourceOperator {
     /// The keys that the plan reads. The rest are the connector's.
     pub(crate) const KEYS: &[&str] = &["type", "name", "types", "lag", "idle", "when_idle", "max_ahead"];
 
-    pub(crate) fn read(section: &Section<'_>, connector: Connector, is_endless: bool) -> Result<Self, Flaw> {
+    pub(crate) fn read(section: &Section<'_>, connector: Connector, is_endless: bool) -> Result<Self, SpannedError> {
         let timing = Timing {
             is_timed: section.has("time"),
             lag: section.span("lag")?.map(|lag| lag.value),
@@ -71,7 +71,7 @@ impl Source {
             max_ahead: section.span("max_ahead")?.map(|limit| limit.value),
         };
         if is_endless && timing.is_timed && timing.lag.is_none() {
-            return Err(Flaw::new(&section.span, "an endless source that has a `time` must state its `lag`")
+            return Err(SpannedError::new(&section.span, "an endless source that has a `time` must state its `lag`")
                 .hint("say how far out of order records may be, as in lag = \"5s\""));
         }
         let mut types = BTreeMap::new();
@@ -89,7 +89,7 @@ impl Source {
     }
 }
 
-impl Logic for Source {
+impl OperatorDefinition for SourceOperator {
     fn type_name(&self) -> &str {
         &self.connector.type_name
     }
@@ -101,13 +101,13 @@ impl Logic for Source {
         demand.with_fields(self.types.keys().map(String::as_str)).with_keys(texts)
     }
 
-    fn output(&self, _: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, _: &Schema) -> Result<Schema, SpannedError> {
         let layout = self.casts().map_or_else(|| self.fields.layout(), |casts| casts.layout().clone());
         Ok(Schema::new(layout, self.types.iter().map(|(name, it)| (name.as_str(), *it))))
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SourceOperator {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.timing.fmt(formatter)?;
         self.types.iter().try_for_each(|(name, it)| write!(formatter, ", `{name}` as {it}"))

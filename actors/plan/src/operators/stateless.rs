@@ -2,17 +2,19 @@
 
 use std::fmt;
 
-use keyweir_behaviours::expression::{Condition, Expression, Layout, Projection, SelectList};
+use keyweir_behaviours::expression::{Condition, Expression, Projection, RowLayout, SelectList};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Logic, StageType};
+use super::{OperatorDefinition, OperatorKind, StageType};
 use crate::settings::{Located, Section};
-use crate::{Demand, Flaw, Schema};
+use crate::{Demand, Schema, SpannedError};
 
 pub(super) const FILTER: StageType = StageType {
     name: "filter",
     keys: &["where"],
-    read: |section, _| Ok(Kind::Filter(Filter(section.require("where", "\"price > 0\"", Section::expression)?))),
+    read: |section, _| {
+        Ok(OperatorKind::Filter(Filter(section.require("where", "\"price > 0\"", Section::expression)?)))
+    },
 };
 
 /// Keeps the rows of which its `where` is true.
@@ -21,12 +23,12 @@ pub struct Filter(Located<Expression>);
 
 impl Filter {
     /// Its condition over rows of `input`.
-    pub fn bind(&self, input: &Layout) -> Result<Condition, Flaw> {
+    pub fn bind(&self, input: &RowLayout) -> Result<Condition, SpannedError> {
         self.0.blame(Condition::new(&self.0, input))
     }
 }
 
-impl Logic for Filter {
+impl OperatorDefinition for Filter {
     fn type_name(&self) -> &str {
         FILTER.name
     }
@@ -35,7 +37,7 @@ impl Logic for Filter {
         of_output.clone().with_fields(self.0.fields())
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.bind(&input.layout).map(|_| input.clone())
     }
 }
@@ -50,7 +52,11 @@ pub(super) const MAP: StageType = StageType {
     name: "map",
     keys: &["select"],
     read: |section, _| {
-        Ok(Kind::Map(Map(section.require("select", "\"*, price * quantity AS value\"", Section::select_list)?)))
+        Ok(OperatorKind::Map(Map(section.require(
+            "select",
+            "\"*, price * quantity AS value\"",
+            Section::select_list,
+        )?)))
     },
 };
 
@@ -60,12 +66,12 @@ pub struct Map(Located<SelectList>);
 
 impl Map {
     /// Its projection of rows of `input`.
-    pub fn bind(&self, input: &Layout) -> Result<Projection, Flaw> {
+    pub fn bind(&self, input: &RowLayout) -> Result<Projection, SpannedError> {
         self.0.blame(Projection::new(&self.0, input))
     }
 }
 
-impl Logic for Map {
+impl OperatorDefinition for Map {
     fn type_name(&self) -> &str {
         MAP.name
     }
@@ -76,7 +82,7 @@ impl Logic for Map {
         demand.with_fields(select.fields()).with_keys(of_output.keys().filter_map(|key| select.origin(key)))
     }
 
-    fn output(&self, input: &Schema) -> Result<Schema, Flaw> {
+    fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         let copied = input.types().filter(|_| self.0.has_wildcard());
         let made = self.0.column_types(&|name| input.type_of(name));
         Ok(Schema::new(self.bind(&input.layout)?.layout().clone(), copied.chain(made)))

@@ -5,4 +5,4 @@ mod table;
 
 pub(crate) use section::expression;
 pub use section::{Optional, Section};
-pub use table::{Located, Table};
+pub use table::{Located, SettingsTable};

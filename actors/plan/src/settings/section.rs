@@ -8,13 +8,13 @@ use std::time::Duration;
 use keyweir_behaviours::expression::{Expression, SelectList, nearest, suggest};
 use keyweir_state::Span;
 
-use super::table::{Item, Located, Setting, Table};
-use crate::{Flaw, Flaws};
+use super::table::{Item, Located, Setting, SettingsTable};
+use crate::{SpannedError, SpannedErrors};
 
 const MAX_NAME_BYTES: usize = 100;
 
 /// A key that may be absent.
-pub type Optional<T> = Result<Option<Located<T>>, Flaw>;
+pub type Optional<T> = Result<Option<Located<T>>, SpannedError>;
 
 /// One table of the file.
 #[derive(Clone)]
@@ -23,16 +23,16 @@ pub struct Section<'a> {
     pub title: String,
     /// Its header.
     pub span: Range<usize>,
-    table: &'a Table,
+    table: &'a SettingsTable,
 }
 
 impl<'a> Section<'a> {
     /// A table that was stored, or the whole file.
-    pub fn top(table: &'a Table) -> Self {
+    pub fn top(table: &'a SettingsTable) -> Self {
         Self { title: "the top of a job file".to_owned(), span: 0..0, table }
     }
 
-    pub(crate) fn settings(&self) -> &'a Table {
+    pub(crate) fn settings(&self) -> &'a SettingsTable {
         self.table
     }
 
@@ -56,13 +56,13 @@ impl<'a> Section<'a> {
     }
 
     /// A flaw at `key` itself, or at the header if it is absent.
-    pub fn flaw_at(&self, key: &str, problem: impl Display) -> Flaw {
-        Flaw::new(&self.table.find(key).map_or(self.span.clone(), |setting| setting.key.span.clone()), problem)
+    pub fn flaw_at(&self, key: &str, problem: impl Display) -> SpannedError {
+        SpannedError::new(&self.table.find(key).map_or(self.span.clone(), |setting| setting.key.span.clone()), problem)
     }
 
     /// Refuses every key that is not `known`. `misplaced` may know where such a key belongs.
-    pub fn allow_only(&self, known: &[&str], misplaced: impl Fn(&str) -> Option<String>) -> Result<(), Flaws> {
-        let mut flaws = Flaws::default();
+    pub fn allow_only(&self, known: &[&str], misplaced: impl Fn(&str) -> Option<String>) -> Result<(), SpannedErrors> {
+        let mut flaws = SpannedErrors::default();
         for key in self.keys().filter(|key| !known.contains(key)) {
             let hint = misplaced(key).unwrap_or_else(|| suggest(key, known.iter().copied()));
             flaws.add(self.flaw_at(key, format_args!("`{key}` is not a key of {}", self.title)).hint(hint));
@@ -76,9 +76,9 @@ impl<'a> Section<'a> {
         key: &str,
         example: &str,
         read: fn(&Self, &str) -> Optional<T>,
-    ) -> Result<Located<T>, Flaw> {
+    ) -> Result<Located<T>, SpannedError> {
         read(self, key)?.ok_or_else(|| {
-            let flaw = Flaw::new(&self.span, format_args!("{} needs `{key}`", self.title));
+            let flaw = SpannedError::new(&self.span, format_args!("{} needs `{key}`", self.title));
             match nearest(key, self.keys()).filter(|_| key == "type") {
                 Some(near) => self.flaw_at(near, format_args!("`{near}` is not a key")).hint("did you mean `type`?"),
                 None => flaw.hint(format_args!("add a line such as {key} = {example}")),
@@ -96,12 +96,12 @@ impl<'a> Section<'a> {
     }
 
     /// True or false, and false if it is absent.
-    pub fn flag(&self, key: &str) -> Result<bool, Flaw> {
+    pub fn flag(&self, key: &str) -> Result<bool, SpannedError> {
         self.flag_or(key, false)
     }
 
     /// True or false.
-    pub fn flag_or(&self, key: &str, default: bool) -> Result<bool, Flaw> {
+    pub fn flag_or(&self, key: &str, default: bool) -> Result<bool, SpannedError> {
         let as_flag = |item: &Item| if let Item::Flag(flag) = item { Some(*flag) } else { None };
         Ok(self.read(key, "true or false, without quotes", as_flag)?.map_or(default, |flag| flag.value))
     }
@@ -153,7 +153,7 @@ impl<'a> Section<'a> {
     }
 
     /// One of `choices`.
-    pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>, Flaw> {
+    pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>, SpannedError> {
         let Some(text) = self.text(key)? else { return Ok(None) };
         let wrong = || text.flaw(format_args!("`{key}` can't be `{}`", text.value));
         let choice = choices.iter().find(|choice| **choice == text.value);
@@ -166,7 +166,7 @@ impl<'a> Section<'a> {
     }
 
     /// Text that a type reads for itself, and whose errors say what to write.
-    pub fn parsed<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Flaw> {
+    pub fn parsed<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, SpannedError> {
         Ok(self.parsed_by(key, "text in quotes", T::from_str)?.map(|parsed| parsed.value))
     }
 
@@ -191,7 +191,7 @@ impl<'a> Section<'a> {
     }
 
     /// A length of time above 0, in which a day is 24 hours.
-    pub fn duration(&self, key: &str) -> Result<Option<Duration>, Flaw> {
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>, SpannedError> {
         Ok(self.positive_span(key)?.map(|span| span.to_duration()))
     }
 
@@ -207,13 +207,13 @@ impl<'a> Section<'a> {
     }
 
     /// The table that is the value of `key`. `example` is one for the hint.
-    pub fn table(&self, key: &str, example: &str) -> Result<Option<Section<'a>>, Flaw> {
+    pub fn table(&self, key: &str, example: &str) -> Result<Option<Section<'a>>, SpannedError> {
         let table = self.read(key, &format!("a table, such as {key} = {example}"), Item::as_table)?;
         Ok(table.map(|table| Section { title: format!("`{key}`"), span: table.span, table: table.value }))
     }
 
     /// Every value as text, under its dotted name. TOML reads a dotted key that has no quotes as tables within tables.
-    pub fn dotted_settings(&self) -> Result<Vec<(String, Located<String>)>, Flaw> {
+    pub fn dotted_settings(&self) -> Result<Vec<(String, Located<String>)>, SpannedError> {
         let mut settings = Vec::new();
         for Setting { key, item } in &self.table.0 {
             if let Some(table) = item.as_table() {
@@ -234,7 +234,7 @@ impl<'a> Section<'a> {
     }
 
     /// The tables of `[[header]]`, whose last part is `key`.
-    pub fn sections(&self, key: &str, header: &str) -> Result<Vec<Section<'a>>, Flaw> {
+    pub fn sections(&self, key: &str, header: &str) -> Result<Vec<Section<'a>>, SpannedError> {
         let Some(item) = self.item(key) else { return Ok(Vec::new()) };
         let wrong = || {
             self.flaw_at(key, format_args!("`{key}` must be a list of tables"))
@@ -249,7 +249,7 @@ impl<'a> Section<'a> {
     }
 }
 
-pub(crate) fn expression(text: &Located<String>) -> Result<Located<Expression>, Flaw> {
+pub(crate) fn expression(text: &Located<String>) -> Result<Located<Expression>, SpannedError> {
     Ok(text.with(text.blame(Expression::parse(text))?))
 }
 
@@ -258,7 +258,7 @@ fn converted<'a, T>(
     key: &str,
     wanted: &str,
     convert: impl Fn(&'a Item) -> Option<T>,
-) -> Result<Located<T>, Flaw> {
+) -> Result<Located<T>, SpannedError> {
     let wrong = || item.flaw(format_args!("`{key}` has the wrong kind of value")).hint(format_args!("write {wanted}"));
     convert(item).map(|value| item.with(value)).ok_or_else(wrong)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::Flaw;
+use crate::SpannedError;
 
 /// A value, and where it stands in its file. That is for messages alone: it is neither stored nor compared.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,13 +22,13 @@ pub struct Located<T> {
 
 impl<T> Located<T> {
     /// A mistake in this value.
-    pub fn flaw(&self, problem: impl Display) -> Flaw {
-        Flaw::new(&self.span, problem)
+    pub fn flaw(&self, problem: impl Display) -> SpannedError {
+        SpannedError::new(&self.span, problem)
     }
 
     /// Places the error of compiling this value.
-    pub fn blame<R>(&self, result: Result<R, ExpressionError>) -> Result<R, Flaw> {
-        result.map_err(|error| Flaw::in_expression(&self.span, error))
+    pub fn blame<R>(&self, result: Result<R, ExpressionError>) -> Result<R, SpannedError> {
+        result.map_err(|error| SpannedError::in_expression(&self.span, error))
     }
 
     /// Another value, from the same bytes.
@@ -70,7 +70,7 @@ pub(super) enum Item {
     Integer(i64),
     Flag(bool),
     List(Vec<Located<Item>>),
-    Table(Table),
+    Table(SettingsTable),
     /// No key takes it, as none does a fraction or a date.
     Other,
 }
@@ -82,7 +82,7 @@ impl Item {
             DeValue::Integer(it) => i64::from_str_radix(it.as_str(), it.radix()).map_or(Self::Other, Self::Integer),
             DeValue::Boolean(flag) => Self::Flag(*flag),
             DeValue::Array(items) => Self::List(items.iter().map(Self::of).collect()),
-            DeValue::Table(table) => Self::Table(Table::of(table)),
+            DeValue::Table(table) => Self::Table(SettingsTable::of(table)),
             DeValue::Float(_) | DeValue::Datetime(_) => Self::Other,
         };
         Located { value, span: item.span() }
@@ -92,7 +92,7 @@ impl Item {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    pub fn as_table(&self) -> Option<&Table> {
+    pub fn as_table(&self) -> Option<&SettingsTable> {
         if let Self::Table(table) = self { Some(table) } else { None }
     }
 }
@@ -105,16 +105,17 @@ pub(super) struct Setting {
 
 /// Keys and their values, in the order of the keys. A secret stands in it by its name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table(pub(super) Vec<Setting>);
+pub struct SettingsTable(pub(super) Vec<Setting>);
 
-impl Table {
+impl SettingsTable {
     /// Reads a job file's text.
-    pub fn parse(text: &str) -> Result<Self, Flaw> {
+    pub fn parse(text: &str) -> Result<Self, SpannedError> {
         let document = DeTable::parse(text).map_err(|error| {
-            Flaw::new(&error.span().unwrap_or_default(), format_args!("this is not valid TOML: {}", error.message()))
-                .hint(
-                    "text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]",
-                )
+            SpannedError::new(
+                &error.span().unwrap_or_default(),
+                format_args!("this is not valid TOML: {}", error.message()),
+            )
+            .hint("text goes in quotes, and each source, stage and sink starts with its word in [[double brackets]]")
         })?;
         Ok(Self::of(document.get_ref()))
     }
@@ -131,6 +132,10 @@ impl Table {
 
     pub(super) fn find(&self, key: &str) -> Option<&Setting> {
         self.0.binary_search_by(|setting| setting.key.as_str().cmp(key)).ok().map(|index| &self.0[index])
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|setting| setting.key.as_str())
     }
 
     /// The settings whose keys are to be kept.

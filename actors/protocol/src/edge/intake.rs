@@ -37,7 +37,7 @@ impl Intake {
                 Verdict::Answer(Some(taken.parcel))
             };
         }
-        let parcel = batch.parcel.as_ref().map_or(0, |(number, _)| *number);
+        let parcel = batch.parcel.as_ref().map_or(0, |it| it.number);
         let stamp = batch.frontier.as_ref().map_or(0, |frontier| frontier.stamp);
         if parcel <= taken.parcel && stamp <= taken.stamp && !(Bug::IgnoreMarks.is_planted() && parcel > 0) {
             return Verdict::Answer(None);

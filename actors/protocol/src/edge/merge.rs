@@ -2,10 +2,11 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use bytes::Bytes;
-use keyweir_state::parcel::{Bound, Malformed, Parcel, ParcelReader, Phase};
+use keyweir_state::parcel::{Bound, Malformed, ParcelReader, Phase};
 use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::NumberedParcel;
 use super::{Batch, Flow, Frontier};
 use crate::tally::KEPT_REJECT;
 
@@ -48,7 +49,7 @@ impl Merged {
 
 #[derive(Default)]
 struct Inflow {
-    parcels: VecDeque<(u64, Parcel)>,
+    parcels: VecDeque<NumberedParcel>,
     /// Stands at the first record of the first parcel that isn't yet taken.
     reader: Option<ParcelReader>,
     frontier: Frontier,
@@ -56,7 +57,7 @@ struct Inflow {
 
 /// What a producer could give next. The least of them has its turn.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Head {
+struct Candidate {
     bound: Bound,
     /// Whether it has no result at hand, so that all after it must wait.
     is_awaited: bool,
@@ -84,10 +85,10 @@ impl Merge {
         if let Some(frontier) = batch.frontier.filter(|frontier| frontier.stamp > input.frontier.stamp) {
             input.frontier = frontier;
         }
-        let last = input.parcels.back().map_or(self.marks.producers[producer].parcel, |(number, _)| *number);
-        if let Some((number, parcel)) = batch.parcel.filter(|(number, _)| *number > last) {
-            self.bytes += parcel.records.len();
-            input.parcels.push_back((number, parcel));
+        let last = input.parcels.back().map_or(self.marks.producers[producer].parcel, |it| it.number);
+        if let Some(new) = batch.parcel.filter(|it| it.number > last) {
+            self.bytes += new.parcel.records.len();
+            input.parcels.push_back(new);
             if input.reader.is_none() {
                 self.open_next(producer)?;
             }
@@ -98,8 +99,8 @@ impl Merge {
     /// Starts on a producer's first parcel, past the records that were written before a crash.
     fn open_next(&mut self, producer: usize) -> Result<(), Malformed> {
         let input = &mut self.inputs[producer];
-        input.reader = input.parcels.front().map(|(_, parcel)| ParcelReader::new(parcel));
-        if let (Some(reader), Some(&(number, _))) = (&mut input.reader, input.parcels.front()) {
+        input.reader = input.parcels.front().map(|it| ParcelReader::new(&it.parcel));
+        if let (Some(reader), Some(&NumberedParcel { number, .. })) = (&mut input.reader, input.parcels.front()) {
             let mark = &mut self.marks.producers[producer];
             if mark.open_parcel != number {
                 (mark.open_parcel, mark.open_records) = (number, 0);
@@ -111,16 +112,16 @@ impl Merge {
         Ok(())
     }
 
-    fn head(&self, producer: usize) -> Option<Reverse<Head>> {
+    fn head(&self, producer: usize) -> Option<Reverse<Candidate>> {
         let input = &self.inputs[producer];
         let bound = match (&input.reader, input.parcels.front()) {
-            (Some(reader), Some((_, parcel))) if self.is_ordered && parcel.phase != Phase::Now => {
+            (Some(reader), Some(NumberedParcel { parcel, .. })) if self.is_ordered && parcel.phase != Phase::Now => {
                 Bound { phase: parcel.phase, time: reader.place.time, key: reader.place.key.clone() }
             }
             (Some(_), _) => Bound { phase: Phase::Now, ..Bound::before(Timestamp::MIN) },
             (None, _) => input.frontier.bound.clone().filter(|_| self.is_ordered)?,
         };
-        Some(Reverse(Head { bound, is_awaited: input.reader.is_none(), producer }))
+        Some(Reverse(Candidate { bound, is_awaited: input.reader.is_none(), producer }))
     }
 
     /// Takes about `limit` bytes of the results whose turn has come, and at most `count` of them.
@@ -132,9 +133,9 @@ impl Merge {
         let mut heads: BinaryHeap<_> = (0..self.inputs.len()).filter_map(|producer| self.head(producer)).collect();
         while bytes < limit
             && results.len() < count
-            && let Some(Reverse(Head { producer, .. })) = heads.pop()
+            && let Some(Reverse(Candidate { producer, .. })) = heads.pop()
             && let Inflow { reader: Some(reader), parcels, .. } = &mut self.inputs[producer]
-            && let Some((_, parcel)) = parcels.front()
+            && let Some(NumberedParcel { parcel, .. }) = parcels.front()
         {
             if reader.key != KEPT_REJECT {
                 bytes += reader.payload().len() + size_of::<Merged>();
@@ -144,7 +145,8 @@ impl Merge {
             }
             self.marks.producers[producer].open_records += 1;
             if !reader.advance()? {
-                let (number, parcel) = self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
+                let NumberedParcel { number, parcel } =
+                    self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
                 self.bytes -= parcel.records.len();
                 self.marks.producers[producer].parcel = number;
                 self.open_next(producer)?;
@@ -178,7 +180,7 @@ fn result_id(place: &Place) -> u128 {
 
 #[cfg(test)]
 mod tests {
-    use keyweir_state::parcel::ParcelWriter;
+    use keyweir_state::parcel::{Parcel, ParcelWriter};
 
     use super::*;
 
@@ -191,7 +193,7 @@ mod tests {
             };
             writer.push("", &Place::default(), write).unwrap();
         }
-        let parcel = Some((number, Parcel { records: writer.take(), ..Parcel::default() }));
+        let parcel = Some(NumberedParcel { number, parcel: Parcel { records: writer.take(), ..Parcel::default() } });
         let mut merge = Merge::new(1, marks.clone(), false);
         merge.push(0, Batch { from: Default::default(), after: 0, parcel, frontier: None }).unwrap();
         (merge.take(limit, usize::MAX).unwrap().iter().map(|result| result.bytes[0]).collect(), merge.marks().clone())

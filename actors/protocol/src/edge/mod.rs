@@ -14,10 +14,25 @@ use serde::{Deserialize, Serialize};
 
 pub use intake::{Intake, Verdict};
 pub use merge::{Merge, Merged, ProducerMark, SinkMarks};
-pub use sender::{Sender, Wants};
+pub use sender::{FrontierInterest, Sender};
 
-/// A producer or a consumer within a job: a stage, and one of its groups.
-pub type Peer = (StageId, u32);
+/// A producer or a consumer within a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Peer {
+    /// Its stage.
+    pub stage: StageId,
+    /// Which of that stage's groups it is.
+    pub group: u32,
+}
+
+/// A parcel, and its place among all of its producer's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NumberedParcel {
+    /// Numbers rise, and a consumer sees only some of them.
+    pub number: u64,
+    /// The records.
+    pub parcel: Parcel,
+}
 
 /// All the groups of some stages, numbered from 0.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +51,7 @@ impl Peers {
 
     /// Each in order.
     pub fn iter(&self) -> impl Iterator<Item = Peer> {
-        self.0.iter().flat_map(|&(stage, groups)| (0..groups).map(move |group| (stage, group)))
+        self.0.iter().flat_map(|&(stage, groups)| (0..groups).map(move |group| Peer { stage, group }))
     }
 
     /// The one with this number, which must be below [`Peers::count`].
@@ -44,7 +59,7 @@ impl Peers {
         for &(stage, groups) in &self.0 {
             match index.checked_sub(groups as usize) {
                 Some(rest) => index = rest,
-                None => return (stage, index as u32),
+                None => return Peer { stage, group: index as u32 },
             }
         }
         panic!("a peer's number is out of range")
@@ -52,8 +67,8 @@ impl Peers {
 
     /// The number of `peer`, if it is one of them.
     pub fn index(&self, peer: Peer) -> Option<usize> {
-        let at = self.0.iter().position(|&(stage, groups)| stage == peer.0 && peer.1 < groups)?;
-        Some(self.0[..at].iter().map(|(_, groups)| *groups as usize).sum::<usize>() + peer.1 as usize)
+        let at = self.0.iter().position(|&(stage, groups)| stage == peer.stage && peer.group < groups)?;
+        Some(self.0[..at].iter().map(|(_, groups)| *groups as usize).sum::<usize>() + peer.group as usize)
     }
 }
 
@@ -89,7 +104,7 @@ pub struct Frontier {
     /// No later result sorts below this. `None` if there are no more that a sink need wait for.
     pub bound: Option<Bound>,
     /// The last change of rules that it has taken.
-    pub amended: Option<Amended>,
+    pub switch: Option<Switch>,
 }
 
 impl Default for Frontier {
@@ -103,7 +118,7 @@ impl Default for Frontier {
             ever_released: None,
             latest: Timestamp::MIN,
             bound: Some(Bound::before(Timestamp::MIN)),
-            amended: None,
+            switch: None,
         }
     }
 }
@@ -117,14 +132,14 @@ impl Frontier {
 
     /// Whether it tells a consumer anything that `other` doesn't. A change of `latest` alone isn't worth a message.
     pub fn is_news_after(&self, other: &Self) -> bool {
-        let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.amended);
+        let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.switch);
         times(self) != times(other) || self.bound != other.bound || self.raised != other.raised
     }
 }
 
-/// An amendment that a producer has taken.
+/// A producer's switch to a later version of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Amended {
+pub struct Switch {
     /// Its number, from 1.
     pub version: u32,
     /// It applies to this event time and later ones.
@@ -148,7 +163,7 @@ pub struct Batch {
     /// The parcel that the consumer must have first, or 0 if it has acknowledged all before this.
     pub after: u64,
     /// A parcel and its number. Numbers rise, with gaps where parcels went to others.
-    pub parcel: Option<(u64, Parcel)>,
+    pub parcel: Option<NumberedParcel>,
     /// How far the producer had come with it.
     pub frontier: Option<Frontier>,
 }
@@ -156,7 +171,7 @@ pub struct Batch {
 impl Batch {
     /// What it counts for against credit.
     pub fn bytes(&self) -> usize {
-        self.parcel.as_ref().map_or(0, |(_, parcel)| parcel.records.len())
+        self.parcel.as_ref().map_or(0, |it| it.parcel.records.len())
     }
 }
 

@@ -3,13 +3,13 @@ use std::time::Duration;
 
 use keyweir_state::parcel::Parcel;
 
-use super::{Ack, Batch, Flow, Frontier, Peer};
+use super::{Ack, Batch, Flow, Frontier, NumberedParcel, Peer};
 use crate::Tuning;
 use crate::bugs::Bug;
 
 /// Which frontiers a consumer has a use for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wants {
+pub enum FrontierInterest {
     /// Each one, as soon as it has acknowledged the last.
     Every,
     /// At most one each [`Tuning::watermark_interval`], apart from those that come with records.
@@ -28,7 +28,7 @@ struct Outgoing {
 
 struct Lane {
     consumer: Peer,
-    wants: Wants,
+    wants: FrontierInterest,
     /// Every parcel that is not yet acknowledged. The first `sent` are on their way, and hold `sent_bytes`.
     queue: VecDeque<Outgoing>,
     sent: usize,
@@ -54,7 +54,7 @@ pub struct Sender {
 
 impl Sender {
     /// A sender to these consumers, which from here on go by their index.
-    pub fn new(me: Peer, consumers: impl Iterator<Item = (Peer, Wants)>) -> Self {
+    pub fn new(me: Peer, consumers: impl Iterator<Item = (Peer, FrontierInterest)>) -> Self {
         let lane = |(consumer, wants)| Lane {
             consumer,
             wants,
@@ -93,9 +93,9 @@ impl Sender {
         self.frontier = frontier.clone();
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             let is_wanted = match lane.wants {
-                Wants::Every | Wants::Some => true,
-                Wants::Bounds => has_moved_bound,
-                Wants::End => false,
+                FrontierInterest::Every | FrontierInterest::Some => true,
+                FrontierInterest::Bounds => has_moved_bound,
+                FrontierInterest::End => false,
             };
             if !is_wanted && frontier.flow != Flow::Ended {
                 continue;
@@ -189,14 +189,16 @@ impl Lane {
             if self.sent > 0 && bytes > tuning.edge_bytes && !Bug::IgnoreCredit.is_planted() {
                 break;
             }
-            let (parcel, frontier) = (Some((next.number, next.parcel.clone())), next.frontier.clone());
+            let (parcel, frontier) =
+                (Some(NumberedParcel { number: next.number, parcel: next.parcel.clone() }), next.frontier.clone());
             self.sent_stamp = self.sent_stamp.max(frontier.as_ref().map_or(0, |frontier| frontier.stamp));
             send(self.consumer, Batch { from, after: self.after(), parcel, frontier });
             (self.sent, self.sent_bytes) = (self.sent + 1, bytes);
         }
         let owes_frontier = self.sent == self.queue.len() && self.acknowledged_stamp < self.wanted_stamp;
         let is_turn = owes_frontier && self.sent_stamp <= self.acknowledged_stamp;
-        let is_paced = self.wants == Wants::Some && frontier.flow == Flow::Running && now < self.next_watermark_at;
+        let is_paced =
+            self.wants == FrontierInterest::Some && frontier.flow == Flow::Running && now < self.next_watermark_at;
         // A probe carries no records. If some were lost, the consumer sees a gap and asks for them.
         let must_probe = self.probe_at.take_if(|at| *at <= now).is_some() && (owes_frontier || self.sent > 0);
         if is_turn && !is_paced || must_probe {
@@ -235,8 +237,9 @@ mod tests {
 
     #[test]
     fn a_sink_is_told_only_of_a_new_bound_or_flow_and_again_when_it_has_forgotten() {
-        let sink = (StageId(1), 0);
-        let mut sender = Sender::new((StageId(0), 0), [(sink, Wants::Bounds)].into_iter());
+        let sink = Peer { stage: StageId(1), group: 0 };
+        let mut sender =
+            Sender::new(Peer { stage: StageId(0), group: 0 }, [(sink, FrontierInterest::Bounds)].into_iter());
         let steps = [(10, Flow::Running), (10, Flow::Running), (20, Flow::Running), (20, Flow::Idle), (20, Flow::Idle)];
         let mut sent = Vec::new();
         for (stamp, (bound, flow)) in (1..).zip(steps) {

@@ -23,7 +23,22 @@ impl Default for ReadPoint {
 }
 
 /// An idempotency key, and the hash of the request that came with it.
-pub type Receipt = (Key, u128);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The key that its sender gave it.
+    pub key: Key,
+    /// The hash of its text.
+    pub hash: u128,
+}
+
+/// A split that a source has found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddedSplit {
+    /// Its rank.
+    pub rank: u32,
+    /// The connector's account of it, encoded.
+    pub description: Vec<u8>,
+}
 
 /// One chunk of a split.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +56,7 @@ pub struct Cut {
     /// Its records, as the connector wrote them down, if they may not be there to read again.
     pub records: Option<Bytes>,
     /// What its consumers had been told before it.
-    pub told: Told,
+    pub told: SentWatermarks,
     /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
     pub is_format_1: bool,
 }
@@ -49,20 +64,20 @@ pub struct Cut {
 /// The watermarks that a source has given its consumers. They are above a split's own if that was idle or is new, and a
 /// record behind them is late. The source says so itself, since only it has the record's text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Told {
+pub struct SentWatermarks {
     /// For every stage.
     pub watermark: Timestamp,
     /// Higher ones for some.
     pub raised: Vec<Raised>,
 }
 
-impl Default for Told {
+impl Default for SentWatermarks {
     fn default() -> Self {
         Self { watermark: Timestamp::MIN, raised: Vec::new() }
     }
 }
 
-impl Told {
+impl SentWatermarks {
     /// What consumers know from `frontier`.
     pub fn by(frontier: &Frontier) -> Self {
         Self { watermark: frontier.watermark, raised: frontier.raised.clone() }
@@ -78,7 +93,7 @@ impl Told {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
     /// New splits by rank, as their connector described them.
-    pub added: Vec<(u32, Vec<u8>)>,
+    pub added: Vec<AddedSplit>,
     /// A chunk that was read.
     pub cut: Option<Cut>,
     /// A split that ended.

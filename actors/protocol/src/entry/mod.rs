@@ -8,14 +8,23 @@ use keyweir_state::version::{self, Version};
 use keyweir_state::{StoreError, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use decision::{Cut, Decision, ReadPoint, Receipt, Told};
-pub use written::{Refused, Written};
+pub use decision::{AddedSplit, Cut, Decision, ReadPoint, Receipt, SentWatermarks};
+pub use written::{WriterRejects, Written};
 
 use crate::edge::Batch;
 
+/// How far one consumer has acknowledged a group's parcels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerMark {
+    /// Its index among the group's consumers.
+    pub consumer: u32,
+    /// The last parcel that it has.
+    pub parcel: u64,
+}
+
 /// A log entry. Variants are stored by their order, so new ones go last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Body {
+pub enum EntryBody {
     /// Rejects a step of an earlier entry that panics every time. It is read before that entry is applied.
     Skip(Skip),
     /// Only moves the clock, and lets timers fire. A new primary starts with one.
@@ -23,7 +32,7 @@ pub enum Body {
     /// Records, or a watermark, from a producer.
     Batch(Batch),
     /// Consumers, by their index, have these parcels and all before them.
-    Acknowledged(Vec<(u32, u64)>),
+    Acknowledged(Vec<ConsumerMark>),
     /// Something that a source decided.
     Decision(Box<Decision>),
     /// How far a sink's writer has come.
@@ -31,13 +40,18 @@ pub enum Body {
     /// An operator has accepted a loss. Consumers may have seen numbers that this copy never reached, and would drop
     /// new parcels as repeats, so numbers go on from this one.
     Renumber(u64),
-    /// The amendment with this number, and the text of the stage's new rules if it has any.
-    Amendment(u32, Option<Vec<u8>>),
+    /// A new version of the job's plan.
+    PlanVersion {
+        /// Its number.
+        version: u32,
+        /// The stage's new rules, if it has any.
+        revision: Option<Vec<u8>>,
+    },
     /// As `Written`, where the writer refused some of the results.
-    Refused(Written, Box<Refused>),
+    Refused(Written, Box<WriterRejects>),
 }
 
-impl Body {
+impl EntryBody {
     /// The entry that starts an epoch, given [`Assignment::loss_epoch`](crate::assignment::Assignment::loss_epoch).
     pub fn first(loss_epoch: u64) -> Self {
         if loss_epoch == 0 { Self::Tick } else { Self::Renumber(loss_epoch << 40) }
@@ -59,11 +73,11 @@ pub struct Skip {
     pub cause: String,
 }
 
-/// A [`Body`], and the primary's clock when it was logged.
+/// A [`EntryBody`], and the primary's clock when it was logged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// What happened. It comes first, so that [`Entry::skip`] need look at only one byte of it.
-    pub body: Body,
+    pub body: EntryBody,
     /// How many bytes of records it has.
     #[cfg(feature = "next-version")]
     pub record_bytes: version::SinceNext<usize>,
@@ -75,7 +89,7 @@ pub struct Entry {
 
 impl Entry {
     /// An entry for the log.
-    pub fn new(body: Body, clock: Timestamp) -> Self {
+    pub fn new(body: EntryBody, clock: Timestamp) -> Self {
         Self {
             #[cfg(feature = "next-version")]
             record_bytes: version::Since(body.record_bytes()),
@@ -102,6 +116,6 @@ impl Entry {
         if version::payload(bytes)?.first() != Some(&0) {
             return Ok(None);
         }
-        Ok(if let Body::Skip(skip) = Self::decode(bytes)?.body { Some(skip) } else { None })
+        Ok(if let EntryBody::Skip(skip) = Self::decode(bytes)?.body { Some(skip) } else { None })
     }
 }

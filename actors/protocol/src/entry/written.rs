@@ -19,7 +19,7 @@ pub struct Written {
 
 /// The rejects of results that only the writer could judge, such as one with a field that a CSV file has no column for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refused {
+pub struct WriterRejects {
     /// For the rejects sink, which is a sink's only consumer.
     pub parcels: Vec<Parcel>,
     /// What to add to the counts.

@@ -8,35 +8,35 @@ use keyweir_behaviours::runner::Untimed;
 use keyweir_state::{StageId, Timestamp, redo};
 
 use crate::bugs::Bug;
-use crate::edge::{Amended, Flow, Frontier};
+use crate::edge::{Flow, Frontier, Switch};
 
 /// How far one producer has come for one stage, or all its producers together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Progress {
+pub(super) struct InputProgress {
     pub flow: Flow,
     pub watermark: Timestamp,
     pub released: Timestamp,
     pub ever_released: Timestamp,
     pub latest: Timestamp,
-    pub amended: Option<Amended>,
+    pub switch: Option<Switch>,
     /// Whether a reference input has yet to end.
     pub awaits_reference: bool,
 }
 
-impl Progress {
+impl InputProgress {
     /// What `frontier` means to `stage`. The times of an `untimed` producer are the clock's, and mean nothing.
     ///
     /// A stage that reads only sources releases events once all of them are quiet, since until then the watermark moves.
     /// An earlier stage's stands still while its input is quiet. So one that `reads_stages` releases events as far as its
     /// busy producers have come.
     pub fn of(frontier: &Frontier, stage: StageId, untimed: Option<Untimed>, reads_stages: bool) -> Self {
-        let Frontier { flow, latest, amended, .. } = *frontier;
+        let Frontier { flow, latest, switch, .. } = *frontier;
         let Some(untimed) = untimed.filter(|_| !redo::is_format_1()) else {
             let watermark = frontier.watermark_for(stage);
             let unreleased = if reads_stages { watermark } else { Timestamp::MIN };
             let [released, ever_released] =
                 [frontier.released, frontier.ever_released].map(|time| time.map_or(unreleased, |it| it.max(watermark)));
-            return Self { flow, watermark, released, ever_released, latest, amended, awaits_reference: false };
+            return Self { flow, watermark, released, ever_released, latest, switch, awaits_reference: false };
         };
         let limit = if untimed == Untimed::Finite { Timestamp::MIN } else { Timestamp::MAX };
         Self {
@@ -45,7 +45,7 @@ impl Progress {
             released: limit,
             ever_released: limit,
             latest: Timestamp::MIN,
-            amended: amended.map(|amended| Amended { from: Timestamp::MIN, ..amended }),
+            switch: switch.map(|switch| Switch { from: Timestamp::MIN, ..switch }),
             awaits_reference: untimed == Untimed::Finite && flow != Flow::Ended,
         }
     }
@@ -73,7 +73,7 @@ impl Progress {
             released: lowest(|it| it.released),
             ever_released: lowest(|it| it.ever_released),
             latest,
-            amended: None,
+            switch: None,
             awaits_reference: producers.iter().any(|producer| producer.awaits_reference),
         }
     }

@@ -16,14 +16,14 @@ use crate::edge::Peer;
 use crate::tally::{KEPT_REJECT, WholeReject};
 
 /// The oldest rejects go once they are this old, or once all together have this many bytes.
-const LIMITS: Limits = Limits { age: Duration::from_hours(7 * 24), bytes: 1 << 30 };
+const LIMITS: Retention = Retention { age: Duration::from_hours(7 * 24), bytes: 1 << 30 };
 /// An entry drops this many at most, beyond twice those that it adds, so that a week's don't all go in one.
 const DROPPED_AT_ONCE: u64 = 4096;
 /// A page ends once it has this much, so that it is a small message.
 const PAGE_BYTES: u64 = 512 << 10;
 
 #[derive(Clone, Copy)]
-struct Limits {
+struct Retention {
     age: Duration,
     bytes: u64,
 }
@@ -51,7 +51,7 @@ pub struct KeptPage {
     pub rejects: Vec<StoredReject>,
 }
 
-/// The part of [`Kept`] that is saved whole.
+/// The part of [`KeptRejects`] that is saved whole.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Header {
     /// The last parcel from each producer that has sent one. It may be ahead of what the writer has written.
@@ -63,13 +63,13 @@ pub(crate) struct Header {
 }
 
 /// Each reject lies in the slot of its number, under the empty key.
-pub struct Kept {
+pub struct KeptRejects {
     header: Header,
     pub(super) rejects: Cells<StoredReject>,
-    limits: Limits,
+    limits: Retention,
 }
 
-impl Kept {
+impl KeptRejects {
     pub(super) fn new(rows: Arc<dyn Rows>, header: Header) -> Self {
         Self { rejects: Cells::new(rows, header.stored), header, limits: LIMITS }
     }
@@ -87,7 +87,7 @@ impl Kept {
                 let (reject, bytes) = (decode_stored(reader.payload())?, reader.payload().len() as u64);
                 self.header.last_number += 1;
                 self.header.bytes += bytes;
-                let stored = || StoredReject { producer: from.0, kept_at: clock, reject, bytes };
+                let stored = || StoredReject { producer: from.stage, kept_at: clock, reject, bytes };
                 self.rejects.get_or_insert(&Key::default(), self.header.last_number as i64, stored)?;
             }
         }
@@ -156,7 +156,7 @@ mod tests {
     use super::*;
     use crate::tally::Rejected;
 
-    const FROM: Peer = (StageId(0), 0);
+    const FROM: Peer = Peer { stage: StageId(0), group: 0 };
 
     fn parcel(records: &[&str]) -> Parcel {
         let mut writer = ParcelWriter::default();
@@ -170,14 +170,14 @@ mod tests {
         Parcel { records: writer.take(), ..Parcel::default() }
     }
 
-    fn records(kept: &mut Kept, after: u64) -> Vec<String> {
+    fn records(kept: &mut KeptRejects, after: u64) -> Vec<String> {
         kept.page(after, 10).unwrap().rejects.into_iter().map(|it| it.reject.rejected.record).collect()
     }
 
     #[test]
     fn each_reject_is_kept_once_until_it_is_a_week_old_or_there_are_too_many() {
         let (rows, day) = (Arc::new(MemoryRows::default()), |days: i64| Timestamp::from_seconds(days * 86_400));
-        let mut kept = Kept::new(rows.clone(), Header::default());
+        let mut kept = KeptRejects::new(rows.clone(), Header::default());
         kept.add(FROM, 3, &parcel(&["a", "b"]), day(0)).unwrap();
         kept.add(FROM, 3, &parcel(&["a", "b"]), day(1)).unwrap();
         kept.add(FROM, 9, &parcel(&["c"]), day(2)).unwrap();
@@ -185,7 +185,7 @@ mod tests {
         let header = kept.save(&mut changes).unwrap();
         rows.apply(&changes);
 
-        let mut kept = Kept::new(rows, header);
+        let mut kept = KeptRejects::new(rows, header);
         assert_eq!(records(&mut kept, 0), ["a", "b", "c"]);
         assert_eq!(records(&mut kept, 2), ["c"]);
         assert!(records(&mut kept, u64::MAX).is_empty());

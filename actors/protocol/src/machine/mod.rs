@@ -1,6 +1,5 @@
 //! A group's state, as a function of its committed log. Primary, replica and recovery all apply entries here.
 
-mod amending;
 mod inputs;
 mod kept;
 mod outbox;
@@ -9,28 +8,29 @@ pub(crate) mod sink;
 pub(crate) mod source;
 mod split_times;
 pub(crate) mod stage;
+mod switching;
 #[cfg(test)]
 mod tests;
 mod watermarks;
 
-use keyweir_state::keyed::{Changes, Rows, Section, StateError};
+use keyweir_state::keyed::{Changes, RowPrefix, Rows, StateError};
 use keyweir_state::{StoreError, codec, redo};
 use serde::de::DeserializeOwned;
 
-pub(crate) use amending::Amending;
-pub use kept::{Kept, KeptPage, StoredReject};
+pub use kept::{KeptPage, KeptRejects, StoredReject};
 pub use outbox::Outbox;
 pub use recent::Changed;
 pub use sink::SinkMachine;
-pub use source::{SourceMachine, SplitState};
-pub use stage::{Stage, StageMachine, StageSetup};
-pub use watermarks::{Timing, Watermarks};
+pub use source::{PendingCut, SourceMachine, SplitState};
+pub use stage::{AnyStageMachine, StageMachine, StageSetup};
+pub(crate) use switching::Switching;
+pub use watermarks::{WatermarkPolicy, Watermarks};
 
 use crate::activity::Activity;
 use crate::entry::{Entry, Skip};
 use crate::tally::Tally;
 
-pub(crate) const HEADER_ROW: &[u8] = &[Section::Header as u8];
+pub(crate) const HEADER_ROW: &[u8] = &[RowPrefix::Header as u8];
 
 /// Why an entry could not be applied. The machine is then half changed, and must be rebuilt.
 #[derive(Debug)]
@@ -70,7 +70,7 @@ pub enum Machine {
     /// A source's decisions.
     Source(Box<SourceMachine>),
     /// A key group.
-    Stage(Box<dyn Stage>),
+    Stage(Box<dyn AnyStageMachine>),
     /// How far a sink's writer has come.
     Sink(Box<SinkMachine>),
 }

@@ -3,6 +3,8 @@ use std::collections::BTreeMap;
 use keyweir_state::parcel::Parcel;
 use serde::{Deserialize, Serialize};
 
+use crate::entry::ConsumerMark;
+
 /// A group's results that are not yet known to be acknowledged, numbered in order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outbox {
@@ -33,8 +35,8 @@ impl Outbox {
         self.last_number = self.last_number.max(floor);
     }
 
-    pub(super) fn acknowledge(&mut self, marks: Vec<(u32, u64)>) {
-        let marks: BTreeMap<_, _> = marks.into_iter().collect();
+    pub(super) fn acknowledge(&mut self, marks: Vec<ConsumerMark>) {
+        let marks: BTreeMap<_, _> = marks.into_iter().map(|mark| (mark.consumer, mark.parcel)).collect();
         self.parcels.retain(|number, Addressed { consumer, parcel }| {
             let stays = marks.get(consumer).is_none_or(|mark| number > mark);
             self.bytes -= if stays { 0 } else { parcel.records.len() };

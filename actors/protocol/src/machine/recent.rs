@@ -21,7 +21,7 @@ pub enum Changed {
 }
 
 /// The states that consecutive changes gave.
-pub(super) struct Recent {
+pub(super) struct RecentChanges {
     /// The number of the change before the first.
     before: u64,
     states: VecDeque<(Key, Vec<u8>)>,
@@ -32,7 +32,7 @@ fn size(change @ (key, state): &(Key, Vec<u8>)) -> usize {
     size_of_val(change) + key.as_str().len() + state.len()
 }
 
-impl Recent {
+impl RecentChanges {
     /// Keeps the changes after `last`.
     pub fn new(last: u64) -> Self {
         Self { before: last, states: VecDeque::new(), bytes: 0 }

@@ -4,11 +4,12 @@ use keyweir_state::codec;
 use keyweir_state::keyed::{Changes, Rows, StateError};
 use serde::{Deserialize, Serialize};
 
-use super::kept::{self, Kept};
+use super::kept::{self, KeptRejects};
 use super::{Outbox, load_header};
 use crate::activity::Activity;
 use crate::edge::Batch;
-use crate::entry::{Body, Entry, Written};
+use crate::edge::NumberedParcel;
+use crate::entry::{Entry, EntryBody, Written};
 use crate::tally::Tally;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -24,7 +25,7 @@ pub struct SinkMachine {
     /// The last write that is committed.
     pub written: Written,
     /// The job's rejects, if it is the rejects sink.
-    pub kept: Kept,
+    pub kept: KeptRejects,
     /// Its own rejects, until the rejects sink has them.
     pub outbox: Outbox,
     refused: Tally,
@@ -35,7 +36,7 @@ impl SinkMachine {
     /// Restores it from a snapshot.
     pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
         let Header { written, kept, outbox, refused } = load_header(&*rows)?;
-        Ok(Self { written, kept: Kept::new(rows, kept), outbox, refused, activity: Activity::default() })
+        Ok(Self { written, kept: KeptRejects::new(rows, kept), outbox, refused, activity: Activity::default() })
     }
 
     /// How many results it has written.
@@ -50,18 +51,18 @@ impl SinkMachine {
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
         match entry.body {
-            Body::Batch(Batch { from, parcel: Some((number, parcel)), .. }) => {
+            EntryBody::Batch(Batch { from, parcel: Some(NumberedParcel { number, parcel }), .. }) => {
                 return self.kept.add(from, number, &parcel, entry.clock);
             }
-            Body::Written(written) => self.written = written,
-            Body::Refused(written, refused) => {
+            EntryBody::Written(written) => self.written = written,
+            EntryBody::Refused(written, refused) => {
                 self.written = written;
                 self.refused.add(&refused.tally);
                 refused.parcels.into_iter().for_each(|parcel| self.outbox.push(0, parcel));
                 refused.tally.examples.into_iter().for_each(|reject| self.activity.add_reject(entry.clock, reject));
             }
-            Body::Acknowledged(marks) => self.outbox.acknowledge(marks),
-            Body::Renumber(floor) => self.outbox.renumber(floor),
+            EntryBody::Acknowledged(marks) => self.outbox.acknowledge(marks),
+            EntryBody::Renumber(floor) => self.outbox.renumber(floor),
             _ => {}
         }
         self.kept.age_out(entry.clock, 0)

@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, Rows, Section, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, codec};
 use serde::{Deserialize, Serialize};
 
 use super::{Footprint, load_header, misplaced};
 use crate::activity::Activity;
 use crate::edge::Frontier;
-use crate::entry::{Body, Cut, Entry, ReadPoint};
+use crate::entry::{AddedSplit, Receipt};
+use crate::entry::{Cut, Entry, EntryBody, ReadPoint};
 use crate::tally::Tally;
 
 /// How long an inbox remembers an idempotency key.
@@ -35,12 +36,21 @@ pub struct SplitState {
     pub is_finished: bool,
 }
 
+/// A cut that some consumer has yet to acknowledge.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PendingCut {
+    /// The cut.
+    pub cut: Cut,
+    /// The frontier that went with its parcels.
+    pub frontier: Frontier,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub splits: BTreeMap<u32, SplitState>,
     /// The splits to forget as soon as none of their cuts is pending.
     pub obsolete: BTreeSet<u32>,
-    pub pending: VecDeque<(Cut, Frontier)>,
+    pub pending: VecDeque<PendingCut>,
     pub frontier: Frontier,
     pub tally: Tally,
     pub stored_receipts: StoredCells,
@@ -48,7 +58,7 @@ pub(crate) struct Header {
 
 impl Header {
     fn record_bytes(&self) -> usize {
-        self.pending.iter().filter_map(|(cut, _)| cut.records.as_ref()).map(Bytes::len).sum()
+        self.pending.iter().filter_map(|it| it.cut.records.as_ref()).map(Bytes::len).sum()
     }
 }
 
@@ -68,17 +78,17 @@ impl SourceMachine {
     pub fn restore(rows: Arc<dyn Rows>) -> Result<Self, StateError> {
         let header: Header = load_header(&*rows)?;
         let receipts = Cells::new(rows.clone(), header.stored_receipts);
-        let (expiries, saved_record_bytes) = (Agenda::new(Section::ClockTimers, rows), header.record_bytes());
+        let (expiries, saved_record_bytes) = (Agenda::new(RowPrefix::ClockTimers, rows), header.record_bytes());
         Ok(Self { header, receipts, expiries, saved_record_bytes, activity: Activity::default() })
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
-        if let Body::Renumber(floor) = entry.body {
+        if let EntryBody::Renumber(floor) = entry.body {
             self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
         }
-        let Body::Decision(decision) = entry.body else { return Ok(()) };
+        let EntryBody::Decision(decision) = entry.body else { return Ok(()) };
         let Header { splits, obsolete, pending, frontier, tally, .. } = &mut self.header;
-        for (rank, description) in decision.added {
+        for AddedSplit { rank, description } in decision.added {
             let known = splits.insert(rank, SplitState { description, ..SplitState::default() });
             assert!(known.is_none(), "split {rank} would be read again from its start");
         }
@@ -86,11 +96,11 @@ impl SourceMachine {
         if let Some(rank) = decision.finished {
             splits.get_mut(&rank).ok_or_else(unknown)?.is_finished = true;
         }
-        while let Some((cut, _)) = pending.pop_front_if(|(_, frontier)| frontier.stamp <= decision.acknowledged) {
+        while let Some(PendingCut { cut, .. }) = pending.pop_front_if(|it| it.frontier.stamp <= decision.acknowledged) {
             splits.get_mut(&cut.rank).ok_or_else(unknown)?.acknowledged = cut.end;
         }
         obsolete.extend(decision.obsolete);
-        for rank in obsolete.extract_if(.., |rank| pending.iter().all(|(cut, _)| cut.rank != *rank)) {
+        for rank in obsolete.extract_if(.., |rank| pending.iter().all(|it| it.cut.rank != *rank)) {
             assert!(splits.remove(&rank).is_none_or(|split| split.is_finished), "split {rank} is still being read");
         }
         tally.add(&decision.tally);
@@ -100,7 +110,7 @@ impl SourceMachine {
         *frontier = decision.frontier;
         let Some(mut cut) = decision.cut else { return Ok(()) };
         splits.get_mut(&cut.rank).ok_or_else(unknown)?.progress = cut.progress;
-        for (key, hash) in std::mem::take(&mut cut.receipts) {
+        for Receipt { key, hash } in std::mem::take(&mut cut.receipts) {
             for _ in 0..EXPIRIES_A_RECEIPT {
                 let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? else { break };
                 self.receipts.take(&expired.key, OWN_SLOT)?;
@@ -108,7 +118,7 @@ impl SourceMachine {
             self.receipts.get_or_insert(&key, OWN_SLOT, || hash)?;
             self.expiries.insert(Due::timer(cut.clock.saturating_add_nanos(RECEIPT_NANOS), key), &[]);
         }
-        pending.push_back((cut, frontier.clone()));
+        pending.push_back(PendingCut { cut, frontier: frontier.clone() });
         Ok(())
     }
 
@@ -137,7 +147,7 @@ impl SourceMachine {
     }
 
     /// The cuts that some consumer may still lack, in order, each with the frontier that it was logged with.
-    pub fn pending(&self) -> &VecDeque<(Cut, Frontier)> {
+    pub fn pending(&self) -> &VecDeque<PendingCut> {
         &self.header.pending
     }
 
@@ -153,8 +163,8 @@ impl SourceMachine {
 
     /// The end of the last cut of one of its splits.
     pub fn logged(&self, rank: u32) -> &ReadPoint {
-        let pending = self.header.pending.iter().rev().find(|(cut, _)| cut.rank == rank);
-        pending.map_or(&self.header.splits[&rank].acknowledged, |(cut, _)| &cut.end)
+        let pending = self.header.pending.iter().rev().find(|it| it.cut.rank == rank);
+        pending.map_or(&self.header.splits[&rank].acknowledged, |it| &it.cut.end)
     }
 
     /// How far it has come.
@@ -179,7 +189,7 @@ mod tests {
     use keyweir_state::keyed::MemoryRows;
 
     use super::*;
-    use crate::entry::{Decision, Told};
+    use crate::entry::{Decision, SentWatermarks};
     use crate::machine::HEADER_ROW;
 
     #[test]
@@ -193,7 +203,7 @@ mod tests {
             header.len()
         };
         let decide = |machine: &mut SourceMachine, decision| {
-            machine.apply(Entry::new(Body::Decision(Box::new(decision)), Timestamp::MIN)).unwrap();
+            machine.apply(Entry::new(EntryBody::Decision(Box::new(decision)), Timestamp::MIN)).unwrap();
         };
         let (records, frontier) = (Some(Bytes::from(vec![7; 10_000])), Frontier { stamp: 1, ..Frontier::default() });
         let cut = Cut {
@@ -203,18 +213,18 @@ mod tests {
             progress: 0,
             receipts: Vec::new(),
             records: records.clone(),
-            told: Told::default(),
+            told: SentWatermarks::default(),
             is_format_1: false,
         };
         let mut machine = SourceMachine::restore(rows.clone()).unwrap();
-        let added = vec![(0, Vec::new())];
+        let added = vec![AddedSplit { rank: 0, description: Vec::new() }];
         decide(&mut machine, Decision { added, cut: Some(cut), frontier: frontier.clone(), ..Decision::default() });
         let (finished, obsolete) = (Some(0), vec![0]);
         decide(&mut machine, Decision { finished, obsolete, frontier: frontier.clone(), ..Decision::default() });
         snapshot(&mut machine);
 
         let mut machine = SourceMachine::restore(rows.clone()).unwrap();
-        assert_eq!((&machine.pending()[0].0.records, machine.has_stale_snapshot()), (&records, false));
+        assert_eq!((&machine.pending()[0].cut.records, machine.has_stale_snapshot()), (&records, false));
         assert_eq!(machine.splits().len(), 1);
         decide(&mut machine, Decision { acknowledged: 1, frontier, ..Decision::default() });
         assert!(machine.has_stale_snapshot() && machine.splits().is_empty());

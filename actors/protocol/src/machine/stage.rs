@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyweir_behaviours::output::{Emit, Packer, Packing, Step, Subject, position};
+use keyweir_behaviours::output::AddressedParcel;
+use keyweir_behaviours::output::{Emit, FusedOperator, Packer, Packing, RejectSubject, position};
 use keyweir_behaviours::runner::{self, CallError, Effects, Finding, Query, Revise, Runner, Trigger, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
@@ -10,14 +11,14 @@ use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, StageId, Timestamp, codec, redo};
 use serde::{Deserialize, Serialize};
 
-use super::amending::{Agreement, Amending};
-use super::inputs::Progress;
-use super::recent::{Changed, Recent};
+use super::inputs::InputProgress;
+use super::recent::{Changed, RecentChanges};
+use super::switching::{Agreement, Switching};
 use super::{ApplyError, Footprint, Outbox, PanickedStep, load_header, misplaced};
 use crate::activity::Activity;
 use crate::bugs::Bug;
-use crate::edge::{Batch, Flow, Frontier, Mark, Peer, Peers};
-use crate::entry::{Body, Entry, Skip};
+use crate::edge::{Batch, Flow, Frontier, Mark, NumberedParcel, Peer, Peers};
+use crate::entry::{Entry, EntryBody, Skip};
 use crate::tally::Tally;
 
 /// What all the groups of a stage share. The sizes decide where parcels are cut, so they are fixed for a job's life.
@@ -48,7 +49,7 @@ pub struct StageSetup {
 }
 
 /// A [`StageMachine`], whatever its behaviour.
-pub trait Stage: Send {
+pub trait AnyStageMachine: Send {
     /// See [`Machine::apply`](super::Machine::apply).
     fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError>;
     /// Adds the rows that changed to `changes`, and returns the header.
@@ -63,7 +64,7 @@ pub trait Stage: Send {
     fn frontier(&self) -> &Frontier;
     /// How far it has come with a producer.
     fn mark(&self, producer: usize) -> Mark;
-    /// The number of the last amendment in its log.
+    /// The number of the last plan version in its log.
     fn announced(&self) -> u32;
     /// Whether all its producers have ended.
     fn has_all_input(&self) -> bool;
@@ -90,7 +91,7 @@ pub trait Stage: Send {
     /// Whether it has expired history, which it lets go of at the next entry.
     fn has_expired_history(&self) -> bool;
     /// Whether a rule has fired since the last call.
-    fn take_rule_fired(&mut self) -> bool;
+    fn take_snapshot_wanted(&mut self) -> bool;
 }
 
 /// The last parcel and the last frontier that a group has had from one producer.
@@ -117,17 +118,17 @@ pub(crate) struct Header {
     pub missed_a_skip: bool,
     pub tally: Tally,
     pub runner: runner::Header,
-    pub amending: Amending,
+    pub switching: Switching,
 }
 
 /// One key group of a stage.
 pub struct StageMachine<B: Behaviour> {
     setup: StageSetup,
     runner: Runner<B>,
-    next: Step<B::Output>,
+    next: FusedOperator<B::Output>,
     packer: Packer,
     header: Header,
-    recent: Option<Recent>,
+    recent: Option<RecentChanges>,
 }
 
 impl<B: Behaviour> StageMachine<B> {
@@ -136,7 +137,7 @@ impl<B: Behaviour> StageMachine<B> {
         setup: StageSetup,
         behaviour: Arc<B>,
         reviser: Option<Arc<dyn Revise<B>>>,
-        next: Step<B::Output>,
+        next: FusedOperator<B::Output>,
         rows: Arc<dyn Rows>,
     ) -> Result<Self, StateError> {
         let mut header: Header = load_header(&*rows)?;
@@ -154,16 +155,16 @@ impl<B: Behaviour> StageMachine<B> {
 
     fn consume(&mut self, batch: Batch) -> Result<(), CallError> {
         if !self.setup.untimed.is_empty() && !self.setup.is_table {
-            self.runner.await_reference(Progress::of_all(&self.progress_of_producers(), false).awaits_reference);
+            self.runner.await_reference(InputProgress::of_all(&self.progress_of_producers(), false).awaits_reference);
         }
         let producer = self.setup.producers.index(batch.from).ok_or_else(|| misplaced("a batch from a stranger"))?;
         let Producer { parcel: mark, frontier: known } = &mut self.header.producers[producer];
         assert!(batch.after <= *mark || Bug::AcceptGaps.is_planted(), "the log lacks a parcel before this batch");
-        let parcel = batch.parcel.filter(|(number, _)| number > mark || Bug::IgnoreMarks.is_planted());
+        let parcel = batch.parcel.filter(|it| it.number > *mark || Bug::IgnoreMarks.is_planted());
         let frontier = batch.frontier.filter(|frontier| frontier.stamp > known.stamp);
-        if let Some((number, parcel)) = parcel {
+        if let Some(NumberedParcel { number, parcel }) = parcel {
             *mark = number.max(*mark);
-            self.take_events(batch.from.0, &parcel)?;
+            self.take_events(batch.from.stage, &parcel)?;
         }
         if let Some(frontier) = frontier {
             self.header.producers[producer].frontier = frontier;
@@ -181,8 +182,12 @@ impl<B: Behaviour> StageMachine<B> {
         let is_never_late = (is_result || self.runner.orders_events()) && !redo::is_format_1() && !is_planted;
         let is_window = self.runner.delivery() == Delivery::AnyOrder;
         self.header.origins.entry(parcel.stream).or_insert_with(|| parcel.origin.clone());
-        let mut effects =
-            Outlet { packer: &mut self.packer, next: &self.next, origins: &self.header.origins, setup: &self.setup };
+        let mut effects = ResultCollector {
+            packer: &mut self.packer,
+            next: &self.next,
+            origins: &self.header.origins,
+            setup: &self.setup,
+        };
         let mut reader = ParcelReader::new(parcel);
         let (mut ahead, mut expected) = (self.runner.wants_notice().then(|| ParcelReader::new(parcel)), Vec::new());
         while reader.advance().map_err(|_| misplaced("a malformed batch"))? {
@@ -212,11 +217,12 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(())
     }
 
-    fn progress_of_producers(&self) -> Vec<Progress> {
+    fn progress_of_producers(&self) -> Vec<InputProgress> {
         let StageSetup { id, first_stage, producers, untimed, .. } = &self.setup;
-        let reads_stages = producers.iter().any(|(stage, _)| stage >= *first_stage && !untimed.contains_key(&stage));
-        let progress = |((stage, _), Producer { frontier, .. }): (Peer, &Producer)| {
-            Progress::of(frontier, *id, untimed.get(&stage).copied(), reads_stages)
+        let reads_stages =
+            producers.iter().any(|Peer { stage, .. }| stage >= *first_stage && !untimed.contains_key(&stage));
+        let progress = |(Peer { stage, .. }, Producer { frontier, .. }): (Peer, &Producer)| {
+            InputProgress::of(frontier, *id, untimed.get(&stage).copied(), reads_stages)
         };
         producers.iter().zip(&self.header.producers).map(progress).collect()
     }
@@ -227,13 +233,13 @@ impl<B: Behaviour> StageMachine<B> {
             return Ok(());
         }
         let producers = self.progress_of_producers();
-        let all = Progress::of_all(&producers, self.runner.orders_events());
-        match self.header.amending.agreement(&producers) {
+        let all = InputProgress::of_all(&producers, self.runner.orders_events());
+        match self.header.switching.agreement(&producers) {
             Agreement::Settled => {}
             Agreement::Awaited => return Ok(()),
-            Agreement::Reached(amended) => {
-                self.header.amending.taken = Some(amended);
-                self.header.amending.text.take().map_or(Ok(()), |text| self.runner.revise(text, amended.from))?;
+            Agreement::Reached(switch) => {
+                self.header.switching.taken = Some(switch);
+                self.header.switching.revision.take().map_or(Ok(()), |text| self.runner.revise(text, switch.from))?;
             }
         }
         if all.flow == Flow::Ended {
@@ -247,23 +253,27 @@ impl<B: Behaviour> StageMachine<B> {
         Ok(())
     }
 
-    fn step(&mut self, body: Body) -> Result<(), CallError> {
+    fn step(&mut self, body: EntryBody) -> Result<(), CallError> {
         match body {
-            Body::Batch(batch) => self.consume(batch)?,
-            Body::Acknowledged(marks) => self.header.outbox.acknowledge(marks),
-            Body::Skip(skip) => match self.header.honoured.iter().position(|honoured| *honoured == skip) {
+            EntryBody::Batch(batch) => self.consume(batch)?,
+            EntryBody::Acknowledged(marks) => self.header.outbox.acknowledge(marks),
+            EntryBody::Skip(skip) => match self.header.honoured.iter().position(|honoured| *honoured == skip) {
                 Some(at) => drop(self.header.honoured.remove(at)),
                 None => self.header.missed_a_skip = true,
             },
-            Body::Renumber(floor) => {
+            EntryBody::Renumber(floor) => {
                 self.header.outbox.renumber(floor);
                 self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
             }
-            Body::Amendment(version, text) if version > self.header.amending.announced => {
-                (self.header.amending.announced, self.header.amending.text) = (version, text);
+            EntryBody::PlanVersion { version, revision } if version > self.header.switching.announced => {
+                (self.header.switching.announced, self.header.switching.revision) = (version, revision);
                 self.follow_producers()?;
             }
-            Body::Amendment(..) | Body::Tick | Body::Decision(_) | Body::Written(_) | Body::Refused(..) => {}
+            EntryBody::PlanVersion { .. }
+            | EntryBody::Tick
+            | EntryBody::Decision(_)
+            | EntryBody::Written(_)
+            | EntryBody::Refused(..) => {}
         }
         self.fire_due()
     }
@@ -275,7 +285,7 @@ impl<B: Behaviour> StageMachine<B> {
             let Self { packer, next, header, setup, runner, .. } = self;
             let was_suspended = runner.is_suspended();
             if packer.bytes >= room
-                || !runner.fire_next(&mut Outlet { packer, next, origins: &header.origins, setup })?
+                || !runner.fire_next(&mut ResultCollector { packer, next, origins: &header.origins, setup })?
             {
                 break;
             }
@@ -287,7 +297,7 @@ impl<B: Behaviour> StageMachine<B> {
     }
 }
 
-impl<B: Behaviour> Stage for StageMachine<B> {
+impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
     fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError> {
         self.header.missed_a_skip = false;
         self.runner.settle_utc_windows(self.header.latest.unwrap_or(Timestamp::MIN))?;
@@ -302,7 +312,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
                 position: position_of(&self.setup, &self.header.origins, &key, &place),
             }),
         })?;
-        for (consumer, parcel) in self.packer.finish() {
+        for AddressedParcel { consumer, parcel } in self.packer.finish() {
             self.header.outbox.push(consumer, parcel);
         }
         self.runner.tidy(self.setup.steps_per_entry as usize)?;
@@ -322,7 +332,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
                 .max(),
             latest: self.header.latest.unwrap_or(Timestamp::MIN),
             bound: reach.bound,
-            amended: self.header.amending.taken,
+            switch: self.header.switching.taken,
         };
         if frontier.is_news_after(known) && !self.packer.is_halted() {
             *known = frontier;
@@ -359,7 +369,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     }
 
     fn announced(&self) -> u32 {
-        self.header.amending.announced
+        self.header.switching.announced
     }
 
     fn has_all_input(&self) -> bool {
@@ -395,7 +405,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
     }
 
     fn changed_after(&mut self, change: u64) -> Changed {
-        self.recent.get_or_insert_with(|| Recent::new(self.runner.last_change())).after(change)
+        self.recent.get_or_insert_with(|| RecentChanges::new(self.runner.last_change())).after(change)
     }
 
     fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
@@ -410,7 +420,7 @@ impl<B: Behaviour> Stage for StageMachine<B> {
         self.runner.has_expired_history()
     }
 
-    fn take_rule_fired(&mut self) -> bool {
+    fn take_snapshot_wanted(&mut self) -> bool {
         self.runner.take_rule_fired()
     }
 }
@@ -424,17 +434,17 @@ fn position_of(setup: &StageSetup, origins: &BTreeMap<u64, Key>, key: &Key, plac
 }
 
 /// Takes what the behaviour gives out, and runs it through the fused stages.
-struct Outlet<'a, T> {
+struct ResultCollector<'a, T> {
     packer: &'a mut Packer,
-    next: &'a Step<T>,
+    next: &'a FusedOperator<T>,
     origins: &'a BTreeMap<u64, Key>,
     setup: &'a StageSetup,
 }
 
-impl<T> Effects<T> for Outlet<'_, T> {
+impl<T> Effects<T> for ResultCollector<'_, T> {
     fn emit(&mut self, output: T, phase: Phase, place: Place, trigger: Trigger<'_>) {
         self.packer.set_phase(phase);
-        let subject = Subject::Result(trigger);
+        let subject = RejectSubject::Result(trigger);
         (self.next)(output, &mut Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject });
     }
 
@@ -443,7 +453,7 @@ impl<T> Effects<T> for Outlet<'_, T> {
         // The reject's parcel has this stage's stream, so the event's own must go into the position that makes its id.
         let origin = xxhash_rust::xxh3::xxh3_64_with_seed(place.key.as_str().as_bytes(), place.stream);
         let place = Place { key: key.clone(), position: place.position ^ origin, ..place.clone() };
-        let subject = Subject::Result(Trigger::default());
+        let subject = RejectSubject::Result(Trigger::default());
         let mut emit = Emit { packer: self.packer, place, watermark: Timestamp::MIN, subject };
         emit.reject_at(position, Some(self.setup.name.as_str()), reject, event.unwrap_or_default().as_bytes());
     }

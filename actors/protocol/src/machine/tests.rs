@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use keyweir_behaviours::output::{Packing, Step};
+use keyweir_behaviours::output::{FusedOperator, Packing};
 use keyweir_behaviours::{Behaviour, Context, Delivery, Reject, Settings};
 use keyweir_state::keyed::MemoryRows;
 use keyweir_state::parcel::{Parcel, ParcelReader, ParcelWriter};
@@ -8,7 +8,9 @@ use keyweir_state::{Place, StageId, Timestamp};
 
 use super::*;
 use crate::edge::{Batch, Flow, Frontier, Peers};
-use crate::entry::Body;
+use crate::edge::{NumberedParcel, Peer};
+use crate::entry::ConsumerMark;
+use crate::entry::EntryBody;
 
 const OUTBOX_BYTES: usize = 256 << 10;
 const STEP: u32 = 100;
@@ -50,27 +52,28 @@ fn restore(rows: &Arc<MemoryRows>) -> Machine {
         steps_per_entry: 16_384,
         history: None,
     };
-    let next: Step<u32> =
+    let next: FusedOperator<u32> =
         Arc::new(|number, emit| emit.send(0, "", |out| codec::append(&number, out).map_err(|it| it.to_string())));
     Machine::Stage(Box::new(StageMachine::restore(setup, Arc::new(Count), None, next, rows.clone()).unwrap()))
 }
 
-fn batch(number: u64, event: u32, flow: Flow) -> Body {
+fn batch(number: u64, event: u32, flow: Flow) -> EntryBody {
     let mut writer = ParcelWriter::default();
     writer.push("key", &Place::default(), |out| codec::append(&event, out)).unwrap();
-    let parcel = Some((number, Parcel { records: writer.take(), ..Parcel::default() }));
+    let parcel = Some(NumberedParcel { number, parcel: Parcel { records: writer.take(), ..Parcel::default() } });
     let frontier = Some(Frontier { stamp: number, flow, ..Frontier::default() });
-    Body::Batch(Batch { from: (StageId(0), 0), after: number - 1, parcel, frontier })
+    EntryBody::Batch(Batch { from: Peer { stage: StageId(0), group: 0 }, after: number - 1, parcel, frontier })
 }
 
 #[test]
 fn an_event_with_a_million_results_waits_for_room_and_goes_on_after_each_crash() {
     let rows = Arc::new(MemoryRows::default());
     let (mut results, mut read) = (Vec::<u32>::new(), 0);
-    let mut logged = [batch(1, 1_000_000, Flow::Running), batch(2, 250, Flow::Ended), Body::Tick].into_iter();
+    let mut logged = [batch(1, 1_000_000, Flow::Running), batch(2, 250, Flow::Ended), EntryBody::Tick].into_iter();
     for index in 1.. {
         let (mut machine, mut changes) = (restore(&rows), Changes::default());
-        let body = logged.next().unwrap_or_else(|| Body::Acknowledged(vec![(0, read)]));
+        let body =
+            logged.next().unwrap_or_else(|| EntryBody::Acknowledged(vec![ConsumerMark { consumer: 0, parcel: read }]));
         machine.apply(index, Entry::new(body, Timestamp::MIN), &[]).unwrap();
         machine.save(&mut changes).unwrap();
         rows.apply(&changes);

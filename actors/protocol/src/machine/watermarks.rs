@@ -5,12 +5,12 @@ use keyweir_state::{StageId, Timestamp};
 
 use super::split_times::SplitTimes;
 use crate::bugs::Bug;
-use crate::edge::{Amended, Flow, Frontier, Raised};
-use crate::entry::Told;
+use crate::edge::{Flow, Frontier, Raised, Switch};
+use crate::entry::SentWatermarks;
 
 /// How a source keeps time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Timing {
+pub struct WatermarkPolicy {
     /// How far out of order a split's records may be. With `None` nothing is late.
     pub lag: Option<Duration>,
     /// A record further ahead of the clock than this is rejected.
@@ -23,7 +23,7 @@ pub struct Timing {
     pub is_arrival: bool,
 }
 
-impl Timing {
+impl WatermarkPolicy {
     /// The watermark of a record, given the latest time before it in its split.
     #[inline]
     pub fn watermark(&self, latest: Timestamp) -> Timestamp {
@@ -33,7 +33,7 @@ impl Timing {
 
 /// The greatest time of a stage that has other sources too, and since when it has stood there.
 #[derive(Debug)]
-struct Heard {
+struct PeerTime {
     greatest: Timestamp,
     since: Duration,
 }
@@ -41,7 +41,7 @@ struct Heard {
 /// Works out a source's frontier from what its splits do. Its choices depend on the clock, so each is logged.
 #[derive(Debug)]
 pub struct Watermarks {
-    timing: Timing,
+    timing: WatermarkPolicy,
     /// The splits that have not ended.
     running: SplitTimes,
     frontier: Frontier,
@@ -51,14 +51,14 @@ pub struct Watermarks {
     /// When it started, or a split last ended. It is `None` until the next update.
     changed_at: Option<Duration>,
     /// By the stages that it sends to.
-    heard: BTreeMap<StageId, Heard>,
+    heard: BTreeMap<StageId, PeerTime>,
     /// The greatest time of any stage after it.
     greatest_heard: Timestamp,
 }
 
 impl Watermarks {
     /// Goes on from the last frontier that was logged.
-    pub fn new(timing: Timing, frontier: Frontier) -> Self {
+    pub fn new(timing: WatermarkPolicy, frontier: Frontier) -> Self {
         Self {
             timing,
             running: SplitTimes::default(),
@@ -110,7 +110,7 @@ impl Watermarks {
         if let Some(stage) = consumer
             && greatest > self.heard.get(&stage).map_or(Timestamp::MIN, |heard| heard.greatest)
         {
-            self.heard.insert(stage, Heard { greatest, since: now });
+            self.heard.insert(stage, PeerTime { greatest, since: now });
         }
     }
 
@@ -167,12 +167,12 @@ impl Watermarks {
         self.frontier.is_news_after(&before)
     }
 
-    /// Has an amendment take effect above everything so far, and says whether it is new.
-    pub fn amend(&mut self, version: u32) -> bool {
-        let is_new = version > self.frontier.amended.map_or(0, |amended| amended.version);
+    /// Has a plan version take effect above everything so far, and says whether it is new.
+    pub fn switch_to(&mut self, version: u32) -> bool {
+        let is_new = version > self.frontier.switch.map_or(0, |switch| switch.version);
         if is_new {
-            let from = self.frontier.latest.saturating_add_nanos(1).max(Told::by(&self.frontier).highest());
-            self.frontier.amended = Some(Amended { version, from });
+            let from = self.frontier.latest.saturating_add_nanos(1).max(SentWatermarks::by(&self.frontier).highest());
+            self.frontier.switch = Some(Switch { version, from });
         }
         is_new
     }
@@ -192,7 +192,7 @@ mod tests {
     #[test]
     fn an_idle_split_stops_holding_the_others_back_and_then_time_follows_the_clock() {
         let seconds = Duration::from_secs;
-        let timing = Timing {
+        let timing = WatermarkPolicy {
             lag: Some(seconds(5)),
             max_ahead: seconds(0),
             idle: seconds(10),
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn a_silent_source_keeps_its_lag_behind_the_others_and_releases_events_after_as_long() {
         let (seconds, time, stage) = (Duration::from_secs, Timestamp::from_seconds, StageId(7));
-        let timing = Timing {
+        let timing = WatermarkPolicy {
             lag: Some(seconds(60)),
             max_ahead: seconds(0),
             idle: seconds(10),

@@ -5,8 +5,17 @@ use keyweir_state::keyed::{StateError, StoredRow};
 use keyweir_state::store::StoredGroup;
 use keyweir_state::{LogPoint, StoreError};
 
+/// What a log holds after its last snapshot.
+#[derive(Clone, Copy, Debug)]
+pub struct LogSize {
+    /// How many entries.
+    pub entries: usize,
+    /// Their length.
+    pub bytes: u64,
+}
+
 /// Reads what one copy has made durable.
-pub trait Reader {
+pub trait LogReader {
     /// An entry, unless it has been trimmed.
     fn entry(&self, index: u64) -> Result<Option<Bytes>, StoreError>;
     /// See [`Rows::scan`](keyweir_state::keyed::Rows::scan).
@@ -56,9 +65,8 @@ impl Log {
         self.base.index + self.entries.len() as u64
     }
 
-    /// How many entries it has, and how many bytes.
-    pub fn size(&self) -> (usize, u64) {
-        (self.entries.len(), self.bytes)
+    pub fn size(&self) -> LogSize {
+        LogSize { entries: self.entries.len(), bytes: self.bytes }
     }
 
     fn logged(&self, index: u64) -> Option<&Logged> {
@@ -79,7 +87,7 @@ impl Log {
         (after + 1..=last).filter_map(|index| self.logged(index)).map(|logged| logged.bytes as usize).sum()
     }
 
-    pub fn entry(&self, index: u64, reader: &dyn Reader) -> Result<Bytes, StoreError> {
+    pub fn entry(&self, index: u64, reader: &dyn LogReader) -> Result<Bytes, StoreError> {
         if let Some(entry) = self.logged(index).and_then(|logged| logged.entry.clone()) {
             return Ok(entry);
         }

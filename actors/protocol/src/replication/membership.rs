@@ -6,7 +6,8 @@ use std::time::Duration;
 use keyweir_state::StoreId;
 
 use super::primary::Primary;
-use super::{Content, Event, Replication};
+use super::{Event, MessageBody, Replication};
+use crate::assignment::Revisioned;
 use crate::assignment::{Assignment, Member};
 use crate::bugs::Bug;
 use crate::detector::Members;
@@ -26,7 +27,7 @@ impl Replication {
 
     /// A compare-and-set to try: the revision to expect, and the value. Whatever comes of it, call
     /// [`Replication::proposed`] afterwards.
-    pub fn take_proposal(&mut self) -> Option<(u64, Assignment)> {
+    pub fn take_proposal(&mut self) -> Option<Revisioned<Assignment>> {
         self.proposal.take()
     }
 
@@ -38,10 +39,10 @@ impl Replication {
     /// Takes an assignment that the registry has held at `revision`.
     pub fn observe(&mut self, revision: u64, assignment: Assignment) {
         // A registry that has been checked gives the same assignment a new revision.
-        if let Some((known_at, _)) = self.known.as_mut().filter(|(_, known)| *known == assignment) {
-            *known_at = revision.max(*known_at);
+        if let Some(known) = self.known.as_mut().filter(|known| known.value == assignment) {
+            known.revision = revision.max(known.revision);
         }
-        let is_known = self.known.as_ref().is_some_and(|(_, known)| known.version >= assignment.version);
+        let is_known = self.known.as_ref().is_some_and(|known| known.value.version >= assignment.version);
         if is_known || assignment.version < self.promise.assignment.version || self.is_dropped {
             return;
         }
@@ -62,10 +63,10 @@ impl Replication {
                 self.store_promise()
             }
             if assignment.is_in_sync(me) && assignment.primary != me {
-                self.answer(assignment.primary, assignment.epoch, Content::Stored(assignment.version));
+                self.answer(assignment.primary, assignment.epoch, MessageBody::Stored(assignment.version));
             }
         }
-        let before = self.known.as_ref().map(|(_, known)| known);
+        let before = self.known.as_ref().map(|known| &known.value);
         if is_granted {
             self.diverged = None;
             self.primary = Some(Primary::new(&assignment));
@@ -87,12 +88,12 @@ impl Replication {
                 self.events.extend(missing(&assignment, before).then_some(Event::Admission));
             }
         }
-        self.known = Some((revision, assignment));
+        self.known = Some(Revisioned { revision, value: assignment });
     }
 
     /// Proposes the next change of the assignment, if one is due.
     pub(super) fn review_membership(&mut self, now: Duration) {
-        let Some((revision, known)) = self.known.take() else {
+        let Some(Revisioned { revision, value: known }) = self.known.take() else {
             if self.targets.first() == Some(&self.config.me) && self.promise.epoch == 0 {
                 let in_sync = self.targets.iter().map(|&store| Member { store, ticket: 1 }).collect();
                 self.propose(0, self.claiming(&Assignment { in_sync, ..Assignment::default() }), now);
@@ -104,12 +105,12 @@ impl Replication {
         if let Some(next) = next {
             self.propose(revision, next, now);
         }
-        self.known = Some((revision, known));
+        self.known = Some(Revisioned { revision, value: known });
     }
 
     fn propose(&mut self, revision: u64, next: Assignment, now: Duration) {
         if self.is_promise_durable() && self.propose_at.is_some_and(|at| self.has_come(at, now)) {
-            (self.proposal, self.propose_at) = (Some((revision, next)), None);
+            (self.proposal, self.propose_at) = (Some(Revisioned { revision, value: next }), None);
         }
     }
 
@@ -150,7 +151,7 @@ impl Replication {
         }
         if let Some(at) = self.diverged {
             if self.has_come(at, now) {
-                self.answer(known.primary, self.promise.epoch, Content::Diverged);
+                self.answer(known.primary, self.promise.epoch, MessageBody::Diverged);
                 self.diverged = Some(now + resend_after);
                 self.has_come(now + resend_after, now);
             }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// What the copies of a group say to each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Message {
+pub struct ReplicationMessage {
     /// The sender.
     pub from: StoreId,
     /// The sender's epoch.
@@ -12,18 +12,36 @@ pub struct Message {
     /// The replica's ticket, whichever way the message goes.
     pub ticket: u64,
     /// What it says.
-    pub content: Content,
+    pub content: MessageBody,
 }
 
-/// See [`Message`].
+/// An entry on its way to a replica.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Content {
-    /// Entries, each with its epoch, for a replica whose log reaches `after`. With none, it is a probe.
+pub struct MirroredEntry {
+    /// The epoch in which it was logged.
+    pub epoch: u64,
+    /// The entry, encoded.
+    pub entry: Bytes,
+}
+
+/// An entry that a copy has applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    /// Its index.
+    pub index: u64,
+    /// The running hash of the copy's results after it.
+    pub digest: u64,
+}
+
+/// See [`ReplicationMessage`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MessageBody {
+    /// Entries for a replica whose log reaches `after`. With none, it is a probe.
     Append {
         /// The entry before them.
         after: LogPoint,
         /// The entries.
-        entries: Vec<(u64, Bytes)>,
+        entries: Vec<MirroredEntry>,
         /// How far the log is committed.
         commit: u64,
         /// Echoed, to show that the primary was still primary after a read began.
@@ -37,8 +55,8 @@ pub enum Content {
         commit: u64,
         /// The append's round.
         round: u64,
-        /// An index that the replica has applied, and the digest of its results there.
-        applied: Option<(u64, u64)>,
+        /// The last entry that the replica has applied.
+        applied: Option<Applied>,
         /// The version of the assignment that the replica has stored.
         version: u64,
     },

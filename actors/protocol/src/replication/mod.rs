@@ -27,16 +27,18 @@ use keyweir_state::store::{StoredGroup, Write};
 use keyweir_state::{GroupId, LogPoint, StoreError, StoreId, codec};
 use serde::{Deserialize, Serialize};
 
-pub use log::Reader;
-pub use message::{Content, Message};
+pub use log::LogReader;
+pub use log::LogSize;
+pub use message::{Applied, MessageBody, MirroredEntry, ReplicationMessage};
 
 use self::log::Log;
 use self::primary::Primary;
 use crate::Tuning;
 use crate::assignment::Assignment;
+use crate::assignment::Revisioned;
 use crate::bugs::Bug;
 use crate::detector::Members;
-use crate::entry::Body;
+use crate::entry::EntryBody;
 use crate::tally::Tally;
 
 /// How many of its latest digests a copy keeps. A replica's report is at most a few commits old.
@@ -71,7 +73,7 @@ pub enum Event {
 
 /// What a copy must remember, and has made durable before it acts on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Promise {
+pub struct HardState {
     /// It refuses messages from epochs below this.
     pub epoch: u64,
     /// The last assignment that it acted on. It ignores older ones, and a lost registry is restored from these.
@@ -84,7 +86,7 @@ pub struct Promise {
     pub is_partial: bool,
 }
 
-impl Promise {
+impl HardState {
     /// The promise that a store holds for a group.
     pub fn of(stored: &StoredGroup) -> Result<Self, StoreError> {
         if stored.promise.is_empty() { Ok(Self::default()) } else { decode_stored(&stored.promise) }
@@ -93,7 +95,7 @@ impl Promise {
 
 /// What doesn't change in a copy's life.
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct CopyConfig {
     /// The group.
     pub group: GroupId,
     /// This copy's store.
@@ -124,17 +126,17 @@ struct Seeding {
 
 /// One copy's part in the protocol.
 pub struct Replication {
-    config: Config,
-    promise: Promise,
+    config: CopyConfig,
+    promise: HardState,
     log: Log,
     durable: u64,
     commit: u64,
     applied: u64,
-    digests: VecDeque<(u64, u64)>,
+    digests: VecDeque<Applied>,
     primary: Option<Primary>,
 
     /// The latest assignment seen, and its revision in the registry.
-    known: Option<(u64, Assignment)>,
+    known: Option<Revisioned<Assignment>>,
     targets: Vec<StoreId>,
     /// Nothing is committed on fewer copies.
     min_copies: usize,
@@ -160,20 +162,20 @@ pub struct Replication {
     /// The batch that last changed the promise.
     promise_batch: u64,
     /// Answers that wait for a batch to be durable.
-    answers: VecDeque<(u64, StoreId, Message)>,
-    messages: Vec<(StoreId, Message)>,
-    proposal: Option<(u64, Assignment)>,
+    answers: VecDeque<(u64, StoreId, ReplicationMessage)>,
+    messages: Vec<(StoreId, ReplicationMessage)>,
+    proposal: Option<Revisioned<Assignment>>,
     events: Vec<Event>,
     wake_at: Option<Duration>,
 }
 
 impl Replication {
     /// A copy that starts from what its store holds. It is a replica until it has raised the epoch itself.
-    pub fn new(config: Config, stored: &StoredGroup) -> Result<Self, StoreError> {
+    pub fn new(config: CopyConfig, stored: &StoredGroup) -> Result<Self, StoreError> {
         let log = Log::new(stored);
         let mut copy = Self {
             config,
-            promise: Promise::of(stored)?,
+            promise: HardState::of(stored)?,
             durable: log.last_index(),
             commit: log.base().index,
             applied: log.base().index,
@@ -210,9 +212,9 @@ impl Replication {
     }
 
     /// Takes a message from another copy.
-    pub fn receive(&mut self, message: Message, now: Duration) {
+    pub fn receive(&mut self, message: ReplicationMessage, now: Duration) {
         match message.content {
-            Content::Append { .. } | Content::Seed { .. } => self.receive_as_replica(message),
+            MessageBody::Append { .. } | MessageBody::Seed { .. } => self.receive_as_replica(message),
             _ => self.receive_as_primary(message, now),
         }
     }
@@ -221,12 +223,12 @@ impl Replication {
     pub fn poll(
         &mut self,
         now: Duration,
-        reader: &dyn Reader,
-        first_entry: impl FnOnce(Body) -> Bytes,
+        reader: &dyn LogReader,
+        first_entry: impl FnOnce(EntryBody) -> Bytes,
     ) -> Result<(), StateError> {
         self.wake_at = None;
         if self.primary.as_ref().is_some_and(|primary| !primary.has_started()) && self.is_promise_durable() {
-            self.start_epoch(first_entry(Body::first(self.promise.assignment.loss_epoch)));
+            self.start_epoch(first_entry(EntryBody::first(self.promise.assignment.loss_epoch)));
         }
         self.lead(now, reader)?;
         self.review_membership(now);
@@ -328,7 +330,7 @@ impl Replication {
     }
 
     /// The messages to send.
-    pub fn take_messages(&mut self) -> Vec<(StoreId, Message)> {
+    pub fn take_messages(&mut self) -> Vec<(StoreId, ReplicationMessage)> {
         std::mem::take(&mut self.messages)
     }
 
@@ -349,7 +351,7 @@ impl Replication {
 
     /// Names the snapshot that the caller's state must rest on, or is `None` while that is being replaced. When the
     /// name changes, the caller must restore its state.
-    pub fn snapshot_life(&self) -> Option<u64> {
+    pub fn snapshot_generation(&self) -> Option<u64> {
         (!self.promise.is_partial && self.replaced_batch <= self.durable_batch).then_some(self.replaced_batch)
     }
 
@@ -361,7 +363,7 @@ impl Replication {
     }
 
     /// An entry after the snapshot.
-    pub fn committed_entry(&self, index: u64, reader: &dyn Reader) -> Result<Bytes, StoreError> {
+    pub fn committed_entry(&self, index: u64, reader: &dyn LogReader) -> Result<Bytes, StoreError> {
         self.log.entry(index, reader)
     }
 
@@ -372,11 +374,11 @@ impl Replication {
         if self.digests.len() == DIGESTS {
             self.digests.pop_front();
         }
-        self.digests.push_back((self.applied, digest));
+        self.digests.push_back(Applied { index: self.applied, digest });
     }
 
     /// How many entries the log has after the snapshot, and how many bytes.
-    pub fn log_size(&self) -> (usize, u64) {
+    pub fn log_size(&self) -> LogSize {
         self.log.size()
     }
 

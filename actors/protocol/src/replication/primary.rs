@@ -7,10 +7,12 @@ use bytes::Bytes;
 use keyweir_state::StoreId;
 use keyweir_state::keyed::StateError;
 
-use super::log::{Log, Reader};
-use super::{Content, Event, Message, Replication};
+use super::log::{Log, LogReader};
+use super::{Applied, MirroredEntry};
+use super::{Event, MessageBody, Replication, ReplicationMessage};
 use crate::Tuning;
 use crate::assignment::Assignment;
+use crate::assignment::Revisioned;
 use crate::bugs::Bug;
 
 /// An append stops growing at this size, so that a loss doesn't cost a whole window.
@@ -155,18 +157,18 @@ impl Replication {
         self.primary.as_ref().map_or(0, |primary| self.log.last_index().saturating_sub(primary.mirrored()))
     }
 
-    pub(super) fn receive_as_primary(&mut self, message: Message, now: Duration) {
+    pub(super) fn receive_as_primary(&mut self, message: ReplicationMessage, now: Duration) {
         let Some(primary) = self.primary.as_mut().filter(|primary| primary.epoch == message.epoch) else { return };
         let Some(follower) = primary.followers.get_mut(&message.from).filter(|it| it.ticket == message.ticket) else {
             return;
         };
         let has_diverged = match &message.content {
-            Content::Appended { applied: Some((index, digest)), .. } => {
-                let first = self.digests.front().map_or(u64::MAX, |(first, _)| *first);
+            MessageBody::Appended { applied: Some(Applied { index, digest }), .. } => {
+                let first = self.digests.front().map_or(u64::MAX, |first| first.index);
                 let own = index.checked_sub(first).and_then(|at| self.digests.get(at as usize));
-                own.is_some_and(|(_, own)| own != digest)
+                own.is_some_and(|own| own.digest != *digest)
             }
-            content => *content == Content::Diverged,
+            content => *content == MessageBody::Diverged,
         };
         if has_diverged && !matches!(follower.mode, Mode::Seeding { .. }) && !follower.has_diverged {
             follower.has_diverged = true;
@@ -179,9 +181,11 @@ impl Replication {
     }
 
     /// Commits what it can, and sends what is due.
-    pub(super) fn lead(&mut self, now: Duration, reader: &dyn Reader) -> Result<(), StateError> {
+    pub(super) fn lead(&mut self, now: Duration, reader: &dyn LogReader) -> Result<(), StateError> {
         let is_promise_durable = self.is_promise_durable();
-        let (Some(primary), Some((_, assignment))) = (&mut self.primary, &self.known) else { return Ok(()) };
+        let (Some(primary), Some(Revisioned { value: assignment, .. })) = (&mut self.primary, &self.known) else {
+            return Ok(());
+        };
         let Some(first_index) = primary.first_index else { return Ok(()) };
         let is_waited_for = |(store, follower): &(&StoreId, &Follower)| {
             follower.is_awaited && !(Bug::EvictWithoutRegistry.is_planted() && self.members.is_dead(**store))
@@ -196,7 +200,7 @@ impl Replication {
         let is_snapshot_durable = self.snapshot_batch <= self.durable_batch;
         for (store, follower) in &mut primary.followers {
             let (from, epoch, ticket) = (self.config.me, primary.epoch, follower.ticket);
-            let mut feed = Feed {
+            let mut feed = CatchUp {
                 log: &self.log,
                 reader,
                 tuning: &self.config.tuning,
@@ -204,7 +208,7 @@ impl Replication {
                 round: primary.round,
                 needed_version: primary.needed_version,
                 is_snapshot_durable,
-                send: &mut |content| self.messages.push((*store, Message { from, epoch, ticket, content })),
+                send: &mut |content| self.messages.push((*store, ReplicationMessage { from, epoch, ticket, content })),
             };
             follower.feed(&mut feed, now)?;
             self.wake_at = self.wake_at.into_iter().chain(follower.resend_at).min();
@@ -214,15 +218,15 @@ impl Replication {
 }
 
 /// What a follower is fed from.
-struct Feed<'a> {
+struct CatchUp<'a> {
     log: &'a Log,
-    reader: &'a dyn Reader,
+    reader: &'a dyn LogReader,
     tuning: &'a Tuning,
     commit: u64,
     round: u64,
     needed_version: u64,
     is_snapshot_durable: bool,
-    send: &'a mut dyn FnMut(Content),
+    send: &'a mut dyn FnMut(MessageBody),
 }
 
 impl Follower {
@@ -231,13 +235,15 @@ impl Follower {
     }
 
     /// Takes an answer, and says whether it shows progress.
-    fn take(&mut self, answer: Content, log: &Log) -> bool {
+    fn take(&mut self, answer: MessageBody, log: &Log) -> bool {
         let base = log.base().index;
-        if let Content::Appended { version, .. } | Content::Stored(version) = answer {
+        if let MessageBody::Appended { version, .. } | MessageBody::Stored(version) = answer {
             self.version = self.version.max(version);
         }
         match (&mut self.mode, answer) {
-            (Mode::Probing | Mode::Mirroring, Content::Appended { matched, commit, round, .. }) if matched >= base => {
+            (Mode::Probing | Mode::Mirroring, MessageBody::Appended { matched, commit, round, .. })
+                if matched >= base =>
+            {
                 let is_news = matches!(self.mode, Mode::Probing)
                     || matched > self.matched
                     || commit > self.commit
@@ -248,11 +254,11 @@ impl Follower {
                 (self.mode, self.is_awaited) = (Mode::Mirroring, true);
                 is_news
             }
-            (Mode::Mirroring, Content::Mismatch { after, hint }) if after > self.matched => {
+            (Mode::Mirroring, MessageBody::Mismatch { after, hint }) if after > self.matched => {
                 (self.mode, self.sent) = (Mode::Probing, hint.max(self.matched).max(base));
                 true
             }
-            (Mode::Probing, Content::Mismatch { after, hint }) if after == self.sent => {
+            (Mode::Probing, MessageBody::Mismatch { after, hint }) if after == self.sent => {
                 if after > base.max(self.matched) {
                     self.sent = hint.min(after - 1).max(self.matched).max(base);
                 } else if self.is_awaited {
@@ -264,7 +270,7 @@ impl Follower {
                 }
                 true
             }
-            (Mode::Seeding { chunk, next, .. }, Content::Seeded(done)) if done == *chunk => {
+            (Mode::Seeding { chunk, next, .. }, MessageBody::Seeded(done)) if done == *chunk => {
                 self.mode = match next.take() {
                     Some(from) => Mode::Seeding { chunk: done + 1, from, next: None },
                     None => Mode::Probing,
@@ -272,7 +278,7 @@ impl Follower {
                 self.sent = base;
                 true
             }
-            (Mode::Seeding { chunk, .. }, Content::SeedLost(lost)) if lost == *chunk => {
+            (Mode::Seeding { chunk, .. }, MessageBody::SeedLost(lost)) if lost == *chunk => {
                 self.mode = Mode::seed_start();
                 true
             }
@@ -280,7 +286,7 @@ impl Follower {
         }
     }
 
-    fn feed(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<(), StateError> {
+    fn feed(&mut self, feed: &mut CatchUp<'_>, now: Duration) -> Result<(), StateError> {
         let last = feed.log.last_index();
         let is_overdue = self.resend_at.take_if(|at| *at <= now).is_some();
         let is_turn = self.resend_at.is_none();
@@ -291,7 +297,7 @@ impl Follower {
                 *next = rows.last().map(|(key, _)| [key.as_slice(), &[0]].concat());
                 let end = rows.is_empty().then(|| feed.log.base());
                 let rows = rows.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-                (feed.send)(Content::Seed { chunk: *chunk, rows, end });
+                (feed.send)(MessageBody::Seed { chunk: *chunk, rows, end });
             }
             Mode::Mirroring => {
                 while self.sent < last && feed.log.bytes_between(self.matched, self.sent) < feed.tuning.replica_bytes {
@@ -320,13 +326,13 @@ impl Follower {
     }
 
     /// Sends the entries after the last one sent, up to `last`.
-    fn append(&mut self, feed: &mut Feed<'_>, last: u64) -> Result<(), StateError> {
+    fn append(&mut self, feed: &mut CatchUp<'_>, last: u64) -> Result<(), StateError> {
         let point = |index| feed.log.point(index).expect("nothing that a follower lacks is trimmed");
         let after = point(self.sent.max(feed.log.base().index));
-        let entry = |index| Ok((point(index).epoch, feed.log.entry(index, feed.reader)?));
+        let entry = |index| Ok(MirroredEntry { epoch: point(index).epoch, entry: feed.log.entry(index, feed.reader)? });
         let entries = (after.index + 1..=last).map(entry).collect::<Result<_, StateError>>()?;
         (self.sent, self.sent_round) = (last, feed.round);
-        (feed.send)(Content::Append { after, entries, commit: feed.commit, round: feed.round });
+        (feed.send)(MessageBody::Append { after, entries, commit: feed.commit, round: feed.round });
         Ok(())
     }
 }

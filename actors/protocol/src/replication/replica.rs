@@ -7,7 +7,8 @@ use keyweir_state::keyed::Changes;
 use keyweir_state::store::Write;
 use keyweir_state::{LogPoint, StoreId};
 
-use super::{Content, Event, Message, Replication, Seeding};
+use super::MirroredEntry;
+use super::{Event, MessageBody, Replication, ReplicationMessage, Seeding};
 use crate::bugs::Bug;
 
 impl Replication {
@@ -18,7 +19,7 @@ impl Replication {
         }
     }
 
-    pub(super) fn receive_as_replica(&mut self, message: Message) {
+    pub(super) fn receive_as_replica(&mut self, message: ReplicationMessage) {
         if message.ticket != self.promise.ticket || self.is_dropped {
             return;
         }
@@ -31,18 +32,18 @@ impl Replication {
             self.step_down();
         }
         let answer = match message.content {
-            Content::Append { after, entries, commit, round } if !self.promise.is_partial => {
+            MessageBody::Append { after, entries, commit, round } if !self.promise.is_partial => {
                 self.take_entries(after, entries, commit, round)
             }
-            Content::Seed { chunk, rows, end } => self.take_seed(chunk, rows, end),
+            MessageBody::Seed { chunk, rows, end } => self.take_seed(chunk, rows, end),
             _ => return,
         };
         self.answer(message.from, message.epoch, answer);
     }
 
     /// Sends an answer once everything written so far is durable.
-    pub(super) fn answer(&mut self, to: StoreId, epoch: u64, content: Content) {
-        let message = Message { from: self.config.me, epoch, ticket: self.promise.ticket, content };
+    pub(super) fn answer(&mut self, to: StoreId, epoch: u64, content: MessageBody) {
+        let message = ReplicationMessage { from: self.config.me, epoch, ticket: self.promise.ticket, content };
         let batch = self.current_batch();
         if batch <= self.durable_batch {
             return self.messages.push((to, message));
@@ -50,13 +51,13 @@ impl Replication {
         self.answers.push_back((batch, to, message));
     }
 
-    fn take_entries(&mut self, after: LogPoint, entries: Vec<(u64, Bytes)>, commit: u64, round: u64) -> Content {
+    fn take_entries(&mut self, after: LogPoint, entries: Vec<MirroredEntry>, commit: u64, round: u64) -> MessageBody {
         // Committed entries are the same on every copy, so only the rest need be compared.
         if after.index > self.commit && self.log.point(after.index) != Some(after) {
-            return Content::Mismatch { after: after.index, hint: self.agreement_hint(after.index) };
+            return MessageBody::Mismatch { after: after.index, hint: self.agreement_hint(after.index) };
         }
         let matched = after.index + entries.len() as u64;
-        for (index, (epoch, entry)) in (after.index + 1..).zip(entries) {
+        for (index, MirroredEntry { epoch, entry }) in (after.index + 1..).zip(entries) {
             let point = LogPoint { index, epoch };
             match self.log.point(index) {
                 _ if index <= self.commit => {}
@@ -70,7 +71,7 @@ impl Replication {
         self.commit = self.commit.max(commit.min(matched));
         assert!(self.commit <= self.log.last_index(), "a copy lacks an entry that it takes as committed");
         let (applied, version) = (self.digests.back().copied(), self.promise.assignment.version);
-        Content::Appended { matched, commit: self.commit, round, applied, version }
+        MessageBody::Appended { matched, commit: self.commit, round, applied, version }
     }
 
     /// The end of the log if that is before `index`, and otherwise the entry before the whole epoch that differs.
@@ -81,14 +82,14 @@ impl Replication {
     }
 
     /// A ticket gets one seed, of a snapshot that doesn't change meanwhile, so a repeated chunk is the same chunk.
-    fn take_seed(&mut self, chunk: u64, rows: Vec<(Bytes, Bytes)>, end: Option<LogPoint>) -> Content {
+    fn take_seed(&mut self, chunk: u64, rows: Vec<(Bytes, Bytes)>, end: Option<LogPoint>) -> MessageBody {
         let ticket = self.promise.ticket;
         let next = self.seeding.filter(|seeding| seeding.ticket == ticket).map_or(0, |seeding| seeding.next_chunk);
         if self.promise.seeded == ticket || chunk < next {
-            return Content::Seeded(chunk);
+            return MessageBody::Seeded(chunk);
         }
         if chunk > next {
-            return Content::SeedLost(chunk);
+            return MessageBody::SeedLost(chunk);
         }
         if chunk == 0 {
             self.clear();
@@ -106,6 +107,6 @@ impl Replication {
             self.restart_at(point);
             self.events.push(Event::Seeded);
         }
-        Content::Seeded(chunk)
+        MessageBody::Seeded(chunk)
     }
 }

@@ -7,32 +7,34 @@ mod source;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use keyweir_behaviours::output::{Packing, Step};
+use keyweir_behaviours::output::{FusedOperator, Packing};
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::format::TextEncoding;
 use keyweir_plan::Plan;
-use keyweir_protocol::edge::{Peer, Peers, Wants};
-use keyweir_protocol::machine::{Machine, SinkMachine, SourceMachine, Stage, StageSetup, Timing};
+use keyweir_protocol::edge::{FrontierInterest, Peer, Peers};
+use keyweir_protocol::machine::{AnyStageMachine, Machine, SinkMachine, SourceMachine, StageSetup, WatermarkPolicy};
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::{Key, StageId};
 
 pub use sink::{AnySink, Discard, ErasedSink};
-pub use source::{ATTEMPTS, AnyChunk, AnyReader, AnySource, Decoded, ErasedSource, Found, Judging, OnCommit, Stamp};
+pub use source::{
+    ATTEMPTS, AnyChunk, AnyReader, AnySource, ChunkContext, Decoded, ErasedSource, OnCommit, ReadOutcome, Stamp,
+};
 
 use crate::Error;
 
 /// Restores one group of a stage.
-pub type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn Stage>, StateError> + Send + Sync>;
+pub type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn AnyStageMachine>, StateError> + Send + Sync>;
 /// Turns a table's stored state into the JSON of its row.
 pub type Render = fn(&[u8]) -> Result<String, String>;
 
 /// Says why a stage can't change to the rules of this encoded [`Revision`](keyweir_plan::Revision).
-pub type CheckRules = Box<dyn Fn(&[u8]) -> Result<(), String> + Send + Sync>;
+pub type CheckRevision = Box<dyn Fn(&[u8]) -> Result<(), String> + Send + Sync>;
 
-pub enum Kind {
-    Source { source: Arc<dyn AnySource>, timing: Timing, is_inbox: bool },
-    Stage { restore: Restore, table: Option<Render>, check_rules: Option<CheckRules> },
+pub enum StageCode {
+    Source { source: Arc<dyn AnySource>, timing: WatermarkPolicy, is_inbox: bool },
+    Stage { restore: Restore, table: Option<Render>, check_revision: Option<CheckRevision> },
     Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
 }
 
@@ -41,33 +43,33 @@ pub struct CompiledStage {
     /// What must be the same for stored state to be used.
     pub description: String,
     pub groups: u32,
-    pub kind: Kind,
+    pub kind: StageCode,
     pub inputs: Vec<StageId>,
     /// The inputs that have no event time, if others have.
     pub untimed: BTreeMap<StageId, Untimed>,
-    pub outputs: Vec<(StageId, Wants)>,
+    pub outputs: Vec<(StageId, FrontierInterest)>,
     /// Sends a producer's rejects to the rejects sink, which is its last consumer.
-    pub reject: Step<Rejected>,
+    pub reject: FusedOperator<Rejected>,
 }
 
 impl CompiledStage {
     /// Whether it works only on the node that was given the job.
     pub fn is_local(&self) -> bool {
         match &self.kind {
-            Kind::Source { source, .. } => source.is_local(),
-            Kind::Stage { .. } => false,
-            Kind::Sink { sink, .. } => sink.is_local(),
+            StageCode::Source { source, .. } => source.is_local(),
+            StageCode::Stage { .. } => false,
+            StageCode::Sink { sink, .. } => sink.is_local(),
         }
     }
 
     pub fn is_inbox(&self) -> bool {
-        matches!(self.kind, Kind::Source { is_inbox: true, .. })
+        matches!(self.kind, StageCode::Source { is_inbox: true, .. })
     }
 
     /// What messages call it.
     pub fn label(&self) -> String {
         match self.kind {
-            Kind::Stage { .. } => format!("stage `{}`", self.name),
+            StageCode::Stage { .. } => format!("stage `{}`", self.name),
             _ => self.name.clone(),
         }
     }
@@ -99,7 +101,7 @@ impl Dataflow {
 
     /// The first stage after the sources.
     pub fn first_stage(&self) -> StageId {
-        StageId(self.stages.iter().filter(|stage| matches!(stage.kind, Kind::Source { .. })).count() as u16)
+        StageId(self.stages.iter().filter(|stage| matches!(stage.kind, StageCode::Source { .. })).count() as u16)
     }
 
     pub fn is_rejects(&self, id: StageId) -> bool {
@@ -111,11 +113,13 @@ impl Dataflow {
         let mut followers = BTreeSet::new();
         for (id, stage) in self.stages() {
             if id == source || followers.contains(&id) {
-                followers.extend(stage.outputs.iter().filter(|(_, wants)| *wants != Wants::End).map(|(id, _)| *id));
+                followers.extend(
+                    stage.outputs.iter().filter(|(_, wants)| *wants != FrontierInterest::End).map(|(id, _)| *id),
+                );
             }
         }
         let is_merge = |stage: &CompiledStage| {
-            matches!(stage.kind, Kind::Stage { .. }) && stage.inputs.len() - stage.untimed.len() > 1
+            matches!(stage.kind, StageCode::Stage { .. }) && stage.inputs.len() - stage.untimed.len() > 1
         };
         followers.into_iter().filter(move |id| is_merge(self.stage(*id)))
     }
@@ -133,9 +137,10 @@ impl Dataflow {
     }
 
     /// Each consumer of a stage in order, with the frontiers that it wants.
-    pub fn lanes(&self, id: StageId) -> impl Iterator<Item = (Peer, Wants)> {
-        let groups =
-            |&(id, wants): &(StageId, Wants)| (0..self.stage(id).groups).map(move |group| ((id, group), wants));
+    pub fn lanes(&self, id: StageId) -> impl Iterator<Item = (Peer, FrontierInterest)> {
+        let groups = |&(id, wants): &(StageId, FrontierInterest)| {
+            (0..self.stage(id).groups).map(move |group| (Peer { stage: id, group }, wants))
+        };
         self.stage(id).outputs.iter().flat_map(groups)
     }
 
@@ -153,9 +158,9 @@ impl Dataflow {
     pub fn restore(&self, id: StageId, rows: Arc<dyn Rows>) -> Result<Machine, StateError> {
         let stage = self.stage(id);
         Ok(match &stage.kind {
-            Kind::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
-            Kind::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
-            Kind::Stage { restore, table, .. } => {
+            StageCode::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
+            StageCode::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
+            StageCode::Stage { restore, table, .. } => {
                 let setup = StageSetup {
                     id,
                     name: Key::new(&stage.name),

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use keyweir_behaviours::Reject;
-use keyweir_behaviours::output::{Emit, Folds, Packer, Packing, Step, Subject};
+use keyweir_behaviours::output::AddressedParcel;
+use keyweir_behaviours::output::{Emit, Folds, FusedOperator, Packer, Packing, RejectSubject};
 use keyweir_behaviours::runner::panic_message;
 use keyweir_connectors::{
     ConnectorError, Decode, MissingFields, Origin, Read, Records, RepeatedHour, Source, Split, SplitReader, SplitStatus,
 };
-use keyweir_protocol::machine::Timing;
+use keyweir_protocol::machine::WatermarkPolicy;
 use keyweir_protocol::tally::Tally;
-use keyweir_state::parcel::Parcel;
 use keyweir_state::{Key, Place, Span, Timestamp, redo};
 
 use crate::{Error, ErrorKind};
@@ -47,7 +47,7 @@ pub trait AnySource: Send + Sync {
 }
 
 /// What a reader found.
-pub enum Found {
+pub enum ReadOutcome {
     Chunk(AnyChunk),
     Handover(keyweir_connectors::Handover),
     CaughtUp,
@@ -57,13 +57,13 @@ pub enum Found {
 
 #[async_trait]
 pub trait AnyReader: Send {
-    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Found, ConnectorError>;
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<ReadOutcome, ConnectorError>;
 }
 
 /// See [`Chunk::on_commit`](keyweir_connectors::Chunk::on_commit).
 pub type OnCommit = Box<dyn FnOnce() + Send + Sync>;
 
-type Pass = dyn Fn(&Judging, &Panics, &mut Packer) -> Passed + Send + Sync;
+type Pass = dyn Fn(&ChunkContext, &Panics, &mut Packer) -> Passed + Send + Sync;
 /// What the fused stages said when they panicked, by the record's position.
 type Panics = BTreeMap<u64, String>;
 
@@ -85,24 +85,24 @@ pub struct AnyChunk {
 
 /// Everything besides its records that decides what a chunk becomes.
 #[derive(Clone)]
-pub struct Judging {
+pub struct ChunkContext {
     pub packing: Packing,
     pub stream: u64,
     pub split: Key,
-    pub timing: Timing,
+    pub timing: WatermarkPolicy,
     pub rejects_panics: bool,
     /// Whether events may be folded into parts.
     pub folds: bool,
     /// The latest time in the split before the chunk.
     pub latest: Timestamp,
     pub clock: Timestamp,
-    /// See [`Told::watermark`](keyweir_protocol::entry::Told::watermark).
+    /// See [`Told::watermark`](keyweir_protocol::entry::SentWatermarks::watermark).
     pub told: Timestamp,
     /// See [`Packer::raised`].
     pub raised: Vec<(usize, Timestamp)>,
 }
 
-impl Judging {
+impl ChunkContext {
     /// The watermark of a record, given the latest time before it in its split.
     #[inline]
     fn watermark(&self, latest: Timestamp) -> Timestamp {
@@ -112,7 +112,7 @@ impl Judging {
 
 /// What a chunk became.
 pub struct Decoded {
-    pub parcels: Vec<(usize, Parcel)>,
+    pub parcels: Vec<AddressedParcel>,
     pub tally: Tally,
     /// The latest time in the split after the chunk.
     pub latest: Timestamp,
@@ -126,16 +126,16 @@ pub struct Decoded {
 impl AnyChunk {
     /// A panic leaves the parcels half written, so the whole chunk is tried again. It is not folded then, so that an
     /// aggregate's panic is always met in its own stage, and is reported the same way wherever the input was cut.
-    pub fn decode(&self, judging: &Judging) -> Result<Decoded, Error> {
+    pub fn decode(&self, context: &ChunkContext) -> Result<Decoded, Error> {
         let (mut rejected, mut suspects, mut attempts) = (Panics::new(), Panics::new(), 0);
-        let mut folds = judging.folds.then(Folds::default);
+        let mut folds = context.folds.then(Folds::default);
         loop {
-            let mut packer = Packer::new(judging.packing.clone(), judging.stream, judging.split.clone());
+            let mut packer = Packer::new(context.packing.clone(), context.stream, context.split.clone());
             // Most of a record's text is names and digits that don't reach the parcel.
-            packer.capacity = self.bytes / 16 / judging.packing.consumers.saturating_sub(1).max(1);
-            (packer.folds, packer.raised) = (folds.take(), judging.raised.clone());
+            packer.capacity = self.bytes / 16 / context.packing.consumers.saturating_sub(1).max(1);
+            (packer.folds, packer.raised) = (folds.take(), context.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                let Passed { latest, earlier_instants_until, panics } = (self.pass)(judging, &rejected, &mut packer);
+                let Passed { latest, earlier_instants_until, panics } = (self.pass)(context, &rejected, &mut packer);
                 let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
                 (
                     Decoded { parcels, tally, latest, least_deadline: packer.least_deadline, earlier_instants_until },
@@ -149,7 +149,7 @@ impl AnyChunk {
                 Ok((_, panics)) => panics,
                 Err(_) if attempts < ATTEMPTS => continue,
                 Err(panic) => {
-                    let message = format!("the format of {} panicked: {}", judging.split, panic_message(&*panic));
+                    let message = format!("the format of {} panicked: {}", context.split, panic_message(&*panic));
                     return Err(Error::new(ErrorKind::Failed, message));
                 }
             };
@@ -157,8 +157,8 @@ impl AnyChunk {
             if suspects.is_empty() {
                 (suspects, attempts) = (panics, 1);
             } else if attempts >= ATTEMPTS {
-                if let Some((position, cause)) = suspects.first_key_value().filter(|_| !judging.rejects_panics) {
-                    return Err(Error::new(ErrorKind::Failed, format!("{}:{position}: {cause}", judging.split)));
+                if let Some((position, cause)) = suspects.first_key_value().filter(|_| !context.rejects_panics) {
+                    return Err(Error::new(ErrorKind::Failed, format!("{}:{position}: {cause}", context.split)));
                 }
                 rejected.append(&mut suspects);
             }
@@ -168,7 +168,7 @@ impl AnyChunk {
 
 struct Fused<T> {
     stamp: Stamp<T>,
-    next: Step<T>,
+    next: FusedOperator<T>,
 }
 
 pub struct ErasedSource<T> {
@@ -177,7 +177,7 @@ pub struct ErasedSource<T> {
 }
 
 impl<T> ErasedSource<T> {
-    pub fn new(source: Box<dyn Source<Event = T>>, stamp: Stamp<T>, next: Step<T>) -> Self {
+    pub fn new(source: Box<dyn Source<Event = T>>, stamp: Stamp<T>, next: FusedOperator<T>) -> Self {
         Self { source, fused: Arc::new(Fused { stamp, next }) }
     }
 }
@@ -226,15 +226,15 @@ struct ErasedReader<T>(Box<dyn SplitReader<T>>, Arc<Fused<T>>);
 
 #[async_trait]
 impl<T: Send + 'static> AnyReader for ErasedReader<T> {
-    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Found, ConnectorError> {
+    async fn read(&mut self, repeat: Option<&[u8]>) -> Result<ReadOutcome, ConnectorError> {
         let chunk = match self.0.read(repeat).await? {
             Read::Chunk(chunk) => chunk,
-            Read::Wait(wait) => return Ok(Found::Wait(wait)),
-            Read::Handover(handover) => return Ok(Found::Handover(handover)),
-            Read::End => return Ok(Found::End),
-            _ => return Ok(Found::CaughtUp),
+            Read::Wait(wait) => return Ok(ReadOutcome::Wait(wait)),
+            Read::Handover(handover) => return Ok(ReadOutcome::Handover(handover)),
+            Read::End => return Ok(ReadOutcome::End),
+            _ => return Ok(ReadOutcome::CaughtUp),
         };
-        Ok(Found::Chunk(AnyChunk {
+        Ok(ReadOutcome::Chunk(AnyChunk {
             cursor: chunk.cursor,
             bytes: chunk.bytes,
             progress: chunk.progress,
@@ -248,18 +248,18 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
 impl<T: 'static> Fused<T> {
     fn over(self: &Arc<Self>, records: Box<dyn Decode<T>>) -> Box<Pass> {
         let fused = self.clone();
-        Box::new(move |judging, rejected, packer| fused.pass(&*records, judging, rejected, packer))
+        Box::new(move |context, rejected, packer| fused.pass(&*records, context, rejected, packer))
     }
 
-    fn pass(&self, records: &dyn Decode<T>, judging: &Judging, rejected: &Panics, packer: &mut Packer) -> Passed {
-        let mut judge = Judge {
+    fn pass(&self, records: &dyn Decode<T>, context: &ChunkContext, rejected: &Panics, packer: &mut Packer) -> Passed {
+        let mut judge = RecordAdmission {
             fused: self,
-            judging,
+            context,
             rejected,
             packer,
-            latest: judging.latest,
-            watermark: judging.watermark(judging.latest),
-            horizon: judging.clock.saturating_add(judging.timing.max_ahead),
+            latest: context.latest,
+            watermark: context.watermark(context.latest),
+            horizon: context.clock.saturating_add(context.timing.max_ahead),
             earlier_instants_until: Timestamp::MAX,
             panics: Panics::new(),
         };
@@ -268,9 +268,9 @@ impl<T: 'static> Fused<T> {
     }
 }
 
-struct Judge<'a, T> {
+struct RecordAdmission<'a, T> {
     fused: &'a Fused<T>,
-    judging: &'a Judging,
+    context: &'a ChunkContext,
     rejected: &'a Panics,
     packer: &'a mut Packer,
     latest: Timestamp,
@@ -280,11 +280,11 @@ struct Judge<'a, T> {
     panics: Panics,
 }
 
-impl<T> Judge<'_, T> {
+impl<T> RecordAdmission<'_, T> {
     #[inline]
     fn emit<'a>(&'a mut self, origin: &Origin<'a>, time: Timestamp) -> Emit<'a> {
-        let place = Place { time, stream: self.judging.stream, position: origin.position, ..Place::default() };
-        Emit { packer: self.packer, place, watermark: self.watermark, subject: Subject::Record(origin.text) }
+        let place = Place { time, stream: self.context.stream, position: origin.position, ..Place::default() };
+        Emit { packer: self.packer, place, watermark: self.watermark, subject: RejectSubject::Record(origin.text) }
     }
 
     #[inline]
@@ -293,12 +293,12 @@ impl<T> Judge<'_, T> {
         let time = match &fused.stamp {
             Stamp::Event(time_of) => time_of(&event),
             Stamp::Source => origin.time.ok_or_else(|| Reject::new("the source gave the record no time")),
-            Stamp::Arrival => Ok(self.judging.clock),
+            Stamp::Arrival => Ok(self.context.clock),
         };
         let time = match time.map(|time| origin.repeated_hour.map_or(time, |hour| self.choose_instant(time, hour))) {
             Ok(time) if time <= self.horizon => time,
             Ok(time) => {
-                let limit = Span::from(self.judging.timing.max_ahead);
+                let limit = Span::from(self.context.timing.max_ahead);
                 let cause = format!("the time {time} is more than {limit} ahead of the clock");
                 return self.reject_unless_dropped(origin, event, &Reject::new(cause));
             }
@@ -306,7 +306,7 @@ impl<T> Judge<'_, T> {
         };
         (fused.next)(event, &mut self.emit(origin, time));
         if time > self.latest {
-            (self.latest, self.watermark) = (time, self.judging.watermark(time));
+            (self.latest, self.watermark) = (time, self.context.watermark(time));
         }
     }
 
@@ -325,10 +325,10 @@ impl<T> Judge<'_, T> {
     /// is thrown away. Format 1 rejected it untried.
     #[cold]
     fn reject_unless_dropped(&mut self, origin: &Origin<'_>, event: T, reject: &Reject) {
-        let Judging { packing, stream, split, .. } = self.judging;
+        let ChunkContext { packing, stream, split, .. } = self.context;
         let mut packer = Packer::new(packing.clone(), *stream, split.clone());
         packer.is_trial = true;
-        let (place, subject) = (Place::default(), Subject::Record(origin.text));
+        let (place, subject) = (Place::default(), RejectSubject::Record(origin.text));
         let mut emit = Emit { packer: &mut packer, place, watermark: Timestamp::MIN, subject };
         let is_tried =
             !redo::is_format_1() && catch_unwind(AssertUnwindSafe(|| (self.fused.next)(event, &mut emit))).is_ok();
@@ -340,7 +340,7 @@ impl<T> Judge<'_, T> {
     }
 }
 
-impl<T> Records<T> for Judge<'_, T> {
+impl<T> Records<T> for RecordAdmission<'_, T> {
     fn event(&mut self, origin: &Origin<'_>, event: T) {
         if let Some(cause) = self.rejected.get(&origin.position) {
             return self.reject(origin, cause);

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyweir_plan::Snapshots;
-use keyweir_protocol::entry::{Body, Entry, Skip};
+use keyweir_protocol::entry::{Entry, EntryBody, Skip};
 use keyweir_protocol::machine::{ApplyError, Footprint, Machine, PanickedStep};
 use keyweir_protocol::replication::Indexes;
+use keyweir_protocol::replication::LogSize;
 use keyweir_state::keyed::Changes;
 
 use super::snapshots::Triggers;
@@ -30,7 +31,7 @@ const ENTRIES_PER_TURN: usize = 256;
 
 /// How much a node needs a group to take a snapshot.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum SnapshotNeed {
     #[default]
     None,
     IfTrifling,
@@ -40,8 +41,8 @@ pub enum Need {
 
 #[derive(Default)]
 pub(super) struct Applying {
-    /// See [`Replication::snapshot_life`](keyweir_protocol::replication::Replication::snapshot_life).
-    life: Option<u64>,
+    /// See [`Replication::snapshot_generation`](keyweir_protocol::replication::Replication::snapshot_generation).
+    generation: Option<u64>,
     /// The committed skips of entries that are not yet applied, from the log up to `scanned`.
     skips: Vec<Skip>,
     scanned: u64,
@@ -49,7 +50,7 @@ pub(super) struct Applying {
     /// When the panicked is tried again, and the epoch in which it was dealt with.
     retry_at: Duration,
     handled_in: Option<u64>,
-    need: Need,
+    need: SnapshotNeed,
     /// The time that applying has taken since the last snapshot, which a restart would take again.
     work: Duration,
     /// Whether memory can be given up once the snapshot under way is durable.
@@ -69,7 +70,7 @@ impl Applying {
         self.panicked = None;
     }
 
-    pub fn ask_for_snapshot(&mut self, need: Need) {
+    pub fn ask_for_snapshot(&mut self, need: SnapshotNeed) {
         self.need = self.need.max(need);
     }
 }
@@ -80,11 +81,11 @@ fn is_same_step(a: &Skip, b: &Skip) -> bool {
 
 impl Group {
     pub(super) fn apply_committed(&mut self) -> Result<(), Failure> {
-        let life = self.link.replication.snapshot_life();
-        if life != self.applying.life {
+        let generation = self.link.replication.snapshot_generation();
+        if generation != self.applying.generation {
             let restore = |_| self.link.job.dataflow.restore(self.link.id.stage, self.stored.rows.clone());
-            self.machine = life.map(restore).transpose()?;
-            (self.applying.life, self.applying.scanned) = (life, 0);
+            self.machine = generation.map(restore).transpose()?;
+            (self.applying.generation, self.applying.scanned) = (generation, 0);
             self.applying.skips.clear();
         }
         let Indexes { applied, committed: commit, .. } = self.link.replication.indexes();
@@ -111,7 +112,7 @@ impl Group {
         let (link, machine) = (&mut self.link, self.machine.as_mut().expect("there is a snapshot to apply it to"));
         let bytes = link.replication.committed_entry(index, &self.stored)?;
         let entry = Entry::decode(&bytes)?;
-        let producer = if let Body::Batch(batch) = &entry.body { Some(batch.from) } else { None };
+        let producer = if let EntryBody::Batch(batch) = &entry.body { Some(batch.from) } else { None };
         let skips: Vec<_> = self.applying.skips.extract_if(.., |skip| skip.index <= index).collect();
         let skips: Vec<_> = skips.into_iter().filter(|skip| skip.index == index).collect();
         let started_at = link.core.host.now();
@@ -158,7 +159,7 @@ impl Group {
                     return Ok(true);
                 }
             }
-            link.append(Body::Skip(panicked.skip.clone()));
+            link.append(EntryBody::Skip(panicked.skip.clone()));
         }
         Ok(epoch.is_some() && rejects_panics || !link.has_come(applying.retry_at))
     }
@@ -175,13 +176,13 @@ impl Group {
             self.applying.may_shrink = false;
         }
         let Footprint { dirty_rows: dirty, memory_bytes } = machine.footprint();
-        let (entries, bytes) = link.replication.log_size();
+        let LogSize { entries, bytes } = link.replication.log_size();
         link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
         let is_full = self.applying.policy.is_full(entries, bytes);
         let is_called_for =
             self.applying.triggers.is_due(link, machine, &self.applying.policy) || is_full == Some(true);
         let tuning = &link.core.settings.tuning;
-        let is_wanted = self.applying.need == Need::IfCheap
+        let is_wanted = self.applying.need == SnapshotNeed::IfCheap
             || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
         let (outbox_bytes, logged_records, is_stale) = match machine {
             Machine::Stage(stage) => (stage.outbox().bytes() as u64, 0, false),
@@ -195,8 +196,8 @@ impl Group {
         // Groups whose logs grow alike would otherwise all write in one commit, and stall it.
         let least_bytes = tuning.snapshot_bytes * (64 + u64::from(link.id.index) * 37 % 64) / 1024;
         let is_trifling = is_full.is_none()
-            && (bytes > least_bytes.max(4 * cost) || self.applying.need == Need::IfTrifling && cost == 0);
-        let is_urgent = self.applying.need == Need::Urgent || memory_bytes > share && dirty > 0;
+            && (bytes > least_bytes.max(4 * cost) || self.applying.need == SnapshotNeed::IfTrifling && cost == 0);
+        let is_urgent = self.applying.need == SnapshotNeed::Urgent || memory_bytes > share && dirty > 0;
         let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
         let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;
         let is_due =
@@ -206,7 +207,8 @@ impl Group {
             machine.save(&mut changes)?;
             link.replication.snapshot(changes);
             self.applying.triggers.taken(link);
-            (self.applying.need, self.applying.work, self.applying.may_shrink) = (Need::None, Duration::ZERO, true);
+            (self.applying.need, self.applying.work, self.applying.may_shrink) =
+                (SnapshotNeed::None, Duration::ZERO, true);
         }
         Ok(())
     }

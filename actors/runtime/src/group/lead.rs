@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender, SinkMarks};
-use keyweir_protocol::entry::{Refused, Written};
+use keyweir_protocol::entry::{WriterRejects, Written};
 use keyweir_protocol::machine::Machine;
 use keyweir_protocol::replication::Indexes;
 use keyweir_protocol::tally::Tally;
@@ -13,15 +13,15 @@ use metrics::Counter;
 use ractor::ActorRef;
 
 use super::calls::Calls;
-use super::queue::Screening;
+use super::queue::DuplicateQuery;
 use super::requests::Reads;
-use super::sequencer::Step;
+use super::sequencer::Proposal;
 use super::sink_lead::SinkLead;
 use super::source_lead::SourceLead;
 use super::stage_lead::StageLead;
 use super::{Failure, Link, ToActor, back_off};
 use crate::messages::ToGroup;
-use crate::node::running_job::Slot;
+use crate::node::running_job::GroupHandle;
 use crate::records::JobState;
 use crate::{Error, ErrorKind};
 
@@ -30,15 +30,15 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 /// What a source's reader or a sink's writer tells its actor.
 pub enum Report {
-    Step(Box<Step>),
-    Screen(Screening),
+    Step(Box<Proposal>),
+    Screen(DuplicateQuery),
     /// Each split that is being read has given records, or said that it has none.
     Reading,
     /// The writer has taken over, and found these marks in the destination.
     Opened(Option<SinkMarks>),
-    Written(Written, Option<Refused>),
+    Written(Written, Option<WriterRejects>),
     /// The most results that the writer wants at once.
-    Appetite(usize),
+    BatchLimit(usize),
     /// It has ended. An error of kind `Unavailable` may pass.
     Failed(Error),
 }
@@ -239,7 +239,7 @@ impl Leading {
         let epoch = link.replication.leads();
         if std::mem::replace(&mut self.epoch, epoch) != epoch || must_stop {
             (self.lead, self.problem, self.counters.blocked_since) = (None, None, None);
-            link.slot().watermark.store(Slot::NO_WATERMARK, Relaxed);
+            link.slot().watermark.store(GroupHandle::NO_WATERMARK, Relaxed);
         }
     }
 
@@ -311,7 +311,7 @@ impl Leading {
                 lead.written(link, written, refused);
                 self.recover(link);
             }
-            (Some(Lead::Sink(lead)), Report::Appetite(results)) => lead.appetite = results,
+            (Some(Lead::Sink(lead)), Report::BatchLimit(results)) => lead.batch_limit = results,
             (Some(Lead::Source(_)), Report::Reading) => self.recover(link),
             (Some(_), Report::Screen(screening)) => {
                 if let Some(Machine::Source(source)) = machine {

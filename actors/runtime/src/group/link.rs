@@ -3,16 +3,16 @@ use std::time::Duration;
 
 use keyweir_plan::Plan;
 use keyweir_protocol::edge::Peer;
-use keyweir_protocol::entry::{Body, Entry};
+use keyweir_protocol::entry::{Entry, EntryBody};
 use keyweir_protocol::replication::Replication;
 use keyweir_state::{GroupId, Timestamp};
 use ractor::ActorRef;
 
 use super::ToActor;
-use crate::dataflow::{CompiledStage, Dataflow, Kind};
+use crate::dataflow::{CompiledStage, Dataflow, StageCode};
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
-use crate::node::running_job::{RunningJob, Slot};
+use crate::node::running_job::{GroupHandle, RunningJob};
 use crate::records::{JobRecord, JobState};
 
 /// What joins a copy to the rest: its log, its job and its node.
@@ -46,7 +46,7 @@ impl Link {
     pub fn take_plan(&mut self, record: &JobRecord) -> bool {
         let is_new = !Arc::ptr_eq(&std::mem::replace(&mut self.plan, record.plan.clone()), &record.plan);
         // A program gives its own connectors to each node.
-        let has_connector = record.file.is_some() && !matches!(self.stage().kind, Kind::Stage { .. });
+        let has_connector = record.file.is_some() && !matches!(self.stage().kind, StageCode::Stage { .. });
         if !(is_new && has_connector && record.plan.has_other_connectors(&self.dataflow().plan)) {
             return false;
         }
@@ -57,16 +57,16 @@ impl Link {
         true
     }
 
-    pub fn slot(&self) -> &Slot {
+    pub fn slot(&self) -> &GroupHandle {
         self.job.slot(self.id).expect("a copy is of one of its job's groups")
     }
 
     pub fn peer(&self) -> Peer {
-        (self.id.stage, self.id.index)
+        Peer { stage: self.id.stage, group: self.id.index }
     }
 
     /// Adds an entry to the log, and returns its index.
-    pub fn append(&mut self, body: Body) -> u64 {
+    pub fn append(&mut self, body: EntryBody) -> u64 {
         self.replication.append(Entry::new(body, self.core.host.clock()).encode(self.core.version()))
     }
 
@@ -76,9 +76,9 @@ impl Link {
     }
 
     /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
-    pub fn send(&self, (stage, index): Peer, message: ToGroup) {
+    pub fn send(&self, Peer { stage, group: index }: Peer, message: ToGroup) {
         let group = GroupId { stage, index, ..self.id };
-        match self.job.slot(group).and_then(Slot::primary) {
+        match self.job.slot(group).and_then(GroupHandle::primary) {
             Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message),
             Some(primary) => self.core.send(primary, Packet::Group(group, message)),
             None => {}

@@ -27,18 +27,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::bugs::Bug;
 use keyweir_protocol::detector::Members;
 use keyweir_protocol::entry::Entry;
 use keyweir_protocol::machine::{Machine, PanickedStep};
-use keyweir_protocol::replication::{self, Event, Reader, Replication};
+use keyweir_protocol::replication::{self, Event, LogReader, Replication};
 use keyweir_state::keyed::{Rows, StateError, StoredRow};
 use keyweir_state::parcel::Malformed;
 use keyweir_state::store::{Store, Write};
 use keyweir_state::{GroupId, StoreError, StoreId};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
-pub use applying::Need;
+pub use applying::SnapshotNeed;
 pub use source_lead::split_statuses;
 
 use self::applying::Applying;
@@ -46,8 +47,9 @@ use self::lead::{Leading, Report};
 use self::link::Link;
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
+use crate::node::registry::SetOutcome;
 use crate::node::running_job::RunningJob;
-use crate::records::{JobRecord, JobState, Subject, decode_record};
+use crate::records::{JobRecord, JobState, RegistryKey, decode_record};
 
 /// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
 const LONGEST_TIMER: Duration = Duration::from_secs(5);
@@ -58,8 +60,8 @@ pub fn back_off(failures: u32) -> Duration {
 }
 
 /// What the supervisor knows that bears on one group.
-pub struct Situation {
-    pub assignment: Option<(u64, Arc<Assignment>)>,
+pub struct GroupNotice {
+    pub assignment: Option<Revisioned<Arc<Assignment>>>,
     pub targets: Vec<StoreId>,
     pub min_copies: u32,
     pub members: Arc<Members>,
@@ -70,15 +72,18 @@ pub struct Situation {
 #[expect(clippy::large_enum_variant, reason = "most messages are packets, and the mailbox boxes each already")]
 pub enum ToActor {
     Packet(ToGroup),
-    Situation(Box<Situation>),
+    Situation(Box<GroupNotice>),
     /// The oldest batch of writes has been committed, or has failed.
     Durable(Result<(), StoreError>),
     /// A compare-and-set has ended: whether it was written, and what the registry then held.
-    Proposed(bool, Option<Box<(u64, Assignment)>>),
+    Proposed {
+        is_written: bool,
+        held: Option<Box<Revisioned<Assignment>>>,
+    },
     /// From the reader or writer of the lead with this number.
     Report(u64, Box<Report>),
     /// Its entries keep the node's log from being trimmed.
-    TrimLog(Need),
+    TrimLog(SnapshotNeed),
     /// A timer that was set for this time.
     Wake(Duration),
 }
@@ -101,7 +106,7 @@ impl From<StoreError> for Failure {
     }
 }
 
-pub struct Start {
+pub struct GroupArguments {
     pub core: Arc<Core>,
     pub job: Arc<RunningJob>,
     pub group: GroupId,
@@ -111,26 +116,26 @@ pub struct Start {
 
 pub struct GroupActor;
 
-pub enum Life {
-    Starting(Start),
+pub enum ActorState {
+    Starting(GroupArguments),
     Running(Box<Group>),
 }
 
 impl Actor for GroupActor {
     type Msg = ToActor;
-    type State = Life;
-    type Arguments = Start;
+    type State = ActorState;
+    type Arguments = GroupArguments;
 
     /// Does nothing that can fail, since a failure here would go to the spawner and not to the supervisor.
-    async fn pre_start(&self, _: ActorRef<ToActor>, start: Start) -> Result<Life, ActorProcessingErr> {
-        Ok(Life::Starting(start))
+    async fn pre_start(&self, _: ActorRef<ToActor>, start: GroupArguments) -> Result<ActorState, ActorProcessingErr> {
+        Ok(ActorState::Starting(start))
     }
 
-    async fn post_start(&self, myself: ActorRef<ToActor>, life: &mut Life) -> Result<(), ActorProcessingErr> {
-        let Life::Starting(start) = life else { return Ok(()) };
+    async fn post_start(&self, myself: ActorRef<ToActor>, state: &mut ActorState) -> Result<(), ActorProcessingErr> {
+        let ActorState::Starting(start) = state else { return Ok(()) };
         // The last actor of this copy may have left writes in the queue.
         start.core.committer.commit(Vec::new()).await.map_err(Failure::from)?;
-        *life = Life::Running(Box::new(Group::load(start, myself)?));
+        *state = ActorState::Running(Box::new(Group::load(start, myself)?));
         Ok(())
     }
 
@@ -138,9 +143,9 @@ impl Actor for GroupActor {
         &self,
         myself: ActorRef<ToActor>,
         message: ToActor,
-        life: &mut Life,
+        state: &mut ActorState,
     ) -> Result<(), ActorProcessingErr> {
-        let Life::Running(group) = life else { return Ok(()) };
+        let ActorState::Running(group) = state else { return Ok(()) };
         group.handle(message)?;
         if group.link.replication.is_dropped() {
             myself.stop(None);
@@ -150,13 +155,13 @@ impl Actor for GroupActor {
 }
 
 /// One copy's part of the store.
-struct Stored {
+struct GroupStore {
     store: Arc<Store>,
     group: GroupId,
     rows: Arc<dyn Rows>,
 }
 
-impl Reader for Stored {
+impl LogReader for GroupStore {
     fn entry(&self, index: u64) -> Result<Option<Bytes>, StoreError> {
         self.store.entry(self.group, index)
     }
@@ -168,7 +173,7 @@ impl Reader for Stored {
 
 pub struct Group {
     link: Link,
-    stored: Stored,
+    stored: GroupStore,
     /// `None` while a seed replaces the snapshot.
     machine: Option<Machine>,
     applying: Applying,
@@ -180,9 +185,9 @@ pub struct Group {
 }
 
 impl Group {
-    fn load(start: &mut Start, myself: ActorRef<ToActor>) -> Result<Self, Failure> {
+    fn load(start: &mut GroupArguments, myself: ActorRef<ToActor>) -> Result<Self, Failure> {
         let (core, job, id) = (start.core.clone(), start.job.clone(), start.group);
-        let config = replication::Config {
+        let config = replication::CopyConfig {
             group: id,
             me: core.me(),
             claim: core.random(),
@@ -190,7 +195,7 @@ impl Group {
         };
         let replication = Replication::new(config, &core.store.group(id))?;
         core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().last));
-        let stored = Stored { store: core.store.clone(), group: id, rows: core.store.rows(id) };
+        let stored = GroupStore { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
         let (plan, switched) = Default::default();
         let link = Link { core, job, id, myself, replication, state, plan, switched, now, wake_at: None };
@@ -207,7 +212,7 @@ impl Group {
             ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
             ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
             ToActor::Situation(situation) => {
-                let Situation { assignment, targets, min_copies, members, state, record } = *situation;
+                let GroupNotice { assignment, targets, min_copies, members, state, record } = *situation;
                 if record.file.is_some() && *self.applying.policy != record.plan.options.snapshots {
                     self.applying.policy = Arc::new(record.plan.options.snapshots.clone());
                 }
@@ -215,7 +220,7 @@ impl Group {
                     self.leading.start_afresh();
                 }
                 link.replication.situate(targets, min_copies as usize, members);
-                if let Some((revision, assignment)) = assignment {
+                if let Some(Revisioned { revision, value: assignment }) = assignment {
                     link.replication.observe(revision, Assignment::clone(&assignment));
                 }
                 if state != link.state && state == JobState::Running {
@@ -228,10 +233,10 @@ impl Group {
                 let index = link.replication.durable();
                 link.core.observer.iter().for_each(|observer| observer.stored(link.id, index));
             }
-            ToActor::Proposed(is_written, held) => {
+            ToActor::Proposed { is_written, held } => {
                 link.replication.proposed(is_written, link.now);
                 if let Some(held) = held {
-                    link.replication.observe(held.0, held.1);
+                    link.replication.observe(held.revision, held.value);
                 }
             }
             ToActor::Report(lead, report) => self.leading.take_report(link, self.machine.as_mut(), lead, *report)?,
@@ -279,12 +284,14 @@ impl Group {
         for (to, message) in link.replication.take_messages() {
             link.core.send(to, Packet::Group(link.id, ToGroup::Replication(message)));
         }
-        if let Some((revision, assignment)) = link.replication.take_proposal() {
-            let (core, myself, subject) = (link.core.clone(), link.myself.clone(), Subject::Group(link.id));
+        if let Some(Revisioned { revision, value: assignment }) = link.replication.take_proposal() {
+            let (core, myself, subject) = (link.core.clone(), link.myself.clone(), RegistryKey::Group(link.id));
             tokio::spawn(async move {
-                let (is_written, held) = core.try_set(&subject, revision, &assignment).await;
-                let held = held.and_then(|entry| Some(Box::new((entry.revision, decode_record(&entry.value).ok()?))));
-                let _ = myself.cast(ToActor::Proposed(is_written, held));
+                let SetOutcome { is_written, held } = core.try_set(&subject, revision, &assignment).await;
+                let held = held.and_then(|entry| {
+                    Some(Box::new(Revisioned { revision: entry.revision, value: decode_record(&entry.value).ok()? }))
+                });
+                let _ = myself.cast(ToActor::Proposed { is_written, held });
             });
         }
         link.replication.take_events().into_iter().for_each(|event| report(link, event));

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keyweir_connectors::Split;
+use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::entry::{ReadPoint, Receipt};
 use keyweir_state::sync::{CreditGate, Permit};
-use keyweir_state::{Key, StageId, Timestamp};
+use keyweir_state::{Key, StageId, Timestamp, redo};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::calls::Calls;
-use super::queue::Screening;
-use crate::dataflow::{AnyChunk, AnyReader, AnySource, Decoded, Found, Judging, OnCommit};
+use super::queue::DuplicateQuery;
+use crate::dataflow::{AnyChunk, AnyReader, AnySource, ChunkContext, Decoded, OnCommit, ReadOutcome};
 use crate::node::Core;
 use crate::sync::lock;
 use crate::{Error, inbox};
@@ -25,6 +26,7 @@ const MOST_CHUNKS: usize = 1024;
 
 /// A chunk costs every key group a log entry, however small it is. So after one below this size, an endless split isn't
 /// read again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
+/// Such a chunk is also parsed among the actors, which is quicker than waking another thread.
 const SMALL_CHUNK_BYTES: usize = 256 << 10;
 const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 
@@ -40,27 +42,29 @@ pub(super) struct Reading {
     pub source: Arc<dyn AnySource>,
     pub stage: StageId,
     /// For no split in particular.
-    pub judging: Judging,
+    pub context: ChunkContext,
     pub gate: CreditGate,
     pub calls: Arc<Calls>,
     /// How many chunks each split has read that the sequencer has yet to take.
     pub untaken: Mutex<BTreeMap<u32, usize>>,
 }
 
+type DecodingTask = JoinHandle<Result<Decoded, Error>>;
+
 /// A chunk that is being decoded.
-pub(super) struct Decoding {
+pub(super) struct PendingChunk {
     pub chunk: Arc<AnyChunk>,
-    pub judging: Judging,
-    pub decoded: JoinHandle<Result<Decoded, Error>>,
+    pub context: ChunkContext,
+    pub decoded: DecodingTask,
     pub permit: Permit,
     pub on_commit: Option<OnCommit>,
     pub receipts: Vec<Receipt>,
 }
 
-pub(super) enum News {
-    Chunk(Box<Decoding>),
+pub(super) enum ReaderEvent {
+    Chunk(Box<PendingChunk>),
     /// A queue has messages, which may have come before.
-    Screen(Screening),
+    Screen(DuplicateQuery),
     CaughtUp,
     /// It was caught up, and now waits for its turn to read more.
     Behind,
@@ -71,13 +75,13 @@ pub(super) enum News {
 }
 
 impl Reading {
-    pub fn judging(&self, split: &Split, latest: Timestamp, clock: Timestamp) -> Judging {
-        Judging {
+    pub fn context(&self, split: &Split, latest: Timestamp, clock: Timestamp) -> ChunkContext {
+        ChunkContext {
             stream: self.stage.stream(split.rank),
             split: Key::new(&split.name),
             latest,
             clock,
-            ..self.judging.clone()
+            ..self.context.clone()
         }
     }
 
@@ -101,57 +105,93 @@ impl Reading {
 
     /// The chunks before this one may not be decoded yet, so it is judged as if it were the split's first. The sequencer
     /// checks that this made no difference, and decodes it again if it did.
-    pub async fn decode(&self, split: &Split, mut chunk: AnyChunk, receipts: Vec<Receipt>) -> News {
+    pub async fn decode(&self, split: &Split, mut chunk: AnyChunk, receipts: Vec<Receipt>) -> ReaderEvent {
         *lock(&self.untaken).entry(split.rank).or_default() += 1;
         let (permit, on_commit) = (self.permit(&chunk).await, chunk.on_commit.take());
-        let (chunk, judging) = (Arc::new(chunk), self.judging(split, Timestamp::MIN, self.core.host.clock()));
-        let task = (chunk.clone(), judging.clone());
-        let decoded = tokio::spawn(async move { task.0.decode(&task.1) });
-        News::Chunk(Box::new(Decoding { chunk, judging, decoded, permit, on_commit, receipts }))
+        let (chunk, context) = (Arc::new(chunk), self.context(split, Timestamp::MIN, self.core.host.clock()));
+        let decoded = self.start_decoding(chunk.clone(), context.clone(), false);
+        ReaderEvent::Chunk(Box::new(PendingChunk { chunk, context, decoded, permit, on_commit, receipts }))
+    }
+
+    /// Decodes a chunk whose place in its split is known, by the rules of format 1 if that cut it.
+    pub async fn decode_in_place(
+        &self,
+        chunk: &Arc<AnyChunk>,
+        context: &ChunkContext,
+        is_format_1: bool,
+    ) -> Result<Decoded, Error> {
+        self.start_decoding(chunk.clone(), context.clone(), is_format_1).await.map_err(|_| Error::stopped())?
+    }
+
+    fn start_decoding(&self, chunk: Arc<AnyChunk>, context: ChunkContext, is_format_1: bool) -> DecodingTask {
+        let parsers = self.core.host.parser_runtime().filter(|_| chunk.bytes >= SMALL_CHUNK_BYTES);
+        let decoding = async move { redo::scope(is_format_1, || chunk.decode(&context)) };
+        parsers.unwrap_or_else(Handle::current).spawn(decoding)
+    }
+
+    /// Opens the split unless a reader of it is `open`, and reads it until it ends. An inbox reads its `submissions`.
+    pub async fn follow(
+        &self,
+        status: SplitStatus,
+        open: Option<Box<dyn AnyReader>>,
+        submissions: Option<mpsc::Receiver<Submission>>,
+        news: &mpsc::Sender<(u32, ReaderEvent)>,
+    ) -> Result<(), Error> {
+        let SplitStatus { split, cursor, .. } = status;
+        let mut reader = match open {
+            Some(reader) => reader,
+            None => self.calls.make(Some(split.rank), self.source.open(&split, cursor.as_deref())).await?,
+        };
+        match submissions {
+            Some(submissions) => Box::pin(self.serve(&split, cursor, &mut *reader, submissions, news)).await,
+            None => self.read(&split, &mut *reader, news).await,
+        }
     }
 
     /// Reads `split` until it ends. `send` waits while the sequencer is behind.
-    pub async fn read(
+    ///
+    /// Ten thousand quiet files each wait in here, so the larger steps are boxed, and take memory only while they last.
+    async fn read(
         &self,
         split: &Split,
         reader: &mut dyn AnyReader,
-        news: &mpsc::Sender<(u32, News)>,
+        news: &mpsc::Sender<(u32, ReaderEvent)>,
     ) -> Result<(), Error> {
         let (mut is_caught_up, mut has_queued) = (false, false);
         loop {
             let found = self.calls.make(Some(split.rank), reader.read(None)).await?;
-            let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, Found::CaughtUp));
+            let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, ReadOutcome::CaughtUp));
             // A split that had to wait for its turn has gathered its records already.
             let is_small = !std::mem::take(&mut has_queued)
-                && matches!(&found, Found::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
+                && matches!(&found, ReadOutcome::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
             let item = match found {
-                Found::Chunk(chunk) => self.decode(split, chunk, Vec::new()).await,
-                Found::Handover(handover) => {
-                    self.take_over(split, handover, reader, news).await?;
+                ReadOutcome::Chunk(chunk) => Box::pin(self.decode(split, chunk, Vec::new())).await,
+                ReadOutcome::Handover(handover) => {
+                    Box::pin(self.take_over(split, handover, reader, news)).await?;
                     continue;
                 }
-                Found::Wait(wait) => {
+                ReadOutcome::Wait(wait) => {
                     (is_caught_up, has_queued) = (wait.is_caught_up, !wait.is_caught_up);
-                    let change = if is_caught_up { News::CaughtUp } else { News::Behind };
+                    let change = if is_caught_up { ReaderEvent::CaughtUp } else { ReaderEvent::Behind };
                     if is_caught_up != was_caught_up && news.send((split.rank, change)).await.is_err() {
                         return Ok(());
                     }
                     wait.until.await;
                     continue;
                 }
-                Found::CaughtUp if was_caught_up => {
+                ReadOutcome::CaughtUp if was_caught_up => {
                     self.core.sleep(POLL_INTERVAL).await;
                     continue;
                 }
-                Found::CaughtUp => News::CaughtUp,
-                Found::End => News::End,
+                ReadOutcome::CaughtUp => ReaderEvent::CaughtUp,
+                ReadOutcome::End => ReaderEvent::End,
             };
-            let is_end = matches!(item, News::End);
+            let is_end = matches!(item, ReaderEvent::End);
             if news.send((split.rank, item)).await.is_err() || is_end {
                 return Ok(());
             }
             if is_small && !self.source.is_finite() {
-                self.core.within(LONGEST_GATHERING, self.all_acknowledged()).await;
+                Box::pin(self.core.within(LONGEST_GATHERING, self.all_acknowledged())).await;
             }
         }
     }
@@ -169,7 +209,7 @@ impl Reading {
             None => self.calls.make(None, self.source.open(split, start.cursor.as_deref())).await?,
         };
         match self.calls.make(None, reader.read(end.cursor.as_deref())).await? {
-            Found::Chunk(chunk) if end.cursor.as_ref() == Some(&chunk.cursor) => Ok((chunk, reader)),
+            ReadOutcome::Chunk(chunk) if end.cursor.as_ref() == Some(&chunk.cursor) => Ok((chunk, reader)),
             _ => Err(Error::invalid(format!("{} no longer has the records that were read from it", split.name))),
         }
     }
@@ -180,27 +220,27 @@ impl Reading {
     }
 
     /// Makes a chunk of each request for an inbox, whose last one had `cursor`.
-    pub async fn serve(
+    async fn serve(
         &self,
         split: &Split,
         mut cursor: Option<Vec<u8>>,
         reader: &mut dyn AnyReader,
         mut submissions: mpsc::Receiver<Submission>,
-        news: &mpsc::Sender<(u32, News)>,
+        news: &mpsc::Sender<(u32, ReaderEvent)>,
     ) -> Result<(), Error> {
         loop {
-            if submissions.is_empty() && news.send((split.rank, News::CaughtUp)).await.is_err() {
+            if submissions.is_empty() && news.send((split.rank, ReaderEvent::CaughtUp)).await.is_err() {
                 return Ok(());
             }
             let Some(Submission { text, receipt }) = submissions.recv().await else { return Ok(()) };
             let next = inbox::next_cursor(cursor.as_deref(), &text)?;
             let item = match reader.read(Some(&next)).await {
-                Ok(Found::Chunk(chunk)) => {
+                Ok(ReadOutcome::Chunk(chunk)) => {
                     cursor = Some(next);
                     self.decode(split, chunk, vec![receipt]).await
                 }
                 Ok(_) => unreachable!("an inbox makes a chunk of each request"),
-                Err(error) => News::Refused(receipt.0, Error::invalid(error)),
+                Err(error) => ReaderEvent::Refused(receipt.key, Error::invalid(error)),
             };
             let _ = news.send((split.rank, item)).await;
         }

@@ -72,14 +72,14 @@ impl Group {
                     snapshots: link.slot().snapshots.load(Relaxed),
                     is_blocked: self.leading.is_blocked(),
                     problem,
-                    amended: if let Machine::Stage(stage) = machine { stage.frontier().amended } else { None },
+                    switch: if let Machine::Stage(stage) = machine { stage.frontier().switch } else { None },
                     has_all_input: matches!(machine, Machine::Stage(stage) if stage.has_all_input()),
                     activity: machine.activity(),
                 };
                 asker.answer(link, Ok(Reply::Status(Box::new(status))));
             }
             (Request::Send(text, receipt), Some(Lead::Source(lead)), Machine::Source(source)) => {
-                let known = source.receipt(&receipt.0)?;
+                let known = source.receipt(&receipt.key)?;
                 lead.submit(link, asker, text, receipt, known);
             }
             (Request::Latest, _, Machine::Stage(stage)) => asker.answer(link, Ok(Reply::Latest(stage.latest()))),

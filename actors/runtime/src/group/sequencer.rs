@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_behaviours::output::AddressedParcel;
 use keyweir_connectors::pace::Pace;
 use keyweir_connectors::{Split, SplitStatus};
-use keyweir_protocol::edge::{Flow, Frontier, Peers};
-use keyweir_protocol::entry::{Cut, Decision, ReadPoint, Told};
-use keyweir_protocol::machine::Watermarks;
-use keyweir_state::parcel::Parcel;
+use keyweir_protocol::edge::{Flow, Frontier, Peer, Peers};
+use keyweir_protocol::entry::{AddedSplit, Cut, Decision, ReadPoint, SentWatermarks};
+use keyweir_protocol::machine::{PendingCut, Watermarks};
 use keyweir_state::sync::Permit;
-use keyweir_state::{Key, Timestamp, codec, redo};
+use keyweir_state::{Key, Timestamp, codec};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::lead::{Report, Reporter};
 use super::merges::Merges;
-use super::reader::{Decoding, News, Reading, Submission};
-use crate::dataflow::{AnyReader, Judging, OnCommit};
+use super::reader::{PendingChunk, ReaderEvent, Reading, Submission};
+use crate::dataflow::{AnyReader, ChunkContext, OnCommit};
 use crate::{Error, ErrorKind};
 
 /// How often an endless source looks at the clock, for idleness and arrival time.
@@ -34,11 +34,11 @@ const PRUNING_INTERVAL: Duration = Duration::from_mins(10);
 
 /// A decision and what rests on it.
 #[derive(Default)]
-pub struct Step {
+pub struct Proposal {
     pub decision: Decision,
     /// Whether the decision has yet to be logged. If not, only its frontier is filled in.
     pub is_new: bool,
-    pub parcels: Vec<(usize, Parcel)>,
+    pub parcels: Vec<AddressedParcel>,
     pub permit: Option<Permit>,
     pub on_commit: Option<OnCommit>,
     /// A request for an inbox that is not taken.
@@ -60,13 +60,13 @@ pub(super) struct Sequencer {
     pub consumers: Peers,
     pub merges: Merges,
     pub tracks: BTreeMap<u32, Track>,
-    pub pending: VecDeque<(Cut, Frontier)>,
+    pub pending: VecDeque<PendingCut>,
     pub frontier: Frontier,
     /// The new splits, if the source was checked as its job was submitted.
     pub checked: Option<Vec<Split>>,
     pub submissions: Option<mpsc::Receiver<Submission>>,
-    /// The numbers of the job's amendments, the current one first.
-    pub amendments: mpsc::UnboundedReceiver<u32>,
+    /// The versions of the job's plan, the current one first.
+    pub plan_versions: mpsc::UnboundedReceiver<u32>,
     /// Whether a strict job has met its reject.
     pub is_halted: bool,
     /// Whether any consumer has a use for a watermark that comes with no records.
@@ -74,7 +74,7 @@ pub(super) struct Sequencer {
 }
 
 /// What the sequencer keeps while it reads on.
-struct Running {
+struct ReadState {
     watermarks: Watermarks,
     /// The readers that repeating left open, and the splits that have no task yet.
     readers: BTreeMap<u32, Box<dyn AnyReader>>,
@@ -89,27 +89,27 @@ struct Running {
     prune_at: Duration,
     pace: Pace,
     tasks: JoinSet<()>,
-    news: mpsc::Sender<(u32, News)>,
+    news: mpsc::Sender<(u32, ReaderEvent)>,
 }
 
-impl Running {
+impl ReadState {
     fn is_discovery_due(&self, now: Duration) -> bool {
         now >= if self.ended.is_empty() { self.discover_at } else { self.rediscover_at }
     }
 
-    fn heard(&mut self, rank: u32, news: News) -> News {
+    fn heard(&mut self, rank: u32, news: ReaderEvent) -> ReaderEvent {
         self.unheard.iter_mut().for_each(|unheard| _ = unheard.remove(&rank));
         news
     }
 }
 
 /// Has a chunk judged by what `consumers` were told before it, too.
-fn tell(judging: &mut Judging, told: &Told, consumers: &Peers) {
-    let first_group = |stage| consumers.index((stage, 0)).expect("only consumers are told");
-    judging.raised = told.raised.iter().map(|raised| (first_group(raised.stage), raised.watermark)).collect();
-    judging.told = told.watermark;
+fn tell(context: &mut ChunkContext, told: &SentWatermarks, consumers: &Peers) {
+    let first_group = |stage| consumers.index(Peer { stage, group: 0 }).expect("only consumers are told");
+    context.raised = told.raised.iter().map(|raised| (first_group(raised.stage), raised.watermark)).collect();
+    context.told = told.watermark;
     // Folding knows only the watermark that all stages share.
-    judging.folds &= judging.raised.is_empty();
+    context.folds &= context.raised.is_empty();
 }
 
 impl Sequencer {
@@ -126,11 +126,11 @@ impl Sequencer {
         }
         // Enough chunks at once to keep every thread busy while the oldest is awaited.
         let (news, mut found) = mpsc::channel(self.reading.core.settings.threads + 1);
-        let mut watermarks = Watermarks::new(self.reading.judging.timing.clone(), self.frontier.clone());
+        let mut watermarks = Watermarks::new(self.reading.context.timing.clone(), self.frontier.clone());
         let waiting: VecDeque<_> =
             self.tracks.iter().filter(|(_, it)| !it.status.finished).map(|(rank, _)| *rank).collect();
         waiting.iter().for_each(|rank| watermarks.read(*rank, self.tracks[rank].latest));
-        let mut running = Running {
+        let mut running = ReadState {
             watermarks,
             readers,
             waiting,
@@ -145,14 +145,14 @@ impl Sequencer {
         };
 
         let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
-        while let Ok(version) = self.amendments.try_recv() {
-            self.amend(&mut running, version);
+        while let Ok(version) = self.plan_versions.try_recv() {
+            self.switch_to(&mut running, version);
         }
         let mut decision = Decision::default();
         if !is_finite || self.tracks.is_empty() {
             self.discover(&mut running, &mut decision).await?;
         }
-        self.decide(&mut running, Step { decision, ..Step::default() });
+        self.decide(&mut running, Proposal { decision, ..Proposal::default() });
         self.start_readers(&mut running);
         let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
         let mut asking = Box::pin(self.merges.clone().ask());
@@ -160,11 +160,11 @@ impl Sequencer {
             if running.unheard.take_if(|unheard| unheard.is_empty()).is_some() {
                 self.reporter.report(Report::Reading);
             }
-            let mut step = Step::default();
+            let mut step = Proposal::default();
             tokio::select! {
                 biased;
-                Some(version) = self.amendments.recv() => {
-                    self.amend(&mut running, version);
+                Some(version) = self.plan_versions.recv() => {
+                    self.switch_to(&mut running, version);
                     continue;
                 }
                 () = &mut look_at_clock, if !is_finite => {
@@ -176,25 +176,25 @@ impl Sequencer {
                     look_at_clock.set(core.sleep(CLOCK_INTERVAL));
                 }
                 Some((rank, news)) = found.recv() => match running.heard(rank, news) {
-                    News::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
-                    News::Screen(screening) => {
+                    ReaderEvent::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
+                    ReaderEvent::Screen(screening) => {
                         self.reporter.report(Report::Screen(screening));
                         continue;
                     }
-                    News::CaughtUp => {
+                    ReaderEvent::CaughtUp => {
                         running.watermarks.caught_up(rank, core.host.now());
                         continue;
                     }
-                    News::Behind => {
+                    ReaderEvent::Behind => {
                         running.watermarks.read(rank, self.tracks[&rank].latest);
                         continue;
                     }
-                    News::End => self.end_split(&mut running, rank, &mut step.decision).await?,
-                    News::Refused(key, error) => {
-                        self.reporter.report(Report::Step(Box::new(Step { refused: Some((key, error)), ..step })));
+                    ReaderEvent::End => self.end_split(&mut running, rank, &mut step.decision).await?,
+                    ReaderEvent::Refused(key, error) => {
+                        self.reporter.report(Report::Step(Box::new(Proposal { refused: Some((key, error)), ..step })));
                         continue;
                     }
-                    News::Failed(error) => return Err(error),
+                    ReaderEvent::Failed(error) => return Err(error),
                 },
                 answers = &mut asking, if running.watermarks.is_idle() && !self.merges.is_empty() => {
                     answers.into_iter().for_each(|it| running.watermarks.hear(it.consumer, it.time, core.host.now()));
@@ -206,11 +206,11 @@ impl Sequencer {
         Ok(())
     }
 
-    fn amend(&mut self, running: &mut Running, version: u32) {
-        if running.watermarks.amend(version) {
+    fn switch_to(&mut self, running: &mut ReadState, version: u32) {
+        if running.watermarks.switch_to(version) {
             self.frontier = running.watermarks.stamp();
             let decision = Decision { frontier: self.frontier.clone(), ..Decision::default() };
-            self.reporter.report(Report::Step(Box::new(Step { decision, is_new: true, ..Step::default() })));
+            self.reporter.report(Report::Step(Box::new(Proposal { decision, is_new: true, ..Proposal::default() })));
         }
     }
 
@@ -221,7 +221,7 @@ impl Sequencer {
     /// Decodes again the cuts that some consumer may lack, with the clock that was logged, which makes the same parcels.
     async fn repeat_pending(&mut self) -> Result<BTreeMap<u32, Box<dyn AnyReader>>, Error> {
         let mut readers = BTreeMap::new();
-        while let Some((cut, frontier)) = self.pending.pop_front() {
+        while let Some(PendingCut { cut, frontier }) = self.pending.pop_front() {
             let Track { status: SplitStatus { split, .. }, acknowledged, .. } =
                 self.tracks.get_mut(&cut.rank).expect("a cut is of a split");
             // A reader that is still open is at this cut's start, and is of no use after one that it doesn't read.
@@ -236,9 +236,10 @@ impl Sequencer {
             };
             let permit = self.reading.permit(&chunk).await;
             // The log doesn't say whether folding was safe, and it is never needed.
-            let mut judging = Judging { folds: false, ..self.reading.judging(split, acknowledged.latest, cut.clock) };
-            tell(&mut judging, &cut.told, &self.consumers);
-            let decoded = redo::scope(cut.is_format_1, || chunk.decode(&judging))?;
+            let mut context =
+                ChunkContext { folds: false, ..self.reading.context(split, acknowledged.latest, cut.clock) };
+            tell(&mut context, &cut.told, &self.consumers);
+            let decoded = self.reading.decode_in_place(&Arc::new(chunk), &context, cut.is_format_1).await?;
             *acknowledged = cut.end;
             self.repeated(frontier, decoded.parcels, Some(permit));
         }
@@ -246,12 +247,12 @@ impl Sequencer {
         Ok(readers)
     }
 
-    fn repeated(&self, frontier: Frontier, parcels: Vec<(usize, Parcel)>, permit: Option<Permit>) {
+    fn repeated(&self, frontier: Frontier, parcels: Vec<AddressedParcel>, permit: Option<Permit>) {
         let decision = Decision { frontier, ..Decision::default() };
-        self.reporter.report(Report::Step(Box::new(Step { decision, parcels, permit, ..Step::default() })));
+        self.reporter.report(Report::Step(Box::new(Proposal { decision, parcels, permit, ..Proposal::default() })));
     }
 
-    async fn discover(&mut self, running: &mut Running, decision: &mut Decision) -> Result<(), Error> {
+    async fn discover(&mut self, running: &mut ReadState, decision: &mut Decision) -> Result<(), Error> {
         let started = self.reading.core.host.now();
         let mut splits = match self.checked.take() {
             Some(splits) => splits,
@@ -264,7 +265,7 @@ impl Sequencer {
                 let message = format!("the splits {} and {} have the same rank", known.status.split.name, split.name);
                 return Err(Error::new(ErrorKind::Failed, message));
             }
-            decision.added.push((rank, codec::encode(&split)));
+            decision.added.push(AddedSplit { rank, description: codec::encode(&split) });
             decision.tally.size += split.size.unwrap_or(0);
             let status = SplitStatus::new(split, None, false);
             self.tracks.insert(
@@ -290,7 +291,7 @@ impl Sequencer {
     }
 
     /// Forgets the finished splits that the source has no more need of. The last is kept, so that no rank is used again.
-    async fn prune(&mut self, running: &mut Running, decision: &mut Decision) {
+    async fn prune(&mut self, running: &mut ReadState, decision: &mut Decision) {
         let earlier = self.tracks.iter().rev().skip(1);
         let finished: BTreeSet<_> = earlier.filter(|(_, it)| it.status.finished).map(|(rank, _)| *rank).collect();
         if finished.is_empty() {
@@ -303,7 +304,7 @@ impl Sequencer {
     }
 
     /// Starts every waiting split of an endless source. A finite one's go one at a time, which fixes their order.
-    fn start_readers(&mut self, running: &mut Running) {
+    fn start_readers(&mut self, running: &mut ReadState) {
         while running.tasks.try_join_next().is_some() {}
         while let Some(rank) = running.waiting.pop_front() {
             let (reading, news, status) =
@@ -312,25 +313,10 @@ impl Sequencer {
                 (running.readers.remove(&rank), self.submissions.take(), self.reporter.clone());
             running.unheard.iter_mut().for_each(|unheard| _ = unheard.insert(rank));
             running.tasks.spawn(async move {
-                let work = async {
-                    let mut reader = match open {
-                        Some(reader) => reader,
-                        None => {
-                            let opening = reading.source.open(&status.split, status.cursor.as_deref());
-                            reading.calls.make(Some(rank), opening).await?
-                        }
-                    };
-                    match submissions {
-                        Some(submissions) => {
-                            reading.serve(&status.split, status.cursor, &mut *reader, submissions, &news).await
-                        }
-                        None => reading.read(&status.split, &mut *reader, &news).await,
-                    }
-                };
                 // An error takes its turn behind the chunks that were read before it.
                 let in_turn = async {
-                    if let Err(error) = work.await {
-                        let _ = news.send((rank, News::Failed(error))).await;
+                    if let Err(error) = Box::pin(reading.follow(status, open, submissions, &news)).await {
+                        let _ = news.send((rank, ReaderEvent::Failed(error))).await;
                     }
                     Ok(())
                 };
@@ -342,7 +328,7 @@ impl Sequencer {
         }
     }
 
-    async fn end_split(&mut self, running: &mut Running, rank: u32, decision: &mut Decision) -> Result<(), Error> {
+    async fn end_split(&mut self, running: &mut ReadState, rank: u32, decision: &mut Decision) -> Result<(), Error> {
         self.tracks.get_mut(&rank).expect("only splits are read").status.finished = true;
         decision.finished = Some(rank);
         if self.reading.source.is_finite() {
@@ -357,42 +343,42 @@ impl Sequencer {
         Ok(())
     }
 
-    async fn cut(&mut self, running: &mut Running, rank: u32, decoding: Decoding) -> Result<Step, Error> {
-        let Decoding { chunk, mut judging, decoded, mut permit, on_commit, receipts } = decoding;
+    async fn cut(&mut self, running: &mut ReadState, rank: u32, decoding: PendingChunk) -> Result<Proposal, Error> {
+        let PendingChunk { chunk, mut context, decoded, mut permit, on_commit, receipts } = decoding;
         self.reading.taken(rank);
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
-        let is_stamp_stale = judging.timing.is_arrival && judging.clock < self.frontier.watermark;
-        let told = Told::by(&self.frontier);
+        let is_stamp_stale = context.timing.is_arrival && context.clock < self.frontier.watermark;
+        let told = SentWatermarks::by(&self.frontier);
         let has_later_instant = decoded.earlier_instants_until < track.latest;
         if is_stamp_stale
             || has_later_instant
-            || decoded.least_deadline < judging.timing.watermark(track.latest).max(told.highest())
+            || decoded.least_deadline < context.timing.watermark(track.latest).max(told.highest())
         {
-            tell(&mut judging, &told, &self.consumers);
-            judging.latest = track.latest;
-            judging.clock = if is_stamp_stale { self.frontier.watermark } else { judging.clock };
-            decoded = chunk.decode(&judging)?;
+            tell(&mut context, &told, &self.consumers);
+            context.latest = track.latest;
+            context.clock = if is_stamp_stale { self.frontier.watermark } else { context.clock };
+            decoded = self.reading.decode_in_place(&chunk, &context, false).await?;
         }
         // Rejects, and some stages, make far more bytes than they were given.
-        permit.grow_to(decoded.parcels.iter().map(|(_, parcel)| parcel.records.len()).sum());
+        permit.grow_to(decoded.parcels.iter().map(|it| it.parcel.records.len()).sum());
         (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
         decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
-        self.is_halted = judging.packing.is_strict && !decoded.tally.examples.is_empty();
+        self.is_halted = context.packing.is_strict && !decoded.tally.examples.is_empty();
         // A chunk with no records only moves a cursor, and doesn't break its split's silence.
         if !self.is_halted && decoded.tally.read > 0 {
             running.watermarks.read(rank, track.latest);
-            running.watermarks.stamped_at(judging.clock);
+            running.watermarks.stamped_at(context.clock);
         }
         let end = ReadPoint { cursor: track.status.cursor.clone(), latest: track.latest };
-        let (clock, progress, records) = (judging.clock, chunk.progress, chunk.logged.clone());
+        let (clock, progress, records) = (context.clock, chunk.progress, chunk.logged.clone());
         let cut = Some(Cut { rank, end, clock, progress, receipts, records, told, is_format_1: false });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
-        Ok(Step { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Step::default() })
+        Ok(Proposal { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Proposal::default() })
     }
 
     /// Gives a step its frontier and passes it to the actor, unless it would change nothing.
-    fn decide(&mut self, running: &mut Running, mut step: Step) {
+    fn decide(&mut self, running: &mut ReadState, mut step: Proposal) {
         let (host, is_finite) = (&self.reading.core.host, self.reading.source.is_finite());
         let Decision { cut, added, finished, obsolete, .. } = &step.decision;
         let is_only_time = cut.is_none() && added.is_empty() && finished.is_none() && obsolete.is_empty();

@@ -2,7 +2,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Peers, SinkMarks, Verdict};
-use keyweir_protocol::entry::{Body, Refused, Written};
+use keyweir_protocol::entry::{ConsumerMark, EntryBody, WriterRejects, Written};
 use keyweir_protocol::machine::SinkMachine;
 use keyweir_protocol::tally::Tally;
 use tokio::sync::mpsc;
@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::lead::{Outlet, Reporter};
 use super::writer::{self, Order};
 use super::{Failure, Link};
-use crate::dataflow::Kind;
+use crate::dataflow::StageCode;
 use crate::environment::Queue;
 use crate::messages::ToGroup;
 
@@ -28,7 +28,7 @@ pub(super) struct SinkLead {
     orders: Option<mpsc::Sender<Order>>,
     pub is_writing: bool,
     /// The most results in an order. It is 0 while the writer holds some, to deliver once they are committed.
-    pub appetite: usize,
+    pub batch_limit: usize,
     repeat_at: Duration,
     /// The last entry that it logged for the job's kept rejects.
     kept_entry: u64,
@@ -54,7 +54,7 @@ impl SinkLead {
             orders: (!committed.is_finished)
                 .then(|| writer::spawn(link, committed.state.clone(), epoch, reporter.clone())),
             is_writing: false,
-            appetite: usize::MAX,
+            batch_limit: usize::MAX,
             repeat_at: Duration::ZERO,
             kept_entry: 0,
             epoch,
@@ -76,7 +76,7 @@ impl SinkLead {
         // A crash between the destination's commit and ours leaves the destination ahead.
         let marks = match found.filter(|found| found.written > self.committed.marks.written) {
             Some(marks) => {
-                link.append(Body::Written(Written { marks: marks.clone(), ..self.committed.clone() }));
+                link.append(EntryBody::Written(Written { marks: marks.clone(), ..self.committed.clone() }));
                 marks
             }
             None => self.committed.marks.clone(),
@@ -87,8 +87,11 @@ impl SinkLead {
     }
 
     fn go_on_from(&mut self, link: &Link, marks: SinkMarks) {
-        let merge =
-            Merge::new(self.producers.count(), marks, matches!(link.stage().kind, Kind::Sink { is_ordered: true, .. }));
+        let merge = Merge::new(
+            self.producers.count(),
+            marks,
+            matches!(link.stage().kind, StageCode::Sink { is_ordered: true, .. }),
+        );
         let taken: Vec<_> = merge.marks().producers.iter().map(|mark| Mark { parcel: mark.parcel, stamp: 0 }).collect();
         self.flow = Some((Intake::new(taken.clone()), merge));
         self.repeat_at = link.now + REPEAT_INTERVAL;
@@ -106,8 +109,7 @@ impl SinkLead {
         let (Some((intake, merge)), Some(producer)) = (&mut self.flow, self.producers.index(batch.from)) else {
             return Ok(());
         };
-        let is_unwritten =
-            batch.parcel.as_ref().is_some_and(|(number, _)| *number > merge.marks().producers[producer].parcel);
+        let is_unwritten = batch.parcel.as_ref().is_some_and(|it| it.number > merge.marks().producers[producer].parcel);
         match intake.offer(producer, &batch) {
             // Format 1 finished the rejects sink without waiting for the other sinks, which had no rejects then.
             Verdict::Take if self.orders.is_none() && self.committed.is_finished && is_unwritten => {
@@ -118,7 +120,7 @@ impl SinkLead {
             Verdict::Take => {
                 let (dataflow, has_frontier) = (&link.job.dataflow, batch.frontier.is_some());
                 if dataflow.is_rejects(link.id.stage) && dataflow.plan.options.keeps_rejects && batch.parcel.is_some() {
-                    self.kept_entry = link.append(Body::Batch(batch.clone()));
+                    self.kept_entry = link.append(EntryBody::Batch(batch.clone()));
                 }
                 merge.push(producer, batch)?;
                 if has_frontier {
@@ -137,13 +139,13 @@ impl SinkLead {
         }
     }
 
-    pub fn written(&mut self, link: &mut Link, written: Written, refused: Option<Refused>) {
+    pub fn written(&mut self, link: &mut Link, written: Written, refused: Option<WriterRejects>) {
         self.is_writing = false;
         self.orders.take_if(|_| written.is_finished);
         self.is_halted |= link.job.dataflow.plan.options.is_strict && refused.is_some();
         link.append(match refused {
-            Some(refused) => Body::Refused(written, Box::new(refused)),
-            None => Body::Written(written),
+            Some(refused) => EntryBody::Refused(written, Box::new(refused)),
+            None => EntryBody::Written(written),
         });
     }
 
@@ -167,13 +169,15 @@ impl SinkLead {
     /// Says whether results are waiting for the writer.
     pub fn poll(&mut self, link: &mut Link, sink: &mut SinkMachine) -> Result<bool, Failure> {
         if let Some(mark) = self.acknowledged.take() {
-            link.append(Body::Acknowledged(vec![(0, mark)]));
+            link.append(EntryBody::Acknowledged(vec![ConsumerMark { consumer: 0, parcel: mark }]));
         }
         let written = if link.job.dataflow.is_rejects(link.id.stage) { 0 } else { sink.results() };
-        self.outlet.poll(link, &Tally { written, ..sink.refused().clone() }, true);
+        // A strict job fails only once the results before its reject are written.
+        let is_settled = !self.is_halted || (self.flow.is_some() && self.batch_limit > 0 && !self.is_writing);
+        self.outlet.poll(link, &Tally { written, ..sink.refused().clone() }, is_settled);
         if link.has_applied(self.kept_entry) && sink.kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry))
         {
-            self.kept_entry = link.append(Body::Tick);
+            self.kept_entry = link.append(EntryBody::Tick);
         }
         let has_room = !self.is_halted && sink.outbox.bytes() < link.core.settings.tuning.outbox_bytes;
         let is_blocked = self.give_order(link, has_room)?;
@@ -185,18 +189,19 @@ impl SinkLead {
         let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
         // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
         link.slot().is_writing.store(true, SeqCst);
-        let is_holding = self.appetite == 0;
+        let is_holding = self.batch_limit == 0;
         let is_ready =
-            has_room && !self.is_writing && (!is_holding || link.has_applied(link.replication.indexes().last));
+            !self.is_writing && if is_holding { link.has_applied(link.replication.indexes().last) } else { has_room };
         // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
         if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
             let waited = merge.bytes();
-            let results = merge.take(link.core.settings.tuning.write_bytes, self.appetite)?;
-            let is_last = merge.is_finished();
+            let results = merge.take(link.core.settings.tuning.write_bytes, self.batch_limit)?;
+            let is_last = merge.is_finished() && !self.is_halted;
+            let marks = if self.is_halted { &self.committed.marks } else { merge.marks() };
             if is_last || is_holding || !results.is_empty() || merge.bytes() < waited {
                 self.is_writing = true;
                 // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
-                let _ = orders.try_send(Order { results, marks: merge.marks().clone(), is_last });
+                let _ = orders.try_send(Order { results, marks: marks.clone(), is_last });
             }
         }
         let waiting = merge.bytes();

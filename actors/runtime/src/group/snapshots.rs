@@ -19,14 +19,14 @@ const WAITING_REQUESTS: usize = 256;
 pub(super) struct Triggers {
     /// The policy that was in force at the first entry after the last snapshot, and when it wants the next.
     deadline: Option<(Arc<Snapshots>, Option<Duration>)>,
-    has_rule_fired: bool,
+    is_wanted_by_stage: bool,
     /// Who has asked for a snapshot, and the entry that it must hold.
     requests: Vec<(Asker, u64)>,
 }
 
 /// The last entry that the latest snapshot holds.
 fn saved_index(link: &Link) -> u64 {
-    link.replication.indexes().last - link.replication.log_size().0 as u64
+    link.replication.indexes().last - link.replication.log_size().entries as u64
 }
 
 impl Triggers {
@@ -51,19 +51,19 @@ impl Triggers {
             return false;
         }
         if let Machine::Stage(stage) = machine {
-            self.has_rule_fired |= stage.take_rule_fired() && policy.follows_rules;
+            self.is_wanted_by_stage |= stage.take_snapshot_wanted() && policy.follows_rules;
         }
         self.deadline.take_if(|(known, _)| !Arc::ptr_eq(known, policy));
         let (_, deadline) = self.deadline.get_or_insert_with(|| {
             (policy.clone(), policy.patience(|| link.core.host.clock()).map(|wait| link.now.saturating_add(wait)))
         });
         let is_time = deadline.is_some_and(|at| link.has_come(at));
-        is_time || self.has_rule_fired || self.requests.iter().any(|(_, index)| *index > saved)
+        is_time || self.is_wanted_by_stage || self.requests.iter().any(|(_, index)| *index > saved)
     }
 
     /// A snapshot has been taken, for whatever reason.
     pub fn taken(&mut self, link: &Link) {
-        (self.deadline, self.has_rule_fired) = (None, false);
+        (self.deadline, self.is_wanted_by_stage) = (None, false);
         link.slot().snapshots.fetch_add(1, Relaxed);
         let labels = [("job", link.job.dataflow.plan.name.clone()), ("stage", link.stage().name.clone())];
         metrics::counter!("keyweir_snapshots_total", &labels).increment(1);

@@ -3,12 +3,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use keyweir_behaviours::output::AddressedParcel;
 use keyweir_connectors::SplitStatus;
-use keyweir_protocol::edge::{Ack, Flow, Frontier, Wants};
-use keyweir_protocol::entry::{Body, Decision, Receipt};
+use keyweir_protocol::edge::{Ack, Flow, Frontier, FrontierInterest};
+use keyweir_protocol::entry::{Decision, EntryBody, Receipt};
 use keyweir_protocol::machine::SourceMachine;
 use keyweir_state::codec::decode_stored;
-use keyweir_state::parcel::Parcel;
 use keyweir_state::sync::{CreditGate, Permit};
 use keyweir_state::{Key, StoreError, Timestamp};
 use tokio::sync::mpsc;
@@ -18,9 +18,9 @@ use super::lead::{Outlet, Reporter};
 use super::merges::Merges;
 use super::reader::{Reading, Submission};
 use super::requests::Asker;
-use super::sequencer::{Sequencer, Step, Track};
+use super::sequencer::{Proposal, Sequencer, Track};
 use super::{Failure, Link};
-use crate::dataflow::{Judging, Kind, OnCommit};
+use crate::dataflow::{ChunkContext, OnCommit, StageCode};
 use crate::environment::Queue;
 use crate::messages::Reply;
 use crate::sync::lock;
@@ -48,14 +48,14 @@ pub fn split_statuses(source: &SourceMachine) -> Result<Vec<SplitStatus>, StoreE
 struct Uncommitted {
     index: u64,
     frontier: Frontier,
-    parcels: Vec<(usize, Parcel)>,
+    parcels: Vec<AddressedParcel>,
     permit: Option<Permit>,
     on_commit: Option<OnCommit>,
     receipt: Option<Key>,
 }
 
 /// A request that is on its way into an inbox, and who waits for it.
-struct Waiting {
+struct PendingRequest {
     hash: u128,
     bytes: usize,
     since: Duration,
@@ -76,20 +76,20 @@ pub(super) struct SourceLead {
     acknowledged: u64,
     last_entry: (u64, Duration),
     submissions: Option<mpsc::Sender<Submission>>,
-    waiting: BTreeMap<Key, Waiting>,
-    /// The number of the last amendment that the sequencer was told of.
-    amendment: u32,
-    amendments: mpsc::UnboundedSender<u32>,
+    waiting: BTreeMap<Key, PendingRequest>,
+    /// The number of the last plan version that the sequencer was told of.
+    plan_version: u32,
+    plan_versions: mpsc::UnboundedSender<u32>,
 }
 
 impl SourceLead {
     pub fn new(link: &Link, machine: &SourceMachine, reporter: Reporter) -> Result<Self, Failure> {
-        let Kind::Source { source, timing, is_inbox } = &link.stage().kind else {
+        let StageCode::Source { source, timing, is_inbox } = &link.stage().kind else {
             unreachable!("its machine is a source's")
         };
         let (dataflow, stage) = (&link.job.dataflow, link.id.stage);
         let gate = CreditGate::new(link.core.settings.tuning.read_ahead_bytes);
-        let judging = Judging {
+        let context = ChunkContext {
             packing: dataflow.packing(stage),
             stream: 0,
             split: Key::default(),
@@ -108,14 +108,14 @@ impl SourceLead {
             (rank, Track { status, latest, acknowledged, progress: split.progress })
         };
         let (submissions, submitted) = is_inbox.then(|| mpsc::channel(WAITING_REQUESTS)).unzip();
-        let (amendments, amended) = mpsc::unbounded_channel();
-        let _ = amendments.send(link.plan.version);
+        let (plan_versions, announced) = mpsc::unbounded_channel();
+        let _ = plan_versions.send(link.plan.version);
         let sequencer = Sequencer {
             reading: Arc::new(Reading {
                 core: link.core.clone(),
                 source: source.clone(),
                 stage,
-                judging,
+                context,
                 gate: gate.clone(),
                 calls: reporter.calls.clone(),
                 untaken: Default::default(),
@@ -128,9 +128,9 @@ impl SourceLead {
             frontier: machine.frontier().clone(),
             checked: lock(&link.slot().checked).take(),
             submissions: submitted,
-            amendments: amended,
+            plan_versions: announced,
             is_halted: dataflow.plan.options.is_strict && !machine.tally().examples.is_empty(),
-            is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != Wants::End),
+            is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != FrontierInterest::End),
         };
         let mut task = JoinSet::new();
         task.spawn(async move { reporter.watch(sequencer.run()).await });
@@ -145,17 +145,17 @@ impl SourceLead {
             last_entry: (0, link.now),
             submissions,
             waiting: BTreeMap::new(),
-            amendment: link.plan.version,
-            amendments,
+            plan_version: link.plan.version,
+            plan_versions,
         })
     }
 
-    pub fn take_step(&mut self, link: &mut Link, step: Step) {
-        let Step { decision, is_new, parcels, permit, on_commit, refused } = step;
+    pub fn take_step(&mut self, link: &mut Link, step: Proposal) {
+        let Proposal { decision, is_new, parcels, permit, on_commit, refused } = step;
         if let Some((key, error)) = refused {
             return self.answer(link, &key, &Err(error));
         }
-        let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|(key, _)| key.clone());
+        let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|it| it.key.clone());
         let mut step =
             Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
         if !is_new {
@@ -166,8 +166,10 @@ impl SourceLead {
     }
 
     fn log(&mut self, link: &mut Link, decision: Decision) -> u64 {
-        self.last_entry =
-            (link.append(Body::Decision(Box::new(Decision { acknowledged: self.acknowledged, ..decision }))), link.now);
+        self.last_entry = (
+            link.append(EntryBody::Decision(Box::new(Decision { acknowledged: self.acknowledged, ..decision }))),
+            link.now,
+        );
         self.last_entry.0
     }
 
@@ -179,7 +181,7 @@ impl SourceLead {
 
     fn release(&mut self, link: &Link, step: Uncommitted) {
         self.pushed = step.frontier.stamp;
-        step.parcels.into_iter().for_each(|(consumer, parcel)| self.outlet.sender.push(consumer, self.pushed, parcel));
+        step.parcels.into_iter().for_each(|it| self.outlet.sender.push(it.consumer, self.pushed, it.parcel));
         self.outlet.sender.advance(&step.frontier);
         self.permits.extend(step.permit.map(|permit| (self.pushed, permit)));
         self.free_credit();
@@ -202,9 +204,9 @@ impl SourceLead {
 
     /// Says whether its consumers are holding it back.
     pub fn poll(&mut self, link: &mut Link, machine: &SourceMachine) -> bool {
-        if std::mem::replace(&mut self.amendment, link.plan.version) < self.amendment {
+        if std::mem::replace(&mut self.plan_version, link.plan.version) < self.plan_version {
             // A sequencer that has ended has nothing left for new rules to judge.
-            let _ = self.amendments.send(self.amendment);
+            let _ = self.plan_versions.send(self.plan_version);
         }
         let (frontier, is_logged) = (machine.frontier(), link.has_applied(self.last_entry.0));
         let is_all_sent = is_logged && self.pushed == frontier.stamp;
@@ -222,7 +224,14 @@ impl SourceLead {
     }
 
     /// Takes a request for its inbox. `known` is the hash that the log has for its key.
-    pub fn submit(&mut self, link: &Link, asker: Asker, text: String, (key, hash): Receipt, known: Option<u128>) {
+    pub fn submit(
+        &mut self,
+        link: &Link,
+        asker: Asker,
+        text: String,
+        Receipt { key, hash }: Receipt,
+        known: Option<u128>,
+    ) {
         let Some(submissions) = &self.submissions else {
             return asker.answer(link, Err(Error::invalid("this source has no inbox")));
         };
@@ -242,10 +251,13 @@ impl SourceLead {
         let (bytes, now) = (text.len(), link.core.host.now());
         let is_stalled = self.waiting.values().any(|waiting| now > waiting.since + WAITING_TIME);
         let has_room = self.waiting.values().map(|waiting| waiting.bytes).sum::<usize>() + bytes <= WAITING_BYTES;
-        if is_stalled || !has_room || submissions.try_send(Submission { text, receipt: (key.clone(), hash) }).is_err() {
+        if is_stalled
+            || !has_room
+            || submissions.try_send(Submission { text, receipt: Receipt { key: key.clone(), hash } }).is_err()
+        {
             return asker.answer(link, Err(Error::new(ErrorKind::Busy, "the job is behind with its input; try again")));
         }
-        self.waiting.insert(key, Waiting { hash, bytes, since: now, askers: vec![asker] });
+        self.waiting.insert(key, PendingRequest { hash, bytes, since: now, askers: vec![asker] });
     }
 
     fn answer(&mut self, link: &Link, key: &Key, answer: &Result<Reply, Error>) {

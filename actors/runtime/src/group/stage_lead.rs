@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use keyweir_plan::Revision;
 use keyweir_protocol::edge::{Ack, Batch, Intake, Peer, Peers, Verdict};
-use keyweir_protocol::entry::Body;
-use keyweir_protocol::machine::Stage;
+use keyweir_protocol::entry::ConsumerMark;
+use keyweir_protocol::entry::EntryBody;
+use keyweir_protocol::machine::AnyStageMachine;
 
 use super::lead::Outlet;
 use super::{Failure, Link};
@@ -33,7 +34,7 @@ pub(super) struct StageLead {
 }
 
 impl StageLead {
-    pub fn new(link: &Link, stage: &dyn Stage) -> Self {
+    pub fn new(link: &Link, stage: &dyn AnyStageMachine) -> Self {
         let producers = link.job.dataflow.producers(link.id.stage);
         let marks: Vec<_> = (0..producers.count()).map(|producer| stage.mark(producer)).collect();
         let mut lead = Self {
@@ -71,7 +72,7 @@ impl StageLead {
         }
     }
 
-    pub fn applied(&mut self, stage: &dyn Stage, producer: Option<Peer>) {
+    pub fn applied(&mut self, stage: &dyn AnyStageMachine, producer: Option<Peer>) {
         for (consumer, number, parcel) in stage.outbox().after(self.pushed) {
             self.outlet.sender.push(consumer, number, parcel.clone());
             self.pushed = number;
@@ -83,7 +84,7 @@ impl StageLead {
     }
 
     /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once.
-    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn Stage) -> bool {
+    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn AnyStageMachine) -> bool {
         if self.acknowledged.is_empty() {
             return false;
         }
@@ -93,26 +94,27 @@ impl StageLead {
     }
 
     /// Says whether it is holding its producers back.
-    pub fn poll(&mut self, link: &mut Link, stage: &mut dyn Stage) -> Result<bool, Failure> {
+    pub fn poll(&mut self, link: &mut Link, stage: &mut dyn AnyStageMachine) -> Result<bool, Failure> {
         let has_room = stage.outbox().bytes() < link.core.settings.tuning.outbox_bytes;
         if has_room && !stage.has_due() {
-            self.held.drain(..).for_each(|batch| _ = link.append(Body::Batch(batch)));
+            self.held.drain(..).for_each(|batch| _ = link.append(EntryBody::Batch(batch)));
             self.held_bytes = 0;
         }
         if link.has_applied(self.own_entry) {
             if link.plan.version > stage.announced() {
                 let revision = link.plan.revisions.get(&link.id.stage).map(Revision::encode);
-                self.own_entry = link.append(Body::Amendment(link.plan.version, revision));
+                self.own_entry = link.append(EntryBody::PlanVersion { version: link.plan.version, revision });
             } else if self.must_log_marks(link, stage) {
                 self.acknowledged_at = None;
-                self.own_entry =
-                    link.append(Body::Acknowledged(std::mem::take(&mut self.acknowledged).into_iter().collect()));
+                let marks = std::mem::take(&mut self.acknowledged).into_iter();
+                let marks = marks.map(|(consumer, parcel)| ConsumerMark { consumer, parcel });
+                self.own_entry = link.append(EntryBody::Acknowledged(marks.collect()));
             } else if has_room
                 && (stage.has_due()
                     || stage.has_expired_history()
                     || stage.next_clock_timer()?.is_some_and(|due| link.is_clock_at(due)))
             {
-                self.own_entry = link.append(Body::Tick);
+                self.own_entry = link.append(EntryBody::Tick);
             }
         }
         while let Some((peer, resend_after)) = self.answers.pop_first() {

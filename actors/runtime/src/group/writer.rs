@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use super::lead::{Report, Reporter};
 use super::marks::{seal, unseal};
 use super::{Link, refusals};
-use crate::dataflow::Kind;
+use crate::dataflow::StageCode;
 use crate::{Error, ErrorKind};
 
 const ADVICE: &str = "remove them from its destination and resume the job, which may then repeat its last results";
@@ -22,7 +22,7 @@ pub(super) struct Order {
 
 /// Starts a writer that goes on from `state`. It is never cancelled in the middle of a write: it ends when its orders do.
 pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporter: Reporter) -> mpsc::Sender<Order> {
-    let Kind::Sink { sink, .. } = &link.stage().kind else { unreachable!("only a sink has writers") };
+    let StageCode::Sink { sink, .. } = &link.stage().kind else { unreachable!("only a sink has writers") };
     let (sink, turn) = (sink.clone(), link.slot().writer_turn.clone());
     let mut takeover = Takeover::default();
     (takeover.id, takeover.writer, takeover.epoch) = (link.id.to_string(), link.id.index, epoch);
@@ -50,7 +50,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                         )
                     },
                 )?;
-            reporter.report(Report::Appetite(appetite(&*opened.writer)));
+            reporter.report(Report::BatchLimit(batch_limit(&*opened.writer)));
             reporter.report(Report::Opened(found));
             while let Some(mut order) = taken.recv().await {
                 let encoded: Vec<_> = order.results.iter().map(|result| &result.bytes[..]).collect();
@@ -68,7 +68,7 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                 if is_last {
                     state = reporter.calls.make(None, opened.writer.finish()).await?.or(state.take());
                 }
-                reporter.report(Report::Appetite(appetite(&*opened.writer)));
+                reporter.report(Report::BatchLimit(batch_limit(&*opened.writer)));
                 reporter
                     .report(Report::Written(Written { marks, state: state.clone(), is_finished: is_last }, refused));
             }
@@ -80,6 +80,6 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
 }
 
 /// A writer that holds results takes no more. It is sent an empty order once they are committed, and delivers them.
-fn appetite(writer: &dyn SinkWriter) -> usize {
-    if writer.is_holding() { 0 } else { writer.appetite().max(1) }
+fn batch_limit(writer: &dyn SinkWriter) -> usize {
+    if writer.is_holding() { 0 } else { writer.batch_limit().max(1) }
 }

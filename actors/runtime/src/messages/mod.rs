@@ -15,7 +15,7 @@ pub use requests::{Answer, GroupStatus, Reply, Request};
 /// What a group's actor gets from others.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGroup {
-    Replication(replication::Message),
+    Replication(replication::ReplicationMessage),
     Batch(Batch),
     Ack(Ack),
     /// A request, with who asks and under what number.
@@ -28,19 +28,19 @@ pub enum Packet {
     Answer(u64, Answer),
     Heartbeat(StoreId, NodeInfo, Duration),
     Drain,
-    RollCall(Call),
+    RollCall(RollCall),
     Presence(Presence),
 }
 
 /// Asks every node to check the registry, and then to answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct RollCall {
     pub from: StoreId,
     pub number: u64,
     pub session: String,
 }
 
-/// The answer to the [`Call`] with this number.
+/// The answer to the [`RollCall`] with this number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Presence {
     pub from: StoreId,

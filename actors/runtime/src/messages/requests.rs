@@ -2,7 +2,7 @@
 
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_protocol::activity::Activity;
-use keyweir_protocol::edge::Amended;
+use keyweir_protocol::edge::Switch;
 use keyweir_protocol::entry::Receipt;
 use keyweir_protocol::machine::{Changed, KeptPage};
 use keyweir_protocol::tally::Tally;
@@ -59,7 +59,7 @@ pub struct GroupStatus {
     pub is_blocked: bool,
     pub problem: Option<String>,
     /// The last change of rules that a key group has taken, and whether it will take no more.
-    pub amended: Option<Amended>,
+    pub switch: Option<Switch>,
     pub has_all_input: bool,
     pub activity: Activity,
 }

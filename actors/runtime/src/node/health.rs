@@ -129,6 +129,14 @@ impl Core {
         false
     }
 
+    /// Refuses a plan that states more `min_copies` than a node that runs alone can keep.
+    pub fn check_copies(&self, plan: &keyweir_plan::Plan) -> Result<(), crate::Error> {
+        let Some(least) = plan.options.copies.stated_least.filter(|least| self.is_alone && *least > 1) else {
+            return Ok(());
+        };
+        Err(crate::Error::invalid(format!("job `{}` has min_copies = {least}, but this node runs alone", plan.name)))
+    }
+
     /// How few copies a job's groups may commit on.
     pub fn min_copies(&self, job: &JobRecord) -> u32 {
         if self.is_alone { 1 } else { job.min_copies() }

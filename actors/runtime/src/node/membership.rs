@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyweir_bus::{Change, LocalRegistry, Registry, RegistryError, Versioned};
+use keyweir_bus::{LocalRegistry, Registry, RegistryChange, RegistryError, Versioned};
 use keyweir_state::codec::decode_stored;
 use keyweir_state::store::{Store, Write};
 use keyweir_state::version::Version;
@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 
 use crate::node::committer::Committer;
 use crate::node::registry::Snapshot;
-use crate::records::{JobRecord, Subject, decode_record};
-use crate::settings::Settings;
+use crate::records::{JobRecord, RegistryKey, decode_record};
+use crate::settings::NodeSettings;
 use crate::{Error, ErrorKind};
 
 /// The names of a store's own values: the registry of a node that runs alone; the id of a cluster, with its registry's
@@ -31,11 +31,11 @@ impl From<RegistryError> for Error {
 }
 
 /// The registry of a node that runs alone, kept in its own store.
-pub fn own_registry(settings: &Settings, store: &Store, committer: Arc<Committer>) -> Result<LocalRegistry, Error> {
+pub fn own_registry(settings: &NodeSettings, store: &Store, committer: Arc<Committer>) -> Result<LocalRegistry, Error> {
     let read = || -> Result<_, StoreError> {
         let change = |(name, value): (String, Vec<u8>)| {
             let (revision, value) = decode_stored(&value)?;
-            Ok(Change { key: name[OWN_REGISTRY.len()..].to_owned(), entry: Versioned { revision, value } })
+            Ok(RegistryChange { key: name[OWN_REGISTRY.len()..].to_owned(), entry: Versioned { revision, value } })
         };
         let stored = store.values(OWN_REGISTRY)?.into_iter().map(change).collect::<Result<_, StoreError>>()?;
         Ok((stored, !store.values(CLUSTER)?.is_empty()))
@@ -47,7 +47,7 @@ pub fn own_registry(settings: &Settings, store: &Store, committer: Arc<Committer
             "belongs to a cluster; start the node with its NATS server, or use another folder",
         ));
     }
-    let persist = move |change: &Change| {
+    let persist = move |change: &RegistryChange| {
         let (done, durable) = oneshot::channel();
         let value = codec::encode(&(change.entry.revision, &change.entry.value));
         committer.submit(vec![Write::Value(format!("{OWN_REGISTRY}{}", change.key), value)], move |outcome| {
@@ -69,7 +69,7 @@ pub fn remove_own_key(key: &str) -> Write {
 pub fn stored_jobs(store: &Store, failed: impl Fn(StoreError) -> Error) -> Result<(Vec<JobRecord>, bool), Error> {
     let mut jobs = Vec::new();
     for (name, value) in store.values(OWN_REGISTRY).map_err(&failed)? {
-        if let Some(Subject::Job(_)) = Subject::of(&name[OWN_REGISTRY.len()..]) {
+        if let Some(RegistryKey::Job(_)) = RegistryKey::of(&name[OWN_REGISTRY.len()..]) {
             let (_revision, record): (u64, &[u8]) = decode_stored(&value).map_err(&failed)?;
             jobs.push(decode_record(record)?);
         }
@@ -80,12 +80,12 @@ pub fn stored_jobs(store: &Store, failed: impl Fn(StoreError) -> Error) -> Resul
     Ok((jobs, !store.values(CLUSTER).map_err(&failed)?.is_empty()))
 }
 
-fn refusal(settings: &Settings, why: &str) -> Error {
+fn refusal(settings: &NodeSettings, why: &str) -> Error {
     Error::new(ErrorKind::State, format!("{} {why}", settings.place))
 }
 
 /// Refuses, for a member of a cluster, the store of a node that ran alone.
-pub fn check_was_never_alone(settings: &Settings, store: &Store) -> Result<(), Error> {
+pub fn check_was_never_alone(settings: &NodeSettings, store: &Store) -> Result<(), Error> {
     if store.values(OWN_REGISTRY).map_err(|error| settings.store_error(&error))?.is_empty() {
         return Ok(());
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
-use keyweir_bus::{Change, Registry};
+use keyweir_bus::{Registry, RegistryChange};
 use keyweir_protocol::detector::NodeInfo;
 use keyweir_state::store::{self, Store, Write};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
@@ -19,14 +19,14 @@ use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
 
 use self::committer::Committer;
-use self::registry::{Gate, Inbox};
+use self::registry::{Gate, RollCallQueue, SetOutcome};
 use self::running_job::RunningJob;
 use crate::dataflow::Dataflow;
 use crate::environment::{Host, Observer};
 use crate::messages::{Answer, Packet, Request, ToGroup};
 use crate::network::Network;
-use crate::records::{JobRecord, JobState, Subject, View, decode_record};
-use crate::settings::Settings;
+use crate::records::{JobRecord, JobState, RegistryKey, View, decode_record};
+use crate::settings::NodeSettings;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -40,9 +40,9 @@ pub trait Compiler: Send + Sync {
 }
 
 pub enum ToSupervisor {
-    Changes(Vec<Change>),
+    Changes(Vec<RegistryChange>),
     /// All that the registry holds, now that it is trusted again.
-    Trusted(Vec<Change>),
+    Trusted(Vec<RegistryChange>),
     Heartbeat(StoreId, NodeInfo, Duration),
     Tick,
     /// Runs a job whose record is in the view.
@@ -60,7 +60,7 @@ pub enum ToSupervisor {
 /// One node at work.
 pub struct Core {
     pub(crate) myself: Weak<Self>,
-    pub settings: Settings,
+    pub settings: NodeSettings,
     pub host: Arc<dyn Host>,
     pub observer: Option<Arc<dyn Observer>>,
     pub compiler: Arc<dyn Compiler>,
@@ -69,7 +69,7 @@ pub struct Core {
     /// Only [`registry`] uses this. All else goes through the gate.
     pub registry: Arc<dyn Registry>,
     pub gate: Mutex<Gate>,
-    pub roll_call: Mutex<Inbox>,
+    pub roll_call: Mutex<RollCallQueue>,
     pub is_alone: bool,
     pub network: Network,
     /// How many copies it holds, among which its memory is shared.
@@ -238,13 +238,13 @@ impl Core {
         name: &str,
         mut change: impl FnMut(Option<&JobRecord>) -> Result<Option<JobRecord>, Error>,
     ) -> Result<Arc<JobRecord>, Error> {
-        let (subject, deadline) = (Subject::Job(name.to_owned()), self.host.now() + PATIENCE);
-        let mut known = self.view().jobs.get(name).map(|(revision, record)| (*revision, JobRecord::clone(record)));
+        let (subject, deadline) = (RegistryKey::Job(name.to_owned()), self.host.now() + PATIENCE);
+        let mut known = self.view().jobs.get(name).map(|it| (it.revision, JobRecord::clone(&it.value)));
         loop {
             let (revision, current) = known.as_ref().map_or((0, None), |(revision, record)| (*revision, Some(record)));
             let Some(next) = change(current)? else {
                 let seen =
-                    |view: &View| view.jobs.get(name).filter(|(seen, _)| *seen >= revision).map(|(_, it)| it.clone());
+                    |view: &View| view.jobs.get(name).filter(|it| it.revision >= revision).map(|it| it.value.clone());
                 let record = self.until(seen).await?;
                 // The registry may lose the change, so this node's own copy must be durable first.
                 if !self.is_alone {
@@ -253,7 +253,7 @@ impl Core {
                 return Ok(record);
             };
             let next = JobRecord { version: current.map_or(0, |record| record.version) + 1, ..next };
-            let (is_written, entry) = self.try_set(&subject, revision, &next).await;
+            let SetOutcome { is_written, held: entry } = self.try_set(&subject, revision, &next).await;
             if let Some(entry) = entry.filter(|entry| entry.revision > revision) {
                 known = Some((entry.revision, decode_record(&entry.value)?));
             }

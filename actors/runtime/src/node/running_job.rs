@@ -13,7 +13,7 @@ type Mailbox = Box<dyn Fn(ToGroup) -> bool + Send + Sync>;
 
 /// What a node keeps for each group of a job, whether or not it has a copy.
 #[derive(Default)]
-pub struct Slot {
+pub struct GroupHandle {
     /// The store of its primary as last seen, or 0.
     primary: AtomicU64,
     mailbox: RwLock<Option<Mailbox>>,
@@ -22,7 +22,7 @@ pub struct Slot {
     pub is_writing: AtomicBool,
     /// A source that was checked when its job was submitted, with the splits that were then new.
     pub checked: Mutex<Option<Vec<Split>>>,
-    /// For metrics. The watermark is [`Slot::NO_WATERMARK`] unless this node is the primary.
+    /// For metrics. The watermark is [`GroupHandle::NO_WATERMARK`] unless this node is the primary.
     pub watermark: AtomicI64,
     pub memory_bytes: AtomicU64,
     pub replica_lag: AtomicU64,
@@ -30,7 +30,7 @@ pub struct Slot {
     pub snapshots: AtomicU64,
 }
 
-impl Slot {
+impl GroupHandle {
     pub const NO_WATERMARK: i64 = Timestamp::MIN.as_nanos();
 
     pub fn primary(&self) -> Option<StoreId> {
@@ -55,21 +55,21 @@ pub struct RunningJob {
     pub dataflow: Dataflow,
     /// Whether its files are on this node.
     pub is_home: bool,
-    slots: Vec<Vec<Slot>>,
+    slots: Vec<Vec<GroupHandle>>,
 }
 
 impl RunningJob {
     pub fn new(id: JobId, dataflow: Dataflow, is_home: bool) -> Self {
-        let slot = |_| Slot { watermark: Slot::NO_WATERMARK.into(), ..Slot::default() };
+        let slot = |_| GroupHandle { watermark: GroupHandle::NO_WATERMARK.into(), ..GroupHandle::default() };
         let slots = dataflow.stages.iter().map(|stage| (0..stage.groups).map(slot).collect()).collect();
         Self { id, dataflow, is_home, slots }
     }
 
-    pub fn slots(&self, stage: StageId) -> &[Slot] {
+    pub fn slots(&self, stage: StageId) -> &[GroupHandle] {
         self.slots.get(usize::from(stage.0)).map_or(&[], Vec::as_slice)
     }
 
-    pub fn slot(&self, group: GroupId) -> Option<&Slot> {
+    pub fn slot(&self, group: GroupId) -> Option<&GroupHandle> {
         self.slots(group.stage).get(group.index as usize)
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keyweir_plan::{Plan, Stage};
 use keyweir_protocol::assignment::Assignment;
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::detector::Members;
 use keyweir_protocol::edge::SinkMarks;
 use keyweir_protocol::format_1;
@@ -75,7 +76,7 @@ impl JobRecord {
 
 /// What a key of the registry names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum RegistryKey {
     /// A job, by its name.
     Job(String),
     /// Where a job's groups should be.
@@ -86,7 +87,7 @@ pub enum Subject {
     Roster,
 }
 
-impl Subject {
+impl RegistryKey {
     /// Its key.
     pub fn key(&self) -> String {
         match self {
@@ -120,36 +121,36 @@ impl Subject {
 
 /// What is kept outside a state folder: in the registry, or by a sink's destination. Those may come back from a backup at
 /// any time, so their values are migrated as they are read.
-pub trait Record: Serialize + DeserializeOwned {
+pub trait RegistryValue: Serialize + DeserializeOwned {
     /// Decodes what format 1 stored.
     fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
         codec::decode(bytes)
     }
 }
 
-impl Record for JobRecord {
+impl RegistryValue for JobRecord {
     fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
         codec::decode::<first_job::JobRecord>(bytes).map(Self::from)
     }
 }
 
-impl Record for Placement {}
-impl Record for Roster {}
-impl Record for SinkMarks {}
+impl RegistryValue for Placement {}
+impl RegistryValue for Roster {}
+impl RegistryValue for SinkMarks {}
 
-impl Record for Assignment {
+impl RegistryValue for Assignment {
     fn from_format_1(bytes: &[u8]) -> Result<Self, CodecError> {
         codec::decode::<format_1::Assignment>(bytes).map(Self::from)
     }
 }
 
 /// A value for the registry, after its version.
-pub fn encode_record<T: Record>(record: &T, version: Version) -> Bytes {
+pub fn encode_record<T: RegistryValue>(record: &T, version: Version) -> Bytes {
     version.encode(record).into()
 }
 
 /// Reads what [`encode_record`] made, in this release or an earlier one.
-pub fn decode_record<T: Record>(bytes: &[u8]) -> Result<T, Error> {
+pub fn decode_record<T: RegistryValue>(bytes: &[u8]) -> Result<T, Error> {
     let record = match version::format_1(bytes) {
         Some(old) => T::from_format_1(old).map_err(|error| StoreError::Damaged(error.to_string())),
         None => version::decode(bytes),
@@ -172,13 +173,13 @@ pub struct KnownNode {
     pub is_draining: bool,
 }
 
-/// What one node knows. Each value comes with its revision in the registry.
+/// What one node knows.
 #[derive(Default)]
 pub struct View {
-    pub jobs: BTreeMap<String, (u64, Arc<JobRecord>)>,
-    pub placements: BTreeMap<JobId, (u64, Arc<Placement>)>,
-    pub assignments: BTreeMap<GroupId, (u64, Arc<Assignment>)>,
-    pub roster: Option<(u64, Arc<Roster>)>,
+    pub jobs: BTreeMap<String, Revisioned<Arc<JobRecord>>>,
+    pub placements: BTreeMap<JobId, Revisioned<Arc<Placement>>>,
+    pub assignments: BTreeMap<GroupId, Revisioned<Arc<Assignment>>>,
+    pub roster: Option<Revisioned<Arc<Roster>>>,
     /// While the registry is not trusted, the names of the nodes that are overdue in its roll call.
     pub awaited: Option<Vec<String>>,
     pub members: Arc<Members>,
@@ -192,7 +193,7 @@ pub struct View {
 
 impl View {
     pub fn job(&self, id: JobId) -> Option<&Arc<JobRecord>> {
-        self.jobs.values().map(|(_, job)| job).find(|job| job.id == id)
+        self.jobs.values().map(|it| &it.value).find(|job| job.id == id)
     }
 
     /// A node's name, or its store's id if that is all that is known.
@@ -202,11 +203,11 @@ impl View {
 
     /// The jobs that are not cancelled.
     pub fn live_jobs(&self) -> impl Iterator<Item = &Arc<JobRecord>> {
-        self.jobs.values().map(|(_, job)| job).filter(|job| job.state != JobState::Cancelled)
+        self.jobs.values().map(|it| &it.value).filter(|job| job.state != JobState::Cancelled)
     }
 
     pub fn assignment(&self, group: GroupId) -> Option<&Assignment> {
-        self.assignments.get(&group).map(|(_, assignment)| &**assignment)
+        self.assignments.get(&group).map(|it| &*it.value)
     }
 
     pub fn is_complete(&self, job: &JobRecord) -> bool {
@@ -217,7 +218,7 @@ impl View {
 
     pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
         let placement = self.placements.get(&group.job);
-        placement.map_or_else(Vec::new, |(_, it)| it.targets(usize::from(group.stage.0), group.index).collect())
+        placement.map_or_else(Vec::new, |it| it.value.targets(usize::from(group.stage.0), group.index).collect())
     }
 }
 

@@ -7,9 +7,9 @@ use keyweir_state::store::Write;
 use keyweir_state::{GroupId, JobId};
 use ractor::{ActorId, ActorProcessingErr, ActorRef, ActorRuntime};
 
-use super::{State, ToSupervisor};
+use super::{SupervisorState, ToSupervisor};
 use crate::dataflow::ATTEMPTS;
-use crate::group::{Failure, GroupActor, Situation, Start, ToActor, back_off};
+use crate::group::{Failure, GroupActor, GroupArguments, GroupNotice, ToActor, back_off};
 use crate::{Error, ErrorKind};
 
 /// A copy that has run for this long without failing starts its back-off afresh.
@@ -26,7 +26,7 @@ pub(super) struct Child {
     panicked: Option<PanickedStep>,
 }
 
-impl State {
+impl SupervisorState {
     /// Runs the copies that the store has data of, whether or not they are still members: only a copy drops itself.
     pub(super) fn adopt_leftovers(&mut self, job: JobId) {
         for group in self.core.store.groups().into_iter().filter(|group| group.job == job) {
@@ -49,10 +49,10 @@ impl State {
         };
         let (me, view) = (self.core.me(), self.core.view());
         let assignment = view.assignments.get(&group).cloned();
-        assignment.iter().for_each(|(_, assignment)| slot.set_primary(assignment.primary));
+        assignment.iter().for_each(|it| slot.set_primary(it.value.primary));
         let is_wanted = self.children.contains_key(&group)
             || match &assignment {
-                Some((_, assignment)) => assignment.ticket(me).is_some(),
+                Some(assignment) => assignment.value.ticket(me).is_some(),
                 None => view.targets(group).first() == Some(&me),
             };
         if !is_wanted || view.halted.is_some() {
@@ -65,7 +65,7 @@ impl State {
         let child = self.children.entry(group).or_default();
         if child.actor.is_none() && !child.is_backing_off {
             let panicked = child.panicked.clone().filter(|_| child.failures >= ATTEMPTS);
-            let start = Start { core: self.core.clone(), job: attached.job.clone(), group, panicked };
+            let start = GroupArguments { core: self.core.clone(), job: attached.job.clone(), group, panicked };
             let spawned = ActorRuntime::spawn_linked_instant(None, GroupActor, start, self.myself.get_cell());
             let (actor, _) = spawned.expect("an actor with no name can't clash with another");
             self.groups_by_actor.insert(actor.get_id(), group);
@@ -74,7 +74,7 @@ impl State {
             (child.actor, child.started_at) = (Some(actor), self.core.host.now());
             self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         }
-        let situation = Situation { assignment, targets, min_copies, members, state, record };
+        let situation = GroupNotice { assignment, targets, min_copies, members, state, record };
         self.tell_copy(group, ToActor::Situation(Box::new(situation)));
     }
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use keyweir_state::JobId;
 
-use super::State;
+use super::SupervisorState;
 use crate::node::membership::remove_own_key;
-use crate::records::Subject;
+use crate::records::RegistryKey;
 use crate::sync::lock;
 
-impl State {
+impl SupervisorState {
     /// Drops the placements and assignments of every job but the live ones. The view must have been up to date with the
     /// registry, since a job's record can come after them: it is reported in the place of its last change.
     pub(super) fn forget_all_but_live(&self) {
@@ -24,7 +24,7 @@ impl State {
             return self.forget_all_but_live();
         }
         let view = self.core.view();
-        earlier_lives.extend(view.jobs.values().map(|(_, job)| job.id));
+        earlier_lives.extend(view.jobs.values().map(|job| job.value.id));
         view.live_jobs().for_each(|job| _ = earlier_lives.remove(&job.id));
         drop(view);
         self.forget_records(|job| earlier_lives.contains(&job));
@@ -33,12 +33,16 @@ impl State {
     fn forget_records(&self, is_gone: impl Fn(JobId) -> bool) {
         let mut view = self.core.view();
         view.refusals.retain(|job, _| !is_gone(*job));
-        let mut subjects: Vec<_> =
-            view.placements.extract_if(.., |job, _| is_gone(*job)).map(|(job, _)| Subject::Placement(job)).collect();
-        subjects
-            .extend(view.assignments.extract_if(.., |it, _| is_gone(it.job)).map(|(group, _)| Subject::Group(group)));
+        let mut subjects: Vec<_> = view
+            .placements
+            .extract_if(.., |job, _| is_gone(*job))
+            .map(|(job, _)| RegistryKey::Placement(job))
+            .collect();
+        subjects.extend(
+            view.assignments.extract_if(.., |it, _| is_gone(it.job)).map(|(group, _)| RegistryKey::Group(group)),
+        );
         drop(view);
-        let keys: Vec<_> = subjects.iter().map(Subject::key).collect();
+        let keys: Vec<_> = subjects.iter().map(RegistryKey::key).collect();
         lock(&self.core.gate).forget(&keys);
         // A cluster's registry is on its NATS server. That of a node that runs alone is in its memory and its store.
         if self.core.is_alone {

@@ -2,12 +2,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use metrics::gauge;
 
-use super::State;
-use crate::dataflow::Kind;
+use super::SupervisorState;
+use crate::dataflow::StageCode;
 use crate::node::health::Obstacle;
-use crate::node::running_job::Slot;
+use crate::node::running_job::GroupHandle;
 
-impl State {
+impl SupervisorState {
     /// Sums up this node's copies, stage by stage.
     pub(super) fn set_gauges(&self) {
         if self.core.observer.is_some() {
@@ -20,11 +20,11 @@ impl State {
                 let labels = [("job", job.dataflow.plan.name.clone()), ("stage", stage.name.clone())];
                 let replica_lag = slots.iter().map(|slot| slot.replica_lag.load(Relaxed)).max().unwrap_or(0);
                 gauge!("keyweir_replica_lag_entries", &labels).set(replica_lag as f64);
-                if matches!(stage.kind, Kind::Sink { .. }) {
+                if matches!(stage.kind, StageCode::Sink { .. }) {
                     continue;
                 }
                 let watermarks = slots.iter().map(|slot| slot.watermark.load(Relaxed));
-                let lowest = watermarks.filter(|watermark| *watermark != Slot::NO_WATERMARK).min();
+                let lowest = watermarks.filter(|watermark| *watermark != GroupHandle::NO_WATERMARK).min();
                 let lag_nanos = lowest.map_or(0, |watermark| clock.saturating_sub(watermark).max(0));
                 gauge!("keyweir_watermark_lag_seconds", &labels).set(lag_nanos as f64 / 1e9);
                 let memory_bytes: u64 = slots.iter().map(|slot| slot.memory_bytes.load(Relaxed)).sum();

@@ -11,18 +11,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use keyweir_bus::Change;
+use keyweir_bus::RegistryChange;
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::detector::{Detector, Members, NodeInfo};
 use keyweir_state::store::Write;
 use keyweir_state::{GroupId, JobId};
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 
 use self::children::Child;
-use crate::group::{Need, ToActor};
+use crate::group::{SnapshotNeed, ToActor};
 use crate::messages::Packet;
 use crate::node::running_job::RunningJob;
 use crate::node::{Core, ToSupervisor};
-use crate::records::{JobRecord, JobState, KnownNode, Record, Subject, decode_record};
+use crate::records::{JobRecord, JobState, KnownNode, RegistryKey, RegistryValue, decode_record};
 use crate::{Error, ErrorKind};
 
 pub struct Supervisor;
@@ -38,7 +39,7 @@ struct Attached {
     must_rebalance: bool,
 }
 
-pub struct State {
+pub struct SupervisorState {
     core: Arc<Core>,
     myself: ActorRef<ToSupervisor>,
     detector: Detector,
@@ -50,21 +51,21 @@ pub struct State {
 
 impl Actor for Supervisor {
     type Msg = ToSupervisor;
-    type State = State;
-    type Arguments = (Arc<Core>, Vec<Change>);
+    type State = SupervisorState;
+    type Arguments = (Arc<Core>, Vec<RegistryChange>);
 
     async fn pre_start(
         &self,
         myself: ActorRef<ToSupervisor>,
         arguments: Self::Arguments,
-    ) -> Result<State, ActorProcessingErr> {
+    ) -> Result<SupervisorState, ActorProcessingErr> {
         let (core, known) = arguments;
         let host = core.host.clone();
         let _spawning = host.spawn_among_actors();
         core.supervisor.get_or_init(|| myself.clone());
         let detector = Detector::new(core.me(), core.settings.tuning.failure_timeout);
         let (jobs, children, groups_by_actor) = Default::default();
-        let mut state = State { core, myself, detector, is_draining: false, jobs, children, groups_by_actor };
+        let mut state = SupervisorState { core, myself, detector, is_draining: false, jobs, children, groups_by_actor };
         match state.take_changes(known) {
             Ok(()) => {
                 state.forget_cancelled();
@@ -81,7 +82,7 @@ impl Actor for Supervisor {
         &self,
         myself: ActorRef<ToSupervisor>,
         message: ToSupervisor,
-        state: &mut State,
+        state: &mut SupervisorState,
     ) -> Result<(), ActorProcessingErr> {
         let host = state.core.host.clone();
         let _spawning = host.spawn_among_actors();
@@ -129,7 +130,7 @@ impl Actor for Supervisor {
         &self,
         _: ActorRef<ToSupervisor>,
         event: SupervisionEvent,
-        state: &mut State,
+        state: &mut SupervisorState,
     ) -> Result<(), ActorProcessingErr> {
         let host = state.core.host.clone();
         let _spawning = host.spawn_among_actors();
@@ -143,7 +144,7 @@ impl Actor for Supervisor {
 }
 
 /// Nothing supervises the supervisor. If it ever dies, whoever waits on the node must hear of it.
-impl Drop for State {
+impl Drop for SupervisorState {
     fn drop(&mut self) {
         self.core.view().halted.get_or_insert_with(|| Error::new(ErrorKind::Stopped, "the node has stopped"));
         self.core.view_changed.notify_waiters();
@@ -151,40 +152,43 @@ impl Drop for State {
 }
 
 /// Stores `entry` unless a later revision is there, and says whether it did.
-fn update<K: Ord, V>(map: &mut BTreeMap<K, (u64, Arc<V>)>, key: K, change: &Change) -> Result<bool, Error>
+fn update<K: Ord, V>(map: &mut BTreeMap<K, Revisioned<Arc<V>>>, key: K, change: &RegistryChange) -> Result<bool, Error>
 where
-    V: Record,
+    V: RegistryValue,
 {
-    if map.get(&key).is_some_and(|(known, _)| *known >= change.entry.revision) {
+    if map.get(&key).is_some_and(|known| known.revision >= change.entry.revision) {
         return Ok(false);
     }
-    map.insert(key, (change.entry.revision, Arc::new(decode_record(&change.entry.value)?)));
+    map.insert(
+        key,
+        Revisioned { revision: change.entry.revision, value: Arc::new(decode_record(&change.entry.value)?) },
+    );
     Ok(true)
 }
 
-impl State {
-    fn take_changes(&mut self, changes: Vec<Change>) -> Result<(), Error> {
+impl SupervisorState {
+    fn take_changes(&mut self, changes: Vec<RegistryChange>) -> Result<(), Error> {
         let (mut names, mut jobs, mut groups) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         let mut view = self.core.view();
         let mut earlier_lives = BTreeSet::new();
         for change in &changes {
-            let subject = Subject::of(&change.key);
-            if let Some(Subject::Job(name)) = &subject {
-                earlier_lives.extend(view.jobs.get(name).map(|(_, job)| job.id));
+            let subject = RegistryKey::of(&change.key);
+            if let Some(RegistryKey::Job(name)) = &subject {
+                earlier_lives.extend(view.jobs.get(name).map(|job| job.value.id));
             }
             match subject {
-                Some(Subject::Job(name)) if update(&mut view.jobs, name.clone(), change)? => {
+                Some(RegistryKey::Job(name)) if update(&mut view.jobs, name.clone(), change)? => {
                     names.insert(name);
                 }
-                Some(Subject::Placement(job)) if update(&mut view.placements, job, change)? => _ = jobs.insert(job),
-                Some(Subject::Group(group)) if update(&mut view.assignments, group, change)? => {
+                Some(RegistryKey::Placement(job)) if update(&mut view.placements, job, change)? => _ = jobs.insert(job),
+                Some(RegistryKey::Group(group)) if update(&mut view.assignments, group, change)? => {
                     _ = groups.insert(group)
                 }
-                Some(Subject::Roster) => roster::take(&mut view, &change.entry)?,
+                Some(RegistryKey::Roster) => roster::take(&mut view, &change.entry)?,
                 _ => {}
             }
         }
-        let records: Vec<_> = names.iter().map(|name| view.jobs[name].1.clone()).collect();
+        let records: Vec<_> = names.iter().map(|name| view.jobs[name].value.clone()).collect();
         drop(view);
         // A copy that is stopping may still write its group's key, after its job's cancellation.
         let mut changed_jobs = jobs.iter().chain(groups.iter().map(|group| &group.job));
@@ -282,7 +286,9 @@ impl State {
         self.plan_all();
         // The log is one sequence, so a quiet group's old entries keep all that follow them on disk.
         let limit = self.core.settings.tuning.log_bytes;
-        for (bytes, need) in [(limit / 48, Need::IfTrifling), (limit / 4, Need::IfCheap), (limit, Need::Urgent)] {
+        for (bytes, need) in
+            [(limit / 48, SnapshotNeed::IfTrifling), (limit / 4, SnapshotNeed::IfCheap), (limit, SnapshotNeed::Urgent)]
+        {
             for group in self.core.store.laggards(bytes) {
                 self.tell_copy(group, ToActor::TrimLog(need));
             }

@@ -1,10 +1,11 @@
-use keyweir_protocol::placement::Demand;
+use keyweir_protocol::assignment::Revisioned;
+use keyweir_protocol::placement::PlacementRequest;
 use keyweir_state::JobId;
 
-use super::{State, ToSupervisor};
-use crate::records::Subject;
+use super::{SupervisorState, ToSupervisor};
+use crate::records::RegistryKey;
 
-impl State {
+impl SupervisorState {
     pub(super) fn plan_all(&mut self) {
         let jobs: Vec<_> = self.jobs.keys().copied().collect();
         jobs.into_iter().for_each(|job| self.plan(job));
@@ -20,7 +21,7 @@ impl State {
         if !is_planner || attached.is_planning || !attached.members.is_settled {
             return;
         }
-        let (revision, known) = view.placements.get(&id).cloned().unwrap_or_default();
+        let Revisioned { revision, value: known } = view.placements.get(&id).cloned().unwrap_or_default();
         let is_first = revision == 0;
         // The first placement gives the other nodes a moment to take up the job, or it would start with one copy.
         let has_waited = core.host.now() >= attached.since + core.settings.tuning.failure_timeout;
@@ -37,8 +38,9 @@ impl State {
         }
         let home = usable().find(|(_, info)| info.name == record.home).map(|(store, _)| *store);
         let stages = attached.job.dataflow.stages.iter();
-        let demands: Vec<_> =
-            stages.map(|stage| Demand { groups: stage.groups, pin: home.filter(|_| stage.is_local()) }).collect();
+        let demands: Vec<_> = stages
+            .map(|stage| PlacementRequest { groups: stage.groups, pin: home.filter(|_| stage.is_local()) })
+            .collect();
         let next = known.next(&demands, wanted, &stores, core.settings.rebalances || was_asked || is_first);
         if next == *known {
             return;
@@ -46,7 +48,7 @@ impl State {
         attached.is_planning = true;
         let core = core.clone();
         tokio::spawn(async move {
-            core.try_set(&Subject::Placement(id), revision, &next).await;
+            core.try_set(&RegistryKey::Placement(id), revision, &next).await;
             core.tell(ToSupervisor::Planned(id));
         });
     }

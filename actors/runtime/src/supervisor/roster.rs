@@ -1,15 +1,16 @@
 use std::sync::Arc;
 
 use keyweir_bus::Versioned;
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_state::StoreId;
 
-use super::State;
+use super::SupervisorState;
 use crate::Error;
-use crate::records::{KnownNode, Roster, RosterNode, Subject, View, decode_record};
+use crate::records::{KnownNode, RegistryKey, Roster, RosterNode, View, decode_record};
 
 /// Takes the roster into the view, and from it the names of nodes that have not been heard from.
 pub(super) fn take(view: &mut View, entry: &Versioned) -> Result<(), Error> {
-    if view.roster.as_ref().is_none_or(|(known, _)| *known < entry.revision) {
+    if view.roster.as_ref().is_none_or(|known| known.revision < entry.revision) {
         let roster: Roster = decode_record(&entry.value)?;
         for (store, RosterNode { name, speaks }) in &roster.nodes {
             view.nodes.entry(*store).or_insert_with(|| KnownNode {
@@ -18,7 +19,7 @@ pub(super) fn take(view: &mut View, entry: &Versioned) -> Result<(), Error> {
                 is_draining: false,
             });
         }
-        view.roster = Some((entry.revision, Arc::new(roster)));
+        view.roster = Some(Revisioned { revision: entry.revision, value: Arc::new(roster) });
     }
     Ok(())
 }
@@ -29,12 +30,12 @@ fn has_a_part(view: &View, store: StoreId) -> bool {
     })
 }
 
-impl State {
+impl SupervisorState {
     /// Each node keeps itself, and an upgrade that it knows of, on the roster.
     /// The one with the lowest id also takes off the dead that have no part in a job.
     pub(super) fn review_roster(&self) {
         let (core, view) = (self.core.clone(), self.core.view());
-        let Some((revision, known)) = view.roster.clone() else { return };
+        let Some(Revisioned { revision, value: known }) = view.roster.clone() else { return };
         let mut nodes = known.nodes.clone();
         if view.members.alive.keys().next() == Some(&core.me()) {
             nodes.retain(|store, _| !view.members.is_dead(*store) || has_a_part(&view, *store));
@@ -47,7 +48,7 @@ impl State {
         let cluster_version = known.cluster_version.max(core.version());
         if nodes != known.nodes || cluster_version != known.cluster_version {
             let next = Roster { version: known.version + 1, cluster_version, nodes, ..Roster::clone(&known) };
-            tokio::spawn(async move { core.try_set(&Subject::Roster, revision, &next).await });
+            tokio::spawn(async move { core.try_set(&RegistryKey::Roster, revision, &next).await });
         }
     }
 }

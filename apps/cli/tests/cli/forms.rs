@@ -140,7 +140,7 @@ fn encodings_and_line_ends() {
 #[test]
 fn text_with_no_mark_that_isn_t_utf_8_needs_its_encoding() {
     for (encoding, trades) in [
-        ("windows-1252", CLEAN.chars().map(|letter| letter as u8).collect::<Vec<_>>()),
+        ("windows-1252", CLEAN.chars().map(|character| character as u8).collect::<Vec<_>>()),
         ("utf-16be", CLEAN.encode_utf16().flat_map(u16::to_be_bytes).collect()),
     ] {
         let folder = Folder::with("trades", trades);

@@ -124,19 +124,19 @@ pub(super) fn are_alike(left: &str, right: &str) -> bool {
 }
 
 fn squeeze(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 /// The words of `trade_price`, `Trade Price` or `tradePrice`, in lower case.
 fn split_words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut after_lower = false;
-    for letter in name.chars() {
-        if !letter.is_alphanumeric() || after_lower && letter.is_uppercase() {
+    for character in name.chars() {
+        if !character.is_alphanumeric() || after_lower && character.is_uppercase() {
             spaced.push(' ');
         }
-        spaced.extend(letter.to_lowercase().filter(|letter| letter.is_alphanumeric()));
-        after_lower = letter.is_lowercase();
+        spaced.extend(character.to_lowercase().filter(|character| character.is_alphanumeric()));
+        after_lower = character.is_lowercase();
     }
     spaced.split_whitespace().map(String::from).collect()
 }

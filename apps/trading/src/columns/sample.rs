@@ -55,9 +55,10 @@ pub(super) fn is_integer(cell: &str) -> bool {
 }
 
 pub(super) fn is_number(cell: &str) -> bool {
-    let is_foreign =
-        |letter: char| letter.is_alphabetic() && !matches!(letter, 'e' | 'E') || matches!(letter, ':' | '/' | '[');
-    cell.contains(|letter: char| letter.is_ascii_digit()) && !cell.contains(is_foreign)
+    let is_foreign = |character: char| {
+        character.is_alphabetic() && !matches!(character, 'e' | 'E') || matches!(character, ':' | '/' | '[')
+    };
+    cell.contains(|character: char| character.is_ascii_digit()) && !cell.contains(is_foreign)
 }
 
 pub(super) fn is_word(cell: &str) -> bool {
@@ -65,16 +66,19 @@ pub(super) fn is_word(cell: &str) -> bool {
 }
 
 pub(super) fn is_unix_time(cell: &str) -> bool {
-    let is_grouped =
-        parts(cell) >= 3 && cell.split(|letter: char| !letter.is_ascii_digit()).skip(1).all(|group| group.len() == 3);
-    let plain =
-        if is_grouped { cell.replace(|letter: char| !letter.is_ascii_digit(), "") } else { cell.replace(',', ".") };
+    let is_grouped = parts(cell) >= 3
+        && cell.split(|character: char| !character.is_ascii_digit()).skip(1).all(|group| group.len() == 3);
+    let plain = if is_grouped {
+        cell.replace(|character: char| !character.is_ascii_digit(), "")
+    } else {
+        cell.replace(',', ".")
+    };
     plain.parse::<f64>().is_ok_and(|number| (1e8..1e19).contains(&number))
 }
 
 /// How many runs of digits or of letters there are: three in a date, and more with a time of day.
 fn parts(cell: &str) -> usize {
-    cell.split(|letter: char| !letter.is_alphanumeric()).filter(|part| !part.is_empty()).count()
+    cell.split(|character: char| !character.is_alphanumeric()).filter(|part| !part.is_empty()).count()
 }
 
 pub(super) fn is_instant(cell: &str) -> bool {

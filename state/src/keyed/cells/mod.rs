@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 pub use scan::Direction;
 
 use self::scan::SlotIndex;
-use super::arena::{Arena, Located};
+use super::arena::{Arena, ArenaEntry};
 use super::bulk::Bulk;
-use super::rows::{Changes, Rows, Section, StateError, push_key, sortable, take_key};
+use super::rows::{Changes, RowPrefix, Rows, StateError, push_key, sortable, take_key};
 use crate::Key;
 use crate::codec::{self, Data};
 
@@ -53,7 +53,7 @@ pub struct StoredCells {
 
 /// Keyed state: a value for each key and slot, loaded on demand.
 pub struct Cells<S> {
-    section: Section,
+    section: RowPrefix,
     bulk: Bulk,
     table: Arena<Cell<S>>,
     /// The first scan makes it, so state that is never scanned pays nothing for it.
@@ -69,11 +69,11 @@ pub struct Cells<S> {
 impl<S: Data> Cells<S> {
     /// The state in a snapshot, for which [`Cells::save`] gave `stored`.
     pub fn new(rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
-        Self::in_section(Section::Cells, rows, stored)
+        Self::in_section(RowPrefix::Cells, rows, stored)
     }
 
     /// As [`Cells::new`], for rows of another section.
-    pub fn in_section(section: Section, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
+    pub fn in_section(section: RowPrefix, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
         let bulk = Bulk { section, last: stored.last_bulk_number };
         Self {
             section,
@@ -184,7 +184,7 @@ impl<S: Data> Cells<S> {
                 }
             }
         }
-        let is_wanted = |it: &&Located<Cell<S>>| it.slot == OWN_SLOT && it.key >= *from && it.value.value.is_some();
+        let is_wanted = |it: &&ArenaEntry<Cell<S>>| it.slot == OWN_SLOT && it.key >= *from && it.value.value.is_some();
         let mut warm: Vec<_> = self.table.iter().filter(is_wanted).collect();
         if warm.len() > limit {
             warm.select_nth_unstable_by_key(limit, |cell| &cell.key);
@@ -264,7 +264,7 @@ impl<S: Data> Cells<S> {
                 }
             }
         }
-        self.table.retain(|Located { key, slot, value: cell }| {
+        self.table.retain(|ArenaEntry { key, slot, value: cell }| {
             let stays = cell.is_dirty || cell.value.is_some() && cell.last_use >= keep_from;
             if !stays {
                 self.index.iter_mut().for_each(|index| index.remove(key, *slot));
@@ -291,7 +291,7 @@ impl<S: Data> Cells<S> {
 }
 
 /// The key of the row that holds a cell.
-pub fn cell_row_key(section: Section, key: &Key, slot: i64) -> Vec<u8> {
+pub fn cell_row_key(section: RowPrefix, key: &Key, slot: i64) -> Vec<u8> {
     let mut row = Vec::with_capacity(key.as_str().len() + 10);
     row.push(section as u8);
     push_key(key, &mut row);

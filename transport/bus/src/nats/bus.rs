@@ -12,7 +12,7 @@ use keyweir_state::StoreId;
 use tokio::sync::mpsc;
 
 use super::NatsError;
-use super::link::{Dialer, Purpose, Threads};
+use super::link::{ConnectionThreads, Dialer, Purpose};
 use super::pieces::{Assembler, HELD_BYTES, cut};
 use crate::{Bus, Receiver};
 
@@ -25,14 +25,19 @@ const OVERHEAD_BYTES: usize = 128;
 
 pub(super) struct NatsBus {
     cluster: String,
-    messages: Lane,
-    heartbeats: Lane,
+    messages: SendQueue,
+    heartbeats: SendQueue,
     receiver: Arc<OnceLock<Receiver>>,
-    _threads: Arc<Threads>,
+    _threads: Arc<ConnectionThreads>,
 }
 
 impl NatsBus {
-    pub async fn open(dialer: &Dialer, cluster: &str, me: StoreId, threads: Arc<Threads>) -> Result<Self, NatsError> {
+    pub async fn open(
+        dialer: &Dialer,
+        cluster: &str,
+        me: StoreId,
+        threads: Arc<ConnectionThreads>,
+    ) -> Result<Self, NatsError> {
         let receiver = Arc::new(OnceLock::new());
         let open_lane = async |purpose, prefix: String, limit_bytes| {
             let client = dialer.dial(purpose).await?;
@@ -41,7 +46,7 @@ impl NatsBus {
                 return Err(NatsError::unfit(dialer.address(), format!("a message didn't come back; {advice}")));
             };
             tokio::spawn(receive(subscriber, prefix, receiver.clone()));
-            Ok(Lane::start(client, limit_bytes))
+            Ok(SendQueue::start(client, limit_bytes))
         };
         let messages = open_lane(Purpose::Messages, prefix_of(cluster, Some(me)), MESSAGE_QUEUE_BYTES).await?;
         let heartbeats = open_lane(Purpose::Heartbeats, prefix_of(cluster, None), HEARTBEAT_QUEUE_BYTES).await?;
@@ -89,13 +94,13 @@ async fn receive(mut subscriber: Subscriber, prefix: String, receiver: Arc<OnceL
 }
 
 /// A queue in front of one connection, bounded in bytes.
-struct Lane {
+struct SendQueue {
     queue: mpsc::UnboundedSender<(String, Bytes)>,
     queued_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
 }
 
-impl Lane {
+impl SendQueue {
     fn start(client: Client, limit_bytes: usize) -> Self {
         let (queue, mut waiting) = mpsc::unbounded_channel::<(String, Bytes)>();
         let queued_bytes = Arc::new(AtomicUsize::new(0));

@@ -86,19 +86,19 @@ pub(super) struct StreamState {
     pub last_seq: u64,
 }
 
-pub(super) struct Stored {
+pub(super) struct StoredMessage {
     pub subject: String,
     pub sequence: u64,
     pub value: Bytes,
 }
 
 /// One stream, by its name.
-pub(super) struct Stream {
+pub(super) struct StreamApi {
     pub client: Client,
     pub name: String,
 }
 
-impl Stream {
+impl StreamApi {
     pub async fn create(&self, config: &Value) -> Result<StreamInfo, RequestError> {
         self.call(format!("$JS.API.STREAM.CREATE.{}", self.name), json_request(config)).await
     }
@@ -123,19 +123,19 @@ impl Stream {
     }
 
     /// The last message whose subject matches.
-    pub async fn last(&self, subject: &str) -> Result<Option<Stored>, RequestError> {
+    pub async fn last(&self, subject: &str) -> Result<Option<StoredMessage>, RequestError> {
         self.get(json!({ "last_by_subj": subject })).await
     }
 
     /// The first message at or after `sequence` whose subject matches.
-    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<Stored>, RequestError> {
+    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<StoredMessage>, RequestError> {
         self.get(json!({ "next_by_subj": subject, "seq": sequence })).await
     }
 
     /// Only the stream's leader answers this.
-    async fn get(&self, query: Value) -> Result<Option<Stored>, RequestError> {
+    async fn get(&self, query: Value) -> Result<Option<StoredMessage>, RequestError> {
         #[derive(Deserialize)]
-        struct Reply {
+        struct ApiReply {
             message: Encoded,
         }
         #[derive(Deserialize)]
@@ -146,11 +146,11 @@ impl Stream {
             data: String,
         }
         let subject = format!("$JS.API.STREAM.MSG.GET.{}", self.name);
-        let Encoded { subject, seq, data } = match self.call::<Reply>(subject, json_request(&query)).await {
+        let Encoded { subject, seq, data } = match self.call::<ApiReply>(subject, json_request(&query)).await {
             Err(RequestError::Refused { code: code::NO_MESSAGE, .. }) => return Ok(None),
             reply => reply?.message,
         };
-        Ok(Some(Stored { subject, sequence: seq, value: STANDARD.decode(data).map_err(garbled)?.into() }))
+        Ok(Some(StoredMessage { subject, sequence: seq, value: STANDARD.decode(data).map_err(garbled)?.into() }))
     }
 
     async fn call<T: DeserializeOwned>(&self, subject: String, request: Request) -> Result<T, RequestError> {

@@ -7,19 +7,19 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use super::NatsError;
-use super::options::{Login, LoginGuard, NatsOptions};
+use super::options::{LoginGuard, NatsLogin, NatsOptions};
 
 /// Bounds an attempt on a link that swallows packets, and so the wait after such a link is mended.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A runtime for the connections alone. On the node's own, a long computation would look like a dead link, and the
 /// server cuts off a subscriber that stalls.
-pub(super) struct Threads {
+pub(super) struct ConnectionThreads {
     handle: Handle,
     runtime: Option<Runtime>,
 }
 
-impl Threads {
+impl ConnectionThreads {
     pub fn start() -> Result<Self, NatsError> {
         // Two, so that copying bulk messages doesn't hold up heartbeats.
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("keyweir-nats").enable_all().build();
@@ -32,7 +32,7 @@ impl Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for ConnectionThreads {
     fn drop(&mut self) {
         // Merely dropping a runtime waits for its threads, which panics in async code.
         if let Some(runtime) = self.runtime.take() {
@@ -113,10 +113,10 @@ impl Dialer {
     pub async fn connect(&self, mut settings: ConnectOptions) -> Result<Client, NatsError> {
         settings = settings.connection_timeout(CONNECT_TIMEOUT).request_timeout(None);
         settings = match &self.options.login {
-            Login::Anonymous => settings,
-            Login::Token(token) => settings.token(token.clone()),
-            Login::Password { user, password } => settings.user_and_password(user.clone(), password.clone()),
-            Login::CredentialsFile(path) => settings.credentials_file(path).await.map_err(|error| {
+            NatsLogin::Anonymous => settings,
+            NatsLogin::Token(token) => settings.token(token.clone()),
+            NatsLogin::Password { user, password } => settings.user_and_password(user.clone(), password.clone()),
+            NatsLogin::CredentialsFile(path) => settings.credentials_file(path).await.map_err(|error| {
                 NatsError::Setting(format!("can't use `{}` as a NATS credentials file: {error}", path.display()))
             })?,
         };

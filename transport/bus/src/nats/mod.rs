@@ -21,7 +21,7 @@ pub use options::NatsOptions;
 
 use crate::{Bus, Registry};
 use bus::NatsBus;
-use link::{Dialer, Purpose, Threads};
+use link::{ConnectionThreads, Dialer, Purpose};
 use registry::NatsRegistry;
 
 /// Joins the cluster that `options` names, as the node that has the store `me`, and makes the cluster's registry if
@@ -29,7 +29,7 @@ use registry::NatsRegistry;
 /// for as long as the bus or the registry is kept.
 pub async fn connect(options: &NatsOptions, me: StoreId) -> Result<(Arc<dyn Bus>, Arc<dyn Registry>), NatsError> {
     let dialer = Dialer::new(options, format!("keyweir {} {me}", options.cluster))?;
-    let threads = Arc::new(Threads::start()?);
+    let threads = Arc::new(ConnectionThreads::start()?);
     let (options, kept) = (options.clone(), threads.clone());
     // The client spawns its tasks on the runtime that it connects from.
     let joining = threads.spawn(async move {

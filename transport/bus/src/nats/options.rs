@@ -13,7 +13,7 @@ pub struct NatsOptions {
     /// Without what stood before an `@`, so that no later message can show it.
     pub(super) urls: Vec<String>,
     pub(super) cluster: String,
-    pub(super) login: Login,
+    pub(super) login: NatsLogin,
     pub(super) ca_file: Option<PathBuf>,
     pub(super) client_certificate: Option<(PathBuf, PathBuf)>,
     pub(super) allows_cleartext: bool,
@@ -21,7 +21,7 @@ pub struct NatsOptions {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Login {
+pub(super) enum NatsLogin {
     Anonymous,
     Token(String),
     Password { user: String, password: String },
@@ -44,7 +44,7 @@ impl NatsOptions {
         let options = Self {
             urls: Vec::new(),
             cluster: "keyweir".to_owned(),
-            login: Login::Anonymous,
+            login: NatsLogin::Anonymous,
             ca_file: None,
             client_certificate: None,
             allows_cleartext: false,
@@ -77,19 +77,19 @@ impl NatsOptions {
 
     /// Logs in with a `.creds` file, which holds a user's JWT and seed.
     pub fn credentials_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.login = Login::CredentialsFile(path.into());
+        self.login = NatsLogin::CredentialsFile(path.into());
         self
     }
 
     /// Logs in with a user's name and password.
     pub fn user_and_password(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
-        self.login = Login::Password { user: user.into(), password: password.into() };
+        self.login = NatsLogin::Password { user: user.into(), password: password.into() };
         self
     }
 
     /// Logs in with a token.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.login = Login::Token(token.into());
+        self.login = NatsLogin::Token(token.into());
         self
     }
 
@@ -140,7 +140,7 @@ impl NatsOptions {
     }
 
     pub(super) fn login_guard(&self) -> LoginGuard {
-        if self.login == Login::Anonymous || self.allows_cleartext || self.asks_for_tls() {
+        if self.login == NatsLogin::Anonymous || self.allows_cleartext || self.asks_for_tls() {
             LoginGuard::Needless
         } else if self.servers().is_ok_and(|servers| servers.iter().all(HostPort::is_loopback)) {
             LoginGuard::StayOnLoopback
@@ -184,10 +184,10 @@ fn split_urls(text: &str) -> Vec<&str> {
 impl fmt::Debug for NatsOptions {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let login = match self.login {
-            Login::Anonymous => "none",
-            Login::Token(_) => "token",
-            Login::Password { .. } => "user and password",
-            Login::CredentialsFile(_) => "credentials file",
+            NatsLogin::Anonymous => "none",
+            NatsLogin::Token(_) => "token",
+            NatsLogin::Password { .. } => "user and password",
+            NatsLogin::CredentialsFile(_) => "credentials file",
         };
         formatter
             .debug_struct("NatsOptions")
@@ -223,10 +223,10 @@ mod tests {
 
     #[test]
     fn what_a_url_says_of_its_user_is_taken_out() {
-        let password = |password: &str| Login::Password { user: "ann".into(), password: password.into() };
+        let password = |password: &str| NatsLogin::Password { user: "ann".into(), password: password.into() };
         for (text, urls, login) in [
-            ("a:1, tls://b:2", &["nats://a:1", "tls://b:2"][..], Login::Anonymous),
-            ("nats://hunter2@a", &["nats://a"], Login::Token("hunter2".into())),
+            ("a:1, tls://b:2", &["nats://a:1", "tls://b:2"][..], NatsLogin::Anonymous),
+            ("nats://hunter2@a", &["nats://a"], NatsLogin::Token("hunter2".into())),
             ("ann:hunter%402@a:1,b:2", &["nats://a:1", "nats://b:2"], password("hunter@2")),
             ("nats://ann:1,hunter@/2@a", &["nats://a"], password("1,hunter@/2")),
             ("ann:hunter://2@a", &["nats://a"], password("hunter://2")),

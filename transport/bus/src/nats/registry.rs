@@ -14,10 +14,10 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::jetstream::{RequestError, Stored, Stream, StreamInfo, code};
-use super::link::Threads;
+use super::jetstream::{RequestError, StoredMessage, StreamApi, StreamInfo, code};
+use super::link::ConnectionThreads;
 use super::{NatsError, NatsOptions};
-use crate::{Change, Outcome, Registry, RegistryError, Versioned};
+use crate::{Outcome, Registry, RegistryChange, RegistryError, Versioned};
 
 /// The most reads that `changes` has under way. A failover changes hundreds of keys at once.
 const READS_AT_ONCE: u64 = 32;
@@ -29,13 +29,13 @@ const READING_TIME: Duration = Duration::from_millis(250);
 const STARTING: [u32; 4] = [code::UNAVAILABLE, code::NO_STREAM, code::NO_PEERS, code::STREAM_OFFLINE];
 
 pub(super) struct NatsRegistry {
-    stream: Stream,
+    stream: StreamApi,
     cluster: String,
     replicas: usize,
     /// The identity that the caller was last told. Every other call fails on a stream that has another.
     identity: Mutex<String>,
     changed: Arc<Notify>,
-    _threads: Arc<Threads>,
+    _threads: Arc<ConnectionThreads>,
 }
 
 impl From<RequestError> for RegistryError {
@@ -49,7 +49,7 @@ impl NatsRegistry {
         client: Client,
         options: &NatsOptions,
         address: &str,
-        threads: Arc<Threads>,
+        threads: Arc<ConnectionThreads>,
     ) -> Result<Self, NatsError> {
         let cluster = options.cluster.clone();
         let replicas = options.registry_replicas.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 });
@@ -63,7 +63,7 @@ impl NatsRegistry {
                 waker.notify_waiters();
             }
         });
-        let stream = Stream { client, name: format!("KEYWEIR_{cluster}") };
+        let stream = StreamApi { client, name: format!("KEYWEIR_{cluster}") };
         let registry = Self { stream, cluster, replicas, identity: Mutex::default(), changed, _threads: threads };
         registry.adopt_stream(address).await?;
         Ok(registry)
@@ -161,7 +161,7 @@ impl NatsRegistry {
     }
 
     /// Each read finds the first value above the last one taken, so only a value that was replaced is passed over.
-    async fn read_after(&self, identity: &str, mut after: u64) -> Result<Vec<Change>, RegistryError> {
+    async fn read_after(&self, identity: &str, mut after: u64) -> Result<Vec<RegistryChange>, RegistryError> {
         let (prefix, started) = (self.key_prefix(identity), Instant::now());
         let (all_keys, mut changes, mut width) = (format!("{prefix}>"), Vec::new(), 2);
         while started.elapsed() < READING_TIME || changes.is_empty() {
@@ -171,9 +171,9 @@ impl NatsRegistry {
                 if asked <= after {
                     continue;
                 }
-                let Some(Stored { subject, sequence, value }) = stored else { return Ok(changes) };
+                let Some(StoredMessage { subject, sequence, value }) = stored else { return Ok(changes) };
                 let key = subject.strip_prefix(&prefix).unwrap_or(&subject).to_owned();
-                changes.push(Change { key, entry: Versioned { revision: sequence, value } });
+                changes.push(RegistryChange { key, entry: Versioned { revision: sequence, value } });
                 after = sequence.max(asked);
             }
             // Reads side by side are wasted where the stream is mostly gaps, so the width follows the harvest.
@@ -228,7 +228,7 @@ impl Registry for NatsRegistry {
         }
     }
 
-    async fn changes(&self, after: u64) -> Result<Vec<Change>, RegistryError> {
+    async fn changes(&self, after: u64) -> Result<Vec<RegistryChange>, RegistryError> {
         let (identity, changed) = (self.adopted(), self.changed.notified());
         let changes = self.read_after(&identity, after).await?;
         if !changes.is_empty() {

@@ -45,9 +45,9 @@ pub(super) struct Broker {
 }
 
 /// A consumer. Dropping it gives the broker back whatever wasn't acknowledged.
-pub(super) struct Link {
+pub(super) struct ConsumerLink {
     pub receiver: Receiver,
-    pub location: Location,
+    pub location: QueueName,
     _session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
 }
@@ -107,11 +107,11 @@ impl Broker {
         Ok(())
     }
 
-    pub async fn consume(&self) -> Result<Link, ConnectorError> {
+    pub async fn consume(&self) -> Result<ConsumerLink, ConnectorError> {
         self.attach(CreditMode::Auto(self.prefetch)).await
     }
 
-    async fn attach(&self, credit: CreditMode) -> Result<Link, ConnectorError> {
+    async fn attach(&self, credit: CreditMode) -> Result<ConsumerLink, ConnectorError> {
         self.route()?.check(self.allows_cleartext)?;
         let addresses = self.addresses()?;
         if self.ca_file.is_some() && addresses.iter().any(|address| !address.has_tls) {
@@ -119,7 +119,7 @@ impl Broker {
         }
         let (patience, mut causes) = (CONNECT_TIMEOUT / addresses.len().min(2) as u32, Vec::new());
         for address in &addresses {
-            let location = Location(format!("the queue `{}` at {}:{}", self.queue, address.host, address.port));
+            let location = QueueName(format!("the queue `{}` at {}:{}", self.queue, address.host, address.port));
             let attaching = timeout(patience, self.attach_at(address, &location, credit.clone())).await;
             match attaching.unwrap_or_else(|_| Err(location.passing(format_args!("no answer came in {patience:?}")))) {
                 Err(error) if error.kind() == ConnectorErrorKind::Transient => causes.push(error.to_string()),
@@ -135,9 +135,9 @@ impl Broker {
     async fn attach_at(
         &self,
         address: &Address,
-        location: &Location,
+        location: &QueueName,
         credit: CreditMode,
-    ) -> Result<Link, ConnectorError> {
+    ) -> Result<ConsumerLink, ConnectorError> {
         let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
         let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
         let socket = socket.map_err(|error| location.passing(error))?;
@@ -159,7 +159,7 @@ impl Broker {
             .auto_accept(false)
             .credit_mode(credit);
         let receiver = receiver.attach(&mut session).await.map_err(|error| location.of_attaching(error))?;
-        Ok(Link { receiver, location: location.clone(), _session: session, connection })
+        Ok(ConsumerLink { receiver, location: location.clone(), _session: session, connection })
     }
 
     async fn open(
@@ -177,9 +177,9 @@ impl Broker {
 
 /// A queue and its broker, as messages name them.
 #[derive(Clone)]
-pub(super) struct Location(String);
+pub(super) struct QueueName(String);
 
-impl Location {
+impl QueueName {
     pub fn passing(&self, cause: impl Display) -> ConnectorError {
         ConnectorError::transient(format!("can't read {}: {cause}", self.0))
     }

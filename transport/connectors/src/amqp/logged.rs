@@ -22,7 +22,7 @@ const OF_DELIVERY: [&str; 5] =
 
 /// What tells a redelivery of a message that has an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity {
+pub(super) struct MessageIdentity {
     /// It covers all that a job can read: a sender that uses an id again, as when it restarts a counter, must not lose
     /// the message.
     pub whole: u128,
@@ -49,7 +49,7 @@ impl LoggedMessage {
     pub fn new<T: Send + 'static>(
         message: messaging::Message<Body<Amqp>>,
         format: &MessageFormat<T>,
-    ) -> (Self, Option<Identity>) {
+    ) -> (Self, Option<MessageIdentity>) {
         let is_bytes = matches!(message.body, Body::Data(_) | Body::Value(AmqpValue(Amqp::Binary(_))));
         let (properties, payload) = (message.properties.unwrap_or_default(), payload(message.body));
         let id = properties.message_id.map(spelt);
@@ -85,11 +85,11 @@ impl LoggedMessage {
     }
 
     /// A broker needn't keep the order of the properties.
-    fn identity(&self, id: &Value) -> Identity {
+    fn identity(&self, id: &Value) -> MessageIdentity {
         let lasting = self.headers.iter().filter(|(name, _)| !OF_DELIVERY.contains(&name.as_str()));
         let headers: BTreeMap<_, _> = lasting.map(|(name, value)| (name, value.to_json())).collect();
         let of_id_and_body = xxh3_128(&codec::encode(&(id, &self.payload)));
-        Identity { whole: xxh3_128(&codec::encode(&(of_id_and_body, self.time, headers))), of_id_and_body }
+        MessageIdentity { whole: xxh3_128(&codec::encode(&(of_id_and_body, self.time, headers))), of_id_and_body }
     }
 
     pub fn size(&self) -> usize {
@@ -170,7 +170,7 @@ mod tests {
 
     use super::*;
 
-    fn identity(id: impl Into<MessageId>, own: &[(&str, i32)]) -> Identity {
+    fn identity(id: impl Into<MessageId>, own: &[(&str, i32)]) -> MessageIdentity {
         let own = own.iter().fold(ApplicationProperties::builder(), |own, (name, value)| own.insert(*name, *value));
         let message = messaging::Message::builder().properties(Properties::builder().message_id(id).build());
         let message = message.application_properties(own.build()).body(Body::Value(AmqpValue("{}".into())));

@@ -13,7 +13,7 @@ use keyweir_state::{Timestamp, codec};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::broker::{Broker, Link};
+use super::broker::{Broker, ConsumerLink};
 use super::logged::LoggedMessage;
 use crate::format::excerpt;
 use crate::message::{Message, MessageFormat, clock};
@@ -64,7 +64,7 @@ struct Unsettled {
 pub(super) struct Reader<T> {
     broker: Broker,
     format: MessageFormat<T>,
-    link: Option<Link>,
+    link: Option<ConsumerLink>,
     next_position: u64,
     upgraded_at: Option<Timestamp>,
     handed_over: Vec<Unsettled>,
@@ -127,20 +127,20 @@ impl<T: Send + 'static> Reader<T> {
         Ok(Read::Handover(Handover { ids, former_ids, cursor }))
     }
 
-    fn records(&self, first: u64, messages: Vec<LoggedMessage>, lacks_ids: bool) -> Parts<T> {
+    fn records(&self, first: u64, messages: Vec<LoggedMessage>, lacks_ids: bool) -> ChunkParts<T> {
         let (mut parts, mut run) = (Vec::new(), Vec::new());
-        let readable = |run: Vec<Message>| Part::Readable(self.format.chunk(run, Vec::new()).records);
+        let readable = |run: Vec<Message>| ChunkPart::Readable(self.format.chunk(run, Vec::new()).records);
         for (position, mut logged) in (first..).zip(messages) {
             match logged.fault.take() {
                 None => run.push(logged.into_message(position)),
                 Some(cause) => parts.extend([
                     readable(std::mem::take(&mut run)),
-                    Part::Faulty { position, text: logged.payload, cause },
+                    ChunkPart::Faulty { position, text: logged.payload, cause },
                 ]),
             }
         }
         parts.push(readable(run));
-        Parts { parts, lacks_ids }
+        ChunkParts { parts, lacks_ids }
     }
 
     fn chunk(&mut self, bytes: &[u8]) -> Result<Chunk<T>, ConnectorError> {
@@ -152,7 +152,7 @@ impl<T: Send + 'static> Reader<T> {
 }
 
 /// Accepts the messages that could be read. The broker moves one that is rejected to its dead-letter queue.
-async fn settle(link: &Link, messages: Vec<Unsettled>) -> Result<(), ConnectorError> {
+async fn settle(link: &ConsumerLink, messages: Vec<Unsettled>) -> Result<(), ConnectorError> {
     let (lost, mut accepted) = (|_| link.location.passing("the connection was lost"), Vec::new());
     for Unsettled { delivery, fault } in messages {
         match fault {
@@ -193,25 +193,25 @@ impl<T: Send + 'static> SplitReader<T> for Reader<T> {
     }
 }
 
-struct Parts<T> {
-    parts: Vec<Part<T>>,
+struct ChunkParts<T> {
+    parts: Vec<ChunkPart<T>>,
     lacks_ids: bool,
 }
 
-enum Part<T> {
+enum ChunkPart<T> {
     Readable(Box<dyn Decode<T>>),
     Faulty { position: u64, text: Vec<u8>, cause: String },
 }
 
-impl<T: 'static> Decode<T> for Parts<T> {
+impl<T: 'static> Decode<T> for ChunkParts<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         if self.lacks_ids {
             out.note(NO_ID_NOTE);
         }
         for part in &self.parts {
             match part {
-                Part::Readable(records) => records.decode(out),
-                Part::Faulty { position, text, cause } => out.reject(&Origin::new(*position, text), cause),
+                ChunkPart::Readable(records) => records.decode(out),
+                ChunkPart::Faulty { position, text, cause } => out.reject(&Origin::new(*position, text), cause),
             }
         }
     }

@@ -131,7 +131,7 @@ pub(super) struct Piece {
     pub end: TextPosition,
 }
 
-pub(super) enum Cut {
+pub(super) enum CutOutcome {
     Piece(Piece),
     /// A pipe, or a file that is followed, has no whole record yet.
     Pending,
@@ -166,7 +166,7 @@ impl Cutter {
         self.unread.memory.shrink_to_fit();
     }
 
-    pub fn cut(&mut self) -> io::Result<Cut> {
+    pub fn cut(&mut self) -> io::Result<CutOutcome> {
         let mut wanted = self.chunk_bytes.max(self.unread.filled);
         while self.skipping.is_none() {
             let is_waiting = !self.fill(wanted)?;
@@ -177,11 +177,11 @@ impl Cutter {
                 self.skipping = Some(Piece { buffer, is_oversized: true, start: self.position, end: self.position });
             } else if length > 0 {
                 let end = self.within_most_lines(length);
-                return Ok(Cut::Piece(self.take_to(end)));
+                return Ok(CutOutcome::Piece(self.take_to(end)));
             } else if self.ended {
-                return Ok(Cut::End);
+                return Ok(CutOutcome::End);
             } else if is_waiting {
-                return Ok(Cut::Pending);
+                return Ok(CutOutcome::Pending);
             }
             wanted = (wanted * 2).min(MAX_RECORD_BYTES + 1);
         }
@@ -189,18 +189,18 @@ impl Cutter {
     }
 
     /// Cuts at `end`, where a cut was made before. If the text has changed, the piece ends at another position.
-    pub fn cut_again(&mut self, end: TextPosition) -> io::Result<Cut> {
+    pub fn cut_again(&mut self, end: TextPosition) -> io::Result<CutOutcome> {
         let length = usize::try_from(end.offset.saturating_sub(self.position.offset)).unwrap_or(usize::MAX);
         if self.skipping.is_some() {
             return self.skip_line();
         }
         if !self.fill(length.min(MAX_RECORD_BYTES + 1))? {
-            return Ok(Cut::Pending);
+            return Ok(CutOutcome::Pending);
         }
         if starts_oversized(self.unread.text()) {
             return self.cut();
         }
-        Ok(Cut::Piece(self.take(length.min(self.unread.filled))))
+        Ok(CutOutcome::Piece(self.take(length.min(self.unread.filled))))
     }
 
     /// Reads until there are `wanted` bytes or the text ends. It returns false if a pipe keeps it waiting.
@@ -255,16 +255,16 @@ impl Cutter {
         Piece { buffer, is_oversized: false, start: std::mem::replace(&mut self.position, end), end }
     }
 
-    fn skip_line(&mut self) -> io::Result<Cut> {
+    fn skip_line(&mut self) -> io::Result<CutOutcome> {
         loop {
             let line_end = memchr(b'\n', self.unread.text());
             self.take(line_end.map_or(self.unread.filled, |at| at + 1));
             if line_end.is_some() || self.ended {
                 let piece = self.skipping.take().map(|piece| Piece { end: self.position, ..piece });
-                return Ok(piece.map_or(Cut::End, Cut::Piece));
+                return Ok(piece.map_or(CutOutcome::End, CutOutcome::Piece));
             }
             if !self.fill(self.chunk_bytes)? {
-                return Ok(Cut::Pending);
+                return Ok(CutOutcome::Pending);
             }
         }
     }

@@ -114,7 +114,7 @@ struct Pipe {
     position: TextPosition,
 }
 
-pub(super) struct Input {
+pub(super) struct FileInput {
     /// What messages and rejects call it.
     pub name: String,
     /// `None` for a pipe.
@@ -130,7 +130,7 @@ pub(super) struct Remainder {
     pub consumed: Option<Arc<AtomicU64>>,
 }
 
-impl Input {
+impl FileInput {
     /// Finds the input at `path` from the folder `base`. A pipe's head is read at once: if it is followed, only until
     /// that `is_enough`.
     pub fn find(

@@ -7,22 +7,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
-use super::cutter::{Cut, Cutter, Piece, TextPosition};
+use super::cutter::{CutOutcome, Cutter, Piece, TextPosition};
 use super::decoding::FileDecoder;
 use super::input::{changed, describe_error};
 use crate::format::{MAX_RECORD_BYTES, TextEncoding};
 use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, blocking};
 
-type Cutting = JoinHandle<(Box<Cutter>, io::Result<Cut>)>;
+type Cutting = JoinHandle<(Box<Cutter>, io::Result<CutOutcome>)>;
 
-enum State {
+enum ReaderState {
     Idle(Box<Cutter>),
     Ahead(Cutting),
     Failed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum ReadMode {
     /// A quiet pipe is waited for, and is never idle.
     Finite,
     /// It says so when it has to wait.
@@ -35,8 +35,8 @@ pub(super) struct FileReader<T> {
     name: String,
     decoder: Arc<FileDecoder<T>>,
     consumed: Option<Arc<AtomicU64>>,
-    state: State,
-    manner: Manner,
+    state: ReaderState,
+    manner: ReadMode,
 }
 
 impl<T> FileReader<T> {
@@ -45,31 +45,37 @@ impl<T> FileReader<T> {
         decoder: FileDecoder<T>,
         cutter: Cutter,
         consumed: Option<Arc<AtomicU64>>,
-        manner: Manner,
+        manner: ReadMode,
     ) -> Self {
-        Self { name: name.into(), decoder: decoder.into(), consumed, state: State::Idle(Box::new(cutter)), manner }
+        Self {
+            name: name.into(),
+            decoder: decoder.into(),
+            consumed,
+            state: ReaderState::Idle(Box::new(cutter)),
+            manner,
+        }
     }
 
-    async fn next_cut(&mut self, repeat: Option<TextPosition>) -> Result<Cut, ConnectorError> {
+    async fn next_cut(&mut self, repeat: Option<TextPosition>) -> Result<CutOutcome, ConnectorError> {
         loop {
-            let cutting = match std::mem::replace(&mut self.state, State::Failed) {
-                State::Idle(cutter) => start_cutting(cutter, repeat),
-                State::Ahead(cutting) => cutting,
-                State::Failed => return Err(ConnectorError::failed(format!("reading {} has failed", self.name))),
+            let cutting = match std::mem::replace(&mut self.state, ReaderState::Failed) {
+                ReaderState::Idle(cutter) => start_cutting(cutter, repeat),
+                ReaderState::Ahead(cutting) => cutting,
+                ReaderState::Failed => return Err(ConnectorError::failed(format!("reading {} has failed", self.name))),
             };
             let (mut cutter, cut) = blocking::join(cutting).await?;
             let cut = cut.map_err(|error| ConnectorError::failed(describe_error(&self.name, &error)))?;
-            if self.manner == Manner::FollowedFile {
+            if self.manner == ReadMode::FollowedFile {
                 cutter.shrink();
-                self.state = State::Idle(cutter);
+                self.state = ReaderState::Idle(cutter);
                 return Ok(cut);
             }
             // After a repeated cut, the next may have to be repeated too, and only the engine knows where.
             self.state = match (&cut, repeat) {
-                (Cut::Piece(_), None) => State::Ahead(start_cutting(cutter, None)),
-                _ => State::Idle(cutter),
+                (CutOutcome::Piece(_), None) => ReaderState::Ahead(start_cutting(cutter, None)),
+                _ => ReaderState::Idle(cutter),
             };
-            if !matches!(cut, Cut::Pending) || self.manner == Manner::FollowedPipe && repeat.is_none() {
+            if !matches!(cut, CutOutcome::Pending) || self.manner == ReadMode::FollowedPipe && repeat.is_none() {
                 return Ok(cut);
             }
         }
@@ -91,13 +97,13 @@ impl<T: 'static> SplitReader<T> for FileReader<T> {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<T>, ConnectorError> {
         let (cursor, repeat) = (repeat, repeat.map(TextPosition::from_cursor).transpose()?);
         let cut = self.next_cut(repeat).await?;
-        if let Some(end) = repeat.filter(|&end| !matches!(&cut, Cut::Piece(piece) if piece.end == end)) {
+        if let Some(end) = repeat.filter(|&end| !matches!(&cut, CutOutcome::Piece(piece) if piece.end == end)) {
             return Err(changed(&self.name, &format!("its first {} lines differ", end.lines.max(1))));
         }
         let piece = match cut {
-            Cut::Piece(piece) => piece,
-            Cut::Pending => return Ok(Read::CaughtUp),
-            Cut::End => return Ok(Read::End),
+            CutOutcome::Piece(piece) => piece,
+            CutOutcome::Pending => return Ok(Read::CaughtUp),
+            CutOutcome::End => return Ok(Read::End),
         };
         let (end, bytes) = (piece.end, piece.buffer.size());
         // A job may be given another encoding, and a cut that is repeated must still give the same records. So its

@@ -29,18 +29,24 @@ impl FileId {
         let made = metadata.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         made.map_or(Self(0, 0), |made| Self(made.as_secs(), made.subsec_nanos().into()))
     }
+
+    /// Whether the disk that this file was on is at `path`, or at the nearest folder above it that exists.
+    pub fn is_disk_at(self, path: &Path) -> bool {
+        let nearest = path.ancestors().find_map(|path| if path == "" { Path::new(".") } else { path }.metadata().ok());
+        cfg!(not(unix)) || nearest.is_some_and(|metadata| Self::of(&metadata).0 == self.0)
+    }
 }
 
 /// A file as it was when it was looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Version {
+pub(super) struct FileStamp {
     pub id: FileId,
     pub length: u64,
     /// When it was last written, since 1970.
     pub modified: Duration,
 }
 
-impl Version {
+impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         let modified = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
         Self { id: FileId::of(metadata), length: metadata.len(), modified: modified.unwrap_or_default() }
@@ -71,7 +77,8 @@ pub(super) fn is_packed(name: &str) -> bool {
 pub(super) fn originals(name: &str) -> Vec<String> {
     /// Each way to split a stamp off the end of `text`.
     fn stamps(text: &str) -> impl Iterator<Item = (&str, &str)> {
-        let is_in_stamp = |letter: char| letter.is_ascii_digit() || letter == 'T' || SEPARATORS.contains(&letter);
+        let is_in_stamp =
+            |character: char| character.is_ascii_digit() || character == 'T' || SEPARATORS.contains(&character);
         let earliest = text.trim_end_matches(is_in_stamp).len();
         let starts = text[earliest..].match_indices(SEPARATORS).map(move |(at, _)| earliest + at);
         starts.map(|at| text.split_at(at)).filter(|(_, stamp)| stamp.ends_with(|last: char| last.is_ascii_digit()))
@@ -153,7 +160,7 @@ impl Listing {
 
     /// What the file `id` is called now.
     pub fn name_of(&self, id: FileId) -> Option<String> {
-        let identify = |(index, name): (usize, &String)| Some((Version::at(&self.folder.join(name))?.id, index));
+        let identify = |(index, name): (usize, &String)| Some((FileStamp::at(&self.folder.join(name))?.id, index));
         let names_by_id = self.names_by_id.get_or_init(|| self.names.iter().enumerate().filter_map(identify).collect());
         names_by_id.get(&id).map(|index| self.names[*index].clone())
     }

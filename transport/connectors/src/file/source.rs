@@ -12,10 +12,10 @@ use tokio::sync::OnceCell;
 use super::cutter::{CHUNK_BYTES, Cutter, TextPosition, chunk_bytes_for};
 use super::decoding::FileDecoder;
 use super::detection::{self, Detected, FileLayout, detect};
-use super::follow::Follower;
-use super::input::{Input, IsEnough, RawHead, changed};
+use super::follow::FileFollower;
+use super::input::{FileInput, IsEnough, RawHead, changed};
 use super::paths::{self, IntoPaths};
-use super::reader::{FileReader, Manner};
+use super::reader::{FileReader, ReadMode};
 use super::text::TextForm;
 use crate::format::text::as_format_1_read;
 use crate::format::{self, Format, Typed};
@@ -102,7 +102,7 @@ impl SourceBuilder {
     pub fn format<F: Format>(self, format: F) -> FileSource<F> {
         let (format, has_files) =
             (Arc::new(format), self.patterns.iter().any(|path| !paths::is_pipe(&self.base, path)));
-        let follower = (self.follows && has_files).then(|| Arc::new(Follower::new(self.clone(), format.clone())));
+        let follower = (self.follows && has_files).then(|| Arc::new(FileFollower::new(self.clone(), format.clone())));
         FileSource { files: self, format, follower, inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
     }
 }
@@ -112,9 +112,9 @@ pub struct FileSource<F> {
     files: SourceBuilder,
     format: Arc<F>,
     /// Does all the work, if regular files are followed.
-    follower: Option<Arc<Follower<F>>>,
+    follower: Option<Arc<FileFollower<F>>>,
     /// Listed once, since a pipe can be opened only once.
-    inputs: OnceCell<Arc<[Input]>>,
+    inputs: OnceCell<Arc<[FileInput]>>,
     pub(super) chunk_bytes: usize,
 }
 
@@ -159,7 +159,7 @@ impl<F: Format> FileSource<F> {
         let paths = patterns.chunks(1).flat_map(|pattern| paths::expand(base, pattern, true).unwrap_or_default());
         let layout_of = |path: PathBuf| {
             let (name, stated) = (path.display().to_string(), TextForm::stated(&*self.format));
-            let start = Input::find(base, &path, stated, None).and_then(|input| input.start(stated));
+            let start = FileInput::find(base, &path, stated, None).and_then(|input| input.start(stated));
             let layout = start.and_then(|start| detect(&*self.format, &name, &start)).map(|detected| detected.layout);
             FileLayout { name, layout }
         };
@@ -169,7 +169,7 @@ impl<F: Format> FileSource<F> {
     /// Runs `work` on the inputs, where it may wait for a disk or a pipe.
     async fn with_inputs<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&[Input], &F) -> Result<T, ConnectorError> + Send + 'static,
+        work: impl FnOnce(&[FileInput], &F) -> Result<T, ConnectorError> + Send + 'static,
     ) -> Result<T, ConnectorError> {
         let (files, format) = (self.files.clone(), Arc::clone(&self.format));
         let list = move || {
@@ -178,7 +178,7 @@ impl<F: Format> FileSource<F> {
             files
                 .paths()?
                 .iter()
-                .map(|path| Input::find(&files.base, path, TextForm::stated(&*format), is_enough))
+                .map(|path| FileInput::find(&files.base, path, TextForm::stated(&*format), is_enough))
                 .collect()
         };
         let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
@@ -265,7 +265,7 @@ impl<F: Format> Source for FileSource<F> {
         if let Some(follower) = self.follower.clone() {
             return follower.open(&split, position, chunk_bytes);
         }
-        let manner = if self.files.follows { Manner::FollowedPipe } else { Manner::Finite };
+        let manner = if self.files.follows { ReadMode::FollowedPipe } else { ReadMode::Finite };
         let position = position.unwrap_or_default();
         self.with_inputs(move |inputs, format| {
             let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
@@ -283,8 +283,8 @@ impl<F: Format> Source for FileSource<F> {
 }
 
 /// Checks that the same files come in the same order. They may be in another folder, and a pipe may have any name.
-fn verify_list(inputs: &[Input], known: &[SplitStatus]) -> Result<(), ConnectorError> {
-    let is_same = |input: &Input, split: &Split| {
+fn verify_list(inputs: &[FileInput], known: &[SplitStatus]) -> Result<(), ConnectorError> {
+    let is_same = |input: &FileInput, split: &Split| {
         Path::new(&input.name).file_name() == Path::new(&split.name).file_name()
             || input.size.is_none() && split.size.is_none()
     };
@@ -298,7 +298,7 @@ fn verify_list(inputs: &[Input], known: &[SplitStatus]) -> Result<(), ConnectorE
     Err(changed("the list of input files", &how))
 }
 
-fn verify_content(format: &impl Format, input: &Input, status: &SplitStatus) -> Result<(), ConnectorError> {
+fn verify_content(format: &impl Format, input: &FileInput, status: &SplitStatus) -> Result<(), ConnectorError> {
     if let (Some(now), Some(before)) = (input.size, status.split.size)
         && now != before
     {

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use super::json;
 
-/// How a [`Cell`] was written.
+/// How a [`RawField`] was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum RawKind {
     /// The record has no such field.
     #[default]
     Missing,
@@ -28,29 +28,29 @@ pub(super) enum Kind {
 
 /// A value's text, without the quotes around it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Cell<'a> {
+pub(super) struct RawField<'a> {
     pub raw: &'a str,
-    pub kind: Kind,
+    pub kind: RawKind,
 }
 
-impl<'a> Cell<'a> {
+impl<'a> RawField<'a> {
     #[inline]
     pub fn is_absent(self) -> bool {
-        matches!(self.kind, Kind::Missing | Kind::Null)
+        matches!(self.kind, RawKind::Missing | RawKind::Null)
     }
 
     /// What the cell says, which is empty if it is absent.
     #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
         match self.kind {
-            Kind::Missing | Kind::Null => Cow::Borrowed(""),
-            Kind::Escaped | Kind::Doubled => Cow::Owned(self.unescaped()),
+            RawKind::Missing | RawKind::Null => Cow::Borrowed(""),
+            RawKind::Escaped | RawKind::Doubled => Cow::Owned(self.unescaped()),
             _ => Cow::Borrowed(self.raw),
         }
     }
 
     #[inline(never)]
     fn unescaped(self) -> String {
-        if self.kind == Kind::Escaped { json::unescape(self.raw) } else { self.raw.replace("\"\"", "\"") }
+        if self.kind == RawKind::Escaped { json::unescape(self.raw) } else { self.raw.replace("\"\"", "\"") }
     }
 }

@@ -4,9 +4,9 @@
 use memchr::memchr_iter;
 
 use super::Block;
-use super::cell::{Cell, Kind};
+use super::cell::{RawField, RawKind};
 use super::framing::{closing_quote, csv_record_length, skip_padding};
-use super::vectors::{Class, Mark, WIDTH, bytes_at};
+use super::vectors::{ByteClassifier, Class, WIDTH, bytes_at};
 
 /// Bounds the memory that one very wide record can take.
 const MAX_CELLS: usize = 100_000;
@@ -39,7 +39,7 @@ impl Dialect {
 
     /// Refuses a row of the wrong width, whose values may be in the wrong columns.
     #[inline]
-    pub fn check_width(&self, cells: &[Cell<'_>]) -> Result<(), String> {
+    pub fn check_width(&self, cells: &[RawField<'_>]) -> Result<(), String> {
         if cells.len() >= self.min_cells && cells.iter().skip(self.max_cells).all(|cell| cell.is_absent()) {
             return Ok(());
         }
@@ -76,7 +76,7 @@ pub(super) struct Splitter<'a> {
     at: usize,
     next_line: u64,
     /// Those of the record last split.
-    pub cells: Vec<Cell<'a>>,
+    pub cells: Vec<RawField<'a>>,
 }
 
 impl<'a> Splitter<'a> {
@@ -86,7 +86,7 @@ impl<'a> Splitter<'a> {
 
     /// The next record as [`records`] gives it, and why it has no cells, if it hasn't.
     #[inline(always)]
-    pub fn next(&mut self, mark: impl Mark) -> Option<(u64, &'a str, Result<(), &'static str>)> {
+    pub fn next(&mut self, mark: impl ByteClassifier) -> Option<(u64, &'a str, Result<(), &'static str>)> {
         let (start, line) = (self.at, self.next_line);
         let rest = self.text.get(start..).filter(|rest| !rest.is_empty())?;
         if let Some(end) = self.split_plain_line(mark) {
@@ -102,7 +102,7 @@ impl<'a> Splitter<'a> {
     /// Returns the place of the line's end, unless it has a quote or too many cells, or is so near
     /// the end of the text that a window would pass that.
     #[inline(always)]
-    fn split_plain_line(&mut self, mark: impl Mark) -> Option<usize> {
+    fn split_plain_line(&mut self, mark: impl ByteClassifier) -> Option<usize> {
         let (bytes, mut at) = (self.text.as_bytes(), self.at);
         self.cells.clear();
         let mut passed = at;
@@ -113,7 +113,7 @@ impl<'a> Splitter<'a> {
                 let is_last = bytes[end] != self.delimiter;
                 let has_return = is_last && end > at && bytes[end - 1] == b'\r';
                 let raw = trim(&self.text[at..end - usize::from(has_return)]);
-                self.cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { Kind::Plain } });
+                self.cells.push(RawField { raw, kind: if raw.is_empty() { RawKind::Null } else { RawKind::Plain } });
                 if is_last {
                     return (bytes[end] == b'\n').then_some(end);
                 }
@@ -127,7 +127,7 @@ impl<'a> Splitter<'a> {
 
 /// Replaces `cells` with those of `record`.
 #[inline]
-pub(super) fn split<'a>(record: &'a str, delimiter: u8, cells: &mut Vec<Cell<'a>>) -> Result<(), &'static str> {
+pub(super) fn split<'a>(record: &'a str, delimiter: u8, cells: &mut Vec<RawField<'a>>) -> Result<(), &'static str> {
     let bytes = record.as_bytes();
     let mut at = 0;
     cells.clear();
@@ -140,12 +140,12 @@ pub(super) fn split<'a>(record: &'a str, delimiter: u8, cells: &mut Vec<Cell<'a>
             if bytes.get(at).is_some_and(|&next| next != delimiter) {
                 return Err("text follows a closing quote");
             }
-            (&record[start + 1..close], if doubled { Kind::Doubled } else { Kind::Plain })
+            (&record[start + 1..close], if doubled { RawKind::Doubled } else { RawKind::Plain })
         } else {
             at = bytes[start..].iter().position(|&byte| byte == delimiter).map_or(bytes.len(), |end| start + end);
-            (trim(&record[start..at]), Kind::Plain)
+            (trim(&record[start..at]), RawKind::Plain)
         };
-        cells.push(Cell { raw, kind: if raw.is_empty() { Kind::Null } else { kind } });
+        cells.push(RawField { raw, kind: if raw.is_empty() { RawKind::Null } else { kind } });
         if at == bytes.len() {
             return Ok(());
         }

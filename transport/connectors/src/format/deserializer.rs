@@ -8,7 +8,7 @@ use keyweir_state::{Decimal, Timestamp};
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
 
-use super::cell::{Cell, Kind};
+use super::cell::{RawField, RawKind};
 use super::numbers::NumberStyle;
 use super::time::TimeParser;
 use super::{Column, excerpt, json, quote};
@@ -47,7 +47,7 @@ pub(super) struct Times<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Field<'a> {
-    cell: Cell<'a>,
+    cell: RawField<'a>,
     /// What errors call it. A value inside another has no name.
     name: &'a str,
     style: NumberStyle,
@@ -55,12 +55,12 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn new(cell: Cell<'a>, times: Times<'a>) -> Self {
+    pub fn new(cell: RawField<'a>, times: Times<'a>) -> Self {
         Self { cell, name: "", style: NumberStyle::PLAIN, times }
     }
 
     #[inline]
-    pub fn of_column(cell: Cell<'a>, column: &'a Column, times: Times<'a>) -> Self {
+    pub fn of_column(cell: RawField<'a>, column: &'a Column, times: Times<'a>) -> Self {
         Self { cell, name: &column.name, style: column.numbers.style, times }
     }
 
@@ -162,15 +162,15 @@ impl<'a> Deserializer<'a> for Field<'a> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        let Cell { raw, kind } = self.cell;
+        let RawField { raw, kind } = self.cell;
         self.named(match kind {
-            Kind::Missing | Kind::Null => visitor.visit_unit(),
-            Kind::Bool => visitor.visit_bool(raw == "true"),
-            Kind::Number => self.visit_number(visitor),
-            Kind::Plain if json::is_number(raw) => self.visit_number(visitor),
-            Kind::Plain if matches!(raw, "true" | "false") => visitor.visit_bool(raw == "true"),
-            Kind::Nested if raw.starts_with('{') => self.entries().deserialize_any(visitor),
-            Kind::Nested => {
+            RawKind::Missing | RawKind::Null => visitor.visit_unit(),
+            RawKind::Bool => visitor.visit_bool(raw == "true"),
+            RawKind::Number => self.visit_number(visitor),
+            RawKind::Plain if json::is_number(raw) => self.visit_number(visitor),
+            RawKind::Plain if matches!(raw, "true" | "false") => visitor.visit_bool(raw == "true"),
+            RawKind::Nested if raw.starts_with('{') => self.entries().deserialize_any(visitor),
+            RawKind::Nested => {
                 SeqDeserializer::new(json::items(raw).map(|item| Self::new(item, self.times))).deserialize_any(visitor)
             }
             _ => visitor.visit_str(&self.cell.text()),
@@ -208,8 +208,8 @@ impl<'a> Deserializer<'a> for Field<'a> {
     fn deserialize_str<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.cell.kind {
             // An empty CSV cell is empty text to a type that can't be absent, but JSON's `null` is not.
-            Kind::Null if !self.cell.raw.is_empty() => Err(self.fault("")),
-            Kind::Nested | Kind::Missing => Err(self.fault("is not text")),
+            RawKind::Null if !self.cell.raw.is_empty() => Err(self.fault("")),
+            RawKind::Nested | RawKind::Missing => Err(self.fault("is not text")),
             _ => self.named(visitor.visit_str(&self.cell.text())),
         }
     }
@@ -242,7 +242,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
         if name != RAW_JSON {
             return visitor.visit_newtype_struct(self);
         }
-        if self.cell.kind == Kind::Number || self.style.has_decimal_point() && json::is_number(self.cell.raw) {
+        if self.cell.kind == RawKind::Number || self.style.has_decimal_point() && json::is_number(self.cell.raw) {
             return self.named(visitor.visit_str(self.cell.raw));
         }
         visitor.visit_str(&self.plain_number()?)
@@ -250,7 +250,7 @@ impl<'a> Deserializer<'a> for Field<'a> {
 
     fn deserialize_enum<V: Visitor<'a>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
         self.named(match self.cell.kind {
-            Kind::Nested => visitor.visit_enum(MapAccessDeserializer::new(self.entries())),
+            RawKind::Nested => visitor.visit_enum(MapAccessDeserializer::new(self.entries())),
             _ => visitor.visit_enum(self.cell.text().as_ref().into_deserializer()),
         })
     }

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use keyweir_state::{Decimal, Timestamp};
 use memchr::memchr;
 
-use super::cell::{Cell, Kind};
+use super::cell::{RawField, RawKind};
 use super::csv::{self, Dialect};
 use super::json::{self, Scanner};
 use super::time::{TimeParser, join};
-use super::vectors::{self, Mark, Scan};
+use super::vectors::{self, ByteClassifier, Scan};
 use super::{Block, Decoder, Framing, Layout, NumberFormat, excerpt, quote};
 use crate::{MissingFields, Origin, Records, RepeatedHour};
 
@@ -35,7 +35,7 @@ impl Column {
 
     /// The number in a cell that has only digits and a decimal point.
     #[inline(always)]
-    pub(super) fn usual_number(&self, cell: Cell<'_>) -> Option<Decimal> {
+    pub(super) fn usual_number(&self, cell: RawField<'_>) -> Option<Decimal> {
         if self.numbers.style.has_decimal_point() && !cell.is_absent() {
             Decimal::parse_usual(cell.raw.as_bytes())
         } else {
@@ -45,7 +45,7 @@ impl Column {
 
     /// The cause of a reject, where `problem` follows the quoted value.
     #[cold]
-    pub(super) fn fault(&self, cell: Cell<'_>, problem: impl std::fmt::Display) -> String {
+    pub(super) fn fault(&self, cell: RawField<'_>, problem: impl std::fmt::Display) -> String {
         let name = excerpt(&self.name, 80);
         if cell.is_absent() {
             format!("{name} is missing")
@@ -66,7 +66,7 @@ pub struct TimeColumn {
 /// One record. Only the columns that are asked for are parsed. An error is the cause of a reject.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
-    cells: &'a [Cell<'a>],
+    cells: &'a [RawField<'a>],
     pub(super) line: &'a str,
     /// Set once a local time that comes twice has been read from it.
     pub(super) repeated_hour: &'a std::cell::Cell<Option<RepeatedHour>>,
@@ -74,23 +74,23 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     #[inline(always)]
-    pub(super) fn cell(&self, column: &Column) -> Cell<'a> {
+    pub(super) fn cell(&self, column: &Column) -> RawField<'a> {
         // Field by field: to copy a cell whole, just after its fields were written, stalls the processor.
         let (raw, kind) = match self.cells.get(column.slot) {
-            Some(cell) if cell.kind != Kind::Missing => (cell.raw, cell.kind),
+            Some(cell) if cell.kind != RawKind::Missing => (cell.raw, cell.kind),
             _ => {
-                let Cell { raw, kind } = self.inner_cell(column);
+                let RawField { raw, kind } = self.inner_cell(column);
                 (raw, kind)
             }
         };
-        Cell { raw, kind }
+        RawField { raw, kind }
     }
 
     #[inline(never)]
-    fn inner_cell(&self, column: &Column) -> Cell<'a> {
+    fn inner_cell(&self, column: &Column) -> RawField<'a> {
         let outers = column.inside.iter().take(json::splits_tried());
         let mut found = outers.filter_map(|(outer, path)| Some(json::reach(*self.cells.get(*outer)?, path)));
-        found.find(|cell| cell.kind != Kind::Missing).unwrap_or_default()
+        found.find(|cell| cell.kind != RawKind::Missing).unwrap_or_default()
     }
 
     /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.
@@ -139,25 +139,25 @@ impl<'a> Record<'a> {
     }
 }
 
-pub(super) enum Shape {
+pub(super) enum ColumnShape {
     Csv(Dialect),
     /// The top-level keys that are wanted.
     Json(Vec<String>),
 }
 
 /// A column whose decimal mark a later row may leave to a guess.
-pub(super) struct Unsettled {
+pub(super) struct AmbiguousColumn {
     pub column: Column,
     pub warning: String,
 }
 
 pub(super) struct TableDecoder<F> {
-    pub shape: Shape,
+    pub shape: ColumnShape,
     pub layout: Layout,
     pub time: Option<TimeColumn>,
     pub notes: Vec<String>,
     pub missing_fields: Option<MissingFields>,
-    pub unsettled: Vec<Unsettled>,
+    pub unsettled: Vec<AmbiguousColumn>,
     pub convert: F,
 }
 
@@ -167,8 +167,8 @@ where
 {
     fn framing(&self) -> Framing {
         match &self.shape {
-            Shape::Csv(dialect) => Framing::Csv { separator: dialect.delimiter },
-            Shape::Json(_) => Framing::Lines,
+            ColumnShape::Csv(dialect) => Framing::Csv { separator: dialect.delimiter },
+            ColumnShape::Json(_) => Framing::Lines,
         }
     }
 
@@ -186,48 +186,48 @@ where
             out.note(note);
         }
         match &self.shape {
-            Shape::Csv(dialect) => vectors::run(Decoding { decoder: self, shape: dialect, block, out }),
-            Shape::Json(keys) => vectors::run(Decoding { decoder: self, shape: &keys[..], block, out }),
+            ColumnShape::Csv(dialect) => vectors::run(BlockDecoding { decoder: self, shape: dialect, block, out }),
+            ColumnShape::Json(keys) => vectors::run(BlockDecoding { decoder: self, shape: &keys[..], block, out }),
         }
     }
 }
 
 #[inline(never)]
-fn warn_of_guesses(unsettled: &mut Vec<&Unsettled>, cells: &[Cell<'_>], mut warn: impl FnMut(&str)) {
+fn warn_of_guesses(unsettled: &mut Vec<&AmbiguousColumn>, cells: &[RawField<'_>], mut warn: impl FnMut(&str)) {
     let is_guessed =
         |column: &Column| cells.get(column.slot).is_some_and(|cell| column.numbers.style.guesses(cell.raw));
     unsettled.extract_if(.., |it| is_guessed(&it.column)).for_each(|it| warn(&it.warning));
 }
 
 /// One block on its way to `out`.
-struct Decoding<'a, T, F, S: ?Sized> {
+struct BlockDecoding<'a, T, F, S: ?Sized> {
     decoder: &'a TableDecoder<F>,
     shape: &'a S,
     block: &'a Block<'a>,
     out: &'a mut dyn Records<T>,
 }
 
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, Dialect> {
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, Dialect> {
     type Output = ();
 
     #[inline(always)]
-    fn run(self, mark: impl Mark) {
+    fn run(self, mark: impl ByteClassifier) {
         self.decoder.decode_csv(self.shape, self.block, self.out, mark);
     }
 }
 
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for Decoding<'_, T, F, [String]> {
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, [String]> {
     type Output = ();
 
     #[inline(always)]
-    fn run(self, mark: impl Mark) {
+    fn run(self, mark: impl ByteClassifier) {
         self.decoder.decode_json(self.shape, self.block, self.out, mark);
     }
 }
 
 impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     #[inline(always)]
-    fn deliver(&self, number: u64, cells: &[Cell<'_>], line: &str, out: &mut dyn Records<T>) {
+    fn deliver(&self, number: u64, cells: &[RawField<'_>], line: &str, out: &mut dyn Records<T>) {
         let record = Record { cells, line, repeated_hour: &std::cell::Cell::new(None) };
         let (mut origin, mut time_fault) = (Origin::new(number, line.as_bytes()), None);
         if let Some(time) = &self.time {
@@ -246,7 +246,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     #[inline(always)]
-    fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
+    fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
         let mut splitter = csv::Splitter::new(block, dialect.delimiter);
         let mut unsettled: Vec<_> = self.unsettled.iter().collect();
         while let Some((number, line, split)) = splitter.next(mark) {
@@ -279,7 +279,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     #[inline(always)]
-    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl Mark) {
+    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
         let text = block.text;
         let mut scanner = Scanner::new(text, keys);
         let (mut start, mut number) = (0, block.first_line);

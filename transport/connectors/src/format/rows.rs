@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use keyweir_state::{Decimal, Row, Value, redo};
 
-use super::cell::{Cell, Kind};
+use super::cell::{RawField, RawKind};
 use super::numbers::{has_trailing_zero, starts_with_letter};
 use super::{
     Column, Decoder, Format, FormatSettings, Head, Layout, NumberFormat, Record, Syntax, Table, TextEncoding,
@@ -21,12 +21,12 @@ pub fn rows() -> RowFormat {
 /// See [`rows`]. Each call of `field`, `key` or `record` adds the next slot.
 #[derive(Clone, Debug, Default)]
 pub struct RowFormat {
-    slots: Vec<Slot>,
+    slots: Vec<FieldSource>,
     settings: FormatSettings,
 }
 
 #[derive(Clone, Debug)]
-enum Slot {
+enum FieldSource {
     Field(String),
     Key(String),
     Record,
@@ -36,19 +36,19 @@ impl RowFormat {
     /// A slot for the field `name`, where `a.b` reaches into nested JSON. A CSV cell is NULL if it is empty, a number if
     /// it is written as one (`007` is not, nor `1.10` in a column of text), and text otherwise.
     pub fn field(mut self, name: impl Into<String>) -> Self {
-        self.slots.push(Slot::Field(name.into()));
+        self.slots.push(FieldSource::Field(name.into()));
         self
     }
 
     /// As [`RowFormat::field`], but a CSV cell that a number would spell another way, such as `1.10`, stays text.
     pub fn key(mut self, name: impl Into<String>) -> Self {
-        self.slots.push(Slot::Key(name.into()));
+        self.slots.push(FieldSource::Key(name.into()));
         self
     }
 
     /// A slot for the whole record, as an object.
     pub fn record(mut self) -> Self {
-        self.slots.push(Slot::Record);
+        self.slots.push(FieldSource::Record);
         self
     }
 
@@ -71,8 +71,8 @@ impl RowFormat {
 
     fn field_names(&self) -> impl Iterator<Item = &str> {
         let slots = self.slots.iter().filter_map(|slot| match slot {
-            Slot::Field(name) | Slot::Key(name) => Some(name.as_str()),
-            Slot::Record => None,
+            FieldSource::Field(name) | FieldSource::Key(name) => Some(name.as_str()),
+            FieldSource::Record => None,
         });
         slots.chain(self.settings.time.iter().flat_map(|time| time.name.split(',').map(str::trim)))
     }
@@ -138,22 +138,22 @@ enum SlotReader {
 }
 
 impl SlotReader {
-    fn new(slot: &Slot, table: &mut Table) -> Result<Self, ConnectorError> {
+    fn new(slot: &FieldSource, table: &mut Table) -> Result<Self, ConnectorError> {
         Ok(match slot {
-            Slot::Key(name) => {
+            FieldSource::Key(name) => {
                 let mut column = table.column(name);
                 column.numbers = NumberFormat { is_verbatim: true, has_currency_first: false, ..column.numbers };
                 Self::Field(FieldReader { column, is_key: true })
             }
-            Slot::Field(name) => {
+            FieldSource::Field(name) => {
                 let column = table.column(name);
                 if column.numbers.is_formatted {
                     table.check_numbers(&column, "decimal_mark")?;
                 }
                 Self::Field(FieldReader { column, is_key: false })
             }
-            Slot::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
-            Slot::Record => {
+            FieldSource::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
+            FieldSource::Record => {
                 let names = table.names().unwrap_or_default().to_vec();
                 let (mut fields, mut taken) = (Vec::new(), HashSet::new());
                 for (position, name) in names.iter().enumerate() {
@@ -183,7 +183,7 @@ impl SlotReader {
                 let entries = fields.iter().map(|field| Ok((field.column.name().into(), field.read(record)?)));
                 entries.collect::<Result<_, _>>().map(Value::Object)
             }
-            Self::JsonRecord => json_value(Cell { raw: record.line.trim(), kind: Kind::Nested }),
+            Self::JsonRecord => json_value(RawField { raw: record.line.trim(), kind: RawKind::Nested }),
         }
     }
 }
@@ -200,11 +200,13 @@ impl FieldReader {
     fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {
         let cell = record.cell(&self.column);
         let is_text = match (cell.kind, cell.raw.as_bytes()) {
-            (Kind::String, _) => true,
-            (Kind::Number, _) => false,
-            (Kind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.column.numbers.has_currency_first => true,
-            (Kind::Plain, [.., b'.']) => return false,
-            (Kind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.column.numbers.is_verbatim => false,
+            (RawKind::String, _) => true,
+            (RawKind::Number, _) => false,
+            (RawKind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.column.numbers.has_currency_first => true,
+            (RawKind::Plain, [.., b'.']) => return false,
+            (RawKind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.column.numbers.is_verbatim => {
+                false
+            }
             _ => return false,
         };
         if is_text {
@@ -219,7 +221,7 @@ impl FieldReader {
     #[inline]
     fn read(&self, record: &Record<'_>) -> Result<Value, String> {
         let cell = record.cell(&self.column);
-        if cell.kind != Kind::Plain {
+        if cell.kind != RawKind::Plain {
             return json_value(cell).map_err(|cause| format!("{}: {cause}", self.column.name()));
         }
         Ok(self.number(cell.raw).map_or_else(|| cell.raw.into(), Value::Number))
@@ -260,15 +262,15 @@ impl FieldReader {
 }
 
 #[inline]
-fn json_value(cell: Cell<'_>) -> Result<Value, String> {
+fn json_value(cell: RawField<'_>) -> Result<Value, String> {
     Ok(match cell.kind {
-        Kind::Missing | Kind::Null => Value::Null,
-        Kind::Bool => Value::Bool(cell.raw == "true"),
-        Kind::Number => Value::Number(
+        RawKind::Missing | RawKind::Null => Value::Null,
+        RawKind::Bool => Value::Bool(cell.raw == "true"),
+        RawKind::Number => Value::Number(
             Decimal::parse_bytes(cell.raw.as_bytes()).map_err(|error| format!("{}: {error}", quote(cell.raw)))?,
         ),
-        Kind::Nested => return nested_value(cell.raw),
-        Kind::String | Kind::Escaped | Kind::Plain | Kind::Doubled => cell.text().as_ref().into(),
+        RawKind::Nested => return nested_value(cell.raw),
+        RawKind::String | RawKind::Escaped | RawKind::Plain | RawKind::Doubled => cell.text().as_ref().into(),
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::detect::{self, Evidence, IsName, MAX_JSON_NAMES, Sample, loosely_equal};
 use super::numbers::{NumberError, NumberStyle};
-use super::record::{Shape, TableDecoder, Unsettled};
+use super::record::{AmbiguousColumn, ColumnShape, TableDecoder};
 use super::time::TimeParser;
 use super::{
     Column, DateOrder, DecimalMark, Decoder, Head, Layout, NumberFormat, Record, Syntax, TimeColumn, TimeSettings,
@@ -39,7 +39,7 @@ pub struct Table {
     keys: Vec<String>,
     time: Option<TimeColumn>,
     missing_fields: MissingFields,
-    unsettled: Vec<Unsettled>,
+    unsettled: Vec<AmbiguousColumn>,
 }
 
 impl Table {
@@ -242,9 +242,10 @@ impl Table {
             let guessed = self.cells(column.position).find(|text| column.numbers.style.guesses(text)).map(quote);
             match guessed {
                 Some(text) => self.note(warning(&text)),
-                None => self
-                    .unsettled
-                    .push(Unsettled { column: column.clone(), warning: warning("a number like `1.000` or `1,000`") }),
+                None => self.unsettled.push(AmbiguousColumn {
+                    column: column.clone(),
+                    warning: warning("a number like `1.000` or `1,000`"),
+                }),
             }
         }
         let mut sample = self.cells(column.position).filter(|_| self.is_csv());
@@ -305,7 +306,7 @@ impl Table {
         // Columns that differ in their order are each left to the head.
         let date_order = self.date_orders.first().filter(|first| self.date_orders.iter().all(|order| order == *first));
         Box::new(TableDecoder {
-            shape: dialect.map_or(Shape::Json(self.keys), Shape::Csv),
+            shape: dialect.map_or(ColumnShape::Json(self.keys), ColumnShape::Csv),
             layout: Layout { date_order: self.layout.date_order.or(date_order.copied()), ..self.layout },
             time: self.time,
             notes,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
-use super::cell::Kind;
+use super::cell::RawKind;
 use super::deserializer::{Error, Field, Times};
 use super::json::{fault, whole_value};
 use super::time::TimeParser;
@@ -88,18 +88,18 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
         &self,
         head: &Head<'_>,
         layout: &Layout,
-        seen: Option<Seen>,
+        seen: Option<TimeTexts>,
     ) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
         let (head, parser) =
             (&head.with_layout(layout), TimeParser::new(&self.times, layout.date_order.unwrap_or(DateOrder::None)));
-        let wants = T::deserialize(Probe).err().map_or(Wants::Names, |Probed(wants)| wants);
+        let wants = T::deserialize(Probe).err().map_or(WantedFields::Names, |Probed(wants)| wants);
         let mut table = match wants {
-            Wants::Fields(fields) => Table::with_names(head, &self.layout, fields)?,
+            WantedFields::Fields(fields) => Table::with_names(head, &self.layout, fields)?,
             _ if self.syntax == Syntax::JsonLines => {
                 return Ok(Box::new(JsonValues { layout: layout.clone(), parser, seen }));
             }
-            Wants::Names => Table::with_names(head, &self.layout, &[])?,
-            Wants::Positions => Table::new(head, None, |_| false),
+            WantedFields::Names => Table::with_names(head, &self.layout, &[])?,
+            WantedFields::Positions => Table::new(head, None, |_| false),
         };
         let columns = pick_columns(&mut table, wants);
         let (fields_seen, has_seen_any) = (table.fields_seen(), table.names().is_some_and(|names| !names.is_empty()));
@@ -117,7 +117,7 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
 }
 
 /// The texts that were read as times.
-type Seen = Arc<Mutex<Vec<String>>>;
+type TimeTexts = Arc<Mutex<Vec<String>>>;
 
 impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
     type Event = T;
@@ -128,7 +128,7 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
 
     fn fields(&self) -> Option<Vec<String>> {
         Some(match T::deserialize(Probe) {
-            Err(Probed(Wants::Fields(fields))) => fields.iter().map(|&field| field.to_owned()).collect(),
+            Err(Probed(WantedFields::Fields(fields))) => fields.iter().map(|&field| field.to_owned()).collect(),
             _ => Vec::new(),
         })
     }
@@ -143,26 +143,26 @@ impl<T: DeserializeOwned + Send + 'static> Format for Typed<T> {
 
     fn decoder(&self, head: &Head<'_>) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
         self.layout.check()?;
-        let (given, seen) = (head.layout.unwrap_or(&self.layout), Seen::default());
+        let (given, seen) = (head.layout.unwrap_or(&self.layout), TimeTexts::default());
         // Only `T` knows which of its fields are times, so the head is decoded once to collect them.
         let trial = self.decoder_with(head, given, Some(seen.clone()))?;
-        trial.decode(&Block::new(head.text, 1), &mut Discard);
+        trial.decode(&Block::new(head.text, 1), &mut IgnoredRecords);
         let sample = seen.lock().expect("nothing panics while it holds the lock");
         let order = detect::date_order(given.date_order, &self.times, head.name, &sample, head.is_whole)?;
         self.decoder_with(head, &Layout { date_order: Some(order), ..trial.layout().unwrap_or(given).clone() }, None)
     }
 }
 
-struct Discard;
+struct IgnoredRecords;
 
-impl<T> Records<T> for Discard {
+impl<T> Records<T> for IgnoredRecords {
     fn event(&mut self, _: &Origin<'_>, _: T) {}
     fn reject(&mut self, _: &Origin<'_>, _: &str) {}
     fn note(&mut self, _: &str) {}
 }
 
-fn pick_columns(table: &mut Table, wants: Wants) -> Vec<Column> {
-    let Wants::Fields(fields) = wants else {
+fn pick_columns(table: &mut Table, wants: WantedFields) -> Vec<Column> {
+    let WantedFields::Fields(fields) = wants else {
         let width = table.names().or(table.rows().first().map(Vec::as_slice)).map_or(0, <[String]>::len);
         return (0..width).map(|position| table.column_at(position)).collect();
     };
@@ -184,10 +184,10 @@ fn pick_columns(table: &mut Table, wants: Wants) -> Vec<Column> {
 fn read_record<T: DeserializeOwned>(
     record: &Record<'_>,
     columns: &[Column],
-    wants: Wants,
+    wants: WantedFields,
     times: Times<'_>,
 ) -> Result<T, Error> {
-    if wants == Wants::Positions {
+    if wants == WantedFields::Positions {
         let fields = columns.iter().map(|column| Field::of_column(record.cell(column), column, times));
         return T::deserialize(SeqDeserializer::new(fields));
     }
@@ -216,7 +216,7 @@ impl<'a> MapAccess<'a> for FieldAccess<'a> {
     #[inline(always)]
     fn next_key_seed<K: DeserializeSeed<'a>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
         while let [column, rest @ ..] = self.columns {
-            if self.record.cell(column).kind != Kind::Missing {
+            if self.record.cell(column).kind != RawKind::Missing {
                 return seed.deserialize(StrDeserializer::new(column.name())).map(Some);
             }
             self.columns = rest;
@@ -240,7 +240,7 @@ impl<'a> MapAccess<'a> for FieldAccess<'a> {
 struct JsonValues {
     layout: Layout,
     parser: TimeParser,
-    seen: Option<Seen>,
+    seen: Option<TimeTexts>,
 }
 
 impl<T: DeserializeOwned> Decoder<T> for JsonValues {
@@ -266,7 +266,7 @@ impl<T: DeserializeOwned> Decoder<T> for JsonValues {
 
 /// What a type asks of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Wants {
+enum WantedFields {
     /// These fields, aliases included.
     Fields(&'static [&'static str]),
     /// Every field, with its name.
@@ -280,11 +280,11 @@ struct Probe;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the type wants {0:?}")]
-struct Probed(Wants);
+struct Probed(WantedFields);
 
 impl de::Error for Probed {
     fn custom<T>(_: T) -> Self {
-        Self(Wants::Names)
+        Self(WantedFields::Names)
     }
 }
 
@@ -292,7 +292,7 @@ impl<'de> Deserializer<'de> for Probe {
     type Error = Probed;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Probed> {
-        Err(Probed(Wants::Names))
+        Err(Probed(WantedFields::Names))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -301,11 +301,11 @@ impl<'de> Deserializer<'de> for Probe {
         fields: &'static [&'static str],
         _: V,
     ) -> Result<V::Value, Probed> {
-        Err(Probed(Wants::Fields(fields)))
+        Err(Probed(WantedFields::Fields(fields)))
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Probed> {
-        Err(Probed(Wants::Positions))
+        Err(Probed(WantedFields::Positions))
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Probed> {

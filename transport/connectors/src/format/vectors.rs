@@ -4,7 +4,7 @@
 
 pub(super) const WIDTH: usize = 32;
 
-pub(super) type Window = [u8; WIDTH];
+pub(super) type ByteBlock = [u8; WIDTH];
 
 /// The `N` bytes at `at`, unless the text ends before them.
 #[inline(always)]
@@ -24,19 +24,19 @@ pub(super) enum Class<'a> {
     /// These two.
     Either(u8, u8),
     /// Those that are the same here.
-    SameAs(&'a Window),
+    SameAs(&'a ByteBlock),
 }
 
 /// Marks the bytes of a class. The first byte has the lowest bit.
-pub(super) trait Mark: Fn(&Window, Class<'_>) -> u32 + Copy {}
+pub(super) trait ByteClassifier: Fn(&ByteBlock, Class<'_>) -> u32 + Copy {}
 
-impl<F: Fn(&Window, Class<'_>) -> u32 + Copy> Mark for F {}
+impl<F: Fn(&ByteBlock, Class<'_>) -> u32 + Copy> ByteClassifier for F {}
 
 /// Code that marks bytes. It gains from AVX2 only where it is inlined into [`Scan::run`], and that into its caller.
 pub(super) trait Scan {
     type Output;
 
-    fn run(self, mark: impl Mark) -> Self::Output;
+    fn run(self, mark: impl ByteClassifier) -> Self::Output;
 }
 
 /// Runs `scan` the quickest way that this processor has.
@@ -56,7 +56,7 @@ pub(super) fn run<S: Scan>(scan: S) -> S::Output {
 fn run_portably<S: Scan>(scan: S) -> S::Output {
     #[inline(always)]
     fn gather(holds: impl Fn(usize) -> bool) -> u32 {
-        let flags: Window = std::array::from_fn(|at| holds(at).into());
+        let flags: ByteBlock = std::array::from_fn(|at| holds(at).into());
         // The product's highest byte gathers the lowest bit of each of eight bytes.
         let gathered = |eight| (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
         u32::from_le_bytes(std::array::from_fn(|at| gathered(flags.as_chunks().0[at])))
@@ -64,7 +64,7 @@ fn run_portably<S: Scan>(scan: S) -> S::Output {
 
     scan.run(
         #[inline(always)]
-        |bytes: &Window, class: Class<'_>| match class {
+        |bytes: &ByteBlock, class: Class<'_>| match class {
             Class::NotDigit => gather(|at| !bytes[at].is_ascii_digit()),
             Class::EndsString => gather(|at| (bytes[at] == b'"') | (bytes[at] == b'\\') | (bytes[at] < 0x20)),
             Class::EndsCell(end) => gather(|at| (bytes[at] == end) | (bytes[at] == b'\n') | (bytes[at] == b'"')),
@@ -81,7 +81,7 @@ mod avx2 {
         _mm256_set1_epi8, _mm256_setr_epi64x, _mm256_sub_epi8,
     };
 
-    use super::{Class, Scan, Window};
+    use super::{ByteBlock, Class, Scan};
 
     #[inline(always)]
     pub(super) fn is_usable() -> bool {
@@ -94,12 +94,12 @@ mod avx2 {
 
     #[target_feature(enable = "avx2,bmi1,bmi2")]
     pub(super) fn run<S: Scan>(scan: S) -> S::Output {
-        scan.run(|bytes: &Window, class: Class<'_>| mark(bytes, class))
+        scan.run(|bytes: &ByteBlock, class: Class<'_>| mark(bytes, class))
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn mark(bytes: &Window, class: Class<'_>) -> u32 {
+    fn mark(bytes: &ByteBlock, class: Class<'_>) -> u32 {
         let bytes = load(bytes);
         let all = |byte: u8| _mm256_set1_epi8(byte as i8);
         let is = |byte| _mm256_cmpeq_epi8(bytes, all(byte));
@@ -118,7 +118,7 @@ mod avx2 {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn load(bytes: &Window) -> __m256i {
+    fn load(bytes: &ByteBlock) -> __m256i {
         let part = |at: usize| i64::from_le_bytes(bytes.as_chunks().0[at]);
         _mm256_setr_epi64x(part(0), part(1), part(2), part(3))
     }
@@ -140,12 +140,12 @@ pub(super) fn both_ways(mut test: impl FnMut()) {
 mod tests {
     use super::*;
 
-    struct Once<'a>(&'a Window, Class<'a>);
+    struct Once<'a>(&'a ByteBlock, Class<'a>);
 
     impl Scan for Once<'_> {
         type Output = u32;
 
-        fn run(self, mark: impl Mark) -> u32 {
+        fn run(self, mark: impl ByteClassifier) -> u32 {
             mark(self.0, self.1)
         }
     }
@@ -154,7 +154,7 @@ mod tests {
     fn both_ways_mark_just_the_bytes_of_the_class() {
         let mut random = fastrand::Rng::with_seed(6);
         for _ in 0..500 {
-            let bytes: Window = std::array::from_fn(|_| random.u8(..));
+            let bytes: ByteBlock = std::array::from_fn(|_| random.u8(..));
             let other = bytes.map(|byte| if random.bool() { byte } else { random.u8(..) });
             let expected = |holds: &dyn Fn(usize) -> bool| (0..WIDTH).filter(|at| holds(*at)).map(|at| 1 << at).sum();
             let classes: [(_, u32); 5] = [

@@ -16,7 +16,7 @@ use crate::{ConnectorError, Output, SinkWriter, Takeover, stored};
 const MOST_BYTES: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct PendingPost {
     key: String,
     body: Vec<u8>,
 }
@@ -24,7 +24,7 @@ struct Request {
 /// What the engine commits.
 #[derive(Default, Serialize, Deserialize)]
 struct Unsent {
-    requests: VecDeque<Request>,
+    requests: VecDeque<PendingPost>,
     /// Whether their bodies have no header, which even CSV lacks if its results have no named fields.
     lacks_header: bool,
 }
@@ -33,7 +33,7 @@ impl Unsent {
     /// Format 1 stored at most one request, and nothing after it.
     fn decode(bytes: &[u8]) -> Result<Self, ConnectorError> {
         stored::decode(bytes, "an HTTP request").or_else(|_| {
-            let request: Option<Request> = stored::decode(bytes, "an HTTP request")?;
+            let request: Option<PendingPost> = stored::decode(bytes, "an HTTP request")?;
             Ok(Self { requests: request.into_iter().collect(), lacks_header: false })
         })
     }
@@ -75,7 +75,7 @@ impl Writer {
     }
 
     /// Puts the parts of `request` first in line, each with a key of its own. Says whether there are several.
-    fn split(&mut self, request: &Request, limit_bytes: usize) -> bool {
+    fn split(&mut self, request: &PendingPost, limit_bytes: usize) -> bool {
         let framing = match (self.sink.body, self.sink.encoding.syntax()) {
             (Body::Single, _) => BodyShape::Single,
             (Body::Array, _) => BodyShape::JsonArray,
@@ -87,12 +87,12 @@ impl Writer {
             return false;
         }
         for (index, body) in bodies.into_iter().enumerate().rev() {
-            self.unsent.requests.push_front(Request { key: format!("{}.{}", request.key, index + 1), body });
+            self.unsent.requests.push_front(PendingPost { key: format!("{}.{}", request.key, index + 1), body });
         }
         true
     }
 
-    async fn send(&mut self, request: Request) -> Result<(), ConnectorError> {
+    async fn send(&mut self, request: PendingPost) -> Result<(), ConnectorError> {
         let half_bytes = request.body.len() / 2;
         let refusal = match self.client.post(&request.key, request.body.clone()).await? {
             None => return Ok(()),
@@ -116,7 +116,7 @@ impl Writer {
 #[async_trait]
 impl SinkWriter for Writer {
     /// About one request's worth, since those that wait are logged again as each is sent.
-    fn appetite(&self) -> usize {
+    fn batch_limit(&self) -> usize {
         if self.sink.body == Body::Single { 1 } else { self.sink.batch.min(self.limit_bytes / self.result_bytes) }
     }
 
@@ -127,7 +127,7 @@ impl SinkWriter for Writer {
             self.unsent.lacks_header = lacks_header;
             self.result_bytes = body.len().div_ceil(results.len()).max(1);
             // Another job may give its results the same ids.
-            let request = Request { key: format!("{}-{}", self.id, first.id), body };
+            let request = PendingPost { key: format!("{}-{}", self.id, first.id), body };
             if request.body.len() <= self.limit_bytes || !self.split(&request, self.limit_bytes) {
                 self.unsent.requests.push_front(request);
             }

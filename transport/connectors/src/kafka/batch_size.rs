@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::settings::Settings;
+use super::settings::TopicSettings;
 use super::topic::Topic;
 
 /// librdkafka's default for `batch.size`.
@@ -23,7 +23,7 @@ impl BatchSize {
     /// The `batch.size` of a new writer. A record that is larger goes by itself. It blocks.
     pub fn choose(&self, topic: &Arc<Topic>) -> usize {
         let wanted = topic.property("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(USUAL_BYTES);
-        wanted.min(Settings::of(topic).max_batch_bytes().unwrap_or(usize::MAX)).min(self.0.load(Relaxed)).max(1)
+        wanted.min(TopicSettings::of(topic).max_batch_bytes().unwrap_or(usize::MAX)).min(self.0.load(Relaxed)).max(1)
     }
 
     /// The topic has refused a write in batches of `refused` bytes. Says whether smaller ones are left to try.

@@ -26,7 +26,7 @@ pub(super) type Ends = BTreeMap<i32, i64>;
 
 /// What one group holds.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Piece {
+pub(super) struct MarksPart {
     /// That of the writer who stored it.
     pub epoch: u64,
     /// How many pieces the marks have.
@@ -34,7 +34,7 @@ pub(super) struct Piece {
     pub bytes: Vec<u8>,
 }
 
-impl Piece {
+impl MarksPart {
     fn all(epoch: u64, marks: &[u8]) -> impl Iterator<Item = Self> {
         let count = marks.len().div_ceil(PIECE_BYTES);
         let pieces = marks.chunks(PIECE_BYTES).chain(marks.is_empty().then_some(marks));
@@ -81,19 +81,19 @@ impl Marks {
     }
 
     /// One piece, unless its group is gone, or something else has been committed to it.
-    pub fn piece(&mut self, index: usize, patience: Duration) -> Result<Option<Piece>, ConnectorError> {
+    pub fn piece(&mut self, index: usize, patience: Duration) -> Result<Option<MarksPart>, ConnectorError> {
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.topic.name, 0);
         let consumer = self.group(index)?;
         let found = consumer.committed_offsets(list, patience).and_then(|list| {
             let found = &list.elements()[0];
-            found.error().map(|()| Piece::parse(found.metadata()))
+            found.error().map(|()| MarksPart::parse(found.metadata()))
         });
         client::answer(consumer, found)
     }
 
     /// The marks that start with `first`, unless a piece is gone. They are empty if nothing has been written.
-    pub fn read_rest(&mut self, first: Piece, patience: Duration) -> Result<Option<Vec<u8>>, ConnectorError> {
+    pub fn read_rest(&mut self, first: MarksPart, patience: Duration) -> Result<Option<Vec<u8>>, ConnectorError> {
         let mut marks = first.bytes;
         for index in 1..first.count {
             let Some(piece) = self.piece(index, patience)? else { return Ok(None) };
@@ -118,7 +118,7 @@ impl Marks {
         offset: i64,
         mut send: impl FnMut(&TopicPartitionList, &Consumer) -> Result<(), ConnectorError>,
     ) -> Result<(), ConnectorError> {
-        for (index, piece) in Piece::all(epoch, marks).enumerate() {
+        for (index, piece) in MarksPart::all(epoch, marks).enumerate() {
             let mut list = TopicPartitionList::new();
             let mut entry = list.add_partition(&self.topic.name, 0);
             entry.set_metadata(piece.to_text());
@@ -139,12 +139,12 @@ mod tests {
     fn marks_of_any_length_fit_in_pieces_that_a_broker_takes() {
         for length in [0, 1, PIECE_BYTES, PIECE_BYTES + 1, 40_000] {
             let marks: Vec<u8> = (0..length).map(|at| at as u8).collect();
-            let texts: Vec<_> = Piece::all(u64::MAX, &marks).map(|piece| piece.to_text()).collect();
+            let texts: Vec<_> = MarksPart::all(u64::MAX, &marks).map(|piece| piece.to_text()).collect();
             assert!(texts.iter().all(|text| text.len() <= 4096));
-            let pieces: Vec<_> = texts.iter().map(|text| Piece::parse(text).unwrap()).collect();
+            let pieces: Vec<_> = texts.iter().map(|text| MarksPart::parse(text).unwrap()).collect();
             assert_eq!((pieces[0].epoch, pieces[0].count.max(1)), (u64::MAX, pieces.len()));
             assert_eq!(pieces.into_iter().flat_map(|piece| piece.bytes).collect::<Vec<_>>(), marks);
         }
-        assert_eq!(Piece::parse("keyweir-2 1 1 AA"), None);
+        assert_eq!(MarksPart::parse("keyweir-2 1 1 AA"), None);
     }
 }

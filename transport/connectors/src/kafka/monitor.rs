@@ -20,13 +20,13 @@ const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 /// How far a partition has come, at each step.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct PartitionProgress {
     read: i64,
     logged: i64,
     shown: i64,
 }
 
-type Partitions = Mutex<BTreeMap<i32, Progress>>;
+type Partitions = Mutex<BTreeMap<i32, PartitionProgress>>;
 
 pub(super) struct Monitor {
     partitions: Arc<Partitions>,

@@ -8,12 +8,12 @@ use crate::{ConnectorError, Split};
 
 /// Tells a topic from another of its name, in which the same offsets are other records. Old brokers give no ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
+pub(super) struct TopicIdentity {
     pub cluster: Option<String>,
     pub topic: Option<String>,
 }
 
-impl Identity {
+impl TopicIdentity {
     /// What shows that `now` is another topic, if anything does.
     pub fn change(&self, now: &Self) -> Option<String> {
         let change = |whose: &str, before: &Option<String>, now: &Option<String>| {
@@ -27,7 +27,7 @@ impl Identity {
 /// What was decided when a partition was found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Detail {
-    pub identity: Identity,
+    pub identity: TopicIdentity,
     pub partition: i32,
     pub start: i64,
     /// Where a source that ends stops reading it.
@@ -83,7 +83,7 @@ impl Bookmark {
     pub fn of(split: &Split, cursor: Option<&[u8]>) -> Result<Self, ConnectorError> {
         let mut detail = match decode(&split.detail)? {
             StoredDetail::V1 { cluster, start, end, is_last, .. } => {
-                let identity = Identity { cluster, topic: None };
+                let identity = TopicIdentity { cluster, topic: None };
                 Detail { identity, partition: split.rank as i32, start, end, is_last }
             }
             StoredDetail::V2(detail) => detail,
@@ -124,7 +124,7 @@ mod tests {
         // In the cluster `c`, from the oldest offset, 5, to 9, and not the last partition. Then offset 7 after 2 records.
         let split = Split { detail: vec![0, 1, 1, b'c', 10, 1, 1, 18, 0], ..Split::new(3, "trades-3") };
         let mut bookmark = Bookmark::of(&split, Some(&[0, 14, 2])).unwrap();
-        let identity = Identity { cluster: Some("c".to_owned()), topic: None };
+        let identity = TopicIdentity { cluster: Some("c".to_owned()), topic: None };
         assert_eq!(bookmark.detail, Detail { identity, partition: 3, start: 5, end: Some(9), is_last: false });
         assert_eq!(bookmark.position, Position { next: 7, records: 2 });
 

@@ -18,8 +18,8 @@ use super::damage;
 use super::gap::Gap;
 use super::position::Bookmark;
 use super::reports::Reports;
-use super::session::{Session, Sessions};
-use crate::message::{Batch, Message, MessageFormat, text_of};
+use super::session::{KafkaSession, Sessions};
+use crate::message::{Message, MessageFormat, Messages, text_of};
 use crate::{Chunk, ConnectorError, Read, Split, SplitReader, blocking};
 
 const CHUNK_BYTES: usize = 2 << 20;
@@ -40,7 +40,7 @@ pub(super) struct Task<T> {
 pub(super) struct PartitionReader<T> {
     /// Dropped before the session, whose thread must be the last to hold the consumer.
     queue: PartitionQueue<Reports>,
-    session: Arc<Session>,
+    session: Arc<KafkaSession>,
     arrived: Arc<Notify>,
     task: Arc<Task<T>>,
     /// Where it is, and where its last chunk ended.
@@ -70,7 +70,7 @@ enum Fetching {
 impl<T: Send + 'static> PartitionReader<T> {
     pub async fn open(task: Arc<Task<T>>, cut: Bookmark) -> Result<Self, ConnectorError> {
         let (sessions, partition) = (task.sessions.clone(), cut.detail.partition);
-        let open = move |session: &Arc<Session>| {
+        let open = move |session: &Arc<KafkaSession>| {
             let (survey, mut bookmark) = (session.survey(|it| it == partition)?, cut.clone());
             let gaps = Gap::all(&bookmark, &survey);
             let held = survey.held.get(&partition).filter(|_| !matches!(gaps[..], [Gap::Replaced(_)])).cloned();
@@ -132,7 +132,7 @@ impl<T: Send + 'static> PartitionReader<T> {
 
     /// Adds the next record that has been fetched already to `batch`, if it is before `end`. It says whether it was,
     /// unless there is none.
-    fn take_next(&mut self, end: i64, batch: &mut Batch<T>) -> Result<Option<bool>, KafkaError> {
+    fn take_next(&mut self, end: i64, batch: &mut Messages<T>) -> Result<Option<bool>, KafkaError> {
         if self.fetching == Fetching::NotYet {
             let oldest = self.held.as_ref().map_or(0, |held| held.start);
             self.session.fetch(self.partition(), self.bookmark.position.next.max(oldest))?;
@@ -165,8 +165,8 @@ impl<T: Send + 'static> PartitionReader<T> {
     }
 
     /// Takes what has been fetched, up to a chunk or an error.
-    fn take(&mut self) -> Batch<T> {
-        let (mut batch, end) = (Batch::new(&self.task.format), self.bookmark.end());
+    fn take(&mut self) -> Messages<T> {
+        let (mut batch, end) = (Messages::new(&self.task.format), self.bookmark.end());
         while batch.bytes() < CHUNK_BYTES && self.bookmark.position.next < end && self.error.is_none() {
             match self.take_next(end, &mut batch) {
                 Ok(Some(true)) => {}
@@ -234,7 +234,7 @@ impl<T: Send + 'static> PartitionReader<T> {
     /// Reads a chunk whose records were not logged. Their number shows whether they are all there.
     async fn read_again(&mut self, cursor: &[u8]) -> Result<Read<T>, ConnectorError> {
         let (first, end) = (self.bookmark.position.next, Bookmark::of(&self.task.split, Some(cursor))?);
-        let mut batch = Batch::new(&self.task.format);
+        let mut batch = Messages::new(&self.task.format);
         let is_held = |reader: &Self| reader.held.as_ref().is_some_and(|held| held.end >= end.position.next);
         while is_held(self) && self.bookmark.position.records < end.position.records {
             match self.take_next(end.position.next, &mut batch) {

@@ -15,9 +15,9 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::client::{self, ANSWER_TIME, Consumer};
 use super::lock;
 use super::monitor::Monitor;
-use super::position::Identity;
+use super::position::TopicIdentity;
 use super::reports::Reports;
-use super::settings::Settings;
+use super::settings::TopicSettings;
 use super::topic::Topic;
 use crate::{ConnectorError, blocking};
 
@@ -55,7 +55,7 @@ pub(super) fn group(topic: &Topic) -> &str {
 
 /// The topic as it is now.
 pub(super) struct Survey {
-    pub identity: Identity,
+    pub identity: TopicIdentity,
     pub partitions: i32,
     /// The offsets of the partitions that were asked for.
     pub held: BTreeMap<i32, Range<i64>>,
@@ -64,7 +64,7 @@ pub(super) struct Survey {
 /// Gives out a source's session, and makes a new one when that has failed or ended.
 pub(super) struct Sessions {
     pub topic: Arc<Topic>,
-    current: Mutex<Weak<Session>>,
+    current: Mutex<Weak<KafkaSession>>,
 }
 
 impl Sessions {
@@ -77,7 +77,7 @@ impl Sessions {
     pub async fn with<T: Send + 'static>(
         self: &Arc<Self>,
         partition: Option<i32>,
-        work: impl FnOnce(&Arc<Session>) -> Result<T, ConnectorError> + Send + 'static,
+        work: impl FnOnce(&Arc<KafkaSession>) -> Result<T, ConnectorError> + Send + 'static,
     ) -> Result<T, ConnectorError> {
         let sessions = self.clone();
         blocking::run_detached(move || {
@@ -87,23 +87,23 @@ impl Sessions {
         .await
     }
 
-    fn get(&self, partition: Option<i32>) -> Result<Arc<Session>, ConnectorError> {
+    fn get(&self, partition: Option<i32>) -> Result<Arc<KafkaSession>, ConnectorError> {
         let mut current = lock(&self.current);
-        let claim = |session: &Session| {
+        let claim = |session: &KafkaSession| {
             let mut partitions = lock(&session.partitions);
             partition.is_none_or(|it| !partitions.contains_key(&it) && partitions.insert(it, false).is_none())
         };
         if let Some(session) = current.upgrade().filter(|session| session.check().is_ok() && claim(session)) {
             return Ok(session);
         }
-        let session = Session::start(&self.topic)?;
+        let session = KafkaSession::start(&self.topic)?;
         claim(&session);
         *current = Arc::downgrade(&session);
         Ok(session)
     }
 }
 
-pub(super) struct Session {
+pub(super) struct KafkaSession {
     pub consumer: Arc<Consumer>,
     pub monitor: Monitor,
     /// Each partition that it has been asked for, and whether it is being read.
@@ -114,7 +114,7 @@ pub(super) struct Session {
     policy_asked_at: Mutex<Option<Instant>>,
 }
 
-impl Session {
+impl KafkaSession {
     fn start(topic: &Arc<Topic>) -> Result<Arc<Self>, ConnectorError> {
         let (mut config, group) = (reading_config(topic)?, group(topic));
         // That is how the topic's id is known.
@@ -152,13 +152,13 @@ impl Session {
     pub fn survey(&self, is_wanted: impl Fn(i32) -> bool) -> Result<Survey, ConnectorError> {
         let partitions = client::count_partitions(&self.consumer)?;
         let cluster = self.consumer.client().fetch_cluster_id(ANSWER_TIME);
-        let identity = Identity { cluster, topic: self.consumer.context().topic_id() };
+        let identity = TopicIdentity { cluster, topic: self.consumer.context().topic_id() };
         let wanted: Vec<i32> = (0..partitions).filter(|partition| is_wanted(*partition)).collect();
         let held = wanted.iter().copied().zip(self.held(&wanted)?).collect();
         self.confirm().map(|()| Survey { identity, partitions, held })
     }
 
-    /// Whether the topic may lose a record from its middle, as of [`Session::learn_policy`].
+    /// Whether the topic may lose a record from its middle, as of [`KafkaSession::learn_policy`].
     pub fn may_compact(&self) -> bool {
         self.may_compact.load(Relaxed)
     }
@@ -167,7 +167,7 @@ impl Session {
     pub fn learn_policy(&self) {
         let mut asked_at = lock(&self.policy_asked_at);
         if asked_at.is_none_or(|at| at.elapsed() >= POLICY_INTERVAL) {
-            self.may_compact.store(Settings::of(&self.consumer.context().topic).may_compact(), Relaxed);
+            self.may_compact.store(TopicSettings::of(&self.consumer.context().topic).may_compact(), Relaxed);
             *asked_at = Some(Instant::now());
         }
     }
@@ -240,7 +240,7 @@ impl Session {
 }
 
 /// It is the last to hold the session, so the consumer, which may be slow to close, is closed here.
-fn watch(mut session: Arc<Session>) {
+fn watch(mut session: Arc<KafkaSession>) {
     let mut last_used = Instant::now();
     loop {
         thread::sleep(TICK);

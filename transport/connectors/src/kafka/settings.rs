@@ -9,9 +9,9 @@ use super::reports::Reports;
 use super::topic::Topic;
 
 /// A user may read or write a topic without being allowed to ask for these, so each has an answer for when it is unknown.
-pub(super) struct Settings(Option<ConfigResource>);
+pub(super) struct TopicSettings(Option<ConfigResource>);
 
-impl Settings {
+impl TopicSettings {
     /// It blocks.
     pub fn of(topic: &Arc<Topic>) -> Self {
         let ask = || {

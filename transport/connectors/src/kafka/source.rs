@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use super::client::{self, ANSWER_TIME};
 use super::gap::Gap;
-use super::position::{Bookmark, Detail, Identity};
+use super::position::{Bookmark, Detail, TopicIdentity};
 use super::reader::{PartitionReader, Task};
-use super::session::{Session, Sessions};
+use super::session::{KafkaSession, Sessions};
 use super::topic::Topic;
 use crate::format;
 use crate::message::{MessageFormat, Start};
@@ -20,11 +20,11 @@ use crate::{ConnectorError, Decode, Source, Split, SplitReader, SplitStatus};
 ///
 /// Besides its payload's fields, a record has `_key`, `_time`, `_partition`, `_offset` and `_headers.NAME`.
 pub fn source(brokers: impl Into<String>, topic: impl Into<String>) -> SourceBuilder {
-    SourceBuilder { topic: Topic::new(brokers.into(), topic.into()), options: Options::default() }
+    SourceBuilder { topic: Topic::new(brokers.into(), topic.into()), options: SourceOptions::default() }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Options {
+struct SourceOptions {
     start: Start,
     stops_at_end: bool,
     skips_gaps: bool,
@@ -35,7 +35,7 @@ struct Options {
 #[must_use]
 pub struct SourceBuilder {
     topic: Topic,
-    options: Options,
+    options: SourceOptions,
 }
 
 impl SourceBuilder {
@@ -79,7 +79,7 @@ impl SourceBuilder {
 /// A source of a topic's records. A record's position is its offset, and its source time is its Kafka timestamp.
 pub struct KafkaSource<T> {
     sessions: Arc<Sessions>,
-    options: Options,
+    options: SourceOptions,
     format: MessageFormat<T>,
 }
 
@@ -89,7 +89,7 @@ impl<T: Send + 'static> Source for KafkaSource<T> {
 
     /// The brokers are left to `verify`, which knows a cluster that has moved from another one.
     fn describe(&self) -> String {
-        let (name, Options { start, stops_at_end, .. }) = (&self.sessions.topic.name, self.options);
+        let (name, SourceOptions { start, stops_at_end, .. }) = (&self.sessions.topic.name, self.options);
         let stop = if stops_at_end { " to its end" } else { "" };
         format!("the Kafka topic {name} from {start}{stop} as {}", self.format.describe())
     }
@@ -140,16 +140,20 @@ impl<'a> Known<'a> {
 
     /// The last split that has read `partition` of this very topic. One that lacks the topic's id is taken to have,
     /// unless another has followed it.
-    fn last_of<'k>(known: &'k [Self], partition: i32, topic: &Identity) -> Option<&'k Self> {
+    fn last_of<'k>(known: &'k [Self], partition: i32, topic: &TopicIdentity) -> Option<&'k Self> {
         let newest_first = known.iter().rev().filter(|it| it.bookmark.detail.partition == partition);
-        let is_of_topic = |age: usize, identity: &Identity| {
+        let is_of_topic = |age: usize, identity: &TopicIdentity| {
             identity.change(topic).is_none() && (age == 0 || identity.topic.is_some())
         };
         (0..).zip(newest_first).find(|(age, it)| is_of_topic(*age, &it.bookmark.detail.identity)).map(|(_, it)| it)
     }
 }
 
-fn new_splits(session: &Session, known: &[SplitStatus], options: Options) -> Result<Vec<Split>, ConnectorError> {
+fn new_splits(
+    session: &KafkaSession,
+    known: &[SplitStatus],
+    options: SourceOptions,
+) -> Result<Vec<Split>, ConnectorError> {
     let details = match known {
         [] => first_partitions(session, options)?,
         _ if options.stops_at_end => Vec::new(),
@@ -163,7 +167,7 @@ fn new_splits(session: &Session, known: &[SplitStatus], options: Options) -> Res
 }
 
 /// Settles what `start` and `stop_at_end` mean now.
-fn first_partitions(session: &Session, options: Options) -> Result<Vec<Detail>, ConnectorError> {
+fn first_partitions(session: &KafkaSession, options: SourceOptions) -> Result<Vec<Detail>, ConnectorError> {
     let survey = session.survey(|_| true)?;
     let starts = match options.start {
         Start::Earliest => survey.held.values().map(|held| Some(held.start)).collect(),
@@ -186,7 +190,11 @@ fn first_partitions(session: &Session, options: Options) -> Result<Vec<Detail>, 
 
 /// The partitions that no split is reading: those that were added, those of a topic that was made again, and those
 /// whose split ended because they had become shorter.
-fn later_partitions(session: &Session, known: &[Known<'_>], skips_gaps: bool) -> Result<Vec<Detail>, ConnectorError> {
+fn later_partitions(
+    session: &KafkaSession,
+    known: &[Known<'_>],
+    skips_gaps: bool,
+) -> Result<Vec<Detail>, ConnectorError> {
     let survey = session.survey(|_| false)?;
     for Known { status, bookmark } in known.iter().filter(|it| !skips_gaps && !it.status.finished) {
         if let Some(change) = bookmark.detail.identity.change(&survey.identity) {
@@ -207,7 +215,7 @@ fn later_partitions(session: &Session, known: &[Known<'_>], skips_gaps: bool) ->
     Ok(details)
 }
 
-fn verify(session: &Session, known: &[SplitStatus], skips_gaps: bool) -> Result<(), ConnectorError> {
+fn verify(session: &KafkaSession, known: &[SplitStatus], skips_gaps: bool) -> Result<(), ConnectorError> {
     let mut checked = Known::all(known)?;
     checked.retain(|it| !skips_gaps && !it.status.finished);
     let survey = session.survey(|partition| checked.iter().any(|it| it.bookmark.detail.partition == partition))?;

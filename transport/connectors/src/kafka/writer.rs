@@ -13,7 +13,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 use super::batch_size::BatchSize;
 use super::client::{self, Detached};
 use super::lock;
-use super::marks::{Ends, Marks, Piece};
+use super::marks::{Ends, Marks, MarksPart};
 use super::reports::{Reports, code, is_too_large};
 use super::topic::Topic;
 use crate::message::unpack;
@@ -41,7 +41,7 @@ pub(super) fn take_over(
     allows_repeats: bool,
 ) -> Result<Opened, ConnectorError> {
     let name = format!("{}-{}", topic.property("transactional.id").unwrap_or("keyweir"), takeover.id);
-    let check_epoch = |found: &Option<Piece>| match found {
+    let check_epoch = |found: &Option<MarksPart>| match found {
         Some(piece) if piece.epoch > takeover.epoch => {
             Err(ConnectorError::transient(format!("a newer writer has taken over {topic}")).retry_after(DEPOSED_WAIT))
         }
@@ -76,7 +76,7 @@ pub(super) fn take_over(
         Transactions { producer, marks: settled, epoch: takeover.epoch, ends, batch_size, batch_bytes };
     // This shows the new epoch to any stale writer, even if no result comes for a long time.
     transactions.write(&[], &marks)?;
-    let start = if takeover.committed.is_none() { Phase::Unlogged } else { Phase::Committed };
+    let start = if takeover.committed.is_none() { WriterPhase::Unlogged } else { WriterPhase::Committed };
     let writer = Writer { transactions: Some(transactions), start };
     let advice = format!("delete the consumer group `{name}-marks-0`, and resume the job");
     Ok(Opened::with_marks(writer, Some(marks).filter(|marks| !marks.is_empty())).advice_on_bad_marks(advice))
@@ -199,7 +199,7 @@ fn explained(producer: &BaseProducer<Reports>, result: KafkaResult<()>) -> Resul
 /// A job's first results wait until the log has the topic's ends. So a writer that is given no state knows that
 /// nothing has been written, whatever has become of the marks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum WriterPhase {
     Unlogged,
     Logged,
     Committed,
@@ -208,7 +208,7 @@ enum Phase {
 struct Writer {
     /// They go to a thread for each write, and are gone after an error.
     transactions: Option<Transactions>,
-    start: Phase,
+    start: WriterPhase,
 }
 
 fn broken() -> ConnectorError {
@@ -225,11 +225,11 @@ impl SinkWriter for Writer {
     }
 
     fn is_holding(&self) -> bool {
-        self.start != Phase::Committed
+        self.start != WriterPhase::Committed
     }
 
     async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
-        self.start = if self.start == Phase::Unlogged { Phase::Logged } else { Phase::Committed };
+        self.start = if self.start == WriterPhase::Unlogged { WriterPhase::Logged } else { WriterPhase::Committed };
         Ok(stored::encode(&self.transactions.as_ref().ok_or_else(broken)?.ends))
     }
 }

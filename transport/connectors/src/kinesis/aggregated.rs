@@ -11,7 +11,7 @@ const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 
 /// The fields of Amazon's `AggregatedRecord` that are read.
 #[derive(Message)]
-struct Aggregate {
+struct AggregatedRecord {
     #[prost(string, repeated, tag = "1")]
     keys: Vec<String>,
     #[prost(message, repeated, tag = "3")]
@@ -40,7 +40,7 @@ pub(super) fn unpack(data: &[u8]) -> Option<Vec<UserRecord>> {
     if Md5::digest(message)[..] != checksum[..] {
         return None;
     }
-    let Aggregate { keys, records } = Aggregate::decode(message).ok()?;
+    let AggregatedRecord { keys, records } = AggregatedRecord::decode(message).ok()?;
     let keys: Vec<Rc<str>> = keys.into_iter().map(Rc::from).collect();
     let with_key = |Packed { key_index, data }| {
         Some(UserRecord { key: keys.get(usize::try_from(key_index).ok()?)?.clone(), data })

@@ -104,7 +104,7 @@ impl Address {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Summary {
+pub(super) struct StreamSummary {
     pub open_shards: u32,
     /// Tells it from an earlier stream of the same name.
     pub created: Timestamp,
@@ -113,22 +113,22 @@ pub(super) struct Summary {
 }
 
 /// Where in a shard an iterator starts.
-pub(super) enum Position<'a> {
+pub(super) enum IteratorStart<'a> {
     Oldest,
     Time(Timestamp),
     At(&'a str),
     After(&'a str),
 }
 
-pub(super) struct Record {
+pub(super) struct KinesisRecord {
     pub sequence: String,
     pub key: String,
     pub data: Vec<u8>,
     pub arrival: Option<Timestamp>,
 }
 
-pub(super) struct Page {
-    pub records: Vec<Record>,
+pub(super) struct RecordsPage {
+    pub records: Vec<KinesisRecord>,
     /// `None` once the shard has ended.
     pub next_iterator: Option<String>,
     /// How far the page's end is behind the newest record.
@@ -142,11 +142,11 @@ pub(super) struct Client {
     arn: Option<String>,
     /// What messages call the stream.
     pub place: String,
-    summary: Mutex<Option<(Instant, Summary)>>,
+    summary: Mutex<Option<(Instant, StreamSummary)>>,
 }
 
 impl Client {
-    pub async fn summary(&self) -> Result<Summary, ConnectorError> {
+    pub async fn summary(&self) -> Result<StreamSummary, ConnectorError> {
         let silence =
             |_| ConnectorError::transient(format_args!("{} gave no answer in {SUMMARY_TIMEOUT:?}", self.place));
         let shared = async {
@@ -160,11 +160,11 @@ impl Client {
     }
 
     /// The last summary, however old. It makes no call, and waits for none.
-    pub fn last_summary(&self) -> Option<Summary> {
+    pub fn last_summary(&self) -> Option<StreamSummary> {
         self.summary.try_lock().ok()?.map(|(_, summary)| summary)
     }
 
-    async fn describe(&self) -> Result<Summary, ConnectorError> {
+    async fn describe(&self) -> Result<StreamSummary, ConnectorError> {
         let call = self.sdk.describe_stream_summary().set_stream_name(self.name.clone());
         let reply = Box::pin(call.set_stream_arn(self.arn.clone()).send()).await;
         let reply = reply.map_err(|error| ServiceError::new(&self.place, &error))?;
@@ -174,7 +174,7 @@ impl Client {
         if summary.stream_status == StreamStatus::Creating {
             return Err(ConnectorError::transient(format_args!("{} is still being created", self.place)));
         }
-        Ok(Summary {
+        Ok(StreamSummary {
             open_shards: summary.open_shard_count.unsigned_abs(),
             created: timestamp(summary.stream_creation_timestamp),
             retention: Duration::from_hours(summary.retention_period_hours.unsigned_abs().into()),
@@ -201,17 +201,17 @@ impl Client {
         }
     }
 
-    pub async fn iterator(&self, shard: &str, position: Position<'_>) -> Result<Option<String>, ServiceError> {
+    pub async fn iterator(&self, shard: &str, position: IteratorStart<'_>) -> Result<Option<String>, ServiceError> {
         let call = self.sdk.get_shard_iterator().set_stream_name(self.name.clone()).set_stream_arn(self.arn.clone());
         let call = match position {
-            Position::Oldest => call.shard_iterator_type(ShardIteratorType::TrimHorizon),
-            Position::Time(time) => call
+            IteratorStart::Oldest => call.shard_iterator_type(ShardIteratorType::TrimHorizon),
+            IteratorStart::Time(time) => call
                 .shard_iterator_type(ShardIteratorType::AtTimestamp)
                 .timestamp(DateTime::from_millis(time.as_millis())),
-            Position::At(sequence) => {
+            IteratorStart::At(sequence) => {
                 call.shard_iterator_type(ShardIteratorType::AtSequenceNumber).starting_sequence_number(sequence)
             }
-            Position::After(sequence) => {
+            IteratorStart::After(sequence) => {
                 call.shard_iterator_type(ShardIteratorType::AfterSequenceNumber).starting_sequence_number(sequence)
             }
         };
@@ -219,17 +219,17 @@ impl Client {
         Ok(reply.map_err(|error| ServiceError::new(&self.place, &error))?.shard_iterator)
     }
 
-    pub async fn page(&self, iterator: &str, limit: u16) -> Result<Page, ServiceError> {
+    pub async fn page(&self, iterator: &str, limit: u16) -> Result<RecordsPage, ServiceError> {
         let call = self.sdk.get_records().set_stream_arn(self.arn.clone()).shard_iterator(iterator).limit(limit.into());
         let reply = Box::pin(call.send()).await.map_err(|error| ServiceError::new(&self.place, &error))?;
-        let records = reply.records.into_iter().map(|record| Record {
+        let records = reply.records.into_iter().map(|record| KinesisRecord {
             sequence: record.sequence_number,
             key: record.partition_key.unwrap_or_default(),
             data: record.data.into_inner(),
             arrival: record.approximate_arrival_timestamp.map(timestamp),
         });
         let behind = Duration::from_millis(reply.millis_behind_latest.unwrap_or(0).max(0).unsigned_abs());
-        Ok(Page { records: records.collect(), next_iterator: reply.next_shard_iterator, behind })
+        Ok(RecordsPage { records: records.collect(), next_iterator: reply.next_shard_iterator, behind })
     }
 
     /// Sends pairs of a key and data. Gives, for each, why it was not stored, or `None` if it was.

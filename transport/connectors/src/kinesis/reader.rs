@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::aggregated;
 use super::aggregated::UserRecord;
-use super::client::{Client, Position, Record};
+use super::client::{Client, IteratorStart, KinesisRecord};
 use super::cursor::{self, Cursor, Detail};
 use super::errors::{ServiceError, replaced};
 use crate::message::{Message, MessageFormat, clock};
@@ -56,7 +56,7 @@ pub(super) struct ShardReader<T> {
     /// The end of the last chunk.
     cursor: Cursor,
     /// The records after that. A call is made only when there are none.
-    fetched: VecDeque<Record>,
+    fetched: VecDeque<KinesisRecord>,
     iterator: Option<String>,
     /// Whether the iterator starts at the cursor's own record, to see that retention has removed nothing after it.
     expects_last_record: bool,
@@ -147,16 +147,16 @@ impl<T: Send + 'static> ShardReader<T> {
             self.meet_gap()?;
         }
         let position = match (&self.cursor.sequence, self.detail.since) {
-            (Some(sequence), _) if self.expects_last_record => Position::At(sequence),
-            (Some(sequence), _) => Position::After(sequence),
+            (Some(sequence), _) if self.expects_last_record => IteratorStart::At(sequence),
+            (Some(sequence), _) => IteratorStart::After(sequence),
             (None, Some(since)) if since > now => {
                 self.standing = Standing::CaughtUp(now);
                 return Ok(());
             }
-            (None, Some(since)) => Position::Time(since),
-            (None, None) => Position::Oldest,
+            (None, Some(since)) => IteratorStart::Time(since),
+            (None, None) => IteratorStart::Oldest,
         };
-        let is_by_time = matches!(position, Position::Time(_));
+        let is_by_time = matches!(position, IteratorStart::Time(_));
         match self.client.iterator(&self.detail.shard, position).await {
             Ok(Some(iterator)) => self.iterator = Some(iterator),
             Ok(None) => self.standing = Standing::Ended,
@@ -219,7 +219,7 @@ impl<T: Send + 'static> ShardReader<T> {
     }
 
     /// Moves the cursor past `record`, and adds what it holds to `messages`.
-    fn take(&mut self, record: Record, messages: &mut Vec<Message>) {
+    fn take(&mut self, record: KinesisRecord, messages: &mut Vec<Message>) {
         let unpacked = aggregated::unpack(&record.data);
         let whole = || vec![UserRecord { key: record.key.into(), data: record.data }];
         for UserRecord { key, data } in unpacked.unwrap_or_else(whole) {
@@ -245,7 +245,7 @@ impl<T: Send + 'static> ShardReader<T> {
     async fn repeat(&mut self, end: Cursor) -> Result<Read<T>, ConnectorError> {
         let mut messages = Vec::new();
         // Sequence numbers are whole numbers of any length.
-        let is_within = |record: &mut Record| {
+        let is_within = |record: &mut KinesisRecord| {
             end.sequence.as_ref().is_some_and(|last| (record.sequence.len(), &record.sequence) <= (last.len(), last))
         };
         while self.cursor.sequence != end.sequence {

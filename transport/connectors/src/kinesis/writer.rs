@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client::Client;
-use crate::kinesis_flow::{FlowControl, Step};
+use crate::kinesis_flow::{FlowAction, FlowControl};
 use crate::{ConnectorError, Output, SinkWriter, Takeover, message};
 
 /// How often the number of shards is looked up, and the metrics of an idle writer are brought up to date.
@@ -93,8 +93,8 @@ fn record<'a>(result: &Output<'a>) -> Result<(&'a str, &'a [u8]), ConnectorError
 
 #[async_trait]
 impl SinkWriter for Writer {
-    fn appetite(&self) -> usize {
-        self.flow.with(|flow, _| flow.appetite())
+    fn batch_limit(&self) -> usize {
+        self.flow.with(|flow, _| flow.batch_limit())
     }
 
     async fn write(&mut self, results: &[Output<'_>], _: &[u8]) -> Result<Vec<u8>, ConnectorError> {
@@ -104,12 +104,12 @@ impl SinkWriter for Writer {
         let mut progress_at = Instant::now();
         loop {
             let request: Vec<_> = match self.flow.with(FlowControl::poll) {
-                Step::Send(picked) => picked.into_iter().map(|index| records[index]).collect(),
-                Step::Wait(until) => {
+                FlowAction::Send(picked) => picked.into_iter().map(|index| records[index]).collect(),
+                FlowAction::Wait(until) => {
                     sleep_until(self.flow.opened_at + until).await;
                     continue;
                 }
-                Step::Done => return Ok(Vec::new()),
+                FlowAction::Done => return Ok(Vec::new()),
             };
             let refusals = self.client.put(&request).await?;
             let stored: Vec<_> = refusals.iter().map(Option::is_none).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-struct Record {
+struct QueuedRecord {
     bytes: usize,
     /// The record that must wait until this one is stored.
     successor: Option<usize>,
@@ -12,7 +12,7 @@ struct Record {
 /// if no more than one of its records is ever under way.
 #[derive(Default)]
 pub(super) struct Backlog {
-    records: Vec<Record>,
+    records: Vec<QueuedRecord>,
     /// Those that may be sent. The oldest go first, so a busy key, which falls behind, is in every request.
     ready: BTreeSet<usize>,
 }
@@ -21,7 +21,7 @@ impl Backlog {
     pub fn new<'a>(records: impl IntoIterator<Item = (&'a str, usize)>, keeps_order: bool) -> Self {
         let (mut backlog, mut last_of_key) = (Self::default(), HashMap::new());
         for (index, (key, bytes)) in records.into_iter().enumerate() {
-            backlog.records.push(Record { bytes, successor: None });
+            backlog.records.push(QueuedRecord { bytes, successor: None });
             match keeps_order.then(|| last_of_key.insert(key, index)).flatten() {
                 Some(last) => backlog.records[last].successor = Some(index),
                 None => _ = backlog.ready.insert(index),

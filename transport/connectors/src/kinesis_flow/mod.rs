@@ -1,7 +1,7 @@
 //! The flow control of one Kinesis writer: what to send, and when.
 //!
 //! It does no I/O and reads no clock, so the simulator runs it as it is. Its caller gives it records, and then does
-//! what [`FlowControl::poll`] says until that is [`Step::Done`].
+//! what [`FlowControl::poll`] says until that is [`FlowAction::Done`].
 
 mod backlog;
 mod pace;
@@ -11,18 +11,18 @@ mod tests;
 use std::time::Duration;
 
 use self::backlog::Backlog;
-use self::pace::Pace;
+use self::pace::ShardRate;
 
 /// A writer that takes over repeats the last write, and a node that stops waits for it, so it shouldn't be long.
 const WRITE_TIME: Duration = Duration::from_secs(2);
-const LEAST_APPETITE: usize = 100;
+const LEAST_BATCH_LIMIT: usize = 100;
 /// A request that is refused whole counts for at least this share of a batch, and for twice as much each further time.
 /// Otherwise a writer with one key, whose requests are tiny, would never leave a full shard alone.
 const FIRST_REFUSAL_WEIGHT: f64 = 1.0 / 64.0;
 
 /// What a writer must do next.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum FlowAction {
     /// Send these records in one request, and then call [`FlowControl::handle_reply`].
     Send(Vec<usize>),
     /// Poll again at this time.
@@ -31,7 +31,7 @@ pub enum Step {
     Done,
 }
 
-struct Request {
+struct PutRequest {
     records: Vec<usize>,
     /// Its size, in batches.
     weight: f64,
@@ -40,30 +40,30 @@ struct Request {
 
 /// See the [module](self). Times count from any fixed moment.
 pub struct FlowControl {
-    pace: Pace,
+    pace: ShardRate,
     keeps_order: bool,
     backlog: Backlog,
-    in_flight: Option<Request>,
+    in_flight: Option<PutRequest>,
     send_at: Duration,
     /// The least weight of the next request that is refused whole.
     refusal_weight: f64,
     write_started_at: Duration,
     /// How many records would have taken [`WRITE_TIME`], at the speed of the last write.
-    measured_appetite: usize,
+    measured_batch_limit: usize,
 }
 
 impl FlowControl {
     /// For one of `writers` that share a stream with this many open `shards`.
     pub fn new(shards: u32, writers: u32, keeps_order: bool) -> Self {
         Self {
-            pace: Pace::new(shards, writers),
+            pace: ShardRate::new(shards, writers),
             keeps_order,
             backlog: Backlog::default(),
             in_flight: None,
             send_at: Duration::ZERO,
             refusal_weight: FIRST_REFUSAL_WEIGHT,
             write_started_at: Duration::ZERO,
-            measured_appetite: usize::MAX,
+            measured_batch_limit: usize::MAX,
         }
     }
 
@@ -74,24 +74,24 @@ impl FlowControl {
     }
 
     /// What to do now. The last request must have had its reply.
-    pub fn poll(&mut self, now: Duration) -> Step {
+    pub fn poll(&mut self, now: Duration) -> FlowAction {
         assert!(self.in_flight.is_none(), "two requests at once could overtake each other");
         if self.backlog.is_empty() {
-            return Step::Done;
+            return FlowAction::Done;
         }
         if now < self.send_at {
-            return Step::Wait(self.send_at);
+            return FlowAction::Wait(self.send_at);
         }
         self.pace.relax(now);
         let (records, bytes) = self.backlog.take(self.pace.batch_records(), self.pace.batch_bytes());
         let weight = self.pace.weigh(records.len(), bytes);
-        self.in_flight = Some(Request { records: records.clone(), weight, sent_at: now });
-        Step::Send(records)
+        self.in_flight = Some(PutRequest { records: records.clone(), weight, sent_at: now });
+        FlowAction::Send(records)
     }
 
     /// Takes the reply to the last request: for each of its records, whether Kinesis stored it.
     pub fn handle_reply(&mut self, now: Duration, stored: &[bool]) {
-        let Request { records, mut weight, sent_at } = self.in_flight.take().expect("a reply answers a request");
+        let PutRequest { records, mut weight, sent_at } = self.in_flight.take().expect("a reply answers a request");
         assert_eq!(records.len(), stored.len(), "a reply answers for each record");
         records.iter().zip(stored).for_each(|(record, is_stored)| self.backlog.settle(*record, *is_stored));
         let refused = stored.iter().filter(|is_stored| !**is_stored).count();
@@ -107,7 +107,7 @@ impl FlowControl {
         self.send_at = now + self.pace.sleep().mul_f64(weight);
         if self.backlog.is_empty() {
             let time = now.saturating_sub(self.write_started_at);
-            self.measured_appetite = (self.backlog.total() as f64 * WRITE_TIME.div_duration_f64(time)) as usize;
+            self.measured_batch_limit = (self.backlog.total() as f64 * WRITE_TIME.div_duration_f64(time)) as usize;
         }
     }
 
@@ -132,7 +132,7 @@ impl FlowControl {
     }
 
     /// The most records that the next write should have.
-    pub fn appetite(&self) -> usize {
-        self.measured_appetite.min(self.pace.records_in(WRITE_TIME)).max(LEAST_APPETITE)
+    pub fn batch_limit(&self) -> usize {
+        self.measured_batch_limit.min(self.pace.records_in(WRITE_TIME)).max(LEAST_BATCH_LIMIT)
     }
 }

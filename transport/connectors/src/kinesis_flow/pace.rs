@@ -36,7 +36,7 @@ const CALM_AFTER: Duration = Duration::from_millis(500);
 /// Refusals below this share of a request put the calm off only in part, or stray failures would keep the sleep up.
 const STRAY_SHARE: f64 = 0.05;
 
-pub(super) struct Pace {
+pub(super) struct ShardRate {
     shards: u32,
     writers: u32,
     /// The share of a full batch that is sent.
@@ -48,7 +48,7 @@ pub(super) struct Pace {
     calm_from: Duration,
 }
 
-impl Pace {
+impl ShardRate {
     pub fn new(shards: u32, writers: u32) -> Self {
         Self { shards, writers, share: 1.0, sleep_seconds: 0.0, is_bound_by_bytes: false, calm_from: Duration::ZERO }
     }

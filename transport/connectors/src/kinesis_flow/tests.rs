@@ -18,9 +18,9 @@ impl Writer {
     fn send(&mut self, is_stored: impl Fn(usize) -> bool) -> Vec<usize> {
         loop {
             match self.flow.poll(self.now) {
-                Step::Done => return Vec::new(),
-                Step::Wait(until) => self.now = until,
-                Step::Send(records) => {
+                FlowAction::Done => return Vec::new(),
+                FlowAction::Wait(until) => self.now = until,
+                FlowAction::Send(records) => {
                     self.now += ROUND_TRIP;
                     self.flow.handle_reply(self.now, &records.iter().map(|it| is_stored(*it)).collect::<Vec<_>>());
                     return records;
@@ -36,7 +36,7 @@ fn a_key_has_one_record_under_way_and_only_what_failed_is_sent_again() {
     assert_eq!(writer.send(|record| record != 0), [0, 2, 4]);
     assert_eq!(writer.send(|_| true), [0, 3]);
     assert_eq!(writer.send(|_| true), [1]);
-    assert_eq!(writer.flow.poll(writer.now), Step::Done);
+    assert_eq!(writer.flow.poll(writer.now), FlowAction::Done);
 }
 
 #[test]
@@ -98,13 +98,13 @@ fn a_writer_with_one_key_backs_off_from_a_full_shard() {
     let mut writer = Writer::new(1, true, [("a", 10)]);
     (0..100).for_each(|_| assert_eq!(writer.send(|_| false), [0]));
     assert_eq!(writer.flow.sleep(), Duration::from_secs(1));
-    assert_eq!(writer.flow.poll(writer.now), Step::Wait(writer.now + Duration::from_secs(1)));
+    assert_eq!(writer.flow.poll(writer.now), FlowAction::Wait(writer.now + Duration::from_secs(1)));
 }
 
 #[test]
 fn a_slow_write_makes_the_next_one_smaller() {
     let mut writer = Writer::new(1, true, vec![("a", 10); 500]);
-    assert_eq!(writer.flow.appetite(), 2000);
+    assert_eq!(writer.flow.batch_limit(), 2000);
     while !writer.send(|_| true).is_empty() {}
-    assert_eq!(writer.flow.appetite(), 100, "one key moves one record a round trip");
+    assert_eq!(writer.flow.batch_limit(), 100, "one key moves one record a round trip");
 }

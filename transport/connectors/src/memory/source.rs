@@ -90,18 +90,18 @@ impl<T: Clone + Send + Sync + 'static> SplitReader<T> for ListReader<T> {
         };
         let range = std::mem::replace(&mut self.read, end)..end;
         let bytes = range.len() * size_of::<T>();
-        let mut chunk = Chunk::new(Slice { list: Arc::clone(&self.list), range }, codec::encode(&end), bytes);
+        let mut chunk = Chunk::new(MemoryChunk { list: Arc::clone(&self.list), range }, codec::encode(&end), bytes);
         chunk.progress = end as u64;
         Ok(Read::Chunk(chunk))
     }
 }
 
-struct Slice<T> {
+struct MemoryChunk<T> {
     list: Arc<[T]>,
     range: Range<usize>,
 }
 
-impl<T: Clone + Send + Sync + 'static> Decode<T> for Slice<T> {
+impl<T: Clone + Send + Sync + 'static> Decode<T> for MemoryChunk<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         for index in self.range.clone() {
             out.event(&Origin::new(index as u64 + 1, b""), self.list[index].clone());

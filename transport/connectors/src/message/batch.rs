@@ -9,15 +9,15 @@ use crate::format::TextEncoding;
 use crate::{Chunk, ConnectorError, Decode, Origin, Records, stored};
 
 /// Messages in the order of their positions.
-pub struct Batch<T> {
+pub struct Messages<T> {
     format: MessageFormat<T>,
-    held: Held,
+    held: BufferedMessage,
     takes_lines: bool,
     bytes: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Held {
+struct BufferedMessage {
     /// The first messages' payloads, each with a line end, and for each its position, its time and where it ends.
     #[serde(serialize_with = "as_bytes")]
     lines: Vec<u8>,
@@ -35,10 +35,15 @@ struct LineOrigin {
     end: usize,
 }
 
-impl<T: Send + 'static> Batch<T> {
+impl<T: Send + 'static> Messages<T> {
     /// An empty one.
     pub fn new(format: &MessageFormat<T>) -> Self {
-        Self { takes_lines: format.reads_only_json(), format: format.clone(), held: Held::default(), bytes: 0 }
+        Self {
+            takes_lines: format.reads_only_json(),
+            format: format.clone(),
+            held: BufferedMessage::default(),
+            bytes: 0,
+        }
     }
 
     /// Adds a message. `complete` gives it its attributes, if they may be read.
@@ -91,17 +96,20 @@ impl<T: Send + 'static> Batch<T> {
 impl<T: Send + 'static> MessageFormat<T> {
     /// As [`MessageFormat::chunk`], with the messages [logged](Chunk::logged).
     pub fn logged_chunk(&self, messages: Vec<Message>, cursor: Vec<u8>) -> Chunk<T> {
-        let (bytes, held) = (messages.iter().map(Message::size).sum(), Held { rest: messages, ..Held::default() });
-        Batch { held, bytes, ..Batch::new(self) }.into_logged_chunk(cursor)
+        let (bytes, held) = (
+            messages.iter().map(Message::size).sum(),
+            BufferedMessage { rest: messages, ..BufferedMessage::default() },
+        );
+        Messages { held, bytes, ..Messages::new(self) }.into_logged_chunk(cursor)
     }
 
     /// The messages that such a chunk logged, for [`Source::restore`](crate::Source::restore).
     pub fn restore(&self, records: &[u8]) -> Result<Box<dyn Decode<T>>, ConnectorError> {
-        Ok(Box::new(Batch { held: stored::decode(records, "messages")?, ..Batch::new(self) }))
+        Ok(Box::new(Messages { held: stored::decode(records, "messages")?, ..Messages::new(self) }))
     }
 }
 
-impl<T: Send + 'static> Decode<T> for Batch<T> {
+impl<T: Send + 'static> Decode<T> for Messages<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
         let count = self.held.origins.len();
         let text = TextEncoding::UTF_8
@@ -129,7 +137,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for round in 0..200 {
             let format = MessageFormat::json(rows().field("a").field(["b", "_key"][round % 2]));
-            let (mut batch, mut messages) = (Batch::new(&format), Vec::new());
+            let (mut batch, mut messages) = (Messages::new(&format), Vec::new());
             for position in 0..random.u64(..8) {
                 let payload = odd.get(random.usize(..40)).copied().unwrap_or(b"{\"a\":1}");
                 let time = Some(Timestamp::from_millis(position as i64));

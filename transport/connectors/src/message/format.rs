@@ -221,7 +221,7 @@ impl<T: Send + 'static> TextFormat<T> {
         let payloads: Vec<_> = messages.iter().map(|message| self.payload(message)).collect();
         self.report_missing_fields(payloads.iter().filter_map(|payload| payload.as_deref().ok()), out);
         let mut decoders: HashMap<Vec<&str>, Box<dyn Decoder<T>>> = HashMap::new();
-        let (mut run, mut shape) = (Run::default(), Vec::new());
+        let (mut run, mut shape) = (MessageLines::default(), Vec::new());
         for (message, payload) in messages.iter().zip(&payloads) {
             let payload = payload.as_deref().map(str::trim);
             let next_shape = match payload {
@@ -254,7 +254,7 @@ impl<T: Send + 'static> TextFormat<T> {
                     Ok(decoder) => drop(decoders.insert(shape.clone(), decoder)),
                     Err(error) => {
                         out.reject(&origin(message), &error.to_string());
-                        run = Run::default();
+                        run = MessageLines::default();
                     }
                 }
             }
@@ -280,7 +280,7 @@ impl<T: Send + 'static> TextFormat<T> {
 
 /// Messages spelt as lines, one each.
 #[derive(Default)]
-struct Run<'a> {
+struct MessageLines<'a> {
     text: String,
     messages: Vec<&'a Message>,
 }
@@ -288,7 +288,7 @@ struct Run<'a> {
 /// The line after a header.
 const FIRST_LINE: u64 = 2;
 
-impl Run<'_> {
+impl MessageLines<'_> {
     fn decode<T: 'static>(&mut self, decoder: Option<&dyn Decoder<T>>, out: &mut dyn Records<T>) {
         if let Some(decoder) = decoder.filter(|_| !self.messages.is_empty()) {
             let (count, origin) = (self.messages.len(), |index: usize| origin(self.messages[index]));

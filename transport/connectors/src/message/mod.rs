@@ -8,7 +8,7 @@ mod start;
 #[cfg(test)]
 mod tests;
 
-pub use batch::Batch;
+pub use batch::Messages;
 pub use format::MessageFormat;
 pub use keyed::{pack, pack_checked, unpack};
 pub use start::Start;

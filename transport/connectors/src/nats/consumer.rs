@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::server::unanswered;
-use super::stream::{Config, Stored, Stream};
+use super::stream::{MessageStamp, NatsStream, StreamConfig};
 
 const REMOVED_AFTER: Duration = Duration::from_secs(30);
 /// How long the server holds a pull for which it has nothing.
@@ -24,7 +24,7 @@ const SUBJECT_BYTES: usize = 16 << 10;
 
 /// A message, and its place in the stream.
 pub(super) struct Pulled {
-    pub stored: Stored,
+    pub stored: MessageStamp,
     pub message: async_nats::Message,
     /// Whether the consumer had no more when it sent this one.
     pub is_newest: bool,
@@ -66,8 +66,8 @@ struct Delivered {
 impl Consumer {
     /// Starts at `sequence`, or at the oldest message if that is later.
     pub async fn from_sequence(
-        stream: &Stream,
-        limits: &Config,
+        stream: &NatsStream,
+        limits: &StreamConfig,
         filter: Option<&str>,
         sequence: u64,
     ) -> Result<Self, RequestError> {
@@ -75,13 +75,13 @@ impl Consumer {
         Self::create(stream, limits, filter, start).await
     }
 
-    pub async fn from_time(stream: &Stream, limits: &Config, time: Timestamp) -> Result<Self, RequestError> {
+    pub async fn from_time(stream: &NatsStream, limits: &StreamConfig, time: Timestamp) -> Result<Self, RequestError> {
         Self::create(stream, limits, None, json!({ "deliver_policy": "by_start_time", "opt_start_time": time })).await
     }
 
     async fn create(
-        stream: &Stream,
-        limits: &Config,
+        stream: &NatsStream,
+        limits: &StreamConfig,
         filter: Option<&str>,
         mut config: Value,
     ) -> Result<Self, RequestError> {
@@ -92,7 +92,7 @@ impl Consumer {
         config["num_replicas"] = 1.into();
         config["inactive_threshold"] = (removed_after.as_nanos() as u64).into();
         config["filter_subject"] = filter.unwrap_or_default().into();
-        let (Stream { connection, name }, inbox) = (stream, stream.connection.client().new_inbox());
+        let (NatsStream { connection, name }, inbox) = (stream, stream.connection.client().new_inbox());
         let replies = connection.client().subscribe(format!("{inbox}.*")).await.map_err(unanswered)?;
         let request = json!({ "stream_name": name, "config": config });
         let created: Created = connection.call(&format!("CONSUMER.CREATE.{name}"), &request).await?;
@@ -116,7 +116,7 @@ impl Consumer {
     }
 
     /// Up to `most` of the messages that are there now. If `waits`, it waits a little for all of them.
-    pub async fn pull(&mut self, stream: &Stream, most: usize, waits: bool) -> Result<Vec<Pulled>, RequestError> {
+    pub async fn pull(&mut self, stream: &NatsStream, most: usize, waits: bool) -> Result<Vec<Pulled>, RequestError> {
         let whole_room = stream.connection.client().max_payload().max(1 << 20) + SUBJECT_BYTES;
         let (mut messages, mut bytes) = (Vec::<Pulled>::new(), 0);
         // The server may allow only small requests, and a chunk of each would be slow.
@@ -134,7 +134,7 @@ impl Consumer {
 
     async fn request(
         &mut self,
-        stream: &Stream,
+        stream: &NatsStream,
         most: usize,
         mut room: usize,
         waits: bool,
@@ -177,7 +177,7 @@ impl Consumer {
 
 #[derive(Debug, PartialEq, Eq)]
 struct Numbers {
-    stored: Stored,
+    stored: MessageStamp,
     /// The consumer's number for the message, and how many more it has.
     delivery: u64,
     pending: u64,
@@ -187,7 +187,7 @@ struct Numbers {
 fn numbers(reply: &str) -> Option<Numbers> {
     let tokens: Vec<_> = reply.strip_prefix("$JS.ACK.")?.split('.').collect();
     let [seq, delivery, time, pending, ..] = tokens.get(if tokens.len() == 7 { 3 } else { 5 }..)? else { return None };
-    let stored = Stored { seq: seq.parse().ok()?, time: Timestamp::from_nanos(time.parse().ok()?) };
+    let stored = MessageStamp { seq: seq.parse().ok()?, time: Timestamp::from_nanos(time.parse().ok()?) };
     Some(Numbers { stored, delivery: delivery.parse().ok()?, pending: pending.parse().ok()? })
 }
 
@@ -197,8 +197,11 @@ mod tests {
 
     #[test]
     fn both_forms_of_reply_subject_are_read() {
-        let expected =
-            Some(Numbers { stored: Stored { seq: 42, time: Timestamp::from_nanos(1700) }, delivery: 7, pending: 9 });
+        let expected = Some(Numbers {
+            stored: MessageStamp { seq: 42, time: Timestamp::from_nanos(1700) },
+            delivery: 7,
+            pending: 9,
+        });
         assert_eq!(numbers("$JS.ACK.trades.c1.1.42.7.1700.9"), expected);
         assert_eq!(numbers("$JS.ACK._.HASH.trades.c1.1.42.7.1700.9"), expected);
         assert_eq!(numbers("$JS.ACK.hub.HASH.trades.c1.1.42.7.1700.9.extra"), expected);

@@ -3,7 +3,7 @@
 use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
-use super::stream::{Info, State, Stored, Stream};
+use super::stream::{Info, MessageStamp, NatsStream, StreamState};
 use crate::{ConnectorError, Split};
 
 /// Version 1 had no [`Baseline`].
@@ -16,7 +16,7 @@ pub(super) struct Cursor {
     /// The last sequence to read, if the source ends.
     pub end: Option<u64>,
     /// The last message that was read, or the one before the start.
-    pub last: Option<Stored>,
+    pub last: Option<MessageStamp>,
     /// How many messages the chunk that ends here has.
     pub count: usize,
     #[serde(skip)]
@@ -33,7 +33,7 @@ pub(super) struct Baseline {
 }
 
 impl Baseline {
-    pub fn of(state: &State) -> Self {
+    pub fn of(state: &StreamState) -> Self {
         Self { first_seq: state.first_seq, last_seq: state.last_seq, holes: state.holes() }
     }
 }
@@ -63,7 +63,7 @@ impl Cursor {
     }
 
     /// A stream that was made again, or that lost its newest messages, gives the same sequences to others.
-    pub async fn is_in(&self, stream: &Stream, info: &Info) -> Result<bool, ConnectorError> {
+    pub async fn is_in(&self, stream: &NatsStream, info: &Info) -> Result<bool, ConnectorError> {
         let once_had = self.baseline.map(|baseline| baseline.last_seq).max(self.end).unwrap_or(0);
         if info.state.last_seq < once_had.max(self.next.saturating_sub(1)) {
             return Ok(false);
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn what_format_1_stored_is_read_and_can_be_given_a_baseline() {
-        let last = Stored { seq: 3, time: Timestamp::from_nanos(9) };
+        let last = MessageStamp { seq: 3, time: Timestamp::from_nanos(9) };
         let bytes = [1, 4, 1, 8, 1, 3, 18, 2];
         let cursor = Cursor { next: 4, end: Some(8), last: Some(last), count: 2, baseline: None };
         assert_eq!(Cursor::decode(&bytes), Ok(cursor));

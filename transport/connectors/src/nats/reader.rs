@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::consumer::{Consumer, Pulled};
 use super::cursor::{Baseline, Cursor};
 use super::gap::Gap;
-use super::stream::{Info, Stream};
+use super::stream::{Info, NatsStream};
 use super::{SourceBuilder, subject};
-use crate::message::{Batch, Message, MessageFormat};
+use crate::message::{Message, MessageFormat, Messages};
 use crate::{Chunk, ConnectorError, Read, SplitReader};
 
 const MOST_MESSAGES: usize = 8192;
@@ -20,7 +20,7 @@ const MOST_MESSAGES: usize = 8192;
 const QUIET_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Reader<T> {
-    stream: Stream,
+    stream: NatsStream,
     settings: SourceBuilder,
     format: MessageFormat<T>,
     consumer: Option<Consumer>,
@@ -51,7 +51,7 @@ fn may_filter(info: &Info) -> bool {
 }
 
 impl<T: Send + 'static> Reader<T> {
-    pub fn new(stream: Stream, settings: SourceBuilder, format: MessageFormat<T>, cursor: Cursor) -> Self {
+    pub fn new(stream: NatsStream, settings: SourceBuilder, format: MessageFormat<T>, cursor: Cursor) -> Self {
         let last_cut = LastCut::now(cursor.next);
         Self {
             stream,
@@ -224,8 +224,8 @@ impl<T: Send + 'static> Reader<T> {
         self.cursor.end.map_or(0, |end| end.min(self.cursor.next - 1))
     }
 
-    fn batch(&self, pulled: Vec<Pulled>) -> Batch<T> {
-        let mut batch = Batch::new(&self.format);
+    fn batch(&self, pulled: Vec<Pulled>) -> Messages<T> {
+        let mut batch = Messages::new(&self.format);
         for pulled in &pulled {
             let (stored, payload) = (pulled.stored, &pulled.message.payload);
             batch.push(stored.seq, Some(stored.time), payload, |message| with_attributes(message, pulled));

@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::server::{self, unanswered};
-use super::stream::Stream;
+use super::stream::NatsStream;
 use super::subject;
 use crate::format::{Encoding, Syntax, quote};
 use crate::message::{pack, unpack};
@@ -42,7 +42,7 @@ type KeyOf<T> = Box<dyn Fn(&T) -> Result<String, String> + Send + Sync>;
 
 /// The results of a failed write that the stream did store. They are not sent again, since a stream may well stay full
 /// for longer than it remembers their ids.
-type Stored = Arc<Mutex<BTreeSet<ResultId>>>;
+type StoredResults = Arc<Mutex<BTreeSet<ResultId>>>;
 
 /// A sink of any serde type, made by [`sink()`].
 #[must_use]
@@ -52,7 +52,7 @@ pub struct NatsSink<T> {
     encoding: Encoding,
     key: Option<KeyOf<T>>,
     max_message_bytes: usize,
-    stored: Stored,
+    stored: StoredResults,
 }
 
 impl<T> NatsSink<T> {
@@ -82,7 +82,7 @@ impl<T> NatsSink<T> {
     }
 
     /// The stream that takes its subjects, once it is known that it takes any result that `encode` lets through.
-    async fn connect(&self) -> Result<Stream, ConnectorError> {
+    async fn connect(&self) -> Result<NatsStream, ConnectorError> {
         #[derive(Deserialize)]
         struct Names {
             streams: Option<Vec<String>>,
@@ -98,7 +98,7 @@ impl<T> NatsSink<T> {
                 connection.address()
             )));
         };
-        let stream = Stream { connection, name };
+        let stream = NatsStream { connection, name };
         let (config, name) = (stream.info().await?.config, &stream.name);
         if config.no_ack {
             return Err(ConnectorError::invalid(format!(
@@ -163,13 +163,13 @@ impl<T: Serialize + 'static> Sink<T> for NatsSink<T> {
 }
 
 struct Writer {
-    stream: Stream,
+    stream: NatsStream,
     subject: String,
     /// Starts each id. Two jobs, or two sinks of one, can give their results the same ids, and share a stream.
     share: String,
     inbox: String,
     answers: Subscriber,
-    stored: Stored,
+    stored: StoredResults,
 }
 
 impl Writer {

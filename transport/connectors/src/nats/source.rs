@@ -8,7 +8,7 @@ use super::consumer::Consumer;
 use super::cursor::{Baseline, Cursor};
 use super::gap::Gap;
 use super::reader::Reader;
-use super::stream::Stream;
+use super::stream::NatsStream;
 use super::{server, subject};
 use crate::format::{self, quote};
 use crate::message::{MessageFormat, Start};
@@ -67,13 +67,13 @@ impl SourceBuilder {
         NatsSource { stream: self, format }
     }
 
-    pub(super) async fn connect(&self) -> Result<Stream, ConnectorError> {
+    pub(super) async fn connect(&self) -> Result<NatsStream, ConnectorError> {
         let wrong = |text: &str, cause| ConnectorError::invalid(format!("{} won't do: {cause}", quote(text)));
         subject::check_stream_name(&self.name).map_err(|cause| wrong(&self.name, cause))?;
         self.filter
             .iter()
             .try_for_each(|filter| subject::check_filter(filter).map_err(|cause| wrong(filter, cause)))?;
-        Ok(Stream { connection: server::connect(&self.server, "keyweir source").await?, name: self.name.clone() })
+        Ok(NatsStream { connection: server::connect(&self.server, "keyweir source").await?, name: self.name.clone() })
     }
 
     /// Settles what `start` and `stop_at_end` mean now.

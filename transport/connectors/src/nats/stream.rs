@@ -10,13 +10,13 @@ use crate::ConnectorError;
 
 #[derive(Deserialize)]
 pub(super) struct Info {
-    pub config: Config,
-    pub state: State,
+    pub config: StreamConfig,
+    pub state: StreamState,
     pub created: Timestamp,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Config {
+pub(super) struct StreamConfig {
     pub retention: String,
     #[serde(default)]
     pub subjects: Vec<String>,
@@ -50,7 +50,7 @@ pub(super) struct ConsumerLimits {
     pub inactive_threshold: Option<u64>,
 }
 
-impl Config {
+impl StreamConfig {
     /// Whether a limit may remove a message while older ones stay.
     pub fn removes_from_the_middle(&self) -> bool {
         self.max_msgs_per_subject > 0 && !self.discard_new_per_subject || self.allow_msg_ttl || self.allow_rollup_hdrs
@@ -63,14 +63,14 @@ impl Config {
 }
 
 #[derive(Deserialize)]
-pub(super) struct State {
+pub(super) struct StreamState {
     /// One above the last if everything has been removed, and 0 if nothing was ever stored.
     pub first_seq: u64,
     pub last_seq: u64,
     messages: u64,
 }
 
-impl State {
+impl StreamState {
     /// How many sequences from the first to the last have no message.
     pub fn holes(&self) -> u64 {
         (self.last_seq + 1).saturating_sub(self.first_seq.max(1) + self.messages)
@@ -79,17 +79,17 @@ impl State {
 
 /// Tells a message from any other, in its own stream and in a later one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
-pub(super) struct Stored {
+pub(super) struct MessageStamp {
     pub seq: u64,
     pub time: Timestamp,
 }
 
-pub(super) struct Stream {
+pub(super) struct NatsStream {
     pub connection: Connection,
     pub name: String,
 }
 
-impl Stream {
+impl NatsStream {
     pub fn explain(&self, fault: RequestError) -> ConnectorError {
         server::explain(&self.connection, &format!("use the stream `{}`", self.name), fault)
     }
@@ -100,21 +100,25 @@ impl Stream {
     }
 
     /// The message with this sequence, unless it has been removed.
-    pub async fn at(&self, sequence: u64) -> Result<Option<Stored>, ConnectorError> {
+    pub async fn at(&self, sequence: u64) -> Result<Option<MessageStamp>, ConnectorError> {
         self.get(json!({ "seq": sequence })).await
     }
 
     /// The first message from `sequence` on whose subject matches `filter`.
-    pub async fn first_from(&self, sequence: u64, filter: Option<&str>) -> Result<Option<Stored>, ConnectorError> {
+    pub async fn first_from(
+        &self,
+        sequence: u64,
+        filter: Option<&str>,
+    ) -> Result<Option<MessageStamp>, ConnectorError> {
         self.get(json!({ "seq": sequence, "next_by_subj": filter.unwrap_or(">") })).await
     }
 
-    async fn get(&self, query: Value) -> Result<Option<Stored>, ConnectorError> {
+    async fn get(&self, query: Value) -> Result<Option<MessageStamp>, ConnectorError> {
         #[derive(Deserialize)]
-        struct Reply {
-            message: Stored,
+        struct ApiReply {
+            message: MessageStamp,
         }
-        match self.connection.call::<Reply>(&format!("STREAM.MSG.GET.{}", self.name), &query).await {
+        match self.connection.call::<ApiReply>(&format!("STREAM.MSG.GET.{}", self.name), &query).await {
             Ok(reply) => Ok(Some(reply.message)),
             Err(RequestError::Refused { code: code::NO_MESSAGE, .. }) => Ok(None),
             Err(fault) => Err(self.explain(fault)),

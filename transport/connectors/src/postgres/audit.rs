@@ -28,7 +28,7 @@ pub(super) struct Findings {
 
 /// How far a reader has come.
 #[derive(Clone, Default)]
-pub(super) struct Progress {
+pub(super) struct ReadProgress {
     pub rows: u64,
     pub last_key: Vec<String>,
     /// As JSON.
@@ -57,7 +57,7 @@ impl Audit {
 
     /// Notices tables that were emptied or made again, in which any row behind the last key is a new one. Tables that
     /// were only rewritten, or moved to another server, have new files too, but still have the last row that was read.
-    pub async fn check_tables(&mut self, pager: &Pager, progress: &Progress) -> Result<(), ConnectorError> {
+    pub async fn check_tables(&mut self, pager: &Pager, progress: &ReadProgress) -> Result<(), ConnectorError> {
         let (known, files) = (&self.findings.files, pager.files().await?);
         let are_new = !known.is_empty() && !known.iter().any(|file| files.contains(file));
         if are_new && progress.rows > 0 && !pager.has_row(&progress.last_key, &progress.last_row).await? {
@@ -69,7 +69,7 @@ impl Audit {
     }
 
     /// Counts the next slice, if it is time to.
-    pub async fn step(&mut self, pager: &Pager, progress: &Progress) -> Result<(), ConnectorError> {
+    pub async fn step(&mut self, pager: &Pager, progress: &ReadProgress) -> Result<(), ConnectorError> {
         let started = Instant::now();
         if started < self.due_at || progress.rows == 0 {
             return Ok(());

@@ -44,13 +44,13 @@ async fn open_transactions(pager: &Pager) -> Result<Vec<Transaction>, ConnectorE
 }
 
 /// A key that has been seen, and may not be passed yet.
-struct Seen {
+struct SeenKey {
     key: Vec<String>,
     at: Instant,
     awaited: Vec<Transaction>,
 }
 
-impl Seen {
+impl SeenKey {
     /// One that seems to have ended may only have been prepared, under a name that doesn't say which it was.
     fn keep_open(&mut self, open: Vec<Transaction>) {
         let has_gone = |it: &Transaction| matches!(it, Transaction::Running { .. }) && !open.contains(it);
@@ -64,7 +64,7 @@ impl Seen {
 
 #[derive(Default)]
 pub(super) struct Horizon {
-    seen: Option<Seen>,
+    seen: Option<SeenKey>,
     looked_at: Option<Instant>,
 }
 
@@ -85,7 +85,7 @@ impl Horizon {
                 if key.is_empty() || key == passed {
                     return Ok(None);
                 }
-                none.insert(Seen { key, at: Instant::now(), awaited: open_transactions(pager).await? })
+                none.insert(SeenKey { key, at: Instant::now(), awaited: open_transactions(pager).await? })
             }
         };
         let mut pause = FIRST_PAUSE;

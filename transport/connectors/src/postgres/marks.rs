@@ -1,6 +1,6 @@
 //! A writer's row in the table of marks: how far it has written, and whose turn it is.
 
-use super::session::Session;
+use super::session::PostgresSession;
 use crate::message::hexadecimal;
 use crate::{ConnectorError, Takeover, stored};
 
@@ -8,7 +8,7 @@ use crate::{ConnectorError, Takeover, stored};
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"keyweir\0");
 
 /// The right to write one share of a sink's results.
-pub(super) struct Turn {
+pub(super) struct WriteLock {
     /// The table of marks, as SQL.
     table: String,
     writer: String,
@@ -18,7 +18,7 @@ pub(super) struct Turn {
 
 /// Starts a transaction that is on disk once it is committed, whatever the server's default. It bears the writer's name,
 /// by which the next writer can find it.
-async fn begin(session: &Session, writer: &str) -> Result<(), ConnectorError> {
+async fn begin(session: &PostgresSession, writer: &str) -> Result<(), ConnectorError> {
     session.begin().await?;
     let sql = "SELECT set_config('application_name', 'keyweir ' || $1, true), CASE current_setting('synchronous_commit') \
                WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
@@ -26,7 +26,7 @@ async fn begin(session: &Session, writer: &str) -> Result<(), ConnectorError> {
 }
 
 /// Whether `table` is there. It is an error if it is neither there nor can be made.
-pub(super) async fn exists(session: &Session, table: &str) -> Result<bool, ConnectorError> {
+pub(super) async fn exists(session: &PostgresSession, table: &str) -> Result<bool, ConnectorError> {
     let sql = "SELECT to_regclass($1) IS NOT NULL, \
                has_schema_privilege(coalesce((parse_ident($1))[cardinality(parse_ident($1)) - 1], current_schema), 'CREATE')";
     for row in session.query(sql, &[table]).await? {
@@ -57,9 +57,13 @@ pub(super) struct Left {
     pub advice: String,
 }
 
-impl Turn {
+impl WriteLock {
     /// Fences every earlier writer, and then gives the marks that they left.
-    pub async fn take(session: &Session, table: String, takeover: &Takeover) -> Result<(Self, Left), ConnectorError> {
+    pub async fn take(
+        session: &PostgresSession,
+        table: String,
+        takeover: &Takeover,
+    ) -> Result<(Self, Left), ConnectorError> {
         let (writer, epoch) = (takeover.id.as_str(), takeover.epoch.to_string());
         begin(session, writer).await?;
         if !exists(session, &table).await? {
@@ -93,7 +97,7 @@ impl Turn {
     /// Compares how many transactions the database has `found` with how many the job has `committed`.
     fn check(
         &self,
-        session: &Session,
+        session: &PostgresSession,
         found: i64,
         marks: Option<Vec<u8>>,
         committed: i64,
@@ -122,7 +126,7 @@ impl Turn {
     }
 
     /// Starts a transaction with `marks` in it, unless another writer has taken over. Gives what the engine must keep.
-    pub async fn begin(&self, session: &Session, marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
+    pub async fn begin(&self, session: &PostgresSession, marks: &[u8]) -> Result<Vec<u8>, ConnectorError> {
         begin(session, &self.writer).await?;
         let sql = format!(
             "UPDATE {} SET marks = $3, writes = writes + 1, changed_at = now() \
@@ -136,6 +140,6 @@ impl Turn {
     }
 }
 
-fn fenced(session: &Session) -> ConnectorError {
+fn fenced(session: &PostgresSession) -> ConnectorError {
     ConnectorError::transient(session.about("a newer writer of this job has taken over"))
 }

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Row;
 
-use super::session::{Access, Session};
+use super::session::{PostgresSession, TransactionMode};
 use super::{SourceBuilder, list, quoted};
 use crate::ConnectorError;
 use crate::format::quote;
@@ -34,7 +34,7 @@ impl KeyRange<'_> {
 
 /// Consecutive rows.
 #[derive(Default)]
-pub(super) struct Slice<T> {
+pub(super) struct RowRange<T> {
     /// The rows as JSON, or how many there are.
     pub rows: T,
     /// It is empty if there are none.
@@ -42,7 +42,7 @@ pub(super) struct Slice<T> {
 }
 
 pub(super) struct Pager {
-    pub session: Session,
+    pub session: PostgresSession,
     pub query: SourceBuilder,
 }
 
@@ -51,7 +51,7 @@ impl Pager {
         if query.key.is_empty() {
             return Err(ConnectorError::invalid("a query needs a key to be read by; name a unique column"));
         }
-        let session = Session::open(&query.database, "the query", Access::Read).await?;
+        let session = PostgresSession::open(&query.database, "the query", TransactionMode::Read).await?;
         if query.follows && !session.query("SELECT WHERE pg_is_in_recovery()", &[]).await?.is_empty() {
             // It passes if the standby is promoted.
             return Err(ConnectorError::transient(
@@ -118,7 +118,7 @@ impl Pager {
     }
 
     /// At most `limit` rows from the start of `range`.
-    pub async fn fetch(&self, range: KeyRange<'_>, limit: usize) -> Result<Slice<Vec<String>>, ConnectorError> {
+    pub async fn fetch(&self, range: KeyRange<'_>, limit: usize) -> Result<RowRange<Vec<String>>, ConnectorError> {
         // One row more shows whether the page ends in the middle of equal keys.
         let found = self.read_only(&self.fetch_sql(range, limit + 1), &range.values()).await?;
         let (mut rows, mut last) = (Vec::new(), None);
@@ -129,22 +129,22 @@ impl Pager {
                 rows.push(record);
             }
         }
-        Ok(Slice { rows, last_key: last.map(|row| self.key_of(row, 2)).transpose()?.unwrap_or_default() })
+        Ok(RowRange { rows, last_key: last.map(|row| self.key_of(row, 2)).transpose()?.unwrap_or_default() })
     }
 
     /// Counts and checks the rows that [`Pager::fetch`] would give, whatever their size. Only the last few are sent.
-    pub async fn count(&self, range: KeyRange<'_>, limit: usize) -> Result<Slice<u64>, ConnectorError> {
+    pub async fn count(&self, range: KeyRange<'_>, limit: usize) -> Result<RowRange<u64>, ConnectorError> {
         let sql = format!(
             "SELECT * FROM (SELECT row_number() OVER keys, rank() OVER keys, {}, count(*) OVER () FROM {}) AS numbered \
              WHERE row_number = least(count, {limit}) OR row_number <> rank ORDER BY row_number LIMIT 2",
             self.aliases("::text"),
             self.page("0", range, limit + 1),
         );
-        let mut slice = Slice::default();
+        let mut slice = RowRange::default();
         for row in self.read_only(&sql, &range.values()).await? {
             let number: i64 = self.session.get(&row, 0)?;
             self.check_row(&row, number)?;
-            slice = Slice { rows: number.unsigned_abs(), last_key: self.key_of(&row, 2)? };
+            slice = RowRange { rows: number.unsigned_abs(), last_key: self.key_of(&row, 2)? };
         }
         Ok(slice)
     }

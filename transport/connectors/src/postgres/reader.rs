@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::SourceBuilder;
-use super::audit::{Audit, Findings, Progress};
+use super::audit::{Audit, Findings, ReadProgress};
 use super::horizon::Horizon;
-use super::pager::{KeyRange, PAGE_BYTES, Pager, Slice};
+use super::pager::{KeyRange, PAGE_BYTES, Pager, RowRange};
 use crate::message::{Message, MessageFormat};
 use crate::{ConnectorError, Read, SplitReader, stored};
 
@@ -17,7 +17,7 @@ use crate::{ConnectorError, Read, SplitReader, stored};
 const FIRST_PAGE_ROWS: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Page {
+struct RowsPage {
     /// How many rows came before it.
     start: u64,
     /// The last row's key, as text. It is empty before the first row.
@@ -28,7 +28,7 @@ struct Page {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cursor {
-    page: Page,
+    page: RowsPage,
     findings: Findings,
     /// The last row that was read, if the page has none because it only logs new findings.
     last_row: Option<String>,
@@ -41,17 +41,17 @@ impl Cursor {
         stored::decode(bytes, what).or_else(|_| Ok(Self { page: stored::decode(bytes, what)?, ..Self::default() }))
     }
 
-    fn progress(&self) -> Progress {
-        let Page { start, key, rows } = &self.page;
+    fn progress(&self) -> ReadProgress {
+        let RowsPage { start, key, rows } = &self.page;
         let last_row = rows.last().or(self.last_row.as_ref()).cloned().unwrap_or_default();
-        Progress { rows: start + rows.len() as u64, last_key: key.clone(), last_row }
+        ReadProgress { rows: start + rows.len() as u64, last_key: key.clone(), last_row }
     }
 }
 
 pub(super) struct QueryReader<T> {
     pager: Pager,
     format: MessageFormat<T>,
-    progress: Progress,
+    progress: ReadProgress,
     /// About how many rows fill a page.
     fitting_rows: usize,
     horizon: Arc<Mutex<Horizon>>,
@@ -85,7 +85,7 @@ impl<T> QueryReader<T> {
         })
     }
 
-    async fn fetch(&mut self) -> Result<Slice<Vec<String>>, ConnectorError> {
+    async fn fetch(&mut self) -> Result<RowRange<Vec<String>>, ConnectorError> {
         let range = KeyRange { after: &self.progress.last_key, through: &self.safe_key };
         let slice = self.pager.fetch(range, self.fitting_rows.min(self.pager.query.page_rows)).await?;
         let bytes: usize = slice.rows.iter().map(String::len).sum();
@@ -96,12 +96,12 @@ impl<T> QueryReader<T> {
     }
 
     /// The next rows of a followed query. There are none only if it is caught up.
-    async fn follow(&mut self) -> Result<Slice<Vec<String>>, ConnectorError> {
+    async fn follow(&mut self) -> Result<RowRange<Vec<String>>, ConnectorError> {
         self.audit.step(&self.pager, &self.progress).await?;
         loop {
             if self.has_reached_safe_key {
                 let Some(key) = self.horizon.lock().await.advance(&self.pager, &self.safe_key).await? else {
-                    return Ok(Slice::default());
+                    return Ok(RowRange::default());
                 };
                 self.audit.check_tables(&self.pager, &self.progress).await?;
                 self.safe_key = key;
@@ -117,14 +117,14 @@ impl<T> QueryReader<T> {
     /// `None` if there is nothing new to log.
     async fn next_cursor(&mut self) -> Result<Option<Cursor>, ConnectorError> {
         let logged = self.audit.findings.clone();
-        let Slice { rows, last_key } =
+        let RowRange { rows, last_key } =
             if self.pager.query.follows { self.follow().await? } else { self.fetch().await? };
         let (findings, start) = (self.audit.findings.clone(), self.progress.rows);
         if !rows.is_empty() {
-            return Ok(Some(Cursor { page: Page { start, key: last_key, rows }, findings, last_row: None }));
+            return Ok(Some(Cursor { page: RowsPage { start, key: last_key, rows }, findings, last_row: None }));
         }
         Ok((findings != logged).then(|| Cursor {
-            page: Page { start, key: self.progress.last_key.clone(), rows },
+            page: RowsPage { start, key: self.progress.last_key.clone(), rows },
             findings,
             last_row: Some(self.progress.last_row.clone()),
         }))
@@ -144,7 +144,7 @@ impl<T: Send + 'static> SplitReader<T> for QueryReader<T> {
             // One may have come since the first page.
             None => return self.pager.check_no_null_key(KeyRange::default()).await.map(|()| Read::End),
         };
-        let Page { start, rows, .. } = &cursor.page;
+        let RowsPage { start, rows, .. } = &cursor.page;
         let messages = (start + 1..).zip(rows).map(|(number, row)| Message::new(number, row.as_str())).collect();
         let mut chunk = self.format.chunk(messages, repeat.map_or_else(|| stored::encode(&cursor), <[u8]>::to_vec));
         // The cursor and its log entry hold the rows too.

@@ -23,25 +23,29 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Lets the server's own time-out, which also frees its locks, come before ours.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub(super) struct Session {
+pub(super) struct PostgresSession {
     client: Client,
     /// Dropping it closes the socket, even if the server never answers.
     _connection: JoinSet<()>,
     /// What messages start with.
     subject: String,
     timeout: Duration,
-    access: Access,
+    access: TransactionMode,
 }
 
 /// What a session's transactions may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(super) enum TransactionMode {
     Read,
     Write,
 }
 
-impl Session {
-    pub async fn open(database: &Database, subject: impl Display, access: Access) -> Result<Self, ConnectorError> {
+impl PostgresSession {
+    pub async fn open(
+        database: &Database,
+        subject: impl Display,
+        access: TransactionMode,
+    ) -> Result<Self, ConnectorError> {
         let (config, tls) = database.client_settings()?;
         let subject = format!("{subject} at {database}");
         let connected = answer(&subject, access, CONNECT_TIMEOUT, config.connect(tls)).await;
@@ -53,7 +57,7 @@ impl Session {
 
     /// Starts a transaction, in which values are spelt the same way whatever the server's settings are.
     pub async fn begin(&self) -> Result<(), ConnectorError> {
-        let mode = if self.access == Access::Read { "READ ONLY" } else { "ISOLATION LEVEL READ COMMITTED" };
+        let mode = if self.access == TransactionMode::Read { "READ ONLY" } else { "ISOLATION LEVEL READ COMMITTED" };
         let limit_ms = self.timeout.as_millis().clamp(1, i32::MAX as u128);
         self.run(&format!(
             "BEGIN {mode}; SET LOCAL statement_timeout = {limit_ms}; \
@@ -107,7 +111,7 @@ impl Session {
 
 async fn answer<T>(
     subject: &str,
-    access: Access,
+    access: TransactionMode,
     limit: Duration,
     call: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, ConnectorError> {
@@ -121,13 +125,13 @@ async fn answer<T>(
     }
 }
 
-fn refusal(subject: &str, access: Access, error: &DbError) -> ConnectorError {
+fn refusal(subject: &str, access: TransactionMode, error: &DbError) -> ConnectorError {
     let parts = [Some(error.message()), error.detail(), error.hint()];
     let words: Vec<_> = parts.into_iter().flatten().map(|part| excerpt(part, 300)).collect();
     let (message, code) = (format!("{subject}: {}", words.join("; ")), error.code().code());
     match code.get(..2).unwrap_or_default() {
         // The query itself tries to write. For a sink, the same code means a standby.
-        "25" if code == "25006" && access == Access::Read => ConnectorError::invalid(message),
+        "25" if code == "25006" && access == TransactionMode::Read => ConnectorError::invalid(message),
         // The connection; a standby; a deadlock; resources; a shutdown or a time-out; I/O; a lock.
         "08" | "25" | "40" | "53" | "57" | "58" => ConnectorError::transient(message),
         "55" if code == "55P03" => ConnectorError::transient(message),

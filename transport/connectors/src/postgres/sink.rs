@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Database;
-use super::marks::{self, Turn};
-use super::session::{Access, Session};
-use super::table::{Table, check_logged, qualified};
+use super::marks::{self, WriteLock};
+use super::session::{PostgresSession, TransactionMode};
+use super::table::{PostgresTable, check_logged, qualified};
 use crate::format::{Encoding, Syntax, excerpt, quote};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
 
@@ -68,9 +68,11 @@ impl PostgresSink {
     }
 
     /// A session, the table, and the name of the table of marks.
-    async fn connect(&self) -> Result<(Session, Table, String), ConnectorError> {
-        let session = Session::open(&self.database, format!("the table {}", quote(&self.table)), Access::Write).await?;
-        let table = Table::find(&session, &self.table, &self.key).await?;
+    async fn connect(&self) -> Result<(PostgresSession, PostgresTable, String), ConnectorError> {
+        let session =
+            PostgresSession::open(&self.database, format!("the table {}", quote(&self.table)), TransactionMode::Write)
+                .await?;
+        let table = PostgresTable::find(&session, &self.table, &self.key).await?;
         let marks = self.marks_table.as_deref().map_or_else(|| format!("{}.keyweir_marks", table.schema), qualified);
         check_logged(&session, &marks).await?;
         Ok((session, table, marks))
@@ -123,7 +125,7 @@ impl<T: Serialize> Sink<T> for PostgresSink {
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let (session, table, marks) = self.connect().await?;
-        let (turn, left) = Turn::take(&session, marks, &takeover).await?;
+        let (turn, left) = WriteLock::take(&session, marks, &takeover).await?;
         Ok(Opened::with_marks(Writer { sink: self.clone(), session, table, turn }, left.marks)
             .advice_on_bad_marks(left.advice))
     }
@@ -131,36 +133,40 @@ impl<T: Serialize> Sink<T> for PostgresSink {
 
 struct Writer {
     sink: PostgresSink,
-    session: Session,
-    table: Table,
-    turn: Turn,
+    session: PostgresSession,
+    table: PostgresTable,
+    turn: WriteLock,
 }
 
 /// Consecutive results that have the same fields, which one statement writes.
-struct Run<'a> {
+struct Statement<'a> {
     fields: Vec<String>,
     rows: Vec<Cow<'a, str>>,
 }
 
-fn runs<'a>(results: &[Output<'a>]) -> Result<Vec<Run<'a>>, String> {
-    let mut runs: Vec<Run<'_>> = Vec::new();
+fn runs<'a>(results: &[Output<'a>]) -> Result<Vec<Statement<'a>>, String> {
+    let mut runs: Vec<Statement<'_>> = Vec::new();
     for result in results {
         let (fields, row) = (fields_of(result.bytes)?, String::from_utf8_lossy(result.bytes));
         match runs.last_mut().filter(|run| run.fields.iter().eq(fields.keys())) {
             Some(run) => run.rows.push(row),
-            None => runs.push(Run { fields: fields.into_keys().collect(), rows: vec![row] }),
+            None => runs.push(Statement { fields: fields.into_keys().collect(), rows: vec![row] }),
         }
     }
     Ok(runs)
 }
 
-async fn write_all(session: &Session, statement: &str, rows: &[Cow<'_, str>]) -> Result<(), ConnectorError> {
+async fn write_all(session: &PostgresSession, statement: &str, rows: &[Cow<'_, str>]) -> Result<(), ConnectorError> {
     let Some(refusal) = session.write(statement, &format!("[{}]", rows.join(","))).await? else { return Ok(()) };
     Err(ConnectorError::failed(format!("{refusal}; alter the table, or set `skip_refused` to go on without that row")))
 }
 
 /// Halves the rows that the server refuses until one is to blame, and leaves that out.
-async fn write_those_that_fit(session: &Session, statement: &str, rows: &[Cow<'_, str>]) -> Result<(), ConnectorError> {
+async fn write_those_that_fit(
+    session: &PostgresSession,
+    statement: &str,
+    rows: &[Cow<'_, str>],
+) -> Result<(), ConnectorError> {
     session.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
     let mut parts = vec![rows];
     while let Some(part) = parts.pop() {
@@ -183,10 +189,10 @@ impl SinkWriter for Writer {
         let Self { sink, session, table, turn } = self;
         let runs = runs(results).map_err(|cause| ConnectorError::failed(session.about(cause)))?;
         let committed = turn.begin(session, marks).await?;
-        for Run { fields, rows } in runs {
+        for Statement { fields, rows } in runs {
             // The column may have been added since the writer started.
             if table.statement(session, &fields).is_err() {
-                *table = Table::find(session, &sink.table, &sink.key).await?;
+                *table = PostgresTable::find(session, &sink.table, &sink.key).await?;
             }
             let statement = table.statement(session, &fields)?;
             match sink.skips_refused {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::session::Session;
+use super::session::PostgresSession;
 use super::{list, quoted};
 use crate::ConnectorError;
 use crate::format::quote;
@@ -13,7 +13,7 @@ pub(super) fn qualified(name: &str) -> String {
 }
 
 /// A crash of the server empties an unlogged table. `table` may also have one as a partition, or be a view of one.
-pub(super) async fn check_logged(session: &Session, table: &str) -> Result<(), ConnectorError> {
+pub(super) async fn check_logged(session: &PostgresSession, table: &str) -> Result<(), ConnectorError> {
     let sql = "WITH RECURSIVE parts (oid) AS (SELECT to_regclass($1)::oid UNION SELECT part FROM parts, LATERAL (\
                SELECT inhrelid FROM pg_inherits WHERE inhparent = parts.oid UNION ALL \
                SELECT refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid WHERE ev_class = parts.oid \
@@ -26,7 +26,7 @@ pub(super) async fn check_logged(session: &Session, table: &str) -> Result<(), C
     ))))
 }
 
-pub(super) struct Table {
+pub(super) struct PostgresTable {
     /// Its schema, and its whole name, as SQL.
     pub schema: String,
     name: String,
@@ -36,8 +36,8 @@ pub(super) struct Table {
     key: Vec<String>,
 }
 
-impl Table {
-    pub async fn find(session: &Session, name: &str, key: &[String]) -> Result<Self, ConnectorError> {
+impl PostgresTable {
+    pub async fn find(session: &PostgresSession, name: &str, key: &[String]) -> Result<Self, ConnectorError> {
         let sql = "SELECT nspname::text, relname::text, attname::text, format_type(atttypid, atttypmod) \
                    FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid \
                    JOIN pg_namespace ON pg_namespace.oid = relnamespace \
@@ -55,7 +55,7 @@ impl Table {
     }
 
     /// Has the server check the columns, the key's index and the user's rights, without writing anything.
-    pub async fn check(&self, session: &Session, fields: &[String]) -> Result<(), ConnectorError> {
+    pub async fn check(&self, session: &PostgresSession, fields: &[String]) -> Result<(), ConnectorError> {
         let fields = if fields.is_empty() { &self.key } else { fields };
         if let Some(missing) = self.key.iter().find(|column| !fields.contains(column)) {
             let problem =
@@ -70,7 +70,7 @@ impl Table {
     }
 
     /// Writes the results in `$1`, a JSON array of objects that all have just these `fields`.
-    pub fn statement(&self, session: &Session, fields: &[String]) -> Result<String, ConnectorError> {
+    pub fn statement(&self, session: &PostgresSession, fields: &[String]) -> Result<String, ConnectorError> {
         if let Some(field) = fields.iter().find(|field| !self.types.contains_key(*field)) {
             let (field, columns) = (quote(field), list(self.types.keys(), String::clone));
             return Err(ConnectorError::invalid(session.about(format!(

@@ -10,12 +10,12 @@ use crate::Reject;
 /// An accumulator is held in memory and stored whole, so its size must have a bound. One that passes it gives up, since
 /// refusing only the events beyond it would make the result depend on the order of their arrival.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct SizeLimits {
     pub list: usize,
     pub distinct: usize,
 }
 
-impl Limits {
+impl SizeLimits {
     pub const USUAL: Self = Self { list: 1_000_000, distinct: 10_000_000 };
 }
 
@@ -55,15 +55,15 @@ impl<V: Clone> List<V> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Distinct<V: Ord>(BTreeSet<V>);
+pub(crate) struct DistinctSet<V: Ord>(BTreeSet<V>);
 
-impl<V: Ord> Default for Distinct<V> {
+impl<V: Ord> Default for DistinctSet<V> {
     fn default() -> Self {
         Self(BTreeSet::new())
     }
 }
 
-impl<V: Ord + Clone> Distinct<V> {
+impl<V: Ord + Clone> DistinctSet<V> {
     pub fn add(&mut self, value: V) {
         self.0.insert(value);
     }

@@ -7,6 +7,6 @@ mod collections;
 mod picked;
 mod sums;
 
-pub(crate) use collections::{Distinct, Limits, List, too_many};
+pub(crate) use collections::{DistinctSet, List, SizeLimits, too_many};
 pub(crate) use picked::{Pick, Picked};
 pub(crate) use sums::{Count, Deviation, Sum, WeightedAverage, overflow, per_total};

@@ -12,11 +12,11 @@ use keyweir_state::{Value, redo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::ColumnType;
-use super::tree::Node;
+use super::tree::Term;
 use crate::Reject;
 
-type Body = fn(&[Value]) -> Result<Value, Reject>;
-type Check = fn(&Value) -> Result<(), Reject>;
+type FunctionBody = fn(&[Value]) -> Result<Value, Reject>;
+type ArgumentCheck = fn(&Value) -> Result<(), Reject>;
 
 /// For a function that takes any number of arguments.
 pub(crate) const MANY: usize = usize::MAX;
@@ -41,10 +41,10 @@ pub(crate) struct Function {
     /// Whether the body is called with NULL. Otherwise any NULL gives NULL.
     sees_null: bool,
     /// An argument, such as a unit's name, that is checked before the job runs if it is a constant.
-    checked: Option<(usize, Check)>,
+    checked: Option<(usize, ArgumentCheck)>,
     /// The type of its result. `None` if that is the type of its arguments.
     pub(crate) gives: Option<ColumnType>,
-    body: Body,
+    body: FunctionBody,
 }
 
 impl Function {
@@ -52,7 +52,7 @@ impl Function {
         names: &'static [&'static str],
         arguments: RangeInclusive<usize>,
         gives: Option<ColumnType>,
-        body: Body,
+        body: FunctionBody,
     ) -> Self {
         Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, gives, body }
     }
@@ -65,7 +65,7 @@ impl Function {
         Self { sees_null: true, ..self }
     }
 
-    const fn checking(self, argument: usize, check: Check) -> Self {
+    const fn checking(self, argument: usize, check: ArgumentCheck) -> Self {
         Self { checked: Some((argument, check)), ..self }
     }
 
@@ -81,10 +81,10 @@ impl Function {
         Self::all().find(|function| function.names.contains(&name))
     }
 
-    pub(crate) fn check_constants(&self, arguments: &[Node]) -> Result<(), Reject> {
+    pub(crate) fn check_constants(&self, arguments: &[Term]) -> Result<(), Reject> {
         let Some((index, check)) = self.checked else { return Ok(()) };
         match arguments.get(index) {
-            Some(Node::Constant(value)) if !value.is_null() => check(value),
+            Some(Term::Constant(value)) if !value.is_null() => check(value),
             _ => Ok(()),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Every start and every end of a window cuts time, and what lies between two cuts is a slice. An event is added to its
 //! one slice, which is kept in the slot that its start names. A slice is complete when its first window closes, and then
-//! joins the key's [`Queue`], where it stays until its last window has closed.
+//! joins the key's [`SliceQueue`], where it stays until its last window has closed.
 
 mod cuts;
 mod queue;
@@ -15,7 +15,7 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Grid, Place, Span, TimeZone, Timestamp, Value};
 
 use self::cuts::Cuts;
-use self::queue::{Queue, Slice, SlidingState};
+use self::queue::{Slice, SliceQueue, SlidingState};
 use super::{Window, Windowed, check_positive, grid, last_instant, settings};
 use crate::{Aggregate, Behaviour, Context, Reject, Settings, Timer, display};
 
@@ -72,7 +72,7 @@ impl Window for Sliding {
         // A calendar length from an hourly start would put windows' ends out of order when the clocks go back.
         let size = if self.slide.is_calendar() { self.size } else { self.size.to_duration().into() };
         let cuts = Cuts::new(size, || grid(self.slide, self.offset, &self.zone));
-        Stage {
+        SlidingBehaviour {
             utc_cuts: cuts.on(Grid::in_utc),
             cuts,
             window: self,
@@ -82,7 +82,7 @@ impl Window for Sliding {
     }
 }
 
-struct Stage<E, A> {
+struct SlidingBehaviour<E, A> {
     window: Sliding,
     cuts: Cuts,
     /// See [`Behaviour::keeping_utc_windows`]. A part must fit a slice of either.
@@ -99,9 +99,9 @@ fn slot(start: Timestamp) -> i64 {
     start.as_nanos().max(i64::MIN + 1)
 }
 
-impl<E: Data, A: Aggregate<E>> Stage<E, A> {
+impl<E: Data, A: Aggregate<E>> SlidingBehaviour<E, A> {
     /// Queues the slices whose first window is `window`.
-    fn admit(&self, window: i64, queue: &mut Queue<A::Accumulator>, context: &mut StageContext<'_, E, A>) {
+    fn admit(&self, window: i64, queue: &mut SliceQueue<A::Accumulator>, context: &mut StageContext<'_, E, A>) {
         let (mut cut, end) = (self.cuts.end(window - 1).max(self.cuts.starts.start(window)), self.cuts.end(window));
         while cut < end {
             queue.push(slot(cut), &*self.aggregate, context);
@@ -110,7 +110,7 @@ impl<E: Data, A: Aggregate<E>> Stage<E, A> {
     }
 }
 
-impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
+impl<E: Data, A: Aggregate<E>> Behaviour for SlidingBehaviour<E, A> {
     type Event = E;
     type State = SlidingState<A::Accumulator>;
     type Output = Windowed<A::Output>;
@@ -217,7 +217,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
     fn on_timer(&self, timer: Timer, context: &mut StageContext<'_, E, A>) -> Result<(), Reject> {
         let Some(mut window) = self.cuts.first_window(timer.time()) else { return Ok(()) };
         let end = self.cuts.end(window);
-        let mut queue = Queue::take(context);
+        let mut queue = SliceQueue::take(context);
         self.admit(window, &mut queue, context);
         let mut outcome = Ok(());
         // Windows can share an end: a month from 29, 30 or 31 January is the last of February.
@@ -239,7 +239,7 @@ impl<E: Data, A: Aggregate<E>> Behaviour for Stage<E, A> {
 
     /// Closes the windows one after another, as their timers will.
     fn show_state(&self, slots: &[i64], context: &mut StageContext<'_, E, A>) -> Value {
-        let (mut queue, mut open) = (Queue::take(context), Vec::new());
+        let (mut queue, mut open) = (SliceQueue::take(context), Vec::new());
         let (mut slots, mut next) =
             (slots.iter().copied(), self.cuts.first_window(context.time().saturating_add_nanos(1)));
         while open.len() < MAX_WINDOWS_SHOWN {

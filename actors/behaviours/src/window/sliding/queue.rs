@@ -16,7 +16,7 @@ pub(super) enum SlidingState<A> {
     #[default]
     Empty,
     Slice(Slice<A>),
-    Queue(Queue<A>),
+    Queue(SliceQueue<A>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl<A> Slice<A> {
 
 /// For an aggregate that [grows](Aggregate::grows), every slice stays at the back, and no total is kept.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Queue<A> {
+pub(super) struct SliceQueue<A> {
     head: Option<i64>,
     tail: Option<i64>,
     first_of_back: Option<i64>,
@@ -53,7 +53,7 @@ fn slice<'a, A: Data, O>(context: &'a mut Context<'_, SlidingState<A>, O>, slot:
     }
 }
 
-impl<A: Data + Default> Queue<A> {
+impl<A: Data + Default> SliceQueue<A> {
     /// Takes the key's queue out of its slot.
     pub(super) fn take<O>(context: &mut Context<'_, SlidingState<A>, O>) -> Self {
         match context.take_state() {

@@ -6,14 +6,16 @@ use bytes::Bytes;
 use keyweir_bus::Versioned;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::bugs::Bug;
-use keyweir_protocol::replication::Promise;
+use keyweir_protocol::replication::HardState;
 use keyweir_state::GroupId;
 
 use super::Snapshot;
 use super::snapshot::jobs_among;
 use crate::node::Core;
 use crate::node::membership::shut_out_first_release;
-use crate::records::{JobRecord, JobState, Roster, RosterNode, Subject, decode_record, encode_record, registry_error};
+use crate::records::{
+    JobRecord, JobState, RegistryKey, Roster, RosterNode, decode_record, encode_record, registry_error,
+};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -30,18 +32,19 @@ struct Memory {
 impl Memory {
     fn of(core: &Core) -> Result<Self, Error> {
         let gate = lock(&core.gate);
-        let roster = gate.seen.get(&Subject::Roster.key()).map(|entry| decode_record(&entry.value)).transpose()?;
+        let roster = gate.seen.get(&RegistryKey::Roster.key()).map(|entry| decode_record(&entry.value)).transpose()?;
         // A message may have shown an upgrade before the registry did.
         let known = |cluster| Roster { cluster, cluster_version: core.version(), ..roster.unwrap_or_default() };
         let roster = gate.cluster.clone().map(known).unwrap_or_default();
         let mut assignments = BTreeMap::<_, Assignment>::new();
         for (key, Versioned { value, .. }) in &gate.seen {
-            if let Some(Subject::Group(group)) = Subject::of(key) {
+            if let Some(RegistryKey::Group(group)) = RegistryKey::of(key) {
                 assignments.insert(group, decode_record(value)?);
             }
         }
         for group in core.store.groups() {
-            let promised = Promise::of(&core.store.group(group)).map_err(|error| core.store_error(&error))?.assignment;
+            let promised =
+                HardState::of(&core.store.group(group)).map_err(|error| core.store_error(&error))?.assignment;
             if promised.version > assignments.get(&group).map_or(0, |seen| seen.version) {
                 assignments.insert(group, promised);
             }
@@ -55,10 +58,10 @@ impl Memory {
         snapshot: &Snapshot,
         is_late: bool,
         is_restoring: bool,
-    ) -> Result<Vec<(Subject, Bytes)>, Error> {
+    ) -> Result<Vec<(RegistryKey, Bytes)>, Error> {
         let (mut groups, mut jobs, mut live) = (Vec::new(), Vec::new(), BTreeSet::new());
         for ours in &self.jobs {
-            let subject = Subject::Job(ours.name.clone());
+            let subject = RegistryKey::Job(ours.name.clone());
             let theirs = snapshot.get::<JobRecord>(&subject)?;
             let later = theirs.filter(|theirs| theirs.version >= ours.version || is_late && theirs.id != ours.id);
             let latest = later.as_ref().unwrap_or(ours);
@@ -68,7 +71,7 @@ impl Memory {
         // A roster that a node wrote back may speak of a roll call whose results that node never stored.
         let is_superseded = is_late && !is_restoring;
         for (group, ours) in self.assignments.iter().filter(|(group, _)| live.contains(&group.job)) {
-            let subject = Subject::Group(*group);
+            let subject = RegistryKey::Group(*group);
             // One that differs at the same version was on its way as the server started again, and nobody has acted on it.
             let is_behind = |theirs: Assignment| !is_superseded && theirs.version <= ours.version && theirs != *ours;
             if snapshot.get(&subject)?.is_none_or(is_behind) {
@@ -79,13 +82,13 @@ impl Memory {
     }
 }
 
-pub(super) struct Check<'a> {
+pub(super) struct RegistryCheck<'a> {
     core: &'a Core,
     memory: Memory,
     pub snapshot: Snapshot,
 }
 
-impl<'a> Check<'a> {
+impl<'a> RegistryCheck<'a> {
     /// Reads the registry. The gate must be closed.
     pub async fn begin(core: &'a Core) -> Result<Self, Error> {
         let snapshot = Snapshot::read(&*core.registry).await?;
@@ -106,7 +109,7 @@ impl<'a> Check<'a> {
             self.snapshot.entries.iter().try_for_each(|(key, entry)| self.core.follow_upgrade(key, &entry.value))?;
             let is_trusted = roster.is_trusted_in(&self.snapshot.session) || is_planted;
             if writes.is_empty() && is_trusted {
-                writes.extend(self.listing(&roster).map(|value| (Subject::Roster, value)));
+                writes.extend(self.listing(&roster).map(|value| (RegistryKey::Roster, value)));
             }
             if writes.is_empty() {
                 if is_trusted {
@@ -138,7 +141,7 @@ impl<'a> Check<'a> {
     }
 
     /// What to write, in order. The roster is first, so that nobody trusts a registry that is half restored.
-    fn missing_writes(&mut self, roster: &Roster, has_roster: bool) -> Result<Vec<(Subject, Bytes)>, Error> {
+    fn missing_writes(&mut self, roster: &Roster, has_roster: bool) -> Result<Vec<(RegistryKey, Bytes)>, Error> {
         let is_other_cluster = roster.cluster != self.memory.roster.cluster;
         if is_other_cluster {
             // A store with no jobs may move to another cluster, unless it would bring a later version there.
@@ -169,7 +172,7 @@ impl<'a> Check<'a> {
             tracing::warn!("the registry has lost some of its writes, and the nodes will restore it");
         }
         if next != *roster || !has_roster {
-            writes.insert(0, (Subject::Roster, encode_record(&next, self.core.version())));
+            writes.insert(0, (RegistryKey::Roster, encode_record(&next, self.core.version())));
         }
         Ok(writes)
     }
@@ -201,15 +204,15 @@ mod tests {
         let (job, group) = (JobRecord::sample(JobId(1)), GroupId { job: JobId(1), stage: StageId(0), index: 0 });
         let at = |version| Assignment { version, ..Assignment::default() };
         let entries = [
-            (Subject::Job(job.name.clone()), encode_record(&job, Default::default())),
-            (Subject::Group(group), encode_record(&at(1), Default::default())),
+            (RegistryKey::Job(job.name.clone()), encode_record(&job, Default::default())),
+            (RegistryKey::Group(group), encode_record(&at(1), Default::default())),
         ];
         let entries = entries.map(|(subject, value)| (subject.key(), Versioned { revision: 1, value })).into();
         let snapshot = Snapshot { identity: String::new(), session: String::new(), revision: 1, entries };
         let memory = Memory { jobs: vec![job], assignments: [(group, at(2))].into(), ..Memory::default() };
         assert_eq!(
             memory.later_records(&snapshot, true, true),
-            Ok(vec![(Subject::Group(group), encode_record(&at(2), Default::default()))])
+            Ok(vec![(RegistryKey::Group(group), encode_record(&at(2), Default::default()))])
         );
         assert_eq!(memory.later_records(&snapshot, true, false), Ok(Vec::new()));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
-use keyweir_bus::{Change, Outcome, Versioned};
+use keyweir_bus::{Outcome, RegistryChange, Versioned};
 use keyweir_state::codec::decode_stored;
 use keyweir_state::store::{Store, Write};
 use keyweir_state::{StoreError, codec};
@@ -12,7 +12,7 @@ use super::Snapshot;
 use crate::Error;
 use crate::node::membership::{CLUSTER, JOBS};
 use crate::node::{Core, ToSupervisor};
-use crate::records::{Record, Roster, Subject, decode_record, encode_record};
+use crate::records::{RegistryKey, RegistryValue, Roster, decode_record, encode_record};
 use crate::sync::lock;
 
 /// The names of a clustered store's own values: the last roster, and [`Gate::unfinished_calls`].
@@ -54,15 +54,15 @@ impl Gate {
             gate.unfinished_calls = decode_stored(value)?;
         }
         for (name, value) in store.values(JOBS)?.into_iter().chain(store.values(ROSTER)?) {
-            let subject = name.strip_prefix(JOBS).map_or(Subject::Roster, |job| Subject::Job(job.to_owned()));
+            let subject = name.strip_prefix(JOBS).map_or(RegistryKey::Roster, |job| RegistryKey::Job(job.to_owned()));
             gate.seen.insert(subject.key(), Versioned { revision: 0, value: value.into() });
         }
         Ok(gate)
     }
 
     /// Everything that the node knows of the registry.
-    pub fn known(&self) -> Vec<Change> {
-        self.seen.iter().map(|(key, entry)| Change { key: key.clone(), entry: entry.clone() }).collect()
+    pub fn known(&self) -> Vec<RegistryChange> {
+        self.seen.iter().map(|(key, entry)| RegistryChange { key: key.clone(), entry: entry.clone() }).collect()
     }
 
     /// Drops the keys of jobs that are gone, which no registry needs back.
@@ -71,17 +71,17 @@ impl Gate {
     }
 
     /// Takes a change, which it numbers for the node, and returns what the store must keep of it.
-    fn take(&mut self, Change { key, entry }: &mut Change) -> Option<Write> {
+    fn take(&mut self, RegistryChange { key, entry }: &mut RegistryChange) -> Option<Write> {
         self.revision = self.revision.max(entry.revision);
         entry.revision |= self.openings << OPENING_SHIFT;
         if self.seen.get(key).is_some_and(|seen| seen.revision >= entry.revision) {
             return None;
         }
         let is_same = self.seen.insert(key.clone(), entry.clone()).is_some_and(|seen| seen.value == entry.value);
-        let name = match Subject::of(key).filter(|_| !is_same && self.cluster.is_some())? {
-            Subject::Job(name) => format!("{JOBS}{name}"),
-            Subject::Roster => ROSTER.to_owned(),
-            Subject::Placement(_) | Subject::Group(_) => return None,
+        let name = match RegistryKey::of(key).filter(|_| !is_same && self.cluster.is_some())? {
+            RegistryKey::Job(name) => format!("{JOBS}{name}"),
+            RegistryKey::Roster => ROSTER.to_owned(),
+            RegistryKey::Placement(_) | RegistryKey::Group(_) => return None,
         };
         Some(Write::Value(name, entry.value.to_vec()))
     }
@@ -97,8 +97,17 @@ impl Gate {
     }
 }
 
-fn is_restoring(change: &Change) -> bool {
-    Subject::of(&change.key) == Some(Subject::Roster)
+/// What came of a compare-and-set.
+#[derive(Default)]
+pub struct SetOutcome {
+    /// Whether it is known to have been written.
+    pub is_written: bool,
+    /// What the key is known to have held afterwards.
+    pub held: Option<Versioned>,
+}
+
+fn is_restoring(change: &RegistryChange) -> bool {
+    RegistryKey::of(&change.key) == Some(RegistryKey::Roster)
         && decode_record(&change.entry.value).is_ok_and(|roster: Roster| roster.is_restoring)
 }
 
@@ -122,7 +131,7 @@ impl Core {
         (gate.cluster, gate.revision, gate.followed) = (cluster, snapshot.revision, snapshot.revision);
         gate.openings += 1;
         gate.seen.retain(|key, _| snapshot.entries.contains_key(key));
-        let changes = snapshot.entries.clone().into_iter().map(|(key, entry)| Change { key, entry });
+        let changes = snapshot.entries.clone().into_iter().map(|(key, entry)| RegistryChange { key, entry });
         let mut writes: Vec<_> = changes.filter_map(|mut change| gate.take(&mut change)).collect();
         writes.extend(gate.write_revision());
         writes.extend((gate.unfinished_calls > 0).then(|| gate.set_unfinished_calls(0)));
@@ -131,7 +140,7 @@ impl Core {
     }
 
     /// Passes on what was read during this opening, unless the gate has closed since.
-    fn admit(&self, opening: u64, mut changes: Vec<Change>) -> Option<Vec<Change>> {
+    fn admit(&self, opening: u64, mut changes: Vec<RegistryChange>) -> Option<Vec<RegistryChange>> {
         let mut gate = self.gate_if_open().filter(|gate| gate.openings == opening && !changes.is_empty())?;
         if changes.iter().any(is_restoring) {
             gate.session = None;
@@ -171,8 +180,8 @@ impl Core {
 
     /// Tries a compare-and-set. Either way, it returns what the key is then known to have held, and tells the
     /// supervisor, which spares both a wait for the registry's own report.
-    pub async fn try_set(&self, subject: &Subject, expected: u64, record: &impl Record) -> (bool, Option<Versioned>) {
-        let Some(opening) = self.gate_if_open().map(|gate| gate.openings) else { return (false, None) };
+    pub async fn try_set(&self, subject: &RegistryKey, expected: u64, record: &impl RegistryValue) -> SetOutcome {
+        let Some(opening) = self.gate_if_open().map(|gate| gate.openings) else { return SetOutcome::default() };
         let (key, value) = (subject.key(), encode_record(record, self.version()));
         let outcome = match expected == 0 || expected >> OPENING_SHIFT == opening {
             true => self.registry.compare_and_set(&key, expected % (1 << OPENING_SHIFT), value.clone()).await,
@@ -182,8 +191,9 @@ impl Core {
             Ok(Outcome::Written(revision)) => (true, Some(Versioned { revision, value })),
             Ok(Outcome::Conflict) | Err(_) => (false, self.registry.get(&key).await.ok().flatten()),
         };
-        let entry = entry.and_then(|entry| Some(self.admit(opening, vec![Change { key, entry }])?.pop()?.entry));
-        (is_written && entry.is_some(), entry)
+        let entry =
+            entry.and_then(|entry| Some(self.admit(opening, vec![RegistryChange { key, entry }])?.pop()?.entry));
+        SetOutcome { is_written: is_written && entry.is_some(), held: entry }
     }
 
     /// Stores the highest revision seen. Doing that at each change would add a commit to every failover.

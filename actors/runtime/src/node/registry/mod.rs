@@ -15,18 +15,19 @@ mod roll_call;
 mod snapshot;
 mod upgrade;
 
+use keyweir_protocol::assignment::Revisioned;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use gate::Gate;
-pub use roll_call::Inbox;
+pub use gate::{Gate, SetOutcome};
+pub use roll_call::RollCallQueue;
 pub use snapshot::Snapshot;
 pub use upgrade::ClusterUpgrade;
 
-use self::check::Check;
-use crate::messages::Call;
+use self::check::RegistryCheck;
+use crate::messages::RollCall;
 use crate::node::Core;
-use crate::records::{Roster, Subject};
+use crate::records::{RegistryKey, Roster};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -41,7 +42,7 @@ pub async fn join(core: &Core) -> Result<(), Error> {
     }
     let mut has_warned = false;
     loop {
-        match async { Check::begin(core).await?.compare().await }.await {
+        match async { RegistryCheck::begin(core).await?.compare().await }.await {
             Ok(is_open) => {
                 core.view().awaited = (!is_open).then(Vec::new);
                 return Ok(());
@@ -85,11 +86,11 @@ async fn follow_while_open(core: &Core) -> Result<(), Error> {
 }
 
 /// Lists the sessions of callers that reach this same registry through another of its servers.
-async fn vouch(core: &Core, calls: impl Iterator<Item = Call>) {
-    let Some((revision, known)) = core.view().roster.clone() else { return };
+async fn vouch(core: &Core, calls: impl Iterator<Item = RollCall>) {
+    let Some(Revisioned { revision, value: known }) = core.view().roster.clone() else { return };
     let mut next = Roster::clone(&known);
     calls.for_each(|call| next.trust(call.session));
     if next != *known {
-        core.try_set(&Subject::Roster, revision, &Roster { version: known.version + 1, ..next }).await;
+        core.try_set(&RegistryKey::Roster, revision, &Roster { version: known.version + 1, ..next }).await;
     }
 }

@@ -12,11 +12,11 @@ use keyweir_protocol::assignment::Assignment;
 use keyweir_state::StoreId;
 
 use super::Snapshot;
-use super::check::Check;
+use super::check::RegistryCheck;
 use crate::Error;
-use crate::messages::{Call, Packet, Presence};
+use crate::messages::{Packet, Presence, RollCall};
 use crate::node::Core;
-use crate::records::{Attendance, JobRecord, Roster, Subject, encode_record};
+use crate::records::{Attendance, JobRecord, RegistryKey, Roster, encode_record};
 use crate::sync::lock;
 
 /// A silent node may have used versions and epochs that the registry has lost, though it could commit nothing in them.
@@ -26,8 +26,8 @@ const WRITES_AT_ONCE: usize = 32;
 
 /// What has come for the task that follows the registry: the latest of each kind from each node.
 #[derive(Default)]
-pub struct Inbox {
-    pub calls: BTreeMap<StoreId, Call>,
+pub struct RollCallQueue {
+    pub calls: BTreeMap<StoreId, RollCall>,
     pub answers: BTreeMap<StoreId, (Duration, Presence)>,
     /// Whether an operator has said that the absent nodes will never be back.
     pub is_forced: bool,
@@ -36,7 +36,7 @@ pub struct Inbox {
 /// Calls the roll until the gate opens.
 pub(super) async fn hold(core: &Core) -> Result<(), Error> {
     core.view().awaited.get_or_insert_default();
-    let mut check = Check::begin(core).await?;
+    let mut check = RegistryCheck::begin(core).await?;
     let (number, started_at, tuning) = (core.random(), core.host.now(), &core.settings.tuning);
     let (session, mut is_counted) = (check.snapshot.session.clone(), false);
     while core.view().halted.is_none() {
@@ -59,7 +59,7 @@ pub(super) async fn hold(core: &Core) -> Result<(), Error> {
         for call in calls.into_values().filter(|call| call.from != core.me()) {
             core.send(call.from, Packet::Presence(Presence { number: call.number, ..own.clone() }));
         }
-        core.network.broadcast(&Packet::RollCall(Call { from: core.me(), number, session: session.clone() }));
+        core.network.broadcast(&Packet::RollCall(RollCall { from: core.me(), number, session: session.clone() }));
         present.push(own);
 
         let roll = Roll::of(&check.snapshot, present)?;
@@ -122,7 +122,7 @@ impl<'a> Roll<'a> {
                 if self.roster.is_restoring || is_forced {
                     self.leave_to_the_silent(&mut next, job.min_copies());
                 }
-                writes.push((Subject::Group(group), encode_record(&next, core.version())));
+                writes.push((RegistryKey::Group(group), encode_record(&next, core.version())));
             }
         }
         let snapshot = self.snapshot;
@@ -134,7 +134,7 @@ impl<'a> Roll<'a> {
         let roll_calls = self.roster.roll_calls + calls;
         let mut next = Roster { roll_calls, sessions: Vec::new(), is_restoring: false, ..self.roster };
         self.present.into_iter().for_each(|node| next.trust(node.session));
-        snapshot.replace(registry, &Subject::Roster, encode_record(&next, core.version())).await
+        snapshot.replace(registry, &RegistryKey::Roster, encode_record(&next, core.version())).await
     }
 
     /// Silent copies that could commit by themselves may have left the others behind. The group is then lost, and only an

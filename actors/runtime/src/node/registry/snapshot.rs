@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use keyweir_bus::{Change, Outcome, Registry, Versioned};
+use keyweir_bus::{Outcome, Registry, RegistryChange, Versioned};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::GroupId;
 
 use crate::Error;
-use crate::records::{JobRecord, JobState, Record, Roster, Subject, decode_record};
+use crate::records::{JobRecord, JobState, RegistryKey, RegistryValue, Roster, decode_record};
 
 /// All that the registry holds, as read in one session, whether or not it can be trusted.
 pub struct Snapshot {
@@ -35,19 +35,19 @@ impl Snapshot {
             if latest == self.revision {
                 return Ok(());
             }
-            for Change { key, entry } in registry.changes(self.revision).await? {
+            for RegistryChange { key, entry } in registry.changes(self.revision).await? {
                 self.revision = entry.revision;
                 self.entries.insert(key, entry);
             }
         }
     }
 
-    pub fn get<T: Record>(&self, subject: &Subject) -> Result<Option<T>, Error> {
+    pub fn get<T: RegistryValue>(&self, subject: &RegistryKey) -> Result<Option<T>, Error> {
         self.entries.get(&subject.key()).map(|entry| decode_record(&entry.value)).transpose()
     }
 
     pub fn roster(&self) -> Result<Option<Roster>, Error> {
-        self.get(&Subject::Roster)
+        self.get(&RegistryKey::Roster)
     }
 
     /// The jobs that are not cancelled.
@@ -60,12 +60,12 @@ impl Snapshot {
     /// Those of a job's groups that have started.
     pub fn assignments(&self, job: &JobRecord) -> Result<Vec<(GroupId, Assignment)>, Error> {
         let assigned =
-            |group| Some(self.get(&Subject::Group(group)).transpose()?.map(|assignment| (group, assignment)));
+            |group| Some(self.get(&RegistryKey::Group(group)).transpose()?.map(|assignment| (group, assignment)));
         job.group_ids().filter_map(assigned).collect()
     }
 
     /// Replaces the value that was read, and says whether nobody else did so first.
-    pub async fn replace(&self, registry: &dyn Registry, subject: &Subject, value: Bytes) -> Result<bool, Error> {
+    pub async fn replace(&self, registry: &dyn Registry, subject: &RegistryKey, value: Bytes) -> Result<bool, Error> {
         if registry.session() != self.session {
             return Err(Error::unavailable("the registry started again while it was being written"));
         }
@@ -76,6 +76,6 @@ impl Snapshot {
 }
 
 pub(super) fn jobs_among(entries: &BTreeMap<String, Versioned>) -> Result<Vec<JobRecord>, Error> {
-    let jobs = entries.iter().filter(|(key, _)| matches!(Subject::of(key), Some(Subject::Job(_))));
+    let jobs = entries.iter().filter(|(key, _)| matches!(RegistryKey::of(key), Some(RegistryKey::Job(_))));
     jobs.map(|(_, entry)| decode_record(&entry.value)).collect()
 }

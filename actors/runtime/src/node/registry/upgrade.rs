@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::bugs::Bug;
 use keyweir_state::version::Version;
 
 use crate::node::{Core, PATIENCE};
-use crate::records::{Roster, RosterNode, Subject, View, decode_record, registry_error};
+use crate::records::{RegistryKey, Roster, RosterNode, View, decode_record, registry_error};
 use crate::{Error, ErrorKind};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
@@ -56,8 +57,8 @@ impl Core {
 
     /// Follows an upgrade that a value of the registry shows, or refuses it if this node can't.
     pub(super) fn follow_upgrade(&self, key: &str, value: &[u8]) -> Result<(), Error> {
-        let shown = match Subject::of(key) {
-            Some(Subject::Roster) => Version::of(value).max(Some(decode_record::<Roster>(value)?.cluster_version)),
+        let shown = match RegistryKey::of(key) {
+            Some(RegistryKey::Roster) => Version::of(value).max(Some(decode_record::<Roster>(value)?.cluster_version)),
             Some(_) => Version::of(value),
             None => None,
         };
@@ -81,13 +82,13 @@ impl Core {
         loop {
             let trusted =
                 |view: &View| view.roster.clone().filter(|_| view.members.is_settled && view.awaited.is_none());
-            let (revision, known) = self.until(trusted).await?;
+            let Revisioned { revision, value: known } = self.until(trusted).await?;
             let cluster_version = next_version(&self.view(), &known)?;
             if cluster_version == known.cluster_version {
                 return Ok(());
             }
             let next = Roster { version: known.version + 1, cluster_version, ..Roster::clone(&known) };
-            self.try_set(&Subject::Roster, revision, &next).await;
+            self.try_set(&RegistryKey::Roster, revision, &next).await;
             self.sleep(RETRY_INTERVAL).await;
         }
     }

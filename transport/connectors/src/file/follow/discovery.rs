@@ -6,19 +6,19 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::generation::{Generation, Header, Sighting};
-use super::{Follower, SETTLING_TIME, lock, unreadable, unreadable_for_now};
+use super::generation::{Generation, HeaderLines, OpenedFile};
+use super::{FileFollower, SETTLING_TIME, lock, unreadable, unreadable_for_now};
 use crate::file::cutter::TextPosition;
 use crate::file::decoding::FileDecoder;
 use crate::file::detection::{detect, is_enough};
 use crate::file::input::RawHead;
-use crate::file::rotation::{FileId, Version, is_packed, is_rotation_of, is_surely_rotated, originals, unpacked};
+use crate::file::rotation::{FileId, FileStamp, is_packed, is_rotation_of, is_surely_rotated, originals, unpacked};
 use crate::format::Format;
 use crate::format::detect::lacks_header;
 use crate::{ConnectorError, Split, SplitStatus, stored};
 
 /// What a file holds that no split has read.
-enum News {
+enum Unread {
     Generation(Generation),
     /// Nothing, until it changes.
     None,
@@ -63,7 +63,7 @@ impl Generations {
     }
 
     /// Those whose heads the file `name` starts with.
-    fn like(&self, name: &str, sighting: &Sighting) -> impl Iterator<Item = &Generation> {
+    fn like(&self, name: &str, sighting: &OpenedFile) -> impl Iterator<Item = &Generation> {
         let mut indexes: BTreeSet<usize> =
             sighting.line_ends().filter_map(|end| self.by_head.get(&end)).flatten().copied().collect();
         // The head of a packed file need not end with a line.
@@ -72,7 +72,7 @@ impl Generations {
     }
 }
 
-impl<F: Format> Follower<F> {
+impl<F: Format> FileFollower<F> {
     /// A split for each file that has text which no split in `known` has read, or will.
     pub fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let running = known.iter().filter(|status| !status.finished);
@@ -80,7 +80,7 @@ impl<F: Format> Follower<F> {
             running.map(|status| Generation::of(status).map(|generation| generation.file)).collect::<Result<_, _>>()?;
         let mut exhausted = lock(&self.exhausted);
         let (were_exhausted, mut changed) = (std::mem::take(&mut *exhausted), Vec::new());
-        let with_version = |name: PathBuf| Some((Version::at(&self.path_of(&name))?, name));
+        let with_version = |name: PathBuf| Some((FileStamp::at(&self.path_of(&name))?, name));
         let mut files: Vec<_> = self.files.paths()?.into_iter().filter_map(with_version).collect();
         let seen = files.iter().map(|(version, _)| version.id).chain(followed.iter().copied()).collect();
         files.extend(self.grown_under_other_names(known, seen)?.into_iter().filter_map(with_version));
@@ -104,9 +104,9 @@ impl<F: Format> Follower<F> {
             }
             let before = generations.all.len();
             match self.look_at(&name, &mut generations) {
-                Ok(News::Generation(generation)) => generations.add(generation),
-                Ok(News::None) => _ = exhausted.insert(version),
-                Ok(News::NotYet) => {}
+                Ok(Unread::Generation(generation)) => generations.add(generation),
+                Ok(Unread::None) => _ = exhausted.insert(version),
+                Ok(Unread::NotYet) => {}
                 Err(Trouble::Io(error))
                     if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::WouldBlock) => {}
                 Err(Trouble::Io(error)) if known.is_empty() => return Err(unreadable(&name, &error)),
@@ -142,13 +142,13 @@ impl<F: Format> Follower<F> {
             let path = self.path_of(&name);
             // Another file may have been given the inode, and nothing but its name tells it from an empty one.
             let may_be_own = !generation.is_empty() || is_rotation_of(name.to_str()?, &generation.name);
-            let has_grown = may_be_own && Version::at(&path)?.length > generation.reached.offset;
+            let has_grown = may_be_own && FileStamp::at(&path)?.length > generation.reached.offset;
             (has_grown && self.has_text_of(generation, &path).ok()?).then_some(name)
         };
         Ok(last_generations.iter().filter_map(grown).collect())
     }
 
-    fn look_at(&self, name: &Path, generations: &mut Generations) -> Result<News, Trouble> {
+    fn look_at(&self, name: &Path, generations: &mut Generations) -> Result<Unread, Trouble> {
         let path = self.path_of(name);
         if !self.is_allowed(&path)? {
             return Err(io::Error::other("it leads outside the node's --files folder").into());
@@ -156,23 +156,23 @@ impl<F: Format> Follower<F> {
         let name = name.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
         // The last lines of a renamed file would be late, if the new file's came while its split is still idle.
         if generations.latest(name).is_some_and(|last| !last.is_over && lock(&self.asleep).contains(&last.file)) {
-            return Ok(News::NotYet);
+            return Ok(Unread::NotYet);
         }
-        let Some(sighting) = Sighting::new(&path, self.stated)? else { return Ok(News::NotYet) };
+        let Some(sighting) = OpenedFile::new(&path, self.stated)? else { return Ok(Unread::NotYet) };
         let may_be_half_copied = |original: &Generation| {
             (sighting.head.len() as u64) < original.head.offset && sighting.version.age() < SETTLING_TIME
         };
         if generations.original(name).is_some_and(may_be_half_copied)
             || !self.add_missed(name, &sighting, generations)?
         {
-            return Ok(News::NotYet);
+            return Ok(Unread::NotYet);
         }
         self.news(name, &sighting, generations)
     }
 
     /// Adds the generations that the file `name` has had since its last known one, which are in its rotated copies. It may have
     /// been rotated twice while the job was behind or stopped. Says whether that is all of them.
-    fn add_missed(&self, name: &str, current: &Sighting, generations: &mut Generations) -> Result<bool, Trouble> {
+    fn add_missed(&self, name: &str, current: &OpenedFile, generations: &mut Generations) -> Result<bool, Trouble> {
         let Some(last) = generations.latest(name) else { return Ok(true) };
         let path = self.path_of(name);
         let mut copies = self.beside(&path, |listing| listing.rotations_of(&path))?;
@@ -187,14 +187,14 @@ impl<F: Format> Follower<F> {
             }
             let metadata = metadata?;
             if metadata.is_file() && self.is_allowed(&self.path_of(&copy))? {
-                dated.push((Reverse(Version::of(&metadata).modified), copy));
+                dated.push((Reverse(FileStamp::of(&metadata).modified), copy));
             }
         }
         dated.sort();
         // Only copies that are newer than that of the last generation count. Older ones may be from before the job.
         let (mut newer, mut has_found_last) = (Vec::new(), false);
         for (Reverse(modified), copy) in dated {
-            match Sighting::of_copy(&self.path_of(&copy), self.stated) {
+            match OpenedFile::of_copy(&self.path_of(&copy), self.stated) {
                 Ok(Some(sighting)) if !last.is_empty() && sighting.start_of(last).is_some() => {
                     has_found_last = true;
                     break;
@@ -210,12 +210,12 @@ impl<F: Format> Follower<F> {
             has_found_last || last.found.is_some_and(|found| SystemTime::UNIX_EPOCH + *modified > found)
         });
         for (copy, id, _) in newer.into_iter().rev() {
-            let sighting = Sighting::of_copy(&self.path_of(&copy), self.stated)?;
+            let sighting = OpenedFile::of_copy(&self.path_of(&copy), self.stated)?;
             let Some(sighting) = sighting.filter(|sighting| sighting.version.id == id) else { return Ok(false) };
             let is_of_current = !current.head.is_empty()
                 && (current.head.starts_with(&sighting.head) || sighting.head.starts_with(&current.head));
             if !is_of_current
-                && let News::Generation(generation) = self.news(&copy.to_string_lossy(), &sighting, generations)?
+                && let Unread::Generation(generation) = self.news(&copy.to_string_lossy(), &sighting, generations)?
             {
                 generations.add(generation);
             }
@@ -227,7 +227,7 @@ impl<F: Format> Follower<F> {
     /// however alike they are, unless one is packed and the other has gone.
     fn may_continue(&self, name: &str, id: FileId, generation: &Generation, generations: &Generations) -> bool {
         let has_gone = || {
-            let now = Version::at(&self.path_of(&generation.name));
+            let now = FileStamp::at(&self.path_of(&generation.name));
             now.is_none_or(|now| now.id != generation.file || now.length < generation.reached.offset)
                 || generations.latest(&generation.name).is_some_and(|latest| latest.head != generation.head)
         };
@@ -236,14 +236,14 @@ impl<F: Format> Follower<F> {
             || is_packed(name) && !is_packed(&generation.name) && has_gone()
     }
 
-    fn news(&self, name: &str, sighting: &Sighting, generations: &Generations) -> Result<News, Trouble> {
+    fn news(&self, name: &str, sighting: &OpenedFile, generations: &Generations) -> Result<Unread, Trouble> {
         let id = sighting.version.id;
         let mut earlier: Vec<_> = generations
             .like(name, sighting)
             .filter(|generation| self.may_continue(name, id, generation, generations))
             .collect();
         if earlier.iter().any(|generation| !generation.is_over) {
-            return Ok(News::NotYet);
+            return Ok(Unread::NotYet);
         }
         // A file that starts as it did several generations ago has merely been written anew.
         let last_of_name = earlier.iter().rfind(|generation| generation.name == name).copied();
@@ -264,11 +264,11 @@ impl<F: Format> Follower<F> {
                 continued = Some(generation);
             } else if passed.offset < generation.reached.offset && is_copy {
                 // It was made a moment before the last lines were read from the file itself.
-                return Ok(News::None);
+                return Ok(Unread::None);
             }
         }
         if continued.is_some_and(|generation| generation.reached == passed) && rest.read(&mut [0])? == 0 {
-            return Ok(News::None);
+            return Ok(Unread::None);
         }
         let start = sighting.start();
         let borrowed = match continued {
@@ -279,7 +279,7 @@ impl<F: Format> Follower<F> {
             name: name.to_owned(),
             file: id,
             head: TextPosition::default(),
-            header: Header::Own(Vec::new()),
+            header: HeaderLines::Own(Vec::new()),
             detected: None,
             found: Some(SystemTime::now()),
             reached: TextPosition::default(),
@@ -288,14 +288,18 @@ impl<F: Format> Follower<F> {
         if !sighting.is_complete && !is_enough(&*self.format, &start.below(&borrowed)) {
             // Its first lines may be rotated away unseen, and must then be told from copies that are older than the job.
             let is_known = generations.latest(name).or_else(|| generations.original(name)).is_some();
-            return Ok(if is_known { News::None } else { News::Generation(empty) });
+            return Ok(if is_known { Unread::None } else { Unread::Generation(empty) });
         }
         let detected = detect(&*self.format, name, &start.below(&borrowed)).map_err(Trouble::Format)?;
         let decoder =
             FileDecoder::below(&borrowed, &*self.format, name, &start, Some(&detected)).map_err(Trouble::Format)?;
-        Ok(News::Generation(Generation {
+        Ok(Unread::Generation(Generation {
             head: sighting.head_end(),
-            header: if borrowed.is_empty() { Header::Own(decoder.header(&start)) } else { Header::Borrowed(borrowed) },
+            header: if borrowed.is_empty() {
+                HeaderLines::Own(decoder.header(&start))
+            } else {
+                HeaderLines::Borrowed(borrowed)
+            },
             detected: Some(stored::encode(&detected)),
             reached: continued.map_or(TextPosition::default(), |generation| generation.reached),
             ..empty
@@ -306,8 +310,8 @@ impl<F: Format> Follower<F> {
     fn header_to_borrow(&self, name: &str, start: &RawHead, generations: &Generations) -> Option<Vec<u8>> {
         let last = generations.original(name).or_else(|| generations.latest(name))?;
         let header = match &last.header {
-            Header::Own(lines) | Header::Borrowed(lines) => lines.clone(),
-            Header::Unknown => lock(&self.format_1_headers).get(&last.name)?.clone(),
+            HeaderLines::Own(lines) | HeaderLines::Borrowed(lines) => lines.clone(),
+            HeaderLines::Unknown => lock(&self.format_1_headers).get(&last.name)?.clone(),
         };
         let delimiter = self.format.stated_layout().delimiter_byte();
         let is_lacking = lacks_header(&start.text(), &RawHead::of_lines(&header, start.form, false).text(), delimiter);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::SETTLING_TIME;
 use crate::file::cutter::TextPosition;
 use crate::file::input::RawHead;
-use crate::file::rotation::{FileId, Version};
+use crate::file::rotation::{FileId, FileStamp};
 use crate::file::text::{ByteReader, TextForm, TextStream};
 use crate::format::MAX_RECORD_BYTES;
 use crate::{ConnectorError, Split, SplitStatus};
@@ -29,14 +29,14 @@ struct Discovery {
     file: FileId,
     head: TextPosition,
     start: TextPosition,
-    header: Header,
+    header: HeaderLines,
     detected: Option<Vec<u8>>,
     found: Option<SystemTime>,
 }
 
 /// The lines above the first record. They are kept since a truncation takes them, and the writer goes on with rows.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Header {
+pub(super) enum HeaderLines {
     /// Format 1 didn't keep them.
     Unknown,
     Own(Vec<u8>),
@@ -44,7 +44,7 @@ pub(super) enum Header {
     Borrowed(Vec<u8>),
 }
 
-impl Header {
+impl HeaderLines {
     /// The lines that are read as if they stood above the file.
     pub fn borrowed(&self) -> &[u8] {
         if let Self::Borrowed(lines) = self { lines } else { &[] }
@@ -58,7 +58,7 @@ pub(super) struct Generation {
     pub file: FileId,
     /// The end of the lines that decide how all are read.
     pub head: TextPosition,
-    pub header: Header,
+    pub header: HeaderLines,
     /// Its layout, which format 1 didn't keep. It stays encoded until it is needed, since every listing reads every split.
     pub detected: Option<Vec<u8>>,
     /// When it was found, which format 1 didn't keep.
@@ -71,7 +71,7 @@ impl Generation {
     pub fn of(status: &SplitStatus) -> Result<Self, ConnectorError> {
         let Discovery { file, head, start, header, detected, found } = match codec::decode(&status.split.detail) {
             Ok(Detail::V1 { file, head, start }) => {
-                Discovery { file, head, start, header: Header::Unknown, detected: None, found: None }
+                Discovery { file, head, start, header: HeaderLines::Unknown, detected: None, found: None }
             }
             Ok(Detail::V2(discovery)) => discovery,
             Err(_) => {
@@ -104,9 +104,9 @@ impl Generation {
 }
 
 /// A file that has been opened, and the lines that it starts with.
-pub(super) struct Sighting {
+pub(super) struct OpenedFile {
     pub file: File,
-    pub version: Version,
+    pub version: FileStamp,
     /// Whether its text is its own bytes. Only then can it be read as it grows.
     pub is_plain: bool,
     /// Whether no more lines can join the head.
@@ -117,7 +117,7 @@ pub(super) struct Sighting {
     form: TextForm,
 }
 
-impl Sighting {
+impl OpenedFile {
     /// It is `None` for a packed file that may be half written.
     pub fn new(path: &Path, stated: TextForm) -> io::Result<Option<Self>> {
         Self::open(path, stated, false)
@@ -131,7 +131,7 @@ impl Sighting {
     fn open(path: &Path, stated: TextForm, is_copy: bool) -> io::Result<Option<Self>> {
         let mut file = File::open(path)?;
         let mut text = TextStream::of_file(file.try_clone()?, stated);
-        let (version, is_plain) = (Version::of(&file.metadata()?), text.as_ref().is_ok_and(|text| text.is_plain));
+        let (version, is_plain) = (FileStamp::of(&file.metadata()?), text.as_ref().is_ok_and(|text| text.is_plain));
         if !is_plain && version.age() < SETTLING_TIME {
             if !is_copy || text.and_then(|mut text| io::copy(&mut text.reader, &mut io::sink())).is_err() {
                 return Ok(None);

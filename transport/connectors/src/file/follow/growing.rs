@@ -8,16 +8,16 @@ use std::time::Instant;
 
 use super::limits::KeptFile;
 use super::{ROTATION_GRACE, lock};
-use crate::file::rotation::Version;
+use crate::file::rotation::FileStamp;
 
 /// A file may be truncated and grow past its old length between two reads. These last bytes show that.
 const TAIL_BYTES: usize = 1024;
 
 /// What the last read found.
 #[derive(Clone, Copy, Default)]
-pub(super) enum Condition {
+pub(super) enum FileCondition {
     /// The file had its name, and was like this before the read.
-    Named(Version),
+    Named(FileStamp),
     #[default]
     Nameless,
     /// It no longer has the text that was read, or it was closed and has been moved since. The read failed.
@@ -33,7 +33,7 @@ pub(super) struct Growing {
     /// The bytes before `offset`.
     tail: Vec<u8>,
     nameless_since: Option<Instant>,
-    condition: Arc<Mutex<Condition>>,
+    condition: Arc<Mutex<FileCondition>>,
 }
 
 impl Growing {
@@ -41,7 +41,7 @@ impl Growing {
         mut file: KeptFile,
         name: Option<PathBuf>,
         offset: u64,
-        condition: Arc<Mutex<Condition>>,
+        condition: Arc<Mutex<FileCondition>>,
     ) -> io::Result<Self> {
         let mut tail = vec![0; offset.min(TAIL_BYTES as u64) as usize];
         // If it has just been truncated or lost, the first read finds that too.
@@ -52,7 +52,7 @@ impl Growing {
     }
 
     fn lost(&self) -> io::Result<usize> {
-        *lock(&self.condition) = Condition::Lost;
+        *lock(&self.condition) = FileCondition::Lost;
         Err(io::Error::other("it was truncated or moved"))
     }
 }
@@ -69,8 +69,8 @@ fn read_before(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<bo
 impl Read for Growing {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // The name is looked at first, so that nothing written before it was lost is missed.
-        let named = self.name.as_deref().and_then(Version::at).filter(|version| version.id == self.file.id);
-        *lock(&self.condition) = named.map_or(Condition::Nameless, Condition::Named);
+        let named = self.name.as_deref().and_then(FileStamp::at).filter(|version| version.id == self.file.id);
+        *lock(&self.condition) = named.map_or(FileCondition::Nameless, FileCondition::Named);
         let Some(file) = self.file.open() else { return self.lost() };
         let mut file = &*file;
         file.seek(SeekFrom::Start(self.offset))?;

@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::lock;
 use crate::Wait;
-use crate::file::rotation::{FileId, Version};
+use crate::file::rotation::{FileId, FileStamp};
 
 /// How many files are read at once. Each takes a thread, and then holds a chunk until the engine has room for it.
 const READS: usize = 8;
@@ -25,27 +25,27 @@ const OWN_OPEN_FILES: usize = 8;
 
 static OPEN_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
 
-pub(super) struct Limits {
+pub(super) struct FileLimits {
     reads: Arc<Semaphore>,
     unpackings: Arc<Semaphore>,
     /// The one that was read longest ago comes first.
     open: Arc<Mutex<VecDeque<Open>>>,
 }
 
-impl Default for Limits {
+impl Default for FileLimits {
     fn default() -> Self {
         let (reads, unpackings) = (Arc::new(Semaphore::new(READS)), Arc::new(Semaphore::new(UNPACKINGS)));
         Self { reads, unpackings, open: Arc::default() }
     }
 }
 
-impl Limits {
-    pub fn turn_to_read(&self) -> Turn {
-        Turn { semaphore: self.reads.clone(), permit: Arc::default() }
+impl FileLimits {
+    pub fn turn_to_read(&self) -> ReadPermit {
+        ReadPermit { semaphore: self.reads.clone(), permit: Arc::default() }
     }
 
-    pub fn turn_to_unpack(&self) -> Turn {
-        Turn { semaphore: self.unpackings.clone(), permit: Arc::default() }
+    pub fn turn_to_unpack(&self) -> ReadPermit {
+        ReadPermit { semaphore: self.unpackings.clone(), permit: Arc::default() }
     }
 
     /// Keeps `file`, which is the file `id` at `path`.
@@ -57,12 +57,12 @@ impl Limits {
 }
 
 /// A reader's turn at something that only a few may do at once. Turns come in the order that they were asked for.
-pub(super) struct Turn {
+pub(super) struct ReadPermit {
     semaphore: Arc<Semaphore>,
     permit: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
 }
 
-impl Turn {
+impl ReadPermit {
     /// Takes the turn, or says how to wait for it.
     pub fn take(&self) -> Result<(), Wait> {
         let mut permit = lock(&self.permit);
@@ -112,7 +112,7 @@ impl KeptFile {
     pub fn open(&mut self) -> Option<Arc<File>> {
         let reopen = || {
             // Opening whatever else has the name by now could wait for ever, if that is a pipe.
-            Version::at(&self.path).filter(|version| version.id == self.id)?;
+            FileStamp::at(&self.path).filter(|version| version.id == self.id)?;
             let file = File::open(&self.path).ok()?;
             (FileId::of(&file.metadata().ok()?) == self.id).then(|| Arc::new(file))
         };

@@ -21,12 +21,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use self::generation::Generation;
-use self::limits::Limits;
+use self::limits::FileLimits;
 use self::reader::Followed;
 use self::watcher::Watcher;
 use super::cutter::TextPosition;
 use super::input::{describe_error, is_a_folder};
-use super::rotation::{FileId, Listing, Version, folder_of};
+use super::rotation::{FileId, FileStamp, Listing, folder_of};
 use super::text::TextForm;
 use super::{SourceBuilder, paths};
 use crate::format::Format;
@@ -39,14 +39,14 @@ const ROTATION_GRACE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 
 /// A packed file can't be read as it grows, so it is left until nothing has written to it for this long.
 const SETTLING_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 2 });
 
-pub(super) struct Follower<F> {
+pub(super) struct FileFollower<F> {
     files: SourceBuilder,
     format: Arc<F>,
     stated: TextForm,
-    limits: Limits,
+    limits: FileLimits,
     watcher: Watcher,
     /// The files that hold nothing new, which spares reading them at each listing.
-    exhausted: Mutex<HashSet<Version>>,
+    exhausted: Mutex<HashSet<FileStamp>>,
     /// The files whose readers wait for the watcher. Their splits may be idle, with lines that they haven't seen.
     asleep: Mutex<HashSet<FileId>>,
     /// The headers of the generations that format 1 found, by name. It didn't store them.
@@ -60,19 +60,19 @@ pub(super) struct Follower<F> {
 struct KeptListing {
     listing: Listing,
     /// The folder before it was listed, and since when it has been seen so.
-    version: Option<Version>,
+    version: Option<FileStamp>,
     since: Instant,
     /// Whether the folder's time was past by then, so that any later change gives it another.
     is_reliable: bool,
 }
 
-impl<F: Format> Follower<F> {
+impl<F: Format> FileFollower<F> {
     pub fn new(files: SourceBuilder, format: Arc<F>) -> Self {
         Self {
             files,
             stated: TextForm::stated(&*format),
             format,
-            limits: Limits::default(),
+            limits: FileLimits::default(),
             watcher: Watcher::default(),
             exhausted: Mutex::default(),
             asleep: Mutex::default(),
@@ -116,7 +116,7 @@ impl<F: Format> Follower<F> {
     /// Has `look` at the names in the folder of `path`.
     fn beside<T>(&self, path: &Path, look: impl FnOnce(&Listing) -> T) -> io::Result<T> {
         let (folder, mut last) = (folder_of(path), lock(&self.last_listing));
-        let version = folder.metadata().ok().map(|metadata| Version::of(&metadata));
+        let version = folder.metadata().ok().map(|metadata| FileStamp::of(&metadata));
         let kept = match last.take().filter(|kept| kept.listing.folder == folder && kept.version == version) {
             Some(kept) if kept.is_reliable => kept,
             unreliable => {

@@ -6,16 +6,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::generation::Generation;
-use super::{Follower, lock};
+use super::{FileFollower, lock};
 use crate::SplitStatus;
 use crate::file::cutter::TextPosition;
 use crate::format::Format;
 
-/// A file may be out of sight for a while, as when it is being renamed or its disk is mounted again. If it came back
-/// after it was forgotten, it would be read again.
+/// A file may be out of sight for a while, as when it is being renamed or packed.
 const ABSENCE: Duration = Duration::from_hours(if cfg!(test) { 0 } else { 1 });
 
-impl<F: Format> Follower<F> {
+impl<F: Format> FileFollower<F> {
     /// The ranks of the splits that were gone each time that this was asked, for [`ABSENCE`].
     pub fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
         let (gone, now) = (self.gone(known).unwrap_or_default(), Instant::now());
@@ -39,16 +38,21 @@ impl<F: Format> Follower<F> {
             if !relatives.is_empty() || path.try_exists().ok()? {
                 generations.pop();
             }
-            generations.retain(|(_, generation)| generation.is_over);
+            // The files of a disk that is not mounted are not gone, however long that lasts.
+            generations.retain(|(_, generation)| generation.is_over && generation.file.is_disk_at(&path));
             if generations.is_empty() {
                 continue;
             }
-            for (_, generation) in &generations {
-                relatives.extend(self.beside(&path, |listing| listing.name_of(generation.file)).ok()?);
+            for (rank, generation) in generations {
+                let name = self.beside(&path, |listing| listing.name_of(generation.file)).ok()?;
+                // One that had no text is known only by its inode.
+                if name.is_none() || !generation.is_empty() {
+                    unneeded.push((rank, generation));
+                }
+                relatives.extend(name);
             }
             paths.extend(relatives.iter().map(|relative| path.with_file_name(relative)));
             paths.insert(path);
-            unneeded.extend(generations);
         }
         if !unneeded.is_empty() {
             paths.extend(self.files.paths().ok()?.iter().map(|name| self.path_of(name)));
@@ -61,8 +65,6 @@ impl<F: Format> Follower<F> {
 
     /// Takes out of `heads` each that one of the files starts with.
     fn strike_out_heads_of(&self, paths: BTreeSet<PathBuf>, heads: &mut HashSet<TextPosition>) -> io::Result<()> {
-        // Every file starts with an empty one.
-        heads.remove(&TextPosition::default());
         for path in paths {
             let sighting = match self.sight(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,

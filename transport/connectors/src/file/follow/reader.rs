@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 
 use super::generation::Generation;
-use super::growing::Condition;
-use super::limits::Turn;
+use super::growing::FileCondition;
+use super::limits::ReadPermit;
 use super::search::{Holder, Search};
-use super::{Follower, lock};
+use super::{FileFollower, lock};
 use crate::file::cutter::TextPosition;
 use crate::format::Format;
 use crate::{Chunk, ConnectorError, Decode, Read, Records, SplitReader, Wait, blocking};
@@ -26,7 +26,7 @@ const UNSURE_PATIENCE: Duration = Duration::from_secs(60);
 const STALE_AGE: Duration = Duration::from_hours(24);
 
 pub(super) struct Followed<F: Format> {
-    follower: Arc<Follower<F>>,
+    follower: Arc<FileFollower<F>>,
     generation: Generation,
     chunk_bytes: usize,
     /// `None` until a file that has the text is found.
@@ -34,13 +34,13 @@ pub(super) struct Followed<F: Format> {
     searching_since: Option<Instant>,
     is_given_up: bool,
     /// It lasts from a read until the engine comes back for more, and so has found room for the chunk.
-    turn: Turn,
+    turn: ReadPermit,
     has_used_turn: bool,
-    unpacking: Turn,
+    unpacking: ReadPermit,
 }
 
 impl<F: Format> Followed<F> {
-    pub fn new(follower: Arc<Follower<F>>, generation: Generation, chunk_bytes: usize) -> Self {
+    pub fn new(follower: Arc<FileFollower<F>>, generation: Generation, chunk_bytes: usize) -> Self {
         Self {
             turn: follower.limits.turn_to_read(),
             has_used_turn: false,
@@ -136,9 +136,9 @@ impl<F: Format> Followed<F> {
             let read = holder.reader.read(None).await;
             let condition = *lock(&holder.condition);
             match (read, condition) {
-                (Err(_), Condition::Lost) => self.holder = None,
+                (Err(_), FileCondition::Lost) => self.holder = None,
                 (Ok(Read::CaughtUp), _) if holder.is_copy => break,
-                (Ok(Read::CaughtUp), Condition::Named(version)) => {
+                (Ok(Read::CaughtUp), FileCondition::Named(version)) => {
                     let is_named =
                         self.follower.files.patterns.iter().any(|it| it.as_os_str() == &*self.generation.name);
                     if !is_named && version.length == self.generation.reached.offset && version.age() > STALE_AGE {

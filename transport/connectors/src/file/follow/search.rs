@@ -4,14 +4,14 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::generation::{Generation, Header, Sighting};
-use super::growing::{Condition, Growing};
-use super::{Follower, SETTLING_TIME, lock, unreadable_for_now};
+use super::generation::{Generation, HeaderLines, OpenedFile};
+use super::growing::{FileCondition, Growing};
+use super::{FileFollower, SETTLING_TIME, lock, unreadable_for_now};
 use crate::file::cutter::{Cutter, TextPosition};
 use crate::file::decoding::FileDecoder;
 use crate::file::input::RawHead;
-use crate::file::reader::{FileReader, Manner};
-use crate::file::rotation::{Version, folder_of};
+use crate::file::reader::{FileReader, ReadMode};
+use crate::file::rotation::{FileStamp, folder_of};
 use crate::file::text::ByteReader;
 use crate::format::Format;
 use crate::{ConnectorError, stored};
@@ -22,7 +22,7 @@ pub(super) struct Holder<T> {
     pub is_plain: bool,
     /// If it isn't the generation's own file, the generation ends where it does.
     pub is_copy: bool,
-    pub condition: Arc<Mutex<Condition>>,
+    pub condition: Arc<Mutex<FileCondition>>,
 }
 
 pub(super) enum Search<T> {
@@ -32,7 +32,7 @@ pub(super) enum Search<T> {
     Missing,
 }
 
-impl<F: Format> Follower<F> {
+impl<F: Format> FileFollower<F> {
     /// Opens, where `generation` has reached, the first file that has its text up to `needed`.
     pub(super) fn search(
         &self,
@@ -51,7 +51,7 @@ impl<F: Format> Follower<F> {
                 }
                 // A neighbour that stays unreadable is just not the copy that was hoped for.
                 Err(error) => {
-                    is_unsure |= is_passing(&error) || Version::at(path).is_some_and(|it| it.age() < SETTLING_TIME);
+                    is_unsure |= is_passing(&error) || FileStamp::at(path).is_some_and(|it| it.age() < SETTLING_TIME);
                     return Ok(None);
                 }
             };
@@ -65,11 +65,11 @@ impl<F: Format> Follower<F> {
             };
             let decoder = self.decoder(generation, &start)?;
             let cutter = Cutter::new(rest, generation.reached, decoder.framing(), chunk_bytes);
-            let reader = FileReader::new(&generation.name, decoder, cutter, None, Manner::FollowedFile);
+            let reader = FileReader::new(&generation.name, decoder, cutter, None, ReadMode::FollowedFile);
             Ok(Some(Holder { reader, is_plain, is_copy, condition }))
         };
 
-        let at_name = Version::at(&named);
+        let at_name = FileStamp::at(&named);
         let has_name = at_name.is_some_and(|version| version.id == generation.file);
         if has_name && let Some(holder) = try_file(&named)? {
             return Ok(Search::Found(holder));
@@ -116,21 +116,21 @@ impl<F: Format> Follower<F> {
     }
 
     /// It is `None` for what the source may not read.
-    pub(super) fn sight(&self, path: &Path) -> io::Result<Option<Sighting>> {
+    pub(super) fn sight(&self, path: &Path) -> io::Result<Option<OpenedFile>> {
         if !path.metadata()?.is_file() || !self.is_allowed(path)? {
             return Ok(None);
         }
-        Sighting::of_copy(path, self.stated)?.map(Some).ok_or(io::ErrorKind::WouldBlock.into())
+        OpenedFile::of_copy(path, self.stated)?.map(Some).ok_or(io::ErrorKind::WouldBlock.into())
     }
 
     /// The text of the file at `path` from where `generation` has reached, if it has that generation's up to `needed`.
     fn rest(
         &self,
-        sighting: Sighting,
+        sighting: OpenedFile,
         path: &Path,
         generation: &Generation,
         needed: TextPosition,
-        condition: Arc<Mutex<Condition>>,
+        condition: Arc<Mutex<FileCondition>>,
     ) -> io::Result<Option<ByteReader>> {
         if needed != generation.reached && sighting.pass(needed)?.0 != needed {
             return Ok(None);
@@ -150,7 +150,7 @@ impl<F: Format> Follower<F> {
         let logged = generation.detected.as_ref().map(|bytes| stored::decode(bytes, "a file's layout")).transpose()?;
         let decoder =
             FileDecoder::below(generation.header.borrowed(), &*self.format, &generation.name, start, logged.as_ref())?;
-        if let Header::Unknown = generation.header {
+        if let HeaderLines::Unknown = generation.header {
             lock(&self.format_1_headers).insert(generation.name.clone(), decoder.header(start));
         }
         Ok(decoder)

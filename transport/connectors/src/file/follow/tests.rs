@@ -546,3 +546,17 @@ async fn a_generation_is_forgotten_only_once_no_file_has_its_text() {
     engine.write("t.csv", csv(&[4]));
     assert_eq!((engine.read().await.as_str(), engine.prune().await), ("4", vec![1, 2, 3]));
 }
+
+#[tokio::test]
+async fn a_file_that_was_first_seen_empty_is_forgotten_too() {
+    let mut engine = Engine::new("*.csv");
+    engine.write("a.csv", "");
+    assert_eq!(engine.read().await, "");
+    engine.write("a.csv", csv(&[1]));
+    engine.write("b.csv", csv(&[2]));
+    assert_eq!(engine.read().await, "1 2");
+    fs::remove_file(engine.path("a.csv")).unwrap();
+    engine.restart();
+    assert_eq!(engine.read().await, "");
+    assert_eq!([engine.prune().await, engine.prune().await], [vec![0, 1, 2], vec![2]]);
+}

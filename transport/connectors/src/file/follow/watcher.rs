@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::lock;
-use crate::file::rotation::Version;
+use crate::file::rotation::FileStamp;
 use crate::pace::Pace;
 use crate::{ConnectorError, blocking};
 
@@ -30,7 +30,7 @@ pub(super) struct Watcher {
 
 struct Watch {
     path: PathBuf,
-    version: Version,
+    version: FileStamp,
     since: Instant,
     /// Dropping it wakes the reader.
     reader: oneshot::Sender<()>,
@@ -38,13 +38,13 @@ struct Watch {
 
 impl Watch {
     fn goes_on(&self) -> bool {
-        !self.reader.is_closed() && Version::at(&self.path) == Some(self.version)
+        !self.reader.is_closed() && FileStamp::at(&self.path) == Some(self.version)
     }
 }
 
 impl Watcher {
     /// What it returns is ready once the file at `path` is no longer at `version`.
-    pub fn watch(&self, path: PathBuf, version: Version) -> Result<oneshot::Receiver<()>, ConnectorError> {
+    pub fn watch(&self, path: PathBuf, version: FileStamp) -> Result<oneshot::Receiver<()>, ConnectorError> {
         let mut started = lock(&self.watches);
         let watches = match &mut *started {
             Some(watches) => watches,

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 
 use self::output::{Contents, OutputFile};
-use self::state::State;
+use self::state::SinkState;
 use self::writer::FileWriter;
 use super::cutter::TextPosition;
 use super::rotation::{folder_of, is_packed};
@@ -82,11 +82,17 @@ impl FileSink {
         }
     }
 
-    fn line_writer(&self, state: &State) -> LineWriter {
+    fn line_writer(&self, state: &SinkState) -> LineWriter {
         LineWriter::new(self.encoding.clone(), state.written.columns.clone())
     }
 
-    fn check(&self, state: &State) -> Result<(), ConnectorError> {
+    fn header(&self, state: &SinkState) -> Vec<u8> {
+        let mut header = Vec::new();
+        self.line_writer(state).write_header(&mut header);
+        header
+    }
+
+    fn check(&self, state: &SinkState) -> Result<(), ConnectorError> {
         if self.is_special() {
             return Ok(());
         }
@@ -106,7 +112,7 @@ impl FileSink {
 
     /// Compares the file with what `state` says was written. One that is as long, and differs, was not rotated: what it
     /// holds is not the job's to cut back or add to.
-    fn inspect(&self, state: &State) -> Result<Contents, ConnectorError> {
+    fn inspect(&self, state: &SinkState) -> Result<Contents, ConnectorError> {
         let (written, mut end) = (state.end(), TextPosition::default());
         if written.offset == 0 {
             return Ok(Contents::Written);
@@ -128,16 +134,15 @@ impl FileSink {
     }
 
     /// Refuses to cut a file to nothing, unless that is allowed, or it has only what the job was about to write.
-    fn check_replaceable(&self, state: &State) -> Result<(), ConnectorError> {
+    fn check_replaceable(&self, state: &SinkState) -> Result<(), ConnectorError> {
         if self.replaces || state.written.length > 0 || self.length() == 0 {
             return Ok(());
         }
-        let (mut own, mut found) = (Vec::new(), Vec::new());
-        self.line_writer(state).write_header(&mut own);
-        own.extend_from_slice(&state.held);
+        let (own, mut found) = ([self.header(state), state.held.clone()].concat(), Vec::new());
         let read = File::open(&self.path).and_then(|file| file.take(own.len() as u64 + 1).read_to_end(&mut found));
         read.map_err(|error| self.fault(&error))?;
-        if own.starts_with(&found) {
+        // More rows may have followed those that were held, before the next commit.
+        if own.starts_with(&found) || (!state.held.is_empty() && found.starts_with(&own)) {
             return Ok(());
         }
         let option = self.replace_option;
@@ -182,12 +187,12 @@ impl<T: Serialize> Sink<T> for FileSink {
     }
 
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
-        let (sink, state) = (self.clone(), State::decode(committed)?);
+        let (sink, state) = (self.clone(), SinkState::decode(committed)?);
         blocking::run(move || sink.check(&state)).await
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
-        let (sink, state) = (self.clone(), State::decode(takeover.committed.as_deref())?);
+        let (sink, state) = (self.clone(), SinkState::decode(takeover.committed.as_deref())?);
         blocking::run_detached(move || {
             let name = sink.name.clone();
             Ok(match sink.is_special() {

@@ -8,11 +8,11 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use super::FileSink;
-use super::rotated::{self, Recent};
-use super::state::State;
+use super::rotated::{self, RecentWrites};
+use super::state::SinkState;
 use crate::ConnectorError;
 use crate::file::cutter::TextPosition;
-use crate::file::rotation::{Version, folder_of};
+use crate::file::rotation::{FileStamp, folder_of};
 use crate::format::LineWriter;
 
 /// What is at a sink's path.
@@ -27,20 +27,23 @@ pub(super) struct OutputFile {
     sink: FileSink,
     file: File,
     /// The file as it was left.
-    version: Version,
-    pub state: State,
+    version: FileStamp,
+    pub state: SinkState,
     /// Whether the state must be committed before anything is written.
     is_new: bool,
-    recent: Recent,
+    recent: RecentWrites,
 }
 
 impl OutputFile {
     /// Goes on from the committed `state`.
-    pub fn take_over(sink: FileSink, mut state: State) -> Result<Self, ConnectorError> {
+    pub fn take_over(sink: FileSink, mut state: SinkState) -> Result<Self, ConnectorError> {
         let is_new = match sink.inspect(&state)? {
             Contents::Written => {
                 sink.check_replaceable(&state)?;
-                state.written.length == 0 && state.held.is_empty() && !sink.replaces
+                let surplus = rotated::first_rows(&sink.path, &state, &sink.header(&state), sink.encoding.syntax());
+                let is_new = state.written.length == 0 && (state.held.is_empty() || !surplus.is_empty());
+                state.surplus.extend(surplus);
+                is_new
             }
             Contents::Shorter(end) => {
                 let surplus = rotated::surplus(&sink.path, &state, sink.encoding.syntax());
@@ -56,10 +59,10 @@ impl OutputFile {
                 cut(&file, &sink, state.written.length)?;
             }
             file.sync_all()?;
-            io::Result::Ok((Version::of(&file.metadata()?), file))
+            io::Result::Ok((FileStamp::of(&file.metadata()?), file))
         };
         let (version, file) = open().map_err(|error| sink.fault(&error))?;
-        Ok(Self { sink, file, version, state, is_new, recent: Recent::default() })
+        Ok(Self { sink, file, version, state, is_new, recent: RecentWrites::default() })
     }
 
     pub fn line_writer(&self) -> LineWriter {
@@ -75,7 +78,7 @@ impl OutputFile {
                 return Ok(());
             }
             if std::mem::take(&mut self.is_new) {
-                self.state.held = rows;
+                (self.state.held, self.state.version) = (rows, Some(self.version));
                 return Ok(());
             }
             if self.append(&mut rows).map_err(|error| self.sink.fault(&error))? {
@@ -122,13 +125,13 @@ impl OutputFile {
     /// put before `rows`.
     fn follow_rotation(&mut self, rows: &mut Vec<u8>) -> Result<(), ConnectorError> {
         let (sink, left) = (&self.sink, self.version);
-        if Version::at(&sink.path).is_some_and(|now| (now.id, now.length) == (left.id, left.length)) {
+        if FileStamp::at(&sink.path).is_some_and(|now| (now.id, now.length) == (left.id, left.length)) {
             return Ok(());
         }
         let recent = std::mem::take(&mut self.recent);
         if let Contents::Shorter(_) = sink.inspect(&self.state)? {
             // A file that was moved took its rows along, whatever an earlier copy of it lacks.
-            let is_truncated = Version::at(&sink.path).is_some_and(|now| now.id == left.id);
+            let is_truncated = FileStamp::at(&sink.path).is_some_and(|now| now.id == left.id);
             let missing = recent.missing_from_copy(&sink.path, left, sink.encoding.syntax());
             let missing = missing.filter(|rows| is_truncated || rows.is_empty());
             sink.report_rotation(missing.is_some());
@@ -137,7 +140,7 @@ impl OutputFile {
         let open = || {
             let (mut file, mut end) = (open_to_append(sink)?, TextPosition::default());
             end.pass(&mut file, u64::MAX, &mut io::sink())?;
-            let version = Version { length: end.offset, ..Version::of(&file.metadata()?) };
+            let version = FileStamp { length: end.offset, ..FileStamp::of(&file.metadata()?) };
             io::Result::Ok((file, end, version))
         };
         let (file, end, version) = open().map_err(|error| match error.kind() {
@@ -169,7 +172,7 @@ impl OutputFile {
         let rows_start = end;
         end.advance(rows);
         self.recent.push(rows_start, std::mem::take(rows));
-        self.version = Version { length: end.offset, ..Version::of(&self.file.metadata()?) };
+        self.version = FileStamp { length: end.offset, ..FileStamp::of(&self.file.metadata()?) };
         self.state.version = Some(self.version);
         self.state.set_end(end);
         Ok(true)

@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use super::state::State;
+use super::state::SinkState;
 use crate::file::cutter::TextPosition;
-use crate::file::rotation::{Listing, Version, folder_of};
+use crate::file::rotation::{FileStamp, Listing, folder_of};
 use crate::file::text::{TextForm, TextStream};
 use crate::format::Syntax;
 
@@ -35,26 +35,41 @@ pub(super) fn rows(text: &[u8], syntax: Syntax) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The rows after the committed ones, in the copy of the file that was at `path`.
-pub(super) fn surplus(path: &Path, state: &State, syntax: Syntax) -> Option<Vec<Vec<u8>>> {
+pub(super) fn surplus(path: &Path, state: &SinkState, syntax: Syntax) -> Option<Vec<Vec<u8>>> {
     // Any file starts with nothing.
     let version = state.version.filter(|_| state.written.length > 0)?;
     let rest = longest_rest(path, version, state.end(), MOST_SURPLUS_BYTES, |_| true)?;
     Some(rows(&rest, syntax).map(Vec::from).collect())
 }
 
+/// The rows in the copy of a new file, if those that `state` holds for it were written, and then rotated away.
+pub(super) fn first_rows(path: &Path, state: &SinkState, header: &[u8], syntax: Syntax) -> Vec<Vec<u8>> {
+    let Some(version) = state.version.filter(|_| state.written.length == 0 && !state.held.is_empty()) else {
+        return Vec::new();
+    };
+    if FileStamp::at(path).is_some_and(|now| now == version || now.length > header.len() as u64) {
+        return Vec::new();
+    }
+    let mut start = TextPosition::default();
+    start.advance(header);
+    let has_held = |rest: &[u8]| rest.starts_with(&state.held) || state.held.starts_with(rest);
+    let rest = longest_rest(path, version, start, MOST_SURPLUS_BYTES, has_held).unwrap_or_default();
+    rows(&rest, syntax).map(Vec::from).collect()
+}
+
 /// The last writes to a file.
 #[derive(Default)]
-pub(super) struct Recent {
-    writes: VecDeque<Write>,
+pub(super) struct RecentWrites {
+    writes: VecDeque<WrittenRows>,
     bytes: usize,
 }
 
-struct Write {
+struct WrittenRows {
     start: TextPosition,
     rows: Vec<u8>,
 }
 
-impl Recent {
+impl RecentWrites {
     pub fn is_empty(&self) -> bool {
         self.writes.is_empty()
     }
@@ -66,14 +81,14 @@ impl Recent {
             self.bytes -= oldest.rows.len();
         }
         self.bytes += rows.len();
-        self.writes.push_back(Write { start, rows });
+        self.writes.push_back(WrittenRows { start, rows });
     }
 
     /// The rows that the copy of the file lacks, which was at `path` as `version`. It is `None` if no copy is found.
-    pub fn missing_from_copy(self, path: &Path, version: Version, syntax: Syntax) -> Option<Vec<u8>> {
+    pub fn missing_from_copy(self, path: &Path, version: FileStamp, syntax: Syntax) -> Option<Vec<u8>> {
         let start = self.writes.front()?.start;
         let mut text = self.writes.into_iter().map(|write| write.rows).collect::<Vec<_>>().concat();
-        let version = Version { modified: version.modified.saturating_sub(LONGEST_COPY_TO_TRUNCATE), ..version };
+        let version = FileStamp { modified: version.modified.saturating_sub(LONGEST_COPY_TO_TRUNCATE), ..version };
         let copied = longest_rest(path, version, start, text.len() as u64, |rest| text.starts_with(rest))?;
         let whole_rows = rows(&copied, syntax).map(<[u8]>::len).sum();
         Some(text.split_off(whole_rows))
@@ -84,14 +99,14 @@ impl Recent {
 /// `version`, and `fits`.
 fn longest_rest(
     path: &Path,
-    version: Version,
+    version: FileStamp,
     place: TextPosition,
     limit: u64,
     fits: impl Fn(&[u8]) -> bool,
 ) -> Option<Vec<u8>> {
     let read_rest = |copy: &Path| -> io::Result<Option<Vec<u8>>> {
         let metadata = copy.metadata()?;
-        if !metadata.is_file() || Version::of(&metadata).modified < version.modified {
+        if !metadata.is_file() || FileStamp::of(&metadata).modified < version.modified {
             return Ok(None);
         }
         let (mut text, mut passed) =

@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::ConnectorError;
 use crate::file::cutter::TextPosition;
-use crate::file::rotation::Version;
-use crate::lines::{Written, unreadable_state};
+use crate::file::rotation::FileStamp;
+use crate::lines::{WrittenText, unreadable_state};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct State {
+pub(super) struct SinkState {
     /// What the file at the path holds.
-    pub written: Written,
+    pub written: WrittenText,
     /// That file after the last write.
-    pub version: Option<Version>,
+    pub version: Option<FileStamp>,
     /// The first rows of a new file, which are written once this is committed.
     pub held: Vec<u8>,
     /// Rows that were written but not committed, and were then rotated away. Each will come again, and is left out.
@@ -22,11 +22,11 @@ pub(super) struct State {
 
 #[derive(Serialize, Deserialize)]
 enum Committed<S> {
-    V1(Written),
+    V1(WrittenText),
     V2(S),
 }
 
-impl State {
+impl SinkState {
     pub fn decode(committed: Option<&[u8]>) -> Result<Self, ConnectorError> {
         let Some(committed) = committed else { return Ok(Self::default()) };
         Ok(match codec::decode::<Committed<Self>>(committed).map_err(|_| unreadable_state())? {

@@ -159,6 +159,26 @@ async fn a_crash_in_the_first_write_to_a_new_file_repeats_nothing() {
 }
 
 #[tokio::test]
+async fn the_first_results_of_a_file_that_is_rotated_before_their_commit_are_not_written_again() {
+    for ((name, rotate), replaces) in ROTATIONS.into_iter().flat_map(|rotation| [(rotation, false), (rotation, true)]) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.csv");
+        let sink = sink(&path).replace(replaces);
+        let mut writer = open(&sink, None).await;
+        let committed = offer(&mut *writer, &sink, 1).await;
+        writer.deliver().await.unwrap();
+        write(&mut *writer, &sink, 2).await;
+        Sink::<Count>::verify(&sink, Some(&committed)).await.unwrap();
+        rotate(&path);
+        let mut writer = open(&sink, Some(&committed)).await;
+        writer.deliver().await.unwrap();
+        write(&mut *writer, &sink, 2).await;
+        write(&mut *writer, &sink, 3).await;
+        assert_eq!(read(&path), "n\n3\n", "{name}");
+    }
+}
+
+#[tokio::test]
 async fn results_that_came_between_a_copy_and_a_truncation_are_written_again() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out.csv");

@@ -79,5 +79,5 @@ pub(in crate::format) fn names_zone(name: &str) -> bool {
         ["UTC", "GMT"].into_iter().filter_map(|base| name.split_once(base)?.1.trim().strip_prefix(['+', '-']));
     offsets.any(|offset| offset.contains(|digit| ('1'..='9').contains(&digit)))
         || ["Africa/", "America/", "Asia/", "Australia/", "Europe/"].iter().any(|region| name.contains(region))
-        || name.split(|letter: char| !letter.is_alphabetic()).any(|word| ZONES.contains(&word))
+        || name.split(|character: char| !character.is_alphabetic()).any(|word| ZONES.contains(&word))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Sample;
-use crate::format::cell::{Cell, Kind};
+use crate::format::cell::{RawField, RawKind};
 use crate::format::{Block, json};
 
 /// JSON whose keys are data, such as ids, would otherwise have a column for each.
@@ -33,12 +33,12 @@ pub(super) fn sample(head: &str) -> Sample {
     Sample { names: Some(names), ..sample }
 }
 
-fn is_object(value: Cell<'_>) -> bool {
-    value.kind == Kind::Nested && value.raw.starts_with('{')
+fn is_object(value: RawField<'_>) -> bool {
+    value.kind == RawKind::Nested && value.raw.starts_with('{')
 }
 
 /// Puts each field of `object` into `row`, at the position of its dotted name.
-fn flatten(object: Cell<'_>, prefix: &str, positions: &mut HashMap<String, usize>, row: &mut Vec<String>) {
+fn flatten(object: RawField<'_>, prefix: &str, positions: &mut HashMap<String, usize>, row: &mut Vec<String>) {
     for (key, value) in json::entries(object.raw) {
         let name = format!("{prefix}{}", key.text());
         let next = positions.len();

@@ -66,7 +66,7 @@ pub(crate) fn line_ends(start: &[u8]) -> super::LineEnds {
 /// Whether two names differ only in case, spaces and underscores.
 pub(super) fn loosely_equal(left: &str, right: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|&letter| !letter.is_whitespace() && letter != '_').flat_map(char::to_lowercase)
+        name.chars().filter(|&character| !character.is_whitespace() && character != '_').flat_map(char::to_lowercase)
     }
     letters(left).eq(letters(right))
 }

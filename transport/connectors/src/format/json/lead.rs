@@ -1,6 +1,6 @@
 //! What stands before a value on a line, such as `,"price":`.
 
-use crate::format::vectors::{Class, Mark, WIDTH, Window, bytes_at};
+use crate::format::vectors::{ByteBlock, ByteClassifier, Class, WIDTH, bytes_at};
 
 /// The slot of a key that nobody wants.
 pub(super) const UNWANTED: usize = usize::MAX;
@@ -12,17 +12,17 @@ const HASHED_BYTES: usize = 16;
 
 /// What stood between the previous value, or the start of the line, and a value.
 #[derive(Clone, Copy)]
-pub(super) struct Lead<'a> {
+pub(super) struct Prefix<'a> {
     pub bytes: &'a [u8],
     /// The start of `bytes`, and a bit for each of those that counts.
-    prefix: Window,
+    prefix: ByteBlock,
     mask: u32,
     /// The cell that its value goes to.
     pub slot: usize,
     pub starts_line: bool,
 }
 
-impl<'a> Lead<'a> {
+impl<'a> Prefix<'a> {
     pub fn new(bytes: &'a [u8], slot: usize, starts_line: bool) -> Self {
         let (length, mut prefix) = (bytes.len().min(WIDTH), [0; WIDTH]);
         prefix[..length].copy_from_slice(&bytes[..length]);
@@ -30,25 +30,25 @@ impl<'a> Lead<'a> {
     }
 
     #[inline(always)]
-    pub fn starts(&self, window: &Window, mark: impl Mark) -> bool {
+    pub fn starts(&self, window: &ByteBlock, mark: impl ByteClassifier) -> bool {
         !mark(window, Class::SameAs(&self.prefix)) & self.mask == 0
     }
 
     #[inline(always)]
-    pub fn is_at(&self, bytes: &[u8], at: usize, mark: impl Mark) -> bool {
+    pub fn is_at(&self, bytes: &[u8], at: usize, mark: impl ByteClassifier) -> bool {
         bytes_at(bytes, at).is_some_and(|window| self.starts(window, mark))
             && (self.bytes.len() <= WIDTH || bytes[at..].starts_with(self.bytes))
     }
 
     #[inline(always)]
-    pub fn hash(&self, multiplier: u64, mark: impl Mark) -> usize {
+    pub fn hash(&self, multiplier: u64, mark: impl ByteClassifier) -> usize {
         hash(&self.prefix, multiplier, mark)
     }
 }
 
 /// A hash, below [`HASHES`], of the lead that starts `window`: of its bytes before the first colon.
 #[inline(always)]
-pub(super) fn hash(window: &Window, multiplier: u64, mark: impl Mark) -> usize {
+pub(super) fn hash(window: &ByteBlock, multiplier: u64, mark: impl ByteClassifier) -> usize {
     const KEPT: [u128; HASHED_BYTES + 1] = {
         let (mut masks, mut length) = ([0; HASHED_BYTES + 1], 1);
         while length <= HASHED_BYTES {

@@ -11,15 +11,15 @@ pub(super) use syntax::{entries, fault, is_number, items, unescape, whole_value}
 
 use keyweir_state::redo;
 
-use super::cell::{Cell, Kind};
+use super::cell::{RawField, RawKind};
 
 /// The value at a dotted `path` inside `object`. A key that itself holds dots is tried first.
-pub(super) fn reach<'a>(object: Cell<'a>, path: &str) -> Cell<'a> {
-    if object.kind != Kind::Nested {
-        return Cell::default();
+pub(super) fn reach<'a>(object: RawField<'a>, path: &str) -> RawField<'a> {
+    if object.kind != RawKind::Nested {
+        return RawField::default();
     }
     let named = |name: &str| entries(object.raw).filter(|(key, _)| key.text() == name).last().map(|(_, value)| value);
-    let inside = |(outer, rest)| Some(reach(named(outer)?, rest)).filter(|cell| cell.kind != Kind::Missing);
+    let inside = |(outer, rest)| Some(reach(named(outer)?, rest)).filter(|cell| cell.kind != RawKind::Missing);
     named(path).or_else(|| splits(path).take(splits_tried()).find_map(inside)).unwrap_or_default()
 }
 

@@ -4,12 +4,12 @@
 //! value, such as `,"price":`, and passes it with one comparison when it is there again. Once two lines have had the same
 //! leads it expects those, and otherwise finds each by a hash. Only a new one is parsed in full.
 
-use super::lead::{HASHES, Lead, MULTIPLIER, UNWANTED, hash};
+use super::lead::{HASHES, MULTIPLIER, Prefix, UNWANTED, hash};
 use super::shuffled::Shuffled;
 use super::syntax::{byte, key, skip_space};
 use super::values::{take_after, take_value};
-use crate::format::cell::{Cell, Kind};
-use crate::format::vectors::{self, Mark, Scan, WIDTH, bytes_at};
+use crate::format::cell::{RawField, RawKind};
+use crate::format::vectors::{self, ByteClassifier, Scan, WIDTH, bytes_at};
 
 /// Bounds the memory that very wide records, or keys that never repeat, can take.
 const MAX_LEADS: usize = 4096;
@@ -20,16 +20,16 @@ const NONE: u16 = u16::MAX;
 pub(in crate::format) struct Scanner<'a> {
     text: &'a str,
     keys: &'a [String],
-    leads: Vec<Lead<'a>>,
+    leads: Vec<Prefix<'a>>,
     /// Numbers of `leads`: by their places on the last line, and by their hashes.
     last_line: Vec<u16>,
     hashed: [u16; HASHES],
     /// The leads of the last line, if it had those of the one before, and each fits in a window.
-    steady: Vec<Lead<'a>>,
+    steady: Vec<Prefix<'a>>,
     /// Its members, if it had as many as the one before, but not in the same order.
     shuffled: Shuffled<'a>,
     /// One for each of `keys`.
-    cells: Vec<Cell<'a>>,
+    cells: Vec<RawField<'a>>,
 }
 
 impl<'a> Scanner<'a> {
@@ -42,19 +42,19 @@ impl<'a> Scanner<'a> {
             hashed: [NONE; HASHES],
             steady: Vec::new(),
             shuffled: Shuffled::new(),
-            cells: vec![Cell::default(); keys.len()],
+            cells: vec![RawField::default(); keys.len()],
         }
     }
 
     /// The value of each key on the line last scanned. Of two with one key, the last counts.
     #[inline(always)]
-    pub fn cells(&self) -> &[Cell<'a>] {
+    pub fn cells(&self) -> &[RawField<'a>] {
         &self.cells
     }
 
     /// Scans the line that starts at `start`, and returns the place of its end, or `None` if it isn't one JSON object.
     #[inline(always)]
-    pub fn scan(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
+    pub fn scan(&mut self, start: usize, mark: impl ByteClassifier) -> Option<usize> {
         if !self.steady.is_empty()
             && let Some(end) = self.scan_as_before(start, mark)
         {
@@ -65,7 +65,7 @@ impl<'a> Scanner<'a> {
 
     /// Scans a line that has just the leads of the last two, and so sets just the same cells.
     #[inline(always)]
-    fn scan_as_before(&mut self, mut at: usize, mark: impl Mark) -> Option<usize> {
+    fn scan_as_before(&mut self, mut at: usize, mark: impl ByteClassifier) -> Option<usize> {
         let (text, cells) = (self.text, self.cells.as_mut_slice());
         let bytes = text.as_bytes();
         for lead in &self.steady {
@@ -79,13 +79,13 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn scan_any(&mut self, start: usize, mark: impl Mark) -> Option<usize> {
+    fn scan_any(&mut self, start: usize, mark: impl ByteClassifier) -> Option<usize> {
         if let Some(after) = self.shuffled.scan(self.text, start, &mut self.cells, mark) {
             return line_end(self.text.as_bytes(), after);
         }
         self.steady.clear();
         self.shuffled.forget();
-        self.cells.iter_mut().for_each(|cell| cell.kind = Kind::Missing);
+        self.cells.iter_mut().for_each(|cell| cell.kind = RawKind::Missing);
         let members_before = self.last_line.len();
         let (end, length, is_as_before) = self.scan_members(start, mark)?;
         let leads = self.last_line.iter().map(|number| self.leads[usize::from(*number)]);
@@ -100,7 +100,7 @@ impl<'a> Scanner<'a> {
 
     /// Returns the line's end, how many members it has, and whether their leads start the last line too.
     #[inline(always)]
-    fn scan_members(&mut self, mut at: usize, mark: impl Mark) -> Option<(usize, usize, bool)> {
+    fn scan_members(&mut self, mut at: usize, mark: impl ByteClassifier) -> Option<(usize, usize, bool)> {
         let (bytes, mut index, mut is_as_before) = (self.text.as_bytes(), 0, true);
         loop {
             if index > 0 && byte(bytes, at) == b'}' {
@@ -155,7 +155,7 @@ impl<'a> Scanner<'a> {
         }
         let name = key.cell(self.text).text();
         let slot = self.keys.iter().position(|wanted| *wanted == name).unwrap_or(UNWANTED);
-        self.leads.push(Lead::new(written, slot, index == 0));
+        self.leads.push(Prefix::new(written, slot, index == 0));
         Some(self.leads.len() as u16 - 1)
     }
 }
@@ -170,7 +170,7 @@ impl Scan for AnyLine<'_, '_> {
     type Output = Option<usize>;
 
     #[inline(always)]
-    fn run(self, mark: impl Mark) -> Option<usize> {
+    fn run(self, mark: impl ByteClassifier) -> Option<usize> {
         self.scanner.scan_any(self.start, mark)
     }
 }

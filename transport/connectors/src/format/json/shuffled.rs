@@ -3,26 +3,26 @@
 //! A first pass only finds the commas, and notes by a hash which member lies between each two. A second checks the members
 //! in one fixed order, so that the processor can guess what kind of value comes next.
 
-use super::lead::{HASHES, Lead, MULTIPLIER, UNWANTED, hash};
+use super::lead::{HASHES, MULTIPLIER, Prefix, UNWANTED, hash};
 use super::values::take_after;
-use crate::format::cell::Cell;
-use crate::format::vectors::{Class, Mark, WIDTH, bytes_at};
+use crate::format::cell::RawField;
+use crate::format::vectors::{ByteClassifier, Class, WIDTH, bytes_at};
 
 /// A word has a bit for each.
 const MAX_MEMBERS: usize = 64;
 /// Where learning is in vain, as with commas in every line's values, it is tried only once in this many chances.
 const PATIENCE: usize = 16;
 
-struct Member<'a> {
+struct JsonMember<'a> {
     /// It starts at the key's quote.
-    lead: Lead<'a>,
+    lead: Prefix<'a>,
     /// Where it seems to lie on the line in hand.
     start: usize,
     end: usize,
 }
 
 pub(super) struct Shuffled<'a> {
-    members: Vec<Member<'a>>,
+    members: Vec<JsonMember<'a>>,
     /// Numbers of `members`. One that is stale only leads to a check that fails.
     hashed: [u8; HASHES],
     multiplier: u64,
@@ -41,7 +41,7 @@ impl<'a> Shuffled<'a> {
 
     /// Expects the members of the line that was just scanned, which had these leads.
     #[inline(always)]
-    pub fn learn(&mut self, leads: impl ExactSizeIterator<Item = Lead<'a>>, mark: impl Mark) {
+    pub fn learn(&mut self, leads: impl ExactSizeIterator<Item = Prefix<'a>>, mark: impl ByteClassifier) {
         if self.resting > 0 || leads.len() > MAX_MEMBERS {
             self.resting = self.resting.saturating_sub(1);
             return;
@@ -49,23 +49,29 @@ impl<'a> Shuffled<'a> {
         self.resting = PATIENCE;
         // If two members had one hash, they are unlikely to have one again.
         self.multiplier = self.multiplier.wrapping_mul(MULTIPLIER);
-        for Lead { bytes, slot, .. } in leads {
+        for Prefix { bytes, slot, .. } in leads {
             let quote = bytes.iter().position(|byte| *byte == b'"').unwrap_or_default();
-            let lead = Lead::new(&bytes[quote..], slot, false);
+            let lead = Prefix::new(&bytes[quote..], slot, false);
             // Of two members with one key the last counts, and this way doesn't know which that is.
             let is_repeated = slot != UNWANTED && self.members.iter().any(|it| it.lead.slot == slot);
             if is_repeated || lead.bytes.len() > WIDTH {
                 return self.forget();
             }
             self.hashed[lead.hash(self.multiplier, mark)] = self.members.len() as u8;
-            self.members.push(Member { lead, start: 0, end: 0 });
+            self.members.push(JsonMember { lead, start: 0, end: 0 });
         }
     }
 
     /// Scans the object at `at` if it has just the expected members, and so sets just the same cells. Returns the place
     /// after it.
     #[inline(always)]
-    pub fn scan(&mut self, text: &'a str, mut at: usize, cells: &mut [Cell<'a>], mark: impl Mark) -> Option<usize> {
+    pub fn scan(
+        &mut self,
+        text: &'a str,
+        mut at: usize,
+        cells: &mut [RawField<'a>],
+        mark: impl ByteClassifier,
+    ) -> Option<usize> {
         let (bytes, members) = (text.as_bytes(), self.members.as_mut_slice());
         let (mut opener, mut seen) = (b'{', 0_u64);
         for _ in 0..members.len() {
@@ -86,7 +92,7 @@ impl<'a> Shuffled<'a> {
         if seen.trailing_ones() as usize != members.len() || members.is_empty() || bytes.get(at) != Some(&b'}') {
             return None;
         }
-        for Member { lead, start, end } in &*members {
+        for JsonMember { lead, start, end } in &*members {
             if take_after(lead, text, *start, cells, mark)? != *end {
                 return None;
             }
@@ -107,11 +113,11 @@ mod tests {
     impl Scan for Once<'_> {
         type Output = Option<[String; 2]>;
 
-        fn run(self, mark: impl Mark) -> Self::Output {
-            let (text, mut cells) = (format!("{}\n{}", self.0, " ".repeat(200)), [Cell::default(); 2]);
+        fn run(self, mark: impl ByteClassifier) -> Self::Output {
+            let (text, mut cells) = (format!("{}\n{}", self.0, " ".repeat(200)), [RawField::default(); 2]);
             let leads = [("{\"a\":", 0), (", \"b\":", 1), (",\"c\":", UNWANTED)];
             let mut shuffled = Shuffled::new();
-            shuffled.learn(leads.into_iter().map(|(lead, slot)| Lead::new(lead.as_bytes(), slot, false)), mark);
+            shuffled.learn(leads.into_iter().map(|(lead, slot)| Prefix::new(lead.as_bytes(), slot, false)), mark);
             let after = shuffled.scan(&text, 0, &mut cells, mark)?;
             assert_eq!(after, self.0.len());
             Some(cells.map(|cell| cell.raw.to_owned()))

@@ -6,7 +6,7 @@
 use keyweir_state::digits;
 use serde::de::IgnoredAny;
 
-use crate::format::cell::{Cell, Kind};
+use crate::format::cell::{RawField, RawKind};
 
 /// Deeper records are rejected, which keeps every recursion over them short.
 const MAX_DEPTH: u32 = 128;
@@ -87,8 +87,8 @@ fn number(bytes: &[u8], start: usize) -> Option<usize> {
 
 /// Finds the closing quote of the string whose text starts at `at`.
 #[inline(always)]
-fn string(bytes: &[u8], mut at: usize) -> Option<(usize, Kind)> {
-    let mut kind = Kind::String;
+fn string(bytes: &[u8], mut at: usize) -> Option<(usize, RawKind)> {
+    let mut kind = RawKind::String;
     loop {
         let word = word(bytes, at);
         let special = equal(word, b'"') | equal(word, b'\\') | below(word, 0x20);
@@ -102,7 +102,7 @@ fn string(bytes: &[u8], mut at: usize) -> Option<(usize, Kind)> {
             b'\\' => at = escape(bytes, at + 1)?,
             _ => return None,
         }
-        kind = Kind::Escaped;
+        kind = RawKind::Escaped;
     }
 }
 
@@ -119,15 +119,15 @@ fn escape(bytes: &[u8], at: usize) -> Option<usize> {
 pub(super) struct Token {
     pub start: usize,
     pub end: usize,
-    pub kind: Kind,
+    pub kind: RawKind,
     /// The place after the value.
     pub next: usize,
 }
 
 impl Token {
     #[inline(always)]
-    pub fn cell(self, text: &str) -> Cell<'_> {
-        Cell { raw: &text[self.start..self.end], kind: self.kind }
+    pub fn cell(self, text: &str) -> RawField<'_> {
+        RawField { raw: &text[self.start..self.end], kind: self.kind }
     }
 }
 
@@ -135,7 +135,7 @@ impl Token {
 pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     match byte(bytes, at) {
         b'"' => string(bytes, at + 1).map(|(end, kind)| Token { start: at + 1, end, kind, next: end + 1 }),
-        b'0'..=b'9' => number(bytes, at).map(|end| Token { start: at, end, kind: Kind::Number, next: end }),
+        b'0'..=b'9' => number(bytes, at).map(|end| Token { start: at, end, kind: RawKind::Number, next: end }),
         _ => other_value(bytes, at, depth),
     }
 }
@@ -144,12 +144,12 @@ pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
 fn other_value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     let literal = |spelling: &[u8]| bytes[at..].starts_with(spelling).then_some(at + spelling.len());
     let (end, kind) = match byte(bytes, at) {
-        b'-' => (number(bytes, at + 1)?, Kind::Number),
-        b't' => (literal(b"true")?, Kind::Bool),
-        b'f' => (literal(b"false")?, Kind::Bool),
-        b'n' => (literal(b"null")?, Kind::Null),
-        b'{' => (nested(bytes, at + 1, b'}', depth + 1)?, Kind::Nested),
-        b'[' => (nested(bytes, at + 1, b']', depth + 1)?, Kind::Nested),
+        b'-' => (number(bytes, at + 1)?, RawKind::Number),
+        b't' => (literal(b"true")?, RawKind::Bool),
+        b'f' => (literal(b"false")?, RawKind::Bool),
+        b'n' => (literal(b"null")?, RawKind::Null),
+        b'{' => (nested(bytes, at + 1, b'}', depth + 1)?, RawKind::Nested),
+        b'[' => (nested(bytes, at + 1, b']', depth + 1)?, RawKind::Nested),
         b' ' | b'\t' | b'\r' => return value(bytes, skip_space(bytes, at), depth),
         _ => return None,
     };
@@ -188,7 +188,7 @@ pub(super) fn key(bytes: &[u8], at: usize) -> Option<Token> {
 }
 
 /// The one value that `line` holds.
-pub(in crate::format) fn whole_value(line: &str) -> Option<Cell<'_>> {
+pub(in crate::format) fn whole_value(line: &str) -> Option<RawField<'_>> {
     let found = value(line.as_bytes(), 0, 0)?;
     (skip_space(line.as_bytes(), found.next) == line.len()).then(|| found.cell(line))
 }
@@ -200,7 +200,7 @@ pub(in crate::format) fn is_number(text: &str) -> bool {
 }
 
 /// The keys and values of a well-formed object. An array has none.
-pub(in crate::format) fn entries(object: &str) -> impl Iterator<Item = (Cell<'_>, Cell<'_>)> {
+pub(in crate::format) fn entries(object: &str) -> impl Iterator<Item = (RawField<'_>, RawField<'_>)> {
     let bytes = object.as_bytes();
     let mut at = if object.starts_with('{') { 1 } else { object.len() };
     std::iter::from_fn(move || {
@@ -212,7 +212,7 @@ pub(in crate::format) fn entries(object: &str) -> impl Iterator<Item = (Cell<'_>
 }
 
 /// The items of a well-formed array.
-pub(in crate::format) fn items(array: &str) -> impl Iterator<Item = Cell<'_>> {
+pub(in crate::format) fn items(array: &str) -> impl Iterator<Item = RawField<'_>> {
     let bytes = array.as_bytes();
     let mut at = 1;
     std::iter::from_fn(move || {

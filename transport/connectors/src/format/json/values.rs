@@ -1,9 +1,9 @@
 //! Finds the end of a plain string or number with vectors. Any other value goes to the full parser.
 
-use super::lead::Lead;
+use super::lead::Prefix;
 use super::syntax::{Token, value};
-use crate::format::cell::{Cell, Kind};
-use crate::format::vectors::{Class, Mark, WIDTH, Window, bytes_at};
+use crate::format::cell::{RawField, RawKind};
+use crate::format::vectors::{ByteBlock, ByteClassifier, Class, WIDTH, bytes_at};
 
 /// A window, and the byte after it.
 const AHEAD: usize = WIDTH + 1;
@@ -11,11 +11,11 @@ const AHEAD: usize = WIDTH + 1;
 /// Passes `lead`, which must fit in a window, and its value, if they are at `at`. Returns the place after them.
 #[inline(always)]
 pub(super) fn take_after<'a>(
-    lead: &Lead<'_>,
+    lead: &Prefix<'_>,
     text: &'a str,
     at: usize,
-    cells: &mut [Cell<'a>],
-    mark: impl Mark,
+    cells: &mut [RawField<'a>],
+    mark: impl ByteClassifier,
 ) -> Option<usize> {
     // One check of the bounds does for the lead and the value, whatever the lead's length.
     let both: &[u8; 2 * WIDTH + AHEAD] = bytes_at(text.as_bytes(), at)?;
@@ -32,8 +32,8 @@ pub(super) fn take_value<'a>(
     text: &'a str,
     at: usize,
     ahead: Option<&[u8; AHEAD]>,
-    cell: Option<&mut Cell<'a>>,
-    mark: impl Mark,
+    cell: Option<&mut RawField<'a>>,
+    mark: impl ByteClassifier,
 ) -> Option<usize> {
     let found = match ahead {
         Some([b'"', window @ ..]) => plain_string(text.as_bytes(), at, window, mark),
@@ -49,7 +49,7 @@ pub(super) fn take_value<'a>(
 
 #[cold]
 #[inline(never)]
-fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> Option<usize> {
+fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut RawField<'a>>) -> Option<usize> {
     let found = value(text.as_bytes(), at, 1)?;
     cell.into_iter().for_each(|cell| *cell = found.cell(text));
     Some(found.next)
@@ -57,13 +57,13 @@ fn take_any_value<'a>(text: &'a str, at: usize, cell: Option<&mut Cell<'a>>) -> 
 
 /// A string with no escape, whose text starts with `window`.
 #[inline(always)]
-fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: impl Mark) -> Option<Token> {
+fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a ByteBlock, mark: impl ByteClassifier) -> Option<Token> {
     let mut passed = at + 1;
     loop {
         let length = mark(window, Class::EndsString).trailing_zeros() as usize;
         if let Some(last) = window.get(length) {
             let end = passed + length;
-            return (*last == b'"').then_some(Token { start: at + 1, end, kind: Kind::String, next: end + 1 });
+            return (*last == b'"').then_some(Token { start: at + 1, end, kind: RawKind::String, next: end + 1 });
         }
         passed += WIDTH;
         window = bytes_at(bytes, passed)?;
@@ -72,7 +72,7 @@ fn plain_string<'a>(bytes: &'a [u8], at: usize, mut window: &'a Window, mark: im
 
 /// A number with no sign and no exponent. Whoever reads on refuses anything else that follows its digits.
 #[inline(always)]
-fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Token> {
+fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl ByteClassifier) -> Option<Token> {
     let [window @ .., _] = ahead;
     let others = mark(window, Class::NotDigit);
     let whole = others.trailing_zeros() as usize;
@@ -86,6 +86,6 @@ fn plain_number(at: usize, ahead: &[u8; AHEAD], mark: impl Mark) -> Option<Token
             return None;
         }
     }
-    let found = Token { start: at, end: at + length, kind: Kind::Number, next: at + length };
+    let found = Token { start: at, end: at + length, kind: RawKind::Number, next: at + length };
     (length < WIDTH && ahead[length] | 0x20 != b'e').then_some(found)
 }

@@ -1,6 +1,6 @@
 //! Takes a result of any serde type apart into the cells of a row.
 
-use keyweir_state::json::{Compound, Error, Writer};
+use keyweir_state::json::{Compound, Error, JsonWriter};
 use serde::ser::{self, Serializer};
 use serde::{Deserialize, Serialize};
 
@@ -23,13 +23,13 @@ struct Segment {
 
 /// What goes into one cell. NULL is empty, and a nested value is JSON.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Content<'a> {
+pub(super) struct FieldText<'a> {
     pub text: &'a str,
     /// Whether it is text, and so could be taken for a formula.
     pub is_text: bool,
 }
 
-impl<'a> Content<'a> {
+impl<'a> FieldText<'a> {
     pub fn text(text: &'a str) -> Self {
         Self { text, is_text: true }
     }
@@ -39,7 +39,7 @@ impl Fields {
     pub fn of<T: Serialize + ?Sized>(result: &T, unix_ms: bool) -> Result<Self, Error> {
         let mut text = Vec::with_capacity(256);
         let mut fields = FieldWriter {
-            writer: Writer::new(&mut text, unix_ms),
+            writer: JsonWriter::new(&mut text, unix_ms),
             segments: Vec::with_capacity(32),
             top_level: TopLevel::Plain,
         };
@@ -51,15 +51,15 @@ impl Fields {
         Ok(Self { text: String::from_utf8(text).map_err(ser::Error::custom)?, segments, are_named })
     }
 
-    pub fn push(&mut self, content: Content<'_>) {
+    pub fn push(&mut self, content: FieldText<'_>) {
         self.segments.push(Segment { start: self.text.len(), is_text: content.is_text });
         self.text += content.text;
     }
 
-    fn segment(&self, index: usize) -> Content<'_> {
+    fn segment(&self, index: usize) -> FieldText<'_> {
         let Segment { start, is_text } = self.segments[index];
         let end = self.segments.get(index + 1).map_or(self.text.len(), |next| next.start);
-        Content { text: self.text.get(start..end).unwrap_or_default(), is_text }
+        FieldText { text: self.text.get(start..end).unwrap_or_default(), is_text }
     }
 
     /// There are none unless they [are named](Self::are_named).
@@ -67,7 +67,7 @@ impl Fields {
         (0..if self.are_named { self.segments.len() } else { 0 }).step_by(2).map(|index| self.segment(index).text)
     }
 
-    pub fn values(&self) -> impl Iterator<Item = Content<'_>> {
+    pub fn values(&self) -> impl Iterator<Item = FieldText<'_>> {
         let first = usize::from(self.are_named);
         (first..self.segments.len()).step_by(first + 1).map(|index| self.segment(index))
     }
@@ -75,10 +75,10 @@ impl Fields {
     /// The named fields as a JSON object, for a reject.
     pub fn to_json(&self) -> String {
         let quoted = |text: &str| keyweir_state::Value::from(text).to_json();
-        let member = |(name, value): (&str, Content<'_>)| match value {
-            Content { text, is_text: true } => format!("{}:{}", quoted(name), quoted(text)),
-            Content { text: "", .. } => format!("{}:null", quoted(name)),
-            Content { text, .. } => format!("{}:{text}", quoted(name)),
+        let member = |(name, value): (&str, FieldText<'_>)| match value {
+            FieldText { text, is_text: true } => format!("{}:{}", quoted(name), quoted(text)),
+            FieldText { text: "", .. } => format!("{}:null", quoted(name)),
+            FieldText { text, .. } => format!("{}:{text}", quoted(name)),
         };
         format!("{{{}}}", self.names().zip(self.values()).map(member).collect::<Vec<_>>().join(","))
     }
@@ -93,7 +93,7 @@ enum TopLevel {
 
 /// Writes the parts of a list, a struct or a map. For a plain value it does nothing.
 struct FieldWriter<'a> {
-    writer: Writer<'a>,
+    writer: JsonWriter<'a>,
     segments: Vec<Segment>,
     top_level: TopLevel,
 }
@@ -114,7 +114,7 @@ impl<'a> FieldWriter<'a> {
     }
 
     /// A variant with several values is one field, which holds what is written next.
-    fn begin_variant(&mut self, variant: &str) -> Result<&mut Writer<'a>, Error> {
+    fn begin_variant(&mut self, variant: &str) -> Result<&mut JsonWriter<'a>, Error> {
         self.begin(TopLevel::Named)?.push(variant)?;
         self.segments.push(Segment { start: self.writer.position(), is_text: false });
         Ok(&mut self.writer)

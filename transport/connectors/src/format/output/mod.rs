@@ -4,11 +4,11 @@ mod fields;
 mod format_1;
 mod row;
 
-use keyweir_state::json::Writer;
+use keyweir_state::json::JsonWriter;
 use keyweir_state::{codec, redo};
 use serde::{Deserialize, Serialize};
 
-use self::fields::{Content, Fields};
+use self::fields::{FieldText, Fields};
 use super::{Syntax, quote};
 use crate::Refusal;
 
@@ -85,7 +85,7 @@ impl Encoding {
 
     fn write_json<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
         let start = out.len();
-        Writer::new(out, self.unix_ms).write(result).map_err(unwritable).inspect_err(|_| out.truncate(start))
+        JsonWriter::new(out, self.unix_ms).write(result).map_err(unwritable).inspect_err(|_| out.truncate(start))
     }
 
     fn fields<T: Serialize + ?Sized>(&self, result: &T) -> Result<Fields, String> {
@@ -97,7 +97,7 @@ impl Encoding {
             row::write(fields.values(), self.allow_formulas, out);
             return Ok(());
         }
-        let mut cells = vec![Content::default(); columns.len()];
+        let mut cells = vec![FieldText::default(); columns.len()];
         for (index, (name, value)) in fields.names().zip(fields.values()).enumerate() {
             cells[column_of(name, index, columns)?] = value;
         }
@@ -151,7 +151,7 @@ impl LineWriter {
     pub fn write_header(&self, out: &mut Vec<u8>) {
         let columns = self.encoding.columns.as_ref().or(self.learnt.as_ref());
         if let (Syntax::Csv, Some(columns @ [_, ..])) = (self.encoding.syntax, columns.map(Vec::as_slice)) {
-            row::write(columns.iter().map(|name| Content::text(name)), self.encoding.allow_formulas, out);
+            row::write(columns.iter().map(|name| FieldText::text(name)), self.encoding.allow_formulas, out);
         }
     }
 

@@ -4,14 +4,14 @@ use std::sync::LazyLock;
 
 use csv_core::Writer;
 
-use super::fields::Content;
+use super::fields::FieldText;
 
 static WRITER: LazyLock<Writer> = LazyLock::new(Writer::new);
 
 /// Adds `cells` and a line end to `out`. Unless formulas are allowed, an apostrophe goes before text that looks like one.
-pub(super) fn write<'a>(cells: impl IntoIterator<Item = Content<'a>>, allow_formulas: bool, out: &mut Vec<u8>) {
+pub(super) fn write<'a>(cells: impl IntoIterator<Item = FieldText<'a>>, allow_formulas: bool, out: &mut Vec<u8>) {
     let mut writer = WRITER.clone();
-    for (index, Content { text, is_text }) in cells.into_iter().enumerate() {
+    for (index, FieldText { text, is_text }) in cells.into_iter().enumerate() {
         if index > 0 {
             append(out, 2, |room| writer.delimiter(room).1);
         }

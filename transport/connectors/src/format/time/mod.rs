@@ -148,7 +148,7 @@ impl TimeSettings {
         })
     }
 
-    fn by_pattern(&self, pattern: &str, text: &str) -> Result<Located, String> {
+    fn by_pattern(&self, pattern: &str, text: &str) -> Result<ParsedTime, String> {
         let fields = jiff::fmt::strtime::parse(pattern, text).map_err(|error| error.to_string())?;
         let time = if fields.iana_time_zone().is_some() {
             match fields.to_zoned_datetime() {
@@ -178,13 +178,13 @@ impl fmt::Display for TimeSettings {
 
 /// A time that was read.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Located {
+pub(super) struct ParsedTime {
     pub time: Timestamp,
     /// Set if `time` is the earlier of two instants that the text could mean.
     pub repeated_hour: Option<RepeatedHour>,
 }
 
-impl Located {
+impl ParsedTime {
     /// The time. `repeated_hour` learns if it comes twice.
     pub fn noting(self, repeated_hour: &Cell<Option<RepeatedHour>>) -> Timestamp {
         repeated_hour.set(self.repeated_hour.or(repeated_hour.get()));
@@ -192,7 +192,7 @@ impl Located {
     }
 }
 
-fn locate(local: jiff::civil::DateTime, zone: &jiff::tz::TimeZone) -> Result<Located, String> {
+fn locate(local: jiff::civil::DateTime, zone: &jiff::tz::TimeZone) -> Result<ParsedTime, String> {
     let ambiguous = zone.to_ambiguous_timestamp(local);
     let earlier = ambiguous.compatible().map_err(|_| OUT_OF_RANGE)?;
     let mut located = in_range(earlier.as_nanosecond())?;
@@ -205,7 +205,7 @@ fn locate(local: jiff::civil::DateTime, zone: &jiff::tz::TimeZone) -> Result<Loc
     Ok(located)
 }
 
-fn in_range(nanos: i128) -> Result<Located, String> {
+fn in_range(nanos: i128) -> Result<ParsedTime, String> {
     let time = i64::try_from(nanos).map(Timestamp::from_nanos).map_err(|_| OUT_OF_RANGE)?;
-    Ok(Located { time, repeated_hour: None })
+    Ok(ParsedTime { time, repeated_hour: None })
 }

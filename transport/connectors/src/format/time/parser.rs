@@ -9,7 +9,7 @@ use keyweir_state::unix::{OUT_OF_RANGE, nanos_per_unit};
 use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 
 use super::spelling::{self, Date, Spelt};
-use super::{Located, OptionNames, TimeSettings, TimeUnit, in_range, locate};
+use super::{OptionNames, ParsedTime, TimeSettings, TimeUnit, in_range, locate};
 use crate::format::numbers::NumberStyle;
 use crate::format::{DateOrder, excerpt, quote};
 
@@ -60,9 +60,9 @@ impl TimeParser {
 
     /// Reads a time. The error follows the quoted text in a message.
     #[inline(always)]
-    pub fn parse(&self, text: &str) -> Result<Located, String> {
+    pub fn parse(&self, text: &str) -> Result<ParsedTime, String> {
         self.unix_time(text)
-            .map_or_else(|| self.parse_slowly(text.trim()), |time| Ok(Located { time, repeated_hour: None }))
+            .map_or_else(|| self.parse_slowly(text.trim()), |time| Ok(ParsedTime { time, repeated_hour: None }))
     }
 
     /// The usual case: a whole count of some unit since 1970.
@@ -79,7 +79,7 @@ impl TimeParser {
     }
 
     #[inline(never)]
-    fn parse_slowly(&self, text: &str) -> Result<Located, String> {
+    fn parse_slowly(&self, text: &str) -> Result<ParsedTime, String> {
         let option = self.settings.options.format;
         if let Some(pattern) = &self.settings.format {
             return self.settings.by_pattern(pattern, text).or_else(|cause| match Decimal::from_str(text) {
@@ -105,7 +105,7 @@ impl TimeParser {
     }
 
     /// `clock` is a time of day, on a spreadsheet's day 0.
-    fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<Located, String> {
+    fn on_serial_day(&self, day: &str, clock: Spelt) -> Result<ParsedTime, String> {
         if self.settings.unit != Some(TimeUnit::Spreadsheet) {
             return Err(format!("may have a serial day; if so, set {} to spreadsheet", self.settings.options.unit));
         }
@@ -113,7 +113,7 @@ impl TimeParser {
         self.locate(jiff::civil::date(1899, 12, 30).saturating_add(days).to_datetime(clock.time), clock.offset)
     }
 
-    fn by_unit(&self, number: Decimal) -> Result<Located, String> {
+    fn by_unit(&self, number: Decimal) -> Result<ParsedTime, String> {
         /// From a spreadsheet's day 0 to 1970.
         const SPREADSHEET_EPOCH_MS: i128 = 25_569 * 86_400_000;
 
@@ -135,7 +135,7 @@ impl TimeParser {
         self.locate(Offset::UTC.to_datetime(as_if_utc), None)
     }
 
-    fn resolve(&self, spelt: Spelt, text: &str) -> Result<Located, String> {
+    fn resolve(&self, spelt: Spelt, text: &str) -> Result<ParsedTime, String> {
         let (year, month, day) = match spelt.date {
             Date::Known { year, month, day } => (year, month, day),
             Date::YearLast { first, second, year, short_year } => match self.order {
@@ -152,7 +152,7 @@ impl TimeParser {
         self.locate(date.to_datetime(spelt.time), spelt.offset)
     }
 
-    fn locate(&self, local: DateTime, offset: Option<Offset>) -> Result<Located, String> {
+    fn locate(&self, local: DateTime, offset: Option<Offset>) -> Result<ParsedTime, String> {
         match offset {
             Some(offset) => in_range(offset.to_timestamp(local).map_err(|_| OUT_OF_RANGE)?.as_nanosecond()),
             None => locate(local, self.settings.zone.as_jiff()),
