@@ -205,6 +205,11 @@ pub fn format_1(bytes: &[u8]) -> Option<&[u8]> {
     bytes.strip_prefix(&[Version::FORMAT_1.0])
 }
 
+/// Reads a value of format 1, which has no version of its own, into a type that has only gained [`Since`] fields.
+pub(crate) fn decode_format_1<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, StoreError> {
+    Version::FORMAT_1.in_hand(|| codec::decode_stored(bytes))
+}
+
 /// What follows the version of a value of any later format.
 #[inline]
 pub fn payload(bytes: &[u8]) -> Result<&[u8], StoreError> {

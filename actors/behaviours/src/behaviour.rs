@@ -126,7 +126,8 @@ pub trait Behaviour: Send + Sync + 'static {
 }
 
 /// When a behaviour sees an event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// Plans store this by its order, so new ones go last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Delivery {
     /// In the order of event time, once the watermark has passed it or the input has gone quiet. After such a pause an
@@ -153,6 +154,10 @@ pub struct Settings {
     pub(crate) passes_events_on: bool,
     /// Whether what it emits are the matches of rules.
     pub(crate) runs_rules: bool,
+    /// See [`Settings::is_of_query`].
+    pub(crate) is_of_query: bool,
+    /// Whether the empty key starts with a timer before all events.
+    pub(crate) has_first_timer: bool,
 }
 
 impl Settings {
@@ -167,6 +172,8 @@ impl Settings {
             events_pass_timers: false,
             passes_events_on: false,
             runs_rules: false,
+            is_of_query: false,
+            has_first_timer: false,
         }
     }
 
@@ -202,6 +209,12 @@ impl Settings {
     /// events that may come any time later.
     pub fn wait_for_end(self) -> Self {
         Self { waits_for_end: true, ..self }
+    }
+
+    /// Whether it is one of a query's operators. No silence releases their events, their timers fire after the events
+    /// of the same time, and a finite input with no time is always a reference table to them.
+    pub fn is_of_query(&self) -> bool {
+        self.is_of_query
     }
 
     /// What [`Settings::description`] set.

@@ -1,5 +1,7 @@
 //! The numbers and times that text spells, which aggregates and expressions both take in their place.
 
+use std::borrow::Cow;
+
 use jiff::tz::Offset;
 use keyweir_state::{Decimal, DecimalError, Timestamp, Value};
 
@@ -23,6 +25,14 @@ pub(crate) fn literal_time(text: &str) -> Option<Timestamp> {
     }
     let instant = text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse()?)).ok()?;
     i64::try_from(instant.as_nanosecond()).ok().map(Timestamp::from_nanos)
+}
+
+/// What a value is ordered as: text as the number or the time that it spells, if it spells one.
+#[inline]
+pub(crate) fn sort_value(value: &Value) -> Cow<'_, Value> {
+    let Value::Text(text) = value else { return Cow::Borrowed(value) };
+    let spelled = spelled_number(text).map(Value::Number).or_else(|| literal_time(text).map(Value::Time));
+    spelled.map_or(Cow::Borrowed(value), Cow::Owned)
 }
 
 #[inline]

@@ -5,6 +5,7 @@
 pub mod activity;
 pub mod aggregate;
 mod behaviour;
+pub mod bugs;
 pub mod builtin;
 mod coercion;
 mod context;
@@ -14,6 +15,7 @@ pub mod harness;
 #[cfg(test)]
 mod models;
 pub mod output;
+pub mod query;
 mod records;
 mod reject;
 pub mod rules;

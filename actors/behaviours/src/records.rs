@@ -37,6 +37,22 @@ impl<T> Change<T> {
         matches!(self, Self::Delete(_))
     }
 
+    /// 1 for an insertion, and -1 for a deletion.
+    pub fn sign(&self) -> i64 {
+        if self.is_deletion() { -1 } else { 1 }
+    }
+
+    /// Its row.
+    pub fn into_row(self) -> T {
+        let (Self::Insert(row) | Self::Delete(row)) = self;
+        row
+    }
+
+    /// The same change, of `row`.
+    pub fn with<U>(&self, row: U) -> Change<U> {
+        if self.is_deletion() { Change::Delete(row) } else { Change::Insert(row) }
+    }
+
     /// The same change, of another row.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Change<U> {
         match self {

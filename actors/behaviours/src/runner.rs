@@ -21,7 +21,7 @@ mod waiting;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -147,7 +147,10 @@ impl<B: Behaviour> Runner<B> {
         let waiting = WaitingEvents::new(rows.clone(), header.waiting.clone());
         let backlog = Agenda::new(RowPrefix::Backlog, rows.clone());
         let cells = Cells::new(rows.clone(), header.stored_cells);
-        let keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
+        let mut keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
+        if settings.has_first_timer && header.watermark == Timestamp::MIN && header.end.is_none() {
+            keyed.agenda.insert(Due::timer(Timestamp::MIN, Key::default()), &[]);
+        }
         Self {
             behaviour,
             revisions,

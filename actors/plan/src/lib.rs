@@ -28,5 +28,5 @@ pub use lower::{Catalogue, SinkFacts, SourceFacts, TableType, Types, lower};
 pub use mistakes::{JobFileError, Mistake, SpannedError, SpannedErrors};
 pub use options::{Copies, Options, Sizes};
 pub use plan::{Note, Plan, Revision, Stage};
-pub use schema::{Demand, Schema};
+pub use schema::{Demand, Emit, Schema, TableTime};
 pub use snapshots::Snapshots;

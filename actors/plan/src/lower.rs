@@ -7,8 +7,8 @@ use keyweir_behaviours::expression::suggest;
 
 use crate::graph::{Graph, Vertex};
 use crate::operators::{
-    Connector, JobFacts, Operator, OperatorId, OperatorKind, Role, STAGES, SinkOperator, SourceOperator, TableSink,
-    is_engines_name,
+    Connector, JobFacts, Operator, OperatorDefinition, OperatorId, OperatorKind, Role, STAGES, SinkOperator,
+    SourceOperator, TableSink, is_engines_name,
 };
 use crate::settings::{Located, Section, SettingsTable};
 use crate::{Demand, Options, Plan, Schema, SpannedError, SpannedErrors};
@@ -157,6 +157,7 @@ impl JobReader<'_> {
                 OperatorKind::Sink(SinkOperator { connector: connector(SinkOperator::KEYS), key, fixes_columns })
             }
         };
+        let from = if let OperatorKind::Query(query) = &kind { query.from().or(from) } else { from };
         self.parts.push(ReadOperator { vertex: Vertex { role, number, header, name, from }, kind });
         Ok(())
     }
@@ -210,6 +211,9 @@ fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
     let vertices: Vec<_> = parts.iter().map(|part| &part.vertex).collect();
     check_counts(&vertices)?;
     let graph = Graph::new(&vertices)?;
+    if parts.iter().any(|part| matches!(part.kind, OperatorKind::Query(_))) {
+        plan_queries(&mut parts, &graph)?;
+    }
     let demands = trace_demands(&mut parts, &graph);
     let mut ids: Vec<OperatorId> = Vec::new();
     for ReadOperator { vertex, kind } in &parts {
@@ -224,7 +228,7 @@ fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
             continue;
         };
         let input = if given.is_empty() { Schema::default() } else { Schema::merged(&given, &demands[index]) };
-        let Some(output) = kind.logic().and_then(|logic| flaws.note(logic.output(&input))) else { continue };
+        let Some(output) = flaws.note(output_of(kind, &input)) else { continue };
         outputs[index] = Some(output.clone());
         operators.push(Operator {
             id: ids[index].clone(),
@@ -241,6 +245,52 @@ fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
     flaws.check().map(|()| operators)
 }
 
+fn output_of(kind: &OperatorKind, input: &Schema) -> Result<Schema, SpannedError> {
+    let logic = kind.logic().expect("a job file has no opaque operator");
+    let mut output = logic.output(input)?;
+    output.time = if matches!(kind, OperatorKind::Sink(_) | OperatorKind::Table(_)) {
+        input.time.clone()
+    } else {
+        logic.time(&input.time)
+    };
+    Ok(output)
+}
+
+/// A query must know its tables before it can say what it reads of them. So each is planned as if sources read every field.
+fn plan_queries(parts: &mut [ReadOperator], graph: &Graph) -> Result<(), SpannedError> {
+    let (mut outputs, every_field) = (vec![Schema::default(); parts.len()], Demand::whole_record());
+    for &index in &graph.order {
+        let (stage, ReadOperator { vertex, kind }) = (stage_name(parts, index), &mut parts[index]);
+        let tables: Vec<_> = graph.inputs[index].iter().map(|input| &outputs[*input]).collect();
+        let input = if tables.is_empty() { Schema::default() } else { Schema::merged(&tables, &every_field) };
+        let refusal = |problem: &str| SpannedError::new(&vertex.header, format_args!("{} {problem}", vertex.label()));
+        let has_changes = input.time.changes.is_some();
+        match kind {
+            OperatorKind::Source(source) => source.fields = source.demand(&every_field),
+            OperatorKind::Query(query) if !query.merges_inputs() => query.plan(&stage.unwrap_or_default(), &tables)?,
+            _ if has_changes && tables.iter().any(|table| table.time.changes.is_none()) => {
+                return Err(
+                    refusal("would mix changes with plain rows").hint("join them with UNION ALL in a `sql` stage")
+                );
+            }
+            OperatorKind::Map(map) if has_changes => map.pass_changes_on(),
+            OperatorKind::Aggregate(_)
+            | OperatorKind::Distinct(_)
+            | OperatorKind::Rules(_)
+            | OperatorKind::Query(_)
+                if has_changes =>
+            {
+                return Err(refusal("can't read an updating answer, whose rows may be deleted")
+                    .hint("use a `sql` stage, or emit = \"end\""));
+            }
+            OperatorKind::Query(query) => query.plan(&stage.unwrap_or_default(), &[&input])?,
+            _ => {}
+        }
+        outputs[index] = output_of(kind, &input)?;
+    }
+    Ok(())
+}
+
 /// What each part needs of its input. A source is told what to read, and rules whether their columns are fixed.
 fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
     let mut demands = vec![Demand::default(); parts.len()];
@@ -252,7 +302,10 @@ fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
             OperatorKind::Rules(rules) => rules.fixes_columns = of_output.fixes_columns,
             _ => {}
         }
-        graph.inputs[index].iter().for_each(|input| demands[*input] = demand.clone().and(&demands[*input]));
+        for (table, input) in graph.inputs[index].iter().enumerate() {
+            let own = if let OperatorKind::Query(query) = kind { query.demand_of(table) } else { demand.clone() };
+            demands[*input] = own.and(&demands[*input]);
+        }
         demands[index] = demand;
     }
     demands
@@ -265,6 +318,9 @@ fn stage_name(parts: &[ReadOperator], index: usize) -> Option<String> {
     let is_tables = |part: &ReadOperator| matches!(part.kind, OperatorKind::Table(_)) && part.vertex.is_named(name);
     Some(match kind {
         OperatorKind::Filter(_) | OperatorKind::Map(_) => return None,
+        OperatorKind::Query(query) if !query.steps.is_empty() && query.steps.iter().all(|it| it.stage.is_none()) => {
+            return None;
+        }
         OperatorKind::Source(_) => format!("source {}", vertex.number),
         OperatorKind::Sink(_) => {
             format!("sink {}", parts[..=index].iter().filter(|it| matches!(it.kind, OperatorKind::Sink(_))).count())

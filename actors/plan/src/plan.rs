@@ -120,7 +120,7 @@ impl Plan {
         let is_helper =
             |name: &str| name == Stage::REJECTS || stages.iter().any(|it| Stage::order_of(&it.name) == name);
         for stage in stages.iter().filter(|stage| !is_helper(&stage.name)) {
-            if self.operators.iter().any(|operator| operator.stage.as_ref() == Some(&stage.name)) {
+            if self.operators.iter().any(|operator| operator.has_stage(&stage.name)) {
                 continue;
             }
             let sorter = stages.iter().find(|other| other.name == Stage::order_of(&stage.name));

@@ -1,8 +1,10 @@
 //! What travels along a plan's edges: rows forwards, and the demand for fields backwards.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use keyweir_behaviours::expression::{ColumnType, RowLayout};
+use keyweir_behaviours::query::{OP, TICK};
 use serde::{Deserialize, Serialize};
 
 /// The fields that an operator, and those after it, read of its input.
@@ -59,6 +61,78 @@ pub struct Schema {
     pub layout: RowLayout,
     /// A field that isn't here may have any type.
     types: BTreeMap<String, ColumnType>,
+    /// How its rows stand in time.
+    pub time: TableTime,
+}
+
+/// By how many nanoseconds a column's time is ahead of its row's event time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ahead {
+    pub least: i64,
+    pub most: i64,
+}
+
+impl Ahead {
+    pub fn moved(self, nanos: i64) -> Self {
+        Self { least: self.least.saturating_add(nanos), most: self.most.saturating_add(nanos) }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self { least: self.least.min(other.least), most: self.most.max(other.most) }
+    }
+
+    pub fn width(self) -> i64 {
+        self.most.saturating_sub(self.least)
+    }
+}
+
+/// What a query must know of the rows of a source or a stage.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableTime {
+    /// The columns that are usable as event time.
+    pub(crate) columns: BTreeMap<String, Ahead>,
+    /// If the rows are the changes of an updating answer, when those are written.
+    pub changes: Option<Emit>,
+    /// Whether a source with event time lies behind them.
+    pub(crate) is_timed: bool,
+    pub(crate) is_endless: bool,
+}
+
+/// Which versions of an updating answer are written.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Emit {
+    /// The last.
+    End,
+    /// Changes, as they are committed.
+    Now,
+    /// The net change at each multiple of this much event time.
+    Every(Duration),
+}
+
+impl TableTime {
+    /// The columns that come before a changelog's own.
+    pub(crate) const CHANGE_COLUMNS: [(&str, ColumnType); 2] = [(OP, ColumnType::Text), (TICK, ColumnType::Time)];
+
+    /// Whether the rows are whole before the first event.
+    pub(crate) fn is_reference(&self) -> bool {
+        !self.is_timed && !self.is_endless
+    }
+
+    /// The same, with these time columns if the rows have event time.
+    pub(crate) fn with_columns<'a>(&self, columns: impl IntoIterator<Item = (&'a str, Ahead)>) -> Self {
+        let columns = columns.into_iter().filter(|_| self.is_timed).map(|(name, ahead)| (name.to_owned(), ahead));
+        Self { columns: columns.collect(), ..self.clone() }
+    }
+
+    fn or(self, other: &Self) -> Self {
+        let either = |(name, ahead): (String, Ahead)| other.columns.get(&name).map(|other| (name, ahead.or(*other)));
+        Self {
+            columns: self.columns.into_iter().filter_map(either).collect(),
+            changes: if other.changes == Some(Emit::Now) { other.changes } else { self.changes.or(other.changes) },
+            is_timed: self.is_timed || other.is_timed,
+            is_endless: self.is_endless || other.is_endless,
+        }
+    }
 }
 
 impl Schema {
@@ -67,7 +141,8 @@ impl Schema {
         let mut types: BTreeMap<_, _> = types.into_iter().map(|(name, it)| (name.to_owned(), it)).collect();
         types.iter_mut().for_each(|(name, it)| *it = layout.time_column(name).unwrap_or(*it));
         types.retain(|_, it| *it != ColumnType::Any);
-        Self { layout, types }
+        let texts = types.iter().filter(|(_, it)| **it == ColumnType::Text).map(|(name, _)| name.clone());
+        Self { layout: layout.with_texts(texts), types, time: TableTime::default() }
     }
 
     /// The type of the field `name`.
@@ -86,7 +161,11 @@ impl Schema {
         let may_have = |input: &Self, name| input.layout.columns().is_none_or(|columns| columns.contains(&name));
         let common =
             |name| ColumnType::common(inputs.iter().filter(|it| may_have(it, name)).map(|it| it.type_of(name)));
-        Self::new(layout, inputs.iter().flat_map(|input| input.types()).map(|(name, _)| (name, common(name))))
+        let time = inputs[1..].iter().fold(inputs[0].time.clone(), |time, input| time.or(&input.time));
+        Self {
+            time,
+            ..Self::new(layout, inputs.iter().flat_map(|input| input.types()).map(|(name, _)| (name, common(name))))
+        }
     }
 }
 

@@ -5,7 +5,6 @@
 //! the only supported API.
 
 pub mod assignment;
-pub mod bugs;
 pub mod detector;
 pub mod edge;
 pub mod entry;
@@ -17,3 +16,5 @@ mod tuning;
 
 pub use keyweir_behaviours::{activity, tally};
 pub use tuning::Tuning;
+
+pub use keyweir_behaviours::bugs;

@@ -14,7 +14,8 @@ fn total(terms: &[&str]) -> Total {
 fn deviation(terms: &[&str]) -> Option<Decimal> {
     let mut squares = Total::default();
     terms.iter().for_each(|term| squares.add_product(number(term), number(term)));
-    Total::sample_deviation(terms.len() as u64, &total(terms), &squares)
+    let count = Some(terms.len() as u64).filter(|count| *count > 1)?;
+    Total::deviation(count, count - 1, &total(terms), &squares)
 }
 
 fn random(rng: &mut fastrand::Rng, digits: usize, scale: u32) -> Decimal {

@@ -179,18 +179,32 @@ impl Total {
         Some(Unrounded { is_negative, scale, ..quotient })
     }
 
-    /// The standard deviation of a sample of `count` numbers, rounded like a quotient. It is `None` on overflow, and for
-    /// fewer than two numbers.
-    pub fn sample_deviation(count: u64, sum: &Self, sum_of_squares: &Self) -> Option<Decimal> {
-        if count < 2 {
+    /// `count` squared times the covariance of two series, from their sums and the sum of their products. The textbook
+    /// formula loses nothing to cancellation here, since every step of it is exact.
+    fn co_moment(count: u64, [left, right, products]: [&Self; 3]) -> Wide {
+        &products.to_wide() * &count.into() + -(&left.to_wide() * &right.to_wide())
+    }
+
+    /// The covariance of `count` pairs, from the sums of each side and of their products, rounded like a quotient.
+    /// `degrees` is `count` for a population and one less for a sample, and must not be 0. It is `None` on overflow.
+    pub fn covariance(count: u64, degrees: u64, sums: [&Self; 3]) -> Option<Decimal> {
+        Self::co_moment(count, sums).over(&(&Wide::from(count) * &degrees.into())).to_quotient()
+    }
+
+    /// The standard deviation of `count` numbers, as for [`Total::covariance`].
+    pub fn deviation(count: u64, degrees: u64, sum: &Self, squares: &Self) -> Option<Decimal> {
+        if redo::is_format_1() && (&squares.to_wide() * &count.into()).bits() >= I256::BITS.into() {
             return None;
         }
-        // The textbook formula loses nothing to cancellation here, since every step of it is exact.
-        let (sum, scaled_squares) = (sum.to_wide(), &sum_of_squares.to_wide() * &count.into());
-        if scaled_squares.bits() >= I256::BITS.into() && redo::is_format_1() {
-            return None;
-        }
-        (scaled_squares + -(&sum * &sum)).root_over(&(&Wide::from(count) * &(count - 1).into())).to_quotient()
+        Self::co_moment(count, [sum, sum, squares]).root_over(&(&Wide::from(count) * &degrees.into())).to_quotient()
+    }
+
+    /// Pearson's correlation of `count` pairs. It is `None` if either side never varies.
+    pub fn correlation(count: u64, [x, y, xx, yy, xy]: &[Self; 5]) -> Option<Decimal> {
+        let spreads = &Self::co_moment(count, [x, x, xx]) * &Self::co_moment(count, [y, y, yy]);
+        let moment = Self::co_moment(count, [x, y, xy]);
+        let size = (!spreads.is_zero()).then(|| (&moment * &moment).root_over(&spreads).to_quotient())??;
+        Some(if moment.is_negative() { -size } else { size })
     }
 
     /// Whether this sum of `count` terms must be refused, as it was by the format 1 whose work is being redone. That

@@ -32,6 +32,10 @@ impl Wide {
         self.mantissa.sign() == Sign::NoSign
     }
 
+    pub fn is_negative(&self) -> bool {
+        self.mantissa.sign() == Sign::Minus
+    }
+
     pub fn bits(&self) -> u64 {
         self.mantissa.bits()
     }

@@ -7,7 +7,7 @@ use super::{Disk, header};
 use crate::version::Version;
 
 #[derive(Debug)]
-enum Operation {
+enum HeldWrite {
     Write(u64, Vec<u8>),
     SetLength(u64),
     Sync,
@@ -20,7 +20,7 @@ enum Operation {
 #[derive(Clone, Debug)]
 pub(super) struct HeldDisk {
     disk: Arc<dyn Disk>,
-    held: Arc<RwLock<Option<Vec<Operation>>>>,
+    held: Arc<RwLock<Option<Vec<HeldWrite>>>>,
 }
 
 impl HeldDisk {
@@ -41,9 +41,9 @@ impl HeldDisk {
         let mut held = self.held.write().unwrap_or_else(PoisonError::into_inner);
         for operation in held.iter().flatten() {
             match operation {
-                Operation::Write(offset, bytes) => self.disk.write(*offset, bytes)?,
-                Operation::SetLength(length) => self.disk.set_length(*length)?,
-                Operation::Sync => self.disk.sync()?,
+                HeldWrite::Write(offset, bytes) => self.disk.write(*offset, bytes)?,
+                HeldWrite::SetLength(length) => self.disk.set_length(*length)?,
+                HeldWrite::Sync => self.disk.sync()?,
             }
         }
         *held = None;
@@ -55,7 +55,7 @@ impl HeldDisk {
     }
 
     /// Says whether the operation was held.
-    fn hold(&self, operation: impl FnOnce() -> Operation) -> bool {
+    fn hold(&self, operation: impl FnOnce() -> HeldWrite) -> bool {
         let mut held = self.held.write().unwrap_or_else(PoisonError::into_inner);
         held.as_mut().map(|held| held.push(operation())).is_some()
     }
@@ -65,7 +65,7 @@ impl StorageBackend for HeldDisk {
     fn len(&self) -> Result<u64, BackendError> {
         let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
         let last_set = held.iter().flatten().rev().find_map(|operation| match operation {
-            Operation::SetLength(length) => Some(*length),
+            HeldWrite::SetLength(length) => Some(*length),
             _ => None,
         });
         last_set.map_or_else(|| self.disk.length(), Ok).map_err(BackendError::Io)
@@ -86,28 +86,28 @@ impl StorageBackend for HeldDisk {
         beyond.fill(0);
         for operation in held {
             match operation {
-                Operation::Write(start, bytes) => {
+                HeldWrite::Write(start, bytes) => {
                     let covered = &mut out[within(*start)..within(start + bytes.len() as u64)];
                     if !covered.is_empty() {
                         covered.copy_from_slice(&bytes[offset.saturating_sub(*start) as usize..][..covered.len()]);
                     }
                 }
-                Operation::SetLength(length) => out[within(*length)..].fill(0),
-                Operation::Sync => {}
+                HeldWrite::SetLength(length) => out[within(*length)..].fill(0),
+                HeldWrite::Sync => {}
             }
         }
         Ok(())
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        if self.hold(|| Operation::SetLength(length)) {
+        if self.hold(|| HeldWrite::SetLength(length)) {
             return Ok(());
         }
         self.disk.set_length(length).map_err(BackendError::Io)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        if self.hold(|| Operation::Sync) {
+        if self.hold(|| HeldWrite::Sync) {
             return Ok(());
         }
         self.disk.sync().map_err(BackendError::Io)
@@ -115,7 +115,7 @@ impl StorageBackend for HeldDisk {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
         let bytes = header::with_checksum(offset, bytes);
-        if self.hold(|| Operation::Write(offset, bytes.to_vec())) {
+        if self.hold(|| HeldWrite::Write(offset, bytes.to_vec())) {
             return Ok(());
         }
         self.disk.write(offset, &bytes).map_err(BackendError::Io)

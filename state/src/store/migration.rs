@@ -15,6 +15,7 @@ use crate::codec::CodecError;
 use crate::codec::decode_stored;
 use crate::keyed::Changes;
 use crate::version::Versions;
+use crate::version::decode_format_1;
 use crate::{GroupId, LogPoint};
 
 /// How much is held in memory, and written in one commit.
@@ -57,7 +58,7 @@ pub(super) fn migrate(old: Arc<dyn Disk>, new: Arc<dyn Disk>, migration: &mut dy
         each_row(&reading, GROUPS, |group, record| {
             index
                 .groups
-                .insert(decode_stored(group)?, GroupIndex { record: decode_stored(record)?, ..Default::default() });
+                .insert(decode_stored(group)?, GroupIndex { record: decode_format_1(record)?, ..Default::default() });
             Ok(())
         })?;
         index.recover(&reading.open_table(LOG)?)?;

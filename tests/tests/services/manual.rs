@@ -17,7 +17,7 @@ fn every_example_of_the_manual_is_here() {
             found += 1;
         }
     }
-    assert_eq!(found, 8);
+    assert_eq!(found, 9);
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -138,4 +138,47 @@ async fn a_cluster(pipeline: Pipeline) -> Result<(), Error> {
     let node = Node::builder().state("./state").name("n1").nats(nats).open().await?;
     node.submit(pipeline).await?.finished().await?;
     Ok(())
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_join_of_ones_own() {
+    use std::time::Duration;
+    use keyweir::{Behaviour, Change, Context, Reject, Side, Timestamp, harness::Harness};
+
+    struct RecentQuotes;
+
+    impl Behaviour for RecentQuotes {
+        /// An order's id and time, or a quote's price.
+        type Event = Side<Change<(u32, Timestamp)>, u64>;
+        /// The prices of one time, in the slot of that time.
+        type State = Vec<u64>;
+        type Output = Change<(u32, u64)>;
+
+        fn on_event(&self, event: Self::Event, context: &mut Context<'_, Vec<u64>, Self::Output>) -> Result<(), Reject> {
+            let order = match event {
+                Side::Left(order) => order,
+                Side::Right(price) => return Ok(context.state_at(context.time().as_nanos()).push(price)),
+            };
+            let (id, time) = *order.row();
+            let from = context.resumed().unwrap_or(time.saturating_sub(Duration::from_secs(60)).as_nanos());
+            let slots = context.slots(from..time.as_nanos(), 100);
+            for &slot in &slots {
+                for price in context.peek_at(slot).cloned().unwrap_or_default() {
+                    context.emit(order.map(|_| (id, price)));
+                }
+            }
+            if let Some(last) = slots.get(99) {
+                context.suspend(&(last + 1));
+            }
+            Ok(())
+        }
+    }
+
+    let at = Timestamp::from_seconds;
+    let mut harness = Harness::new(RecentQuotes).restore_after_each_input();
+    harness.event("ETH", at(1), Side::Right(7)).event("ETH", at(50), Side::Right(8));
+    harness.event("ETH", at(70), Side::Left(Change::Insert((1, at(70)))));
+    harness.event("ETH", at(99), Side::Left(Change::Delete((1, at(70))))).end();
+    assert_eq!(harness.outputs(), [Change::Insert((1, 8)), Change::Delete((1, 8))]);
 }

@@ -8,13 +8,18 @@ use compact_str::{CompactString, ToCompactString};
 use keyweir_state::{Decimal, Place, Value};
 use serde::{Deserialize, Serialize};
 
-use super::accumulators::{Count, Deviation, DistinctSet, List, Pick, Picked, SizeLimits, Sum, per_total, too_many};
+use super::accumulators::{
+    Count, Deviation, DistinctSet, DistinctSketch, Histogram, List, Pairs, Pick, Picked, Scope, SizeLimits, Sum,
+    per_total, too_many,
+};
 use crate::Reject;
-use crate::coercion::{literal_time, number, spelled_number};
+use crate::coercion::{number, sort_value};
 
+/// An aggregate function.
 // Plans store this by its order, so new kinds go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum AggregateKind {
+#[expect(missing_docs, reason = "the manual describes each")]
+pub enum AggregateKind {
     /// `count(*)`, which has no argument. Whoever holds the accumulators counts the events anyway, so it has none.
     Events,
     Count,
@@ -31,9 +36,17 @@ pub(crate) enum AggregateKind {
     List,
     /// A field outside any aggregate, where each event has a result: its value in that event, even NULL.
     Current,
+    PopulationDeviation,
+    Variance(Scope),
+    Covariance(Scope),
+    Correlation,
+    /// Its second argument is the fraction, which is the same for every event.
+    Quantile,
+    ApproximateQuantile,
+    ApproximateDistinct,
 }
 
-const NAMES: [(&str, AggregateKind); 15] = [
+const NAMES: [(&str, AggregateKind); 27] = [
     ("count", AggregateKind::Count),
     ("sum", AggregateKind::Sum),
     ("avg", AggregateKind::Average),
@@ -49,6 +62,18 @@ const NAMES: [(&str, AggregateKind); 15] = [
     ("arg_max", AggregateKind::MaxBy),
     ("list", AggregateKind::List),
     ("array_agg", AggregateKind::List),
+    ("stddev_pop", AggregateKind::PopulationDeviation),
+    ("var_samp", AggregateKind::Variance(Scope::Sample)),
+    ("variance", AggregateKind::Variance(Scope::Sample)),
+    ("var_pop", AggregateKind::Variance(Scope::Population)),
+    ("covar_samp", AggregateKind::Covariance(Scope::Sample)),
+    ("covar_pop", AggregateKind::Covariance(Scope::Population)),
+    ("corr", AggregateKind::Correlation),
+    ("quantile_cont", AggregateKind::Quantile),
+    ("approx_quantile", AggregateKind::ApproximateQuantile),
+    ("approx_count_distinct", AggregateKind::ApproximateDistinct),
+    ("mean", AggregateKind::Average),
+    ("any_value", AggregateKind::First),
 ];
 
 /// What an aggregate asks of a value, from the least to the most.
@@ -78,11 +103,11 @@ pub(crate) enum Forgetting {
 }
 
 impl AggregateKind {
-    pub fn names() -> impl Iterator<Item = &'static str> {
+    pub(crate) fn names() -> impl Iterator<Item = &'static str> {
         NAMES.into_iter().map(|(name, _)| name)
     }
 
-    pub fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind)
     }
 
@@ -95,38 +120,55 @@ impl AggregateKind {
     }
 
     /// What it asks of each argument.
-    pub fn needs(self) -> &'static [ValueNeed] {
+    pub(crate) fn needs(self) -> &'static [ValueNeed] {
         match self {
             Self::Events => &[],
-            Self::Sum | Self::Average | Self::Deviation => &[ValueNeed::Number],
+            Self::Sum | Self::Average | Self::Deviation | Self::PopulationDeviation | Self::Variance(_) => {
+                &[ValueNeed::Number]
+            }
+            Self::Covariance(_) | Self::Correlation | Self::Quantile | Self::ApproximateQuantile => {
+                &[ValueNeed::Number; 2]
+            }
             Self::Min | Self::Max => &[ValueNeed::Order],
             Self::MinBy | Self::MaxBy => &[ValueNeed::Itself, ValueNeed::Rank],
-            Self::Count | Self::CountDistinct | Self::First | Self::Last | Self::List | Self::Current => {
-                &[ValueNeed::Itself]
-            }
+            Self::Count
+            | Self::CountDistinct
+            | Self::ApproximateDistinct
+            | Self::First
+            | Self::Last
+            | Self::List
+            | Self::Current => &[ValueNeed::Itself],
         }
     }
 
-    pub fn forgetting(self) -> Forgetting {
+    pub(crate) fn forgetting(self) -> Forgetting {
         match self {
             Self::Events | Self::Count | Self::Sum | Self::Average | Self::Deviation => Forgetting::Retract,
+            Self::PopulationDeviation | Self::Variance(_) | Self::Covariance(_) | Self::Correlation => {
+                Forgetting::Retract
+            }
             Self::Min | Self::MinBy | Self::First => Forgetting::Pick(Pick::Least),
             Self::Max | Self::MaxBy => Forgetting::Pick(Pick::Greatest),
             Self::Last => Forgetting::Pick(Pick::Latest),
             Self::Current => Forgetting::Pick(Pick::Newest),
-            Self::CountDistinct => Forgetting::Distinct,
-            Self::List => Forgetting::Refold,
+            Self::CountDistinct | Self::ApproximateDistinct => Forgetting::Distinct,
+            Self::List | Self::Quantile | Self::ApproximateQuantile => Forgetting::Refold,
         }
     }
 
     /// Whether its accumulator grows with the events.
     pub fn grows(self) -> bool {
-        matches!(self, Self::List | Self::CountDistinct)
+        matches!(self, Self::List | Self::CountDistinct | Self::Quantile)
     }
 
     /// Whether its result is in the unit of its first argument, as a least time is a time.
     pub fn keeps_unit(self) -> bool {
-        !matches!(self, Self::Events | Self::Count | Self::CountDistinct | Self::List)
+        !self.counts() && !matches!(self, Self::List | Self::Variance(_) | Self::Covariance(_) | Self::Correlation)
+    }
+
+    /// Whether its result is a count, which is 0 for no events.
+    pub fn counts(self) -> bool {
+        matches!(self, Self::Events | Self::Count | Self::CountDistinct | Self::ApproximateDistinct)
     }
 
     /// Whether its last argument is compared, to pick an event.
@@ -138,9 +180,7 @@ impl AggregateKind {
     #[inline]
     pub fn ranked(self, value: &Value) -> Cow<'_, Value> {
         match value {
-            Value::Text(text) if self.is_ranked() => {
-                Cow::Owned(spelled_number(text).map_or_else(|| literal_time(text).into(), Value::Number))
-            }
+            Value::Text(_) if self.is_ranked() => sort_value(value),
             _ => Cow::Borrowed(value),
         }
     }
@@ -169,11 +209,14 @@ pub(crate) enum AnyAccumulator {
     List(List<Value>),
     /// It had more values than this limit, and has let go of them.
     Exceeded(u64),
+    Pairs(Box<Pairs>),
+    Histogram(Box<Histogram>),
+    Sketch(DistinctSketch),
 }
 
 /// An argument that was checked for [`ValueNeed::Number`].
 #[inline]
-fn checked_number(value: &Value) -> Decimal {
+pub(crate) fn checked_number(value: &Value) -> Decimal {
     number(value).unwrap_or_default()
 }
 
@@ -186,7 +229,14 @@ impl AnyAccumulator {
             *self = match kind {
                 AggregateKind::Events | AggregateKind::Count => Self::Count(Count::default()),
                 AggregateKind::Sum | AggregateKind::Average => Self::Sum(Sum::default()),
-                AggregateKind::Deviation => Self::Deviation(Box::default()),
+                AggregateKind::Deviation | AggregateKind::PopulationDeviation | AggregateKind::Variance(_) => {
+                    Self::Deviation(Box::default())
+                }
+                AggregateKind::Covariance(_) | AggregateKind::Correlation => Self::Pairs(Box::default()),
+                AggregateKind::Quantile | AggregateKind::ApproximateQuantile => {
+                    Self::Histogram(Box::new(Histogram::new(checked_number(rank))))
+                }
+                AggregateKind::ApproximateDistinct => Self::Sketch(DistinctSketch::default()),
                 AggregateKind::CountDistinct => Self::Distinct(DistinctSet::default()),
                 AggregateKind::List => Self::List(List::default()),
                 AggregateKind::Min | AggregateKind::Max | AggregateKind::Current => {
@@ -209,6 +259,10 @@ impl AnyAccumulator {
             Self::Ranked(picked) => picked.add(kind.pick(), ranked(), place, || value.clone()),
             Self::Distinct(distinct) => distinct.add(value.to_compact_string()),
             Self::List(list) => list.add(value.clone(), place),
+            Self::Pairs(pairs) => pairs.add(checked_number(value), checked_number(rank)),
+            Self::Histogram(histogram) if kind == AggregateKind::Quantile => histogram.add(checked_number(value)),
+            Self::Histogram(histogram) => histogram.add(Histogram::bucket(checked_number(value))),
+            Self::Sketch(sketch) => sketch.add(&value.to_compact_string()),
             Self::Empty | Self::Exceeded(_) => {}
         }
     }
@@ -248,16 +302,20 @@ impl AnyAccumulator {
             (Self::Ranked(picked), Self::Ranked(other)) => picked.merge(kind.pick(), other),
             (Self::Distinct(distinct), Self::Distinct(more)) => distinct.merge(more),
             (Self::List(list), Self::List(more)) => list.merge(more),
+            (Self::Pairs(pairs), Self::Pairs(more)) => pairs.merge(more),
+            (Self::Histogram(histogram), Self::Histogram(more)) => histogram.merge(more),
+            (Self::Sketch(sketch), Self::Sketch(more)) => sketch.merge(more),
             _ => {}
         }
     }
 
     /// Takes out an event that was added, for a kind with [`Forgetting::Retract`].
-    pub fn retract(&mut self, value: &Value) {
+    pub fn retract(&mut self, value: &Value, rank: &Value) {
         match self {
             Self::Count(count) => count.retract(),
             Self::Sum(sum) => sum.retract(checked_number(value)),
             Self::Deviation(deviation) => deviation.retract(checked_number(value)),
+            Self::Pairs(pairs) => pairs.retract(checked_number(value), checked_number(rank)),
             _ => unreachable!("{self:?} can't retract an event"),
         }
     }
@@ -274,6 +332,7 @@ impl AnyAccumulator {
     pub fn keep_within(&mut self, limits: SizeLimits) {
         match self {
             Self::List(list) if list.len() > limits.list => *self = Self::Exceeded(limits.list as u64),
+            Self::Histogram(seen) if seen.len() > limits.distinct => *self = Self::Exceeded(limits.distinct as u64),
             Self::Distinct(seen) if seen.len() > limits.distinct => *self = Self::Exceeded(limits.distinct as u64),
             _ => {}
         }
@@ -281,17 +340,21 @@ impl AnyAccumulator {
 
     pub fn finish(&self, kind: AggregateKind) -> Result<Value, Reject> {
         Ok(match self {
-            Self::Empty
-                if matches!(kind, AggregateKind::Events | AggregateKind::Count | AggregateKind::CountDistinct) =>
-            {
-                0.into()
-            }
+            Self::Empty if kind.counts() => 0.into(),
             Self::Empty => Value::Null,
             Self::Count(count) => Value::Number(count.get().into()),
             Self::Sum(sum) if sum.is_empty() => Value::Null,
             Self::Sum(sum) if kind == AggregateKind::Average => sum.average()?.into(),
             Self::Sum(sum) => sum.total()?.into(),
-            Self::Deviation(deviation) => deviation.of_sample()?.into(),
+            Self::Deviation(deviation) => match kind {
+                AggregateKind::Variance(scope) => deviation.variance(scope)?.into(),
+                AggregateKind::PopulationDeviation => deviation.deviation(Scope::Population)?.into(),
+                _ => deviation.of_sample()?.into(),
+            },
+            Self::Pairs(pairs) if let AggregateKind::Covariance(scope) = kind => pairs.covariance(scope)?.into(),
+            Self::Pairs(pairs) => pairs.correlation().into(),
+            Self::Histogram(histogram) => histogram.quantile()?.into(),
+            Self::Sketch(sketch) => Value::Number(sketch.estimate().into()),
             Self::Value(Picked { rank: value, .. }) | Self::Placed(Picked { value, .. }) => value.clone(),
             Self::Ranked(picked) => picked.value.clone(),
             Self::Distinct(distinct) => Value::Number(distinct.len().into()),

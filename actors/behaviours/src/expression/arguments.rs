@@ -5,7 +5,7 @@ use keyweir_state::{Row, Value, redo};
 
 use super::compiled::Compiled;
 use super::convert::{literal_time, number};
-use super::tree::{InfixOperator, Term};
+use super::tree::{Operation, Term};
 use super::{KeyFields, RowLayout};
 use crate::Reject;
 use crate::aggregate::named::ValueNeed;
@@ -16,6 +16,8 @@ struct Argument {
     need: ValueNeed,
     /// Whether some aggregate gives the value back, so that text must stay text.
     keeps_spelling: bool,
+    /// Whether it may be compared whatever it holds. Otherwise text such as `n/a` among numbers is a mistake.
+    is_comparable: bool,
 }
 
 type Swap = (usize, usize);
@@ -46,7 +48,12 @@ impl Arguments {
         let unmeasured = node.unmeasured();
         let is_same = |known: &Argument| known.compiled.node.unmeasured() == unmeasured;
         let slot = self.arguments.iter().position(is_same).unwrap_or_else(|| {
-            self.arguments.push(Argument { compiled: Compiled::new(node.clone(), text), need, keeps_spelling: false });
+            self.arguments.push(Argument {
+                compiled: Compiled::new(node.clone(), text),
+                need,
+                keeps_spelling: false,
+                is_comparable: false,
+            });
             self.add_field(&node);
             self.arguments.len() - 1
         });
@@ -57,6 +64,11 @@ impl Arguments {
             (argument.need, argument.compiled) = (need.max(argument.need), Compiled::new(node, text));
         }
         slot
+    }
+
+    /// Lets `min` and its like take any value in `slot`.
+    pub(crate) fn compare_anything(&mut self, slot: usize) {
+        self.arguments[slot].is_comparable = true;
     }
 
     fn add_field(&mut self, node: &Term) {
@@ -71,7 +83,7 @@ impl Arguments {
     pub(crate) fn names(&self, input: &RowLayout) -> Vec<String> {
         let name = |Argument { compiled, .. }: &Argument| match &compiled.node {
             Term::Slot(slot) => input.names()[*slot].clone(),
-            Term::Apply(InfixOperator::Member(path), operands) if let [Term::Slot(slot)] = operands[..] => {
+            Term::Apply(Operation::Member(path), operands) if let [Term::Slot(slot)] = operands[..] => {
                 format!("{}.{path}", input.names()[slot]).trim_start_matches('.').to_owned()
             }
             _ => format!("in {}", compiled.text),
@@ -123,6 +135,7 @@ impl Argument {
     fn checked(&self, value: Value) -> Result<Value, Reject> {
         let converted = match (self.need, &value) {
             (ValueNeed::Itself, _) | (ValueNeed::Rank | ValueNeed::Order, Value::Time(_)) => return Ok(value),
+            (ValueNeed::Rank | ValueNeed::Order, _) if self.is_comparable && !redo::is_format_1() => return Ok(value),
             (ValueNeed::Rank, Value::Text(text)) if let Some(time) = literal_time(text) => time.into(),
             (ValueNeed::Order, Value::Text(text))
                 if let Some(time) = literal_time(text).filter(|_| !redo::is_format_1()) =>

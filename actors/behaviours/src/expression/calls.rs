@@ -9,7 +9,7 @@ use crate::aggregate::named::{AggregateKind, AnyAccumulator};
 pub(crate) struct AggregateCall {
     pub(crate) kind: AggregateKind,
     pub(crate) value: usize,
-    /// The last argument, which is the same as `value` except for `min_by` and `max_by`.
+    /// The last argument, which is the same as `value` if there is only one.
     pub(crate) rank: usize,
 }
 
@@ -23,7 +23,10 @@ impl AggregateCall {
             (_, Some(_)) => format!("{} {value}", if name.is_empty() { "a value" } else { name }),
             (AggregateKind::Current, _) => value.to_owned(),
             (AggregateKind::CountDistinct, _) => format!("count(DISTINCT {value})"),
-            (AggregateKind::MinBy | AggregateKind::MaxBy, _) => format!("{name}({value}, {})", arguments[self.rank]),
+            (
+                AggregateKind::MinBy | AggregateKind::MaxBy | AggregateKind::Covariance(_) | AggregateKind::Correlation,
+                _,
+            ) => format!("{name}({value}, {})", arguments[self.rank]),
             _ => format!("{name}({value})"),
         }
     }

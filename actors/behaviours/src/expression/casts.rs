@@ -21,13 +21,13 @@ const STATED: [(&str, ColumnType, CastType); 6] = [
 /// Casts some fields of each row, in their slots and in the whole record.
 #[derive(Clone, Debug)]
 pub struct Casts {
-    fields: Vec<DatePart>,
+    fields: Vec<FieldCast>,
     record_slot: Option<usize>,
     layout: RowLayout,
 }
 
 #[derive(Clone, Debug)]
-struct DatePart {
+struct FieldCast {
     name: String,
     slot: usize,
     to: CastType,
@@ -44,7 +44,7 @@ impl Casts {
     pub fn new(types: &BTreeMap<String, ColumnType>, input: &RowLayout) -> Self {
         let field = |(name, stated): (&String, &ColumnType)| {
             let (.., to) = STATED.iter().find(|(_, it, _)| it == stated)?;
-            Some(DatePart { name: name.clone(), slot: input.slot(name)?, to: *to })
+            Some(FieldCast { name: name.clone(), slot: input.slot(name)?, to: *to })
         };
         let dates = types.iter().filter(|(_, it)| **it == ColumnType::Date).map(|(name, _)| name);
         let (record_slot, layout) = (input.slot(RowLayout::WHOLE), input.clone().with_dates(dates));
@@ -58,7 +58,7 @@ impl Casts {
 
     /// The row with its types. One with a field that doesn't fit is a reject.
     pub fn apply(&self, mut row: Row) -> Result<Row, Reject> {
-        for DatePart { name, slot, to } in &self.fields {
+        for FieldCast { name, slot, to } in &self.fields {
             let value =
                 cast(&row[*slot], *to).map_err(|cause| cause.with_cause(format_args!("{cause}, in `{name}`")))?;
             if let Some(field) = self.record_slot.and_then(|record| reach(&mut row[record], name)) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::convert::CastType;
 use super::functions::Function;
-use super::tree::{Arithmetic, InfixOperator, Term};
+use super::tree::{Arithmetic, Operation, Term};
 use crate::aggregate::named::AggregateKind;
 
 /// What every value of a column is, unless it is NULL.
@@ -50,7 +50,7 @@ impl ColumnType {
     }
 
     /// That of a parsed tree. Whether a time is a date, or a number a length of time, is for [`super::time_types`].
-    pub(super) fn of(node: &Term, fields: &dyn Fn(&str) -> Self) -> Self {
+    pub fn of(node: &Term, fields: &dyn Fn(&str) -> Self) -> Self {
         let of = |node: &Term| Self::of(node, fields);
         let common =
             |nodes: &mut dyn Iterator<Item = &Term>| Self::common(nodes.filter(|it| **it != Term::NULL).map(of));
@@ -59,14 +59,14 @@ impl ColumnType {
             Term::Field(name) => fields(name),
             Term::Interval(_) => Self::Interval,
             Term::Aggregate(kind, arguments) => kind.gives(arguments.first().map(of).unwrap_or_default()),
-            Term::Apply(InfixOperator::Arithmetic(kind), operands) => {
+            Term::Apply(Operation::Arithmetic(kind), operands) => {
                 Self::of_arithmetic(of(&operands[0]), *kind, of(&operands[1]))
             }
-            Term::Apply(InfixOperator::Case, operands) => {
+            Term::Apply(Operation::Case, operands) => {
                 common(&mut operands.iter().skip(1).step_by(2).chain(operands.last()))
             }
-            Term::Apply(InfixOperator::Coalesce, operands) => common(&mut operands.iter()),
-            Term::Apply(InfixOperator::Call(function), operands) if Function::named("||") == Some(*function) => {
+            Term::Apply(Operation::Coalesce, operands) => common(&mut operands.iter()),
+            Term::Apply(Operation::Call(function), operands) if Function::named("||") == Some(*function) => {
                 match (of(&operands[0]), of(&operands[1])) {
                     (left @ (Self::Bytes | Self::Any), right @ (Self::Bytes | Self::Any)) => {
                         Self::common([left, right])
@@ -74,8 +74,8 @@ impl ColumnType {
                     _ => Self::Text,
                 }
             }
-            Term::Apply(InfixOperator::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
-            Term::Apply(InfixOperator::Cast { to, .. }, _) => match to {
+            Term::Apply(Operation::Call(function), operands) => function.gives.unwrap_or_else(|| of(&operands[0])),
+            Term::Apply(Operation::Cast { to, .. }, _) => match to {
                 CastType::Bool => Self::Truth,
                 CastType::Number(_) => Self::Number,
                 CastType::Text => Self::Text,
@@ -83,20 +83,20 @@ impl ColumnType {
                 CastType::Date => Self::Date,
                 CastType::Bytes => Self::Bytes,
             },
-            Term::Apply(InfixOperator::InZone(_) | InfixOperator::Shift(_), _) => Self::Time,
-            Term::Apply(InfixOperator::Member(_) | InfixOperator::Time(_), _) | Term::Slot(_) => Self::Any,
+            Term::Apply(Operation::InZone(_) | Operation::Shift(_), _) => Self::Time,
+            Term::Apply(Operation::Member(_) | Operation::Time(_), _) | Term::Slot(_) => Self::Any,
             Term::Apply(
-                InfixOperator::And
-                | InfixOperator::Or
-                | InfixOperator::Not
-                | InfixOperator::IsNull
-                | InfixOperator::Is(_)
-                | InfixOperator::IsDistinct
-                | InfixOperator::Compare(_)
-                | InfixOperator::CompareText(_)
-                | InfixOperator::In
-                | InfixOperator::Like { .. }
-                | InfixOperator::Matches(_),
+                Operation::And
+                | Operation::Or
+                | Operation::Not
+                | Operation::IsNull
+                | Operation::Is(_)
+                | Operation::IsDistinct
+                | Operation::Compare(_)
+                | Operation::CompareText(_)
+                | Operation::In
+                | Operation::Like { .. }
+                | Operation::Matches(_),
                 _,
             )
             | Term::SlotAgainst(..)
@@ -119,13 +119,11 @@ impl AggregateKind {
     /// The type of its result, from that of its first argument.
     fn gives(self, argument: ColumnType) -> ColumnType {
         match self {
-            Self::Events | Self::Count | Self::CountDistinct | Self::Sum | Self::Average | Self::Deviation => {
-                ColumnType::Number
-            }
             // Text is taken for the number or the time that it spells.
             Self::Min | Self::Max if argument == ColumnType::Text => ColumnType::Any,
             Self::Min | Self::Max | Self::First | Self::Last | Self::MinBy | Self::MaxBy | Self::Current => argument,
             Self::List => ColumnType::List,
+            _ => ColumnType::Number,
         }
     }
 }

@@ -6,7 +6,7 @@ use keyweir_state::{Decimal, Row, Value};
 
 use super::error::ExpressionError;
 use super::time_types::{FieldTypes, TimeType};
-use super::tree::{InfixOperator, Resolver, Term};
+use super::tree::{Operation, Resolver, Term};
 use super::{Expression, RowLayout, SelectList};
 use crate::Reject;
 use crate::reject::shorten;
@@ -38,7 +38,7 @@ impl Compiled {
         Self { time_type: fields(name), ..Self::new(Term::Slot(slot), name) }
     }
 
-    fn of_record(expression: &Expression, layout: &RowLayout) -> Result<Self, ExpressionError> {
+    pub(crate) fn of_record(expression: &Expression, layout: &RowLayout) -> Result<Self, ExpressionError> {
         Self::resolving(expression, &|name| layout.time_type(name), &mut |node| layout.resolve(node))
     }
 
@@ -61,18 +61,18 @@ impl Compiled {
 pub struct Condition {
     compiled: Compiled,
     /// All that it asks, if it only compares fields with numbers, as most filters do.
-    bounds: Vec<BoundExpression>,
+    bounds: Vec<NumberBound>,
 }
 
 #[derive(Clone, Debug)]
-struct BoundExpression {
+struct NumberBound {
     slot: usize,
     number: Decimal,
     /// Whether it holds for a field that is below the number, at it, and above it.
     holds: [bool; 3],
 }
 
-impl BoundExpression {
+impl NumberBound {
     fn of(node: &Term) -> Option<Self> {
         let Term::SlotAgainst(slot, comparison, number) = node else { return None };
         let holds = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| comparison.accepts(order));
@@ -97,10 +97,10 @@ impl Condition {
 
     fn of(compiled: Compiled) -> Self {
         let parts = match &compiled.node {
-            Term::Apply(InfixOperator::And, operands) => &operands[..],
+            Term::Apply(Operation::And, operands) => &operands[..],
             other => std::slice::from_ref(other),
         };
-        Self { bounds: parts.iter().map(BoundExpression::of).collect::<Option<_>>().unwrap_or_default(), compiled }
+        Self { bounds: parts.iter().map(NumberBound::of).collect::<Option<_>>().unwrap_or_default(), compiled }
     }
 
     /// See [`Term::without_slots`].

@@ -18,7 +18,8 @@ pub(crate) const FIRST_UNIX_TIME: i64 = 100_000_000;
 
 /// What `CAST` can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum CastType {
+#[expect(missing_docs, reason = "they are SQL's own")]
+pub enum CastType {
     Bool,
     /// With the places to round to.
     Number(Option<u32>),
@@ -182,6 +183,11 @@ pub(crate) fn order(left: &Value, right: &Value) -> Result<Ordering, Reject> {
         (Value::Bool(_), _) | (_, Value::Bool(_)) if !redo::is_format_1() => Ok(boolean(left)?.cmp(&boolean(right)?)),
         (Value::Text(text), _) | (_, Value::Text(text)) if literal_time(text).is_some() && !redo::is_format_1() => {
             Ok(time(left)?.cmp(&time(right)?))
+        }
+        (Value::Text(left), Value::Text(right))
+            if spelled_number(left).or(spelled_number(right)).is_none() && !redo::is_format_1() =>
+        {
+            Ok(left.cmp(right))
         }
         _ => Ok(number(left)?.cmp(&number(right)?)),
     }

@@ -17,15 +17,18 @@ pub struct ExpressionError {
 }
 
 impl ExpressionError {
-    pub(crate) fn new(problem: impl Display) -> Self {
+    /// An error with no hint yet.
+    pub fn new(problem: impl Display) -> Self {
         Self { expression: String::new(), problem: shorten_words(&problem.to_string()), hint: None, word: None }
     }
 
-    pub(crate) fn hint(self, hint: impl Display) -> Self {
+    /// Says what to do.
+    pub fn hint(self, hint: impl Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
-    pub(crate) fn word(self, word: &str) -> Self {
+    /// Says which word is at fault.
+    pub fn word(self, word: &str) -> Self {
         Self { word: Some(word.to_owned()), ..self }
     }
 

@@ -9,7 +9,7 @@ use super::functions::time::{in_zone, shift};
 use super::layout::reach;
 use super::like::LikePattern;
 use super::time_arithmetic::with_times;
-use super::tree::{Arithmetic, Comparison, InfixOperator, Term};
+use super::tree::{Arithmetic, Comparison, Operation, Term};
 use crate::Reject;
 
 static NULL: Value = Value::Null;
@@ -40,8 +40,8 @@ impl Term {
     fn computed_truth(&self, row: &[Value]) -> Result<Option<bool>, Reject> {
         match self {
             Self::SlotAmong(slot, texts) => Ok(is_among(&row[*slot], texts)),
-            Self::Apply(InfixOperator::And, operands) => junction(operands, row, false),
-            Self::Apply(InfixOperator::Or, operands) => junction(operands, row, true),
+            Self::Apply(Operation::And, operands) => junction(operands, row, false),
+            Self::Apply(Operation::Or, operands) => junction(operands, row, true),
             Self::SlotAgainst(slot, comparison, number) => compare(&row[*slot], *comparison, &Value::Number(*number)),
             Self::Apply(operator, operands) if operator.is_condition() => condition(operator, operands, row),
             other => match &*other.value(row)? {
@@ -53,9 +53,9 @@ impl Term {
 
     fn computed_value<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
         match self {
-            Self::Apply(InfixOperator::Case, operands) => case(operands, row),
-            Self::Apply(InfixOperator::Coalesce, operands) => coalesce(operands, row),
-            Self::Apply(InfixOperator::Member(path), operands) => Ok(match operands[0].value(row)? {
+            Self::Apply(Operation::Case, operands) => case(operands, row),
+            Self::Apply(Operation::Coalesce, operands) => coalesce(operands, row),
+            Self::Apply(Operation::Member(path), operands) => Ok(match operands[0].value(row)? {
                 Cow::Borrowed(outer) => Cow::Borrowed(reach(outer, path).unwrap_or(&NULL)),
                 Cow::Owned(outer) => Cow::Owned(reach(&outer, path).cloned().unwrap_or_default()),
             }),
@@ -71,7 +71,7 @@ impl Term {
     }
 }
 
-impl InfixOperator {
+impl Operation {
     fn is_condition(&self) -> bool {
         matches!(
             self,
@@ -114,31 +114,31 @@ fn compare(left: &Value, comparison: Comparison, right: &Value) -> Result<Option
     Ok(Some(equal(left, right) == (comparison == Comparison::Equal)))
 }
 
-fn condition(operator: &InfixOperator, operands: &[Term], row: &[Value]) -> Result<Option<bool>, Reject> {
+fn condition(operator: &Operation, operands: &[Term], row: &[Value]) -> Result<Option<bool>, Reject> {
     match operator {
-        InfixOperator::Not => return Ok(operands[0].truth(row)?.map(|truth| !truth)),
-        InfixOperator::Is(wanted) => return Ok(Some(operands[0].truth(row)? == Some(*wanted))),
+        Operation::Not => return Ok(operands[0].truth(row)?.map(|truth| !truth)),
+        Operation::Is(wanted) => return Ok(Some(operands[0].truth(row)? == Some(*wanted))),
         _ => {}
     }
     let left = operands[0].value(row)?;
     match operator {
-        InfixOperator::IsNull => return Ok(Some(left.is_null())),
-        InfixOperator::Matches(pattern) => return Ok((!left.is_null()).then(|| pattern.matches(&text(&left)))),
-        InfixOperator::In => return is_in(&left, &operands[1..], row),
+        Operation::IsNull => return Ok(Some(left.is_null())),
+        Operation::Matches(pattern) => return Ok((!left.is_null()).then(|| pattern.matches(&text(&left)))),
+        Operation::In => return is_in(&left, &operands[1..], row),
         _ => {}
     }
     let right = operands[1].value(row)?;
     match operator {
-        InfixOperator::Compare(comparison) => compare(&left, *comparison, &right),
-        InfixOperator::IsDistinct => Ok(Some(!equal(&left, &right))),
+        Operation::Compare(comparison) => compare(&left, *comparison, &right),
+        Operation::IsDistinct => Ok(Some(!equal(&left, &right))),
         _ if left.is_null() || right.is_null() => Ok(None),
-        InfixOperator::CompareText(comparison)
+        Operation::CompareText(comparison)
             if matches!((&*left, &*right), (Value::Bytes(_), _) | (_, Value::Bytes(_))) =>
         {
             compare(&left, *comparison, &right)
         }
-        InfixOperator::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
-        InfixOperator::Like { ignores_case, escape } => {
+        Operation::CompareText(comparison) => Ok(Some(comparison.accepts(text(&left).cmp(&text(&right))))),
+        Operation::Like { ignores_case, escape } => {
             Ok(Some(LikePattern::new(&text(&right), *ignores_case, *escape)?.matches(&text(&left))))
         }
         _ => unreachable!("{operator:?} is not a condition of two operands"),
@@ -186,8 +186,8 @@ fn coalesce<'a>(operands: &'a [Term], row: &'a [Value]) -> Result<Cow<'a, Value>
     Ok(Cow::Borrowed(&NULL))
 }
 
-fn operation(operator: &InfixOperator, operands: &[Term], row: &[Value]) -> Result<Value, Reject> {
-    if let InfixOperator::Call(function) = operator {
+fn operation(operator: &Operation, operands: &[Term], row: &[Value]) -> Result<Value, Reject> {
+    if let Operation::Call(function) = operator {
         let mut arguments = Row::new();
         for operand in operands {
             arguments.push(operand.value(row)?.into_owned());
@@ -199,15 +199,15 @@ fn operation(operator: &InfixOperator, operands: &[Term], row: &[Value]) -> Resu
         return Ok(Value::Null);
     }
     match operator {
-        InfixOperator::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
-        InfixOperator::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
-        InfixOperator::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
-        InfixOperator::Time(operator) => operator.apply(&left, &*operands[1].value(row)?),
-        InfixOperator::Shift(interval) => match operands.get(1).map(|count| count.value(row)).transpose()?.as_deref() {
+        Operation::Arithmetic(kind) => arithmetic(&left, *kind, &*operands[1].value(row)?),
+        Operation::Cast { to, null_on_failure: false } => convert::cast(&left, *to),
+        Operation::Cast { to, null_on_failure: true } => Ok(convert::cast(&left, *to).unwrap_or_default()),
+        Operation::Time(operator) => operator.apply(&left, &*operands[1].value(row)?),
+        Operation::Shift(interval) => match operands.get(1).map(|count| count.value(row)).transpose()?.as_deref() {
             Some(Value::Null) => Ok(Value::Null),
             count => shift(time(&left)?, *interval, count.map_or(Ok(1), integer)?).map(Value::Time),
         },
-        InfixOperator::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
+        Operation::InZone(zone) => in_zone(time(&left)?, zone).map(Value::Time),
         _ => unreachable!("{operator:?} is evaluated elsewhere"),
     }
 }

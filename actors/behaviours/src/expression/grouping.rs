@@ -10,7 +10,8 @@ use super::error::nearest;
 use super::time_types::TimeType;
 use super::tree::Term;
 use super::{
-    Arguments, Condition, Expression, ExpressionError, KeyFields, Projection, RowLayout, SelectList, name_is_taken,
+    Arguments, ColumnType, Condition, Expression, ExpressionError, KeyFields, Projection, RowLayout, SelectList,
+    name_is_taken,
 };
 use crate::aggregate::named::AggregateKind;
 
@@ -21,13 +22,15 @@ pub enum GroupKind {
     Window,
     /// A key's events up to one of them. It has `time`, and that event's own fields can be selected.
     UpToEvent,
+    /// A query's group, which has the times of a window if it is one. Its `min` and `max` take any value.
+    Query,
 }
 
 impl GroupKind {
     /// The fields that come between the key's and the `select` list's.
     pub fn times(self) -> &'static [&'static str] {
         match self {
-            Self::Window => &["window_start", "window_end"],
+            Self::Window | Self::Query => &["window_start", "window_end"],
             Self::UpToEvent => &["time"],
         }
     }
@@ -83,7 +86,7 @@ impl Grouping {
         let columns = select.columns.iter().map(|(_, expression)| (expression, false));
         for (expression, sees_columns) in columns.chain(having.map(|having| (having, true))) {
             let is_given = |name: &str| {
-                kind == GroupKind::Window
+                kind != GroupKind::UpToEvent
                     || kind.times().contains(&name)
                     || (sees_columns && select.names().any(|column| column == name))
             };
@@ -173,7 +176,7 @@ impl<'a> GroupingCompiler<'a> {
             }
             Term::Aggregate(kind, arguments) => self.call(*kind, arguments, text),
             Term::Field(name) if let Some(slot) = self.given.slot(name) => Ok(Term::Slot(slot)),
-            Term::Field(name) if self.kind == GroupKind::Window => {
+            Term::Field(name) if self.kind != GroupKind::UpToEvent => {
                 let hint = match nearest(name, self.given.names().iter().map(String::as_str)) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => format!("a window has many events, so say which is meant, as in `last({name})`"),
@@ -189,8 +192,12 @@ impl<'a> GroupingCompiler<'a> {
     fn call(&mut self, kind: AggregateKind, arguments: &[Term], text: &str) -> Result<Term, ExpressionError> {
         let mut slots = Vec::new();
         for (argument, need) in arguments.iter().zip(kind.needs()) {
-            let argument = argument.compile(&mut |node| self.input.resolve(node))?;
-            slots.push(self.arguments.share(argument, *need, text));
+            let is_text = ColumnType::of(argument, &|name| self.input.text_column(name)) == ColumnType::Text;
+            let slot = self.arguments.share(argument.compile(&mut |node| self.input.resolve(node))?, *need, text);
+            if is_text || self.kind == GroupKind::Query {
+                self.arguments.compare_anything(slot);
+            }
+            slots.push(slot);
         }
         let call = AggregateCall {
             kind,

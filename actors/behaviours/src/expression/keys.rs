@@ -6,6 +6,8 @@ use super::tree::Term;
 use super::{ExpressionError, RowLayout};
 use crate::Reject;
 
+/// NULL, as a part of a key. It starts with a code that Unicode keeps out of text.
+pub(crate) const NULL_KEY: &str = "\u{ffff}NULL";
 const MAX_FIELDS: usize = 20;
 const BITS_PER_FIELD: usize = 3;
 const NUMBER: i64 = 1;
@@ -13,6 +15,11 @@ const BOOL: i64 = 2;
 const TIME: i64 = 4;
 /// Bytes that share a key with a value of another kind spell that value, and so give way to it.
 const BYTES: i64 = NUMBER | BOOL | TIME;
+
+#[cold]
+pub(crate) fn missing_key(name: &str) -> Reject {
+    Reject::new(format_args!("the key `{name}` is missing or null"))
+}
 
 /// The fields that make a stage's key.
 ///
@@ -22,6 +29,7 @@ const BYTES: i64 = NUMBER | BOOL | TIME;
 pub struct KeyFields {
     names: Vec<String>,
     readers: Vec<Term>,
+    takes_null: bool,
 }
 
 impl KeyFields {
@@ -32,12 +40,21 @@ impl KeyFields {
         } else {
             names.iter().map(|name| layout.require(name)).collect()
         };
-        Ok(Self { names: names.to_vec(), readers: readers.map_err(|error| error.within(&names.join(", ")))? })
+        Ok(Self {
+            names: names.to_vec(),
+            readers: readers.map_err(|error| error.within(&names.join(", ")))?,
+            takes_null: false,
+        })
+    }
+
+    /// The same fields, of which one that is NULL makes a key as any other value does.
+    pub fn taking_null(self) -> Self {
+        Self { takes_null: true, ..self }
     }
 
     /// The same fields, for rows that no longer hold them. It can only restore a key.
     pub(crate) fn unread(&self) -> Self {
-        Self { names: self.names.clone(), readers: Vec::new() }
+        Self { names: self.names.clone(), readers: Vec::new(), takes_null: self.takes_null }
     }
 
     /// The names of the fields.
@@ -67,7 +84,8 @@ impl KeyFields {
         let mut parts = Row::new();
         for (name, reader) in self.names.iter().zip(&self.readers) {
             parts.push(match &*reader.value(row)? {
-                Value::Null => return Err(Reject::new(format_args!("the key `{name}` is missing or null"))),
+                Value::Null if self.takes_null => NULL_KEY.into(),
+                Value::Null => return Err(missing_key(name)),
                 Value::Text(text) => Value::Text(text.clone()),
                 other => Value::Text(other.to_compact_string()),
             });
@@ -100,6 +118,9 @@ impl KeyFields {
     /// Adds the fields of `key` to `row`.
     pub(crate) fn restore(&self, key: &Key, kinds: i64, row: &mut Row) {
         let restore = |index: usize, part: &str| {
+            if self.takes_null && part == NULL_KEY {
+                return Value::Null;
+            }
             let typed = match kinds >> (index * BITS_PER_FIELD) & (NUMBER | BOOL | TIME) {
                 NUMBER => spelled_number(part).map(Value::Number),
                 BOOL => Some(Value::Bool(part == "true")),

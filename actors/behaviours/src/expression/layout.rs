@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keyweir_state::{Row, Value};
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use super::column_types::ColumnType;
 use super::compiled::Compiled;
 use super::error::{ExpressionError, suggest};
 use super::time_types::TimeType;
-use super::tree::{InfixOperator, Term};
+use super::tree::{Operation, Term};
 
 /// Which field each slot of a row holds. Fields are named by dotted paths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct RowLayout {
     is_open: bool,
     /// The fields that an earlier stage made as dates or as lengths of time.
     time_types: BTreeMap<String, TimeType>,
+    /// The fields that are known to hold text.
+    texts: BTreeSet<String>,
 }
 
 impl RowLayout {
@@ -31,6 +33,12 @@ impl RowLayout {
     /// The same for records that may have any others, as a source's do.
     pub fn open<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Self {
         Self { is_open: true, ..Self::new(names) }
+    }
+
+    /// The same layout with one more slot.
+    pub fn with_slot(mut self, name: &str) -> Self {
+        self.names.push(name.to_owned());
+        self
     }
 
     /// The same layout for fields that are copied from `inputs`. Each keeps its type, if all that have it agree.
@@ -57,6 +65,26 @@ impl RowLayout {
     /// The type of the field `name`, if it is one that its values don't show.
     pub fn time_column(&self, name: &str) -> Option<ColumnType> {
         self.time_type(name).map(|it| if it == TimeType::Date { ColumnType::Date } else { ColumnType::Interval })
+    }
+
+    /// The same layout, in which just these fields are known to hold text.
+    pub fn with_texts(self, names: impl IntoIterator<Item = String>) -> Self {
+        Self { texts: names.into_iter().collect(), ..self }
+    }
+
+    pub(crate) fn text_column(&self, name: &str) -> ColumnType {
+        if self.texts.contains(name) { ColumnType::Text } else { ColumnType::Any }
+    }
+
+    /// The same layout, whose field `name` is a date or a length of time if `column_type` says so.
+    pub fn with_time_column(mut self, name: &str, column_type: Option<ColumnType>) -> Self {
+        let time_type = match column_type {
+            Some(ColumnType::Date) => TimeType::Date,
+            Some(ColumnType::Interval) => TimeType::Length,
+            _ => return self,
+        };
+        self.time_types.insert(name.to_owned(), time_type);
+        self
     }
 
     pub(crate) fn with_dates<'a>(mut self, names: impl Iterator<Item = &'a String>) -> Self {
@@ -93,7 +121,7 @@ impl RowLayout {
             .map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
             .chain(self.is_open.then_some((Self::WHOLE, name)))
             .find_map(|(outer, rest)| Some((self.slot(outer)?, rest)))?;
-        Some(Term::apply(InfixOperator::Member(rest.into()), [Term::Slot(slot)]))
+        Some(Term::apply(Operation::Member(rest.into()), [Term::Slot(slot)]))
     }
 
     /// A row as an object: the whole record if a slot holds it, and otherwise the slots under their names.

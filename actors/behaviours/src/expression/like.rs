@@ -4,7 +4,7 @@ use crate::Reject;
 
 /// The pattern of a `LIKE` or an `ILIKE`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct LikePattern {
+pub struct LikePattern {
     pieces: Vec<LikeToken>,
     ignores_case: bool,
 }

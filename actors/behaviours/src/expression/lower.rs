@@ -1,17 +1,19 @@
 //! `sqlparser`'s syntax tree to ours. Whatever the parser accepts and we don't evaluate is refused here.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
-use keyweir_state::Value;
+use keyweir_state::{Timestamp, Value};
 use sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator};
 
+use super::aggregate_calls::{self, WrittenAggregate};
 use super::convert::CastType;
 use super::error::{ExpressionError, nearest, suggest};
 use super::functions::time::parse_interval;
 use super::functions::{Function, MANY};
+use super::order::SortOrder;
 use super::parse::{OPERATORS, too_deep};
-use super::tree::{Arithmetic, Comparison, InfixOperator, Interval, Term};
-use crate::aggregate::named::AggregateKind;
+use super::tree::{Arithmetic, Comparison, Interval, Operation, Term};
 
 type Lowered = Result<Term, ExpressionError>;
 
@@ -23,20 +25,28 @@ const CLOCK_AND_CHANCE: &[&str] =
     &["now", "current_timestamp", "current_date", "current_time", "localtime", "localtimestamp", "random", "uuid"];
 
 pub(super) fn lower(expression: &Expr) -> Lowered {
-    Lowering { depth: 0 }.node(expression)
+    Lowering { depth: 0, window_calls: None }.node(expression)
+}
+
+/// Lowers an expression of a query. Each call with `OVER` is given back, and a [`Term::Slot`] with its index stands for it.
+pub fn lower_in_query(expression: &Expr) -> Result<(Term, Vec<ast::Function>), ExpressionError> {
+    let window_calls = RefCell::default();
+    let term = Lowering { depth: 0, window_calls: Some(&window_calls) }.node(expression)?;
+    Ok((term, window_calls.into_inner()))
 }
 
 #[derive(Clone, Copy)]
-struct Lowering {
+struct Lowering<'a> {
     depth: usize,
+    window_calls: Option<&'a RefCell<Vec<ast::Function>>>,
 }
 
-impl Lowering {
+impl Lowering<'_> {
     fn node(self, expression: &Expr) -> Lowered {
         if self.depth == MAX_DEPTH {
             return Err(too_deep());
         }
-        let inner = Self { depth: self.depth + 1 };
+        let inner = Self { depth: self.depth + 1, ..self };
         match expression {
             Expr::Identifier(name) => field(std::slice::from_ref(name)),
             Expr::CompoundIdentifier(names) => field(names),
@@ -57,7 +67,7 @@ impl Lowering {
         expressions.into_iter().map(|expression| self.node(expression)).collect()
     }
 
-    fn apply(self, operator: InfixOperator, operands: &[&Expr]) -> Lowered {
+    fn apply(self, operator: Operation, operands: &[&Expr]) -> Lowered {
         Ok(Term::Apply(operator, self.nodes(operands.iter().copied())?))
     }
 
@@ -69,23 +79,23 @@ impl Lowering {
     }
 
     fn predicate(self, expression: &Expr) -> Lowered {
-        let (operator, operands, negated): (InfixOperator, Vec<&Expr>, bool) = match expression {
-            Expr::IsNull(subject) | Expr::IsUnknown(subject) => (InfixOperator::IsNull, vec![subject], false),
-            Expr::IsNotNull(subject) | Expr::IsNotUnknown(subject) => (InfixOperator::IsNull, vec![subject], true),
-            Expr::IsTrue(subject) => (InfixOperator::Is(true), vec![subject], false),
-            Expr::IsNotTrue(subject) => (InfixOperator::Is(true), vec![subject], true),
-            Expr::IsFalse(subject) => (InfixOperator::Is(false), vec![subject], false),
-            Expr::IsNotFalse(subject) => (InfixOperator::Is(false), vec![subject], true),
-            Expr::IsDistinctFrom(left, right) => (InfixOperator::IsDistinct, vec![left, right], false),
-            Expr::IsNotDistinctFrom(left, right) => (InfixOperator::IsDistinct, vec![left, right], true),
+        let (operator, operands, negated): (Operation, Vec<&Expr>, bool) = match expression {
+            Expr::IsNull(subject) | Expr::IsUnknown(subject) => (Operation::IsNull, vec![subject], false),
+            Expr::IsNotNull(subject) | Expr::IsNotUnknown(subject) => (Operation::IsNull, vec![subject], true),
+            Expr::IsTrue(subject) => (Operation::Is(true), vec![subject], false),
+            Expr::IsNotTrue(subject) => (Operation::Is(true), vec![subject], true),
+            Expr::IsFalse(subject) => (Operation::Is(false), vec![subject], false),
+            Expr::IsNotFalse(subject) => (Operation::Is(false), vec![subject], true),
+            Expr::IsDistinctFrom(left, right) => (Operation::IsDistinct, vec![left, right], false),
+            Expr::IsNotDistinctFrom(left, right) => (Operation::IsDistinct, vec![left, right], true),
             Expr::In { expr, target: ast::InTarget::List(list), negated, .. } => {
-                (InfixOperator::In, [&**expr].into_iter().chain(list).collect(), *negated)
+                (Operation::In, [&**expr].into_iter().chain(list).collect(), *negated)
             }
             Expr::Like { negated, any: false, expr, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let ignores_case = matches!(expression, Expr::ILike { .. });
                 let escape = escape_char.as_deref().map(escape_character).transpose()?;
-                (InfixOperator::Like { ignores_case, escape }, vec![expr, pattern], *negated)
+                (Operation::Like { ignores_case, escape }, vec![expr, pattern], *negated)
             }
             Expr::Between { expr, negated, low, high } => {
                 return Ok(self.between(expr, low, high)?.negated_if(*negated));
@@ -97,9 +107,9 @@ impl Lowering {
 
     fn between(self, subject: &Expr, low: &Expr, high: &Expr) -> Lowered {
         let subject = self.repeated(subject)?;
-        let above = Term::apply(InfixOperator::Compare(Comparison::GreaterOrEqual), [subject.clone(), self.node(low)?]);
-        let below = Term::apply(InfixOperator::Compare(Comparison::LessOrEqual), [subject, self.node(high)?]);
-        Ok(Term::apply(InfixOperator::And, [above, below]))
+        let above = Term::apply(Operation::Compare(Comparison::GreaterOrEqual), [subject.clone(), self.node(low)?]);
+        let below = Term::apply(Operation::Compare(Comparison::LessOrEqual), [subject, self.node(high)?]);
+        Ok(Term::apply(Operation::And, [above, below]))
     }
 
     /// The functions that SQL gives a syntax of their own.
@@ -108,16 +118,16 @@ impl Lowering {
         match expression {
             Expr::Cast { kind, expr, data_type, format: None } => {
                 let null_on_failure = matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast);
-                self.apply(InfixOperator::Cast { to: cast_type(data_type)?, null_on_failure }, &[expr])
+                self.apply(Operation::Cast { to: cast_type(data_type)?, null_on_failure }, &[expr])
             }
             Expr::TypedString(typed) => {
-                let cast = InfixOperator::Cast { to: cast_type(&typed.data_type)?, null_on_failure: false };
+                let cast = Operation::Cast { to: cast_type(&typed.data_type)?, null_on_failure: false };
                 Ok(Term::apply(cast, [constant(&typed.value.value)?]))
             }
             Expr::Interval(spelled) => interval(spelled).map(Term::Interval),
             Expr::AtTimeZone { timestamp, time_zone } => {
                 let name = text_literal(time_zone, "a time zone")?;
-                self.apply(InfixOperator::InZone(name.parse().map_err(ExpressionError::new)?), &[timestamp])
+                self.apply(Operation::InZone(name.parse().map_err(ExpressionError::new)?), &[timestamp])
             }
             Expr::Extract { field, expr, .. } => {
                 let part = field.to_string().trim_matches('\'').to_lowercase();
@@ -143,8 +153,9 @@ impl Lowering {
                 let unwanted = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
                 call(name, self.nodes([&**expr].into_iter().chain(unwanted))?)
             }
-            Expr::Subquery(_) | Expr::Exists { .. } | Expr::In { .. } => Err(unsupported("a subquery")),
-            Expr::RLike { .. } | Expr::SimilarTo { .. } => Err(unsupported("a regular expression").hint("use LIKE")),
+            Expr::Subquery(_) | Expr::Exists { .. } | Expr::In { .. } => Err(unsupported("a subquery here")
+                .hint("in a `sql` stage, join it in FROM, or make its EXISTS or IN one of the conditions that WHERE joins by AND")),
+            Expr::RLike { .. } | Expr::SimilarTo { .. } => Err(unsupported("this form of regular expression").hint("use `regexp_matches`")),
             _ => Err(unsupported("this form of SQL")),
         }
     }
@@ -153,13 +164,13 @@ impl Lowering {
         if self.depth + chain.len() > MAX_DEPTH {
             return Err(too_deep());
         }
-        let inner = Self { depth: self.depth + chain.len() };
+        let inner = Self { depth: self.depth + chain.len(), ..self };
         chain.iter().try_fold(inner.node(root)?, |outer, step| match (outer, step) {
             (Term::Field(path), ast::AccessExpr::Dot(Expr::Identifier(name))) => {
                 Ok(Term::Field(format!("{path}.{}", name.value)))
             }
             (outer, ast::AccessExpr::Dot(Expr::Identifier(name))) => {
-                Ok(Term::apply(InfixOperator::Member(name.value.as_str().into()), [outer]))
+                Ok(Term::apply(Operation::Member(name.value.as_str().into()), [outer]))
             }
             (outer, ast::AccessExpr::Subscript(ast::Subscript::Index { index })) => {
                 call("element_at", vec![outer, inner.node(index)?])
@@ -170,36 +181,36 @@ impl Lowering {
 
     fn unary(self, operator: &UnaryOperator, operand: &Expr) -> Lowered {
         let arithmetic = match operator {
-            UnaryOperator::Not => return self.apply(InfixOperator::Not, &[operand]),
+            UnaryOperator::Not => return self.apply(Operation::Not, &[operand]),
             UnaryOperator::Minus => Arithmetic::Subtract,
             UnaryOperator::Plus => Arithmetic::Add,
             other => return Err(unsupported(&format!("the operator `{other}`"))),
         };
-        Ok(Term::apply(InfixOperator::Arithmetic(arithmetic), [Term::Constant(0.into()), self.node(operand)?]))
+        Ok(Term::apply(Operation::Arithmetic(arithmetic), [Term::Constant(0.into()), self.node(operand)?]))
     }
 
     fn binary(self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Lowered {
         let operator = match operator {
-            BinaryOperator::And => InfixOperator::And,
-            BinaryOperator::Or => InfixOperator::Or,
-            BinaryOperator::Eq => InfixOperator::Compare(Comparison::Equal),
-            BinaryOperator::NotEq => InfixOperator::Compare(Comparison::NotEqual),
-            BinaryOperator::Lt => InfixOperator::Compare(Comparison::Less),
-            BinaryOperator::LtEq => InfixOperator::Compare(Comparison::LessOrEqual),
-            BinaryOperator::Gt => InfixOperator::Compare(Comparison::Greater),
-            BinaryOperator::GtEq => InfixOperator::Compare(Comparison::GreaterOrEqual),
-            BinaryOperator::Plus => InfixOperator::Arithmetic(Arithmetic::Add),
-            BinaryOperator::Minus => InfixOperator::Arithmetic(Arithmetic::Subtract),
-            BinaryOperator::Multiply => InfixOperator::Arithmetic(Arithmetic::Multiply),
-            BinaryOperator::Divide => InfixOperator::Arithmetic(Arithmetic::Divide),
-            BinaryOperator::Modulo => InfixOperator::Arithmetic(Arithmetic::Remainder),
+            BinaryOperator::And => Operation::And,
+            BinaryOperator::Or => Operation::Or,
+            BinaryOperator::Eq => Operation::Compare(Comparison::Equal),
+            BinaryOperator::NotEq => Operation::Compare(Comparison::NotEqual),
+            BinaryOperator::Lt => Operation::Compare(Comparison::Less),
+            BinaryOperator::LtEq => Operation::Compare(Comparison::LessOrEqual),
+            BinaryOperator::Gt => Operation::Compare(Comparison::Greater),
+            BinaryOperator::GtEq => Operation::Compare(Comparison::GreaterOrEqual),
+            BinaryOperator::Plus => Operation::Arithmetic(Arithmetic::Add),
+            BinaryOperator::Minus => Operation::Arithmetic(Arithmetic::Subtract),
+            BinaryOperator::Multiply => Operation::Arithmetic(Arithmetic::Multiply),
+            BinaryOperator::Divide => Operation::Arithmetic(Arithmetic::Divide),
+            BinaryOperator::Modulo => Operation::Arithmetic(Arithmetic::Remainder),
             BinaryOperator::StringConcat => return call("||", self.nodes([left, right])?),
             other => {
                 return Err(unsupported(&format!("the operator `{other}`")).hint(OPERATORS).word(&other.to_string()));
             }
         };
         let mut operands = match self.node(left)? {
-            Term::Apply(first @ (InfixOperator::And | InfixOperator::Or), operands) if first == operator => operands,
+            Term::Apply(first @ (Operation::And | Operation::Or), operands) if first == operator => operands,
             other => vec![other],
         };
         operands.push(self.node(right)?);
@@ -212,13 +223,13 @@ impl Lowering {
         for branch in branches {
             let condition = self.node(&branch.condition)?;
             operands.push(match &subject {
-                Some(subject) => Term::apply(InfixOperator::Compare(Comparison::Equal), [subject.clone(), condition]),
+                Some(subject) => Term::apply(Operation::Compare(Comparison::Equal), [subject.clone(), condition]),
                 None => condition,
             });
             operands.push(self.node(&branch.result)?);
         }
         operands.push(otherwise.map_or(Ok(Term::NULL), |otherwise| self.node(otherwise))?);
-        Ok(Term::Apply(InfixOperator::Case, operands))
+        Ok(Term::Apply(Operation::Case, operands))
     }
 
     fn function(self, function: &ast::Function) -> Lowered {
@@ -231,9 +242,18 @@ impl Lowering {
         }
         let FunctionArguments::List(list) = &function.args else { return Err(unsupported("a subquery")) };
         if function.over.is_some() {
-            return Err(unsupported("OVER").hint("use a `running`, `tumbling`, `sliding` or `session` stage"));
+            let calls = self.window_calls.ok_or_else(|| unsupported("OVER").hint("use a `sql` stage"))?;
+            calls.borrow_mut().push(function.clone());
+            return Ok(Term::Slot(calls.borrow().len() - 1));
         }
-        if !list.clauses.is_empty() || !function.within_group.is_empty() || function.null_treatment.is_some() {
+        let order_by = match &list.clauses[..] {
+            [] => Some(&[][..]),
+            [ast::FunctionArgumentClause::OrderBy(order_by)] if aggregate_calls::takes_order(&name) => {
+                Some(&order_by[..])
+            }
+            _ => None,
+        };
+        if order_by.is_none() || !function.within_group.is_empty() || function.null_treatment.is_some() {
             return Err(unsupported(&format!("this clause of `{written}`"))
                 .hint("aggregates take events in the order of their times, and skip NULL"));
         }
@@ -251,59 +271,71 @@ impl Lowering {
         }
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let is_distinct = list.duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
-        match AggregateKind::named(&name) {
-            Some(kind) => self.aggregate(&name, kind, is_distinct, arguments, function.filter.as_deref()),
-            None if is_distinct || function.filter.is_some() => {
-                Err(ExpressionError::new(format!("`{written}` is not an aggregate")).hint("drop DISTINCT and FILTER"))
+        if aggregate_calls::names().any(|known| known == name) {
+            let order_by = order_by.unwrap_or_default();
+            return WrittenAggregate {
+                name: &name,
+                is_distinct,
+                filter: function.filter.as_deref().map(|filter| self.node(filter)).transpose()?,
+                ranks: self.nodes(order_by.iter().map(|item| &item.expr))?,
+                order: SortOrder(order_by.iter().map(|item| (&item.options).into()).collect()),
             }
-            None => call(&name, arguments),
+            .lower(arguments);
         }
-    }
-
-    fn aggregate(
-        self,
-        name: &str,
-        kind: AggregateKind,
-        is_distinct: bool,
-        mut arguments: Vec<Term>,
-        filter: Option<&Expr>,
-    ) -> Lowered {
-        check_count(name, &(kind.needs().len()..=kind.needs().len()), arguments.len())?;
-        let kind = match kind {
-            AggregateKind::Count if is_distinct => AggregateKind::CountDistinct,
-            _ if is_distinct => return Err(unsupported(&format!("DISTINCT in `{name}`")).hint("only `count` takes it")),
-            other => other,
-        };
-        // Aggregates skip NULL, so a filter only has to turn the arguments into it.
-        if let Some(filter) = filter {
-            let filter = self.node(filter)?;
-            for argument in &mut arguments {
-                *argument = Term::apply(InfixOperator::Case, [filter.clone(), argument.clone(), Term::NULL]);
-            }
+        if is_distinct || function.filter.is_some() {
+            return Err(
+                ExpressionError::new(format!("`{written}` is not an aggregate")).hint("drop DISTINCT and FILTER")
+            );
         }
-        Ok(Term::Aggregate(kind, arguments))
+        call(&name, arguments)
     }
 }
 
 pub(super) fn function_names() -> impl Iterator<Item = &'static str> {
-    AggregateKind::names().chain(["coalesce", "ifnull", "if"]).chain(Function::names())
+    aggregate_calls::names().chain(["coalesce", "ifnull", "if", "time_bucket"]).chain(Function::names())
 }
 
 fn call(name: &str, arguments: Vec<Term>) -> Lowered {
     let (operator, count) = match name {
-        "coalesce" => (InfixOperator::Coalesce, 1..=MANY),
-        "ifnull" => (InfixOperator::Coalesce, 2..=2),
-        "if" => (InfixOperator::Case, 3..=3),
+        "coalesce" => (Operation::Coalesce, 1..=MANY),
+        "ifnull" => (Operation::Coalesce, 2..=2),
+        "if" => (Operation::Case, 3..=3),
+        "time_bucket" => return time_bucket(arguments),
         _ => {
             let function = Function::named(name).expect("the name was checked");
-            (InfixOperator::Call(function), function.arguments.clone())
+            (Operation::Call(function), function.arguments.clone())
         }
     };
     check_count(name, &count, arguments.len())?;
     Ok(Term::Apply(operator, arguments))
 }
 
-fn check_count(name: &str, wanted: &RangeInclusive<usize>, given: usize) -> Result<(), ExpressionError> {
+/// Buckets start from 2000: from its first month, or else from its first Monday.
+fn time_bucket(mut arguments: Vec<Term>) -> Lowered {
+    check_count("time_bucket", &(2..=3), arguments.len())?;
+    let Term::Interval(width @ (Interval { months: 0, nanos: 1.. } | Interval { months: 1.., nanos: 0 })) =
+        arguments[0]
+    else {
+        return Err(ExpressionError::new("a bucket's width is an interval above 0, of months or of smaller units")
+            .hint("write it like time_bucket(INTERVAL '5 minutes', ts)")
+            .word("time_bucket"));
+    };
+    let usual = Timestamp::from_seconds(if width.months == 0 { 946_857_600 } else { 946_684_800 });
+    let third = arguments.split_off(2).pop();
+    let bucket = |time, origin| {
+        Term::call("$bucket", [time, Term::Constant(width.months.into()), Term::Constant(width.nanos.into()), origin])
+    };
+    let (time, usual) = (arguments.remove(1), Term::Constant(usual.into()));
+    let shifted = |time, kind, offset: &Term| Term::apply(Operation::Arithmetic(kind), [time, offset.clone()]);
+    Ok(match third {
+        Some(offset @ Term::Interval(_)) => {
+            shifted(bucket(shifted(time, Arithmetic::Subtract, &offset), usual), Arithmetic::Add, &offset)
+        }
+        origin => bucket(time, origin.unwrap_or(usual)),
+    })
+}
+
+pub(super) fn check_count(name: &str, wanted: &RangeInclusive<usize>, given: usize) -> Result<(), ExpressionError> {
     if wanted.contains(&given) {
         return Ok(());
     }
@@ -316,7 +348,7 @@ fn check_count(name: &str, wanted: &RangeInclusive<usize>, given: usize) -> Resu
     Err(ExpressionError::new(format!("`{name}` takes {wanted}, not {given}")).word(name))
 }
 
-fn unsupported(what: &str) -> ExpressionError {
+pub(super) fn unsupported(what: &str) -> ExpressionError {
     ExpressionError::new(format!("{what} is not supported")).hint("the manual's page on expressions lists what is")
 }
 

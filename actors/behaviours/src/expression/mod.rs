@@ -1,20 +1,22 @@
 //! The SQL expressions of job files: parsed once, compiled to the slots of a [`RowLayout`], and evaluated over rows.
 
+mod aggregate_calls;
 mod aggregates;
 pub(crate) mod arguments;
 pub(crate) mod calls;
 mod casts;
 mod column_types;
-mod compiled;
+pub(crate) mod compiled;
 pub(crate) mod convert;
 mod error;
 mod evaluate;
 mod functions;
 mod grouping;
-mod keys;
+pub(crate) mod keys;
 mod layout;
 mod like;
 mod lower;
+pub(crate) mod order;
 mod parse;
 mod selected;
 #[cfg(test)]
@@ -39,7 +41,13 @@ pub use keys::KeyFields;
 pub use layout::RowLayout;
 pub use selected::Selected;
 use time_types::{FieldTypes, TimeType, typed};
-use tree::Term;
+pub use tree::{Arithmetic, Comparison, Interval, Operation, Term};
+
+pub use crate::aggregate::named::AggregateKind;
+pub use convert::CastType;
+pub use lower::lower_in_query;
+pub use order::SortDirection;
+pub use parse::query as parse_query;
 
 /// A parsed expression. It displays in one spelling, whatever its spacing and comments were.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +66,16 @@ impl Expression {
         // Lowering comes first because it refuses trees that are too deep to display.
         let root = lower::lower(parsed)?;
         Ok(Self { text: parsed.to_string(), root })
+    }
+
+    /// An expression of a query. Rejects quote `text`.
+    pub fn new(root: Term, text: impl fmt::Display) -> Self {
+        Self { text: text.to_string(), root }
+    }
+
+    /// Its tree.
+    pub fn term(&self) -> &Term {
+        &self.root
     }
 
     /// The dotted names of the fields that it reads.
@@ -124,9 +142,29 @@ impl SelectList {
         Ok(list)
     }
 
+    /// A list of these columns, whose names differ.
+    pub fn of_columns(columns: Vec<(String, Expression)>) -> Self {
+        let text = columns.iter().map(|(_, it)| it.text.as_str()).collect::<Vec<_>>().join(", ");
+        Self { text, wildcard: None, columns }
+    }
+
+    /// The same list, which must have no `*`, after a copy of each of the fields `names` that it doesn't give.
+    pub fn after_copies(mut self, names: &[&str]) -> Self {
+        let missing = names.iter().filter(|name| self.names().all(|own| own != **name));
+        let copy = |name: &&str| ((*name).to_owned(), Expression::new(Term::Field((*name).to_owned()), name));
+        let copies: Vec<_> = missing.map(copy).collect();
+        self.columns.splice(..0, copies);
+        self
+    }
+
     /// Whether it has `*`.
     pub fn has_wildcard(&self) -> bool {
         self.wildcard.is_some()
+    }
+
+    /// Each name with its expression, apart from those of `*`.
+    pub fn columns(&self) -> impl Iterator<Item = (&str, &Expression)> {
+        self.columns.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// The names that it gives, apart from those of `*`.

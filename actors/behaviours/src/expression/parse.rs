@@ -2,8 +2,9 @@
 
 use sqlparser::ast;
 use sqlparser::dialect::{Dialect, Precedence};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::error::ExpressionError;
 
@@ -36,6 +37,18 @@ impl Dialect for JobDialect {
         true
     }
 
+    fn supports_select_wildcard_exclude(&self) -> bool {
+        true
+    }
+
+    fn supports_order_by_all(&self) -> bool {
+        true
+    }
+
+    fn supports_window_clause_named_window_reference(&self) -> bool {
+        true
+    }
+
     /// As in PostgreSQL, `'n' || a + 1` adds first.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         (parser.peek_token_ref().token == Token::StringConcat).then(|| Ok(self.prec_value(Precedence::Pipe)))
@@ -43,11 +56,32 @@ impl Dialect for JobDialect {
 }
 
 pub(super) fn expression(text: &str) -> Result<ast::Expr, ExpressionError> {
-    whole(text, |parser| parser.parse_expr())
+    whole(text, tokens(text)?, |parser| parser.parse_expr())
 }
 
 pub(super) fn select_list(text: &str) -> Result<Vec<ast::SelectItem>, ExpressionError> {
-    whole(text, |parser| parser.parse_comma_separated(Parser::parse_select_item))
+    whole(text, tokens(text)?, |parser| parser.parse_comma_separated(Parser::parse_select_item))
+}
+
+/// Parses a query. The parser knows `ASOF` only in Snowflake's form, so DuckDB's is given as a *global* join.
+pub fn query(text: &str) -> Result<Box<ast::Query>, ExpressionError> {
+    let mut tokens = tokens(text)?;
+    tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
+    tokens.pop_if(|last| last.token == Token::SemiColon);
+    let keyword =
+        |it: &TokenWithSpan| if let Token::Word(word) = &it.token { word.keyword } else { Keyword::NoKeyword };
+    for at in (1..tokens.len()).rev() {
+        match (&tokens[at - 1].token, keyword(&tokens[at])) {
+            (_, Keyword::GLOBAL) if tokens.get(at + 1).is_some_and(|next| keyword(next) == Keyword::JOIN) => {
+                return Err(ExpressionError::new("there is no GLOBAL JOIN").hint("leave `GLOBAL` out").word("GLOBAL"));
+            }
+            (_, Keyword::ASOF) => tokens[at].token = Token::make_keyword("GLOBAL"),
+            // Flink writes `TUMBLE(TABLE t, ...)`.
+            (Token::LParen, Keyword::TABLE) => drop(tokens.remove(at)),
+            _ => {}
+        }
+    }
+    whole(text, tokens, |parser| parser.parse_query())
 }
 
 pub(super) fn too_deep() -> ExpressionError {
@@ -60,7 +94,7 @@ fn too_long(limit: &str) -> ExpressionError {
         .hint("use IN for a list of values, or split it across stages")
 }
 
-fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, ExpressionError> {
+fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, ExpressionError> {
     if text.len() > MAX_BYTES {
         return Err(too_long(&format!("{} KiB", MAX_BYTES >> 10)));
     }
@@ -75,6 +109,14 @@ fn whole<T>(text: &str, parse: fn(&mut Parser<'_>) -> Result<T, ParserError>) ->
     if tokens.iter().filter(|next| !is_free(&next.token)).count() > MAX_WORDS_AND_OPERATORS {
         return Err(too_long(&format!("{MAX_WORDS_AND_OPERATORS} words and operators")));
     }
+    Ok(tokens)
+}
+
+fn whole<T>(
+    text: &str,
+    tokens: Vec<TokenWithSpan>,
+    parse: fn(&mut Parser<'_>) -> Result<T, ParserError>,
+) -> Result<T, ExpressionError> {
     let mut parser = Parser::new(&JobDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let parsed = parse(&mut parser).map_err(|error| syntax_error(error, text))?;
     match parser.peek_token().token {

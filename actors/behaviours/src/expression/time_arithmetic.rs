@@ -16,11 +16,11 @@ const FIRST_SUBTRACTED_UNIX_TIME: u32 = 1_000_000_000;
 
 /// An operator whose expression says more of its operands than their values do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct TimeArithmetic {
-    pub kind: Arithmetic,
-    pub role: Operand,
+pub struct TimeArithmetic {
+    pub(crate) kind: Arithmetic,
+    pub(crate) role: Operand,
     /// Which operands are dates, if they are times.
-    pub dates: [bool; 2],
+    pub(crate) dates: [bool; 2],
 }
 
 /// But for [`Operand::Calendar`], each reads a number that is large enough as Unix time, and any other as seconds.
@@ -37,7 +37,7 @@ pub(crate) enum Operand {
 }
 
 impl TimeArithmetic {
-    pub fn apply(self, left: &Value, right: &Value) -> Result<Value, Reject> {
+    pub(crate) fn apply(self, left: &Value, right: &Value) -> Result<Value, Reject> {
         let Self { kind, role, dates } = self;
         if right.is_null() {
             return Ok(Value::Null);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::convert::{CastType, seconds};
 use super::error::ExpressionError;
 use super::time_arithmetic::{Operand, TimeArithmetic};
-use super::tree::{Arithmetic, InfixOperator, Interval, Term};
+use super::tree::{Arithmetic, Interval, Operation, Term};
 use crate::aggregate::named::AggregateKind;
 
 /// What is known of a value before the job runs.
@@ -46,33 +46,31 @@ pub(crate) fn typed(node: &Term, fields: &FieldTypes<'_>) -> Result<TypedTerm, E
             let time_type = arguments.first().and_then(|first| first.time_type).filter(|_| kind.keeps_unit());
             TypedTerm { node: Term::Aggregate(*kind, arguments.into_iter().map(|it| it.node).collect()), time_type }
         }
-        Term::Apply(InfixOperator::Arithmetic(kind), operands) => {
-            arithmetic(&operands[0], *kind, &operands[1], fields)?
-        }
+        Term::Apply(Operation::Arithmetic(kind), operands) => arithmetic(&operands[0], *kind, &operands[1], fields)?,
         Term::Apply(operator, operands) => application(operator, all(operands)?),
         other => TypedTerm { node: other.clone(), time_type: None },
     })
 }
 
 /// Whether an operator's result is in the unit of the operand at `index`, of `count`.
-fn keeps_unit(operator: &InfixOperator, index: usize, count: usize) -> bool {
+fn keeps_unit(operator: &Operation, index: usize, count: usize) -> bool {
     match operator {
-        InfixOperator::Case => index % 2 == 1 || index + 1 == count,
-        InfixOperator::Coalesce | InfixOperator::Cast { to: CastType::Number(_), .. } => true,
-        InfixOperator::Call(function) => index < function.arguments_in_unit,
+        Operation::Case => index % 2 == 1 || index + 1 == count,
+        Operation::Coalesce | Operation::Cast { to: CastType::Number(_), .. } => true,
+        Operation::Call(function) => index < function.arguments_in_unit,
         _ => false,
     }
 }
 
-fn application(operator: &InfixOperator, operands: Vec<TypedTerm>) -> TypedTerm {
-    let compares = matches!(operator, InfixOperator::Compare(_) | InfixOperator::In | InfixOperator::IsDistinct);
+fn application(operator: &Operation, operands: Vec<TypedTerm>) -> TypedTerm {
+    let compares = matches!(operator, Operation::Compare(_) | Operation::In | Operation::IsDistinct);
     let count = operands.len();
     let is_peer = |index: usize| compares || keeps_unit(operator, index, count);
     let peers = operands.iter().enumerate().filter(|(index, it)| is_peer(*index) && it.node != Term::NULL);
     let types: Vec<_> = peers.map(|(_, it)| it.time_type).collect();
     let has_length = types.contains(&LENGTH);
     let time_type = match operator {
-        InfixOperator::Cast { to: CastType::Date, .. } => DATE,
+        Operation::Cast { to: CastType::Date, .. } => DATE,
         _ if compares => None,
         _ if has_length => LENGTH,
         _ => DATE.filter(|_| types.contains(&DATE) && !types.contains(&None)),
@@ -86,7 +84,7 @@ fn application(operator: &InfixOperator, operands: Vec<TypedTerm>) -> TypedTerm 
 fn months(node: &Term) -> Option<(Interval, Option<&Term>)> {
     let found = match node {
         Term::Interval(interval) => (*interval, None),
-        Term::Apply(InfixOperator::Arithmetic(Arithmetic::Multiply), factors) => match &factors[..] {
+        Term::Apply(Operation::Arithmetic(Arithmetic::Multiply), factors) => match &factors[..] {
             [Term::Interval(interval), count] | [count, Term::Interval(interval)] => (*interval, Some(count)),
             _ => return None,
         },
@@ -99,7 +97,7 @@ fn shift(interval: Interval, kind: Arithmetic, operands: impl IntoIterator<Item 
     let sign = if kind == Arithmetic::Add { 1 } else { -1 };
     let interval =
         Interval { months: interval.months.saturating_mul(sign), nanos: interval.nanos.saturating_mul(sign) };
-    TypedTerm { node: Term::apply(InfixOperator::Shift(interval), operands), time_type: None }
+    TypedTerm { node: Term::apply(Operation::Shift(interval), operands), time_type: None }
 }
 
 fn arithmetic(
@@ -149,7 +147,7 @@ fn arithmetic(
     }
     let dates = types.map(|time_type| time_type == DATE);
     let operator =
-        role.map_or(InfixOperator::Arithmetic(kind), |role| InfixOperator::Time(TimeArithmetic { kind, role, dates }));
+        role.map_or(Operation::Arithmetic(kind), |role| Operation::Time(TimeArithmetic { kind, role, dates }));
     Ok(TypedTerm { node: Term::apply(operator, operands), time_type })
 }
 
@@ -159,8 +157,8 @@ fn is_difference(node: &Term) -> bool {
     matches!(
         node,
         Term::Apply(
-            InfixOperator::Arithmetic(Subtract)
-                | InfixOperator::Time(TimeArithmetic { kind: Subtract, role: Operand::Calendar, .. }),
+            Operation::Arithmetic(Subtract)
+                | Operation::Time(TimeArithmetic { kind: Subtract, role: Operand::Calendar, .. }),
             _
         )
     )
@@ -174,16 +172,16 @@ fn measure(node: &mut Term) {
         _ => return,
     };
     match (&mut *operator, &mut operands[..]) {
-        (InfixOperator::Arithmetic(kind @ Arithmetic::Subtract), operands) => {
-            *operator = InfixOperator::Time(TimeArithmetic { kind: *kind, role: Operand::Elapsed, dates: [false; 2] });
+        (Operation::Arithmetic(kind @ Arithmetic::Subtract), operands) => {
+            *operator = Operation::Time(TimeArithmetic { kind: *kind, role: Operand::Elapsed, dates: [false; 2] });
             operands.iter_mut().for_each(measure);
         }
-        (InfixOperator::Time(TimeArithmetic { kind: Arithmetic::Subtract, role: role @ Operand::Calendar, .. }), _) => {
+        (Operation::Time(TimeArithmetic { kind: Arithmetic::Subtract, role: role @ Operand::Calendar, .. }), _) => {
             *role = Operand::Elapsed;
         }
-        (InfixOperator::Arithmetic(Arithmetic::Add), operands) => operands.iter_mut().for_each(measure),
-        (InfixOperator::Arithmetic(Arithmetic::Multiply | Arithmetic::Divide), [length, factor])
-        | (InfixOperator::Arithmetic(Arithmetic::Multiply), [factor, length])
+        (Operation::Arithmetic(Arithmetic::Add), operands) => operands.iter_mut().for_each(measure),
+        (Operation::Arithmetic(Arithmetic::Multiply | Arithmetic::Divide), [length, factor])
+        | (Operation::Arithmetic(Arithmetic::Multiply), [factor, length])
             if is_plain_factor(factor) =>
         {
             measure(length);

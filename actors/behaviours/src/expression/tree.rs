@@ -15,8 +15,10 @@ use super::like::LikePattern;
 use super::time_arithmetic::{Operand, TimeArithmetic};
 use crate::aggregate::named::AggregateKind;
 
+/// An expression, parsed or compiled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Term {
+#[expect(missing_docs, reason = "they are SQL's own")]
+pub enum Term {
     Constant(Value),
     /// A field by its dotted name. Compiling replaces it.
     Field(String),
@@ -29,11 +31,13 @@ pub(crate) enum Term {
     SlotAgainst(usize, Comparison, Decimal),
     /// The same for a slot that must equal one of some texts.
     SlotAmong(usize, Box<[Value]>),
-    Apply(InfixOperator, Vec<Term>),
+    Apply(Operation, Vec<Term>),
 }
 
+/// What is done with some operands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum InfixOperator {
+#[expect(missing_docs, reason = "they are SQL's own")]
+pub enum Operation {
     And,
     Or,
     Not,
@@ -68,8 +72,10 @@ pub(crate) enum InfixOperator {
     Call(&'static Function),
 }
 
+/// `=`, `<` and their like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Comparison {
+#[expect(missing_docs, reason = "they are SQL's own")]
+pub enum Comparison {
     Equal,
     NotEqual,
     Less,
@@ -91,14 +97,27 @@ impl Comparison {
         }
     }
 
+    /// The comparison that says the same of the operands the other way round.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::Greater => Self::Less,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+            Self::Equal | Self::NotEqual => self,
+        }
+    }
+
     #[inline]
     pub(crate) fn is_order(self) -> bool {
         !matches!(self, Self::Equal | Self::NotEqual)
     }
 }
 
+/// `+`, `-`, `*`, `/` or `%`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Arithmetic {
+#[expect(missing_docs, reason = "they are SQL's own")]
+pub enum Arithmetic {
     Add,
     Subtract,
     Multiply,
@@ -108,24 +127,47 @@ pub(crate) enum Arithmetic {
 
 /// What `INTERVAL` gives. Months are kept apart because their length varies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Interval {
-    pub(crate) months: i64,
-    pub(crate) nanos: i64,
+pub struct Interval {
+    /// Its months.
+    pub months: i64,
+    /// The rest.
+    pub nanos: i64,
 }
 
 /// Gives what replaces a [`Term::Field`] or a [`Term::Aggregate`].
 pub(crate) type Resolver<'a> = dyn FnMut(&Term) -> Result<Term, ExpressionError> + 'a;
 
 impl Term {
-    pub(crate) const NULL: Self = Self::Constant(Value::Null);
-    pub(crate) const TRUE: Self = Self::Constant(Value::Bool(true));
+    /// `NULL`.
+    pub const NULL: Self = Self::Constant(Value::Null);
+    /// `true`.
+    pub const TRUE: Self = Self::Constant(Value::Bool(true));
 
-    pub(crate) fn apply(operator: InfixOperator, operands: impl IntoIterator<Item = Term>) -> Self {
+    /// An operation on `operands`.
+    pub fn apply(operator: Operation, operands: impl IntoIterator<Item = Term>) -> Self {
         Self::Apply(operator, operands.into_iter().collect())
     }
 
+    /// A call of a function that exists.
+    pub fn call(name: &str, arguments: impl IntoIterator<Item = Term>) -> Self {
+        Self::apply(Operation::Call(Function::named(name).expect("the caller knows it")), arguments)
+    }
+
+    /// The same tree, with what `replace` gives in place of a node, inside aggregates too. It goes from the root down.
+    pub fn rewritten<E>(&self, replace: &mut dyn FnMut(&Term) -> Result<Option<Term>, E>) -> Result<Term, E> {
+        if let Some(replacement) = replace(self)? {
+            return Ok(replacement);
+        }
+        let mut all = |terms: &[Term]| terms.iter().map(|term| term.rewritten(replace)).collect::<Result<_, E>>();
+        Ok(match self {
+            Self::Apply(operation, operands) => Self::Apply(operation.clone(), all(operands)?),
+            Self::Aggregate(kind, arguments) => Self::Aggregate(*kind, all(arguments)?),
+            other => other.clone(),
+        })
+    }
+
     pub(crate) fn negated_if(self, negated: bool) -> Self {
-        if negated { Self::apply(InfixOperator::Not, [self]) } else { self }
+        if negated { Self::apply(Operation::Not, [self]) } else { self }
     }
 
     /// False if it can be told beforehand that this is no condition.
@@ -133,14 +175,11 @@ impl Term {
         match self {
             Self::Constant(Value::Number(_)) => false,
             Self::Constant(_) => self.truth(&[]).is_ok(),
-            Self::Apply(InfixOperator::And | InfixOperator::Or | InfixOperator::Not, operands) => {
+            Self::Apply(Operation::And | Operation::Or | Operation::Not, operands) => {
                 operands.iter().all(Self::may_be_truth)
             }
             Self::Apply(
-                InfixOperator::Arithmetic(_)
-                | InfixOperator::Time(_)
-                | InfixOperator::Shift(_)
-                | InfixOperator::InZone(_),
+                Operation::Arithmetic(_) | Operation::Time(_) | Operation::Shift(_) | Operation::InZone(_),
                 _,
             ) => false,
             _ => true,
@@ -148,7 +187,7 @@ impl Term {
     }
 
     /// Calls `visit` with this node and each one below it.
-    pub(crate) fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Term)) {
+    pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Term)) {
         visit(self);
         if let Self::Apply(_, operands) | Self::Aggregate(_, operands) = self {
             operands.iter().for_each(|operand| operand.walk(visit));
@@ -156,7 +195,7 @@ impl Term {
     }
 
     /// The dotted names of the fields that it reads.
-    pub(crate) fn fields(&self) -> Vec<&str> {
+    pub fn fields(&self) -> Vec<&str> {
         let mut fields = Vec::new();
         self.walk(&mut |node| {
             if let Term::Field(name) = node {
@@ -164,6 +203,13 @@ impl Term {
             }
         });
         fields
+    }
+
+    /// Whether there is an aggregate in it.
+    pub fn has_aggregate(&self) -> bool {
+        let mut is_found = false;
+        self.walk(&mut |node| is_found |= matches!(node, Self::Aggregate(..)));
+        is_found
     }
 
     pub(crate) fn contains(&self, part: &Term) -> bool {
@@ -185,13 +231,13 @@ impl Term {
     /// The same tree, as it would be if none of its differences met a length of time.
     pub(crate) fn unmeasured(&self) -> Term {
         self.replacing(&|node| {
-            let Self::Apply(InfixOperator::Time(it @ TimeArithmetic { role: Operand::Elapsed, .. }), operands) = node
+            let Self::Apply(Operation::Time(it @ TimeArithmetic { role: Operand::Elapsed, .. }), operands) = node
             else {
                 return None;
             };
             let operator = match it.dates.contains(&true) {
-                true => InfixOperator::Time(TimeArithmetic { role: Operand::Calendar, ..*it }),
-                false => InfixOperator::Arithmetic(it.kind),
+                true => Operation::Time(TimeArithmetic { role: Operand::Calendar, ..*it }),
+                false => Operation::Arithmetic(it.kind),
             };
             Some(Self::apply(operator, operands.iter().map(Self::unmeasured)))
         })
@@ -230,32 +276,30 @@ fn constant_text(node: &Term) -> Option<Value> {
     if let Term::Constant(text @ Value::Text(_)) = node { Some(text.clone()) } else { None }
 }
 
-fn specialise(operator: InfixOperator, mut operands: Vec<Term>) -> Result<Term, ExpressionError> {
+fn specialise(operator: Operation, mut operands: Vec<Term>) -> Result<Term, ExpressionError> {
     let operator = match (operator, operands.as_mut_slice()) {
-        (InfixOperator::Compare(comparison), [Term::Slot(slot), Term::Constant(Value::Number(number))]) => {
+        (Operation::Compare(comparison), [Term::Slot(slot), Term::Constant(Value::Number(number))]) => {
             return Ok(Term::SlotAgainst(*slot, comparison, *number));
         }
-        (InfixOperator::Compare(Comparison::Equal) | InfixOperator::In, [Term::Slot(slot), candidates @ ..])
+        (Operation::Compare(Comparison::Equal) | Operation::In, [Term::Slot(slot), candidates @ ..])
             if let Some(texts) = candidates.iter().map(constant_text).collect() =>
         {
             return Ok(Term::SlotAmong(*slot, texts));
         }
-        (InfixOperator::Compare(comparison), operands) if comparison.is_order() => {
-            settle_literals(comparison, operands)
-        }
-        (InfixOperator::Like { ignores_case, escape }, [_, Term::Constant(Value::Text(pattern))]) => {
+        (Operation::Compare(comparison), operands) if comparison.is_order() => settle_literals(comparison, operands),
+        (Operation::Like { ignores_case, escape }, [_, Term::Constant(Value::Text(pattern))]) => {
             let pattern = LikePattern::new(pattern, ignores_case, escape).map_err(ExpressionError::new)?;
             operands.pop();
-            InfixOperator::Matches(pattern)
+            Operation::Matches(pattern)
         }
-        (InfixOperator::Call(function), operands) => {
+        (Operation::Call(function), operands) => {
             function.check_constants(operands).map_err(ExpressionError::new)?;
-            InfixOperator::Call(function)
+            Operation::Call(function)
         }
         (operator, _) => operator,
     };
     // What a date plus a number gives depends on whether it is part of a redo.
-    let has_date = matches!(&operator, InfixOperator::Time(it) if it.dates.contains(&true));
+    let has_date = matches!(&operator, Operation::Time(it) if it.dates.contains(&true));
     let is_constant = !has_date && operands.iter().all(|operand| matches!(operand, Term::Constant(_)));
     let node = Term::Apply(operator, operands);
     if !is_constant {
@@ -265,13 +309,13 @@ fn specialise(operator: InfixOperator, mut operands: Vec<Term>) -> Result<Term, 
 }
 
 /// Decides once what the text literals of an order stand for.
-fn settle_literals(comparison: Comparison, operands: &mut [Term]) -> InfixOperator {
-    let mut operator = InfixOperator::Compare(comparison);
+fn settle_literals(comparison: Comparison, operands: &mut [Term]) -> Operation {
+    let mut operator = Operation::Compare(comparison);
     for operand in operands {
         let Term::Constant(Value::Text(text)) = operand else { continue };
         match spelled_number(text).map(Value::Number).or_else(|| literal_time(text).map(Value::Time)) {
             Some(value) => *operand = Term::Constant(value),
-            None => operator = InfixOperator::CompareText(comparison),
+            None => operator = Operation::CompareText(comparison),
         }
     }
     operator

@@ -60,7 +60,7 @@ impl Emit<'_> {
         let after = writer.len();
         self.place.ordinal += 1;
         packer.bytes += after - before;
-        if after >= packer.parcel_bytes {
+        if after >= packer.parcel_bytes && !packer.is_amid_update {
             packer.close(consumer);
         }
     }

@@ -45,6 +45,8 @@ pub struct Packer {
     pub has_unpacked_partial: bool,
     /// Whether its event has no time, and is passed through the stages only to see if they drop it.
     pub is_trial: bool,
+    /// Whether it is between an update's deletion and its insertion, which must go in one parcel.
+    pub is_amid_update: bool,
     /// What each writer starts with room for.
     pub capacity: usize,
     /// A parcel is closed once it holds this much.
@@ -79,6 +81,7 @@ impl Packer {
             folds: None,
             has_unpacked_partial: false,
             is_trial: false,
+            is_amid_update: false,
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,

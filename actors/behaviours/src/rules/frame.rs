@@ -56,8 +56,10 @@ impl Frame {
         for (call, column) in calls.iter().zip(&mut self.columns).filter(|(call, _)| !call.skips(arguments)) {
             column.add(call, time, arguments, self.window.is_some(), slots);
             if self.window.is_some() && matches!(column, CallState::Accumulated(_)) {
-                (retracted.len()..=call.value).for_each(|_| retracted.push(Value::Null));
-                retracted[call.value].clone_from(&arguments[call.value]);
+                for slot in [call.value, call.rank] {
+                    (retracted.len()..=slot).for_each(|_| retracted.push(Value::Null));
+                    retracted[slot].clone_from(&arguments[slot]);
+                }
             }
         }
         if let Some(window) = &mut self.window {
@@ -72,10 +74,11 @@ impl Frame {
         while let Some(entry) = window.pop_through(time, slots) {
             (self.events, self.verdict) = (self.events - 1, None);
             for (call, column) in calls.iter().zip(&mut self.columns) {
-                if let (CallState::Accumulated(accumulator), value) = (column, entry.value(call.value))
-                    && !value.is_null()
+                if let CallState::Accumulated(accumulator) = column
+                    && let (value, rank) = (entry.value(call.value), entry.value(call.rank))
+                    && !(value.is_null() || rank.is_null())
                 {
-                    accumulator.retract(value);
+                    accumulator.retract(value, rank);
                 }
             }
         }

@@ -40,7 +40,11 @@ impl<B: Behaviour> Runner<B> {
         let Header { watermark, end, .. } = self.header;
         let released = self.waiting.header.released;
         let (timer, event) = (self.keyed.agenda.first()?, self.waiting.events.first()?);
-        let timer = timer.filter(|timer| event.is_none_or(|event| *timer < event));
+        let is_first = |timer: &Due, event: &Due| match self.settings.is_of_query {
+            true => (timer.time, &timer.key) < (event.time, &event.key),
+            false => timer < event,
+        };
+        let timer = timer.filter(|timer| event.is_none_or(|event| is_first(timer, event)));
         let first = timer.map(|timer| (Turn::Timer, timer)).or(event.map(|event| (Turn::Event, event)));
         if first.is_some_and(|(_, due)| end.is_some() || due.time < watermark) {
             return Ok(first);

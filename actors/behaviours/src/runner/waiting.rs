@@ -132,9 +132,9 @@ impl<B: Behaviour> Runner<B> {
         time < watermark && self.settings.delivery != Delivery::Arrival && self.behaviour.deadline(time) < watermark
     }
 
-    /// When its behaviour sees an event.
-    pub fn delivery(&self) -> Delivery {
-        self.settings.delivery
+    /// Whether it puts events in windows, where one with no time has no place.
+    pub fn is_window(&self) -> bool {
+        self.settings.delivery == Delivery::AnyOrder && !self.settings.is_of_query
     }
 
     /// Whether it takes events in the order of their times, so that it has a use for one that comes out of order.
@@ -198,7 +198,8 @@ impl<B: Behaviour> Runner<B> {
     ) -> Result<(), CallError> {
         let time = if input == Untimed::Finite { Timestamp::MIN } else { self.header.watermark };
         // A result's position tells it only from others of the time that it had.
-        let position = if is_result { self.waiting.next_number() } else { place.position };
+        let position =
+            if is_result && place.time > Timestamp::MIN { self.waiting.next_number() } else { place.position };
         let place = Place { time, position, ..place.clone() };
         match input {
             Untimed::Finite if self.orders_events() => self.waiting.push(time, key, place, event),
@@ -241,7 +242,7 @@ impl<B: Behaviour> Runner<B> {
     /// Says that, for now, events below `released` need not wait for the watermark. `ever_released` is the highest that
     /// it has been for any group of the stage.
     pub fn release(&mut self, released: Timestamp, ever_released: Timestamp) {
-        if !self.settings.waits_for_end {
+        if !self.settings.waits_for_end && !self.settings.is_of_query {
             let ahead = |time| Some(time).filter(|time| *time > self.header.watermark);
             (self.waiting.header.released, self.waiting.header.ever_released) = (ahead(released), ahead(ever_released));
         }

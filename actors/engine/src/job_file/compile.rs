@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use keyweir_behaviours::expression::RowLayout;
 use keyweir_connectors::Guarantee;
 use keyweir_plan::operators::{Operator, OperatorId, OperatorKind};
 use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
 use keyweir_state::Row;
 
-use super::operators;
+use super::{operators, query};
 use crate::access::Redacted;
 use crate::connectors::{GuaranteeText, JobConnectors};
 use crate::{Pipeline, Stream};
@@ -42,6 +43,15 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
             OperatorKind::Table(table) => {
                 operators::table(table, operator, edges.take(operator))?;
                 format!("{definition}; reads {from}; {}", GuaranteeText::EXACTLY_ONCE)
+            }
+            OperatorKind::Query(query) => {
+                let tables = if query.merges_inputs() {
+                    vec![(edges.take(operator), &operator.input)]
+                } else {
+                    edges.take_each(operator)
+                };
+                edges.give(operator, query::answer(query, tables).map_err(|error| operator.kind.flaw(error))?);
+                format!("{definition}; reads {from}")
             }
             _ => {
                 let rows = operators::stage(operator, edges.take(operator))?;
@@ -93,16 +103,24 @@ impl<'a> Edges<'a> {
         self.streams.insert(&operator.id, rows);
     }
 
-    /// The rows of all that `reader` reads, in its own layout.
-    fn take(&mut self, reader: &Operator) -> Stream<Row> {
+    /// The rows of each operator that `reader` reads, with their layout.
+    fn take_each(&mut self, reader: &Operator) -> Vec<(Stream<Row>, &'a RowLayout)> {
         let inputs = reader.inputs.iter().map(|id| {
             let is_last =
                 self.plan.operators.iter().rfind(|it| it.inputs.contains(id)).is_some_and(|it| it.id == reader.id);
             let rows = if is_last { self.streams.remove(id) } else { self.streams.get_mut(id).map(Stream::branch) };
             let (rows, input) = rows.zip(self.plan.operator(id)).expect("an operator comes after all that it reads");
-            let layout = &input.output.layout;
-            if *layout == reader.input { rows } else { rows.map(layout.converter(&reader.input)) }
+            (rows, &input.output.layout)
         });
+        inputs.collect()
+    }
+
+    /// The rows of all that `reader` reads, in its own layout.
+    fn take(&mut self, reader: &Operator) -> Stream<Row> {
+        let converted = |(rows, layout): (Stream<Row>, &RowLayout)| {
+            if *layout == reader.input { rows } else { rows.map(layout.converter(&reader.input)) }
+        };
+        let inputs = self.take_each(reader).into_iter().map(converted);
         inputs.reduce(Stream::merge).expect("every stage and sink reads something")
     }
 }

@@ -2,6 +2,7 @@
 
 mod compile;
 mod operators;
+mod query;
 #[cfg(test)]
 mod tests;
 

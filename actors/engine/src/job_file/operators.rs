@@ -46,8 +46,12 @@ pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row
             aggregate(it, name, it.bind(input)?, rows).map_err(|problem| operator.kind.flaw(problem))?
         }
         OperatorKind::Rules(it) => rules(it, operator, rows)?,
-        OperatorKind::Opaque | OperatorKind::Source(_) | OperatorKind::Sink(_) | OperatorKind::Table(_) => {
-            unreachable!("it is no stage of a job file")
+        OperatorKind::Opaque
+        | OperatorKind::Query(_)
+        | OperatorKind::Source(_)
+        | OperatorKind::Sink(_)
+        | OperatorKind::Table(_) => {
+            unreachable!("it is no stage with one input")
         }
     })
 }
@@ -58,7 +62,12 @@ fn keyed(rows: Stream<Row>, key: &KeyColumns, layout: &RowLayout) -> Result<Keye
 }
 
 /// An error says which settings don't go together.
-fn aggregate(it: &AggregateOperator, name: &str, grouping: Grouping, rows: Stream<Row>) -> Result<Stream<Row>, String> {
+pub(super) fn aggregate(
+    it: &AggregateOperator,
+    name: &str,
+    grouping: Grouping,
+    rows: Stream<Row>,
+) -> Result<Stream<Row>, String> {
     let Grouping { key, arguments, having, result, .. } = grouping.clone();
     let events = match key.names() {
         [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),

@@ -98,10 +98,11 @@ impl<T: Send + 'static> Keyed<T> {
         self.revisable_stage(name, behaviour, table, None)
     }
 
-    /// The producers that have no event time, if others have.
-    fn untimed_inputs(&self) -> BTreeMap<DraftIndex, Untimed> {
+    /// The producers that have no event time, if others have. To a query, a finite one has none in any case.
+    fn untimed_inputs(&self, is_of_query: bool) -> BTreeMap<DraftIndex, Untimed> {
         let has_timed = self.pairs.taps.iter().any(|tap| tap.is_timed);
-        let untimed = self.pairs.taps.iter().filter(|tap| has_timed && !tap.is_timed);
+        let untimed =
+            self.pairs.taps.iter().filter(|tap| !tap.is_timed && (has_timed || is_of_query && !tap.is_endless));
         untimed.map(|tap| (tap.producer, if tap.is_endless { Untimed::Endless } else { Untimed::Finite })).collect()
     }
 
@@ -124,8 +125,8 @@ impl<T: Send + 'static> Keyed<T> {
         draft.mistakes.extend(behaviour.check().err().map(|mistake| format!("in stage `{name}`, {mistake}")));
         let settings = behaviour.settings();
         let (description, delivery) = (settings.get_description(), settings.get_delivery());
-        let mut untimed = self.untimed_inputs();
-        if delivery == Delivery::AnyOrder && !std::mem::take(&mut untimed).is_empty() {
+        let mut untimed = self.untimed_inputs(settings.is_of_query());
+        if delivery == Delivery::AnyOrder && !settings.is_of_query() && !std::mem::take(&mut untimed).is_empty() {
             draft.refusal.get_or_insert(format!(
                 "stage `{name}` would put records that have no time into windows with records that have one; give \
                  every source of it a time, or enrich the timed records in a `running` stage before it"

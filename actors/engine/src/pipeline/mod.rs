@@ -1,5 +1,6 @@
 //! The typed builder of jobs.
 
+mod changes;
 mod connect;
 mod draft;
 mod info;

@@ -2,25 +2,32 @@
 
 use std::fmt;
 
-use keyweir_behaviours::expression::{ColumnType, Expression, GroupKind, Grouping, RowLayout, SelectList};
+use keyweir_behaviours::Behaviour;
+use keyweir_behaviours::aggregate::count;
+use keyweir_behaviours::expression::{
+    ColumnType, Expression, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
+};
+use keyweir_behaviours::window::{Session, Sliding, Window};
 use keyweir_state::{Span, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    KeyColumns, OperatorDefinition, OperatorKind, StageType, StatePart, clause, is_in_arrival_order, require_name,
+    KeyColumns, OperatorDefinition, OperatorKind, QueryOperator, StageType, StatePart, clause, is_in_arrival_order,
+    require_name,
 };
+use crate::schema::Ahead;
 use crate::settings::{Located, Section};
-use crate::{Demand, Schema, SpannedError, SpannedErrors};
+use crate::{Demand, Emit, Schema, SpannedError, SpannedErrors, TableTime};
 
 pub(super) const TUMBLING: StageType = StageType {
     name: "tumbling",
-    keys: &["key", "select", "having", "size", "offset", "time_zone"],
+    keys: &["key", "select", "having", "size", "offset", "time_zone", "emit"],
     read: |section, _| read(section, Windowing::Tumbling(Alignment::read(section)?)),
 };
 
 pub(super) const SLIDING: StageType = StageType {
     name: "sliding",
-    keys: &["key", "select", "having", "size", "slide", "offset", "time_zone"],
+    keys: &["key", "select", "having", "size", "slide", "offset", "time_zone", "emit"],
     read: |section, _| {
         let alignment = Alignment::read(section)?;
         read(section, Windowing::Sliding { alignment, slide: length(section, "slide", "\"10s\"")? })
@@ -29,7 +36,7 @@ pub(super) const SLIDING: StageType = StageType {
 
 pub(super) const SESSION: StageType = StageType {
     name: "session",
-    keys: &["key", "select", "having", "gap"],
+    keys: &["key", "select", "having", "gap", "emit"],
     read: |section, _| read(section, Windowing::Session { gap: length(section, "gap", "\"30m\"")? }),
 };
 
@@ -77,6 +84,48 @@ impl Alignment {
     }
 }
 
+impl Alignment {
+    /// The least and the most nanoseconds that a window can have, whatever months and changes of the clock do to it.
+    pub(super) fn lengths(&self) -> Ahead {
+        const HOUR_NANOS: i64 = 3_600 * 1_000_000_000;
+
+        let usual = i64::try_from(self.size.to_duration().as_nanos()).unwrap_or(i64::MAX);
+        let slack = match self.size.is_months() {
+            true => usual / 7,
+            // A zone has skipped a whole day.
+            false if self.zone != TimeZone::UTC => {
+                if self.size.is_calendar() {
+                    25 * HOUR_NANOS
+                } else {
+                    2 * HOUR_NANOS
+                }
+            }
+            false => 0,
+        };
+        Ahead { least: (usual - slack).max(1), most: usual.saturating_add(slack) }
+    }
+}
+
+impl Windowing {
+    /// Its windows as sliding ones, unless it has none of a fixed size.
+    pub fn sliding(&self) -> Option<Sliding> {
+        let (Alignment { size, offset, zone }, slide) = match self {
+            Self::Tumbling(alignment) => (alignment, alignment.size),
+            Self::Sliding { alignment, slide } => (alignment, *slide),
+            Self::Session { .. } | Self::Running { .. } => return None,
+        };
+        Some(Sliding::new(*size, slide).offset(*offset).time_zone(zone.clone()))
+    }
+
+    /// Says which of its settings don't go together.
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self {
+            Self::Session { gap } => Session::with_gap(*gap).aggregate::<(), _>(count()).check(),
+            _ => self.sliding().map_or(Ok(()), |windows| windows.aggregate::<(), _>(count()).check()),
+        }
+    }
+}
+
 impl fmt::Display for Alignment {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let offset = clause("offset", Some(self.offset).filter(|offset| !offset.is_zero()));
@@ -104,22 +153,44 @@ impl fmt::Display for Windowing {
 pub struct AggregateOperator {
     /// Its frames.
     pub frame: Windowing,
-    key: KeyColumns,
-    select: Located<SelectList>,
-    having: Option<Located<Expression>>,
+    pub(super) key: KeyColumns,
+    pub(super) select: Located<SelectList>,
+    pub(super) having: Option<Located<Expression>>,
 }
 
 fn read(section: &Section<'_>, frame: Windowing) -> Result<OperatorKind, SpannedErrors> {
     require_name(section)?;
-    Ok(OperatorKind::Aggregate(AggregateOperator {
+    let stage = AggregateOperator {
         frame,
         key: KeyColumns::read(section)?,
         select: section.require("select", "\"count(*) AS events\"", Section::select_list)?,
         having: section.expression("having")?,
-    }))
+    };
+    Ok(match Emit::read(section)? {
+        Some(emit) => {
+            stage.frame.check().map_err(|problem| SpannedError::new(&section.span, problem))?;
+            OperatorKind::Query(QueryOperator::of_windows(stage, emit))
+        }
+        None => OperatorKind::Aggregate(stage),
+    })
 }
 
 impl AggregateOperator {
+    pub(super) fn of_query(frame: Windowing, key: Vec<String>, select: SelectList) -> Self {
+        Self { frame, key: KeyColumns::of(key), select: select.into(), having: None }
+    }
+
+    /// As [`AggregateOperator::bind`], for a step of a query, where NULL is a key too.
+    pub fn grouping(&self, input: &RowLayout) -> Result<Grouping, ExpressionError> {
+        Grouping::new(
+            GroupKind::Query,
+            KeyFields::new(self.key.names(), input)?.taking_null(),
+            &self.select,
+            None,
+            input,
+        )
+    }
+
     fn group_kind(&self) -> GroupKind {
         if matches!(self.frame, Windowing::Running { .. }) { GroupKind::UpToEvent } else { GroupKind::Window }
     }
@@ -151,6 +222,20 @@ impl OperatorDefinition for AggregateOperator {
     fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         let layout = self.bind(&input.layout)?.result.layout().clone();
         Ok(Schema::new(layout, result_types(self.group_kind(), &self.key, &self.select, input)))
+    }
+
+    fn time(&self, input: &TableTime) -> TableTime {
+        let at = |nanos| Ahead::default().moved(nanos);
+        let [start, end] = [0, 1].map(|index| GroupKind::Window.times()[index]);
+        input.with_columns(match &self.frame {
+            Windowing::Tumbling(alignment) | Windowing::Sliding { alignment, .. } => {
+                let Ahead { least: shortest, most: longest } = alignment.lengths();
+                vec![(start, at(1 - longest).or(at(1 - shortest))), (end, at(1))]
+            }
+            Windowing::Session { .. } => vec![(end, at(1))],
+            Windowing::Running { is_in_arrival_order: true, .. } => Vec::new(),
+            Windowing::Running { .. } => vec![(GroupKind::UpToEvent.times()[0], at(0))],
+        })
     }
 
     fn state(&self) -> Vec<StatePart> {

@@ -5,6 +5,7 @@ use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyColumns, OperatorDefinition, OperatorKind, StageType, StatePart, clause, require_name};
+use crate::TableTime;
 use crate::{Demand, Schema, SpannedError};
 
 pub(super) const TYPE: StageType = StageType {
@@ -37,6 +38,10 @@ impl OperatorDefinition for DistinctOperator {
 
     fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.key.bind(&input.layout).map(|_| input.clone())
+    }
+
+    fn time(&self, input: &TableTime) -> TableTime {
+        input.clone()
     }
 
     fn state(&self) -> Vec<StatePart> {

@@ -23,6 +23,14 @@ impl KeyColumns {
         Self::read(section)
     }
 
+    pub(super) fn of(names: Vec<String>) -> Self {
+        Self(names.into())
+    }
+
+    pub(super) fn names(&self) -> &[String] {
+        &self.0
+    }
+
     pub(super) fn demand(&self) -> Demand {
         Demand::default().with_keys(self.0.iter().map(String::as_str))
     }

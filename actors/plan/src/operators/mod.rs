@@ -3,6 +3,7 @@
 mod aggregate;
 mod distinct;
 mod key;
+mod query;
 mod rules;
 mod sink;
 mod source;
@@ -17,13 +18,14 @@ use serde::{Deserialize, Serialize};
 pub use aggregate::{AggregateOperator, Alignment, Windowing};
 pub use distinct::DistinctOperator;
 pub use key::KeyColumns;
+pub use query::{QueryOperator, STAMP, Step, StepKind};
 pub use rules::{RuleSet, RulesOperator};
 pub use sink::{SinkOperator, TableSink, writes_unix_ms};
 pub use source::{SourceOperator, Timing};
 pub use stateless::{Filter, Map};
 
 use crate::settings::{Located, Section, SettingsTable};
-use crate::{Demand, Schema, SpannedError, SpannedErrors};
+use crate::{Demand, Schema, SpannedError, SpannedErrors, TableTime};
 
 /// The types of `[[stage]]`.
 pub(crate) const STAGES: &[StageType] = &[
@@ -35,6 +37,7 @@ pub(crate) const STAGES: &[StageType] = &[
     aggregate::RUNNING,
     distinct::TYPE,
     rules::TYPE,
+    query::TYPE,
 ];
 
 /// One `type` of stage.
@@ -123,6 +126,14 @@ pub struct Operator {
     pub stage: Option<String>,
 }
 
+impl Operator {
+    /// Whether the stage with this name holds any of its state.
+    pub fn has_stage(&self, name: &str) -> bool {
+        let steps = if let OperatorKind::Query(query) = &*self.kind { &query.steps[..] } else { &[] };
+        steps.iter().map(|step| &step.stage).chain([&self.stage]).any(|stage| stage.as_deref() == Some(name))
+    }
+}
+
 /// What an operator does.
 // Plans store this by its order, so new kinds go last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +149,7 @@ pub enum OperatorKind {
     Aggregate(AggregateOperator),
     Distinct(DistinctOperator),
     Rules(RulesOperator),
+    Query(QueryOperator),
 }
 
 impl OperatorKind {
@@ -152,6 +164,7 @@ impl OperatorKind {
             Self::Aggregate(it) => it,
             Self::Distinct(it) => it,
             Self::Rules(it) => it,
+            Self::Query(it) => it,
         })
     }
 
@@ -187,6 +200,11 @@ pub(crate) trait OperatorDefinition: Display {
 
     /// Checks it against its input, and gives the rows that it makes.
     fn output(&self, input: &Schema) -> Result<Schema, SpannedError>;
+
+    /// How its rows stand in time, given how its input's do.
+    fn time(&self, input: &TableTime) -> TableTime {
+        input.with_columns([])
+    }
 
     /// What it keeps.
     fn state(&self) -> Vec<StatePart> {

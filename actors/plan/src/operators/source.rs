@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Connector, OperatorDefinition};
 use crate::settings::Section;
-use crate::{Demand, Schema, SpannedError};
+use crate::{Demand, Schema, SpannedError, TableTime};
 
 /// Reads rows from a connector.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct SourceOperator {
     pub fields: Demand,
     /// Its `types`.
     pub types: BTreeMap<String, ColumnType>,
+    time_field: Option<String>,
+    is_endless: bool,
 }
 
 /// How a source's time moves. What is absent has its default.
@@ -80,7 +82,14 @@ impl SourceOperator {
                 types.insert(field, Casts::stated(&name).map_err(|hint| name.flaw("this is not a type").hint(hint))?);
             }
         }
-        Ok(Self { connector, timing, fields: Demand::default(), types })
+        Ok(Self {
+            connector,
+            timing,
+            fields: Demand::default(),
+            types,
+            time_field: section.text("time")?.map(|it| it.value),
+            is_endless,
+        })
     }
 
     /// What gives its rows their stated types, if it has any.
@@ -104,6 +113,11 @@ impl OperatorDefinition for SourceOperator {
     fn output(&self, _: &Schema) -> Result<Schema, SpannedError> {
         let layout = self.casts().map_or_else(|| self.fields.layout(), |casts| casts.layout().clone());
         Ok(Schema::new(layout, self.types.iter().map(|(name, it)| (name.as_str(), *it))))
+    }
+
+    fn time(&self, _: &TableTime) -> TableTime {
+        let time = TableTime { is_timed: self.timing.is_timed, is_endless: self.is_endless, ..TableTime::default() };
+        time.with_columns(self.time_field.as_deref().map(|name| (super::key::unquoted(name), Default::default())))
     }
 }
 

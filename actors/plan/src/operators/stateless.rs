@@ -3,11 +3,12 @@
 use std::fmt;
 
 use keyweir_behaviours::expression::{Condition, Expression, Projection, RowLayout, SelectList};
+use keyweir_behaviours::query::{OP, TICK};
 use serde::{Deserialize, Serialize};
 
 use super::{OperatorDefinition, OperatorKind, StageType};
 use crate::settings::{Located, Section};
-use crate::{Demand, Schema, SpannedError};
+use crate::{Demand, Schema, SpannedError, TableTime};
 
 pub(super) const FILTER: StageType = StageType {
     name: "filter",
@@ -40,6 +41,10 @@ impl OperatorDefinition for Filter {
     fn output(&self, input: &Schema) -> Result<Schema, SpannedError> {
         self.bind(&input.layout).map(|_| input.clone())
     }
+
+    fn time(&self, input: &TableTime) -> TableTime {
+        input.clone()
+    }
 }
 
 impl fmt::Display for Filter {
@@ -65,6 +70,13 @@ pub(super) const MAP: StageType = StageType {
 pub struct Map(Located<SelectList>);
 
 impl Map {
+    /// Has it pass on what each row of a changelog does, and when.
+    pub(crate) fn pass_changes_on(&mut self) {
+        if !self.0.has_wildcard() {
+            self.0.value = std::mem::take(&mut self.0.value).after_copies(&[OP, TICK]);
+        }
+    }
+
     /// Its projection of rows of `input`.
     pub fn bind(&self, input: &RowLayout) -> Result<Projection, SpannedError> {
         self.0.blame(Projection::new(&self.0, input))
@@ -86,6 +98,13 @@ impl OperatorDefinition for Map {
         let copied = input.types().filter(|_| self.0.has_wildcard());
         let made = self.0.column_types(&|name| input.type_of(name));
         Ok(Schema::new(self.bind(&input.layout)?.layout().clone(), copied.chain(made)))
+    }
+
+    fn time(&self, input: &TableTime) -> TableTime {
+        let kept = input.columns.keys().filter(|name| self.0.has_wildcard() && self.0.names().all(|own| own != *name));
+        let origins = self.0.names().filter_map(|name| Some((name, self.0.origin(name)?)));
+        let all = origins.chain(kept.map(|name| (name.as_str(), name.as_str())));
+        input.with_columns(all.filter_map(|(name, origin)| Some((name, *input.columns.get(origin)?))))
     }
 }
 

@@ -1,5 +1,5 @@
 use super::{Batch, Mark};
-use crate::bugs::Bug;
+use keyweir_behaviours::bugs::Bug;
 
 /// What a consumer has taken from each producer, committed or not.
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use keyweir_state::parcel::Parcel;
 
 use super::{Ack, Batch, Flow, Frontier, NumberedParcel, Peer};
 use crate::Tuning;
-use crate::bugs::Bug;
+use keyweir_behaviours::bugs::Bug;
 
 /// Which frontiers a consumer has a use for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

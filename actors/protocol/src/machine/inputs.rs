@@ -7,8 +7,8 @@
 use keyweir_behaviours::runner::Untimed;
 use keyweir_state::{StageId, Timestamp, redo};
 
-use crate::bugs::Bug;
 use crate::edge::{Flow, Frontier, Switch};
+use keyweir_behaviours::bugs::Bug;
 
 /// How far one producer has come for one stage, or all its producers together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,11 @@ impl InputProgress {
                 [frontier.released, frontier.ever_released].map(|time| time.map_or(unreleased, |it| it.max(watermark)));
             return Self { flow, watermark, released, ever_released, latest, switch, awaits_reference: false };
         };
-        let limit = if untimed == Untimed::Finite { Timestamp::MIN } else { Timestamp::MAX };
+        let limit = if untimed == Untimed::Finite && !Bug::JoinBeforeReference.is_planted() {
+            Timestamp::MIN
+        } else {
+            Timestamp::MAX
+        };
         Self {
             flow,
             watermark: limit,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyweir_behaviours::output::AddressedParcel;
 use keyweir_behaviours::output::{Emit, FusedOperator, Packer, Packing, RejectSubject, position};
 use keyweir_behaviours::runner::{self, CallError, Effects, Finding, Query, Revise, Runner, Trigger, Untimed};
-use keyweir_behaviours::{Behaviour, Delivery, Reject};
+use keyweir_behaviours::{Behaviour, Reject};
 use keyweir_state::keyed::{Changes, FETCHED_AT_ONCE, Rows, StateError};
 use keyweir_state::parcel::{Parcel, ParcelReader, Phase};
 use keyweir_state::{Key, Place, StageId, Timestamp, codec, redo};
@@ -16,10 +16,10 @@ use super::recent::{Changed, RecentChanges};
 use super::switching::{Agreement, Switching};
 use super::{ApplyError, Footprint, Outbox, PanickedStep, load_header, misplaced};
 use crate::activity::Activity;
-use crate::bugs::Bug;
 use crate::edge::{Batch, Flow, Frontier, Mark, NumberedParcel, Peer, Peers};
 use crate::entry::{Entry, EntryBody, Skip};
 use crate::tally::Tally;
+use keyweir_behaviours::bugs::Bug;
 
 /// What all the groups of a stage share. The sizes decide where parcels are cut, so they are fixed for a job's life.
 #[derive(Clone)]
@@ -180,7 +180,7 @@ impl<B: Behaviour> StageMachine<B> {
         // does for a record that arrives so.
         let is_planted = Bug::IdleOvertakesResults.is_planted() || Bug::PauseCancelsLag.is_planted();
         let is_never_late = (is_result || self.runner.orders_events()) && !redo::is_format_1() && !is_planted;
-        let is_window = self.runner.delivery() == Delivery::AnyOrder;
+        let is_window = self.runner.is_window();
         self.header.origins.entry(parcel.stream).or_insert_with(|| parcel.origin.clone());
         let mut effects = ResultCollector {
             packer: &mut self.packer,

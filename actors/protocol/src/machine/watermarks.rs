@@ -4,9 +4,9 @@ use std::time::Duration;
 use keyweir_state::{StageId, Timestamp};
 
 use super::split_times::SplitTimes;
-use crate::bugs::Bug;
 use crate::edge::{Flow, Frontier, Raised, Switch};
 use crate::entry::SentWatermarks;
+use keyweir_behaviours::bugs::Bug;
 
 /// How a source keeps time.
 #[derive(Clone, Debug, PartialEq, Eq)]

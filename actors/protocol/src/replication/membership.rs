@@ -9,9 +9,9 @@ use super::primary::Primary;
 use super::{Event, MessageBody, Replication};
 use crate::assignment::Revisioned;
 use crate::assignment::{Assignment, Member};
-use crate::bugs::Bug;
 use crate::detector::Members;
 use crate::tally::Tally;
+use keyweir_behaviours::bugs::Bug;
 
 impl Replication {
     /// Says where the group's copies should be, the primary first, how few of them may commit, and who is alive.

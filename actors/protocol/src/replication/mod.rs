@@ -36,10 +36,10 @@ use self::primary::Primary;
 use crate::Tuning;
 use crate::assignment::Assignment;
 use crate::assignment::Revisioned;
-use crate::bugs::Bug;
 use crate::detector::Members;
 use crate::entry::EntryBody;
 use crate::tally::Tally;
+use keyweir_behaviours::bugs::Bug;
 
 /// How many of its latest digests a copy keeps. A replica's report is at most a few commits old.
 const DIGESTS: usize = 128;

@@ -13,7 +13,7 @@ use super::{Event, MessageBody, Replication, ReplicationMessage};
 use crate::Tuning;
 use crate::assignment::Assignment;
 use crate::assignment::Revisioned;
-use crate::bugs::Bug;
+use keyweir_behaviours::bugs::Bug;
 
 /// An append stops growing at this size, so that a loss doesn't cost a whole window.
 const APPEND_BYTES: usize = 256 << 10;

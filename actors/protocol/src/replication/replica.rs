@@ -9,7 +9,7 @@ use keyweir_state::{LogPoint, StoreId};
 
 use super::MirroredEntry;
 use super::{Event, MessageBody, Replication, ReplicationMessage, Seeding};
-use crate::bugs::Bug;
+use keyweir_behaviours::bugs::Bug;
 
 impl Replication {
     /// Its state differs from the other copies'. It won't become primary, and asks to be seeded.

@@ -5,8 +5,12 @@
 
 mod collections;
 mod picked;
+mod quantiles;
+mod sketch;
 mod sums;
 
 pub(crate) use collections::{DistinctSet, List, SizeLimits, too_many};
 pub(crate) use picked::{Pick, Picked};
-pub(crate) use sums::{Count, Deviation, Sum, WeightedAverage, overflow, per_total};
+pub(crate) use quantiles::{Histogram, quantile};
+pub(crate) use sketch::DistinctSketch;
+pub(crate) use sums::{Count, Deviation, Pairs, Scope, Sum, WeightedAverage, overflow, per_total};

@@ -135,8 +135,71 @@ impl Deviation {
 
     /// The standard deviation of a sample, which takes two numbers.
     pub fn of_sample(&self) -> Result<Option<Decimal>, Reject> {
-        let deviation = |[sum, squares]: &[Total; 2]| Total::sample_deviation(self.0.count, sum, squares);
-        (self.0.count > 1).then(|| self.0.result("standard deviation", deviation)).transpose()
+        self.deviation(Scope::Sample)
+    }
+
+    pub fn deviation(&self, scope: Scope) -> Result<Option<Decimal>, Reject> {
+        let Some(degrees) = scope.degrees(self.0.count) else { return Ok(None) };
+        self.0
+            .result("standard deviation", |[sum, squares]| Total::deviation(self.0.count, degrees, sum, squares))
+            .map(Some)
+    }
+
+    pub fn variance(&self, scope: Scope) -> Result<Option<Decimal>, Reject> {
+        let Some(degrees) = scope.degrees(self.0.count) else { return Ok(None) };
+        self.0
+            .result("variance", |[sum, squares]| Total::covariance(self.0.count, degrees, [sum, sum, squares]))
+            .map(Some)
+    }
+}
+
+/// What the events of a statistic stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    /// They are some of many.
+    Sample,
+    /// They are all that there are.
+    Population,
+}
+
+impl Scope {
+    /// It is `None` if there are too few events.
+    fn degrees(self, count: u64) -> Option<u64> {
+        count.checked_sub(u64::from(self == Self::Sample)).filter(|degrees| *degrees > 0)
+    }
+}
+
+/// Two numbers for each event, their squares, and their product.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Pairs(Totals<5>);
+
+impl Pairs {
+    pub fn add(&mut self, x: Decimal, y: Decimal) {
+        self.0.count += 1;
+        self.add_terms(x, y, |it| it);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.merge(&other.0);
+    }
+
+    pub fn retract(&mut self, x: Decimal, y: Decimal) {
+        self.add_terms(x, y, |it| -it);
+        self.0.count_out();
+    }
+
+    fn add_terms(&mut self, x: Decimal, y: Decimal, signed: fn(Decimal) -> Decimal) {
+        let factors = [(x, Decimal::ONE), (y, Decimal::ONE), (x, x), (y, y), (x, y)];
+        self.0.totals.iter_mut().zip(factors).for_each(|(total, (left, right))| total.add_product(signed(left), right));
+    }
+
+    pub fn covariance(&self, scope: Scope) -> Result<Option<Decimal>, Reject> {
+        let Some(degrees) = scope.degrees(self.0.count) else { return Ok(None) };
+        self.0.result("covariance", |[x, y, _, _, xy]| Total::covariance(self.0.count, degrees, [x, y, xy])).map(Some)
+    }
+
+    pub fn correlation(&self) -> Option<Decimal> {
+        Total::correlation(self.0.count, &self.0.totals)
     }
 }
 

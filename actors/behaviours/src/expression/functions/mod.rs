@@ -1,7 +1,9 @@
 //! The functions of one record. All are pure, since every copy and every replay must get the same results.
 
 mod bytes;
+mod internal;
 mod number;
+mod pattern;
 mod text;
 pub(crate) mod time;
 
@@ -32,7 +34,8 @@ const TIME: Option<ColumnType> = Some(ColumnType::Time);
 const ANY: Option<ColumnType> = Some(ColumnType::Any);
 const AN_ARGUMENT: Option<ColumnType> = None;
 
-pub(crate) struct Function {
+/// A function of one record.
+pub struct Function {
     /// Its name, then its other names.
     names: &'static [&'static str],
     pub(crate) arguments: RangeInclusive<usize>,
@@ -70,11 +73,13 @@ impl Function {
     }
 
     fn all() -> impl Iterator<Item = &'static Self> {
-        text::FUNCTIONS.iter().chain(number::FUNCTIONS).chain(time::FUNCTIONS).chain(bytes::FUNCTIONS)
+        [text::FUNCTIONS, number::FUNCTIONS, time::FUNCTIONS, bytes::FUNCTIONS, pattern::FUNCTIONS, internal::FUNCTIONS]
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-        Self::all().flat_map(|function| function.names.iter().copied())
+        Self::all().flat_map(|function| function.names.iter().copied()).filter(|name| !name.starts_with('$'))
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Self> {

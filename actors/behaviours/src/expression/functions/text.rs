@@ -112,7 +112,7 @@ fn append(args: &[Value]) -> Result<Value, Reject> {
     Ok([&**first, &**second].concat().into())
 }
 
-fn join(separator: &str, parts: &[Value]) -> Result<Value, Reject> {
+pub(super) fn join(separator: &str, parts: &[Value]) -> Result<Value, Reject> {
     let mut joined = compact_str::CompactString::default();
     for (index, part) in parts.iter().filter(|part| !part.is_null()).enumerate() {
         joined.push_str(if index == 0 { "" } else { separator });

@@ -8,7 +8,7 @@ use keyweir_state::{Decimal, TimeZone, Timestamp, Value};
 use super::{Function, NUMBER, TEXT, TIME};
 use crate::Reject;
 use crate::expression::convert::{
-    NANOS_PER_DAY, NANOS_PER_SECOND, number, overflow, seconds, text, time, time_out_of_range, to_nanos,
+    NANOS_PER_DAY, NANOS_PER_SECOND, integer, number, overflow, seconds, text, time, time_out_of_range, to_nanos,
 };
 use crate::expression::error::suggest;
 use crate::expression::tree::Interval;
@@ -39,6 +39,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["strftime"], 2..=2, TEXT, |args| format(time(&args[0])?, &args[1]))
         .checking(1, |pattern| format(Timestamp::default(), pattern).map(drop)),
     Function::new(&["strptime"], 2..=2, TIME, parse),
+    Function::new(&["$bucket"], 4..=4, TIME, bucket),
 ];
 
 const fn nanos(nanos: i64) -> Interval {
@@ -149,6 +150,15 @@ fn truncate(unit: Interval, time: Timestamp) -> Result<Timestamp, Reject> {
     }
     let month = ordinal * i128::from(unit.months);
     from_civil(Date::new((month / 12) as i16, (month % 12 + 1) as i8, 1).map_err(|_| time_out_of_range())?.into())
+}
+
+/// The start of the bucket that holds a time, given the buckets' months, their nanoseconds, and the start of one.
+fn bucket(args: &[Value]) -> Result<Value, Reject> {
+    let (at, width_months, width_nanos, origin) =
+        (time(&args[0])?, integer(&args[1])?, integer(&args[2])?, time(&args[3])?);
+    let (unit, width) = if width_months == 0 { (nanos(1), width_nanos) } else { (months(1), width_months) };
+    let into_bucket = (ordinal(unit, at) - ordinal(unit, origin)).rem_euclid(width.into()) as i64;
+    Ok(shift(truncate(unit, at)?, unit, -into_bucket)?.into())
 }
 
 fn difference(args: &[Value]) -> Result<Value, Reject> {

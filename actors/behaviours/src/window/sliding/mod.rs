@@ -64,14 +64,29 @@ impl Sliding {
     }
 }
 
+impl Sliding {
+    fn cuts(&self) -> Cuts {
+        // A calendar length from an hourly start would put windows' ends out of order when the clocks go back.
+        let size = if self.slide.is_calendar() { self.size } else { self.size.to_duration().into() };
+        Cuts::new(size, || grid(self.slide, self.offset, &self.zone))
+    }
+
+    /// What gives the start and the end of each window that holds a time.
+    pub fn bounds(&self) -> impl Fn(Timestamp) -> Result<Vec<Range<Timestamp>>, Reject> + Send + Sync + use<> {
+        let cuts = self.cuts();
+        move |time| {
+            cuts.windows(time)
+                .map(|(first, last)| (first..=last).map(|it| cuts.starts.start(it)..cuts.end(it)).collect())
+        }
+    }
+}
+
 impl Window for Sliding {
     fn aggregate<E: Data, A: Aggregate<E>>(
         self,
         aggregate: A,
     ) -> impl Behaviour<Event = E, Output = Windowed<A::Output>> + 'static {
-        // A calendar length from an hourly start would put windows' ends out of order when the clocks go back.
-        let size = if self.slide.is_calendar() { self.size } else { self.size.to_duration().into() };
-        let cuts = Cuts::new(size, || grid(self.slide, self.offset, &self.zone));
+        let cuts = self.cuts();
         SlidingBehaviour {
             utc_cuts: cuts.on(Grid::in_utc),
             cuts,

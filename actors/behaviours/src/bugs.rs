@@ -1,7 +1,7 @@
 //! Bugs that a test can switch on, to show that the simulator's checkers catch them. Without the `planted-bugs`
 //! feature they are not compiled in.
 
-/// A way to break the protocol.
+/// A way to break the protocol, or an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
     /// A copy counts an entry as durable as soon as it has asked for it to be written.
@@ -46,6 +46,14 @@ pub enum Bug {
     WriteNewestVersion,
     /// The cluster is upgraded though some members can't be.
     UpgradeWithoutEveryMember,
+    /// A join forgets a row just before the last instant at which it can be matched.
+    JoinExpiresEarly,
+    /// An outer join that shows a row with no match doesn't take it back when a match comes.
+    MatchLeavesUnmatchedRow,
+    /// An as-of join keeps no right row from before the watermark.
+    AsOfForgetsLastRow,
+    /// A join doesn't wait until its reference table is whole.
+    JoinBeforeReference,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -1,0 +1,159 @@
+//! A query's aggregates over rows that may be taken out again, in any order, and whose distinct values may be very many.
+
+use compact_str::ToCompactString;
+use keyweir_state::{Decimal, Place, Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::tree::{Pages, Tree};
+use crate::Reject;
+use crate::aggregate::accumulators::{Pick, SizeLimits, quantile, too_many};
+use crate::aggregate::named::{AggregateKind, AnyAccumulator, Forgetting, checked_number};
+use crate::expression::calls::AggregateCall;
+use crate::expression::order::SortOrder;
+use crate::expression::{
+    Arguments, ColumnType, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
+};
+
+/// Some expressions over aggregates.
+pub(super) struct Aggregation {
+    grouping: Grouping,
+    can_remove: bool,
+}
+
+/// What an [`Aggregation`] keeps of one key's rows.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Accumulators {
+    pub rows: i64,
+    calls: Vec<KeptCall>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum KeptCall {
+    Folded(AnyAccumulator),
+    /// Each value, weighed by how many rows have it.
+    Sorted {
+        values: Tree,
+        distinct: i64,
+        fraction: Decimal,
+    },
+}
+
+impl Aggregation {
+    pub fn new(select: &SelectList, input: &RowLayout, can_remove: bool) -> Result<Self, ExpressionError> {
+        let grouping = Grouping::new(GroupKind::Query, KeyFields::new(&[], input)?, select, None, input)?;
+        Ok(Self { grouping, can_remove })
+    }
+
+    pub fn arguments(&self) -> &Arguments {
+        &self.grouping.arguments
+    }
+
+    pub fn time_column(&self, name: &str) -> Option<ColumnType> {
+        self.grouping.result.layout().time_column(name)
+    }
+
+    fn start(&self, kind: AggregateKind) -> KeptCall {
+        let is_sorted = matches!(kind, AggregateKind::CountDistinct | AggregateKind::Quantile)
+            || self.can_remove && kind.forgetting() != Forgetting::Retract;
+        match is_sorted {
+            true => KeptCall::Sorted { values: Tree::default(), distinct: 0, fraction: Decimal::ZERO },
+            false => KeptCall::Folded(AnyAccumulator::Empty),
+        }
+    }
+
+    /// Adds a row's `arguments` if `sign` is 1, and takes them out if it is -1. A row that is taken out must be given the
+    /// position that it had in its `place`.
+    pub fn change(
+        &self,
+        kept: &mut Accumulators,
+        sign: i64,
+        arguments: &[Value],
+        place: &Place,
+        pages: &mut dyn Pages,
+    ) {
+        let calls = &self.grouping.aggregates.calls;
+        if kept.calls.is_empty() {
+            kept.calls = calls.iter().map(|call| self.start(call.kind)).collect();
+        }
+        kept.rows += sign;
+        for (call, kept) in calls.iter().zip(&mut kept.calls) {
+            match kept {
+                _ if call.kind == AggregateKind::Events || call.skips(arguments) => {}
+                KeptCall::Folded(folded) if sign < 0 => folded.retract(&arguments[call.value], &arguments[call.rank]),
+                KeptCall::Folded(folded) => {
+                    call.add(folded, arguments, place);
+                    folded.keep_within(SizeLimits::USUAL);
+                }
+                KeptCall::Sorted { values, distinct, fraction } => {
+                    let before = values.add(SortOrder::ASCENDING, sorted(call, arguments, place).into(), sign, pages);
+                    *distinct += i64::from(before + sign > 0) - i64::from(before > 0);
+                    if matches!(call.kind, AggregateKind::Quantile | AggregateKind::ApproximateQuantile) {
+                        *fraction = checked_number(&arguments[call.rank]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds the value of each expression to `row`.
+    pub fn finish(&self, kept: &Accumulators, row: &mut Row, pages: &mut dyn Pages) -> Result<(), Reject> {
+        let (aggregates, times) = (&self.grouping.aggregates, GroupKind::Query.times().len());
+        let mut context: Row = std::iter::repeat_n(Value::Null, times).collect();
+        for (index, call) in aggregates.calls.iter().enumerate() {
+            let value = match kept.calls.get(index) {
+                _ if call.kind == AggregateKind::Events => Ok(kept.rows.into()),
+                None => AnyAccumulator::Empty.finish(call.kind),
+                Some(KeptCall::Folded(folded)) => folded.finish(call.kind),
+                Some(KeptCall::Sorted { distinct, .. }) if call.kind.counts() => Ok((*distinct).into()),
+                Some(KeptCall::Sorted { values, fraction, .. }) => finish_sorted(call.kind, values, *fraction, pages),
+            };
+            context.push(value.map_err(|cause| aggregates.failed(&cause))?);
+        }
+        row.extend(self.grouping.result.apply(&context)?.iter_mut().skip(times).map(std::mem::take));
+        Ok(())
+    }
+}
+
+impl Accumulators {
+    pub fn clear(&mut self, pages: &mut dyn Pages) {
+        for call in std::mem::take(self).calls {
+            if let KeptCall::Sorted { mut values, .. } = call {
+                values.clear(pages);
+            }
+        }
+    }
+}
+
+/// What a row is kept as. The aggregate's value comes last, and the row that it picks is the first or the last.
+fn sorted(call: &AggregateCall, arguments: &[Value], place: &Place) -> Vec<Value> {
+    let (kind, value, turn) = (call.kind, &arguments[call.value], place.position.cast_signed());
+    let rank = || kind.ranked(&arguments[call.rank]).into_owned();
+    match kind {
+        _ if kind.counts() => vec![Value::Text(value.to_compact_string())],
+        AggregateKind::Quantile | AggregateKind::ApproximateQuantile => vec![checked_number(value).into()],
+        AggregateKind::Min | AggregateKind::Max => vec![rank()],
+        AggregateKind::MinBy => vec![rank(), turn.into(), value.clone()],
+        AggregateKind::MaxBy => vec![rank(), (-turn).into(), value.clone()],
+        _ => vec![turn.into(), value.clone()],
+    }
+}
+
+fn finish_sorted(
+    kind: AggregateKind,
+    values: &Tree,
+    fraction: Decimal,
+    pages: &mut dyn Pages,
+) -> Result<Value, Reject> {
+    let count = values.weight();
+    let mut nth = |index| values.nth(index, pages).and_then(|item| item.values.into_vec().pop()).unwrap_or_default();
+    Ok(match kind.forgetting() {
+        _ if count == 0 => Value::Null,
+        Forgetting::Pick(Pick::Least) => nth(0),
+        Forgetting::Pick(_) => nth(count - 1),
+        _ if kind != AggregateKind::List => {
+            quantile(count.cast_unsigned(), fraction, |index| checked_number(&nth(index.cast_signed())))?.into()
+        }
+        _ if count > SizeLimits::USUAL.list as i64 => return Err(too_many(kind.name(), SizeLimits::USUAL.list)),
+        _ => Value::List((0..count).map(nth).collect()),
+    })
+}

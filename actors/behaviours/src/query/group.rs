@@ -1,0 +1,115 @@
+//! `GROUP BY` and `DISTINCT`.
+
+use keyweir_state::{Place, Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::accumulators::{Accumulators, Aggregation};
+use super::driver::{Closing, Driver, Left, OperatorCall, QueryOperator, Schedule, show_counts};
+use super::keying::{Bound, Keying, copied, row_of};
+use super::tree::Values;
+use crate::expression::{Expression, ExpressionError, RowLayout, SelectList, Term};
+use crate::{Behaviour, Change};
+
+/// Gives one row for each key: its `columns`, and then its `aggregates`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupBy {
+    /// The fields of the key.
+    pub columns: Vec<String>,
+    /// Expressions over aggregates.
+    pub aggregates: SelectList,
+    /// The time after which a row's key has no more rows. If rows differ in it, as a session's do, the latest counts.
+    pub closes_at: Option<Expression>,
+    /// Whether it has a row even while it has no input, as an aggregate with no `GROUP BY` has.
+    pub is_total: bool,
+    /// Whether its input has deletions.
+    pub takes_deletions: bool,
+}
+
+impl GroupBy {
+    /// Binds it to rows of `input`.
+    pub fn bind(
+        &self,
+        input: &RowLayout,
+        schedule: Schedule,
+    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+        let aggregation = Aggregation::new(&self.aggregates, input, self.takes_deletions)?;
+        let key: Vec<_> = self.columns.iter().map(|name| Expression::new(Term::Field(name.clone()), name)).collect();
+        let keying = Keying::new(&key, input)?.with_optional(self.closes_at.as_ref(), input)?.with(&key, input)?;
+        let names: Vec<_> = self.aggregates.names().map(str::to_owned).collect();
+        let layout = names.iter().fold(copied(self.columns.iter().chain(&names), [input]), |layout, name| {
+            layout.with_time_column(name, aggregation.time_column(name))
+        });
+        let (inputs, description) =
+            ([keying.with_arguments(aggregation.arguments())], format!("groups: {}", self.aggregates));
+        let operator = Grouper { aggregation, plan: self.clone() };
+        Ok(Bound { inputs, behaviour: Driver { operator, schedule, description }, layout })
+    }
+}
+
+struct Grouper {
+    aggregation: Aggregation,
+    plan: GroupBy,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct GroupState {
+    key: Values,
+    accumulators: Accumulators,
+    closing: Closing,
+    /// The row that it last gave, and whether that is still right.
+    shown: Option<Row>,
+    is_shown: bool,
+}
+
+impl QueryOperator for Grouper {
+    type Event = Change<Row>;
+    type State = GroupState;
+
+    fn take(&self, event: Change<Row>, state: &mut GroupState, call: &mut OperatorCall<'_, '_, GroupState>) {
+        let (key, arguments) = event.row()[1..].split_at(self.plan.columns.len());
+        state.closing.extend(&event.row()[0], call);
+        // `7` and "7" are one key. Which it is shown as must not depend on the order of arrival.
+        let is_fixed = state.shown.is_some() && self.plan.aggregates.names().next().is_none();
+        if state.accumulators.rows == 0 || !is_fixed && *key > *state.key {
+            state.key = key.into();
+        }
+        // A deletion doesn't say where its row stood.
+        let place = if self.plan.takes_deletions { Place::default() } else { call.place().clone() };
+        // After `expire`, a deletion may come for a key that has been forgotten.
+        if event.sign() > 0 || state.accumulators.rows > 0 {
+            self.aggregation.change(&mut state.accumulators, event.sign(), arguments, &place, call);
+        }
+        if std::mem::take(&mut state.is_shown) || state.shown.is_none() {
+            call.wake_to_flush();
+        }
+    }
+
+    fn work(&self, state: &mut GroupState, call: &mut OperatorCall<'_, '_, GroupState>) -> Left {
+        let is_closed = state.closing.has_come(call);
+        if !is_closed && !call.is_flushing() {
+            return Left::State;
+        }
+        let has_row = state.accumulators.rows > 0 || self.plan.is_total;
+        if !std::mem::replace(&mut state.is_shown, true) {
+            let mut row = row_of(&state.key);
+            let finished = has_row.then(|| self.aggregation.finish(&state.accumulators, &mut row, call));
+            let row = finished.and_then(|outcome| outcome.inspect_err(|cause| call.reject(cause)).ok()).map(|()| row);
+            if row != state.shown {
+                std::mem::replace(&mut state.shown, row.clone()).into_iter().for_each(|old| call.emit(-1, old));
+                row.into_iter().for_each(|new| call.emit(1, new));
+            }
+        }
+        if is_closed || !has_row {
+            state.accumulators.clear(call);
+        }
+        Left::state_unless(is_closed || !has_row)
+    }
+
+    fn starts_with_a_row(&self) -> bool {
+        self.plan.is_total
+    }
+
+    fn show(&self, state: &GroupState) -> Value {
+        show_counts([("rows", state.accumulators.rows)])
+    }
+}

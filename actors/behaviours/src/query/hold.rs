@@ -1,0 +1,92 @@
+//! Holds rows back: to put them in the order of another time than their own, or until their session has ended.
+
+use keyweir_state::{Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::driver::{Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
+use super::keying::{Bound, Keying, copied, row_of};
+use super::tree::Tree;
+use crate::expression::order::SortOrder;
+use crate::expression::{Expression, ExpressionError, RowLayout};
+use crate::{Behaviour, Change};
+
+/// Gives each row at the time `until`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// What the rows are spread by.
+    pub key: Vec<Expression>,
+    /// When a row is due. It is never before the row's own time.
+    pub until: Expression,
+    /// The fields that it passes on.
+    pub columns: Vec<String>,
+    /// If it has these two names, a key's rows all wait for the last of them, and get the first `until` and the last.
+    pub session: Option<[String; 2]>,
+}
+
+impl Hold {
+    /// Binds it to rows of `input`.
+    pub fn bind(
+        &self,
+        input: &RowLayout,
+        schedule: Schedule,
+    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+        let keying = Keying::new(&self.key, input)?.with([&self.until], input)?.with_fields(&self.columns, input)?;
+        let layout = copied(self.columns.iter().chain(self.session.iter().flatten()), [input]);
+        let operator = Holder { is_session: self.session.is_some() };
+        Ok(Bound {
+            inputs: [keying],
+            behaviour: Driver { operator, schedule, description: "holds rows".to_owned() },
+            layout,
+        })
+    }
+}
+
+struct Holder {
+    is_session: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct HoldState {
+    /// When each is due, its turn, and its columns.
+    rows: Tree,
+    taken: i64,
+    session: [Value; 2],
+}
+
+impl QueryOperator for Holder {
+    type Event = Change<Row>;
+    type State = HoldState;
+
+    fn take(&self, event: Change<Row>, state: &mut HoldState, call: &mut OperatorCall<'_, '_, HoldState>) {
+        let mut values = event.row().to_vec();
+        if state.rows.is_empty() || !self.is_session {
+            call.wake_after(time_or_end(&values[0]));
+            state.session[0] = values[0].clone();
+        }
+        (state.session[1], state.taken) = (values[0].clone(), state.taken + 1);
+        values.insert(1, state.taken.into());
+        state.rows.add(SortOrder::ASCENDING, values.into(), 1, call);
+    }
+
+    fn work(&self, state: &mut HoldState, call: &mut OperatorCall<'_, '_, HoldState>) -> Left {
+        while call.occasion != Occasion::Event
+            && let Some(first) = state.rows.first(call)
+        {
+            let due = time_or_end(if self.is_session { &state.session[1] } else { &first.values[0] });
+            if !call.has_passed(due) {
+                call.wake_after(due);
+                break;
+            }
+            if call.is_full() {
+                return Left::Results;
+            }
+            call.emit(1, row_of(first.values[2..].iter().chain(state.session.iter().filter(|_| self.is_session))));
+            state.rows.remove(SortOrder::ASCENDING, first, call);
+        }
+        Left::state_unless(state.rows.is_empty())
+    }
+
+    fn show(&self, state: &HoldState) -> Value {
+        show_counts([("rows", state.rows.weight())])
+    }
+}

@@ -1,0 +1,28 @@
+//! The operators that queries are made of. Each is data that a plan stores, and is bound to the layout of its input to
+//! give a [`Behaviour`](crate::Behaviour) over [`Change`](crate::Change)s of rows.
+
+mod accumulators;
+mod as_of;
+mod changes;
+mod driver;
+mod group;
+mod hold;
+mod join;
+mod keying;
+mod over;
+mod rank;
+mod stateless;
+mod tree;
+mod upsert;
+
+pub use as_of::AsOfJoin;
+pub use changes::{Changelog, OP, TICK};
+pub use driver::{Flush, Schedule};
+pub use group::GroupBy;
+pub use hold::Hold;
+pub use join::{Join, JoinInput, JoinKind};
+pub use keying::{Bound, Keying, SortKey};
+pub use over::{Frame, Over, OverColumn, OverFunction};
+pub use rank::{Rank, Ranking};
+pub use stateless::{items_of, signed, times_of};
+pub use upsert::upserts;

@@ -1,0 +1,51 @@
+//! Makes a changelog fit for a destination that has one row for each key.
+
+use keyweir_state::{Row, Value};
+use serde::{Deserialize, Serialize};
+
+use super::driver::{Driver, Left, OperatorCall, QueryOperator, Schedule, show_counts};
+use super::keying::row_of;
+use super::tree::{Tree, Values};
+use crate::expression::order::SortOrder;
+use crate::{Behaviour, Change};
+
+/// Gives a key's row whenever it is another, and deletes it only when the key has none left. So a key is never missing
+/// between two versions. Of several rows with one key, the greatest stands.
+pub fn upserts(schedule: Schedule) -> impl Behaviour<Event = Change<Row>, Output = Change<Row>> {
+    Driver { operator: Upserts, schedule, description: "each key's row".to_owned() }
+}
+
+struct Upserts;
+
+#[derive(Default, Serialize, Deserialize)]
+struct UpsertState {
+    rows: Tree,
+    shown: Option<Values>,
+}
+
+impl QueryOperator for Upserts {
+    type Event = Change<Row>;
+    type State = UpsertState;
+
+    fn take(&self, event: Change<Row>, state: &mut UpsertState, call: &mut OperatorCall<'_, '_, UpsertState>) {
+        state.rows.add(SortOrder::ASCENDING, event.row()[..].into(), event.sign(), call);
+        call.wake_to_flush();
+    }
+
+    fn work(&self, state: &mut UpsertState, call: &mut OperatorCall<'_, '_, UpsertState>) -> Left {
+        if !call.is_flushing() {
+            return Left::State;
+        }
+        let row = state.rows.last(call).map(|item| item.values);
+        match (std::mem::replace(&mut state.shown, row), &state.shown) {
+            (old, Some(new)) if old.as_ref() != Some(new) => call.emit(1, row_of(new)),
+            (Some(old), None) => call.emit(-1, row_of(&old)),
+            _ => {}
+        }
+        Left::state_unless(state.rows.is_empty())
+    }
+
+    fn show(&self, state: &UpsertState) -> Value {
+        show_counts([("rows", state.rows.weight())])
+    }
+}

@@ -1,0 +1,125 @@
+//! What each step of a query does to a stream of changes.
+
+use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, RowLayout};
+use keyweir_behaviours::query::{Bound, Flush, items_of, signed, times_of};
+use keyweir_plan::operators::{QueryOperator, STAMP, Step, StepKind};
+use keyweir_state::{Row, Value};
+
+use super::operators::aggregate;
+use crate::{Behaviour, Change, Side, Stream};
+
+type Changes = Stream<Change<Row>>;
+
+/// Streams, each of which is handed over whole to its last reader.
+struct Outlets<T>(Vec<(Option<Stream<T>>, usize)>);
+
+impl<T: Clone + Send + 'static> Outlets<T> {
+    fn take(&mut self, index: usize) -> Stream<T> {
+        let (stream, readers) = &mut self.0[index];
+        *readers -= 1;
+        if *readers == 0 { stream.take() } else { stream.as_mut().map(Stream::branch) }
+            .expect("its readers were counted")
+    }
+}
+
+/// The answer to `query`, from the rows and the layout of each of its tables.
+pub(super) fn answer(
+    query: &QueryOperator,
+    tables: Vec<(Stream<Row>, &RowLayout)>,
+) -> Result<Stream<Row>, ExpressionError> {
+    let steps = &query.steps;
+    let scans =
+        |index| steps.iter().filter(|it| matches!(it.kind, StepKind::Read { table, .. } if table == index)).count();
+    let (tables, layouts): (Vec<_>, Vec<_>) =
+        tables.into_iter().enumerate().map(|(index, (rows, layout))| ((Some(rows), scans(index)), layout)).unzip();
+    let (mut tables, mut made) = (Outlets(tables), Outlets(Vec::new()));
+    for (index, step) in steps.iter().enumerate() {
+        let changes = match &step.kind {
+            StepKind::Read { table, select, is_changelog } => {
+                let layout = layouts[*table].clone().with_slot(STAMP);
+                let (rows, projection) = (tables.take(*table).stamped(), Projection::new(select, &layout)?);
+                project(if *is_changelog { rows.map(signed(&layout)) } else { rows.map(Change::Insert) }, projection)
+            }
+            _ => run(step, step.inputs.iter().map(|input| (made.take(*input), &steps[*input].layout)).collect())?,
+        };
+        let readers = steps.iter().flat_map(|it| &it.inputs).filter(|input| **input == index).count();
+        made.0.push((Some(changes), readers.max(1)));
+    }
+    Ok(made.take(steps.len() - 1).map(Change::into_row))
+}
+
+fn project(changes: Changes, projection: Projection) -> Changes {
+    changes.try_map(move |change| Ok(change.with(projection.apply(change.row())?)))
+}
+
+fn extended(row: &Row, more: impl IntoIterator<Item = Value>) -> Row {
+    row.iter().cloned().chain(more).collect()
+}
+
+fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, ExpressionError> {
+    let (name, schedule) = (step.stage.as_deref().unwrap_or_default(), step.schedule);
+    let (changes, layout) = inputs.remove(0);
+    let results = match (&step.kind, inputs.pop()) {
+        (StepKind::Filter(condition), _) => {
+            let condition = Condition::new(condition, layout)?;
+            changes.try_filter(move |change| condition.holds(change.row()))
+        }
+        (StepKind::Project(select), _) => project(changes, Projection::new(select, layout)?),
+        (StepKind::Unnest(list), _) => {
+            let items = items_of(list, layout)?;
+            changes.try_flat_map_rows(move |row| {
+                Ok(items(row)?.into_iter().map(|item| extended(row, [item])).collect::<Vec<_>>())
+            })
+        }
+        (StepKind::Assign { time, windowing }, _) => {
+            let (time, bounds) = (times_of(time, layout)?, windowing.sliding().expect("sessions are held").bounds());
+            changes.try_flat_map_rows(move |row| match time(row)? {
+                Some(time) => {
+                    Ok(bounds(time)?.into_iter().map(|it| extended(row, [it.start.into(), it.end.into()])).collect())
+                }
+                None => Ok(vec![extended(row, [Value::Null, Value::Null])]),
+            })
+        }
+        (StepKind::Windows(windows), _) => {
+            let rows = aggregate(windows, name, windows.grouping(layout)?, changes.map(Change::into_row));
+            rows.map_err(ExpressionError::new)?.map(Change::Insert)
+        }
+        (StepKind::GroupBy(group), _) => unary(name, changes, group.bind(layout, schedule)?),
+        (StepKind::Over(over), _) => unary(name, changes, over.bind(layout, schedule)?),
+        (StepKind::Rank(rank), _) => unary(name, changes, rank.bind(layout, schedule)?),
+        (StepKind::Hold(hold), _) => unary(name, changes, hold.bind(layout, schedule)?),
+        (StepKind::Changelog(changelog), _) => {
+            let (rows, deletion) = (unary(name, changes, changelog.bind(layout, schedule)?), Value::from("delete"));
+            return Ok(rows.with_whole_updates(move |it| schedule.flush == Flush::EachBatch && it.row()[0] == deletion));
+        }
+        (StepKind::Union, Some((others, _))) => changes.merge(others),
+        (StepKind::Join(join), Some((right, other))) => {
+            binary(name, [changes, right], join.bind([layout, other], schedule)?)
+        }
+        (StepKind::AsOf(join), Some((right, other))) => {
+            binary(name, [changes, right], join.bind([layout, other], schedule)?)
+        }
+        (StepKind::Read { .. } | StepKind::Union | StepKind::Join(_) | StepKind::AsOf(_), _) => {
+            unreachable!("it has other inputs")
+        }
+    };
+    Ok(if schedule.flush == Flush::EachBatch { results.with_whole_updates(Change::is_deletion) } else { results })
+}
+
+fn unary(
+    name: &str,
+    changes: Changes,
+    bound: Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>>>,
+) -> Changes {
+    let Bound { inputs: [keying], behaviour, .. } = bound;
+    changes.keyed_by(keying).process(name, behaviour)
+}
+
+fn binary(
+    name: &str,
+    [left, right]: [Changes; 2],
+    bound: Bound<impl Behaviour<Event = Side<Change<Row>, Change<Row>>, Output = Change<Row>>, 2>,
+) -> Changes {
+    let Bound { inputs: [left_keying, right_keying], behaviour, .. } = bound;
+    left.keyed_by(left_keying).connect(right.keyed_by(right_keying)).process(name, behaviour)
+}

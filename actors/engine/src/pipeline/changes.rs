@@ -1,0 +1,44 @@
+//! The operations on streams that queries need.
+
+use keyweir_behaviours::query::Keying;
+use keyweir_behaviours::{Change, Reject};
+use keyweir_state::{Row, Timestamp};
+
+use super::{Keyed, Stream};
+
+impl Stream<Row> {
+    /// Adds each row's event time to it, or NULL if it has none.
+    pub(crate) fn stamped(self) -> Self {
+        self.then(|mut row: Row, emit, next| {
+            row.push(Some(emit.place.time).filter(|time| *time > Timestamp::MIN && !emit.packer.is_trial).into());
+            next(row, emit);
+        })
+    }
+}
+
+impl Stream<Change<Row>> {
+    /// Makes the same change of each row that `expand` makes of a change's. An error rejects it.
+    pub(crate) fn try_flat_map_rows<I: IntoIterator<Item = Row>>(
+        self,
+        expand: impl Fn(&Row) -> Result<I, Reject> + Send + Sync + 'static,
+    ) -> Self {
+        self.then(move |change: Change<Row>, emit, next| match expand(change.row()) {
+            Ok(rows) => rows.into_iter().for_each(|row| next(change.with(row), emit)),
+            Err(reject) => emit.reject(&reject),
+        })
+    }
+
+    pub(crate) fn keyed_by(self, keying: Keying) -> Keyed<Change<Row>> {
+        let (is_global, key) = (keying.is_global(), keying.clone());
+        let keyed = self.try_key_and_map(move |it| key.key(it.row()), move |it| Ok(it.with(keying.event(it.row())?)));
+        Keyed { is_global, ..keyed }
+    }
+
+    /// Keeps a deletion in one parcel with the insertion after it, so that no reader acts between the two.
+    pub(crate) fn with_whole_updates(self, is_deletion: impl Fn(&Change<Row>) -> bool + Send + Sync + 'static) -> Self {
+        self.then(move |change, emit, next| {
+            emit.packer.is_amid_update = is_deletion(&change);
+            next(change, emit);
+        })
+    }
+}
