@@ -40,6 +40,7 @@ fn workload(jobs: Jobs, size: Size, copies: Copies, random: &mut fastrand::Rng) 
         // A job that has finished refuses a change, and so can't say whether an earlier call for it got through.
         (Jobs::ChangingRules, _) => Workload::of(JobKind::Typed(&CHANGING_RULES), true, size, copies, random),
         (Jobs::WithSilences, _) => Workload::generated(size, copies, Silence::Always, random),
+        (Jobs::Queries, _) | (Jobs::Any, 3) => Workload::query(size, copies, random),
         (Jobs::Any, 0) => Workload::inbox(size, copies, random),
         (Jobs::Any, 1 | 2) => {
             let job = JobKind::Typed(TYPED_JOBS[random.usize(..TYPED_JOBS.len())]);

@@ -38,6 +38,7 @@ pub(crate) enum Jobs {
     WithSilences,
     /// One whose rules are changed, and whose state has almost no memory.
     ChangingRules,
+    Queries,
 }
 
 const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], least_copies: u32) -> Scenario {
@@ -45,7 +46,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 17] = [
+pub static SCENARIOS: [Scenario; 18] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: ScenarioKind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -78,6 +79,15 @@ pub static SCENARIOS: [Scenario; 17] = [
             faults: &[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, RegistryStale, RegistryTimeOuts],
             least_copies: 1,
             jobs: Jobs::ChangingRules,
+        },
+    },
+    Scenario {
+        name: "queries",
+        about: "joins, frames, rankings and updating answers among crashes and rebalancing",
+        kind: ScenarioKind::Only {
+            faults: &[Crash, PowerLoss, WipedDisk, Join, Leave, Freeze, SlowSink, ActorPanic],
+            least_copies: 1,
+            jobs: Jobs::Queries,
         },
     },
     Scenario {

@@ -117,6 +117,10 @@ planted! {
     skipping_log_repair_is_caught: SkipLogRepair in "network" by ["copies agree"];
     evicting_without_the_registry_is_caught: EvictWithoutRegistry in "network" by ["one primary"];
     accepting_gaps_is_caught: AcceptGaps in "network" by ["results"];
+    a_join_that_frees_rows_early_is_caught: JoinExpiresEarly in "queries" by ["results"];
+    an_outer_join_that_keeps_its_unmatched_row_is_caught: MatchLeavesUnmatchedRow in "queries" by ["results"];
+    an_as_of_join_that_forgets_its_last_row_is_caught: AsOfForgetsLastRow in "queries" by ["results"];
+    joining_before_the_reference_is_whole_is_caught: JoinBeforeReference in "queries" by ["results"];
     ignoring_credit_is_caught: IgnoreCredit in "connectors" by ["queues are bounded"];
     answering_a_read_without_confirming_the_epoch_is_caught: SkipReadConfirmation in "network" by ["reads are fresh"];
     forgetting_entries_on_a_panic_is_caught: ForgetEntriesOnPanic in "poison" by ["recovery"];

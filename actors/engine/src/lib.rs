@@ -50,7 +50,7 @@ pub use keyweir_connectors::{
     Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Wait, file, format, log,
     memory, stdout,
 };
-pub use keyweir_plan::{Column, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
+pub use keyweir_plan::{Column, Emit, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
 pub use keyweir_protocol::tally::Rejected;
 pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;
@@ -60,7 +60,7 @@ pub use keyweir_state::{
     AsKey, Blob, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp, Value,
 };
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
-pub use pipeline::{Input, Keyed, Pipeline, StageInfo, StageKind, Stream, Windows};
+pub use pipeline::{Input, Keyed, Pipeline, Sql, StageInfo, StageKind, Stream, Windows};
 pub use rejects::{KeptReject, RejectPage};
 pub use snapshot::SnapshotPolicy;
 

@@ -141,6 +141,7 @@ impl Catalogue for FirstConnectors {
         Ok(SinkFacts {
             fixes_columns: format.is_some_and(|format| ["csv", "tsv"].contains(&format.to_lowercase().as_str())),
             has_message_key: ["kafka", "kinesis", "nats"].contains(&type_name),
+            can_upsert: ["kafka", "postgres"].contains(&type_name),
         })
     }
 

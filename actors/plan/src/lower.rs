@@ -74,6 +74,8 @@ pub struct SinkFacts {
     pub fixes_columns: bool,
     /// Whether its `key` names the fields of each message's key.
     pub has_message_key: bool,
+    /// Whether it can replace and delete rows by its `key`.
+    pub can_upsert: bool,
 }
 
 /// The plan of the job file with this `text`, as yet without its stages. One that `is_changeable` may be updated.
@@ -123,7 +125,7 @@ impl JobReader<'_> {
             Role::Stage => {
                 types.built.extend(STAGES.iter().map(|stage| TableType { name: stage.name, keys: stage.keys }))
             }
-            Role::Sink => types.built.push(TableType { name: TableSink::TYPE, keys: &["key"] }),
+            Role::Sink => types.built.push(TableType { name: TableSink::TYPE, keys: &["key", "expire"] }),
         }
         types.keys.extend(SinkOperator::KEYS.iter().filter(|_| role != Role::Source));
         Some(types)
@@ -152,14 +154,28 @@ impl JobReader<'_> {
             }
             Role::Sink if type_name.value == TableSink::TYPE => OperatorKind::Table(TableSink::read(&section)?),
             Role::Sink => {
-                let SinkFacts { fixes_columns, has_message_key } = self.catalogue.sink(&type_name, &section)?;
-                let key = if has_message_key { SinkOperator::message_key(&section)? } else { None };
-                OperatorKind::Sink(SinkOperator { connector: connector(SinkOperator::KEYS), key, fixes_columns })
+                let SinkFacts { fixes_columns, has_message_key, can_upsert } =
+                    self.catalogue.sink(&type_name, &section)?;
+                let key = if has_message_key || can_upsert { SinkOperator::key(&section)? } else { None };
+                let (row_key, key) = (key.clone().filter(|_| can_upsert), key.filter(|_| has_message_key));
+                let connector = connector(SinkOperator::KEYS);
+                OperatorKind::Sink(SinkOperator { connector, key, row_key, fixes_columns })
             }
         };
-        let from = if let OperatorKind::Query(query) = &kind { query.from().or(from) } else { from };
+        let tables = if let OperatorKind::Query(query) = &kind { query.from() } else { None };
+        let from = tables.map(|names| names.with(names.iter().map(|name| self.table_name(name)).collect())).or(from);
         self.parts.push(ReadOperator { vertex: Vertex { role, number, header, name, from }, kind });
         Ok(())
+    }
+
+    /// A query may call a source by its `path`.
+    fn table_name(&self, name: &Located<String>) -> Located<String> {
+        let has_path = |part: &&ReadOperator| {
+            part.kind.connector().and_then(|connector| connector.settings.text("path")) == Some(name.as_str())
+        };
+        let source = self.parts.iter().find(has_path).and_then(|part| part.vertex.name.as_ref());
+        let is_known = self.parts.iter().any(|part| part.vertex.is_named(name));
+        source.filter(|_| !is_known).map_or_else(|| name.clone(), |own| name.with(own.value.clone()))
     }
 }
 

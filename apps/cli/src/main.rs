@@ -11,6 +11,7 @@ mod recorder;
 mod remote;
 mod run;
 mod runner;
+mod sql;
 mod text_file;
 
 use std::io::Write;
@@ -44,6 +45,8 @@ enum Command {
     Demo(Box<demo::Arguments>),
     /// Trades in, candles out
     Ohlc(Box<ohlc::Arguments>),
+    /// Answer a query over files
+    Sql(sql::Arguments),
     /// Run a job file here, until its input ends or it is interrupted
     #[command(after_help = "Examples:\n  keyweir run job.toml\n  keyweir run job.toml --state state --strict")]
     Run(run::Arguments),
@@ -81,6 +84,7 @@ impl Command {
         match self {
             Self::Demo(arguments) => demo::run(*arguments).await,
             Self::Ohlc(arguments) => ohlc::run(*arguments).await,
+            Self::Sql(arguments) => sql::run(arguments).await,
             Self::Run(arguments) => run::run(arguments).await,
             Self::Check(arguments) => check::run(&arguments),
             Self::Node(settings) => node::run(*settings).await,

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use keyweir::format::{DecimalMark, Encoding, Syntax, TextEncoding, TimeSettings, TimeUnit};
-use keyweir::{ConnectorError, Error, Input, Pipeline, Span, TimeZone, file, memory, stdout};
-use keyweir_trading::{Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, candles, symbol_of_file};
+use keyweir::{ConnectorError, Decimal, Error, Input, Pipeline, Span, TimeZone, file, memory, stdout};
+use keyweir_trading::{
+    BarSize, Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, TradingSession, candles, symbol_of_file,
+};
 use serde::{Deserialize, Serialize};
 
 use self::stream::{Address, Service};
@@ -18,6 +20,8 @@ const EXAMPLES: &str = "Examples:
   keyweir ohlc trades.csv
   keyweir ohlc 'dumps/*.zip' --interval 1h --out candles.csv --state state
   keyweir ohlc ticks.txt --time 2,3 --price 4 --quantity 5 --time-zone Europe/Berlin
+  keyweir ohlc trades.csv --interval 1h --session 09:30-16:00 --time-zone America/New_York
+  keyweir ohlc trades.csv --bars volume:500
   keyweir ohlc live.jsonl --follow --interval 5s
   keyweir ohlc kafka://localhost:9092/trades --follow --out kinesis://candles --state state";
 
@@ -33,6 +37,15 @@ pub struct Arguments {
     /// The size of a candle: 250ms, 5s, 1m, 2h, 1d, 1w, 1mo
     #[arg(long, value_name = "SIZE", default_value = "1m", value_parser = parse_interval)]
     interval: Span,
+    /// Move the candles' bounds by this much, as 17h does for days that start at 17:00
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = Span::parse_signed)]
+    offset: Option<Span>,
+    /// Count only the trades in these hours of --time-zone, and start candles at the opening
+    #[arg(long, value_name = "HH:MM-HH:MM", conflicts_with = "offset")]
+    session: Option<TradingSession>,
+    /// Make bars by count, volume or value, in place of candles by time: count:500, volume:20, value:1000000
+    #[arg(long, value_name = "KIND:SIZE", value_parser = parse_bars, conflicts_with_all = ["interval", "offset", "fill", "unique"])]
+    bars: Option<BarSize>,
     /// Where to write: a file, kafka://HOST:PORT/TOPIC or kinesis://STREAM [default: standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -103,6 +116,17 @@ fn parse_interval(text: &str) -> Result<Span, String> {
     if interval.is_positive() { Ok(interval) } else { Err("a candle's size must be above 0".to_owned()) }
 }
 
+fn parse_bars(text: &str) -> Result<BarSize, String> {
+    let amount = |size: &str| size.parse::<Decimal>().ok().filter(|size| size.is_positive());
+    let size = match text.split_once(':') {
+        Some(("count", size)) => size.parse().ok().filter(|count| *count > 0).map(BarSize::Count),
+        Some(("volume", size)) => amount(size).map(BarSize::Volume),
+        Some(("value", size)) => amount(size).map(BarSize::Value),
+        _ => None,
+    };
+    size.ok_or_else(|| "write count:, volume: or value:, and a size above 0, as in count:500".to_owned())
+}
+
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let results = Results { noun: "candle", may_use_stdout: arguments.out().is_none() };
     runner::run(arguments.pipeline()?, &arguments.run, results).await
@@ -123,8 +147,12 @@ impl Arguments {
             return Err(ConnectorError::invalid(format!("--out is the input, `{}`; name another", topic.name)).into());
         }
         check_outputs(out, self.rejects.as_deref())?;
+        if self.session.is_some() && !TradingSession::fits(self.interval) {
+            let problem = "with --session, --interval must divide a day, so that each session starts a candle";
+            return Err(ConnectorError::invalid(problem).into());
+        }
 
-        let mut pipeline = Pipeline::new("ohlc");
+        let mut pipeline = new_pipeline(self.session);
         if self.strict {
             pipeline = pipeline.strict();
         }
@@ -143,6 +171,9 @@ impl Arguments {
             unique: self.unique.is_some(),
             fill: self.fill,
             follow,
+            offset: self.offset.unwrap_or(Span::ZERO),
+            session: self.session,
+            bars: self.bars,
         };
         let usual = if outlet.is_some() { Syntax::JsonLines } else { Syntax::Csv };
         let syntax = self.format.or(out.and_then(Syntax::of_path)).unwrap_or(usual);
@@ -153,10 +184,12 @@ impl Arguments {
             (None, Some(out)) => candles(trades, &options).write(file::sink(out).encoding(encoding)),
             (None, None) => candles(trades, &options).write(stdout::sink().encoding(encoding)),
         }
-        let CandleOptions { interval, time_zone, unique, fill, .. } = options;
+        let CandleOptions { interval, time_zone, unique, fill, bars, .. } = options;
+        let (offset, session) = (self.offset.map(|it| it.to_string()), self.session.map(|it| it.to_string()));
         let (interval, time_zone, is_csv) = (interval.to_string(), time_zone.to_string(), syntax == Syntax::Csv);
         let service = outlet.map(|outlet| outlet.service);
-        let recipe = Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service };
+        let recipe =
+            Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service, offset, session, bars };
         Ok(pipeline.recipe(serde_json::to_string(&recipe).expect("text and flags always encode")))
     }
 
@@ -216,6 +249,11 @@ impl Reading {
     }
 }
 
+/// A session is a filter, which no stage describes. In the name, it keeps a state folder from going on with another.
+fn new_pipeline(session: Option<TradingSession>) -> Pipeline {
+    Pipeline::new(session.map_or("ohlc".to_owned(), |session| format!("ohlc {session}")))
+}
+
 /// What `keyweir state` needs in order to read this command's folder. It is stored there.
 #[derive(Serialize, Deserialize)]
 enum Recipe {
@@ -229,18 +267,23 @@ enum Recipe {
         follow: bool,
         /// Where the candles went, if not to a file.
         service: Option<Service>,
+        offset: Option<String>,
+        session: Option<String>,
+        bars: Option<BarSize>,
     },
 }
 
 /// The stages of the run that stored `recipe`, if it is one of this command's, with no input.
 pub fn stored_pipeline(recipe: &str) -> Option<Pipeline> {
-    let Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service } =
+    let Recipe::Candles { interval, time_zone, unique, fill, is_csv, follow, service, offset, session, bars } =
         serde_json::from_str(recipe).ok()?;
-    let options =
-        CandleOptions { interval: interval.parse().ok()?, time_zone: time_zone.parse().ok()?, unique, fill, follow };
+    let offset = offset.map_or(Some(Span::ZERO), |offset| Span::parse_signed(&offset).ok())?;
+    let (interval, time_zone) = (interval.parse().ok()?, time_zone.parse().ok()?);
+    let session = session.map(|session| session.parse()).transpose().ok()?;
+    let options = CandleOptions { interval, time_zone, unique, fill, follow, offset, session, bars };
     // The size of the results decides how many timers each entry of the log fires.
     let encoding = Encoding::new(if is_csv { Syntax::Csv } else { Syntax::JsonLines }).columns(Candle::COLUMNS);
-    let pipeline = Pipeline::new("ohlc");
+    let pipeline = new_pipeline(session);
     let trades = pipeline.read(memory::source(Vec::<Trade>::new())).arrival_time();
     match service {
         Some(service) => Address::blank(service).write(candles(trades, &options), encoding),

@@ -1,5 +1,6 @@
 //! A candle.
 
+use keyweir::aggregate::Ohlc;
 use keyweir::{Decimal, Key, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Candle {
     /// The instrument.
     pub symbol: Key,
-    /// The interval's first instant.
+    /// The interval's first instant, or the time of a bar's first trade.
     pub window_start: Timestamp,
-    /// The first instant after the interval.
+    /// The first instant after the interval, or the time of a bar's last trade.
     pub window_end: Timestamp,
     /// The earliest price.
     pub open: Decimal,
@@ -28,10 +29,18 @@ pub struct Candle {
     pub vwap: Option<Decimal>,
 }
 
+/// The prices, the volume, the count and the mean price.
+pub(crate) type Figures = (Ohlc, Decimal, u64, Option<Decimal>);
+
 impl Candle {
     /// The names of its fields, in order.
     pub const COLUMNS: [&str; 10] =
         ["symbol", "window_start", "window_end", "open", "high", "low", "close", "volume", "count", "vwap"];
+
+    pub(crate) fn new(symbol: Key, window_start: Timestamp, window_end: Timestamp, figures: Figures) -> Self {
+        let (Ohlc { open, high, low, close, .. }, volume, count, vwap) = figures;
+        Self { symbol, window_start, window_end, open, high, low, close, volume, count, vwap }
+    }
 
     /// The candle with no trades that follows this one.
     pub(crate) fn empty_until(&self, window_end: Timestamp) -> Self {

@@ -22,14 +22,18 @@
 //! # Ok(()) }
 //! ```
 
+mod bars;
 mod candle;
 mod columns;
 mod fill;
+mod session;
 mod stages;
 mod trade;
 mod unique;
 
+pub use bars::BarSize;
 pub use candle::Candle;
 pub use columns::ColumnChoices;
+pub use session::TradingSession;
 pub use stages::{CandleOptions, candles};
 pub use trade::{Trade, TradeFormat, symbol_of_file};

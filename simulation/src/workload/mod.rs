@@ -5,6 +5,7 @@ mod inbox;
 mod input;
 mod naive;
 mod pace;
+mod queries;
 mod rules;
 mod sink;
 mod source;
@@ -28,6 +29,7 @@ pub use typed::{CHANGING_RULES, POISON, TYPED_JOBS, TypedJob};
 use self::input::{Feed, Input};
 use self::naive::{ModelRow, Naive};
 use self::pace::Pace;
+use self::queries::QueryJob;
 use self::sink::{Destination, SimulatedSink, Style};
 use self::source::{SimulatedSource, Upstream};
 use self::typed::Fields;
@@ -96,6 +98,7 @@ impl Copies {
 
 pub enum JobKind {
     Generated(GeneratedJob),
+    Query(QueryJob),
     Typed(&'static TypedJob),
     Inbox,
 }
@@ -144,6 +147,12 @@ impl Workload {
         Self::new(JobKind::Generated(job), Input::new(feeds, size, silence, random), size, copies, random)
     }
 
+    /// A query, and its input.
+    pub fn query(size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let ((job, feeds), size) = (QueryJob::new(random), Size { key_groups: size.key_groups.min(3), ..size });
+        Self::new(JobKind::Query(job), Input::new(feeds, size, Silence::Never, random), size, copies, random)
+    }
+
     /// This job, on one source that is never silent on the way.
     pub fn of(job: JobKind, is_endless: bool, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
         let is_endless = is_endless && !matches!(job, JobKind::Typed(job) if !job.may_be_endless);
@@ -162,6 +171,7 @@ impl Workload {
     fn new(job: JobKind, input: Input, size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
         let mut expected = match &job {
             JobKind::Generated(job) => job.expect(&input),
+            JobKind::Query(job) => job.expect(&input),
             JobKind::Typed(job) => expect_typed(job, &input, job.expect),
             JobKind::Inbox => Expected::default(),
         };
@@ -230,6 +240,7 @@ impl Workload {
     pub fn bursts(&self) -> Bursts {
         match &self.job {
             JobKind::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
+            JobKind::Query(_) => Bursts::Arrivals(12),
             JobKind::Inbox => Bursts::Arrivals(4),
             JobKind::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),
             _ => Bursts::Small,
@@ -240,6 +251,7 @@ impl Workload {
     pub fn file(&self) -> Option<String> {
         let body = match &self.job {
             JobKind::Generated(job) => job.text(&self.input.feeds),
+            JobKind::Query(job) => job.text(&self.input.feeds),
             JobKind::Inbox => inbox::text(),
             JobKind::Typed(_) => return None,
         };
@@ -254,6 +266,7 @@ impl Workload {
     fn name(&self) -> &'static str {
         match self.job {
             JobKind::Generated(_) => "generated",
+            JobKind::Query(_) => "query",
             JobKind::Typed(job) => job.name,
             JobKind::Inbox => "inbox",
         }
@@ -266,7 +279,7 @@ impl Workload {
     pub fn submission(&self, world: &World) -> Submission {
         let pipeline = match (&self.job, self.file().unwrap_or_default()) {
             (JobKind::Inbox, text) => return Submission::File(text),
-            (JobKind::Generated(_), text) => self.connect(&text, world),
+            (JobKind::Generated(_) | JobKind::Query(_), text) => self.connect(&text, world),
             (JobKind::Typed(job), _) => self.build(job, world),
         };
         let encode = |rejected: &Rejected, out: &mut Vec<u8>| {

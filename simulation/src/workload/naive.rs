@@ -56,7 +56,8 @@ pub struct Naive {
 
 /// Causes have their own words, so only their kind is compared. A late or malformed record must be kept whole.
 pub fn reject_line(position: &str, cause: &str, stage: Option<&str>, record: &str) -> String {
-    match stage {
+    // A query's steps are named after its stage.
+    match stage.and_then(|stage| stage.split('/').next()) {
         _ if cause.contains(PLANNED_PANIC) => format!("{position} panicked"),
         _ if cause == REFUSED => format!("not written: {record}"),
         Some(stage) if cause == "late" => format!("{position} late for {stage}: {record}"),

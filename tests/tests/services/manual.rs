@@ -158,7 +158,10 @@ fn a_join_of_ones_own() {
         fn on_event(&self, event: Self::Event, context: &mut Context<'_, Vec<u64>, Self::Output>) -> Result<(), Reject> {
             let order = match event {
                 Side::Left(order) => order,
-                Side::Right(price) => return Ok(context.state_at(context.time().as_nanos()).push(price)),
+                Side::Right(price) => {
+                    context.state_at(context.time().as_nanos()).push(price);
+                    return Ok(());
+                }
             };
             let (id, time) = *order.row();
             let from = context.resumed().unwrap_or(time.saturating_sub(Duration::from_secs(60)).as_nanos());

@@ -44,6 +44,12 @@ pub trait Sink<T>: Send + Sync + 'static {
     /// result, with that cause.
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String>;
 
+    /// As [`encode`](Self::encode), for the deletion of the row that has this result's key.
+    fn encode_deletion(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let _ = (result, out);
+        Err("the sink can't delete rows".to_owned())
+    }
+
     /// Checks, before a job starts or resumes, that a writer could go on from `committed`. It changes nothing.
     /// Any error refuses a new job, so that a wrong address is not tried for ever.
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {

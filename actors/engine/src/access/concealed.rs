@@ -170,6 +170,10 @@ impl<T: 'static> Sink<T> for Redacted<dyn Sink<T>> {
         self.inner.encode(result, out).map_err(|cause| self.secrets.conceal(&cause))
     }
 
+    fn encode_deletion(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        self.inner.encode_deletion(result, out).map_err(|cause| self.secrets.conceal(&cause))
+    }
+
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
         self.cleared(self.inner.verify(committed).await)
     }

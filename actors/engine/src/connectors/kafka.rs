@@ -50,7 +50,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
         let sink = properties.iter().fold(sink, |sink, (name, value)| sink.property(name, value));
         Box::new(key.into_iter().fold(sink, |sink, key| sink.try_key(move |result| key.of(result))))
     });
-    Ok(SinkConnector::of_messages(section, format!("kafka {place}"), connect)?)
+    Ok(SinkConnector { can_upsert: true, ..SinkConnector::of_messages(section, format!("kafka {place}"), connect)? })
 }
 
 /// The properties that name a file.

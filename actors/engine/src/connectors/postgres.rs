@@ -87,7 +87,11 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
         sink = sink.unix_ms();
     }
     let connect: sink::MakeSink = Box::new(move |ResultShape { columns, .. }| Box::new(sink.clone().fields(columns)));
-    Ok(SinkConnector { description, ..SinkConnector::new(section, String::new(), Syntax::JsonLines, connect)? })
+    Ok(SinkConnector {
+        description,
+        can_upsert: true,
+        ..SinkConnector::new(section, String::new(), Syntax::JsonLines, connect)?
+    })
 }
 
 fn database(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Database, SpannedError> {

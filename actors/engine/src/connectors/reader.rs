@@ -95,8 +95,8 @@ impl Catalogue for JobConnectors {
         if !self.replacements.sinks.is_empty() {
             sink.connect = self.replacements.sinks.remove(0);
         }
-        let facts =
-            SinkFacts { fixes_columns: sink.syntax != Syntax::JsonLines, has_message_key: sink.has_message_key };
+        let SinkConnector { syntax, has_message_key, can_upsert, .. } = sink;
+        let facts = SinkFacts { fixes_columns: syntax != Syntax::JsonLines, has_message_key, can_upsert };
         self.sinks.push(sink);
         Ok(facts)
     }

@@ -28,6 +28,7 @@ pub(crate) struct SinkConnector {
     pub(super) syntax: Syntax,
     pub(super) encoding: Encoding,
     pub(super) has_message_key: bool,
+    pub(super) can_upsert: bool,
     pub(super) connect: MakeSink,
 }
 
@@ -52,6 +53,7 @@ impl SinkConnector {
             syntax,
             encoding,
             has_message_key: false,
+            can_upsert: false,
             connect,
         })
     }
@@ -67,11 +69,15 @@ impl SinkConnector {
         Ok(Self { encoding: sink.encoding.allow_formulas(), has_message_key: true, ..sink })
     }
 
-    /// The sink of whole records, from rows of `input`.
-    pub fn connect(&self, input: &RowLayout, key: Option<&KeyColumns>) -> Result<Box<dyn Sink<Value>>, SpannedError> {
+    /// The sink of whole records, with their `columns` if those are known.
+    pub fn connect(
+        &self,
+        columns: Option<Vec<&str>>,
+        key: Option<&KeyColumns>,
+    ) -> Result<Box<dyn Sink<Value>>, SpannedError> {
         let key = key.map(|key| key.bind(&RowLayout::open([RowLayout::WHOLE])).map(MessageKey)).transpose()?;
-        let encoding = input.columns().into_iter().fold(self.encoding.clone(), Encoding::columns);
-        Ok((self.connect)(ResultShape { encoding, columns: input.columns().unwrap_or_default(), key }))
+        let encoding = columns.clone().into_iter().fold(self.encoding.clone(), Encoding::columns);
+        Ok((self.connect)(ResultShape { encoding, columns: columns.unwrap_or_default(), key }))
     }
 }
 

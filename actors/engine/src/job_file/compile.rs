@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use keyweir_behaviours::expression::RowLayout;
+use keyweir_behaviours::query::{OP, TICK};
 use keyweir_connectors::Guarantee;
 use keyweir_plan::operators::{Operator, OperatorId, OperatorKind};
 use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
@@ -33,10 +34,17 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
             }
             OperatorKind::Sink(sink) => {
                 let (connector, layout) = (sinks.next().expect("each was read"), operator.input.clone());
-                let writer = Redacted::new(connector.connect(&layout, sink.key.as_ref())?, secrets);
+                let (upserts, mut columns) = (operator.upserts(), layout.columns());
+                if let (Some(_), Some(columns)) = (&upserts, &mut columns) {
+                    columns.retain(|column| ![OP, TICK].contains(column));
+                }
+                let writer = Redacted::new(connector.connect(columns, sink.key.as_ref())?, secrets);
                 let (promise, key) =
                     (GuaranteeText::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
-                edges.take(operator).map(move |row| layout.record(row)).write(writer);
+                match upserts {
+                    Some(upserts) => query::upserts(&upserts, layout, edges.take(operator))?.write_changes(writer),
+                    None => edges.take(operator).map(move |row| layout.record(row)).write(writer),
+                }
                 check_promise(plan, operator, promise)?;
                 format!("{}{}; reads {from}; {promise}", connector.description, key.unwrap_or_default())
             }

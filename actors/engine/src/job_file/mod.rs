@@ -15,6 +15,8 @@ use keyweir_connectors::tidy_lines;
 use keyweir_plan::operators::{OperatorKind, Role};
 use keyweir_plan::{JobFileError, Plan, SpannedErrors};
 
+pub(crate) use query::answer;
+
 use crate::Pipeline;
 use crate::access::{Access, Paths, Permissions, Trust, read_job_file};
 use crate::connectors::{Connectors, InputFiles, JobConnectors};

@@ -13,6 +13,7 @@ use keyweir_plan::operators::{
 };
 use keyweir_state::{Row, Span, Value};
 
+use super::query;
 use crate::{Behaviour, Input, Keyed, Stream};
 
 pub(super) fn source(source: &operators::SourceOperator, mut input: Input<Row>) -> Stream<Row> {
@@ -121,14 +122,25 @@ fn rules(rules: &RulesOperator, operator: &Operator, rows: Stream<Row>) -> Resul
 
 pub(super) fn table(table: &TableSink, operator: &Operator, rows: Stream<Row>) -> Result<(), SpannedError> {
     let (layout, writes_unix_ms) = (operator.input.clone(), table.writes_unix_ms);
-    let record = move |row| {
-        let mut record = layout.record(row);
+    let spelt = move |mut record| {
         if writes_unix_ms {
             spell_times_as_unix_ms(&mut record);
         }
         record
     };
-    keyed(rows, &table.key, &operator.input)?.map(record).table(&operator.name);
+    let Some(upserts) = operator.upserts() else {
+        let records = keyed(rows, &table.key, &operator.input)?.map(move |row| spelt(layout.record(row)));
+        records.latest(&operator.name, table.expire, Some);
+        return Ok(());
+    };
+    let key = table.key.bind(&RowLayout::open([RowLayout::WHOLE]))?;
+    let changes =
+        query::upserts(&upserts, layout, rows)?.try_key_with(move |it| key.key(std::slice::from_ref(it.row())));
+    changes.map(move |it| (!it.is_deletion()).then(|| spelt(it.into_row()))).latest(
+        &operator.name,
+        table.expire,
+        |row| row,
+    );
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! What each step of a query does to a stream of changes.
 
 use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, RowLayout};
-use keyweir_behaviours::query::{Bound, Flush, items_of, signed, times_of};
-use keyweir_plan::operators::{QueryOperator, STAMP, Step, StepKind};
+use keyweir_behaviours::query::{self, Bound, Flush, OP, TICK, items_of, signed, times_of};
+use keyweir_plan::SpannedError;
+use keyweir_plan::operators::{QueryOperator, STAMP, Step, StepKind, Upserts};
 use keyweir_state::{Row, Value};
 
 use super::operators::aggregate;
@@ -23,7 +24,7 @@ impl<T: Clone + Send + 'static> Outlets<T> {
 }
 
 /// The answer to `query`, from the rows and the layout of each of its tables.
-pub(super) fn answer(
+pub(crate) fn answer(
     query: &QueryOperator,
     tables: Vec<(Stream<Row>, &RowLayout)>,
 ) -> Result<Stream<Row>, ExpressionError> {
@@ -46,6 +47,24 @@ pub(super) fn answer(
         made.0.push((Some(changes), readers.max(1)));
     }
     Ok(made.take(steps.len() - 1).map(Change::into_row))
+}
+
+/// Each key's record as it changes, from the rows of a changelog.
+pub(super) fn upserts(
+    Upserts { key, stage, schedule }: &Upserts<'_>,
+    layout: RowLayout,
+    rows: Stream<Row>,
+) -> Result<Stream<Change<Value>>, SpannedError> {
+    let (key, sign) = (key.bind(&RowLayout::open([RowLayout::WHOLE]))?, signed(&layout));
+    let whole = move |row| match layout.record(row) {
+        Value::Object(fields) => {
+            Value::Object(fields.into_iter().filter(|(name, _)| name != OP && name != TICK).collect())
+        }
+        other => other,
+    };
+    let records = rows.map(sign).map(move |change| change.map(|row| Row::from_iter([whole(row)])));
+    let changes = records.try_key_with(move |change| key.key(change.row())).process(stage, query::upserts(*schedule));
+    Ok(changes.map(|change| change.map(|mut row| std::mem::take(&mut row[0]))))
 }
 
 fn project(changes: Changes, projection: Projection) -> Changes {

@@ -5,10 +5,12 @@ mod connect;
 mod draft;
 mod info;
 mod input;
+mod joins;
 mod keyed;
 mod operators;
 mod rules;
 mod sinks;
+mod sql;
 mod stream;
 mod table;
 
@@ -26,6 +28,7 @@ pub use info::{StageInfo, StageKind};
 pub use input::Input;
 pub use keyed::Keyed;
 pub use operators::Windows;
+pub use sql::Sql;
 pub use stream::Stream;
 
 use self::draft::{Draft, Shared, lock};

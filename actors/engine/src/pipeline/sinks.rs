@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keyweir_behaviours::output::FusedOperator;
-use keyweir_behaviours::{Behaviour, Context, Reject, Settings};
+use keyweir_behaviours::{Behaviour, Change, Context, Reject, Settings};
 use keyweir_connectors::Sink;
 use keyweir_runtime::dataflow::{ErasedSink, StageCode};
 use keyweir_state::Timestamp;
@@ -25,6 +25,18 @@ impl<T: Send + 'static> Stream<T> {
     /// # Ok(()) }
     /// ```
     pub fn write(self, sink: impl Sink<T>) {
+        self.write_as(sink, |result| Change::Insert(result));
+    }
+
+    fn write_as<R: 'static>(
+        self,
+        sink: impl Sink<R>,
+        change: impl Fn(&T) -> Change<&R> + Copy + Send + Sync + 'static,
+    ) {
+        let encode = move |sink: &dyn Sink<R>, result: &T, out: &mut Vec<u8>| match change(result) {
+            Change::Insert(row) => sink.encode(row, out),
+            Change::Delete(row) => sink.encode_deletion(row, out),
+        };
         let (shared, sink) = (self.draft.clone(), Arc::new(sink));
         let (name, writers) = (lock(&shared).next_name(DraftRole::Sink), sink.writers());
         let has_one_producer = self.producers().len() == 1;
@@ -44,26 +56,34 @@ impl<T: Send + 'static> Stream<T> {
             draft.add(DraftNode { role, name, description, groups, inputs, untimed, follows_time: is_ordered, make })
         };
         let encoder = sink.clone();
-        let writer_of =
-            move |sink: &dyn Sink<T>, result: &T| if writers > 1 { sink.key(result).group(writers) } else { 0 };
+        let writer_of = move |sink: &dyn Sink<R>, result: &T| {
+            if writers > 1 { sink.key(change(result).row()).group(writers) } else { 0 }
+        };
         if !needs_order {
             let node = add_node(self.producers());
             return self.end_with(Arc::new(move |wiring| {
                 let (sink, (first, _)) = (encoder.clone(), wiring.groups_of(node));
                 Arc::new(move |result, emit| {
-                    emit.send(first + writer_of(&*sink, &result) as usize, "", |out| sink.encode(&result, out));
+                    emit.send(first + writer_of(&*sink, &result) as usize, "", |out| encode(&*sink, &result, out));
                 })
             }));
         }
         let encoded = self.try_map(move |result| {
             let mut bytes = Vec::new();
-            encoder.encode(&result, &mut bytes).map_err(Reject::new)?;
+            encode(&*encoder, &result, &mut bytes).map_err(Reject::new)?;
             Ok((writer_of(&*encoder, &result), Bytes::from(bytes)))
         });
         let ordered = encoded.unkeyed().process(&keyweir_plan::Stage::order_of(&name), InOrder);
         lock(&shared).nodes[ordered.taps[0].producer].follows_time = !waits_for_end;
         let node = add_node(ordered.producers());
         ordered.end_with(Arc::new(move |wiring| forward(wiring.groups_of(node).0)));
+    }
+}
+
+impl<T: Send + 'static> Stream<Change<T>> {
+    /// Ends the stream in a sink that replaces and deletes rows by their keys.
+    pub(crate) fn write_changes(self, sink: impl Sink<T>) {
+        self.write_as(sink, |change| change.with(change.row()));
     }
 }
 

@@ -1,4 +1,3 @@
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use keyweir_behaviours::runner::FIRST_PROMPT;
@@ -7,9 +6,9 @@ use keyweir_protocol::bugs::Bug;
 use keyweir_state::codec::{self, Data};
 use keyweir_state::{Place, Span, Value, redo};
 
+use super::Keyed;
 use super::draft::{DraftRole, lock};
 use super::stream::Tap;
-use super::{Keyed, Stream};
 use crate::tables::TableState;
 
 impl<T: Data> Keyed<T> {
@@ -30,7 +29,7 @@ impl<T: Data> Keyed<T> {
     /// # Ok(()) }
     /// ```
     pub fn table(self, name: &str) {
-        drop(self.latest(name, None));
+        self.latest(name, None, Some);
     }
 
     /// As [`Keyed::table`], but a row is removed once the watermark is `ttl` past its time. That bounds a table whose
@@ -53,16 +52,17 @@ impl<T: Data> Keyed<T> {
     /// # Ok(()) }
     /// ```
     pub fn expiring_table(self, name: &str, ttl: Duration) {
-        let table = self.latest(name, Some(ttl));
-        // Other tables are spared their producers' watermarks.
-        lock(&table.draft).nodes[table.taps[0].producer].follows_time = true;
+        self.latest(name, Some(ttl), Some);
     }
 
-    fn latest(self, name: &str, ttl: Option<Duration>) -> Stream<()> {
+    /// A table in which an event that has no `row` deletes its key's.
+    pub(crate) fn latest<R: Data>(self, name: &str, ttl: Option<Duration>, row: fn(T) -> Option<R>) {
         let is_stage = |tap: &&Tap<_>| lock(&self.pairs.draft).nodes[tap.producer].role == DraftRole::Stage;
         let stages: Vec<_> = self.pairs.taps.iter().filter(is_stage).map(|tap| tap.is_prompt).collect();
         let (takes_results, are_by_arrival) = (!stages.is_empty(), stages.iter().all(|is_prompt| *is_prompt));
-        self.stage(name, Latest { ttl, takes_results, are_by_arrival, row: PhantomData }, Some(render::<T>))
+        let table = self.stage(name, Latest { ttl, takes_results, are_by_arrival, row }, Some(render::<R>));
+        // Other tables are spared their producers' watermarks.
+        lock(&table.draft).nodes[table.taps[0].producer].follows_time |= ttl.is_some();
     }
 }
 
@@ -71,16 +71,16 @@ fn render<T: Data>(state: &[u8]) -> Result<String, String> {
     keyweir_state::json::to_string(&state.map(|(.., row)| row)).map_err(|error| error.to_string())
 }
 
-struct Latest<T> {
+struct Latest<T, R> {
     ttl: Option<Duration>,
     /// Whether a stage with state sends to it.
     takes_results: bool,
     /// Whether all such stages take their events as they arrive.
     are_by_arrival: bool,
-    row: PhantomData<fn() -> T>,
+    row: fn(T) -> Option<R>,
 }
 
-impl<T> Latest<T> {
+impl<T, R> Latest<T, R> {
     /// Whether the event at `new` replaces the row from `old`, which arrived before it.
     ///
     /// A result that didn't wait for the watermark has its event's time, which may be earlier than that of the result
@@ -96,9 +96,9 @@ impl<T> Latest<T> {
     }
 }
 
-impl<T: Data> Behaviour for Latest<T> {
+impl<T: Data, R: Data> Behaviour for Latest<T, R> {
     type Event = T;
-    type State = TableState<T>;
+    type State = TableState<R>;
     type Output = ();
 
     fn settings(&self) -> Settings {
@@ -115,12 +115,16 @@ impl<T: Data> Behaviour for Latest<T> {
         if context.state().as_ref().is_some_and(|(old, ..)| !self.replaces(&place, old)) {
             return Ok(());
         }
-        let (time, change) = (place.time, context.number_change());
-        let replaced = context.state().replace((place, change, event));
-        if let Some(ttl) = self.ttl {
-            replaced.into_iter().for_each(|(earlier, ..)| context.cancel_timer(earlier.time.saturating_add(ttl)));
-            context.set_timer(time.saturating_add(ttl));
+        if let (Some(ttl), Some((earlier, ..))) = (self.ttl, context.state()) {
+            let due = earlier.time.saturating_add(ttl);
+            context.cancel_timer(due);
         }
+        let Some(row) = (self.row)(event) else {
+            context.take_state();
+            return Ok(());
+        };
+        self.ttl.into_iter().for_each(|ttl| context.set_timer(place.time.saturating_add(ttl)));
+        *context.state() = Some((place, context.number_change(), row));
         Ok(())
     }
 
@@ -143,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_result_that_waited_replaces_a_prompt_one_of_the_same_time() {
-        let table = Latest::<u8> { ttl: None, takes_results: true, are_by_arrival: false, row: PhantomData };
+        let table = Latest::<u8, u8> { ttl: None, takes_results: true, are_by_arrival: false, row: Some };
         let at = |position| Place { position, ..Place::default() };
         assert!(table.replaces(&at(0), &at(FIRST_PROMPT)));
         assert!(!table.replaces(&at(0), &at(1)), "a source's records go by their places");

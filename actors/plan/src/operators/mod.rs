@@ -11,19 +11,22 @@ mod stateless;
 
 use std::fmt::{self, Display};
 
+use keyweir_behaviours::Delivery;
 use keyweir_behaviours::expression::RowLayout;
+use keyweir_behaviours::query::{Flush, Schedule};
 use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{AggregateOperator, Alignment, Windowing};
 pub use distinct::DistinctOperator;
 pub use key::KeyColumns;
-pub use query::{QueryOperator, STAMP, Step, StepKind};
+pub use query::{QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
 pub use rules::{RuleSet, RulesOperator};
-pub use sink::{SinkOperator, TableSink, writes_unix_ms};
+pub use sink::{SinkOperator, TableSink, Upserts, writes_unix_ms};
 pub use source::{SourceOperator, Timing};
 pub use stateless::{Filter, Map};
 
+use crate::schema::Emit;
 use crate::settings::{Located, Section, SettingsTable};
 use crate::{Demand, Schema, SpannedError, SpannedErrors, TableTime};
 
@@ -131,6 +134,22 @@ impl Operator {
     pub fn has_stage(&self, name: &str) -> bool {
         let steps = if let OperatorKind::Query(query) = &*self.kind { &query.steps[..] } else { &[] };
         steps.iter().map(|step| &step.stage).chain([&self.stage]).any(|stage| stage.as_deref() == Some(name))
+            || self.upserts().is_some_and(|upserts| upserts.stage == name)
+    }
+
+    /// How it takes an updating answer, if it is a sink that has one row for each key.
+    pub fn upserts(&self) -> Option<Upserts<'_>> {
+        let key = match &*self.kind {
+            OperatorKind::Sink(sink) => sink.row_key.as_ref()?,
+            OperatorKind::Table(table) => &table.key,
+            _ => return None,
+        };
+        let (flush, delivery) = match self.output.time.changes? {
+            Emit::Now => (Flush::EachBatch, Delivery::Arrival),
+            Emit::Every(_) | Emit::End => (Flush::EachInstant, Delivery::EventTime),
+        };
+        let schedule = Schedule { flush, delivery, is_never_late: true, expire: None };
+        Some(Upserts { key, stage: format!("{}/upserts", self.stage.as_ref()?), schedule })
     }
 }
 

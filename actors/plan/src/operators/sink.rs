@@ -1,10 +1,13 @@
 //! A job file's sinks.
 
 use std::fmt;
+use std::time::Duration;
 
+use keyweir_behaviours::query::Schedule;
+use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
-use super::{Connector, KeyColumns, OperatorDefinition, StatePart, is_engines_name};
+use super::{Connector, KeyColumns, OperatorDefinition, StatePart, clause, is_engines_name};
 use crate::settings::Section;
 use crate::{Demand, Schema, SpannedError};
 
@@ -15,6 +18,8 @@ pub struct SinkOperator {
     pub connector: Connector,
     /// The key of each message, if it writes a broker's messages.
     pub key: Option<KeyColumns>,
+    /// The key of the destination's rows, if it can replace and delete them.
+    pub row_key: Option<KeyColumns>,
     /// Whether it lists its columns once, as a CSV file does.
     pub(crate) fixes_columns: bool,
 }
@@ -23,7 +28,7 @@ impl SinkOperator {
     /// The keys that the plan reads. The rest are the connector's.
     pub(crate) const KEYS: &[&str] = &["type", "name", "from"];
 
-    pub(crate) fn message_key(section: &Section<'_>) -> Result<Option<KeyColumns>, SpannedError> {
+    pub(crate) fn key(section: &Section<'_>) -> Result<Option<KeyColumns>, SpannedError> {
         section.has("key").then(|| KeyColumns::required(section)).transpose()
     }
 }
@@ -50,6 +55,16 @@ impl fmt::Display for SinkOperator {
     }
 }
 
+/// The stage before a sink that turns an updating answer's changes into each key's row, or its deletion.
+pub struct Upserts<'a> {
+    /// The sink's key.
+    pub key: &'a KeyColumns,
+    /// The stage's name.
+    pub stage: String,
+    /// When it gives a key's row.
+    pub schedule: Schedule,
+}
+
 /// Whether a sink's `time_format` asks for milliseconds since 1970.
 pub fn writes_unix_ms(section: &Section<'_>) -> Result<bool, SpannedError> {
     Ok(section.choice("time_format", &["rfc3339", "unix_ms"])? == Some("unix_ms"))
@@ -62,6 +77,8 @@ pub struct TableSink {
     pub key: KeyColumns,
     /// Whether its times are numbers.
     pub writes_unix_ms: bool,
+    /// How long a row lasts after its event time.
+    pub expire: Option<Duration>,
 }
 
 impl TableSink {
@@ -73,7 +90,8 @@ impl TableSink {
         if is_engines_name(&name) {
             return Err(name.flaw(format_args!("a table can't be named `{}`", name.value)).hint("choose another name"));
         }
-        Ok(Self { key: KeyColumns::required(section)?, writes_unix_ms: writes_unix_ms(section)? })
+        let expire = section.positive_span("expire")?.map(|expire| expire.to_duration());
+        Ok(Self { key: KeyColumns::required(section)?, writes_unix_ms: writes_unix_ms(section)?, expire })
     }
 }
 
@@ -97,6 +115,7 @@ impl OperatorDefinition for TableSink {
 
 impl fmt::Display for TableSink {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{}", self.key, if self.writes_unix_ms { ", times as unix_ms" } else { "" })
+        let times = if self.writes_unix_ms { ", times as unix_ms" } else { "" };
+        write!(formatter, "{}{times}{}", self.key, clause("expire", self.expire.map(Span::from)))
     }
 }

@@ -134,6 +134,10 @@ impl SettingsTable {
         self.0.binary_search_by(|setting| setting.key.as_str().cmp(key)).ok().map(|index| &self.0[index])
     }
 
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.find(key)?.item.as_text()
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|setting| setting.key.as_str())
     }

@@ -1,4 +1,4 @@
-//! How an idle source learns how far other sources have taken the stages that it shares with them.
+//! How a source learns how far other sources have taken the stages that it shares with them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// The stages after a source that have more than one timed input.
 #[derive(Clone)]
 pub(super) struct Merges {
-    core: Arc<Core>,
+    pub core: Arc<Core>,
     /// The first group of each, and whether the source sends to it. Every group of a stage has the same greatest time.
     groups: Vec<(GroupId, bool)>,
 }
@@ -40,6 +40,16 @@ impl Merges {
 
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
+    }
+
+    /// One that doesn't answer counts as not having started.
+    pub async fn lowest_watermark(&self) -> Timestamp {
+        let ask =
+            async |(group, _): (GroupId, bool)| match self.core.ask_once(group, Request::Watermark, PATIENCE).await {
+                Ok(Reply::Latest(time)) => time,
+                _ => Timestamp::MIN,
+            };
+        join_all(self.groups.clone().into_iter().map(ask)).await.into_iter().min().unwrap_or(Timestamp::MAX)
     }
 
     /// Waits a little, and then asks each.

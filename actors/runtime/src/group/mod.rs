@@ -4,6 +4,7 @@
 //! edges, and a source's reader or a sink's writer. A lead holds nothing that the log can't give again, so it is simply
 //! dropped when the copy is deposed, and made afresh by the next primary.
 
+mod alignment;
 mod applying;
 mod calls;
 mod lead;

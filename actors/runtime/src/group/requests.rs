@@ -83,6 +83,9 @@ impl Group {
                 lead.submit(link, asker, text, receipt, known);
             }
             (Request::Latest, _, Machine::Stage(stage)) => asker.answer(link, Ok(Reply::Latest(stage.latest()))),
+            (Request::Watermark, _, Machine::Stage(stage)) => {
+                asker.answer(link, Ok(Reply::Latest(stage.frontier().watermark)));
+            }
             (_, Some(Lead::Stage(_)), _) | (Request::Rejects { .. }, ..)
                 if self.leading.reads.len() >= WAITING_READS =>
             {

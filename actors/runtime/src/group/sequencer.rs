@@ -15,6 +15,7 @@ use keyweir_state::{Key, Timestamp, codec};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::alignment::Alignment;
 use super::lead::{Report, Reporter};
 use super::merges::Merges;
 use super::reader::{PendingChunk, ReaderEvent, Reading, Submission};
@@ -59,6 +60,7 @@ pub(super) struct Sequencer {
     pub reporter: Reporter,
     pub consumers: Peers,
     pub merges: Merges,
+    pub alignment: Option<Alignment>,
     pub tracks: BTreeMap<u32, Track>,
     pub pending: VecDeque<PendingCut>,
     pub frontier: Frontier,
@@ -201,7 +203,11 @@ impl Sequencer {
                     asking.set(self.merges.clone().ask());
                 }
             }
+            let bytes = step.parcels.iter().map(|it| it.parcel.records.len()).sum();
             self.decide(&mut running, step);
+            if let Some(alignment) = self.alignment.as_mut().filter(|_| self.frontier.flow == Flow::Running) {
+                alignment.wait_after(self.frontier.watermark, bytes).await;
+            }
         }
         Ok(())
     }

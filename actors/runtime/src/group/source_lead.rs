@@ -14,6 +14,7 @@ use keyweir_state::{Key, StoreError, Timestamp};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::alignment::Alignment;
 use super::lead::{Outlet, Reporter};
 use super::merges::Merges;
 use super::reader::{Reading, Submission};
@@ -123,6 +124,7 @@ impl SourceLead {
             reporter: reporter.clone(),
             consumers: dataflow.consumers(stage),
             merges: Merges::after(link),
+            alignment: Alignment::of(link),
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
             pending: machine.pending().clone(),
             frontier: machine.frontier().clone(),

@@ -34,6 +34,8 @@ pub enum Request {
         after: u64,
         limit: u32,
     },
+    /// Asks a stage's group for its watermark, which comes as [`Reply::Latest`].
+    Watermark,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

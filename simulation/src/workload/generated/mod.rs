@@ -5,6 +5,8 @@
 mod model;
 mod text;
 
+pub use text::{list, source};
+
 use super::input::{Feed, MS};
 use super::rules::ALL_RULES;
 

@@ -12,11 +12,11 @@ fn length(key: &str, nanos: impl Into<Option<i64>>) -> String {
     nanos.into().map(|nanos| format!(r#", {key} = "{}ms""#, nanos / MS)).unwrap_or_default()
 }
 
-fn list(key: &str, tables: &[String]) -> String {
+pub fn list(key: &str, tables: &[String]) -> String {
     format!("{key} = [\n{}]\n", tables.iter().map(|table| format!("    {{ {table} }},\n")).collect::<String>())
 }
 
-fn source(feed: &Feed) -> String {
+pub fn source(feed: &Feed) -> String {
     let Feed { name, syntax, .. } = feed;
     let time = if feed.is_timed { r#", time = "t", time_unit = "ms""# } else { "" };
     let idle = length("idle", feed.is_endless.then_some(feed.idle.as_nanos() as i64));

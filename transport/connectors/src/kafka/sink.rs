@@ -118,6 +118,17 @@ impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
         })
     }
 
+    /// A tombstone: the key with no value.
+    fn encode_deletion(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let key = self.key.as_ref().ok_or("a record with no key can't be deleted")?(result)?;
+        if key.len() + FRAMING_BYTES > self.max_record_bytes() {
+            return Err(format!("its key has {} bytes, too many for the Kafka property message.max.bytes", key.len()));
+        }
+        out.push(writer::TOMBSTONE);
+        out.extend(key);
+        Ok(())
+    }
+
     async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {
         let topic = self.topic.clone();
         blocking::run_detached(move || {

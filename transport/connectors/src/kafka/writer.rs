@@ -28,6 +28,9 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("enable.sparse.connections", "false"),
 ];
 
+/// Starts an encoded deletion, whose key follows. No keyed message starts with it.
+pub(super) const TOMBSTONE: u8 = 0xff;
+
 /// How long one step of a transaction may go without an answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Leaves a writer that has been replaced the time to learn it from its cluster.
@@ -137,10 +140,13 @@ impl Transactions {
     }
 
     fn send(&self, result: &[u8]) -> Result<(), ConnectorError> {
-        let (key, payload) = unpack(result)?;
+        let (key, payload) = match result {
+            [TOMBSTONE, key @ ..] => (Some(key), None),
+            _ => unpack(result).map(|(key, payload)| (key, Some(payload)))?,
+        };
         let send = || {
-            let record = BaseRecord::<[u8], [u8]>::to(&self.producer.context().topic.name).payload(payload);
-            self.producer.send(BaseRecord { key, ..record }).map_err(|(error, _)| error)
+            let record = BaseRecord::<[u8], [u8]>::to(&self.producer.context().topic.name);
+            self.producer.send(BaseRecord { key, payload, ..record }).map_err(|(error, _)| error)
         };
         match send() {
             Err(error) if code(&error) == RDKafkaErrorCode::QueueFull => {

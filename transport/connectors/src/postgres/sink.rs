@@ -14,6 +14,9 @@ use super::table::{PostgresTable, check_logged, qualified};
 use crate::format::{Encoding, Syntax, excerpt, quote};
 use crate::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWriter, Takeover};
 
+/// Comes before the JSON of a row that is deleted.
+const DELETION: u8 = b'-';
+
 /// Inserts each result into `table`, or `schema.table`, exactly once. A result's fields go to the columns of the same
 /// names, and the other columns get their defaults.
 pub fn sink(database: impl Into<Database>, table: impl Into<String>) -> PostgresSink {
@@ -117,6 +120,11 @@ impl<T: Serialize> Sink<T> for PostgresSink {
         self.check_row(&out[start..]).inspect_err(|_| out.truncate(start))
     }
 
+    fn encode_deletion(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        let mut row = vec![DELETION];
+        self.encode(result, &mut row).map(|()| out.extend(row))
+    }
+
     async fn verify(&self, _: Option<&[u8]>) -> Result<(), ConnectorError> {
         let (session, table, marks) = self.connect().await?;
         table.check(&session, &self.fields).await?;
@@ -140,17 +148,21 @@ struct Writer {
 
 /// Consecutive results that have the same fields, which one statement writes.
 struct Statement<'a> {
-    fields: Vec<String>,
+    /// Deletions need none but the key's.
+    fields: Option<Vec<String>>,
     rows: Vec<Cow<'a, str>>,
 }
 
 fn runs<'a>(results: &[Output<'a>]) -> Result<Vec<Statement<'a>>, String> {
     let mut runs: Vec<Statement<'_>> = Vec::new();
     for result in results {
-        let (fields, row) = (fields_of(result.bytes)?, String::from_utf8_lossy(result.bytes));
-        match runs.last_mut().filter(|run| run.fields.iter().eq(fields.keys())) {
+        let (fields, row) = match result.bytes {
+            [DELETION, json @ ..] => (None, String::from_utf8_lossy(json)),
+            json => (Some(fields_of(json)?.into_keys().collect()), String::from_utf8_lossy(json)),
+        };
+        match runs.last_mut().filter(|run| run.fields == fields) {
             Some(run) => run.rows.push(row),
-            None => runs.push(Statement { fields: fields.into_keys().collect(), rows: vec![row] }),
+            None => runs.push(Statement { fields, rows: vec![row] }),
         }
     }
     Ok(runs)
@@ -191,10 +203,13 @@ impl SinkWriter for Writer {
         let committed = turn.begin(session, marks).await?;
         for Statement { fields, rows } in runs {
             // The column may have been added since the writer started.
-            if table.statement(session, &fields).is_err() {
+            if table.statement(session, fields.as_ref().unwrap_or(&sink.key)).is_err() {
                 *table = PostgresTable::find(session, &sink.table, &sink.key).await?;
             }
-            let statement = table.statement(session, &fields)?;
+            let statement = match fields {
+                Some(fields) => table.statement(session, &fields)?,
+                None => table.deletion(session)?,
+            };
             match sink.skips_refused {
                 true => write_those_that_fit(session, &statement, &rows).await?,
                 false => write_all(session, &statement, &rows).await?,

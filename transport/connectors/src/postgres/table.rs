@@ -26,6 +26,10 @@ pub(super) async fn check_logged(session: &PostgresSession, table: &str) -> Resu
     ))))
 }
 
+fn alias(fields: &[String], field: &String) -> String {
+    format!("field{}", fields.iter().position(|it| it == field).unwrap_or_default())
+}
+
 pub(super) struct PostgresTable {
     /// Its schema, and its whole name, as SQL.
     pub schema: String,
@@ -69,20 +73,30 @@ impl PostgresTable {
         plan.map(drop)
     }
 
-    /// Writes the results in `$1`, a JSON array of objects that all have just these `fields`.
-    pub fn statement(&self, session: &PostgresSession, fields: &[String]) -> Result<String, ConnectorError> {
+    /// The rows in `$1`, as a table of `fields` and their `place`. Fields go by their aliases, so that none can clash with it.
+    fn results(&self, session: &PostgresSession, fields: &[String]) -> Result<String, ConnectorError> {
         if let Some(field) = fields.iter().find(|field| !self.types.contains_key(*field)) {
             let (field, columns) = (quote(field), list(self.types.keys(), String::clone));
             return Err(ConnectorError::invalid(session.about(format!(
                 "it has no column for the field {field}, only {columns}; add the column, or leave the field out"
             ))));
         }
-        // Inside the statement, fields go by number, so that none can clash with `place`.
-        let alias = |field: &String| format!("field{}", fields.iter().position(|it| it == field).unwrap_or_default());
-        let (name, columns, aliases) = (&self.name, list(fields, |field| quoted(field)), list(fields, alias));
         let typed = list(fields, |field| format!("{} {}", quoted(field), self.types[field]));
-        let results =
-            format!("ROWS FROM (json_to_recordset($1) AS ({typed})) WITH ORDINALITY AS result ({aliases}, place)");
+        let aliases = list(fields, |field| alias(fields, field));
+        Ok(format!("ROWS FROM (json_to_recordset($1) AS ({typed})) WITH ORDINALITY AS result ({aliases}, place)"))
+    }
+
+    /// Deletes the rows that have the keys of those in `$1`, a JSON array of objects.
+    pub fn deletion(&self, session: &PostgresSession) -> Result<String, ConnectorError> {
+        let (key, aliases) = (list(&self.key, |it| quoted(it)), list(&self.key, |it| alias(&self.key, it)));
+        let results = self.results(session, &self.key)?;
+        Ok(format!("DELETE FROM {} WHERE ({key}) IN (SELECT {aliases} FROM {results})", self.name))
+    }
+
+    /// Writes the results in `$1`, a JSON array of objects that all have just these `fields`.
+    pub fn statement(&self, session: &PostgresSession, fields: &[String]) -> Result<String, ConnectorError> {
+        let (results, alias) = (self.results(session, fields)?, |field: &String| alias(fields, field));
+        let (name, columns, aliases) = (&self.name, list(fields, |field| quoted(field)), list(fields, alias));
         if self.key.is_empty() {
             return Ok(format!("INSERT INTO {name} ({columns}) SELECT {aliases} FROM {results} ORDER BY place"));
         }

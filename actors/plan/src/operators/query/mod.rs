@@ -8,6 +8,7 @@ mod finality;
 mod lowering;
 mod push_down;
 mod relation;
+mod standalone;
 mod steps;
 mod time_bounds;
 
@@ -18,6 +19,7 @@ use keyweir_behaviours::expression::{ExpressionError, parse_query};
 use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
+pub use standalone::{RecordTable, tables_with_times};
 pub use steps::{STAMP, Step, StepKind};
 
 use self::binder::Binder;

@@ -17,6 +17,13 @@ pub(super) fn name_of(name: &ast::ObjectName) -> String {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
 }
 
+/// A table that is a quoted path goes by its file's name, up to the first dot.
+fn alias_of(name: &ast::ObjectName) -> String {
+    let (text, is_path) = (name_of(name), name.to_string().starts_with('\''));
+    let stem = text.rsplit('/').next().and_then(|file| file.split('.').next()).filter(|_| is_path);
+    stem.unwrap_or(&text).to_owned()
+}
+
 /// The list and the alias of an `UNNEST`.
 pub(super) fn unnest_call(factor: &TableFactor) -> Option<(&ast::Expr, Option<&ast::TableAlias>)> {
     let (name, args, alias) = match factor {
@@ -80,7 +87,7 @@ impl Binder<'_> {
             TableFactor::Table { name, alias, args: None, version: None, sample: None, with_hints, .. }
                 if with_hints.is_empty() =>
             {
-                (self.table(&name_of(name))?, Some(name_of(name)), alias.as_ref())
+                (self.table(&name_of(name))?, Some(alias_of(name)), alias.as_ref())
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 (self.deeper(|binder| binder.query(subquery, false))?, None, alias.as_ref())
