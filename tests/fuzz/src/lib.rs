@@ -2,6 +2,7 @@
 
 mod binary;
 mod job_files;
+mod queries;
 mod text;
 
 /// One parser, and what to start from.
@@ -15,11 +16,12 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "records", check: text::records, seeds: || spelt(text::RECORDS) },
     Target { name: "times", check: text::times, seeds: || spelt(text::TIMES) },
     Target { name: "numbers", check: text::numbers, seeds: || spelt(text::NUMBERS) },
     Target { name: "job-files", check: job_files::check, seeds: || spelt(job_files::SEEDS) },
+    Target { name: "queries", check: queries::check, seeds: || spelt(queries::SEEDS) },
     Target { name: "log-entries", check: binary::entry, seeds: binary::entries },
     Target { name: "bus-messages", check: keyweir::simulation::check_bundle, seeds: binary::bundles },
 ];

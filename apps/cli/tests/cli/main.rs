@@ -1,5 +1,6 @@
 //! Tests of the real program, as a user runs it.
 
+mod bars;
 mod candles;
 #[cfg(unix)]
 mod crashes;
@@ -19,6 +20,7 @@ mod program;
 mod released;
 #[cfg(unix)]
 mod rotation;
+mod sql;
 mod state;
 mod upgrade;
 mod values;

@@ -4,7 +4,11 @@ use super::*;
 /// and "`NAME` then holds:" before each that is written.
 #[tokio::test]
 async fn the_manuals_job_files_give_what_it_says() {
-    let manual = [include_str!("../../../../../docs/job-files.md"), include_str!("../../../../../docs/rules.md")];
+    let manual = [
+        include_str!("../../../../../docs/job-files.md"),
+        include_str!("../../../../../docs/rules.md"),
+        include_str!("../../../../../docs/sql.md"),
+    ];
     let mut checked = 0;
     for section in manual.iter().flat_map(|page| page.split("\n## ")) {
         let pieces: Vec<_> = section.split("```").collect();
@@ -24,7 +28,7 @@ async fn the_manuals_job_files_give_what_it_says() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 4);
+    assert_eq!(checked, 12);
 }
 
 const STAGES: &str = r#"
@@ -188,4 +192,15 @@ async fn stated_types_keep_the_spelling_of_text_and_reject_what_does_not_fit() {
     assert_eq!(Vec::from_iter(folder.read("out.jsonl").lines()), [line(1, "01234", 5, 1), line(3, "1.10", 7, 3)]);
     let mistake = folder.parse(&job("types = { zip = 'txt' }")).unwrap_err().to_string();
     assert!(mistake.contains("did you mean `text`?"), "{mistake}");
+}
+
+#[tokio::test]
+async fn a_tables_rows_expire() {
+    let folder =
+        Folder::with(&[("in.jsonl", "{\"k\":\"a\",\"t\":1}\n{\"k\":\"b\",\"t\":50}\n{\"k\":\"c\",\"t\":70}\n")]);
+    let text = format!("{SOURCE}[[sink]]\ntype = 'table'\nname = 'recent'\nkey = 'k'\nexpire = '1m'");
+    let job = Node::temporary().await.unwrap().submit(folder.parse(&text).unwrap().into_pipeline()).await.unwrap();
+    job.finished().await.unwrap();
+    let rows = job.table("recent").unwrap().page::<crate::Value>(None, 10).await.unwrap().rows;
+    assert_eq!(rows.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>(), ["b", "c"]);
 }

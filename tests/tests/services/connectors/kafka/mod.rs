@@ -79,6 +79,7 @@ fn on_one_broker() {
         source::a_gap_stops_the_job_but_a_removed_marker_does_not,
         source::a_chunk_is_repeated_exactly_or_not_at_all,
         sink::keys_go_where_java_puts_them_and_a_large_record_is_rejected,
+        sink::an_updating_answer_is_written_as_rows_and_tombstones,
         sink::a_new_writer_fences_the_old_one_and_finds_its_marks,
         sink::a_record_that_the_topic_refuses_fails_the_job_and_blocks_no_reader,
         security::tls_and_sasl_work_and_wrong_credentials_are_named,

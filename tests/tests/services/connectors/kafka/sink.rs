@@ -9,6 +9,7 @@ use rdkafka::Message;
 use super::broker::Broker;
 use super::client::block_on;
 use super::program::Program;
+use crate::connectors::suite::run_updating_query;
 
 pub fn keys_go_where_java_puts_them_and_a_large_record_is_rejected(broker: &Broker) {
     // What `Utils.murmur2` of Java's client gives.
@@ -154,5 +155,18 @@ pub fn batches_keep_within_the_topics_limit_even_if_it_is_lowered(broker: &Broke
     wait_for("each result once", || {
         let found = broker.client.payloads("narrow");
         found.iter().map(|payload| payload.parse::<u32>().unwrap()).eq(0..2000).then_some(()).ok_or(found.len())
+    });
+}
+
+pub fn an_updating_answer_is_written_as_rows_and_tombstones(broker: &Broker) {
+    broker.client.create_topic("odd", 1);
+    run_updating_query(&format!("type = 'kafka'\nbrokers = '{}'\ntopic = 'odd'", broker.address()));
+    let row = |key: &str, n: u8| format!(r#"{key}={{"k":"{key}","n":{n}}}"#);
+    let wanted = [row("a", 1), row("b", 1), "a=none".to_owned(), row("b", 2), row("b", 3)];
+    wait_for("the records", || {
+        let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or(b"none")).into_owned();
+        let records = broker.client.records("odd");
+        let found: Vec<_> = records.iter().map(|it| format!("{}={}", text(it.key()), text(it.payload()))).collect();
+        (found == wanted).then_some(()).ok_or(format!("{found:?}"))
     });
 }

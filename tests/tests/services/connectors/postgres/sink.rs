@@ -8,7 +8,7 @@ use keyweir_tests::wait_for;
 use serde_json::{Value, json};
 
 use super::case;
-use crate::connectors::suite::{Event, Job, SinkCase};
+use crate::connectors::suite::{Event, Job, SinkCase, run_updating_query};
 
 async fn write_all(results: Value, sink: PostgresSink) -> Result<Summary, keyweir::Error> {
     let results: Vec<_> = results.as_array().unwrap().iter().map(Value::to_string).collect();
@@ -168,4 +168,13 @@ fn bad_marks_fail_only_their_job_which_goes_on_once_they_are_cleared() {
         case.server.sql(error.split_once("after: ").unwrap().1);
         job.resume();
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/with-services"]
+fn an_updating_answer_replaces_and_deletes_rows() {
+    let case = case();
+    case.server.sql("CREATE TABLE odd (k text PRIMARY KEY, n int)");
+    run_updating_query(&format!("type = 'postgres'\nurl = '{}'\ntable = 'odd'", case.url()));
+    assert_eq!(case.server.sql("SELECT * FROM odd"), "b|3");
 }

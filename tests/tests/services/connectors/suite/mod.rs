@@ -56,3 +56,17 @@ pub trait SinkCase: Server {
         None
     }
 }
+
+/// A job whose answer loses the row of `a`, and changes that of `b`. `sink` has the keys of its sink.
+pub fn run_updating_query(sink: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("in.csv"), "k,t\na,1\nb,2\na,3\nb,4\nb,5\n").unwrap();
+    let text = format!(
+        "name = 'odd'\n[[source]]\ntype = 'file'\nname = 'e'\npath = 'in.csv'\ntime = 't'\n\
+         [[stage]]\ntype = 'sql'\nname = 'odd'\nemit = '1s'\n\
+         query = \"SELECT k, count(*) AS n FROM e GROUP BY k HAVING k = 'b' OR n = 1\"\n[[sink]]\nkey = 'k'\n{sink}"
+    );
+    let pipeline = keyweir::JobFile::parse(&text, folder.path()).unwrap().into_pipeline();
+    let run = async { keyweir::Node::temporary().await?.submit(pipeline).await?.finished().await };
+    assert_eq!(tokio::runtime::Runtime::new().unwrap().block_on(run).unwrap().rejected, 0);
+}
