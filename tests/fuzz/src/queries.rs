@@ -13,7 +13,7 @@ pub const SEEDS: &[&str] = &[
 ];
 
 fn job(query: &str) -> String {
-    let source = |name| format!("{{ type = 'http', name = '{name}', time = 't', lag = '1s' }}");
+    let source = |name| format!("{{ type = 'table', table = 'x', name = '{name}', time = 't', lag = '1s' }}");
     let (sources, query) = (["a", "b"].map(source).join(", "), serde_json::Value::from(query));
     format!(
         "name = 'q'\nsource = [{sources}]\nstage = [{{ type = 'sql', name = 'q', query = {query} }}]\n\

@@ -267,7 +267,9 @@ fn frames(x: &Relation, random: &mut Rng) -> Relation {
     let keys = by_key(&x.rows);
     let rows = keys.iter().flat_map(|rows| (0..rows.len()).map(|at| Row { v: value(rows, at), ..rows[at] }));
     let columns = format!("k, {function} OVER (PARTITION BY k ORDER BY t {frame}) AS v");
-    select(&columns, ("t", x.time), &format!("FROM {}", x.sql), rows)
+    // A row that waits for the next ones may come at any later time.
+    let time = if ahead > 0 && matches!(kind, 2 | 4) { UNTIMED } else { ("t", x.time) };
+    select(&columns, time, &format!("FROM {}", x.sql), rows)
 }
 
 fn ranking(x: &Relation, random: &mut Rng) -> Relation {

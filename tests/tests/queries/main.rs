@@ -16,11 +16,12 @@ use self::generator::{Relation, Row, Time};
 
 const MAX_ROWS: usize = 600;
 
-/// A query of up to four steps, each of which reads the one before and perhaps any other.
+/// A query of up to four steps, each of which mostly reads the one before, and perhaps any other.
 fn query(tables: &[Relation; 2], random: &mut Rng) -> Relation {
     let (mut named, mut steps, count) = (tables.to_vec(), Vec::new(), random.usize(1..=4));
     while steps.len() < count {
-        let (x, y) = (&named[named.len() - 1], &named[random.usize(..named.len())]);
+        let back = usize::from(random.u8(..8) == 0);
+        let (x, y) = (&named[named.len() - 1 - back], &named[random.usize(..named.len())]);
         if let Some(step) = generator::step(x, y, random).filter(|step| step.rows.len() <= MAX_ROWS) {
             let name = format!("s{}", steps.len());
             steps.push(format!("{name} AS ({})", step.sql));

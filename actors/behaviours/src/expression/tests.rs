@@ -298,7 +298,7 @@ fn mistakes_are_quoted_with_a_hint() {
         ("'$1,234.50' + 1", "take its marks out with `replace`"),
         ("'1234567890123456789012345678901234567891' + 1", "at most 38 digits"),
         ("word + 1", "rejected: \"Straße\" is not a number, in `word + 1`"),
-        ("word < user", "rejected: \"Straße\" is not a number"),
+        ("word < n", "rejected: \"Straße\" is not a number"),
         ("round(6e37 + n, -38)", "rejected: overflow"),
         ("NOT n", "rejected: 7 is not true or false"),
         ("at + later", "is not a number (it is a time"),

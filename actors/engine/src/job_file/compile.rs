@@ -9,9 +9,10 @@ use keyweir_plan::operators::{Operator, OperatorId, OperatorKind};
 use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
 use keyweir_state::Row;
 
-use super::{operators, query};
+use super::operators;
 use crate::access::Redacted;
 use crate::connectors::{GuaranteeText, JobConnectors};
+use crate::pipeline::steps;
 use crate::{Pipeline, Stream};
 
 /// The pipeline, and lines that show what each operator does, gives and keeps.
@@ -42,7 +43,7 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
                 let (promise, key) =
                     (GuaranteeText::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
                 match upserts {
-                    Some(upserts) => query::upserts(&upserts, layout, edges.take(operator))?.write_changes(writer),
+                    Some(upserts) => steps::upserts(&upserts, layout, edges.take(operator))?.write_changes(writer),
                     None => edges.take(operator).map(move |row| layout.record(row)).write(writer),
                 }
                 check_promise(plan, operator, promise)?;
@@ -58,7 +59,7 @@ pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
                 } else {
                     edges.take_each(operator)
                 };
-                edges.give(operator, query::answer(query, tables).map_err(|error| operator.kind.flaw(error))?);
+                edges.give(operator, steps::answer(query, tables).map_err(|error| operator.kind.flaw(error))?);
                 format!("{definition}; reads {from}")
             }
             _ => {

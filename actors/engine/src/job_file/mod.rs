@@ -2,7 +2,6 @@
 
 mod compile;
 mod operators;
-mod query;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +13,6 @@ use keyweir_connectors::file::FileLayout;
 use keyweir_connectors::tidy_lines;
 use keyweir_plan::operators::{OperatorKind, Role};
 use keyweir_plan::{JobFileError, Plan, SpannedErrors};
-
-pub(crate) use query::answer;
 
 use crate::Pipeline;
 use crate::access::{Access, Paths, Permissions, Trust, read_job_file};

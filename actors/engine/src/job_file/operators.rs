@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use keyweir_behaviours::builtin::{Distinct, Running};
-use keyweir_behaviours::expression::{Grouping, RowLayout, Selected};
+use keyweir_behaviours::builtin::Distinct;
+use keyweir_behaviours::expression::RowLayout;
 use keyweir_behaviours::rules::RulesReviser;
 use keyweir_behaviours::rules::sql::SqlRules;
-use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
 use keyweir_plan::SpannedError;
-use keyweir_plan::operators::{
-    self, AggregateOperator, Alignment, KeyColumns, Operator, OperatorKind, RulesOperator, TableSink, Windowing,
-};
+use keyweir_plan::operators::{self, KeyColumns, Operator, OperatorKind, RulesOperator, TableSink};
 use keyweir_state::{Row, Span, Value};
 
-use super::query;
-use crate::{Behaviour, Input, Keyed, Stream};
+use crate::pipeline::{aggregate, steps};
+use crate::{Input, Keyed, Stream};
 
 pub(super) fn source(source: &operators::SourceOperator, mut input: Input<Row>) -> Stream<Row> {
     let timing = source.timing;
@@ -62,47 +59,6 @@ fn keyed(rows: Stream<Row>, key: &KeyColumns, layout: &RowLayout) -> Result<Keye
     Ok(if key.names().is_empty() { rows.unkeyed() } else { rows.try_key_with(move |row| key.key(row)) })
 }
 
-/// An error says which settings don't go together.
-pub(super) fn aggregate(
-    it: &AggregateOperator,
-    name: &str,
-    grouping: Grouping,
-    rows: Stream<Row>,
-) -> Result<Stream<Row>, String> {
-    let Grouping { key, arguments, having, result, .. } = grouping.clone();
-    let events = match key.names() {
-        [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),
-        _ => rows.try_key_and_map(move |row| key.key(row), move |row| arguments.event_in_place(row)),
-    };
-    // Each result, as the row that `having` and `select` read.
-    let mut contexts = match &it.frame {
-        Windowing::Tumbling(Alignment { size, offset, zone }) => {
-            windows(name, events, Tumbling::new(*size).offset(*offset).time_zone(zone.clone()), grouping)?
-        }
-        Windowing::Sliding { alignment: Alignment { size, offset, zone }, slide } => {
-            windows(name, events, Sliding::new(*size, *slide).offset(*offset).time_zone(zone.clone()), grouping)?
-        }
-        Windowing::Session { gap } => windows(name, events, Session::with_gap(*gap), grouping)?,
-        Windowing::Running { expire, is_in_arrival_order } => {
-            let mut running = Running::<Row, Selected>::new(Selected(grouping.clone()));
-            running = expire.iter().fold(running, |running, quiet| running.expire(quiet.to_duration()));
-            running = if *is_in_arrival_order { running.in_arrival_order() } else { running };
-            events.process(name, running).map(move |update| grouping.context(&update.key, &[update.time], update.value))
-        }
-    };
-    if let Some(having) = having {
-        contexts = contexts.try_filter(move |context| having.holds(context));
-    }
-    Ok(contexts.try_map(move |context| result.apply(&context)))
-}
-
-fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Result<Stream<Row>, String> {
-    let behaviour = window.aggregate(Selected(grouping.clone()));
-    behaviour.check()?;
-    let windows = events.process(name, behaviour);
-    Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))
-}
-
 fn rules(rules: &RulesOperator, operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, SpannedError> {
     let SqlRules { events, stage, .. } = rules.bind(&operator.input)?;
     let reviser = rules.is_changeable.then(|| {
@@ -135,7 +91,7 @@ pub(super) fn table(table: &TableSink, operator: &Operator, rows: Stream<Row>) -
     };
     let key = table.key.bind(&RowLayout::open([RowLayout::WHOLE]))?;
     let changes =
-        query::upserts(&upserts, layout, rows)?.try_key_with(move |it| key.key(std::slice::from_ref(it.row())));
+        steps::upserts(&upserts, layout, rows)?.try_key_with(move |it| key.key(std::slice::from_ref(it.row())));
     changes.map(move |it| (!it.is_deletion()).then(|| spelt(it.into_row()))).latest(
         &operator.name,
         table.expire,

@@ -3,6 +3,7 @@
 mod changes;
 mod connect;
 mod draft;
+mod grouping;
 mod info;
 mod input;
 mod joins;
@@ -11,6 +12,7 @@ mod operators;
 mod rules;
 mod sinks;
 mod sql;
+pub(crate) mod steps;
 mod stream;
 mod table;
 
@@ -24,6 +26,7 @@ use keyweir_plan::{Note, Plan};
 use keyweir_runtime::inbox::Inbox;
 use keyweir_runtime::{Core, Dataflow};
 
+pub(crate) use grouping::aggregate;
 pub use info::{StageInfo, StageKind};
 pub use input::Input;
 pub use keyed::Keyed;

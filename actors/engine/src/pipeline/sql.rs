@@ -105,7 +105,7 @@ impl Sql {
             let records = self.streams[index].take().expect("each table is listed once");
             (records.map(|record| Row::from_iter([record])), &whole)
         };
-        let rows = crate::job_file::answer(&query, read.into_iter().map(table).collect());
+        let rows = super::steps::answer(&query, read.into_iter().map(table).collect());
         Ok(rows.expect("each step was bound as it was planned").map(move |row| layout.record(row)))
     }
 }

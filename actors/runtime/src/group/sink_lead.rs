@@ -42,6 +42,7 @@ pub(super) struct SinkLead {
     acknowledged: Option<u64>,
     /// Whether a strict job has met its reject here.
     is_halted: bool,
+    owes_answers: bool,
 }
 
 impl SinkLead {
@@ -63,6 +64,7 @@ impl SinkLead {
             pushed: 0,
             acknowledged: None,
             is_halted: link.job.dataflow.plan.options.is_strict && sink.refused().rejected > 0,
+            owes_answers: false,
         };
         if committed.is_finished {
             lead.go_on_from(link, committed.marks.clone());
@@ -98,8 +100,13 @@ impl SinkLead {
         taken.iter().enumerate().for_each(|(producer, mark)| self.answer(link, producer, Some(mark.parcel)));
     }
 
+    /// A strict job fails once its reject is acknowledged, and would then never write what is held.
+    fn must_deliver_first(&self, link: &Link) -> bool {
+        self.batch_limit == 0 && link.job.dataflow.plan.options.is_strict
+    }
+
     fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
-        let Some((intake, _)) = &self.flow else { return };
+        let Some((intake, _)) = self.flow.as_ref().filter(|_| !self.must_deliver_first(link)) else { return };
         let parcel = self.committed.marks.producers.get(producer).map_or(0, |mark| mark.parcel);
         let ack = Ack { from: link.peer(), mark: Mark { parcel, stamp: intake.taken(producer).stamp }, resend_after };
         link.send(self.producers.peer(producer), ToGroup::Ack(ack));
@@ -150,10 +157,11 @@ impl SinkLead {
     }
 
     pub fn applied(&mut self, link: &mut Link, sink: &SinkMachine) {
-        let written = &sink.written;
+        let (written, is_silent) = (&sink.written, self.must_deliver_first(link));
+        let was_silent = std::mem::replace(&mut self.owes_answers, is_silent);
         let before = std::mem::replace(&mut self.committed, written.clone()).marks.producers;
         for (producer, mark) in written.marks.producers.iter().enumerate() {
-            if mark.parcel > before.get(producer).map_or(0, |before| before.parcel) {
+            if was_silent || mark.parcel > before.get(producer).map_or(0, |before| before.parcel) {
                 self.answer(link, producer, None);
             }
         }

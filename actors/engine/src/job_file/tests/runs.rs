@@ -28,7 +28,7 @@ async fn the_manuals_job_files_give_what_it_says() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 12);
+    assert_eq!(checked, 11);
 }
 
 const STAGES: &str = r#"

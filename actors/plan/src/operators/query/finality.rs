@@ -68,7 +68,9 @@ fn no_deletions(input: &Facts, what: &str, word: &str) -> Result<(), ExpressionE
 
 fn is_no_time(column: &str) -> ExpressionError {
     ExpressionError::new(format!("`{}` is not usable as event time here", label(column)))
-        .hint("use its source's `time` field, that shifted by an interval, or a window's start or end")
+        .hint(
+            "use its source's `time` field, that shifted by an interval, or a window's start or end, before any `lead`",
+        )
         .word(label(column))
 }
 

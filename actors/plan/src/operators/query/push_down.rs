@@ -11,7 +11,8 @@ use crate::operators::Windowing;
 
 pub(super) fn push_down(graph: &mut RelationGraph, root: RelationId) {
     let readers = graph.readers(root);
-    for id in (0..=root).rev() {
+    // The filters of a `WITH` that nothing reads must not reach a relation that others do.
+    for id in (0..=root).rev().filter(|id| readers[*id] > 0) {
         let inputs = graph.relations[id].inputs.clone();
         // Gives back a filter that must stay.
         let push = |graph: &mut RelationGraph, filter: Expression, is_allowed: &dyn Fn(usize) -> bool| {

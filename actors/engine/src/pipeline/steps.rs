@@ -2,12 +2,12 @@
 
 use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, RowLayout};
 use keyweir_behaviours::query::{self, Bound, Flush, OP, TICK, items_of, signed, times_of};
+use keyweir_behaviours::{Behaviour, Change, Side};
 use keyweir_plan::SpannedError;
 use keyweir_plan::operators::{QueryOperator, STAMP, Step, StepKind, Upserts};
 use keyweir_state::{Row, Value};
 
-use super::operators::aggregate;
-use crate::{Behaviour, Change, Side, Stream};
+use super::{Stream, aggregate};
 
 type Changes = Stream<Change<Row>>;
 
@@ -46,11 +46,13 @@ pub(crate) fn answer(
         let readers = steps.iter().flat_map(|it| &it.inputs).filter(|input| **input == index).count();
         made.0.push((Some(changes), readers.max(1)));
     }
-    Ok(made.take(steps.len() - 1).map(Change::into_row))
+    // A table that only an unused `WITH` names is still read to its end.
+    let unread = tables.0.into_iter().filter_map(|(rows, _)| rows).map(|rows| rows.filter(|_| false));
+    Ok(unread.fold(made.take(steps.len() - 1).map(Change::into_row), Stream::merge))
 }
 
 /// Each key's record as it changes, from the rows of a changelog.
-pub(super) fn upserts(
+pub(crate) fn upserts(
     Upserts { key, stage, schedule }: &Upserts<'_>,
     layout: RowLayout,
     rows: Stream<Row>,

@@ -1,0 +1,51 @@
+//! The windows and running totals that a plan's aggregates stand for.
+
+use keyweir_behaviours::Behaviour;
+use keyweir_behaviours::builtin::Running;
+use keyweir_behaviours::expression::{Grouping, Selected};
+use keyweir_behaviours::window::{Session, Sliding, Tumbling, Window};
+use keyweir_plan::operators::{AggregateOperator, Alignment, Windowing};
+use keyweir_state::Row;
+
+use super::{Keyed, Stream};
+
+/// An error says which settings don't go together.
+pub(crate) fn aggregate(
+    it: &AggregateOperator,
+    name: &str,
+    grouping: Grouping,
+    rows: Stream<Row>,
+) -> Result<Stream<Row>, String> {
+    let Grouping { key, arguments, having, result, .. } = grouping.clone();
+    let events = match key.names() {
+        [] => rows.unkeyed().try_map(move |row| arguments.event_in_place(row)),
+        _ => rows.try_key_and_map(move |row| key.key(row), move |row| arguments.event_in_place(row)),
+    };
+    // Each result, as the row that `having` and `select` read.
+    let mut contexts = match &it.frame {
+        Windowing::Tumbling(Alignment { size, offset, zone }) => {
+            windows(name, events, Tumbling::new(*size).offset(*offset).time_zone(zone.clone()), grouping)?
+        }
+        Windowing::Sliding { alignment: Alignment { size, offset, zone }, slide } => {
+            windows(name, events, Sliding::new(*size, *slide).offset(*offset).time_zone(zone.clone()), grouping)?
+        }
+        Windowing::Session { gap } => windows(name, events, Session::with_gap(*gap), grouping)?,
+        Windowing::Running { expire, is_in_arrival_order } => {
+            let mut running = Running::<Row, Selected>::new(Selected(grouping.clone()));
+            running = expire.iter().fold(running, |running, quiet| running.expire(quiet.to_duration()));
+            running = if *is_in_arrival_order { running.in_arrival_order() } else { running };
+            events.process(name, running).map(move |update| grouping.context(&update.key, &[update.time], update.value))
+        }
+    };
+    if let Some(having) = having {
+        contexts = contexts.try_filter(move |context| having.holds(context));
+    }
+    Ok(contexts.try_map(move |context| result.apply(&context)))
+}
+
+fn windows(name: &str, events: Keyed<Row>, window: impl Window, grouping: Grouping) -> Result<Stream<Row>, String> {
+    let behaviour = window.aggregate(Selected(grouping.clone()));
+    behaviour.check()?;
+    let windows = events.process(name, behaviour);
+    Ok(windows.map(move |window| grouping.context(&window.key, &[window.start, window.end], window.value)))
+}
