@@ -230,7 +230,7 @@ fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
     if parts.iter().any(|part| matches!(part.kind, OperatorKind::Query(_))) {
         plan_queries(&mut parts, &graph)?;
     }
-    let demands = trace_demands(&mut parts, &graph);
+    let demands = trace_demands(&mut parts, &graph)?;
     let mut ids: Vec<OperatorId> = Vec::new();
     for ReadOperator { vertex, kind } in &parts {
         let name = vertex.name.as_ref().map(|name| name.as_str());
@@ -308,7 +308,7 @@ fn plan_queries(parts: &mut [ReadOperator], graph: &Graph) -> Result<(), Spanned
 }
 
 /// What each part needs of its input. A source is told what to read, and rules whether their columns are fixed.
-fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
+fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Result<Vec<Demand>, SpannedError> {
     let mut demands = vec![Demand::default(); parts.len()];
     for &index in graph.order.iter().rev() {
         let (kind, of_output) = (&mut parts[index].kind, std::mem::take(&mut demands[index]));
@@ -316,6 +316,7 @@ fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
         match kind {
             OperatorKind::Source(source) => source.fields = demand.clone(),
             OperatorKind::Rules(rules) => rules.fixes_columns = of_output.fixes_columns,
+            OperatorKind::Query(query) => query.check_columns(&of_output)?,
             _ => {}
         }
         for (table, input) in graph.inputs[index].iter().enumerate() {
@@ -324,7 +325,7 @@ fn trace_demands(parts: &mut [ReadOperator], graph: &Graph) -> Vec<Demand> {
         }
         demands[index] = demand;
     }
-    demands
+    Ok(demands)
 }
 
 /// The name of the stage that holds a part's state. There a table is a stage too, so one that has a table's name gives way.

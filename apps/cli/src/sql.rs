@@ -84,13 +84,16 @@ impl Arguments {
 
     fn job_file(&self) -> anyhow::Result<String> {
         let text = |text: Option<&str>| text.map(Value::from);
-        let mut files = Sql::tables_of(&self.query)?;
+        let has_ticks = self.emit.as_ref().is_some_and(|emit| emit != "end");
+        let mut files = Sql::tables_of(&self.query, self.follow || self.lag.is_some() || has_ticks)?;
         if let (Some((_, own)), Some(time)) = (files.first_mut(), &self.time) {
             *own = Some(time.clone());
         }
         let has_times = files.iter().any(|(_, time)| time.is_some());
-        if !has_times && self.lag.is_some() {
-            return Err(Usage::error("--lag needs a time, and the query uses none; name its column with --time"));
+        if !has_times && (self.lag.is_some() || has_ticks && !self.follow) {
+            return Err(Usage::error(
+                "--lag and --emit need a time, and the query uses none; name its column with --time",
+            ));
         }
         let lag = self.lag.as_deref().or(self.follow.then_some(USUAL_LAG));
         let source = |(number, (path, time)): (u32, &(String, Option<String>))| {
@@ -100,6 +103,8 @@ impl Arguments {
                 ("path", text(Some(path))),
                 ("time", text(time.as_deref())),
                 ("lag", text(lag.filter(|_| time.is_some()))),
+                // With no lag a time far ahead makes nothing late, and may well be a due date.
+                ("max_ahead", text((time.is_some() && lag.is_none()).then_some("100000d"))),
                 ("follow", (self.follow && time.is_some() == has_times).then_some(true.into())),
             ])
         };

@@ -108,6 +108,22 @@ const QUERIES: &[Query] = &[
         },
     },
     Query {
+        text: "SELECT id, v AS x FROM e ORDER BY v DESC, id LIMIT 2",
+        rows: Rows::Updating,
+        answer: |events, _| {
+            let value = |id| events.iter().find(|it| i64::from(it.id) == id).map(|it| it.value);
+            top_two(events.iter().collect()).map(|(id, _)| (id, value(id))).collect()
+        },
+    },
+    Query {
+        text: "SELECT id, v AS x FROM l WHERE NOT EXISTS (SELECT 1 FROM r WHERE r.id % 31 = l.id % 31)",
+        rows: Rows::UpdatingInOrder,
+        answer: |events, _| {
+            let [left, right] = halves(events);
+            left.iter().filter(|l| right.iter().all(|r| r.id % 31 != l.id % 31)).map(|l| row(l, l.value)).collect()
+        },
+    },
+    Query {
         text: "SELECT n AS id, max(total) AS x FROM (SELECT count(*) AS n, sum(v) AS total FROM e GROUP BY k) GROUP BY n",
         rows: Rows::Updating,
         answer: |events, _| {

@@ -6,6 +6,7 @@ mod files;
 mod following;
 mod idle;
 mod jobs;
+mod joins;
 mod kafka;
 mod latency;
 mod nodes;
@@ -55,6 +56,8 @@ enum Case {
     Forms,
     /// Candles from ten times the trades
     Scale,
+    /// An as-of join and an interval join of two long files, and of files ten times as long
+    Joins,
     /// Candles from Kafka to a table, against a consumer that only reads
     Kafka,
     /// Candles on two nodes with two copies, against one node
@@ -103,6 +106,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Session => files::race(Job::Session, &settings, &mut targets),
             Case::Forms => files::forms(&settings, &mut targets),
             Case::Scale => files::scale(&settings, &mut targets),
+            Case::Joins => joins::measure(&settings, &mut targets),
             Case::Kafka => kafka::measure(&settings, &mut targets),
             Case::Cluster => nodes::measure(&settings, &mut targets),
             Case::Latency => latency::measure(&settings, &mut targets),

@@ -23,7 +23,7 @@ fn job(query: &str) -> String {
 
 pub fn check(input: &[u8]) {
     let Ok(query) = str::from_utf8(input) else { return };
-    let message = Sql::tables_of(query).err().map(|mistake| mistake.to_string());
+    let message = Sql::tables_of(query, true).err().map(|mistake| mistake.to_string());
     assert!(message.is_none_or(|message| !message.is_empty()));
     super::job_files::check(job(query).as_bytes());
 }

@@ -150,10 +150,15 @@ fn grouped(x: &Relation, random: &mut Rng) -> Relation {
 /// A condition on equal keys, perhaps with a bound on the times or another on the values.
 fn condition(x: &Relation, y: &Relation, random: &mut Rng) -> (String, bool, impl Fn(&Row, &Row) -> bool + use<>) {
     let is_bounded = x.time.min(y.time) != Time::None && random.u8(..3) > 0;
-    let (before, after, compares) = (random.i64(0..8) * 250, random.i64(0..8) * 250, random.u8(..3) == 0);
+    let (before, after, compares) = (random.i64(-4..8) * 250, random.i64(0..8) * 250, random.u8(..3) == 0);
     let mut sql = "x.k = y.k".to_owned();
     if is_bounded {
-        sql += &format!(" AND y.t BETWEEN x.t - {} AND x.t + {}", interval(before), interval(after));
+        sql += &format!(
+            " AND y.t BETWEEN x.t {} {} AND x.t + {}",
+            if before < 0 { '+' } else { '-' },
+            interval(before.abs()),
+            interval(after)
+        );
     }
     sql += if compares { " AND x.v < y.v" } else { "" };
     let holds = move |x: &Row, y: &Row| {
@@ -288,7 +293,7 @@ fn ranking(x: &Relation, random: &mut Rng) -> Relation {
         }
         kind => ["row_number", "rank", "dense_rank"][usize::from(kind) - 2],
     };
-    let mut ranked = Vec::new();
+    let (mut ranked, gives_rank) = (Vec::new(), random.bool());
     for mut rows in keys {
         rows.sort_by_key(|row| std::cmp::Reverse(row.v));
         for (at, row) in rows.iter().enumerate() {
@@ -298,9 +303,15 @@ fn ranking(x: &Relation, random: &mut Rng) -> Relation {
                 "rank" => greater.count(),
                 _ => BTreeSet::from_iter(greater).len(),
             };
-            ranked.extend((above < limit).then_some(Row { v: row.v.map(|v| v * 10 + above as i64 + 1), ..*row }));
+            ranked.extend(
+                (above < limit).then_some(Row {
+                    v: row.v.map(|v| v * 10 + if gives_rank { above as i64 + 1 } else { 0 }),
+                    ..*row
+                }),
+            );
         }
     }
     let rank = format!("{function}() OVER (PARTITION BY k ORDER BY x.v DESC)");
-    select(&format!("k, x.v * 10 + {rank} AS v"), UNTIMED, &format!("{from} x QUALIFY {rank} <= {limit}"), ranked)
+    let columns = format!("k, x.v * 10 + {} AS v", if gives_rank { &rank } else { "0" });
+    select(&columns, UNTIMED, &format!("{from} x QUALIFY {rank} <= {limit}"), ranked)
 }

@@ -207,7 +207,12 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
 
     /// Passes a result on.
     pub fn emit(&mut self, output: Output) {
-        let (time, stream, position) = (self.place.time, self.stream, self.position);
+        self.emit_at(self.place.time, output);
+    }
+
+    /// Only a result that doesn't wait for the watermark may have a later time than its call.
+    pub(crate) fn emit_at(&mut self, time: Timestamp, output: Output) {
+        let (stream, position) = (self.stream, self.position);
         self.position = position.wrapping_add(1);
         self.keyed.has_emitted = true;
         let place = Place { time, stream, key: self.key.clone(), position, ordinal: 0 };

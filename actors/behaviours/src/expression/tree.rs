@@ -205,6 +205,15 @@ impl Term {
         fields
     }
 
+    /// Whether any part of it calls the function `name`.
+    pub fn calls(&self, name: &str) -> bool {
+        let (function, mut is_called) = (Function::named(name).map(Operation::Call), false);
+        self.walk(&mut |part| {
+            is_called |= matches!(part, Self::Apply(operation, _) if Some(operation) == function.as_ref())
+        });
+        is_called
+    }
+
     /// Whether there is an aggregate in it.
     pub fn has_aggregate(&self) -> bool {
         let mut is_found = false;

@@ -108,6 +108,8 @@ pub(super) enum QueryCell<S> {
 pub(super) struct Root<S> {
     state: S,
     pages_made: i64,
+    /// The greatest time of its events, with [`Flush::EachBatch`].
+    latest: Option<Timestamp>,
     /// When the key is forgotten, and the timer that is set to look at that.
     expires_at: Option<Timestamp>,
     expiry_timer: Option<Timestamp>,
@@ -119,6 +121,8 @@ pub(super) struct OperatorCall<'a, 'b, S> {
     pages_made: &'a mut i64,
     pub occasion: Occasion,
     pub flush: Flush,
+    /// The time of its results.
+    results_at: Timestamp,
     results: usize,
 }
 
@@ -133,21 +137,6 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
 
     pub fn place(&self) -> &Place {
         self.context.place()
-    }
-
-    /// The event's place, as a value that sorts as places do.
-    pub fn place_value(&self) -> Value {
-        let Place { time, stream, key, position, ordinal } = self.place();
-        let time = time.as_nanos().cast_unsigned() ^ 1 << 63;
-        let parts: [&[u8]; 6] = [
-            &time.to_be_bytes(),
-            &stream.to_be_bytes(),
-            key.as_str().as_bytes(),
-            &[0, 0],
-            &position.to_be_bytes(),
-            &ordinal.to_be_bytes(),
-        ];
-        parts.concat().into()
     }
 
     /// Whether every event up to `time` has come.
@@ -187,7 +176,7 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
     /// Inserts `row` if `sign` is above 0, and otherwise deletes it.
     pub fn emit(&mut self, sign: i64, row: Row) {
         self.results += 1;
-        self.context.emit(if sign > 0 { Change::Insert(row) } else { Change::Delete(row) });
+        self.context.emit_at(self.results_at, if sign > 0 { Change::Insert(row) } else { Change::Delete(row) });
     }
 
     /// Reports a result that can't be given, and goes on.
@@ -247,13 +236,23 @@ impl<O: QueryOperator> Driver<O> {
         let mut root = if let QueryCell::Root(root) = std::mem::take(context.state()) { root } else { Root::default() };
         let event = event.filter(|_| context.resumed::<()>().is_none());
         let (pages_made, flush) = (&mut root.pages_made, self.schedule.flush);
-        let mut call = OperatorCall { context, pages_made, occasion, flush, results: 0 };
+        root.latest = root.latest.max(Some(context.time()).filter(|_| flush == Flush::EachBatch && event.is_some()));
+        // A clock timer has the watermark's time, which may be long before that of the events that it reports.
+        let (is_by_clock, is_by_time) = match occasion {
+            Occasion::Timer(timer) => (timer.is_clock(), !timer.is_clock() && !timer.is_after_end()),
+            Occasion::Event | Occasion::End => (false, false),
+        };
+        let results_at = root.latest.filter(|_| is_by_clock).map_or(context.time(), |it| it.max(context.time()));
+        // To a key that is forgotten, the input has ended. So the rows that wait for later ones are given.
+        let has_expired = is_by_time && root.expires_at.is_some_and(|at| at <= context.time());
+        let occasion = if has_expired { Occasion::End } else { occasion };
+        let mut call = OperatorCall { context, pages_made, occasion, flush, results_at, results: 0 };
         if let Some(event) = event {
             self.operator.take(event, &mut root.state, &mut call);
         }
         match self.operator.work(&mut root.state, &mut call) {
             Left::Results => context.suspend(&()),
-            Left::State if !self.has_expired(&mut root, occasion, context) => {}
+            Left::State if !has_expired => self.watch_expiry(&mut root, occasion, context),
             left => {
                 let pages = if left == Left::State { context.slots(.., usize::MAX) } else { Vec::new() };
                 pages.into_iter().for_each(|slot| _ = context.take_at(slot));
@@ -265,23 +264,21 @@ impl<O: QueryOperator> Driver<O> {
         Ok(())
     }
 
-    /// A key has one timer for its expiry, which is set again if the key wasn't quiet. What it has changed is out by then.
-    fn has_expired(&self, root: &mut Root<O::State>, occasion: Occasion, context: &mut DriverContext<'_, O>) -> bool {
-        let (Some(quiet), time) = (self.schedule.expire, context.time()) else { return false };
+    /// A key has one timer for its expiry, which is set again if the key wasn't quiet.
+    fn watch_expiry(&self, root: &mut Root<O::State>, occasion: Occasion, context: &mut DriverContext<'_, O>) {
+        let (Some(quiet), time) = (self.schedule.expire, context.time()) else { return };
         match occasion {
             // A reference table's rows stay.
             Occasion::Event if time == Timestamp::MIN => root.expires_at = Some(Timestamp::MAX),
             Occasion::Event => root.expires_at = root.expires_at.max(Some(time.saturating_add(quiet))),
-            Occasion::Timer(timer) if timer.is_clock() || timer.is_after_end() => return false,
-            Occasion::Timer(_) if root.expires_at.is_some_and(|at| at <= time) => return true,
+            Occasion::Timer(timer) if timer.is_clock() || timer.is_after_end() => return,
             Occasion::Timer(_) => _ = root.expiry_timer.take_if(|at| *at <= time),
-            Occasion::End => return false,
+            Occasion::End => return,
         }
         if root.expiry_timer.is_none() {
             root.expiry_timer = root.expires_at.filter(|at| *at < Timestamp::MAX);
             root.expiry_timer.into_iter().for_each(|at| context.set_timer(at));
         }
-        false
     }
 }
 

@@ -50,6 +50,8 @@ pub struct JoinInput {
     pub key: Vec<Expression>,
     /// The last time at which the other side can have a match for a row. Without it, rows are kept for good.
     pub expires_at: Option<Expression>,
+    /// The most nanoseconds by which that is after the row's own time.
+    pub longest_wait: Option<i64>,
     /// The fields that it keeps.
     pub columns: Vec<String>,
     /// Whether it has deletions.
@@ -180,13 +182,29 @@ impl Joiner {
         }
     }
 
+    /// With no further condition, all that `EXISTS` asks is whether the key has a right row. So the right rows count as one
+    /// match, and only the first to come and the last to go meet the left ones.
+    fn is_settled_by_count(&self, probe: &mut Probe, right: &Tree) -> bool {
+        if self.plan.kind.gives_pairs() || self.condition.is_some() || probe.values[0].is_null() {
+            return false;
+        }
+        if probe.side == 0 {
+            probe.matches = i64::from(!right.is_empty());
+        }
+        probe.side == 0 || right.weight() > i64::from(probe.sign < 0)
+    }
+
     /// Says whether it has tried every row of the other side.
     fn match_all(&self, probe: &mut Probe, others: &mut Tree, call: &mut JoinCall<'_, '_>) -> bool {
+        // A row that expires after this came after the probe's last possible match.
+        let wait = self.plan.sides[1 - probe.side].longest_wait;
+        let last_expiry = wait.map_or(Timestamp::MAX, |wait| time_or_end(&probe.values[0]).saturating_add_nanos(wait));
         while !probe.values[0].is_null() {
             let is_untried = |row: &[Value]| {
                 probe.tried.as_ref().is_none_or(|tried| SortOrder::ASCENDING.compare(row, tried).is_gt())
             };
             let mut next = others.scan(&is_untried, ROWS_PER_SCAN, call);
+            next.retain(|other| time_or_end(&other.values[0]) <= last_expiry);
             if next.is_empty() || call.is_full() {
                 return next.is_empty();
             }
@@ -237,7 +255,9 @@ impl QueryOperator for Joiner {
     fn work(&self, state: &mut JoinState, call: &mut JoinCall<'_, '_>) -> Left {
         if let Some(mut probe) = state.probe.take() {
             let side = probe.side;
-            if !self.match_all(&mut probe, &mut state.rows[1 - side], call) {
+            if !self.is_settled_by_count(&mut probe, &state.rows[1])
+                && !self.match_all(&mut probe, &mut state.rows[1 - side], call)
+            {
                 state.probe = Some(probe);
                 return Left::Results;
             }

@@ -24,5 +24,5 @@ pub use join::{Join, JoinInput, JoinKind};
 pub use keying::{Bound, Keying, SortKey};
 pub use over::{Frame, Over, OverColumn, OverFunction};
 pub use rank::{Rank, Ranking};
-pub use stateless::{items_of, signed, times_of};
+pub use stateless::{items_of, place_value, signed, times_of};
 pub use upsert::upserts;

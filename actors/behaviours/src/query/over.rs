@@ -12,6 +12,7 @@ use super::accumulators::{Accumulators, Aggregation};
 use super::driver::{Closing, Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
 use super::keying::{Bound, Keying, SortKey, copied, order_of, row_of};
 use super::rank::Ranking;
+use super::stateless::place_value;
 use super::tree::{Tree, Values, whole};
 use crate::aggregate::accumulators::overflow;
 use crate::aggregate::named::checked_number;
@@ -324,7 +325,7 @@ impl QueryOperator for Framer {
     fn take(&self, event: Change<Row>, state: &mut OverState, call: &mut OverCall<'_, '_>) {
         state.closing.extend(&event.row()[0], call);
         let mut values = event.row()[1..].to_vec();
-        values.insert(self.order.0.len(), call.place_value());
+        values.insert(self.order.0.len(), place_value(call.place()));
         state.unsorted.add(&self.order, values.into(), 1, call);
         call.wake_after(call.time());
     }

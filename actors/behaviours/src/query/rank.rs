@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::NetChanges;
 use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Schedule, show_counts};
 use super::keying::{Bound, Keying, SortKey, copied, order_of, row_of};
+use super::stateless::place_value;
 use super::tree::{Item, Tree, Values, whole};
 use crate::expression::order::SortOrder;
 use crate::expression::{Expression, ExpressionError, RowLayout};
@@ -125,6 +126,39 @@ impl Ranker {
         self.drop_rows_after(state.shown.weight(), &mut state.rows, call);
     }
 
+    /// How many rows are within the limit, unless ranks are dense.
+    fn count_within(&self, rows: &Tree, call: &mut RankCall<'_, '_>) -> i64 {
+        let (keys, limit) = (self.plan.order.len(), self.plan.limit.unwrap_or(i64::MAX));
+        if limit <= 0 || limit >= rows.weight() || self.plan.ranking == Ranking::RowNumber {
+            return limit.clamp(0, rows.weight());
+        }
+        let last = rows.nth(limit - 1, call).expect("it has more rows than that").values;
+        rows.position(&|row| self.order.compare(&row[..keys], &last[..keys]).is_gt(), call)
+    }
+
+    /// Takes a change when ranks aren't given. Then only the row itself, and those that cross the limit, are changes.
+    fn move_limit(&self, position: i64, sign: i64, row: Values, state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        let columns = |row: &[Value]| row[self.plan.order.len() + 1..][..self.plan.columns.len()].into();
+        let (before, own, count) = (self.count_within(&state.rows, call), columns(&row), state.rows.weight());
+        state.rows.add(&self.order, row, sign, call);
+        // After `expire`, a deletion may come for a row that has been forgotten.
+        if state.rows.weight() == count {
+            return;
+        }
+        let after = self.count_within(&state.rows, call);
+        let is_within = position < if sign > 0 { after } else { before };
+        if is_within {
+            state.changes.add(sign, own, call);
+        }
+        let shown = before + sign * i64::from(is_within);
+        for crossing in shown.min(after)..shown.max(after) {
+            let row = state.rows.nth(crossing, call).expect("both counts are of these rows").values;
+            state.changes.add((after - shown).signum(), columns(&row), call);
+        }
+        self.drop_rows_after(after, &mut state.rows, call);
+        call.wake_to_flush();
+    }
+
     /// Gives the final rows, in their order.
     fn close(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) -> Left {
         while let Some(first) = state.rows.first(call)
@@ -148,12 +182,18 @@ impl QueryOperator for Ranker {
     fn take(&self, event: Change<Row>, state: &mut RankState, call: &mut RankCall<'_, '_>) {
         state.closing.extend(&event.row()[0], call);
         let mut values = event.row()[1..].to_vec();
-        values.insert(self.plan.order.len(), if self.plan.takes_deletions { Value::Null } else { call.place_value() });
+        values.insert(
+            self.plan.order.len(),
+            if self.plan.takes_deletions { Value::Null } else { place_value(call.place()) },
+        );
         let values = match self.plan.takes_deletions {
             true => state.rows.copy_of(&self.order, values, event.sign() > 0, call),
             false => values.into(),
         };
         let position = state.rows.position(&|row| self.order.compare(row, &values).is_ge(), call);
+        if self.plan.name.is_none() && self.plan.ranking != Ranking::DenseRank && call.flush != Flush::AtClose {
+            return self.move_limit(position, event.sign(), values, state, call);
+        }
         let most_rows = self.plan.limit.filter(|_| self.plan.ranking == Ranking::RowNumber).unwrap_or(i64::MAX);
         if position < most_rows || self.plan.takes_deletions {
             state.rows.add(&self.order, values, event.sign(), call);

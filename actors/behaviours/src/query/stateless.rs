@@ -1,6 +1,6 @@
 //! What a query's steps with no state need of a row.
 
-use keyweir_state::{Row, Timestamp, Value};
+use keyweir_state::{Place, Row, Timestamp, Value};
 
 use super::OP;
 use crate::expression::compiled::Compiled;
@@ -40,4 +40,19 @@ pub fn signed(layout: &RowLayout) -> impl Fn(Row) -> Change<Row> + Send + Sync +
         true => Change::Delete(row),
         false => Change::Insert(row),
     }
+}
+
+/// A place, as a value that sorts as places do.
+pub fn place_value(place: &Place) -> Value {
+    let Place { time, stream, key, position, ordinal } = place;
+    let time = time.as_nanos().cast_unsigned() ^ 1 << 63;
+    let parts: [&[u8]; 6] = [
+        &time.to_be_bytes(),
+        &stream.to_be_bytes(),
+        key.as_str().as_bytes(),
+        &[0, 0],
+        &position.to_be_bytes(),
+        &ordinal.to_be_bytes(),
+    ];
+    parts.concat().into()
 }

@@ -10,7 +10,7 @@ use crate::expression::order::SortOrder;
 use crate::{Behaviour, Change};
 
 /// Gives a key's row whenever it is another, and deletes it only when the key has none left. So a key is never missing
-/// between two versions. Of several rows with one key, the greatest stands.
+/// between two versions. Of several rows with one key, the last to be inserted stands, and once that is deleted the greatest.
 pub fn upserts(schedule: Schedule) -> impl Behaviour<Event = Change<Row>, Output = Change<Row>> {
     Driver { operator: Upserts, schedule, description: "each key's row".to_owned() }
 }
@@ -20,6 +20,7 @@ struct Upserts;
 #[derive(Default, Serialize, Deserialize)]
 struct UpsertState {
     rows: Tree,
+    newest: Option<Values>,
     shown: Option<Values>,
 }
 
@@ -28,7 +29,19 @@ impl QueryOperator for Upserts {
     type State = UpsertState;
 
     fn take(&self, event: Change<Row>, state: &mut UpsertState, call: &mut OperatorCall<'_, '_, UpsertState>) {
-        state.rows.add(SortOrder::ASCENDING, event.row()[..].into(), event.sign(), call);
+        let row: Values = event.row()[..].into();
+        let next = state.rows.first_past(&|known| SortOrder::ASCENDING.compare(known, &row).is_ge(), call);
+        let copies = next.filter(|next| next.values == row).map_or(0, |same| same.weight) + event.sign();
+        // After `expire`, a deletion may come for a row that has been forgotten.
+        if copies < 0 {
+            return;
+        }
+        if event.sign() > 0 {
+            state.newest = Some(row.clone());
+        } else {
+            state.newest.take_if(|newest| copies == 0 && *newest == row);
+        }
+        state.rows.add(SortOrder::ASCENDING, row, event.sign(), call);
         call.wake_to_flush();
     }
 
@@ -36,7 +49,7 @@ impl QueryOperator for Upserts {
         if !call.is_flushing() {
             return Left::State;
         }
-        let row = state.rows.last(call).map(|item| item.values);
+        let row = state.newest.clone().or_else(|| state.rows.last(call).map(|item| item.values));
         match (std::mem::replace(&mut state.shown, row), &state.shown) {
             (old, Some(new)) if old.as_ref() != Some(new) => call.emit(1, row_of(new)),
             (Some(old), None) => call.emit(-1, row_of(&old)),

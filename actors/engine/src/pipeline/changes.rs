@@ -1,16 +1,19 @@
 //! The operations on streams that queries need.
 
-use keyweir_behaviours::query::Keying;
+use keyweir_behaviours::query::{Keying, place_value};
 use keyweir_behaviours::{Change, Reject};
 use keyweir_state::{Row, Timestamp};
 
 use super::{Keyed, Stream};
 
 impl Stream<Row> {
-    /// Adds each row's event time to it, or NULL if it has none.
-    pub(crate) fn stamped(self) -> Self {
-        self.then(|mut row: Row, emit, next| {
+    /// Adds each row's event time to it, or NULL if it has none, and then its place if that `is_placed`.
+    pub(crate) fn stamped(self, is_placed: bool) -> Self {
+        self.then(move |mut row: Row, emit, next| {
             row.push(Some(emit.place.time).filter(|time| *time > Timestamp::MIN && !emit.packer.is_trial).into());
+            if is_placed {
+                row.push(place_value(&emit.place));
+            }
             next(row, emit);
         })
     }

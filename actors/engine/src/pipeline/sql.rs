@@ -51,9 +51,10 @@ impl Sql {
         Self { name, query, emit: None, expire: None, tables: Vec::new(), streams: Vec::new() }
     }
 
-    /// The names of the tables that `query` reads, each with the column that it uses as that table's time.
-    pub fn tables_of(query: &str) -> Result<Vec<(String, Option<String>)>, JobFileError> {
-        tables_with_times(query)
+    /// The names of the tables that `query` reads, each with the column that it uses as that table's time. Unless the
+    /// query `is_streamed`, what `OVER` or an as-of join goes by counts only if its name is a time's, such as `ts`.
+    pub fn tables_of(query: &str, is_streamed: bool) -> Result<Vec<(String, Option<String>)>, JobFileError> {
+        tables_with_times(query, is_streamed)
     }
 
     /// Makes a table of events that have named fields. A finite stream with no event time is a reference table.

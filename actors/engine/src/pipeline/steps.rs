@@ -4,7 +4,7 @@ use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, Row
 use keyweir_behaviours::query::{self, Bound, Flush, OP, TICK, items_of, signed, times_of};
 use keyweir_behaviours::{Behaviour, Change, Side};
 use keyweir_plan::SpannedError;
-use keyweir_plan::operators::{QueryOperator, STAMP, Step, StepKind, Upserts};
+use keyweir_plan::operators::{PLACE, QueryOperator, STAMP, Step, StepKind, Upserts};
 use keyweir_state::{Row, Value};
 
 use super::{Stream, aggregate};
@@ -37,8 +37,9 @@ pub(crate) fn answer(
     for (index, step) in steps.iter().enumerate() {
         let changes = match &step.kind {
             StepKind::Read { table, select, is_changelog } => {
-                let layout = layouts[*table].clone().with_slot(STAMP);
-                let (rows, projection) = (tables.take(*table).stamped(), Projection::new(select, &layout)?);
+                let layout = layouts[*table].clone().with_slot(STAMP).with_slot(PLACE);
+                let (rows, projection) =
+                    (tables.take(*table).stamped(select.fields().contains(&PLACE)), Projection::new(select, &layout)?);
                 project(if *is_changelog { rows.map(signed(&layout)) } else { rows.map(Change::Insert) }, projection)
             }
             _ => run(step, step.inputs.iter().map(|input| (made.take(*input), &steps[*input].layout)).collect())?,

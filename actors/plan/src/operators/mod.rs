@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use aggregate::{AggregateOperator, Alignment, Windowing};
 pub use distinct::DistinctOperator;
 pub use key::KeyColumns;
-pub use query::{QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
+pub use query::{PLACE, QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
 pub use rules::{RuleSet, RulesOperator};
 pub use sink::{SinkOperator, TableSink, Upserts, writes_unix_ms};
 pub use source::{SourceOperator, Timing};
@@ -139,16 +139,16 @@ impl Operator {
 
     /// How it takes an updating answer, if it is a sink that has one row for each key.
     pub fn upserts(&self) -> Option<Upserts<'_>> {
-        let key = match &*self.kind {
-            OperatorKind::Sink(sink) => sink.row_key.as_ref()?,
-            OperatorKind::Table(table) => &table.key,
+        let (key, expire) = match &*self.kind {
+            OperatorKind::Sink(sink) => (sink.row_key.as_ref()?, None),
+            OperatorKind::Table(table) => (&table.key, table.expire),
             _ => return None,
         };
         let (flush, delivery) = match self.output.time.changes? {
             Emit::Now => (Flush::EachBatch, Delivery::Arrival),
             Emit::Every(_) | Emit::End => (Flush::EachInstant, Delivery::EventTime),
         };
-        let schedule = Schedule { flush, delivery, is_never_late: true, expire: None };
+        let schedule = Schedule { flush, delivery, is_never_late: true, expire };
         Some(Upserts { key, stage: format!("{}/upserts", self.stage.as_ref()?), schedule })
     }
 }

@@ -68,6 +68,7 @@ pub(super) struct SourceLead {
     /// Dropping it ends the sequencer, and so its readers.
     _sequencer: JoinSet<()>,
     gate: CreditGate,
+    read_ahead: usize,
     outlet: Outlet,
     uncommitted: VecDeque<Uncommitted>,
     /// The credit of the chunks that are sent, by their numbers.
@@ -89,7 +90,10 @@ impl SourceLead {
             unreachable!("its machine is a source's")
         };
         let (dataflow, stage) = (&link.job.dataflow, link.id.stage);
-        let gate = CreditGate::new(link.core.settings.tuning.read_ahead_bytes);
+        let alignment = Alignment::of(link);
+        // What aligned sources have read ahead only waits for the slowest.
+        let read_ahead = link.core.settings.tuning.read_ahead_bytes / if alignment.is_some() { 3 } else { 1 };
+        let gate = CreditGate::new(read_ahead);
         let context = ChunkContext {
             packing: dataflow.packing(stage),
             stream: 0,
@@ -124,7 +128,7 @@ impl SourceLead {
             reporter: reporter.clone(),
             consumers: dataflow.consumers(stage),
             merges: Merges::after(link),
-            alignment: Alignment::of(link),
+            alignment,
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
             pending: machine.pending().clone(),
             frontier: machine.frontier().clone(),
@@ -139,6 +143,7 @@ impl SourceLead {
         Ok(Self {
             _sequencer: task,
             gate,
+            read_ahead,
             outlet: Outlet::new(link),
             uncommitted: VecDeque::new(),
             permits: VecDeque::new(),
@@ -222,7 +227,7 @@ impl SourceLead {
         if let Some(observer) = &link.core.observer {
             observer.queued(link.id, Queue::ReadAhead, 1, self.outlet.sender.queued_bytes());
         }
-        self.gate.used() > link.core.settings.tuning.read_ahead_bytes / 10 * 9
+        self.gate.used() > self.read_ahead / 10 * 9
     }
 
     /// Takes a request for its inbox. `known` is the hash that the log has for its key.

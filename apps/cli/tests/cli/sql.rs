@@ -75,3 +75,44 @@ fn functions_give_what_duckdb_does() {
     let cells: Vec<_> = answer.lines().nth(1).unwrap().split(',').collect();
     assert_eq!(cases.iter().map(|case| case.0).zip(cells).collect::<Vec<_>>(), cases);
 }
+
+#[test]
+fn what_would_lose_or_mix_up_rows_is_refused() {
+    let star = "SELECT * FROM 'trades.csv' t LEFT JOIN 'quotes.csv' q USING (symbol)";
+    sql(star, "").fails(2, "name that source's columns");
+    assert_eq!(sql(star, "--format jsonl").succeeds().stdout.lines().count(), 7);
+    sql(&star.replace("LEFT", "RIGHT"), "--format jsonl").fails(2, "before another `*`");
+    sql("SELECT ts FROM 'trades.csv' t JOIN 'quotes.csv' q USING (symbol)", "--strict").fails(1, "more than one table");
+    let last = "SELECT last(n) AS n FROM (SELECT symbol, count(*) AS n FROM 'trades.csv' GROUP BY symbol)";
+    sql(last, "--time ts --emit 1m").fails(2, "ORDER BY");
+    let next = "SELECT max(n) AS n FROM (SELECT lead(price) OVER (ORDER BY ts) AS n FROM 'trades.csv')";
+    sql(next, "--emit 1m").fails(2, "a stage of their own");
+    sql("SELECT count(*) FROM 'trades.csv'", "--emit 1m").fails(2, "--time");
+}
+
+#[test]
+fn prices_are_not_taken_for_times_and_a_bucket_is() {
+    let query = "SELECT t.price, q.bid FROM 'trades.csv' t ASOF JOIN 'quotes.csv' q ON t.price >= q.bid ORDER BY 1";
+    assert_eq!(sql(query, "").succeeds().stdout, "price,bid\n10,9\n14,12\n15,12\n");
+    let query = "SELECT time_bucket(INTERVAL 1 HOUR, ts) AS hour, count(*) AS n FROM 'trades.csv' GROUP BY 1";
+    assert!(sql(query, "--emit 1h").succeeds().stdout.ends_with("2025-03-03T11:00:00Z,4\n"));
+}
+
+#[test]
+fn windows_that_are_joined_count_at_each_tick_while_they_are_open() {
+    let query = "WITH w AS (SELECT window_start, count(*) AS n FROM TUMBLE('trades.csv', ts, INTERVAL 1 HOUR) GROUP BY ALL) \
+                 SELECT sum(a.n * b.n) AS n FROM w a JOIN w b USING (window_start)";
+    assert!(sql(query, "--emit 1m").succeeds().stdout.starts_with("_op,_time,n\ninsert,2025-03-03T11:07:00Z,9\n"));
+}
+
+#[test]
+fn ties_go_by_the_input_whatever_is_emitted() {
+    let query = "SELECT 100 - t.price AS rest FROM 'trades.csv' t LEFT JOIN 'quotes.csv' q ON t.price = q.bid \
+                 QUALIFY row_number() OVER (ORDER BY t.symbol) = 1";
+    assert_eq!(sql(query, "--time ts").succeeds().stdout, "rest\n90\n");
+    let query = query.replace("'quotes.csv' q ON t.price = q.bid", "'trades.csv' q ON t.price = -q.price");
+    assert_eq!(
+        sql(&query, "--time ts --emit 1m").succeeds().stdout,
+        "_op,_time,rest\ninsert,2025-03-03T11:07:00Z,90\n"
+    );
+}

@@ -21,6 +21,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["$with"], 3..=3, ANY, with).seeing_null(),
     Function::new(&["$without"], 1..=MANY, ANY, without),
     Function::new(&["$record"], 1..=MANY, ANY, record).seeing_null(),
+    Function::new(&["$only"], 2..=MANY, ANY, only).seeing_null(),
 ];
 
 fn fields(object: &Value) -> &[(CompactString, Value)] {
@@ -30,6 +31,16 @@ fn fields(object: &Value) -> &[(CompactString, Value)] {
 /// A stage's key, given with its name.
 fn key(args: &[Value]) -> Result<Value, Reject> {
     if args[0].is_null() { Err(missing_key(&text(&args[1]))) } else { Ok(args[0].clone()) }
+}
+
+/// A column that names no table, given with its name and then its value in each table that may have it.
+fn only(args: &[Value]) -> Result<Value, Reject> {
+    let mut values = args[1..].iter().filter(|value| !value.is_null());
+    let Some(first) = values.next() else { return Ok(Value::Null) };
+    if values.all(|other| sort_value(other) == sort_value(first)) {
+        return Ok(first.clone());
+    }
+    Err(Reject::new(format_args!("`{0}` is in more than one table; say which, as in `t.{0}`", text(&args[0]))))
 }
 
 /// An object of names and values in turn.

@@ -204,3 +204,37 @@ async fn a_tables_rows_expire() {
     let rows = job.table("recent").unwrap().page::<crate::Value>(None, 10).await.unwrap().rows;
     assert_eq!(rows.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>(), ["b", "c"]);
 }
+
+const GAP: &str = "{\"k\":\"a\",\"t\":1,\"v\":10}\n{\"k\":\"a\",\"t\":500,\"v\":1}\n";
+
+/// The rows of a table by `k` that a query's stage, with these `keys`, fills from [`GAP`].
+async fn table_of(keys: &str, table_keys: &str) -> Vec<String> {
+    let folder = Folder::with(&[("in.jsonl", GAP)]);
+    let text = format!(
+        "{SOURCE}name = 'e'\n[[stage]]\ntype = 'sql'\nname = 'q'\n{keys}\n[[sink]]\ntype = 'table'\nname = 'rows'\nkey = 'k'\n{table_keys}"
+    );
+    let job = Node::temporary().await.unwrap().submit(folder.parse(&text).unwrap().into_pipeline()).await.unwrap();
+    job.finished().await.unwrap();
+    let rows = job.table("rows").unwrap().page::<crate::Value>(None, 10).await.unwrap().rows;
+    rows.iter().map(|(_, row)| row.to_json()).collect()
+}
+
+#[tokio::test]
+async fn a_table_has_the_newest_row_of_a_key_whatever_expires() {
+    let sums = "query = 'SELECT k, sum(v) AS n FROM e GROUP BY k'";
+    assert_eq!(table_of(&format!("{sums}\nemit = '10s'\nexpire = '1m'"), "").await, [r#"{"k":"a","n":1}"#]);
+    assert_eq!(table_of(&format!("{sums}\nemit = 'now'"), "expire = '1m'").await, [r#"{"k":"a","n":11}"#]);
+    let windows = "query = 'SELECT k, sum(v) AS n FROM TUMBLE(e, t, INTERVAL 1 MINUTE) GROUP BY k, window_start'";
+    assert_eq!(table_of(&format!("{windows}\nemit = '10s'"), "").await, [r#"{"k":"a","n":1}"#]);
+}
+
+#[tokio::test]
+async fn a_key_that_expires_gives_the_rows_that_wait() {
+    let folder = Folder::with(&[("in.jsonl", GAP)]);
+    let query = "SELECT v, lead(v) OVER (PARTITION BY k ORDER BY t) AS next FROM e";
+    folder
+        .run(&job(&format!("name = 'e'\n[[stage]]\ntype = 'sql'\nname = 'q'\nexpire = '1m'\nquery = '{query}'")))
+        .await
+        .unwrap();
+    assert_eq!(folder.read("out.jsonl"), "{\"v\":10,\"next\":null}\n{\"v\":1,\"next\":null}\n");
+}

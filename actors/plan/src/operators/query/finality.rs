@@ -26,6 +26,8 @@ pub(super) struct Facts {
     pub closes_at: [Option<Term>; 2],
     /// Whether it needs its input in the order of time, and so can't take deletions.
     pub follows_time: bool,
+    /// Whether it holds a row back until it has seen later ones.
+    pub looks_ahead: bool,
 }
 
 pub(super) fn nanos(span: Span) -> i64 {
@@ -62,7 +64,7 @@ fn no_deletions(input: &Facts, what: &str, word: &str) -> Result<(), ExpressionE
         return Ok(());
     }
     Err(ExpressionError::new(format!("{what} can't read an updating answer, whose rows may be deleted"))
-        .hint("make its rows final first, by grouping them in a window or bounding their join in time")
+        .hint("make its rows final first, by grouping them in a TUMBLE window or bounding their join in time")
         .word(word))
 }
 
@@ -129,7 +131,7 @@ impl Facts {
                     return Err(is_no_time(right.fields()[0]));
                 }
                 let looks_back = matches!(comparison, Comparison::Greater | Comparison::GreaterOrEqual);
-                self.follows_time = true;
+                (self.follows_time, self.looks_ahead) = (true, !looks_back && settled.is_some());
                 self.times = match (settled, inputs[0].times.of(&left)) {
                     (None, _) => inputs[0].times.clone(),
                     (Some(settled), Some(TimeColumn { ahead, .. })) if looks_back => {
@@ -194,6 +196,7 @@ impl Facts {
             return if input.is_reference { Ok(()) } else { Err(is_no_time(time)) };
         };
         let (Windowing::Tumbling(alignment) | Windowing::Sliding { alignment, .. }) = windowing else {
+            self.looks_ahead = true;
             let ahead = Ahead { least: own.ahead.least, most: own.ahead.least }.moved(1);
             self.times = Times([(end.clone(), TimeColumn { ahead, origin: end.clone() })].into());
             return Ok(());
@@ -224,7 +227,7 @@ impl Facts {
         let wait = |OverColumn { frame, .. }: &OverColumn| frame.end.filter(|end| frame.is_range || *end <= 0);
         let longest_wait = added.iter().map(wait).try_fold(0, |longest, wait| Some(wait?.max(longest)));
         self.times = longest_wait.map(|wait| self.times.delayed(0, wait)).unwrap_or_default();
-        self.follows_time = true;
+        (self.follows_time, self.looks_ahead) = (true, longest_wait != Some(0) && !self.is_reference);
     }
 
     fn join(
@@ -342,7 +345,7 @@ pub(super) fn is_foldable(graph: &RelationGraph, group: &Relation, times: &Times
 
 /// What a query is like before `emit` has had its say.
 pub(super) struct Shape {
-    facts: Vec<Facts>,
+    pub facts: Vec<Facts>,
     /// The last relation with state, if it is an aggregate of final rows in windows.
     last_windows: Option<RelationId>,
     reads_changes_at_once: bool,
@@ -376,6 +379,9 @@ impl Shape {
             )),
             Some(Emit::End) if is_reference => Ok(None),
             Some(_) if is_updating || self.last_windows.is_some() => Ok(stated),
+            Some(_) if is_reference => {
+                Err(("no table of this query has a time", "give one a `time`, or leave `emit` out"))
+            }
             Some(_) => Err(("this query's rows are final, so each is written once", "leave `emit` out")),
         }
     }
@@ -390,10 +396,19 @@ impl Shape {
         }
         opened.fill(true);
         for id in (0..=root).rev() {
-            if !opened[id] || self.facts[id].follows_time {
+            let is_in_one_window = matches!(emit, Some(Emit::Every(_))) && self.joins_equal_times(&graph.relations[id]);
+            if !opened[id] || self.facts[id].follows_time && !is_in_one_window {
                 graph.relations[id].inputs.iter().for_each(|input| opened[*input] = false);
             }
         }
         opened
+    }
+
+    /// Whether it is a join that compares times only for equality.
+    fn joins_equal_times(&self, relation: &Relation) -> bool {
+        let RelationKind::Join { conditions, .. } = &relation.kind else { return false };
+        let is_time = |name: &str| relation.inputs.iter().any(|input| self.facts[*input].times.0.contains_key(name));
+        let is_equality = |it: &Expression| matches!(it.term(), Term::Apply(Operation::Compare(Comparison::Equal), _));
+        conditions.iter().all(|it| is_equality(it) || !it.fields().into_iter().any(is_time))
     }
 }

@@ -10,6 +10,7 @@ mod push_down;
 mod relation;
 mod standalone;
 mod steps;
+mod ties;
 mod time_bounds;
 
 use std::fmt;
@@ -20,7 +21,7 @@ use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
 pub use standalone::{RecordTable, tables_with_times};
-pub use steps::{STAMP, Step, StepKind};
+pub use steps::{PLACE, STAMP, Step, StepKind};
 
 use self::binder::Binder;
 use super::{AggregateOperator, OperatorDefinition, OperatorKind, StageType, StatePart, clause, require_name};
@@ -77,6 +78,8 @@ pub struct QueryOperator {
     /// What it reads of each table.
     demands: Vec<Demand>,
     output: Schema,
+    /// Whether some rows lack fields that others have.
+    is_ragged: bool,
 }
 
 fn read(section: &Section<'_>) -> Result<OperatorKind, SpannedErrors> {
@@ -96,7 +99,16 @@ fn blame<T>(text: &Located<String>, outcome: Result<T, ExpressionError>) -> Resu
 
 impl QueryOperator {
     fn new(source: QuerySource, tables: Vec<String>, emit: Option<Located<Emit>>, expire: Option<Duration>) -> Self {
-        Self { source, tables, emit, expire, steps: Vec::new(), demands: Vec::new(), output: Schema::default() }
+        Self {
+            source,
+            tables,
+            emit,
+            expire,
+            steps: Vec::new(),
+            demands: Vec::new(),
+            output: Schema::default(),
+            is_ragged: false,
+        }
     }
 
     /// A window stage that shows its open windows.
@@ -139,10 +151,22 @@ impl QueryOperator {
         let emit = shape.emit(self.emit.as_deref().copied(), is_endless).map_err(|(problem, hint)| {
             self.emit.as_ref().map_or_else(|| text.flaw(problem), |emit| emit.flaw(problem)).hint(hint)
         })?;
+        ties::break_ties(&mut graph, &shape.facts, tables);
         let lowered = lowering::lower(&graph, &answer, tables, shape.opened(&graph, emit), emit, self.expire);
         lowering::Lowered { steps: self.steps, demands: self.demands, output: self.output } = blame(&text, lowered)?;
         steps::name_stages(&mut self.steps, name);
+        self.is_ragged = answer.is_ragged;
         Ok(())
+    }
+
+    /// Refuses an answer whose rows would not fit the columns that a reader with this demand takes from the first.
+    pub(crate) fn check_columns(&self, of_output: &Demand) -> Result<(), SpannedError> {
+        match &self.source {
+            QuerySource::Text(text) if self.is_ragged && of_output.fixes_columns => {
+                blame(text, Err(binder::is_ragged("in CSV, whose columns are fixed")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What it reads of the table with this index.

@@ -137,6 +137,22 @@ impl RelationGraph {
         is_own || inputs.iter().any(|input| self.gives(*input, column))
     }
 
+    /// Whether an outer join on the way to the relation `id` may leave `column` without a row.
+    pub fn may_lack(&self, id: RelationId, column: &str) -> bool {
+        let Relation { kind, inputs, .. } = &self.relations[id];
+        if let RelationKind::Select(columns) = kind {
+            let sources = columns.iter().filter(|it| it.name == column).flat_map(|it| it.value.fields());
+            return sources.into_iter().any(|source| self.may_lack(inputs[0], source));
+        }
+        let is_outer = |side: usize| match kind {
+            RelationKind::Join { kind, .. } => kind.keeps_unmatched(1 - side),
+            RelationKind::AsOf { keeps_unmatched, .. } => *keeps_unmatched && side == 1,
+            _ => false,
+        };
+        let side = inputs.iter().position(|input| self.gives(*input, column));
+        side.is_some_and(|side| is_outer(side) || self.may_lack(inputs[side], column))
+    }
+
     /// Which of two `inputs` has all that `term` reads, if it reads anything.
     pub fn side_of(&self, inputs: &[RelationId], term: &Term) -> Option<usize> {
         let fields = term.fields();

@@ -73,7 +73,9 @@ impl QueryOperator {
 }
 
 /// The tables that `query` reads, each with the field that the query uses as its time, if there is one.
-pub fn tables_with_times(query: &str) -> Result<Vec<(String, Option<String>)>, JobFileError> {
+/// `OVER` and as-of joins may as well go by a price or a counter. Unless the query `is_streamed`, and so needs a time, only
+/// its name tells that such a column is one.
+pub fn tables_with_times(query: &str, is_streamed: bool) -> Result<Vec<(String, Option<String>)>, JobFileError> {
     read(query, |text, names| {
         let schema = RecordTable::default().schema();
         let schemas = vec![&schema; names.len()];
@@ -82,7 +84,7 @@ pub fn tables_with_times(query: &str) -> Result<Vec<(String, Option<String>)>, J
         let mut graph = binder.into_graph();
         push_down::push_down(&mut graph, answer.relation);
         let mut times = BTreeMap::new();
-        used_as_time(&graph).into_iter().for_each(|column| trace(&graph, column, &mut times));
+        used_as_time(&graph, is_streamed).into_iter().for_each(|column| trace(&graph, column, &mut times));
         Ok(names.into_iter().enumerate().map(|(table, name)| (name, times.remove(&table))).collect())
     })
 }
@@ -90,30 +92,32 @@ pub fn tables_with_times(query: &str) -> Result<Vec<(String, Option<String>)>, J
 fn has_interval(term: &Term) -> bool {
     let mut has_interval = false;
     term.walk(&mut |part| has_interval |= matches!(part, Term::Interval(_)));
-    has_interval
+    has_interval || term.calls("$bucket")
 }
 
-/// `OVER` may as well go by a price or a counter, so only its name tells that a column there is a time.
 fn is_named_as_time(column: &str) -> bool {
     let name = super::relation::label(column).to_lowercase();
     name.contains("time") || name.split(['_', '.']).any(|word| ["t", "ts", "at", "date", "day"].contains(&word))
 }
 
 /// The columns that windows, joins and frames go by, in the order of the query.
-fn used_as_time(graph: &RelationGraph) -> Vec<&str> {
+fn used_as_time(graph: &RelationGraph, is_streamed: bool) -> Vec<&str> {
     fn fields<'a>(terms: impl Iterator<Item = &'a Term>, is_used: fn(&Term) -> bool) -> Vec<&'a str> {
         terms.filter(|term| is_used(term)).flat_map(Term::fields).collect()
     }
     let is_inequality = |term: &Term| !matches!(term, Term::Apply(Operation::Compare(Comparison::Equal), _));
     let columns = graph.relations.iter().flat_map(|relation| match &relation.kind {
         RelationKind::Windows(windows) => vec![windows.time.as_str()],
-        RelationKind::AsOf { conditions, .. } => fields(conditions.iter().map(|it| it.term()), is_inequality),
+        RelationKind::AsOf { conditions, .. } => {
+            let times = fields(conditions.iter().map(|it| it.term()), is_inequality);
+            if is_streamed || times.iter().any(|it| is_named_as_time(it)) { times } else { Vec::new() }
+        }
         RelationKind::Join { conditions, .. } => fields(conditions.iter().map(|it| it.term()), has_interval),
         RelationKind::Group { keys, .. } => fields(keys.iter().map(|it| it.value.term()), has_interval),
         RelationKind::Over(by, added) => {
             let has_range = added.iter().any(|it| it.frame.is_range && it.frame.start.is_some_and(|at| at != 0));
             let first = by.order.first().map(|column| column.name.as_str());
-            first.filter(|name| has_range || is_named_as_time(name)).into_iter().collect()
+            first.filter(|name| is_streamed || has_range || is_named_as_time(name)).into_iter().collect()
         }
         _ => Vec::new(),
     });

@@ -8,6 +8,8 @@ use crate::operators::{AggregateOperator, Windowing};
 
 /// The field that has a row's event time, while it is read from its table.
 pub const STAMP: &str = "$time";
+/// The field after that, with the row's place in the input.
+pub const PLACE: &str = "$place";
 
 /// One operator of a query.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

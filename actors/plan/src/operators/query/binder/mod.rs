@@ -31,6 +31,15 @@ type Binding<T> = Result<T, ExpressionError>;
 pub(super) struct Answer {
     pub relation: RelationId,
     pub columns: Vec<Computed>,
+    /// Whether a row lacks the fields of a `*` whose side of an outer join has no match.
+    pub is_ragged: bool,
+}
+
+/// Such a side's fields aren't known, so they can't be given as NULL.
+pub(super) fn is_ragged(place: &str) -> ExpressionError {
+    ExpressionError::new(format!("`*` of a source that an outer join may leave out can't stand {place}"))
+        .hint("name that source's columns, as in SELECT t.*, q.bid, q.ask")
+        .word("*")
 }
 
 /// A relation, and what a query that reads it calls its columns.
@@ -97,6 +106,7 @@ impl<'a> Binder<'a> {
 
     fn answer_of(&mut self, Rows { relation, outputs }: Rows) -> Binding<Answer> {
         let (mut columns, mut parts) = (Vec::<Computed>::new(), Vec::new());
+        let mut may_lack = false;
         for output in outputs.iter().filter(|output| output.is_listed()) {
             parts.push(match output {
                 Output::Column { name, column, .. } => {
@@ -107,10 +117,15 @@ impl<'a> Binder<'a> {
                     Term::call("$object", [Term::Constant(name.into()), field(column)])
                 }
                 Output::Rest { record, except } => {
-                    let whole = field(&self.record_field(record, field(RowLayout::WHOLE)));
+                    // Which of the later one's names are taken would differ from row to row.
+                    if may_lack {
+                        return Err(is_ragged("before another `*`"));
+                    }
+                    let whole = self.record_field(record, field(RowLayout::WHOLE));
+                    may_lack = self.graph.may_lack(relation, &whole);
                     Term::call(
                         "$without",
-                        [whole].into_iter().chain(except.iter().map(|it| Term::Constant(it.as_str().into()))),
+                        [field(&whole)].into_iter().chain(except.iter().map(|it| Term::Constant(it.as_str().into()))),
                     )
                 }
             });
@@ -123,7 +138,7 @@ impl<'a> Binder<'a> {
         }
         match columns.is_empty() {
             true => Err(ExpressionError::new("the query selects nothing").hint("name a column").word("SELECT")),
-            false => Ok(Answer { relation, columns }),
+            false => Ok(Answer { relation, columns, is_ragged: may_lack }),
         }
     }
 

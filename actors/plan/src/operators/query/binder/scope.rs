@@ -259,7 +259,10 @@ impl Binder<'_> {
                     .filter_map(|it| if let Output::Column { name, .. } = it { Some(name.as_str()) } else { None });
                 Err(ExpressionError::new(format!("there is no column `{path}`")).hint(suggest(rest, names)).word(path))
             }
-            (None, _) => Ok(Term::apply(Operation::Coalesce, self.optional_fields(scope, path))),
+            (None, _) => Ok(Term::call(
+                "$only",
+                [Term::Constant(path.into())].into_iter().chain(self.optional_fields(scope, path)),
+            )),
         }
     }
 

@@ -64,7 +64,9 @@ impl Lowering<'_> {
             columns.sort();
             columns.dedup();
             let expires_at = self.closes_at(id, side).filter(|_| !is_by_arrival);
+            let time = expires_at.as_ref().and_then(|it| self.input_facts(id, side).times.of(it.term()));
             JoinInput {
+                longest_wait: time.map(|time| time.ahead.most).filter(|_| !self.input_facts(id, side).is_reference),
                 key: std::mem::take(&mut keys[side]),
                 expires_at,
                 columns,

@@ -17,7 +17,7 @@ use super::Emit;
 use super::binder::Answer;
 use super::finality::{Facts, facts};
 use super::relation::{Computed, RelationGraph, RelationId, RelationKind, all_of, copy, field, label, too_large};
-use super::steps::{STAMP, Step, StepKind};
+use super::steps::{PLACE, STAMP, Step, StepKind};
 use crate::schema::TableTime;
 use crate::{Demand, Schema};
 
@@ -78,6 +78,13 @@ pub(super) fn lower(
     let (readers, mut demands) = (graph.readers(root), vec![Demand::default(); tables.len()]);
     let taken_in: Vec<_> = (0..=root).filter_map(|id| lowering.folded_windows(id)).collect();
     for id in (0..=root).filter(|id| readers[*id] > 0 && !taken_in.contains(id)) {
+        if lowering.facts[id].looks_ahead && opened[id] && matches!(emit, Some(Emit::Every(_))) {
+            return Err(ExpressionError::new(
+                "ticks can't show rows that wait for later ones, as for `lead` or a session's end",
+            )
+            .hint("make those rows in a stage of their own, and read that")
+            .word("SELECT"));
+        }
         let mut flow = match &graph.relations[id].kind {
             RelationKind::Scan(table, columns) => {
                 lowering.read(id, *table, columns, tables[*table], &mut demands[*table])?
@@ -219,11 +226,15 @@ impl Lowering<'_> {
         demand: &mut Demand,
     ) -> Outcome {
         let (select, is_changelog) = (list(self.own(id, columns)), schema.time.changes.is_some());
-        let fields = select.fields().into_iter().filter(|name| *name != STAMP).chain(is_changelog.then_some(OP));
+        let fields =
+            select.fields().into_iter().filter(|name| ![STAMP, PLACE].contains(name)).chain(is_changelog.then_some(OP));
         *demand = std::mem::take(demand).with_fields(fields);
-        let layout = Projection::new(&select, &schema.layout.clone().with_slot(STAMP).with_slot(RowLayout::WHOLE))?
-            .layout()
-            .clone();
+        let layout = Projection::new(
+            &select,
+            &schema.layout.clone().with_slot(STAMP).with_slot(PLACE).with_slot(RowLayout::WHOLE),
+        )?
+        .layout()
+        .clone();
         let flow = self.add(StepKind::Read { table, select, is_changelog }, &[], layout)?;
         Ok(Flow { has_deletions: is_changelog, is_by_arrival: schema.time.changes == Some(Emit::Now), ..flow })
     }
@@ -261,7 +272,7 @@ impl Lowering<'_> {
 
     /// Adds the last steps, and says what they give.
     fn answer(&mut self, answer: &Answer, tables: &[&Schema]) -> Result<Schema, ExpressionError> {
-        let Answer { relation, columns } = answer;
+        let Answer { relation, columns, .. } = answer;
         let mut flow = self.project(self.flows[*relation], columns.clone())?;
         let changes = self.emit.filter(|emit| *emit != Emit::End);
         if changes.is_some() || flow.has_deletions {

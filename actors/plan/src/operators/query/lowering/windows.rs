@@ -82,6 +82,13 @@ impl Lowering<'_> {
             return self.fold(id, windows, keys, aggregates);
         }
         let input = self.with_keys(self.input(id, 0), keys, aggregates.iter())?;
+        if input.has_deletions && aggregates.iter().any(|it| goes_by_place(it.value.term())) {
+            return Err(ExpressionError::new(
+                "the rows of an updating answer have no order for `first`, `last` or a list",
+            )
+            .hint("give the call one, as in last(price ORDER BY ts)")
+            .word("GROUP"));
+        }
         let (mut schedule, how_long) = self.schedule_in_any_order(id, input);
         let is_held = is_foldable(self.graph, &self.graph.relations[id], &self.input_facts(id, 0).times);
         if is_distinct && !self.facts[id].is_updating && !is_held {
@@ -130,5 +137,14 @@ impl Lowering<'_> {
         let bounds =
             [start, end].into_iter().zip(GroupKind::Query.times()).map(|(name, own)| computed(name, field(own)));
         self.project(results, copies(&names).chain(bounds))
+    }
+}
+
+/// Whether it is an aggregate whose result depends on the order of its rows.
+fn goes_by_place(term: &Term) -> bool {
+    match term {
+        Term::Aggregate(AggregateKind::First | AggregateKind::Last, _) => true,
+        Term::Aggregate(AggregateKind::List, values) => !values[0].calls("$ranked"),
+        _ => false,
     }
 }
