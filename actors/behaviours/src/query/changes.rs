@@ -94,7 +94,7 @@ impl QueryOperator for Changelog {
     fn work(&self, state: &mut ChangelogState, call: &mut OperatorCall<'_, '_, ChangelogState>) -> Left {
         // What comes after the input's last event belongs to the last tick, which only the end can tell.
         match call.occasion {
-            Occasion::Event => return Left::state_unless(call.flush == Flush::EachBatch),
+            Occasion::Event => return Left::State,
             Occasion::Timer(timer) if timer.is_after_end() => return Left::State,
             Occasion::Timer(_) | Occasion::End => {}
         }

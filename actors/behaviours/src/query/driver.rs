@@ -237,12 +237,14 @@ impl<O: QueryOperator> Driver<O> {
         let event = event.filter(|_| context.resumed::<()>().is_none());
         let (pages_made, flush) = (&mut root.pages_made, self.schedule.flush);
         root.latest = root.latest.max(Some(context.time()).filter(|_| flush == Flush::EachBatch && event.is_some()));
-        // A clock timer has the watermark's time, which may be long before that of the events that it reports.
-        let (is_by_clock, is_by_time) = match occasion {
+        // Prompt results never go back in time, so no deletion sorts before its insertion. A clock timer has only the
+        // watermark's time, which may be long before that of the events that it reports.
+        let (is_prompt, is_by_time) = match occasion {
             Occasion::Timer(timer) => (timer.is_clock(), !timer.is_clock() && !timer.is_after_end()),
-            Occasion::Event | Occasion::End => (false, false),
+            Occasion::Event => (self.schedule.delivery == Delivery::Arrival, false),
+            Occasion::End => (false, false),
         };
-        let results_at = root.latest.filter(|_| is_by_clock).map_or(context.time(), |it| it.max(context.time()));
+        let results_at = root.latest.filter(|_| is_prompt).map_or(context.time(), |it| it.max(context.time()));
         // To a key that is forgotten, the input has ended. So the rows that wait for later ones are given.
         let has_expired = is_by_time && root.expires_at.is_some_and(|at| at <= context.time());
         let occasion = if has_expired { Occasion::End } else { occasion };
