@@ -154,6 +154,8 @@ pub struct Settings {
     pub(crate) passes_events_on: bool,
     /// Whether what it emits are the matches of rules.
     pub(crate) runs_rules: bool,
+    /// See [`Settings::gives_windows`].
+    pub(crate) gives_windows: bool,
     /// See [`Settings::is_of_query`].
     pub(crate) is_of_query: bool,
     /// Whether the empty key starts with a timer before all events.
@@ -172,6 +174,7 @@ impl Settings {
             events_pass_timers: false,
             passes_events_on: false,
             runs_rules: false,
+            gives_windows: false,
             is_of_query: false,
             has_first_timer: false,
         }
@@ -215,6 +218,11 @@ impl Settings {
     /// of the same time, and a finite input with no time is always a reference table to them.
     pub fn is_of_query(&self) -> bool {
         self.is_of_query
+    }
+
+    /// Whether its results are windows, which only the watermark closes.
+    pub fn gives_windows(&self) -> bool {
+        self.gives_windows
     }
 
     /// What [`Settings::description`] set.

@@ -50,7 +50,10 @@ pub struct Windowed<R> {
 }
 
 fn settings(description: String) -> Settings {
-    Settings::new().description(description).delivery(Delivery::AnyOrder).without_on_end()
+    Settings {
+        gives_windows: true,
+        ..Settings::new().description(description).delivery(Delivery::AnyOrder).without_on_end()
+    }
 }
 
 /// A window's timer is set for its last instant, so that it fires once the watermark has reached the end.

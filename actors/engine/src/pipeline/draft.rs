@@ -92,6 +92,8 @@ pub(super) struct Draft {
     /// Each source's.
     pub timings: BTreeMap<DraftIndex, Timing>,
     pub nodes: Vec<DraftNode>,
+    /// Those that give windows.
+    pub windows: BTreeSet<DraftIndex>,
     pub mistakes: Vec<String>,
     /// See [`Dataflow::refusal`].
     pub refusal: Option<String>,
@@ -124,6 +126,7 @@ impl Draft {
             node: NodeLink::default(),
             timings: BTreeMap::new(),
             nodes: Vec::new(),
+            windows: BTreeSet::new(),
             mistakes: Vec::new(),
             refusal: None,
             rejects: rejects_node(Discard),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use keyweir_behaviours::output::KeyedEdge;
 use keyweir_behaviours::runner::{Revise, Untimed};
 use keyweir_behaviours::{Behaviour, Delivery, Reject};
-use keyweir_protocol::machine::StageMachine;
+use keyweir_protocol::machine::{StageMachine, StageSetup};
 use keyweir_runtime::dataflow::{Render, StageCode};
 use keyweir_state::Key;
 use keyweir_state::codec::Data;
@@ -133,13 +133,14 @@ impl<T: Send + 'static> Keyed<T> {
             ));
         }
         let (socket, attach) = Socket::new();
-        let restored = behaviour.clone();
+        let (restored, inputs) = (behaviour.clone(), self.pairs.producers());
+        let reads_only_windows = inputs.len() == 1 && inputs.is_subset(&draft.windows);
         let node = draft.add(DraftNode {
             role: DraftRole::Stage,
             name: name.to_owned(),
             description: format!("{description}{}", if delivery == Delivery::Arrival { ", by arrival" } else { "" }),
             groups: self.is_global.then_some(1),
-            inputs: self.pairs.producers(),
+            inputs,
             follows_time: table.is_none() || !untimed.is_empty(),
             untimed,
             make: Box::new(move |wiring| {
@@ -147,12 +148,14 @@ impl<T: Send + 'static> Keyed<T> {
                 let check_revision =
                     reviser.clone().map(|reviser| Box::new(move |text: &[u8]| reviser.check(text)) as _);
                 let restore = move |setup, rows| {
+                    let setup = StageSetup { reads_only_windows, ..setup };
                     Ok(Box::new(StageMachine::restore(setup, restored.clone(), reviser.clone(), next.clone(), rows)?)
                         as _)
                 };
                 StageCode::Stage { restore: Box::new(restore), table, check_revision }
             }),
         });
+        draft.windows.extend(settings.gives_windows().then_some(node));
         let name = name.to_owned();
         let is_endless = self.pairs.taps.iter().any(|tap| tap.is_endless);
         let is_timed = self.pairs.taps.iter().any(|tap| tap.is_timed);

@@ -34,6 +34,9 @@ pub struct StageSetup {
     pub producers: Peers,
     /// Those of their stages that have no event time, if others have.
     pub untimed: BTreeMap<StageId, Untimed>,
+    /// Whether all its events are one stage's windows. Those never wait for a quiet stream, so it releases none: an idle
+    /// source may still close more, which must be taken in order.
+    pub reads_only_windows: bool,
     /// Whether it is a table, where the order of events makes no difference.
     pub is_table: bool,
     /// How its results are packed.
@@ -246,7 +249,9 @@ impl<B: Behaviour> StageMachine<B> {
             self.runner.end(all.latest);
         } else {
             self.runner.advance(all.watermark);
-            self.runner.release(all.released, all.ever_released);
+            if !self.setup.reads_only_windows {
+                self.runner.release(all.released, all.ever_released);
+            }
         }
         (self.header.input, self.header.latest) = (all.flow, Some(all.latest));
         self.packer.watermark = self.runner.watermark();

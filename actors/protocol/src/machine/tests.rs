@@ -45,6 +45,7 @@ fn restore(rows: &Arc<MemoryRows>) -> Machine {
         first_stage: StageId(1),
         producers: Peers::new(vec![(StageId(0), 1)]),
         untimed: Default::default(),
+        reads_only_windows: false,
         is_table: false,
         packing: Packing { consumers: 1, reject: Arc::new(|_, _| {}), keeps_rejects: false, is_strict: false },
         outbox_bytes: OUTBOX_BYTES,

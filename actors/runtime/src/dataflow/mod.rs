@@ -167,6 +167,7 @@ impl Dataflow {
                     first_stage: self.first_stage(),
                     producers: self.producers(id),
                     untimed: stage.untimed.clone(),
+                    reads_only_windows: false,
                     is_table: table.is_some(),
                     packing: self.packing(id),
                     outbox_bytes: self.plan.sizes.outbox_bytes,

@@ -32,7 +32,7 @@ const GROWTH: f64 = 0.02;
 /// Each refused batch adds this too, which gets the sleep off zero quickly.
 const STEP_SECONDS: f64 = 0.002;
 /// Throttling has stopped once the next request has been this long without it.
-const CALM_AFTER: Duration = Duration::from_millis(500);
+const CALM_AFTER: Duration = Duration::from_millis(300);
 /// Refusals below this share of a request put the calm off only in part, or stray failures would keep the sleep up.
 const STRAY_SHARE: f64 = 0.05;
 
