@@ -50,7 +50,7 @@ pub enum Bug {
     JoinExpiresEarly,
     /// An outer join that shows a row with no match doesn't take it back when a match comes.
     MatchLeavesUnmatchedRow,
-    /// An as-of join keeps no right row from before the watermark.
+    /// An as-of join drops its latest right row with the earlier ones.
     AsOfForgetsLastRow,
     /// A join doesn't wait until its reference table is whole.
     JoinBeforeReference,

@@ -82,7 +82,7 @@ impl AsOfJoin {
         let Some(ahead) = self.least_ahead[0].filter(|_| call.time() > Timestamp::MIN) else { return };
         let to_come = Value::Time(call.time().saturating_add_nanos(ahead));
         let earliest = state.left.first(call).map_or(to_come.clone(), |first| first.values[0].clone().min(to_come));
-        let needed = i64::from(self.looks_back() && !Bug::AsOfForgetsLastRow.is_planted());
+        let needed = if Bug::AsOfForgetsLastRow.is_planted() { -1 } else { i64::from(self.looks_back()) };
         for _ in needed..state.right.position(&|row| row[0] >= earliest, call) {
             state.right.first(call).into_iter().for_each(|first| state.right.remove(SortOrder::ASCENDING, first, call));
         }

@@ -62,7 +62,7 @@ pub fn run_updating_query(sink: &str) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("in.csv"), "k,t\na,1\nb,2\na,3\nb,4\nb,5\n").unwrap();
     let text = format!(
-        "name = 'odd'\n[[source]]\ntype = 'file'\nname = 'e'\npath = 'in.csv'\ntime = 't'\n\
+        "name = 'odd'\n[[source]]\ntype = 'file'\nname = 'e'\npath = 'in.csv'\ntime = 't'\ntime_unit = 's'\n\
          [[stage]]\ntype = 'sql'\nname = 'odd'\nemit = '1s'\n\
          query = \"SELECT k, count(*) AS n FROM e GROUP BY k HAVING k = 'b' OR n = 1\"\n[[sink]]\nkey = 'k'\n{sink}"
     );
