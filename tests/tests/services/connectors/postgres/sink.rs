@@ -175,6 +175,6 @@ fn bad_marks_fail_only_their_job_which_goes_on_once_they_are_cleared() {
 fn an_updating_answer_replaces_and_deletes_rows() {
     let case = case();
     case.server.sql("CREATE TABLE odd (k text PRIMARY KEY, n int)");
-    run_updating_query(&format!("type = 'postgres'\nurl = '{}'\ntable = 'odd'", case.url()));
+    run_updating_query(&(case.keys() + "table = 'odd'"));
     assert_eq!(case.server.sql("SELECT * FROM odd"), "b|3");
 }
