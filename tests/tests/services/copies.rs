@@ -12,7 +12,7 @@ use crate::faults::{Trial, take_turn};
 pub fn wait_for_obstacle(node: &NodeProcess, code: &str) -> String {
     let metric = format!("keyweir_job_waiting{{job=\"totals\",cause=\"{code}\"}} 1");
     let explanation = wait_for("the job to wait", || {
-        let job = node.api.get("/api/pipelines").json()?[0].take();
+        let job = node.api.get("/api/pipelines").json()?[0].clone();
         let is_shown = job["status"] == "WAITING" && job["obstacle"] == code;
         (is_shown && node.api.get("/metrics").text.contains(&metric))
             .then(|| job["error"].to_string())
