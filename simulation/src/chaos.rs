@@ -6,6 +6,7 @@ use keyweir_protocol::Tuning;
 
 use crate::checkers::Violation;
 use crate::cluster::{Cluster, STEP};
+use crate::editor::Editor;
 use crate::faults::Fault;
 use crate::rule_changer::RuleChanger;
 use crate::scenario::Jobs;
@@ -40,6 +41,7 @@ fn workload(jobs: Jobs, size: Size, copies: Copies, random: &mut fastrand::Rng) 
         // A job that has finished refuses a change, and so can't say whether an earlier call for it got through.
         (Jobs::ChangingRules, _) => Workload::of(JobKind::Typed(&CHANGING_RULES), true, size, copies, random),
         (Jobs::WithSilences, _) => Workload::generated(size, copies, Silence::Always, random),
+        (Jobs::Edited, _) => Workload::to_edit(size, copies, random),
         (Jobs::Queries, _) | (Jobs::Any, 3) => Workload::query(size, copies, random),
         (Jobs::Any, 0) => Workload::inbox(size, copies, random),
         (Jobs::Any, 1 | 2) => {
@@ -76,6 +78,7 @@ pub fn run(
     let (tuning, memory_budget) =
         (tuning(random), [1, 20_000, 1 << 30][random.usize(..if changes_rules { 1 } else { 3 })]);
     let mut cluster = Cluster::new(workload, tuning, memory_budget, random);
+    let mut editor = Editor::new(&cluster, random);
     let mut moments: Vec<_> = (0..random.usize(2..14)).map(|_| span.mul_f64(0.1 + random.f64())).collect();
     // Some faults come in the middle of the recovery from another.
     let timeout = cluster.settings.tuning.failure_timeout;
@@ -96,9 +99,14 @@ pub fn run(
                 cluster.stop_drained(random);
                 cluster.act_as_clients(random);
                 rule_changer.step(&mut cluster, random)?;
+                editor.step(&mut cluster, random)?;
                 upgrader.step(&mut cluster, random)?;
             }
             if !faults.is_empty() {
+                let is_changing = |index| cluster.running(index).is_some_and(|it| it.job.changing().is_some());
+                if cluster.present().into_iter().any(is_changing) {
+                    cluster.world.state().reach("fault in the middle of a change");
+                }
                 cluster.inflict(faults[random.usize(..faults.len())], random);
             }
         }
@@ -108,5 +116,6 @@ pub fn run(
     cluster.disarm();
     let outcome = outcome.and_then(|()| rule_changer.finish(&mut cluster, random));
     let outcome = outcome.and_then(|()| upgrader.finish(&mut cluster, random));
+    let outcome = outcome.and_then(|()| editor.finish(&mut cluster, random));
     (cluster, outcome)
 }

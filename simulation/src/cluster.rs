@@ -207,12 +207,16 @@ impl Cluster {
         let settings = NodeSettings { name: format!("n{index}"), versions: speaks, ..self.settings.clone() };
         let (tasks, program) = (Tasks::new(), Arc::<Mutex<Program>>::default());
         let (own, submission) = (program.clone(), self.workload.submission(world));
-        let (own_world, store) = (world.clone(), machine.store);
+        let (own_world, store, connectors) = (world.clone(), machine.store, self.workload.plan_connectors(world));
         tasks.spawn(async move {
             let run = async {
-                let node = simulation::start(settings, disk, connect).await?;
+                let node = simulation::start(settings, disk, connectors, connect).await?;
                 let job = match submission {
-                    Submission::File(text) => node.submit_file(&text).await?.job,
+                    Submission::File(text) => match node.submit_file(&text).await {
+                        // It has been edited since.
+                        Err(error) if error.kind() == ErrorKind::Conflict => node.jobs().pop().ok_or(error)?,
+                        submitted => submitted?.job,
+                    },
                     Submission::Pipeline(pipeline) => node.submit(pipeline).await?,
                 };
                 own_world.state().registry.has_given_job.insert(store);

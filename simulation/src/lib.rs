@@ -10,6 +10,7 @@ mod clients;
 mod cluster;
 #[cfg(test)]
 mod divergence;
+mod editor;
 mod faults;
 mod finish;
 mod growth;

@@ -39,6 +39,8 @@ pub(crate) enum Jobs {
     /// One whose rules are changed, and whose state has almost no memory.
     ChangingRules,
     Queries,
+    /// One whose file is edited, and which is backed up and restored.
+    Edited,
 }
 
 const fn only(name: &'static str, about: &'static str, faults: &'static [Fault], least_copies: u32) -> Scenario {
@@ -46,7 +48,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 18] = [
+pub static SCENARIOS: [Scenario; 20] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: ScenarioKind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -89,6 +91,33 @@ pub static SCENARIOS: [Scenario; 18] = [
             least_copies: 1,
             jobs: Jobs::Queries,
         },
+    },
+    Scenario {
+        name: "edits",
+        about: "a job's file is edited, and the job is backed up and restored, among crashes and rebalancing",
+        kind: ScenarioKind::Only {
+            faults: &[
+                Crash,
+                PowerLoss,
+                Blackout,
+                WipedDisk,
+                Join,
+                Leave,
+                Freeze,
+                Partition,
+                SlowSink,
+                ActorPanic,
+                RegistryStale,
+                RegistryTimeOuts,
+            ],
+            least_copies: 1,
+            jobs: Jobs::Edited,
+        },
+    },
+    Scenario {
+        name: "calm-edits",
+        about: "the same, with no faults",
+        kind: ScenarioKind::Only { faults: &[], least_copies: 1, jobs: Jobs::Edited },
     },
     Scenario {
         name: "upgrades",

@@ -41,6 +41,19 @@ fn a_copy_catches_up_over_poison_events() {
 }
 
 #[test]
+fn random_edits_give_what_a_plain_model_does() {
+    let output = passes(&["--seeds", "0..4", "--scenario", "calm-edits"]);
+    assert!(output.contains("job edited") && output.contains("backup restored"), "{output}");
+}
+
+#[test]
+#[ignore = "slow unless optimised"]
+fn they_do_among_crashes_too() {
+    passes(&["--seeds", "4..100", "--scenario", "calm-edits"]);
+    assert!(passes(&["--seeds", "0..200", "--scenario", "edits"]).contains("fault in the middle of a change"));
+}
+
+#[test]
 fn a_report_draws_nodes_faults_and_primaries() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run.html");

@@ -19,6 +19,11 @@ impl StageId {
     pub fn stream(self, rank: u32) -> u64 {
         u64::from(self.0) << 32 | u64::from(rank)
     }
+
+    /// The one that has this stream.
+    pub fn of_stream(stream: u64) -> Self {
+        Self((stream >> 32) as u16)
+    }
 }
 
 /// A replicated log and its state: a key group of a stage, a source, or one writer of a sink.

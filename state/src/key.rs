@@ -15,6 +15,11 @@ const ESCAPE: char = '\u{1}';
 pub struct Key(CompactString);
 
 impl Key {
+    /// The least key that is above this one.
+    pub fn successor(&self) -> Self {
+        Self::new(&format!("{self}\0"))
+    }
+
     /// A key with this text.
     #[inline]
     pub fn new(text: &str) -> Self {

@@ -94,6 +94,15 @@ impl Versions {
     #[cfg(feature = "next-version")]
     pub const NEXT_RELEASE: Self = Self { oldest: Self::RELEASE.newest, newest: Version::NEXT };
 
+    /// What this process speaks. One that is built for tests can be told to play the next release.
+    pub fn of_this_process() -> Self {
+        #[cfg(feature = "next-version")]
+        if std::env::var_os("KEYWEIR_TEST_NEXT_RELEASE").is_some() {
+            return Self::NEXT_RELEASE;
+        }
+        Self::RELEASE
+    }
+
     /// Refuses a version that is not among them.
     pub fn check(self, version: Version) -> Result<(), StoreError> {
         if version < self.oldest {

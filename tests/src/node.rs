@@ -98,6 +98,13 @@ impl NodeProcess {
         self.restart();
     }
 
+    /// Has its next process speak the test-only next version too, as a later release would, or not.
+    pub fn install(&mut self, is_next_release: bool) {
+        const VARIABLE: &str = "KEYWEIR_TEST_NEXT_RELEASE";
+        self.environment.retain(|(name, _)| name != VARIABLE);
+        self.environment.extend(is_next_release.then(|| (VARIABLE.to_owned(), "1".to_owned())));
+    }
+
     /// Kills it, and removes its state.
     pub fn wipe(&mut self) {
         self.process.kill();

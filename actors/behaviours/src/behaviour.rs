@@ -114,6 +114,14 @@ pub trait Behaviour: Send + Sync + 'static {
         Err(Reject::new("the stage can't fold its events"))
     }
 
+    /// Called for each key after an edit of a query, to turn the rows that it has given into those of the new text.
+    #[doc(hidden)]
+    fn on_restate(&self, _: &mut Context<'_, Self::State, Self::Output>) {}
+
+    /// Called when a key's own state has been made again from its history, with the state that this replaces.
+    #[doc(hidden)]
+    fn refill(&self, _live: Self::State, _made_again: &mut Self::State) {}
+
     /// The behaviour that goes on with state from the first release, which cut windows of a fixed size on UTC's grid
     /// whatever their zone. It keeps that grid up to the windows that hold `until`. Only the built-in windows need one.
     fn keeping_utc_windows(&self, until: Timestamp) -> Option<Self>
@@ -160,6 +168,8 @@ pub struct Settings {
     pub(crate) is_of_query: bool,
     /// Whether the empty key starts with a timer before all events.
     pub(crate) has_first_timer: bool,
+    /// See [`Settings::numbering_changes`].
+    pub(crate) numbers_changes: bool,
 }
 
 impl Settings {
@@ -177,6 +187,7 @@ impl Settings {
             gives_windows: false,
             is_of_query: false,
             has_first_timer: false,
+            numbers_changes: false,
         }
     }
 
@@ -212,6 +223,12 @@ impl Settings {
     /// events that may come any time later.
     pub fn wait_for_end(self) -> Self {
         Self { waits_for_end: true, ..self }
+    }
+
+    /// Lets its timers call [`Context::number_change`] too. Their results then come in no order of time.
+    #[doc(hidden)]
+    pub fn numbering_changes(self) -> Self {
+        Self { numbers_changes: true, ..self }
     }
 
     /// Whether it is one of a query's operators. No silence releases their events, their timers fire after the events

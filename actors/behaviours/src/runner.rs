@@ -11,11 +11,13 @@ pub mod format_1;
 mod history;
 mod journal;
 mod reading;
+mod regrouping;
 mod revisions;
 mod scratch;
 #[cfg(test)]
 mod tests;
 mod utc_windows;
+mod visits;
 mod waiting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,7 +30,9 @@ use serde::{Deserialize, Serialize};
 pub use firing::OutputProgress;
 pub use keyweir_state::parcel::Phase;
 pub use reading::{Finding, ListedEvent, Query};
+pub use regrouping::RowCounts;
 pub use revisions::{Revise, Succession};
+pub use visits::Visits;
 pub use waiting::Untimed;
 
 pub use crate::context::{Effects, FIRST_PROMPT, Trigger};
@@ -89,6 +93,8 @@ pub struct Header {
     waiting: waiting::Header,
     utc_windows: UtcWindows,
     backlog: backlog::Header,
+    /// What is still to be done for each key since an edit, and the next key.
+    visiting: Option<(Visits, Key)>,
 }
 
 impl Default for Header {
@@ -105,6 +111,7 @@ impl Default for Header {
             waiting: waiting::Header::default(),
             utc_windows: UtcWindows::None,
             backlog: backlog::Header::default(),
+            visiting: None,
         }
     }
 }
@@ -234,7 +241,7 @@ impl<B: Behaviour> Runner<B> {
         let takes_timers = match call {
             Call::Event(_) | Call::Partial(_) => true,
             Call::Timer(timer) => !timer.is_after_end || self.settings.chains_timers_after_end,
-            Call::End => false,
+            Call::End | Call::Restate => false,
         };
         let (now, stream, keyed) = (self.header.clock, self.stream, &mut self.keyed);
         let shown = || if let Call::Event(event) = call { shown(&*self.behaviour, event) } else { None };
@@ -256,7 +263,9 @@ impl<B: Behaviour> Runner<B> {
                 match call {
                     Call::Event(event) => effects.reject(&reject, key, place, self.shown_if_rejected(event)),
                     Call::Partial(_) => effects.reject(&reject, key, place, None),
-                    Call::Timer(_) | Call::End => effects.reject(&Reject::lost_result(reject), key, place, None),
+                    Call::Timer(_) | Call::End | Call::Restate => {
+                        effects.reject(&Reject::lost_result(reject), key, place, None)
+                    }
                 }
             }
             Ok(Err(error)) => return Err(error.into()),
@@ -301,6 +310,16 @@ impl<B: Behaviour> Runner<B> {
     /// What [`Context::number_change`] last gave, or 0.
     pub fn last_change(&self) -> u64 {
         self.header.prompt - FIRST_PROMPT
+    }
+
+    /// The key that this was given for.
+    pub fn last_changed(&self) -> &Key {
+        &self.keyed.last_changed
+    }
+
+    /// How many events wait for the watermark.
+    pub fn waiting_events(&self) -> u64 {
+        self.waiting.header.count
     }
 
     /// A key's own state.

@@ -4,6 +4,8 @@
 //! same program resumes after any crash; with a NATS server, the same program on several machines is a cluster.
 
 mod access;
+mod backup;
+mod change;
 mod compiler;
 mod connectors;
 mod handle;
@@ -18,13 +20,16 @@ mod rejects;
 #[doc(hidden)]
 pub mod simulation;
 mod snapshot;
+mod table_changes;
 mod tables;
 
 pub use access::Permissions;
 pub use async_trait::async_trait;
+pub use backup::{Export, Import};
+pub use change::{JobChange, StateChange, Update};
 pub use connectors::Connectors;
 pub use inspect::{Inspector, KeyEvent, KeyHistory, KeyState, StateFolder};
-pub use job::{GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageMetrics, Summary, Table};
+pub use job::{GroupCopies, Job, JobStatus, Page, RecentReject, RulesChange, StageMetrics, Summary, Table, WaitingFor};
 pub use job_file::JobFile;
 pub use keyweir_behaviours::{
     Aggregate, Behaviour, Change, Context, Delivery, Reject, Settings, Side, Timer, aggregate, builtin, display, window,
@@ -50,8 +55,10 @@ pub use keyweir_connectors::{
     Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Wait, file, format, log,
     memory, stdout,
 };
-pub use keyweir_plan::{Column, Emit, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
+pub use keyweir_plan::{Column, Emit, Fate, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
 pub use keyweir_protocol::tally::Rejected;
+pub use keyweir_runtime::backup::BackupFile;
+pub use keyweir_runtime::records::JobVersion;
 pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};
 pub use keyweir_state::codec::Data;
 #[doc(hidden)]
@@ -63,6 +70,7 @@ pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, S
 pub use pipeline::{Input, Keyed, Pipeline, Sql, StageInfo, StageKind, Stream, Windows};
 pub use rejects::{KeptReject, RejectPage};
 pub use snapshot::SnapshotPolicy;
+pub use table_changes::{TableChange, TableChanges};
 
 /// Patterns over each key's history, for [`Keyed::rules`]: thresholds, streaks, sequences and absences.
 pub mod rules {

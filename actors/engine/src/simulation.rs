@@ -8,22 +8,27 @@ use keyweir_runtime::network::unbundle;
 use keyweir_state::store::{Disk, Store};
 use keyweir_state::version::{Codec, Version, Versions};
 
+pub use keyweir_plan::Plan;
 pub use keyweir_runtime::NodeSettings;
 pub use keyweir_runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
 pub use keyweir_runtime::records::{RegistryKey, Roster, decode_record};
 
-use crate::compiler::FileCompiler;
+use crate::compiler::{FileCompiler, Replacements};
 use crate::handle::Handle;
-use crate::{Error, Node, NodeBuilder};
+use crate::{Connectors, Error, Node, NodeBuilder};
+
+/// Gives what stands in for the connectors of a job file's plan.
+pub type PlanConnectors = Arc<dyn Fn(&Plan) -> Connectors + Send + Sync>;
 
 /// Starts a node on the current tokio runtime. `connect` is given the id of the store on `disk`.
 pub async fn start(
     settings: NodeSettings,
     disk: Arc<dyn Disk>,
+    connectors: Option<PlanConnectors>,
     connect: impl FnOnce(keyweir_state::StoreId) -> Environment,
 ) -> Result<Node, Error> {
     let store = Arc::new(Store::open(disk, settings.versions).map_err(|error| settings.store_error(&error))?);
-    let compiler = Arc::new(FileCompiler::default());
+    let compiler = Arc::new(FileCompiler { replacements: connectors.map(Replacements), ..FileCompiler::default() });
     let core = keyweir_runtime::start(settings, connect(store.id()), store, compiler.clone()).await?;
     Ok(Node(Handle::new(core, Arc::new(Threads::current()), compiler, None)))
 }

@@ -27,17 +27,42 @@ const CONNECTION: [&str; 14] = [
     "timeout",
 ];
 
-/// Refuses a difference in what a connector reads or writes, with which a repeated cut would give other parcels.
-fn compare_connectors(label: &str, old: &Connector, new: &Connector) -> Result<(), String> {
-    // Only a file's cursors say which encoding each cut was made in.
-    let may_differ = |key: &str| match key {
-        "encoding" => old.type_name == "file",
-        key => SWITCHES.contains(&key) || CONNECTION.contains(&key),
-    };
-    same(format_args!("the type of {label}"), &old.type_name, &new.type_name)?;
-    let differs = |key: &&str| old.settings.only(|it| it == *key) != new.settings.only(|it| it == *key);
-    let mut fixed = old.settings.keys().chain(new.settings.keys()).filter(|key| !may_differ(key));
-    fixed.find(differs).map_or(Ok(()), |key| Err(format!("the `{key}` of {label} differs")))
+/// The keys that say where a sink writes. With other values it is another sink.
+const DESTINATION: [&str; 5] = ["path", "topic", "subject", "stream", "table"];
+/// The keys of a sink that may differ after a cut.
+const SPELLING: [&str; 3] = ["time_format", "allow_formulas", "replace"];
+
+impl Connector {
+    /// The first of its keys that `matters` and has another value in `old`.
+    fn difference(&self, old: &Self, matters: impl Fn(&str) -> bool) -> Option<String> {
+        let differs = |key: &&str| old.settings.only(|it| it == *key) != self.settings.only(|it| it == *key);
+        let key = old.settings.keys().chain(self.settings.keys()).filter(|key| matters(key)).find(differs);
+        (old.type_name != self.type_name).then_some("type").or(key).map(str::to_owned)
+    }
+
+    /// Whether a repeated cut could give other parcels with another value of `key`.
+    fn is_fixed(&self, key: &str) -> bool {
+        match key {
+            // Only a file's cursors say which encoding each cut was made in.
+            "encoding" => self.type_name != "file",
+            "name" => self.type_name == "table",
+            key => !SWITCHES.contains(&key) && !CONNECTION.contains(&key),
+        }
+    }
+
+    /// The first key with which it can't take the place of `old` while the job runs.
+    pub(crate) fn fixed_difference(&self, old: &Self) -> Option<String> {
+        self.difference(old, |key| self.is_fixed(key))
+    }
+
+    /// The first with which it can't go on from where `old` was at a cut.
+    pub(crate) fn lasting_difference(&self, old: &Self, role: Role) -> Option<String> {
+        self.difference(old, |key| self.is_fixed(key) && !(role == Role::Sink && SPELLING.contains(&key)))
+    }
+
+    pub(crate) fn has_destination_of(&self, old: &Self) -> bool {
+        self.difference(old, |key| DESTINATION.contains(&key)).is_none()
+    }
 }
 
 fn was(subject: impl Display, old: impl Display, new: impl Display) -> Result<(), String> {
@@ -65,6 +90,12 @@ fn paired<'a, T>(
 }
 
 impl Plan {
+    /// Whether a source or a sink has an address or a login.
+    pub fn names_a_server(&self) -> bool {
+        let mut connectors = self.operators.iter().filter_map(|operator| operator.kind.connector());
+        connectors.any(|connector| connector.settings.keys().any(|key| CONNECTION.contains(&key)))
+    }
+
     /// The first difference from the plan of a job that has `stored` state, if that state can't serve this one.
     pub fn change_from(&self, stored: &Self) -> Option<String> {
         let compare = || {
@@ -114,9 +145,10 @@ impl Plan {
             }
             (old, new) => old == new,
         };
-        if is_same && old.inputs == new.inputs {
-            return Ok(());
-        }
+        if is_same && old.inputs == new.inputs { Ok(()) } else { self.other_definition(new, stored, old) }
+    }
+
+    fn other_definition(&self, new: &Operator, stored: &Self, old: &Operator) -> Result<(), String> {
         let definition = |plan: &Self, it: &Operator| match it.role {
             Role::Source => format!("{} {}", it.kind.type_name(), it.kind.value),
             _ => format!("{} {}; reads {}", it.kind.type_name(), it.kind.value, plan.inputs_of(it)),
@@ -125,7 +157,8 @@ impl Plan {
     }
 
     fn compare_stages(&self, stored: &Self) -> Result<(), String> {
-        for (old, new) in paired(&stored.stages, &self.stages, |old, new| old.name == new.name, Stage::label)? {
+        let [stages, stored] = [self, stored].map(|plan| Vec::from_iter(plan.live_stages().map(|(_, stage)| stage)));
+        for (old, new) in paired(&stored, &stages, |old, new| old.name == new.name, |stage| stage.label())? {
             if let Some((old_time, time)) = old.timing.zip(new.timing).filter(|(old, new)| !old.judges_as(new)) {
                 return was(format_args!("the time of {}", new.label()), old_time, time);
             }
@@ -133,24 +166,25 @@ impl Plan {
             let input = |stage: &Stage| format!("{}, to {} groups", stage.inputs.join(", "), stage.groups);
             same(format_args!("the input of {}", new.label()), input(old), input(new))?;
         }
-        let is_in_turn = stored.stages.iter().zip(&self.stages).all(|(old, new)| old.name == new.name);
+        let is_in_turn = stored.iter().zip(&stages).all(|(old, new)| old.name == new.name);
         if is_in_turn { Ok(()) } else { Err("its stages are in another order".to_owned()) }
     }
 
-    /// The plan that a running job has after an update to `new`: its own, with the rules, the connectors and the
-    /// snapshots of that one. An error says what else differs. The engine has yet to compile it, and to see that the
+    /// The plan that a running job has after an update to `new` that needs no cut: its own, with the rules, the
+    /// connectors and the snapshots of that one. An error says what else differs. The engine has yet to compile it, and to see that the
     /// connectors can go on.
     pub fn updated(&self, new: &Self) -> Result<Self, String> {
         same("its name", &self.name, &new.name)?;
         new.compare_options(self)?;
-        if new.options.history != self.options.history {
-            return Err("the length of its history differs".to_owned());
+        if (new.options.history, &new.options.backups) != (self.options.history, &self.options.backups) {
+            return Err("its `history` or its `backup` differs".to_owned());
         }
-        let mut next = Self { rejects_file: new.rejects_file.clone(), ..self.clone() };
+        let mut next = Self { rejects_file: new.rejects_file.clone(), text: new.text.clone(), ..self.clone() };
         next.options = crate::Options { keeps_rejects: self.options.keeps_rejects, ..new.options.clone() };
         for (old, changed) in new.paired_operators(self)? {
-            if let Some((connector, changed)) = old.kind.connector().zip(changed.kind.connector()) {
-                compare_connectors(&old.label, connector, changed)?;
+            let connectors = changed.kind.connector().zip(old.kind.connector());
+            if let Some(key) = connectors.and_then(|(changed, old)| changed.fixed_difference(old)) {
+                return Err(format!("the `{key}` of {} differs", old.label));
             }
             let mut operator = old.clone();
             match (&mut *operator.kind, &*changed.kind) {
@@ -161,17 +195,42 @@ impl Plan {
                 (OperatorKind::Rules(rules), OperatorKind::Rules(changed)) => {
                     let id = old.stage.as_ref().and_then(|name| Some(self.stage(name)?.0));
                     let is_revised = |id: &_| rules.first != changed.first || self.revisions.contains_key(id);
-                    next.revisions.extend(id.filter(is_revised).map(|id| (id, Revision::Rules(changed.first.clone()))));
+                    if let Some(id) = id.filter(is_revised) {
+                        rules.check_later(&changed.first, &old.input)?;
+                        next.revisions.insert(id, Revision::Rules(changed.first.clone()));
+                    }
                     rules.first = changed.first.clone();
                 }
                 _ => {}
             }
-            new.compare_operator(changed, self, &operator)?;
+            // Where an edit has put an operator's state is no part of what it says.
+            let says = |it: &Operator| (it.kind.type_name().to_owned(), it.kind.to_string(), it.inputs.clone());
+            if says(changed) != says(&operator) {
+                new.other_definition(changed, self, &operator)?;
+            }
             if operator.kind.connector().is_some() {
                 next.operators.iter_mut().filter(|it| it.id == old.id).for_each(|it| it.clone_from(&operator));
             }
         }
         Ok(next)
+    }
+
+    /// What differs from `old`, in a few words.
+    pub fn differences_from(&self, old: &Self) -> String {
+        let [now, then] = [self, old].map(Self::explain).map(|plan| plan.operators);
+        let says = |it: &crate::OperatorInfo| (it.definition.clone(), it.inputs.clone());
+        let mut words = Vec::new();
+        for (operator, info) in self.operators.iter().zip(&now) {
+            match then.iter().find(|old| old.id == info.id) {
+                None => words.push(format!("added {}", operator.label)),
+                Some(old) if says(old) != says(info) => words.push(format!("changed {}", operator.label)),
+                Some(_) => {}
+            }
+        }
+        let gone = old.operators.iter().filter(|operator| self.operator(&operator.id).is_none());
+        words.extend(gone.map(|operator| format!("removed {}", operator.label)));
+        words.extend((self.options != old.options || words.is_empty()).then(|| "changed settings".to_owned()));
+        words.join(", ")
     }
 
     /// Whether any source or sink differs in a setting. The two must be versions of one job's plan.

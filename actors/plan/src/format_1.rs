@@ -81,6 +81,7 @@ impl Job<'_> {
             inputs: inputs.map(str::to_owned).collect(),
             description: description.clone(),
             timing: text_of(self.identity, &format!("the time of {label}")).map(timing),
+            origin: Default::default(),
         }
     }
 }

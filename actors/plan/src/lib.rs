@@ -8,11 +8,13 @@
 //!
 //! Nothing here does any I/O, and no connector is known by name. Only the `keyweir` crate is a supported API.
 
+mod change;
 mod compare;
 mod explain;
 pub mod format_1;
 mod graph;
 mod lower;
+mod meaning;
 mod mistakes;
 pub mod operators;
 mod options;
@@ -23,10 +25,12 @@ mod snapshots;
 #[cfg(test)]
 mod tests;
 
+pub use change::{Change, PartChange, Refusal};
 pub use explain::{Column, OperatorInfo, PlanInfo, StateInfo};
 pub use lower::{Catalogue, SinkFacts, SourceFacts, TableType, Types, lower};
 pub use mistakes::{JobFileError, Mistake, SpannedError, SpannedErrors};
-pub use options::{Copies, Options, Sizes};
-pub use plan::{Note, Plan, Revision, Stage};
+pub use operators::succession::Fate;
+pub use options::{Backups, Copies, Options, Sizes};
+pub use plan::{Note, Plan, Revision, Stage, StageOrigin};
 pub use schema::{Demand, Emit, Schema, TableTime};
 pub use snapshots::Snapshots;

@@ -25,6 +25,7 @@ const TOP_KEYS: &[&str] = &[
     "guarantee",
     "snapshot",
     "history",
+    "backup",
 ];
 /// Keeps the work of checking a file small, whoever sent it.
 const MAX_PARTS: usize = 200;

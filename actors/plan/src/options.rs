@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Section;
+use crate::settings::{Located, Section};
 use crate::{Snapshots, SpannedErrors};
 
 /// More groups than this make every watermark expensive, and gain nothing on a few hundred nodes.
@@ -29,6 +29,39 @@ pub struct Options {
     pub history: Option<Duration>,
     /// When its groups take snapshots.
     pub snapshots: Snapshots,
+    /// Its `backup`.
+    pub backups: Option<Backups>,
+}
+
+/// When a job is backed up, and where.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backups {
+    /// The time from one to the next.
+    pub every: Duration,
+    /// The folder, as the job file wrote it.
+    pub to: Located<String>,
+    /// How many of the latest are kept.
+    pub keep: u32,
+}
+
+impl Backups {
+    /// Reads the `backup` of a job file, if it has one.
+    fn read(top: &Section<'_>) -> Result<Option<Self>, SpannedErrors> {
+        let Some(section) = top.table("backup", "{ every = \"1h\", to = \"backups\" }")? else { return Ok(None) };
+        section.allow_only(&["every", "to", "keep"], |_| None)?;
+        let every = section.require("every", "\"1h\"", Section::positive_span)?;
+        if every.to_duration() < Duration::from_secs(1) {
+            return Err(every
+                .flaw("backups must be at least a second apart")
+                .hint("write a time such as \"1h\"")
+                .into());
+        }
+        Ok(Some(Self {
+            every: every.to_duration(),
+            to: section.require("to", "\"backups\", a folder", Section::text)?,
+            keep: section.count("keep", 1..=100_000)?.map_or(7, |keep| keep.value),
+        }))
+    }
 }
 
 impl Default for Options {
@@ -42,6 +75,7 @@ impl Default for Options {
             needs_exactly_once: false,
             history: None,
             snapshots: Snapshots::default(),
+            backups: None,
         }
     }
 }
@@ -52,6 +86,7 @@ impl Options {
         Ok(Self {
             history: top.duration("history")?,
             snapshots: Snapshots::read(top)?,
+            backups: Backups::read(top)?,
             key_groups: top.count("key_groups", 1..=MAX_KEY_GROUPS)?.map_or(usual.key_groups, |groups| groups.value),
             copies: Copies::read(top)?,
             is_strict: top.flag("strict")?,

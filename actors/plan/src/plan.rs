@@ -1,5 +1,6 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use keyweir_behaviours::runner::Visits;
 use keyweir_state::{StageId, codec};
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +23,18 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// Whatever else its program stores with it. It is never compared.
     pub recipe: Option<String>,
+    /// The text of its job file, if a program loaded that. A node has that of a file which it was sent in the job's record.
+    pub text: Option<String>,
     /// Where its state is, by [`StageId`]. The engine fills them in as it compiles the operators.
     pub stages: Vec<Stage>,
     /// The node that takes the job first gives them.
     pub sizes: Sizes,
-    /// How often its rules have changed. Each group takes a new version at a point in its log.
+    /// How often it has changed. Each group takes a new version at a point in its log.
     pub version: u32,
+    /// The last version that was made at a cut, as any is that changes more than rules.
+    pub cut: u32,
+    /// The sinks that keep their [ordering stage](Stage::order_of), even with one input, since results may wait there.
+    pub ordered_sinks: BTreeSet<String>,
     /// The rules in force, of the stages that no longer have their first ones.
     pub revisions: BTreeMap<StageId, Revision>,
 }
@@ -56,9 +63,31 @@ pub struct Stage {
     pub description: String,
     /// A source's, with the defaults filled in.
     pub timing: Option<Timing>,
+    /// Where its state comes from.
+    pub origin: StageOrigin,
+}
+
+/// How a stage came by its state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StageOrigin {
+    /// The [`Plan::cut`] at which its groups were made.
+    pub since: u32,
+    /// Whether they were given rows before they began.
+    pub is_loaded: bool,
+    /// The stage that those come from, if the last cut has dealt its keys out again.
+    pub heir_of: Option<StageId>,
+    /// The first stage to have had its keys, if that is another. Its results keep that one's places, and so their ids.
+    pub first: Option<StageId>,
+    /// What the last cut has it do for each key.
+    pub visits: Visits,
 }
 
 impl Stage {
+    /// Whether a change has removed it. Its number is never used again.
+    pub fn is_retired(&self) -> bool {
+        self.groups == 0
+    }
+
     /// The name of the sink that every job has, and every other stage sends to.
     pub const REJECTS: &str = "rejects";
 
@@ -100,7 +129,28 @@ impl Plan {
 
     /// The stage with this name.
     pub fn stage(&self, name: &str) -> Option<(StageId, &Stage)> {
-        (0..).map(StageId).zip(&self.stages).find(|(_, stage)| stage.name == name)
+        self.live_stages().find(|(_, stage)| stage.name == name)
+    }
+
+    /// Its stages, but for those that are retired.
+    pub fn live_stages(&self) -> impl Iterator<Item = (StageId, &Stage)> {
+        (0..).map(StageId).zip(&self.stages).filter(|(_, stage)| !stage.is_retired())
+    }
+
+    /// The stage of its rejects sink.
+    pub fn rejects(&self) -> StageId {
+        self.stage(Stage::REJECTS).map_or_else(StageId::default, |(id, _)| id)
+    }
+
+    /// Whether the [`Place::stream`](keyweir_state::Place::stream) is that of a stage's results, and not a split's records.
+    pub fn is_of_results(&self, stream: u64) -> bool {
+        self.stages.get(usize::from(StageId::of_stream(stream).0)).is_some_and(|stage| stage.role != Role::Source)
+    }
+
+    /// The numbers of the stages with these `names`. Until its first cut they are in order.
+    pub fn numbers_of<'a>(&self, names: impl Iterator<Item = &'a str>) -> Option<Vec<StageId>> {
+        let number = |(turn, name)| if self.cut == 0 { Some(StageId(turn)) } else { Some(self.stage(name)?.0) };
+        (0..).zip(names).map(number).collect()
     }
 
     /// The labels of the operators that `operator` reads.
@@ -139,11 +189,19 @@ impl Plan {
                 stage: Some(stage.name.clone()),
             });
         }
-        self.stages = stages;
+        let numbers = self.numbers_of(stages.iter().map(|stage| stage.name.as_str())).unwrap_or_default();
+        self.stages.truncate(if self.cut == 0 { stages.len() } else { usize::MAX });
+        for (StageId(number), stage) in numbers.into_iter().zip(stages) {
+            match self.stages.get_mut(usize::from(number)) {
+                Some(known) => *known = Stage { origin: known.origin, ..stage },
+                None => self.stages.push(stage),
+            }
+        }
     }
 
     /// Goes on where the `stored` plan is, from which it must have [no change](Plan::change_from).
     pub fn continue_from(&mut self, stored: &Self) {
         (self.sizes, self.version, self.revisions) = (stored.sizes, stored.version, stored.revisions.clone());
+        self.stages.iter_mut().zip(&stored.stages).for_each(|(stage, stored)| stage.origin = stored.origin);
     }
 }

@@ -150,7 +150,8 @@ struct Cut {
 
 impl From<Cut> for entry::Cut {
     fn from(Cut { rank, end, clock, progress, receipts }: Cut) -> Self {
-        Self { rank, end, clock, progress, receipts, records: None, told: Default::default(), is_format_1: true }
+        let (records, told, halted_at, resumes_after) = Default::default();
+        Self { rank, end, clock, progress, receipts, records, told, halted_at, resumes_after, is_format_1: true }
     }
 }
 
@@ -193,6 +194,7 @@ impl From<SourceHeader> for source::Header {
             frontier: frontier.into(),
             tally: tally.into(),
             stored_receipts,
+            unfinished: None,
         }
     }
 }

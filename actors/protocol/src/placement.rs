@@ -33,6 +33,14 @@ impl Placement {
         targets.into_iter().flatten().filter_map(|&node| self.stores.get(usize::from(node)).copied())
     }
 
+    /// Whether it has this many `copies` of just the groups of `demands`.
+    pub fn fits(&self, demands: &[PlacementRequest], copies: usize) -> bool {
+        let fits = |(groups, demand): (&Vec<Vec<u16>>, &PlacementRequest)| {
+            groups.len() == demand.groups as usize && groups.first().is_none_or(|nodes| nodes.len() == copies)
+        };
+        self.stages.len() == demands.len() && self.stages.iter().zip(demands).all(fits)
+    }
+
     /// The placement that follows this one when `stores` are the nodes to use. Copies on other nodes are always placed
     /// anew; the rest move only to `rebalance`.
     pub fn next(&self, demands: &[PlacementRequest], copies: usize, stores: &[StoreId], rebalance: bool) -> Self {
@@ -71,7 +79,7 @@ struct Balancer<'a> {
 
 impl Balancer<'_> {
     fn run(&mut self, wanted: usize, pin: Option<usize>, rebalance: bool) {
-        if wanted == 0 {
+        if wanted == 0 || self.groups.is_empty() {
             return;
         }
         for (nodes, has_primary) in self.groups.iter_mut().zip(&mut self.has_primary) {

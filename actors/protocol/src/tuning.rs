@@ -50,7 +50,8 @@ impl Default for Tuning {
             parcel_bytes: 64 << 10,
             // Keeps every core parsing through two slow commits, at a gigabyte a second.
             read_ahead_bytes: 48 << 20,
-            write_bytes: 4 << 20,
+            // A write ends when its slowest shard has its records, so a short one leaves a stream's other shards idle.
+            write_bytes: 8 << 20,
             replica_bytes: 4 << 20,
             seed_rows: 4096,
             snapshot_bytes: 512 << 10,

@@ -21,6 +21,11 @@ pub trait Host: Send + Sync + 'static {
     fn now(&self) -> Duration;
     /// The time of day, which may jump, and may differ between nodes.
     fn clock(&self) -> Timestamp;
+    /// The processor time that the calling thread has had.
+    fn thread_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Does `work`, which must be brief, once [`Host::now`] has reached `at`.
     fn at(&self, at: Duration, work: Work);
     /// Does `work`, which may block, off the actors' threads.
@@ -130,6 +135,10 @@ impl Host for RealHost {
 
     fn clock(&self) -> Timestamp {
         SystemTime::now().into()
+    }
+
+    fn thread_time(&self) -> Duration {
+        rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
     }
 
     fn at(&self, at: Duration, work: Work) {

@@ -7,10 +7,13 @@
     reason = "what is public here is for the engine alone, and is documented where a name isn't enough"
 )]
 
+pub mod backup;
+mod change;
 mod cold_reads;
 pub mod dataflow;
 pub mod environment;
 mod error;
+pub mod footing;
 mod format_1;
 mod group;
 pub mod inbox;
@@ -32,8 +35,8 @@ pub use format_1::open_folder;
 pub use node::health::{Inexact, Obstacle};
 pub use node::membership::stored_jobs;
 pub use node::registry::ClusterUpgrade;
-pub use node::running_job::RunningJob;
-pub use node::{Compiler, Core, PATIENCE, ToSupervisor};
+pub use node::running_job::{GroupHandle, RunningJob};
+pub use node::{Compiler, Core, PATIENCE, ToSupervisor, image_of};
 pub use settings::NodeSettings;
 pub use start::start;
 pub use sync::lock;

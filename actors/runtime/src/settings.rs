@@ -24,6 +24,8 @@ pub struct NodeSettings {
     pub rebalances: bool,
     /// Whether its store is for one job alone.
     pub is_single_job: bool,
+    /// Whether it opens no source and no sink, as when it only takes a backup in.
+    pub is_offline: bool,
     /// The versions that it speaks. Only tests give it others than those of its release.
     pub versions: Versions,
     /// Sizes and times.
@@ -40,7 +42,8 @@ impl Default for NodeSettings {
             memory_budget: 512 << 20,
             rebalances: true,
             is_single_job: false,
-            versions: Versions::RELEASE,
+            is_offline: false,
+            versions: Versions::of_this_process(),
             tuning: Arc::default(),
         }
     }

@@ -64,6 +64,7 @@ pub async fn start(
         jobs: RwLock::default(),
         supervisor: OnceLock::new(),
         asked: Mutex::default(),
+        pins: Mutex::default(),
     });
     registry::join(&core).await?;
     let known = lock(&core.gate).known();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{ApplyError, Machine};
+use keyweir_protocol::machine::Machine;
+use keyweir_state::GroupId;
 use keyweir_state::keyed::StateError;
-use keyweir_state::{GroupId, StoreError};
 
 use crate::dataflow::StageCode;
+use crate::footing::{Footing, replay};
 use crate::group::split_statuses;
 use crate::node::Core;
 use crate::node::running_job::RunningJob;
@@ -20,9 +20,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A server that a new job can't reach most likely has a wrong address, so the job is refused. One that an old job can't
 /// reach has worked before, so the job starts, and waits for it.
 pub async fn verify_ends(core: &Core, job: &RunningJob, is_new: bool) -> Result<(), Error> {
-    for (stage, planned) in
-        job.dataflow.stages().filter(|(_, planned)| !matches!(planned.kind, StageCode::Stage { .. }))
-    {
+    let plan = &job.dataflow.plan;
+    for (stage, planned) in job.dataflow.stages().filter(|(_, it)| !matches!(it.kind, StageCode::Stage { .. })) {
+        // A change adds only some, and its files may be on another node.
+        if is_new && plan.stages[usize::from(stage.0)].origin.since < plan.cut || planned.is_local() && !job.is_home {
+            continue;
+        }
         // With nothing stored, a sink's writers would all ask the same.
         for index in 0..if is_new { 1 } else { planned.groups } {
             let check = verify(core, job, GroupId { job: job.id, stage, index });
@@ -41,7 +44,7 @@ pub async fn verify_ends(core: &Core, job: &RunningJob, is_new: bool) -> Result<
 }
 
 async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Error> {
-    let machine = replay(core, job, group).map_err(|error| match error {
+    let machine = restore(core, job, group).map_err(|error| match error {
         StateError::Store(error) => core.store_error(&error),
         error => Error::new(ErrorKind::State, error),
     })?;
@@ -53,7 +56,7 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
         error => error,
     };
     match (&job.dataflow.stage(group.stage).kind, machine) {
-        (StageCode::Source { source, .. }, Machine::Source(machine)) => {
+        (StageCode::Source { source, .. }, Some(Machine::Source(machine))) => {
             let known = split_statuses(&machine).map_err(|error| core.store_error(&error))?;
             source.verify(&known).await.map_err(refusal)?;
             if source.consumes() && core.settings.folder.is_none() {
@@ -69,23 +72,17 @@ async fn verify(core: &Core, job: &RunningJob, group: GroupId) -> Result<(), Err
             job.slot(group).into_iter().for_each(|slot| *lock(&slot.checked) = core.is_alone.then(|| new.clone()));
             Ok(())
         }
-        (StageCode::Sink { sink, .. }, Machine::Sink(machine)) => {
+        (StageCode::Sink { sink, .. }, Some(Machine::Sink(machine))) => {
             sink.verify(machine.written.state.as_deref()).await.map_err(refusal)
         }
         _ => Ok(()),
     }
 }
 
-/// The state of a source or a sink after its whole log, all of which a node that runs alone will commit.
-fn replay(core: &Core, job: &RunningJob, group: GroupId) -> Result<Machine, StateError> {
-    let mut machine = job.dataflow.restore(group.stage, core.store.rows(group))?;
-    let mut index = core.store.group(group).snapshot.index + 1;
-    while let Some(entry) = core.store.entry(group, index)? {
-        machine.apply(index, Entry::decode(&entry)?, &[]).map_err(|fault| match fault {
-            ApplyError::State(error) => error,
-            ApplyError::Panic(step) => StoreError::Damaged(step.position).into(),
-        })?;
-        index += 1;
-    }
-    Ok(machine)
+/// The state of a source or a sink after its whole log, all of which a node that runs alone will commit. It is `None` in
+/// the middle of a change.
+fn restore(core: &Core, job: &RunningJob, group: GroupId) -> Result<Option<Machine>, StateError> {
+    let (frozen, plan) = (core.store.freeze(group, u64::MAX)?, &job.dataflow.plan);
+    let is_current = Footing::of(&*frozen.rows(), plan, group.stage)? == Footing::on(plan);
+    is_current.then(|| replay(&frozen, &|rows| job.dataflow.restore(group.stage, rows))).transpose()
 }

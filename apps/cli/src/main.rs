@@ -1,6 +1,8 @@
 //! The `keyweir` program.
 
+mod change;
 mod check;
+mod columns;
 mod demo;
 mod exit;
 mod http;
@@ -48,7 +50,9 @@ enum Command {
     /// Answer a query over files
     Sql(sql::Arguments),
     /// Run a job file here, until its input ends or it is interrupted
-    #[command(after_help = "Examples:\n  keyweir run job.toml\n  keyweir run job.toml --state state --strict")]
+    #[command(
+        after_help = "Examples:\n  keyweir run job.toml\n  keyweir run job.toml --state state --strict\n  keyweir run job.toml --state state --update"
+    )]
     Run(run::Arguments),
     /// Check a job file, and show its stages, the guarantee of each sink and the layout of each input file
     #[command(after_help = "Examples:\n  keyweir check job.toml")]
@@ -58,7 +62,7 @@ enum Command {
         after_help = "Examples:\n  keyweir node --state state\n  keyweir node --state state --nats nats://127.0.0.1:4222 --name n1"
     )]
     Node(Box<node::Settings>),
-    /// Submit, list and control a node's jobs
+    /// Submit, change, back up and control a node's jobs
     #[command(
         after_help = "Examples:\n  keyweir job submit job.toml\n  keyweir job show candles --url http://127.0.0.1:8081"
     )]

@@ -129,7 +129,7 @@ fn parse_bars(text: &str) -> Result<BarSize, String> {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let results = Results { noun: "candle", may_use_stdout: arguments.out().is_none() };
-    runner::run(arguments.pipeline()?, &arguments.run, results).await
+    runner::run(arguments.pipeline()?, None, &arguments.run, results).await
 }
 
 impl Arguments {

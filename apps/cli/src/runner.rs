@@ -1,14 +1,17 @@
 //! Runs one pipeline in this process, until its input ends or it is interrupted.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use keyweir::{Error, ErrorKind, Job, Node, Pipeline, Summary};
+use keyweir::{Error, ErrorKind, Job, Node, NodeBuilder, Pipeline, Summary, Update};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use crate::exit::Interrupted;
+use crate::change::for_people;
+use crate::exit::{Interrupted, say};
+use crate::http::changes::ChangeView;
 use crate::progress::{Progress, Results};
 
 /// How often the progress bar moves, and new notes and rejects are shown.
@@ -26,7 +29,7 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    async fn open(&self) -> Result<Node, Error> {
+    fn builder(&self) -> NodeBuilder {
         let mut builder = Node::builder().single_job();
         if let Some(folder) = &self.state {
             builder = builder.state(folder);
@@ -34,7 +37,7 @@ impl RunOptions {
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.into());
         }
-        builder.open().await
+        builder
     }
 
     fn interrupted(&self, status: u8) -> Interrupted {
@@ -46,16 +49,35 @@ impl RunOptions {
     }
 }
 
-/// Runs `pipeline`, and reports on it to standard error.
-pub async fn run(pipeline: Pipeline, options: &RunOptions, results: Results) -> anyhow::Result<()> {
+/// Runs `pipeline`, and reports on it to standard error. With an `update`, a stored job is first changed to it.
+pub async fn run(
+    pipeline: Pipeline,
+    update: Option<Update>,
+    options: &RunOptions,
+    results: Results,
+) -> anyhow::Result<()> {
     show_warnings_of_connectors();
     // Listening starts before there is a temporary folder to leave behind.
     let signal = interruption()?;
     let interrupted = async { options.interrupted(signal.await) };
-    let node = options.open().await?;
-    let outcome = run_on(&node, pipeline, interrupted, Progress::new(results)).await;
+    let node = options.builder().open().await?;
+    let start = async {
+        let Some(update) = update.filter(|_| !node.jobs().is_empty()) else { return node.submit(pipeline).await };
+        let (job, change) = node.update(pipeline, &update).await?;
+        say(for_people(ChangeView::new(&job, change, false)));
+        Ok(job)
+    };
+    let outcome = run_on(start, interrupted, Progress::new(results)).await;
     node.stop().await;
     outcome
+}
+
+/// Prints what an update would do to the stored job.
+pub async fn rehearse(pipeline: Pipeline, update: Update, options: &RunOptions) -> anyhow::Result<()> {
+    let node = options.builder().offline().open().await?;
+    let view = node.update(pipeline, &update.dry_run()).await.map(|(job, change)| ChangeView::new(&job, change, true));
+    node.stop().await;
+    Ok(writeln!(std::io::stdout(), "{}", for_people(view?))?)
 }
 
 /// They say what a connector skipped. Those of the engine and of files would repeat what [`Progress`] shows.
@@ -70,14 +92,13 @@ fn show_warnings_of_connectors() {
 }
 
 async fn run_on(
-    node: &Node,
-    pipeline: Pipeline,
+    start: impl Future<Output = Result<Job, Error>>,
     interrupted: impl Future<Output = Interrupted>,
     mut progress: Progress,
 ) -> anyhow::Result<()> {
     let mut interrupted = std::pin::pin!(interrupted);
     let job = tokio::select! {
-        job = node.submit(pipeline) => job?,
+        job = start => job?,
         stop = &mut interrupted => return Err(stop.into()),
     };
     let outcome = tokio::select! {

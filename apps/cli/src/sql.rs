@@ -60,7 +60,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let job = JobFile::parse_with(&arguments.job_file()?, "", connectors).map_err(without_the_file)?;
     let results = Results { noun: "row", may_use_stdout: job.writes_standard_output() };
     let pipeline = if arguments.strict { job.into_pipeline().strict() } else { job.into_pipeline() };
-    runner::run(pipeline, &arguments.run, results).await
+    runner::run(pipeline, None, &arguments.run, results).await
 }
 
 /// The user never saw the job file, so its line numbers would only confuse.

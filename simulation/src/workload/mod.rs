@@ -1,5 +1,6 @@
 //! The job and the input that a seed picks, and what must come of them.
 
+mod edited;
 mod generated;
 mod inbox;
 mod input;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir::format::{self, Encoding, Syntax};
+use keyweir::simulation::PlanConnectors;
 use keyweir::{Connectors, JobFile, Pipeline, Rejected};
 
 pub use generated::GeneratedJob;
@@ -26,6 +28,7 @@ pub use typed::EXPIRING;
 pub use typed::changing_rules::{ChangeMade, RULES};
 pub use typed::{CHANGING_RULES, POISON, TYPED_JOBS, TypedJob};
 
+use self::edited::EditedJob;
 use self::input::{Feed, Input};
 use self::naive::{ModelRow, Naive};
 use self::pace::Pace;
@@ -99,6 +102,7 @@ impl Copies {
 pub enum JobKind {
     Generated(GeneratedJob),
     Query(QueryJob),
+    Edited(EditedJob),
     Typed(&'static TypedJob),
     Inbox,
 }
@@ -137,6 +141,25 @@ fn expect_typed(job: &TypedJob, input: &Input, results: impl FnOnce(&mut Naive) 
     }
 }
 
+fn connectors<'a>(upstreams: &[Upstream], sinks: impl IntoIterator<Item = &'a Destination>) -> Connectors {
+    let mut connectors = Connectors::default();
+    for upstream in upstreams {
+        let upstream = upstream.clone();
+        connectors = connectors.source(move |format| SimulatedSource { upstream: upstream.clone(), format });
+    }
+    for destination in sinks {
+        let (Upstream { world, connector_faults, .. }, destination) = (upstreams[0].clone(), destination.clone());
+        connectors = connectors.sink(move |encoding: Encoding| {
+            let own = connector_faults.clone();
+            SimulatedSink::new(&world, &destination, &connector_faults, move |result, out| {
+                own.may_panic();
+                encoding.encode_message(result, out)
+            })
+        });
+    }
+    connectors
+}
+
 impl Workload {
     /// A job file from the generator, and its input.
     pub fn generated(mut size: Size, copies: Copies, silence: Silence, random: &mut fastrand::Rng) -> Self {
@@ -151,6 +174,13 @@ impl Workload {
     pub fn query(size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
         let ((job, feeds), size) = (QueryJob::new(random), Size { key_groups: size.key_groups.min(3), ..size });
         Self::new(JobKind::Query(job), Input::new(feeds, size, Silence::Never, random), size, copies, random)
+    }
+
+    /// A job file that will be edited, and its input. What it must give is known only once the edits are made.
+    pub fn to_edit(size: Size, copies: Copies, random: &mut fastrand::Rng) -> Self {
+        let size = Size { key_groups: size.key_groups.min(2), keys: size.keys.min(12), ..size };
+        let job = JobKind::Edited(EditedJob::new(size, random));
+        Self { rejects: None, ..Self::new(job, EditedJob::input(size, random), size, copies, random) }
     }
 
     /// This job, on one source that is never silent on the way.
@@ -173,6 +203,9 @@ impl Workload {
             JobKind::Generated(job) => job.expect(&input),
             JobKind::Query(job) => job.expect(&input),
             JobKind::Typed(job) => expect_typed(job, &input, job.expect),
+            JobKind::Edited(job) => {
+                Expected { sinks: job.sinks().iter().map(|_| ExpectedSink::default()).collect(), ..Expected::default() }
+            }
             JobKind::Inbox => Expected::default(),
         };
         let destination = |may_spread: bool, random: &mut fastrand::Rng| {
@@ -219,6 +252,24 @@ impl Workload {
             expect_typed(&CHANGING_RULES, &self.input, |naive| typed::changing_rules::expect(naive, changes));
     }
 
+    pub fn edited(&self) -> Option<&EditedJob> {
+        if let JobKind::Edited(job) = &self.job { Some(job) } else { None }
+    }
+
+    /// Works out what must come of an edited job, unless its witness has yet to show where the cuts fell.
+    pub fn expect_edits(&mut self) -> Result<(), String> {
+        self.expected =
+            self.edited().ok_or("the job isn't edited")?.expect(&self.input, &self.sinks[0].contents().lines?)?;
+        Ok(())
+    }
+
+    /// After a backup is restored, only the table and the files must be the same. Other sinks get results again.
+    pub fn expect_restore(&mut self) {
+        self.sinks.iter().for_each(Destination::forget_writers);
+        let sinks = std::mem::take(&mut self.sinks).into_iter().zip(std::mem::take(&mut self.expected.sinks));
+        (self.sinks, self.expected.sinks) = sinks.filter(|(sink, _)| sink.style == Style::File).unzip();
+    }
+
     pub fn written(&self) -> Written {
         Written {
             sinks: self.sinks.iter().map(Destination::contents).collect(),
@@ -240,7 +291,7 @@ impl Workload {
     pub fn bursts(&self) -> Bursts {
         match &self.job {
             JobKind::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
-            JobKind::Query(_) => Bursts::Arrivals(12),
+            JobKind::Query(_) | JobKind::Edited(_) => Bursts::Arrivals(12),
             JobKind::Inbox => Bursts::Arrivals(4),
             JobKind::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),
             _ => Bursts::Small,
@@ -252,21 +303,26 @@ impl Workload {
         let body = match &self.job {
             JobKind::Generated(job) => job.text(&self.input.feeds),
             JobKind::Query(job) => job.text(&self.input.feeds),
+            JobKind::Edited(job) => return Some(self.top() + &job.text(0)),
             JobKind::Inbox => inbox::text(),
             JobKind::Typed(_) => return None,
         };
-        let mut top = format!("name = \"{}\"\nkey_groups = {}\n", self.name(), self.size.key_groups);
-        if let Copies { most, least, is_stated: true } = self.copies {
-            top += &format!("copies = {most}\nmin_copies = {least}\n");
-        }
-        top.extend(self.history().map(|length| format!("history = \"{}s\"\n", length.as_secs())));
-        Some(top + &body)
+        let history = self.history().map(|length| format!("history = \"{}s\"\n", length.as_secs())).unwrap_or_default();
+        Some(format!("{}key_groups = {}\n{history}{body}", self.top(), self.size.key_groups))
+    }
+
+    /// The lines of its file that give its name and its copies.
+    pub fn top(&self) -> String {
+        let Copies { most, least, is_stated } = self.copies;
+        let copies = if is_stated { format!("copies = {most}\nmin_copies = {least}\n") } else { String::new() };
+        format!("name = \"{}\"\n{copies}", self.name())
     }
 
     fn name(&self) -> &'static str {
         match self.job {
             JobKind::Generated(_) => "generated",
             JobKind::Query(_) => "query",
+            JobKind::Edited(_) => "edited",
             JobKind::Typed(job) => job.name,
             JobKind::Inbox => "inbox",
         }
@@ -278,7 +334,7 @@ impl Workload {
 
     pub fn submission(&self, world: &World) -> Submission {
         let pipeline = match (&self.job, self.file().unwrap_or_default()) {
-            (JobKind::Inbox, text) => return Submission::File(text),
+            (JobKind::Inbox | JobKind::Edited(_), text) => return Submission::File(text),
             (JobKind::Generated(_) | JobKind::Query(_), text) => self.connect(&text, world),
             (JobKind::Typed(job), _) => self.build(job, world),
         };
@@ -295,25 +351,23 @@ impl Workload {
         Upstream { world: world.clone(), input, feed, pace, connector_faults }
     }
 
+    fn upstreams(&self, world: &World) -> Vec<Upstream> {
+        (0..self.input.feeds.len()).map(|feed| self.upstream(feed, world)).collect()
+    }
+
     /// A job file's pipeline, between simulated sources and sinks.
     fn connect(&self, text: &str, world: &World) -> Pipeline {
-        let mut connectors = Connectors::default();
-        for upstream in (0..self.input.feeds.len()).map(|feed| self.upstream(feed, world)) {
-            connectors = connectors.source(move |format| SimulatedSource { upstream: upstream.clone(), format });
-        }
-        for destination in &self.sinks {
-            let (world, connector_faults, destination) =
-                (world.clone(), self.connector_faults.clone(), destination.clone());
-            connectors = connectors.sink(move |encoding: Encoding| {
-                let own = connector_faults.clone();
-                SimulatedSink::new(&world, &destination, &connector_faults, move |result, out| {
-                    own.may_panic();
-                    encoding.encode_message(result, out)
-                })
-            });
-        }
-        let file = JobFile::parse_with(text, "", connectors);
+        let file = JobFile::parse_with(text, "", connectors(&self.upstreams(world), &self.sinks));
         file.unwrap_or_else(|error| panic!("a generated job file is wrong: {error}\n{text}")).into_pipeline()
+    }
+
+    /// What stands in for the connectors of each version of an edited job.
+    pub fn plan_connectors(&self, world: &World) -> Option<PlanConnectors> {
+        let (names, sinks, upstreams) = (self.edited()?.sinks(), self.sinks.clone(), self.upstreams(world));
+        Some(Arc::new(move |plan| {
+            let sink = |name| names.iter().position(|known| known == name).map(|at| &sinks[at]);
+            connectors(&upstreams, plan.operators.iter().filter_map(|operator| sink(&operator.name)))
+        }))
     }
 
     /// A typed job's pipeline, as each node's program would build it.

@@ -60,6 +60,11 @@ impl Destination {
         self.is_fussy && xxhash_rust::xxh3::xxh3_64(line).is_multiple_of(16)
     }
 
+    /// Has it take the writers of another job, whose epochs start again.
+    pub(super) fn forget_writers(&self) {
+        lock(&self.stored).writers.clear();
+    }
+
     pub fn contents(&self) -> SinkContents {
         SinkContents { lines: self.lines(), writers: self.writers }
     }

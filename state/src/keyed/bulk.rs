@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Image;
 use super::rows::{Changes, RowPrefix, Rows, StateError};
 use crate::{StoreError, codec};
 
@@ -32,13 +33,26 @@ impl Bulk {
 
     /// The value that `row` stands for, and its number if it lies apart, or else 0.
     pub fn read(&self, row: &[u8], rows: &dyn Rows) -> Result<(Vec<u8>, u64), StateError> {
+        self.read_with(row, |key| rows.get(key))
+    }
+
+    fn read_with(
+        &self,
+        row: &[u8],
+        get: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>, StateError>,
+    ) -> Result<(Vec<u8>, u64), StateError> {
         match codec::decode_stored(row)? {
             BulkValue::Here(value) => Ok((value.to_vec(), 0)),
-            BulkValue::Apart(number) => match rows.get(&self.row_key(number))? {
+            BulkValue::Apart(number) => match get(&self.row_key(number))? {
                 Some(value) => Ok((value, number)),
                 None => Err(StoreError::Damaged("a part of a key's state is missing".into()).into()),
             },
         }
+    }
+
+    /// The same row, with its value in it however large that is.
+    pub fn brought_in(&self, row: &[u8], image: &Image) -> Result<Vec<u8>, StateError> {
+        Ok(codec::encode(&BulkValue::Here(&self.read_with(row, |key| image.get(key))?.0)))
     }
 
     /// Sets or removes the row `key`, whose value had this `number`, and gives the one that it has now.

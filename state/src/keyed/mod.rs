@@ -7,9 +7,11 @@ mod agenda;
 mod arena;
 mod bulk;
 mod cells;
+mod image;
 mod rows;
 
 pub use agenda::{Agenda, Due};
 pub use arena::FETCHED_AT_ONCE;
 pub use cells::{Cells, Direction, OWN_SLOT, StoredCells, cell_row_key};
+pub use image::{Image, RowOwner};
 pub use rows::{Changes, MemoryRows, RowPrefix, Rows, StateError, StoredRow};

@@ -63,6 +63,8 @@ pub enum RowPrefix {
     AheadByTime = 11,
     /// A suspended call of the behaviour, and the calls that wait behind it.
     Backlog = 12,
+    /// One row that says which of its job's plans the snapshot was made under.
+    Footing = 13,
 }
 
 /// Writes a key so that rows sort as keys do, whatever follows it.
@@ -104,6 +106,11 @@ impl Changes {
     pub fn remove(&mut self, key: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.lengths.push((key.len() as u32, None));
+    }
+
+    /// How many rows it sets or removes, and the bytes that it holds.
+    pub fn size(&self) -> (usize, usize) {
+        (self.lengths.len(), self.bytes.len())
     }
 
     /// Each row's key, with its new value if it has one.

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
 
 use super::StoreError;
 use super::log::{GroupIndex, Location, LogIndex, ROW_BYTES, push_frame};
-use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, put, put_bytes, snapshot_table_name};
+use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, get, put, put_bytes, snapshot_table_name};
 use crate::keyed::Changes;
 use crate::version::Version;
 use crate::{GroupId, LogPoint, StoreId, codec};
@@ -108,6 +108,32 @@ pub(super) fn plan(
     Ok(LogChanges { frames_offset, records, start: index.start, version, has_root_changed })
 }
 
+/// The name of the value that says how many bytes a group's snapshot has.
+pub(super) fn size_name(group: GroupId) -> Vec<u8> {
+    format!("size/{group}").into_bytes()
+}
+
+fn write_rows(
+    transaction: &WriteTransaction,
+    group: GroupId,
+    version: Version,
+    changes: &Changes,
+) -> Result<(), StoreError> {
+    let mut rows = transaction.open_table(TableDefinition::new(&snapshot_table_name(group)))?;
+    let (mut values, name) = (transaction.open_table(VALUES)?, size_name(group));
+    let mut size = match get(&values, &name)? {
+        Some(size) => codec::decode_stored(&size)?,
+        None => rows.stats()?.stored_bytes(),
+    };
+    for (key, value) in changes.iter() {
+        size = size.saturating_add_signed(match value {
+            Some(value) => put_bytes(&mut rows, key, version, value)?,
+            None => rows.remove(key)?.map_or(0, |old| -((key.len() + old.value().len()) as i64)),
+        });
+    }
+    put_bytes(&mut values, &name, version, &codec::encode(&size)).map(drop)
+}
+
 /// Puts everything into `transaction`.
 pub(super) fn write(
     transaction: &WriteTransaction,
@@ -137,28 +163,20 @@ pub(super) fn write(
         let mut groups = transaction.open_table(GROUPS)?;
         for (group, record) in changes.records {
             match record {
-                Some(record) => put(&mut groups, &codec::encode(&group), record)?,
+                Some(record) => _ = put(&mut groups, &codec::encode(&group), record)?,
                 None => drop(groups.remove(codec::encode(&group).as_slice())?),
             }
         }
     }
     for write in writes {
         match write {
-            Write::Rows(group, changes) => {
-                let name = snapshot_table_name(*group);
-                let mut rows = transaction.open_table(TableDefinition::new(&name))?;
-                for (key, value) in changes.iter() {
-                    match value {
-                        Some(value) => put_bytes(&mut rows, key, version, value)?,
-                        None => drop(rows.remove(key)?),
-                    }
-                }
-            }
+            Write::Rows(group, changes) => write_rows(transaction, *group, version, changes)?,
             Write::Clear(group) | Write::Forget(group) => {
                 transaction.delete_table(ByteTable::new(&snapshot_table_name(*group)))?;
+                transaction.open_table(VALUES)?.remove(size_name(*group).as_slice())?;
             }
             Write::Value(name, value) => {
-                put_bytes(&mut transaction.open_table(VALUES)?, name.as_bytes(), version, value)?
+                put_bytes(&mut transaction.open_table(VALUES)?, name.as_bytes(), version, value)?;
             }
             Write::RemoveValue(name) => drop(transaction.open_table(VALUES)?.remove(name.as_bytes())?),
             Write::Append(..) | Write::Promise(..) | Write::Trim(..) => {}

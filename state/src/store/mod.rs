@@ -6,6 +6,7 @@
 mod commit;
 mod disk;
 mod folder;
+mod frozen;
 mod header;
 mod held;
 mod log;
@@ -21,6 +22,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableError};
 pub use commit::Write;
 pub use disk::{Disk, MemoryDisk};
 pub use folder::{is_state_folder, note_damage, noted_damage, open_folder, set_aside};
+pub use frozen::FrozenGroup;
 pub use migration::Migration;
 
 use self::held::HeldDisk;
@@ -60,6 +62,7 @@ pub struct Store {
     frames: Mutex<Vec<u8>>,
     failure: OnceLock<StoreError>,
     damage: OnceLock<String>,
+    frozen: Mutex<frozen::Transactions>,
 }
 
 impl Store {
@@ -111,6 +114,7 @@ impl Store {
                 frames: Mutex::default(),
                 failure: OnceLock::new(),
                 damage: OnceLock::new(),
+                frozen: Mutex::default(),
             })
         });
         opened.map_err(|error| diagnose(error, &disk))
@@ -157,6 +161,7 @@ impl Store {
     /// Closes the file, and unlocks its folder.
     pub fn close(&self) {
         let database = self.database.write().unwrap_or_else(PoisonError::into_inner).take();
+        self.frozen().open.clear();
         // Everything that matters was committed, so nothing is lost if closing fails.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(database)));
     }
@@ -217,7 +222,16 @@ impl Store {
 
     /// The rows of `group`'s snapshot, as they are at each read.
     pub fn rows(self: &Arc<Self>, group: GroupId) -> Arc<dyn Rows> {
-        Arc::new(StoredRows { store: self.clone(), table: snapshot_table_name(group) })
+        Arc::new(StoredRows { store: self.clone(), table: snapshot_table_name(group), frozen: None })
+    }
+
+    /// The bytes of `group`'s log and snapshot, without the file's own overhead.
+    pub fn group_bytes(&self, group: GroupId) -> Result<u64, StoreError> {
+        let entries = self.index().groups.get(&group).map(|it| it.entries.iter().map(|it| u64::from(it.length)).sum());
+        self.using(|database, _| {
+            let size = tables::get(&database.begin_read()?.open_table(VALUES)?, &commit::size_name(group))?;
+            Ok(entries.unwrap_or(0) + size.map_or(Ok(0), |size| decode_stored::<u64>(&size))?)
+        })
     }
 
     /// The first sign that a read or a commit has met of the file not being as it was written.
@@ -301,6 +315,8 @@ fn diagnose(error: StoreError, disk: &HeldDisk) -> StoreError {
 struct StoredRows {
     store: Arc<Store>,
     table: String,
+    /// The number of the transaction that it reads, if that is held.
+    frozen: Option<Arc<frozen::Hold>>,
 }
 
 impl StoredRows {
@@ -309,9 +325,16 @@ impl StoredRows {
         &self,
         read: impl FnOnce(redb::ReadOnlyTable<&'static [u8], &'static [u8]>) -> Result<T, StoreError>,
     ) -> Result<T, StateError> {
-        Ok(self.store.using(|database, _| match database.begin_read()?.open_table(ByteTable::new(&self.table)) {
-            Err(TableError::TableDoesNotExist(_)) => Ok(T::default()),
-            table => read(table?),
+        Ok(self.store.using(|database, _| {
+            let table = ByteTable::new(&self.table);
+            let table = match &self.frozen {
+                Some(hold) => hold.transaction()?.open_table(table),
+                None => database.begin_read()?.open_table(table),
+            };
+            match table {
+                Err(TableError::TableDoesNotExist(_)) => Ok(T::default()),
+                table => read(table?),
+            }
         })?)
     }
 }

@@ -55,10 +55,11 @@ fn checksum(key: &[u8], value: &[u8]) -> [u8; CHECKSUM_BYTES] {
 pub(super) type WrittenTable<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
 
 /// Sets a row to a value that starts with its version, and adds the checksum.
-pub(super) fn put(table: &mut WrittenTable<'_>, key: &[u8], mut value: Vec<u8>) -> Result<(), StoreError> {
+/// It gives the bytes by which the table has grown.
+pub(super) fn put(table: &mut WrittenTable<'_>, key: &[u8], mut value: Vec<u8>) -> Result<i64, StoreError> {
     value.extend(checksum(key, &value));
-    table.insert(key, value.as_slice())?;
-    Ok(())
+    let earlier = table.insert(key, value.as_slice())?.map_or(0, |old| key.len() + old.value().len());
+    Ok((key.len() + value.len()) as i64 - earlier as i64)
 }
 
 /// As [`put`], for bytes that mean the same in every version.
@@ -67,7 +68,7 @@ pub(super) fn put_bytes(
     key: &[u8],
     version: Version,
     bytes: &[u8],
-) -> Result<(), StoreError> {
+) -> Result<i64, StoreError> {
     let mut value = Vec::with_capacity(1 + bytes.len() + CHECKSUM_BYTES);
     value.push(version.0);
     value.extend_from_slice(bytes);

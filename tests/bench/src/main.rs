@@ -1,6 +1,7 @@
 //! Keyweir's benchmarks. Run them with `tests/bench/run`, which builds them and fetches the peers and servers.
 
 mod answers;
+mod changes;
 mod contest;
 mod files;
 mod following;
@@ -64,6 +65,8 @@ enum Case {
     Cluster,
     /// From an event's arrival until its result can be read
     Latency,
+    /// A new column and an export, in a job with a million keys under load
+    Changes,
     /// What a node with an idle job takes
     Idle,
     /// What following ten thousand quiet files takes
@@ -110,6 +113,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Kafka => kafka::measure(&settings, &mut targets),
             Case::Cluster => nodes::measure(&settings, &mut targets),
             Case::Latency => latency::measure(&settings, &mut targets),
+            Case::Changes => changes::measure(&mut targets),
             Case::Idle => idle::measure(&mut targets),
             Case::Follow => following::measure(&mut targets),
         }?;

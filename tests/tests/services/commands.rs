@@ -21,7 +21,7 @@ fn jobs_are_driven_from_the_command_line() {
     fs::write(node.path("wrong.toml"), totals_job("copys = 2")).unwrap();
     expect(&node, "job submit job.toml", 0, "job `totals` submitted");
     expect(&node, "job submit job.toml", 0, "already");
-    expect(&node, "job submit other.toml", 2, "cancel");
+    expect(&node, "job submit other.toml", 2, "update");
     expect(&node, "job submit wrong.toml", 2, "line 2");
     expect(&node, "job submit missing.toml", 2, "missing.toml");
     node.process.wait_for_output("job `totals` is RUNNING");

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use keyweir_tests::{NodeProcess, totals_job};
+use keyweir_tests::{NodeProcess, keyweir, totals_job};
 
 use crate::http::{assert_problem, wait_for_status};
+use crate::nats_security::make_certificate;
 
 const TOML: (&str, &str) = ("Content-Type", "application/toml");
 
@@ -94,4 +95,60 @@ fn a_job_may_not_write_the_file_of_another_that_is_running() {
     assert_problem(&node.api.submit(&job("second")), 409, "`first`");
     assert_eq!(node.api.call("DELETE", "/api/pipelines/first", &[], "").status, 204);
     assert_eq!(node.api.submit(&job("second")).status, 201);
+}
+
+#[test]
+fn the_read_token_only_reads_and_the_events_token_only_posts_events() {
+    let mut node =
+        NodeProcess::start(&["--token", "admin", "--read-token", "read"], &[("KEYWEIR_EVENTS_TOKEN", "events")]);
+    let call = |token: &str, method, path: &str, body: &str| {
+        let media_type = ("Content-Type", if path.ends_with("events") { "application/x-ndjson" } else { TOML.1 });
+        node.api.call(method, path, &[("Authorization", &format!("Bearer {token}")), media_type], body).status
+    };
+    let file = totals_job("key_groups = 1");
+    assert_eq!(call("admin", "POST", "/api/pipelines", &file), 201);
+    let with_login = "name = 'hook'\nsource = [{ type = 'http' }]\nsink = [{ type = 'http', url = 'http://127.0.0.1:PORT/?key=hunter2' }]";
+    assert_eq!(call("admin", "POST", "/api/pipelines", &with_login.replace("PORT", &node.port().to_string())), 201);
+    for (method, path, body, statuses) in [
+        ("GET", "/metrics", "", [200, 403]),
+        ("GET", "/api/tables/totals", "", [200, 403]),
+        ("GET", "/api/pipelines/totals/file", "", [200, 403]),
+        ("GET", "/api/pipelines/hook/file", "", [403, 403]),
+        ("GET", "/api/pipelines/hook/export", "", [403, 403]),
+        ("POST", "/api/pipelines/totals/events", "{}", [403, 200]),
+        ("POST", "/api/pipelines", &file, [403, 403]),
+        ("PUT", "/api/pipelines/totals", &file, [403, 403]),
+        ("DELETE", "/api/pipelines/events", "", [403, 403]),
+        ("POST", "/api/pipelines/events/suspend", "", [403, 403]),
+        ("POST", "/api/import", "", [403, 403]),
+        ("POST", "/api/cluster/upgrade", "", [403, 403]),
+    ] {
+        assert_eq!(["read", "events"].map(|token| call(token, method, path, body)), statuses, "{method} {path}");
+    }
+    node.process.wait_for_output("job `totals` was submitted role=admin");
+}
+
+#[test]
+#[ignore = "needs openssl: run tests/with-services"]
+fn the_api_is_served_over_tls_and_takes_a_new_certificate_at_sighup() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str| folder.path().join(name).display().to_string();
+    for (name, authority) in [("old", None), ("new", None), ("node", Some("old"))] {
+        make_certificate(folder.path(), name, authority);
+    }
+    let mut node = NodeProcess::start(&["--tls-cert", &file("node.pem"), "--tls-key", &file("node.key")], &[]);
+    let url = node.api.url().replace("http:", "https:");
+    let lists = |authority| {
+        keyweir().args(["job", "list", "--url", &url, "--tls-ca", &file(authority)]).output().unwrap().status.success()
+    };
+    assert_eq!((["old.pem", "new.pem"].map(lists), node.api.get("/healthz").status), ([true, false], 0));
+
+    fs::copy(file("new.key"), file("node.key")).unwrap();
+    node.process.signal("HUP");
+    node.process.wait_for_output("goes on with the certificate that it had");
+    assert!(lists("old.pem"));
+    make_certificate(folder.path(), "node", Some("new"));
+    node.process.signal("HUP");
+    node.process.wait_for_output("the certificate was read again");
+    assert_eq!(["old.pem", "new.pem"].map(lists), [false, true]);
 }

@@ -203,7 +203,7 @@ fn the_node_describes_itself() {
 
     let description = node.api.get("/api-docs").json().unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 22);
+    assert_eq!(paths.len(), 26);
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys() {
             let reply = node.api.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");
@@ -236,7 +236,7 @@ fn the_metrics_count_what_a_job_does() {
         ("rejects_total", 1.0),
         ("commit_seconds_count", 1.0),
         ("state_memory_bytes", 1.0),
-        ("watermark_lag_seconds", 0.0),
+        ("cpu_microseconds_total", 1.0),
         ("replica_lag_entries", 0.0),
         ("groups_short_of_copies", 0.0),
     ] {

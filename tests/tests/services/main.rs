@@ -14,5 +14,7 @@ mod nats_security;
 mod operations;
 mod registry;
 mod rules;
+mod second_day;
 mod secrets;
 mod upgrade;
+mod watching;

@@ -57,6 +57,13 @@ pub trait Sink<T>: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Says what a writer that went on from `committed` would remove from the destination, if anything. An older backup
+    /// is then restored only if the user allows that.
+    async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
+        let _ = committed;
+        Ok(None)
+    }
+
     /// Takes over one writer's share. Where the destination has transactions: fence the old writer first, and read
     /// the marks second.
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError>;

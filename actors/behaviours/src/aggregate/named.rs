@@ -212,6 +212,8 @@ pub(crate) enum AnyAccumulator {
     Pairs(Box<Pairs>),
     Histogram(Box<Histogram>),
     Sketch(DistinctSketch),
+    /// Its aggregate was added to the job after some of its events.
+    Missed,
 }
 
 /// An argument that was checked for [`ValueNeed::Number`].
@@ -263,7 +265,7 @@ impl AnyAccumulator {
             Self::Histogram(histogram) if kind == AggregateKind::Quantile => histogram.add(checked_number(value)),
             Self::Histogram(histogram) => histogram.add(Histogram::bucket(checked_number(value))),
             Self::Sketch(sketch) => sketch.add(&value.to_compact_string()),
-            Self::Empty | Self::Exceeded(_) => {}
+            Self::Empty | Self::Exceeded(_) | Self::Missed => {}
         }
     }
 
@@ -293,7 +295,8 @@ impl AnyAccumulator {
 
     pub fn merge(&mut self, kind: AggregateKind, other: &Self) {
         match (self, other) {
-            (this @ Self::Empty, _) | (this, Self::Exceeded(_)) => this.clone_from(other),
+            (Self::Missed, _) => {}
+            (this @ Self::Empty, _) | (this, Self::Exceeded(_) | Self::Missed) => this.clone_from(other),
             (Self::Count(count), Self::Count(more)) => count.merge(more),
             (Self::Sum(sum), Self::Sum(more)) => sum.merge(more),
             (Self::Deviation(deviation), Self::Deviation(more)) => deviation.merge(more),
@@ -341,7 +344,7 @@ impl AnyAccumulator {
     pub fn finish(&self, kind: AggregateKind) -> Result<Value, Reject> {
         Ok(match self {
             Self::Empty if kind.counts() => 0.into(),
-            Self::Empty => Value::Null,
+            Self::Empty | Self::Missed => Value::Null,
             Self::Count(count) => Value::Number(count.get().into()),
             Self::Sum(sum) if sum.is_empty() => Value::Null,
             Self::Sum(sum) if kind == AggregateKind::Average => sum.average()?.into(),

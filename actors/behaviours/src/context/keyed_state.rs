@@ -1,3 +1,4 @@
+use keyweir_state::Key;
 use keyweir_state::keyed::{Agenda, Cells, RowPrefix, StateError};
 
 /// The state and the timers of every key of a group.
@@ -9,6 +10,8 @@ pub(crate) struct KeyedState<S> {
     pub endings: Agenda,
     pub calls_on_end: bool,
     pub has_emitted: bool,
+    /// The key whose change was last numbered.
+    pub last_changed: Key,
     /// The cursor that the call in hand goes on from, and the one at which it has asked to be suspended.
     pub resumed_at: Option<Vec<u8>>,
     pub suspended_at: Option<Vec<u8>>,
@@ -27,6 +30,7 @@ impl<S> KeyedState<S> {
             endings: agenda_of(RowPrefix::Endings),
             calls_on_end,
             has_emitted: false,
+            last_changed: Key::default(),
             resumed_at: None,
             suspended_at: None,
             error: None,

@@ -223,6 +223,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
     #[doc(hidden)]
     pub fn number_change(&mut self) -> u64 {
         self.position = self.position.wrapping_add(1);
+        self.keyed.last_changed.clone_from(self.key);
         self.position.wrapping_sub(FIRST_PROMPT)
     }
 

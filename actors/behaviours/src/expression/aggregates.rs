@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::key_kinds;
 use super::calls::AggregateCall;
+use super::slots::{AggregateSlots, Feeding};
 use crate::aggregate::accumulators::SizeLimits;
 use crate::aggregate::named::{AggregateKind, AnyAccumulator};
 use crate::{Aggregate, Reject};
@@ -36,12 +37,62 @@ pub struct Aggregates {
     kept: Vec<AggregateCall>,
     pub(crate) arguments: usize,
     limits: SizeLimits,
+    pub(crate) slots: AggregateSlots,
+    /// Whether those are not the first.
+    pub(super) is_edited: bool,
 }
 
 impl Aggregates {
     pub(crate) fn new(description: String, calls: Vec<AggregateCall>, arguments: usize) -> Self {
         let kept = calls.iter().copied().filter(|call| call.kind != AggregateKind::Events).collect();
-        Self { description, calls, labels: Vec::new(), kept, arguments, limits: SizeLimits::USUAL }
+        let slots = AggregateSlots::first(&calls, arguments);
+        Self {
+            description,
+            calls,
+            labels: Vec::new(),
+            kept,
+            arguments,
+            limits: SizeLimits::USUAL,
+            slots,
+            is_edited: false,
+        }
+    }
+
+    /// As [`Aggregate::accumulate`], where the accumulator or the event may be from before an edit.
+    #[inline(never)]
+    fn accumulate_in_slots(&self, accumulator: &mut Accumulator, event: &[Value], place: &Place) {
+        let slots = &self.slots;
+        if accumulator.columns.len() < slots.columns {
+            let mut columns = std::mem::take(&mut accumulator.columns).into_vec();
+            let lacking = if accumulator.events == 0 { AnyAccumulator::Empty } else { AnyAccumulator::Missed };
+            columns.resize(slots.columns, lacking);
+            accumulator.columns = columns.into();
+        }
+        let kinds = key_kinds(event, slots.kinds_slot);
+        accumulator.key_kinds = if accumulator.events == 0 { kinds } else { accumulator.key_kinds & kinds };
+        accumulator.events += 1;
+        for stored in &slots.calls {
+            let Some(column) = stored.column.map(|index| &mut accumulator.columns[index]) else { continue };
+            let feeding = slots.feeding(stored, event.len(), matches!(column, AnyAccumulator::Missed));
+            match feeding {
+                Feeding::Restart => *column = AnyAccumulator::Empty,
+                Feeding::Spoil => *column = AnyAccumulator::Missed,
+                Feeding::Add | Feeding::Skip => {}
+            }
+            if matches!(feeding, Feeding::Add | Feeding::Restart) && !stored.call.skips(event) {
+                stored.call.add(column, event, place);
+                column.keep_within(self.limits);
+            }
+        }
+    }
+
+    /// The result of an aggregate whose accumulator is `column`. One that has none is newer than all the events.
+    pub(crate) fn result(&self, kind: AggregateKind, column: Option<&AnyAccumulator>) -> Result<Value, Reject> {
+        match column {
+            None | Some(AnyAccumulator::Missed) if self.slots.is_of_windows => Ok(Value::Null),
+            None | Some(AnyAccumulator::Missed) => AnyAccumulator::Empty.finish(kind),
+            Some(column) => column.finish(kind),
+        }
     }
 }
 
@@ -71,6 +122,9 @@ impl Aggregate<Row> for Aggregates {
     #[inline]
     fn accumulate(&self, accumulator: &mut Accumulator, (): (), event: &Row, place: &Place) {
         let event: &[Value] = event;
+        if self.is_edited {
+            return self.accumulate_in_slots(accumulator, event, place);
+        }
         if accumulator.events == 0 {
             accumulator.key_kinds = -1;
             accumulator.columns = self.kept.iter().map(|_| AnyAccumulator::Empty).collect();
@@ -93,8 +147,10 @@ impl Aggregate<Row> for Aggregates {
         } else if other.events > 0 {
             accumulator.events += other.events;
             accumulator.key_kinds &= other.key_kinds;
-            for ((call, column), more) in self.kept.iter().zip(&mut accumulator.columns).zip(&other.columns) {
-                column.merge(call.kind, more);
+            for stored in &self.slots.calls {
+                let Some(index) = stored.column.filter(|index| *index < accumulator.columns.len()) else { continue };
+                let column = &mut accumulator.columns[index];
+                column.merge(stored.call.kind, other.columns.get(index).unwrap_or(&AnyAccumulator::Missed));
                 column.keep_within(self.limits);
             }
         }
@@ -102,17 +158,11 @@ impl Aggregate<Row> for Aggregates {
     }
 
     fn finish(&self, accumulator: &Accumulator) -> Result<Finished, Reject> {
-        let mut columns = accumulator.columns.iter();
         let mut values = Row::new();
-        for call in &self.calls {
-            values.push(match call.kind {
-                AggregateKind::Events => Value::Number(accumulator.events.into()),
-                kind => columns
-                    .next()
-                    .unwrap_or(&AnyAccumulator::Empty)
-                    .finish(kind)
-                    .map_err(|cause| self.failed(&cause))?,
-            });
+        for stored in &self.slots.calls {
+            let result = |index| self.result(stored.call.kind, accumulator.columns.get(index));
+            let value = stored.column.map_or(Ok(Value::Number(accumulator.events.into())), result);
+            values.push(value.map_err(|cause| self.failed(&cause))?);
         }
         Ok(Finished { key_kinds: accumulator.key_kinds, values })
     }

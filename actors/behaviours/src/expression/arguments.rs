@@ -29,15 +29,25 @@ pub struct Arguments {
     /// If each is a field: their slots, and the swaps that bring those to the start of a row.
     fields: Option<(Vec<usize>, Vec<Swap>)>,
     key: KeyFields,
+    /// See [`AggregateSlots::arguments`](super::AggregateSlots).
+    slots: Option<Vec<Option<usize>>>,
 }
 
 impl Arguments {
     pub(crate) fn new(key: KeyFields) -> Self {
-        Self { arguments: Vec::new(), fields: Some(Default::default()), key }
+        Self { arguments: Vec::new(), fields: Some(Default::default()), key, slots: None }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.arguments.len()
+    }
+
+    pub(super) fn need(&self, index: usize) -> ValueNeed {
+        self.arguments[index].need
+    }
+
+    pub(super) fn store_in(&mut self, slots: Vec<Option<usize>>) {
+        (self.fields, self.slots) = (None, Some(slots));
     }
 
     /// The slot of the event that holds `node`'s value. Rejects quote `text`.
@@ -119,7 +129,8 @@ impl Arguments {
         if kinds != 0 {
             event.push(kinds.into());
         }
-        Ok(event)
+        let value = |index: &Option<usize>| index.and_then(|index| event.get(index)).cloned().unwrap_or_default();
+        Ok(self.slots.as_ref().map(|slots| slots.iter().map(value).collect()).unwrap_or(event))
     }
 }
 

@@ -1,11 +1,12 @@
 //! The calls of aggregates in a `select` list.
 
 use keyweir_state::{Place, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::aggregate::named::{AggregateKind, AnyAccumulator};
 
 /// One aggregate of a list, with the slots of the event that hold its arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AggregateCall {
     pub(crate) kind: AggregateKind,
     pub(crate) value: usize,
@@ -34,7 +35,9 @@ impl AggregateCall {
     /// Adds an event that it doesn't skip.
     #[inline]
     pub(crate) fn add(&self, accumulator: &mut AnyAccumulator, event: &[Value], place: &Place) {
-        accumulator.add(self.kind, &event[self.value], &event[self.rank], place);
+        // `count(*)` has no argument, so its event may be empty.
+        let [value, rank] = [self.value, self.rank].map(|slot| event.get(slot).unwrap_or(&Value::Null));
+        accumulator.add(self.kind, value, rank, place);
     }
 
     /// Whether it passes over `event`.

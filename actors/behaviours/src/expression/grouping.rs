@@ -44,6 +44,8 @@ pub struct Grouping {
     /// Makes the event that is logged for each record.
     pub arguments: Arguments,
     pub(crate) argument_names: Vec<String>,
+    /// Each different argument of its aggregates, over the fields of the input.
+    pub argument_terms: Vec<Term>,
     /// Folds those events.
     pub aggregates: Aggregates,
     /// Which contexts give a result.
@@ -69,15 +71,31 @@ impl Grouping {
                 .within(&select.text));
         }
         let given = RowLayout::new(key.names().iter().map(String::as_str).chain(kind.times().iter().copied()));
-        let mut compiler =
-            GroupingCompiler { kind, given, input, arguments: Arguments::new(key.clone()), calls: Vec::new() };
+        let mut compiler = GroupingCompiler {
+            kind,
+            given,
+            input,
+            arguments: Arguments::new(key.clone()),
+            calls: Vec::new(),
+            argument_terms: Vec::new(),
+        };
         let having = having.map(|having| compiler.having(having, select)).transpose()?;
         let having_calls = compiler.calls.len();
         let result = compiler.result(select)?;
         let argument_names = compiler.arguments.names(input);
         let mut aggregates = Aggregates::new(select.to_string(), compiler.calls, compiler.arguments.len());
         aggregates.labels = aggregates.calls.iter().map(|call| call.label(&argument_names)).collect();
-        Ok(Self { key, arguments: compiler.arguments, argument_names, aggregates, having, having_calls, result })
+        let argument_terms = compiler.argument_terms;
+        Ok(Self {
+            key,
+            arguments: compiler.arguments,
+            argument_names,
+            argument_terms,
+            aggregates,
+            having,
+            having_calls,
+            result,
+        })
     }
 
     /// The fields of its records that a stage with this `select` and `having` reads, apart from the key.
@@ -122,6 +140,7 @@ struct GroupingCompiler<'a> {
     input: &'a RowLayout,
     arguments: Arguments,
     calls: Vec<AggregateCall>,
+    argument_terms: Vec<Term>,
 }
 
 impl<'a> GroupingCompiler<'a> {
@@ -197,6 +216,7 @@ impl<'a> GroupingCompiler<'a> {
             if is_text || self.kind == GroupKind::Query {
                 self.arguments.compare_anything(slot);
             }
+            self.argument_terms.extend((slot == self.argument_terms.len()).then(|| argument.clone()));
             slots.push(slot);
         }
         let call = AggregateCall {

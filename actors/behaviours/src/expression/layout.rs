@@ -35,6 +35,11 @@ impl RowLayout {
         Self { is_open: true, ..Self::new(names) }
     }
 
+    /// The same layout, for records that may have any other fields.
+    pub fn opened(self) -> Self {
+        Self { is_open: true, ..self }
+    }
+
     /// The same layout with one more slot.
     pub fn with_slot(mut self, name: &str) -> Self {
         self.names.push(name.to_owned());

@@ -19,6 +19,7 @@ mod lower;
 pub(crate) mod order;
 mod parse;
 mod selected;
+pub(crate) mod slots;
 #[cfg(test)]
 mod tests;
 mod time_arithmetic;
@@ -40,6 +41,7 @@ pub use grouping::{GroupKind, Grouping};
 pub use keys::KeyFields;
 pub use layout::RowLayout;
 pub use selected::Selected;
+pub use slots::{AggregateSlots, KeptAggregates, Slots};
 use time_types::{FieldTypes, TimeType, typed};
 pub use tree::{Arithmetic, Comparison, Interval, Operation, Term};
 

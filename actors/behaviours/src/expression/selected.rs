@@ -56,6 +56,6 @@ impl Aggregate<Row> for Selected {
     }
 
     fn show_event(&self, event: &Row) -> Option<Value> {
-        Some(object(self.0.argument_names.iter().zip(event.iter().cloned())))
+        Some(object(self.0.argument_names.iter().zip(event.iter().cloned()).filter(|(name, _)| !name.is_empty())))
     }
 }

@@ -126,6 +126,7 @@ impl Emit<'_> {
         *(if brief.cause == LATE { &mut tally.late } else { &mut tally.rejected }) += 1;
         tally.lost_results += u64::from(reject.is_lost_result());
         tally.add_example(&brief);
+        self.packer.halted_at = self.packer.packing.is_strict.then_some(self.place.position);
         self.packer.activity.add_reject(self.packer.clock, brief);
     }
 

@@ -47,6 +47,8 @@ pub struct Packer {
     pub is_trial: bool,
     /// Whether it is between an update's deletion and its insertion, which must go in one parcel.
     pub is_amid_update: bool,
+    /// The position of the reject that has halted a strict job.
+    pub halted_at: Option<u64>,
     /// What each writer starts with room for.
     pub capacity: usize,
     /// A parcel is closed once it holds this much.
@@ -82,6 +84,7 @@ impl Packer {
             has_unpacked_partial: false,
             is_trial: false,
             is_amid_update: false,
+            halted_at: None,
             capacity: 0,
             parcel_bytes: usize::MAX,
             bytes: 0,

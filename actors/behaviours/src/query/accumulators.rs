@@ -10,13 +10,14 @@ use crate::aggregate::accumulators::{Pick, SizeLimits, quantile, too_many};
 use crate::aggregate::named::{AggregateKind, AnyAccumulator, Forgetting, checked_number};
 use crate::expression::calls::AggregateCall;
 use crate::expression::order::SortOrder;
+use crate::expression::slots::{Feeding, StoredCall};
 use crate::expression::{
-    Arguments, ColumnType, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
+    AggregateSlots, Arguments, ColumnType, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
 };
 
 /// Some expressions over aggregates.
 pub(super) struct Aggregation {
-    grouping: Grouping,
+    pub grouping: Grouping,
     can_remove: bool,
 }
 
@@ -42,6 +43,11 @@ impl Aggregation {
     pub fn new(select: &SelectList, input: &RowLayout, can_remove: bool) -> Result<Self, ExpressionError> {
         let grouping = Grouping::new(GroupKind::Query, KeyFields::new(&[], input)?, select, None, input)?;
         Ok(Self { grouping, can_remove })
+    }
+
+    /// The same, with its state where an edit has put it.
+    pub fn stored_in(self, slots: Option<&AggregateSlots>) -> Self {
+        Self { grouping: self.grouping.stored_in(slots), ..self }
     }
 
     pub fn arguments(&self) -> &Arguments {
@@ -71,14 +77,21 @@ impl Aggregation {
         place: &Place,
         pages: &mut dyn Pages,
     ) {
-        let calls = &self.grouping.aggregates.calls;
-        if kept.calls.is_empty() {
-            kept.calls = calls.iter().map(|call| self.start(call.kind)).collect();
-        }
+        let slots = &self.grouping.aggregates.slots;
+        let is_fresh = kept.calls.is_empty() && kept.rows == 0;
+        kept.calls.resize_with(slots.columns, || KeptCall::Folded(AnyAccumulator::Missed));
         kept.rows += sign;
-        for (call, kept) in calls.iter().zip(&mut kept.calls) {
+        for stored @ StoredCall { call, column, .. } in &slots.calls {
+            let Some(kept) = column.map(|index| &mut kept.calls[index]) else { continue };
+            let has_missed = !is_fresh && matches!(kept, KeptCall::Folded(AnyAccumulator::Missed));
+            let feeding = slots.feeding(stored, arguments.len(), has_missed);
+            if feeding == Feeding::Spoil {
+                std::mem::replace(kept, KeptCall::Folded(AnyAccumulator::Missed)).clear(pages);
+            } else if is_fresh || feeding == Feeding::Restart {
+                *kept = self.start(call.kind);
+            }
             match kept {
-                _ if call.kind == AggregateKind::Events || call.skips(arguments) => {}
+                _ if matches!(feeding, Feeding::Skip | Feeding::Spoil) || call.skips(arguments) => {}
                 KeptCall::Folded(folded) if sign < 0 => folded.retract(&arguments[call.value], &arguments[call.rank]),
                 KeptCall::Folded(folded) => {
                     call.add(folded, arguments, place);
@@ -99,11 +112,11 @@ impl Aggregation {
     pub fn finish(&self, kept: &Accumulators, row: &mut Row, pages: &mut dyn Pages) -> Result<(), Reject> {
         let (aggregates, times) = (&self.grouping.aggregates, GroupKind::Query.times().len());
         let mut context: Row = std::iter::repeat_n(Value::Null, times).collect();
-        for (index, call) in aggregates.calls.iter().enumerate() {
-            let value = match kept.calls.get(index) {
-                _ if call.kind == AggregateKind::Events => Ok(kept.rows.into()),
-                None => AnyAccumulator::Empty.finish(call.kind),
-                Some(KeptCall::Folded(folded)) => folded.finish(call.kind),
+        for StoredCall { call, column, .. } in &aggregates.slots.calls {
+            let value = match column.and_then(|index| kept.calls.get(index)) {
+                _ if column.is_none() => Ok(kept.rows.into()),
+                None => aggregates.result(call.kind, None),
+                Some(KeptCall::Folded(folded)) => aggregates.result(call.kind, Some(folded)),
                 Some(KeptCall::Sorted { distinct, .. }) if call.kind.counts() => Ok((*distinct).into()),
                 Some(KeptCall::Sorted { values, fraction, .. }) => finish_sorted(call.kind, values, *fraction, pages),
             };
@@ -116,10 +129,14 @@ impl Aggregation {
 
 impl Accumulators {
     pub fn clear(&mut self, pages: &mut dyn Pages) {
-        for call in std::mem::take(self).calls {
-            if let KeptCall::Sorted { mut values, .. } = call {
-                values.clear(pages);
-            }
+        std::mem::take(self).calls.into_iter().for_each(|call| call.clear(pages));
+    }
+}
+
+impl KeptCall {
+    fn clear(self, pages: &mut dyn Pages) {
+        if let Self::Sorted { mut values, .. } = self {
+            values.clear(pages);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::keying::{Bound, Keying, copied, row_of};
 use super::tree::{Item, Tree};
 use crate::bugs::Bug;
 use crate::expression::order::SortOrder;
-use crate::expression::{Comparison, Expression, ExpressionError, RowLayout};
+use crate::expression::{Comparison, Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change, Side};
 
 /// Gives the left side's columns, and then the right's. Of right rows with one time, the last counts.
@@ -27,6 +27,8 @@ pub struct AsOfJoin {
     pub keeps_unmatched: bool,
     /// The fields that each side passes on.
     pub columns: [Vec<String>; 2],
+    /// Where those are stored.
+    pub slots: [Slots; 2],
 }
 
 type AsOfEvent = Side<Change<Row>, Change<Row>>;
@@ -40,12 +42,19 @@ impl AsOfJoin {
     ) -> Result<Bound<impl Behaviour<Event = AsOfEvent, Output = Change<Row>> + use<>, 2>, ExpressionError> {
         let keying = |side: usize| {
             let input = inputs[side];
-            Keying::new(&self.keys[side], input)?
-                .with([&self.times[side]], input)?
-                .with_fields(&self.columns[side], input)
+            Keying::new(&self.keys[side], input)?.with([&self.times[side]], input)?.with_stored(
+                &self.columns[side],
+                &self.slots[side],
+                input,
+            )
         };
         let behaviour = Driver { operator: self.clone(), schedule, description: "an as-of join".to_owned() };
         Ok(Bound { inputs: [keying(0)?, keying(1)?], behaviour, layout: copied(self.columns.iter().flatten(), inputs) })
+    }
+
+    fn result(&self, left: &[Value], right: Option<&[Value]>) -> Row {
+        let [left, right] = [&left[2..], right.map_or(&[], |right| &right[2..])];
+        row_of(self.slots[0].load(self.columns[0].len(), left).chain(self.slots[1].load(self.columns[1].len(), right)))
     }
 
     fn looks_back(&self) -> bool {
@@ -110,7 +119,7 @@ impl QueryOperator for AsOfJoin {
         values.insert(1, state.taken.into());
         match event {
             Side::Left(_) if values[0].is_null() && self.keeps_unmatched => {
-                call.emit(1, row_of(values[2..].iter().chain(self.columns[1].iter().map(|_| &Value::Null))));
+                call.emit(1, self.result(&values, None));
             }
             _ if values[0].is_null() => {}
             Side::Left(_) => {
@@ -138,13 +147,8 @@ impl QueryOperator for AsOfJoin {
             if call.is_full() {
                 return Left::Results;
             }
-            let left = first.values[2..].iter();
-            match nearest {
-                Some(right) => call.emit(1, row_of(left.chain(&right.values[2..]))),
-                None if self.keeps_unmatched => {
-                    call.emit(1, row_of(left.chain(self.columns[1].iter().map(|_| &Value::Null))))
-                }
-                None => {}
+            if nearest.is_some() || self.keeps_unmatched {
+                call.emit(1, self.result(&first.values, nearest.as_ref().map(|right| &right.values[..])));
             }
             state.left.remove(SortOrder::ASCENDING, first, call);
         }

@@ -98,6 +98,13 @@ impl QueryOperator for Changelog {
             Occasion::Timer(timer) if timer.is_after_end() => return Left::State,
             Occasion::Timer(_) | Occasion::End => {}
         }
+        // The timer was set before the length of a tick was changed.
+        if let (Occasion::Timer(_), Flush::EachTick(tick)) = (call.occasion, call.flush)
+            && call.time() < before_next_tick(call.time(), tick)
+        {
+            call.wake_after(*state.awaited.insert(before_next_tick(call.time(), tick)));
+            return Left::State;
+        }
         while !call.is_full() {
             let Some((sign, row)) = state.changes.pop(call) else { return Left::Nothing };
             match call.flush {

@@ -6,11 +6,14 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Place, Row, Span, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::tree::{Pages, TreePage};
+use super::tree::{Pages, TreePage, Values};
 use crate::{Behaviour, Change, Context, Delivery, Reject, Settings, Timer, display};
 
 /// After this many results a call is suspended until there is room for more.
 const RESULTS_PER_STEP: usize = if cfg!(test) { 4 } else { 256 };
+
+/// It starts with a code that Unicode keeps out of text.
+const EARLIER: &str = "\u{ffff}earlier";
 
 /// When an operator gives out how its rows have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +85,15 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
     /// Gives the results that are due, until the call is full. All that it needs to go on must be in the state.
     fn work(&self, state: &mut Self::State, call: &mut OperatorCall<'_, '_, Self::State>) -> Left;
 
+    /// Takes back each row that it has given, as that was before the last edit, and gives it as it is now. It goes on from
+    /// `cursor` until the call is full, and says whether it is done.
+    fn restate(&self, _: &mut Self::State, _: &mut Restated, _: &mut OperatorCall<'_, '_, Self::State>) -> bool {
+        true
+    }
+
+    /// Moves what others have been told from the `live` state to one that was made again from the history.
+    fn refill(&self, _live: Self::State, _made_again: &mut Self::State) {}
+
     /// Whether it may have anything to do when the input ends, besides its timers.
     fn works_at_end(&self) -> bool {
         true
@@ -93,6 +105,18 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
     }
 
     fn show(&self, state: &Self::State) -> Value;
+}
+
+/// How far a key's rows have been restated.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Restated {
+    pub count: i64,
+    pub rows: [Option<Values>; 2],
+}
+
+/// Whether it is a row that an operator gave before the last edit, and now takes back. Those end in a mark.
+pub fn is_earlier(row: &[Value]) -> bool {
+    matches!(row.last(), Some(Value::Text(text)) if text == EARLIER)
 }
 
 /// One of a key's slots.
@@ -177,6 +201,11 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
     pub fn emit(&mut self, sign: i64, row: Row) {
         self.results += 1;
         self.context.emit_at(self.results_at, if sign > 0 { Change::Insert(row) } else { Change::Delete(row) });
+    }
+
+    /// As [`OperatorCall::emit`], for a row with the columns from before the last edit.
+    pub fn emit_earlier<'v>(&mut self, sign: i64, values: impl IntoIterator<Item = &'v Value>) {
+        self.emit(sign, values.into_iter().cloned().chain([EARLIER.into()]).collect());
     }
 
     /// Reports a result that can't be given, and goes on.
@@ -315,6 +344,24 @@ impl<O: QueryOperator> Behaviour for Driver<O> {
 
     fn on_end(&self, context: &mut DriverContext<'_, O>) -> Result<(), Reject> {
         self.step(None, Occasion::End, context)
+    }
+
+    fn on_restate(&self, context: &mut DriverContext<'_, O>) {
+        let QueryCell::Root(mut root) = std::mem::take(context.state()) else { return };
+        let mut cursor = context.resumed().unwrap_or_default();
+        let (pages_made, flush) = (&mut root.pages_made, self.schedule.flush);
+        let results_at = root.latest.map_or(context.time(), |latest| latest.max(context.time()));
+        let mut call = OperatorCall { context, pages_made, occasion: Occasion::Event, flush, results_at, results: 0 };
+        if !self.operator.restate(&mut root.state, &mut cursor, &mut call) {
+            context.suspend(&cursor);
+        }
+        *context.state() = QueryCell::Root(root);
+    }
+
+    fn refill(&self, live: Self::State, made_again: &mut Self::State) {
+        if let (QueryCell::Root(live), QueryCell::Root(root)) = (live, made_again) {
+            self.operator.refill(live.state, &mut root.state);
+        }
     }
 
     fn show_state(&self, _: &[i64], context: &mut DriverContext<'_, O>) -> Value {

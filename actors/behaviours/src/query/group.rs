@@ -4,14 +4,14 @@ use keyweir_state::{Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::accumulators::{Accumulators, Aggregation};
-use super::driver::{Closing, Driver, Left, OperatorCall, QueryOperator, Schedule, show_counts};
+use super::driver::{Closing, Driver, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
 use super::keying::{Bound, Keying, copied, row_of};
 use super::tree::Values;
-use crate::expression::{Expression, ExpressionError, RowLayout, SelectList, Term};
+use crate::expression::{AggregateSlots, Expression, ExpressionError, Grouping, RowLayout, SelectList, Slots, Term};
 use crate::{Behaviour, Change};
 
 /// Gives one row for each key: its `columns`, and then its `aggregates`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupBy {
     /// The fields of the key.
     pub columns: Vec<String>,
@@ -23,16 +23,29 @@ pub struct GroupBy {
     pub is_total: bool,
     /// Whether its input has deletions.
     pub takes_deletions: bool,
+    /// Where its accumulators are stored, once it has been edited.
+    pub aggregate_slots: Option<AggregateSlots>,
+    /// Where the columns of the row that it last gave are.
+    pub slots: Slots,
 }
 
 impl GroupBy {
+    fn aggregation(&self, input: &RowLayout) -> Result<Aggregation, ExpressionError> {
+        Ok(Aggregation::new(&self.aggregates, input, self.takes_deletions)?.stored_in(self.aggregate_slots.as_ref()))
+    }
+
+    /// Its aggregates, over rows of `input`.
+    pub fn grouping(&self, input: &RowLayout) -> Result<Grouping, ExpressionError> {
+        Ok(self.aggregation(input)?.grouping)
+    }
+
     /// Binds it to rows of `input`.
     pub fn bind(
         &self,
         input: &RowLayout,
         schedule: Schedule,
     ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
-        let aggregation = Aggregation::new(&self.aggregates, input, self.takes_deletions)?;
+        let aggregation = self.aggregation(input)?;
         let key: Vec<_> = self.columns.iter().map(|name| Expression::new(Term::Field(name.clone()), name)).collect();
         let keying = Keying::new(&key, input)?.with_optional(self.closes_at.as_ref(), input)?.with(&key, input)?;
         let names: Vec<_> = self.aggregates.names().map(str::to_owned).collect();
@@ -41,14 +54,31 @@ impl GroupBy {
         });
         let (inputs, description) =
             ([keying.with_arguments(aggregation.arguments())], format!("groups: {}", self.aggregates));
-        let operator = Grouper { aggregation, plan: self.clone() };
+        let operator = Grouper { aggregation, width: layout.names().len(), plan: self.clone() };
         Ok(Bound { inputs, behaviour: Driver { operator, schedule, description }, layout })
     }
 }
 
 struct Grouper {
     aggregation: Aggregation,
+    /// How many columns it gives.
+    width: usize,
     plan: GroupBy,
+}
+
+impl Grouper {
+    /// The row that the key has now, as it is stored.
+    fn row(&self, state: &GroupState, call: &mut OperatorCall<'_, '_, GroupState>) -> Option<Row> {
+        let mut row = row_of(&state.key);
+        (state.accumulators.rows > 0 || self.plan.is_total).then_some(())?;
+        self.aggregation.finish(&state.accumulators, &mut row, call).inspect_err(|cause| call.reject(cause)).ok()?;
+        let slots = &self.plan.slots;
+        Some(if slots.has_moved() { slots.stored(row.to_vec(), Value::Null).into_iter().collect() } else { row })
+    }
+
+    fn emit(&self, sign: i64, stored: &[Value], call: &mut OperatorCall<'_, '_, GroupState>) {
+        call.emit(sign, row_of(self.plan.slots.load(self.width, stored)));
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -91,18 +121,28 @@ impl QueryOperator for Grouper {
         }
         let has_row = state.accumulators.rows > 0 || self.plan.is_total;
         if !std::mem::replace(&mut state.is_shown, true) {
-            let mut row = row_of(&state.key);
-            let finished = has_row.then(|| self.aggregation.finish(&state.accumulators, &mut row, call));
-            let row = finished.and_then(|outcome| outcome.inspect_err(|cause| call.reject(cause)).ok()).map(|()| row);
+            let row = self.row(state, call);
             if row != state.shown {
-                std::mem::replace(&mut state.shown, row.clone()).into_iter().for_each(|old| call.emit(-1, old));
-                row.into_iter().for_each(|new| call.emit(1, new));
+                std::mem::replace(&mut state.shown, row).iter().for_each(|old| self.emit(-1, old, call));
+                state.shown.iter().for_each(|new| self.emit(1, new, call));
             }
         }
         if is_closed || !has_row {
             state.accumulators.clear(call);
         }
         Left::state_unless(is_closed || !has_row)
+    }
+
+    fn restate(&self, state: &mut GroupState, _: &mut Restated, call: &mut OperatorCall<'_, '_, GroupState>) -> bool {
+        if let Some(old) = state.shown.take() {
+            call.emit_earlier(-1, self.plan.slots.load_earlier(&old));
+            state.shown = self.row(state, call).inspect(|new| self.emit(1, new, call));
+        }
+        true
+    }
+
+    fn refill(&self, live: GroupState, made_again: &mut GroupState) {
+        (made_again.shown, made_again.is_shown) = (live.shown, live.is_shown);
     }
 
     fn starts_with_a_row(&self) -> bool {

@@ -7,7 +7,7 @@ use super::driver::{Driver, Left, Occasion, OperatorCall, QueryOperator, Schedul
 use super::keying::{Bound, Keying, copied, row_of};
 use super::tree::Tree;
 use crate::expression::order::SortOrder;
-use crate::expression::{Expression, ExpressionError, RowLayout};
+use crate::expression::{Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change};
 
 /// Gives each row at the time `until`.
@@ -19,6 +19,8 @@ pub struct Hold {
     pub until: Expression,
     /// The fields that it passes on.
     pub columns: Vec<String>,
+    /// Where those are stored.
+    pub slots: Slots,
     /// If it has these two names, a key's rows all wait for the last of them, and get the first `until` and the last.
     pub session: Option<[String; 2]>,
 }
@@ -30,9 +32,14 @@ impl Hold {
         input: &RowLayout,
         schedule: Schedule,
     ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
-        let keying = Keying::new(&self.key, input)?.with([&self.until], input)?.with_fields(&self.columns, input)?;
+        let keying = Keying::new(&self.key, input)?.with([&self.until], input)?.with_stored(
+            &self.columns,
+            &self.slots,
+            input,
+        )?;
         let layout = copied(self.columns.iter().chain(self.session.iter().flatten()), [input]);
-        let operator = Holder { is_session: self.session.is_some() };
+        let operator =
+            Holder { is_session: self.session.is_some(), columns: self.columns.len(), slots: self.slots.clone() };
         Ok(Bound {
             inputs: [keying],
             behaviour: Driver { operator, schedule, description: "holds rows".to_owned() },
@@ -43,6 +50,8 @@ impl Hold {
 
 struct Holder {
     is_session: bool,
+    columns: usize,
+    slots: Slots,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -80,7 +89,8 @@ impl QueryOperator for Holder {
             if call.is_full() {
                 return Left::Results;
             }
-            call.emit(1, row_of(first.values[2..].iter().chain(state.session.iter().filter(|_| self.is_session))));
+            let columns = self.slots.load(self.columns, &first.values[2..]);
+            call.emit(1, row_of(columns.chain(state.session.iter().filter(|_| self.is_session))));
             state.rows.remove(SortOrder::ASCENDING, first, call);
         }
         Left::state_unless(state.rows.is_empty())

@@ -3,13 +3,15 @@
 use keyweir_state::{Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
+use super::driver::{
+    Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Restated, Schedule, show_counts, time_or_end,
+};
 use super::keying::{Bound, Keying, copied, row_of};
 use super::tree::{Item, Tree, Values};
 use crate::bugs::Bug;
 use crate::expression::order::SortOrder;
-use crate::expression::{Condition, Expression, ExpressionError, Operation, RowLayout, Term};
-use crate::{Behaviour, Change, Delivery, Side};
+use crate::expression::{Condition, Expression, ExpressionError, Operation, RowLayout, Slots, Term};
+use crate::{Behaviour, Change, Delivery, Reject, Side};
 
 /// How many stored rows are read at once.
 const ROWS_PER_SCAN: usize = 32;
@@ -54,6 +56,8 @@ pub struct JoinInput {
     pub longest_wait: Option<i64>,
     /// The fields that it keeps.
     pub columns: Vec<String>,
+    /// Where those are stored.
+    pub slots: Slots,
     /// Whether it has deletions.
     pub takes_deletions: bool,
 }
@@ -81,7 +85,7 @@ impl Join {
         schedule: Schedule,
     ) -> Result<Bound<impl Behaviour<Event = JoinEvent, Output = Change<Row>> + use<>, 2>, ExpressionError> {
         let keying = |side: usize| {
-            let (JoinInput { key, expires_at, columns, .. }, input) = (&self.sides[side], inputs[side]);
+            let (JoinInput { key, expires_at, columns, slots, .. }, input) = (&self.sides[side], inputs[side]);
             // A row that can match nothing has NULL in place of its expiry.
             let nulls = key
                 .iter()
@@ -91,7 +95,7 @@ impl Join {
             let expires_at = expires_at.as_ref().unwrap_or(&for_good);
             let cases = nulls.flat_map(|is_null| [is_null, Term::NULL]).chain([expires_at.term().clone()]);
             let expires_at = Expression::new(Term::apply(Operation::Case, cases), expires_at);
-            Keying::new(key, input)?.with([&expires_at], input)?.with_fields(columns, input)
+            Keying::new(key, input)?.with([&expires_at], input)?.with_stored(columns, slots, input)
         };
         let [left, right] = self.sides.each_ref().map(|side| &side.columns);
         let pair = copied(left.iter().chain(right), inputs);
@@ -134,8 +138,25 @@ struct Probe {
 type JoinCall<'a, 'b> = OperatorCall<'a, 'b, JoinState>;
 
 impl Joiner {
-    fn columns<'a>(&self, side: usize, values: &'a [Value]) -> &'a [Value] {
-        &values[2..][..self.plan.sides[side].columns.len()]
+    /// A row that is missing has no `values`, and its columns are NULL.
+    fn columns<'a>(&'a self, side: usize, values: &'a [Value]) -> impl Iterator<Item = &'a Value> {
+        let JoinInput { columns, slots, .. } = &self.plan.sides[side];
+        slots.load(columns.len(), values.get(2..).unwrap_or_default())
+    }
+
+    fn result(&self, [left, right]: [&[Value]; 2]) -> Row {
+        row_of(self.columns(0, left).chain(self.columns(1, right).filter(|_| self.plan.kind.gives_pairs())))
+    }
+
+    fn pair(&self, [left, right]: [&[Value]; 2]) -> Result<Option<Row>, Reject> {
+        let pair = row_of(self.columns(0, left).chain(self.columns(1, right)));
+        Ok(self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&pair))?.then_some(pair))
+    }
+
+    fn restate_one(&self, rows: [&[Value]; 2], call: &mut JoinCall<'_, '_>) {
+        let earlier = |side: usize| self.plan.sides[side].slots.load_earlier(rows[side].get(2..).unwrap_or_default());
+        call.emit_earlier(-1, earlier(0).chain(earlier(1).filter(|_| self.plan.kind.gives_pairs())));
+        call.emit(1, self.result(rows));
     }
 
     fn counts_matches(&self, side: usize) -> bool {
@@ -144,9 +165,7 @@ impl Joiner {
 
     /// Inserts or deletes a row of `side` by itself.
     fn emit_alone(&self, side: usize, sign: i64, values: &[Value], call: &mut JoinCall<'_, '_>) {
-        let missing = if self.plan.kind.gives_pairs() { self.plan.sides[1 - side].columns.len() } else { 0 };
-        let nulls = |is_missing: bool| std::iter::repeat_n(&Value::Null, missing * usize::from(is_missing));
-        call.emit(sign, row_of(nulls(side == 1).chain(self.columns(side, values)).chain(nulls(side == 0))));
+        call.emit(sign, self.result(if side == 0 { [values, &[]] } else { [&[], values] }));
     }
 
     /// Whether a row of `side` stands by itself in the results so far.
@@ -159,14 +178,13 @@ impl Joiner {
 
     fn try_pair(&self, probe: &mut Probe, other: &Item, others: &mut Tree, call: &mut JoinCall<'_, '_>) {
         let (side, sign) = (1 - probe.side, probe.sign);
-        let [left, right] =
-            if side == 0 { [&other.values[..], &probe.values] } else { [&probe.values[..], &other.values] };
-        let pair = row_of(self.columns(0, left).iter().chain(self.columns(1, right)));
-        match self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&pair)) {
-            Ok(true) => probe.matches += 1,
-            Ok(false) => return,
+        let rows = if side == 0 { [&other.values[..], &probe.values] } else { [&probe.values[..], &other.values] };
+        let pair = match self.pair(rows) {
+            Ok(Some(pair)) => pair,
+            Ok(None) => return,
             Err(cause) => return call.reject(&cause),
-        }
+        };
+        probe.matches += 1;
         let [was_alone, is_alone] = [0, sign].map(|more| self.is_given_alone(side, other.weight - 1 + more, call));
         if was_alone && !is_alone && !Bug::MatchLeavesUnmatchedRow.is_planted() {
             self.emit_alone(side, -1, &other.values, call);
@@ -282,6 +300,36 @@ impl QueryOperator for Joiner {
             }
         }
         Left::state_unless(state.rows.iter().all(Tree::is_empty))
+    }
+
+    /// The left rows go first, each with its pairs, and then the right rows that stand alone.
+    fn restate(&self, state: &mut JoinState, cursor: &mut Restated, call: &mut JoinCall<'_, '_>) -> bool {
+        let next = |side: usize, after: &Option<Values>, call: &mut JoinCall<'_, '_>| {
+            let is_past = |row: &[Value]| after.as_ref().is_none_or(|it| SortOrder::ASCENDING.compare(row, it).is_gt());
+            state.rows[side].first_past(&is_past, call)
+        };
+        while !call.is_full() {
+            let left = next(0, &cursor.rows[0], call);
+            let right = next(1, &cursor.rows[1], call).filter(|_| self.plan.kind.gives_pairs());
+            match (&left, &right) {
+                (None, None) => return true,
+                (Some(left), Some(right)) if matches!(self.pair([&left.values, &right.values]), Ok(Some(_))) => {
+                    self.restate_one([&left.values, &right.values], call);
+                }
+                (Some(left), None) if self.is_given_alone(0, left.weight - 1, call) => {
+                    self.restate_one([&left.values, &[]], call);
+                }
+                (None, Some(right)) if self.is_given_alone(1, right.weight - 1, call) => {
+                    self.restate_one([&[], &right.values], call);
+                }
+                _ => {}
+            }
+            cursor.rows[1] = right.map(|right| right.values);
+            if cursor.rows[1].is_none() {
+                cursor.rows[0] = left.map(|left| left.values);
+            }
+        }
+        false
     }
 
     fn works_at_end(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::Reject;
 use crate::expression::compiled::Compiled;
 use crate::expression::keys::NULL_KEY;
 use crate::expression::order::SortOrder;
-use crate::expression::{Arguments, Expression, ExpressionError, RowLayout, SortDirection, Term};
+use crate::expression::{Arguments, Expression, ExpressionError, RowLayout, Slots, SortDirection, Term};
 
 /// An operator that has been bound to the rows of its `INPUTS`.
 pub struct Bound<B, const INPUTS: usize = 1> {
@@ -39,6 +39,7 @@ pub struct Keying {
     key: Vec<Compiled>,
     columns: Vec<Compiled>,
     arguments: Vec<Arguments>,
+    slots: Option<(usize, Slots)>,
 }
 
 impl Keying {
@@ -69,6 +70,24 @@ impl Keying {
             self.columns.push(Compiled::new(input.require(name)?, name));
         }
         Ok(self)
+    }
+
+    /// As [`Keying::with_fields`], in the order in which they are stored.
+    pub(super) fn with_stored(
+        self,
+        names: &[String],
+        slots: &Slots,
+        input: &RowLayout,
+    ) -> Result<Self, ExpressionError> {
+        let (first, mut keying) = (self.columns.len(), self.with_fields(names, input)?);
+        let fields = keying.columns.split_off(first);
+        keying.columns.extend(slots.stored(fields, Compiled::new(Term::NULL, "")));
+        Ok(keying)
+    }
+
+    /// Has all of the event after its `first` values lie in `slots`.
+    pub(super) fn storing(self, first: usize, slots: &Slots) -> Self {
+        Self { slots: slots.has_moved().then(|| (first, slots.clone())), ..self }
     }
 
     /// Adds the arguments of some aggregates, which follow all the columns.
@@ -102,6 +121,11 @@ impl Keying {
         let mut event = self.columns.iter().map(|column| column.value(row)).collect::<Result<Row, _>>()?;
         for arguments in &self.arguments {
             event.extend(arguments.event(row)?.iter_mut().map(std::mem::take));
+        }
+        if let Some((first, slots)) = &self.slots {
+            let stored = slots.stored(event[*first..].to_vec(), Value::Null);
+            event.truncate(*first);
+            event.extend(stored);
         }
         Ok(event)
     }

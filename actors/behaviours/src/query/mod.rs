@@ -17,7 +17,7 @@ mod upsert;
 
 pub use as_of::AsOfJoin;
 pub use changes::{Changelog, OP, TICK};
-pub use driver::{Flush, Schedule};
+pub use driver::{Flush, Schedule, is_earlier};
 pub use group::GroupBy;
 pub use hold::Hold;
 pub use join::{Join, JoinInput, JoinKind};

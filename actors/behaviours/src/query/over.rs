@@ -17,7 +17,7 @@ use super::tree::{Tree, Values, whole};
 use crate::aggregate::accumulators::overflow;
 use crate::aggregate::named::checked_number;
 use crate::expression::order::SortOrder;
-use crate::expression::{Expression, ExpressionError, RowLayout, SelectList};
+use crate::expression::{Expression, ExpressionError, RowLayout, SelectList, Slots, Term};
 use crate::{Behaviour, Change, Reject};
 
 /// The rows around the current one. A bound is a signed distance from it, or `None` for none.
@@ -90,9 +90,32 @@ pub struct Over {
     pub columns: Vec<String>,
     /// What it works out.
     pub added: Vec<OverColumn>,
+    /// Where a row's [values](Over::stored_values) are stored.
+    pub slots: Slots,
+    /// Where the frames of those that are added are.
+    pub frame_slots: Slots,
 }
 
 impl Over {
+    fn aggregation(column: &OverColumn, input: &RowLayout) -> Result<Option<Aggregation>, ExpressionError> {
+        let OverFunction::Aggregate(expression) = &column.function else { return Ok(None) };
+        let select = SelectList::of_columns(vec![(column.name.clone(), expression.clone())]);
+        Aggregation::new(&select, input, column.frame.start.is_some()).map(Some)
+    }
+
+    /// What it stores of each row of `input`, each with the index of the added column that it is for, if any.
+    pub fn stored_values(&self, input: &RowLayout) -> Result<Vec<(Option<usize>, Term)>, ExpressionError> {
+        let mut stored: Vec<_> = self.columns.iter().map(|name| (None, Term::Field(name.clone()))).collect();
+        for (index, column) in self.added.iter().enumerate() {
+            stored.extend(column.function.values().iter().map(|value| (Some(index), value.term().clone())));
+        }
+        for (index, column) in self.added.iter().enumerate() {
+            let terms = Self::aggregation(column, input)?.into_iter().flat_map(|it| it.grouping.argument_terms);
+            stored.extend(terms.map(|term| (Some(index), term)));
+        }
+        Ok(stored)
+    }
+
     /// Binds it to rows of `input`.
     pub fn bind(
         &self,
@@ -107,22 +130,36 @@ impl Over {
         let first_column = KEYS + self.order.len() + 1;
         let mut next_value = first_column + self.columns.len();
         let (mut next_argument, mut functions) = (next_value + values().count(), Vec::new());
-        for OverColumn { name, function, frame } in self.added.iter().cloned() {
-            let (mut aggregation, mut slots) = (None, next_value..next_value + function.values().len());
+        for (index, column) in self.added.iter().enumerate() {
+            let (aggregation, OverColumn { name, function, frame }) =
+                (Self::aggregation(column, input)?, column.clone());
+            let mut slots = next_value..next_value + function.values().len();
             next_value = slots.end;
-            if let OverFunction::Aggregate(expression) = &function {
-                let select = SelectList::of_columns(vec![(name.clone(), expression.clone())]);
-                let made = aggregation.insert(Aggregation::new(&select, input, frame.start.is_some())?);
+            if let Some(made) = &aggregation {
                 slots = next_argument..next_argument + made.arguments().len();
                 (keying, next_argument) = (keying.with_arguments(made.arguments()), slots.end);
                 layout = layout.with_time_column(&name, made.time_column(&name));
             }
-            functions.push(BoundFunction { function, frame, aggregation, slots });
+            functions.push(BoundFunction {
+                function,
+                frame,
+                aggregation,
+                slots,
+                frame_slot: self.frame_slots.of(index),
+            });
         }
         let columns = first_column..first_column + self.columns.len();
-        let operator = Framer { order: order_of(&self.order), ahead: self.ahead, columns, functions };
+        let operator = Framer {
+            order: order_of(&self.order),
+            ahead: self.ahead,
+            columns,
+            slots: self.slots.clone(),
+            width: next_argument,
+            frames: self.frame_slots.width(functions.len()),
+            functions,
+        };
         Ok(Bound {
-            inputs: [keying],
+            inputs: [keying.storing(1 + self.order.len(), &self.slots)],
             behaviour: Driver { operator, schedule, description: "frames".to_owned() },
             layout,
         })
@@ -140,6 +177,7 @@ struct BoundFunction {
     frame: Frame,
     aggregation: Option<Aggregation>,
     slots: Range<usize>,
+    frame_slot: usize,
 }
 
 struct Framer {
@@ -147,6 +185,10 @@ struct Framer {
     ahead: i64,
     columns: Range<usize>,
     functions: Vec<BoundFunction>,
+    slots: Slots,
+    /// How many values a row has once it is loaded, and how many frames a key has.
+    width: usize,
+    frames: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -175,8 +217,13 @@ struct FrameState {
 
 type OverCall<'a, 'b> = OperatorCall<'a, 'b, OverState>;
 
-fn row_at(rows: &Tree, number: i64, call: &mut OverCall<'_, '_>) -> Option<Values> {
-    rows.first_past(&|row| whole(&row[NUMBER]) >= number, call).map(|item| item.values)
+fn row_at((framer, rows): (&Framer, &Tree), number: i64, call: &mut OverCall<'_, '_>) -> Option<Values> {
+    let stored = rows.first_past(&|row| whole(&row[NUMBER]) >= number, call)?.values;
+    if !framer.slots.has_moved() {
+        return Some(stored);
+    }
+    let (head, values) = stored.split_at(framer.columns.start);
+    Some(head.iter().chain(framer.slots.load(framer.width - head.len(), values)).cloned().collect())
 }
 
 impl BoundFunction {
@@ -199,12 +246,12 @@ impl BoundFunction {
     }
 
     /// Moves the frame to where it is for `current`.
-    fn slide(&self, current: &[Value], frame: &mut FrameState, rows: &Tree, call: &mut OverCall<'_, '_>) {
+    fn slide(&self, current: &[Value], frame: &mut FrameState, rows: (&Framer, &Tree), call: &mut OverCall<'_, '_>) {
         let is_within = |row: &Values| self.frame.end.is_none_or(|end| self.beyond(row, current, end) <= 0);
         while let Some(row) = row_at(rows, frame.end, call).filter(is_within) {
             self.change(1, &row, frame, call);
             match self.function {
-                OverFunction::First(_) if frame.end > 0 => {}
+                OverFunction::First(_) if frame.end > frame.start => {}
                 OverFunction::First(_) | OverFunction::Last(_) => frame.value = row[self.slots.start].clone(),
                 _ => {}
             }
@@ -298,12 +345,18 @@ impl Framer {
     }
 
     fn give(&self, current: &[Value], state: &mut OverState, call: &mut OverCall<'_, '_>) {
-        state.frames.resize_with(self.functions.len(), FrameState::default);
+        // The frame of a function that an edit has added starts at this row.
+        state.frames.resize_with(self.frames, || FrameState {
+            start: state.next,
+            end: state.next,
+            ..FrameState::default()
+        });
         state.next += 1;
         let (mut row, mut outcome, mut first_needed) = (row_of(&current[self.columns.clone()]), Ok(()), state.next);
-        for (function, frame) in self.functions.iter().zip(&mut state.frames) {
+        for function in &self.functions {
+            let frame = &mut state.frames[function.frame_slot];
             if function.has_frame() {
-                function.slide(current, frame, &state.rows, call);
+                function.slide(current, frame, (self, &state.rows), call);
                 first_needed = first_needed.min(if function.frame.start.is_some() { frame.start } else { frame.end });
             }
             outcome = outcome.and(function.finish(current, frame, &mut row, call));
@@ -336,7 +389,7 @@ impl QueryOperator for Framer {
         }
         let is_closed = state.closing.has_come(call);
         self.number_rows(state, call);
-        while let Some(current) = row_at(&state.rows, state.next, call)
+        while let Some(current) = row_at((self, &state.rows), state.next, call)
             && (is_closed || self.is_ready(&current, state.count, call))
         {
             if call.is_full() {

@@ -4,12 +4,12 @@ use keyweir_state::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::changes::NetChanges;
-use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Schedule, show_counts};
+use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
 use super::keying::{Bound, Keying, SortKey, copied, order_of, row_of};
 use super::stateless::place_value;
 use super::tree::{Item, Tree, Values, whole};
 use crate::expression::order::SortOrder;
-use crate::expression::{Expression, ExpressionError, RowLayout};
+use crate::expression::{Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change};
 
 /// How rows that tie are numbered.
@@ -38,6 +38,8 @@ pub struct Rank {
     pub closes_at: Option<Expression>,
     /// The fields that it passes on.
     pub columns: Vec<String>,
+    /// Where those are stored.
+    pub slots: Slots,
     /// The name of the rank, which follows those. Without one, a row that only moves is no change.
     pub name: Option<String>,
     /// Whether its input has deletions. If not, rows past the limit are dropped.
@@ -52,7 +54,8 @@ impl Rank {
         schedule: Schedule,
     ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
         let keying = Keying::new(&self.partition, input)?.with_optional(self.closes_at.as_ref(), input)?;
-        let keying = keying.with(self.order.iter().map(|key| &key.value), input)?.with_fields(&self.columns, input)?;
+        let keying = keying.with(self.order.iter().map(|key| &key.value), input)?;
+        let keying = keying.with_stored(&self.columns, &self.slots, input)?;
         let operator = Ranker { order: order_of(&self.order), plan: self.clone() };
         let behaviour = Driver { operator, schedule, description: "a ranking".to_owned() };
         Ok(Bound { inputs: [keying], behaviour, layout: copied(self.columns.iter().chain(&self.name), [input]) })
@@ -94,9 +97,30 @@ impl Ranker {
         is_within.then(|| [position.into(), rank.into()].into_iter().chain(row.iter().cloned()).collect())
     }
 
+    /// A result as it is kept until it is given: its rank, if that is wanted, and its stored columns.
+    fn stored_result(&self, rank: &Value, row: &[Value]) -> Values {
+        let columns = row[self.plan.order.len() + 1..].iter().take(self.plan.slots.width(self.plan.columns.len()));
+        [if self.plan.name.is_some() { rank } else { &Value::Null }].into_iter().chain(columns).cloned().collect()
+    }
+
     fn result(&self, shown: &[Value]) -> Values {
-        let columns = &shown[2 + self.plan.order.len() + 1..][..self.plan.columns.len()];
-        columns.iter().chain(self.plan.name.as_ref().map(|_| &shown[1])).cloned().collect()
+        self.stored_result(&shown[1], &shown[2..])
+    }
+
+    fn rank_of<'a>(&self, result: &'a [Value]) -> Option<&'a Value> {
+        self.plan.name.as_ref().map(|_| &result[0])
+    }
+
+    fn emit(&self, sign: i64, result: &[Value], call: &mut RankCall<'_, '_>) {
+        call.emit(
+            sign,
+            row_of(self.plan.slots.load(self.plan.columns.len(), &result[1..]).chain(self.rank_of(result))),
+        );
+    }
+
+    /// Whether it takes changes with [`Ranker::move_limit`], and so keeps no list of the rows that it has given.
+    fn moves_limit(&self, call: &RankCall<'_, '_>) -> bool {
+        self.plan.name.is_none() && self.plan.ranking != Ranking::DenseRank && call.flush != Flush::AtClose
     }
 
     fn drop_rows_after(&self, count: i64, rows: &mut Tree, call: &mut RankCall<'_, '_>) {
@@ -138,7 +162,7 @@ impl Ranker {
 
     /// Takes a change when ranks aren't given. Then only the row itself, and those that cross the limit, are changes.
     fn move_limit(&self, position: i64, sign: i64, row: Values, state: &mut RankState, call: &mut RankCall<'_, '_>) {
-        let columns = |row: &[Value]| row[self.plan.order.len() + 1..][..self.plan.columns.len()].into();
+        let columns = |row: &[Value]| self.stored_result(&Value::Null, row);
         let (before, own, count) = (self.count_within(&state.rows, call), columns(&row), state.rows.weight());
         state.rows.add(&self.order, row, sign, call);
         // After `expire`, a deletion may come for a row that has been forgotten.
@@ -167,7 +191,7 @@ impl Ranker {
             if call.is_full() {
                 return Left::Results;
             }
-            call.emit(1, row_of(&self.result(state.previous.insert(shown))));
+            self.emit(1, &self.result(state.previous.insert(shown)), call);
             state.rows.remove(&self.order, first, call);
         }
         state.rows.clear(call);
@@ -191,7 +215,7 @@ impl QueryOperator for Ranker {
             false => values.into(),
         };
         let position = state.rows.position(&|row| self.order.compare(row, &values).is_ge(), call);
-        if self.plan.name.is_none() && self.plan.ranking != Ranking::DenseRank && call.flush != Flush::AtClose {
+        if self.moves_limit(call) {
             return self.move_limit(position, event.sign(), values, state, call);
         }
         let most_rows = self.plan.limit.filter(|_| self.plan.ranking == Ranking::RowNumber).unwrap_or(i64::MAX);
@@ -219,7 +243,7 @@ impl QueryOperator for Ranker {
             self.show_from(position, state, call);
         }
         while let Some((sign, row)) = state.changes.pop(call) {
-            call.emit(sign, row);
+            self.emit(sign, &row, call);
             if call.is_full() {
                 return Left::Results;
             }
@@ -229,6 +253,30 @@ impl QueryOperator for Ranker {
             state.shown.clear(call);
         }
         Left::state_unless(state.rows.is_empty())
+    }
+
+    fn restate(&self, state: &mut RankState, cursor: &mut Restated, call: &mut RankCall<'_, '_>) -> bool {
+        let earlier = |sign, result: &[Value], call: &mut RankCall<'_, '_>| {
+            call.emit_earlier(sign, self.plan.slots.load_earlier(&result[1..]).chain(self.rank_of(result)));
+        };
+        while !call.is_full() {
+            if let Some((sign, result)) = state.changes.pop(call) {
+                earlier(sign, &result, call);
+                continue;
+            }
+            let result = if self.moves_limit(call) {
+                let is_within = cursor.count < self.count_within(&state.rows, call);
+                let row = state.rows.nth(cursor.count, call).filter(|_| is_within);
+                row.map(|row| self.stored_result(&Value::Null, &row.values))
+            } else {
+                state.shown.nth(cursor.count, call).map(|shown| self.result(&shown.values))
+            };
+            let Some(result) = result else { return true };
+            earlier(-1, &result, call);
+            self.emit(1, &result, call);
+            cursor.count += 1;
+        }
+        false
     }
 
     fn show(&self, state: &RankState) -> Value {

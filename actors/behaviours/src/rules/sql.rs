@@ -1,5 +1,6 @@
 //! Rules whose conditions are SQL, for job files.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
@@ -17,6 +18,9 @@ use crate::{Delivery, Reject};
 
 /// The field of a result that names its rule.
 const RULE: &str = "rule";
+
+/// The slot of a logged event that has the kinds of its key, once an edit has added fields after it.
+pub const KEY_KINDS: &str = "\u{ffff}kinds";
 
 /// A rule as a job file gives it. It displays in one spelling, without its name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,6 +155,7 @@ pub struct SqlRules {
 pub struct Events {
     convert: Box<dyn Fn(Row) -> Row + Send + Sync>,
     key: KeyFields,
+    kinds_slot: Option<usize>,
     /// The rules again, to reject a bad record before the keyed edge, while its text is still at hand.
     rules: RulesBehaviour<Row, Value>,
 }
@@ -162,12 +167,19 @@ impl Events {
         Self { rules: RulesBehaviour::new(), ..self }
     }
 
+    /// The same, for a stage that has been edited to read rows of `input`, and whose events have the layout `logged`.
+    pub fn converting(self, key: KeyFields, input: &RowLayout, logged: &RowLayout) -> Self {
+        Self { convert: Box::new(input.converter(logged)), key, ..self }
+    }
+
     /// The event for `record`.
     pub fn event(&self, record: Row) -> Result<Row, Reject> {
         let kinds = self.key.kinds(&record);
         let mut event = (self.convert)(record);
-        if kinds != 0 {
-            event.push(kinds.into());
+        match self.kinds_slot {
+            Some(slot) => event[slot] = kinds.into(),
+            None if kinds != 0 => event.push(kinds.into()),
+            None => {}
         }
         self.rules.sight(&event, |_, _| {})?;
         Ok(event)
@@ -208,7 +220,12 @@ impl SqlRules {
             stage.add(compile(&logged)?.0);
             rules.add(compile(&logged)?.0);
         }
-        let events = Events { convert: Box::new(input.converter(&logged)), key: key.clone(), rules };
+        let events = Events {
+            convert: Box::new(input.converter(&logged)),
+            key: key.clone(),
+            kinds_slot: logged.slot(KEY_KINDS),
+            rules,
+        };
         Ok(Self { events, stage, columns })
     }
 }
@@ -219,9 +236,10 @@ fn compile(
     key: &KeyFields,
     layout: &RowLayout,
 ) -> Result<(CompiledRule<Row, Value>, Vec<String>), ExpressionError> {
+    let width = layout.names().len();
     let test = |expression: &Expression| -> Result<Test<Row>, ExpressionError> {
         let condition = Condition::new(expression, layout)?;
-        Ok(Box::new(move |event| condition.holds(event)))
+        Ok(Box::new(move |event| condition.holds(&widened(event, width))))
     };
     let grouping = Grouping::new(GroupKind::UpToEvent, key.unread(), &definition.select, definition.when(), layout)?;
     let names = grouping.result.layout().names().to_vec();
@@ -241,13 +259,13 @@ fn compile(
         RuleShape::Sequence(steps) => Pattern::Sequence(steps.iter().map(test).collect::<Result<_, _>>()?),
         RuleShape::Absence(answers) => Pattern::Absence(test(answers)?),
     };
-    let (arguments, kinds_slot) = (grouping.arguments.clone(), layout.names().len());
+    let (arguments, kinds_slot) = (grouping.arguments.clone(), layout.slot(KEY_KINDS).unwrap_or(width));
     let rule = CompiledRule {
         name: definition.name.clone(),
         definition: definition.to_string(),
         picks: definition.picks.as_ref().map(test).transpose()?,
         arguments: Box::new(move |event: &Row| {
-            let mut values = arguments.event(event)?;
+            let mut values = arguments.event(&widened(event, width))?;
             values.extend(event.get(kinds_slot).cloned());
             Ok(values)
         }),
@@ -257,6 +275,15 @@ fn compile(
         output: output(&definition.name, grouping),
     };
     Ok((rule, names))
+}
+
+/// An event from before an edit lacks the fields that were added, which are NULL.
+#[inline]
+fn widened(event: &[Value], width: usize) -> Cow<'_, [Value]> {
+    if event.len() >= width {
+        return Cow::Borrowed(event);
+    }
+    event.iter().cloned().chain(std::iter::repeat(Value::Null)).take(width).collect()
 }
 
 fn holds(grouping: &Arc<Grouping>) -> Holds {

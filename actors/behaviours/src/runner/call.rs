@@ -10,6 +10,7 @@ pub(super) enum Call<'a> {
     Partial(&'a [u8]),
     Timer(Timer),
     End,
+    Restate,
 }
 
 impl Call<'_> {
@@ -23,6 +24,10 @@ impl Call<'_> {
             Self::Event(event) => codec::decode(event).map(|event| behaviour.on_event(event, context)),
             Self::Partial(partial) => codec::decode(partial).map(|partial| behaviour.on_partial(partial, context)),
             Self::Timer(timer) => Ok(behaviour.on_timer(timer, context)),
+            Self::Restate => {
+                behaviour.on_restate(context);
+                Ok(Ok(()))
+            }
             Self::End => Ok(behaviour.on_end(context)),
         }
     }

@@ -59,6 +59,10 @@ impl<B: Behaviour> Runner<B> {
             self.resume(effects)?;
             return Ok(true);
         }
+        if self.header.visiting.is_some() {
+            self.visit_next(effects)?;
+            return Ok(true);
+        }
         if self.change_due()?.is_some() {
             self.change()?;
             return Ok(true);
@@ -115,7 +119,7 @@ impl<B: Behaviour> Runner<B> {
                 let is_after_end = self.header.end.is_some_and(|latest| due.time > latest);
                 let timer = Timer { time: due.time, is_clock: false, is_after_end };
                 let (call, place) = (Call::Timer(timer), self.own_place(time));
-                if is_passed && !is_same {
+                if is_passed && !is_same || self.settings.numbers_changes && !redo::is_format_1() {
                     return self.call_promptly(call, &due.key, &place, Phase::Sorted, effects);
                 }
                 self.call(call, &due.key, &place, Phase::Sorted, first, effects)?
@@ -147,6 +151,9 @@ impl<B: Behaviour> Runner<B> {
                 true => OutputProgress { released: Some(turn.time), ..busy(watermark, Some(turn)) },
                 false => busy(turn.time.min(cap), Some(turn)),
             });
+        }
+        if self.header.visiting.is_some() {
+            return Ok(busy(watermark.min(cap), Some(Bound::before(watermark.min(cap)))));
         }
         if let Some(time) = self.change_due()? {
             let time = self.first_time()?.map_or(time, |first| first.min(time));

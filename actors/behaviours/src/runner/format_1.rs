@@ -25,8 +25,8 @@ pub struct Header {
 
 impl From<Header> for super::Header {
     fn from(Header { stored_cells, watermark, end, clock, fired, prompt, schedule, history }: Header) -> Self {
-        let (waiting, utc_windows, backlog) = (Default::default(), UtcWindows::All, Default::default());
-        Self { stored_cells, watermark, end, clock, fired, prompt, schedule, history, waiting, utc_windows, backlog }
+        let first = Self { utc_windows: UtcWindows::All, ..Self::default() };
+        Self { stored_cells, watermark, end, clock, fired, prompt, schedule, history, ..first }
     }
 }
 

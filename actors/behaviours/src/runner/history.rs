@@ -33,6 +33,18 @@ impl Default for Header {
     }
 }
 
+impl Header {
+    /// That of a group which has some keys of each of `groups`.
+    pub fn regrouped<'a>(groups: impl Iterator<Item = &'a Self>, pages: u64, bases: u64) -> Self {
+        let [stored_pages, stored_bases] = [pages, bases].map(StoredCells::of_rows);
+        groups.fold(Self { stored_pages, stored_bases, ..Self::default() }, |all, one| Self {
+            latest_event: all.latest_event.max(one.latest_event),
+            start: all.start.max(one.start),
+            ..all
+        })
+    }
+}
+
 pub(super) struct History<S> {
     length: Duration,
     header: Header,

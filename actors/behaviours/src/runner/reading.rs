@@ -143,6 +143,12 @@ impl<B: Behaviour> Runner<B> {
         std::mem::take(&mut self.keyed.has_emitted) && self.settings.runs_rules
     }
 
+    /// Counts some of the keys that have state, from `from` on, and says where the next count starts, unless it found none.
+    pub fn count_keys(&self, from: &Key) -> Result<(u64, Option<Key>), StateError> {
+        let keys = self.keyed.cells.keys(from)?;
+        Ok((keys.len() as u64, keys.last().map(Key::successor)))
+    }
+
     /// Answers `query` about `key`. `position` says where the event at a place came from.
     pub fn inspect(
         &mut self,
@@ -213,7 +219,9 @@ impl<B: Behaviour> Runner<B> {
         let mut steps_left = MAX_STEPS_AHEAD;
         for (due, queued) in self.backlog.of_key(key)? {
             let Queued { call, cursor, .. } = codec::decode_stored(&queued)?;
-            let Some(place) = due.event.filter(|place| place.time <= time && !matches!(call, Call::End)) else {
+            let Some(place) =
+                due.event.filter(|place| place.time <= time && !matches!(call, Call::End | Call::Restate))
+            else {
                 continue;
             };
             let ahead = Ahead { behaviour: &*self.behaviour, key, place: &place, now: self.header.clock, call };

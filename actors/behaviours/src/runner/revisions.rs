@@ -48,7 +48,7 @@ pub(super) struct StoredRevision {
 /// Which revision is in force, and which are to come.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Schedule {
-    current: u32,
+    pub current: u32,
     /// When each of the revisions after the current one takes effect.
     pending: VecDeque<Timestamp>,
     /// The time of the timer that every key is being given, and the next key.
@@ -206,7 +206,7 @@ impl<B: Behaviour> Runner<B> {
                 .extend(self.keyed.cells.page(&next, KEYS_PER_LISTING)?.into_iter().map(|(key, _)| key));
         }
         if let Some(key) = self.revisions.listed.pop_front() {
-            self.header.schedule.waking = Some((time, Key::new(&format!("{}\0", key.as_str()))));
+            self.header.schedule.waking = Some((time, key.successor()));
             self.keyed.agenda.insert(Due::timer(time, key), &[]);
         }
         Ok(())

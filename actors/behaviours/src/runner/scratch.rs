@@ -36,14 +36,18 @@ impl<S: Data + Default> Scratch<S> {
         Self { keyed: KeyedState::new(cells, |_| no_timers(), false) }
     }
 
+    pub fn empty() -> Self {
+        Self::new(Cells::new(Arc::new(MemoryRows::default()), StoredCells::default()))
+    }
+
     /// A copy, in memory, of what `cells` hold of `key`.
     pub fn copy(cells: &Cells<S>, key: &Key) -> Result<Self, StateError> {
-        let mut copy = Cells::new(Arc::new(MemoryRows::default()), StoredCells::default());
+        let mut copy = Self::empty();
         for (slot, bytes) in cells.of_key(key)? {
             let state = codec::decode(&bytes)?;
-            copy.get_or_insert(key, slot, || state)?;
+            copy.keyed.cells.get_or_insert(key, slot, || state)?;
         }
-        Ok(Self::new(copy))
+        Ok(copy)
     }
 
     pub fn drop_timers(&mut self) {

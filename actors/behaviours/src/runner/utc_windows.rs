@@ -11,7 +11,7 @@ use super::Runner;
 use crate::Behaviour;
 
 /// How far a group's windows are on UTC's grid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum UtcWindows {
     /// It has had nothing from format 1, or the grids are the same.
     None,

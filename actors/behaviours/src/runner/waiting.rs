@@ -35,6 +35,22 @@ pub(super) struct Header {
     held: u64,
     /// How many events have been numbered, since they could not keep their own place in time.
     numbered: u64,
+    /// How many events wait.
+    pub count: u64,
+}
+
+impl Header {
+    /// That of a group which has some keys of each of `groups`.
+    pub fn regrouped<'a>(groups: impl Iterator<Item = &'a Self>, ahead: u64, count: u64) -> Self {
+        let first = Self { stored_ahead: StoredCells::of_rows(ahead), count, ..Self::default() };
+        groups.fold(first, |all, one| Self {
+            ever_released: all.ever_released.max(one.ever_released),
+            furthest: all.furthest.max(one.furthest),
+            held: if one.held > 0 { count } else { all.held },
+            numbered: all.numbered.max(one.numbered),
+            ..all
+        })
+    }
 }
 
 pub(super) struct WaitingEvents {
@@ -60,12 +76,14 @@ impl WaitingEvents {
     }
 
     fn push(&mut self, time: Timestamp, key: &Key, place: Place, event: &[u8]) {
+        self.header.count += 1;
         self.events.insert(Due { time, key: key.clone(), event: Some(Box::new(place)) }, event);
     }
 
     /// Takes the first event, which must be there.
     pub fn pop(&mut self) -> Result<(Due, Box<[u8]>), StateError> {
         self.header.held = self.header.held.saturating_sub(1);
+        self.header.count = self.header.count.saturating_sub(1);
         Ok(self.events.pop_if(|_| true)?.expect("an event waits"))
     }
 

@@ -178,6 +178,10 @@ impl<T: 'static> Sink<T> for Redacted<dyn Sink<T>> {
         self.cleared(self.inner.verify(committed).await)
     }
 
+    async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
+        self.cleared(self.inner.would_remove(committed).await)
+    }
+
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let mut opened = self.cleared(self.inner.open(takeover).await)?;
         opened.writer = Box::new(Redacted::new(opened.writer, &self.secrets));

@@ -34,6 +34,7 @@ enum PathScope {
 }
 
 /// Where a job's paths may lead, and those that it has named so far.
+#[derive(Clone)]
 pub(crate) struct Paths {
     folder: PathBuf,
     reach: PathScope,
@@ -98,8 +99,7 @@ impl Paths {
         Ok(files)
     }
 
-    /// A file that a connector reads for its own use, such as a certificate.
-    #[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
+    /// A file or a folder that is neither an input nor an output, such as a certificate.
     pub fn locate(&self, path: &Located<String>) -> Result<PathBuf, SpannedError> {
         self.admit(path, Path::new(path.as_str()))?;
         Ok(self.folder.join(path.as_str()))

@@ -28,8 +28,8 @@ impl JobConnectors {
     }
 
     /// Those of a stored plan.
-    pub fn of(plan: &Plan, paths: Paths, access: Access) -> Result<Self, SpannedErrors> {
-        let (mut connectors, mut flaws) = (Self::new(paths, access, Connectors::default()), SpannedErrors::default());
+    pub fn of(plan: &Plan, paths: Paths, access: Access, replacements: Connectors) -> Result<Self, SpannedErrors> {
+        let (mut connectors, mut flaws) = (Self::new(paths, access, replacements), SpannedErrors::default());
         flaws.note(connectors.begin(&plan.name, &Section::top(&plan.rejects_file)).map_err(|it| it.about("rejects")));
         for (operator, connector) in plan.operators.iter().filter_map(|it| Some((it, it.kind.connector()?))) {
             let (type_name, section) = (&connector.type_name, Section::top(&connector.settings));

@@ -6,20 +6,19 @@ use std::sync::{Arc, Mutex};
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_plan::Stage;
 use keyweir_plan::operators::Role;
-use keyweir_protocol::entry::Entry;
-use keyweir_protocol::machine::{ApplyError, Machine, SinkMachine};
+use keyweir_protocol::machine::{Machine, SinkMachine};
 use keyweir_protocol::replication::HardState;
+use keyweir_runtime::backup::{BackupFile, Encoder, Frame};
+use keyweir_runtime::footing::{Footing, FromRows, replay};
 use keyweir_runtime::records::{JobRecord, JobState};
-use keyweir_runtime::{Dataflow, lock, open_folder, stored_jobs};
-use keyweir_state::keyed::{Rows, StateError};
-use keyweir_state::store::{Store, StoredGroup, is_state_folder};
+use keyweir_runtime::{Compiler, Dataflow, image_of, lock, open_folder, stored_jobs};
+use keyweir_state::keyed::StateError;
+use keyweir_state::store::{FrozenGroup, Store, StoredGroup, is_state_folder};
 use keyweir_state::version::Versions;
-use keyweir_state::{GroupId, Key, StageId, StoreError, StoreId};
+use keyweir_state::{GroupId, Key, StoreError, StoreId};
 
 use super::{Inspected, Inspector};
-use crate::access::{Access, Paths, Permissions, Trust};
-use crate::connectors::JobConnectors;
-use crate::job_file::compile;
+use crate::compiler::FileCompiler;
 use crate::{Error, ErrorKind, Pipeline, RejectPage};
 
 /// The state folder of a node that is stopped or has crashed. Reading it changes nothing in it.
@@ -94,11 +93,55 @@ impl StateFolder {
                 "job `{job}` was built by a program, and only that program can read its state, by `inspect_pipeline`"
             )));
         }
-        let (paths, access) =
-            (Paths::detached(record.file.is_some()), Access::new(Trust::Detached, &Permissions::default()));
-        let compiled = JobConnectors::of(&record.plan, paths, access).and_then(|mut it| compile(&record.plan, &mut it));
-        let (pipeline, _) = compiled.map_err(|flaws| Error::new(ErrorKind::State, flaws))?;
-        self.inspect_pipeline(pipeline, stage)
+        self.inspect_dataflow(FileCompiler::default().compile_detached(&record.plan)?, record, stage.into())
+    }
+
+    fn inspect_dataflow(
+        &self,
+        dataflow: Dataflow,
+        record: &JobRecord,
+        stage: Option<&str>,
+    ) -> Result<Inspector, Error> {
+        let job = Arc::new(StoredJob { folder: self.clone(), dataflow, restored: Mutex::new(None) });
+        Inspector::new(Inspected::Folder(job.clone()), record.id, &job.dataflow, stage)
+    }
+
+    /// As [`Job::export`](crate::Job::export), for a job file's job of a node that ran alone. It gives the file's length.
+    pub fn export(&self, job: &str, path: impl AsRef<Path>) -> Result<u64, Error> {
+        let (record, place) = (self.record(job)?, &self.0.place);
+        if self.0.is_clustered {
+            return Err(Error::invalid(format!(
+                "{place} has only one node's part of a cluster; export the job while that runs"
+            )));
+        }
+        if !record.plan.is_of_job_file() {
+            return Err(Error::invalid(format!("job `{job}` was built by a program, and only that can export it")));
+        }
+        record.transition.iter().try_for_each(|_| Err(self.is_being_changed(job)))?;
+        let (dataflow, mut file) =
+            (FileCompiler::default().compile_detached(&record.plan)?, BackupFile::create(path.as_ref())?);
+        let mut encoder = Encoder::new(self.0.store.codec().writes());
+        file.append(&encoder.encode(&Frame::Job(Arc::new(record.clone()))))?;
+        for group in record.group_ids() {
+            let frozen = self.freeze(record, group, "one of the job's groups")?;
+            let (image, mut from) =
+                (image_of(&dataflow, group.stage, &frozen).map_err(|it| self.failed(it))?, Vec::new());
+            while let rows = image.page(&from).map_err(|error| self.failed(error))?
+                && let Some((last, _)) = rows.last()
+            {
+                from = [&last[..], &[0]].concat();
+                file.append(&encoder.encode(&Frame::Rows(group, rows)))?;
+            }
+        }
+        file.append(&encoder.encode(&Frame::End))?;
+        file.finish()
+    }
+
+    fn is_being_changed(&self, job: &str) -> Error {
+        Error::new(
+            ErrorKind::Conflict,
+            format!("job `{job}` was stopped in the middle of a change; run it first, to finish that"),
+        )
     }
 
     /// Reads a stage of the job that `pipeline` describes, which must have the stages that stored the state. Its sources
@@ -126,8 +169,7 @@ impl StateFolder {
         // A command may make a job file strict.
         dataflow.plan.options.is_strict = record.plan.options.is_strict;
         dataflow.plan.continue_from(&record.plan);
-        let job = Arc::new(StoredJob { folder: self.clone(), dataflow, restored: Mutex::new(None) });
-        Inspector::new(Inspected::Folder(job.clone()), record.id, &job.dataflow, stage.into())
+        self.inspect_dataflow(dataflow, record, stage.into())
     }
 }
 
@@ -135,9 +177,9 @@ impl StateFolder {
     /// As [`Job::rejects`](crate::Job::rejects), for one of its jobs.
     pub fn rejects(&self, job: &str, after: Option<u64>, limit: usize) -> Result<RejectPage, Error> {
         let (record, limit) = (self.record(job)?, RejectPage::check_limit(limit)?);
-        let group = GroupId { job: record.id, stage: StageId(record.plan.stages.len() as u16 - 1), index: 0 };
+        let group = GroupId { job: record.id, stage: record.plan.rejects(), index: 0 };
         let restore = |rows| Ok(Machine::Sink(Box::new(SinkMachine::restore(rows)?)));
-        let Machine::Sink(mut sink) = self.restore(group, "the job's rejects", &restore)? else {
+        let Machine::Sink(mut sink) = self.restore(record, group, "the job's rejects", &restore)? else {
             unreachable!("it was restored as a sink")
         };
         let page = sink.kept.page(after.unwrap_or(0), limit as usize).map_err(|error| self.failed(error))?;
@@ -152,15 +194,20 @@ impl StateFolder {
     }
 
     /// A group after its whole log. Messages say that it holds `what`.
-    fn restore(&self, group: GroupId, what: &str, from_rows: &FromRows<'_>) -> Result<Machine, Error> {
+    fn restore(&self, job: &JobRecord, group: GroupId, what: &str, from_rows: &FromRows<'_>) -> Result<Machine, Error> {
+        replay(&self.freeze(job, group, what)?, from_rows).map_err(|error| self.failed(error))
+    }
+
+    fn freeze(&self, job: &JobRecord, group: GroupId, what: &str) -> Result<FrozenGroup, Error> {
         let stored = self.0.store.group(group);
         let is_partial = HardState::of(&stored).map_err(|error| self.failed(error.into()))?.is_partial;
         if is_partial || self.0.is_clustered && stored == StoredGroup::default() {
             let message = format!("{} has no copy of {what}; try the folder of another node", self.0.place);
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let last = stored.snapshot.index + stored.entries.len() as u64;
-        replay(&self.0.store, group, last, from_rows).map_err(|error| self.failed(error))
+        let frozen = self.0.store.freeze(group, u64::MAX).map_err(|error| self.failed(error.into()))?;
+        let footing = Footing::of(&*frozen.rows(), &job.plan, group.stage).map_err(|error| self.failed(error))?;
+        if footing == Footing::on(&job.plan) { Ok(frozen) } else { Err(self.is_being_changed(&job.name)) }
     }
 }
 
@@ -183,35 +230,16 @@ impl StoredJob {
         let from_rows = |rows| self.dataflow.restore(group.stage, rows);
         let machine = match restored.take().filter(|(known, _)| *known == group) {
             Some((_, machine)) => machine,
-            None => self.folder.restore(group, "this key's group", &from_rows)?,
+            None => self.folder.restore(
+                self.folder.record(&self.dataflow.plan.name)?,
+                group,
+                "this key's group",
+                &from_rows,
+            )?,
         };
         let (_, Machine::Stage(stage)) = restored.insert((group, machine)) else {
             unreachable!("only stages with state are inspected")
         };
         stage.inspect(key, query).map_err(|error| self.folder.failed(error))
     }
-}
-
-/// Restores a group from its snapshot.
-type FromRows<'a> = dyn Fn(Arc<dyn Rows>) -> Result<Machine, StateError> + 'a;
-
-/// The group after the entry at `last`, or just before an earlier one that makes the job fail.
-fn replay(store: &Arc<Store>, group: GroupId, last: u64, from_rows: &FromRows<'_>) -> Result<Machine, StateError> {
-    let StoredGroup { snapshot, entries, .. } = store.group(group);
-    let first = snapshot.index + 1;
-    let entry = |index| store.entry(group, index)?.ok_or_else(|| StoreError::Damaged("the log has a gap".into()));
-    let mut skips = Vec::new();
-    for index in first..first + entries.len() as u64 {
-        skips.extend(Entry::skip(&entry(index)?)?);
-    }
-    let mut machine = from_rows(store.rows(group))?;
-    for index in first..=last {
-        let skips: Vec<_> = skips.iter().filter(|skip| skip.index == index).cloned().collect();
-        match machine.apply(index, Entry::decode(&entry(index)?)?, &skips) {
-            Ok(()) => {}
-            Err(ApplyError::State(error)) => return Err(error),
-            Err(ApplyError::Panic(_)) => return replay(store, group, index - 1, from_rows),
-        }
-    }
-    Ok(machine)
 }

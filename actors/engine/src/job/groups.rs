@@ -25,11 +25,11 @@ pub struct GroupCopies {
 impl Job {
     /// Where each of its groups is, as this node sees it, in the order of the stages.
     pub fn groups(&self) -> Result<Vec<GroupCopies>, Error> {
-        let job = self.running()?;
+        let record = self.running().map(|_| self.current())?;
         let view = self.node.core().view();
         let name = |store: StoreId| view.name(store);
         let copies = |group: GroupId| {
-            let stage = job.dataflow.stage(group.stage).name.clone();
+            let stage = record.stage(group.stage).map(|stage| stage.name.clone()).unwrap_or_default();
             let unplaced = GroupCopies { stage, index: group.index, ..GroupCopies::default() };
             let Some(assignment) = view.assignment(group) else { return unplaced };
             let others = |members: &[Member]| {
@@ -48,6 +48,6 @@ impl Job {
                 ..unplaced
             }
         };
-        Ok(self.record.group_ids().map(copies).collect())
+        Ok(record.group_ids().map(copies).collect())
     }
 }

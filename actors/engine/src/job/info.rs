@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use keyweir_protocol::tally::Tally;
 use keyweir_state::Timestamp;
 
@@ -117,6 +119,13 @@ pub struct StageMetrics {
     pub watermark: Option<Timestamp>,
     /// An estimate of the memory that its primaries' state takes.
     pub memory_bytes: u64,
+    /// The bytes of their logs and snapshots.
+    pub disk_bytes: u64,
+    /// The processor time that its groups have had, each on its primary's node and since that node started. The work of
+    /// connectors' own threads, and of the store, is not in it.
+    pub cpu_time: Duration,
+    /// What holds its watermark back, if it is a stage whose input has not ended.
+    pub waiting_for: Option<WaitingFor>,
     /// How many snapshots its groups have taken, each on its primary's node and since that node started.
     pub snapshots: u64,
     /// How many of its groups are waiting for their consumers, or for their destination.
@@ -125,6 +134,18 @@ pub struct StageMetrics {
     pub silent_groups: u32,
     /// Why it is not working, if it isn't.
     pub problem: Option<String>,
+}
+
+/// The source that is furthest behind, of those that a stage's watermark follows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitingFor {
+    /// Its name.
+    pub source: String,
+    /// Its split that is furthest behind, such as a file or a partition. It is `None` while all are idle.
+    pub split: Option<String>,
+    /// How many events the stage holds until the watermark has passed them. Windows take theirs at once, and hold none.
+    pub events: u64,
 }
 
 /// A reject, and when it happened.

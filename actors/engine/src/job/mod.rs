@@ -4,6 +4,7 @@ mod rejects;
 mod snapshot;
 mod table;
 mod update;
+mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,19 +13,19 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use keyweir_protocol::activity::Activity;
 use keyweir_protocol::entry::Receipt;
-use keyweir_runtime::RunningJob;
 use keyweir_runtime::inbox::MAX_REQUEST_BYTES;
 use keyweir_runtime::messages::{GroupStatus, Reply, Request};
-use keyweir_runtime::records::{JobRecord, JobState, View};
+use keyweir_runtime::records::{JobRecord, JobState, JobVersion, Transition, View};
+use keyweir_runtime::{GroupHandle, RunningJob, backup};
 use keyweir_state::{GroupId, Key, Timestamp};
 
 pub use groups::GroupCopies;
-pub use info::{JobStatus, RecentReject, StageMetrics, Summary};
+pub use info::{JobStatus, RecentReject, StageMetrics, Summary, WaitingFor};
 pub use table::{Page, Table};
 pub use update::RulesChange;
 
 use crate::handle::Handle;
-use crate::{Error, ErrorKind, Inexact, Inspector, Obstacle, PlanInfo, StageInfo};
+use crate::{Error, ErrorKind, Export, Inexact, Inspector, Obstacle, PlanInfo, StageInfo};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -43,8 +44,13 @@ impl Job {
         Self { node, record }
     }
 
-    pub(crate) fn record(&self) -> &JobRecord {
-        &self.record
+    /// Its record as this node knows it now.
+    pub(crate) fn current(&self) -> Arc<JobRecord> {
+        self.record_in(&self.node.core().view()).clone()
+    }
+
+    fn record_in<'a>(&'a self, view: &'a View) -> &'a Arc<JobRecord> {
+        view.job(self.record.id).filter(|record| record.state != JobState::Cancelled).unwrap_or(&self.record)
     }
 
     /// Names this life of the job. One that is cancelled and submitted again has another id.
@@ -64,8 +70,37 @@ impl Job {
 
     /// What it does: each operator, with its columns and its state, and the rules that are in force.
     pub fn plan(&self) -> PlanInfo {
-        let current = self.node.core().view().job(self.record.id).map(|record| record.plan.clone());
-        current.as_ref().unwrap_or(&self.record.plan).explain()
+        self.current().plan.explain()
+    }
+
+    /// The text of the job file that it was last given, if it has one.
+    pub fn file(&self) -> Option<String> {
+        let record = self.current();
+        record.file.clone().or_else(|| record.plan.text.clone()).filter(|text| !text.is_empty())
+    }
+
+    /// Whether its file has the address of a server, and so could hold a login.
+    pub fn names_a_server(&self) -> bool {
+        self.current().plan.names_a_server()
+    }
+
+    /// The versions that it has had, the oldest first: the first, and the last hundred.
+    pub fn versions(&self) -> Vec<JobVersion> {
+        self.current().versions()
+    }
+
+    /// What it is doing to get to its next version, if a change or an import is under way.
+    pub fn changing(&self) -> Option<&'static str> {
+        self.current().transition.as_ref().map(|transition| match transition {
+            Transition::Sealing(_) => "it has stopped reading, and writes what it had read before it takes its change",
+            Transition::Regrouping => "its keys are being dealt out to their new groups",
+            Transition::Importing => "it is being imported; if that was broken off, import it again",
+        })
+    }
+
+    /// Fixes one consistent cut of it, with its tables and its idempotency keys, for [`Node::import`](crate::Node::import).
+    pub async fn export(&self) -> Result<Export, Error> {
+        Ok(Export { export: backup::Export::begin(self.node.core(), self.record.id).await?, node: self.node.clone() })
     }
 
     fn state(&self, view: &View) -> JobState {
@@ -77,9 +112,10 @@ impl Job {
         match self.state(view) {
             JobState::Cancelled => JobStatus::Cancelled,
             JobState::Failed(_) => JobStatus::Failed,
-            _ if view.is_complete(&self.record) => JobStatus::Completed,
+            _ if view.is_complete(self.record_in(view)) => JobStatus::Completed,
             JobState::Suspended => JobStatus::Suspended,
             JobState::Running if self.obstacle_in(view).is_some() => JobStatus::Waiting,
+            JobState::Running if self.record_in(view).transition == Some(Transition::Importing) => JobStatus::Starting,
             JobState::Running if !self.node.core().has_copies(view, self.record.id) => JobStatus::Starting,
             JobState::Running => JobStatus::Running,
         }
@@ -119,8 +155,10 @@ impl Job {
         let outcome = |view: &View| match self.state(view) {
             JobState::Failed(error) => Some(Err(error)),
             JobState::Cancelled => Some(Err(self.cancelled())),
-            _ => view.is_complete(&self.record).then(|| {
-                Ok(Summary::of(self.record.group_ids().filter_map(|group| view.assignment(group)?.outcome.as_ref())))
+            _ => view.is_complete(self.record_in(view)).then(|| {
+                Ok(Summary::of(
+                    self.record_in(view).group_ids().filter_map(|group| view.assignment(group)?.outcome.as_ref()),
+                ))
             }),
         };
         self.node.core().until(outcome).await?
@@ -132,10 +170,22 @@ impl Job {
         let status = async |group| {
             let outcome = core.view().assignment(group).and_then(|assignment| assignment.outcome.clone());
             if let Some(tally) = outcome {
-                let snapshots = core.job(group.job).and_then(|job| Some(job.slot(group)?.snapshots.load(Relaxed)));
+                let counts = |slot: &GroupHandle| {
+                    (slot.snapshots.load(Relaxed), Duration::from_nanos(slot.cpu_nanos.load(Relaxed)))
+                };
+                let (snapshots, cpu_time) =
+                    core.job(group.job).and_then(|job| job.slot(group).map(counts)).unwrap_or_default();
+                let disk_bytes = core.store.group_bytes(group).unwrap_or(0);
                 return (
                     group,
-                    Some(GroupStatus { tally, snapshots: snapshots.unwrap_or(0), ..GroupStatus::default() }),
+                    Some(GroupStatus {
+                        tally,
+                        snapshots,
+                        cpu_time,
+                        disk_bytes,
+                        has_ended: true,
+                        ..GroupStatus::default()
+                    }),
                 );
             }
             match core.ask_once(group, Request::Status, STATUS_PATIENCE).await {
@@ -143,7 +193,7 @@ impl Job {
                 _ => (group, None),
             }
         };
-        let groups: Vec<_> = self.record.group_ids().collect();
+        let groups: Vec<_> = self.current().group_ids().collect();
         join_all(groups.into_iter().map(status)).await
     }
 
@@ -183,6 +233,9 @@ impl Job {
                     .collect(),
                 watermark: heard().map(|status| status.watermark).min().flatten(),
                 memory_bytes: heard().map(|status| status.memory_bytes).sum(),
+                disk_bytes: heard().map(|status| status.disk_bytes).sum(),
+                cpu_time: heard().map(|status| status.cpu_time).sum(),
+                waiting_for: waiting::waiting_for(&job.dataflow, id, &statuses),
                 snapshots: heard().map(|status| status.snapshots).sum(),
                 blocked_groups: heard().filter(|status| status.is_blocked).count() as u32,
                 silent_groups: stage.groups - heard().count() as u32,
@@ -204,9 +257,15 @@ impl Job {
             let record = record.filter(|record| record.id == self.record.id && record.state != JobState::Cancelled);
             match record {
                 // Only its name is still of use.
-                Some(record) if state == JobState::Cancelled => {
-                    Ok(Some(JobRecord { state: state.clone(), plan: Arc::default(), file: None, ..record.clone() }))
-                }
+                Some(record) if state == JobState::Cancelled => Ok(Some(JobRecord {
+                    state: state.clone(),
+                    plan: Arc::default(),
+                    file: None,
+                    transition: None,
+                    earlier_plan: None,
+                    changes: Vec::new(),
+                    ..record.clone()
+                })),
                 Some(record) => {
                     Ok((record.state != state).then(|| JobRecord { state: state.clone(), ..record.clone() }))
                 }

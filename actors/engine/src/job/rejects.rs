@@ -25,7 +25,7 @@ impl Job {
         let (job, limit) = (self.running()?, RejectPage::check_limit(limit)?);
         let group = GroupId { job: job.id, stage: job.dataflow.rejects(), index: 0 };
         match self.node.core().ask(group, Request::Rejects { after: after.unwrap_or(0), limit }).await? {
-            Reply::Rejects(page) => Ok(RejectPage::of(&self.record, page)),
+            Reply::Rejects(page) => Ok(RejectPage::of(&self.current(), page)),
             _ => Err(Error::unavailable("a read got another request's answer; try again")),
         }
     }

@@ -21,7 +21,7 @@ impl Job {
             join_all(replicas.map(|member| core.ask_node(member.store, group, Request::Snapshot, PATIENCE))).await;
             Ok::<_, Error>(())
         };
-        let groups: Vec<_> = self.record.group_ids().collect();
+        let groups: Vec<_> = self.current().group_ids().collect();
         try_join_all(groups.into_iter().map(snapshot)).await.map(drop)
     }
 }

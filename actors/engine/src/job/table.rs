@@ -5,6 +5,7 @@ use keyweir_state::{AsKey, GroupId, Key};
 
 use super::Job;
 use crate::handle::Handle;
+use crate::table_changes::TableChanges;
 use crate::tables::{TableAddress, TableState};
 use crate::{Error, ErrorKind};
 
@@ -15,8 +16,8 @@ const MAX_PAGE_ROWS: usize = 10_000;
 /// event that the key's group committed before it began.
 #[derive(Clone, Debug)]
 pub struct Table {
-    pub(crate) node: Handle,
-    pub(crate) at: TableAddress,
+    node: Handle,
+    at: TableAddress,
 }
 
 /// Some rows of a [`Table`], in the order of their keys.
@@ -32,7 +33,7 @@ pub struct Page<T> {
 impl Job {
     /// The job's table with this name.
     pub fn table(&self, name: &str) -> Result<Table, Error> {
-        let table = TableAddress::in_job(&*self.running()?, name).map(|at| Table { node: self.node.clone(), at });
+        let table = TableAddress::in_job(&*self.running()?, name).map(|at| Table::new(self.node.clone(), &at));
         table.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("job `{}` has no table {name:?}", self.name())))
     }
 }
@@ -46,15 +47,25 @@ fn typed<T: Data>(state: &[u8]) -> Result<T, Error> {
 }
 
 impl Table {
-    async fn read(&self, index: u32, request: Request) -> Result<Vec<(Key, Vec<u8>)>, Error> {
-        match self.node.core().ask(GroupId { index, ..self.at.first }, request).await? {
+    pub(crate) fn new(node: Handle, at: &TableAddress) -> Self {
+        Self { node, at: at.clone() }
+    }
+
+    /// Its rows, and then each change of them. With the [id](crate::TableChanges::next) of a change, it goes on after that.
+    pub fn changes(&self, after: Option<&str>) -> Result<TableChanges, Error> {
+        TableChanges::new(self.node.clone(), self.at.now(self.node.core())?, after)
+    }
+
+    async fn read(&self, at: &TableAddress, index: u32, request: Request) -> Result<Vec<(Key, Vec<u8>)>, Error> {
+        match self.node.core().ask(GroupId { index, ..at.first }, request).await? {
             Reply::States(states) => Ok(states),
             _ => Err(Error::unavailable("a read got another request's answer; try again")),
         }
     }
 
     async fn state(&self, key: Key) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.read(key.group(self.at.groups), Request::State(key)).await?.pop().map(|(_, state)| state))
+        let at = self.at.now(self.node.core())?;
+        Ok(self.read(&at, key.group(at.groups), Request::State(key)).await?.pop().map(|(_, state)| state))
     }
 
     async fn states<T>(
@@ -66,12 +77,13 @@ impl Table {
         if !(1..=MAX_PAGE_ROWS).contains(&limit) {
             return Err(Error::invalid(format!("a page's limit is {limit}, and must be from 1 to {MAX_PAGE_ROWS}")));
         }
-        let from = after.map_or_else(Key::default, |after| Key::new(&format!("{after}\0")));
+        let from = after.map_or_else(Key::default, Key::successor);
+        let at = self.at.now(self.node.core())?;
         // Keys are spread evenly, so each group is asked for a few times its share. Where one had more to give, the page
         // ends at its last key, since others of its keys may lie just after that.
-        let share = (limit + 1).min(8 + 3 * limit / self.at.groups as usize);
+        let share = (limit + 1).min(8 + 3 * limit / at.groups as usize);
         let pages =
-            try_join_all((0..self.at.groups).map(|index| self.read(index, Request::Page(from.clone(), share as u32))))
+            try_join_all((0..at.groups).map(|index| self.read(&at, index, Request::Page(from.clone(), share as u32))))
                 .await?;
         let sure_up_to =
             pages.iter().filter(|page| page.len() == share).filter_map(|page| Some(page.last()?.0.clone())).min();

@@ -10,14 +10,26 @@ use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
 use keyweir_state::Row;
 
 use super::operators;
-use crate::access::Redacted;
-use crate::connectors::{GuaranteeText, JobConnectors};
+use crate::access::{Access, Paths, Redacted};
+use crate::connectors::{Connectors, GuaranteeText, JobConnectors};
 use crate::pipeline::steps;
 use crate::{Pipeline, Stream};
 
+/// The pipeline of a stored plan, whose connectors have these `paths` and this `access`.
+pub(crate) fn compile_plan(
+    plan: &Plan,
+    paths: Paths,
+    access: Access,
+    own: Connectors,
+) -> Result<Pipeline, SpannedErrors> {
+    Ok(compile(plan, &mut JobConnectors::of(plan, paths, access, own)?)?.0)
+}
+
 /// The pipeline, and lines that show what each operator does, gives and keeps.
-pub(crate) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), SpannedErrors> {
+pub(super) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), SpannedErrors> {
     let pipeline = connectors.rejects.take().into_iter().fold(Pipeline::of(plan.clone()), Pipeline::rejects);
+    let folder = plan.options.backups.as_ref().map(|it| connectors.context.paths.locate(&it.to)).transpose()?;
+    let pipeline = pipeline.backing_up_to(folder);
     let (mut sources, mut sinks) = (connectors.sources.iter(), connectors.sinks.iter());
     let (secrets, mut edges) = (&connectors.context.secrets, Edges::new(plan));
     let mut outline = Vec::new();

@@ -8,15 +8,16 @@ mod tests;
 use std::fmt;
 use std::path::Path;
 
-pub(crate) use compile::compile;
+use compile::compile;
+pub(crate) use compile::compile_plan;
 use keyweir_connectors::file::FileLayout;
 use keyweir_connectors::tidy_lines;
 use keyweir_plan::operators::{OperatorKind, Role};
 use keyweir_plan::{JobFileError, Plan, SpannedErrors};
 
-use crate::Pipeline;
 use crate::access::{Access, Paths, Permissions, Trust, read_job_file};
 use crate::connectors::{Connectors, InputFiles, JobConnectors};
+use crate::{Error, Pipeline};
 
 /// A job file that has been checked. It displays as a list of its sources, stages and sinks: what each gives and
 /// keeps, and each sink's guarantee.
@@ -80,13 +81,21 @@ impl JobFile {
     }
 
     fn read(text: &str, file: &str, paths: Paths, access: Access) -> Result<Self, JobFileError> {
-        Self::read_with(text, file, JobConnectors::new(paths, access, Connectors::default()))
+        let job = Self::read_with(text, file, JobConnectors::new(paths.clone(), access, Connectors::default()))?;
+        if paths.is_confined() {
+            return Ok(job);
+        }
+        let recompile = move |plan: &Plan| {
+            compile_plan(plan, paths.clone(), Access::owner(), Connectors::default()).map_err(Error::invalid)
+        };
+        Ok(Self { pipeline: job.pipeline.recompiled_by(recompile), ..job })
     }
 
     fn read_with(text: &str, file: &str, mut connectors: JobConnectors) -> Result<Self, JobFileError> {
         let (text, is_changeable) = (&*tidy_lines(text), connectors.context.paths.is_confined());
         let wrong = |flaws: SpannedErrors| flaws.locate(file, text);
         let plan = keyweir_plan::lower(text, &mut connectors, is_changeable).map_err(wrong)?;
+        let plan = Plan { text: (!is_changeable).then(|| text.to_owned()), ..plan };
         let (pipeline, outline) = compile(&plan, &mut connectors).map_err(wrong)?;
         let (sources, secrets) = (connectors.sources, connectors.context.secrets);
         let files = sources.iter().zip(&plan.operators).filter_map(|(source, operator)| match &*operator.kind {

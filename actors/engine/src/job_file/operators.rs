@@ -35,10 +35,17 @@ pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row
             rows.try_map(move |row| projection.apply(&row))
         }
         OperatorKind::Distinct(distinct) => {
-            let layout = input.clone();
-            let behaviour =
-                Distinct::within(distinct.within).show_events_with(move |row: &Row| layout.record(row.clone()));
-            keyed(rows, &distinct.key, input)?.process(name, behaviour)
+            let (layout, slots, width) = (input.clone(), distinct.slots.clone(), input.names().len());
+            let load = move |stored: &Row| slots.load(width, stored).cloned().collect::<Row>();
+            let (shown, slots) = (load.clone(), distinct.slots.clone());
+            let behaviour = Distinct::within(distinct.within).show_events_with(move |row| layout.record(shown(row)));
+            let rows = keyed(rows, &distinct.key, input)?;
+            if slots.has_moved() {
+                let stored = rows.map(move |row| slots.stored(row.to_vec(), Value::Null).into_iter().collect());
+                stored.process(name, behaviour).map(move |row| load(&row))
+            } else {
+                rows.process(name, behaviour)
+            }
         }
         OperatorKind::Aggregate(it) => {
             aggregate(it, name, it.bind(input)?, rows).map_err(|problem| operator.kind.flaw(problem))?
@@ -65,7 +72,7 @@ fn rules(rules: &RulesOperator, operator: &Operator, rows: Stream<Row>) -> Resul
         let (first, input) = (rules.clone(), operator.input.clone());
         let compile = move |revision: &[u8]| {
             let later = keyweir_state::codec::decode(revision).map_err(|error| error.to_string())?;
-            first.bind_later(&later, &input)
+            first.bind_later(&later, &input).map(|rules| rules.stage)
         };
         Arc::new(RulesReviser { compile, in_arrival_order: rules.is_in_arrival_order }) as _
     });

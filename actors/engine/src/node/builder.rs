@@ -89,6 +89,14 @@ impl NodeBuilder {
         self
     }
 
+    /// Has the node open no source and no sink, so that its jobs stand still. It serves to [import](Node::import) a job into
+    /// a state folder, or to try a [change](Node::update) out. Paths start from [`NodeBuilder::files`], or else from the
+    /// working folder, and no secret is needed.
+    pub fn offline(mut self) -> Self {
+        (self.settings.is_offline, self.compiler.is_offline) = (true, true);
+        self
+    }
+
     /// The folder inside which the jobs of [`Node::submit_file`] may read and write. Without it they have no files.
     pub fn files(mut self, folder: impl Into<PathBuf>) -> Self {
         self.compiler.files = Some(folder.into());

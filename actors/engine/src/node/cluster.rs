@@ -177,8 +177,8 @@ impl Node {
     /// returns how many there were. What only the lost copies had is lost for good, even if their node comes back,
     /// so the job is [inexact](Job::inexact) from then on.
     pub async fn accept_loss(&self, job: &Job) -> Result<usize, Error> {
-        let core = self.core();
-        let members = core.view().members.running(job.record().id);
+        let (core, id) = (self.core(), job.current().id);
+        let members = core.view().members.running(id);
         if !members.is_settled || members.alive.is_empty() {
             return Err(Error::unavailable("this node can't yet tell who is alive; try again"));
         }
@@ -205,7 +205,7 @@ impl Node {
                 }
             }
         };
-        let groups: Vec<_> = job.record().group_ids().collect();
+        let groups: Vec<_> = job.current().group_ids().collect();
         futures_util::future::join_all(groups.into_iter().map(accept)).await.into_iter().sum()
     }
 }

@@ -1,9 +1,11 @@
 mod builder;
 mod cluster;
+mod import;
 mod in_process;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -64,9 +66,9 @@ impl Node {
     /// Runs a job, or resumes it if there is one of its name, even one that failed.
     ///
     /// A job that has finished does nothing more. One that differs from the stored job of its name, or whose input has
-    /// changed, is refused with what changed, and the state is left as it was.
+    /// changed, is refused with what changed, and the state is left as it was. [`Node::update`] makes such a change.
     pub async fn submit(&self, pipeline: Pipeline) -> Result<Job, Error> {
-        let dataflow = pipeline.running_on(self.core()).into_dataflow()?;
+        let dataflow = pipeline.compile_on(self.core())?;
         let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), dataflow, None);
         let (record, _) = self.0.threads().run(submitting).await?;
         Ok(self.job_of(&record))
@@ -90,7 +92,7 @@ impl Node {
 
     /// The table with this name, in whichever job has one. If several have, say which as `job.table`.
     pub fn table(&self, name: &str) -> Result<Table, Error> {
-        Ok(Table { node: self.0.clone(), at: TableAddress::find(self.core(), name)? })
+        Ok(Table::new(self.0.clone(), &TableAddress::find(self.core(), name)?))
     }
 
     fn job_of(&self, record: &Arc<JobRecord>) -> Job {

@@ -8,6 +8,7 @@ use keyweir_runtime::records::{JobRecord, JobState};
 use keyweir_runtime::{Core, Dataflow, PATIENCE, RunningJob, ToSupervisor, verify_ends};
 use keyweir_state::JobId;
 
+use crate::change::{Compile, Edit, Update};
 use crate::compiler::FileCompiler;
 use crate::{Error, ErrorKind};
 
@@ -33,6 +34,9 @@ pub(super) async fn submit(
     }
     let stored = jobs.iter().find(|job| job.name == dataflow.plan.name);
     match stored {
+        Some(stored) if let Some(recompile) = dataflow.recompile.clone().filter(|_| was_cut(stored)) => {
+            dataflow = go_on_after_cut(&core, stored, &dataflow.plan, &|record| recompile(&record.plan))?;
+        }
         Some(stored) => compare(&core, &dataflow.plan, file.as_deref(), stored)?,
         None => dataflow.refusal.take().map_or(Ok(()), Err)?,
     }
@@ -45,24 +49,13 @@ pub(super) async fn submit(
     };
     match stored {
         Some(stored) => plan.continue_from(&stored.plan),
-        None if file.is_some() => check_files_are_free(&core, &compiler, plan, &jobs)?,
+        None if file.is_some() => compiler.check_files_are_free(&core, plan)?,
         None => {}
     }
-    let new = JobRecord {
-        id: JobId(core.random()),
-        name: plan.name.clone(),
-        version: 0,
-        submitted_at: core.host.clock(),
-        state: JobState::Running,
-        plan: Arc::new(plan.clone()),
-        home: core.settings.name.clone(),
-        file,
-        has_moved: false,
-        has_lost_results: false,
-    };
+    let new = JobRecord::new(JobId(core.random()), plan.clone(), file, core.settings.name.clone(), core.host.clock());
     let mut job = RunningJob::new(stored.map_or(new.id, |stored| stored.id), dataflow, true);
     // In a cluster this node's copies may be stale, so a job that exists is checked by its primaries as they start.
-    if stored.is_none() || core.is_alone && core.job(job.id).is_none() {
+    if stored.is_none_or(|stored| core.is_alone && stored.transition.is_none() && core.job(job.id).is_none()) {
         verify_ends(&core, &job, stored.is_none()).await?;
     }
 
@@ -70,7 +63,9 @@ pub(super) async fn submit(
         let Some(current) = current.filter(|current| current.state != JobState::Cancelled) else {
             return Ok(Some(new.clone()));
         };
-        compare(&core, &new.plan, new.file.as_deref(), current)?;
+        if !was_cut(current) || current.plan.cut != new.plan.cut && new.file.is_none() {
+            compare(&core, &new.plan, new.file.as_deref(), current)?;
+        }
         let is_retry = new.file.is_none() && matches!(current.state, JobState::Failed(_));
         let state = if is_retry { JobState::Running } else { current.state.clone() };
         // A program's settings may differ from run to run. A job that every node runs from its plan keeps that.
@@ -90,7 +85,7 @@ pub(super) async fn submit(
     let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
     if is_readable || job.dataflow.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record)
     {
-        core.tell(ToSupervisor::Attach(Arc::new(job)));
+        core.tell(ToSupervisor::Attach(Box::new(job)));
         core.until(|view| {
             (core.job(record.id).is_some() || view.live_jobs().all(|it| it.id != record.id)).then_some(())
         })
@@ -100,21 +95,20 @@ pub(super) async fn submit(
     Ok((record, is_new))
 }
 
-/// Refuses a new job file that would write a file which an unfinished job of this node reads or writes.
-fn check_files_are_free(
-    core: &Core,
-    compiler: &FileCompiler,
-    new: &Plan,
-    jobs: &[Arc<JobRecord>],
-) -> Result<(), Error> {
-    let is_here = |job: &&Arc<JobRecord>| job.file.is_some() && (core.is_alone || job.home == core.settings.name);
-    for job in jobs.iter().filter(is_here).filter(|job| !core.view().is_complete(job)) {
-        if compiler.overwrites(new, &job.plan) {
-            let message = format!("job `{}` uses a file that this one writes; name another, or cancel it", job.name);
-            return Err(Error::new(ErrorKind::Conflict, message));
+/// The dataflow with which a stored job goes on, if an edit has put its state elsewhere than its file alone would.
+fn go_on_after_cut(core: &Core, stored: &JobRecord, new: &Plan, compile: Compile<'_>) -> Result<Dataflow, Error> {
+    let edit = Edit { plan: new, update: &Update::new(), compile, file: None, clock: core.host.clock() };
+    let target = stored
+        .next_plan()
+        .map_or_else(|| stored.clone(), |next| JobRecord { plan: next.plan.clone(), ..stored.clone() });
+    match edit.in_place(&target)? {
+        Ok((record, _)) if record.plan.version > target.plan.version => {
+            Err(other_job(core, new, "its rules differ", None))
         }
+        Ok((_, dataflow)) if stored.next_plan().is_none() => Ok(dataflow),
+        Ok(_) => compile(stored),
+        Err(change) => Err(other_job(core, new, &change, None)),
     }
-    Ok(())
 }
 
 fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> Result<(), Error> {
@@ -124,14 +118,27 @@ fn compare(core: &Core, plan: &Plan, file: Option<&str>, stored: &JobRecord) -> 
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     let change = plan.change_from(&stored.plan).or_else(|| is_other_file.then(|| "its job file differs".to_owned()));
-    let Some(change) = change else { return Ok(()) };
-    let name = &plan.name;
-    let message = match core.is_alone && file.is_none() {
-        true => format!(
-            "{} is from another version of job `{name}`: {change}; undo that, or use another folder",
-            core.settings.place
-        ),
-        false => format!("there is already another job `{name}`: {change}; cancel that one, or use another name"),
+    change.map_or(Ok(()), |change| Err(other_job(core, plan, &change, file)))
+}
+
+fn other_job(core: &Core, plan: &Plan, change: &str, file: Option<&str>) -> Error {
+    let (name, place) = (&plan.name, &core.settings.place);
+    let message = match file {
+        None if core.is_alone => {
+            let update =
+                if plan.text.is_some() && plan.recipe.is_none() { "make the change with --update, " } else { "" };
+            format!(
+                "{place} is from another version of job `{name}`: {change}; {update}undo that, or use another folder"
+            )
+        }
+        None => format!("there is already another job `{name}`: {change}; cancel that one, or use another name"),
+        Some(_) => {
+            format!("there is already another job `{name}`: {change}; update that one, cancel it, or use another name")
+        }
     };
-    Err(Error::new(ErrorKind::Conflict, message))
+    Error::new(ErrorKind::Conflict, message)
+}
+
+fn was_cut(job: &JobRecord) -> bool {
+    job.plan.cut > 0 || job.next_plan().is_some()
 }

@@ -30,7 +30,7 @@ async fn run_and_cancel_twice(node: &Node) {
         let job = node.submit_file(JOB).await.unwrap().job;
         job.send("{\"k\": 1}", None).await.unwrap();
         until(|| job.status() == JobStatus::Running).await;
-        let running = Arc::downgrade(&node.core().job(job.record().id).unwrap());
+        let running = Arc::downgrade(&node.core().job(job.current().id).unwrap());
         job.cancel().await.unwrap();
         until(|| running.strong_count() == 0 && has_no_records(node)).await;
     }

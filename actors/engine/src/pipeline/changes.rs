@@ -2,7 +2,7 @@
 
 use keyweir_behaviours::query::{Keying, place_value};
 use keyweir_behaviours::{Change, Reject};
-use keyweir_state::{Row, Timestamp};
+use keyweir_state::{Row, Timestamp, Value};
 
 use super::{Keyed, Stream};
 
@@ -28,6 +28,17 @@ impl Stream<Change<Row>> {
         self.then(move |change: Change<Row>, emit, next| match expand(change.row()) {
             Ok(rows) => rows.into_iter().for_each(|row| next(change.with(row), emit)),
             Err(reject) => emit.reject(&reject),
+        })
+    }
+
+    /// The changes whose rows `is_first` holds of, and the others.
+    pub(crate) fn split(mut self, is_first: fn(&[Value]) -> bool) -> [Self; 2] {
+        [(self.branch(), true), (self, false)].map(|(changes, wanted)| {
+            changes.then(move |change: Change<Row>, emit, next| {
+                if is_first(change.row()) == wanted {
+                    next(change, emit);
+                }
+            })
         })
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use keyweir_behaviours::output::FusedOperator;
@@ -17,8 +18,8 @@ use keyweir_protocol::edge::FrontierInterest;
 use keyweir_protocol::tally::Rejected;
 use keyweir_runtime::Dataflow;
 use keyweir_runtime::dataflow::{CompiledStage, Discard, ErasedSink, StageCode};
-use keyweir_state::StageId;
 
+use super::Pipeline;
 use crate::Error;
 use crate::tables::NodeLink;
 pub(super) use keyweir_runtime::lock;
@@ -97,8 +98,14 @@ pub(super) struct Draft {
     pub mistakes: Vec<String>,
     /// See [`Dataflow::refusal`].
     pub refusal: Option<String>,
+    /// See [`Dataflow::backups`].
+    pub backups: Option<PathBuf>,
+    /// What compiles other versions of its job file, if it is one that a program has loaded.
+    pub recompile: Option<Recompile>,
     rejects: (DraftNode, EncodeReject),
 }
+
+pub(crate) type Recompile = Arc<dyn Fn(&Plan) -> Result<Pipeline, Error> + Send + Sync>;
 
 pub(super) type Shared = Arc<Mutex<Draft>>;
 
@@ -129,6 +136,8 @@ impl Draft {
             windows: BTreeSet::new(),
             mistakes: Vec::new(),
             refusal: None,
+            backups: None,
+            recompile: None,
             rejects: rejects_node(Discard),
         }
     }
@@ -182,13 +191,18 @@ impl Draft {
             |mistake: &String| Error::invalid(format!("job `{}` is wrong: {mistake}", self.plan.name.escape_debug()));
         self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
         let refusal = self.refusal.as_ref().map(wrong);
-        let Self { mut plan, inbox_encoding, timings, mut nodes, rejects: (mut rejects, encode_reject), .. } = self;
+        let Self {
+            mut plan, inbox_encoding, backups, timings, mut nodes, rejects: (mut rejects, encode_reject), ..
+        } = self;
         rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
         let mut order: Vec<DraftIndex> = (0..nodes.len()).collect();
         order.sort_by_key(|&node| nodes[node].role);
-        let id_of =
-            |node: DraftIndex| StageId(order.iter().position(|other| *other == node).expect("each is in order") as u16);
+        let ids = plan.numbers_of(order.iter().map(|node| nodes[*node].name.as_str()));
+        let ids =
+            ids.ok_or_else(|| Error::invalid(format!("job `{}` has other stages than its plan says", plan.name)))?;
+        let turn_of = |node: DraftIndex| order.iter().position(|other| *other == node).expect("each is in order");
+        let id_of = |node: DraftIndex| ids[turn_of(node)];
         let groups_of = |node: &DraftNode| node.groups.unwrap_or(plan.options.key_groups);
 
         let mut edges = Vec::new();
@@ -227,14 +241,17 @@ impl Draft {
             let untimed = node.untimed.iter().map(|(&input, &untimed)| (id_of(input), untimed)).collect();
             let (name, description, kind) = (node.name, node.description, (node.make)(&wiring));
             stages.insert(
-                id_of(index),
-                CompiledStage { name, description, groups, kind, inputs, untimed, outputs, reject },
+                turn_of(index),
+                CompiledStage { id: id_of(index), name, description, groups, kind, inputs, untimed, outputs, reject },
             );
         }
         let stages: Vec<_> = stages.into_values().collect();
 
         let planned = |(stage, node): (&CompiledStage, &DraftIndex)| {
-            let inputs = stage.inputs.iter().map(|input| stages[usize::from(input.0)].name.clone());
+            let inputs = stage
+                .inputs
+                .iter()
+                .map(|input| stages.iter().find(|it| it.id == *input).expect("it is one").name.clone());
             Stage {
                 name: stage.name.clone(),
                 role: match stage.kind {
@@ -246,9 +263,10 @@ impl Draft {
                 inputs: inputs.filter(|_| stage.name != Stage::REJECTS).collect(),
                 description: stage.description.clone(),
                 timing: timings.get(node).copied(),
+                origin: Default::default(),
             }
         };
         plan.set_stages(stages.iter().zip(&order).map(planned).collect());
-        Ok(Dataflow { plan, stages, inbox_encoding, refusal })
+        Ok(Dataflow { plan, stages, inbox_encoding, backups, recompile: None, refusal })
     }
 }

@@ -17,11 +17,13 @@ mod stream;
 mod table;
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::format::Format;
 use keyweir_connectors::{Sink, Source};
+use keyweir_plan::operators::OperatorKind;
 use keyweir_plan::{Note, Plan};
 use keyweir_runtime::inbox::Inbox;
 use keyweir_runtime::{Core, Dataflow};
@@ -75,7 +77,7 @@ impl Pipeline {
     }
 
     /// How many groups each keyed stage's keys are spread over: 64 by default, and at most 4,096. It is fixed for the
-    /// job's life, and never changes a result.
+    /// life of a program's job, and never changes a result.
     pub fn key_groups(self, groups: u32) -> Self {
         self.with(|draft| draft.plan.options.key_groups = groups)
     }
@@ -121,15 +123,40 @@ impl Pipeline {
         self.with(|draft| draft.plan.recipe = Some(text))
     }
 
-    /// Lets its table sources find their tables.
-    pub(crate) fn running_on(self, core: &Arc<Core>) -> Self {
-        self.with(|draft| draft.node.join(core))
-    }
-
     /// Writes rejects, late events included, to `sink`. Either way they are counted, and [kept](crate::Job::rejects) for
     /// a week.
     pub fn rejects(self, sink: impl Sink<Rejected>) -> Self {
-        self.with(|draft| draft.keep_rejects(sink))
+        self.with(|draft| {
+            draft.keep_rejects(sink);
+            draft.recompile = None;
+        })
+    }
+
+    pub(crate) fn backing_up_to(self, folder: Option<PathBuf>) -> Self {
+        self.with(|draft| draft.backups = folder)
+    }
+
+    pub(crate) fn recompiled_by(
+        self,
+        recompile: impl Fn(&Plan) -> Result<Self, Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|draft| draft.recompile = Some(Arc::new(recompile)))
+    }
+
+    /// Its dataflow on the node with this `core`.
+    pub(crate) fn compile_on(self, core: &Arc<Core>) -> Result<Dataflow, Error> {
+        let (node, recompile) = (Arc::downgrade(core), lock(&self.draft).recompile.clone());
+        lock(&self.draft).node.join(core);
+        let dataflow = self.into_dataflow()?;
+        // A program may have added stages of its own.
+        let is_whole = dataflow.plan.operators.iter().all(|operator| *operator.kind != OperatorKind::Opaque);
+        let on_node = |recompile: draft::Recompile| {
+            Arc::new(move |plan: &Plan| {
+                let (again, core) = (recompile.clone(), node.upgrade().ok_or_else(Error::stopped)?);
+                recompile(plan)?.recompiled_by(move |plan| again(plan)).compile_on(&core)
+            }) as _
+        };
+        Ok(Dataflow { recompile: recompile.filter(|_| is_whole).map(on_node), ..dataflow })
     }
 
     /// Adds to what must be the same for this job to go on from stored state.

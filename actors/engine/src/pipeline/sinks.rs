@@ -43,6 +43,7 @@ impl<T: Send + 'static> Stream<T> {
         // A writer merges the groups of one stage. To merge several it would hold one stage back while it waits for
         // another, which may itself be waiting for the first. A stage between them holds nothing back: it spills.
         let needs_order = !has_one_producer && !self.taps.iter().any(|tap| tap.is_endless && tap.is_prompt);
+        let needs_order = needs_order || lock(&shared).plan.ordered_sinks.contains(&name);
         // A record may be behind its source's watermark, and would then leave wherever the timing put it.
         let waits_for_end = self.taps.iter().all(|tap| !tap.is_endless) && self.taps.iter().any(|tap| tap.is_prompt);
         let erased = Arc::new(ErasedSink(sink.clone(), PhantomData));

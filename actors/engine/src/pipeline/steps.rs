@@ -4,7 +4,7 @@ use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, Row
 use keyweir_behaviours::query::{self, Bound, Flush, OP, TICK, items_of, signed, times_of};
 use keyweir_behaviours::{Behaviour, Change, Side};
 use keyweir_plan::SpannedError;
-use keyweir_plan::operators::{PLACE, QueryOperator, STAMP, Step, StepKind, Upserts};
+use keyweir_plan::operators::{EarlierAnswer, PLACE, QueryOperator, STAMP, Step, StepKind, Upserts};
 use keyweir_state::{Row, Value};
 
 use super::{Stream, aggregate};
@@ -34,22 +34,72 @@ pub(crate) fn answer(
     let (tables, layouts): (Vec<_>, Vec<_>) =
         tables.into_iter().enumerate().map(|(index, (rows, layout))| ((Some(rows), scans(index)), layout)).unzip();
     let (mut tables, mut made) = (Outlets(tables), Outlets(Vec::new()));
+    let mut earlier_answer = None;
     for (index, step) in steps.iter().enumerate() {
-        let changes = match &step.kind {
+        let mut changes = match &step.kind {
             StepKind::Read { table, select, is_changelog } => {
                 let layout = layouts[*table].clone().with_slot(STAMP).with_slot(PLACE);
                 let (rows, projection) =
                     (tables.take(*table).stamped(select.fields().contains(&PLACE)), Projection::new(select, &layout)?);
                 project(if *is_changelog { rows.map(signed(&layout)) } else { rows.map(Change::Insert) }, projection)
             }
+            StepKind::Changelog(changelog) => {
+                let (changes, layout) = (made.take(step.inputs[0]), &steps[step.inputs[0]].layout);
+                let Bound { behaviour, layout: given, .. } = changelog.bind(layout, step.schedule)?;
+                let changes = marked(changes, query.earlier_columns.len());
+                let changes = earlier_answer.take().into_iter().fold(changes, Stream::merge);
+                let rows = changes.unkeyed().process(step.stage.as_deref().unwrap_or_default(), behaviour);
+                let (is_prompt, deletion) = (step.schedule.flush == Flush::EachBatch, Value::from("delete"));
+                let rows = rows.with_whole_updates(move |it| is_prompt && it.row()[0] == deletion);
+                with_own_columns(rows, &query.earlier_columns, &given)
+            }
             _ => run(step, step.inputs.iter().map(|input| (made.take(*input), &steps[*input].layout)).collect())?,
         };
+        if let Some(earlier) = query.earlier.as_ref().filter(|earlier| earlier.step == index) {
+            let rows;
+            [rows, changes] = changes.split(query::is_earlier);
+            earlier_answer = Some(earlier_rows(earlier, rows)?);
+        }
         let readers = steps.iter().flat_map(|it| &it.inputs).filter(|input| **input == index).count();
         made.0.push((Some(changes), readers.max(1)));
     }
     // A table that only an unused `WITH` names is still read to its end.
     let unread = tables.0.into_iter().filter_map(|(rows, _)| rows).map(|rows| rows.filter(|_| false));
     Ok(unread.fold(made.take(steps.len() - 1).map(Change::into_row), Stream::merge))
+}
+
+/// The changes of the answer from before an edit, from those of the step that gives its rows again.
+fn earlier_rows(earlier: &EarlierAnswer, rows: Changes) -> Result<Changes, ExpressionError> {
+    let (mut layout, width) = (&earlier.layout, earlier.layout.names().len());
+    let mut changes = rows.map(move |change| change.map(|row| row[..width].iter().cloned().collect()));
+    for step in &earlier.steps {
+        changes = run(step, vec![(changes, std::mem::replace(&mut layout, &step.layout))])?;
+    }
+    Ok(marked(changes, earlier.columns))
+}
+
+/// Ends each row with the number of its list of columns, unless that is the query's first.
+fn marked(changes: Changes, columns: usize) -> Changes {
+    let mark = columns_mark(columns);
+    if columns == 0 { changes } else { changes.map(move |change| change.map(|row| extended(&row, [mark.clone()]))) }
+}
+
+/// It starts with a code that Unicode keeps out of text.
+fn columns_mark(columns: usize) -> Value {
+    format!("\u{ffff}columns {columns}").as_str().into()
+}
+
+/// Turns a changelog's [marked] rows into those of `layout`, each followed by a record of the columns that it has.
+fn with_own_columns(changes: Changes, earlier: &[Vec<String>], layout: &RowLayout) -> Changes {
+    if earlier.is_empty() {
+        return changes;
+    }
+    let wanted = layout.clone().with_slot(RowLayout::WHOLE);
+    let layouts = earlier.iter().map(RowLayout::new).chain([layout.clone()]);
+    let lists: Vec<_> = layouts.enumerate().map(|(at, it)| (columns_mark(at), it.converter(&wanted))).collect();
+    changes.map(move |change| {
+        change.map(|row| lists.iter().find(|(mark, _)| row.last() == Some(mark)).unwrap_or(&lists[0]).1(row))
+    })
 }
 
 /// Each key's record as it changes, from the rows of a changelog.
@@ -110,10 +160,6 @@ fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, E
         (StepKind::Over(over), _) => unary(name, changes, over.bind(layout, schedule)?),
         (StepKind::Rank(rank), _) => unary(name, changes, rank.bind(layout, schedule)?),
         (StepKind::Hold(hold), _) => unary(name, changes, hold.bind(layout, schedule)?),
-        (StepKind::Changelog(changelog), _) => {
-            let (rows, deletion) = (unary(name, changes, changelog.bind(layout, schedule)?), Value::from("delete"));
-            return Ok(rows.with_whole_updates(move |it| schedule.flush == Flush::EachBatch && it.row()[0] == deletion));
-        }
         (StepKind::Union, Some((others, _))) => changes.merge(others),
         (StepKind::Join(join), Some((right, other))) => {
             binary(name, [changes, right], join.bind([layout, other], schedule)?)
@@ -121,7 +167,10 @@ fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, E
         (StepKind::AsOf(join), Some((right, other))) => {
             binary(name, [changes, right], join.bind([layout, other], schedule)?)
         }
-        (StepKind::Read { .. } | StepKind::Union | StepKind::Join(_) | StepKind::AsOf(_), _) => {
+        (
+            StepKind::Read { .. } | StepKind::Changelog(_) | StepKind::Union | StepKind::Join(_) | StepKind::AsOf(_),
+            _,
+        ) => {
             unreachable!("it has other inputs")
         }
     };

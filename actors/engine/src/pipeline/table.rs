@@ -71,6 +71,13 @@ fn render<T: Data>(state: &[u8]) -> Result<String, String> {
     keyweir_state::json::to_string(&state.map(|(.., row)| row)).map_err(|error| error.to_string())
 }
 
+/// A deletion is numbered as any change is, for those who follow the table.
+fn delete<R: Data>(context: &mut Context<'_, TableState<R>, ()>) {
+    if context.take_state().flatten().is_some() && !redo::is_format_1() {
+        context.number_change();
+    }
+}
+
 struct Latest<T, R> {
     ttl: Option<Duration>,
     /// Whether a stage with state sends to it.
@@ -103,7 +110,11 @@ impl<T: Data, R: Data> Behaviour for Latest<T, R> {
 
     fn settings(&self) -> Settings {
         let ttl = self.ttl.map(|ttl| format!(" whose rows last {}", Span::from(ttl))).unwrap_or_default();
-        Settings::new().description(format!("a table{ttl}")).delivery(Delivery::Arrival).without_on_end()
+        Settings::new()
+            .description(format!("a table{ttl}"))
+            .delivery(Delivery::Arrival)
+            .without_on_end()
+            .numbering_changes()
     }
 
     fn check(&self) -> Result<(), String> {
@@ -120,7 +131,7 @@ impl<T: Data, R: Data> Behaviour for Latest<T, R> {
             context.cancel_timer(due);
         }
         let Some(row) = (self.row)(event) else {
-            context.take_state();
+            delete(context);
             return Ok(());
         };
         self.ttl.into_iter().for_each(|ttl| context.set_timer(place.time.saturating_add(ttl)));
@@ -130,7 +141,7 @@ impl<T: Data, R: Data> Behaviour for Latest<T, R> {
 
     fn on_timer(&self, timer: Timer, context: &mut Context<'_, Self::State, ()>) -> Result<(), Reject> {
         if !timer.is_after_end() {
-            context.take_state();
+            delete(context);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Where a node's tables are, and the source that reads one.
 
+pub(crate) mod fetching;
 mod reader;
 mod source;
 
@@ -18,18 +19,31 @@ pub(crate) type TableState<T> = Option<(Place, u64, T)>;
 pub(crate) struct TableAddress {
     pub first: GroupId,
     pub groups: u32,
+    pub name: String,
     render: Render,
 }
 
 impl TableAddress {
     pub fn of(job: &RunningJob, stage: StageId) -> Option<Self> {
-        let planned = job.dataflow.stage(stage);
+        let planned = job.dataflow.find_stage(stage)?;
         let StageCode::Stage { table: Some(render), .. } = planned.kind else { return None };
-        Some(Self { first: GroupId { job: job.id, stage, index: 0 }, groups: planned.groups, render })
+        Some(Self {
+            first: GroupId { job: job.id, stage, index: 0 },
+            groups: planned.groups,
+            name: planned.name.clone(),
+            render,
+        })
     }
 
     pub fn in_job(job: &RunningJob, name: &str) -> Option<Self> {
         job.dataflow.stages().filter(|(_, planned)| planned.name == name).find_map(|(stage, _)| Self::of(job, stage))
+    }
+
+    /// Where it is now, since a change of its job may have moved it.
+    pub fn now(&self, core: &Core) -> Result<Self, Error> {
+        let Some(job) = core.job(self.first.job) else { return Ok(self.clone()) };
+        Self::in_job(&job, &self.name)
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no table {:?}", self.name)))
     }
 
     /// See [`Node::table`].

@@ -33,7 +33,7 @@ fn group_of(split: &Split) -> Result<GroupId, ConnectorError> {
 }
 
 pub(super) fn is_live(core: &Core, group: GroupId) -> bool {
-    core.view().live_jobs().any(|job| job.id == group.job)
+    !core.view().is_gone(group)
 }
 
 pub(crate) struct TableSource<T> {
@@ -60,7 +60,7 @@ impl<T: Send + 'static> Source for TableSource<T> {
         false
     }
 
-    /// When the table's job is cancelled its splits end, and those of the next table of that name take their place.
+    /// When the table's job is cancelled, or deals its keys out again, its splits end, and those of the next table of that name take their place.
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         self.format.check()?;
         let core = self.node.core()?;

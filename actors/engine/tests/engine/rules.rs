@@ -115,11 +115,9 @@ async fn what_the_state_cannot_follow_is_refused_and_the_old_rules_go_on() {
     let job = site.node().await.submit_file(&file(&[FIRST])).await.unwrap().job;
     for (text, kind, words) in [
         (file(&[&FIRST.replace(">=", ">>=")]), ErrorKind::Invalid, "rule `first`"),
-        (file(&[&FIRST.replace('*', "silver")]), ErrorKind::Conflict, "the field `silver`"),
-        (file(&[RICH]), ErrorKind::Conflict, "selects `all_gold`"),
-        (file(&[THIRD]).replace("key = 'user'", "key = 'gold'"), ErrorKind::Conflict, "rules by `gold`, keeping"),
-        (file(&[THIRD]).replace("idle = '1h'", "max_ahead = '1h'"), ErrorKind::Conflict, "at most 1h ahead"),
-        (file(&[THIRD]).replace("'j'", "'k'"), ErrorKind::Conflict, "its name was \"j\""),
+        (file(&[RICH]), ErrorKind::Conflict, "CSV header"),
+        (file(&[THIRD]).replace("key = 'user'", "key = 'gold'"), ErrorKind::Conflict, "--drop-state"),
+        (file(&[THIRD]).replace("'j'", "'k'"), ErrorKind::Conflict, "of job `k`"),
     ] {
         let error = job.update(&text).await.unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
@@ -127,4 +125,9 @@ async fn what_the_state_cannot_follow_is_refused_and_the_old_rules_go_on() {
     send(&job, &[("ada", 1, 0), ("ada", 2, 0)]).await;
     until(async || site.read("out.csv") == "rule,user,time\nfirst,ada,1000\n").await;
     assert_eq!(job.update(&file(&[&FIRST.replace('*', "gold")])).await.unwrap().version, 1);
+    // The stage has not kept this field, so it is NULL in the earlier events.
+    assert_eq!(job.update(&file(&[&FIRST.replace('*', "silver")])).await.unwrap().version, 2);
+    job.send(r#"{"user":"ada","t":3,"silver":1}"#, None).await.unwrap();
+    send(&job, &[("end", 5, 0)]).await;
+    until(async || site.read("out.csv") == "rule,user,time\nfirst,ada,1000\nfirst,ada,3000\n").await;
 }

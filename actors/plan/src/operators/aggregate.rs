@@ -5,7 +5,7 @@ use std::fmt;
 use keyweir_behaviours::Behaviour;
 use keyweir_behaviours::aggregate::count;
 use keyweir_behaviours::expression::{
-    ColumnType, Expression, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
+    AggregateSlots, ColumnType, Expression, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
 };
 use keyweir_behaviours::window::{Session, Sliding, Window};
 use keyweir_state::{Span, TimeZone};
@@ -15,6 +15,7 @@ use super::{
     KeyColumns, OperatorDefinition, OperatorKind, QueryOperator, StageType, StatePart, clause, is_in_arrival_order,
     require_name,
 };
+use crate::meaning::{Meaning, Meanings};
 use crate::schema::Ahead;
 use crate::settings::{Located, Section};
 use crate::{Demand, Emit, Schema, SpannedError, SpannedErrors, TableTime};
@@ -156,6 +157,8 @@ pub struct AggregateOperator {
     pub(super) key: KeyColumns,
     pub(super) select: Located<SelectList>,
     pub(super) having: Option<Located<Expression>>,
+    /// Where its accumulators are stored, once it has been edited.
+    pub(super) slots: Option<AggregateSlots>,
 }
 
 fn read(section: &Section<'_>, frame: Windowing) -> Result<OperatorKind, SpannedErrors> {
@@ -165,6 +168,7 @@ fn read(section: &Section<'_>, frame: Windowing) -> Result<OperatorKind, Spanned
         key: KeyColumns::read(section)?,
         select: section.require("select", "\"count(*) AS events\"", Section::select_list)?,
         having: section.expression("having")?,
+        slots: None,
     };
     Ok(match Emit::read(section)? {
         Some(emit) => {
@@ -177,7 +181,7 @@ fn read(section: &Section<'_>, frame: Windowing) -> Result<OperatorKind, Spanned
 
 impl AggregateOperator {
     pub(super) fn of_query(frame: Windowing, key: Vec<String>, select: SelectList) -> Self {
-        Self { frame, key: KeyColumns::of(key), select: select.into(), having: None }
+        Self { frame, key: KeyColumns::of(key), select: select.into(), having: None, slots: None }
     }
 
     /// As [`AggregateOperator::bind`], for a step of a query, where NULL is a key too.
@@ -189,6 +193,21 @@ impl AggregateOperator {
             None,
             input,
         )
+        .map(|grouping| grouping.stored_in(self.slots.as_ref()))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.type_name()
+    }
+
+    pub(super) fn is_of_windows(&self) -> bool {
+        self.group_kind() == GroupKind::Window
+    }
+
+    pub(super) fn meanings(&self, input: &Meanings) -> Meanings {
+        let groups = Meaning::of_all(input.fields(self.key.names())).with(&self.frame);
+        let output = input.selecting(&self.select, Some(groups)).kept(groups);
+        self.having.iter().fold(output, |output, having| output.filtered(output.term(having.term())))
     }
 
     fn group_kind(&self) -> GroupKind {
@@ -201,7 +220,8 @@ impl AggregateOperator {
         let compile = |having| Grouping::new(self.group_kind(), key.clone(), &self.select, having, input);
         // Without `having` first, so that a mistake is shown on the line that holds it.
         let grouping = self.select.blame(compile(None))?;
-        self.having.as_ref().map_or(Ok(grouping), |having| having.blame(compile(Some(having))))
+        let grouping = self.having.as_ref().map_or(Ok(grouping), |having| having.blame(compile(Some(having))))?;
+        Ok(grouping.stored_in(self.slots.as_ref()))
     }
 }
 

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use keyweir_behaviours::expression::Slots;
 use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ pub(super) const TYPE: StageType = StageType {
     read: |section, _| {
         let (key, within) = (KeyColumns::required(section)?, section.duration("within")?);
         require_name(section)?;
-        Ok(OperatorKind::Distinct(DistinctOperator { key, within }))
+        Ok(OperatorKind::Distinct(DistinctOperator { key, within, slots: Slots::default() }))
     },
 };
 
@@ -25,6 +26,8 @@ pub struct DistinctOperator {
     pub key: KeyColumns,
     /// How long a key is remembered, if not for ever.
     pub within: Option<Duration>,
+    /// Where the fields of a row that waits are stored.
+    pub slots: Slots,
 }
 
 impl OperatorDefinition for DistinctOperator {
@@ -45,7 +48,7 @@ impl OperatorDefinition for DistinctOperator {
     }
 
     fn state(&self) -> Vec<StatePart> {
-        vec![StatePart::new(self, format!("the keys that it has seen, {self}"))]
+        vec![StatePart::new(&(&self.key, self.within), format!("the keys that it has seen, {self}"))]
     }
 }
 

@@ -8,19 +8,19 @@ mod rules;
 mod sink;
 mod source;
 mod stateless;
+pub(crate) mod succession;
 
 use std::fmt::{self, Display};
 
 use keyweir_behaviours::Delivery;
 use keyweir_behaviours::expression::RowLayout;
 use keyweir_behaviours::query::{Flush, Schedule};
-use keyweir_state::codec;
 use serde::{Deserialize, Serialize};
 
 pub use aggregate::{AggregateOperator, Alignment, Windowing};
 pub use distinct::DistinctOperator;
 pub use key::KeyColumns;
-pub use query::{PLACE, QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
+pub use query::{EarlierAnswer, PLACE, QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
 pub use rules::{RuleSet, RulesOperator};
 pub use sink::{SinkOperator, TableSink, Upserts, writes_unix_ms};
 pub use source::{SourceOperator, Timing};
@@ -240,7 +240,7 @@ pub(crate) struct StatePart {
 
 impl StatePart {
     fn new(identity: &impl Serialize, meaning: String) -> Self {
-        Self { id: xxhash_rust::xxh3::xxh3_64(&codec::encode(identity)), meaning }
+        Self { id: crate::meaning::hash(identity), meaning }
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use keyweir_behaviours::expression::{ColumnType, GroupKind, RowLayout, SelectList};
-use keyweir_behaviours::rules::sql::{Definition, KeptFields, RuleShape, RulesBehaviour, RulesOptions, SqlRules};
-use keyweir_state::{Row, Span, TimeZone, Value};
+use keyweir_behaviours::rules::sql::{Definition, KEY_KINDS, KeptFields, RuleShape, RulesOptions, SqlRules};
+use keyweir_state::{Span, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::result_types;
@@ -44,6 +44,9 @@ pub struct RulesOperator {
     pub(crate) fixes_columns: bool,
     /// The rules that it starts with, which fix what its sources send.
     pub(crate) first: RuleSet,
+    /// Once an edit has cut the job, `first` are only the rules of that edit. Its groups began with these, and log
+    /// events of this layout.
+    origin: Option<(RuleSet, RowLayout)>,
 }
 
 /// The part of a `rules` stage that may change while it runs.
@@ -69,6 +72,7 @@ fn read(section: &Section<'_>, context: JobFacts) -> Result<OperatorKind, Spanne
         is_changeable: context.is_changeable,
         fixes_columns: false,
         first,
+        origin: None,
     }))
 }
 
@@ -169,32 +173,53 @@ impl RulesOperator {
     /// Its parts, for rows of `input`.
     pub fn bind(&self, input: &RowLayout) -> Result<SqlRules, SpannedError> {
         let (key, rules) = (self.key.bind(input)?, &self.first.rules);
-        SqlRules::new(&self.first.definitions(), &key, &self.options(&self.first), input).map_err(|(index, error)| {
+        let bound = SqlRules::new(&self.first.definitions(), &key, &self.options(&self.first), input);
+        let bound = bound.map_err(|(index, error)| {
             SpannedError::in_expression(&rules[index].span, error).about(format_args!("rule `{}`", rules[index].name))
-        })
+        })?;
+        let Some((original, logged)) = &self.origin else { return Ok(bound) };
+        let original = self.bind_later(original, input).map_err(|cause| SpannedError::new(&(0..0), cause))?;
+        Ok(SqlRules { events: original.events.converting(key, input, logged), stage: original.stage, ..bound })
     }
 
-    /// Its behaviour with `later` rules. They must fit what it keeps and what it gives, since the job around it stays.
-    pub fn bind_later(&self, later: &RuleSet, input: &RowLayout) -> Result<RulesBehaviour<Row, Value>, String> {
-        let (key, first) =
-            self.key.bind(input).and_then(|key| Ok((key, self.bind(input)?))).map_err(|it| it.to_string())?;
-        let (rules, logged) = (later.definitions(), self.options(&self.first).logged(&self.first.definitions(), input));
+    fn logged(&self, input: &RowLayout) -> RowLayout {
+        let own = || self.options(&self.first).logged(&self.first.definitions(), input);
+        self.origin.as_ref().map_or_else(own, |(_, logged)| logged.clone())
+    }
+
+    /// Its parts with `later` rules, which must read only what it keeps.
+    pub fn bind_later(&self, later: &RuleSet, input: &RowLayout) -> Result<SqlRules, String> {
+        let key = self.key.bind(input).map_err(|it| it.to_string())?;
+        let (rules, logged) = (later.definitions(), self.logged(input));
         if let Some((rule, field)) = rules.iter().find_map(|rule| Some((rule, rule.lacking_field(&logged)?))) {
-            return Err(format!(
-                "rule `{}` reads the field `{field}`, which the stage doesn't keep; to use it, cancel the job and \
-                 submit it with that in `fields`",
-                rule.name
-            ));
+            return Err(format!("rule `{}` reads the field `{field}`, which the stage doesn't keep", rule.name));
         }
-        let compiled = SqlRules::logging(&rules, &key, &self.options(later), &logged, logged.clone())
-            .map_err(|(index, error)| format!("rule `{}`: {}", rules[index].name, error.problem))?;
-        match compiled.columns.iter().find(|column| self.fixes_columns && !first.columns.contains(column)) {
-            Some(column) => Err(format!(
-                "a rule selects `{column}`, but a CSV sink or a `select` of `*` after the stage has fixed its columns; \
-                 use a name that the first rules gave"
-            )),
-            None => Ok(compiled.stage),
+        SqlRules::logging(&rules, &key, &self.options(later), &logged, logged.clone())
+            .map_err(|(index, error)| format!("rule `{}`: {}", rules[index].name, error.problem))
+    }
+
+    /// Says why it can't take `later` rules while the job around it stays as it is.
+    pub(crate) fn check_later(&self, later: &RuleSet, input: &RowLayout) -> Result<(), String> {
+        let (first, later) = (self.bind(input).map_err(|it| it.to_string())?, self.bind_later(later, input)?);
+        match later.columns.iter().find(|column| self.fixes_columns && !first.columns.contains(column)) {
+            _ if !self.is_changeable => Err("its rules differ".to_owned()),
+            Some(column) => Err(format!("a rule selects `{column}`, but the columns after the stage are fixed")),
+            None => Ok(()),
         }
+    }
+
+    /// Has it go on with the state of `old`. The fields that it needs beyond those are logged after them.
+    pub(super) fn succeed(&mut self, input: &RowLayout, old: &Self, old_input: &RowLayout) {
+        let mut logged = old.logged(old_input);
+        for name in self.logged(input).names() {
+            if logged.slot(name).is_none() && logged.slot(RowLayout::WHOLE).is_none() {
+                logged =
+                    if logged.slot(KEY_KINDS).is_some() { logged } else { logged.with_slot(KEY_KINDS) }.with_slot(name);
+                logged = if name == RowLayout::WHOLE { logged.opened() } else { logged.typed_as([input]) };
+            }
+        }
+        let original = old.origin.as_ref().map_or(&old.first, |(original, _)| original);
+        (self.origin, self.is_changeable) = (Some((original.clone(), logged)), true);
     }
 
     /// Whether the two differ in nothing but their rules.

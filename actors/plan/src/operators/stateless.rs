@@ -20,7 +20,7 @@ pub(super) const FILTER: StageType = StageType {
 
 /// Keeps the rows of which its `where` is true.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Filter(Located<Expression>);
+pub struct Filter(pub(super) Located<Expression>);
 
 impl Filter {
     /// Its condition over rows of `input`.
@@ -67,7 +67,7 @@ pub(super) const MAP: StageType = StageType {
 
 /// Makes each row anew, as its `select` says.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Map(Located<SelectList>);
+pub struct Map(pub(super) Located<SelectList>);
 
 impl Map {
     /// Has it pass on what each row of a changelog does, and when.

@@ -105,6 +105,8 @@ pub struct Frontier {
     pub bound: Option<Bound>,
     /// The last change of rules that it has taken.
     pub switch: Option<Switch>,
+    /// Whether it has come to a cut, and sends nothing more under this plan.
+    pub is_sealed: bool,
 }
 
 impl Default for Frontier {
@@ -119,6 +121,7 @@ impl Default for Frontier {
             latest: Timestamp::MIN,
             bound: Some(Bound::before(Timestamp::MIN)),
             switch: None,
+            is_sealed: false,
         }
     }
 }
@@ -130,9 +133,14 @@ impl Frontier {
         raised.fold(self.watermark, |watermark, raised| watermark.max(raised.watermark))
     }
 
+    /// Whether nothing follows it under this plan.
+    pub fn is_last(&self) -> bool {
+        self.is_sealed || self.flow == Flow::Ended
+    }
+
     /// Whether it tells a consumer anything that `other` doesn't. A change of `latest` alone isn't worth a message.
     pub fn is_news_after(&self, other: &Self) -> bool {
-        let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.switch);
+        let times = |it: &Self| (it.flow, it.watermark, it.released, it.ever_released, it.switch, it.is_sealed);
         times(self) != times(other) || self.bound != other.bound || self.raised != other.raised
     }
 }

@@ -97,7 +97,7 @@ impl Sender {
                 FrontierInterest::Bounds => has_moved_bound,
                 FrontierInterest::End => false,
             };
-            if !is_wanted && frontier.flow != Flow::Ended {
+            if !is_wanted && !frontier.is_last() {
                 continue;
             }
             lane.wanted_stamp = frontier.stamp;
@@ -162,6 +162,11 @@ impl Sender {
         self.lanes[consumer].queue.is_empty()
     }
 
+    /// Whether the producer has sent its last under this plan, and every parcel is acknowledged.
+    pub fn is_drained(&self) -> bool {
+        self.frontier.is_last() && self.oldest_unacknowledged().is_none()
+    }
+
     /// Whether every consumer has acknowledged everything, the end included.
     pub fn is_finished(&self) -> bool {
         let has_all = |lane: &Lane| lane.queue.is_empty() && lane.acknowledged_stamp >= self.frontier.stamp;
@@ -197,8 +202,10 @@ impl Lane {
         }
         let owes_frontier = self.sent == self.queue.len() && self.acknowledged_stamp < self.wanted_stamp;
         let is_turn = owes_frontier && self.sent_stamp <= self.acknowledged_stamp;
-        let is_paced =
-            self.wants == FrontierInterest::Some && frontier.flow == Flow::Running && now < self.next_watermark_at;
+        let is_paced = self.wants == FrontierInterest::Some
+            && frontier.flow == Flow::Running
+            && !frontier.is_sealed
+            && now < self.next_watermark_at;
         // A probe carries no records. If some were lost, the consumer sees a gap and asks for them.
         let must_probe = self.probe_at.take_if(|at| *at <= now).is_some() && (owes_frontier || self.sent > 0);
         if is_turn && !is_paced || must_probe {

@@ -57,6 +57,10 @@ pub struct Cut {
     pub records: Option<Bytes>,
     /// What its consumers had been told before it.
     pub told: SentWatermarks,
+    /// The position of the reject at which a strict job stopped, if it did.
+    pub halted_at: Option<u64>,
+    /// That of the cut which this one finishes. The two are of one chunk.
+    pub resumes_after: Option<u64>,
     /// Whether it was migrated from format 1, and is [redone](keyweir_state::redo) by the rules of that.
     pub is_format_1: bool,
 }

@@ -4,6 +4,7 @@ mod decision;
 mod written;
 
 use bytes::Bytes;
+use keyweir_state::keyed::StoredRow;
 use keyweir_state::version::{self, Version};
 use keyweir_state::{StoreError, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,10 @@ pub enum EntryBody {
     },
     /// As `Written`, where the writer refused some of the results.
     Refused(Written, Box<WriterRejects>),
+    /// The group goes on under the plan of this cut. The state before it is in a snapshot by the time that it is applied.
+    Begin(u32),
+    /// Rows for the snapshot of a group that has yet to begin.
+    Load(Vec<StoredRow>),
 }
 
 impl EntryBody {

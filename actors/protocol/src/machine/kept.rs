@@ -74,6 +74,10 @@ impl KeptRejects {
         Self { rejects: Cells::new(rows, header.stored), header, limits: LIMITS }
     }
 
+    pub(super) fn forget_marks(&mut self) {
+        self.header.marks.clear();
+    }
+
     /// Keeps the rejects in a producer's parcel, unless it has had that before.
     pub(super) fn add(&mut self, from: Peer, number: u64, parcel: &Parcel, clock: Timestamp) -> Result<(), StateError> {
         let mark = self.header.marks.entry(from).or_default();

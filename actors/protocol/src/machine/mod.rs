@@ -4,6 +4,7 @@ mod inputs;
 mod kept;
 mod outbox;
 mod recent;
+mod regrouping;
 pub(crate) mod sink;
 pub(crate) mod source;
 mod split_times;
@@ -13,24 +14,29 @@ mod switching;
 mod tests;
 mod watermarks;
 
+use std::collections::BTreeMap;
+
+use keyweir_behaviours::runner::Visits;
 use keyweir_state::keyed::{Changes, RowPrefix, Rows, StateError};
-use keyweir_state::{StoreError, codec, redo};
+use keyweir_state::{StageId, StoreError, codec, redo};
 use serde::de::DeserializeOwned;
 
 pub use kept::{KeptPage, KeptRejects, StoredReject};
 pub use outbox::Outbox;
 pub use recent::Changed;
+pub use regrouping::Regrouping;
 pub use sink::SinkMachine;
-pub use source::{PendingCut, SourceMachine, SplitState};
+pub use source::{PendingCut, SourceMachine, SplitState, UnfinishedCut};
 pub use stage::{AnyStageMachine, StageMachine, StageSetup};
 pub(crate) use switching::Switching;
 pub use watermarks::{WatermarkPolicy, Watermarks};
 
 use crate::activity::Activity;
-use crate::entry::{Entry, Skip};
+use crate::entry::{Entry, EntryBody, Skip};
 use crate::tally::Tally;
 
-pub(crate) const HEADER_ROW: &[u8] = &[RowPrefix::Header as u8];
+/// The key of the row that has all of a group's state that is bounded.
+pub const HEADER_ROW: &[u8] = &[RowPrefix::Header as u8];
 
 /// Why an entry could not be applied. The machine is then half changed, and must be rebuilt.
 #[derive(Debug)]
@@ -73,15 +79,52 @@ pub enum Machine {
     Stage(Box<dyn AnyStageMachine>),
     /// How far a sink's writer has come.
     Sink(Box<SinkMachine>),
+    /// A group that has yet to begin. It has the rows that it was given since its last snapshot.
+    Loading(Changes),
+}
+
+/// What a group must know to go on from a cut. Every parcel from before that has been acknowledged, so each edge starts
+/// afresh.
+pub struct Beginning {
+    /// Its consumers that were there before, by the numbers that they had.
+    pub consumers: BTreeMap<StageId, StageId>,
+    /// What a stage does for each key.
+    pub visits: Visits,
+    /// Whether the job is strict. Earlier rejects must not stop it.
+    pub is_strict: bool,
+    /// Whether a sink has another destination.
+    pub has_moved: bool,
+}
+
+impl Beginning {
+    fn forgive(&self, tally: &mut Tally) {
+        tally.examples.retain(|_| !self.is_strict);
+    }
 }
 
 impl Machine {
+    /// Makes a group that was restored under a new plan, from the state that it had at the cut, ready to go on.
+    pub fn begin(&mut self, beginning: &Beginning) {
+        match self {
+            Self::Source(source) => source.begin(beginning),
+            Self::Stage(stage) => stage.begin(beginning),
+            Self::Sink(sink) => sink.begin(beginning),
+            Self::Loading(_) => {}
+        }
+    }
+
     /// Applies the committed entry at `index`, rejecting the steps that `skips` name.
     pub fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError> {
         match self {
             Self::Source(source) => Ok(source.apply(entry)?),
             Self::Stage(stage) => redo::scope(entry.is_format_1, || stage.apply(index, entry, skips)),
             Self::Sink(sink) => Ok(sink.apply(entry)?),
+            Self::Loading(rows) => {
+                if let EntryBody::Load(loaded) = entry.body {
+                    loaded.iter().for_each(|(key, value)| rows.set(key, value));
+                }
+                Ok(())
+            }
         }
     }
 
@@ -91,6 +134,10 @@ impl Machine {
             Self::Source(source) => source.save(changes)?,
             Self::Stage(stage) => stage.save(changes)?,
             Self::Sink(sink) => sink.save(changes)?,
+            Self::Loading(rows) => {
+                *changes = std::mem::take(rows);
+                return Ok(());
+            }
         };
         changes.set(HEADER_ROW, &header);
         Ok(())
@@ -102,6 +149,7 @@ impl Machine {
             Self::Source(source) => source.shrink(budget),
             Self::Stage(stage) => stage.shrink(budget),
             Self::Sink(sink) => sink.kept.rejects.shrink(budget),
+            Self::Loading(_) => {}
         }
     }
 
@@ -113,6 +161,7 @@ impl Machine {
             Self::Sink(sink) => {
                 Footprint { dirty_rows: sink.kept.rejects.dirty(), memory_bytes: sink.kept.rejects.memory_bytes() }
             }
+            Self::Loading(rows) => Footprint { dirty_rows: rows.size().0, memory_bytes: rows.size().1 },
         }
     }
 
@@ -122,6 +171,7 @@ impl Machine {
             Self::Source(source) => source.frontier().stamp,
             Self::Stage(stage) => stage.outbox().digest(),
             Self::Sink(sink) => sink.written.marks.written + sink.kept.count(),
+            Self::Loading(_) => 0,
         }
     }
 
@@ -131,6 +181,7 @@ impl Machine {
             Self::Source(source) => source.activity.clone(),
             Self::Stage(stage) => stage.activity().clone(),
             Self::Sink(sink) => sink.activity.clone(),
+            Self::Loading(_) => Activity::default(),
         }
     }
 
@@ -140,6 +191,7 @@ impl Machine {
             Self::Source(source) => source.tally().clone(),
             Self::Stage(stage) => stage.tally().clone(),
             Self::Sink(sink) => Tally { written: sink.results(), ..sink.refused().clone() },
+            Self::Loading(_) => Tally::default(),
         }
     }
 }

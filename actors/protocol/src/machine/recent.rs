@@ -3,7 +3,10 @@
 
 use std::collections::VecDeque;
 
+use keyweir_behaviours::Behaviour;
+use keyweir_behaviours::runner::Runner;
 use keyweir_state::Key;
+use keyweir_state::keyed::StateError;
 use serde::{Deserialize, Serialize};
 
 /// What one group keeps. A reader asks about ten times a second.
@@ -14,7 +17,7 @@ const ANSWER_BYTES: usize = 256 << 10;
 /// What has changed in a table's group after some change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Changed {
-    /// The keys of the next changes, in order, with the encoded states that they gave. It is empty if there are none.
+    /// The keys of the next changes, in order, with the encoded states that they gave. A deletion's is empty.
     States(Vec<(Key, Vec<u8>)>),
     /// Some are not kept. The last change has this number, and those after it will be.
     UpTo(u64),
@@ -42,7 +45,18 @@ impl RecentChanges {
         self.before + self.states.len() as u64
     }
 
-    pub fn push(&mut self, change: (Key, Vec<u8>)) {
+    /// Keeps the change that `runner` has just made, if it has made one and somebody follows them.
+    #[inline]
+    pub fn note<B: Behaviour>(recent: &mut Option<Self>, runner: &mut Runner<B>) -> Result<(), StateError> {
+        if let Some(recent) = recent.as_mut().filter(|recent| recent.last() < runner.last_change()) {
+            let key = runner.last_changed().clone();
+            let state = runner.encoded_state(&key)?.unwrap_or_default();
+            recent.push((key, state));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, change: (Key, Vec<u8>)) {
         while self.bytes > KEPT_BYTES
             && let Some(oldest) = self.states.pop_front()
         {

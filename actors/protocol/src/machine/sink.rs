@@ -5,7 +5,7 @@ use keyweir_state::keyed::{Changes, Rows, StateError};
 use serde::{Deserialize, Serialize};
 
 use super::kept::{self, KeptRejects};
-use super::{Outbox, load_header};
+use super::{Beginning, Outbox, load_header};
 use crate::activity::Activity;
 use crate::edge::Batch;
 use crate::edge::NumberedParcel;
@@ -47,6 +47,14 @@ impl SinkMachine {
     /// The count of those that it refused, and the first few.
     pub fn refused(&self) -> &Tally {
         &self.refused
+    }
+
+    pub(super) fn begin(&mut self, beginning: &Beginning) {
+        self.written.marks.producers.clear();
+        self.written.state.take_if(|_| beginning.has_moved);
+        self.kept.forget_marks();
+        self.outbox = Outbox::default();
+        beginning.forgive(&mut self.refused);
     }
 
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {

@@ -11,7 +11,7 @@ use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Row
 use keyweir_state::{Key, codec};
 use serde::{Deserialize, Serialize};
 
-use super::{Footprint, load_header, misplaced};
+use super::{Beginning, Footprint, load_header, misplaced};
 use crate::activity::Activity;
 use crate::edge::Frontier;
 use crate::entry::{AddedSplit, Receipt};
@@ -45,6 +45,15 @@ pub struct PendingCut {
     pub frontier: Frontier,
 }
 
+/// The cut in which a strict job met its reject. Its later records are read again once the job has been changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnfinishedCut {
+    /// Where it starts, with the latest time before the reject.
+    pub start: ReadPoint,
+    /// The cut.
+    pub cut: Cut,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub splits: BTreeMap<u32, SplitState>,
@@ -54,6 +63,7 @@ pub(crate) struct Header {
     pub frontier: Frontier,
     pub tally: Tally,
     pub stored_receipts: StoredCells,
+    pub unfinished: Option<UnfinishedCut>,
 }
 
 impl Header {
@@ -82,11 +92,22 @@ impl SourceMachine {
         Ok(Self { header, receipts, expiries, saved_record_bytes, activity: Activity::default() })
     }
 
+    pub(super) fn begin(&mut self, beginning: &Beginning) {
+        let Header { splits, pending, frontier, tally, .. } = &mut self.header;
+        for PendingCut { cut, .. } in pending.drain(..) {
+            splits.entry(cut.rank).and_modify(|split| split.acknowledged = cut.end);
+        }
+        frontier.raised.retain_mut(|it| beginning.consumers.get(&it.stage).map(|stage| it.stage = *stage).is_some());
+        (frontier.stamp, frontier.is_sealed) = (frontier.stamp + 1, false);
+        beginning.forgive(tally);
+    }
+
     pub(super) fn apply(&mut self, entry: Entry) -> Result<(), StateError> {
         if let EntryBody::Renumber(floor) = entry.body {
             self.header.frontier.stamp = self.header.frontier.stamp.max(floor);
         }
         let EntryBody::Decision(decision) = entry.body else { return Ok(()) };
+        self.note_unfinished(decision.cut.as_ref());
         let Header { splits, obsolete, pending, frontier, tally, .. } = &mut self.header;
         for AddedSplit { rank, description } in decision.added {
             let known = splits.insert(rank, SplitState { description, ..SplitState::default() });
@@ -120,6 +141,21 @@ impl SourceMachine {
         }
         pending.push_back(PendingCut { cut, frontier: frontier.clone() });
         Ok(())
+    }
+
+    fn note_unfinished(&mut self, cut: Option<&Cut>) {
+        let Some(cut) = cut.filter(|cut| cut.halted_at.or(cut.resumes_after).is_some()) else { return };
+        if let Some(UnfinishedCut { start, .. }) = self.header.unfinished.take() {
+            self.header.splits.entry(cut.rank).and_modify(|split| split.acknowledged = start);
+        }
+        let cursor = self.header.splits.get(&cut.rank).and_then(|_| self.logged(cut.rank).cursor.clone());
+        let start = ReadPoint { cursor, latest: cut.end.latest };
+        self.header.unfinished = cut.halted_at.map(|_| UnfinishedCut { start, cut: cut.clone() });
+    }
+
+    /// The cut that a strict job stopped in, until a later one has finished it.
+    pub fn unfinished(&self) -> Option<&UnfinishedCut> {
+        self.header.unfinished.as_ref()
     }
 
     pub(super) fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError> {
@@ -214,6 +250,8 @@ mod tests {
             receipts: Vec::new(),
             records: records.clone(),
             told: SentWatermarks::default(),
+            halted_at: None,
+            resumes_after: None,
             is_format_1: false,
         };
         let mut machine = SourceMachine::restore(rows.clone()).unwrap();

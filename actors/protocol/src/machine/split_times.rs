@@ -56,6 +56,11 @@ impl SplitTimes {
         self.silent.extend(time.caught_up_at.map(|at| (at, rank)));
     }
 
+    /// The split that gave [`SplitTimes::lowest_busy`].
+    pub fn slowest(&self) -> Option<u32> {
+        self.busy.first().map(|(_, rank)| *rank)
+    }
+
     /// The lowest latest time of the splits that have not been silent for `idle`.
     pub fn lowest_busy(&mut self, now: Duration, idle: Duration) -> Option<Timestamp> {
         while let Some(&(at, rank)) = self.silent.first()

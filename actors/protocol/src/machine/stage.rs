@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::InputProgress;
 use super::recent::{Changed, RecentChanges};
 use super::switching::{Agreement, Switching};
-use super::{ApplyError, Footprint, Outbox, PanickedStep, load_header, misplaced};
+use super::{ApplyError, Beginning, Footprint, Outbox, PanickedStep, load_header, misplaced};
 use crate::activity::Activity;
 use crate::edge::{Batch, Flow, Frontier, Mark, NumberedParcel, Peer, Peers};
 use crate::entry::{Entry, EntryBody, Skip};
@@ -28,8 +28,12 @@ pub struct StageSetup {
     pub id: StageId,
     /// Its name.
     pub name: Key,
-    /// The stages before this one are sources.
-    pub first_stage: StageId,
+    /// The [`Place::stream`] of its results.
+    pub stream: u64,
+    /// The job's sources, past and present.
+    pub sources: BTreeSet<StageId>,
+    /// Whether its work depends on its producers' watermarks.
+    pub follows_time: bool,
     /// The groups that send to it.
     pub producers: Peers,
     /// Those of their stages that have no event time, if others have.
@@ -55,6 +59,8 @@ pub struct StageSetup {
 pub trait AnyStageMachine: Send {
     /// See [`Machine::apply`](super::Machine::apply).
     fn apply(&mut self, index: u64, entry: Entry, skips: &[Skip]) -> Result<(), ApplyError>;
+    /// See [`Machine::begin`](super::Machine::begin).
+    fn begin(&mut self, beginning: &Beginning);
     /// Adds the rows that changed to `changes`, and returns the header.
     fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError>;
     /// See [`Machine::shrink`](super::Machine::shrink).
@@ -91,6 +97,10 @@ pub trait AnyStageMachine: Send {
     fn changed_after(&mut self, change: u64) -> Changed;
     /// Answers a person's question about a key.
     fn inspect(&mut self, key: &Key, query: &Query) -> Result<Finding, StateError>;
+    /// See [`Runner::count_keys`].
+    fn count_keys(&self, from: &Key) -> Result<(u64, Option<Key>), StateError>;
+    /// How many events wait for the watermark.
+    fn waiting_events(&self) -> u64;
     /// Whether it has expired history, which it lets go of at the next entry.
     fn has_expired_history(&self) -> bool;
     /// Whether a rule has fired since the last call.
@@ -145,7 +155,7 @@ impl<B: Behaviour> StageMachine<B> {
     ) -> Result<Self, StateError> {
         let mut header: Header = load_header(&*rows)?;
         header.producers.resize_with(setup.producers.count(), Default::default);
-        let stream = setup.id.stream(0);
+        let stream = setup.stream;
         let mut packer = Packer::new(setup.packing.clone(), stream, setup.name.clone());
         (packer.parcel_bytes, packer.tally) = (setup.parcel_bytes, header.tally.clone());
         let mut runner = Runner::new(behaviour, stream, rows.clone(), header.runner.clone()).with_reviser(reviser)?;
@@ -164,7 +174,10 @@ impl<B: Behaviour> StageMachine<B> {
         let Producer { parcel: mark, frontier: known } = &mut self.header.producers[producer];
         assert!(batch.after <= *mark || Bug::AcceptGaps.is_planted(), "the log lacks a parcel before this batch");
         let parcel = batch.parcel.filter(|it| it.number > *mark || Bug::IgnoreMarks.is_planted());
-        let frontier = batch.frontier.filter(|frontier| frontier.stamp > known.stamp);
+        let mut frontier = batch.frontier.filter(|frontier| frontier.stamp > known.stamp);
+        if let Some(sealed) = frontier.as_mut().filter(|it| !self.setup.follows_time && it.flow != Flow::Ended) {
+            *sealed = Frontier { stamp: sealed.stamp, is_sealed: sealed.is_sealed, ..Frontier::default() };
+        }
         if let Some(NumberedParcel { number, parcel }) = parcel {
             *mark = number.max(*mark);
             self.take_events(batch.from.stage, &parcel)?;
@@ -177,7 +190,7 @@ impl<B: Behaviour> StageMachine<B> {
     }
 
     fn take_events(&mut self, producer: StageId, parcel: &Parcel) -> Result<(), CallError> {
-        let is_result = producer >= self.setup.first_stage;
+        let is_result = !self.setup.sources.contains(&producer);
         let untimed = self.setup.untimed.get(&producer).copied().filter(|_| !redo::is_format_1());
         // A source has already rejected what is late. A stage may give a result that is behind its own watermark, as it
         // does for a record that arrives so.
@@ -213,17 +226,15 @@ impl<B: Behaviour> StageMachine<B> {
                 (0, Some(input)) => self.runner.untimed_event(input, is_result, (key, place, payload), &mut effects)?,
                 (events, _) => self.runner.partial(key, place, (events, payload), &mut effects)?,
             }
-            if let Some(recent) = self.recent.as_mut().filter(|recent| recent.last() < self.runner.last_change()) {
-                recent.push((reader.key.clone(), self.runner.encoded_state(&reader.key)?.unwrap_or_default()));
-            }
+            RecentChanges::note(&mut self.recent, &mut self.runner)?;
         }
         Ok(())
     }
 
     fn progress_of_producers(&self) -> Vec<InputProgress> {
-        let StageSetup { id, first_stage, producers, untimed, .. } = &self.setup;
+        let StageSetup { id, sources, producers, untimed, .. } = &self.setup;
         let reads_stages =
-            producers.iter().any(|Peer { stage, .. }| stage >= *first_stage && !untimed.contains_key(&stage));
+            producers.iter().any(|Peer { stage, .. }| !sources.contains(&stage) && !untimed.contains_key(&stage));
         let progress = |(Peer { stage, .. }, Producer { frontier, .. }): (Peer, &Producer)| {
             InputProgress::of(frontier, *id, untimed.get(&stage).copied(), reads_stages)
         };
@@ -253,7 +264,7 @@ impl<B: Behaviour> StageMachine<B> {
                 self.runner.release(all.released, all.ever_released);
             }
         }
-        (self.header.input, self.header.latest) = (all.flow, Some(all.latest));
+        (self.header.input, self.header.latest) = (all.flow, self.header.latest.max(Some(all.latest)));
         self.packer.watermark = self.runner.watermark();
         Ok(())
     }
@@ -278,9 +289,20 @@ impl<B: Behaviour> StageMachine<B> {
             | EntryBody::Tick
             | EntryBody::Decision(_)
             | EntryBody::Written(_)
-            | EntryBody::Refused(..) => {}
+            | EntryBody::Refused(..)
+            | EntryBody::Begin(_)
+            | EntryBody::Load(_) => {}
         }
-        self.fire_due()
+        // Not even a clock timer may give a result after the cut.
+        if self.header.frontier.is_sealed { Ok(()) } else { self.fire_due() }
+    }
+
+    /// Whether it has all its input from before a cut, and has taken any change of rules in that.
+    fn has_sealed_input(&self) -> bool {
+        let frontiers = || self.header.producers.iter().map(|producer| &producer.frontier);
+        frontiers().all(Frontier::is_last)
+            && frontiers().any(|frontier| frontier.is_sealed)
+            && matches!(self.header.switching.agreement(&self.progress_of_producers()), Agreement::Settled)
     }
 
     /// Makes the calls that are due, for as long as the outbox has room.
@@ -294,6 +316,7 @@ impl<B: Behaviour> StageMachine<B> {
             {
                 break;
             }
+            RecentChanges::note(&mut self.recent, &mut self.runner)?;
             if was_suspended {
                 self.follow_producers()?;
             }
@@ -323,6 +346,7 @@ impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
         self.runner.tidy(self.setup.steps_per_entry as usize)?;
         let reach = self.runner.reach()?;
         let is_busy = reach.has_due || self.packer.is_halted();
+        let is_sealed = self.header.frontier.is_sealed || !reach.has_due && self.has_sealed_input();
         let known = &mut self.header.frontier;
         let frontier = Frontier {
             stamp: known.stamp + 1,
@@ -338,12 +362,29 @@ impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
             latest: self.header.latest.unwrap_or(Timestamp::MIN),
             bound: reach.bound,
             switch: self.header.switching.taken,
+            is_sealed,
         };
-        if frontier.is_news_after(known) && !self.packer.is_halted() {
+        // A halted group lets no time pass. At a cut it holds no sink back either, since its state is dropped there.
+        let frontier = match self.packer.is_halted() {
+            true if is_sealed => {
+                Frontier { stamp: frontier.stamp, switch: frontier.switch, bound: None, is_sealed, ..known.clone() }
+            }
+            true => known.clone(),
+            false => frontier,
+        };
+        if frontier.is_news_after(known) && !known.is_sealed {
             *known = frontier;
         }
-        self.header.has_due = reach.has_due;
+        self.header.has_due = reach.has_due && !is_sealed;
         Ok(())
+    }
+
+    fn begin(&mut self, beginning: &Beginning) {
+        let Header { producers, outbox, frontier, .. } = &mut self.header;
+        producers.fill_with(Producer::default);
+        (*outbox, frontier.stamp, frontier.is_sealed) = (Outbox::default(), frontier.stamp + 1, false);
+        beginning.forgive(&mut self.packer.tally);
+        self.runner.visit_keys(beginning.visits);
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<Vec<u8>, StateError> {
@@ -398,7 +439,7 @@ impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
     }
 
     fn next_clock_timer(&mut self) -> Result<Option<Timestamp>, StateError> {
-        self.runner.next_clock_timer()
+        if self.header.frontier.is_sealed { Ok(None) } else { self.runner.next_clock_timer() }
     }
 
     fn missed_a_skip(&self) -> bool {
@@ -421,6 +462,14 @@ impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
         self.runner.inspect(key, query, &|place| position_of(&self.setup, &self.header.origins, key, place))
     }
 
+    fn count_keys(&self, from: &Key) -> Result<(u64, Option<Key>), StateError> {
+        self.runner.count_keys(from)
+    }
+
+    fn waiting_events(&self) -> u64 {
+        self.runner.waiting_events()
+    }
+
     fn has_expired_history(&self) -> bool {
         self.runner.has_expired_history()
     }
@@ -433,7 +482,7 @@ impl<B: Behaviour> AnyStageMachine for StageMachine<B> {
 /// Where the event or timer at `place` came from.
 fn position_of(setup: &StageSetup, origins: &BTreeMap<u64, Key>, key: &Key, place: &Place) -> String {
     match origins.get(&place.stream) {
-        Some(origin) => position(origin, place, place.stream >= setup.first_stage.stream(0)),
+        Some(origin) => position(origin, place, !setup.sources.contains(&StageId::of_stream(place.stream))),
         None => position(&setup.name, &Place { key: key.clone(), ..place.clone() }, true),
     }
 }

@@ -13,7 +13,7 @@ use super::inputs::InputProgress;
 use crate::edge::{Flow, Switch};
 
 /// What a group's log has said of plan versions.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Switching {
     /// The number of the last one in the log.
     pub announced: u32,

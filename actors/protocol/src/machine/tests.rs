@@ -42,7 +42,9 @@ fn restore(rows: &Arc<MemoryRows>) -> Machine {
     let setup = StageSetup {
         id: StageId(1),
         name: "count".into(),
-        first_stage: StageId(1),
+        stream: StageId(1).stream(0),
+        sources: [StageId(0)].into(),
+        follows_time: true,
         producers: Peers::new(vec![(StageId(0), 1)]),
         untimed: Default::default(),
         reads_only_windows: false,

@@ -98,6 +98,11 @@ impl Watermarks {
         self.next_stamp = self.next_stamp.max(clock.saturating_add_nanos(1));
     }
 
+    /// The split that holds the watermark back, unless all are idle.
+    pub fn slowest(&self) -> Option<u32> {
+        self.running.slowest()
+    }
+
     /// Whether every split is idle, so that it has a use for [`Watermarks::hear`].
     pub fn is_idle(&self) -> bool {
         self.frontier.flow == Flow::Idle

@@ -5,12 +5,14 @@ mod sink;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use keyweir_behaviours::output::{FusedOperator, Packing};
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::format::TextEncoding;
 use keyweir_plan::Plan;
+use keyweir_plan::operators::Role;
 use keyweir_protocol::edge::{FrontierInterest, Peer, Peers};
 use keyweir_protocol::machine::{AnyStageMachine, Machine, SinkMachine, SourceMachine, StageSetup, WatermarkPolicy};
 use keyweir_protocol::tally::Rejected;
@@ -29,6 +31,9 @@ pub type Restore = Box<dyn Fn(StageSetup, Arc<dyn Rows>) -> Result<Box<dyn AnySt
 /// Turns a table's stored state into the JSON of its row.
 pub type Render = fn(&[u8]) -> Result<String, String>;
 
+/// Compiles other versions of a job's plan, with the files and the secrets that its program gave it.
+pub type Recompile = Arc<dyn Fn(&Plan) -> Result<Dataflow, Error> + Send + Sync>;
+
 /// Says why a stage can't change to the rules of this encoded [`Revision`](keyweir_plan::Revision).
 pub type CheckRevision = Box<dyn Fn(&[u8]) -> Result<(), String> + Send + Sync>;
 
@@ -39,6 +44,7 @@ pub enum StageCode {
 }
 
 pub struct CompiledStage {
+    pub id: StageId,
     pub name: String,
     /// What must be the same for stored state to be used.
     pub description: String,
@@ -78,30 +84,34 @@ impl CompiledStage {
 /// A plan, compiled.
 pub struct Dataflow {
     pub plan: Plan,
-    /// One for each of the plan's stages.
+    /// Each after all that it reads.
     pub stages: Vec<CompiledStage>,
+    /// The folder of the plan's backups.
+    pub backups: Option<PathBuf>,
+    /// It is there if a program has loaded the job's file.
+    pub recompile: Option<Recompile>,
     pub inbox_encoding: TextEncoding,
     /// Why it can't be a new job. One that an earlier release stored goes on.
     pub refusal: Option<Error>,
 }
 
 impl Dataflow {
-    pub fn stage(&self, id: StageId) -> &CompiledStage {
-        &self.stages[usize::from(id.0)]
+    pub fn find_stage(&self, id: StageId) -> Option<&CompiledStage> {
+        let in_order = self.stages.get(usize::from(id.0)).filter(|stage| stage.id == id);
+        in_order.or_else(|| self.stages.iter().find(|stage| stage.id == id))
     }
 
-    pub fn stages(&self) -> impl Iterator<Item = (StageId, &CompiledStage)> {
-        (0..).map(StageId).zip(&self.stages)
+    pub fn stage(&self, id: StageId) -> &CompiledStage {
+        self.find_stage(id).expect("it is one of the plan's stages")
+    }
+
+    pub fn stages(&self) -> impl DoubleEndedIterator<Item = (StageId, &CompiledStage)> {
+        self.stages.iter().map(|stage| (stage.id, stage))
     }
 
     /// The rejects sink.
     pub fn rejects(&self) -> StageId {
-        StageId(self.stages.len() as u16 - 1)
-    }
-
-    /// The first stage after the sources.
-    pub fn first_stage(&self) -> StageId {
-        StageId(self.stages.iter().filter(|stage| matches!(stage.kind, StageCode::Source { .. })).count() as u16)
+        self.stages[self.stages.len() - 1].id
     }
 
     pub fn is_rejects(&self, id: StageId) -> bool {
@@ -161,10 +171,16 @@ impl Dataflow {
             StageCode::Source { .. } => Machine::Source(Box::new(SourceMachine::restore(rows)?)),
             StageCode::Sink { .. } => Machine::Sink(Box::new(SinkMachine::restore(rows)?)),
             StageCode::Stage { restore, table, .. } => {
+                let sources = (0..).map(StageId).zip(&self.plan.stages);
                 let setup = StageSetup {
                     id,
                     name: Key::new(&stage.name),
-                    first_stage: self.first_stage(),
+                    stream: self.plan.stages[usize::from(id.0)].origin.first.unwrap_or(id).stream(0),
+                    sources: sources.filter(|(_, stage)| stage.role == Role::Source).map(|(id, _)| id).collect(),
+                    follows_time: stage
+                        .inputs
+                        .iter()
+                        .all(|it| !self.stage(*it).outputs.contains(&(id, FrontierInterest::End))),
                     producers: self.producers(id),
                     untimed: stage.untimed.clone(),
                     reads_only_windows: false,

@@ -10,6 +10,7 @@ pub trait AnySink: Send + Sync {
     fn guarantee(&self) -> Guarantee;
     fn is_local(&self) -> bool;
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError>;
+    async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError>;
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError>;
 }
 
@@ -27,6 +28,10 @@ impl<S: Sink<T>, T> AnySink for ErasedSink<S, T> {
 
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
         self.0.verify(committed).await
+    }
+
+    async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
+        self.0.would_remove(committed).await
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {

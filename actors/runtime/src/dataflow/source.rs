@@ -100,6 +100,8 @@ pub struct ChunkContext {
     pub told: Timestamp,
     /// See [`Packer::raised`].
     pub raised: Vec<(usize, Timestamp)>,
+    /// The records up to this position were taken by an earlier cut.
+    pub resumes_after: Option<u64>,
 }
 
 impl ChunkContext {
@@ -121,6 +123,8 @@ pub struct Decoded {
     /// Had the split's latest time before the chunk been above this, a local time that comes twice would have been its
     /// later instant.
     pub earlier_instants_until: Timestamp,
+    /// See [`Packer::halted_at`].
+    pub halted_at: Option<u64>,
 }
 
 impl AnyChunk {
@@ -133,18 +137,18 @@ impl AnyChunk {
             let mut packer = Packer::new(context.packing.clone(), context.stream, context.split.clone());
             // Most of a record's text is names and digits that don't reach the parcel.
             packer.capacity = self.bytes / 16 / context.packing.consumers.saturating_sub(1).max(1);
+            let is_folded = folds.is_some();
             (packer.folds, packer.raised) = (folds.take(), context.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 let Passed { latest, earlier_instants_until, panics } = (self.pass)(context, &rejected, &mut packer);
                 let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
-                (
-                    Decoded { parcels, tally, latest, least_deadline: packer.least_deadline, earlier_instants_until },
-                    panics,
-                )
+                let Packer { least_deadline, halted_at, .. } = packer;
+                (Decoded { parcels, tally, latest, least_deadline, earlier_instants_until, halted_at }, panics)
             }));
             attempts += 1;
             let panics = match outcome {
-                Ok(_) if packer.has_unpacked_partial => continue,
+                // A strict job's reject stops the partials of the records before it too.
+                Ok(_) if packer.has_unpacked_partial || is_folded && packer.halted_at.is_some() => continue,
                 Ok((decoded, panics)) if panics.is_empty() => return Ok(decoded),
                 Ok((_, panics)) => panics,
                 Err(_) if attempts < ATTEMPTS => continue,
@@ -281,6 +285,14 @@ struct RecordAdmission<'a, T> {
 }
 
 impl<T> RecordAdmission<'_, T> {
+    /// Counts a record, unless it is another cut's.
+    #[inline]
+    fn admits(&mut self, origin: &Origin<'_>) -> bool {
+        let is_own = self.packer.halted_at.is_none() && Some(origin.position) > self.context.resumes_after;
+        self.packer.tally.read += u64::from(is_own);
+        is_own
+    }
+
     #[inline]
     fn emit<'a>(&'a mut self, origin: &Origin<'a>, time: Timestamp) -> Emit<'a> {
         let place = Place { time, stream: self.context.stream, position: origin.position, ..Place::default() };
@@ -345,20 +357,23 @@ impl<T> Records<T> for RecordAdmission<'_, T> {
         if let Some(cause) = self.rejected.get(&origin.position) {
             return self.reject(origin, cause);
         }
-        self.packer.tally.read += 1;
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.judge(origin, event))) {
+        if self.admits(origin)
+            && let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.judge(origin, event)))
+        {
             self.panics.insert(origin.position, format!("a stage panicked: {}", panic_message(&*panic)));
         }
     }
 
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
-        self.packer.tally.read += 1;
-        self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
+        if self.admits(origin) {
+            self.emit(origin, Timestamp::MIN).reject(&Reject::new(cause));
+        }
     }
 
     fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
-        self.packer.tally.read += 1;
-        self.reject_unless_dropped(origin, event, &Reject::new(cause));
+        if self.admits(origin) {
+            self.reject_unless_dropped(origin, event, &Reject::new(cause));
+        }
     }
 
     fn missing_fields(&mut self, missing: &MissingFields) {

@@ -83,14 +83,14 @@ impl Group {
     pub(super) fn apply_committed(&mut self) -> Result<(), Failure> {
         let generation = self.link.replication.snapshot_generation();
         if generation != self.applying.generation {
-            let restore = |_| self.link.job.dataflow.restore(self.link.id.stage, self.stored.rows.clone());
-            self.machine = generation.map(restore).transpose()?;
+            self.machine = if generation.is_some() { self.restore()? } else { None };
             (self.applying.generation, self.applying.scanned) = (generation, 0);
             self.applying.skips.clear();
         }
         let Indexes { applied, committed: commit, .. } = self.link.replication.indexes();
         if self.machine.is_none() {
-            return Ok(());
+            let is_too_old = generation.is_some() && self.link.footing.cut < self.link.job.dataflow.plan.cut;
+            return if is_too_old && commit > applied { self.give_up_old_state() } else { Ok(()) };
         }
         for index in self.applying.scanned.max(applied) + 1..=commit {
             self.applying.skips.extend(Entry::skip(&self.link.replication.committed_entry(index, &self.stored)?)?);
@@ -100,7 +100,14 @@ impl Group {
             if self.must_wait_at(index)? {
                 return Ok(());
             }
-            self.apply(index)?;
+            let bytes = self.link.replication.committed_entry(index, &self.stored)?;
+            let entry = Entry::decode(&bytes)?;
+            if let EntryBody::Begin(cut) = entry.body
+                && !self.begin(cut)?
+            {
+                return Ok(());
+            }
+            self.apply(index, entry, &bytes)?;
         }
         if !self.link.has_applied(commit) {
             self.link.wake_by(Some(self.link.now));
@@ -108,10 +115,8 @@ impl Group {
         Ok(())
     }
 
-    fn apply(&mut self, index: u64) -> Result<(), Failure> {
+    fn apply(&mut self, index: u64, entry: Entry, bytes: &[u8]) -> Result<(), Failure> {
         let (link, machine) = (&mut self.link, self.machine.as_mut().expect("there is a snapshot to apply it to"));
-        let bytes = link.replication.committed_entry(index, &self.stored)?;
-        let entry = Entry::decode(&bytes)?;
         let producer = if let EntryBody::Batch(batch) = &entry.body { Some(batch.from) } else { None };
         let skips: Vec<_> = self.applying.skips.extract_if(.., |skip| skip.index <= index).collect();
         let skips: Vec<_> = skips.into_iter().filter(|skip| skip.index == index).collect();
@@ -123,10 +128,14 @@ impl Group {
         self.applying.work += link.core.host.now().saturating_sub(started_at);
         link.replication.applied(machine.digest());
         if let Some(observer) = &link.core.observer {
-            observer.applied(link.id, index, &bytes, machine.digest(), link.replication.leads());
+            observer.applied(link.id, index, bytes, machine.digest(), link.replication.leads());
         }
         if matches!(machine, Machine::Stage(stage) if stage.missed_a_skip()) {
             link.replication.distrust();
+        }
+        // The actor is restarted at the cut, and then has nothing to replay.
+        if producer.is_some() && matches!(machine, Machine::Stage(stage) if stage.frontier().is_sealed) {
+            self.applying.need = SnapshotNeed::Urgent;
         }
         self.leading.applied(link, machine, index, producer);
         Ok(())
@@ -187,7 +196,7 @@ impl Group {
         let (outbox_bytes, logged_records, is_stale) = match machine {
             Machine::Stage(stage) => (stage.outbox().bytes() as u64, 0, false),
             Machine::Source(source) => (0, source.record_bytes() as u64, source.has_stale_snapshot()),
-            Machine::Sink(_) => (0, 0, false),
+            Machine::Sink(_) | Machine::Loading(_) => (0, 0, false),
         };
         // A snapshot copies the records that a source has under way, so it waits until it trims many times as much.
         let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW && 4 * logged_records <= bytes;
@@ -205,6 +214,7 @@ impl Group {
         if is_due && link.replication.may_snapshot() {
             let mut changes = Changes::default();
             machine.save(&mut changes)?;
+            link.footing.save(&mut changes);
             link.replication.snapshot(changes);
             self.applying.triggers.taken(link);
             (self.applying.need, self.applying.work, self.applying.may_shrink) =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use keyweir_protocol::edge::{Ack, Batch, Peer, Peers, Sender, SinkMarks};
+use keyweir_protocol::edge::{Ack, Batch, Mark, Peer, Peers, Sender, SinkMarks};
 use keyweir_protocol::entry::{WriterRejects, Written};
 use keyweir_protocol::machine::Machine;
 use keyweir_protocol::replication::Indexes;
@@ -20,7 +20,7 @@ use super::sink_lead::SinkLead;
 use super::source_lead::SourceLead;
 use super::stage_lead::StageLead;
 use super::{Failure, Link, ToActor, back_off};
-use crate::messages::ToGroup;
+use crate::dataflow::StageCode;
 use crate::node::running_job::GroupHandle;
 use crate::records::JobState;
 use crate::{Error, ErrorKind};
@@ -99,7 +99,7 @@ impl Outlet {
 
     /// Sends what can go. `is_settled` says that all the group's parcels have been pushed, and nothing is left to log.
     pub fn poll(&mut self, link: &mut Link, tally: &Tally, is_settled: bool) {
-        self.sender.poll(link.now, &link.core.settings.tuning, |to, batch| link.send(to, ToGroup::Batch(batch)));
+        self.sender.poll(link.now, &link.core.settings.tuning, |to, batch| link.send_batch(to, batch));
         link.wake_by(self.sender.wake_at());
         if tally.lost_results > 0 && self.mark_at.is_some_and(|at| link.has_come(at)) {
             let is_marked = link.core.mark_lost_results(&link.job);
@@ -114,6 +114,7 @@ impl Outlet {
                 if is_settled
                     && self.sender.is_delivered(self.consumers.count() - 1)
                     && link.state == JobState::Running
+                    && !link.is_sealing()
                     && link.has_come(self.fail_at) =>
             {
                 let message = format!("the job is strict, and {} was rejected: {}", reject.position, reject.cause);
@@ -145,6 +146,18 @@ fn counts(machine: &Machine, is_rejects: bool) -> [u64; 5] {
         Machine::Source(source) => of(source.tally()),
         Machine::Stage(stage) => of(stage.tally()),
         Machine::Sink(sink) => [0, 0, 0, sink.refused().rejected, if is_rejects { 0 } else { sink.results() }],
+        Machine::Loading(_) => [0; 5],
+    }
+}
+
+/// Whether a source or a sink must have no lead. A suspended source needs one to get to a cut.
+fn is_stopped(link: &Link) -> bool {
+    let is_failed = matches!(link.state, JobState::Failed(_));
+    match link.stage().kind {
+        StageCode::Stage { .. } => false,
+        _ if is_failed || link.core.settings.is_offline => true,
+        StageCode::Source { .. } => link.state != JobState::Running && !link.is_sealing(),
+        StageCode::Sink { .. } => link.is_abandoned(),
     }
 }
 
@@ -231,11 +244,7 @@ impl Leading {
 
     /// Drops the lead if the copy has been deposed, or the job stopped.
     pub fn review(&mut self, link: &Link) {
-        let must_stop = match &self.lead {
-            Some(Lead::Source(_)) => link.state != JobState::Running,
-            Some(Lead::Sink(_)) => matches!(link.state, JobState::Failed(_)),
-            _ => false,
-        };
+        let must_stop = self.lead.is_some() && is_stopped(link);
         let epoch = link.replication.leads();
         if std::mem::replace(&mut self.epoch, epoch) != epoch || must_stop {
             (self.lead, self.problem, self.counters.blocked_since) = (None, None, None);
@@ -248,13 +257,7 @@ impl Leading {
         let (Some(epoch), Indexes { applied, last, .. }) = (self.epoch, link.replication.indexes()) else {
             return Ok(());
         };
-        let is_failed = matches!(link.state, JobState::Failed(_));
-        let is_stopped = match machine {
-            Machine::Source(_) => link.state != JobState::Running,
-            Machine::Stage(_) => false,
-            Machine::Sink(_) => is_failed,
-        };
-        if applied < last || is_stopped || !link.has_come(self.retry_at) {
+        if applied < last || !link.is_current() || is_stopped(link) || !link.has_come(self.retry_at) {
             return Ok(());
         }
         if link.stage().is_local() && !link.job.is_home {
@@ -269,6 +272,7 @@ impl Leading {
             Machine::Source(source) => Lead::Source(Box::new(SourceLead::new(link, source, reporter)?)),
             Machine::Stage(stage) => Lead::Stage(Box::new(StageLead::new(link, &**stage))),
             Machine::Sink(sink) => Lead::Sink(Box::new(SinkLead::new(link, sink, epoch, reporter))),
+            Machine::Loading(_) => unreachable!("the group has begun"),
         });
         Ok(())
     }
@@ -277,6 +281,11 @@ impl Leading {
         match &mut self.lead {
             Some(Lead::Stage(lead)) => lead.take_batch(batch),
             Some(Lead::Sink(lead)) => lead.take_batch(link, batch)?,
+            None if link.is_abandoned() && matches!(link.stage().kind, StageCode::Sink { .. }) => {
+                let (parcel, stamp) =
+                    (batch.parcel.map_or(batch.after, |it| it.number), batch.frontier.map_or(0, |it| it.stamp));
+                link.send_ack(batch.from, Mark { parcel, stamp }, None);
+            }
             _ => {}
         }
         Ok(())
@@ -358,6 +367,16 @@ impl Leading {
             backpressure.increment((link.now - since).as_micros() as u64);
         }
         Ok(())
+    }
+
+    /// See [`Request::IsDrained`](crate::messages::Request::IsDrained).
+    pub fn is_drained(&self, link: &Link) -> bool {
+        match &self.lead {
+            Some(Lead::Source(lead)) => lead.is_drained(),
+            Some(Lead::Stage(lead)) => lead.is_drained(),
+            Some(Lead::Sink(lead)) => lead.is_drained(link),
+            None => link.is_abandoned() && matches!(link.stage().kind, StageCode::Sink { .. }),
+        }
     }
 
     /// Whether it has input that its consumers have no room for.

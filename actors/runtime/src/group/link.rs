@@ -1,8 +1,9 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_plan::Plan;
-use keyweir_protocol::edge::Peer;
+use keyweir_protocol::edge::{Ack, Batch, Mark, Peer};
 use keyweir_protocol::entry::{Entry, EntryBody};
 use keyweir_protocol::replication::Replication;
 use keyweir_state::{GroupId, Timestamp};
@@ -10,10 +11,11 @@ use ractor::ActorRef;
 
 use super::ToActor;
 use crate::dataflow::{CompiledStage, Dataflow, StageCode};
+use crate::footing::Footing;
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
 use crate::node::running_job::{GroupHandle, RunningJob};
-use crate::records::{JobRecord, JobState};
+use crate::records::{JobRecord, JobState, Transition};
 
 /// What joins a copy to the rest: its log, its job and its node.
 pub(super) struct Link {
@@ -27,6 +29,12 @@ pub(super) struct Link {
     pub plan: Arc<Plan>,
     /// The job with that version's connectors, if they have changed since this node took it up.
     pub switched: Option<Box<Dataflow>>,
+    /// What the group's state rests on.
+    pub footing: Footing,
+    /// See [`JobRecord::transition`]. It is taken to be an import until the record is known.
+    pub transition: Option<Transition>,
+    /// The readers for whom it logs no acknowledgement, each with the epoch in which it asked, and when that lapses.
+    pub holds: BTreeMap<u64, (u64, Duration)>,
     /// The time of the message in hand.
     pub now: Duration,
     /// When something must next be done even if no message comes.
@@ -39,11 +47,40 @@ impl Link {
     }
 
     pub fn stage(&self) -> &CompiledStage {
-        self.dataflow().stage(self.id.stage)
+        let stage = self.dataflow().find_stage(self.id.stage).or_else(|| self.job.find_stage(self.id.stage));
+        stage.expect("a copy is of one of its job's stages")
+    }
+
+    /// Whether the group has begun the job's latest plan.
+    pub fn is_current(&self) -> bool {
+        self.footing == Footing::on(&self.job.dataflow.plan)
+    }
+
+    pub fn is_sealing(&self) -> bool {
+        matches!(self.transition, Some(Transition::Sealing(_)))
+    }
+
+    /// Whether the cut that is under way doesn't wait for this group's connector.
+    pub fn is_abandoned(&self) -> bool {
+        let Some(Transition::Sealing(next)) = &self.transition else { return false };
+        self.plan.operators.iter().any(|it| it.has_stage(&self.stage().name) && next.abandoned.contains(&it.name))
+    }
+
+    /// Whether it must keep the parcels that its consumers acknowledge, since a backup of theirs may lack them.
+    pub fn holds_acks(&mut self) -> bool {
+        let now = self.now;
+        self.holds.retain(|_, (_, until)| *until > now);
+        self.wake_by(self.holds.values().map(|(_, until)| *until).min());
+        !self.holds.is_empty()
     }
 
     /// Takes the job's latest plan, and says whether that gives the group another connector.
     pub fn take_plan(&mut self, record: &JobRecord) -> bool {
+        // After a cut the actor is about to be replaced.
+        if record.plan.cut != self.job.dataflow.plan.cut {
+            return false;
+        }
+        self.transition.clone_from(&record.transition);
         let is_new = !Arc::ptr_eq(&std::mem::replace(&mut self.plan, record.plan.clone()), &record.plan);
         // A program gives its own connectors to each node.
         let has_connector = record.file.is_some() && !matches!(self.stage().kind, StageCode::Stage { .. });
@@ -75,8 +112,16 @@ impl Link {
         self.replication.indexes().applied >= index
     }
 
+    pub fn send_batch(&self, to: Peer, batch: Batch) {
+        self.send(to, ToGroup::Batch(self.footing.cut, batch));
+    }
+
+    pub fn send_ack(&self, to: Peer, mark: Mark, resend_after: Option<u64>) {
+        self.send(to, ToGroup::Ack(self.footing.cut, Ack { from: self.peer(), mark, resend_after }));
+    }
+
     /// Sends a message along an edge, to whichever node was last seen to be the peer's primary.
-    pub fn send(&self, Peer { stage, group: index }: Peer, message: ToGroup) {
+    fn send(&self, Peer { stage, group: index }: Peer, message: ToGroup) {
         let group = GroupId { stage, index, ..self.id };
         match self.job.slot(group).and_then(GroupHandle::primary) {
             Some(primary) if primary == self.core.me() => _ = self.job.deliver(group, message),

@@ -6,6 +6,7 @@
 
 mod alignment;
 mod applying;
+mod beginning;
 mod calls;
 mod lead;
 mod link;
@@ -50,7 +51,7 @@ use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
 use crate::node::registry::SetOutcome;
 use crate::node::running_job::RunningJob;
-use crate::records::{JobRecord, JobState, RegistryKey, decode_record};
+use crate::records::{JobRecord, JobState, RegistryKey, Transition, decode_record};
 
 /// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
 const LONGEST_TIMER: Duration = Duration::from_secs(5);
@@ -147,7 +148,10 @@ impl Actor for GroupActor {
         state: &mut ActorState,
     ) -> Result<(), ActorProcessingErr> {
         let ActorState::Running(group) = state else { return Ok(()) };
+        let started_at = group.link.core.host.thread_time();
         group.handle(message)?;
+        let spent = group.link.core.host.thread_time().saturating_sub(started_at);
+        group.link.slot().cpu_nanos.fetch_add(spent.as_nanos() as u64, Relaxed);
         if group.link.replication.is_dropped() {
             myself.stop(None);
         }
@@ -198,8 +202,23 @@ impl Group {
         core.observer.iter().for_each(|observer| observer.stored(id, replication.indexes().last));
         let stored = GroupStore { store: core.store.clone(), group: id, rows: core.store.rows(id) };
         let (now, state) = (core.host.now(), JobState::Running);
-        let (plan, switched) = Default::default();
-        let link = Link { core, job, id, myself, replication, state, plan, switched, now, wake_at: None };
+        let (plan, switched, footing, holds, wake_at) = Default::default();
+        let transition = Some(Transition::Importing);
+        let link = Link {
+            core,
+            job,
+            id,
+            myself,
+            replication,
+            state,
+            plan,
+            switched,
+            footing,
+            transition,
+            holds,
+            now,
+            wake_at,
+        };
         let (applying, leading) = (Applying::new(start.panicked.take(), &link), Leading::new(&link));
         Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
     }
@@ -209,8 +228,9 @@ impl Group {
         (link.now, link.wake_at) = (link.core.host.now(), None);
         match message {
             ToActor::Packet(ToGroup::Replication(message)) => link.replication.receive(message, link.now),
-            ToActor::Packet(ToGroup::Batch(batch)) => self.leading.take_batch(link, batch)?,
-            ToActor::Packet(ToGroup::Ack(ack)) => self.leading.take_ack(&ack),
+            ToActor::Packet(ToGroup::Batch(cut, _) | ToGroup::Ack(cut, _)) if cut != link.footing.cut => {}
+            ToActor::Packet(ToGroup::Batch(_, batch)) => self.leading.take_batch(link, batch)?,
+            ToActor::Packet(ToGroup::Ack(_, ack)) => self.leading.take_ack(&ack),
             ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
             ToActor::Situation(situation) => {
                 let GroupNotice { assignment, targets, min_copies, members, state, record } = *situation;
@@ -258,6 +278,7 @@ impl Group {
         self.poll_replication()?;
         self.leading.review(&self.link);
         self.apply_committed()?;
+        self.log_beginning();
         if let Some(machine) = &mut self.machine {
             self.leading.poll(&mut self.link, machine)?;
         }

@@ -1,6 +1,7 @@
 //! The task that cuts one split into chunks, and has each decoded on whichever thread is free.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -47,6 +48,9 @@ pub(super) struct Reading {
     pub calls: Arc<Calls>,
     /// How many chunks each split has read that the sequencer has yet to take.
     pub untaken: Mutex<BTreeMap<u32, usize>>,
+    /// The rank and the name of the split that holds the watermark back.
+    pub slowest: Mutex<Option<(u32, String)>>,
+    pub cpu_nanos: Arc<AtomicU64>,
 }
 
 type DecodingTask = JoinHandle<Result<Decoded, Error>>;
@@ -123,9 +127,15 @@ impl Reading {
         self.start_decoding(chunk.clone(), context.clone(), is_format_1).await.map_err(|_| Error::stopped())?
     }
 
-    fn start_decoding(&self, chunk: Arc<AnyChunk>, context: ChunkContext, is_format_1: bool) -> DecodingTask {
+    pub fn start_decoding(&self, chunk: Arc<AnyChunk>, context: ChunkContext, is_format_1: bool) -> DecodingTask {
         let parsers = self.core.host.parser_runtime().filter(|_| chunk.bytes >= SMALL_CHUNK_BYTES);
-        let decoding = async move { redo::scope(is_format_1, || chunk.decode(&context)) };
+        let (host, cpu_nanos) = (self.core.host.clone(), self.cpu_nanos.clone());
+        let decoding = async move {
+            let started_at = host.thread_time();
+            let decoded = redo::scope(is_format_1, || chunk.decode(&context));
+            cpu_nanos.fetch_add(host.thread_time().saturating_sub(started_at).as_nanos() as u64, Ordering::Relaxed);
+            decoded
+        };
         parsers.unwrap_or_else(Handle::current).spawn(decoding)
     }
 

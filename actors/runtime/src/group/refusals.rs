@@ -23,7 +23,7 @@ pub(super) fn take_out(
     let mut packer = Packer::new(dataflow.packing(sink), sink.stream(0), Key::new(name));
     for Refusal { index, cause, record } in refusals {
         let result @ Merged { bytes, origin, place } = &order.results[*index];
-        let position = position(origin, place, place.stream >= dataflow.first_stage().stream(0));
+        let position = position(origin, place, dataflow.plan.is_of_results(place.stream));
         // The reject's parcel has the sink's stream, so the result's own must go into the position that makes its id.
         let place = Place { position: result.id() as u64, ..place.clone() };
         let mut emit =

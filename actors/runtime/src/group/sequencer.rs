@@ -9,7 +9,7 @@ use keyweir_connectors::pace::Pace;
 use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::edge::{Flow, Frontier, Peer, Peers};
 use keyweir_protocol::entry::{AddedSplit, Cut, Decision, ReadPoint, SentWatermarks};
-use keyweir_protocol::machine::{PendingCut, Watermarks};
+use keyweir_protocol::machine::{PendingCut, UnfinishedCut, Watermarks};
 use keyweir_state::sync::Permit;
 use keyweir_state::{Key, Timestamp, codec};
 use tokio::sync::mpsc;
@@ -20,6 +20,7 @@ use super::lead::{Report, Reporter};
 use super::merges::Merges;
 use super::reader::{PendingChunk, ReaderEvent, Reading, Submission};
 use crate::dataflow::{AnyReader, ChunkContext, OnCommit};
+use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 /// How often an endless source looks at the clock, for idleness and arrival time.
@@ -46,6 +47,14 @@ pub struct Proposal {
     pub refused: Option<(Key, Error)>,
 }
 
+/// What a source's actor tells its sequencer.
+pub(super) enum Command {
+    /// The job's plan has this version.
+    Switch(u32),
+    /// Stops reading, for a cut.
+    Seal,
+}
+
 /// One split, as of the last decision.
 pub(super) struct Track {
     pub status: SplitStatus,
@@ -67,8 +76,11 @@ pub(super) struct Sequencer {
     /// The new splits, if the source was checked as its job was submitted.
     pub checked: Option<Vec<Split>>,
     pub submissions: Option<mpsc::Receiver<Submission>>,
-    /// The versions of the job's plan, the current one first.
-    pub plan_versions: mpsc::UnboundedReceiver<u32>,
+    /// The first is the current version of the job's plan.
+    pub commands: mpsc::UnboundedReceiver<Command>,
+    /// Whether it is started only to get to a cut.
+    pub is_sealing: bool,
+    pub unfinished: Option<UnfinishedCut>,
     /// Whether a strict job has met its reject.
     pub is_halted: bool,
     /// Whether any consumer has a use for a watermark that comes with no records.
@@ -116,13 +128,13 @@ fn tell(context: &mut ChunkContext, told: &SentWatermarks, consumers: &Peers) {
 
 impl Sequencer {
     pub async fn run(mut self) -> Result<(), Error> {
-        let has_ended = self.frontier.flow == Flow::Ended;
-        if self.checked.is_none() && !(has_ended && self.pending.is_empty()) {
+        let reads_on = !self.frontier.is_last() && !self.is_sealing;
+        if self.checked.is_none() && (reads_on || !self.pending.is_empty()) {
             self.reading.calls.make(None, self.reading.source.verify(&self.statuses())).await?;
         }
         let readers = self.repeat_pending().await?;
         self.repeated(self.frontier.clone(), Vec::new(), None);
-        if has_ended || self.is_halted {
+        if self.frontier.is_last() {
             self.reporter.report(Report::Reading);
             return Ok(());
         }
@@ -146,39 +158,63 @@ impl Sequencer {
             news,
         };
 
-        let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
-        while let Ok(version) = self.plan_versions.try_recv() {
-            self.switch_to(&mut running, version);
+        while let Ok(command) = self.commands.try_recv() {
+            self.obey(&mut running, command);
         }
+        self.finish_cut(&mut running).await?;
+        if self.reads_on() {
+            self.read(&mut running, &mut found).await?;
+        }
+        running.tasks.abort_all();
+        self.reporter.report(Report::Reading);
+        // A strict job that has halted can still be changed.
+        while !self.frontier.is_last()
+            && let Some(command) = self.commands.recv().await
+        {
+            self.obey(&mut running, command);
+        }
+        Ok(())
+    }
+
+    fn reads_on(&self) -> bool {
+        !self.frontier.is_last() && !self.is_halted
+    }
+
+    async fn read(
+        &mut self,
+        running: &mut ReadState,
+        found: &mut mpsc::Receiver<(u32, ReaderEvent)>,
+    ) -> Result<(), Error> {
+        let (core, is_finite) = (self.reading.core.clone(), self.reading.source.is_finite());
         let mut decision = Decision::default();
         if !is_finite || self.tracks.is_empty() {
-            self.discover(&mut running, &mut decision).await?;
+            self.discover(running, &mut decision).await?;
         }
-        self.decide(&mut running, Proposal { decision, ..Proposal::default() });
-        self.start_readers(&mut running);
+        self.decide(running, Proposal { decision, ..Proposal::default() });
+        self.start_readers(running);
         let mut look_at_clock = Box::pin(core.sleep(CLOCK_INTERVAL));
         let mut asking = Box::pin(self.merges.clone().ask());
-        while self.frontier.flow != Flow::Ended && !self.is_halted {
+        while self.reads_on() {
             if running.unheard.take_if(|unheard| unheard.is_empty()).is_some() {
                 self.reporter.report(Report::Reading);
             }
             let mut step = Proposal::default();
             tokio::select! {
                 biased;
-                Some(version) = self.plan_versions.recv() => {
-                    self.switch_to(&mut running, version);
+                Some(command) = self.commands.recv() => {
+                    self.obey(running, command);
                     continue;
                 }
                 () = &mut look_at_clock, if !is_finite => {
                     if running.is_discovery_due(core.host.now()) {
-                        self.discover(&mut running, &mut step.decision).await?;
-                        self.start_readers(&mut running);
+                        self.discover(running, &mut step.decision).await?;
+                        self.start_readers(running);
                     }
                     // Set last, so that a slow listing leaves time for the readers' news.
                     look_at_clock.set(core.sleep(CLOCK_INTERVAL));
                 }
                 Some((rank, news)) = found.recv() => match running.heard(rank, news) {
-                    ReaderEvent::Chunk(decoding) => step = self.cut(&mut running, rank, *decoding).await?,
+                    ReaderEvent::Chunk(decoding) => step = self.cut(running, rank, *decoding).await?,
                     ReaderEvent::Screen(screening) => {
                         self.reporter.report(Report::Screen(screening));
                         continue;
@@ -191,7 +227,7 @@ impl Sequencer {
                         running.watermarks.read(rank, self.tracks[&rank].latest);
                         continue;
                     }
-                    ReaderEvent::End => self.end_split(&mut running, rank, &mut step.decision).await?,
+                    ReaderEvent::End => self.end_split(running, rank, &mut step.decision).await?,
                     ReaderEvent::Refused(key, error) => {
                         self.reporter.report(Report::Step(Box::new(Proposal { refused: Some((key, error)), ..step })));
                         continue;
@@ -204,7 +240,7 @@ impl Sequencer {
                 }
             }
             let bytes = step.parcels.iter().map(|it| it.parcel.records.len()).sum();
-            self.decide(&mut running, step);
+            self.decide(running, step);
             if let Some(alignment) = self.alignment.as_mut().filter(|_| self.frontier.flow == Flow::Running) {
                 alignment.wait_after(self.frontier.watermark, bytes).await;
             }
@@ -212,12 +248,35 @@ impl Sequencer {
         Ok(())
     }
 
-    fn switch_to(&mut self, running: &mut ReadState, version: u32) {
-        if running.watermarks.switch_to(version) {
-            self.frontier = running.watermarks.stamp();
+    fn obey(&mut self, running: &mut ReadState, command: Command) {
+        let is_news = if let Command::Switch(version) = command { running.watermarks.switch_to(version) } else { true };
+        if is_news && !self.frontier.is_last() {
+            self.frontier = Frontier { is_sealed: matches!(command, Command::Seal), ..running.watermarks.stamp() };
             let decision = Decision { frontier: self.frontier.clone(), ..Decision::default() };
             self.reporter.report(Report::Step(Box::new(Proposal { decision, is_new: true, ..Proposal::default() })));
         }
+    }
+
+    /// Takes the records that followed the reject at which a strict job stopped, now that it has been changed.
+    async fn finish_cut(&mut self, running: &mut ReadState) -> Result<(), Error> {
+        let Some(UnfinishedCut { start, cut }) = self.unfinished.take().filter(|_| self.reads_on()) else {
+            return Ok(());
+        };
+        let split = &self.tracks[&cut.rank].status.split;
+        let mut chunk = match &cut.records {
+            Some(records) => self.reading.source.restore(split, records)?,
+            None => self.reading.read_again(split, None, &start, &cut.end).await?.0,
+        };
+        (chunk.cursor, chunk.progress, chunk.logged) = (cut.end.cursor.unwrap_or_default(), cut.progress, cut.records);
+        let context = self.reading.context(split, start.latest, self.reading.core.host.clock());
+        let (context, permit) =
+            (ChunkContext { resumes_after: cut.halted_at, ..context }, self.reading.permit(&chunk).await);
+        let chunk = Arc::new(chunk);
+        let decoded = self.reading.start_decoding(chunk.clone(), context.clone(), false);
+        let decoding = PendingChunk { chunk, context, decoded, permit, on_commit: None, receipts: Vec::new() };
+        let step = self.cut(running, cut.rank, decoding).await?;
+        self.decide(running, step);
+        Ok(())
     }
 
     fn statuses(&self) -> Vec<SplitStatus> {
@@ -242,8 +301,11 @@ impl Sequencer {
             };
             let permit = self.reading.permit(&chunk).await;
             // The log doesn't say whether folding was safe, and it is never needed.
-            let mut context =
-                ChunkContext { folds: false, ..self.reading.context(split, acknowledged.latest, cut.clock) };
+            let mut context = ChunkContext {
+                folds: false,
+                resumes_after: cut.resumes_after,
+                ..self.reading.context(split, acknowledged.latest, cut.clock)
+            };
             tell(&mut context, &cut.told, &self.consumers);
             let decoded = self.reading.decode_in_place(&Arc::new(chunk), &context, cut.is_format_1).await?;
             *acknowledged = cut.end;
@@ -378,7 +440,19 @@ impl Sequencer {
         }
         let end = ReadPoint { cursor: track.status.cursor.clone(), latest: track.latest };
         let (clock, progress, records) = (context.clock, chunk.progress, chunk.logged.clone());
-        let cut = Some(Cut { rank, end, clock, progress, receipts, records, told, is_format_1: false });
+        let (halted_at, resumes_after) = (decoded.halted_at, context.resumes_after);
+        let cut = Some(Cut {
+            rank,
+            end,
+            clock,
+            progress,
+            receipts,
+            records,
+            told,
+            halted_at,
+            resumes_after,
+            is_format_1: false,
+        });
         let decision = Decision { cut, tally: decoded.tally, ..Decision::default() };
         Ok(Proposal { decision, parcels: decoded.parcels, permit: Some(permit), on_commit, ..Proposal::default() })
     }
@@ -399,6 +473,10 @@ impl Sequencer {
             self.frontier = running.watermarks.stamp();
             (step.decision.frontier, step.is_new) = (self.frontier.clone(), true);
             self.reporter.report(Report::Step(Box::new(step)));
+        }
+        let (mut known, slowest) = (lock(&self.reading.slowest), running.watermarks.slowest());
+        if known.as_ref().map(|(rank, _)| *rank) != slowest {
+            *known = slowest.and_then(|rank| Some((rank, self.tracks.get(&rank)?.status.split.name.clone())));
         }
     }
 }

@@ -12,7 +12,6 @@ use super::writer::{self, Order};
 use super::{Failure, Link};
 use crate::dataflow::StageCode;
 use crate::environment::Queue;
-use crate::messages::ToGroup;
 
 /// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,7 +62,7 @@ impl SinkLead {
             outlet: Outlet::new(link),
             pushed: 0,
             acknowledged: None,
-            is_halted: link.job.dataflow.plan.options.is_strict && sink.refused().rejected > 0,
+            is_halted: link.job.dataflow.plan.options.is_strict && !sink.refused().examples.is_empty(),
             owes_answers: false,
         };
         if committed.is_finished {
@@ -108,8 +107,11 @@ impl SinkLead {
     fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
         let Some((intake, _)) = self.flow.as_ref().filter(|_| !self.must_deliver_first(link)) else { return };
         let parcel = self.committed.marks.producers.get(producer).map_or(0, |mark| mark.parcel);
-        let ack = Ack { from: link.peer(), mark: Mark { parcel, stamp: intake.taken(producer).stamp }, resend_after };
-        link.send(self.producers.peer(producer), ToGroup::Ack(ack));
+        link.send_ack(
+            self.producers.peer(producer),
+            Mark { parcel, stamp: intake.taken(producer).stamp },
+            resend_after,
+        );
     }
 
     pub fn take_batch(&mut self, link: &mut Link, batch: Batch) -> Result<(), Failure> {
@@ -174,9 +176,15 @@ impl SinkLead {
         }
     }
 
+    /// It is asked once its producers are drained, so only what it has taken from them can be left.
+    pub fn is_drained(&self, link: &Link) -> bool {
+        let is_idle = !self.is_writing && self.batch_limit > 0 && link.has_applied(link.replication.indexes().last);
+        is_idle && self.outlet.sender.oldest_unacknowledged().is_none()
+    }
+
     /// Says whether results are waiting for the writer.
     pub fn poll(&mut self, link: &mut Link, sink: &mut SinkMachine) -> Result<bool, Failure> {
-        if let Some(mark) = self.acknowledged.take() {
+        if let Some(mark) = self.acknowledged.take_if(|_| !link.holds_acks()) {
             link.append(EntryBody::Acknowledged(vec![ConsumerMark { consumer: 0, parcel: mark }]));
         }
         let written = if link.job.dataflow.is_rejects(link.id.stage) { 0 } else { sink.results() };

@@ -19,7 +19,7 @@ use super::lead::{Outlet, Reporter};
 use super::merges::Merges;
 use super::reader::{Reading, Submission};
 use super::requests::Asker;
-use super::sequencer::{Proposal, Sequencer, Track};
+use super::sequencer::{Command, Proposal, Sequencer, Track};
 use super::{Failure, Link};
 use crate::dataflow::{ChunkContext, OnCommit, StageCode};
 use crate::environment::Queue;
@@ -43,6 +43,10 @@ pub fn split_statuses(source: &SourceMachine) -> Result<Vec<SplitStatus>, StoreE
             Ok(SplitStatus::new(decode_stored(&it.description)?, source.logged(*rank).cursor.clone(), it.is_finished))
         })
         .collect()
+}
+
+fn being_changed() -> Error {
+    Error::unavailable("the job is being changed; try again")
 }
 
 /// What leaves once the entry at `index` is committed.
@@ -81,7 +85,10 @@ pub(super) struct SourceLead {
     waiting: BTreeMap<Key, PendingRequest>,
     /// The number of the last plan version that the sequencer was told of.
     plan_version: u32,
-    plan_versions: mpsc::UnboundedSender<u32>,
+    /// Whether it has been told to stop at a cut.
+    is_sealing: bool,
+    commands: mpsc::UnboundedSender<Command>,
+    reading: Arc<Reading>,
 }
 
 impl SourceLead {
@@ -106,6 +113,7 @@ impl SourceLead {
             clock: Timestamp::MIN,
             told: Timestamp::MIN,
             raised: Vec::new(),
+            resumes_after: None,
         };
         let track = |status: SplitStatus| {
             let (rank, split) = (status.split.rank, &machine.splits()[&status.split.rank]);
@@ -113,28 +121,34 @@ impl SourceLead {
             (rank, Track { status, latest, acknowledged, progress: split.progress })
         };
         let (submissions, submitted) = is_inbox.then(|| mpsc::channel(WAITING_REQUESTS)).unzip();
-        let (plan_versions, announced) = mpsc::unbounded_channel();
-        let _ = plan_versions.send(link.plan.version);
+        let (commands, commanded) = mpsc::unbounded_channel();
+        let _ = commands.send(Command::Switch(link.plan.version));
+        let _ = link.is_sealing().then(|| commands.send(Command::Seal));
+        let reading = Arc::new(Reading {
+            core: link.core.clone(),
+            source: source.clone(),
+            stage,
+            context,
+            gate: gate.clone(),
+            calls: reporter.calls.clone(),
+            untaken: Default::default(),
+            slowest: Default::default(),
+            cpu_nanos: link.slot().cpu_nanos.clone(),
+        });
         let sequencer = Sequencer {
-            reading: Arc::new(Reading {
-                core: link.core.clone(),
-                source: source.clone(),
-                stage,
-                context,
-                gate: gate.clone(),
-                calls: reporter.calls.clone(),
-                untaken: Default::default(),
-            }),
+            reading: reading.clone(),
             reporter: reporter.clone(),
             consumers: dataflow.consumers(stage),
             merges: Merges::after(link),
             alignment,
             tracks: split_statuses(machine)?.into_iter().map(track).collect(),
-            pending: machine.pending().clone(),
+            pending: if link.is_abandoned() { VecDeque::new() } else { machine.pending().clone() },
+            unfinished: machine.unfinished().cloned(),
             frontier: machine.frontier().clone(),
             checked: lock(&link.slot().checked).take(),
             submissions: submitted,
-            plan_versions: announced,
+            commands: commanded,
+            is_sealing: link.is_sealing(),
             is_halted: dataflow.plan.options.is_strict && !machine.tally().examples.is_empty(),
             is_time_followed: link.stage().outputs.iter().any(|(_, wants)| *wants != FrontierInterest::End),
         };
@@ -153,7 +167,9 @@ impl SourceLead {
             submissions,
             waiting: BTreeMap::new(),
             plan_version: link.plan.version,
-            plan_versions,
+            is_sealing: link.is_sealing(),
+            commands,
+            reading,
         })
     }
 
@@ -173,10 +189,8 @@ impl SourceLead {
     }
 
     fn log(&mut self, link: &mut Link, decision: Decision) -> u64 {
-        self.last_entry = (
-            link.append(EntryBody::Decision(Box::new(Decision { acknowledged: self.acknowledged, ..decision }))),
-            link.now,
-        );
+        let acknowledged = if link.holds_acks() { 0 } else { self.acknowledged };
+        self.last_entry = (link.append(EntryBody::Decision(Box::new(Decision { acknowledged, ..decision }))), link.now);
         self.last_entry.0
     }
 
@@ -196,6 +210,18 @@ impl SourceLead {
         if let Some(key) = step.receipt {
             self.answer(link, &key, &Ok(Reply::Done));
         }
+        if step.frontier.is_sealed {
+            let askers = std::mem::take(&mut self.waiting).into_values().flat_map(|waiting| waiting.askers);
+            askers.for_each(|asker| asker.answer(link, Err(being_changed())));
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.outlet.sender.is_drained()
+    }
+
+    pub fn slowest_split(&self) -> Option<String> {
+        lock(&self.reading.slowest).as_ref().map(|(_, name)| name.clone())
     }
 
     pub fn take_ack(&mut self, ack: &Ack) {
@@ -213,12 +239,16 @@ impl SourceLead {
     pub fn poll(&mut self, link: &mut Link, machine: &SourceMachine) -> bool {
         if std::mem::replace(&mut self.plan_version, link.plan.version) < self.plan_version {
             // A sequencer that has ended has nothing left for new rules to judge.
-            let _ = self.plan_versions.send(self.plan_version);
+            let _ = self.commands.send(Command::Switch(self.plan_version));
+        }
+        if link.is_sealing() && !std::mem::replace(&mut self.is_sealing, true) {
+            let _ = self.commands.send(Command::Seal);
         }
         let (frontier, is_logged) = (machine.frontier(), link.has_applied(self.last_entry.0));
         let is_all_sent = is_logged && self.pushed == frontier.stamp;
         let has_ended = frontier.flow == Flow::Ended;
-        let can_settle = is_all_sent && self.acknowledged == self.pushed && !machine.pending().is_empty();
+        let can_settle =
+            is_all_sent && self.acknowledged == self.pushed && !machine.pending().is_empty() && !link.holds_acks();
         if can_settle && (has_ended || link.has_come(self.last_entry.1 + SETTLE_AFTER)) {
             self.log(link, Decision { frontier: frontier.clone(), ..Decision::default() });
         }
@@ -249,6 +279,9 @@ impl SourceLead {
         }
         if known.is_some() {
             return asker.answer(link, Ok(Reply::Done));
+        }
+        if self.is_sealing {
+            return asker.answer(link, Err(being_changed()));
         }
         if let Some(waiting) = waiting {
             // Those who asked first have long given up.

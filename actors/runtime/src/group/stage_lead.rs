@@ -11,7 +11,6 @@ use keyweir_protocol::machine::AnyStageMachine;
 use super::lead::Outlet;
 use super::{Failure, Link};
 use crate::environment::Queue;
-use crate::messages::ToGroup;
 
 /// A key group's primary: it logs what producers send, and sends what is in the outbox.
 pub(super) struct StageLead {
@@ -83,9 +82,13 @@ impl StageLead {
         }
     }
 
+    pub fn is_drained(&self) -> bool {
+        self.outlet.sender.is_drained()
+    }
+
     /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once.
     fn must_log_marks(&mut self, link: &mut Link, stage: &dyn AnyStageMachine) -> bool {
-        if self.acknowledged.is_empty() {
+        if self.acknowledged.is_empty() || link.holds_acks() {
             return false;
         }
         let tuning = &link.core.settings.tuning;
@@ -119,7 +122,7 @@ impl StageLead {
         }
         while let Some((peer, resend_after)) = self.answers.pop_first() {
             let mark = stage.mark(self.producers.index(peer).expect("only producers are answered"));
-            link.send(peer, ToGroup::Ack(Ack { from: link.peer(), mark, resend_after }));
+            link.send_ack(peer, mark, resend_after);
         }
         self.outlet.poll(link, stage.tally(), true);
         link.slot().watermark.store(stage.frontier().watermark.as_nanos(), Relaxed);

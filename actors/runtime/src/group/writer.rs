@@ -30,7 +30,8 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
     takeover.committed.clone_from(&state);
     let (job, sink_id) = (link.job.clone(), link.id.stage);
     let (id, stage) = (takeover.id.clone(), takeover.stage.clone());
-    let producers = link.job.dataflow.producers(link.id.stage).count();
+    // Marks from before a cut may be of more producers. They are never ahead of the log, and so are not used.
+    let producers = if link.footing.cut == 0 { link.job.dataflow.producers(link.id.stage).count() } else { usize::MAX };
     let codec = link.core.store.codec().clone();
     let (orders, mut taken) = mpsc::channel::<Order>(1);
     tokio::spawn(async move {

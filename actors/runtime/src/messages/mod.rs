@@ -16,8 +16,9 @@ pub use requests::{Answer, GroupStatus, Reply, Request};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToGroup {
     Replication(replication::ReplicationMessage),
-    Batch(Batch),
-    Ack(Ack),
+    /// Edges start afresh at each cut of a job, so their messages say which they follow.
+    Batch(u32, Batch),
+    Ack(u32, Ack),
     /// A request, with who asks and under what number.
     Request((StoreId, u64), Request),
 }

@@ -1,12 +1,15 @@
 //! What may be asked of a group, and its answers.
 
+use std::time::Duration;
+
 use keyweir_behaviours::runner::{Finding, Query};
 use keyweir_protocol::activity::Activity;
 use keyweir_protocol::edge::Switch;
 use keyweir_protocol::entry::Receipt;
 use keyweir_protocol::machine::{Changed, KeptPage};
 use keyweir_protocol::tally::Tally;
-use keyweir_state::{Key, Timestamp};
+use keyweir_state::keyed::StoredRow;
+use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -36,6 +39,25 @@ pub enum Request {
     },
     /// Asks a stage's group for its watermark, which comes as [`Reply::Latest`].
     Watermark,
+    /// Counts some of a key group's keys, from this one on.
+    CountKeys(Key),
+    /// Whether all that it has taken under the plan of this cut has gone through it, and it takes no more.
+    IsDrained(u32),
+    /// Whether its snapshot is of the plan of this cut. Any copy answers.
+    HasBegun(u32),
+    /// Rows for a group that has yet to begin the plan of this cut. It is answered once they are committed.
+    Load(u32, Vec<StoredRow>),
+    /// Has it log no acknowledgement until the reader with this number has pinned it.
+    HoldAcks(u64),
+    /// Keeps its state as it is now for the reader with this number. That fails if it `was_held` and no longer is.
+    Pin {
+        reader: u64,
+        was_held: bool,
+    },
+    /// Asks the node that has pinned it for the rows from this key on.
+    Rows(u64, Vec<u8>),
+    /// Has a node let go of all that this reader has pinned.
+    Unpin(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +70,10 @@ pub enum Reply {
     Changed(Changed),
     Latest(Timestamp),
     Rejects(KeptPage),
+    Keys(u64, Option<Key>),
+    Is(bool),
+    Pinned(StoreId),
+    Rows(Vec<StoredRow>),
 }
 
 pub type Answer = Result<Reply, Error>;
@@ -64,4 +90,10 @@ pub struct GroupStatus {
     pub switch: Option<Switch>,
     pub has_all_input: bool,
     pub activity: Activity,
+    pub disk_bytes: u64,
+    pub cpu_time: Duration,
+    pub waiting_events: u64,
+    /// Of a source: the split that holds its watermark back, and whether it has ended.
+    pub slowest_split: Option<String>,
+    pub has_ended: bool,
 }

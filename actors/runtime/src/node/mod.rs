@@ -3,6 +3,7 @@
 pub mod committer;
 pub mod health;
 pub mod membership;
+mod pins;
 pub mod registry;
 pub mod running_job;
 
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
 use keyweir_bus::{Registry, RegistryChange};
+use keyweir_plan::Plan;
 use keyweir_protocol::detector::NodeInfo;
 use keyweir_state::store::{self, Store, Write};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
@@ -19,6 +21,7 @@ use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot};
 
 use self::committer::Committer;
+pub use self::pins::{Pins, image_of};
 use self::registry::{Gate, RollCallQueue, SetOutcome};
 use self::running_job::RunningJob;
 use crate::dataflow::Dataflow;
@@ -37,6 +40,9 @@ pub const PATIENCE: Duration = Duration::from_secs(8);
 pub trait Compiler: Send + Sync {
     /// The dataflow of its plan, with connectors that its stored state can go on with.
     fn compile(&self, core: &Arc<Core>, job: &JobRecord) -> Result<Dataflow, Error>;
+
+    /// The dataflow of a plan whose connectors will not be opened.
+    fn compile_detached(&self, plan: &Plan) -> Result<Dataflow, Error>;
 }
 
 pub enum ToSupervisor {
@@ -46,11 +52,15 @@ pub enum ToSupervisor {
     Heartbeat(StoreId, NodeInfo, Duration),
     Tick,
     /// Runs a job whose record is in the view.
-    Attach(Arc<RunningJob>),
+    Attach(Box<RunningJob>),
     /// A failed copy's back-off has ended.
     Restart(GroupId),
     /// A job's placement was tried in the registry.
     Planned(JobId),
+    /// A step of a job's change has been tried.
+    Advanced(JobId),
+    /// A job's backups have been seen to, and need not be again before this time.
+    BackedUp(JobId, Duration),
     /// Evens out every job once.
     Rebalance,
     Drain,
@@ -82,6 +92,7 @@ pub struct Core {
     pub(crate) jobs: RwLock<BTreeMap<JobId, Arc<RunningJob>>>,
     pub(crate) supervisor: OnceLock<ActorRef<ToSupervisor>>,
     pub(crate) asked: Mutex<BTreeMap<u64, oneshot::Sender<Answer>>>,
+    pub(crate) pins: Mutex<Pins>,
 }
 
 impl Core {
@@ -106,6 +117,13 @@ impl Core {
             // It is gone only once the node has halted, which whoever waits will see.
             let _ = supervisor.cast(message);
         }
+    }
+
+    /// What `work` gives, which may block.
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+        let (done, outcome) = oneshot::channel();
+        self.host.blocking(Box::new(move || drop(done.send(work()))));
+        outcome.await.map_err(|_| Error::stopped())
     }
 
     pub async fn sleep(&self, duration: Duration) {
@@ -168,6 +186,10 @@ impl Core {
 
     pub fn receive(&self, packet: Packet) {
         match packet {
+            Packet::Group(group, ToGroup::Request(asker, Request::Rows(reader, from))) => {
+                self.read_pinned(asker, (reader, group), from)
+            }
+            Packet::Group(_, ToGroup::Request(_, Request::Unpin(reader))) => lock(&self.pins).release(reader),
             Packet::Group(group, message) => {
                 let asker = if let ToGroup::Request(asker, _) = &message { Some(*asker) } else { None };
                 let is_delivered = self.job(group.job).is_some_and(|job| job.deliver(group, message));
@@ -265,6 +287,17 @@ impl Core {
                 self.sleep(Duration::from_millis(50)).await;
             }
         }
+    }
+
+    /// A job's record, as the registry has it now. Only a write can show that.
+    pub async fn confirmed_job(&self, name: &str) -> Result<Arc<JobRecord>, Error> {
+        let mut proposed = None;
+        let touch = |record: Option<&JobRecord>| {
+            let is_own = record.is_some_and(|record| proposed == Some(record.version));
+            proposed = record.map(|record| record.version + 1);
+            Ok(record.filter(|_| !is_own).cloned())
+        };
+        self.change_job(name, touch).await
     }
 
     /// Marks a job as failed, unless something has already stopped it.

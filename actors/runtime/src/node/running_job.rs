@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use keyweir_connectors::Split;
 use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp};
 
-use crate::dataflow::Dataflow;
+use crate::dataflow::{CompiledStage, Dataflow};
 use crate::messages::ToGroup;
 
 /// Hands a message to an actor, and says whether that is still there.
@@ -28,6 +28,8 @@ pub struct GroupHandle {
     pub replica_lag: AtomicU64,
     /// How many snapshots this node's copy has taken since the node started.
     pub snapshots: AtomicU64,
+    /// The processor time that it has had since then, in nanoseconds.
+    pub cpu_nanos: Arc<AtomicU64>,
 }
 
 impl GroupHandle {
@@ -53,6 +55,8 @@ impl GroupHandle {
 pub struct RunningJob {
     pub id: JobId,
     pub dataflow: Dataflow,
+    /// That of [`JobRecord::earlier_plan`](crate::records::JobRecord::earlier_plan).
+    pub earlier: Option<Dataflow>,
     /// Whether its files are on this node.
     pub is_home: bool,
     slots: Vec<Vec<GroupHandle>>,
@@ -60,9 +64,40 @@ pub struct RunningJob {
 
 impl RunningJob {
     pub fn new(id: JobId, dataflow: Dataflow, is_home: bool) -> Self {
-        let slot = |_| GroupHandle { watermark: GroupHandle::NO_WATERMARK.into(), ..GroupHandle::default() };
-        let slots = dataflow.stages.iter().map(|stage| (0..stage.groups).map(slot).collect()).collect();
-        Self { id, dataflow, is_home, slots }
+        Self { id, dataflow, earlier: None, is_home, slots: Vec::new() }.with_slots(None)
+    }
+
+    /// The same job, which can also run the `earlier` plan, in place of the one that this node ran `before`.
+    pub fn after_cut(self, earlier: Option<Dataflow>, before: Option<&Self>) -> Self {
+        Self { earlier, ..self }.with_slots(before)
+    }
+
+    fn with_slots(self, before: Option<&Self>) -> Self {
+        let slot = |stage, index| {
+            let old = before.and_then(|job| job.slot(GroupId { job: self.id, stage, index }));
+            let (writer_turn, cpu_nanos) =
+                old.map(|it| (it.writer_turn.clone(), it.cpu_nanos.clone())).unwrap_or_default();
+            GroupHandle {
+                watermark: GroupHandle::NO_WATERMARK.into(),
+                writer_turn,
+                cpu_nanos,
+                ..GroupHandle::default()
+            }
+        };
+        let slots =
+            |stage| (0..self.find_stage(stage).map_or(0, |it| it.groups)).map(|index| slot(stage, index)).collect();
+        let slots = (0..self.dataflow.plan.stages.len() as u16).map(StageId).map(slots).collect();
+        Self { slots, ..self }
+    }
+
+    /// The dataflow of the plan of this cut, if it is one of the last two.
+    pub fn dataflow_at(&self, cut: u32) -> Option<&Dataflow> {
+        [&self.dataflow].into_iter().chain(&self.earlier).find(|dataflow| dataflow.plan.cut == cut)
+    }
+
+    /// A stage of either.
+    pub fn find_stage(&self, id: StageId) -> Option<&CompiledStage> {
+        self.dataflow.find_stage(id).or_else(|| self.earlier.as_ref()?.find_stage(id))
     }
 
     pub fn slots(&self, stage: StageId) -> &[GroupHandle] {

@@ -1,7 +1,6 @@
 //! A job's record as format 1 has it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use keyweir_plan::{Copies, format_1};
 use keyweir_state::{JobId, StageId, Timestamp};
@@ -59,9 +58,8 @@ impl From<JobRecord> for super::JobRecord {
             last_file: old.amendment.file.as_deref(),
             texts: &old.amendment.texts,
         };
-        let plan = Arc::new(job.plan());
+        let plan = job.plan();
         let JobRecord { id, name, version, submitted_at, state, home, file, amendment, .. } = old;
-        let file = amendment.file.or(file);
-        Self { id, name, version, submitted_at, state, plan, home, file, has_moved: false, has_lost_results: false }
+        Self { name, version, state, ..Self::new(id, plan, amendment.file.or(file), home, submitted_at) }
     }
 }

@@ -1,13 +1,13 @@
 //! What the registry holds, and one node's view of it.
 
 mod first_job;
+mod job;
 mod roster;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyweir_plan::{Plan, Stage};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::detector::Members;
@@ -16,63 +16,14 @@ use keyweir_protocol::format_1;
 use keyweir_protocol::placement::Placement;
 use keyweir_state::codec::{self, CodecError};
 use keyweir_state::version::{self, Version, Versions};
-use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId, Timestamp};
+use keyweir_state::{GroupId, JobId, StageId, StoreError, StoreId};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
+pub use job::{JobRecord, JobState, JobVersion, NextPlan, Transition};
 pub use roster::{Attendance, Roster, RosterNode};
 
 use crate::{Error, ErrorKind};
-
-/// What an operator, or a failure, has made of a job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum JobState {
-    Running,
-    Suspended,
-    Failed(Error),
-    Cancelled,
-}
-
-/// A job, under the key of its name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JobRecord {
-    pub id: JobId,
-    pub name: String,
-    /// Rises with each change, across the lives of the name too.
-    pub version: u64,
-    pub submitted_at: Timestamp,
-    pub state: JobState,
-    /// What it does. A cancelled job's is empty.
-    pub plan: Arc<Plan>,
-    /// The name of the node that has its files.
-    pub home: String,
-    /// The job file that it was last sent as. Every node then runs it from its plan; otherwise each must be given the
-    /// pipeline by its own program. The text serves only to know the same file again.
-    pub file: Option<String>,
-    /// Whether a connector's address or login has changed since it was submitted.
-    pub has_moved: bool,
-    /// Whether a result could not be given.
-    pub has_lost_results: bool,
-}
-
-impl JobRecord {
-    pub fn copies(&self) -> u32 {
-        self.plan.options.copies.wanted
-    }
-
-    pub fn min_copies(&self) -> u32 {
-        self.plan.options.copies.least()
-    }
-
-    pub fn stage(&self, id: StageId) -> Option<&Stage> {
-        self.plan.stages.get(usize::from(id.0))
-    }
-
-    pub fn group_ids(&self) -> impl Iterator<Item = GroupId> {
-        let stages = (0..).map(StageId).zip(self.plan.stages.iter().map(|stage| stage.groups));
-        stages.flat_map(move |(stage, groups)| (0..groups).map(move |index| GroupId { job: self.id, stage, index }))
-    }
-}
 
 /// What a key of the registry names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -196,6 +147,11 @@ impl View {
         self.jobs.values().map(|it| &it.value).find(|job| job.id == id)
     }
 
+    /// Whether a group's job is cancelled or replaced, or has removed the group.
+    pub fn is_gone(&self, group: GroupId) -> bool {
+        self.job(group.job).is_none_or(|job| job.state == JobState::Cancelled || job.has_retired(group))
+    }
+
     /// A node's name, or its store's id if that is all that is known.
     pub fn name(&self, store: StoreId) -> String {
         self.nodes.get(&store).map_or_else(|| store.to_string(), |node| node.name.clone())
@@ -213,30 +169,12 @@ impl View {
     pub fn is_complete(&self, job: &JobRecord) -> bool {
         // Sinks finish last, and come last, so an unfinished job is seen at once.
         let groups: Vec<_> = job.group_ids().collect();
-        groups.iter().rev().all(|group| self.assignment(*group).is_some_and(|it| it.outcome.is_some()))
+        job.transition.is_none()
+            && groups.iter().rev().all(|group| self.assignment(*group).is_some_and(|it| it.outcome.is_some()))
     }
 
     pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
         let placement = self.placements.get(&group.job);
         placement.map_or_else(Vec::new, |it| it.value.targets(usize::from(group.stage.0), group.index).collect())
-    }
-}
-
-#[cfg(test)]
-impl JobRecord {
-    /// A running job with nothing in it.
-    pub fn sample(id: JobId) -> Self {
-        Self {
-            id,
-            name: "job".to_owned(),
-            version: 1,
-            submitted_at: Timestamp::MIN,
-            state: JobState::Running,
-            plan: Arc::default(),
-            home: "n1".to_owned(),
-            file: None,
-            has_moved: false,
-            has_lost_results: false,
-        }
     }
 }

@@ -31,7 +31,7 @@ impl SupervisorState {
     pub(super) fn adopt_leftovers(&mut self, job: JobId) {
         for group in self.core.store.groups().into_iter().filter(|group| group.job == job) {
             let stored = self.core.store.group(group);
-            if stored.snapshot.index > 0 || !stored.entries.is_empty() {
+            if (stored.snapshot.index > 0 || !stored.entries.is_empty()) && !self.core.view().is_gone(group) {
                 self.children.entry(group).or_default();
             }
         }
@@ -55,7 +55,7 @@ impl SupervisorState {
                 Some(assignment) => assignment.value.ticket(me).is_some(),
                 None => view.targets(group).first() == Some(&me),
             };
-        if !is_wanted || view.halted.is_some() {
+        if !is_wanted || view.halted.is_some() || view.is_gone(group) {
             return;
         }
         let (targets, members, state) = (view.targets(group), attached.members.clone(), attached.state.clone());
@@ -102,13 +102,14 @@ impl SupervisorState {
         let Some(group) = self.groups_by_actor.remove(&actor) else { return };
         self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         let mut child = self.children.remove(&group).unwrap_or_default();
-        let Some(job) = self.jobs.get(&group.job).map(|attached| attached.job.clone()) else {
+        if self.core.view().is_gone(group) {
             return self.core.write(vec![Write::Forget(group)]);
-        };
+        }
+        let Some(job) = self.jobs.get(&group.job).map(|attached| attached.job.clone()) else { return };
         job.slot(group).inspect(|slot| slot.set_mailbox(None));
         let Some(error) = error else { return self.review_group(group) };
 
-        let (stage, now) = (job.dataflow.stage(group.stage), self.core.host.now());
+        let (Some(stage), now) = (job.find_stage(group.stage), self.core.host.now()) else { return };
         let panicked = match error.downcast_ref() {
             Some(Failure::State(StateError::Store(error))) => return self.core.halt(self.core.store_error(error)),
             Some(error @ (Failure::State(_) | Failure::Unmergeable(_))) => {

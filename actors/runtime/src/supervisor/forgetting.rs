@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keyweir_state::JobId;
+use keyweir_state::{GroupId, JobId};
 
 use super::SupervisorState;
 use crate::node::membership::remove_own_key;
@@ -38,9 +38,10 @@ impl SupervisorState {
             .extract_if(.., |job, _| is_gone(*job))
             .map(|(job, _)| RegistryKey::Placement(job))
             .collect();
-        subjects.extend(
-            view.assignments.extract_if(.., |it, _| is_gone(it.job)).map(|(group, _)| RegistryKey::Group(group)),
-        );
+        let changed: Vec<_> = view.live_jobs().filter(|job| job.plan.cut > 0).cloned().collect();
+        let is_retired = |group: &GroupId| changed.iter().any(|job| job.id == group.job && job.has_retired(*group));
+        let groups = view.assignments.extract_if(.., |it, _| is_gone(it.job) || is_retired(it));
+        subjects.extend(groups.map(|(group, _)| RegistryKey::Group(group)));
         drop(view);
         let keys: Vec<_> = subjects.iter().map(RegistryKey::key).collect();
         lock(&self.core.gate).forget(&keys);

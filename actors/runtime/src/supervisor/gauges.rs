@@ -20,13 +20,16 @@ impl SupervisorState {
                 let labels = [("job", job.dataflow.plan.name.clone()), ("stage", stage.name.clone())];
                 let replica_lag = slots.iter().map(|slot| slot.replica_lag.load(Relaxed)).max().unwrap_or(0);
                 gauge!("keyweir_replica_lag_entries", &labels).set(replica_lag as f64);
+                let cpu_nanos: u64 = slots.iter().map(|slot| slot.cpu_nanos.load(Relaxed)).sum();
+                metrics::counter!("keyweir_cpu_microseconds_total", &labels).absolute(cpu_nanos / 1000);
                 if matches!(stage.kind, StageCode::Sink { .. }) {
                     continue;
                 }
                 let watermarks = slots.iter().map(|slot| slot.watermark.load(Relaxed));
                 let lowest = watermarks.filter(|watermark| *watermark != GroupHandle::NO_WATERMARK).min();
-                let lag_nanos = lowest.map_or(0, |watermark| clock.saturating_sub(watermark).max(0));
-                gauge!("keyweir_watermark_lag_seconds", &labels).set(lag_nanos as f64 / 1e9);
+                // With no watermark there is no lag to give, and 0 would say that all is well.
+                let lag_nanos = lowest.map_or(f64::NAN, |watermark| clock.saturating_sub(watermark).max(0) as f64);
+                gauge!("keyweir_watermark_lag_seconds", &labels).set(lag_nanos / 1e9);
                 let memory_bytes: u64 = slots.iter().map(|slot| slot.memory_bytes.load(Relaxed)).sum();
                 gauge!("keyweir_state_memory_bytes", &labels).set(memory_bytes as f64);
             }

@@ -1,6 +1,7 @@
 //! The node's root actor. It keeps the view of the registry and of who is alive, runs an actor for each copy that this
 //! node should have, and restarts those that fail.
 
+mod changes;
 mod children;
 mod forgetting;
 mod gauges;
@@ -23,7 +24,8 @@ use crate::group::{SnapshotNeed, ToActor};
 use crate::messages::Packet;
 use crate::node::running_job::RunningJob;
 use crate::node::{Core, ToSupervisor};
-use crate::records::{JobRecord, JobState, KnownNode, RegistryKey, RegistryValue, decode_record};
+use crate::records::{JobState, KnownNode, RegistryKey, RegistryValue, decode_record};
+use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 pub struct Supervisor;
@@ -37,6 +39,10 @@ struct Attached {
     since: Duration,
     is_planning: bool,
     must_rebalance: bool,
+    /// Whether this node is taking its change a step further.
+    is_advancing: bool,
+    /// When to see to its backups next. It is `None` while that is being done.
+    back_up_at: Option<Duration>,
 }
 
 pub struct SupervisorState {
@@ -107,9 +113,16 @@ impl Actor for Supervisor {
                 }
             }
             ToSupervisor::Tick => state.tick(now),
-            ToSupervisor::Attach(job) => state.attach(job),
+            ToSupervisor::Attach(job) => state.attach(*job),
             ToSupervisor::Restart(group) => state.restart(group),
             ToSupervisor::Planned(job) => state.jobs.get_mut(&job).into_iter().for_each(|job| job.is_planning = false),
+            ToSupervisor::Advanced(job) => {
+                state.jobs.get_mut(&job).into_iter().for_each(|job| job.is_advancing = false);
+                state.advance(job);
+            }
+            ToSupervisor::BackedUp(job, next) => {
+                state.jobs.get_mut(&job).into_iter().for_each(|job| job.back_up_at = Some(next))
+            }
             ToSupervisor::Rebalance => {
                 state.jobs.values_mut().for_each(|job| job.must_rebalance = true);
                 state.plan_all();
@@ -205,52 +218,16 @@ impl SupervisorState {
         Ok(())
     }
 
-    fn job_changed(&mut self, record: &JobRecord) {
-        if let Some(attached) = self.jobs.get_mut(&record.id) {
-            attached.state = record.state.clone();
-            return self.review_job(record.id);
-        }
-        if record.file.is_none() || record.state == JobState::Cancelled {
-            return;
-        }
-        let settings = &self.core.settings;
-        match self.core.compiler.compile(&self.core, record) {
-            Ok(dataflow) => self.attach(Arc::new(RunningJob::new(
-                record.id,
-                dataflow,
-                self.core.is_alone || record.home == settings.name,
-            ))),
-            Err(error) => {
-                tracing::warn!(job = record.name, "this node can't run the job: {error}");
-                self.core.view().refusals.insert(record.id, format!("node {} can't run it: {error}", settings.name));
-            }
-        }
-    }
-
-    fn attach(&mut self, job: Arc<RunningJob>) {
-        let id = job.id;
-        let state = self.core.view().job(id).map(|record| record.state.clone());
-        let Some(state) = state.filter(|state| *state != JobState::Cancelled && !self.jobs.contains_key(&id)) else {
-            return;
-        };
-        self.core.jobs.write().unwrap_or_else(PoisonError::into_inner).insert(id, job.clone());
-        let (members, since) = (Arc::default(), self.core.host.now());
-        self.jobs.insert(id, Attached { job, state, members, since, is_planning: false, must_rebalance: false });
-        self.adopt_leftovers(id);
-        self.announce();
-        self.review_job(id);
-        self.core.view_changed.notify_waiters();
-    }
-
     /// Stops the jobs that are cancelled or replaced, and removes what they stored. The view has every job that the
     /// store has, since the store keeps each job's record, and the registry is trusted only once it has those too.
     fn forget_cancelled(&mut self) {
         let live: BTreeSet<_> = self.core.view().live_jobs().map(|job| job.id).collect();
         self.jobs.retain(|job, _| live.contains(job));
         self.core.jobs.write().unwrap_or_else(PoisonError::into_inner).retain(|job, _| live.contains(job));
-        self.stop_children(|group| !live.contains(&group.job));
+        let core = self.core.clone();
+        self.stop_children(|group| core.view().is_gone(*group));
         // A copy that is still stopping is forgotten when it has.
-        let is_unused = |group: &GroupId| !live.contains(&group.job) && !self.children.contains_key(group);
+        let is_unused = |group: &GroupId| core.view().is_gone(*group) && !self.children.contains_key(group);
         self.core.write(self.core.store.groups().into_iter().filter(is_unused).map(Write::Forget).collect());
     }
 
@@ -284,6 +261,8 @@ impl SupervisorState {
             self.core.store_revision();
         }
         self.plan_all();
+        self.start_backups(now);
+        lock(&self.core.pins).expire(now);
         // The log is one sequence, so a quiet group's old entries keep all that follow them on disk.
         let limit = self.core.settings.tuning.log_bytes;
         for (bytes, need) in

@@ -1,6 +1,6 @@
 use keyweir_protocol::assignment::Revisioned;
 use keyweir_protocol::placement::PlacementRequest;
-use keyweir_state::JobId;
+use keyweir_state::{JobId, StageId};
 
 use super::{SupervisorState, ToSupervisor};
 use crate::records::RegistryKey;
@@ -13,7 +13,8 @@ impl SupervisorState {
 
     /// Brings a job's placement up to date with who is alive. Any node could; the one with the lowest id does, so that
     /// they don't undo each other's work.
-    fn plan(&mut self, id: JobId) {
+    pub(super) fn plan(&mut self, id: JobId) {
+        self.advance(id);
         let (core, view) = (&self.core, self.core.view());
         let (Some(attached), Some(record)) = (self.jobs.get_mut(&id), view.job(id)) else { return };
         let alive = &attached.members.alive;
@@ -33,14 +34,15 @@ impl SupervisorState {
         let stores: Vec<_> = usable().map(|(store, _)| *store).collect();
         let was_asked = std::mem::take(&mut attached.must_rebalance);
         let wanted = stores.len().min(record.copies() as usize);
-        if stores.is_empty() || stores == known.stores && known.targets(0, 0).count() == wanted && !was_asked {
+        let home = usable().find(|(_, info)| info.name == record.home).map(|(store, _)| *store);
+        let demand = |id: StageId| {
+            let is_local = attached.job.find_stage(id).is_some_and(|stage| stage.is_local());
+            PlacementRequest { groups: record.groups_of(id), pin: home.filter(|_| is_local) }
+        };
+        let demands: Vec<_> = (0..record.plan.stages.len() as u16).map(StageId).map(demand).collect();
+        if stores.is_empty() || stores == known.stores && known.fits(&demands, wanted) && !was_asked {
             return;
         }
-        let home = usable().find(|(_, info)| info.name == record.home).map(|(store, _)| *store);
-        let stages = attached.job.dataflow.stages.iter();
-        let demands: Vec<_> = stages
-            .map(|stage| PlacementRequest { groups: stage.groups, pin: home.filter(|_| stage.is_local()) })
-            .collect();
         let next = known.next(&demands, wanted, &stores, core.settings.rebalances || was_asked || is_first);
         if next == *known {
             return;

@@ -24,9 +24,10 @@ pub(super) fn take(view: &mut View, entry: &Versioned) -> Result<(), Error> {
     Ok(())
 }
 
+/// Any node may have started a group that has no assignment here, since the view may be behind.
 fn has_a_part(view: &View, store: StoreId) -> bool {
     view.live_jobs().flat_map(|job| job.group_ids()).any(|group| {
-        view.assignment(group).is_some_and(|it| it.ticket(store).is_some()) || view.targets(group).contains(&store)
+        view.assignment(group).is_none_or(|it| it.ticket(store).is_some()) || view.targets(group).contains(&store)
     })
 }
 
@@ -34,6 +35,7 @@ impl SupervisorState {
     /// Each node keeps itself, and an upgrade that it knows of, on the roster.
     /// The one with the lowest id also takes off the dead that have no part in a job.
     pub(super) fn review_roster(&self) {
+        let followed = self.core.followed();
         let (core, view) = (self.core.clone(), self.core.view());
         let Some(Revisioned { revision, value: known }) = view.roster.clone() else { return };
         let mut nodes = known.nodes.clone();
@@ -48,7 +50,13 @@ impl SupervisorState {
         let cluster_version = known.cluster_version.max(core.version());
         if nodes != known.nodes || cluster_version != known.cluster_version {
             let next = Roster { version: known.version + 1, cluster_version, nodes, ..Roster::clone(&known) };
-            tokio::spawn(async move { core.try_set(&RegistryKey::Roster, revision, &next).await });
+            let removes = known.nodes.keys().any(|store| !next.nodes.contains_key(store));
+            tokio::spawn(async move {
+                // What this node hasn't heard of the registry may be the very part that a dead one has.
+                if !removes || core.registry.revision().await.is_ok_and(|latest| latest <= followed) {
+                    core.try_set(&RegistryKey::Roster, revision, &next).await;
+                }
+            });
         }
     }
 }

@@ -117,7 +117,8 @@ impl Cluster {
                 outcome => drop(outcome?),
             }
         }
-        let (api, mut state) = (crate::http::routes(node.clone(), self.metrics.clone()), self.state());
+        let (api, mut state) =
+            (crate::http::routes(node.clone(), self.metrics.clone(), self.folder.clone()), self.state());
         state.running.push((node, api));
         if !state.names.contains(&name) {
             state.names.push(name);

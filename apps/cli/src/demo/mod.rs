@@ -20,6 +20,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::cluster::Cluster;
 use crate::exit::say;
+use crate::http::{self, Role, Tokens};
 use crate::node::signals::Signals;
 use crate::node::{address, allowed_address, bind, read_token, telemetry};
 
@@ -45,7 +46,7 @@ pub struct Arguments {
 
 /// Runs until a signal, and then removes the nodes' stores.
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let token = read_token(arguments.token, arguments.token_file.as_deref())?;
+    let token = read_token("--token", arguments.token.as_deref(), arguments.token_file.as_deref())?;
     let listener = bind(allowed_address(arguments.listen, token.is_some())?).await?;
     telemetry::start_logs(LevelFilter::WARN);
     // Listening starts before there is a folder to leave behind.
@@ -57,8 +58,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         cluster.start().await?;
         say(format_args!("The demo is at http://{}", listener.local_addr()?));
         say(format_args!("Its nodes' stores are in {}. Ctrl-C stops it, and removes them.", folder.path().display()));
-        let site = crate::http::site(routes::routes(cluster.clone()), token);
-        crate::http::serve(listener, site, std::future::pending()).await;
+        let site =
+            http::site(routes::routes(cluster.clone()), Tokens(Vec::from_iter(token.map(|it| (Role::Admin, it)))));
+        http::serve(listener, None, site, std::future::pending()).await;
         Ok(())
     };
     let outcome = tokio::select! {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -32,7 +31,7 @@ where
     F: Future<Output = Result<(), Problem>> + Send + 'static,
 {
     let made = tokio::spawn(make(cluster.clone())).await;
-    made.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))??;
+    made.map_err(Problem::internal)??;
     Ok(Json(cluster.status()))
 }
 

@@ -16,7 +16,7 @@ use super::problem::Problem;
 const BUDGET_BYTES: usize = 128 << 20;
 
 /// A sender that stalls gives its share of the budget back after this long.
-const READING_TIME: Duration = Duration::from_secs(30);
+pub const READING_TIME: Duration = Duration::from_secs(30);
 
 /// How much of a refused body is read and thrown away. Most clients don't look at the answer until they have sent
 /// everything, and would see only a broken connection.
@@ -29,6 +29,20 @@ pub struct Expected {
     /// The first is the one that messages name. A browser can't send any of them to another site unasked.
     pub media_types: &'static [&'static str],
     pub limit_bytes: usize,
+}
+
+/// The text is one value of the registry, so it must fit in a NATS message.
+pub const JOB_FILE: Expected =
+    Expected { noun: "a job file", media_types: &["application/toml"], limit_bytes: 128 << 10 };
+
+impl Expected {
+    pub fn check_length(&self, bytes: usize) -> Result<(), Problem> {
+        if bytes > self.limit_bytes {
+            let detail = format!("{} may have at most {} bytes", self.noun, self.limit_bytes);
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+        }
+        Ok(())
+    }
 }
 
 /// The memory that bodies may take.
@@ -87,15 +101,12 @@ impl Budget {
         chunks: &mut axum::body::BodyDataStream,
         expected: &Expected,
     ) -> Result<Received, Problem> {
-        check_type(headers, expected)?;
+        check_type(headers, expected.noun, expected.media_types)?;
         let (mut bytes, mut share) = (Vec::new(), None::<OwnedSemaphorePermit>);
         while let Some(chunk) = chunks.next().await {
             let chunk =
                 chunk.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}")))?;
-            if bytes.len() + chunk.len() > expected.limit_bytes {
-                let detail = format!("{} may have at most {} bytes", expected.noun, expected.limit_bytes);
-                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
-            }
+            expected.check_length(bytes.len() + chunk.len())?;
             let Ok(more) = self.0.clone().try_acquire_many_owned(chunk.len() as u32) else {
                 return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many bodies are under way; try again"));
             };
@@ -109,11 +120,11 @@ impl Budget {
     }
 }
 
-fn check_type(headers: &HeaderMap, expected: &Expected) -> Result<(), Problem> {
+pub fn check_type(headers: &HeaderMap, noun: &str, media_types: &[&str]) -> Result<(), Problem> {
     let given = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let essence = given.split(';').next().unwrap_or_default().trim();
-    if !expected.media_types.iter().any(|known| known.eq_ignore_ascii_case(essence)) {
-        let detail = format!("send {} with `Content-Type: {}`, not `{given}`", expected.noun, expected.media_types[0]);
+    if !media_types.iter().any(|known| known.eq_ignore_ascii_case(essence)) {
+        let detail = format!("send {noun} with `Content-Type: {}`, not `{given}`", media_types[0]);
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
     if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {

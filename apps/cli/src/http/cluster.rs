@@ -7,6 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 
 use super::Service;
+use super::access::Role;
 use super::problem::{PROBLEM_TYPE, Problem};
 use super::views::{ClusterView, GroupView, LossView, RestoredView, UpgradeView};
 
@@ -98,11 +99,15 @@ pub async fn upgrade(State(service): State<Service>) -> Result<Json<UpgradeView>
         (status = 503, description = "This node doesn't hear the cluster", body = Problem, content_type = PROBLEM_TYPE),
     ),
 )]
-pub async fn accept_loss(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<LossView>, Problem> {
+pub async fn accept_loss(
+    State(service): State<Service>,
+    role: Role,
+    Path(id): Path<String>,
+) -> Result<Json<LossView>, Problem> {
     let job = service.live_job(&id).await?;
     service.heard_cluster()?;
     let groups = service.node.accept_loss(&job).await?;
-    tracing::warn!(job = job.name(), groups, "an operator accepted a loss");
+    role.did(format_args!("an operator accepted a loss of {groups} groups of job `{}`", job.name()));
     Ok(Json(LossView { groups }))
 }
 

@@ -8,17 +8,20 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use subtle::ConstantTimeEq;
 
+use super::access::{Role, Tokens};
 use super::problem::Problem;
 
-/// Refuses a request from another site, or without the token if there is one.
-pub async fn guard(State(token): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {
-    let mut response = match admit(token.as_deref(), request.uri().path(), request.headers()) {
-        Ok(()) => next.run(request).await,
+/// Refuses a request from another site, or without a token that allows it if there are any.
+pub async fn guard(State(tokens): State<Arc<Tokens>>, mut request: Request, next: Next) -> Response {
+    let mut response = match admit(&tokens, request.method(), request.uri().path(), request.headers()) {
+        Ok(role) => {
+            request.extensions_mut().insert(role);
+            next.run(request).await
+        }
         Err(problem) => problem.into_response(),
     };
     // Another site could otherwise frame Swagger UI, and have the user press its buttons.
@@ -27,10 +30,10 @@ pub async fn guard(State(token): State<Option<Arc<str>>>, request: Request, next
     response
 }
 
-fn admit(token: Option<&str>, path: &str, headers: &HeaderMap) -> Result<(), Problem> {
+fn admit(tokens: &Tokens, method: &Method, path: &str, headers: &HeaderMap) -> Result<Role, Problem> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text(header::HOST).unwrap_or_default();
-    if token.is_none() && !is_loopback(host) {
+    if tokens.0.is_empty() && !is_loopback(host) {
         let advice = "use localhost or 127.0.0.1, or give the node a token";
         return Err(Problem::new(StatusCode::FORBIDDEN, format!("the host `{host}` isn't this machine; {advice}")));
     }
@@ -38,13 +41,15 @@ fn admit(token: Option<&str>, path: &str, headers: &HeaderMap) -> Result<(), Pro
     if let Some(origin) = text(header::ORIGIN).filter(|origin| !is_own(origin)) {
         return Err(Problem::new(StatusCode::FORBIDDEN, format!("a page from `{origin}` may not use this node")));
     }
-    let Some(token) = token.filter(|_| !is_public(path)) else { return Ok(()) };
+    if tokens.0.is_empty() || is_public(path) {
+        return Ok(if tokens.0.is_empty() { Role::Local } else { Role::Read });
+    }
     let (scheme, given) = text(header::AUTHORIZATION).and_then(|value| value.split_once(' ')).unwrap_or_default();
-    if !scheme.eq_ignore_ascii_case("bearer") || !bool::from(given.trim().as_bytes().ct_eq(token.as_bytes())) {
+    let Some(role) = tokens.role_of(given.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer")) else {
         let detail = "this node needs its token, as `Authorization: Bearer TOKEN`";
         return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
-    }
-    Ok(())
+    };
+    role.check(method, path).map(|()| role)
 }
 
 /// Probes and browsers can't send a token, and these routes tell nothing of any job.

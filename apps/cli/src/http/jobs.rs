@@ -10,12 +10,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Service;
-use super::body::Expected;
+use super::access::Role;
+use super::body::{Expected, JOB_FILE};
 use super::problem::{PROBLEM_TYPE, Problem};
-use super::views::{ChangeView, JobView, MetricsView};
-
-/// The text is one value of the registry, so it must fit in a NATS message.
-const JOB_FILE: Expected = Expected { noun: "a job file", media_types: &["application/toml"], limit_bytes: 128 << 10 };
+use super::views::{JobView, MetricsView};
 
 /// As much as [`keyweir::Job::send`] takes.
 const EVENTS: Expected = Expected {
@@ -47,6 +45,7 @@ pub async fn list(State(service): State<Service>) -> Json<Vec<JobView>> {
 )]
 pub async fn submit(
     State(service): State<Service>,
+    role: Role,
     headers: HeaderMap,
     body: Body,
 ) -> Result<impl IntoResponse, Problem> {
@@ -54,6 +53,9 @@ pub async fn submit(
     // A new job must not go on from the counters of a cancelled one of its name.
     service.metrics.forget_cancelled(&service.node);
     let keyweir::Submitted { job, is_new, .. } = service.node.submit_file(&file.text()?).await?;
+    if is_new {
+        role.did(format_args!("job `{}` was submitted", job.name()));
+    }
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, [(header::LOCATION, format!("/api/pipelines/{}", job.id()))], Json(JobView::from(&job))))
 }
@@ -80,31 +82,6 @@ pub async fn show(State(service): State<Service>, Path(id): Path<String>) -> Res
     Ok(Json(view))
 }
 
-/// Change a job's rules, without stopping it
-#[utoipa::path(
-    put, path = "/api/pipelines/{id}", tag = "Jobs", params(("id" = String, Path, description = "An id or a name")),
-    request_body(content = String, content_type = "application/toml", description = "The job file, with changed rules"),
-    responses(
-        (status = 200, description = "Later events are judged by the new rules", body = ChangeView),
-        (status = 400, description = "The file is wrong", body = Problem, content_type = PROBLEM_TYPE),
-        (status = 404, description = "There is no such job", body = Problem, content_type = PROBLEM_TYPE),
-        (status = 409, description = "The state can't follow the change", body = Problem, content_type = PROBLEM_TYPE),
-        (status = 503, description = "It may have been made; try again", body = Problem, content_type = PROBLEM_TYPE),
-    ),
-)]
-pub async fn update(
-    State(service): State<Service>,
-    Path(id): Path<String>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<ChangeView>, Problem> {
-    let file = service.bodies.read(&headers, body, &JOB_FILE).await?;
-    let job = service.live_job(&id).await?;
-    let change = job.update(&file.text()?).await?;
-    let rules_from = change.from.map(|from| from.to_string());
-    Ok(Json(ChangeView { job: JobView::from(&job), rules_version: change.version, rules_from }))
-}
-
 /// Cancel a job, and remove its state
 #[utoipa::path(
     delete, path = "/api/pipelines/{id}", tag = "Jobs", params(("id" = String, Path, description = "An id or a name")),
@@ -113,8 +90,10 @@ pub async fn update(
         (status = 404, description = "There is no such job", body = Problem, content_type = PROBLEM_TYPE),
     ),
 )]
-pub async fn cancel(State(service): State<Service>, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    service.job(&id).await?.cancel().await?;
+pub async fn cancel(State(service): State<Service>, role: Role, Path(id): Path<String>) -> Result<StatusCode, Problem> {
+    let job = service.job(&id).await?;
+    job.cancel().await?;
+    role.did(format_args!("job `{}` was cancelled", job.name()));
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -127,9 +106,14 @@ pub async fn cancel(State(service): State<Service>, Path(id): Path<String>) -> R
         (status = 409, description = "The job was cancelled", body = Problem, content_type = PROBLEM_TYPE),
     ),
 )]
-pub async fn suspend(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
+pub async fn suspend(
+    State(service): State<Service>,
+    role: Role,
+    Path(id): Path<String>,
+) -> Result<Json<JobView>, Problem> {
     let job = service.live_job(&id).await?;
     job.suspend().await?;
+    role.did(format_args!("job `{}` was suspended", job.name()));
     Ok(Json(JobView::from(&job)))
 }
 
@@ -142,9 +126,14 @@ pub async fn suspend(State(service): State<Service>, Path(id): Path<String>) -> 
         (status = 409, description = "The job was cancelled", body = Problem, content_type = PROBLEM_TYPE),
     ),
 )]
-pub async fn resume(State(service): State<Service>, Path(id): Path<String>) -> Result<Json<JobView>, Problem> {
+pub async fn resume(
+    State(service): State<Service>,
+    role: Role,
+    Path(id): Path<String>,
+) -> Result<Json<JobView>, Problem> {
     let job = service.live_job(&id).await?;
     job.resume().await?;
+    role.did(format_args!("job `{}` was resumed", job.name()));
     Ok(Json(JobView::from(&job)))
 }
 

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::Service;
+use super::parameters::Parameters;
 use super::problem::{PROBLEM_TYPE, Problem};
 
 pub const DEFAULT_PAGE_EVENTS: usize = 100;
@@ -109,28 +110,7 @@ impl HistoryView {
     }
 }
 
-/// A query in which `key` may be repeated.
-struct Parameters(Vec<(String, String)>);
-
 impl Parameters {
-    /// A misspelt `at` must not pass for a question about now.
-    fn new(pairs: Vec<(String, String)>, known: &[&str]) -> Result<Self, Problem> {
-        let Some((name, _)) = pairs.iter().find(|(name, _)| !known.contains(&name.as_str())) else {
-            return Ok(Self(pairs));
-        };
-        let detail = format!("{name:?} is not a parameter of this route, which takes `{}`", known.join("`, `"));
-        Err(Problem::new(StatusCode::BAD_REQUEST, detail))
-    }
-
-    fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(known, _)| known == name).map(|(_, value)| value.as_str())
-    }
-
-    fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(&self, name: &'static str) -> Result<Option<T>, Problem> {
-        let wrong = |text, cause| Problem::new(StatusCode::BAD_REQUEST, format!("`{name}` is {text:?}: {cause}"));
-        self.all(name).last().map(|text| text.parse().map_err(|cause| wrong(text, cause))).transpose()
-    }
-
     async fn subject(&self, service: &Service, job: &str) -> Result<(Inspector, Vec<String>), Problem> {
         let stage = service.live_job(job).await?.inspect(self.all("stage").last())?;
         Ok((stage, self.all("key").map(str::to_owned).collect()))
@@ -155,9 +135,8 @@ impl Parameters {
 pub(super) async fn state(
     State(service): State<Service>,
     Path(id): Path<String>,
-    Query(pairs): Query<Vec<(String, String)>>,
+    Query(parameters): Query<Parameters>,
 ) -> Result<Json<StateView>, Problem> {
-    let parameters = Parameters::new(pairs, &["key", "stage", "at"])?;
     let (stage, key) = parameters.subject(&service, &id).await?;
     Ok(Json(StateView::read(&stage, key, parameters.parsed("at")?).await?))
 }
@@ -181,9 +160,8 @@ pub(super) async fn state(
 pub(super) async fn history(
     State(service): State<Service>,
     Path(id): Path<String>,
-    Query(pairs): Query<Vec<(String, String)>>,
+    Query(parameters): Query<Parameters>,
 ) -> Result<Json<HistoryView>, Problem> {
-    let parameters = Parameters::new(pairs, &["key", "stage", "after", "limit"])?;
     let (stage, key) = parameters.subject(&service, &id).await?;
     let (after, limit) = (parameters.parsed("after")?, parameters.parsed("limit")?.unwrap_or(DEFAULT_PAGE_EVENTS));
     if limit > MAX_PAGE_EVENTS {

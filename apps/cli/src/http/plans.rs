@@ -12,7 +12,7 @@ use super::problem::{PROBLEM_TYPE, Problem};
 /// What a job does.
 #[derive(Serialize, ToSchema)]
 pub struct PlanView {
-    /// How often its rules have changed.
+    /// How often it has been changed.
     version: u32,
     /// Its sources, stages and sinks, each after all that it reads.
     operators: Vec<OperatorView>,

@@ -24,6 +24,10 @@ impl Problem {
         let title = status.canonical_reason().unwrap_or_default();
         Self { title, status: status.as_u16(), detail: detail.to_string() }
     }
+
+    pub fn internal(cause: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    }
 }
 
 impl From<keyweir::Error> for Problem {

@@ -17,10 +17,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 /// How long a connection may take over a request's head, or stay idle between two requests.
@@ -36,21 +38,29 @@ const LEAST_BYTES_PER_SECOND: f64 = 65_536.0;
 /// How often to look again while no connection can give way.
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
+/// What the next connection is shown, if they have TLS.
+pub type Identity = watch::Receiver<Arc<rustls::ServerConfig>>;
+
 /// Serves `site` until `closing` ends, and then until the requests under way are answered.
-pub async fn serve(listener: TcpListener, site: Router, closing: impl Future<Output = ()>) {
+pub async fn serve(listener: TcpListener, identity: Option<Identity>, site: Router, closing: impl Future<Output = ()>) {
     // The rest are for the store, and for jobs' files and servers.
     let share = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |descriptors| descriptors as usize / 4);
-    Server::new(site, share.clamp(1, MOST_CONNECTIONS), HEAD_TIME).run(listener, closing).await;
+    Server { identity, ..Server::new(site, share.clamp(1, MOST_CONNECTIONS), HEAD_TIME) }.run(listener, closing).await;
 }
 
 struct Server {
     site: Router,
+    identity: Option<Identity>,
     head_time: Duration,
     places: Arc<Semaphore>,
     connections: Vec<Connection>,
     /// Each connection has a receiver.
     close: watch::Sender<()>,
 }
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 struct Connection {
     task: AbortHandle,
@@ -70,7 +80,7 @@ impl Waiting {
 impl Server {
     fn new(site: Router, most_connections: usize, head_time: Duration) -> Self {
         let places = Arc::new(Semaphore::new(most_connections));
-        Self { site, head_time, places, connections: Vec::new(), close: watch::Sender::new(()) }
+        Self { site, identity: None, head_time, places, connections: Vec::new(), close: watch::Sender::new(()) }
     }
 
     async fn run(mut self, listener: TcpListener, closing: impl Future<Output = ()>) {
@@ -137,13 +147,21 @@ impl Server {
                 Ok::<_, Infallible>(response)
             }
         });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(self.head_time)
-            .max_buf_size(BUFFER_BYTES)
-            .serve_connection(TokioIo::new(socket), service);
-        let mut closing = self.close.subscribe();
+        let tls = self.identity.as_ref().map(|identity| TlsAcceptor::from(identity.borrow().clone()));
+        let (mut closing, head_time) = (self.close.subscribe(), self.head_time);
         let task = tokio::spawn(async move {
+            let socket: Box<dyn Socket> = match tls {
+                None => Box::new(socket),
+                Some(tls) => match timeout(head_time, tls.accept(socket)).await {
+                    Ok(Ok(socket)) => Box::new(socket),
+                    _ => return,
+                },
+            };
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(head_time)
+                .max_buf_size(BUFFER_BYTES)
+                .serve_connection(TokioIo::new(socket), service);
             let (_place, mut connection) = (place, pin!(connection));
             tokio::select! {
                 _ = connection.as_mut() => return,

@@ -2,8 +2,11 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::{StatusCode, Uri};
-use keyweir::Key;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use keyweir::{Key, TableChange};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -105,6 +108,47 @@ pub async fn row_of_empty_key(
     row(service, Path((name, String::new())), uri).await
 }
 
+/// Follow a table: its rows, and then each change, as server-sent events
+///
+/// A plain event has a row. A `delete` event has `{"key": ...}`. After a `reset`, forget every row: those of now follow.
+#[utoipa::path(
+    get, path = "/api/tables/{name}/changes", tag = "Tables",
+    params(
+        ("name" = String, Path, description = "The table's name, or JOB.TABLE"),
+        ("Last-Event-ID" = Option<String>, Header, description = "Go on after the event with this id"),
+    ),
+    responses(
+        (status = 200, body = String, content_type = "text/event-stream"),
+        (status = 400, description = "That is no event's id", body = Problem, content_type = PROBLEM_TYPE),
+        (status = 404, description = "There is no such table", body = Problem, content_type = PROBLEM_TYPE),
+    ),
+)]
+pub async fn changes(
+    service: State<Service>,
+    Path(name): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    if text(header::ACCEPT.as_str()).is_some_and(|types| types == "application/json") {
+        return Ok(row(service, Path((name, "changes".to_owned())), uri).await?.into_response());
+    }
+    let changes = service.table(&name).await?.changes(text("last-event-id").as_deref().filter(|id| !id.is_empty()))?;
+    // The stream ends at any error. Its client connects again, and then is told the cause or goes on.
+    let events = stream::unfold(changes, async |mut changes| {
+        let (change, id) = changes.next().await.ok()?;
+        let event = match change {
+            TableChange::Row(_, row) => Event::default().data(row),
+            TableChange::Deleted(key) => {
+                Event::default().event("delete").data(serde_json::json!({ "key": key.as_str() }).to_string())
+            }
+            _ => Event::default().event("reset").data("{}"),
+        };
+        Some((event.id(id), changes))
+    });
+    Ok(Sse::new(events.map(Ok::<_, std::convert::Infallible>)).keep_alive(KeepAlive::default()).into_response())
+}
+
 fn raw(row: String) -> Result<Box<RawValue>, Problem> {
-    RawValue::from_string(row).map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+    RawValue::from_string(row).map_err(Problem::internal)
 }

@@ -1,7 +1,8 @@
 //! The JSON that the API answers with, and that `keyweir job` and `keyweir cluster` read.
 
 use keyweir::{
-    ClusterStatus, GroupCopies, Job, Node, NodeStatus, RecentReject, Rejected, StageKind, StageMetrics, Summary,
+    ClusterStatus, GroupCopies, Job, JobVersion, Node, NodeStatus, RecentReject, Rejected, StageKind, StageMetrics,
+    Summary, WaitingFor,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -25,6 +26,12 @@ pub struct JobView {
     /// Why its results are not exact. Absent if they are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inexact: Vec<String>,
+    /// What it is doing to get to its next version. Absent unless a change or an import is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changing: Option<String>,
+    /// Its first version and its last hundred, the oldest first.
+    #[serde(default)]
+    pub versions: Vec<VersionView>,
     /// Only when one job is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics: Option<MetricsView>,
@@ -41,8 +48,26 @@ impl From<&Job> for JobView {
             error: job.error().map(|error| error.to_string()).or(obstacle.as_ref().map(ToString::to_string)),
             obstacle: obstacle.map(|obstacle| obstacle.code().to_owned()),
             inexact: job.inexact().iter().map(ToString::to_string).collect(),
+            changing: job.changing().map(str::to_owned),
+            versions: job.versions().into_iter().map(VersionView::from).collect(),
             metrics: None,
         }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct VersionView {
+    pub version: u32,
+    /// When it took effect.
+    #[schema(format = DateTime)]
+    pub since: String,
+    /// What changed.
+    pub summary: String,
+}
+
+impl From<JobVersion> for VersionView {
+    fn from(it: JobVersion) -> Self {
+        Self { version: it.version, since: it.since.to_string(), summary: it.summary }
     }
 }
 
@@ -54,6 +79,15 @@ pub struct MetricsView {
     pub stages: Vec<StageView>,
     /// The sum of its stages' snapshots. Unlike the counts, it starts again with a node.
     pub snapshots: u64,
+    /// The time that its groups' primaries have worked. It starts again when one restarts or moves.
+    #[serde(default)]
+    pub cpu_seconds: f64,
+    /// What one copy of its state takes in memory.
+    #[serde(default)]
+    pub memory_bytes: u64,
+    /// What one copy of its state and its logs takes on disk.
+    #[serde(default)]
+    pub disk_bytes: u64,
     /// The first few rejects of each stage.
     pub first_rejects: Vec<RejectView>,
     /// Some of the latest rejects of each stage, the newest first.
@@ -74,6 +108,9 @@ impl From<&[StageMetrics]> for MetricsView {
             counts: Counts::of(summaries()),
             stages: stages.iter().map(StageView::from).collect(),
             snapshots: stages.iter().map(|stage| stage.snapshots).sum(),
+            cpu_seconds: stages.iter().map(|stage| stage.cpu_time).sum::<std::time::Duration>().as_secs_f64(),
+            memory_bytes: stages.iter().map(|stage| stage.memory_bytes).sum(),
+            disk_bytes: stages.iter().map(|stage| stage.disk_bytes).sum(),
             first_rejects: summaries().flat_map(|summary| &summary.first_rejects).map(RejectView::from).collect(),
             notes: summaries().flat_map(|summary| summary.notes.clone()).collect(),
         }
@@ -127,7 +164,13 @@ pub struct StageView {
     pub taken: u64,
     /// The lowest of its groups' watermarks.
     pub watermark: Option<String>,
+    /// What holds that back. Null for a source, a table or a sink, and once the input has ended.
+    pub waiting_for: Option<WaitingView>,
     pub memory_bytes: u64,
+    #[serde(default)]
+    pub disk_bytes: u64,
+    #[serde(default)]
+    pub cpu_seconds: f64,
     /// Snapshots that its groups have taken, since their primaries' nodes started.
     pub snapshots: u64,
     pub groups: u32,
@@ -155,7 +198,14 @@ impl From<&StageMetrics> for StageView {
             counts: Counts::of([&metrics.summary]),
             taken: metrics.taken,
             watermark: metrics.watermark.map(|time| time.to_string()),
+            waiting_for: metrics.waiting_for.clone().map(|WaitingFor { source, split, events, .. }| WaitingView {
+                source,
+                split,
+                events,
+            }),
             memory_bytes: metrics.memory_bytes,
+            disk_bytes: metrics.disk_bytes,
+            cpu_seconds: metrics.cpu_time.as_secs_f64(),
             snapshots: metrics.snapshots,
             groups: metrics.stage.groups,
             blocked_groups: metrics.blocked_groups,
@@ -163,6 +213,16 @@ impl From<&StageMetrics> for StageView {
             problem: metrics.problem.clone(),
         }
     }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WaitingView {
+    /// The source that is furthest behind.
+    pub source: String,
+    /// Its slowest file, partition or shard, if it has any.
+    pub split: Option<String>,
+    /// The events that wait in the stage for the watermark.
+    pub events: u64,
 }
 
 /// A record that couldn't be used.
@@ -286,17 +346,4 @@ pub struct LossView {
 pub struct RestoredView {
     /// The nodes that were given up.
     pub without: Vec<String>,
-}
-
-/// A job whose rules have been changed.
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct ChangeView {
-    #[serde(flatten)]
-    pub job: JobView,
-    /// How many changes it has had.
-    pub rules_version: u32,
-    /// The event time from which the new rules judge. Absent if no event came before, or the job isn't reading.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(format = DateTime)]
-    pub rules_from: Option<String>,
 }

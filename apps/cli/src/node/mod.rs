@@ -7,6 +7,8 @@ mod permissions;
 mod settings;
 pub mod signals;
 pub mod telemetry;
+pub mod tls;
+mod tokens;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
@@ -21,7 +23,8 @@ use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
 use settings::Membership;
-pub use settings::{Settings, address, read_token};
+pub use settings::{Settings, address};
+pub use tokens::read_token;
 
 use crate::exit::Usage;
 use crate::http;
@@ -41,8 +44,10 @@ const LAST_REQUESTS: Duration = Duration::from_secs(2);
 /// Runs until a signal, or until the node's store or registry fails.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let settings = settings.complete()?;
-    let token = read_token(settings.token.clone(), settings.token_file.as_deref())?;
-    let address = allowed_address(settings.listen, token.is_some())?;
+    let tokens = settings.tokens.read()?;
+    let identity = tls::follow(settings.tls_cert.clone(), settings.tls_key.clone())?;
+    let scheme = if identity.is_some() { "https" } else { "http" };
+    let address = allowed_address(settings.listen, !tokens.0.is_empty())?;
     let builder = settings.builder()?;
     permissions::check_logins_are_private(&settings)?;
     telemetry::start_logs(settings.log.unwrap_or(LevelFilter::INFO));
@@ -52,15 +57,16 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let listener = bind(address).await?;
     let address = listener.local_addr()?;
     let ((close, closed), (set_api, api)) = (oneshot::channel::<()>(), watch::channel(None));
-    let site = http::site(opening::routes(api), token);
-    let server = tokio::spawn(http::serve(listener, site, async { _ = closed.await }));
+    let site = http::site(opening::routes(api), tokens);
+    let server = tokio::spawn(http::serve(listener, identity, site, async { _ = closed.await }));
     let node = tokio::select! {
         node = builder.open() => node?,
         () = signals.next() => return Ok(()),
     };
     permissions::warn_of_exposed_state(&settings);
-    set_api.send_replace(Some(http::routes(node.clone(), metrics.clone())));
-    tracing::info!("node {} is listening on http://{address}", node.name());
+    let scratch = settings.membership.state.clone().filter(|folder| folder.is_dir()).unwrap_or_else(std::env::temp_dir);
+    set_api.send_replace(Some(http::routes(node.clone(), metrics.clone(), scratch)));
+    tracing::info!("node {} is listening on {scheme}://{address}", node.name());
     tokio::spawn(telemetry::forget_cancelled_jobs(metrics, node.clone()));
     tokio::spawn(journal::keep(node.clone(), settings.membership.nats.is_some()));
 

@@ -87,7 +87,11 @@ pub fn check_logins_are_private(settings: &Settings) -> anyhow::Result<()> {
         "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
     ];
     let Membership { config, nats_credentials, nats_key, .. } = &settings.membership;
-    let named = [config, nats_credentials, nats_key, &settings.token_file].into_iter().flatten().cloned();
+    let named = [config, nats_credentials, nats_key, &settings.tls_key]
+        .into_iter()
+        .chain(settings.tokens.files())
+        .flatten()
+        .cloned();
     let of_aws = AWS_FILES.into_iter().filter_map(env::var_os).map(PathBuf::from);
     let usual = env::home_dir().map(|home| home.join(".aws")).into_iter().chain(["/proc/self/environ".into()]);
     named.chain(of_aws).chain(usual).find(|path| is_among_files(settings, path)).map_or(Ok(()), |path| {

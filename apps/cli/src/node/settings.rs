@@ -1,7 +1,7 @@
 //! A node's settings. A flag outranks the environment, which outranks the config file.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::config_file;
 use super::permissions::PermissionFlags;
+use super::tokens::TokenFlags;
 use crate::exit::Usage;
 
 /// The flags of `keyweir node`. Defaults are applied only once the config file has had its turn.
@@ -21,12 +22,6 @@ pub struct Settings {
     /// The folder in which submitted jobs may read and write [default: they have no files]
     #[arg(long, env = "KEYWEIR_FILES", value_name = "DIR")]
     pub files: Option<PathBuf>,
-    /// The bearer token that requests must carry. Other users can see a flag, so prefer the variable or a file
-    #[arg(long, env = "KEYWEIR_TOKEN", hide_env_values = true)]
-    pub token: Option<String>,
-    /// A file that holds the token
-    #[arg(long, env = "KEYWEIR_TOKEN_FILE", value_name = "FILE")]
-    pub token_file: Option<PathBuf>,
     /// How many threads run jobs [default: one for each core]
     #[arg(long, env = "KEYWEIR_THREADS", value_name = "N")]
     threads: Option<usize>,
@@ -51,6 +46,14 @@ pub struct Settings {
     /// How long a stopping node may take to hand its groups over [default: 25s]
     #[arg(long, env = "KEYWEIR_DRAIN_TIMEOUT", value_name = "TIME", value_parser = duration)]
     pub drain_timeout: Option<Duration>,
+    /// Serve the API over TLS, with this certificate and its chain, as PEM. SIGHUP has both files read again
+    #[arg(long, env = "KEYWEIR_TLS_CERT", value_name = "FILE", help_heading = "Access")]
+    pub tls_cert: Option<PathBuf>,
+    /// That certificate's key, as PEM
+    #[arg(long, env = "KEYWEIR_TLS_KEY", value_name = "FILE", help_heading = "Access")]
+    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub tokens: TokenFlags,
     #[command(flatten)]
     permissions: PermissionFlags,
     #[command(flatten)]
@@ -120,13 +123,12 @@ impl Settings {
     pub fn complete(self) -> anyhow::Result<Self> {
         let Some(path) = &self.membership.config else { return Ok(self) };
         let file = config_file::read(path)?;
-        // A token that is given in one way must outrank the file's, in whichever way that is given.
-        let has_token = self.token.is_some() || self.token_file.is_some();
         Ok(Self {
             listen: self.listen.or(file.listen),
             files: self.files.or(file.files),
-            token: if has_token { self.token } else { file.token },
-            token_file: if has_token { self.token_file } else { file.token_file },
+            tokens: self.tokens.or(file.tokens),
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
             threads: self.threads.or(file.threads),
             storage: self.storage.or(file.storage),
             memory_budget: self.memory_budget.or(file.memory_budget),
@@ -230,19 +232,6 @@ impl Membership {
         }
         Ok(builder.nats(options))
     }
-}
-
-/// The API's token, from its file if there is one.
-pub fn read_token(token: Option<String>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
-    let read = |path: &Path| {
-        let unreadable = |error| Usage::error(format!("--token-file `{}` can't be read: {error}", path.display()));
-        crate::text_file::read(path).map_err(unreadable)
-    };
-    let token = file.map(read).transpose()?.or(token).map(|token| token.trim().to_owned());
-    if token.as_ref().is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-        return Err(Usage::error("the token must be printable ASCII with no spaces; try `openssl rand -hex 32`"));
-    }
-    Ok(token)
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, String> {

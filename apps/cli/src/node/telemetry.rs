@@ -54,7 +54,13 @@ fn describe() {
     describe_counter!("keyweir_rejects_total", "Other records that could not be used");
     describe_counter!("keyweir_backpressure_microseconds_total", "Time that groups waited for their consumers");
     describe_counter!("keyweir_connector_retries_total", "Times that a source or a sink failed and was tried again");
-    describe_gauge!("keyweir_watermark_lag_seconds", "How far a stage's watermark is behind the clock");
+    describe_gauge!(
+        "keyweir_watermark_lag_seconds",
+        "How far a stage's watermark is behind the clock, or NaN if it has none"
+    );
+    describe_counter!("keyweir_cpu_microseconds_total", "The CPU time of a stage's copies on this node");
+    describe_counter!("keyweir_backup_failures_total", "Scheduled backups that could not be written");
+    describe_gauge!("keyweir_last_backup_timestamp_seconds", "When a job's last scheduled backup was made");
     describe_gauge!("keyweir_replica_lag_entries", "Log entries that a stage's slowest replica lacks");
     describe_gauge!("keyweir_groups_short_of_copies", "Groups with fewer in-sync copies than their job asks for");
     describe_gauge!("keyweir_job_waiting", "1 while this cause keeps a job from working");

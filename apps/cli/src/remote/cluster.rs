@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use hyper::Method;
 
 use super::client::{Client, Target, segment};
-use super::table::table;
+use crate::columns::table;
 use crate::exit::Usage;
 use crate::http::views::{ClusterView, JobView, LossView, NodeView, RestoredView, UpgradeView};
 

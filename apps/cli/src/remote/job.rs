@@ -1,19 +1,15 @@
 //! `keyweir job`.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use hyper::{Method, StatusCode};
+use indicatif::HumanBytes;
 
+use super::changes::read_job_file;
 use super::client::{Client, Target, segment};
-use super::rejects;
-use super::table::table;
-use crate::exit::Usage;
-use crate::http::views::{ChangeView, JobView, StageView};
-use crate::text_file;
-
-/// Far above what a node takes, so that the node is the one to state its limit.
-const MAX_READ_BYTES: u64 = 4 << 20;
+use super::{backups, changes, rejects};
+use crate::columns::{printable, table};
+use crate::http::views::{JobView, StageView, WaitingView};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,11 +26,14 @@ enum Action {
         /// The job file, or - for standard input. Its paths are inside the node's --files folder
         file: PathBuf,
     },
-    /// Change a job's rules, or a key such as `skip_gaps`, to those in its job file
-    Update {
-        /// The changed job file, or - for standard input. Its `name` says which job
-        file: PathBuf,
-    },
+    /// Change a job to what its edited file says, and keep its state
+    Update(changes::Arguments),
+    /// Print the job file that a job was last given
+    File(Named),
+    /// Write a backup of a job, which goes on meanwhile
+    Export(backups::ExportArguments),
+    /// Start a job from its backup
+    Import(backups::ImportArguments),
     /// List the jobs
     List,
     /// Show a job, and what each of its stages has done
@@ -68,16 +67,19 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let status = |job: JobView| format!("job `{}` is {}", job.name, job.status);
     match arguments.action {
         Action::Submit { file } => {
-            let answer =
-                client.send(Method::POST, "/api/pipelines", Some("application/toml"), read(&file)?.as_bytes()).await?;
+            let answer = client
+                .send(Method::POST, "/api/pipelines", Some("application/toml"), read_job_file(&file)?.as_bytes())
+                .await?;
             let verb = if answer.status == StatusCode::CREATED { "submitted" } else { "had already been submitted" };
             client.print(&answer, |job: JobView| format!("job `{}` {verb}, with the id {}", job.name, job.id))
         }
-        Action::Update { file } => {
-            let text = read(&file)?;
-            let path = Named { name: name_in(&text, &file)? }.path("");
-            client.print(&client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes()).await?, changed)
+        Action::Update(arguments) => changes::run(arguments, &client).await,
+        Action::File(job) => {
+            let text = client.call(Method::GET, &job.path("/file")).await?.text;
+            client.print_either(&serde_json::to_string(&text)?, text.strip_suffix('\n').unwrap_or(&text))
         }
+        Action::Export(arguments) => backups::export(arguments, &client).await,
+        Action::Import(arguments) => backups::import(arguments, &client).await,
         Action::List => client.print(&client.call(Method::GET, "/api/pipelines").await?, list),
         Action::Show(job) => client.print(&client.call(Method::GET, &job.path("")).await?, details),
         Action::Rejects(arguments) => rejects::run(arguments, &client).await,
@@ -94,32 +96,6 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
 }
 
-fn read(file: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let read = match file == "-" {
-        true => std::io::stdin().take(MAX_READ_BYTES).read_to_end(&mut bytes),
-        false => std::fs::File::open(file).and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes)),
-    };
-    read.and_then(|_| text_file::decode(&bytes))
-        .map_err(|error| Usage::error(format!("the job file `{}` can't be read: {error}", file.display())))
-}
-
-/// The name at the top of a job file. The node checks the rest.
-fn name_in(text: &str, file: &Path) -> anyhow::Result<String> {
-    let wrong = |cause: &dyn std::fmt::Display| Usage::error(format!("the job file `{}` {cause}", file.display()));
-    let table = toml::de::DeTable::parse(text).map_err(|error| wrong(&format_args!("is not valid TOML: {error}")))?;
-    let name = table.get_ref().get("name").and_then(|name| name.get_ref().as_str());
-    name.map(str::to_owned).ok_or_else(|| wrong(&"needs a `name`, which says which job to update"))
-}
-
-fn changed(change: ChangeView) -> String {
-    let from = change.rules_from.map(|from| format!(", for events from {from} on")).unwrap_or_default();
-    match change.rules_version {
-        0 => format!("job `{}` has this job file, and the rules that it started with", change.job.name),
-        version => format!("job `{}` has version {version} of its rules{from}", change.job.name),
-    }
-}
-
 fn list(jobs: Vec<JobView>) -> String {
     let rows = jobs.into_iter().map(|job| {
         let status = if job.inexact.is_empty() { job.status } else { format!("{}, inexact", job.status) };
@@ -131,16 +107,27 @@ fn list(jobs: Vec<JobView>) -> String {
 fn details(job: JobView) -> String {
     let mut lines =
         vec![format!("job `{}` is {}; id {}, submitted {}", job.name, job.status, job.id, job.submission_time)];
-    lines.extend(job.error);
+    lines.extend(job.error.into_iter().chain(job.changing));
     lines.extend(job.inexact.iter().map(|reason| format!("inexact: {reason}")));
     let metrics = job.metrics.unwrap_or_default();
     if !metrics.stages.is_empty() {
+        let [memory, disk] = [metrics.memory_bytes, metrics.disk_bytes].map(HumanBytes);
+        lines.push(format!(
+            "it has used {:.1} s of CPU time, and holds {memory} in memory and {disk} on disk",
+            metrics.cpu_seconds
+        ));
+        let versions = job.versions.into_iter().map(|it| [it.version.to_string(), it.since, printable(&it.summary)]);
+        lines.push(format!("\n{}", table(["VERSION", "SINCE", "CHANGE"], versions)));
         let headings =
             ["STAGE", "KIND", "GROUPS", "READ", "WRITTEN", "LEFT OUT", "LATE", "REJECTED", "SNAPSHOTS", "WATERMARK"];
         lines.push(format!("\n{}", table(headings, metrics.stages.iter().map(stage_row))));
     }
     for stage in &metrics.stages {
         lines.extend(stage.problem.as_ref().map(|problem| format!("{}: {problem}", stage.name)));
+        if let Some(WaitingView { source, split, events }) = &stage.waiting_for {
+            let split = split.as_ref().map(|split| format!(", split {}", printable(split))).unwrap_or_default();
+            lines.push(format!("{}: its watermark follows source `{source}`{split}; {events} events wait", stage.name));
+        }
         if stage.counts.out_of_order > 0 {
             lines.push(format!("{}: {} events were applied out of order", stage.name, stage.counts.out_of_order));
         }
@@ -149,7 +136,6 @@ fn details(job: JobView) -> String {
         }
     }
     // A cause quotes a record, which anyone may have sent.
-    let printable = |text: &str| text.replace(char::is_control, " ");
     lines.extend(
         metrics
             .first_rejects

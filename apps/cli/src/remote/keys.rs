@@ -8,8 +8,8 @@ use keyweir::{Inspector, StateFolder, Timestamp};
 use serde::Serialize;
 
 use super::client::{Client, Target, segment};
-use super::outline::{outline, printable};
-use super::table::table;
+use super::outline::outline;
+use crate::columns::{printable, table};
 use crate::exit::Usage;
 use crate::http::keys::{DEFAULT_PAGE_EVENTS, HistoryView, StateView};
 use crate::http::views::JobView;

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::columns::printable;
+
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -26,12 +28,6 @@ impl<'de> Deserialize<'de> for Fields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(FieldsVisitor)
     }
-}
-
-/// Spells out control characters. They came with the input, and must not drive the terminal.
-pub fn printable(text: &str) -> String {
-    let spelt = |next: char| if next.is_control() { next.escape_default().to_string() } else { next.to_string() };
-    text.chars().map(spelt).collect()
 }
 
 pub fn outline(json: &RawValue) -> String {

@@ -6,8 +6,7 @@ use hyper::Method;
 use keyweir::StateFolder;
 
 use super::client::{Client, segment};
-use super::outline::printable;
-use super::table::table;
+use crate::columns::{printable, table};
 use crate::http::rejects::{DEFAULT_PAGE_REJECTS, RejectsView};
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 mod bars;
 mod candles;
 #[cfg(unix)]
+mod changes;
 mod crashes;
 mod demo;
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 mod scan;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ const MEMORY_PER_ENCODED_BYTE: usize = 3;
 const CELLS_IN_CACHE: usize = 2048;
 /// Most keys have fewer slots than this.
 const ROWS_PER_READ: usize = 16;
+const ROWS_PER_LISTING: usize = 8192;
 
 struct Cell<S> {
     /// `None` stands for a row that is removed, until a snapshot has removed it on disk too.
@@ -49,6 +50,13 @@ impl<S> Cell<S> {
 pub struct StoredCells {
     rows: u64,
     last_bulk_number: u64,
+}
+
+impl StoredCells {
+    /// That of so many rows of an [`Image`](super::Image).
+    pub fn of_rows(rows: u64) -> Self {
+        Self { rows, last_bulk_number: 0 }
+    }
 }
 
 /// Keyed state: a value for each key and slot, loaded on demand.
@@ -196,6 +204,27 @@ impl<S: Data> Cells<S> {
             page.insert(key.clone(), bytes);
         }
         Ok(page.into_iter().take(limit).collect())
+    }
+
+    /// Some of the keys that have a value in any slot, from `from` on, and none only at the end.
+    pub fn keys(&self, from: &Key) -> Result<BTreeSet<Key>, StateError> {
+        let mut next = cell_row_key(self.section, from, OWN_SLOT);
+        loop {
+            let rows = if self.cold == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_LISTING)? };
+            let cells = rows.iter().filter(|(row, _)| row[0] == self.section as u8);
+            let cells: Vec<_> =
+                cells.filter_map(|(row, _)| Some((take_key(&row[1..])?.0, slot_beside(row, row)?))).collect();
+            let last = cells.last().map(|(key, _)| key.clone());
+            let cold = cells.into_iter().filter(|(key, slot)| self.table.find(key, *slot).is_none());
+            let mut keys: BTreeSet<_> = cold.map(|(key, _)| key).collect();
+            let is_wanted = |key: &Key| key >= from && last.as_ref().is_none_or(|last| key <= last);
+            let warm = self.table.iter().filter(|it| it.value.value.is_some() && is_wanted(&it.key));
+            keys.extend(warm.map(|it| it.key.clone()));
+            match rows.last().filter(|_| keys.is_empty() && last.is_some()) {
+                Some((row, _)) => next = [&row[..], &[0]].concat(),
+                None => return Ok(keys),
+            }
+        }
     }
 
     /// The encoded value in each of a key's slots. It looks at every cell in memory, so it is for a person's question.

@@ -10,6 +10,7 @@ mod push_down;
 mod relation;
 mod standalone;
 mod steps;
+mod succession;
 mod ties;
 mod time_bounds;
 
@@ -21,7 +22,7 @@ use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
 pub use standalone::{RecordTable, tables_with_times};
-pub use steps::{PLACE, STAMP, Step, StepKind};
+pub use steps::{EarlierAnswer, PLACE, STAMP, Step, StepKind};
 
 use self::binder::Binder;
 use super::{AggregateOperator, OperatorDefinition, OperatorKind, StageType, StatePart, clause, require_name};
@@ -77,7 +78,11 @@ pub struct QueryOperator {
     pub steps: Vec<Step>,
     /// What it reads of each table.
     demands: Vec<Demand>,
-    output: Schema,
+    pub(crate) output: Schema,
+    /// How it takes back the answer that it had before its last edit, if that differs.
+    pub earlier: Option<Box<EarlierAnswer>>,
+    /// Each list of columns that its changes have had before. A row is deleted with those that it was inserted with.
+    pub earlier_columns: Vec<Vec<String>>,
     /// Whether some rows lack fields that others have.
     is_ragged: bool,
 }
@@ -107,6 +112,8 @@ impl QueryOperator {
             steps: Vec::new(),
             demands: Vec::new(),
             output: Schema::default(),
+            earlier: None,
+            earlier_columns: Vec::new(),
             is_ragged: false,
         }
     }

@@ -28,6 +28,19 @@ pub struct Step {
     pub keeps: String,
 }
 
+/// What an edited query keeps of its old text, to delete the rows of the old answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierAnswer {
+    /// The index of the step that gives those rows again.
+    pub step: usize,
+    /// Their layout there.
+    pub layout: RowLayout,
+    /// The filters and projections that made the answer of them, in order.
+    pub steps: Vec<Step>,
+    /// The index of its columns among the query's earlier ones. Past the last, they are the present ones.
+    pub columns: usize,
+}
+
 /// What a step does.
 // Plans store this by its order, so new kinds go last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -124,6 +124,11 @@ impl Core {
         self.gate_if_open().is_some()
     }
 
+    /// The registry's revision up to which this node has had every change.
+    pub fn followed(&self) -> u64 {
+        lock(&self.gate).followed
+    }
+
     /// Trusts `snapshot`, in place of all that was known. A node that runs alone has no `cluster`.
     pub(super) fn open_gate(&self, snapshot: &Snapshot, cluster: Option<String>) {
         let mut gate = lock(&self.gate);

@@ -191,6 +191,12 @@ impl<T: Serialize> Sink<T> for FileSink {
         blocking::run(move || sink.check(&state)).await
     }
 
+    async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
+        let (sink, kept) = (self.clone(), SinkState::decode(committed)?.written.length);
+        let removed = move || Some(sink.length().saturating_sub(kept)).filter(|bytes| *bytes > 0 && !sink.is_special());
+        Ok(blocking::run(move || Ok(removed())).await?.map(|bytes| format!("the last {bytes} bytes of {}", self.name)))
+    }
+
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let (sink, state) = (self.clone(), SinkState::decode(takeover.committed.as_deref())?);
         blocking::run_detached(move || {

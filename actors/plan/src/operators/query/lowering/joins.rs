@@ -70,6 +70,7 @@ impl Lowering<'_> {
                 key: std::mem::take(&mut keys[side]),
                 expires_at,
                 columns,
+                slots: Default::default(),
                 takes_deletions: inputs[side].has_deletions,
             }
         });
@@ -107,7 +108,8 @@ impl Lowering<'_> {
         let rows = if least_ahead[0].is_some() { "the latest right rows" } else { "every right row" };
         let keeps = format!("{rows} of an as-of join {}, {}", key_labels(&keys[0]), self.how_long(false));
         let (inputs, columns) = ([0, 1].map(|side| self.input(id, side)), [0, 1].map(|side| self.passed_on(id, side)));
-        let join = AsOfJoin { keys, times, comparison, least_ahead, keeps_unmatched, columns };
+        let join =
+            AsOfJoin { keys, times, comparison, least_ahead, keeps_unmatched, columns, slots: Default::default() };
         let schedule = Schedule { expire: self.expire, ..Schedule::IN_ORDER };
         let layout = join.bind(inputs.map(|input| self.layout(input)), schedule)?.layout;
         self.add_stateful(StepKind::AsOf(Box::new(join)), &inputs, layout, schedule, &keeps)

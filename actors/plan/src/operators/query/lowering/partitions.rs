@@ -1,6 +1,6 @@
 //! The steps of `OVER`, rankings and `ORDER BY`.
 
-use keyweir_behaviours::expression::{Comparison, Expression, ExpressionError, Operation, Term};
+use keyweir_behaviours::expression::{Comparison, Expression, ExpressionError, Operation, Slots, Term};
 use keyweir_behaviours::query::{Frame, Hold, Over, OverColumn, OverFunction, Rank, Ranking, Schedule, SortKey};
 
 use super::{Flow, Lowering, Outcome, by};
@@ -25,6 +25,7 @@ impl Lowering<'_> {
             key: key.iter().map(|name| copy(name)).collect(),
             until: Expression::new(shifted(field(time), ahead.least.saturating_neg()), label(time)),
             columns: self.needed[self.graph.relations[id].inputs[0]].iter().cloned().collect(),
+            slots: Slots::default(),
             session: None,
         };
         let (layout, keeps) = (
@@ -51,7 +52,9 @@ impl Lowering<'_> {
         let keeps = format!("the rows that frames {} can reach, {}", by(partition), self.how_long(closes_at.is_some()));
         let schedule = Schedule { expire: self.expire.filter(|_| closes_at.is_none()), ..Schedule::IN_ORDER };
         let (partition, order) = (partition.iter().map(|name| copy(name)).collect(), self.sort_keys(order));
-        let over = Over { partition, order, ahead, closes_at, columns: self.passed_on(id, 0), added };
+        let (slots, frame_slots) = Default::default();
+        let over =
+            Over { partition, order, ahead, closes_at, columns: self.passed_on(id, 0), added, slots, frame_slots };
         let layout = over.bind(self.layout(input), schedule)?.layout;
         self.add_stateful(StepKind::Over(over), &[input], layout, schedule, &keeps)
     }
@@ -98,6 +101,7 @@ impl Lowering<'_> {
             limit,
             closes_at: self.closes_at(id, 0),
             columns: self.passed_on(id, 0),
+            slots: Slots::default(),
             name: name.filter(|name| self.needed[id].contains(*name)).cloned(),
             takes_deletions: input.has_deletions,
         };

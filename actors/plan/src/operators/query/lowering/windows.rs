@@ -49,6 +49,7 @@ impl Lowering<'_> {
             key: keys.iter().map(|name| copy(name)).collect(),
             until: computed(time, shifted(field(time), to_due)).value,
             columns: columns.clone(),
+            slots: Default::default(),
             session: Some([start.clone(), end.clone()]),
         };
         let (layout, keeps) = (
@@ -103,6 +104,7 @@ impl Lowering<'_> {
             closes_at,
             is_total,
             takes_deletions: input.has_deletions,
+            ..GroupBy::default()
         };
         self.add_group(group, input, schedule, &keeps)
     }
@@ -125,8 +127,7 @@ impl Lowering<'_> {
                 computed(end, shifted(extreme(AggregateKind::Max), nanos(*gap))),
             ]);
             let closes_at = Some(computed(time, shifted(field(time), nanos(*gap) - 1)).value);
-            let group =
-                GroupBy { columns, aggregates: list(aggregates), closes_at, is_total: false, takes_deletions: false };
+            let group = GroupBy { columns, aggregates: list(aggregates), closes_at, ..GroupBy::default() };
             return self.add_group(group, input, Schedule { flush: self.flush(id), ..Schedule::IN_ORDER }, &keeps);
         }
         let names: Vec<_> = columns.iter().chain(aggregates.iter().map(|it| &it.name)).cloned().collect();

@@ -11,3 +11,9 @@ pub fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: impl Iterato
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+/// Spells out control characters. They came with the input, and must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    let spelt = |next: char| if next.is_control() { next.escape_default().to_string() } else { next.to_string() };
+    text.chars().map(spelt).collect()
+}
