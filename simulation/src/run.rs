@@ -11,6 +11,8 @@ use crate::{chaos, growth, kinesis, poison};
 const KINESIS_EVERY: u64 = 25;
 /// One in this many is upgraded to the next version on the way.
 const UPGRADE_EVERY: u64 = 5;
+/// One in this many has a job that is edited.
+const EDIT_EVERY: u64 = 41;
 
 /// Runs one seed of a scenario, on this thread.
 pub fn run(scenario: &Scenario, seed: u64) -> RunOutcome {
@@ -31,7 +33,8 @@ pub fn run(scenario: &Scenario, seed: u64) -> RunOutcome {
             let share = random.u8(2..=6);
             let faults = Fault::ALL.iter().map(|(fault, _)| *fault).filter(|_| random.u8(..8) < share).collect();
             let upgrades = seed.is_multiple_of(UPGRADE_EVERY);
-            chaos::run(Mix { faults, least_copies: 1, jobs: Jobs::Any, upgrades }, &mut random)
+            let jobs = if seed % EDIT_EVERY == 7 { Jobs::Edited } else { Jobs::Any };
+            chaos::run(Mix { faults, least_copies: 1, jobs, upgrades }, &mut random)
         }
     };
     let violation = checked.and_then(|()| finish(&mut cluster, &mut random)).err();

@@ -11,7 +11,7 @@ use keyweir_state::version::{Codec, Version, Versions};
 pub use keyweir_plan::Plan;
 pub use keyweir_runtime::NodeSettings;
 pub use keyweir_runtime::environment::{Cluster, Environment, Host, Observer, Queue, Work};
-pub use keyweir_runtime::records::{RegistryKey, Roster, decode_record};
+pub use keyweir_runtime::records::{JobRecord, RegistryKey, Roster, decode_record};
 
 use crate::compiler::{FileCompiler, Replacements};
 use crate::handle::Handle;

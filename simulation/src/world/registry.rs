@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir::async_trait;
-use keyweir::simulation::{RegistryKey, Roster, decode_record};
+use keyweir::simulation::{JobRecord, RegistryKey, Roster, decode_record};
 use keyweir_bus::{Outcome, Registry, RegistryChange, RegistryError, Versioned};
 use keyweir_protocol::assignment::Assignment;
 use keyweir_state::version::Version;
@@ -35,7 +35,9 @@ pub struct RegistryState {
     /// Every write so far. A write's revision is its place here, from 1.
     log: Vec<RegistryChange>,
     revisions: BTreeMap<String, Vec<usize>>,
-    /// What it holds for each group, decoded for the checkers.
+    /// The last record of a job that was written.
+    job: Option<JobRecord>,
+    /// What it holds for each group of that job, decoded for the checkers.
     pub assignments: BTreeMap<GroupId, Assignment>,
     /// By the number of the call.
     pub under_way: BTreeMap<u64, UnderWay>,
@@ -72,6 +74,14 @@ impl RegistryState {
             _ => None,
         };
         self.assignments = self.log.iter().filter_map(assignment).collect();
+        self.forget_retired();
+    }
+
+    /// Nobody looks after the groups of an earlier job, or those that a change has replaced.
+    fn forget_retired(&mut self) {
+        if let Some(job) = &self.job {
+            self.assignments.retain(|group, _| group.job == job.id && !job.has_retired(*group));
+        }
     }
 }
 
@@ -94,6 +104,10 @@ fn write(state: &mut WorldState, call: u64, key: String, expected: u64, value: B
         state.notes.push(Note { at: state.now, what });
         state.registry.assignments.insert(group, assignment);
     }
+    if let Some(RegistryKey::Job(_)) = RegistryKey::of(&key) {
+        state.registry.job = decode_record(&value).ok();
+    }
+    state.registry.forget_retired();
     let revision = state.registry.log.len() + 1;
     state.registry.revisions.entry(key.clone()).or_default().push(revision);
     state.registry.log.push(RegistryChange { key, entry: Versioned { revision: revision as u64, value } });

@@ -36,7 +36,7 @@ fn change_rules_and_look_back<Nodes>(
     play(node, "ann", 10);
     let put = |text: &str| node.api.call("PUT", "/api/pipelines/plays", &[("Content-Type", "application/toml")], text);
     assert_problem(&put(&job("{ name = 'wrong', when = 'count(' }")), 400, "line");
-    assert_problem(&put(&job(THIRD).replacen("key = 'user'", "key = 't'", 1)), 409, "--drop-state rules");
+    assert_problem(&put(&job(THIRD).replacen("key = 'user'", "key = ['user', 't']", 1)), 409, "--drop-state rules");
     fs::write(node.path("job.toml"), job(&format!("{THIRD}, {SECOND}"))).unwrap();
     expect(node, "job update job.toml", 0, "plays");
     play(node, "bob", 11);

@@ -32,7 +32,7 @@ fn follow(node: &NodeProcess, after: &str) -> impl Iterator<Item = (String, Stri
 fn a_tables_changes_are_pushed_and_resume_after_a_restart() {
     let mut node = NodeProcess::start(&[], &[]);
     let job = "name = 'top'\nkey_groups = 1\nsource = [{ type = 'http', name = 'a' }]\n\
-               stage = [{ type = 'sql', emit = 'now', query = 'SELECT k, sum(v) AS v FROM a GROUP BY k HAVING sum(v) > 0' }]\n\
+               stage = [{ type = 'sql', name = 'sums', emit = 'now', query = 'SELECT k, sum(v) AS v FROM a GROUP BY k HAVING sum(v) > 0' }]\n\
                sink = [{ type = 'table', name = 'top', key = 'k' }]";
     node.api.submit(job).json().unwrap();
     let send = |node: &NodeProcess, k: &str, v: i32| {
