@@ -77,8 +77,12 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster with no machines yet, in a world of its own.
     pub fn new(workload: Workload, tuning: Tuning, memory_budget: usize, random: &mut fastrand::Rng) -> Self {
-        let bounds =
-            Bounds { tuning: tuning.clone(), batch_bytes: CHUNK_RECORDS * RECORD_BYTES, bursts: workload.bursts() };
+        let bounds = Bounds {
+            tuning: tuning.clone(),
+            batch_bytes: CHUNK_RECORDS * RECORD_BYTES,
+            bursts: workload.bursts(),
+            record_growth: if workload.edited().is_some() { 4 } else { 2 },
+        };
         let enough_disks = EnoughDisks::new(workload.copies.least);
         Self {
             world: World::new(random.u64(..), Checkers { bounds, enough_disks, ..Checkers::default() }),

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use crate::checkers::{Violation, recovery};
 use crate::cluster::{Cluster, STEP};
 use crate::finish::finish;
+use crate::workload::CHUNK_RECORDS;
 use crate::world::lock;
 
 /// A call that takes longer than this is broken off, and made again.
@@ -68,6 +69,8 @@ pub struct Editor {
     moments: Vec<Duration>,
     /// The version that is confirmed.
     version: u32,
+    /// The next edit waits until fewer records than this are unread, or none is.
+    unread: Option<usize>,
     edit: Option<Call<u32>>,
     export: Option<Call<Vec<u8>>>,
     backup: Option<Vec<u8>>,
@@ -86,6 +89,10 @@ impl Editor {
         let is_due = self.moments.get(self.version as usize).is_some_and(|at| *at <= cluster.world.now());
         let (workload, present, next) = (cluster.workload.clone(), cluster.present(), self.version + 1);
         let Some(job) = workload.edited().filter(|_| is_due && self.backup.is_none()) else { return Ok(()) };
+        self.unread.take_if(|unread| workload.unread() < (*unread).max(1));
+        if self.unread.is_some() {
+            return Ok(());
+        }
         let machine = present[random.usize(..present.len())];
         if next > job.last_version() {
             self.backup = insist(&mut self.export, cluster, machine, async |_, job| {
@@ -107,7 +114,12 @@ impl Editor {
             Some(version) if version != next => {
                 return Err(violation(format!("edit {next} was given the version {version}")));
             }
-            Some(version) => (self.version, ()) = (version, cluster.world.state().reach("job edited")),
+            Some(version) => {
+                // A chunk from before the cut may be reported as committed only now.
+                self.unread = job.shortens_lag(version).then(|| workload.unread().saturating_sub(CHUNK_RECORDS));
+                self.version = version;
+                cluster.world.state().reach("job edited");
+            }
             None => {}
         }
         Ok(())

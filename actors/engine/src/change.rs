@@ -22,8 +22,8 @@ impl Update {
         Self::default()
     }
 
-    /// Lets the source, stage or sink with this name start empty, if it can't keep its state. In a job that has failed, or
-    /// whose last change is stuck, it does so in any case, and the cut doesn't wait for it.
+    /// Has the source, stage or sink with this name start empty, unless the job already has this very text. In a job that
+    /// has failed, or whose last change is stuck, the cut doesn't wait for it.
     pub fn drop_state(mut self, name: impl Into<String>) -> Self {
         self.dropped.insert(name.into());
         self
@@ -127,25 +127,27 @@ impl Edit<'_> {
         let is_news =
             |name: &&String| is_failed || record.next_plan().is_some_and(|next| !next.permitted.contains(*name));
         abandoned.extend(named.iter().filter(is_news).cloned());
-        let mut change = Change::new(&record.plan, self.plan, &abandoned);
+        // A call that is repeated after it took effect must not drop what has been gathered since.
+        let is_made = (self.file, &self.plan.text) == (record.file.as_deref(), &record.plan.text);
+        let mut dropped = if is_made { abandoned.clone() } else { &abandoned | named };
+        let mut change = Change::new(&record.plan, self.plan, &dropped);
         if may_skip_cut
-            && abandoned.is_empty()
+            && dropped.is_empty()
             && record.transition.is_none()
             && let Ok((record, dataflow)) = self.in_place(record)?
         {
             return Ok(Edited { record, dataflow, parts: change.parts, refusals: Vec::new() });
         }
         // What is dropped changes what the stages after it can keep.
-        let mut dropped = abandoned.clone();
-        while let Some(more) = change
-            .refusals
-            .iter()
-            .find(|it| named.contains(&it.operator) && it.is_of_another && !dropped.contains(&it.operator))
-        {
+        let mut refusals = Vec::new();
+        while let Some(more) = change.refusals.iter().find(|it| it.is_of_another && !dropped.contains(&it.operator)) {
             dropped.insert(more.operator.clone());
+            refusals.push(more.clone());
             change = Change::new(&record.plan, self.plan, &dropped);
         }
-        change.refusals.retain(|it| !named.contains(&it.operator) && !abandoned.contains(&it.operator));
+        change.refusals.retain(|it| !dropped.contains(&it.operator));
+        change.refusals.extend(refusals);
+        change.refusals.retain(|it| !named.contains(&it.operator));
         if !change.refusals.is_empty() && !self.update.is_dry_run {
             return Err(refusal(name, &change.refusals));
         }

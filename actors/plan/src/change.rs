@@ -177,8 +177,11 @@ impl Change {
             (input.rows, it.input.names().to_vec(), input.fields(it.input.names()))
         };
         let is_direct = matches!(&operator.inputs[..], [only] if is_answer(only));
-        if operator.upserts().is_some() && !is_direct && given(inputs, operator) != given(before.inputs, before.it) {
-            return Err("it holds the rows of an updating answer, and what it reads has changed".to_owned());
+        let is_updating = |id| self.draining.operator(id).is_some_and(|it| it.output.time.changes.is_some());
+        let has_answer = role == Role::Sink && before.it.inputs.iter().any(is_updating) || operator.upserts().is_some();
+        if has_answer && !is_direct && given(inputs, operator) != given(before.inputs, before.it) {
+            let advice = "an edit inside the query would correct them";
+            return Err(format!("it has the rows of an updating answer, and what it reads has changed ({advice})"));
         }
         Ok(stages)
     }

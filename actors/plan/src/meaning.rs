@@ -1,6 +1,6 @@
 //! What a field means, whatever it is called. An edit finds the state that it can keep by comparing these.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use keyweir_behaviours::expression::{RowLayout, SelectList, Term};
@@ -64,6 +64,10 @@ pub(crate) struct Meanings {
     pub rows: u64,
     /// The same for the filters since the last step with state.
     pub filters: Meaning,
+    /// The sources that they come from.
+    pub sources: BTreeSet<u64>,
+    /// Whether all of those are reference tables, which give their rows only once.
+    pub is_reference: bool,
     /// The others are the sources' own.
     fields: BTreeMap<String, Meaning>,
 }
@@ -141,6 +145,26 @@ impl Meanings {
         let mut rows: Vec<_> = inputs.iter().map(|input| input.rows).collect();
         rows.sort_unstable();
         let fields = inputs.iter().flat_map(|input| input.fields.keys()).map(field).collect();
-        Self { rows: hash(&rows), filters: Meaning::of_all(inputs.iter().map(|input| input.filters)), fields }
+        Self {
+            rows: hash(&rows),
+            filters: Meaning::of_all(inputs.iter().map(|input| input.filters)),
+            sources: inputs.iter().flat_map(|input| &input.sources).copied().collect(),
+            is_reference: inputs.iter().all(|input| input.is_reference),
+            fields,
+        }
+    }
+
+    /// Whether a field now has the value that another had in `old`.
+    pub fn has_swapped_fields(&self, old: &Self) -> bool {
+        let has_anothers = |(name, now): (&String, &Meaning)| {
+            now.far != old.field(name).far
+                && old.fields.iter().any(|(other, then)| other != name && then.far == now.far)
+        };
+        self.fields.iter().filter(|(name, _)| old.fields.contains_key(*name)).any(has_anothers)
+    }
+
+    /// The same rows, with no field that isn't a source's own.
+    pub fn without_fields(self) -> Self {
+        Self { fields: BTreeMap::new(), filters: Meaning::default(), ..self }
     }
 }

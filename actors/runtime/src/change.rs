@@ -104,7 +104,7 @@ async fn regroup(
     let mut loader = Loader::new(core.clone(), record.plan.cut);
     for index in 0..record.groups_of(old) {
         let mut pinned = Pinned::new(core.clone());
-        pinned.pin([group(old, index)], false).await?;
+        pinned.pin([group(old, index)], None).await?;
         while let Some((_, rows)) = pinned.next_page().await? {
             for row in rows {
                 let dealt = regrouping.deal(row, |index, row| loader.add(group(new, index), row));

@@ -7,7 +7,7 @@ use crate::http::changes::{ChangeView, PartView};
 
 #[derive(clap::Args)]
 pub struct Dropped {
-    /// Let this stage, source or sink start empty, since it can't keep its state; repeat it for each
+    /// Have this stage, source or sink start empty, unless the job already has this very file; repeat it for each
     #[arg(long, value_name = "STAGE")]
     pub drop_state: Vec<String>,
 }

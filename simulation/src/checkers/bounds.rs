@@ -12,6 +12,8 @@ pub struct Bounds {
     /// The most that one chunk, or one step of a behaviour, makes in this run's jobs.
     pub batch_bytes: usize,
     pub bursts: Bursts,
+    /// How many times the bytes that it counts for a record makes, for all the stages that read it.
+    pub record_growth: usize,
 }
 
 /// What a job can add at once to an outbox that had room.
@@ -39,8 +41,7 @@ impl Bounds {
                 };
                 self.tuning.outbox_bytes + self.batch_bytes.max(burst)
             }
-            // A record makes up to twice the bytes that it counts for.
-            Queue::ReadAhead => 2 * self.tuning.read_ahead_bytes,
+            Queue::ReadAhead => self.record_growth * self.tuning.read_ahead_bytes,
         };
         if bytes <= bound {
             return Ok(());

@@ -287,6 +287,11 @@ impl Workload {
         self.input.feeds.is_empty() || lock(&self.pace).through_at().is_some_and(|at| now >= at + silence)
     }
 
+    /// How many records are yet to be committed.
+    pub fn unread(&self) -> usize {
+        self.input.records().count() - lock(&self.pace).committed()
+    }
+
     /// What its stages can add at once to an outbox that had room.
     pub fn bursts(&self) -> Bursts {
         match &self.job {

@@ -37,6 +37,10 @@ impl Pace {
         self.act.is_none_or(|current| act < current || act == current && now >= self.since + silence)
     }
 
+    pub fn committed(&self) -> usize {
+        self.committed.iter().flatten().sum()
+    }
+
     /// When the last record was committed, if it has been.
     pub fn through_at(&self) -> Option<Duration> {
         self.act.is_none().then_some(self.since)

@@ -125,6 +125,11 @@ fn the_read_token_only_reads_and_the_events_token_only_posts_events() {
     ] {
         assert_eq!(["read", "events"].map(|token| call(token, method, path, body)), statuses, "{method} {path}");
     }
+    let without_login =
+        "name = 'hook'\nsource = [{ type = 'http' }]\nsink = [{ type = 'table', name = 't', key = 'k' }]";
+    assert_eq!(call("admin", "PUT", "/api/pipelines/hook", without_login), 200);
+    assert_eq!(node.command(&["job", "export", "hook", "hook.backup", "--token", "read"]).0, 0);
+    assert!(!String::from_utf8_lossy(&fs::read(node.path("hook.backup")).unwrap()).contains("hunter2"));
     node.process.wait_for_output("job `totals` was submitted role=admin");
 }
 

@@ -121,7 +121,7 @@ impl SelectList {
         let mut list = Self::default();
         for item in items {
             let (parsed, alias) = match item {
-                ast::SelectItem::Wildcard(_) if list.wildcard.is_none() => {
+                ast::SelectItem::Wildcard(options) if list.wildcard.is_none() && options.opt_exclude.is_none() => {
                     list.wildcard = Some(list.columns.len());
                     continue;
                 }

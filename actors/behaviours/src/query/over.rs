@@ -140,7 +140,9 @@ impl Over {
                 (keying, next_argument) = (keying.with_arguments(made.arguments()), slots.end);
                 layout = layout.with_time_column(&name, made.time_column(&name));
             }
+            let stored = slots.clone().map(|slot| self.slots.of(slot - first_column) + 1);
             functions.push(BoundFunction {
+                least_width: stored.max().unwrap_or(0),
                 function,
                 frame,
                 aggregation,
@@ -178,6 +180,8 @@ struct BoundFunction {
     aggregation: Option<Aggregation>,
     slots: Range<usize>,
     frame_slot: usize,
+    /// A row that stores fewer values is from before an edit added it.
+    least_width: usize,
 }
 
 struct Framer {
@@ -213,17 +217,26 @@ struct FrameState {
     accumulators: Accumulators,
     /// The value of a function that needs only one.
     value: Value,
+    /// The start of the last row that it lacks, since an edit added its function later. Otherwise it is empty.
+    missed: Values,
 }
 
 type OverCall<'a, 'b> = OperatorCall<'a, 'b, OverState>;
 
+/// In a job that has been edited, the number of values that the row stores comes last.
 fn row_at((framer, rows): (&Framer, &Tree), number: i64, call: &mut OverCall<'_, '_>) -> Option<Values> {
     let stored = rows.first_past(&|row| whole(&row[NUMBER]) >= number, call)?.values;
     if !framer.slots.has_moved() {
         return Some(stored);
     }
     let (head, values) = stored.split_at(framer.columns.start);
-    Some(head.iter().chain(framer.slots.load(framer.width - head.len(), values)).cloned().collect())
+    Some(
+        head.iter()
+            .chain(framer.slots.load(framer.width - head.len(), values))
+            .cloned()
+            .chain([(values.len() as i64).into()])
+            .collect(),
+    )
 }
 
 impl BoundFunction {
@@ -250,6 +263,9 @@ impl BoundFunction {
         let is_within = |row: &Values| self.frame.end.is_none_or(|end| self.beyond(row, current, end) <= 0);
         while let Some(row) = row_at(rows, frame.end, call).filter(is_within) {
             self.change(1, &row, frame, call);
+            if row.get(rows.0.width).is_some_and(|width| whole(width) < self.least_width as i64) {
+                frame.missed = row[..rows.0.columns.start].into();
+            }
             match self.function {
                 OverFunction::First(_) if frame.end > frame.start => {}
                 OverFunction::First(_) | OverFunction::Last(_) => frame.value = row[self.slots.start].clone(),
@@ -280,6 +296,7 @@ impl BoundFunction {
     ) -> Result<(), Reject> {
         let values = &current[self.slots.clone()];
         row.push(match &self.function {
+            _ if self.is_partial(current, frame) => Value::Null,
             _ if let Some(aggregation) = &self.aggregation => {
                 return aggregation.finish(&frame.accumulators, row, call);
             }
@@ -294,6 +311,12 @@ impl BoundFunction {
             _ => values[1].clone(),
         });
         Ok(())
+    }
+
+    /// A frame with no start counts from the edit that added it. Any other has no result until it is whole.
+    fn is_partial(&self, current: &[Value], frame: &FrameState) -> bool {
+        let start = self.frame.start.filter(|_| !frame.missed.is_empty() && self.has_frame());
+        start.is_some_and(|start| self.beyond(&frame.missed, current, start) >= 0)
     }
 
     fn has_frame(&self) -> bool {
@@ -345,12 +368,17 @@ impl Framer {
     }
 
     fn give(&self, current: &[Value], state: &mut OverState, call: &mut OverCall<'_, '_>) {
-        // The frame of a function that an edit has added starts at this row.
-        state.frames.resize_with(self.frames, || FrameState {
-            start: state.next,
-            end: state.next,
-            ..FrameState::default()
-        });
+        if state.frames.len() < self.frames {
+            // The frame of a function that an edit has added starts at this row. The one before may be gone.
+            let (start, mut missed) = (state.next, Values::default());
+            if start > 0 {
+                let before = row_at((self, &state.rows), start - 1, call);
+                let rest = &before.as_deref().unwrap_or(current)[RANK..self.columns.start];
+                missed = std::iter::once((start - 1).into()).chain(rest.iter().cloned()).collect();
+            }
+            let frame = || FrameState { start, end: start, missed: missed.clone(), ..FrameState::default() };
+            state.frames.resize_with(self.frames, frame);
+        }
         state.next += 1;
         let (mut row, mut outcome, mut first_needed) = (row_of(&current[self.columns.clone()]), Ok(()), state.next);
         for function in &self.functions {

@@ -121,7 +121,7 @@ impl StateFolder {
         let (dataflow, mut file) =
             (FileCompiler::default().compile_detached(&record.plan)?, BackupFile::create(path.as_ref())?);
         let mut encoder = Encoder::new(self.0.store.codec().writes());
-        file.append(&encoder.encode(&Frame::Job(Arc::new(record.clone()))))?;
+        file.append(&encoder.encode(&Frame::job(record)))?;
         for group in record.group_ids() {
             let frozen = self.freeze(record, group, "one of the job's groups")?;
             let (image, mut from) =

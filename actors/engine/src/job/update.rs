@@ -73,6 +73,8 @@ impl Job {
         }
         check_size(text)?;
         let plan = &JobFile::plan_of(text).map_err(Error::invalid)?;
+        // An edit is judged against the last one, which another node may have made a moment ago.
+        core.confirmed_job(name).await?;
         let compile = &|record: &JobRecord| compiler.compile_stored(core, record);
         let edit = Edit { plan, update, compile, file: Some(text), clock: core.host.clock() };
         let edited = self.prepare(&edit).await?;
@@ -164,9 +166,10 @@ impl Job {
 
     fn check_is_unfinished(&self) -> Result<(), Error> {
         match self.status() {
-            JobStatus::Completed => {
-                Err(conflict(format!("job `{}` has finished; cancel it, and submit the new one", self.name())))
-            }
+            JobStatus::Completed => Err(conflict(format!(
+                "job `{}` has finished, so it can't go on as another; cancel it or use a new state folder, and start afresh",
+                self.name()
+            ))),
             JobStatus::Cancelled => Err(self.cancelled()),
             _ => Ok(()),
         }
@@ -228,7 +231,8 @@ impl Job {
                 (JobState::Cancelled, _) | (_, None) => Some(Err(self.cancelled())),
                 (_, Some(record)) if is_there(record, cut) => Some(Ok(())),
                 (JobState::Failed(error), _) => Some(Err(conflict(format!(
-                    "job `{name}` failed before it got to the cut, so the change waits: {error}"
+                    "job `{name}` failed before it got to the cut, so the change waits: {error}\n\
+                     To make it without the stage or sink that fails, update again with --drop-state and that one's name"
                 )))),
                 _ => None,
             }

@@ -1,5 +1,6 @@
 //! Tests of whole jobs, through the public API.
 
+mod edits;
 mod endless;
 mod faults;
 mod folding;

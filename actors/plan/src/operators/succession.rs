@@ -78,7 +78,7 @@ impl Heritage {
 }
 
 /// A query's columns end in `#` and a number.
-fn without_numbers(label: &str) -> String {
+pub(super) fn without_numbers(label: &str) -> String {
     let mut parts = label.split('#');
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |label, part| label + part.trim_start_matches(|it: char| it.is_ascii_digit()))
@@ -93,7 +93,11 @@ impl Operator {
     pub(crate) fn meanings(&self, inputs: &[&Meanings], identity: u64) -> Meanings {
         let input = Meanings::merged(inputs);
         match &*self.kind {
-            OperatorKind::Source(source) => input.kept(Meaning { far: hash(&(identity, &source.types)), near: 0 }),
+            OperatorKind::Source(source) => {
+                let mut output = input.kept(Meaning { far: hash(&(identity, &source.types)), near: 0 });
+                (output.sources, output.is_reference) = ([identity].into(), self.output.time.is_reference());
+                output
+            }
             OperatorKind::Filter(filter) => input.filtered(input.term(filter.0.term())),
             OperatorKind::Map(map) => input.selecting(&map.0, None),
             OperatorKind::Aggregate(it) => it.meanings(&input),

@@ -28,6 +28,13 @@ pub enum Frame {
     End,
 }
 
+impl Frame {
+    /// The plan before the last change is left out, since it may have a login that the job no longer has.
+    pub fn job(record: &JobRecord) -> Self {
+        Self::Job(Arc::new(JobRecord { earlier_plan: None, ..record.clone() }))
+    }
+}
+
 pub struct Encoder {
     version: Version,
     hash: Option<u64>,

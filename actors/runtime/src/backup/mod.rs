@@ -60,7 +60,7 @@ impl Export {
         try_join_all(before.group_ids().map(hold).collect::<Vec<_>>()).await?;
         for stage in job.dataflow.stages.iter().rev() {
             let groups: Vec<_> = (0..stage.groups).map(|index| GroupId { job: id, stage: stage.id, index }).collect();
-            pinned.pin(groups, true).await?;
+            pinned.pin(groups, Some(before.plan.cut)).await?;
         }
         // A group may have logged a version of the rules that this node has yet to hear of.
         let record = core.confirmed_job(&before.name).await?;
@@ -74,7 +74,7 @@ impl Export {
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let frame = match self.record.take() {
             _ if self.has_ended => return Ok(None),
-            Some(record) => Frame::Job(record),
+            Some(record) => Frame::job(&record),
             None => self.pinned.next_page().await?.map_or(Frame::End, |(group, rows)| Frame::Rows(group, rows)),
         };
         self.has_ended = matches!(frame, Frame::End);

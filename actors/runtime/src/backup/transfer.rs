@@ -36,12 +36,12 @@ impl Pinned {
         Self { reader: core.random(), core, unread: BTreeMap::new(), nodes: BTreeSet::new(), from: Vec::new() }
     }
 
-    pub async fn pin(&mut self, groups: impl IntoIterator<Item = GroupId>, was_held: bool) -> Result<(), Error> {
-        let (core, request) = (&self.core, Request::Pin { reader: self.reader, was_held });
+    pub async fn pin(&mut self, groups: impl IntoIterator<Item = GroupId>, held_at: Option<u32>) -> Result<(), Error> {
+        let (core, request) = (&self.core, Request::Pin { reader: self.reader, held_at });
         let groups = Vec::from_iter(groups);
         self.nodes.extend(groups.iter().filter_map(|group| Some(core.view().assignment(*group)?.primary)));
         // A pin ends its hold, so it can't be asked for twice.
-        let pin = async |group: GroupId| match was_held {
+        let pin = async |group: GroupId| match held_at.is_some() {
             true => core.ask_once(group, request.clone(), PAGE_PATIENCE).await,
             false => core.ask(group, request.clone()).await,
         };

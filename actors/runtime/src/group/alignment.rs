@@ -25,7 +25,7 @@ impl Alignment {
     /// Only a job whose sources all end is aligned. A live source may stay behind for good, by its lag or its clock.
     pub fn of(link: &Link) -> Option<Self> {
         let is_endless = |code: &StageCode| matches!(code, StageCode::Source { source, .. } if !source.is_finite());
-        let (merges, most_bytes) = (Merges::after(link), link.core.settings.tuning.read_ahead_bytes / 8);
+        let (merges, most_bytes) = (Merges::after(link), link.core.settings.tuning.read_ahead_bytes / 16);
         let is_aligned = !merges.is_empty() && !link.job.dataflow.stages().any(|(_, stage)| is_endless(&stage.kind));
         is_aligned.then_some(Self { merges, lead: VecDeque::new(), lead_bytes: 0, most_bytes })
     }

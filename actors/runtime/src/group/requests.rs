@@ -179,7 +179,7 @@ impl Group {
                     Ok(Reply::Rejects(sink.kept.page(after, limit as usize)?))
                 }
                 (Request::Load(..), Some(_)) => Ok(Reply::Done),
-                (Request::Pin { reader, was_held }, Some(_)) => return self.pin(asker, epoch, reader, was_held),
+                (Request::Pin { reader, held_at }, Some(_)) => return self.pin(asker, epoch, reader, held_at),
                 _ => not_primary(),
             };
             asker.answer(&self.link, answer);
@@ -188,17 +188,18 @@ impl Group {
     }
 
     /// Has the next read wait for another turn, since this one lets acknowledgements be logged again.
-    fn pin(&mut self, asker: Asker, epoch: u64, reader: u64, was_held: bool) -> Result<(), Failure> {
+    fn pin(&mut self, asker: Asker, epoch: u64, reader: u64, held_at: Option<u32>) -> Result<(), Failure> {
         let link = &mut self.link;
         let is_held = link.holds.remove(&reader).is_some_and(|(since, until)| since == epoch && until > link.now);
         let is_saved = Footing::of(&*self.stored.rows, &link.job.dataflow.plan, link.id.stage)? == link.footing;
-        let answer = if is_saved && !link.footing.is_loading && (!was_held || is_held && link.is_current()) {
-            let frozen = link.core.store.freeze(link.id, link.replication.indexes().applied)?;
-            lock(&link.core.pins).add((reader, link.id), link.job.clone(), link.footing.cut, frozen, link.now);
-            Ok(Reply::Pinned(link.core.me()))
-        } else {
-            not_primary()
-        };
+        let answer =
+            if is_saved && !link.footing.is_loading && held_at.is_none_or(|cut| is_held && link.footing.cut == cut) {
+                let frozen = link.core.store.freeze(link.id, link.replication.indexes().applied)?;
+                lock(&link.core.pins).add((reader, link.id), link.job.clone(), link.footing.cut, frozen, link.now);
+                Ok(Reply::Pinned(link.core.me()))
+            } else {
+                not_primary()
+            };
         asker.answer(link, answer);
         link.wake_by(Some(link.now));
         Ok(())

@@ -99,7 +99,7 @@ impl SourceLead {
         let (dataflow, stage) = (&link.job.dataflow, link.id.stage);
         let alignment = Alignment::of(link);
         // What aligned sources have read ahead only waits for the slowest.
-        let read_ahead = link.core.settings.tuning.read_ahead_bytes / if alignment.is_some() { 3 } else { 1 };
+        let read_ahead = link.core.settings.tuning.read_ahead_bytes / if alignment.is_some() { 4 } else { 1 };
         let gate = CreditGate::new(read_ahead);
         let context = ChunkContext {
             packing: dataflow.packing(stage),

@@ -49,10 +49,11 @@ pub enum Request {
     Load(u32, Vec<StoredRow>),
     /// Has it log no acknowledgement until the reader with this number has pinned it.
     HoldAcks(u64),
-    /// Keeps its state as it is now for the reader with this number. That fails if it `was_held` and no longer is.
+    /// Keeps its state as it is now for the reader with this number. That fails if it was `held_at` a plan's cut, and
+    /// is no longer held, or runs another plan: its node may not have heard of the last change.
     Pin {
         reader: u64,
-        was_held: bool,
+        held_at: Option<u32>,
     },
     /// Asks the node that has pinned it for the rows from this key on.
     Rows(u64, Vec<u8>),

@@ -8,6 +8,7 @@ use hyper::Method;
 use super::client::{Client, segment};
 use crate::change::{Dropped, for_people};
 use crate::exit::Usage;
+use crate::http::changes::ChangeView;
 use crate::text_file;
 
 /// Far above what a node takes, so that the node is the one to state its limit.
@@ -32,7 +33,12 @@ pub(super) fn parameters(dropped: &Dropped) -> String {
 pub(super) async fn run(Arguments { file, dropped, dry_run }: Arguments, client: &Client) -> anyhow::Result<()> {
     let text = read_job_file(&file)?;
     let path = format!("/api/pipelines/{}?dry_run={dry_run}{}", segment(&name_in(&text, &file)?), parameters(&dropped));
-    client.print(&client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes()).await?, for_people)
+    let answer = client.send(Method::PUT, &path, Some("application/toml"), text.as_bytes()).await?;
+    client.print(&answer, |change: ChangeView| {
+        let is_unused = !dropped.is_empty() && change.state.iter().all(|part| part.fate != "dropped");
+        let note = "\nnothing is dropped, since the job already has this file; to drop state, edit at least a comment";
+        for_people(change) + if is_unused { note } else { "" }
+    })
 }
 
 pub(super) fn read_job_file(file: &Path) -> anyhow::Result<String> {

@@ -136,9 +136,12 @@ impl Client {
         }
         let response = self.pool.request(request.body(body)?).await.map_err(|error| {
             let cause = anyhow!(error).root_cause().to_string();
-            let advice = match cause.contains("certificate") {
-                true => "name the authority that signed it with --tls-ca",
-                false => "start `keyweir node`, or set --url",
+            let advice = match () {
+                () if cause.contains("CaUsedAsEndEntity") => {
+                    "the node shows an authority's certificate; make its own with `-addext basicConstraints=CA:FALSE`"
+                }
+                () if cause.contains("certificate") => "check its names, and give its authority with --tls-ca",
+                () => "start `keyweir node`, or set --url",
             };
             anyhow!("no answer from {}: {cause}; {advice}", self.url)
         })?;

@@ -92,7 +92,9 @@ impl Text {
                 2 => next.floor = random.i64(0..40),
                 3 => next.factor = random.i64(1..4),
                 4 => next.has_having = random.bool(),
-                5 | 6 => next.windows.edit(version, has_history, random),
+                5 | 6 if next.windows.aggregates == self.windows.aggregates => {
+                    next.windows.edit(version, has_history, random)
+                }
                 7 => next.running.iter_mut().for_each(|totals| totals.edit(version, has_history, random)),
                 8 if self.running.is_none() => next.running = Some(Totals::new(version)),
                 8 if random.bool() => (next.running, next.dropped) = (None, vec!["running"]),
@@ -156,6 +158,11 @@ impl EditedJob {
 
     pub fn last_version(&self) -> u32 {
         self.texts.len() as u32 - 1
+    }
+
+    /// Whether `version` has a shorter lag than the one before. That moves the watermark once the source is read again.
+    pub fn shortens_lag(&self, version: u32) -> bool {
+        self.texts[version as usize].lag < self.texts[version as usize - 1].lag
     }
 
     /// The stages that the edit which makes `version` costs their state.

@@ -1,13 +1,15 @@
 //! How the steps of an edited query go on with the state of the old one's.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::mem::discriminant;
 
 use keyweir_behaviours::expression::{Expression, ExpressionError, RowLayout, Slots};
-use keyweir_behaviours::query::{Flush, JoinKind, OP, Over, OverFunction, SortKey, TICK};
+use keyweir_behaviours::query::{Flush, JoinKind, OP, Over, OverColumn, OverFunction, SortKey, TICK};
 
 use super::{EarlierAnswer, QueryOperator, Step, StepKind};
-use crate::meaning::{Meaning, Meanings, are_same, hash, partners, same_values};
-use crate::operators::succession::{Fate, Heritage, Reader, TAKES_DELETIONS};
+use crate::meaning::{Meaning, Meanings, are_same, hash, same_values};
+use crate::operators::succession::{Fate, Heritage, Reader, TAKES_DELETIONS, without_numbers};
 
 /// A query's steps, and what the rows of each mean.
 struct Traced<'a> {
@@ -37,7 +39,7 @@ fn of_functions(input: &Meanings, over: &Over) -> Vec<Meaning> {
 
 /// The columns of both sides of a join. A table may be joined to itself, so each says which side it is from.
 fn paired(inputs: &[&Meanings], columns: [&Vec<String>; 2]) -> Meanings {
-    let mut pair = Meanings::default();
+    let mut pair = Meanings::united(inputs).without_fields();
     for (side, names) in columns.into_iter().enumerate() {
         names.iter().for_each(|name| pair.set(name, inputs[side].field(name).with(&side)));
     }
@@ -146,6 +148,36 @@ impl Traced<'_> {
         if is_between { self.origin(input) } else { input }
     }
 
+    /// For each step with state, its partner's place among those of `old`. Similar steps are told apart by what they give.
+    fn partners(&self, old: &Self) -> Result<Vec<Option<usize>>, String> {
+        let (keeping, kept_before) = (self.stateful(), old.stateful());
+        let likeness = |index: usize, old_index: usize| {
+            let values = |query: &Self, index: usize| {
+                let names = query.steps[index].layout.names();
+                query.meanings[index].fields(names).iter().map(|it| it.far).collect::<BTreeSet<_>>()
+            };
+            let (now, then) = (&self.meanings[index], &old.meanings[old_index]);
+            let shared = values(self, index).intersection(&values(old, old_index)).count();
+            self.is_like(index, old, old_index).then_some((now.rows == then.rows, now.sources == then.sources, shared))
+        };
+        let pairs = (0..keeping.len()).flat_map(|at| (0..kept_before.len()).map(move |old_at| (at, old_at)));
+        let mut pairs: Vec<_> =
+            pairs.filter_map(|(at, old_at)| Some((likeness(keeping[at], kept_before[old_at])?, at, old_at))).collect();
+        pairs.sort_by_key(|(likeness, at, old_at)| (*likeness, Reverse((*at, *old_at))));
+        let mut found = vec![None; keeping.len()];
+        while let Some((likeness @ (has_same_rows, ..), at, old_at)) = pairs.pop() {
+            if !has_same_rows && pairs.iter().any(|other| other.0 == likeness && (other.1 == at || other.2 == old_at)) {
+                return Err(
+                    "several of its steps are alike, and it can't tell which is which; make one edit at a time"
+                        .to_owned(),
+                );
+            }
+            pairs.retain(|other| other.1 != at && other.2 != old_at);
+            found[at] = Some(old_at);
+        }
+        Ok(found)
+    }
+
     fn is_like(&self, index: usize, other: &Self, other_index: usize) -> bool {
         let (step, other_step) = (&self.steps[index], &other.steps[other_index]);
         let timing = |Step { schedule: it, .. }: &Step| (discriminant(&it.flush), it.delivery, it.expire);
@@ -174,6 +206,12 @@ fn takes_deletions(kind: &StepKind, input: usize) -> bool {
     }
 }
 
+/// Whether one side of a join is now what the `other` was, and not what it was itself.
+fn is_other_side(side: &Meanings, own: &Meanings, other: &Meanings) -> bool {
+    side.rows != own.rows && side.rows == other.rows
+        || side.sources.is_disjoint(&own.sources) && !side.sources.is_disjoint(&other.sources)
+}
+
 /// Has `kind`, which is the step at `index` of `new`, store its values where the step at `old_index` does.
 fn take_slots(
     kind: &mut StepKind,
@@ -185,9 +223,20 @@ fn take_slots(
     if (0..inputs.len()).any(|side| takes_deletions(kind, side) && inputs[side].rows != old_inputs[side].rows) {
         return Err(TAKES_DELETIONS.to_owned());
     }
+    if let ([left, right], [old_left, old_right]) = (&inputs[..], &old_inputs[..])
+        && (is_other_side(left, old_left, old_right) || is_other_side(right, old_right, old_left))
+    {
+        return Err("the two sides of a join have changed places".to_owned());
+    }
     let (layout, old_layout, text) = (new.layout(index), old.layout(old_index), |it: ExpressionError| it.to_string());
     let columns = |side: usize, new: &[String], (old, slots): (&[String], &Slots), takes_deletions| {
-        following(&inputs[side].fields(new), (&old_inputs[side].fields(old), slots), takes_deletions)
+        let (now, then) = (inputs[side].fields(new), old_inputs[side].fields(old));
+        let has_all =
+            inputs[side].rows == old_inputs[side].rows && now.iter().all(|it| then.iter().any(|old| old.far == it.far));
+        if inputs[side].is_reference && !has_all {
+            return Err("it needs other rows or columns of a reference table, which must be read again".to_owned());
+        }
+        following(&now, (&then, slots), takes_deletions)
     };
     match (kind, &old.steps[old_index].kind) {
         (StepKind::Windows(it), StepKind::Windows(before)) => {
@@ -239,8 +288,14 @@ fn take_slots(
             it.slots = following(&stored(it, layout, inputs[0], &functions)?, (&then, &before.slots), false)?;
             it.frame_slots = following(&functions, (&old_functions, &before.frame_slots), false)?;
             let fate = |kept: Option<usize>| kept.map_or(Fate::StartsEmpty, |_| Fate::Kept);
-            let labels = it.added.iter().map(|column| super::relation::label(&column.name).to_owned());
-            heritage.aggregates = labels.zip(same_values(&functions, &old_functions).into_iter().map(fate)).collect();
+            let label = |column: &OverColumn| match &column.function {
+                OverFunction::Aggregate(call) => without_numbers(&call.to_string()),
+                _ => super::relation::label(&column.name).to_owned(),
+            };
+            let kept = same_values(&functions, &old_functions);
+            let gone = before.added.iter().enumerate().filter(|(index, _)| !kept.contains(&Some(*index)));
+            heritage.aggregates = it.added.iter().map(label).zip(kept.iter().copied().map(fate)).collect();
+            heritage.aggregates.extend(gone.map(|(_, column)| (label(column), Fate::Dropped)));
         }
         _ => {}
     }
@@ -280,21 +335,19 @@ impl QueryOperator {
         let new = Traced { steps: &steps, meanings: self.meanings(tables) };
         let old = Traced { steps: &before.it.steps, meanings: before.it.meanings(before.inputs) };
         let (keeping, kept_before) = (new.stateful(), old.stateful());
-        let is_like = |index: &usize, old_index: &usize| new.is_like(*index, &old, *old_index);
-        let has_same_rows = |index: &usize, old_index: &usize| {
-            is_like(index, old_index) && new.meanings[*index].rows == old.meanings[*old_index].rows
-        };
-        let found = partners(&keeping, &kept_before, &[&has_same_rows, &is_like]);
+        let found = new.partners(&old)?;
         if let Some(gone) = (0..kept_before.len()).find(|at| !found.contains(&Some(*at))) {
             let [now, then] = [&*self, before.it].map(|it| it.output.time.changes.as_ref().map(discriminant));
             let keeps = old.steps[kept_before[gone]].keeps.split(';').next().unwrap_or_default();
             return Err(if now == then {
-                format!("it has no use for {keeps}")
+                format!("no step of the new query keeps the same as the old one's {keeps:?}")
             } else {
                 "its `emit` differs".to_owned()
             });
         }
         let partner = |index| Some(kept_before[found[keeping.iter().position(|it| *it == index)?]?]);
+        // State follows a value to its new name, and the old answer has it under the old one.
+        let has_swapped = tables.iter().zip(before.inputs).any(|(now, then)| now.has_swapped_fields(then));
         let (mut stages, mut restated) = (Vec::new(), None);
         for &index in &keeping {
             let Step { stage, keeps, inputs, kind, .. } = &steps[index];
@@ -302,7 +355,8 @@ impl QueryOperator {
             let is_changelog = matches!(kind, StepKind::Changelog(_));
             match partner(index) {
                 Some(old_index) if is_changelog => {
-                    restated = self.follow_answer([(&new, index), (&old, old_index)], before.it, &partner)?;
+                    restated =
+                        self.follow_answer([(&new, index), (&old, old_index)], before.it, &partner, has_swapped)?;
                 }
                 Some(old_index) => {
                     take_slots(
@@ -332,6 +386,7 @@ impl QueryOperator {
         [(new, index), (old, old_index)]: [(&Traced<'_>, usize); 2],
         before: &Self,
         partner: &dyn Fn(usize) -> Option<usize>,
+        has_swapped: bool,
     ) -> Result<Option<usize>, String> {
         let (names, old_names) = (new.layout(index).names(), old.layout(old_index).names());
         let (input, old_input) = (new.inputs(index)[0], old.inputs(old_index)[0]);
@@ -343,6 +398,7 @@ impl QueryOperator {
             self.output.layout = self.output.layout.clone().with_slot(RowLayout::WHOLE);
         }
         if names == old_names
+            && !has_swapped
             && input.filters.is(old_input.filters)
             && are_same(&input.fields(names), &old_input.fields(names))
         {
