@@ -1,3 +1,4 @@
+mod export;
 mod groups;
 mod info;
 mod rejects;
@@ -16,7 +17,7 @@ use keyweir_protocol::entry::Receipt;
 use keyweir_runtime::inbox::MAX_REQUEST_BYTES;
 use keyweir_runtime::messages::{GroupStatus, Reply, Request};
 use keyweir_runtime::records::{JobRecord, JobState, JobVersion, Transition, View};
-use keyweir_runtime::{GroupHandle, RunningJob, backup};
+use keyweir_runtime::{GroupHandle, RunningJob};
 use keyweir_state::{GroupId, Key, Timestamp};
 
 pub use groups::GroupCopies;
@@ -25,7 +26,7 @@ pub use table::{Page, Table};
 pub use update::RulesChange;
 
 use crate::handle::Handle;
-use crate::{Error, ErrorKind, Export, Inexact, Inspector, Obstacle, PlanInfo, StageInfo};
+use crate::{Error, ErrorKind, Inexact, Inspector, Obstacle, PlanInfo, StageInfo};
 
 /// How long a group has to say how it is doing.
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
@@ -96,11 +97,6 @@ impl Job {
             Transition::Regrouping => "its keys are being dealt out to their new groups",
             Transition::Importing => "it is being imported; if that was broken off, import it again",
         })
-    }
-
-    /// Fixes one consistent cut of it, with its tables and its idempotency keys, for [`Node::import`](crate::Node::import).
-    pub async fn export(&self) -> Result<Export, Error> {
-        Ok(Export { export: backup::Export::begin(self.node.core(), self.record.id).await?, node: self.node.clone() })
     }
 
     fn state(&self, view: &View) -> JobState {

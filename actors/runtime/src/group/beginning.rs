@@ -90,6 +90,9 @@ impl Group {
             link.footing.is_loading && dataflow.plan.stages[usize::from(link.id.stage.0)].origin.heir_of.is_none();
         if !is_import {
             machine.begin(&beginning(dataflow, link.job.dataflow_at(link.footing.cut), link.id.stage));
+        } else if let (Machine::Sink(sink), false) = (&mut machine, link.stage().is_local()) {
+            // A server knows the imported job's writers by a new id, under which nothing has been written.
+            sink.written.state = None;
         }
         (link.footing, self.machine) = (footing, Some(machine));
         Ok(true)

@@ -7,6 +7,7 @@ use keyweir_state::{GroupId, JobId, StageId, StoreId, Timestamp};
 
 use crate::dataflow::{CompiledStage, Dataflow};
 use crate::messages::ToGroup;
+use crate::sync::lock;
 
 /// Hands a message to an actor, and says whether that is still there.
 type Mailbox = Box<dyn Fn(ToGroup) -> bool + Send + Sync>;
@@ -74,13 +75,16 @@ impl RunningJob {
 
     fn with_slots(self, before: Option<&Self>) -> Self {
         let slot = |stage, index| {
-            let old = before.and_then(|job| job.slot(GroupId { job: self.id, stage, index }));
+            let id = GroupId { job: self.id, stage, index };
+            let (old, checked) =
+                (before.and_then(|job| job.slot(id)), self.slot(id).and_then(|it| lock(&it.checked).take()));
             let (writer_turn, cpu_nanos) =
                 old.map(|it| (it.writer_turn.clone(), it.cpu_nanos.clone())).unwrap_or_default();
             GroupHandle {
                 watermark: GroupHandle::NO_WATERMARK.into(),
                 writer_turn,
                 cpu_nanos,
+                checked: checked.into(),
                 ..GroupHandle::default()
             }
         };

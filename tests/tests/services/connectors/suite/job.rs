@@ -94,6 +94,20 @@ impl Job {
         self.resume();
     }
 
+    /// Makes a change that takes a cut, and leaves every event as it is.
+    pub fn edit(&self) {
+        let file = self.file.replace("[[sink]]", "[[stage]]\ntype = 'filter'\nwhere = 'seq > 0'\n[[sink]]");
+        let changed = self.node.api.call("PUT", "/api/pipelines/trial", &[("Content-Type", "application/toml")], &file);
+        assert_eq!(changed.json().unwrap()["rules_version"], 1);
+    }
+
+    /// Replaces it by a job that is made of its backup, as the manual says to move one.
+    pub fn restore(&self) {
+        for command in ["suspend trial", "export trial trial.backup", "cancel trial", "import trial.backup"] {
+            crate::commands::expect(&self.node, &format!("job {command}"), 0, "");
+        }
+    }
+
     /// What the API says of it. Nothing that the suite does may make it fail.
     pub fn status(&self) -> Value {
         let status = wait_for("the job's status", || self.node.api.get("/api/pipelines/trial").json());

@@ -26,6 +26,10 @@ enum Harm {
     HangUp(u32),
     /// The server stops, and starts again once the job's status has said so.
     Outage,
+    /// The job is changed with a round's events under way.
+    Edit,
+    /// The same, but it is replaced by its backup.
+    Move,
 }
 
 /// A source's or a sink's case, as the rounds see it.
@@ -121,6 +125,8 @@ impl<F: Flow> Trial<F> {
         for harm in self.script.harms() {
             self.round(harm);
         }
+        self.round(Harm::Edit);
+        self.round(Harm::Move);
         for _ in 0..10 {
             if self.kills_in_transaction == Some(0) {
                 self.round(Harm::KillMidway(0));
@@ -163,6 +169,15 @@ impl<F: Flow> Trial<F> {
             Harm::HangUp(packets) => {
                 self.feed_until_cut(packets);
                 self.flow.server().link().reset();
+            }
+            Harm::Edit | Harm::Move => {
+                self.feed();
+                if matches!(harm, Harm::Edit) {
+                    self.job.edit()
+                } else {
+                    self.job.restore()
+                }
+                self.feed();
             }
             Harm::Outage => {
                 self.feed();
