@@ -108,7 +108,11 @@ impl Command {
     }
 }
 
+/// How long freed memory is kept for reuse. With the allocator's own second, each burst's peak adds to the last one's.
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
+
 fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
     let command = match Program::try_parse() {
         Ok(program) => program.command,
         Err(error) => return exit::report_usage(&error),

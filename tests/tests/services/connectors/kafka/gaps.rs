@@ -79,7 +79,11 @@ pub fn a_topic_that_was_made_again_stops_the_job_until_it_skips_gaps(broker: &Br
     lives.reaches(strict(broker, topic), 0..3);
     make_again(2, 3..10);
     lives.stops(strict(broker, topic), "the topic was made again");
-    lives.reaches(skipping(broker, topic), 0..10);
+    // The old partitions may be given up only after the new ones have been read.
+    keyweir_tests::wait_for("the gaps to be behind it", || {
+        lives.reaches(skipping(broker, topic), 0..10);
+        lives.live(strict(broker, topic), |job| job.map(drop))
+    });
 
     // While it runs, it finds the topic either missing or changed.
     lives.live(strict(broker, topic), |job| {
