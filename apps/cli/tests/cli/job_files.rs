@@ -108,3 +108,9 @@ fn a_result_that_cannot_be_given_fails_the_run_after_the_others_are_written() {
     let kept = folder.run("job rejects sums --state state").succeeds().stdout;
     assert!(kept.starts_with("1 kept, 0 aged out") && kept.contains("overflow"), "{kept}");
 }
+
+#[test]
+fn a_stage_refuses_to_exclude_fields_as_only_a_query_can() {
+    let job = "name = 'j'\nsource = [{ type = 'http' }]\nstage = [{ type = 'map', select = '* EXCLUDE (a)' }]\nsink = [{ type = 'stdout' }]";
+    Folder::with("job.toml", job).run("check job.toml").fails(2, "name each field");
+}
