@@ -10,6 +10,8 @@ use keyweir_state::store::FrozenGroup;
 use keyweir_state::{StageId, codec};
 use serde::{Deserialize, Serialize};
 
+/// As often as an actor tries an entry before it fails the job.
+const PANICS_TO_FAIL: usize = 3;
 const ROW: &[u8] = &[RowPrefix::Footing as u8];
 
 /// What a snapshot rests on.
@@ -48,7 +50,7 @@ pub fn replay(group: &FrozenGroup, from_rows: &FromRows<'_>) -> Result<Machine, 
     for entry in group.entries() {
         skips.extend(Entry::skip(&entry?.1)?);
     }
-    let mut last = u64::MAX;
+    let (mut last, mut panics) = (u64::MAX, Vec::new());
     'again: loop {
         let mut machine = from_rows(group.rows())?;
         for entry in group.entries() {
@@ -61,7 +63,11 @@ pub fn replay(group: &FrozenGroup, from_rows: &FromRows<'_>) -> Result<Machine, 
                 Ok(()) => {}
                 Err(ApplyError::State(error)) => return Err(error),
                 Err(ApplyError::Panic(_)) => {
-                    last = index - 1;
+                    // An entry that panics only once has been applied, and its input acknowledged.
+                    panics.push(index);
+                    if panics.ends_with(&[index; PANICS_TO_FAIL]) {
+                        last = index - 1;
+                    }
                     continue 'again;
                 }
             }
