@@ -71,8 +71,8 @@ async fn drain(core: &Core, job: &RunningJob, record: &JobRecord, is_wanted: &im
         // The plan before this one is about to be forgotten, so no copy that may take over can still rest on that.
         let copies = core.view().assignment(group).filter(|_| cut > 0).map(|it| it.in_sync.clone()).unwrap_or_default();
         let asked = copies.iter().map(|copy| core.ask_node(copy.store, group, Request::HasBegun(cut), PATIENCE));
-        join_all(asked).await.into_iter().all(says_yes)
-            && says_yes(core.ask_once(group, Request::IsDrained(cut), PATIENCE).await)
+        let have_begun = join_all(asked).await.into_iter().all(says_yes);
+        says_yes(core.ask_once(group, Request::IsDrained(cut), PATIENCE).await) && have_begun
     };
     let turn = |group: &GroupId| match job.dataflow.stage(group.stage).kind {
         StageCode::Sink { .. } => 1 + usize::from(job.dataflow.is_rejects(group.stage)),

@@ -87,7 +87,11 @@ impl Group {
                 link.core.fail_job(&link.job, Error::new(ErrorKind::Conflict, message));
                 asker.answer(link, Ok(Reply::Is(false)));
             }
-            (Request::IsDrained(_), ..) => asker.answer(link, Ok(Reply::Is(is_drained))),
+            (Request::IsDrained(_), ..) => {
+                // A copy that has restarted doesn't know what is committed, and a quiet group would never tell it.
+                link.replication.start_round();
+                asker.answer(link, Ok(Reply::Is(is_drained)));
+            }
             (Request::HoldAcks(reader), ..) => {
                 link.holds.entry(reader).or_insert((epoch, link.now + LONGEST_HOLD));
                 asker.answer(link, Ok(Reply::Done));

@@ -79,21 +79,24 @@ pub fn a_topic_that_was_made_again_stops_the_job_until_it_skips_gaps(broker: &Br
     lives.reaches(strict(broker, topic), 0..3);
     make_again(2, 3..10);
     lives.stops(strict(broker, topic), "the topic was made again");
-    // The old partitions may be given up only after the new ones have been read.
-    keyweir_tests::wait_for("the gaps to be behind it", || {
-        lives.reaches(skipping(broker, topic), 0..10);
+    // The old partitions may be given up only after the new ones have been read, so each life has a record to wait for.
+    let mut end = 10;
+    wait_for("the gaps to be behind it", || {
+        put(broker, topic, end..end + 1, 0);
+        end += 1;
+        lives.reaches(skipping(broker, topic), 0..end);
         lives.live(strict(broker, topic), |job| job.map(drop))
     });
 
     // While it runs, it finds the topic either missing or changed.
     lives.live(strict(broker, topic), |job| {
         let job = job.unwrap();
-        put(broker, topic, 10..11, 0);
-        lives.wait_for(&job, 0..11);
-        make_again(1, 11..30);
+        put(broker, topic, end..end + 1, 0);
+        lives.wait_for(&job, 0..end + 1);
+        make_again(1, end + 1..end + 20);
         Lives::wait_for_error(&job, "topic");
     });
-    lives.reaches(skipping(broker, topic), 0..30);
+    lives.reaches(skipping(broker, topic), 0..end + 20);
 }
 
 pub fn a_damaged_batch_is_named_and_never_read(broker: &Broker) {
