@@ -19,6 +19,7 @@ mod row;
 pub mod store;
 pub mod sync;
 mod time;
+mod to_value;
 mod value;
 pub mod version;
 
@@ -31,4 +32,5 @@ pub use key::{AsKey, Key};
 pub use place::Place;
 pub use row::Row;
 pub use time::*;
+pub use to_value::object;
 pub use value::Value;

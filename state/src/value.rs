@@ -52,6 +52,12 @@ impl Value {
         fields.iter().rev().find(|(field, _)| field == name).map(|(_, value)| value)
     }
 
+    /// The field at a dotted `path`. A field whose own name has the dots comes first.
+    pub fn reach(&self, path: &str) -> Option<&Value> {
+        let inside = |(dot, _)| self.field(&path[..dot])?.reach(&path[dot + 1..]);
+        self.field(path).or_else(|| path.match_indices('.').find_map(inside))
+    }
+
     /// The value as JSON, with numbers exact and times in RFC 3339.
     pub fn to_json(&self) -> String {
         json::to_string(self).expect("the names of a value's fields are text")

@@ -10,6 +10,9 @@ const EXAMPLES: usize = 5;
 /// How many notes a tally keeps, so that a source with a note for each record can't make it grow.
 const NOTES: usize = 32;
 
+/// How many gaps a tally keeps.
+const GAPS: usize = 1000;
+
 /// A record that could not be used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -41,6 +44,24 @@ pub struct WholeReject {
     pub watermark: Option<Timestamp>,
 }
 
+/// A time in which a feed was not heard. What it sent then is lost.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// When the last message before it came.
+    pub from: Timestamp,
+    /// When the source was connected again.
+    pub to: Timestamp,
+    /// Why.
+    pub cause: String,
+}
+
+impl std::fmt::Display for Gap {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "gap from {} to {}: {}", self.from, self.to, self.cause)
+    }
+}
+
 /// Counts, with the first few rejects and the sources' notes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
@@ -70,6 +91,10 @@ pub struct Tally {
     pub notes: Vec<String>,
     /// The fields that the job reads and no record of this source has had, each with its warning, once any was looked at.
     pub missing_fields: Option<BTreeMap<String, String>>,
+    /// How many gaps its feeds have had.
+    pub gap_count: u64,
+    /// The latest of them, in order.
+    pub gaps: Vec<Gap>,
 }
 
 impl Tally {
@@ -88,6 +113,17 @@ impl Tally {
         other.examples.iter().for_each(|example| self.add_example(example));
         other.notes.iter().for_each(|note| self.add_note(note));
         other.missing_fields.iter().for_each(|missing| self.add_missing_fields(missing));
+        if other.gap_count > 0 {
+            self.gap_count += other.gap_count;
+            self.gaps.extend_from_slice(&other.gaps);
+            self.gaps.sort();
+            self.gaps.drain(..self.gaps.len().saturating_sub(GAPS));
+        }
+    }
+
+    /// Counts a gap.
+    pub fn add_gap(&mut self, from: Timestamp, to: Timestamp, cause: &str) {
+        self.add(&Self { gap_count: 1, gaps: vec![Gap { from, to, cause: cause.to_owned() }], ..Self::default() });
     }
 
     /// Takes note of what some more records lack.

@@ -50,13 +50,17 @@ pub use keyweir_connectors::message::{Message, MessageFormat};
 pub use keyweir_connectors::nats;
 #[cfg(feature = "postgres")]
 pub use keyweir_connectors::postgres;
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+pub use keyweir_connectors::schemas;
+#[cfg(feature = "websocket")]
+pub use keyweir_connectors::websocket;
 pub use keyweir_connectors::{
     Chunk, ConnectorError, ConnectorErrorKind, Decode, Guarantee, MissingFields, Opened, Origin, Output, Read, Records,
-    Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Wait, file, format, log,
-    memory, stdout,
+    Refusal, ResultId, Sink, SinkWriter, Source, Split, SplitReader, SplitStatus, Takeover, Visibility, Wait, file,
+    format, log, memory, stdout,
 };
 pub use keyweir_plan::{Column, Emit, Fate, JobFileError, Mistake, OperatorInfo, PlanInfo, StateInfo};
-pub use keyweir_protocol::tally::Rejected;
+pub use keyweir_protocol::tally::{Gap, Rejected};
 pub use keyweir_runtime::backup::BackupFile;
 pub use keyweir_runtime::records::JobVersion;
 pub use keyweir_runtime::{ClusterUpgrade, Error, ErrorKind, Inexact, Obstacle};

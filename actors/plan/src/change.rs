@@ -164,7 +164,7 @@ impl Change {
             return Err("its input may have ended, and it would get a new source".to_owned());
         }
         if is_keyed && upstream.has_reread_source {
-            return Err("a reference table that it has is read again".to_owned());
+            return Err("a table that it has is read again".to_owned());
         }
         let stages = operator.succeed(inputs, before, has_history)?;
         // A query that is kept turns its old answer into the new by itself.
@@ -214,12 +214,12 @@ impl Change {
             upstream.given_once.clear();
         }
         let is_query = matches!(*operator.kind, OperatorKind::Query(_));
-        if kept.is_some() && (is_source && time.is_reference() || is_query && time.changes.is_some()) {
+        if kept.is_some() && (is_source && time.is_reference() || (is_source || is_query) && time.changes.is_some()) {
             upstream.given_once = [operator.name.clone()].into();
         }
         upstream.has_new_source |= is_source && kept.is_none();
         upstream.has_reread_source |= is_source && kept.is_none() && had_state;
-        upstream.has_reread_source &= time.is_reference();
+        upstream.has_reread_source &= time.is_reference() || time.changes.is_some();
     }
 
     fn drop_all(&mut self, operator: &Operator, old: &Plan) {

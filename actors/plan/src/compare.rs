@@ -7,10 +7,10 @@ use crate::settings::SettingsTable;
 use crate::{Note, Plan, Revision, Stage};
 
 /// The keys of a connector that decide nothing of where it connects, or with what login.
-const SWITCHES: [&str; 4] = ["skip_gaps", "skip_refused", "allow_repeats", "encoding"];
+const SWITCHES: [&str; 6] = ["skip_gaps", "skip_refused", "allow_repeats", "encoding", "schema", "registry_subject"];
 
 /// The keys that say how a source or a sink reaches its server.
-const CONNECTION: [&str; 14] = [
+const CONNECTION: [&str; 18] = [
     "url",
     "brokers",
     "endpoint",
@@ -25,6 +25,10 @@ const CONNECTION: [&str; 14] = [
     "key_file",
     "allow_cleartext",
     "timeout",
+    "send",
+    "keep_alive",
+    "keep_alive_every",
+    "registry",
 ];
 
 /// The keys that say where a sink writes. With other values it is another sink.

@@ -133,7 +133,7 @@ impl Catalogue for FirstConnectors {
             "file" | "postgres" => section.flag("follow")?,
             _ => section.text("stop")?.is_none_or(|stop| stop.value != "end"),
         };
-        Ok(SourceFacts { is_endless })
+        Ok(SourceFacts { is_endless, has_changes: false })
     }
 
     fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, SpannedErrors> {

@@ -27,8 +27,9 @@ mod tests;
 
 pub use change::{Change, PartChange, Refusal};
 pub use explain::{Column, OperatorInfo, PlanInfo, StateInfo};
-pub use lower::{Catalogue, SinkFacts, SourceFacts, TableType, Types, lower};
+pub use lower::{Catalogue, SinkFacts, TableType, Types, lower};
 pub use mistakes::{JobFileError, Mistake, SpannedError, SpannedErrors};
+pub use operators::SourceFacts;
 pub use operators::succession::Fate;
 pub use options::{Backups, Copies, Options, Sizes};
 pub use plan::{Note, Plan, Revision, Stage, StageOrigin};

@@ -8,7 +8,7 @@ use keyweir_behaviours::expression::suggest;
 use crate::graph::{Graph, Vertex};
 use crate::operators::{
     Connector, JobFacts, Operator, OperatorDefinition, OperatorId, OperatorKind, Role, STAGES, SinkOperator,
-    SourceOperator, TableSink, is_engines_name,
+    SourceFacts, SourceOperator, TableSink, is_engines_name,
 };
 use crate::settings::{Located, Section, SettingsTable};
 use crate::{Demand, Options, Plan, Schema, SpannedError, SpannedErrors};
@@ -61,12 +61,6 @@ pub struct TableType {
     pub name: &'static str,
     /// Its own keys.
     pub keys: &'static [&'static str],
-}
-
-/// What the plan must know of a source.
-pub struct SourceFacts {
-    /// Whether it may go on for ever.
-    pub is_endless: bool,
 }
 
 /// What the plan must know of a sink.
@@ -145,9 +139,9 @@ impl JobReader<'_> {
         };
         let kind = match role {
             Role::Source => {
-                let SourceFacts { is_endless } = self.catalogue.source(&type_name, &section)?;
-                self.context.has_endless_input |= is_endless;
-                OperatorKind::Source(SourceOperator::read(&section, connector(SourceOperator::KEYS), is_endless)?)
+                let facts = self.catalogue.source(&type_name, &section)?;
+                self.context.has_endless_input |= facts.is_endless;
+                OperatorKind::Source(SourceOperator::read(&section, connector(SourceOperator::KEYS), facts)?)
             }
             Role::Stage => {
                 let stage = STAGES.iter().find(|stage| stage.name == type_name.value).expect("its type was checked");
@@ -228,7 +222,10 @@ fn join(mut parts: Vec<ReadOperator>) -> Result<Vec<Operator>, SpannedErrors> {
     let vertices: Vec<_> = parts.iter().map(|part| &part.vertex).collect();
     check_counts(&vertices)?;
     let graph = Graph::new(&vertices)?;
-    if parts.iter().any(|part| matches!(part.kind, OperatorKind::Query(_))) {
+    let may_change = |kind: &_| {
+        matches!(kind, OperatorKind::Query(_) | OperatorKind::Source(SourceOperator { has_changes: true, .. }))
+    };
+    if parts.iter().any(|part| may_change(&part.kind)) {
         plan_queries(&mut parts, &graph)?;
     }
     let demands = trace_demands(&mut parts, &graph)?;
@@ -297,7 +294,7 @@ fn plan_queries(parts: &mut [ReadOperator], graph: &Graph) -> Result<(), Spanned
             | OperatorKind::Query(_)
                 if has_changes =>
             {
-                return Err(refusal("can't read an updating answer, whose rows may be deleted")
+                return Err(refusal("can't read an updating answer or a changing table, whose rows may be deleted")
                     .hint("use a `sql` stage, or emit = \"end\""));
             }
             OperatorKind::Query(query) => query.plan(&stage.unwrap_or_default(), &[&input])?,

@@ -49,7 +49,8 @@ impl Demand {
         self.fields.iter().filter(|(_, is_key)| **is_key).map(|(name, _)| name.as_str())
     }
 
-    pub(crate) fn layout(&self) -> RowLayout {
+    /// A slot for each field.
+    pub fn layout(&self) -> RowLayout {
         RowLayout::open(self.fields.keys())
     }
 }
@@ -150,7 +151,8 @@ impl Schema {
         self.types.get(name).copied().unwrap_or_default()
     }
 
-    pub(crate) fn types(&self) -> impl Iterator<Item = (&str, ColumnType)> {
+    /// The fields whose types are known.
+    pub fn types(&self) -> impl Iterator<Item = (&str, ColumnType)> {
         self.types.iter().map(|(name, it)| (name.as_str(), *it))
     }
 

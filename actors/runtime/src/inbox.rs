@@ -101,6 +101,10 @@ impl<T> Records<T> for Renumbered<'_, T> {
         self.out.reject(&self.moved(origin), cause);
     }
 
+    fn leave_out(&mut self, origin: &Origin<'_>) {
+        self.out.leave_out(&self.moved(origin));
+    }
+
     /// A note is about a file as a whole, such as its decimal mark. One request is too small to say.
     fn note(&mut self, _: &str) {}
 }

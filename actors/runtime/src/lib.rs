@@ -21,6 +21,7 @@ pub mod messages;
 pub mod network;
 mod node;
 pub mod records;
+pub mod release;
 pub mod repair;
 mod settings;
 mod start;

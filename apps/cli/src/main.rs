@@ -6,6 +6,7 @@ mod columns;
 mod demo;
 mod exit;
 mod http;
+mod layout;
 mod node;
 mod ohlc;
 mod progress;

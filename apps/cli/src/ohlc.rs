@@ -1,18 +1,21 @@
 //! `keyweir ohlc`: trades in, candles out.
 
+mod feed;
 mod stream;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use keyweir::format::{DecimalMark, Encoding, Syntax, TextEncoding, TimeSettings, TimeUnit};
-use keyweir::{ConnectorError, Decimal, Error, Input, Pipeline, Span, TimeZone, file, memory, stdout};
+use keyweir::{ConnectorError, Decimal, Error, Input, MessageFormat, Pipeline, Span, TimeZone, file, memory, stdout};
 use keyweir_trading::{
     BarSize, Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, TradingSession, candles, symbol_of_file,
 };
 use serde::{Deserialize, Serialize};
 
+use self::feed::FeedOptions;
 use self::stream::{Address, Service};
+use crate::layout::LayoutOptions;
 use crate::progress::Results;
 use crate::runner::{self, RunOptions};
 
@@ -23,6 +26,7 @@ const EXAMPLES: &str = "Examples:
   keyweir ohlc trades.csv --interval 1h --session 09:30-16:00 --time-zone America/New_York
   keyweir ohlc trades.csv --bars volume:500
   keyweir ohlc live.jsonl --follow --interval 5s
+  keyweir ohlc wss://stream.bybit.com/v5/public/spot --send '{\"op\":\"subscribe\",\"args\":[\"publicTrade.BTCUSDT\"]}'
   keyweir ohlc kafka://localhost:9092/trades --follow --out kinesis://candles --state state";
 
 /// How far out of order trades may be when they are followed, unless `--lag` says.
@@ -31,7 +35,7 @@ const USUAL_LAG: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Trades as CSV or JSON Lines, compressed or not; - is standard input. Or kafka://HOST:PORT/TOPIC, or kinesis://STREAM
+    /// Trades as CSV, JSON Lines or Parquet, here or in s3://; - is standard input. Or kafka://HOST:PORT/TOPIC, kinesis://STREAM or wss://URL
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// The size of a candle: 250ms, 5s, 1m, 2h, 1d, 1w, 1mo
@@ -50,7 +54,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// How to write [default: by the extension, else csv; jsonl for Kafka and Kinesis]
-    #[arg(long, value_name = "csv|jsonl")]
+    #[arg(long, value_name = "csv|jsonl|parquet")]
     format: Option<Syntax>,
     /// How far out of order trades may be; later ones are rejected [default: no limit; 5s with --follow]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
@@ -73,6 +77,8 @@ pub struct Arguments {
     /// Write a symbol such as =X to CSV as it is, though a spreadsheet may run it
     #[arg(long)]
     allow_formulas: bool,
+    #[command(flatten)]
+    feed: FeedOptions,
     #[command(flatten)]
     run: RunOptions,
     #[command(flatten)]
@@ -109,6 +115,8 @@ pub struct Reading {
     /// The encoding of input that has no byte order mark, such as windows-1252 or shift_jis
     #[arg(long, value_name = "NAME", default_value = "utf-8")]
     encoding: TextEncoding,
+    #[command(flatten)]
+    layout: LayoutOptions,
 }
 
 fn parse_interval(text: &str) -> Result<Span, String> {
@@ -141,8 +149,10 @@ impl Arguments {
         let topic = self.input_address()?;
         let outlet = self.out().map(Address::parse_output).transpose()?.flatten();
         let out = self.out().filter(|_| outlet.is_none());
-        // A Kinesis stream has no end to read up to.
-        let follow = self.follow || topic.as_ref().is_some_and(|topic| topic.service == Service::Kinesis);
+        let feed = self.feed.source(&self.files)?;
+        // A feed or a Kinesis stream has no end to read up to.
+        let follow =
+            self.follow || feed.is_some() || topic.as_ref().is_some_and(|topic| topic.service == Service::Kinesis);
         if let Some((topic, _)) = topic.as_ref().zip(outlet.as_ref()).filter(|(topic, outlet)| topic.is_same(outlet)) {
             return Err(ConnectorError::invalid(format!("--out is the input, `{}`; name another", topic.name)).into());
         }
@@ -159,9 +169,12 @@ impl Arguments {
         if let Some(rejects) = &self.rejects {
             pipeline = pipeline.rejects(file::sink(rejects).encoding(Encoding::new(Syntax::JsonLines)));
         }
-        let input = match &topic {
-            Some(topic) => topic.read(&pipeline, self.format_named(topic.name.clone())?, follow),
-            None => self.read_files(&pipeline, out)?,
+        let input = match (&topic, feed) {
+            (_, Some(feed)) => {
+                pipeline.read(feed.format(MessageFormat::among_others(self.format_named("trades".to_owned())?)))
+            }
+            (Some(topic), _) => topic.read(&pipeline, self.format_named(topic.name.clone())?, follow),
+            (None, None) => self.read_files(&pipeline, out)?,
         };
         let input = if follow { input.advance_when_idle() } else { input };
         let trades = input.source_time(self.lag.map(Span::to_duration).or(follow.then_some(USUAL_LAG)));
@@ -177,11 +190,23 @@ impl Arguments {
         };
         let usual = if outlet.is_some() { Syntax::JsonLines } else { Syntax::Csv };
         let syntax = self.format.or(out.and_then(Syntax::of_path)).unwrap_or(usual);
+        if syntax == Syntax::Lines || syntax == Syntax::Parquet && out.is_none() {
+            return Err(ConnectorError::invalid("--format is csv or jsonl, or parquet with a file as --out").into());
+        }
         let encoding = Encoding::new(syntax).columns(Candle::COLUMNS);
         let encoding = if self.allow_formulas { encoding.allow_formulas() } else { encoding };
         match (&outlet, out) {
             (Some(outlet), _) => outlet.write(candles(trades, &options), encoding),
-            (None, Some(out)) => candles(trades, &options).write(file::sink(out).encoding(encoding)),
+            (None, Some(out)) => {
+                let sink = file::sink(out).encoding(encoding);
+                if let Some(field) = sink.path_fields()?.iter().find(|field| !Candle::COLUMNS.contains(&field.as_str()))
+                {
+                    return Err(
+                        ConnectorError::invalid(format!("--out names `{field}`, which a candle doesn't have")).into()
+                    );
+                }
+                candles(trades, &options).write(sink)
+            }
             (None, None) => candles(trades, &options).write(stdout::sink().encoding(encoding)),
         }
         let CandleOptions { interval, time_zone, unique, fill, bars, .. } = options;
@@ -226,8 +251,19 @@ impl Arguments {
 
 impl Reading {
     pub fn trade_format(&self, first_file: &Path, unique: Option<String>) -> Result<TradeFormat, ConnectorError> {
-        let Reading { time, price, quantity, symbol, time_unit, time_format, time_zone, decimal_mark, encoding } = self;
-        let mut times = TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).option_names(
+        let Reading {
+            time,
+            price,
+            quantity,
+            symbol,
+            time_unit,
+            time_format,
+            time_zone,
+            decimal_mark,
+            encoding,
+            layout,
+        } = self;
+        let mut times = TimeSettings::new().unit(*time_unit).zone(time_zone.clone()).date(layout.date).option_names(
             "--time-unit",
             "--time-format",
             "--time-zone",
@@ -245,6 +281,7 @@ impl Reading {
             times,
             decimal_mark: *decimal_mark,
             default_symbol: symbol_of_file(first_file),
+            layout: layout.stated()?,
         })
     }
 }

@@ -82,7 +82,8 @@ impl Progress {
     }
 
     fn show_messages(&mut self, summary: &Summary) {
-        for note in &summary.notes {
+        let gaps = summary.gaps.iter().map(|gap| format!("warning: {gap}"));
+        for note in summary.notes.iter().cloned().chain(gaps) {
             if self.shown_notes.insert(note.clone()) {
                 self.bar.suspend(|| say(note));
             }

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 
 use self::terminal::AlignedTable;
 use crate::exit::Usage;
+use crate::layout::LayoutOptions;
 use crate::progress::Results;
 use crate::runner::{self, RunOptions};
 
@@ -43,13 +44,21 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     out: Option<String>,
     /// How to write [default: by the extension; an aligned table on a terminal; else csv]
-    #[arg(long, value_name = "csv|jsonl")]
+    #[arg(long, value_name = "csv|jsonl|parquet")]
     format: Option<Syntax>,
     /// Stop at the first record that is rejected or late
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
     run: RunOptions,
+    #[command(flatten, next_help_heading = "Reading the query's first file")]
+    layout: LayoutOptions,
+    /// What its numeric times count: s, ms, us or ns
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<String>,
+    /// The zone of its times that name none
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -97,7 +106,14 @@ impl Arguments {
         }
         let lag = self.lag.as_deref().or(self.follow.then_some(USUAL_LAG));
         let source = |(number, (path, time)): (u32, &(String, Option<String>))| {
+            let (first, layout) = (|value: Option<Value>| value.filter(|_| number == 1), &self.layout);
             table([
+                ("columns", first(layout.columns.clone().map(Value::from))),
+                ("records", first(text(layout.records.as_deref()))),
+                ("pattern", first(text(layout.pattern.as_deref()))),
+                ("date", first(layout.date.map(|day| day.to_string().into()))),
+                ("time_unit", first(text(self.time_unit.as_deref()))),
+                ("time_zone", first(text(self.time_zone.as_deref()))),
                 ("type", Some("file".into())),
                 ("name", Some(format!("file {number}").into())),
                 ("path", text(Some(path))),

@@ -11,6 +11,7 @@
 //!     columns: ColumnChoices::default(),
 //!     times: TimeSettings::new(),
 //!     decimal_mark: None,
+//!     layout: Default::default(),
 //!     default_symbol: "sample".to_owned(),
 //! };
 //! let (pipeline, results) = (Pipeline::new("candles"), memory::sink());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Record, Table, TextEncoding, TimeSettings};
+use keyweir::format::{Column, DecimalMark, Decoder, Format, Head, Layout, Record, Table, TextEncoding, TimeSettings};
 use keyweir::{ConnectorError, Decimal, Key, redo};
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +35,7 @@ impl Deal {
     }
 }
 
-/// Reads trades from CSV or JSON Lines. Each file's columns are found by their usual names, unless they are chosen.
+/// Reads trades from CSV, JSON Lines or Parquet. Each file's columns are found by their usual names, unless they are chosen.
 #[derive(Clone, Debug)]
 pub struct TradeFormat {
     /// The columns that the user named.
@@ -48,11 +48,14 @@ pub struct TradeFormat {
     pub decimal_mark: Option<DecimalMark>,
     /// The symbol of trades in a file with no symbol column.
     pub default_symbol: String,
+    /// What is stated of the layout, such as the list that has a message's trades. That one is otherwise found.
+    pub layout: Layout,
 }
 
 /// The symbol of input with no symbol column: the name of its first file without the extensions, or `stdin` for `-`.
 pub fn symbol_of_file(path: &Path) -> String {
-    const EXTENSIONS: [&str; 11] = ["csv", "tsv", "txt", "dat", "json", "jsonl", "ndjson", "gz", "zst", "zstd", "zip"];
+    const EXTENSIONS: [&str; 12] =
+        ["parquet", "csv", "tsv", "txt", "dat", "json", "jsonl", "ndjson", "gz", "zst", "zstd", "zip"];
 
     if path.as_os_str() == "-" {
         return "stdin".to_owned();
@@ -70,7 +73,12 @@ impl Format for TradeFormat {
 
     fn describe(&self) -> String {
         let mark = self.decimal_mark.map_or(String::new(), |mark| format!(", decimal {mark}"));
-        format!("trades ({}; {}{mark}; default symbol {})", self.columns, self.times, self.default_symbol)
+        let layout: String = self.layout.to_string().lines().map(|line| format!("; {line}")).collect();
+        format!("trades ({}; {}{mark}; default symbol {}{layout})", self.columns, self.times, self.default_symbol)
+    }
+
+    fn stated_layout(&self) -> Layout {
+        self.layout.clone()
     }
 
     fn text_encoding(&self) -> TextEncoding {
@@ -85,9 +93,17 @@ impl Format for TradeFormat {
         if let Some(mark) = self.decimal_mark {
             table.set_decimal_mark(mark);
         }
-        let found = columns::find(&table, &self.columns).map_err(|problem| {
-            ConnectorError::invalid(format!("{}: {problem}. Its first row is: {}", head.name, table.first_row()))
-        })?;
+        let found = match columns::find(&table, &self.columns) {
+            Ok(found) => found,
+            Err(problem) => {
+                let wrong = format!("{}: {problem}. Its first row is: {}", head.name, table.first_row());
+                let found;
+                (found, table) = Table::of_lists(head)
+                    .find_map(|table| Some((columns::find(&table, &self.columns).ok()?, table)))
+                    .ok_or_else(|| ConnectorError::invalid(wrong))?;
+                found
+            }
+        };
         table.note(found.summary(&self.default_symbol));
         // TAQ splits BRK.A and BRK.B into one root and two suffixes.
         if let Some(suffix) = table.position("sym_suffix")

@@ -1,5 +1,6 @@
 //! Exact decimal numbers.
 
+mod binary;
 mod rounding;
 mod serial;
 mod text;
@@ -89,11 +90,6 @@ impl Decimal {
         }
         let fits = mantissa.unsigned_abs() < POWERS_OF_TEN[MAX_DIGITS as usize].unsigned_abs();
         Some(Self::from_parts(mantissa, u8::try_from(scale).ok()?)).filter(|_| fits)
-    }
-
-    /// The shortest decimal that reads back as `value`, or `None` if it is not finite or is out of range.
-    pub fn from_f64(value: f64) -> Option<Self> {
-        compact_str::format_compact!("{value:e}").parse().ok()
     }
 
     /// The digits, without the decimal point.

@@ -70,6 +70,7 @@ pub fn records(input: &[u8]) {
     let (columns, times) = (ColumnChoices::default(), TimeSettings::new());
     decode(
         &TradeFormat {
+            layout: Default::default(),
             columns,
             encoding: Default::default(),
             times,

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use async_trait::async_trait;
-use keyweir_state::Key;
+use keyweir_state::{Key, Timestamp};
 
 use crate::ConnectorError;
 
@@ -27,6 +27,11 @@ pub trait Sink<T>: Send + Sync + 'static {
     /// Whether only the node that was given the job can write it, as with a file.
     fn is_local(&self) -> bool {
         false
+    }
+
+    /// When its results can be seen.
+    fn visibility(&self) -> Visibility {
+        Visibility::AtOnce
     }
 
     /// How many writers share the results, by [`Sink::key`]. Each writer gets its results in order.
@@ -86,6 +91,18 @@ impl fmt::Display for Guarantee {
             Self::AtLeastOnce => "at least once",
         })
     }
+}
+
+/// When a sink's results can be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Visibility {
+    /// As they are written.
+    AtOnce,
+    /// Once the watermark has passed the time that their writer [awaits](SinkWriter::awaits).
+    ByWatermark,
+    /// Once the input has ended. A job with endless input is refused.
+    AtEnd,
 }
 
 /// What a new writer is told.
@@ -169,6 +186,17 @@ pub trait SinkWriter: Send {
         Err(ConnectorError::failed("a writer that holds results must deliver them"))
     }
 
+    /// The watermark at which it has something to do, such as to close a file.
+    fn awaits(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// The `watermark` has reached what it awaits, and it has been given the results from before. The greatest time stands
+    /// for the end of the input. Returns the same as `write`.
+    async fn advance(&mut self, watermark: Timestamp) -> Result<Vec<u8>, ConnectorError> {
+        Err(ConnectorError::failed(format!("a writer that awaits a watermark must take it, as at {watermark}")))
+    }
+
     /// Called after the last result, if the input ends, and again if a crash follows. Returns the same as `write`,
     /// or `None` if nothing changed.
     async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {
@@ -195,12 +223,19 @@ pub struct Output<'a> {
     pub bytes: &'a [u8],
     /// The same each time that this result is sent, so a destination can drop repeats.
     pub id: ResultId,
+    /// Its event time. That of a window is its last instant.
+    pub time: Timestamp,
 }
 
 impl<'a> Output<'a> {
     /// A result with this id.
     pub fn new(bytes: &'a [u8], id: u128) -> Self {
-        Self { bytes, id: ResultId(id) }
+        Self { bytes, id: ResultId(id), time: Timestamp::default() }
+    }
+
+    /// The same, with this event time.
+    pub fn at(self, time: Timestamp) -> Self {
+        Self { time, ..self }
     }
 }
 

@@ -79,6 +79,12 @@ pub trait Source: Send + Sync + 'static {
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<Self::Event>>, ConnectorError>;
 
+    /// Frees what it holds at its server, such as a replication slot, once no job can go on from there: it was cancelled,
+    /// changed to have no such source, or had temporary state. It may be called more than once.
+    async fn release(&self) -> Result<(), ConnectorError> {
+        Ok(())
+    }
+
     /// Gives back the records of a chunk of `split` from what was [logged](Chunk::logged) of them.
     fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<Self::Event>>, ConnectorError> {
         let _ = records;
@@ -217,6 +223,21 @@ pub trait Records<T> {
         self.reject(origin, cause);
     }
 
+    /// A record that is not meant for the job, such as a feed's heartbeat.
+    fn leave_out(&mut self, origin: &Origin<'_>) {
+        let _ = origin;
+    }
+
+    /// The rest of the chunk is damaged, so that its records can't even be told apart. It stops the job.
+    fn fail(&mut self, origin: &Origin<'_>, cause: &str) {
+        self.reject(origin, cause);
+    }
+
+    /// A feed that can't be read again was not heard between these times.
+    fn gap(&mut self, from: Timestamp, to: Timestamp, cause: &str) {
+        self.note(&format!("warning: nothing was received from {from} to {to}: {cause}"));
+    }
+
     /// Something that the user should know, such as which columns were taken. Repeats are shown once.
     fn note(&mut self, text: &str);
 
@@ -253,7 +274,7 @@ impl RepeatedHour {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Origin<'a> {
-    /// Rises with each record of the split: a line number, an offset.
+    /// Rises with each record of the split: a line number, an offset. The items of one message share its position.
     pub position: u64,
     /// The record as it was written, for the rejects file. It may be empty if the source has no such text.
     pub text: &'a [u8],

@@ -1,9 +1,8 @@
 //! Turns state and events into values that a person can read.
 
-mod serializer;
-
 use keyweir_state::codec::Data;
 use keyweir_state::keyed::OWN_SLOT;
+pub use keyweir_state::object;
 use keyweir_state::{Timestamp, Value};
 use serde::Serialize;
 
@@ -11,7 +10,7 @@ use crate::{Context, Reject};
 
 /// A value's human-readable serde form, with exact numbers.
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Value {
-    value.serialize(serializer::ToValue).unwrap_or_else(|cause| failure(&cause))
+    Value::of(value).unwrap_or_else(|cause| failure(&cause))
 }
 
 /// A result, or why there is none.
@@ -21,17 +20,6 @@ pub(crate) fn outcome<T: Serialize>(result: Result<T, Reject>) -> Value {
 
 pub(crate) fn failure(cause: &dyn std::fmt::Display) -> Value {
     object([("error", cause.to_string().into())])
-}
-
-/// An object with these fields. A name that is used again gets a number, so that no reader of the JSON loses a field.
-pub fn object<Name: AsRef<str>>(fields: impl IntoIterator<Item = (Name, Value)>) -> Value {
-    let mut uses = std::collections::BTreeMap::<String, u32>::new();
-    let field = |(name, value): (Name, Value)| {
-        let (name, uses) = (name.as_ref(), uses.entry(name.as_ref().to_owned()).or_default());
-        *uses += 1;
-        (if *uses == 1 { name.into() } else { format!("{name} #{uses}").into() }, value)
-    };
-    Value::Object(fields.into_iter().map(field).collect())
 }
 
 /// The open windows of a key, each with its bounds and what its events make so far.

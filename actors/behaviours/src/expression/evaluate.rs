@@ -6,7 +6,6 @@ use keyweir_state::{Row, Value};
 
 use super::convert::{self, boolean, equal, integer, number, order, overflow, text, time};
 use super::functions::time::{in_zone, shift};
-use super::layout::reach;
 use super::like::LikePattern;
 use super::time_arithmetic::with_times;
 use super::tree::{Arithmetic, Comparison, Operation, Term};
@@ -56,8 +55,8 @@ impl Term {
             Self::Apply(Operation::Case, operands) => case(operands, row),
             Self::Apply(Operation::Coalesce, operands) => coalesce(operands, row),
             Self::Apply(Operation::Member(path), operands) => Ok(match operands[0].value(row)? {
-                Cow::Borrowed(outer) => Cow::Borrowed(reach(outer, path).unwrap_or(&NULL)),
-                Cow::Owned(outer) => Cow::Owned(reach(&outer, path).cloned().unwrap_or_default()),
+                Cow::Borrowed(outer) => Cow::Borrowed(outer.reach(path).unwrap_or(&NULL)),
+                Cow::Owned(outer) => Cow::Owned(outer.reach(path).cloned().unwrap_or_default()),
             }),
             Self::Apply(operator, operands) if !operator.is_condition() => {
                 operation(operator, operands, row).map(Cow::Owned)

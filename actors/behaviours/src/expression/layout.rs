@@ -171,10 +171,3 @@ impl RowLayout {
         })
     }
 }
-
-/// The field at a dotted `path`. A field whose own name has the dots comes first.
-pub(crate) fn reach<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-    value
-        .field(path)
-        .or_else(|| path.match_indices('.').find_map(|(dot, _)| reach(value.field(&path[..dot])?, &path[dot + 1..])))
-}

@@ -97,6 +97,11 @@ impl Packer {
         }
     }
 
+    /// The next record has the last one's position, as the items of a message do, and counts by itself if it is rejected.
+    pub fn next_item(&mut self) {
+        self.last_rejected.clear();
+    }
+
     /// Sets the phase of what is packed next.
     #[inline]
     pub fn set_phase(&mut self, phase: Phase) {

@@ -79,7 +79,7 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
     type Event: Data;
     type State: Data + Default;
 
-    /// Notes an event in the state. It gives at most one result.
+    /// Notes an event in the state. It gives no more than a few results.
     fn take(&self, event: Self::Event, state: &mut Self::State, call: &mut OperatorCall<'_, '_, Self::State>);
 
     /// Gives the results that are due, until the call is full. All that it needs to go on must be in the state.
@@ -212,6 +212,11 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
     pub fn reject(&mut self, cause: &Reject) {
         self.results += 1;
         self.context.effects.reject(&Reject::lost_result(cause), self.context.key, self.context.place, None);
+    }
+
+    /// Counts work that gives no result, so that a step stays short.
+    pub fn pass_over(&mut self) {
+        self.results += 1;
     }
 
     pub fn is_full(&self) -> bool {

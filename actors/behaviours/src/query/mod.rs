@@ -4,6 +4,7 @@
 mod accumulators;
 mod as_of;
 mod changes;
+mod debezium;
 mod driver;
 mod group;
 mod hold;
@@ -12,6 +13,7 @@ mod keying;
 mod over;
 mod rank;
 mod stateless;
+mod table_rows;
 mod tree;
 mod upsert;
 
@@ -25,4 +27,5 @@ pub use keying::{Bound, Keying, SortKey};
 pub use over::{Frame, Over, OverColumn, OverFunction};
 pub use rank::{Rank, Ranking};
 pub use stateless::{items_of, place_value, signed, times_of};
+pub use table_rows::{TableEvent, table_rows};
 pub use upsert::upserts;

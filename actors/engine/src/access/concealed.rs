@@ -3,9 +3,9 @@
 use async_trait::async_trait;
 use keyweir_connectors::{
     ConnectorError, Decode, Guarantee, MissingFields, Opened, Origin, Output, Read, Records, Refusal, Sink, SinkWriter,
-    Source, Split, SplitReader, SplitStatus, Takeover,
+    Source, Split, SplitReader, SplitStatus, Takeover, Visibility,
 };
-use keyweir_state::{Key, Row};
+use keyweir_state::{Key, Row, Timestamp};
 
 use super::secrets::Secrets;
 
@@ -83,6 +83,10 @@ impl Source for Redacted<dyn Source<Event = Row>> {
         Ok(if self.secrets.is_empty() { reader } else { Box::new(Redacted::new(reader, &self.secrets)) })
     }
 
+    async fn release(&self) -> Result<(), ConnectorError> {
+        self.cleared(self.inner.release().await)
+    }
+
     fn restore(&self, split: &Split, records: &[u8]) -> Result<Box<dyn Decode<Row>>, ConnectorError> {
         let mut split = split.clone();
         split.name = self.secrets.reveal(&split.name);
@@ -135,6 +139,18 @@ impl Records<Row> for ConcealedRecords<'_> {
         self.out.reject(origin, &self.secrets.conceal(cause));
     }
 
+    fn leave_out(&mut self, origin: &Origin<'_>) {
+        self.out.leave_out(origin);
+    }
+
+    fn fail(&mut self, origin: &Origin<'_>, cause: &str) {
+        self.out.fail(origin, &self.secrets.conceal(cause));
+    }
+
+    fn gap(&mut self, from: Timestamp, to: Timestamp, cause: &str) {
+        self.out.gap(from, to, &self.secrets.conceal(cause));
+    }
+
     fn note(&mut self, text: &str) {
         self.out.note(&self.secrets.conceal(text));
     }
@@ -156,6 +172,10 @@ impl<T: 'static> Sink<T> for Redacted<dyn Sink<T>> {
 
     fn caveat(&self) -> Option<&'static str> {
         self.inner.caveat()
+    }
+
+    fn visibility(&self) -> Visibility {
+        self.inner.visibility()
     }
 
     fn writers(&self) -> u32 {
@@ -214,6 +234,15 @@ impl SinkWriter for Redacted<dyn SinkWriter> {
     async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
         let delivered = self.inner.deliver().await;
         self.cleared(delivered)
+    }
+
+    fn awaits(&self) -> Option<Timestamp> {
+        self.inner.awaits()
+    }
+
+    async fn advance(&mut self, watermark: Timestamp) -> Result<Vec<u8>, ConnectorError> {
+        let advanced = self.inner.advance(watermark).await;
+        self.cleared(advanced)
     }
 
     async fn finish(&mut self) -> Result<Option<Vec<u8>>, ConnectorError> {

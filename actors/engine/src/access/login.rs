@@ -99,6 +99,39 @@ impl Login {
         if PathBuf::from(&path.value).is_absolute() { Ok(path.value.into()) } else { context.paths.locate(&path) }
     }
 
+    /// The `headers` of a request, in which a submitted job gets a secret only under a login's name.
+    #[cfg(any(feature = "http", feature = "websocket"))]
+    pub fn headers(
+        &mut self,
+        context: &mut ConnectorContext,
+        section: &Section<'_>,
+    ) -> Result<Vec<(String, String)>, SpannedError> {
+        let Some(headers) = section.table("headers", "{ Authorization = \"Bearer ${KEYWEIR_SECRET_TOKEN}\" }")? else {
+            return Ok(Vec::new());
+        };
+        let mut all = Vec::new();
+        for name in headers.keys() {
+            let written = headers.require(name, "\"text\"", Section::text)?;
+            let is_login = keyweir_connectors::checks::is_login(name) || context.access.trust != Trust::Submitted;
+            all.push((
+                name.to_owned(),
+                if is_login { self.field(context, &written)? } else { context.expand_as(&written, true)?.value },
+            ));
+        }
+        // A proxy that serves many sites would hand the request to the one that it names.
+        match headers.keys().find(|name| name.eq_ignore_ascii_case("host")) {
+            Some(name) if context.access.trust == Trust::Submitted && self.has_secret() => {
+                Err(headers.flaw_at(name, "a submitted job can't send a secret with a `Host` of its own"))
+            }
+            _ => Ok(all),
+        }
+    }
+
+    /// How many secrets it has so far.
+    pub fn count(&self) -> usize {
+        self.secrets.len()
+    }
+
     pub fn has_secret(&self) -> bool {
         !self.secrets.is_empty()
     }

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use keyweir_connectors::ConnectorError;
 use keyweir_connectors::file::{self, FileSink, SourceBuilder};
 use keyweir_connectors::format::TextEncoding;
+use keyweir_connectors::location::{Location, bucket_and_key};
 use keyweir_plan::settings::Located;
 use keyweir_plan::{SpannedError, SpannedErrors};
 
@@ -87,7 +88,7 @@ impl Paths {
                     .flaw("standard input can be read only once")
                     .hint("several stages can read one source"));
             }
-            if self.reach == PathScope::Inside {
+            if self.reach == PathScope::Inside && bucket_and_key(path.value.as_ref()).is_none() {
                 let matches = file::source(&path.value).relative_to(&self.folder).paths().unwrap_or_default();
                 matches.iter().try_for_each(|found| self.admit(path, found))?;
             }
@@ -102,7 +103,7 @@ impl Paths {
     /// A file or a folder that is neither an input nor an output, such as a certificate.
     pub fn locate(&self, path: &Located<String>) -> Result<PathBuf, SpannedError> {
         self.admit(path, Path::new(path.as_str()))?;
-        Ok(self.folder.join(path.as_str()))
+        Ok(Location::new(path.as_str()).relative_to(&self.folder).path().to_owned())
     }
 
     /// The file that a sink writes.
@@ -111,8 +112,9 @@ impl Paths {
             return Err(path.flaw("`-` is not a file").hint("a sink with type = \"stdout\" writes standard output"));
         }
         self.admit(path, Path::new(path.as_str()))?;
-        self.outputs.push(path.with(self.folder.join(path.as_str())));
-        Ok(file::sink(path.as_str()).relative_to(&self.folder))
+        let sink = file::sink(path.as_str()).relative_to(&self.folder);
+        self.outputs.push(path.with(sink.example_path()));
+        Ok(if self.reach == PathScope::Inside { sink.confined() } else { sink })
     }
 
     /// Checks that the job may use `path`, which `setting` names or matches. The messages leave the path to the quoted
@@ -127,6 +129,8 @@ impl Paths {
             !goes_up && path != Path::new("-") && ends.is_some_and(|(path, folder)| path.starts_with(folder))
         };
         match self.reach {
+            // Buckets have a permission of their own.
+            _ if bucket_and_key(path).is_some() => Ok(()),
             PathScope::Nowhere => {
                 Err(setting.flaw("this node gives jobs no files").hint("start it with --files and a folder for them"))
             }
@@ -138,7 +142,7 @@ impl Paths {
     }
 
     fn input_overwritten_by(&self, output: &Path) -> Option<ConnectorError> {
-        let mut found_inputs = self.inputs.iter().filter(|files| files.paths().is_ok());
+        let mut found_inputs = self.inputs.iter().filter(|files| !files.is_local() || files.paths().is_ok());
         found_inputs.find_map(|files| files.check_not_overwritten_by(output).err())
     }
 

@@ -19,6 +19,7 @@ pub struct Permissions {
     bindings: Vec<Binding>,
     cleartext_hosts: Vec<HostPort>,
     aws_endpoints: Vec<HostPort>,
+    buckets: Vec<String>,
     trusted_jobs: Vec<String>,
 }
 
@@ -42,10 +43,20 @@ impl Permissions {
         self
     }
 
-    /// Lets jobs name `server` as a Kinesis `endpoint`, which is sent this machine's AWS credentials.
+    /// Lets jobs name `server` as a Kinesis or S3 `endpoint`, which is sent this machine's AWS credentials.
     pub fn allow_aws_endpoint(mut self, server: HostPort) -> Self {
         self.aws_endpoints.push(server);
         self
+    }
+
+    /// Lets jobs read and write the S3 bucket with this name, with this machine's AWS credentials.
+    pub fn allow_bucket(mut self, name: impl Into<String>) -> Self {
+        self.buckets.push(name.into());
+        self
+    }
+
+    pub(crate) fn allows_bucket(&self, name: &str) -> bool {
+        self.buckets.iter().any(|allowed| allowed == name)
     }
 
     /// Lets the stored job with this [id](crate::Job::id) use any secret and any endpoint, as its owner's own job may.

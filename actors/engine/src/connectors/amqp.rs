@@ -14,7 +14,19 @@ use crate::access::login::Login;
 pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "amqp",
     source: Some(End {
-        keys: &["url", "queue", "user", "password", "ca_file", "allow_cleartext", "prefetch", "columns"],
+        keys: &[
+            "url",
+            "queue",
+            "user",
+            "password",
+            "ca_file",
+            "allow_cleartext",
+            "prefetch",
+            "columns",
+            "schema",
+            "registry",
+            "message",
+        ],
         read: source,
     }),
     sink: None,
@@ -46,10 +58,12 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
     if let Some(messages) = section.count("prefetch", 1..=10_000)? {
         queue = queue.prefetch(messages.value);
     }
-    let (place, payloads) = (format!("the queue {}", name.value), Payloads::read(section)?);
+    let (place, payloads) = (format!("the queue {}", name.value), Payloads::read(section, context)?);
     Ok(SourceConnector::new(
         section,
         place,
-        Box::new(move |rows| Box::new(queue.clone().format(payloads.format(rows)))),
+        Box::new(move |rows| {
+            payloads.source(rows, |format| queue.clone().format(format), |format| queue.clone().format(format))
+        }),
     )?)
 }

@@ -26,10 +26,16 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
             "min_cells",
             "max_cells",
             "numbers",
+            "region",
+            "endpoint",
+            "allow_cleartext",
         ],
         read: source,
     }),
-    sink: Some(End { keys: &["path", "allow_formulas", "replace"], read: sink }),
+    sink: Some(End {
+        keys: &["path", "allow_formulas", "replace", "region", "endpoint", "allow_cleartext"],
+        read: sink,
+    }),
 };
 
 fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
@@ -39,7 +45,8 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
         return Err(written.flaw("`path` names no file").hint("name one, or a glob").into());
     }
     let paths = written.iter().map(|path| context.expand(path)).collect::<Result<Vec<_>, _>>()?;
-    let files = context.paths.input(&paths, follows)?;
+    let s3 = context.s3(&paths, Some(section))?;
+    let files = context.paths.input(&paths, follows)?.s3(s3);
     let place = written.iter().map(|path| path.as_str()).collect::<Vec<_>>().join(", ");
     let place = if follows { format!("{place}, followed") } else { place };
     let read = files.clone();
@@ -53,9 +60,13 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
     let written = section.require("path", "\"results.jsonl\"", Section::text)?;
     let path = context.expand(&written)?;
     let replaces = section.flag_or("replace", !context.paths.is_confined())?;
-    let sink = context.paths.output(&path)?.replace(replaces).replace_option("replace = true");
+    let sink = context.output(&path, Some(section))?.replace(replaces).replace_option("replace = true");
     let usual = Syntax::of_path(Path::new(path.as_str())).unwrap_or(Syntax::JsonLines);
+    let checked = sink.clone();
     let connect: sink::MakeSink =
         Box::new(move |ResultShape { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
-    Ok(SinkConnector::new(section, format!("file {}", written.value), usual, connect)?)
+    let connector = SinkConnector::new(section, format!("file {}", written.value), usual, connect)?;
+    let fields = checked.encoding(connector.encoding.clone()).path_fields();
+    let fields = fields.map_err(|error| written.flaw(context.secrets.conceal_error(error)))?;
+    Ok(SinkConnector { path_fields: written.with(fields), ..connector })
 }

@@ -1,17 +1,96 @@
 //! The keys that say how a source's text is read.
 
-use keyweir_connectors::format::{FormatSettings, Layout, TimeField, TimeSettings, TimeUnit};
+use std::fmt;
+
+use keyweir_connectors::format::{Day, FormatSettings, Layout, Syntax, TimeField, TimeSettings, TimeUnit};
 use keyweir_plan::SpannedError;
+use keyweir_plan::operators::Role;
 use keyweir_plan::settings::Section;
 
 /// The keys of every source.
-pub(super) const KEYS: &[&str] =
-    &["format", "encoding", "delimiter", "decimal_mark", "time", "time_unit", "time_format", "time_zone", "date_order"];
+pub(super) const KEYS: &[&str] = &[
+    "format",
+    "encoding",
+    "delimiter",
+    "decimal_mark",
+    "records",
+    "pattern",
+    "key",
+    "time",
+    "time_unit",
+    "time_format",
+    "time_zone",
+    "date",
+    "date_order",
+];
+
+/// A `format` that is turned into JSON, or that JSON holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Envelope {
+    Avro,
+    Protobuf,
+    Debezium,
+}
+
+impl Envelope {
+    pub fn of(section: &Section<'_>) -> Result<Option<Self>, SpannedError> {
+        let is_named = |text: &str| {
+            [Self::Avro, Self::Protobuf, Self::Debezium]
+                .into_iter()
+                .find(|it| text.eq_ignore_ascii_case(&it.to_string()))
+        };
+        Ok(section.text("format")?.and_then(|text| is_named(&text)))
+    }
+}
+
+impl fmt::Display for Envelope {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Avro => "avro",
+            Self::Protobuf => "protobuf",
+            Self::Debezium => "debezium",
+        })
+    }
+}
+
+/// The syntax that its `format` states.
+pub(super) fn syntax(section: &Section<'_>) -> Result<Option<Syntax>, SpannedError> {
+    if Envelope::of(section)?.is_some() { Ok(Some(Syntax::JsonLines)) } else { section.parsed("format") }
+}
+
+/// Refuses a `format` that a source or a sink of this type can't have.
+pub(super) fn check_type(section: &Section<'_>, type_name: &str, role: Role) -> Result<(), SpannedError> {
+    let problem = match (Envelope::of(section)?, syntax(section)?) {
+        (Some(Envelope::Avro | Envelope::Protobuf), _)
+            if !["amqp", "kafka", "kinesis", "nats"].contains(&type_name) =>
+        {
+            "only a broker's messages can have this format"
+        }
+        (Some(Envelope::Debezium), _) | (_, Some(Syntax::Lines)) if role == Role::Sink => "this format is only read",
+        (_, Some(Syntax::Parquet)) if type_name != "file" => "only a file can be Parquet",
+        _ => return Ok(()),
+    };
+    Err(section.flaw_at("format", problem).hint("use jsonl or csv"))
+}
+
+/// The columns of the table's key, if the source's records are Debezium's. There are none if each event says.
+pub(super) fn changes(section: &Section<'_>) -> Result<Option<Vec<String>>, SpannedError> {
+    let key = || Ok(section.names("key")?.into_iter().flat_map(|names| names.value).map(|name| name.value).collect());
+    match Envelope::of(section)? {
+        Some(Envelope::Debezium) => key().map(Some),
+        _ if section.has("key") && !section.has("query") => Err(section
+            .flaw_at("key", "this source has no `key`")
+            .hint("it belongs to a stage, or goes with format = \"debezium\"")),
+        _ => Ok(None),
+    }
+}
 
 /// Reads those.
 pub(super) fn settings(section: &Section<'_>) -> Result<FormatSettings, SpannedError> {
     let layout = Layout {
-        syntax: section.parsed("format")?,
+        syntax: syntax(section)?,
+        records: section.text("records")?.map(|path| path.value),
+        pattern: section.text("pattern")?.map(|pattern| pattern.value),
         delimiter: delimiter(section)?,
         decimal_mark: section.parsed("decimal_mark")?,
         date_order: section.parsed("date_order")?,
@@ -61,7 +140,7 @@ fn delimiter(section: &Section<'_>) -> Result<Option<char>, SpannedError> {
 
 fn time(section: &Section<'_>) -> Result<Option<TimeField>, SpannedError> {
     let Some(field) = section.text("time")? else {
-        return match ["time_unit", "time_format", "time_zone", "date_order", "lag"]
+        return match ["time_unit", "time_format", "time_zone", "date", "date_order", "lag"]
             .into_iter()
             .find(|key| section.has(key))
         {
@@ -74,7 +153,8 @@ fn time(section: &Section<'_>) -> Result<Option<TimeField>, SpannedError> {
     if field.is_empty() {
         return Err(field.flaw("`time` has an empty name").hint("name a field, or leave the key out"));
     }
-    let mut settings = TimeSettings::new().unit(section.parsed::<TimeUnit>("time_unit")?);
+    let mut settings =
+        TimeSettings::new().unit(section.parsed::<TimeUnit>("time_unit")?).date(section.parsed::<Day>("date")?);
     if let Some(zone) = section.parsed("time_zone")? {
         settings = settings.zone(zone);
     }

@@ -1,6 +1,5 @@
 //! The `http` sink.
 
-use keyweir_connectors::checks;
 use keyweir_connectors::format::{Encoding, Syntax};
 use keyweir_connectors::http::{self, Body, HttpSink};
 use keyweir_connectors::route::{Route, Routed};
@@ -10,7 +9,7 @@ use keyweir_plan::{SpannedError, SpannedErrors};
 use super::sink::{self, ResultShape, SinkConnector};
 use super::{ConnectorType, End};
 use crate::access::login::Login;
-use crate::access::{ConnectorContext, Trust, secrets};
+use crate::access::{ConnectorContext, Trust};
 
 pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "http",
@@ -34,27 +33,23 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
 /// The sink with its URL and its headers.
 fn endpoint(section: &Section<'_>, context: &mut ConnectorContext) -> Result<HttpSink, SpannedError> {
     let url = section.require("url", "\"https://example.com/events\"", Section::text)?;
-    let (mut login, trust, mut has_secret_header) = (Login::default(), context.access.trust, false);
+    let (mut login, trust) = (Login::default(), context.access.trust);
     let expanded = login.url(context, &url)?;
     let mut sink = http::sink(if trust == Trust::Detached { "http://localhost" } else { &expanded }).shown_as(&url);
     sink.check().map_err(|error| url.flaw(error))?;
-    if let Some(headers) = section.table("headers", "{ Authorization = \"Bearer ${KEYWEIR_SECRET_TOKEN}\" }")? {
-        for name in headers.keys() {
-            let written = headers.require(name, "\"text\"", Section::text)?;
-            has_secret_header |= secrets::names(&written).next().is_some();
-            let value = match checks::is_login(name) {
-                true => login.field(context, &written)?,
-                false => context.expand_as(&written, true)?.value,
-            };
-            sink = sink.header(name, value);
-            sink.check().map_err(|error| headers.flaw_at(name, error))?;
-        }
-        // A proxy that serves many sites would hand the request to the one that it names.
-        let host = headers.keys().find(|name| name.eq_ignore_ascii_case("host"));
-        if let Some(name) = host.filter(|_| trust == Trust::Submitted && login.has_secret()) {
-            return Err(headers.flaw_at(name, "a submitted job can't send a secret with a `Host` of its own"));
-        }
+    let secrets_in_url = login.count();
+    for (name, value) in login.headers(context, section)? {
+        sink = sink.header(&name, value);
+        let flaw = |error| {
+            section
+                .table("headers", "")
+                .ok()
+                .flatten()
+                .map_or(section.flaw_at("headers", &error), |it| it.flaw_at(&name, &error))
+        };
+        sink.check().map_err(flaw)?;
     }
+    let has_secret_header = login.count() > secrets_in_url;
     let route = || sink.route().map(|route| Route { has_login: route.has_login || has_secret_header, ..route });
     Ok(if login.admit(context, section, &url, route)? { sink.allow_cleartext() } else { sink })
 }

@@ -20,7 +20,8 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
 fn source(section: &Section<'_>, _: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
     let mut source = SourceConnector::fed_by(section, "requests to its `events` route".to_owned(), SourceInput::Inbox)?;
     // Left to detection, a request whose first line is broken would be read as CSV.
-    source.format.layout.syntax.get_or_insert(Syntax::JsonLines);
+    let layout = &mut source.format.layout;
+    layout.syntax.get_or_insert(if layout.pattern.is_some() { Syntax::Lines } else { Syntax::JsonLines });
     format::read_file_layout(section, &mut source.format.layout)?;
     Ok(source)
 }

@@ -1,12 +1,12 @@
 //! Kafka topics.
 
-use keyweir_connectors::checks::{check_kafka_property, kafka_route};
+use keyweir_connectors::checks::{KAFKA_OAUTH_PROPERTIES, check_kafka_property, kafka_route};
 use keyweir_connectors::kafka;
 use keyweir_plan::settings::{Located, Section};
 use keyweir_plan::{SpannedError, SpannedErrors};
 use keyweir_state::Value;
 
-use super::payloads::Payloads;
+use super::payloads::{Payloads, SinkPayloads};
 use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
 use super::{ConnectorType, End};
@@ -16,10 +16,35 @@ use crate::access::{ConnectorContext, Trust};
 pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "kafka",
     source: Some(End {
-        keys: &["brokers", "topic", "properties", "start", "stop", "skip_gaps", "columns"],
+        keys: &[
+            "brokers",
+            "topic",
+            "properties",
+            "start",
+            "stop",
+            "skip_gaps",
+            "columns",
+            "schema",
+            "registry",
+            "message",
+        ],
         read: source,
     }),
-    sink: Some(End { keys: &["brokers", "topic", "properties", "key", "allow_repeats"], read: sink }),
+    sink: Some(End {
+        keys: &[
+            "brokers",
+            "topic",
+            "properties",
+            "key",
+            "allow_repeats",
+            "schema",
+            "registry",
+            "message",
+            "registry_subject",
+            "skip_refused",
+        ],
+        read: sink,
+    }),
 };
 
 fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
@@ -33,34 +58,45 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
     if section.flag("skip_gaps")? {
         source = source.skip_gaps();
     }
-    let payloads = Payloads::read(section)?;
+    let payloads = Payloads::read(section, context)?;
     Ok(SourceConnector::new(
         section,
         place,
-        Box::new(move |rows| Box::new(source.clone().format(payloads.format(rows)))),
+        Box::new(move |rows| {
+            payloads.source(rows, |format| source.clone().format(format), |format| source.clone().format(format))
+        }),
     )?)
 }
 
 fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
     let TopicKeys { place, brokers, name, properties } = TopicKeys::read(section, context)?;
     let allows_repeats = section.flag("allow_repeats")?;
+    let payloads = SinkPayloads::read(section, context, &name)?;
     let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let sink = kafka::sink::<Value>(&brokers, &name).encoding(encoding);
         let sink = if allows_repeats { sink.allow_repeats() } else { sink };
         let sink = properties.iter().fold(sink, |sink, (name, value)| sink.property(name, value));
-        Box::new(key.into_iter().fold(sink, |sink, key| sink.try_key(move |result| key.of(result))))
+        payloads.sink(key.into_iter().fold(sink, |sink, key| sink.try_key(move |result| key.of(result))))
     });
     Ok(SinkConnector { can_upsert: true, ..SinkConnector::of_messages(section, format!("kafka {place}"), connect)? })
 }
 
 /// The properties that name a file.
-const FILES: &[&str] =
-    &["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.crl.location", "ssl.keystore.location"];
+const FILES: &[&str] = &[
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.crl.location",
+    "ssl.keystore.location",
+    "https.ca.location",
+];
 
 /// The properties by which a client logs in to a broker.
 const LOGINS: &[&str] = &[
     "sasl.username",
     "sasl.password",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
     "ssl.certificate.location",
     "ssl.certificate.pem",
     "ssl.key.location",
@@ -114,8 +150,11 @@ fn property(
     login: &mut Login,
     context: &mut ConnectorContext,
 ) -> Result<String, SpannedError> {
-    if context.access.trust == Trust::Submitted && OWNER_ONLY.iter().any(|start| name.starts_with(start)) {
-        return Err(written.flaw(format_args!("a submitted job can't set `{name}`")).hint("log in with SCRAM or TLS"));
+    let is_owners = OWNER_ONLY.iter().any(|start| name.starts_with(start)) && !KAFKA_OAUTH_PROPERTIES.contains(&name);
+    if context.access.trust == Trust::Submitted && is_owners {
+        return Err(written
+            .flaw(format_args!("a submitted job can't set `{name}`"))
+            .hint("log in with SCRAM, TLS or OAuth's client credentials"));
     }
     // Where a stored job is read without its secrets, what stands for one is no fit value for a number or a choice.
     // So a secret is left to the connector, which checks every property before it connects.

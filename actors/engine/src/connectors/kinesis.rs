@@ -1,25 +1,50 @@
 //! Kinesis streams.
 
-use keyweir_connectors::route::{Protection, Route};
-use keyweir_connectors::{kinesis, kinesis_endpoint as endpoint};
+use keyweir_connectors::kinesis;
 use keyweir_plan::settings::Section;
 use keyweir_plan::{SpannedError, SpannedErrors};
 use keyweir_state::Value;
 
-use super::payloads::Payloads;
+use super::payloads::{Payloads, SinkPayloads};
 use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
 use super::{ConnectorType, End};
-use crate::access::{ConnectorContext, Trust};
+use crate::access::ConnectorContext;
+use crate::access::aws::{AwsKeys, check_region};
 
 pub(super) const CONNECTOR: ConnectorType = ConnectorType {
     name: "kinesis",
     source: Some(End {
-        keys: &["stream", "region", "endpoint", "allow_cleartext", "start", "skip_gaps", "columns"],
+        keys: &[
+            "stream",
+            "region",
+            "endpoint",
+            "allow_cleartext",
+            "start",
+            "skip_gaps",
+            "columns",
+            "schema",
+            "registry",
+            "message",
+        ],
         read: source,
     }),
     sink: Some(End {
-        keys: &["stream", "region", "endpoint", "allow_cleartext", "key", "writers", "unordered", "max_record_kib"],
+        keys: &[
+            "stream",
+            "region",
+            "endpoint",
+            "allow_cleartext",
+            "key",
+            "writers",
+            "unordered",
+            "max_record_kib",
+            "schema",
+            "registry",
+            "message",
+            "registry_subject",
+            "skip_refused",
+        ],
         read: sink,
     }),
 };
@@ -35,11 +60,13 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
     if section.flag("skip_gaps")? {
         source = source.skip_gaps();
     }
-    let payloads = Payloads::read(section)?;
+    let payloads = Payloads::read(section, context)?;
     Ok(SourceConnector::new(
         section,
         place,
-        Box::new(move |rows| Box::new(source.clone().format(payloads.format(rows)))),
+        Box::new(move |rows| {
+            payloads.source(rows, |format| source.clone().format(format), |format| source.clone().format(format))
+        }),
     )?)
 }
 
@@ -48,6 +75,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
     section.require("key", "\"symbol\"", Section::names)?;
     let (writers, is_unordered) = (section.count("writers", 1..=256)?, section.flag("unordered")?);
     let max_record_kib = section.count("max_record_kib", 1..=10 << 10)?;
+    let payloads = SinkPayloads::read(section, context, &stream)?;
     let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let key = key.expect("`key` was required");
         let mut sink = kinesis::try_encoded(&stream, move |result: &Value| key.of(result), encoding);
@@ -56,7 +84,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
         sink = if allows_cleartext { sink.allow_cleartext() } else { sink };
         sink = writers.iter().fold(sink, |sink, writers| sink.writers(writers.value));
         sink = max_record_kib.iter().fold(sink, |sink, kib| sink.max_record_bytes((kib.value as usize) << 10));
-        Box::new(if is_unordered { sink.unordered() } else { sink })
+        payloads.sink(if is_unordered { sink.unordered() } else { sink })
     });
     Ok(SinkConnector::of_messages(section, place, connect)?)
 }
@@ -75,51 +103,9 @@ impl Address {
     pub fn read(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Self, SpannedError> {
         let written = section.require("stream", "\"trades\"", Section::text)?;
         let stream = context.expand(&written)?.value;
-        let mut setting = |key: &str| -> Result<_, SpannedError> {
-            section.text(key)?.map(|text| Ok(context.expand(&text)?.value)).transpose()
-        };
-        let (region, endpoint) = (setting("region")?, setting("endpoint")?);
-        if context.access.trust == Trust::Submitted {
-            let of_arn = stream.strip_prefix("arn:").map(|arn| arn.split(':').nth(2).unwrap_or_default());
-            for (key, region) in [("region", region.as_deref()), ("stream", of_arn)] {
-                if region.is_some_and(|region| !endpoint::is_region(region)) {
-                    return Err(section
-                        .flaw_at(key, "this names no region of AWS")
-                        .hint("write one such as eu-west-1"));
-                }
-            }
-        }
-        let allows_cleartext = admit(section, context, endpoint.as_deref())?;
+        let of_arn = stream.strip_prefix("arn:").map(|arn| arn.split(':').nth(2).unwrap_or_default());
+        check_region(section, context, "stream", of_arn)?;
+        let AwsKeys { region, endpoint, allows_cleartext } = AwsKeys::read("KINESIS", section, context)?;
         Ok(Self { place: format!("kinesis {}", written.value), stream, region, endpoint, allows_cleartext })
     }
-}
-
-/// Checks that the machine's credentials may go to the endpoint. Returns whether they may do so in the clear.
-fn admit(section: &Section<'_>, context: &ConnectorContext, named: Option<&str>) -> Result<bool, SpannedError> {
-    let (access, is_asked) = (&context.access, section.flag("allow_cleartext")?);
-    let usual = endpoint::from_environment(access.environment);
-    let Some(url) = named.or(usual.as_deref()).filter(|_| access.trust != Trust::Detached) else {
-        return Ok(is_asked);
-    };
-    let wrong = |error| section.flaw_at("endpoint", context.secrets.conceal_error(error));
-    let route = endpoint::route(url).map_err(wrong)?;
-    let barred = route.remote_servers().find(|server| !access.permissions.allows_cleartext(server));
-    if access.trust == Trust::Submitted {
-        let is_usual = |usual: Route| usual.servers == route.servers;
-        let is_known =
-            endpoint::is_aws(&route) || usual.as_deref().is_some_and(|it| endpoint::route(it).is_ok_and(is_usual));
-        if let Some(server) = route.servers.iter().find(|it| !is_known && !access.permissions.allows_aws_endpoint(it)) {
-            return Err(section
-                .flaw_at("endpoint", "this node's AWS credentials go only to AWS, or where its operator says")
-                .hint(format_args!("the operator can allow this endpoint with --aws-endpoints {server}")));
-        }
-        if let Some(server) = barred.filter(|_| route.protection != Protection::Verified) {
-            return Err(section
-                .flaw_at("endpoint", "this node's AWS credentials would cross the network in the clear")
-                .hint(format_args!("use https://, or have the operator set --cleartext-hosts {server}")));
-        }
-    }
-    let allows_cleartext = is_asked || route.is_remote() && barred.is_none();
-    route.check(allows_cleartext).map_err(wrong)?;
-    Ok(allows_cleartext)
 }

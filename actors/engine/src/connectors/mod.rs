@@ -13,17 +13,22 @@ mod kafka;
 mod kinesis;
 #[cfg(feature = "nats")]
 mod nats;
-#[cfg(any(feature = "amqp", feature = "kafka", feature = "kinesis", feature = "nats"))]
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "kinesis", feature = "nats", feature = "websocket"))]
 mod payloads;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod promise;
 mod reader;
 mod replacements;
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+#[allow(dead_code, reason = "only brokers have it")]
+mod schemas;
 mod sink;
 mod source;
 mod stdout;
 mod table;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
@@ -54,10 +59,12 @@ const CONNECTORS: &[ConnectorType] = &[
     nats::CONNECTOR,
     #[cfg(feature = "postgres")]
     postgres::CONNECTOR,
+    #[cfg(feature = "websocket")]
+    websocket::CONNECTOR,
 ];
 
 /// Those that a build has only with the cargo feature of the same name.
-const OPTIONAL: &[&str] = &["amqp", "http", "kafka", "kinesis", "nats", "postgres"];
+const OPTIONAL: &[&str] = &["amqp", "http", "kafka", "kinesis", "nats", "postgres", "websocket"];
 
 /// One `type` of source, of sink, or of both.
 struct ConnectorType {

@@ -6,7 +6,7 @@ use keyweir_connectors::{ConnectorError, checks, nats};
 use keyweir_plan::settings::Section;
 use keyweir_plan::{SpannedError, SpannedErrors};
 
-use super::payloads::Payloads;
+use super::payloads::{Payloads, SinkPayloads};
 use super::sink::{self, ResultShape, SinkConnector};
 use super::source::SourceConnector;
 use super::{ConnectorType, End};
@@ -32,6 +32,9 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
             "allow_cleartext",
             "certificate_file",
             "key_file",
+            "schema",
+            "registry",
+            "message",
         ],
         read: source,
     }),
@@ -49,6 +52,11 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
             "allow_cleartext",
             "certificate_file",
             "key_file",
+            "schema",
+            "registry",
+            "message",
+            "registry_subject",
+            "skip_refused",
         ],
         read: sink,
     }),
@@ -72,11 +80,13 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
     if section.flag("skip_gaps")? {
         stream = stream.skip_gaps();
     }
-    let payloads = Payloads::read(section)?;
+    let payloads = Payloads::read(section, context)?;
     Ok(SourceConnector::new(
         section,
         place,
-        Box::new(move |rows| Box::new(stream.clone().format(payloads.format(rows)))),
+        Box::new(move |rows| {
+            payloads.source(rows, |format| stream.clone().format(format), |format| stream.clone().format(format))
+        }),
     )?)
 }
 
@@ -86,6 +96,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
     let subject = context.expand(&written)?.value;
     checks::check_subject(&subject).map_err(|cause| written.flaw(cause))?;
     let limit = section.count("max_message_bytes", 256..=64 << 20)?;
+    let payloads = SinkPayloads::read(section, context, &subject)?;
     let connect: sink::MakeSink = Box::new(move |ResultShape { encoding, key, .. }| {
         let mut sink = nats::sink(server.clone(), &subject).encoding(encoding);
         if let Some(key) = key {
@@ -94,7 +105,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
         if let Some(limit) = &limit {
             sink = sink.max_message_bytes(limit.value as usize);
         }
-        Box::new(sink)
+        payloads.sink(sink)
     });
     Ok(SinkConnector::of_messages(section, format!("NATS subject {}", written.value), connect)?)
 }

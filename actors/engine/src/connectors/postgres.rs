@@ -1,6 +1,7 @@
 //! PostgreSQL queries and tables.
 
 use keyweir_connectors::format::Syntax;
+use keyweir_connectors::message::MessageFormat;
 use keyweir_connectors::postgres::{self, Database};
 use keyweir_connectors::route::Routed;
 use keyweir_plan::operators::writes_unix_ms;
@@ -23,6 +24,9 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
             "allow_cleartext",
             "timeout",
             "query",
+            "table",
+            "changes",
+            "slot",
             "key",
             "page_rows",
             "follow",
@@ -49,6 +53,19 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
 fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SourceConnector, SpannedErrors> {
     refuse_encoding(section)?;
     let database = database(section, context)?;
+    let has_changes = section.flag("changes")?;
+    let (strays, advice): (&[_], _) = match has_changes {
+        true => {
+            (&["query", "key", "page_rows", "follow", "skip_gaps", "records"], "with `changes`, name only the `table`")
+        }
+        false => (&["table", "slot"], "add changes = true, or write a `query`"),
+    };
+    if let Some(key) = strays.iter().find(|key| section.has(key)) {
+        return Err(section.flaw_at(key, format_args!("this source has no use for `{key}`")).hint(advice).into());
+    }
+    if has_changes {
+        return changes(section, context, database);
+    }
     let sql = section.require("query", "\"SELECT * FROM trades\"", Section::text)?;
     let key = key_columns(section)?;
     let mut place = format!("a query at {database}, by {}", key.join(", "));
@@ -65,6 +82,34 @@ fn source(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Sourc
     let connect: source::MakeSource =
         Box::new(move |format| Box::new(query.clone().format(format.syntax(Syntax::JsonLines))));
     Ok(SourceConnector::new(section, place, connect)?)
+}
+
+fn changes(
+    section: &Section<'_>,
+    context: &mut ConnectorContext,
+    database: Database,
+) -> Result<SourceConnector, SpannedErrors> {
+    let written = section.require("table", "\"orders\"", Section::text)?;
+    let (table, name) = (context.expand(&written)?.value, section.text("name")?.map(|name| name.value));
+    let slot =
+        section.text("slot")?.map_or_else(|| usual_slot(&context.job, &written, name.as_deref()), |slot| slot.value);
+    let place = format!("the table {} at {database} and its changes, through the slot {slot}", written.value);
+    let connect: source::MakeSource = Box::new(move |format| {
+        Box::new(
+            postgres::changes(database.clone(), &table, &slot)
+                .format(MessageFormat::json(format.syntax(Syntax::JsonLines))),
+        )
+    });
+    let mut source = SourceConnector::new(section, place, connect)?;
+    source.changes = Some(Vec::new());
+    Ok(source)
+}
+
+/// The same for each life of a job, so that one whose state was lost leaves no slot behind.
+fn usual_slot(job: &str, table: &str, source: Option<&str>) -> String {
+    let hash = xxhash_rust::xxh3::xxh3_64(format!("{job}/{table}/{}", source.unwrap_or_default()).as_bytes()) as u32;
+    let letter = |it: char| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '_' };
+    format!("keyweir_{}_{hash:08x}", format!("{job}_{table}").chars().map(letter).take(46).collect::<String>())
 }
 
 fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkConnector, SpannedErrors> {
@@ -95,7 +140,7 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
 }
 
 fn database(section: &Section<'_>, context: &mut ConnectorContext) -> Result<Database, SpannedError> {
-    if let Some(key) = ["format", "delimiter", "decimal_mark"].into_iter().find(|key| section.has(key)) {
+    if let Some(key) = ["format", "delimiter", "decimal_mark", "pattern"].into_iter().find(|key| section.has(key)) {
         return Err(section.flaw_at(key, format_args!("a database's rows have no `{key}`")).hint("leave it out"));
     }
     let url = section.require("url", "\"postgres://user@localhost/name\"", Section::text)?;

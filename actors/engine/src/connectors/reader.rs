@@ -63,8 +63,12 @@ impl Catalogue for JobConnectors {
             _ => Some(TableType { name: it.name, keys: it.sink.as_ref()?.keys }),
         };
         let keys = if role == Role::Source { format::KEYS } else { sink::KEYS }.to_vec();
-        // AMQP has no sink in any build.
-        let unbuilt = OPTIONAL.iter().copied().filter(|name| role == Role::Source || *name != "amqp").collect();
+        // These have no sink in any build.
+        let unbuilt = OPTIONAL
+            .iter()
+            .copied()
+            .filter(|name| role == Role::Source || !["amqp", "websocket"].contains(name))
+            .collect();
         Some(Types { keys, built: CONNECTORS.iter().filter_map(of).collect(), unbuilt })
     }
 
@@ -74,29 +78,33 @@ impl Catalogue for JobConnectors {
         let replaces = top.flag_or("replace_rejects", !context.paths.is_confined())?;
         let Some(path) = top.text("rejects")? else { return Ok(()) };
         let path = context.expand(&path)?;
-        let file = context.paths.output(&path)?.replace(replaces).replace_option("replace_rejects = true");
-        let sink: Box<dyn Sink<Rejected>> = Box::new(file.encoding(Encoding::new(Syntax::JsonLines)));
+        let file = context.output(&path, None)?.replace(replaces).replace_option("replace_rejects = true");
+        let file = file.encoding(Encoding::new(Syntax::JsonLines));
+        file.path_fields().map_err(|error| path.flaw(context.secrets.conceal_error(error)))?;
+        let sink: Box<dyn Sink<Rejected>> = Box::new(file);
         self.rejects = Some(Redacted::new(sink, &context.secrets));
         Ok(())
     }
 
     fn source(&mut self, type_name: &str, section: &Section<'_>) -> Result<SourceFacts, SpannedErrors> {
+        format::check_type(section, type_name, Role::Source)?;
         let mut source = self.read(|it| &it.source, type_name, section)?;
         if !self.replacements.sources.is_empty() {
             source.feed = SourceInput::Connector(self.replacements.sources.remove(0));
         }
-        let facts = SourceFacts { is_endless: source.is_endless() };
+        let facts = SourceFacts { is_endless: source.is_endless(), has_changes: source.changes.is_some() };
         self.sources.push(source);
         Ok(facts)
     }
 
     fn sink(&mut self, type_name: &str, section: &Section<'_>) -> Result<SinkFacts, SpannedErrors> {
+        format::check_type(section, type_name, Role::Sink)?;
         let mut sink = self.read(|it| &it.sink, type_name, section)?;
         if !self.replacements.sinks.is_empty() {
             sink.connect = self.replacements.sinks.remove(0);
         }
         let SinkConnector { syntax, has_message_key, can_upsert, .. } = sink;
-        let facts = SinkFacts { fixes_columns: syntax != Syntax::JsonLines, has_message_key, can_upsert };
+        let facts = SinkFacts { fixes_columns: syntax == Syntax::Csv, has_message_key, can_upsert };
         self.sinks.push(sink);
         Ok(facts)
     }

@@ -1,12 +1,14 @@
 //! What every sink has: where it writes, and how its results are encoded.
 
-use keyweir_behaviours::expression::{KeyFields, RowLayout};
+use keyweir_behaviours::expression::{ColumnType, KeyFields, RowLayout, suggest};
 use keyweir_connectors::Sink;
-use keyweir_connectors::format::{Encoding, Syntax};
-use keyweir_plan::SpannedError;
+use keyweir_connectors::format::{ColumnKind, Encoding, Syntax};
 use keyweir_plan::operators::{KeyColumns, writes_unix_ms};
-use keyweir_plan::settings::Section;
+use keyweir_plan::settings::{Located, Section};
+use keyweir_plan::{Schema, SpannedError};
 use keyweir_state::Value;
+
+use super::format::{self, Envelope};
 
 /// The keys of every type.
 pub(super) const KEYS: &[&str] = &["format", "time_format"];
@@ -30,6 +32,8 @@ pub(crate) struct SinkConnector {
     pub(super) has_message_key: bool,
     pub(super) can_upsert: bool,
     pub(super) connect: MakeSink,
+    /// The fields that its `path` names.
+    pub(super) path_fields: Located<Vec<String>>,
 }
 
 impl SinkConnector {
@@ -40,7 +44,8 @@ impl SinkConnector {
         usual: Syntax,
         connect: MakeSink,
     ) -> Result<Self, SpannedError> {
-        let syntax = section.parsed("format")?.unwrap_or(usual);
+        let syntax = format::syntax(section)?.unwrap_or(usual);
+        let format = Envelope::of(section)?.map_or(syntax.to_string(), |it| it.to_string());
         let mut encoding = Encoding::new(syntax);
         if writes_unix_ms(section)? {
             encoding = encoding.unix_ms();
@@ -49,12 +54,13 @@ impl SinkConnector {
             encoding = encoding.allow_formulas();
         }
         Ok(Self {
-            description: format!("{description} as {syntax}"),
+            description: format!("{description} as {format}"),
             syntax,
             encoding,
             has_message_key: false,
             can_upsert: false,
             connect,
+            path_fields: Located::default(),
         })
     }
 
@@ -73,12 +79,35 @@ impl SinkConnector {
     pub fn connect(
         &self,
         columns: Option<Vec<&str>>,
+        schema: &Schema,
         key: Option<&KeyColumns>,
     ) -> Result<Box<dyn Sink<Value>>, SpannedError> {
         let key = key.map(|key| key.bind(&RowLayout::open([RowLayout::WHOLE])).map(MessageKey)).transpose()?;
         let encoding = columns.clone().into_iter().fold(self.encoding.clone(), Encoding::columns);
+        let is_known = |field: &&String| {
+            columns.as_ref().is_none_or(|all| all.iter().any(|it| field == it || field.starts_with(&format!("{it}."))))
+        };
+        if let Some(field) = self.path_fields.iter().find(|field| !is_known(field)) {
+            let flaw = self.path_fields.flaw(format_args!("the results have no field `{field}`"));
+            return Err(flaw.hint(suggest(field, columns.into_iter().flatten())));
+        }
+        let kinds = schema.types().filter_map(|(name, it)| Some((name, kind(it)?)));
+        let encoding = kinds.fold(encoding, |encoding, (name, kind)| encoding.kind(name, kind));
         Ok((self.connect)(ResultShape { encoding, columns: columns.unwrap_or_default(), key }))
     }
+}
+
+fn kind(column: ColumnType) -> Option<ColumnKind> {
+    Some(match column {
+        ColumnType::Truth => ColumnKind::Truth,
+        ColumnType::Number | ColumnType::Interval => ColumnKind::Number,
+        ColumnType::Text => ColumnKind::Text,
+        ColumnType::Bytes => ColumnKind::Bytes,
+        ColumnType::Date => ColumnKind::Date,
+        ColumnType::Time => ColumnKind::Time,
+        ColumnType::List => ColumnKind::List,
+        ColumnType::Any | ColumnType::Object => return None,
+    })
 }
 
 /// The fields that the sink's `key` names.

@@ -11,6 +11,7 @@ use keyweir_state::Row;
 use super::{GuaranteeText, format};
 use crate::access::Redacted;
 use crate::access::secrets::Secrets;
+use crate::pipeline::MESSAGE_KEY;
 use crate::{Input, Pipeline};
 
 /// Makes a source, once it is known which fields the job reads.
@@ -31,6 +32,10 @@ pub(crate) struct SourceConnector {
     /// What it reads, if that is files.
     pub(super) files: Option<SourceBuilder>,
     pub(super) format: FormatSettings,
+    /// The columns of the key, if its records are the changes of a table. There are none if each change says.
+    pub changes: Option<Vec<String>>,
+    /// Whether a change's message must say which row it is of.
+    has_message_keys: bool,
 }
 
 impl SourceConnector {
@@ -40,7 +45,9 @@ impl SourceConnector {
 
     /// Reads the keys that every source has.
     pub(super) fn fed_by(section: &Section<'_>, place: String, feed: SourceInput) -> Result<Self, SpannedError> {
-        Ok(Self { place, feed, files: None, format: format::settings(section)? })
+        let changes = format::changes(section)?;
+        let has_message_keys = changes.as_ref().is_some_and(Vec::is_empty);
+        Ok(Self { place, feed, files: None, format: format::settings(section)?, changes, has_message_keys })
     }
 
     pub fn is_endless(&self) -> bool {
@@ -69,8 +76,12 @@ impl SourceConnector {
         }
     }
 
-    /// The format that fills a slot with each of `fields`.
+    /// The format that fills a slot with each of `fields`, or with a whole change and its message's key.
     fn row_format(&self, fields: &Demand) -> RowFormat {
+        if self.changes.is_some() {
+            let format = rows().record().settings(self.format.clone());
+            return if self.has_message_keys { format.key(MESSAGE_KEY) } else { format };
+        }
         let format = fields.fields.iter().fold(rows(), |format, (name, is_key)| match (name.as_str(), is_key) {
             (RowLayout::WHOLE, _) => format.record(),
             (name, true) => format.key(name),

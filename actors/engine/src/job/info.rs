@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use keyweir_protocol::tally::Tally;
+use keyweir_protocol::tally::{Gap, Tally};
 use keyweir_state::Timestamp;
 
 use crate::{Rejected, StageInfo};
@@ -33,6 +33,10 @@ pub struct Summary {
     pub first_rejects: Vec<Rejected>,
     /// What the sources want the user to know, such as which columns were taken.
     pub notes: Vec<String>,
+    /// How many times a feed that can't be read again was not heard.
+    pub gap_count: u64,
+    /// The latest thousand of those, in order.
+    pub gaps: Vec<Gap>,
 }
 
 impl Summary {
@@ -57,6 +61,8 @@ impl Summary {
             examples,
             notes,
             missing_fields: _,
+            gap_count,
+            gaps,
         } = sum;
         Self {
             read,
@@ -71,6 +77,8 @@ impl Summary {
             input_size: size,
             first_rejects: examples,
             notes,
+            gap_count,
+            gaps,
         }
     }
 }

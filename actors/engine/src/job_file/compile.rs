@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use keyweir_behaviours::expression::RowLayout;
 use keyweir_behaviours::query::{OP, TICK};
 use keyweir_connectors::Guarantee;
+use keyweir_connectors::location::Location;
 use keyweir_plan::operators::{Operator, OperatorId, OperatorKind};
 use keyweir_plan::{OperatorInfo, Plan, SpannedError, SpannedErrors};
 use keyweir_state::Row;
@@ -28,8 +29,12 @@ pub(crate) fn compile_plan(
 /// The pipeline, and lines that show what each operator does, gives and keeps.
 pub(super) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pipeline, Vec<String>), SpannedErrors> {
     let pipeline = connectors.rejects.take().into_iter().fold(Pipeline::of(plan.clone()), Pipeline::rejects);
-    let folder = plan.options.backups.as_ref().map(|it| connectors.context.paths.locate(&it.to)).transpose()?;
-    let pipeline = pipeline.backing_up_to(folder);
+    let context = &mut connectors.context;
+    let folder = plan.options.backups.as_ref().map(|it| {
+        let s3 = context.s3(std::slice::from_ref(&it.to), None)?;
+        context.paths.locate(&it.to).map(|path| Location::new(path).s3(s3))
+    });
+    let pipeline = pipeline.backing_up_to(folder.transpose()?);
     let (mut sources, mut sinks) = (connectors.sources.iter(), connectors.sinks.iter());
     let (secrets, mut edges) = (&connectors.context.secrets, Edges::new(plan));
     let mut outline = Vec::new();
@@ -39,7 +44,8 @@ pub(super) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
             OperatorKind::Opaque => return Err(operator.kind.flaw("this release can't read the job's file").into()),
             OperatorKind::Source(source) => {
                 let connector = sources.next().expect("each was read");
-                edges.give(operator, operators::source(source, connector.read(&pipeline, &source.fields, secrets)));
+                let (input, changes) = (connector.read(&pipeline, &source.fields, secrets), connector.changes.clone());
+                edges.give(operator, operators::source(source, input, operator.rows_stage().zip(changes)));
                 let lag = source.timing.lag.map_or(", nothing is late".to_owned(), |lag| format!(", lag {lag}"));
                 let (lag, promise) = (if source.timing.is_timed { &lag } else { "" }, connector.promise());
                 check_promise(plan, operator, promise)?;
@@ -51,7 +57,7 @@ pub(super) fn compile(plan: &Plan, connectors: &mut JobConnectors) -> Result<(Pi
                 if let (Some(_), Some(columns)) = (&upserts, &mut columns) {
                     columns.retain(|column| ![OP, TICK].contains(column));
                 }
-                let writer = Redacted::new(connector.connect(columns, sink.key.as_ref())?, secrets);
+                let writer = Redacted::new(connector.connect(columns, &operator.output, sink.key.as_ref())?, secrets);
                 let (promise, key) =
                     (GuaranteeText::of_sink(&writer), sink.key.as_ref().map(|key| format!(", keyed {key}")));
                 match upserts {

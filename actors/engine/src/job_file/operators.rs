@@ -13,13 +13,23 @@ use keyweir_state::{Row, Span, Value};
 use crate::pipeline::{aggregate, steps};
 use crate::{Input, Keyed, Stream};
 
-pub(super) fn source(source: &operators::SourceOperator, mut input: Input<Row>) -> Stream<Row> {
+/// `changes` is the stage that keeps a changing table's rows, and the columns of their key.
+pub(super) fn source(
+    source: &operators::SourceOperator,
+    mut input: Input<Row>,
+    changes: Option<(String, Vec<String>)>,
+) -> Stream<Row> {
     let timing = source.timing;
     input = timing.max_ahead.iter().fold(input, |input, limit| input.max_ahead(limit.to_duration()));
     input = timing.idle.iter().fold(input, |input, idle| input.idle(idle.to_duration()));
     input = if timing.advances_when_idle { input.advance_when_idle() } else { input };
     let rows =
         if timing.is_timed { input.source_time(timing.lag.map(Span::to_duration)) } else { input.arrival_time() };
+    let rows = changes.into_iter().fold(rows, |rows, (stage, key)| {
+        let spread = RowLayout::open([RowLayout::WHOLE]).converter(&source.fields.layout());
+        let messages = rows.map(|mut row| (row.get(1).cloned().unwrap_or_default(), std::mem::take(&mut row[0])));
+        messages.table_changes(&stage, key).logged().map(move |record| spread(Row::from_iter([record])))
+    });
     source.casts().into_iter().fold(rows, |rows, casts| rows.try_map(move |row| casts.apply(row)))
 }
 

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use keyweir_runtime::Core;
 use keyweir_runtime::records::JobRecord;
+use keyweir_runtime::release::{release, sources_left};
 
 pub use builder::NodeBuilder;
 pub use cluster::{ClusterStatus, NodeStatus};
@@ -128,9 +129,15 @@ impl Node {
         while core.is_writing() && core.host.now() < deadline && core.view().halted.is_none() {
             core.sleep(Duration::from_millis(2)).await;
         }
+        let jobs: Vec<_> = core.view().live_jobs().map(|job| job.id).collect();
+        let sources =
+            jobs.into_iter().filter_map(|job| core.job(job)).flat_map(|job| sources_left(&job.dataflow, None));
+        // Temporary state goes with the node, so nothing can go on from where its jobs are.
+        let sources = sources.filter(|_| core.is_alone && core.settings.folder.is_none()).collect();
         core.halt(Error::stopped());
         let _ = core.committer.commit(Vec::new()).await;
         core.store.close();
+        release(core.clone(), sources).await;
     }
 
     /// Ends the node as if its process were killed, for tests of failover. It tells no other node, and drops whatever

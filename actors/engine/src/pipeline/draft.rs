@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use keyweir_behaviours::output::FusedOperator;
 use keyweir_behaviours::runner::Untimed;
-use keyweir_connectors::Sink;
 use keyweir_connectors::format::TextEncoding;
+use keyweir_connectors::location::Location;
+use keyweir_connectors::{Sink, Visibility};
 use keyweir_plan::operators::{self, Timing};
 use keyweir_plan::{Plan, Stage};
 use keyweir_protocol::edge::FrontierInterest;
@@ -95,11 +95,13 @@ pub(super) struct Draft {
     pub nodes: Vec<DraftNode>,
     /// Those that give windows.
     pub windows: BTreeSet<DraftIndex>,
+    /// The sinks that wait for the watermark.
+    pub timed_sinks: BTreeSet<DraftIndex>,
     pub mistakes: Vec<String>,
     /// See [`Dataflow::refusal`].
     pub refusal: Option<String>,
     /// See [`Dataflow::backups`].
-    pub backups: Option<PathBuf>,
+    pub backups: Option<Location>,
     /// What compiles other versions of its job file, if it is one that a program has loaded.
     pub recompile: Option<Recompile>,
     rejects: (DraftNode, EncodeReject),
@@ -134,6 +136,7 @@ impl Draft {
             timings: BTreeMap::new(),
             nodes: Vec::new(),
             windows: BTreeSet::new(),
+            timed_sinks: BTreeSet::new(),
             mistakes: Vec::new(),
             refusal: None,
             backups: None,
@@ -145,6 +148,10 @@ impl Draft {
     pub fn keep_rejects(&mut self, sink: impl Sink<Rejected>) {
         if sink.writers() != 1 {
             self.mistakes.push("the rejects sink must have one writer".to_owned());
+        }
+        if sink.visibility() != Visibility::AtOnce {
+            self.mistakes
+                .push("rejects can't wait for a file to be whole; name a plain file on this machine".to_owned());
         }
         self.rejects = rejects_node(sink);
     }
@@ -192,7 +199,14 @@ impl Draft {
         self.mistake().map_or(Ok(()), |mistake| Err(wrong(&mistake)))?;
         let refusal = self.refusal.as_ref().map(wrong);
         let Self {
-            mut plan, inbox_encoding, backups, timings, mut nodes, rejects: (mut rejects, encode_reject), ..
+            mut plan,
+            inbox_encoding,
+            backups,
+            timings,
+            timed_sinks,
+            mut nodes,
+            rejects: (mut rejects, encode_reject),
+            ..
         } = self;
         rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
@@ -210,6 +224,8 @@ impl Draft {
             let (mut wiring, mut outputs, mut first) = (BTreeMap::new(), Vec::new(), 0);
             for &consumer in order.iter().filter(|&&consumer| nodes[consumer].inputs.contains(&producer)) {
                 let wants = match (nodes[producer].role, nodes[consumer].role) {
+                    (DraftRole::Source, _) if timed_sinks.contains(&consumer) => FrontierInterest::Every,
+                    _ if timed_sinks.contains(&consumer) => FrontierInterest::Some,
                     _ if !nodes[consumer].follows_time => FrontierInterest::End,
                     (DraftRole::Stage, DraftRole::Stage) => FrontierInterest::Some,
                     (DraftRole::Source, DraftRole::Sink) => FrontierInterest::End,

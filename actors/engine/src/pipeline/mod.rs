@@ -1,6 +1,7 @@
 //! The typed builder of jobs.
 
 mod changes;
+mod changing;
 mod connect;
 mod draft;
 mod grouping;
@@ -17,17 +18,18 @@ mod stream;
 mod table;
 
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::format::Format;
+use keyweir_connectors::location::Location;
 use keyweir_connectors::{Sink, Source};
 use keyweir_plan::operators::OperatorKind;
 use keyweir_plan::{Note, Plan};
 use keyweir_runtime::inbox::Inbox;
 use keyweir_runtime::{Core, Dataflow};
 
+pub(crate) use changing::MESSAGE_KEY;
 pub(crate) use grouping::aggregate;
 pub use info::{StageInfo, StageKind};
 pub use input::Input;
@@ -132,7 +134,7 @@ impl Pipeline {
         })
     }
 
-    pub(crate) fn backing_up_to(self, folder: Option<PathBuf>) -> Self {
+    pub(crate) fn backing_up_to(self, folder: Option<Location>) -> Self {
         self.with(|draft| draft.backups = folder)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keyweir_behaviours::output::FusedOperator;
 use keyweir_behaviours::{Behaviour, Change, Context, Reject, Settings};
-use keyweir_connectors::Sink;
+use keyweir_connectors::{Sink, Visibility};
 use keyweir_runtime::dataflow::{ErasedSink, StageCode};
 use keyweir_state::Timestamp;
 
@@ -42,7 +42,16 @@ impl<T: Send + 'static> Stream<T> {
         let has_one_producer = self.producers().len() == 1;
         // A writer merges the groups of one stage. To merge several it would hold one stage back while it waits for
         // another, which may itself be waiting for the first. A stage between them holds nothing back: it spills.
-        let needs_order = !has_one_producer && !self.taps.iter().any(|tap| tap.is_endless && tap.is_prompt);
+        let is_timed = sink.visibility() == Visibility::ByWatermark;
+        let is_prompt = self.taps.iter().any(|tap| tap.is_endless && tap.is_prompt);
+        // Only a stage goes on past a source that is idle.
+        let needs_order = !has_one_producer && (!is_prompt || is_timed);
+        if sink.visibility() == Visibility::AtEnd && self.taps.iter().any(|tap| tap.is_endless) {
+            lock(&shared).mistakes.push(format!(
+                "the file of {name} appears only when it is whole, and its input never ends; put the time in its path, as in \
+                 \"out/{{time:%Y-%m-%d/%H}}.parquet\""
+            ));
+        }
         let needs_order = needs_order || lock(&shared).plan.ordered_sinks.contains(&name);
         // A record may be behind its source's watermark, and would then leave wherever the timing put it.
         let waits_for_end = self.taps.iter().all(|tap| !tap.is_endless) && self.taps.iter().any(|tap| tap.is_prompt);
@@ -54,7 +63,18 @@ impl<T: Send + 'static> Stream<T> {
             let (name, description, groups) = (name.clone(), sink.describe(), Some(writers));
             let make = Box::new(move |_: &_| StageCode::Sink { sink: erased, is_ordered });
             let (role, untimed) = (DraftRole::Sink, Default::default());
-            draft.add(DraftNode { role, name, description, groups, inputs, untimed, follows_time: is_ordered, make })
+            let node = draft.add(DraftNode {
+                role,
+                name,
+                description,
+                groups,
+                inputs,
+                untimed,
+                follows_time: is_ordered,
+                make,
+            });
+            draft.timed_sinks.extend(is_timed.then_some(node));
+            node
         };
         let encoder = sink.clone();
         let writer_of = move |sink: &dyn Sink<R>, result: &T| {

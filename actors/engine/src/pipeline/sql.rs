@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use keyweir_behaviours::display;
 use keyweir_behaviours::expression::RowLayout;
+use keyweir_behaviours::{Change, display};
 use keyweir_plan::operators::{QueryOperator, RecordTable, tables_with_times};
 use keyweir_plan::{Emit, JobFileError};
 use keyweir_state::{Row, Value};
@@ -77,12 +77,20 @@ impl Sql {
         self.records(name, records, Some(time))
     }
 
+    /// Makes a table whose rows may be deleted, as those of [`Stream::changes`] are.
+    pub fn changing_table(self, name: &str, changes: Stream<Change<Value>>) -> Self {
+        let mut query = self.records(name, changes.logged(), None);
+        query.tables.last_mut().into_iter().for_each(|table| table.has_changes = true);
+        query
+    }
+
     pub(super) fn records(mut self, name: &str, records: Stream<Value>, time: Option<&str>) -> Self {
         self.tables.push(RecordTable {
             name: name.to_owned(),
             time: time.map(str::to_owned),
             is_timed: records.taps.iter().any(|tap| tap.is_timed),
             is_endless: records.taps.iter().any(|tap| tap.is_endless),
+            has_changes: false,
         });
         self.streams.push(Some(records));
         self

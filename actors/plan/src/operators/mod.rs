@@ -23,7 +23,7 @@ pub use key::KeyColumns;
 pub use query::{EarlierAnswer, PLACE, QueryOperator, RecordTable, STAMP, Step, StepKind, tables_with_times};
 pub use rules::{RuleSet, RulesOperator};
 pub use sink::{SinkOperator, TableSink, Upserts, writes_unix_ms};
-pub use source::{SourceOperator, Timing};
+pub use source::{SourceFacts, SourceOperator, Timing};
 pub use stateless::{Filter, Map};
 
 use crate::schema::Emit;
@@ -135,6 +135,13 @@ impl Operator {
         let steps = if let OperatorKind::Query(query) = &*self.kind { &query.steps[..] } else { &[] };
         steps.iter().map(|step| &step.stage).chain([&self.stage]).any(|stage| stage.as_deref() == Some(name))
             || self.upserts().is_some_and(|upserts| upserts.stage == name)
+            || self.rows_stage().is_some_and(|stage| stage == name)
+    }
+
+    /// The stage that keeps the table's rows, if it is a source of changes.
+    pub fn rows_stage(&self) -> Option<String> {
+        let has_changes = matches!(&*self.kind, OperatorKind::Source(source) if source.has_changes);
+        self.stage.as_ref().filter(|_| has_changes).map(|own| format!("{own}/rows"))
     }
 
     /// How it takes an updating answer, if it is a sink that has one row for each key.

@@ -8,6 +8,7 @@ use keyweir_state::Span;
 use serde::{Deserialize, Serialize};
 
 use super::{Connector, OperatorDefinition};
+use crate::schema::Emit;
 use crate::settings::Section;
 use crate::{Demand, Schema, SpannedError, TableTime};
 
@@ -24,6 +25,17 @@ pub struct SourceOperator {
     pub types: BTreeMap<String, ColumnType>,
     time_field: Option<String>,
     is_endless: bool,
+    /// Whether its records are the changes of a table, whose rows it keeps in a stage of their own.
+    pub has_changes: bool,
+}
+
+/// What the plan must know of a source.
+#[derive(Clone, Copy)]
+pub struct SourceFacts {
+    /// Whether it may go on for ever.
+    pub is_endless: bool,
+    /// Whether its records are the changes of a table.
+    pub has_changes: bool,
 }
 
 /// How a source's time moves. What is absent has its default.
@@ -64,7 +76,13 @@ impl SourceOperator {
     /// The keys that the plan reads. The rest are the connector's.
     pub(crate) const KEYS: &[&str] = &["type", "name", "types", "lag", "idle", "when_idle", "max_ahead"];
 
-    pub(crate) fn read(section: &Section<'_>, connector: Connector, is_endless: bool) -> Result<Self, SpannedError> {
+    pub(crate) fn read(section: &Section<'_>, connector: Connector, facts: SourceFacts) -> Result<Self, SpannedError> {
+        let SourceFacts { is_endless, has_changes } = facts;
+        if has_changes && section.has("time") {
+            return Err(section
+                .flaw_at("time", "a table's changes count in the order in which they come")
+                .hint("leave `time` out"));
+        }
         let timing = Timing {
             is_timed: section.has("time"),
             lag: section.span("lag")?.map(|lag| lag.value),
@@ -89,6 +107,7 @@ impl SourceOperator {
             types,
             time_field: section.text("time")?.map(|it| it.value),
             is_endless,
+            has_changes,
         })
     }
 
@@ -116,7 +135,12 @@ impl OperatorDefinition for SourceOperator {
     }
 
     fn time(&self, _: &TableTime) -> TableTime {
-        let time = TableTime { is_timed: self.timing.is_timed, is_endless: self.is_endless, ..TableTime::default() };
+        let time = TableTime {
+            is_timed: self.timing.is_timed,
+            is_endless: self.is_endless,
+            changes: self.has_changes.then_some(Emit::Now),
+            ..TableTime::default()
+        };
         time.with_columns(self.time_field.as_deref().map(|name| (super::key::unquoted(name), Default::default())))
     }
 }

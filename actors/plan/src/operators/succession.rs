@@ -125,7 +125,8 @@ impl Operator {
             OperatorKind::Opaque | OperatorKind::Filter(_) | OperatorKind::Map(_) => return Vec::new(),
         };
         let upserts = self.upserts().map(|it| (it.stage, format!("the answer's rows, {}", it.key)));
-        self.stage.clone().map(|name| (name, what)).into_iter().chain(upserts).collect()
+        let rows = self.rows_stage().map(|stage| (stage, "the table's rows".to_owned()));
+        self.stage.clone().map(|name| (name, what)).into_iter().chain(upserts).chain(rows).collect()
     }
 
     /// Has it go on with the state of `old`, or says why it can't.

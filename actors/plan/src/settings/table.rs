@@ -71,7 +71,7 @@ pub(super) enum Item {
     Flag(bool),
     List(Vec<Located<Item>>),
     Table(SettingsTable),
-    /// No key takes it, as none does a fraction or a date.
+    /// No key takes it, as none does a fraction.
     Other,
 }
 
@@ -83,7 +83,8 @@ impl Item {
             DeValue::Boolean(flag) => Self::Flag(*flag),
             DeValue::Array(items) => Self::List(items.iter().map(Self::of).collect()),
             DeValue::Table(table) => Self::Table(SettingsTable::of(table)),
-            DeValue::Float(_) | DeValue::Datetime(_) => Self::Other,
+            DeValue::Datetime(time) => Self::Text(time.to_string()),
+            DeValue::Float(_) => Self::Other,
         };
         Located { value, span: item.span() }
     }

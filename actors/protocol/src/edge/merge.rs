@@ -50,6 +50,8 @@ impl Merged {
 #[derive(Default)]
 struct Inflow {
     parcels: VecDeque<NumberedParcel>,
+    /// For each parcel, the producer's watermark from before it.
+    floors: VecDeque<Timestamp>,
     /// Stands at the first record of the first parcel that isn't yet taken.
     reader: Option<ParcelReader>,
     frontier: Frontier,
@@ -82,6 +84,7 @@ impl Merge {
     /// Takes a batch that an [`Intake`](super::Intake) let through.
     pub fn push(&mut self, producer: usize, batch: Batch) -> Result<(), Malformed> {
         let input = &mut self.inputs[producer];
+        let floor = input.frontier.watermark;
         if let Some(frontier) = batch.frontier.filter(|frontier| frontier.stamp > input.frontier.stamp) {
             input.frontier = frontier;
         }
@@ -89,6 +92,7 @@ impl Merge {
         if let Some(new) = batch.parcel.filter(|it| it.number > last) {
             self.bytes += new.parcel.records.len();
             input.parcels.push_back(new);
+            input.floors.push_back(floor);
             if input.reader.is_none() {
                 self.open_next(producer)?;
             }
@@ -147,6 +151,7 @@ impl Merge {
             if !reader.advance()? {
                 let NumberedParcel { number, parcel } =
                     self.inputs[producer].parcels.pop_front().expect("a reader has a parcel");
+                self.inputs[producer].floors.pop_front();
                 self.bytes -= parcel.records.len();
                 self.marks.producers[producer].parcel = number;
                 self.open_next(producer)?;
@@ -159,6 +164,20 @@ impl Merge {
     /// How far the results taken so far reach.
     pub fn marks(&self) -> &SinkMarks {
         &self.marks
+    }
+
+    /// The time below which every result has been taken, but for those that come late.
+    pub fn watermark(&self) -> Timestamp {
+        let watermark = |input: &Inflow| match input.floors.front() {
+            None if input.frontier.flow == Flow::Ended => Timestamp::MAX,
+            floor => floor.copied().unwrap_or(input.frontier.watermark).min(Timestamp::MAX.saturating_add_nanos(-1)),
+        };
+        self.inputs.iter().map(watermark).min().unwrap_or(Timestamp::MAX)
+    }
+
+    /// Whether every result has been taken, and no more come under this plan.
+    pub fn is_drained(&self) -> bool {
+        self.bytes == 0 && self.inputs.iter().all(|input| input.frontier.is_last())
     }
 
     /// The bytes that wait.

@@ -5,14 +5,14 @@
 //! is damaged, missing or out of turn is known, and so is a file that is cut short.
 
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use keyweir_connectors::location::{Location, NewFile};
 use keyweir_state::keyed::StoredRow;
 use keyweir_state::version::{self, Version};
 use keyweir_state::{GroupId, StoreError};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::records::JobRecord;
@@ -114,50 +114,48 @@ impl<R: Read> Reader<R> {
 /// A page of rows has a quarter of a MiB, and one more row. This is far above any key's state.
 const MOST_FRAME_BYTES: u32 = 1 << 30;
 
-/// A file that gets its name only once it is whole and durable.
+/// A backup that appears only once it is whole and durable. Its methods block.
 pub struct BackupFile {
-    path: PathBuf,
-    file: NamedTempFile,
+    location: Location,
+    file: NewFile,
     length: u64,
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn unwritable(path: &Path, error: &io::Error) -> Error {
-    Error::new(ErrorKind::Invalid, format!("can't write {}: {error}", path.display()))
+fn unwritable(location: &Location, error: &io::Error) -> Error {
+    // That of a temporary file would name it.
+    let cause = if location.is_local() { io::Error::from(error.kind()).to_string() } else { error.to_string() };
+    Error::new(ErrorKind::Invalid, format!("can't write {}: {cause}", location.path().display()))
 }
 
 impl BackupFile {
-    /// The start of the name of one that isn't whole yet.
-    pub(super) const PARTIAL: &str = ".keyweir-backup-";
-
-    /// It replaces whatever is at `path`, unless that is something other than a backup.
+    /// It replaces whatever is at `path`, which may be in S3, unless that is something other than a backup.
     pub fn create(path: &Path) -> Result<Self, Error> {
-        let mut start = Vec::new();
-        let _ = std::fs::File::open(path).and_then(|file| file.take(FIRST_LINE.len() as u64).read_to_end(&mut start));
-        if path.exists() && (!path.is_file() || !FIRST_LINE.starts_with(&start)) {
+        Self::at(Location::new(path))
+    }
+
+    pub(super) fn at(location: Location) -> Result<Self, Error> {
+        let (mut start, path) = (Vec::new(), location.path());
+        let is_special = path.exists() && !path.is_file();
+        let read = || location.open()?.take(FIRST_LINE.len() as u64).read_to_end(&mut start);
+        if let Some(Err(error)) = (!is_special).then(read)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(unwritable(&location, &error));
+        }
+        if is_special || !FIRST_LINE.starts_with(&start) {
             return Err(Error::invalid(format!("{} exists, and is no backup; name another file", path.display())));
         }
-        let file = NamedTempFile::with_prefix_in(Self::PARTIAL, folder_of(path));
-        Ok(Self { path: path.into(), file: file.map_err(|error| unwritable(path, &error.kind().into()))?, length: 0 })
+        Ok(Self { file: location.create().map_err(|error| unwritable(&location, &error))?, location, length: 0 })
     }
 
     /// Adds the next piece.
     pub fn append(&mut self, piece: &[u8]) -> Result<(), Error> {
         self.length += piece.len() as u64;
-        self.file.write_all(piece).map_err(|error| unwritable(&self.path, &error))
+        self.file.write_all(piece).map_err(|error| unwritable(&self.location, &error))
     }
 
     /// Gives its length.
     pub fn finish(self) -> Result<u64, Error> {
-        let Self { path, file, length } = self;
-        let finish = || {
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            std::fs::File::open(folder_of(&path))?.sync_all()
-        };
-        finish().map(|()| length).map_err(|error| unwritable(&path, &error))
+        self.file.finish().map(|()| self.length).map_err(|error| unwritable(&self.location, &error))
     }
 }

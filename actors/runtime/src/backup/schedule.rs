@@ -1,10 +1,10 @@
 //! A job's own `backup`. The folder is all that is remembered of it, so a restart neither skips one nor adds one.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use keyweir_connectors::location::{Listed, Location, PARTIAL};
 use keyweir_plan::Backups;
 use keyweir_state::Timestamp;
 
@@ -27,20 +27,17 @@ fn stem(job: &str) -> String {
 }
 
 /// The job's backups in `folder`, the oldest first.
-fn list(folder: &Path, stem: &str) -> io::Result<Vec<(Timestamp, PathBuf)>> {
-    std::fs::create_dir_all(folder)?;
-    let mut found = Vec::new();
-    for entry in std::fs::read_dir(folder)? {
-        let (entry, time_of) =
-            (entry?, |name: &str| name.strip_prefix(stem)?.strip_suffix(EXTENSION)?.replace('_', ":").parse().ok());
-        let name = entry.file_name().to_string_lossy().into_owned();
-        found.extend(time_of(&name).map(|time| (time, entry.path())));
-        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if name.starts_with(BackupFile::PARTIAL) && age() > Some(ABANDONED_AFTER) {
-            std::fs::remove_file(entry.path())?;
+fn list(folder: &Location, stem: &str) -> io::Result<Vec<(Timestamp, Location)>> {
+    folder.make_folder()?;
+    let time_of = |name: &str| name.strip_prefix(stem)?.strip_suffix(EXTENSION)?.replace('_', ":").parse().ok();
+    let mut found: Vec<(Timestamp, _)> = Vec::new();
+    for Listed { name, modified } in folder.list()? {
+        found.extend(time_of(&name).map(|time| (time, folder.join(&name))));
+        if name.starts_with(PARTIAL) && modified.elapsed().ok() > Some(ABANDONED_AFTER) {
+            folder.join(&name).remove()?;
         }
     }
-    found.sort();
+    found.sort_by_key(|(time, _)| *time);
     Ok(found)
 }
 
@@ -56,7 +53,7 @@ pub(crate) async fn keep_schedule(core: &Arc<Core>, job: &RunningJob) -> Duratio
     wait.min(LONGEST_WAIT)
 }
 
-async fn back_up(core: &Arc<Core>, job: &RunningJob, backups: &Backups, folder: &Path) -> Result<Duration, Error> {
+async fn back_up(core: &Arc<Core>, job: &RunningJob, backups: &Backups, folder: &Location) -> Result<Duration, Error> {
     let (name, now) = (&job.dataflow.plan.name, Timestamp::from_seconds(core.host.clock().as_seconds()));
     let failed = |error: io::Error| Error::invalid(format!("can't use the folder {}: {error}", backups.to.value));
     let listed = (folder.to_owned(), stem(name));
@@ -72,11 +69,11 @@ async fn back_up(core: &Arc<Core>, job: &RunningJob, backups: &Backups, folder: 
     if age < backups.every || is_over {
         return Ok(if is_over { LONGEST_WAIT } else { backups.every - age });
     }
-    let path = folder.join(format!("{}{}{EXTENSION}", stem(name), now.to_string().replace(':', "_")));
+    let path = folder.join(&format!("{}{}{EXTENSION}", stem(name), now.to_string().replace(':', "_")));
     let export = Export::begin(core, job.id).await?;
-    export.write(core.blocking(move || BackupFile::create(&path)).await??).await?;
+    export.write(core.blocking(move || BackupFile::at(path)).await??).await?;
     gauge.set(now.as_seconds() as f64);
     known.truncate((known.len() + 1).saturating_sub(backups.keep as usize));
-    core.blocking(move || known.iter().try_for_each(|(_, path)| std::fs::remove_file(path))).await?.map_err(failed)?;
+    core.blocking(move || known.iter().try_for_each(|(_, path)| path.remove())).await?.map_err(failed)?;
     Ok(Duration::ZERO)
 }

@@ -1,16 +1,17 @@
 //! What the engine runs: a graph of sources, stages and sinks with their types erased. Producers come before their
 //! consumers, sources first, and the rejects sink last.
 
+mod chunk;
 mod sink;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use keyweir_behaviours::output::{FusedOperator, Packing};
 use keyweir_behaviours::runner::Untimed;
 use keyweir_connectors::format::TextEncoding;
+use keyweir_connectors::location::Location;
 use keyweir_plan::Plan;
 use keyweir_plan::operators::Role;
 use keyweir_protocol::edge::{FrontierInterest, Peer, Peers};
@@ -19,10 +20,9 @@ use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};
 use keyweir_state::{Key, StageId};
 
+pub use chunk::{ATTEMPTS, AnyChunk, ChunkContext, Decoded, OnCommit, Stamp};
 pub use sink::{AnySink, Discard, ErasedSink};
-pub use source::{
-    ATTEMPTS, AnyChunk, AnyReader, AnySource, ChunkContext, Decoded, ErasedSource, OnCommit, ReadOutcome, Stamp,
-};
+pub use source::{AnyReader, AnySource, ErasedSource, ReadOutcome};
 
 use crate::Error;
 
@@ -87,7 +87,7 @@ pub struct Dataflow {
     /// Each after all that it reads.
     pub stages: Vec<CompiledStage>,
     /// The folder of the plan's backups.
-    pub backups: Option<PathBuf>,
+    pub backups: Option<Location>,
     /// It is there if a program has loaded the job's file.
     pub recompile: Option<Recompile>,
     pub inbox_encoding: TextEncoding,

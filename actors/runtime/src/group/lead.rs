@@ -28,6 +28,15 @@ use crate::{Error, ErrorKind};
 /// No server can put a connector off for longer than this.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
+/// What a sink's writer wants.
+#[derive(Clone, Copy)]
+pub struct Wants {
+    /// The most results in an order. It is 0 while it holds some, to deliver once they are committed.
+    pub results: usize,
+    /// See [`SinkWriter::awaits`](keyweir_connectors::SinkWriter::awaits).
+    pub watermark: Option<keyweir_state::Timestamp>,
+}
+
 /// What a source's reader or a sink's writer tells its actor.
 pub enum Report {
     Step(Box<Proposal>),
@@ -36,9 +45,9 @@ pub enum Report {
     Reading,
     /// The writer has taken over, and found these marks in the destination.
     Opened(Option<SinkMarks>),
-    Written(Written, Option<WriterRejects>),
-    /// The most results that the writer wants at once.
-    BatchLimit(usize),
+    Written(Box<Written>, Option<WriterRejects>),
+    /// What the writer wants next.
+    Wants(Wants),
     /// It has ended. An error of kind `Unavailable` may pass.
     Failed(Error),
 }
@@ -317,10 +326,10 @@ impl Leading {
                 }
             }
             (Some(Lead::Sink(lead)), Report::Written(written, refused)) => {
-                lead.written(link, written, refused);
+                lead.written(link, *written, refused);
                 self.recover(link);
             }
-            (Some(Lead::Sink(lead)), Report::BatchLimit(results)) => lead.batch_limit = results,
+            (Some(Lead::Sink(lead)), Report::Wants(wants)) => lead.wants = wants,
             (Some(Lead::Source(_)), Report::Reading) => self.recover(link),
             (Some(_), Report::Screen(screening)) => {
                 if let Some(Machine::Source(source)) = machine {

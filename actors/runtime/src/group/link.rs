@@ -60,6 +60,12 @@ impl Link {
         matches!(self.transition, Some(Transition::Sealing(_)))
     }
 
+    /// Whether the cut that is under way removes its stage.
+    pub fn is_leaving(&self) -> bool {
+        let Some(Transition::Sealing(next)) = &self.transition else { return false };
+        next.plan.stages.get(usize::from(self.id.stage.0)).is_none_or(|stage| stage.is_retired())
+    }
+
     /// Whether the cut that is under way doesn't wait for this group's connector.
     pub fn is_abandoned(&self) -> bool {
         let Some(Transition::Sealing(next)) = &self.transition else { return false };

@@ -32,7 +32,7 @@ pub(super) fn take_out(
     }
     if packer.is_halted() {
         order.marks.written -= order.results.drain(first..).count() as u64 - 1;
-        order.is_last = false;
+        (order.is_last, order.watermark) = (false, None);
     } else {
         let mut indexes = 0..;
         order.results.retain(|_| refusals.binary_search_by_key(&indexes.next(), |it| Some(it.index)).is_err());

@@ -5,9 +5,10 @@ use keyweir_protocol::edge::{Ack, Batch, Flow, Frontier, Intake, Mark, Merge, Pe
 use keyweir_protocol::entry::{ConsumerMark, EntryBody, WriterRejects, Written};
 use keyweir_protocol::machine::SinkMachine;
 use keyweir_protocol::tally::Tally;
+use keyweir_state::Timestamp;
 use tokio::sync::mpsc;
 
-use super::lead::{Outlet, Reporter};
+use super::lead::{Outlet, Reporter, Wants};
 use super::writer::{self, Order};
 use super::{Failure, Link};
 use crate::dataflow::StageCode;
@@ -15,6 +16,9 @@ use crate::environment::Queue;
 
 /// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Results that come behind the watermark are gathered for this long, so that each doesn't make a file of its own.
+const LATE_GATHERING: Duration = Duration::from_secs(2);
 
 /// The primary of one of a sink's writers: it merges what producers send, has it written, logs how far that reached,
 /// and only then acknowledges it.
@@ -26,8 +30,10 @@ pub(super) struct SinkLead {
     /// `None` once the last order has been carried out. Closing it ends the writer after the write in hand.
     orders: Option<mpsc::Sender<Order>>,
     pub is_writing: bool,
-    /// The most results in an order. It is 0 while the writer holds some, to deliver once they are committed.
-    pub batch_limit: usize,
+    pub wants: Wants,
+    /// The last watermark that the writer was told, and when it is next told one for results that came after that.
+    told: Timestamp,
+    tell_again_at: Option<Duration>,
     repeat_at: Duration,
     /// The last entry that it logged for the job's kept rejects.
     kept_entry: u64,
@@ -54,7 +60,9 @@ impl SinkLead {
             orders: (!committed.is_finished)
                 .then(|| writer::spawn(link, committed.state.clone(), epoch, reporter.clone())),
             is_writing: false,
-            batch_limit: usize::MAX,
+            wants: Wants { results: usize::MAX, watermark: None },
+            told: Timestamp::MIN,
+            tell_again_at: None,
             repeat_at: Duration::ZERO,
             kept_entry: 0,
             epoch,
@@ -101,7 +109,7 @@ impl SinkLead {
 
     /// A strict job fails once its reject is acknowledged, and would then never write what is held.
     fn must_deliver_first(&self, link: &Link) -> bool {
-        self.batch_limit == 0 && link.job.dataflow.plan.options.is_strict
+        self.wants.results == 0 && link.job.dataflow.plan.options.is_strict
     }
 
     fn answer(&self, link: &Link, producer: usize, resend_after: Option<u64>) {
@@ -178,8 +186,9 @@ impl SinkLead {
 
     /// It is asked once its producers are drained, so only what it has taken from them can be left.
     pub fn is_drained(&self, link: &Link) -> bool {
-        let is_idle = !self.is_writing && self.batch_limit > 0 && link.has_applied(link.replication.indexes().last);
-        is_idle && self.outlet.sender.oldest_unacknowledged().is_none()
+        let is_idle = !self.is_writing && self.wants.results > 0 && link.has_applied(link.replication.indexes().last);
+        let has_more = link.is_leaving() && self.wants.watermark.is_some() && !self.is_halted;
+        is_idle && !has_more && self.outlet.sender.oldest_unacknowledged().is_none()
     }
 
     /// Says whether results are waiting for the writer.
@@ -189,7 +198,7 @@ impl SinkLead {
         }
         let written = if link.job.dataflow.is_rejects(link.id.stage) { 0 } else { sink.results() };
         // A strict job fails only once the results before its reject are written.
-        let is_settled = !self.is_halted || (self.flow.is_some() && self.batch_limit > 0 && !self.is_writing);
+        let is_settled = !self.is_halted || (self.flow.is_some() && self.wants.results > 0 && !self.is_writing);
         self.outlet.poll(link, &Tally { written, ..sink.refused().clone() }, is_settled);
         if link.has_applied(self.kept_entry) && sink.kept.next_expiry()?.is_some_and(|expiry| link.is_clock_at(expiry))
         {
@@ -205,19 +214,31 @@ impl SinkLead {
         let (Some((_, merge)), Some(orders)) = (&mut self.flow, &self.orders) else { return Ok(false) };
         // Saying that it writes comes before looking whether it may, so a node that stops sees one or the other.
         link.slot().is_writing.store(true, SeqCst);
-        let is_holding = self.batch_limit == 0;
+        let is_holding = self.wants.results == 0;
         let is_ready =
             !self.is_writing && if is_holding { link.has_applied(link.replication.indexes().last) } else { has_room };
         // A destination that keeps the marks may get ahead of the log, so rejects are kept before they are written.
         if is_ready && link.has_applied(self.kept_entry) && !link.core.is_stopping.load(SeqCst) {
             let waited = merge.bytes();
-            let results = merge.take(link.core.settings.tuning.write_bytes, self.batch_limit)?;
+            let results = merge.take(link.core.settings.tuning.write_bytes, self.wants.results)?;
             let is_last = merge.is_finished() && !self.is_halted;
             let marks = if self.is_halted { &self.committed.marks } else { merge.marks() };
-            if is_last || is_holding || !results.is_empty() || merge.bytes() < waited {
+            // A sink that a change removes gets nothing more.
+            let reached = if link.is_leaving() && merge.is_drained() { Timestamp::MAX } else { merge.watermark() };
+            let watermark = match self.wants.watermark.filter(|awaited| *awaited <= reached) {
+                _ if self.is_halted || is_holding && !is_last => None,
+                Some(awaited) if awaited <= self.told && reached < Timestamp::MAX => {
+                    link.has_come(*self.tell_again_at.get_or_insert(link.now + LATE_GATHERING)).then_some(reached)
+                }
+                awaited => (is_last || awaited.is_some()).then_some(reached),
+            };
+            if let Some(watermark) = watermark {
+                (self.told, self.tell_again_at) = (watermark, None);
+            }
+            if is_last || is_holding || watermark.is_some() || !results.is_empty() || merge.bytes() < waited {
                 self.is_writing = true;
                 // There is room, as the writer has reported on the last order. If it has failed, that is on its way.
-                let _ = orders.try_send(Order { results, marks: marks.clone(), is_last });
+                let _ = orders.try_send(Order { results, marks: marks.clone(), is_last, watermark });
             }
         }
         let waiting = merge.bytes();

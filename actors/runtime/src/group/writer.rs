@@ -3,9 +3,10 @@
 use keyweir_connectors::{Output, SinkWriter, Takeover};
 use keyweir_protocol::edge::{Merged, SinkMarks};
 use keyweir_protocol::entry::Written;
+use keyweir_state::Timestamp;
 use tokio::sync::mpsc;
 
-use super::lead::{Report, Reporter};
+use super::lead::{Report, Reporter, Wants};
 use super::marks::{seal, unseal};
 use super::{Link, refusals};
 use crate::dataflow::StageCode;
@@ -18,6 +19,8 @@ pub(super) struct Order {
     pub results: Vec<Merged>,
     pub marks: SinkMarks,
     pub is_last: bool,
+    /// The watermark after them, if it is time to tell the writer.
+    pub watermark: Option<Timestamp>,
 }
 
 /// Starts a writer that goes on from `state`. It is never cancelled in the middle of a write: it ends when its orders do.
@@ -51,27 +54,34 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
                         )
                     },
                 )?;
-            reporter.report(Report::BatchLimit(batch_limit(&*opened.writer)));
+            reporter.report(Report::Wants(wants(&*opened.writer)));
             reporter.report(Report::Opened(found));
             while let Some(mut order) = taken.recv().await {
                 let encoded: Vec<_> = order.results.iter().map(|result| &result.bytes[..]).collect();
                 let refusals = opened.writer.screen(&encoded);
                 let refused = refusals::take_out(&mut order, &refusals, &job.dataflow, sink_id);
-                let Order { results, marks, is_last } = order;
+                let Order { results, marks, is_last, watermark } = order;
                 if opened.writer.is_holding() {
                     state = Some(reporter.calls.make(None, opened.writer.deliver()).await?);
                 } else if !results.is_empty() {
-                    let outputs: Vec<_> = results.iter().map(|it| Output::new(&it.bytes, it.id())).collect();
+                    let outputs: Vec<_> =
+                        results.iter().map(|it| Output::new(&it.bytes, it.id()).at(it.place.time)).collect();
                     let marks = seal(&id, &marks, codec.writes());
                     state = Some(reporter.calls.make(None, opened.writer.write(&outputs, &marks)).await?);
+                }
+                let is_due = |time: &Timestamp| opened.writer.awaits().is_some_and(|awaited| awaited <= *time);
+                if let Some(watermark) = watermark.filter(is_due).filter(|_| !opened.writer.is_holding()) {
+                    state = Some(reporter.calls.make(None, opened.writer.advance(watermark)).await?);
                 }
                 let is_last = is_last && !opened.writer.is_holding();
                 if is_last {
                     state = reporter.calls.make(None, opened.writer.finish()).await?.or(state.take());
                 }
-                reporter.report(Report::BatchLimit(batch_limit(&*opened.writer)));
-                reporter
-                    .report(Report::Written(Written { marks, state: state.clone(), is_finished: is_last }, refused));
+                reporter.report(Report::Wants(wants(&*opened.writer)));
+                reporter.report(Report::Written(
+                    Box::new(Written { marks, state: state.clone(), is_finished: is_last }),
+                    refused,
+                ));
             }
             Ok(())
         };
@@ -81,6 +91,6 @@ pub(super) fn spawn(link: &Link, mut state: Option<Vec<u8>>, epoch: u64, reporte
 }
 
 /// A writer that holds results takes no more. It is sent an empty order once they are committed, and delivers them.
-fn batch_limit(writer: &dyn SinkWriter) -> usize {
-    if writer.is_holding() { 0 } else { writer.batch_limit().max(1) }
+fn wants(writer: &dyn SinkWriter) -> Wants {
+    Wants { results: if writer.is_holding() { 0 } else { writer.batch_limit().max(1) }, watermark: writer.awaits() }
 }

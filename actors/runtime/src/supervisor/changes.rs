@@ -3,12 +3,14 @@
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
+use keyweir_connectors::location::Location;
 use keyweir_state::JobId;
 
 use super::{Attached, SupervisorState, ToSupervisor};
 use crate::dataflow::Recompile;
 use crate::node::running_job::RunningJob;
 use crate::records::{JobRecord, JobState, Transition};
+use crate::release::{release, sources_left};
 use crate::{Error, backup, change};
 
 impl SupervisorState {
@@ -63,6 +65,11 @@ impl SupervisorState {
                 Err(error) => return self.refuse(&record, &error),
             };
         let before = self.jobs.remove(&id);
+        if let Some(left) =
+            before.as_ref().map(|it| sources_left(&it.job.dataflow, Some(&job.dataflow))).filter(|it| !it.is_empty())
+        {
+            tokio::spawn(release(self.core.clone(), left));
+        }
         let job = Arc::new(job.after_cut(earlier, before.as_ref().map(|attached| &*attached.job)));
         self.stop_children(|group| group.job == id);
         self.core.view().refusals.remove(&id);
@@ -110,11 +117,13 @@ impl SupervisorState {
         }
     }
 
-    /// A job's backups are files, and so are written by the node that has its others.
+    /// Backups in a folder are written by the node that has the job's other files, and those in S3 by the one that places it.
     pub(super) fn start_backups(&mut self, now: Duration) {
         for (&id, attached) in &mut self.jobs {
+            let is_placer = attached.members.alive.keys().next() == Some(&self.core.me());
+            let is_writer = |folder: &Location| if folder.is_local() { attached.job.is_home } else { is_placer };
             let is_own =
-                attached.job.is_home && attached.job.dataflow.backups.is_some() && !self.core.settings.is_offline;
+                attached.job.dataflow.backups.as_ref().is_some_and(is_writer) && !self.core.settings.is_offline;
             if is_own && attached.back_up_at.take_if(|at| *at <= now).is_some() {
                 let (core, job) = (self.core.clone(), attached.job.clone());
                 tokio::spawn(async move {

@@ -25,6 +25,7 @@ use crate::messages::Packet;
 use crate::node::running_job::RunningJob;
 use crate::node::{Core, ToSupervisor};
 use crate::records::{JobState, KnownNode, RegistryKey, RegistryValue, decode_record};
+use crate::release::{release, sources_left};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -222,7 +223,9 @@ impl SupervisorState {
     /// store has, since the store keeps each job's record, and the registry is trusted only once it has those too.
     fn forget_cancelled(&mut self) {
         let live: BTreeSet<_> = self.core.view().live_jobs().map(|job| job.id).collect();
-        self.jobs.retain(|job, _| live.contains(job));
+        for (_, gone) in self.jobs.extract_if(.., |job, _| !live.contains(job)) {
+            tokio::spawn(release(self.core.clone(), sources_left(&gone.job.dataflow, None)));
+        }
         self.core.jobs.write().unwrap_or_else(PoisonError::into_inner).retain(|job, _| live.contains(job));
         let core = self.core.clone();
         self.stop_children(|group| core.view().is_gone(*group));

@@ -42,7 +42,14 @@ pub struct Market {
 impl Market {
     pub fn new(seed: u64, opens_at: Timestamp) -> Result<Self, ConnectorError> {
         let (columns, times, default_symbol) = Default::default();
-        let format = TradeFormat { columns, encoding: Default::default(), times, decimal_mark: None, default_symbol };
+        let format = TradeFormat {
+            columns,
+            layout: Default::default(),
+            encoding: Default::default(),
+            times,
+            decimal_mark: None,
+            default_symbol,
+        };
         Ok(Self { seed, opens_at, decoder: format.decoder(&Head::new(NAME, HEAD, false))?.into() })
     }
 

@@ -95,6 +95,32 @@ pub struct MetricsView {
     pub recent_rejects: Vec<RecentRejectView>,
     /// What the sources want the user to know.
     pub notes: Vec<String>,
+    /// How many times a feed that can't be read again was not heard.
+    #[serde(default)]
+    pub gap_count: u64,
+    /// The latest thousand of those for each source, in order.
+    #[serde(default)]
+    pub gaps: Vec<GapView>,
+}
+
+/// A time in which a feed was not heard. What it sent then is lost.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct GapView {
+    pub source: String,
+    pub from: String,
+    pub to: String,
+    pub cause: String,
+}
+
+impl GapView {
+    fn all(stage: &StageMetrics) -> impl Iterator<Item = Self> {
+        stage.summary.gaps.iter().map(|gap| Self {
+            source: stage.stage.name.clone(),
+            from: gap.from.to_string(),
+            to: gap.to.to_string(),
+            cause: gap.cause.clone(),
+        })
+    }
 }
 
 impl From<&[StageMetrics]> for MetricsView {
@@ -113,6 +139,8 @@ impl From<&[StageMetrics]> for MetricsView {
             disk_bytes: stages.iter().map(|stage| stage.disk_bytes).sum(),
             first_rejects: summaries().flat_map(|summary| &summary.first_rejects).map(RejectView::from).collect(),
             notes: summaries().flat_map(|summary| summary.notes.clone()).collect(),
+            gap_count: summaries().map(|summary| summary.gap_count).sum(),
+            gaps: stages.iter().flat_map(GapView::all).collect(),
         }
     }
 }

@@ -20,10 +20,14 @@ pub struct PermissionFlags {
     #[arg(long, env = "KEYWEIR_CLEARTEXT_HOSTS", value_name = "HOST[:PORT],...")]
     #[arg(value_delimiter = ',', help_heading = "Secrets")]
     cleartext_hosts: Option<Vec<HostPort>>,
-    /// Let jobs name these as a Kinesis endpoint, which is sent the node's AWS credentials
+    /// Let jobs name these as a Kinesis or S3 endpoint, which is sent the node's AWS credentials
     #[arg(long, env = "KEYWEIR_AWS_ENDPOINTS", value_name = "HOST[:PORT],...")]
     #[arg(value_delimiter = ',', help_heading = "Secrets")]
     aws_endpoints: Option<Vec<HostPort>>,
+    /// Let jobs read and write these S3 buckets, with the node's AWS credentials [default: none]
+    #[arg(long, env = "KEYWEIR_BUCKETS", value_name = "NAME,...")]
+    #[arg(value_delimiter = ',', help_heading = "Secrets")]
+    buckets: Option<Vec<String>>,
     /// Let the stored jobs with these ids use any secret in any setting, and any endpoint
     #[arg(long, env = "KEYWEIR_TRUSTED_JOBS", value_name = "ID,...", value_parser = job_id)]
     #[arg(value_delimiter = ',', help_heading = "Secrets")]
@@ -58,6 +62,7 @@ impl PermissionFlags {
             bind_secrets: self.bind_secrets.or(file.bind_secrets),
             cleartext_hosts: self.cleartext_hosts.or(file.cleartext_hosts),
             aws_endpoints: self.aws_endpoints.or(file.aws_endpoints),
+            buckets: self.buckets.or(file.buckets),
             trusted_jobs: self.trusted_jobs.or(file.trusted_jobs),
         }
     }
@@ -69,6 +74,7 @@ impl PermissionFlags {
         }
         permissions = self.cleartext_hosts.iter().flatten().cloned().fold(permissions, Permissions::allow_cleartext);
         permissions = self.aws_endpoints.iter().flatten().cloned().fold(permissions, Permissions::allow_aws_endpoint);
+        permissions = self.buckets.iter().flatten().fold(permissions, Permissions::allow_bucket);
         self.trusted_jobs.iter().flatten().fold(permissions, Permissions::trust_job)
     }
 }

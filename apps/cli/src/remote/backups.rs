@@ -1,6 +1,5 @@
 //! `keyweir job export` and `import`, which ask a node or use a stopped folder.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
@@ -9,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::Method;
 use hyper::body::Frame;
+use keyweir::file::Location;
 use keyweir::{BackupFile, Import, Node, StateFolder};
 use serde_json::json;
 
@@ -25,7 +25,7 @@ const PIECE_BYTES: u64 = 1 << 20;
 pub struct ExportArguments {
     /// The job's name or id
     name: String,
-    /// The backup to write. It appears once it is whole, and replaces nothing but another backup
+    /// The backup to write, here or in s3://. It appears once it is whole, and replaces nothing but another backup
     file: PathBuf,
     /// Read this state folder, whose node or run is stopped, in place of asking a node
     #[arg(long, value_name = "DIR")]
@@ -82,7 +82,7 @@ pub async fn import(arguments: ImportArguments, client: &Client) -> anyhow::Resu
         return Err(Usage::error("--drop-state needs --job, with the change that costs the state"));
     }
     let unreadable = |cause: String| Usage::error(format!("the backup `{}` can't be read: {cause}", file.display()));
-    let backup = File::open(&file).map_err(|error| unreadable(error.to_string()))?;
+    let backup = Location::new(&file).open().map_err(|error| unreadable(error.to_string()))?;
     if file.is_dir() {
         return Err(unreadable("it is a folder; name one of its files".to_owned()));
     }

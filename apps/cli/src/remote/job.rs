@@ -11,6 +11,8 @@ use super::{backups, changes, rejects};
 use crate::columns::{printable, table};
 use crate::http::views::{JobView, StageView, WaitingView};
 
+const SHOWN_GAPS: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
@@ -141,6 +143,14 @@ fn details(job: JobView) -> String {
             .first_rejects
             .iter()
             .map(|reject| printable(&format!("rejected {}: {}", reject.position, reject.cause))),
+    );
+    let gaps = &metrics.gaps[metrics.gaps.len().saturating_sub(SHOWN_GAPS)..];
+    lines.extend(
+        (metrics.gap_count > gaps.len() as u64)
+            .then(|| format!("{} gaps, of which these are the latest:", metrics.gap_count)),
+    );
+    lines.extend(
+        gaps.iter().map(|it| printable(&format!("gap in {} from {} to {}: {}", it.source, it.from, it.to, it.cause))),
     );
     lines.extend(metrics.notes.iter().map(|note| printable(note)));
     lines.join("\n")

@@ -92,6 +92,7 @@ pub(crate) fn find(table: &Table, choices: &ColumnChoices) -> Result<FoundColumn
     let names = dump.map_or_else(|| header.clone(), |dump| dump.names().map(String::from).collect());
     let mut finder = Finder {
         width: if header.is_empty() { sample.width() } else { header.len() },
+        of_message: (0..names.len()).filter(|at| table.is_of_message(*at)).collect(),
         names,
         sample,
         taken: Vec::new(),
@@ -119,6 +120,8 @@ pub(crate) fn find(table: &Table, choices: &ColumnChoices) -> Result<FoundColumn
 
 struct Finder<'a> {
     names: Vec<String>,
+    /// Those that are a message's, where its items are the trades. They count only if the items have no such column.
+    of_message: Vec<usize>,
     width: usize,
     sample: Sample<'a>,
     taken: Vec<usize>,
@@ -159,7 +162,7 @@ impl Finder<'_> {
     fn candidates(&self, role: Role) -> Vec<(usize, usize)> {
         let free = self.names.iter().enumerate().filter(|(at, _)| !self.taken.contains(at));
         let mut ranked: Vec<_> = free.filter_map(|(at, name)| Some((names::rank(role, name)?, at))).collect();
-        ranked.sort_unstable();
+        ranked.sort_unstable_by_key(|&(rank, at)| (self.of_message.contains(&at), rank, at));
         ranked
     }
 
@@ -168,7 +171,11 @@ impl Finder<'_> {
         let mut candidates = candidates.into_iter();
         let Some((rank, at)) = candidates.next() else { return Ok(None) };
         match candidates.next() {
-            Some((next_rank, other)) if next_rank == rank && !self.sample.are_equal(at, other) => {
+            Some((next_rank, other))
+                if next_rank == rank
+                    && self.of_message.contains(&at) == self.of_message.contains(&other)
+                    && !self.sample.are_equal(at, other) =>
+            {
                 let (first, second, option) = (shown(&self.names[at]), shown(&self.names[other]), role.option());
                 Err(format!(
                     "both `{first}` and `{second}` could be meant; set {option} to {} or {}",

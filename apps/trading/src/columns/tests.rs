@@ -23,6 +23,7 @@ impl Records<Trade> for Lines {
 /// The trades and rejects of a file, or why it is refused.
 fn read_with(columns: ColumnChoices, text: &str) -> String {
     let format = TradeFormat {
+        layout: Default::default(),
         columns,
         encoding: Default::default(),
         times: TimeSettings::new(),

@@ -14,7 +14,7 @@ use crate::{ConnectorError, MissingFields, Origin, Records};
 pub(super) struct FileDecoder<T> {
     /// What new cuts are read in.
     pub encoding: TextEncoding,
-    decoder: Box<dyn Decoder<T>>,
+    pub decoder: Box<dyn Decoder<T>>,
     /// For the cuts that format 1 logged, if it saw another text in the head.
     format_1: Option<Box<dyn Decoder<T>>>,
     /// For the cuts that were made before the job was given another encoding.
@@ -156,6 +156,11 @@ impl<T> Records<T> for Renumbered<'_, T> {
     fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {
         let origin = self.renumber(origin);
         self.out.untimed(&origin, event, cause);
+    }
+
+    fn leave_out(&mut self, origin: &Origin<'_>) {
+        let origin = self.renumber(origin);
+        self.out.leave_out(&origin);
     }
 
     fn note(&mut self, text: &str) {

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::input::RawHead;
-use crate::format::{Block, Decoder, Format, Head, Layout};
+use crate::format::{Block, Decoder, Format, Head, Layout, Syntax};
 use crate::{ConnectorError, Origin, Records};
+
+const MOST_GREETINGS: usize = 10;
 
 /// A file that exists, and how a new job would read it.
 #[derive(Clone, Debug)]
@@ -27,7 +29,13 @@ pub(super) struct Detected {
 pub(super) fn detect(format: &impl Format, name: &str, start: &RawHead) -> Result<Detected, ConnectorError> {
     let (stated, text, form) = (format.stated_layout(), start.text(), start.form);
     stated.check()?;
-    let given = Layout { line_ends: form.line_ends, json_array: form.json_array, ..stated };
+    let syntax = match (stated.implied_syntax(), form.is_parquet) {
+        (None | Some(Syntax::Parquet), true) => Some(Syntax::Parquet),
+        (Some(other), true) => return Err(ConnectorError::invalid(format!("{name} is Parquet, and not {other}"))),
+        (Some(Syntax::Parquet), false) => return Err(ConnectorError::invalid(format!("{name} is not Parquet"))),
+        (_, false) => stated.syntax,
+    };
+    let given = Layout { syntax, line_ends: form.line_ends, json_array: form.json_array, ..stated };
     let decoder = format.decoder(&Head::new(name, &text, start.is_whole).with_layout(&given));
     // A record that doesn't fit is one reject, but a header that doesn't would spoil them all.
     if let Some(line) = start.first_misfit() {
@@ -46,8 +54,11 @@ pub(super) fn is_enough(format: &impl Format, start: &RawHead) -> bool {
     let mut lines = Block::new(&text, 1).lines().filter(|(number, _)| *number > stated.skip_lines.unwrap_or(0));
     let Some((_, first)) = lines.next() else { return false };
     let head = Head::new("", &text, start.is_whole).with_layout(&stated);
+    // A feed begins with greetings, which show no columns.
+    if first.trim_start().starts_with('{') {
+        return format.decoder(&head).is_ok() || lines.nth(MOST_GREETINGS).is_some();
+    }
     lines.nth(stated.header_lines.unwrap_or(1).saturating_sub(1) as usize).is_some()
-        || first.trim_start().starts_with('{')
         || format.decoder(&head).is_ok_and(|decoder| Trial::of(&*decoder, &text).has_event)
 }
 
@@ -74,6 +85,10 @@ impl<T> Records<T> for Trial {
     }
 
     fn reject(&mut self, origin: &Origin<'_>, _: &str) {
+        self.first_line.get_or_insert(origin.position);
+    }
+
+    fn leave_out(&mut self, origin: &Origin<'_>) {
         self.first_line.get_or_insert(origin.position);
     }
 

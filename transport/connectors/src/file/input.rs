@@ -1,9 +1,8 @@
 //! One input, a file or a pipe: its head, whether it is still the same, and its text from a given position.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -12,6 +11,10 @@ use super::paths::is_stdin;
 use super::stream::Impatient;
 use super::text::{ByteReader, TextForm, TextStream};
 use crate::format::{LineEnds, MAX_RECORD_BYTES};
+use crate::input_errors::{changed, unreadable};
+use crate::location::{Contents, Location};
+#[cfg(feature = "parquet")]
+use crate::parquet::ParquetFile;
 use crate::{ConnectorError, tidy_lines};
 
 /// A head is this many bytes or this many lines, whichever comes first. Formats decide by it, so a change here can
@@ -119,7 +122,8 @@ pub(super) struct FileInput {
     pub name: String,
     /// `None` for a pipe.
     pub size: Option<u64>,
-    path: PathBuf,
+    location: Location,
+    pub is_parquet: bool,
     pipe: Option<Mutex<Pipe>>,
 }
 
@@ -131,28 +135,31 @@ pub(super) struct Remainder {
 }
 
 impl FileInput {
-    /// Finds the input at `path` from the folder `base`. A pipe's head is read at once: if it is followed, only until
+    /// Finds the input at `location`, which the user wrote as `path`. A pipe's head is read at once: if it is followed, only until
     /// that `is_enough`.
     pub fn find(
-        base: &Path,
+        location: Location,
         path: &Path,
         stated: TextForm,
         is_enough: Option<IsEnough<'_>>,
     ) -> Result<Self, ConnectorError> {
         let name = if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
-        let mut input = Self { name, size: None, path: base.join(path), pipe: None };
+        let mut input = Self { name, size: None, location, is_parquet: false, pipe: None };
         if is_stdin(path) {
             return input.with_pipe(Box::new(io::stdin()), stated, is_enough);
         }
-        let file = input.open_file()?;
-        let metadata = file.metadata().map_err(|error| input.unreadable(&error))?;
-        if metadata.is_dir() {
+        let metadata = input.location.path().metadata().ok().filter(|_| input.location.is_local());
+        if metadata.as_ref().is_some_and(|it| it.is_dir()) {
             return Err(is_a_folder(path));
         }
-        if !metadata.is_file() {
+        let (mut file, mut magic) = (input.open_file()?, Vec::new());
+        if metadata.is_some_and(|it| !it.is_file()) {
             return input.with_pipe(Box::new(file), stated, is_enough);
         }
-        input.size = Some(metadata.len());
+        let size = file.by_ref().take(5).read_to_end(&mut magic).and_then(|_| file.seek(SeekFrom::End(0)));
+        input.size = Some(size.map_err(|error| input.unreadable(&error))?);
+        // Its first page or its footer follows, and starts with a byte that no text has.
+        input.is_parquet = cfg!(feature = "parquet") && matches!(magic[..], [b'P', b'A', b'R', b'1', 0x10..0x20 | 0]);
         Ok(input)
     }
 
@@ -191,8 +198,13 @@ impl FileInput {
         self.pipe.as_ref().map(|pipe| pipe.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn open_file(&self) -> Result<File, ConnectorError> {
-        File::open(&self.path).map_err(|error| self.unreadable(&error))
+    fn open_file(&self) -> Result<Box<dyn Contents>, ConnectorError> {
+        self.location.open().map_err(|error| self.unreadable(&error))
+    }
+
+    #[cfg(feature = "parquet")]
+    pub fn open_parquet(&self) -> Result<ParquetFile, ConnectorError> {
+        ParquetFile::open(self.open_file()?).map_err(|error| self.unreadable(&error))
     }
 
     fn open_text(&self, form: TextForm) -> Result<TextStream, ConnectorError> {
@@ -200,12 +212,17 @@ impl FileInput {
     }
 
     fn unreadable(&self, error: &io::Error) -> ConnectorError {
-        ConnectorError::invalid(describe_error(&self.name, error))
+        unreadable(&self.name, error)
     }
 
     pub fn start(&self, form: TextForm) -> Result<RawHead, ConnectorError> {
         if let Some(pipe) = self.pipe() {
             return Ok(pipe.start.clone());
+        }
+        #[cfg(feature = "parquet")]
+        if self.is_parquet {
+            let (bytes, is_whole) = self.open_parquet()?.head().map_err(|error| self.unreadable(&error))?;
+            return Ok(RawHead { bytes, form: TextForm { is_parquet: true, ..TextForm::default() }, is_whole });
         }
         let TextStream { reader, form, .. } = self.open_text(form)?;
         RawHead::read(&mut BufReader::new(reader), form, &mut io::sink(), u64::MAX, None)
@@ -282,24 +299,4 @@ impl FileInput {
 pub(super) fn is_a_folder(path: &Path) -> ConnectorError {
     let example = path.join("*.csv");
     ConnectorError::invalid(format!("{} is a folder; name its files, as in {}", path.display(), example.display()))
-}
-
-/// Refuses an input that isn't the one that the state was made from.
-pub(super) fn changed(name: &str, how: &str) -> ConnectorError {
-    ConnectorError::invalid(format!(
-        "{name} has changed since this job began: {how}; give the same input, or use a new state folder"
-    ))
-}
-
-pub(super) fn describe_error(name: &str, error: &io::Error) -> String {
-    use io::ErrorKind::{InvalidData, InvalidInput, NotFound, PermissionDenied, UnexpectedEof};
-
-    match error.kind() {
-        NotFound => format!("{name} does not exist; check the path"),
-        PermissionDenied => format!("{name} can't be read: permission denied; check who may read it"),
-        InvalidData | InvalidInput | UnexpectedEof => {
-            format!("{name} is damaged or cut short ({error}); fetch it again")
-        }
-        _ => format!("{name} can't be read: {error}"),
-    }
 }

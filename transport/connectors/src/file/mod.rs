@@ -1,5 +1,6 @@
 //! Files as a source and as a sink.
 
+mod arrivals;
 mod cutter;
 mod decoding;
 mod detection;
@@ -10,7 +11,9 @@ mod json_array;
 mod layout_tests;
 mod paths;
 mod reader;
+mod rolling;
 mod rotation;
+mod selection;
 mod sink;
 mod source;
 mod stream;
@@ -20,5 +23,8 @@ mod text;
 
 pub use detection::FileLayout;
 pub use paths::IntoPaths;
+pub use selection::{SourceBuilder, source};
 pub use sink::{FileSink, sink};
-pub use source::{FileSource, SourceBuilder, source};
+pub use source::FileSource;
+
+pub use crate::location::{Location, S3};

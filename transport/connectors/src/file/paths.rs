@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::ConnectorError;
+use crate::input_errors::unreadable;
+use crate::location::{Location, S3, bucket_and_key};
 
 /// Globs match as they do in a shell.
 const OPTIONS: glob::MatchOptions =
@@ -46,11 +48,18 @@ impl<P: AsRef<Path>> IntoPaths for Vec<P> {
 
 /// The files that `patterns` name, as they would be written from the folder `base`. A glob's files are in order of name.
 /// It may have none if more `may_come`, and folders are then left in for the caller, who looks at each file anyway.
-pub(super) fn expand(base: &Path, patterns: &[PathBuf], may_come: bool) -> Result<Vec<PathBuf>, ConnectorError> {
+pub(super) fn expand(
+    base: &Path,
+    s3: &S3,
+    patterns: &[PathBuf],
+    may_come: bool,
+) -> Result<Vec<PathBuf>, ConnectorError> {
     let mut paths = Vec::new();
     for pattern in patterns {
-        match as_glob(base, pattern) {
-            Some(glob) => match matches(base, glob, may_come)? {
+        let is_remote = bucket_and_key(pattern).is_some();
+        // An object that may come is listed too, to see whether it has.
+        match as_glob(base, pattern).or(pattern.to_str().filter(|_| is_remote && may_come)) {
+            Some(glob) => match if is_remote { objects(s3, glob) } else { matches(base, glob, may_come) }? {
                 found if found.is_empty() && !may_come => {
                     return Err(ConnectorError::invalid(format!("no file matches {glob}; check the path")));
                 }
@@ -80,6 +89,25 @@ pub(super) fn is_pipe(base: &Path, path: &Path) -> bool {
 /// What must exist for `pattern` to find anything: the file itself, or the folder above a glob's first wildcard.
 pub(super) fn fixed_part<'a>(base: &Path, pattern: &'a Path) -> &'a Path {
     pattern.ancestors().find(|part| as_glob(base, part).is_none()).unwrap_or(pattern)
+}
+
+/// The objects in S3 that `glob` matches.
+fn objects(s3: &S3, glob: &str) -> Result<Vec<PathBuf>, ConnectorError> {
+    let fixed = &glob[..glob.find(['*', '?', '[']).unwrap_or(glob.len())];
+    let (folder, rest) = glob.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+    let pattern = glob::Pattern::new(rest)
+        .map_err(|error| ConnectorError::invalid(format!("{glob} is not a valid pattern: {}", error.msg)))?;
+    let listed = Location::new(folder).s3(s3.clone()).list().map_err(|error| unreadable(glob, &error))?;
+    let is_match =
+        |name: &String| pattern.matches_with(name, OPTIONS) && !name.split('/').any(|it| it.starts_with(".keyweir-"));
+    let mut paths: Vec<_> = listed
+        .into_iter()
+        .map(|it| it.name)
+        .filter(is_match)
+        .map(|it| PathBuf::from(folder.to_owned() + &it))
+        .collect();
+    paths.sort();
+    Ok(paths)
 }
 
 fn matches(base: &Path, glob: &str, keeps_folders: bool) -> Result<Vec<PathBuf>, ConnectorError> {
@@ -116,6 +144,9 @@ fn regular_handle(path: &Path) -> std::io::Result<same_file::Handle> {
 /// Whether the glob `pattern` will find `output` once that exists.
 pub(super) fn would_match(base: &Path, pattern: &Path, output: &Path) -> bool {
     let Some(glob) = as_glob(base, pattern) else { return false };
+    if bucket_and_key(pattern).is_some() {
+        return glob::Pattern::new(glob).is_ok_and(|pattern| pattern.matches_path_with(output, OPTIONS));
+    }
     let absolute = |path: &Path| std::path::absolute(Path::new(".").join(path)).unwrap_or_default();
     let base = glob::Pattern::escape(&absolute(base).to_string_lossy());
     let pattern = absolute(&Path::new(&base).join(glob));

@@ -9,8 +9,9 @@ use tokio::task::JoinHandle;
 
 use super::cutter::{CutOutcome, Cutter, Piece, TextPosition};
 use super::decoding::FileDecoder;
-use super::input::{changed, describe_error};
 use crate::format::{MAX_RECORD_BYTES, TextEncoding};
+use crate::input_errors::{changed, describe_error};
+use crate::location::judge;
 use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, blocking};
 
 type Cutting = JoinHandle<(Box<Cutter>, io::Result<CutOutcome>)>;
@@ -64,7 +65,7 @@ impl<T> FileReader<T> {
                 ReaderState::Failed => return Err(ConnectorError::failed(format!("reading {} has failed", self.name))),
             };
             let (mut cutter, cut) = blocking::join(cutting).await?;
-            let cut = cut.map_err(|error| ConnectorError::failed(describe_error(&self.name, &error)))?;
+            let cut = cut.map_err(|error| judge(&error, ConnectorError::failed(describe_error(&self.name, &error))))?;
             if self.manner == ReadMode::FollowedFile {
                 cutter.shrink();
                 self.state = ReaderState::Idle(cutter);

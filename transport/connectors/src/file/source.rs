@@ -9,85 +9,23 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
+use super::arrivals::{self, Arrivals};
 use super::cutter::{CHUNK_BYTES, Cutter, TextPosition, chunk_bytes_for};
 use super::decoding::FileDecoder;
 use super::detection::{self, Detected, FileLayout, detect};
 use super::follow::FileFollower;
-use super::input::{FileInput, IsEnough, RawHead, changed};
-use super::paths::{self, IntoPaths};
+use super::input::{FileInput, IsEnough, RawHead};
+use super::paths;
 use super::reader::{FileReader, ReadMode};
+use super::selection::SourceBuilder;
 use super::text::TextForm;
 use crate::format::text::as_format_1_read;
-use crate::format::{self, Format, Typed};
+use crate::format::{self, Format, Syntax, Typed};
+use crate::input_errors::changed;
+use crate::location::bucket_and_key;
 use crate::{ConnectorError, Source, Split, SplitReader, SplitStatus, blocking};
 
-/// Names the files to read, in order. A path may be a glob, and `-` is standard input. Each file may be plain, gzip,
-/// zstd or a zip of one file. Its encoding is that of its byte order mark, or else [the format's](Typed::encoding).
-///
-/// ```
-/// # use keyweir_connectors::file;
-/// #[derive(serde::Deserialize)]
-/// struct Visit {
-///     user: String,
-/// }
-///
-/// let visits = file::source("visits/*.csv.gz").csv::<Visit>();
-/// ```
-pub fn source(paths: impl IntoPaths) -> SourceBuilder {
-    SourceBuilder { base: PathBuf::new(), patterns: paths.into_paths(), follows: false, is_confined: false }
-}
-
-/// Files that need a format to become a source.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct SourceBuilder {
-    pub(super) base: PathBuf,
-    pub(super) patterns: Vec<PathBuf>,
-    follows: bool,
-    pub(super) is_confined: bool,
-}
-
 impl SourceBuilder {
-    /// Finds relative paths from `folder`, not from the working folder. Messages still call them as they were written.
-    pub fn relative_to(self, folder: impl Into<PathBuf>) -> Self {
-        Self { base: folder.into(), ..self }
-    }
-
-    /// Waits for more at the end of each file, as `tail -F` does, and for new files under a glob. A file may be rotated or
-    /// truncated. The source is then endless, unless it reads a pipe, which ends when it is closed.
-    pub fn follow(self) -> Self {
-        Self { follows: true, ..self }
-    }
-
-    /// Refuses to follow a file that appears later, if a symbolic link leads from it out of [`Self::relative_to`].
-    pub fn confined(self) -> Self {
-        Self { is_confined: true, ..self }
-    }
-
-    /// Fails if `output` is one of these files, under any name, or would be one of them on the next run.
-    pub fn check_not_overwritten_by(&self, output: &Path) -> Result<(), ConnectorError> {
-        let overwritten = |input: &Path| {
-            let (output, input) = (output.display(), input.display());
-            Err(ConnectorError::invalid(format!(
-                "writing {output} would overwrite the input {input}; name another file"
-            )))
-        };
-        for pattern in &self.patterns {
-            if paths::would_match(&self.base, pattern, output) {
-                return overwritten(pattern);
-            }
-        }
-        match self.paths()?.iter().find(|input| paths::is_same(&self.base, input, output)) {
-            Some(input) => overwritten(input),
-            None => Ok(()),
-        }
-    }
-
-    /// The paths, with globs expanded.
-    pub fn paths(&self) -> Result<Vec<PathBuf>, ConnectorError> {
-        paths::expand(&self.base, &self.patterns, self.follows)
-    }
-
     /// Reads them with [`format::json`].
     pub fn json<T: DeserializeOwned + Send + 'static>(self) -> FileSource<Typed<T>> {
         self.format(format::json())
@@ -98,21 +36,32 @@ impl SourceBuilder {
         self.format(format::csv())
     }
 
+    /// Reads them with [`format::parquet`].
+    pub fn parquet<T: DeserializeOwned + Send + 'static>(self) -> FileSource<Typed<T>> {
+        self.format(format::parquet())
+    }
+
     /// Reads them with `format`.
     pub fn format<F: Format>(self, format: F) -> FileSource<F> {
         let (format, has_files) =
             (Arc::new(format), self.patterns.iter().any(|path| !paths::is_pipe(&self.base, path)));
-        let follower = (self.follows && has_files).then(|| Arc::new(FileFollower::new(self.clone(), format.clone())));
-        FileSource { files: self, format, follower, inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
+        let is_parquet = |path| format.stated_layout().syntax.or(Syntax::of_path(path)) == Some(Syntax::Parquet);
+        let is_whole = |path| bucket_and_key(path).is_some() || is_parquet(path);
+        let arrivals = (self.follows && self.patterns.iter().all(|path| is_whole(path))).then(Arc::default);
+        let follower = self.follows && has_files && arrivals.is_none();
+        let follower = follower.then(|| Arc::new(FileFollower::new(self.clone(), format.clone())));
+        FileSource { files: self, format, follower, arrivals, inputs: OnceCell::new(), chunk_bytes: CHUNK_BYTES }
     }
 }
 
-/// A source of files. A record's position is its line number.
+/// A source of files. A record's position is its line number, or its row's in Parquet.
 pub struct FileSource<F> {
     files: SourceBuilder,
     format: Arc<F>,
     /// Does all the work, if regular files are followed.
     follower: Option<Arc<FileFollower<F>>>,
+    /// Finds the next file, if those that are followed never grow.
+    arrivals: Option<Arc<Arrivals>>,
     /// Listed once, since a pipe can be opened only once.
     inputs: OnceCell<Arc<[FileInput]>>,
     pub(super) chunk_bytes: usize,
@@ -155,15 +104,26 @@ impl Detail {
 impl<F: Format> FileSource<F> {
     /// Reads the head of each of its files that exists, and detects its layout. A pipe is left unread.
     pub fn layouts(&self) -> Vec<FileLayout> {
-        let SourceBuilder { base, patterns, .. } = &self.files;
-        let paths = patterns.chunks(1).flat_map(|pattern| paths::expand(base, pattern, true).unwrap_or_default());
+        let SourceBuilder { base, patterns, s3, .. } = &self.files;
+        let local = patterns.chunks(1).filter(|pattern| bucket_and_key(&pattern[0]).is_none());
+        let paths = local.flat_map(|pattern| paths::expand(base, s3, pattern, true).unwrap_or_default());
         let layout_of = |path: PathBuf| {
             let (name, stated) = (path.display().to_string(), TextForm::stated(&*self.format));
-            let start = FileInput::find(base, &path, stated, None).and_then(|input| input.start(stated));
+            let start =
+                FileInput::find(self.files.locate(&path), &path, stated, None).and_then(|input| input.start(stated));
             let layout = start.and_then(|start| detect(&*self.format, &name, &start)).map(|detected| detected.layout);
             FileLayout { name, layout }
         };
         paths.filter(|path| !paths::is_stdin(path) && base.join(path).is_file()).map(layout_of).collect()
+    }
+
+    /// Runs `work` where it may wait for a disk or a server.
+    async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&SourceBuilder, &F) -> Result<T, ConnectorError> + Send + 'static,
+    ) -> Result<T, ConnectorError> {
+        let (files, format) = (self.files.clone(), Arc::clone(&self.format));
+        blocking::run_detached(move || work(&files, &format)).await
     }
 
     /// Runs `work` on the inputs, where it may wait for a disk or a pipe.
@@ -178,7 +138,7 @@ impl<F: Format> FileSource<F> {
             files
                 .paths()?
                 .iter()
-                .map(|path| FileInput::find(&files.base, path, TextForm::stated(&*format), is_enough))
+                .map(|path| FileInput::find(files.locate(path), path, TextForm::stated(&*format), is_enough))
                 .collect()
         };
         let inputs = Arc::clone(self.inputs.get_or_try_init(|| blocking::run_detached(list)).await?);
@@ -196,7 +156,11 @@ impl<F: Format> Source for FileSource<F> {
         let Some(follower) = &self.follower else {
             return format!(
                 "{} as {}",
-                if self.files.follows { "a followed pipe" } else { "files" },
+                match (&self.arrivals, self.files.follows) {
+                    (Some(_), _) => "files as they appear",
+                    (None, true) => "a followed pipe",
+                    (None, false) => "files",
+                },
                 self.format.describe()
             );
         };
@@ -208,11 +172,11 @@ impl<F: Format> Source for FileSource<F> {
     }
 
     fn may_end(&self) -> bool {
-        self.follower.is_none()
+        self.follower.is_none() && self.arrivals.is_none()
     }
 
     fn is_local(&self) -> bool {
-        true
+        self.files.is_local()
     }
 
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
@@ -220,30 +184,40 @@ impl<F: Format> Source for FileSource<F> {
             let known = known.to_vec();
             return blocking::run(move || follower.splits(&known)).await;
         }
+        if let Some(arrivals) = self.arrivals.clone() {
+            let (known, rank) = (known.to_vec(), known.iter().map(|it| it.split.rank + 1).max().unwrap_or(0));
+            let next = move |files: &_, format: &F| {
+                arrivals.next(files, &known)?.iter().map(|it| split_of(rank, it, format)).collect()
+            };
+            return self.with_files(next).await;
+        }
         let known: std::collections::BTreeSet<u32> = known.iter().map(|status| status.split.rank).collect();
         self.with_inputs(move |inputs, format| {
-            let mut splits = Vec::new();
-            for (rank, input) in (0..).zip(inputs).filter(|(rank, _)| !known.contains(rank)) {
-                let start = input.start(TextForm::stated(format))?;
-                let detected = Box::new(detect(format, &input.name, &start)?);
-                let detail = codec::encode(&Detail::V2 { head_checksum: crc32fast::hash(&start.bytes), detected });
-                splits.push(Split { size: input.size, detail, ..Split::new(rank, &input.name) });
-            }
-            Ok(splits)
+            let new = (0..).zip(inputs).filter(|(rank, _)| !known.contains(rank));
+            new.map(|(rank, input)| split_of(rank, input, format)).collect()
         })
         .await
     }
 
     async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32> {
-        let (Some(follower), known) = (self.follower.clone(), known.to_vec()) else { return Vec::new() };
+        let known = known.to_vec();
+        if self.arrivals.is_some() {
+            return self.with_files(move |files, _| arrivals::gone(files, &known)).await.unwrap_or_default();
+        }
+        let Some(follower) = self.follower.clone() else { return Vec::new() };
         blocking::run(move || Ok(follower.obsolete(&known))).await.unwrap_or_default()
     }
 
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError> {
+        if self.follower.is_some() && self.files.patterns.iter().any(|path| bucket_and_key(path).is_some()) {
+            return Err(ConnectorError::invalid(
+                "objects in S3 can't be followed with other files; give each a source",
+            ));
+        }
         if let Some(follower) = self.follower.clone().filter(|_| known.is_empty()) {
             return blocking::run(move || follower.check_paths()).await;
         }
-        if known.is_empty() || self.follower.is_some() {
+        if known.is_empty() || !self.may_end() {
             return Ok(());
         }
         let mut known = known.to_vec();
@@ -260,26 +234,54 @@ impl<F: Format> Source for FileSource<F> {
         split: &Split,
         cursor: Option<&[u8]>,
     ) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
-        let (position, split) = (cursor.map(TextPosition::from_cursor).transpose()?, split.clone());
-        let chunk_bytes = self.chunk_bytes;
+        let (split, cursor, chunk_bytes) = (split.clone(), cursor.map(<[u8]>::to_vec), self.chunk_bytes);
         if let Some(follower) = self.follower.clone() {
-            return follower.open(&split, position, chunk_bytes);
+            return follower.open(&split, cursor.as_deref().map(TextPosition::from_cursor).transpose()?, chunk_bytes);
         }
-        let manner = if self.files.follows { ReadMode::FollowedPipe } else { ReadMode::Finite };
-        let position = position.unwrap_or_default();
+        let manner = if self.files.follows && self.may_end() { ReadMode::FollowedPipe } else { ReadMode::Finite };
+        let (rank, name) = (split.rank as usize, split.name.clone());
+        let open =
+            move |input: &FileInput, format: &F| open(input, format, &split, cursor.as_deref(), chunk_bytes, manner);
+        if self.arrivals.is_some() {
+            let find = move |files: &SourceBuilder| {
+                FileInput::find(files.locate(name.as_ref()), name.as_ref(), TextForm::default(), None)
+            };
+            return self.with_files(move |files, format| open(&find(files)?, format)).await;
+        }
         self.with_inputs(move |inputs, format| {
-            let input = inputs.get(split.rank as usize).ok_or_else(|| changed(&split.name, "it is no longer named"))?;
-            let detail = Detail::of(&split)?;
-            let form = detail.text_form(format);
-            let decoder = FileDecoder::new(format, &input.name, &input.start(form)?, detail.detected())?;
-            let rest = input.open_at(form, position)?;
-            let cutter =
-                Cutter::new(rest.reader, position, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
-            let reader = FileReader::new(&input.name, decoder, cutter, rest.consumed, manner);
-            Ok(Box::new(reader) as Box<dyn SplitReader<_>>)
+            open(inputs.get(rank).ok_or_else(|| changed(&name, "it is no longer named"))?, format)
         })
         .await
     }
+}
+
+fn split_of(rank: u32, input: &FileInput, format: &impl Format) -> Result<Split, ConnectorError> {
+    let start = input.start(TextForm::stated(format))?;
+    let detected = Box::new(detect(format, &input.name, &start)?);
+    let detail = codec::encode(&Detail::V2 { head_checksum: crc32fast::hash(&start.bytes), detected });
+    Ok(Split { size: input.size, detail, ..Split::new(rank, &input.name) })
+}
+
+fn open<F: Format>(
+    input: &FileInput,
+    format: &F,
+    split: &Split,
+    cursor: Option<&[u8]>,
+    chunk_bytes: usize,
+    manner: ReadMode,
+) -> Result<Box<dyn SplitReader<F::Event>>, ConnectorError> {
+    let detail = Detail::of(split)?;
+    let form = detail.text_form(format);
+    let decoder = FileDecoder::new(format, &input.name, &input.start(form)?, detail.detected())?;
+    #[cfg(feature = "parquet")]
+    if input.is_parquet {
+        let (file, fields) = (input.open_parquet()?, format.fields().unwrap_or_default());
+        return Ok(Box::new(crate::parquet::ParquetReader::new(&input.name, file, decoder.decoder, fields, cursor)?));
+    }
+    let position = cursor.map(TextPosition::from_cursor).transpose()?.unwrap_or_default();
+    let rest = input.open_at(form, position)?;
+    let cutter = Cutter::new(rest.reader, position, decoder.framing(), chunk_bytes_for(input.size, chunk_bytes));
+    Ok(Box::new(FileReader::new(&input.name, decoder, cutter, rest.consumed, manner)))
 }
 
 /// Checks that the same files come in the same order. They may be in another folder, and a pipe may have any name.
@@ -310,6 +312,8 @@ fn verify_content(format: &impl Format, input: &FileInput, status: &SplitStatus)
         return Err(changed(&input.name, "its first lines are different"));
     }
     match &status.cursor {
+        #[cfg(feature = "parquet")]
+        Some(cursor) if input.is_parquet => input.open_parquet()?.rows_before(&input.name, cursor).map(drop),
         Some(cursor) => input.verify(form, TextPosition::from_cursor(cursor)?, status.finished),
         None => Ok(()),
     }

@@ -1,12 +1,12 @@
 //! Turns a file's bytes into lines that can be cut: undoes compression, UTF-16, old Mac line ends and a JSON array.
 
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Cursor, Read, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::json_array::ArrayLines;
 use crate::format::{Format, Layout, LineEnds, TextEncoding, detect};
+use crate::location::Contents;
 
 pub(super) type ByteReader = Box<dyn Read + Send>;
 
@@ -22,7 +22,14 @@ const UNREADABLE: [(&[u8], &str); 6] = [
     (b"\xfd7zXZ\0", "it is compressed with xz; pipe it in through xzcat"),
     (b"BZh91AY", "it is compressed with bzip2; pipe it in through bzcat"),
     (b"7z\xbc\xaf", "it is a 7z archive; unpack it first"),
-    (b"PAR1\x15", "it is Parquet; export it as CSV or JSON Lines"),
+    (
+        b"PAR1\x15",
+        if cfg!(feature = "parquet") {
+            "it is Parquet, which can't be piped, packed or followed among other files; name it as a .parquet file"
+        } else {
+            "it is Parquet; build `keyweir` with its cargo feature `parquet`"
+        },
+    ),
     (b"\xd0\xcf\x11\xe0", "it is a workbook; save it as CSV"),
     (ZIP, "a zip can't be read from a pipe; name the file, or pipe it in through unzip -p"),
 ];
@@ -33,11 +40,13 @@ pub(super) struct TextForm {
     pub encoding: TextEncoding,
     pub line_ends: Option<LineEnds>,
     pub json_array: Option<bool>,
+    /// Whether the lines stand for the rows of a Parquet file.
+    pub is_parquet: bool,
 }
 
 impl TextForm {
     pub fn new(encoding: TextEncoding, layout: &Layout) -> Self {
-        Self { encoding, line_ends: layout.line_ends, json_array: layout.json_array }
+        Self { encoding, line_ends: layout.line_ends, json_array: layout.is_json_array(), is_parquet: false }
     }
 
     pub fn stated(format: &impl Format) -> Self {
@@ -57,7 +66,7 @@ pub(super) struct TextStream {
 }
 
 impl TextStream {
-    pub fn of_file(mut file: File, form: TextForm) -> io::Result<Self> {
+    pub fn of_file(mut file: impl Contents + 'static, form: TextForm) -> io::Result<Self> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic)?;
         file.rewind()?;
@@ -136,7 +145,7 @@ impl TextStream {
 }
 
 /// The one file in a zip. The zip crate's own reader borrows its archive, so only the directory is left to it.
-fn unzip(file: File, consumed: &Arc<AtomicU64>) -> io::Result<ByteReader> {
+fn unzip(file: impl Contents + 'static, consumed: &Arc<AtomicU64>) -> io::Result<ByteReader> {
     let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
     let mut files = Vec::new();
     for index in 0..archive.len() {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use keyweir_state::Value;
 use serde::{Deserialize, Serialize};
 
+use super::pattern::Pattern;
 use super::{DecimalMark, NumberFormat, Syntax, quote};
 use crate::ConnectorError;
 
@@ -23,7 +24,7 @@ use crate::ConnectorError;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    /// CSV or JSON Lines. A job file calls it `format`.
+    /// How records are spelt. A job file calls it `format`.
     pub syntax: Option<Syntax>,
     /// What ends a line.
     pub line_ends: Option<LineEnds>,
@@ -49,6 +50,10 @@ pub struct Layout {
     pub numbers: BTreeMap<String, NumberFormat>,
     /// Which is the day in a date such as `03/04/2025`.
     pub date_order: Option<DateOrder>,
+    /// The dotted path of a list in each JSON message, whose items are the records. `.` is a message that is a list itself.
+    pub records: Option<String>,
+    /// For lines: a regular expression whose named groups are the fields, or `combined` for a web server's access log.
+    pub pattern: Option<String>,
 }
 
 impl Layout {
@@ -66,23 +71,44 @@ impl Layout {
             format!("at most {} lines may come before the rows; cut the others off the file", Self::MAX_TOP_LINES)
         } else if self.min_cells.zip(self.max_cells).is_some_and(|(min, max)| min > max) {
             "`min_cells` is above `max_cells`, so no row would be read; change one".to_owned()
+        } else if self.pattern.is_some() && self.syntax.is_some_and(|it| it != Syntax::Lines) {
+            "`pattern` is only for lines; leave it out, or set `format` to lines".to_owned()
+        } else if self.records.is_some() && self.implied_syntax() != Some(Syntax::JsonLines) {
+            "`records` is only for JSON; leave it out".to_owned()
+        } else if self.records.as_ref().is_some_and(|path| path.is_empty() || path.len() > 1000) {
+            "`records` names no list; name one, such as \"data\"".to_owned()
         } else if let Some(key) = self.csv_key()
-            && (self.syntax == Some(Syntax::JsonLines) || self.json_array == Some(true))
+            && (self.implied_syntax() != Some(Syntax::Csv) || self.json_array == Some(true))
         {
             format!("`{key}` is only for CSV; leave it out, or set `format` to csv")
         } else if self.json_array == Some(true) && self.syntax == Some(Syntax::Csv) {
             "`json_array` is not for CSV; leave it out".to_owned()
         } else {
-            return Ok(());
+            return self.pattern.as_deref().map_or(Ok(()), |pattern| Pattern::new(Some(pattern)).map(drop));
         };
         Err(ConnectorError::invalid(problem))
     }
 
-    /// A setting that is given, and that only CSV has.
-    pub(super) fn csv_key(&self) -> Option<&'static str> {
-        const FOR_JSON_TOO: [&str; 5] = ["format", "line_ends", "json_array", "decimal_mark", "date_order"];
+    /// The syntax that is stated, or else the only one that has the other settings.
+    pub(crate) fn implied_syntax(&self) -> Option<Syntax> {
+        let (lines, json) =
+            (self.pattern.as_ref().map(|_| Syntax::Lines), self.records.as_ref().map(|_| Syntax::JsonLines));
+        self.syntax.or(lines).or(json).or(self.csv_key().map(|_| Syntax::Csv))
+    }
 
-        self.settings().map(|(key, _)| key).find(|key| !FOR_JSON_TOO.contains(key))
+    /// Whether the file is one JSON array, if the settings say.
+    #[cfg(feature = "file")]
+    pub(crate) fn is_json_array(&self) -> Option<bool> {
+        let has_lists = self.records.as_deref() == Some(super::items::WHOLE_MESSAGE);
+        self.json_array.or((has_lists || self.implied_syntax() == Some(Syntax::Lines)).then_some(false))
+    }
+
+    /// A setting that is given, and that only CSV has.
+    fn csv_key(&self) -> Option<&'static str> {
+        const FOR_OTHERS: [&str; 7] =
+            ["format", "line_ends", "json_array", "decimal_mark", "date_order", "records", "pattern"];
+
+        self.settings().map(|(key, _)| key).find(|key| !FOR_OTHERS.contains(key))
     }
 
     /// The delimiter as a byte, if it is one.
@@ -121,6 +147,8 @@ impl Layout {
             ("decimal_mark", self.decimal_mark.map(text)),
             ("numbers", (!numbers.is_empty()).then(|| format!("{{ {} }}", numbers.join(", ")))),
             ("date_order", self.date_order.map(text)),
+            ("records", self.records.as_ref().map(text)),
+            ("pattern", self.pattern.as_ref().map(text)),
         ];
         all.into_iter().filter_map(|(key, value)| Some((key, value?)))
     }

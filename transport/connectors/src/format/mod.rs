@@ -8,20 +8,25 @@ mod csv;
 mod deserializer;
 pub(crate) mod detect;
 mod framing;
+mod items;
 mod json;
 mod layout;
 mod number_format;
 mod numbers;
 mod output;
+mod pattern;
 mod record;
+mod relocated;
 pub(crate) mod rows;
 mod settings;
 mod table;
+mod table_decoder;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
 mod time;
 mod typed;
+pub(crate) mod values;
 mod vectors;
 
 pub use framing::Framing;
@@ -31,14 +36,17 @@ pub(crate) use keyweir_state::excerpt;
 pub use layout::{DateOrder, Layout, LineEnds};
 pub use number_format::NumberFormat;
 pub use numbers::DecimalMark;
-pub use output::Encoding;
+#[cfg(feature = "file")]
+pub(crate) use output::EachRow;
 pub(crate) use output::LineWriter;
+pub use output::{ColumnKind, Encoding};
 pub use record::{Column, Record, TimeColumn};
+pub(crate) use relocated::Relocated;
 pub use settings::{FormatSettings, TimeField};
 pub use table::Table;
 pub use text::{NotText, TextEncoding};
-pub use time::{TimeSettings, TimeUnit};
-pub use typed::{Typed, csv, json};
+pub use time::{Day, TimeSettings, TimeUnit};
+pub use typed::{Typed, csv, json, lines, parquet};
 
 use std::fmt;
 use std::path::Path;
@@ -99,6 +107,11 @@ pub trait Decoder<T>: Send + Sync + 'static {
         None
     }
 
+    /// The same for rows that are values already. Only a [`Table`]'s decoder has that; others are given JSON Lines.
+    fn of_values(&self) -> Option<&dyn values::ValueDecoder<T>> {
+        None
+    }
+
     /// Gives `out` each record of `block`. Blocks come in any order, on any thread, and perhaps more than once.
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>);
 }
@@ -151,7 +164,7 @@ impl<'a> Block<'a> {
     }
 }
 
-/// The two kinds of text that Keyweir reads and writes.
+/// How records are spelt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Syntax {
@@ -159,12 +172,19 @@ pub enum Syntax {
     Csv,
     /// One JSON value on each line.
     JsonLines,
+    /// Lines of text, such as a log's, whose fields a [pattern](Layout::pattern) finds. They are only read.
+    Lines,
+    /// Apache Parquet, which only files have. It needs the cargo feature `parquet`.
+    Parquet,
 }
 
 impl Syntax {
-    /// The syntax that a file's extension names, if it names one.
+    /// The syntax that a file's extension names, if it names one. That of a compression may follow it.
     pub fn of_path(path: &Path) -> Option<Self> {
-        path.extension()?.to_str()?.parse().ok()
+        let is_packed =
+            path.extension().is_some_and(|last| ["gz", "zst"].iter().any(|it| last.eq_ignore_ascii_case(it)));
+        let path = if is_packed { Path::new(path.file_stem()?) } else { path };
+        path.extension()?.to_str()?.parse().ok().filter(|syntax| *syntax != Self::Lines)
     }
 }
 
@@ -175,7 +195,12 @@ impl FromStr for Syntax {
         match text.to_ascii_lowercase().as_str() {
             "csv" => Ok(Self::Csv),
             "jsonl" | "ndjson" | "json" => Ok(Self::JsonLines),
-            _ => Err(ConnectorError::invalid(format!("{} is not a format; use csv or jsonl", quote(text)))),
+            "lines" => Ok(Self::Lines),
+            "parquet" => Ok(Self::Parquet),
+            _ => Err(ConnectorError::invalid(format!(
+                "{} is not a format; use csv, jsonl, lines or parquet",
+                quote(text)
+            ))),
         }
     }
 }
@@ -185,6 +210,8 @@ impl fmt::Display for Syntax {
         formatter.write_str(match self {
             Self::Csv => "csv",
             Self::JsonLines => "jsonl",
+            Self::Lines => "lines",
+            Self::Parquet => "parquet",
         })
     }
 }
@@ -197,6 +224,11 @@ pub(crate) fn quote(text: &str) -> String {
 /// The top-level names of a JSON object as they are written, as far as it is well formed and on one line.
 pub(crate) fn json_names(object: &str) -> impl Iterator<Item = &str> {
     json::entries(object).map(|(name, _)| name.raw)
+}
+
+/// A JSON text as a value, with exact numbers.
+pub(crate) fn json_value(text: &str) -> Result<keyweir_state::Value, String> {
+    json::whole_value(text).ok_or_else(|| json::fault(text)).and_then(rows::json_value)
 }
 
 /// How many rows `text` has.

@@ -1,17 +1,13 @@
-//! Decodes a [`Table`](super::Table)'s records, and reads the picked columns of each.
+//! One record of a [`Table`](super::Table), and the columns that were picked from it.
 
 use std::borrow::Cow;
 
-use keyweir_state::{Decimal, Timestamp};
-use memchr::memchr;
+use keyweir_state::{Decimal, Timestamp, Value};
 
 use super::cell::{RawField, RawKind};
-use super::csv::{self, Dialect};
-use super::json::{self, Scanner};
 use super::time::{TimeParser, join};
-use super::vectors::{self, ByteClassifier, Scan};
-use super::{Block, Decoder, Framing, Layout, NumberFormat, excerpt, quote};
-use crate::{MissingFields, Origin, Records, RepeatedHour};
+use super::{NumberFormat, excerpt, json, quote};
+use crate::RepeatedHour;
 
 /// A column that was picked from a [`Table`](super::Table). It is good only for that table's records.
 #[derive(Clone, Debug)]
@@ -43,6 +39,14 @@ impl Column {
         }
     }
 
+    #[inline(always)]
+    fn number(&self, cell: RawField<'_>) -> Result<Decimal, String> {
+        match self.usual_number(cell) {
+            Some(number) => Ok(number),
+            None => self.numbers.style.parse(&cell.text()).map_err(|fault| self.fault(cell, fault)),
+        }
+    }
+
     /// The cause of a reject, where `problem` follows the quoted value.
     #[cold]
     pub(super) fn fault(&self, cell: RawField<'_>, problem: impl std::fmt::Display) -> String {
@@ -66,13 +70,26 @@ pub struct TimeColumn {
 /// One record. Only the columns that are asked for are parsed. An error is the cause of a reject.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
-    cells: &'a [RawField<'a>],
+    pub(super) cells: &'a [RawField<'a>],
+    /// It has these in place of cells, if it comes as values: the columns, and its index in each.
+    pub(super) values: Option<(&'a [Vec<Value>], usize)>,
     pub(super) line: &'a str,
     /// Set once a local time that comes twice has been read from it.
     pub(super) repeated_hour: &'a std::cell::Cell<Option<RepeatedHour>>,
 }
 
+/// What `read` makes of a value's text.
+#[cold]
+fn as_cell<R>(value: &Value, read: impl FnOnce(RawField<'_>) -> R) -> R {
+    read(RawField { raw: &value.to_string(), kind: if value.is_null() { RawKind::Null } else { RawKind::Plain } })
+}
+
 impl<'a> Record<'a> {
+    #[inline(always)]
+    pub(super) fn value(&self, column: &Column) -> Option<&'a Value> {
+        self.values.map(|(columns, row)| &columns[column.slot][row])
+    }
+
     #[inline(always)]
     pub(super) fn cell(&self, column: &Column) -> RawField<'a> {
         // Field by field: to copy a cell whole, just after its fields were written, stalls the processor.
@@ -96,6 +113,11 @@ impl<'a> Record<'a> {
     /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.
     #[inline(always)]
     pub fn text(&self, column: &Column) -> Option<Cow<'a, str>> {
+        match self.value(column) {
+            Some(Value::Text(text)) => return Some(Cow::Borrowed(text)),
+            Some(other) => return (!other.is_null()).then(|| other.to_string().into()),
+            None => {}
+        }
         let cell = self.cell(column);
         (!cell.is_absent()).then(|| cell.text())
     }
@@ -103,31 +125,53 @@ impl<'a> Record<'a> {
     /// The column as an exact number, however the file writes its numbers.
     #[inline(always)]
     pub fn decimal(&self, column: &Column) -> Result<Decimal, String> {
-        let cell = self.cell(column);
-        match column.usual_number(cell) {
-            Some(number) => Ok(number),
-            None => column.numbers.style.parse(&cell.text()).map_err(|fault| column.fault(cell, fault)),
+        match self.value(column) {
+            Some(Value::Number(number)) => Ok(*number),
+            Some(other) => as_cell(other, |cell| column.number(cell)),
+            None => column.number(self.cell(column)),
         }
     }
 
     /// The column as a time.
     #[inline(always)]
     pub fn time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
+        if let Some(value) = self.value(&time.column) {
+            let known = match value {
+                Value::Time(instant) => Some(*instant),
+                Value::Number(count) if count.scale() == 0 => time.parser.of_count(count.mantissa()),
+                _ => None,
+            };
+            return known.filter(|_| time.clock.is_none()).map_or_else(|| self.time_of_values(time, value), Ok);
+        }
         let cell = self.cell(&time.column);
         match time.parser.unix_time(cell.raw) {
             Some(unix_time) if time.clock.is_none() && !cell.is_absent() => Ok(unix_time),
-            _ => self.spelt_time(time),
+            _ => self.time_of_cells(time),
         }
     }
 
     #[inline(never)]
-    fn spelt_time(&self, time: &TimeColumn) -> Result<Timestamp, String> {
-        let date = self.cell(&time.column);
+    fn time_of_cells(&self, time: &TimeColumn) -> Result<Timestamp, String> {
+        self.spelt_time(time, self.cell(&time.column), time.clock.as_ref().map(|it| self.cell(it)).unwrap_or_default())
+    }
+
+    #[inline(never)]
+    fn time_of_values(&self, time: &TimeColumn, date: &Value) -> Result<Timestamp, String> {
+        let clock = time.clock.as_ref().and_then(|clock| self.value(clock)).unwrap_or(&Value::Null);
+        as_cell(date, |date| as_cell(clock, |clock| self.spelt_time(time, date, clock)))
+    }
+
+    #[inline]
+    fn spelt_time(
+        &self,
+        time: &TimeColumn,
+        date: RawField<'_>,
+        time_of_day: RawField<'_>,
+    ) -> Result<Timestamp, String> {
         let Some(clock) = &time.clock else {
             let located = time.parser.parse(&date.text()).map_err(|problem| time.column.fault(date, problem))?;
             return Ok(located.noting(self.repeated_hour));
         };
-        let time_of_day = self.cell(clock);
         for (column, cell) in [(&time.column, date), (clock, time_of_day)] {
             if cell.is_absent() {
                 return Err(column.fault(cell, ""));
@@ -136,168 +180,5 @@ impl<'a> Record<'a> {
         let text = join(&date.text(), &time_of_day.text());
         let located = time.parser.parse(&text).map_err(|problem| format!("time {} {problem}", quote(&text)))?;
         Ok(located.noting(self.repeated_hour))
-    }
-}
-
-pub(super) enum ColumnShape {
-    Csv(Dialect),
-    /// The top-level keys that are wanted.
-    Json(Vec<String>),
-}
-
-/// A column whose decimal mark a later row may leave to a guess.
-pub(super) struct AmbiguousColumn {
-    pub column: Column,
-    pub warning: String,
-}
-
-pub(super) struct TableDecoder<F> {
-    pub shape: ColumnShape,
-    pub layout: Layout,
-    pub time: Option<TimeColumn>,
-    pub notes: Vec<String>,
-    pub missing_fields: Option<MissingFields>,
-    pub unsettled: Vec<AmbiguousColumn>,
-    pub convert: F,
-}
-
-impl<T, F> Decoder<T> for TableDecoder<F>
-where
-    F: Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
-{
-    fn framing(&self) -> Framing {
-        match &self.shape {
-            ColumnShape::Csv(dialect) => Framing::Csv { separator: dialect.delimiter },
-            ColumnShape::Json(_) => Framing::Lines,
-        }
-    }
-
-    fn layout(&self) -> Option<&Layout> {
-        Some(&self.layout)
-    }
-
-    fn missing_fields(&self) -> Option<&MissingFields> {
-        self.missing_fields.as_ref()
-    }
-
-    fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
-        // With every block, so that a job that resumes shows them too.
-        for note in &self.notes {
-            out.note(note);
-        }
-        match &self.shape {
-            ColumnShape::Csv(dialect) => vectors::run(BlockDecoding { decoder: self, shape: dialect, block, out }),
-            ColumnShape::Json(keys) => vectors::run(BlockDecoding { decoder: self, shape: &keys[..], block, out }),
-        }
-    }
-}
-
-#[inline(never)]
-fn warn_of_guesses(unsettled: &mut Vec<&AmbiguousColumn>, cells: &[RawField<'_>], mut warn: impl FnMut(&str)) {
-    let is_guessed =
-        |column: &Column| cells.get(column.slot).is_some_and(|cell| column.numbers.style.guesses(cell.raw));
-    unsettled.extract_if(.., |it| is_guessed(&it.column)).for_each(|it| warn(&it.warning));
-}
-
-/// One block on its way to `out`.
-struct BlockDecoding<'a, T, F, S: ?Sized> {
-    decoder: &'a TableDecoder<F>,
-    shape: &'a S,
-    block: &'a Block<'a>,
-    out: &'a mut dyn Records<T>,
-}
-
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, Dialect> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run(self, mark: impl ByteClassifier) {
-        self.decoder.decode_csv(self.shape, self.block, self.out, mark);
-    }
-}
-
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, [String]> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run(self, mark: impl ByteClassifier) {
-        self.decoder.decode_json(self.shape, self.block, self.out, mark);
-    }
-}
-
-impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
-    #[inline(always)]
-    fn deliver(&self, number: u64, cells: &[RawField<'_>], line: &str, out: &mut dyn Records<T>) {
-        let record = Record { cells, line, repeated_hour: &std::cell::Cell::new(None) };
-        let (mut origin, mut time_fault) = (Origin::new(number, line.as_bytes()), None);
-        if let Some(time) = &self.time {
-            match record.time(time) {
-                Ok(time) => origin = origin.at(time),
-                Err(cause) => time_fault = Some(cause),
-            }
-        }
-        let event = (self.convert)(&record);
-        origin.repeated_hour = record.repeated_hour.get();
-        match (event, time_fault) {
-            (Ok(event), None) => out.event(&origin, event),
-            (Ok(event), Some(cause)) => out.untimed(&origin, event, &cause),
-            (Err(_), Some(cause)) | (Err(cause), None) => out.reject(&origin, &cause),
-        }
-    }
-
-    #[inline(always)]
-    fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
-        let mut splitter = csv::Splitter::new(block, dialect.delimiter);
-        let mut unsettled: Vec<_> = self.unsettled.iter().collect();
-        while let Some((number, line, split)) = splitter.next(mark) {
-            if number < dialect.first_data_line || dialect.preamble.iter().any(|skipped| skipped == line) {
-                continue;
-            }
-            if number <= dialect.last_unit_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
-                let cause = "the row looks like a second header: it has words where the others have numbers or dates";
-                out.reject(&Origin::new(number, line.as_bytes()), cause);
-                continue;
-            }
-            if dialect.is_reordered_header(line) {
-                let cause = "the header comes again in another order, so the rows under it are misread; split the file";
-                out.note(&format!("warning: at line {number}, {cause}"));
-                out.reject(&Origin::new(number, line.as_bytes()), cause);
-                continue;
-            }
-            let cells = &splitter.cells;
-            if split.is_ok() && cells.iter().all(|cell| cell.is_absent()) {
-                continue;
-            }
-            if !unsettled.is_empty() {
-                warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
-            }
-            match split.map_err(String::from).and_then(|()| dialect.check_width(cells)) {
-                Ok(()) => self.deliver(number, cells, line, out),
-                Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
-        let text = block.text;
-        let mut scanner = Scanner::new(text, keys);
-        let (mut start, mut number) = (0, block.first_line);
-        while start < text.len() {
-            let end = if let Some(end) = scanner.scan(start, mark) {
-                let line = &text[start..end];
-                let line = line.strip_suffix('\r').unwrap_or(line);
-                self.deliver(number, scanner.cells(), line, out);
-                end
-            } else {
-                let end = memchr(b'\n', &text.as_bytes()[start..]).map_or(text.len(), |length| start + length);
-                let line = text[start..end].trim_end();
-                if !line.is_empty() {
-                    out.reject(&Origin::new(number, line.as_bytes()), &json::fault(line));
-                }
-                end
-            };
-            (start, number) = (end + 1, number + 1);
-        }
     }
 }

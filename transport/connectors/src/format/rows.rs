@@ -13,7 +13,7 @@ use super::{
 };
 use crate::ConnectorError;
 
-/// A format whose rows have no slots yet. It reads CSV with a header or JSON Lines, whichever a file is.
+/// A format whose rows have no slots yet. It reads CSV with a header, JSON Lines or Parquet, whichever a file is.
 pub fn rows() -> RowFormat {
     RowFormat::default()
 }
@@ -61,6 +61,12 @@ impl RowFormat {
     pub fn syntax(mut self, syntax: Syntax) -> Self {
         self.settings.layout.syntax = Some(syntax);
         self
+    }
+
+    /// States the syntax, unless the settings have one, or a pattern.
+    pub fn usual_syntax(self, syntax: Syntax) -> Self {
+        let stated = self.settings.layout.syntax.or(self.settings.layout.pattern.as_ref().map(|_| Syntax::Lines));
+        self.syntax(stated.unwrap_or(syntax))
     }
 
     /// Takes the source's own time from the field `name`, or from two named as `date,time`. It needs no slot.
@@ -153,6 +159,9 @@ impl SlotReader {
                 Self::Field(FieldReader { column, is_key: false })
             }
             FieldSource::Record if table.syntax() == Syntax::JsonLines => Self::JsonRecord,
+            FieldSource::Record if table.syntax() == Syntax::Parquet => {
+                Self::Field(FieldReader { column: table.whole_row(), is_key: false })
+            }
             FieldSource::Record => {
                 let names = table.names().unwrap_or_default().to_vec();
                 let (mut fields, mut taken) = (Vec::new(), HashSet::new());
@@ -198,6 +207,10 @@ impl FieldReader {
     /// Adds the value to `row` if it is a short number or plain text, and says whether it was.
     #[inline(always)]
     fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {
+        if let Some(value) = record.value(&self.column) {
+            row.push(value.clone());
+            return true;
+        }
         let cell = record.cell(&self.column);
         let is_text = match (cell.kind, cell.raw.as_bytes()) {
             (RawKind::String, _) => true,
@@ -262,7 +275,7 @@ impl FieldReader {
 }
 
 #[inline]
-fn json_value(cell: RawField<'_>) -> Result<Value, String> {
+pub(super) fn json_value(cell: RawField<'_>) -> Result<Value, String> {
     Ok(match cell.kind {
         RawKind::Missing | RawKind::Null => Value::Null,
         RawKind::Bool => Value::Bool(cell.raw == "true"),

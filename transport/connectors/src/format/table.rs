@@ -1,18 +1,18 @@
-//! A file seen as columns, whether it is CSV or JSON Lines.
+//! A file seen as columns, whatever its syntax.
 
 use std::collections::HashMap;
 
 use super::detect::{self, Evidence, IsName, MAX_JSON_NAMES, Sample, loosely_equal};
 use super::numbers::{NumberError, NumberStyle};
-use super::record::{AmbiguousColumn, ColumnShape, TableDecoder};
+use super::table_decoder::{AmbiguousColumn, ColumnShape, TableDecoder};
 use super::time::TimeParser;
 use super::{
     Column, DateOrder, DecimalMark, Decoder, Head, Layout, NumberFormat, Record, Syntax, TimeColumn, TimeSettings,
-    excerpt, json, quote,
+    excerpt, items, json, quote,
 };
 use crate::{ConnectorError, MissingFields};
 
-/// The columns of a CSV or JSON Lines file, as its head shows them. A [`Format`](super::Format) looks at the names
+/// The columns of a file, as its head shows them. A [`Format`](super::Format) looks at the names
 /// and the first rows, picks the columns that it wants, and turns the table into a [`Decoder`].
 ///
 /// ```
@@ -37,6 +37,8 @@ pub struct Table {
     date_orders: Vec<DateOrder>,
     /// The top-level JSON keys that the chosen columns need.
     keys: Vec<String>,
+    /// Whether its records come as values, and not as text.
+    takes_values: bool,
     time: Option<TimeColumn>,
     missing_fields: MissingFields,
     unsettled: Vec<AmbiguousColumn>,
@@ -71,6 +73,7 @@ impl Table {
             is_whole: head.is_whole,
             positions: names.iter().cloned().zip(0..names.len()).rev().collect(),
             sample,
+            takes_values: layout.syntax == Some(Syntax::Parquet),
             layout,
             evidence: None,
             date_orders: Vec::new(),
@@ -106,9 +109,34 @@ impl Table {
         self.sample.dialect.is_some()
     }
 
-    /// Whether the file is CSV or JSON Lines.
+    /// How the file's records are spelt.
     pub fn syntax(&self) -> Syntax {
-        if self.is_csv() { Syntax::Csv } else { Syntax::JsonLines }
+        self.layout.syntax.expect("it was detected")
+    }
+
+    /// The same head once for each list of objects that its JSON messages have, with the list's items as the records. The
+    /// most common list comes first. There is none if the head's layout names one.
+    pub fn of_lists<'a>(head: &'a Head<'a>) -> impl Iterator<Item = Self> + 'a {
+        let layout = head.layout.cloned().unwrap_or_default();
+        let may_have = layout.records.is_none() && layout.implied_syntax().is_none_or(|it| it == Syntax::JsonLines);
+        let table = move |path| Self::survey(head, Layout { records: Some(path), ..layout.clone() }, &|_| false, false);
+        items::lists(if may_have { head.text } else { "" }).into_iter().map(table)
+    }
+
+    /// Whether the column at `position` is a field of the message, where the records are the items of a list in it.
+    pub fn is_of_message(&self, position: usize) -> bool {
+        let name = self.names().and_then(|names| names.get(position));
+        self.sample.item_names.as_ref().zip(name).is_some_and(|(own, name)| !own.contains(name))
+    }
+
+    /// Has records come as text, whatever the file has.
+    pub(super) fn taking_text(self) -> Self {
+        Self { takes_values: false, ..self }
+    }
+
+    /// Picks the whole row, of records that come as values.
+    pub(super) fn whole_row(&mut self) -> Column {
+        self.pick("", None)
     }
 
     /// The names in a CSV header, or the fields of the first JSON records, nested ones as `a.b`. `None` for CSV with no
@@ -149,7 +177,7 @@ impl Table {
         let position = self.position(name);
         let names = self.names().unwrap_or_default();
         if position.is_none() && !names.is_empty() && names.len() < MAX_JSON_NAMES {
-            let which = match self.is_whole || self.is_csv() {
+            let which = match self.is_whole || self.syntax() != Syntax::JsonLines {
                 true => "no record".to_owned(),
                 false => format!("none of the first {} records", self.rows().len()),
             };
@@ -189,8 +217,11 @@ impl Table {
         let (slot, inside, numbers) = if self.is_csv() {
             let numbers = position.map_or(NumberFormat::PLAIN, |position| self.number_format(position));
             (position.unwrap_or(usize::MAX), Box::default(), numbers)
+        } else if self.sample.pattern.is_some() {
+            (position.unwrap_or(usize::MAX), Box::default(), NumberFormat::PLAIN)
         } else {
-            let inside = json::splits(name).map(|(outer, path)| (self.slot_of_key(outer), path.into())).collect();
+            let splits = json::splits(if self.takes_values { "" } else { name });
+            let inside = splits.map(|(outer, path)| (self.slot_of_key(outer), path.into())).collect();
             (self.slot_of_key(name), inside, NumberFormat::PLAIN)
         };
         Column { name: name.into(), position, slot, inside, numbers }
@@ -276,6 +307,7 @@ impl Table {
             None => cell(row, &column),
         };
         let sample: Vec<String> = self.rows().iter().filter_map(text).collect();
+        let settings = &settings.for_file(&self.file, &sample, self.is_whole)?;
         let order = detect::date_order(self.layout.date_order, settings, &self.file, &sample, self.is_whole)?;
         self.date_orders.push(order);
         let parser = TimeParser::new(settings, order);
@@ -301,18 +333,19 @@ impl Table {
         self,
         convert: impl Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
     ) -> Box<dyn Decoder<T>> {
-        let Sample { names, dialect, notes, .. } = self.sample;
+        let Sample { names, dialect, pattern, notes, .. } = self.sample;
         let missing_fields = names.is_some_and(|names| !names.is_empty()).then_some(self.missing_fields);
         // Columns that differ in their order are each left to the head.
         let date_order = self.date_orders.first().filter(|first| self.date_orders.iter().all(|order| order == *first));
-        Box::new(TableDecoder {
-            shape: dialect.map_or(ColumnShape::Json(self.keys), ColumnShape::Csv),
+        let keyed = if self.takes_values { ColumnShape::Values(self.keys) } else { ColumnShape::Json(self.keys) };
+        items::around(Box::new(TableDecoder {
+            shape: dialect.map(ColumnShape::Csv).or(pattern.map(ColumnShape::Lines)).unwrap_or(keyed),
             layout: Layout { date_order: self.layout.date_order.or(date_order.copied()), ..self.layout },
             time: self.time,
             notes,
             missing_fields,
             unsettled: self.unsettled,
             convert,
-        })
+        }))
     }
 }

@@ -12,7 +12,7 @@ use super::json::{fault, whole_value};
 use super::time::TimeParser;
 use super::{
     Block, Column, DateOrder, DecimalMark, Decoder, Format, Head, Layout, Record, Syntax, Table, TextEncoding,
-    TimeSettings, detect,
+    TimeSettings, detect, items,
 };
 use crate::{ConnectorError, Origin, Records};
 
@@ -27,7 +27,18 @@ pub fn csv<T: DeserializeOwned + Send + 'static>() -> Typed<T> {
     Typed::new(Syntax::Csv)
 }
 
-/// The format that [`json()`] and [`csv()`] give. Fields that a struct doesn't name are passed over unparsed.
+/// Reads each line as a `T`, whose fields are the named groups of the regular expression `pattern`. With `combined` it
+/// reads the access log of Apache or nginx.
+pub fn lines<T: DeserializeOwned + Send + 'static>(pattern: impl Into<String>) -> Typed<T> {
+    Typed::new(Syntax::Lines).layout(Layout { pattern: Some(pattern.into()), ..Layout::default() })
+}
+
+/// Reads each row of a Parquet file as a `T`. Only the columns that a struct names are read.
+pub fn parquet<T: DeserializeOwned + Send + 'static>() -> Typed<T> {
+    Typed::new(Syntax::Parquet)
+}
+
+/// The format that [`json()`], [`csv()`], [`lines()`] and [`parquet()`] give. Fields that a struct doesn't name are passed over unparsed.
 #[derive(Debug)]
 pub struct Typed<T> {
     syntax: Syntax,
@@ -72,6 +83,12 @@ impl<T> Typed<T> {
         self
     }
 
+    /// Makes a record of each item of the list at this dotted path in a JSON message. See [`Layout::records`].
+    pub fn records(mut self, path: impl Into<String>) -> Self {
+        self.layout.records = Some(path.into());
+        self
+    }
+
     /// States any part of the layout but the syntax. It replaces what was stated before, so call it first.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout: Layout { syntax: Some(self.syntax), ..layout }, ..self }
@@ -90,13 +107,15 @@ impl<T: DeserializeOwned + Send + 'static> Typed<T> {
         layout: &Layout,
         seen: Option<TimeTexts>,
     ) -> Result<Box<dyn Decoder<T>>, ConnectorError> {
-        let (head, parser) =
-            (&head.with_layout(layout), TimeParser::new(&self.times, layout.date_order.unwrap_or(DateOrder::None)));
+        let (head, parser) = (
+            &head.with_layout(layout),
+            TimeParser::new(&self.times.for_file(head.name, &[], false)?, layout.date_order.unwrap_or(DateOrder::None)),
+        );
         let wants = T::deserialize(Probe).err().map_or(WantedFields::Names, |Probed(wants)| wants);
         let mut table = match wants {
-            WantedFields::Fields(fields) => Table::with_names(head, &self.layout, fields)?,
-            _ if self.syntax == Syntax::JsonLines => {
-                return Ok(Box::new(JsonValues { layout: layout.clone(), parser, seen }));
+            WantedFields::Fields(fields) => Table::with_names(head, &self.layout, fields)?.taking_text(),
+            _ if matches!(self.syntax, Syntax::JsonLines | Syntax::Parquet) => {
+                return Ok(items::around(Box::new(JsonValues { layout: layout.clone(), parser, seen })));
             }
             WantedFields::Names => Table::with_names(head, &self.layout, &[])?,
             WantedFields::Positions => Table::new(head, None, |_| false),

@@ -4,13 +4,9 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::TokioExecutor;
 use keyweir_bus::HostPort;
 use tokio::time::timeout;
 use tower_service::Service;
@@ -18,33 +14,15 @@ use tower_service::Service;
 use super::reply::{self, Unaccepted};
 use crate::ConnectorError;
 use crate::format::quote;
-use crate::remote::{tls, with_causes};
+use crate::remote::is_login;
+use crate::remote::web::{CONNECT_TIMEOUT, WebClient};
+use crate::remote::with_causes;
 use crate::route::{Protection, Route};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// A reply's body is read this far, to quote it and to free the connection, and for no longer than this.
 const REPLY_BYTES: usize = 64 << 10;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// Whether a header or a query's parameter of this name holds a login, as `Authorization` and `X-Api-Key` do.
-pub fn is_login(name: &str) -> bool {
-    const ENDINGS: [&str; 12] = [
-        "auth",
-        "authorization",
-        "authentication",
-        "cookie",
-        "credential",
-        "credentials",
-        "key",
-        "password",
-        "secret",
-        "sig",
-        "signature",
-        "token",
-    ];
-    name.to_ascii_lowercase().split(['-', '_']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
-}
 
 /// Where requests go, as the user wrote it.
 #[derive(Clone)]
@@ -102,8 +80,7 @@ impl Endpoint {
 }
 
 pub(super) struct Client {
-    connector: HttpsConnector<HttpConnector>,
-    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    web: WebClient,
     uri: Uri,
     headers: HeaderMap,
     shown: String,
@@ -114,19 +91,13 @@ impl Client {
     pub fn new(endpoint: &Endpoint, content_type: &'static str) -> Result<Self, ConnectorError> {
         let (uri, headers) = endpoint.parse(content_type)?;
         endpoint.route(&uri).check(endpoint.allows_cleartext)?;
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let tls = HttpsConnectorBuilder::new().with_tls_config(tls::verifying(endpoint.ca_file.as_deref())?);
-        let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
-        let pool = legacy::Client::builder(TokioExecutor::new()).build(connector.clone());
-        Ok(Self { connector, pool, uri, headers, shown: endpoint.shown.clone(), timeout: endpoint.timeout })
+        let web = WebClient::new(endpoint.ca_file.as_deref())?;
+        Ok(Self { web, uri, headers, shown: endpoint.shown.clone(), timeout: endpoint.timeout })
     }
 
     /// Connects, and sends no request, since any might have an effect.
     pub async fn reach(mut self) -> Result<(), ConnectorError> {
-        match timeout(CONNECT_TIMEOUT, self.connector.call(self.uri.clone())).await {
+        match timeout(CONNECT_TIMEOUT, self.web.connector.call(self.uri.clone())).await {
             Ok(connected) => connected.map(drop).map_err(|error| self.unreachable(&with_causes(&*error))),
             Err(_) => Err(self.silent(CONNECT_TIMEOUT)),
         }
@@ -140,7 +111,7 @@ impl Client {
         *request.headers_mut() = self.headers.clone();
         request.headers_mut().insert(IDEMPOTENCY_KEY, HeaderValue::try_from(key).map_err(ConnectorError::failed)?);
         let response =
-            timeout(self.timeout, self.pool.request(request)).await.map_err(|_| self.silent(self.timeout))?;
+            timeout(self.timeout, self.web.pool.request(request)).await.map_err(|_| self.silent(self.timeout))?;
         let (head, mut body) = response.map_err(|error| self.unreachable(&with_causes(&error)))?.into_parts();
         // The status is the answer, whatever becomes of the body.
         let mut text = Vec::new();

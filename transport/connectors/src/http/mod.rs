@@ -5,7 +5,7 @@
 //! let alerts = http::sink("https://example.com/alerts").header("Authorization", "Bearer secret").batch(100);
 //! ```
 
-pub(crate) mod client;
+mod client;
 mod parts;
 mod reply;
 mod sink;

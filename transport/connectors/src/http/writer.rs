@@ -47,7 +47,7 @@ fn spell(sink: &HttpSink, results: &[Output<'_>]) -> Result<(Vec<u8>, bool), Str
         Body::Array => ([&b"["[..], &values(), b"]"].concat(), true),
         Body::Lines => {
             let (mut lines, mut body) = (LineWriter::new(sink.encoding.clone(), None), Vec::new());
-            lines.learn_from_all(results);
+            results.iter().for_each(|result| lines.learn(result.bytes));
             lines.write_header(&mut body);
             let lacks_header = body.is_empty();
             results.iter().try_for_each(|result| lines.write(result.bytes, &mut body))?;

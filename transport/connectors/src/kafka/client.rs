@@ -38,7 +38,7 @@ where
 
 /// A consumer that knows `group`, and never joins it.
 pub(super) fn consumer(topic: &Arc<Topic>, mut config: ClientConfig, group: &str) -> Result<Consumer, ConnectorError> {
-    create(topic, config.set("group.id", group).set("enable.auto.commit", "false"))
+    create(topic, config.set("group.id", group).set("enable.auto.commit", "false")).inspect(listen)
 }
 
 /// Closing a client can wait for a broker that is down, so this does it on a thread of its own.

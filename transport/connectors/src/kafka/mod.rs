@@ -21,6 +21,7 @@ mod damage;
 mod gap;
 mod marks;
 mod monitor;
+pub(crate) mod oauth;
 mod position;
 mod reader;
 mod reports;

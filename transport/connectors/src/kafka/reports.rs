@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -32,6 +33,12 @@ pub(super) struct Reports {
 }
 
 impl ClientContext for Reports {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        super::oauth::fetch(|name| self.topic.property(name))
+    }
+
     /// Its lines name brokers and users, which may be secrets, so they are shown only to those who ask.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
         self.has_logged.store(true, Relaxed);

@@ -21,7 +21,8 @@ impl TopicSettings {
             let runtime = tokio::runtime::Builder::new_current_thread().build().ok()?;
             runtime.block_on(admin.describe_configs([&resource], &options)).ok()?.pop()?.ok()
         };
-        Self(ask())
+        // An admin client is never polled, so it would get no token.
+        Self(if topic.has_oauth() == Ok(false) { ask() } else { None })
     }
 
     /// Whether a record may be removed while older ones stay.

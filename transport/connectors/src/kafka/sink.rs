@@ -133,6 +133,7 @@ impl<T: Serialize + 'static> Sink<T> for KafkaSink<T> {
         let topic = self.topic.clone();
         blocking::run_detached(move || {
             let consumer: Consumer = client::create(&topic, &mut topic.config(&[])?)?;
+            client::listen(&consumer);
             client::count_partitions(&Detached::new(consumer)).map(drop)
         })
         .await

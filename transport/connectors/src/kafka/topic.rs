@@ -7,6 +7,7 @@ use keyweir_bus::HostPort;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+use super::oauth;
 use crate::ConnectorError;
 use crate::format::quote;
 use crate::route::{Protection, Route};
@@ -38,6 +39,7 @@ const RESERVED: &[(&str, &[&str], &str)] = &[
     ("enable.idempotence", &["true"], EXACTLY_ONCE),
     ("acks", &["all", "-1"], EXACTLY_ONCE),
     ("request.required.acks", &["all", "-1"], EXACTLY_ONCE),
+    ("sasl.oauthbearer.extensions", &[], "Keyweir's client can't send extensions"),
     ("plugin.library.paths", &[], RUNS_CODE),
     ("ssl.engine.location", &[], RUNS_CODE),
     ("ssl.providers", &[], RUNS_CODE),
@@ -50,6 +52,9 @@ pub fn check_property(name: &str, value: &str) -> Result<(), ConnectorError> {
     let plain = name.trim_start_matches("topic.");
     if let Some((.., why)) = RESERVED.iter().find(|(known, allowed, _)| *known == plain && !allowed.contains(&value)) {
         return Err(ConnectorError::invalid(format!("the Kafka property {} can't be changed: {why}", quote(name))));
+    }
+    if oauth::PROPERTIES.contains(&name) {
+        return Ok(());
     }
     ClientConfig::new().set(name, value).create_native_config().map(drop).map_err(|error| {
         ConnectorError::invalid(format!("the Kafka property {} is wrong: {}", quote(name), without_value(&error)))
@@ -65,8 +70,10 @@ pub fn route(brokers: &str, properties: &[(String, String)]) -> Result<Route, Co
         let server = protocol.map_or(broker, |(_, rest)| rest).parse::<HostPort>();
         server.map(|server| server.or_port(9092)).map_err(ConnectorError::invalid)
     };
-    let servers =
+    let mut servers: Vec<_> =
         brokers.split([',', ' ']).filter(|broker| !broker.is_empty()).map(server).collect::<Result<_, _>>()?;
+    let last = |wanted: &str| properties.iter().rfind(|(name, _)| name == wanted).map(|(_, it)| it.as_str());
+    servers.extend(super::oauth::route(&last)?.into_iter().flat_map(|tokens| tokens.servers));
     // A property may be written twice, with quotes and without.
     let values = |wanted| properties.iter().filter(move |(name, _)| name == wanted).map(|(_, it)| it.to_lowercase());
     let is_verified = values("security.protocol").next().is_some()
@@ -102,6 +109,11 @@ impl Topic {
         self.properties.get(name).map(String::as_str)
     }
 
+    /// Whether its clients log in with tokens, which they get only while they are polled.
+    pub fn has_oauth(&self) -> Result<bool, ConnectorError> {
+        Ok(oauth::route(&|name| self.property(name))?.is_some())
+    }
+
     /// The settings of a client that has no group and no transactions. Properties win over `defaults`.
     pub fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, ConnectorError> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
@@ -124,8 +136,11 @@ impl Topic {
         }
         for (name, value) in &self.properties {
             check_property(name, value)?;
-            config.set(name, value);
+            if !oauth::PROPERTIES.contains(&name.as_str()) {
+                config.set(name, value);
+            }
         }
+        self.has_oauth()?;
         config.set("bootstrap.servers", &self.brokers).remove("group.id").remove("transactional.id");
         Ok(config)
     }
@@ -151,6 +166,7 @@ mod tests {
             ("compression.type", "brotli", "brotli"),
             ("isolation.level", "read_uncommitted", "exactly once"),
             ("topic.auto.offset.reset", "latest", "`start`"),
+            ("sasl.oauthbearer.extensions", "a=b", "extensions"),
             ("plugin.library.paths", "none", "load a library"),
         ];
         for (name, value, words) in refusals {

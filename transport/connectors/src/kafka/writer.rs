@@ -54,6 +54,8 @@ pub(super) fn take_over(
     config.set("transactional.id", &name).set("batch.size", batch_bytes.to_string());
     let producer: BaseProducer<Reports> = client::create(topic, &mut config)?;
     let producer = Detached::new(Arc::new(producer));
+    // That fetches its token, if it logs in with one.
+    producer.poll(Duration::ZERO);
     let (mut settled, mut unsettled) = (Marks::settled(topic, &name), Marks::unsettled(topic, &name));
 
     // Whoever initialises last wins. So a stale writer looks first, to leave the rightful one in peace, and then looks

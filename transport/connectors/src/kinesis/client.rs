@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
 use aws_sdk_kinesis::config::Credentials;
 use aws_sdk_kinesis::primitives::{Blob, DateTime};
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, ShardIteratorType, StreamStatus};
-use aws_smithy_http_client::tls::Provider;
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use keyweir_state::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, timeout};
@@ -18,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::errors::ServiceError;
 use super::shards::Shard;
 use crate::ConnectorError;
-use crate::kinesis_endpoint as endpoint;
+use crate::aws;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Enough for 10 MiB on a slow link.
@@ -68,15 +65,8 @@ impl Address {
     async fn connect(&self) -> Result<Arc<Client>, ConnectorError> {
         self.check()?;
         let arn = self.stream.starts_with("arn:").then(|| self.stream.clone());
-        let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http.build_https());
-        if let Some(region) = self.region.as_deref().or(arn.as_deref().and_then(|arn| arn.split(':').nth(3))) {
-            loader = loader.region(Region::new(region.to_owned()));
-        }
-        if let Some(credentials) = &self.credentials {
-            loader = loader.credentials_provider(credentials.clone());
-        }
-        let shared = Box::pin(loader.load()).await;
+        let region = self.region.as_deref().or(arn.as_deref().and_then(|arn| arn.split(':').nth(3)));
+        let shared = aws::load(region, self.credentials.clone()).await;
         let Some(region) = shared.region() else {
             return Err(ConnectorError::invalid(format_args!(
                 "the Kinesis stream `{}` has no region; set `region`, or the variable AWS_REGION",
@@ -92,9 +82,9 @@ impl Address {
         if let Some(endpoint) = &self.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        let url = self.endpoint.clone().or_else(|| endpoint::from_environment(|name| std::env::var(name).ok()));
+        let url = self.endpoint.clone().or_else(|| aws::from_environment("KINESIS", |name| std::env::var(name).ok()));
         if let Some(endpoint) = url.as_deref().or(shared.endpoint_url()) {
-            endpoint::route(endpoint)?.check(self.allows_cleartext)?;
+            aws::route(endpoint)?.check(self.allows_cleartext)?;
             place += &format!(" at {endpoint}");
         }
         let (sdk, name) =

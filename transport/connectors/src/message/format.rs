@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use keyweir_state::redo;
+use keyweir_state::{Value, redo};
 
 use super::{Message, line};
-use crate::format::{self, Block, Decoder, Format, Head, Layout, TextEncoding};
+use crate::format::{self, Block, Decoder, Format, Head, Layout, Relocated, TextEncoding};
 use crate::{Chunk, ConnectorError, Decode, MissingFields, Origin, Records};
 
 /// What a format's messages call its input.
@@ -45,18 +45,26 @@ struct TextFormat<T> {
     layout: Box<Layout>,
     /// The fields that no message has had since this process began, or `None` before the first.
     missing_fields: Mutex<Option<BTreeSet<String>>>,
+    /// See [`MessageFormat::among_others`].
+    leaves_others_out: bool,
 }
 
 impl<T: Send + 'static> MessageFormat<T> {
     /// Reads each payload as one JSON value, with `format`.
     pub fn json(format: impl Format<Event = T>) -> Self {
-        Self::text(Box::new(format), None)
+        Self::text(Box::new(format), None, false)
+    }
+
+    /// The same for a feed that sends greetings and heartbeats too. A message in which `format` finds nothing that it can
+    /// read is left out, with a note. It is for a format that chooses its fields by what it sees.
+    pub fn among_others(format: impl Format<Event = T>) -> Self {
+        Self::text(Box::new(format), None, true)
     }
 
     /// Reads each payload as one row that has these columns, with `format`. Its delimiter is a comma, unless `format`
     /// states another.
     pub fn csv(format: impl Format<Event = T>, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self::text(Box::new(format), Some(columns.into_iter().map(Into::into).collect()))
+        Self::text(Box::new(format), Some(columns.into_iter().map(Into::into).collect()), false)
     }
 
     /// Reads each message with `convert`, which must be a pure function. An error rejects it, with that cause.
@@ -64,7 +72,7 @@ impl<T: Send + 'static> MessageFormat<T> {
         Self(Arc::new(Conversion::Custom(Box::new(convert))))
     }
 
-    fn text(format: Box<dyn Format<Event = T>>, columns: Option<Vec<String>>) -> Self {
+    fn text(format: Box<dyn Format<Event = T>>, columns: Option<Vec<String>>, leaves_others_out: bool) -> Self {
         let (fields, mut attributes) = (format.fields(), Vec::new());
         for name in fields.iter().flatten().filter(|name| name.starts_with('_')) {
             if !attributes.iter().chain(columns.iter().flatten()).any(|known| known == name) {
@@ -95,6 +103,7 @@ impl<T: Send + 'static> MessageFormat<T> {
             head,
             layout,
             missing_fields: Mutex::default(),
+            leaves_others_out,
         })))
     }
 
@@ -151,11 +160,11 @@ impl<T: Send + 'static> MessageFormat<T> {
         let Conversion::Text(text @ TextFormat { head: Some(head), .. }) = &*self.0 else { return false };
         let Some(Ok(decoder)) = (count > 0).then(|| text.decoder(head)) else { return false };
         text.report_missing_fields(lines.lines(), out);
-        decoder.decode(&Block::new(lines, FIRST_LINE), &mut AsMessages { count, origin, out });
+        decoder.decode(&Block::new(lines, FIRST_LINE), &mut Relocated::new(FIRST_LINE, count, origin, out));
         true
     }
 
-    pub(super) fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
+    pub(crate) fn decode(&self, messages: &[Message], out: &mut dyn Records<T>) {
         let convert = match &*self.0 {
             Conversion::Text(text) => return text.decode(messages, out),
             Conversion::Custom(convert) => convert,
@@ -170,6 +179,25 @@ impl<T: Send + 'static> MessageFormat<T> {
                 Err(cause) => out.reject(&origin(message), &cause),
             }
         }
+    }
+}
+
+impl MessageFormat<Message> {
+    /// Gives each message as it is.
+    pub fn whole() -> Self {
+        Self::custom(|message| Ok(message.clone()))
+    }
+}
+
+impl MessageFormat<Value> {
+    /// Reads each payload as JSON, with exact numbers. An object gets the message's key, if it has one, as `_key`.
+    pub fn values() -> Self {
+        Self::custom(|message| {
+            let text = TextEncoding::UTF_8.decode(&message.payload).map_err(|misfit| misfit.advice(NAME))?;
+            let mut json = String::new();
+            line::json(text.trim(), message, &["_key".to_owned()], &mut json);
+            format::json_value(json.trim_end())
+        })
     }
 }
 
@@ -252,6 +280,14 @@ impl<T: Send + 'static> TextFormat<T> {
             if run.messages.len() == 1 && !decoders.contains_key(&shape) {
                 match self.decoder(self.head.as_ref().unwrap_or(&run.text)) {
                     Ok(decoder) => drop(decoders.insert(shape.clone(), decoder)),
+                    Err(_) if self.leaves_others_out => {
+                        out.note(&format!(
+                            "messages that have the fields {} are left out",
+                            format::quote(&shape.join(", "))
+                        ));
+                        out.leave_out(&origin(message));
+                        run = MessageLines::default();
+                    }
                     Err(error) => {
                         out.reject(&origin(message), &error.to_string());
                         run = MessageLines::default();
@@ -292,43 +328,9 @@ impl MessageLines<'_> {
     fn decode<T: 'static>(&mut self, decoder: Option<&dyn Decoder<T>>, out: &mut dyn Records<T>) {
         if let Some(decoder) = decoder.filter(|_| !self.messages.is_empty()) {
             let (count, origin) = (self.messages.len(), |index: usize| origin(self.messages[index]));
-            decoder.decode(&Block::new(&self.text, FIRST_LINE), &mut AsMessages { count, origin, out });
+            decoder.decode(&Block::new(&self.text, FIRST_LINE), &mut Relocated::new(FIRST_LINE, count, origin, out));
         }
         self.text.clear();
         self.messages.clear();
-    }
-}
-
-/// Gives each line's record the origin of its message.
-struct AsMessages<'a, T, F> {
-    count: usize,
-    origin: F,
-    out: &'a mut dyn Records<T>,
-}
-
-impl<'m, T, F: Fn(usize) -> Origin<'m>> AsMessages<'_, T, F> {
-    #[inline]
-    fn origin(&self, line: &Origin<'_>) -> Origin<'m> {
-        let origin = (self.origin)((line.position.saturating_sub(FIRST_LINE) as usize).min(self.count - 1));
-        Origin { time: line.time.or(origin.time), repeated_hour: line.repeated_hour, ..origin }
-    }
-}
-
-impl<'m, T, F: Fn(usize) -> Origin<'m>> Records<T> for AsMessages<'_, T, F> {
-    #[inline]
-    fn event(&mut self, line: &Origin<'_>, event: T) {
-        self.out.event(&self.origin(line), event);
-    }
-
-    fn untimed(&mut self, line: &Origin<'_>, event: T, cause: &str) {
-        self.out.untimed(&self.origin(line), event, cause);
-    }
-
-    fn reject(&mut self, line: &Origin<'_>, cause: &str) {
-        self.out.reject(&self.origin(line), cause);
-    }
-
-    fn note(&mut self, text: &str) {
-        self.out.note(text);
     }
 }

@@ -56,6 +56,11 @@ impl Message {
         self.with(&format_compact!("{HEADERS}.{name}"), value)
     }
 
+    /// The same message with another body.
+    pub fn with_payload(&self, payload: impl Into<Vec<u8>>) -> Self {
+        Self { payload: payload.into(), attributes: self.attributes.clone(), ..*self }
+    }
+
     /// Where it stands in its split: an offset, or a sequence number.
     pub fn position(&self) -> u64 {
         self.position
@@ -99,7 +104,7 @@ impl Message {
 }
 
 /// Stores the same as a list of bytes would, but not one byte at a time.
-fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
 
@@ -113,7 +118,7 @@ pub fn text_of(bytes: &[u8]) -> Value {
 }
 
 /// The time on this machine.
-#[cfg(any(feature = "amqp", feature = "kinesis"))]
+#[cfg(any(feature = "amqp", feature = "kinesis", feature = "websocket"))]
 pub(crate) fn clock() -> Timestamp {
     Timestamp::from_millis(jiff::Timestamp::now().as_millisecond())
 }

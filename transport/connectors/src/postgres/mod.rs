@@ -1,4 +1,5 @@
-//! PostgreSQL: a source that reads a query in the order of a unique key, and a sink that writes each result exactly once.
+//! PostgreSQL: sources that read a query in the order of a unique key, or a table and its changes, and a sink that writes
+//! each result exactly once.
 //!
 //! ```
 //! # use keyweir_connectors::postgres;
@@ -13,6 +14,7 @@
 //! ```
 
 mod audit;
+mod changes;
 mod database;
 mod horizon;
 mod marks;
@@ -24,6 +26,7 @@ mod source;
 mod table;
 mod unverified;
 
+pub use changes::{PostgresChanges, changes};
 pub use database::Database;
 pub use sink::{PostgresSink, sink};
 pub use source::{PostgresSource, SourceBuilder, source};

@@ -132,9 +132,9 @@ fn refusal(subject: &str, access: TransactionMode, error: &DbError) -> Connector
     match code.get(..2).unwrap_or_default() {
         // The query itself tries to write. For a sink, the same code means a standby.
         "25" if code == "25006" && access == TransactionMode::Read => ConnectorError::invalid(message),
-        // The connection; a standby; a deadlock; resources; a shutdown or a time-out; I/O; a lock.
+        // The connection; a standby; a deadlock; resources; a shutdown or a time-out; I/O; a lock; a slot in use.
         "08" | "25" | "40" | "53" | "57" | "58" => ConnectorError::transient(message),
-        "55" if code == "55P03" => ConnectorError::transient(message),
+        "55" if code == "55P03" || code == "55006" => ConnectorError::transient(message),
         // Not supported; credentials; no such database or schema; syntax, names and rights.
         "0A" | "28" | "3D" | "3F" | "42" => ConnectorError::invalid(message),
         _ => ConnectorError::failed(message),

@@ -1,6 +1,8 @@
 //! What the connectors that reach a server by a URL share.
 
 pub(crate) mod tls;
+#[cfg(feature = "http-client")]
+pub(crate) mod web;
 
 use std::error::Error;
 
@@ -11,6 +13,25 @@ pub(crate) fn without_credentials(url: &str) -> String {
     // Either the password has a `?` in it, or the query an `@`. There is no telling which.
     let place = if before.contains('?') { "..." } else { after.split(['?', '#']).next().unwrap_or_default() };
     format!("{scheme}{place}")
+}
+
+/// Whether a header or a query's parameter of this name holds a login, as `Authorization` and `X-Api-Key` do.
+pub fn is_login(name: &str) -> bool {
+    const ENDINGS: [&str; 12] = [
+        "auth",
+        "authorization",
+        "authentication",
+        "cookie",
+        "credential",
+        "credentials",
+        "key",
+        "password",
+        "secret",
+        "sig",
+        "signature",
+        "token",
+    ];
+    name.to_ascii_lowercase().split(['-', '_']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }
 
 /// An error and its causes, in a line.

@@ -23,12 +23,19 @@ pub struct RecordTable {
     pub is_timed: bool,
     /// Whether it may go on for ever.
     pub is_endless: bool,
+    /// Whether they are the changes of a table, each with its `_op`.
+    pub has_changes: bool,
 }
 
 impl RecordTable {
     fn schema(&self) -> Schema {
         let mut schema = Schema::new(RowLayout::open([RowLayout::WHOLE]), []);
-        let time = TableTime { is_timed: self.is_timed, is_endless: self.is_endless, ..TableTime::default() };
+        let time = TableTime {
+            is_timed: self.is_timed,
+            is_endless: self.is_endless,
+            changes: self.has_changes.then_some(Emit::Now),
+            ..TableTime::default()
+        };
         schema.time = time.with_columns(self.time.as_deref().map(|name| (name, Default::default())));
         schema
     }

@@ -25,11 +25,13 @@ use self::limits::FileLimits;
 use self::reader::Followed;
 use self::watcher::Watcher;
 use super::cutter::TextPosition;
-use super::input::{describe_error, is_a_folder};
-use super::rotation::{FileId, FileStamp, Listing, folder_of};
+use super::input::is_a_folder;
+use super::rotation::{FileId, FileStamp, Listing};
 use super::text::TextForm;
 use super::{SourceBuilder, paths};
 use crate::format::Format;
+use crate::input_errors::describe_error;
+use crate::location::folder_of;
 use crate::{ConnectorError, Split, SplitReader, SplitStatus};
 
 /// How long a rotated file must be quiet before it is let go. Its writer may not have opened the new one yet. If it grows

@@ -11,9 +11,10 @@ use crate::file::cutter::{Cutter, TextPosition};
 use crate::file::decoding::FileDecoder;
 use crate::file::input::RawHead;
 use crate::file::reader::{FileReader, ReadMode};
-use crate::file::rotation::{FileStamp, folder_of};
+use crate::file::rotation::FileStamp;
 use crate::file::text::ByteReader;
 use crate::format::Format;
+use crate::location::folder_of;
 use crate::{ConnectorError, stored};
 
 /// A file that has a generation's text.

@@ -10,6 +10,7 @@ mod writer;
 use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -18,26 +19,48 @@ use self::output::{Contents, OutputFile};
 use self::state::SinkState;
 use self::writer::FileWriter;
 use super::cutter::TextPosition;
-use super::rotation::{folder_of, is_packed};
+use super::rolling::{Rolling, RollingWriter};
 use crate::format::{Encoding, LineWriter, Syntax};
 use crate::lines::{Destination, TextWriter, write_error};
+use crate::location::{Location, S3, folder_of};
 use crate::stdout::without_controls;
-use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, blocking};
+use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, Visibility, blocking};
 
-/// Writes results to the file at `path`: as CSV if its extension is `csv`, and otherwise as JSON Lines. A new job
+/// Writes results to the file at `path`: as CSV or Parquet if its extension says so, and otherwise as JSON Lines. A new job
 /// replaces the file. If it is moved, truncated or removed later, the results go on in a new file at that path.
+///
+/// A path such as `out/{symbol}/{time:%Y-%m-%d/%H}.parquet` makes a file for each value of a field and each period of
+/// event time, which appears whole once the watermark has passed that. A file that is Parquet, ends in `.gz` or `.zst`,
+/// or is at an `s3://` path appears whole too, so with no time in its path it waits for the end of the input.
 pub fn sink(path: impl Into<PathBuf>) -> FileSink {
     let path = path.into();
     let encoding = Encoding::new(Syntax::of_path(&path).unwrap_or(Syntax::JsonLines));
-    FileSink { name: path.display().to_string(), path, encoding, replaces: true, replace_option: "replace(true)" }
+    let (base, s3, is_confined, rolling) = Default::default();
+    FileSink {
+        name: path.display().to_string(),
+        path,
+        base,
+        s3,
+        is_confined,
+        encoding,
+        replaces: true,
+        replace_option: "replace(true)",
+        rolling,
+    }
 }
 
 /// A sink of any serde type, made by [`sink()`]. A pipe or a device can't be cut back, so it gets results at least once.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct FileSink {
     name: String,
     path: PathBuf,
+    /// What a relative `name` starts from.
+    base: PathBuf,
+    s3: S3,
+    is_confined: bool,
+    /// How it makes whole files, if it does. It follows from the rest.
+    rolling: OnceLock<Result<Option<Arc<Rolling>>, ConnectorError>>,
     encoding: Encoding,
     replaces: bool,
     /// How the user would allow that.
@@ -47,22 +70,57 @@ pub struct FileSink {
 impl FileSink {
     /// How results are written.
     pub fn encoding(self, encoding: Encoding) -> Self {
-        Self { encoding, ..self }
+        Self { encoding, rolling: OnceLock::new(), ..self }
     }
 
     /// Finds a relative path from `folder`, not from the working folder. Messages still call it as it was written.
     pub fn relative_to(self, folder: impl AsRef<Path>) -> Self {
-        Self { path: folder.as_ref().join(&self.path), ..self }
+        Self {
+            path: folder.as_ref().join(&self.path),
+            base: folder.as_ref().join(&self.base),
+            rolling: OnceLock::new(),
+            ..self
+        }
     }
 
     /// Whether a new job replaces a file that holds something, as it does by default, or is refused.
     pub fn replace(self, replaces: bool) -> Self {
-        Self { replaces, ..self }
+        Self { replaces, rolling: OnceLock::new(), ..self }
     }
 
     /// What that refusal tells the user to set, in a program that has a flag of its own for it.
     pub fn replace_option(self, replace_option: &'static str) -> Self {
         Self { replace_option, ..self }
+    }
+
+    /// How an `s3://` path is reached.
+    pub fn s3(self, s3: S3) -> Self {
+        Self { s3, rolling: OnceLock::new(), ..self }
+    }
+
+    /// Refuses to follow a symbolic link that a field's value names, if it leads out of the path's folder.
+    pub fn confined(self) -> Self {
+        Self { is_confined: true, rolling: OnceLock::new(), ..self }
+    }
+
+    /// The fields that its path names. It fails if the path, or its extension, can't be honoured.
+    pub fn path_fields(&self) -> Result<Vec<String>, ConnectorError> {
+        Ok(self.rolling()?.map(|rolling| rolling.fields()).unwrap_or_default())
+    }
+
+    /// The path of its file, or of one that it might make.
+    pub fn example_path(&self) -> PathBuf {
+        self.rolling().ok().flatten().map_or_else(|| self.path.clone(), |rolling| rolling.example().path().into())
+    }
+
+    fn rolling(&self) -> Result<Option<&Arc<Rolling>>, ConnectorError> {
+        let find = |folder: &str| Location::new(folder).s3(self.s3.clone()).relative_to(&self.base);
+        let settled = |mut rolling: Rolling| {
+            (rolling.replaces, rolling.is_confined) = (self.replaces, self.is_confined);
+            Arc::new(rolling)
+        };
+        let rolling = self.rolling.get_or_init(|| Ok(Rolling::of(&self.name, &self.encoding, find)?.map(settled)));
+        rolling.as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 
     fn is_special(&self) -> bool {
@@ -102,9 +160,6 @@ impl FileSink {
         let folder = folder_of(&self.path);
         if !folder.is_dir() {
             return Err(self.refuse(&format!("the folder {} does not exist; make it first", folder.display())));
-        }
-        if is_packed(&self.name) {
-            return Err(self.refuse("results are not compressed; name a .csv or .jsonl file"));
         }
         self.inspect(state)?;
         self.check_replaceable(state)
@@ -168,8 +223,14 @@ impl FileSink {
     }
 }
 
+impl std::fmt::Debug for FileSink {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("FileSink").field(&self.name).finish()
+    }
+}
+
 #[async_trait]
-impl<T: Serialize> Sink<T> for FileSink {
+impl<T: Serialize + 'static> Sink<T> for FileSink {
     fn describe(&self) -> String {
         format!("file {} as {}", self.name, self.encoding.describe())
     }
@@ -179,25 +240,42 @@ impl<T: Serialize> Sink<T> for FileSink {
     }
 
     fn is_local(&self) -> bool {
-        true
+        Location::new(&self.name).is_local()
+    }
+
+    fn visibility(&self) -> Visibility {
+        self.rolling().ok().flatten().map_or(Visibility::AtOnce, |rolling| rolling.visibility())
     }
 
     fn encode(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
-        self.encoding.encode(result, out)
+        match self.rolling() {
+            Ok(Some(rolling)) => rolling.encode(result, out),
+            _ => self.encoding.encode(result, out),
+        }
     }
 
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {
+        if let Some(rolling) = self.rolling()?.cloned() {
+            let (committed, option) = (committed.map(<[u8]>::to_vec), self.replace_option);
+            return blocking::run_detached(move || rolling.verify(committed.as_deref(), option)).await;
+        }
         let (sink, state) = (self.clone(), SinkState::decode(committed)?);
         blocking::run(move || sink.check(&state)).await
     }
 
     async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
+        if self.rolling()?.is_some() {
+            return Ok(None);
+        }
         let (sink, kept) = (self.clone(), SinkState::decode(committed)?.written.length);
         let removed = move || Some(sink.length().saturating_sub(kept)).filter(|bytes| *bytes > 0 && !sink.is_special());
         Ok(blocking::run(move || Ok(removed())).await?.map(|bytes| format!("the last {bytes} bytes of {}", self.name)))
     }
 
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
+        if let Some(rolling) = self.rolling()?.cloned() {
+            return blocking::run_detached(move || RollingWriter::take_over(rolling, &takeover).map(Opened::new)).await;
+        }
         let (sink, state) = (self.clone(), SinkState::decode(takeover.committed.as_deref())?);
         blocking::run_detached(move || {
             let name = sink.name.clone();

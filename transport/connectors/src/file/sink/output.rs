@@ -12,8 +12,9 @@ use super::rotated::{self, RecentWrites};
 use super::state::SinkState;
 use crate::ConnectorError;
 use crate::file::cutter::TextPosition;
-use crate::file::rotation::{FileStamp, folder_of};
+use crate::file::rotation::FileStamp;
 use crate::format::LineWriter;
+use crate::location::folder_of;
 
 /// What is at a sink's path.
 pub(super) enum Contents {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::state::SinkState;
 use crate::file::cutter::TextPosition;
-use crate::file::rotation::{FileStamp, Listing, folder_of};
+use crate::file::rotation::{FileStamp, Listing};
 use crate::file::text::{TextForm, TextStream};
 use crate::format::Syntax;
+use crate::location::folder_of;
 
 /// How much of what was last written is kept, for a copy that was made a moment before the file was truncated.
 const RECENT_BYTES: usize = 4 << 20;

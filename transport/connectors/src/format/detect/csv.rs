@@ -48,7 +48,7 @@ pub(super) fn complete(layout: &mut Layout, head: &str, is_name: IsName<'_>, nee
         .filter(|row| row.cells.len() >= dialect.min_cells && row.used_width() <= dialect.max_cells)
         .map(|row| row.cells)
         .collect();
-    Sample { names: layout.columns.clone(), rows, first_row, dialect: Some(dialect), notes }
+    Sample { names: layout.columns.clone(), rows, first_row, dialect: Some(dialect), notes, ..Sample::default() }
 }
 
 /// How many of `rows` start at or before `line`.

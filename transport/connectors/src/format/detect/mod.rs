@@ -16,7 +16,8 @@ pub(super) use json::MAX_JSON_NAMES;
 pub(crate) use json::is_json_array;
 pub(super) use numbers::{Evidence, number_format};
 
-use super::{Block, Head, Layout, Syntax};
+use super::pattern::Pattern;
+use super::{Block, Head, Layout, Syntax, items};
 
 /// Says whether a cell is a name that the format expects, which helps to tell a header from the titles above it.
 pub(super) type IsName<'a> = &'a dyn Fn(&str) -> bool;
@@ -32,6 +33,10 @@ pub(super) struct Sample {
     pub first_row: String,
     /// How to read the rows, if it is CSV.
     pub dialect: Option<super::csv::Dialect>,
+    /// How to read them, if they are lines.
+    pub pattern: Option<Pattern>,
+    /// Those of the names that the items of a list have themselves, if those are the records.
+    pub item_names: Option<Vec<String>>,
     /// What the user should know of the layout.
     pub notes: Vec<String>,
 }
@@ -39,10 +44,30 @@ pub(super) struct Sample {
 /// Fills in the syntax of `layout`, and where the cells and rows of CSV are. With `needs_header`, some row is taken for
 /// the header, unless the layout says otherwise. A column's numbers and dates are left until the format picks it.
 pub(super) fn complete(layout: &mut Layout, head: &Head<'_>, is_name: IsName<'_>, needs_header: bool) -> Sample {
-    let is_csv = layout.csv_key().is_some();
-    match *layout.syntax.get_or_insert_with(|| if is_csv { Syntax::Csv } else { syntax(head.text) }) {
-        Syntax::JsonLines => json::sample(head.text),
-        Syntax::Csv => csv::complete(layout, head.text, is_name, needs_header),
+    let found = layout.implied_syntax().unwrap_or_else(|| syntax(head.text));
+    match (*layout.syntax.insert(found), &layout.records) {
+        (Syntax::Csv, _) => csv::complete(layout, head.text, is_name, needs_header),
+        (Syntax::Lines, _) => {
+            Pattern::new(layout.pattern.as_deref()).map(|it| lines(head.text, it)).unwrap_or_default()
+        }
+        (Syntax::JsonLines | Syntax::Parquet, None) => json::sample(head.text),
+        (Syntax::JsonLines | Syntax::Parquet, Some(path)) => Sample {
+            item_names: json::sample(&items::of_head(head.text, path, false)).names,
+            notes: items::misspelling(head.text, path).into_iter().collect(),
+            ..json::sample(&items::of_head(head.text, path, true))
+        },
+    }
+}
+
+fn lines(head: &str, pattern: Pattern) -> Sample {
+    let (mut splitter, mut cells, block) = (pattern.splitter(), Vec::new(), Block::new(head, 1));
+    let row = |(_, line)| splitter.split(line, &mut cells).then(|| cells.iter().map(|it| it.raw.to_owned()).collect());
+    Sample {
+        names: Some(pattern.groups().map(|(_, name)| name.to_owned()).collect()),
+        rows: block.lines().filter_map(row).collect(),
+        first_row: block.lines().next().map_or("", |(_, line)| line).to_owned(),
+        pattern: Some(pattern),
+        ..Sample::default()
     }
 }
 

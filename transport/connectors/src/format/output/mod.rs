@@ -15,25 +15,56 @@ use crate::Refusal;
 /// Comes before the [`Fields`] of a result whose columns only the writer knows. No JSON starts so.
 const FIELDS_TAG: u8 = 0;
 
-/// How a sink writes results: JSON Lines or CSV. Decimals are bare numbers, and times are RFC 3339 in UTC.
+/// How a sink writes results: JSON Lines, CSV or Parquet. In text, decimals are bare numbers, and times are RFC 3339 in UTC.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Encoding {
     syntax: Syntax,
     columns: Option<Vec<String>>,
     unix_ms: bool,
     allow_formulas: bool,
+    #[serde(skip)]
+    kinds: Vec<(String, ColumnKind)>,
 }
+
+/// The type of a column, for a format that stores one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each is the type of its name")]
+pub enum ColumnKind {
+    Truth,
+    Number,
+    Text,
+    Bytes,
+    Date,
+    Time,
+    List,
+}
+
+/// Gives each encoded row of a file to what it is called with. It can be called again.
+#[cfg(feature = "file")]
+pub(crate) type EachRow<'a> = &'a dyn Fn(&mut dyn FnMut(&[u8]) -> std::io::Result<()>) -> std::io::Result<()>;
 
 impl Encoding {
     /// Writes this syntax.
     pub fn new(syntax: Syntax) -> Self {
-        Self { syntax, columns: None, unix_ms: false, allow_formulas: false }
+        Self { syntax, columns: None, unix_ms: false, allow_formulas: false, kinds: Vec::new() }
     }
 
     /// The columns of CSV, so that the header is written even with no results. Otherwise the first result's fields
     /// are the columns.
     pub fn columns(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// The type of a column of Parquet. Otherwise each file's own values decide it.
+    pub fn kind(mut self, column: impl Into<String>, kind: ColumnKind) -> Self {
+        self.kinds.push((column.into(), kind));
+        self
+    }
+
+    #[cfg(feature = "parquet")]
+    pub(crate) fn kind_of(&self, column: &str) -> Option<ColumnKind> {
+        self.kinds.iter().rfind(|(name, _)| name == column).map(|(_, kind)| *kind)
     }
 
     /// Writes times as milliseconds since 1970.
@@ -51,6 +82,16 @@ impl Encoding {
         self.syntax
     }
 
+    #[cfg(feature = "file")]
+    pub(crate) fn is_unix_ms(&self) -> bool {
+        self.unix_ms
+    }
+
+    #[cfg(feature = "parquet")]
+    pub(crate) fn known_columns(&self) -> &[String] {
+        self.columns.as_deref().unwrap_or_default()
+    }
+
     pub(crate) fn describe(&self) -> String {
         let mut text = self.syntax.to_string();
         if let (Syntax::Csv, Some(columns)) = (self.syntax, &self.columns) {
@@ -63,6 +104,8 @@ impl Encoding {
     /// columns.
     pub(crate) fn encode<T: Serialize + ?Sized>(&self, result: &T, out: &mut Vec<u8>) -> Result<(), String> {
         match (self.syntax, &self.columns) {
+            (Syntax::Lines, _) => Err("lines are only read; write csv or jsonl".to_owned()),
+            (Syntax::Parquet, _) => Err("only a file can be Parquet; write csv or jsonl".to_owned()),
             (Syntax::JsonLines, _) => self.write_json(result, out).map(|()| out.push(b'\n')),
             (Syntax::Csv, Some(columns)) => self.write_row(&self.fields(result)?, columns, out),
             (Syntax::Csv, None) if redo::is_format_1() => self.write_json(result, out),
@@ -160,13 +203,14 @@ impl LineWriter {
         self.encoding.syntax == Syntax::Csv && self.encoding.columns.is_none()
     }
 
-    /// Takes for its columns every field of `results`, which are all that it will write.
-    #[cfg(feature = "http")]
-    pub fn learn_from_all(&mut self, results: &[crate::Output<'_>]) {
+    /// Adds the fields of a result to its columns. It must be shown all that it will write, before it writes any.
+    #[cfg(any(feature = "file", feature = "http"))]
+    pub fn learn(&mut self, encoded: &[u8]) {
         if self.learns_columns() {
-            let names = results.iter().filter_map(|result| decode(result.bytes).ok()).flat_map(|it| owned_names(&it));
-            let mut seen = std::collections::HashSet::new();
-            self.learnt = Some(names.filter(|name| seen.insert(name.clone())).collect());
+            let (columns, fields) = (self.learnt.get_or_insert_default(), decode(encoded).unwrap_or_default());
+            for (index, name) in fields.names().enumerate() {
+                columns.extend(column_of(name, index, columns).is_err().then(|| name.to_owned()));
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Times as files give them: Unix numbers, spreadsheet serials, and text.
 
+mod day;
 mod parser;
 pub(super) mod spelling;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
+pub use day::Day;
 use keyweir_state::unix::OUT_OF_RANGE;
 use keyweir_state::{TimeZone, Timestamp};
 pub(super) use parser::{TimeParser, is_date, join};
@@ -83,6 +85,7 @@ pub struct TimeSettings {
     pub(super) unit: Option<TimeUnit>,
     pub(super) format: Option<String>,
     zone: TimeZone,
+    day: Option<Day>,
     #[serde(skip)]
     pub(super) options: OptionNames,
 }
@@ -123,6 +126,11 @@ impl TimeSettings {
         Self { zone, ..self }
     }
 
+    /// The day of times that are only times of day, or that count from midnight in the zone.
+    pub fn date(self, day: impl Into<Option<Day>>) -> Self {
+        Self { day: day.into(), ..self }
+    }
+
     /// What messages call the settings, in place of `time_unit`, `time_format` and `time_zone`.
     pub fn option_names(self, unit: &'static str, format: &'static str, zone: &'static str) -> Self {
         Self { options: OptionNames { unit, format, zone }, ..self }
@@ -136,6 +144,7 @@ impl TimeSettings {
     /// Checks that the pattern, if there is one, can give a time.
     pub fn check(&self) -> Result<(), ConnectorError> {
         let Some(pattern) = &self.format else { return Ok(()) };
+        let pattern = &format!("{}{pattern}", if self.day.is_some() { "%F " } else { "" });
         let example = jiff::Timestamp::constant(1_741_000_000, 0).to_zoned_datetime(jiff::tz::TimeZone::UTC);
         let text = jiff::fmt::strtime::format(pattern, &example).map_err(|error| error.to_string());
         text.and_then(|text| self.by_pattern(pattern, &text)).map(drop).map_err(|cause| {
@@ -172,6 +181,7 @@ impl fmt::Display for TimeSettings {
         if let Some(unit) = self.unit {
             write!(formatter, ", unit {unit}")?;
         }
+        self.day.iter().try_for_each(|day| write!(formatter, ", date {day}"))?;
         self.format.as_ref().map_or(Ok(()), |pattern| write!(formatter, ", pattern {pattern:?}"))
     }
 }

@@ -8,8 +8,9 @@ use jiff::tz::Offset;
 use keyweir_state::unix::{OUT_OF_RANGE, nanos_per_unit};
 use keyweir_state::{Decimal, TimeZone, Timestamp, digits};
 
+use super::day::MOST_SECONDS;
 use super::spelling::{self, Date, Spelt};
-use super::{OptionNames, ParsedTime, TimeSettings, TimeUnit, in_range, locate};
+use super::{Day, OptionNames, ParsedTime, TimeSettings, TimeUnit, in_range, locate};
 use crate::format::numbers::NumberStyle;
 use crate::format::{DateOrder, excerpt, quote};
 
@@ -17,6 +18,8 @@ use crate::format::{DateOrder, excerpt, quote};
 pub(in crate::format) struct TimeParser {
     settings: TimeSettings,
     order: DateOrder,
+    /// Whether a whole number counts from 1970.
+    is_unix: bool,
 }
 
 /// Whether `text` is a date, with or without a time of day.
@@ -45,7 +48,14 @@ pub(in crate::format) fn join(date: &str, clock: &str) -> CompactString {
 
 impl TimeParser {
     pub fn new(settings: &TimeSettings, order: DateOrder) -> Self {
-        Self { settings: settings.clone(), order }
+        let is_unix =
+            settings.format.is_none() && settings.day.is_none() && settings.unit != Some(TimeUnit::Spreadsheet);
+        Self { settings: settings.clone(), order, is_unix }
+    }
+
+    /// Whether local times are in a zone other than UTC.
+    pub fn has_zone(&self) -> bool {
+        self.settings.zone != TimeZone::UTC
     }
 
     /// Whether `text` is a local time that is read as UTC, since no other zone is set.
@@ -68,9 +78,13 @@ impl TimeParser {
     /// The usual case: a whole count of some unit since 1970.
     #[inline(always)]
     pub fn unix_time(&self, text: &str) -> Option<Timestamp> {
-        let count = i64::try_from(digits::whole_number(text.as_bytes())?).ok()?;
-        let is_unix = self.settings.format.is_none() && self.settings.unit != Some(TimeUnit::Spreadsheet);
-        count.checked_mul(self.unit_nanos(count.into())?).filter(|_| is_unix).map(Timestamp::from_nanos)
+        self.of_count(digits::whole_number(text.as_bytes())?)
+    }
+
+    #[inline(always)]
+    pub fn of_count(&self, count: impl TryInto<i64>) -> Option<Timestamp> {
+        let count = count.try_into().ok()?;
+        count.checked_mul(self.unit_nanos(count.into())?).filter(|_| self.is_unix).map(Timestamp::from_nanos)
     }
 
     #[inline(always)]
@@ -81,6 +95,9 @@ impl TimeParser {
     #[inline(never)]
     fn parse_slowly(&self, text: &str) -> Result<ParsedTime, String> {
         let option = self.settings.options.format;
+        if let Some(date) = self.settings.day.and_then(Day::date) {
+            return self.on_day(date, text);
+        }
         if let Some(pattern) = &self.settings.format {
             return self.settings.by_pattern(pattern, text).or_else(|cause| match Decimal::from_str(text) {
                 Ok(number) if self.settings.unit.is_some() => self.by_unit(number),
@@ -102,6 +119,25 @@ impl TimeParser {
             Ok(number) => self.by_unit(number),
             Err(_) => Err(format!("is not a time in a known spelling; set {option}")),
         }
+    }
+
+    /// `text` is a time of day, or a count since midnight.
+    fn on_day(&self, date: jiff::civil::Date, text: &str) -> Result<ParsedTime, String> {
+        let (whole, OptionNames { unit, format, .. }) = (format!("{date} {text}"), self.settings.options);
+        if let Some(pattern) = &self.settings.format {
+            let misfit = |cause: String| format!("does not fit {format} {}: {}", quote(pattern), excerpt(&cause, 200));
+            return self.settings.by_pattern(&format!("%F {pattern}"), &whole).map_err(misfit);
+        }
+        let Ok(count) = Decimal::from_str(text) else {
+            let spelt = spelling::parse(&whole).filter(|_| !text.is_empty());
+            return self.resolve(spelt.ok_or_else(|| format!("is not a time of day; set {format}"))?, text);
+        };
+        let unit = (self.settings.unit.or((count.scale() > 0).then_some(TimeUnit::Seconds)))
+            .ok_or_else(|| format!("doesn't show what it counts since midnight; set {unit}"))?;
+        let nanos = count.round(18).checked_mul(unit.nanos().into()).and_then(|nanos| nanos.floor().to_i128());
+        let nanos = nanos.filter(|nanos| (0..i128::from(MOST_SECONDS) * 1_000_000_000).contains(nanos));
+        let elapsed = jiff::SignedDuration::from_nanos(nanos.ok_or("is not within two days after midnight")? as i64);
+        self.locate(date.at(0, 0, 0, 0).checked_add(elapsed).map_err(|_| OUT_OF_RANGE)?, None)
     }
 
     /// `clock` is a time of day, on a spreadsheet's day 0.

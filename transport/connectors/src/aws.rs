@@ -1,9 +1,26 @@
-//! Where signed requests go. Each carries the access key's id and the session's token.
+//! What Kinesis and S3 share: their settings, and where signed requests go. Each carries the access key's id and the session's token.
 
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use keyweir_bus::HostPort;
 
 use crate::ConnectorError;
 use crate::route::{Protection, Route};
+
+/// This machine's settings, but for those that are given.
+pub(crate) async fn load(region: Option<&str>, credentials: Option<Credentials>) -> SdkConfig {
+    let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http.build_https());
+    if let Some(region) = region {
+        loader = loader.region(Region::new(region.to_owned()));
+    }
+    if let Some(credentials) = credentials {
+        loader = loader.credentials_provider(credentials);
+    }
+    Box::pin(loader.load()).await
+}
 
 /// The route to the endpoint at `url`.
 pub fn route(url: &str) -> Result<Route, ConnectorError> {
@@ -18,9 +35,12 @@ pub fn route(url: &str) -> Result<Route, ConnectorError> {
     Ok(Route { servers: vec![server.or_port(port)], protection, has_login: true })
 }
 
-/// The endpoint that AWS's own variables set.
-pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Option<String> {
-    ["AWS_ENDPOINT_URL_KINESIS", "AWS_ENDPOINT_URL"].into_iter().filter_map(variable).find(|url| !url.is_empty())
+/// The endpoint that AWS's own variables set for a `service`, which is in capitals.
+pub fn from_environment(service: &str, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+    [&format!("AWS_ENDPOINT_URL_{service}"), "AWS_ENDPOINT_URL"]
+        .into_iter()
+        .filter_map(variable)
+        .find(|url| !url.is_empty())
 }
 
 /// Whether `text` is spelt as AWS's regions are. A region becomes a part of the names of Kinesis's and STS's hosts,

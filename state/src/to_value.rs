@@ -2,15 +2,32 @@
 
 use std::fmt::Display;
 
-use keyweir_state::{Decimal, Value};
 use serde::Serialize;
 use serde::ser::{self, Serializer};
 
-use super::object;
+use crate::{Decimal, Timestamp, Value};
+
+/// An object with these fields. A name that is used again gets a number, so that no reader of the JSON loses a field.
+pub fn object<Name: AsRef<str>>(fields: impl IntoIterator<Item = (Name, Value)>) -> Value {
+    let mut uses = std::collections::BTreeMap::<String, u32>::new();
+    let field = |(name, value): (Name, Value)| {
+        let (name, uses) = (name.as_ref(), uses.entry(name.as_ref().to_owned()).or_default());
+        *uses += 1;
+        (if *uses == 1 { name.into() } else { format!("{name} #{uses}").into() }, value)
+    };
+    Value::Object(fields.into_iter().map(field).collect())
+}
+
+impl Value {
+    /// The human-readable serde form of `value`, with exact numbers, and times as times.
+    pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Self, String> {
+        value.serialize(ToValue).map_err(|Unshowable(cause)| cause)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Unshowable(String);
+struct Unshowable(String);
 
 impl ser::Error for Unshowable {
     fn custom<T: Display>(message: T) -> Self {
@@ -20,7 +37,7 @@ impl ser::Error for Unshowable {
 
 type Serialized<T = Value> = Result<T, Unshowable>;
 
-pub(super) struct ToValue;
+struct ToValue;
 
 /// A number that no decimal can hold stays text.
 fn number(number: impl Display) -> Value {
@@ -30,7 +47,7 @@ fn number(number: impl Display) -> Value {
 
 /// A list or an object under construction, and the variant that it belongs to.
 #[derive(Default)]
-pub(super) struct PartialValue {
+struct PartialValue {
     variant: Option<&'static str>,
     names: Vec<String>,
     values: Vec<Value>,
@@ -113,7 +130,11 @@ impl Serializer for ToValue {
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Serialized {
-        value.serialize(self).map(|value| if name == Decimal::SERDE_NAME { number(value) } else { value })
+        value.serialize(self).map(|value| match name {
+            Decimal::SERDE_NAME => number(value),
+            Timestamp::SERDE_NAME => value.to_string().parse().map_or(value, Value::Time),
+            _ => value,
+        })
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

@@ -1,0 +1,221 @@
+//! Finds the cells of each of a [`Table`](super::Table)'s records, and has them made into an event.
+
+use memchr::memchr;
+
+use super::cell::RawField;
+use super::csv::{self, Dialect};
+use super::json::{self, Scanner};
+use super::pattern::Pattern;
+use super::values::{ValueDecoder, ValueRows};
+use super::vectors::{self, ByteClassifier, Scan};
+use super::{Block, Column, Decoder, Framing, Layout, Record, TimeColumn};
+use crate::{MissingFields, Origin, Records};
+
+pub(super) enum ColumnShape {
+    Csv(Dialect),
+    /// The top-level keys that are wanted.
+    Json(Vec<String>),
+    Lines(Pattern),
+    /// The dotted names that are wanted.
+    Values(Vec<String>),
+}
+
+/// A column whose decimal mark a later row may leave to a guess.
+pub(super) struct AmbiguousColumn {
+    pub column: Column,
+    pub warning: String,
+}
+
+pub(super) struct TableDecoder<F> {
+    pub shape: ColumnShape,
+    pub layout: Layout,
+    pub time: Option<TimeColumn>,
+    pub notes: Vec<String>,
+    pub missing_fields: Option<MissingFields>,
+    pub unsettled: Vec<AmbiguousColumn>,
+    pub convert: F,
+}
+
+impl<T, F> Decoder<T> for TableDecoder<F>
+where
+    F: Fn(&Record<'_>) -> Result<T, String> + Send + Sync + 'static,
+{
+    fn framing(&self) -> Framing {
+        match &self.shape {
+            ColumnShape::Csv(dialect) => Framing::Csv { separator: dialect.delimiter },
+            _ => Framing::Lines,
+        }
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        Some(&self.layout)
+    }
+
+    fn missing_fields(&self) -> Option<&MissingFields> {
+        self.missing_fields.as_ref()
+    }
+
+    fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
+        // With every block, so that a job that resumes shows them too.
+        for note in &self.notes {
+            out.note(note);
+        }
+        match &self.shape {
+            ColumnShape::Csv(dialect) => vectors::run(BlockDecoding { decoder: self, shape: dialect, block, out }),
+            ColumnShape::Json(keys) | ColumnShape::Values(keys) => {
+                vectors::run(BlockDecoding { decoder: self, shape: &keys[..], block, out })
+            }
+            ColumnShape::Lines(pattern) => self.decode_lines(pattern, block, out),
+        }
+    }
+
+    fn of_values(&self) -> Option<&dyn ValueDecoder<T>> {
+        matches!(self.shape, ColumnShape::Values(_)).then_some(self)
+    }
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String> + Send + Sync> ValueDecoder<T> for TableDecoder<F> {
+    fn fields(&self) -> &[String] {
+        if let ColumnShape::Values(names) = &self.shape { names } else { &[] }
+    }
+
+    fn has_zone(&self) -> bool {
+        self.time.as_ref().is_some_and(|time| time.parser.has_zone())
+    }
+
+    fn decode_values(&self, rows: &ValueRows<'_>, out: &mut dyn Records<T>) {
+        self.notes.iter().for_each(|note| out.note(note));
+        for row in 0..rows.count {
+            let (values, repeated_hour) = (Some((rows.columns, row)), &std::cell::Cell::new(None));
+            self.deliver_record(rows.first + row as u64, Record { cells: &[], values, line: "", repeated_hour }, out);
+        }
+    }
+}
+
+#[inline(never)]
+fn warn_of_guesses(unsettled: &mut Vec<&AmbiguousColumn>, cells: &[RawField<'_>], mut warn: impl FnMut(&str)) {
+    let is_guessed =
+        |column: &Column| cells.get(column.slot).is_some_and(|cell| column.numbers.style.guesses(cell.raw));
+    unsettled.extract_if(.., |it| is_guessed(&it.column)).for_each(|it| warn(&it.warning));
+}
+
+/// One block on its way to `out`.
+struct BlockDecoding<'a, T, F, S: ?Sized> {
+    decoder: &'a TableDecoder<F>,
+    shape: &'a S,
+    block: &'a Block<'a>,
+    out: &'a mut dyn Records<T>,
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, Dialect> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, mark: impl ByteClassifier) {
+        self.decoder.decode_csv(self.shape, self.block, self.out, mark);
+    }
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F, [String]> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run(self, mark: impl ByteClassifier) {
+        self.decoder.decode_json(self.shape, self.block, self.out, mark);
+    }
+}
+
+impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
+    #[inline(always)]
+    fn deliver(&self, number: u64, cells: &[RawField<'_>], line: &str, out: &mut dyn Records<T>) {
+        self.deliver_record(
+            number,
+            Record { cells, values: None, line, repeated_hour: &std::cell::Cell::new(None) },
+            out,
+        );
+    }
+
+    #[inline(always)]
+    fn deliver_record(&self, number: u64, record: Record<'_>, out: &mut dyn Records<T>) {
+        let (mut origin, mut time_fault) = (Origin::new(number, record.line.as_bytes()), None);
+        if let Some(time) = &self.time {
+            match record.time(time) {
+                Ok(time) => origin = origin.at(time),
+                Err(cause) => time_fault = Some(cause),
+            }
+        }
+        let event = (self.convert)(&record);
+        origin.repeated_hour = record.repeated_hour.get();
+        match (event, time_fault) {
+            (Ok(event), None) => out.event(&origin, event),
+            (Ok(event), Some(cause)) => out.untimed(&origin, event, &cause),
+            (Err(_), Some(cause)) | (Err(cause), None) => out.reject(&origin, &cause),
+        }
+    }
+
+    fn decode_lines(&self, pattern: &Pattern, block: &Block<'_>, out: &mut dyn Records<T>) {
+        let (mut splitter, mut cells) = (pattern.splitter(), Vec::new());
+        for (number, line) in block.lines() {
+            match splitter.split(line, &mut cells) {
+                true => self.deliver(number, &cells, line, out),
+                false => out.reject(&Origin::new(number, line.as_bytes()), "the line doesn't match the pattern"),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
+        let mut splitter = csv::Splitter::new(block, dialect.delimiter);
+        let mut unsettled: Vec<_> = self.unsettled.iter().collect();
+        while let Some((number, line, split)) = splitter.next(mark) {
+            if number < dialect.first_data_line || dialect.preamble.iter().any(|skipped| skipped == line) {
+                continue;
+            }
+            if number <= dialect.last_unit_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
+                let cause = "the row looks like a second header: it has words where the others have numbers or dates";
+                out.reject(&Origin::new(number, line.as_bytes()), cause);
+                continue;
+            }
+            if dialect.is_reordered_header(line) {
+                let cause = "the header comes again in another order, so the rows under it are misread; split the file";
+                out.note(&format!("warning: at line {number}, {cause}"));
+                out.reject(&Origin::new(number, line.as_bytes()), cause);
+                continue;
+            }
+            let cells = &splitter.cells;
+            if split.is_ok() && cells.iter().all(|cell| cell.is_absent()) {
+                continue;
+            }
+            if !unsettled.is_empty() {
+                warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
+            }
+            match split.map_err(String::from).and_then(|()| dialect.check_width(cells)) {
+                Ok(()) => self.deliver(number, cells, line, out),
+                Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
+        let text = block.text;
+        let mut scanner = Scanner::new(text, keys);
+        let (mut start, mut number) = (0, block.first_line);
+        while start < text.len() {
+            let end = if let Some(end) = scanner.scan(start, mark) {
+                let line = &text[start..end];
+                let line = line.strip_suffix('\r').unwrap_or(line);
+                self.deliver(number, scanner.cells(), line, out);
+                end
+            } else {
+                let end = memchr(b'\n', &text.as_bytes()[start..]).map_or(text.len(), |length| start + length);
+                let line = text[start..end].trim_end();
+                if !line.is_empty() {
+                    out.reject(&Origin::new(number, line.as_bytes()), &json::fault(line));
+                }
+                end
+            };
+            (start, number) = (end + 1, number + 1);
+        }
+    }
+}
