@@ -10,8 +10,3 @@ if [[ ! -d $KEYWEIR_TEST_KINESALITE ]]; then
     echo "Fetching kinesalite $kinesalite_version into $cache" >&2
     npm install --prefix "$kinesalite_folder" --no-audit --no-fund --ignore-scripts "kinesalite@$kinesalite_version" >&2
 fi
-
-# No test may find its user's AWS account, or ask a cloud's metadata service for one.
-unset "${!AWS_@}"
-export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true
-export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null

@@ -10,6 +10,8 @@ mod node;
 mod postgres;
 mod process;
 mod proxy;
+mod python;
+mod s3;
 mod wait;
 
 pub use api::{Api, Reply};
@@ -22,4 +24,6 @@ pub use node::{NodeProcess, keyweir};
 pub use postgres::PostgresServer;
 pub use process::{Process, free_port, from_script};
 pub use proxy::Proxy;
+pub use python::{python, run_python};
+pub use s3::S3Server;
 pub use wait::{PATIENCE, wait_for};

@@ -41,7 +41,7 @@ impl PostgresServer {
         // The last three are defaults that a connector must not depend on.
         let settings = format!(
             "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\nshared_buffers = 16MB\nfsync = off\n\
-             max_prepared_transactions = 2\n\
+             max_prepared_transactions = 2\nwal_level = logical\n\
              ssl = {}\nssl_cert_file = '../server.pem'\nssl_key_file = '../server.key'\n\
              synchronous_commit = off\ntimezone = 'Asia/Kolkata'\ndatestyle = 'SQL, DMY'\n",
             server.port,

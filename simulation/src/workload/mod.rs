@@ -33,7 +33,7 @@ use self::input::{Feed, Input};
 use self::naive::{ModelRow, Naive};
 use self::pace::Pace;
 use self::queries::QueryJob;
-use self::sink::{Destination, SimulatedSink, Style};
+use self::sink::{Destination, Rolling, SimulatedSink, Style};
 use self::source::{SimulatedSource, Upstream};
 use self::typed::Fields;
 use crate::checkers::bounds::Bursts;
@@ -220,6 +220,13 @@ impl Workload {
             // Only a writer that leaves its marks to the engine may refuse, and the model must know what it is sent.
             let may_refuse = matches!(job, JobKind::Generated(_)) && sink.style != Style::Transactional;
             sink.is_fussy = may_refuse && doubts.is_empty() && !has_table && random.u8(..3) == 0;
+            // After a silence for good, the watermark doesn't pass the last period.
+            if let (JobKind::Generated(job), Style::File, false) =
+                (&job, sink.style, input.falls_silent() || has_table || !input.feeds.iter().all(|it| it.is_timed))
+            {
+                sink.rolling =
+                    size.records.is_multiple_of(2).then(|| Rolling { is_punctual: job.has_only_windows(index) });
+            }
             let refused = lines.extract_if(.., |line| sink.refuses(line.as_bytes()));
             expected.rejects.extend(refused.map(|line| naive::reject_line("", REFUSED, None, &line)));
             sinks.push(sink);
@@ -241,7 +248,7 @@ impl Workload {
     /// With no sink that works only on the node that was first given the job.
     pub fn without_files(mut self) -> Self {
         for sink in self.sinks.iter_mut().chain(&mut self.rejects).filter(|sink| sink.style == Style::File) {
-            sink.style = Style::AtLeastOnce;
+            (sink.style, sink.rolling) = (Style::AtLeastOnce, None);
         }
         self
     }
@@ -296,6 +303,7 @@ impl Workload {
     pub fn bursts(&self) -> Bursts {
         match &self.job {
             JobKind::Typed(job) if job.name == typed::CLOCKED.name => Bursts::Step(self.size.records * 16),
+            JobKind::Typed(job) if job.name == typed::CHANGING_TABLE.name => Bursts::Arrivals(12),
             JobKind::Query(_) | JobKind::Edited(_) => Bursts::Arrivals(12),
             JobKind::Inbox => Bursts::Arrivals(4),
             JobKind::Generated(job) if job.acts_on_arrival() => Bursts::Arrivals(12),

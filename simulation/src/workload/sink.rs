@@ -2,10 +2,15 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use keyweir::{ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, async_trait};
-use keyweir_connectors::Refusal;
+use keyweir::{
+    ConnectorError, Guarantee, Key, Opened, Output, ResultId, Sink, SinkWriter, Takeover, Timestamp, async_trait,
+};
+use keyweir_connectors::{Refusal, Visibility};
+use keyweir_state::codec;
 use keyweir_state::version::Version;
+use serde::{Deserialize, Serialize};
 
+use super::input::MS;
 use super::{ConnectorFaults, REFUSED};
 use crate::checkers::results::SinkContents;
 use crate::world::{World, lock};
@@ -24,13 +29,28 @@ pub enum Style {
 #[derive(Default)]
 struct Stored {
     lines: Vec<Line>,
+    /// A result that came behind the watermark, though none may.
+    straggler: Option<String>,
     writers: BTreeMap<u32, Fence>,
 }
 
 struct Line {
     id: ResultId,
     text: String,
+    /// The end of its period, in a destination that rolls.
+    due: Timestamp,
+    /// It is hidden until then.
+    is_shown: bool,
 }
+
+/// A file sink that shows each period's results only once it is told that the watermark has passed that.
+#[derive(Clone, Copy)]
+pub struct Rolling {
+    /// Whether no result may come for a period that it has been told of.
+    pub is_punctual: bool,
+}
+
+const PERIOD: i64 = 1500 * MS;
 
 /// What a transactional destination keeps of a writer's last takeover.
 #[derive(Default)]
@@ -48,12 +68,13 @@ pub struct Destination {
     pub writers: u32,
     /// Whether its writers refuse some results, as that of a CSV file does one with no column.
     pub is_fussy: bool,
+    pub rolling: Option<Rolling>,
     stored: Arc<Mutex<Stored>>,
 }
 
 impl Destination {
     pub(super) fn new(style: Style, writers: u32) -> Self {
-        Self { style, writers, is_fussy: false, stored: Arc::default() }
+        Self { style, writers, is_fussy: false, rolling: None, stored: Arc::default() }
     }
 
     pub(super) fn refuses(&self, line: &[u8]) -> bool {
@@ -72,7 +93,10 @@ impl Destination {
     /// What its reader sees.
     fn lines(&self) -> Result<Vec<String>, String> {
         let (stored, mut seen, mut lines) = (lock(&self.stored), BTreeMap::new(), Vec::new());
-        for Line { id, text: line } in &stored.lines {
+        if let Some(line) = &stored.straggler {
+            return Err(format!("{line:?} came after its period was closed"));
+        }
+        for Line { id, text: line, .. } in stored.lines.iter().filter(|line| line.is_shown) {
             match seen.insert(id, line).filter(|_| self.style == Style::AtLeastOnce) {
                 Some(first) if first != line => return Err(format!("{first:?} and {line:?} have the same id")),
                 Some(_) => {}
@@ -122,6 +146,10 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
         self.destination.style == Style::File
     }
 
+    fn visibility(&self) -> Visibility {
+        if self.destination.rolling.is_some() { Visibility::ByWatermark } else { Visibility::AtOnce }
+    }
+
     fn writers(&self) -> u32 {
         self.destination.writers
     }
@@ -138,14 +166,26 @@ impl<T: 'static> Sink<T> for SimulatedSink<T> {
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError> {
         let (world, destination, connector_faults) =
             (self.world.clone(), self.destination.clone(), self.connector_faults.clone());
-        let mut writer = SimulatedWriter { world, destination, connector_faults, index: takeover.writer, turn: 0 };
+        let mut writer = SimulatedWriter {
+            world,
+            destination,
+            connector_faults,
+            index: takeover.writer,
+            turn: 0,
+            progress: Progress::default(),
+        };
         writer.dawdle().await?;
         let mut stored = lock(&self.destination.stored);
         match self.destination.style {
             Style::AtLeastOnce => {}
             Style::File => {
-                let length = takeover.committed.and_then(|state| state.try_into().ok()).map_or(0, usize::from_le_bytes);
-                stored.lines.truncate(length);
+                writer.progress = takeover.committed.and_then(|state| codec::decode(&state).ok()).unwrap_or_default();
+                if self.destination.rolling.is_some()
+                    && stored.lines.iter().skip(writer.progress.length).any(|line| line.is_shown)
+                {
+                    return Err(ConnectorError::failed("a period was closed before its results were committed"));
+                }
+                stored.lines.truncate(writer.progress.length);
             }
             Style::Transactional => {
                 let Fence { epoch, turn, marks } = stored.writers.entry(takeover.writer).or_default();
@@ -166,6 +206,17 @@ struct SimulatedWriter {
     connector_faults: Arc<ConnectorFaults>,
     index: u32,
     turn: u64,
+    progress: Progress,
+}
+
+/// What a file's writer commits.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Progress {
+    length: usize,
+    /// The last watermark that it was told, and whether it has yet to show what that passed.
+    told: Option<Timestamp>,
+    is_closing: bool,
+    awaited: Option<Timestamp>,
 }
 
 impl SimulatedWriter {
@@ -205,15 +256,47 @@ impl SinkWriter for SimulatedWriter {
                 };
                 fence.marks = Some(marks.to_vec());
             }
-            stored.lines.extend(
-                results
-                    .iter()
-                    .map(|result| Line { id: result.id, text: String::from_utf8_lossy(result.bytes).into_owned() }),
-            );
+            let (rolling, Progress { told, awaited, .. }) = (self.destination.rolling, &mut self.progress);
+            for result in results {
+                let text = String::from_utf8_lossy(result.bytes).into_owned();
+                let due = Timestamp::from_nanos((result.time.as_nanos().div_euclid(PERIOD) + 1).saturating_mul(PERIOD));
+                if rolling.is_some_and(|it| it.is_punctual) && Some(due) <= *told {
+                    stored.straggler = Some(text.clone());
+                }
+                *awaited = rolling.map(|_| awaited.map_or(due, |other| other.min(due)));
+                stored.lines.push(Line { id: result.id, text, due, is_shown: rolling.is_none() });
+            }
             stored.lines.len()
         };
         // The write has happened, but its writer may die, or hear of a failure, before it knows that.
         self.dawdle().await?;
-        Ok(length.to_le_bytes().to_vec())
+        self.progress.length = length;
+        Ok(codec::encode(&self.progress))
+    }
+
+    fn awaits(&self) -> Option<Timestamp> {
+        self.progress.awaited
+    }
+
+    async fn advance(&mut self, watermark: Timestamp) -> Result<Vec<u8>, ConnectorError> {
+        self.dawdle().await?;
+        (self.progress.told, self.progress.is_closing) = (self.progress.told.max(Some(watermark)), true);
+        Ok(codec::encode(&self.progress))
+    }
+
+    fn is_holding(&self) -> bool {
+        self.progress.is_closing
+    }
+
+    async fn deliver(&mut self) -> Result<Vec<u8>, ConnectorError> {
+        self.world.state().reach("period closed");
+        {
+            let lines = &mut lock(&self.destination.stored).lines;
+            lines.iter_mut().for_each(|line| line.is_shown |= Some(line.due) <= self.progress.told);
+            self.progress.awaited = lines.iter().filter(|line| !line.is_shown).map(|line| line.due).min();
+        }
+        self.dawdle().await?;
+        self.progress.is_closing = false;
+        Ok(codec::encode(&self.progress))
     }
 }

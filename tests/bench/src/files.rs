@@ -12,7 +12,7 @@ use crate::peers::Peer;
 use crate::trades::{Form, Market};
 use crate::{Settings, Targets};
 
-fn program<'a>(command: Command, input: &'a Path, answers: &'a Answers) -> Run<'a> {
+pub fn program<'a>(command: Command, input: &'a Path, answers: &'a Answers) -> Run<'a> {
     Box::new(move |folder| {
         warm(input)?;
         let cost = time(&command, folder)?;
@@ -20,7 +20,7 @@ fn program<'a>(command: Command, input: &'a Path, answers: &'a Answers) -> Run<'
     })
 }
 
-fn job_file<'a>(job: Job, options: &[&str], input: &'a Path, answers: &'a Answers) -> Run<'a> {
+pub fn job_file<'a>(job: Job, options: &[&str], input: &'a Path, answers: &'a Answers) -> Run<'a> {
     let mut command = keyweir();
     command.args(["run", "job.toml", "--state", "state"]).args(options);
     let run = program(command, input, answers);

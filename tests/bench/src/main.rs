@@ -11,6 +11,7 @@ mod joins;
 mod kafka;
 mod latency;
 mod nodes;
+mod parquet;
 mod peers;
 mod trades;
 
@@ -57,6 +58,8 @@ enum Case {
     Forms,
     /// Candles from ten times the trades
     Scale,
+    /// Candles from Parquet, against DuckDB
+    Parquet,
     /// An as-of join and an interval join of two long files, and of files ten times as long
     Joins,
     /// Candles from Kafka to a table, against a consumer that only reads
@@ -109,6 +112,7 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Session => files::race(Job::Session, &settings, &mut targets),
             Case::Forms => files::forms(&settings, &mut targets),
             Case::Scale => files::scale(&settings, &mut targets),
+            Case::Parquet => parquet::measure(&settings, &mut targets),
             Case::Joins => joins::measure(&settings, &mut targets),
             Case::Kafka => kafka::measure(&settings, &mut targets),
             Case::Cluster => nodes::measure(&settings, &mut targets),

@@ -17,7 +17,7 @@ fn every_example_of_the_manual_is_here() {
             found += 1;
         }
     }
-    assert_eq!(found, 9);
+    assert_eq!(found, 11);
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -184,4 +184,22 @@ fn a_join_of_ones_own() {
     harness.event("ETH", at(70), Side::Left(Change::Insert((1, at(70)))));
     harness.event("ETH", at(99), Side::Left(Change::Delete((1, at(70))))).end();
     assert_eq!(harness.outputs(), [Change::Insert((1, 8)), Change::Delete((1, 8))]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn schemas_and_changing_tables() {
+    use keyweir::MessageFormat;
+    use keyweir::{Source, format, postgres, schemas};
+    type Visit = Trade;
+
+    let avro = schemas::avro().registry(schemas::Registry::new("http://localhost:8081"));
+    let topic = kafka::source("localhost:9092", "visits").format(MessageFormat::whole());
+    let visits = avro.source(topic, MessageFormat::json(format::json::<Visit>()));
+    assert!(visits.describe().contains("avro"));
+
+    let (pipeline, url) = (Pipeline::new("sales"), "postgres://keyweir@localhost/shop");
+    let orders = pipeline.read(postgres::changes(url, "orders", "sales_orders")).arrival_time().changes("rows", ["id"]);
+    let totals = pipeline.sql("totals", "SELECT shop, sum(amount) AS total FROM orders GROUP BY shop").changing_table("orders", orders);
+    drop(totals);
 }

@@ -6,6 +6,7 @@ mod candles;
 mod changes;
 mod crashes;
 mod demo;
+mod feeds;
 #[cfg(unix)]
 mod follow;
 mod forms;

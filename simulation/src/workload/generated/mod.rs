@@ -137,6 +137,11 @@ impl GeneratedJob {
         Self { stages, sinks: vec![vec![Origin::Stage(0)]], table: None, has_wide_sum: false }
     }
 
+    /// Whether a sink reads only windows, whose results never come behind the watermark.
+    pub fn has_only_windows(&self, sink: usize) -> bool {
+        self.sinks[sink].iter().all(|origin| matches!(origin, Origin::Stage(at) if self.stages[*at].kind.is_window()))
+    }
+
     /// How many stages with state it has.
     pub fn stages(&self) -> usize {
         self.stages.len()

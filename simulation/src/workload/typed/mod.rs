@@ -1,6 +1,7 @@
 //! The jobs that no job file can say. Each is built on the public library, beside a naive computation of its results.
 
 pub(super) mod changing_rules;
+mod changing_table;
 mod clocked;
 mod join;
 
@@ -42,10 +43,17 @@ pub static CLOCKED: TypedJob =
     TypedJob { may_be_endless: false, is_ordered: false, ..job("clocked", clocked::build, clocked::expect) };
 pub static EXPIRING: TypedJob = job("expiring", expiring, expect_expiring);
 static JOIN: TypedJob = job("join", join::build, join::expect);
+/// Only an input that ends is read in one order.
+pub static CHANGING_TABLE: TypedJob = TypedJob {
+    may_be_endless: false,
+    is_ordered: false,
+    ..job("changing table", changing_table::build, changing_table::expect)
+};
 static REORDER: TypedJob = job("reorder", reorder, expect_reorder);
 static HEALTH: TypedJob = TypedJob { may_be_endless: false, ..job("health", health, expect_health) };
 
-pub static TYPED_JOBS: [&TypedJob; 7] = [&POISON, &CHANGING_RULES, &CLOCKED, &EXPIRING, &REORDER, &HEALTH, &JOIN];
+pub static TYPED_JOBS: [&TypedJob; 8] =
+    [&POISON, &CHANGING_RULES, &CLOCKED, &EXPIRING, &REORDER, &HEALTH, &JOIN, &CHANGING_TABLE];
 
 /// How long state outlasts its key's last event.
 const QUIET: i64 = 500 * MS;

@@ -2,9 +2,12 @@
 //! server's part in it, and the tests of what only that connector does.
 
 mod amqp;
+mod files;
 pub mod http;
 mod kafka;
 mod kinesis;
 mod nats;
 mod postgres;
+mod program;
 mod suite;
+mod websocket;

@@ -6,10 +6,10 @@ use keyweir_tests::{KafkaServer, Proxy, free_port};
 use tempfile::TempDir;
 
 use super::client::Client;
+use crate::connectors::program::PASSWORD;
 use crate::nats_security::make_certificate;
 
 pub const USER: &str = "alice";
-pub const PASSWORD: &str = "alice-has-a-password";
 
 pub struct Broker {
     server: KafkaServer,
@@ -40,10 +40,12 @@ impl Broker {
             "log.cleaner.backoff.ms=200
             ssl.keystore.type=PEM
             ssl.keystore.location=store.pem
-            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+            sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER
             listener.name.secure.plain.sasl.jaas.config={login}.plain.PlainLoginModule required \
                 user_{USER}=\"{PASSWORD}\";
-            listener.name.secure.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;"
+            listener.name.secure.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
+             listener.name.secure.oauthbearer.sasl.jaas.config={login}.oauthbearer.OAuthBearerLoginModule required \
+                 unsecuredLoginStringClaim_sub=\"broker\";"
         );
         let scram = ["--add-scram", &format!("SCRAM-SHA-512=[name={USER},password={PASSWORD}]")];
         let quick_start = ["-Xmx384m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::broker::Broker;
 use super::client::{Record, send};
-use super::program::{FILE_SINK, Program};
+use crate::connectors::program::{FILE_SINK, Program};
 use crate::faults::take_turn;
 
 const PARTITIONS: usize = 3;

@@ -5,7 +5,7 @@ mod candles;
 mod client;
 mod gaps;
 mod ohlc;
-mod program;
+mod schemas;
 mod security;
 mod sink;
 mod source;
@@ -96,9 +96,14 @@ fn on_one_broker() {
         sink::a_job_whose_marks_are_gone_stops_until_it_allows_repeats,
         sink::batches_keep_within_the_topics_limit_even_if_it_is_lowered,
     ];
+    let formats = checks![
+        schemas::avro_evolves_and_survives_kills,
+        schemas::protobuf_evolves_and_survives_kills,
+        security::a_token_from_oauth_logs_in_and_a_wrong_secret_is_named,
+    ];
     let broker = &Broker::start();
     // All at once would be too much for a broker that is still cold.
-    for checks in [&checks[..], &losses[..]] {
+    for checks in [&checks[..], &losses[..], &formats[..]] {
         std::thread::scope(|scope| {
             for &(name, check) in checks {
                 std::thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || check(broker)).unwrap();

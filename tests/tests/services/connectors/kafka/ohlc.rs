@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::broker::Broker;
 use super::candles::{sorted, trades, wait_until_equal};
-use super::program::Program;
+use crate::connectors::program::Program;
 
 pub fn topics_and_streams_give_the_candles_that_a_file_does(broker: &Broker) {
     let (program, kinesis, mut trades) = (Program::new(), KinesisServer::start(), trades());

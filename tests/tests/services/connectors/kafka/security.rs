@@ -1,7 +1,7 @@
 use keyweir_tests::free_port;
 
-use super::broker::{Broker, PASSWORD, USER};
-use super::program::{FILE_SINK, Program};
+use super::broker::{Broker, USER};
+use crate::connectors::program::{FILE_SINK, PASSWORD, Program};
 use crate::connectors::suite::{refuses_sink, refuses_source};
 
 pub fn tls_and_sasl_work_and_wrong_credentials_are_named(broker: &Broker) {
@@ -47,4 +47,28 @@ pub fn a_wrong_address_or_topic_is_named(broker: &Broker) {
         refuses(&nowhere, "Connection refused");
         refuses(&broker.keys("misspelt"), "has no topic `misspelt`");
     }
+}
+
+pub fn a_token_from_oauth_logs_in_and_a_wrong_secret_is_named(broker: &Broker) {
+    broker.client.create_topic("oauth", 1);
+    let tokens = Program::new();
+    let (_server, port) = super::schemas::start_registry(&tokens);
+    let keys = |role: &str, secret: &str| {
+        format!(
+            "[[{role}]]\ntype = 'kafka'\nbrokers = '{}'\ntopic = 'oauth'\n{}\n[{role}.properties]\n\
+             security.protocol = 'sasl_ssl'\nssl.ca.location = {:?}\nsasl.mechanism = 'OAUTHBEARER'\n\
+             sasl.oauthbearer.token.endpoint.url = 'http://127.0.0.1:{port}/token'\nsasl.oauthbearer.client.id = '{USER}'\n\
+             sasl.oauthbearer.client.secret = '${{KEYWEIR_SECRET_{secret}}}'\n",
+            broker.secure_address(),
+            if role == "source" { "stop = 'end'" } else { "" },
+            broker.file("ca.pem"),
+        )
+    };
+    let [writer, reader] = [(); 2].map(|()| Program::new());
+    std::fs::write(writer.path("in.jsonl"), r#"{"n":1}"#).unwrap();
+    writer.run(&format!("[[source]]\ntype = 'file'\npath = 'in.jsonl'\n{}", keys("sink", "RIGHT")), 0);
+    let said = reader.run(&(keys("source", "WRONG") + FILE_SINK), 2);
+    assert!(said.contains("401") && !said.contains("a-wrong-password"), "{said}");
+    reader.run(&(keys("source", "RIGHT") + FILE_SINK), 0);
+    assert_eq!(reader.numbers(), [1]);
 }

@@ -8,7 +8,7 @@ use rdkafka::Message;
 
 use super::broker::Broker;
 use super::client::block_on;
-use super::program::Program;
+use crate::connectors::program::Program;
 use crate::connectors::suite::run_updating_query;
 
 pub fn keys_go_where_java_puts_them_and_a_large_record_is_rejected(broker: &Broker) {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::broker::Broker;
 use super::client::{Record, block_on, send};
-use super::program::{FILE_SINK, Program};
+use crate::connectors::program::{FILE_SINK, Program};
 
 const MARCH_2024_MS: i64 = 1_709_251_200_000;
 

@@ -1,5 +1,6 @@
 //! PostgreSQL's part in the suite.
 
+mod changes;
 mod connecting;
 mod follow;
 mod sink;

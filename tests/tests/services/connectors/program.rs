@@ -6,8 +6,8 @@ use keyweir_tests::{Process, keyweir, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::broker::PASSWORD;
-
+/// What a job gets as `KEYWEIR_SECRET_RIGHT`.
+pub const PASSWORD: &str = "alice-has-a-password";
 pub const FILE_SINK: &str = "[[sink]]\ntype = 'file'\npath = 'out.jsonl'";
 
 pub struct Program(TempDir);
