@@ -49,6 +49,9 @@ def write(folder):
     table = pa.table({"n": range(1200), **columns})
     for name, options in WAYS.items():
         pq.write_table(table, Path(folder, f"{name}.parquet"), row_group_size=700, data_page_size=512, **options)
+    Path(folder, "huge").mkdir()
+    nulls = pa.ListArray.from_arrays([0, 9_000_000], pa.nulls(9_000_000))
+    pq.write_table(pa.table({"list": nulls}), Path(folder, "huge/list.parquet"))
 
 
 def show(path):

@@ -1,4 +1,4 @@
-//! Has the sources that no job will read again free what they hold at their servers.
+//! Has the sources that no job will read again free what they hold at their servers, and its sinks show what they held back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use keyweir_connectors::ConnectorErrorKind;
 
 use crate::dataflow::{AnySource, Dataflow, StageCode};
 use crate::node::Core;
+use crate::node::running_job::RunningJob;
 
 /// A source's reader may still be stopping, and in the way.
 const TRIES: u32 = 5;
@@ -29,6 +30,17 @@ pub async fn release(core: Arc<Core>, sources: Vec<Arc<dyn AnySource>>) {
                 break;
             }
             core.sleep(PAUSE).await;
+        }
+    }
+}
+
+/// In a cluster it does nothing, since a node's last writer may not be the job's.
+pub async fn release_sinks(core: Arc<Core>, job: Arc<RunningJob>) {
+    for stage in job.dataflow.stages.iter().filter(|_| core.is_alone) {
+        if let StageCode::Sink { sink, .. } = &stage.kind
+            && let Err(error) = sink.release().await
+        {
+            tracing::warn!(target: "keyweir_connectors", "{error}");
         }
     }
 }

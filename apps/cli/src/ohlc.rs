@@ -6,7 +6,7 @@ mod stream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keyweir::format::{DecimalMark, Encoding, Syntax, TextEncoding, TimeSettings, TimeUnit};
+use keyweir::format::{ColumnKind, DecimalMark, Encoding, Syntax, TextEncoding, TimeSettings, TimeUnit};
 use keyweir::{ConnectorError, Decimal, Error, Input, MessageFormat, Pipeline, Span, TimeZone, file, memory, stdout};
 use keyweir_trading::{
     BarSize, Candle, CandleOptions, ColumnChoices, Trade, TradeFormat, TradingSession, candles, symbol_of_file,
@@ -193,7 +193,9 @@ impl Arguments {
         if syntax == Syntax::Lines || syntax == Syntax::Parquet && out.is_none() {
             return Err(ConnectorError::invalid("--format is csv or jsonl, or parquet with a file as --out").into());
         }
+        let kinds = [ColumnKind::Text, ColumnKind::Time, ColumnKind::Time].into_iter().chain([ColumnKind::Number; 7]);
         let encoding = Encoding::new(syntax).columns(Candle::COLUMNS);
+        let encoding = Candle::COLUMNS.into_iter().zip(kinds).fold(encoding, |it, (name, kind)| it.kind(name, kind));
         let encoding = if self.allow_formulas { encoding.allow_formulas() } else { encoding };
         match (&outlet, out) {
             (Some(outlet), _) => outlet.write(candles(trades, &options), encoding),

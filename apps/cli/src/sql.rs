@@ -95,8 +95,14 @@ impl Arguments {
         let text = |text: Option<&str>| text.map(Value::from);
         let has_ticks = self.emit.as_ref().is_some_and(|emit| emit != "end");
         let mut files = Sql::tables_of(&self.query, self.follow || self.lag.is_some() || has_ticks)?;
-        if let (Some((_, own)), Some(time)) = (files.first_mut(), &self.time) {
-            *own = Some(time.clone());
+        if let Some((_, own)) = files.first_mut() {
+            let of_log = self.layout.pattern.as_ref().filter(|it| *it == "combined").map(|_| "time".to_owned());
+            *own = self.time.clone().or(own.take()).or(of_log);
+            if own.is_none() && (self.time_unit.is_some() || self.time_zone.is_some() || self.layout.date.is_some()) {
+                return Err(Usage::error(
+                    "--time-unit, --time-zone and --date need a time; name its column with --time",
+                ));
+            }
         }
         let has_times = files.iter().any(|(_, time)| time.is_some());
         if !has_times && (self.lag.is_some() || has_ticks && !self.follow) {

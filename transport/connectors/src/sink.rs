@@ -62,6 +62,12 @@ pub trait Sink<T>: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Called when a job that ran on one node alone will never go on: it is cancelled, or its state was temporary. The sink
+    /// may show what its last writer held back.
+    async fn release(&self) -> Result<(), ConnectorError> {
+        Ok(())
+    }
+
     /// Says what a writer that went on from `committed` would remove from the destination, if anything. An older backup
     /// is then restored only if the user allows that.
     async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {

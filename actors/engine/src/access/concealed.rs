@@ -198,6 +198,10 @@ impl<T: 'static> Sink<T> for Redacted<dyn Sink<T>> {
         self.cleared(self.inner.verify(committed).await)
     }
 
+    async fn release(&self) -> Result<(), ConnectorError> {
+        self.cleared(self.inner.release().await)
+    }
+
     async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
         self.cleared(self.inner.would_remove(committed).await)
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use keyweir_runtime::Core;
 use keyweir_runtime::records::JobRecord;
-use keyweir_runtime::release::{release, sources_left};
+use keyweir_runtime::release::{release, release_sinks, sources_left};
 
 pub use builder::NodeBuilder;
 pub use cluster::{ClusterStatus, NodeStatus};
@@ -130,14 +130,16 @@ impl Node {
             core.sleep(Duration::from_millis(2)).await;
         }
         let jobs: Vec<_> = core.view().live_jobs().map(|job| job.id).collect();
-        let sources =
-            jobs.into_iter().filter_map(|job| core.job(job)).flat_map(|job| sources_left(&job.dataflow, None));
         // Temporary state goes with the node, so nothing can go on from where its jobs are.
-        let sources = sources.filter(|_| core.is_alone && core.settings.folder.is_none()).collect();
+        let is_temporary = core.is_alone && core.settings.folder.is_none();
+        let ended: Vec<_> = jobs.into_iter().filter(|_| is_temporary).filter_map(|job| core.job(job)).collect();
         core.halt(Error::stopped());
         let _ = core.committer.commit(Vec::new()).await;
         core.store.close();
-        release(core.clone(), sources).await;
+        for job in ended {
+            release_sinks(core.clone(), job.clone()).await;
+            release(core.clone(), sources_left(&job.dataflow, None)).await;
+        }
     }
 
     /// Ends the node as if its process were killed, for tests of failover. It tells no other node, and drops whatever

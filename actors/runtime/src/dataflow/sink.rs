@@ -9,6 +9,7 @@ use keyweir_connectors::{ConnectorError, Guarantee, Opened, Output, Sink, SinkWr
 pub trait AnySink: Send + Sync {
     fn guarantee(&self) -> Guarantee;
     fn is_local(&self) -> bool;
+    async fn release(&self) -> Result<(), ConnectorError>;
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError>;
     async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError>;
     async fn open(&self, takeover: Takeover) -> Result<Opened, ConnectorError>;
@@ -24,6 +25,10 @@ impl<S: Sink<T>, T> AnySink for ErasedSink<S, T> {
 
     fn is_local(&self) -> bool {
         self.0.is_local()
+    }
+
+    async fn release(&self) -> Result<(), ConnectorError> {
+        self.0.release().await
     }
 
     async fn verify(&self, committed: Option<&[u8]>) -> Result<(), ConnectorError> {

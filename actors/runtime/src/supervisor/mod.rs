@@ -25,7 +25,7 @@ use crate::messages::Packet;
 use crate::node::running_job::RunningJob;
 use crate::node::{Core, ToSupervisor};
 use crate::records::{JobState, KnownNode, RegistryKey, RegistryValue, decode_record};
-use crate::release::{release, sources_left};
+use crate::release::{release, release_sinks, sources_left};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -225,6 +225,7 @@ impl SupervisorState {
         let live: BTreeSet<_> = self.core.view().live_jobs().map(|job| job.id).collect();
         for (_, gone) in self.jobs.extract_if(.., |job, _| !live.contains(job)) {
             tokio::spawn(release(self.core.clone(), sources_left(&gone.job.dataflow, None)));
+            tokio::spawn(release_sinks(self.core.clone(), gone.job));
         }
         self.core.jobs.write().unwrap_or_else(PoisonError::into_inner).retain(|job, _| live.contains(job));
         let core = self.core.clone();

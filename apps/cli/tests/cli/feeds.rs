@@ -1,6 +1,6 @@
 //! Lists of records, logs, times of day, and the changes of a table.
 
-use crate::program::{Folder, Ran};
+use crate::program::{Folder, Ran, Running};
 
 const HEADER: &str = "symbol,window_start,window_end,open,high,low,close,volume,count,vwap\n";
 
@@ -39,11 +39,11 @@ fn an_item_has_its_messages_other_fields_and_hides_those_of_its_own_names() {
 #[test]
 fn a_web_servers_log_is_read_in_both_formats_and_with_odd_requests() {
     let log = r#"203.0.113.7 - ann [13/Mar/2025:14:05:09 +0100] "GET /a?b=1 HTTP/1.1" 200 512 "-" "curl/8.5"
-::1 - - [13/Mar/2025:14:06:09 +0000] "POST /b HTTP/2.0" 204 -
+example.com:443 ::1 - - [13/Mar/2025:14:06:09 +0000] "POST /b HTTP/2.0" 204 -
 203.0.113.8 - - [13/Mar/2025:14:07:09 +0000] "\x16\x03" 400 0 "-" "-" 0.002
 not a request"#;
     let query = "SELECT time, client, method, path, status, bytes, agent FROM 'a.log'";
-    let ran = sql(&Folder::with("a.log", log), query, "--pattern combined --time time");
+    let ran = sql(&Folder::with("a.log", log), query, "--pattern combined");
     let rows = "time,client,method,path,status,bytes,agent
 2025-03-13T13:05:09Z,203.0.113.7,GET,/a?b=1,200,512,curl/8.5
 2025-03-13T14:06:09Z,::1,POST,/b,204,,
@@ -97,4 +97,29 @@ fn an_output_that_could_not_be_what_its_path_says_is_refused() {
         folder.write("job.toml", format!("name = 'j'\n{source}\n[[sink]]\ntype = 'file'\npath = '{path}'"));
         folder.run("check job.toml").fails(2, words);
     }
+}
+
+#[test]
+fn folders_such_as_hives_give_parquet_their_fields() {
+    let folder = Folder::with("in.csv", "k,time,price,size\nA/B,1741874709,10,2\n7,1741874709,11,2\n");
+    sql(&folder, "SELECT * FROM 'in.csv'", "--out lake/symbol={k}/0.parquet");
+    let rows = sql(&folder, "SELECT * FROM 'lake/*/*.parquet'", "--format csv").stdout;
+    assert_eq!(rows, "k,time,price,size,symbol\n7,1741874709,11,2,7\nA/B,1741874709,10,2,A/B\n");
+    let candles = folder.run("ohlc lake/*/*.parquet").succeeds().stdout;
+    assert!(candles.contains("\n7,2025") && candles.contains("\nA/B,2025"), "{candles}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_with_no_state_makes_its_open_periods_file_when_it_is_stopped() {
+    let folder = Folder::with("in.csv", "t\n1741874709.5\n1741874769.5\n1741874771.5\n");
+    let source = "[[source]]\ntype = 'file'\npath = 'in.csv'\nfollow = true\ntime = 't'\nlag = '1s'";
+    folder
+        .write("job.toml", format!("name = 'j'\n{source}\n[[sink]]\ntype = 'file'\npath = 'out/{{time:%F-%H%M}}.csv'"));
+    let mut running = Running::start(&mut folder.command("run job.toml"));
+    assert!(running.wait_until(|| folder.path("out/2025-03-13-1405.csv").exists()));
+    std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", running.0.id())]).status().unwrap();
+    running.finish();
+    assert!(folder.read("out/2025-03-13-1406.csv").starts_with("t\n1741874769.5\n"));
+    assert_eq!(folder.contents("out").len(), 2);
 }

@@ -45,6 +45,10 @@ fn what_pyarrow_writes_is_read_exactly_and_can_be_written_back() {
     let alike = "SELECT n, short, long, us, lists::text, struct::text FROM";
     let differing = format!("SELECT count(*) FROM ({alike} 'copy/all.parquet' EXCEPT {alike} 'zstd.parquet')");
     assert_eq!(duckdb(&program, &differing), "0");
+
+    let other = Program::new();
+    let mut huge = other.start(&(source(&program.path("huge/list.parquet").to_string_lossy()) + FILE_SINK));
+    assert!(!huge.wait().success() && huge.output().contains("8 million items"), "{}", huge.output());
 }
 
 /// Four hours of trades, in row groups of 10,240.

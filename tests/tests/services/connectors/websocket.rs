@@ -67,6 +67,6 @@ fn a_wrong_key_or_certificate_is_named() {
     let mut process = program.start(&(source(&url, "another") + FILE_SINK));
     assert!(!process.wait().success() && process.output().contains("403"), "{}", process.output());
     make_certificate(&stranger.path(""), "ca", None);
-    let said = stranger.run(&(source(&url, "the-key") + FILE_SINK), 2);
+    let said = stranger.run(&(source(&url, "the-key") + FILE_SINK), 1);
     assert!(said.contains("certificate"), "{said}");
 }

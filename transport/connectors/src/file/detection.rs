@@ -33,6 +33,9 @@ pub(super) fn detect(format: &impl Format, name: &str, start: &RawHead) -> Resul
         (None | Some(Syntax::Parquet), true) => Some(Syntax::Parquet),
         (Some(other), true) => return Err(ConnectorError::invalid(format!("{name} is Parquet, and not {other}"))),
         (Some(Syntax::Parquet), false) => return Err(ConnectorError::invalid(format!("{name} is not Parquet"))),
+        (None, false) if text.is_empty() && Syntax::of_path(name.as_ref()) == Some(Syntax::Parquet) => {
+            return Err(ConnectorError::invalid(format!("{name} is empty, and so is not Parquet")));
+        }
         (_, false) => stated.syntax,
     };
     let given = Layout { syntax, line_ends: form.line_ends, json_array: form.json_array, ..stated };

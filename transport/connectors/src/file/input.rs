@@ -204,7 +204,7 @@ impl FileInput {
 
     #[cfg(feature = "parquet")]
     pub fn open_parquet(&self) -> Result<ParquetFile, ConnectorError> {
-        ParquetFile::open(self.open_file()?).map_err(|error| self.unreadable(&error))
+        ParquetFile::open(self.open_file()?, &self.name).map_err(|error| self.unreadable(&error))
     }
 
     fn open_text(&self, form: TextForm) -> Result<TextStream, ConnectorError> {

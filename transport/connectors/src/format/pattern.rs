@@ -8,7 +8,7 @@ use crate::ConnectorError;
 /// The access log of Apache and nginx. It takes the common format too, which ends after the bytes, and passes over
 /// whatever a site has added at the end. A request that isn't HTTP has no method.
 const COMBINED: &str = concat!(
-    r#"^(?<client>\S+) \S+ (?:-|(?<user>.+?)) \[(?<time>[^\]]+)\] "#,
+    r#"^(?:(?<host>[^\s:]+):[0-9]+ )?(?<client>\S+) \S+ (?:-|(?<user>.+?)) \[(?<time>[^\]]+)\] "#,
     r#""(?<request>(?<method>[A-Z-]+) (?<path>(?:[^"\\]|\\.)+?)(?: (?<protocol>HTTP/[0-9.]+))?|(?:[^"\\]|\\.)*)" "#,
     r#"(?<status>[0-9]{3}) (?:-|(?<bytes>[0-9]+))"#,
     r#"(?: "(?:-|(?<referer>(?:[^"\\]|\\.)*))" "(?:-|(?<agent>(?:[^"\\]|\\.)*))")?(?: |$)"#,

@@ -36,7 +36,7 @@ impl Store for Disk {
                 entry.metadata().and_then(|it| it.modified()).map(Some).or_else(|it| unless_missing(it, None))?;
             Ok(modified.map(|modified| Listed { name: entry.file_name().to_string_lossy().into_owned(), modified }))
         };
-        match fs::read_dir(folder) {
+        match fs::read_dir(folder.join(".")) {
             Ok(entries) => entries.filter_map(|entry| listed(entry).transpose()).collect(),
             Err(error) => unless_missing(error, Vec::new()),
         }

@@ -149,6 +149,10 @@ impl Location {
         self.store()?.open(&self.path)
     }
 
+    pub(crate) fn exists(&self) -> io::Result<bool> {
+        self.open().map(|_| true).or_else(|error| unless_missing(error, false))
+    }
+
     /// The files in this folder, in no order. One that doesn't exist has none. In S3, those below it are listed too.
     pub fn list(&self) -> io::Result<Vec<Listed>> {
         self.store()?.list(&self.path)

@@ -285,6 +285,11 @@ impl<T: Send + 'static> TextFormat<T> {
                             "messages that have the fields {} are left out",
                             format::quote(&shape.join(", "))
                         ));
+                        // A subscription that failed would otherwise look like a quiet market.
+                        let lower = payload.to_lowercase();
+                        if ["error", "fail", "invalid"].iter().any(|word| lower.contains(word)) {
+                            out.note(&format!("warning: a message says {}", format::excerpt(payload, 300)));
+                        }
                         out.leave_out(&origin(message));
                         run = MessageLines::default();
                     }

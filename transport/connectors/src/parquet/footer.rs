@@ -5,9 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use compact_str::CompactString;
+use keyweir_state::Value;
+use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::rows::RowReader;
 use super::tree::Projection;
@@ -15,6 +19,7 @@ use crate::format::excerpt;
 use crate::location::Contents;
 
 const MOST_FOOTER_BYTES: u64 = 64 << 20;
+const MOST_DEPTH: usize = 100;
 /// What the columns in use may take of one row group, as they are stored. They are held in memory.
 const MOST_GROUP_BYTES: u64 = 1 << 30;
 
@@ -35,16 +40,34 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T, ParquetError>) -> io::
     }
 }
 
+/// The fields that a path such as `symbol=BTC/0.parquet` gives each row. Hive, Spark and DuckDB leave them out of the file.
+fn partitions(path: &str) -> Vec<(CompactString, Value)> {
+    let value = |text: &str| match text.parse::<i64>() {
+        Ok(number) if number.to_string() == text => number.into(),
+        _ if ["NULL", "__HIVE_DEFAULT_PARTITION__"].contains(&text) => Value::Null,
+        _ => percent_encoding::percent_decode_str(text).decode_utf8_lossy().as_ref().into(),
+    };
+    let folders = path.rsplit(std::path::is_separator).skip(1).filter_map(|folder| folder.split_once('='));
+    let mut fields = Vec::new();
+    for (name, text) in folders.filter(|(name, _)| !name.is_empty()) {
+        if fields.iter().all(|(known, _)| known != name) {
+            fields.insert(0, (CompactString::from(name), value(text)));
+        }
+    }
+    fields
+}
+
 pub(crate) struct ParquetFile {
     contents: Shared,
     pub(super) metadata: Arc<ParquetMetaData>,
     /// Of the footer, which has the size and the statistics of every column.
     pub(super) checksum: u32,
     pub(super) size: u64,
+    pub(super) partitions: Vec<(CompactString, Value)>,
 }
 
 impl ParquetFile {
-    pub fn open(mut contents: Box<dyn Contents>) -> io::Result<Self> {
+    pub fn open(mut contents: Box<dyn Contents>, path: &str) -> io::Result<Self> {
         let size = contents.seek(SeekFrom::End(0))?;
         let contents = Shared { contents: Arc::new(contents.into()), position: 0, size };
         let end = contents.part(size.saturating_sub(8), 8)?;
@@ -56,6 +79,9 @@ impl ParquetFile {
             return Err(damaged(format_args!("its footer claims {length} bytes, and the limit is 64 MiB")));
         }
         let footer = contents.part(size - 8 - length, length)?;
+        if super::depth::of_schema(&footer).ok_or_else(|| damaged("its footer is malformed"))? > MOST_DEPTH {
+            return Err(io::Error::other(format!("its fields are nested more than {MOST_DEPTH} deep")));
+        }
         let metadata = Arc::new(guarded(|| ParquetMetaDataReader::decode_metadata(&footer))?);
         let is_inside = |column: &ColumnChunkMetaData| {
             let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
@@ -69,7 +95,7 @@ impl ParquetFile {
         if rows != Some(metadata.file_metadata().num_rows()) {
             return Err(damaged("its footer describes rows that it doesn't have"));
         }
-        Ok(Self { contents, metadata, checksum: crc32fast::hash(&footer), size })
+        Ok(Self { contents, metadata, checksum: crc32fast::hash(&footer), size, partitions: partitions(path) })
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -78,8 +104,7 @@ impl ParquetFile {
 
     /// Its first rows as JSON Lines, and whether those are all.
     pub fn head(&self) -> io::Result<(Vec<u8>, bool)> {
-        let (projection, mut text, mut count) =
-            (Projection::new(&self.metadata, &[String::new()], true)?, Vec::new(), 0);
+        let (projection, mut text, mut count) = (Projection::new(self, &[String::new()], true), Vec::new(), 0);
         if let Some(group) = self.metadata.row_groups().iter().find(|group| group.num_rows() > 0) {
             let contents = Arc::new(self.contents.clone());
             let mut reader = guarded(|| RowReader::new(&projection, group, |_| contents.clone(), 0))?;
@@ -97,9 +122,12 @@ impl ParquetFile {
         if ranges.clone().map(|(_, length)| length).sum::<u64>() > MOST_GROUP_BYTES {
             return Err(io::Error::other("the columns in use take over 1 GiB of one row group; write smaller groups"));
         }
-        ranges
-            .map(|(start, length)| Ok(Arc::new(Stored { start, bytes: self.contents.part(start, length)? })))
-            .collect()
+        let fetch = |(leaf, (start, length)): (&usize, _)| {
+            let stored = Stored { start, bytes: self.contents.part(start, length)?, unpacked_bytes: 0 };
+            let unpacked_bytes = guarded(|| stored.measure(self.metadata.row_group(group).column(*leaf)))?;
+            Ok(Arc::new(Stored { unpacked_bytes, ..stored }))
+        };
+        leaves.iter().zip(ranges).map(fetch).collect()
     }
 }
 
@@ -148,10 +176,30 @@ impl ChunkReader for Shared {
 }
 
 /// One column of one row group, in memory.
+#[derive(Clone)]
 pub(super) struct Stored {
     /// Its place in the file.
     start: u64,
     pub bytes: Bytes,
+    /// About what its values take.
+    pub unpacked_bytes: u64,
+}
+
+impl Stored {
+    /// Few writers say what a column takes once its dictionary's texts are put in.
+    fn measure(&self, column: &ColumnChunkMetaData) -> Result<u64, ParquetError> {
+        let mut repeated = column.unencoded_byte_array_data_bytes().unwrap_or(0).unsigned_abs();
+        if repeated == 0 && column.column_type() == parquet::basic::Type::BYTE_ARRAY {
+            let mut pages = SerializedPageReader::new(Arc::new(self.clone()), column, 0, None)?;
+            if pages.peek_next_page()?.is_some_and(|page| page.is_dict)
+                && let Some(page) = pages.get_next_page()?
+            {
+                let mean = page.buffer().len() as u64 / u64::from(page.num_values().max(1));
+                repeated = mean.saturating_mul(column.num_values().unsigned_abs());
+            }
+        }
+        Ok(repeated.max(column.uncompressed_size().unsigned_abs()))
+    }
 }
 
 impl Length for Stored {

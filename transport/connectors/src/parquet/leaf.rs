@@ -1,10 +1,14 @@
 //! Reads one stored column as values.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
 use compact_str::CompactString;
 use keyweir_state::{Decimal, Value};
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::{DataType, Int96};
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::{AsBytes, DataType, Int96};
 use parquet::errors::ParquetError;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -103,6 +107,53 @@ pub(super) struct Leaf {
     reader: ColumnReader,
     meaning: Meaning,
     defined: i16,
+    listed: Arc<AtomicI64>,
+    /// How many more bytes its values may take.
+    room: usize,
+}
+
+/// A few bytes can stand for a list of any length, or for a long text any number of times. A chunk is meant to hold a
+/// small part of these.
+const MOST_LISTED: i64 = 8_000_000;
+const MOST_BYTES: usize = 512 << 20;
+
+fn oversize(what: &str) -> ParquetError {
+    ParquetError::External(Box::new(std::io::Error::other(format!("a few of its rows hold over {what}"))))
+}
+
+/// The pages of a column inside a list. `listed` counts the values of those that the rows in hand have needed.
+struct Counted<P> {
+    pages: P,
+    listed: Arc<AtomicI64>,
+}
+
+impl<P: PageReader> Iterator for Counted<P> {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+impl<P: PageReader> PageReader for Counted<P> {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        let page = self.pages.get_next_page()?;
+        let count = page.as_ref().filter(|page| page.is_data_page()).map_or(0, |page| page.num_values().into());
+        let is_too_many = self.listed.fetch_add(count, Relaxed).max(0) + count > MOST_LISTED;
+        if is_too_many { Err(oversize("8 million items")) } else { Ok(page) }
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        self.pages.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Result<bool, ParquetError> {
+        self.pages.at_record_boundary()
+    }
 }
 
 /// Has `$body` use the reader of whichever type `$reader` is.
@@ -113,11 +164,24 @@ macro_rules! with_reader {
 }
 
 impl Leaf {
-    pub fn new(reader: ColumnReader, column: &ColumnDescriptor, spells_local_times: bool) -> Self {
-        Self { reader, meaning: Meaning::of(column, spells_local_times), defined: column.max_def_level() }
+    pub fn new(pages: impl PageReader + 'static, column: &Arc<ColumnDescriptor>, spells_local_times: bool) -> Self {
+        let (meaning, listed) = (Meaning::of(column, spells_local_times), Arc::<AtomicI64>::default());
+        let pages: Box<dyn PageReader> = if column.max_rep_level() > 0 {
+            Box::new(Counted { pages, listed: listed.clone() })
+        } else {
+            Box::new(pages)
+        };
+        Self {
+            reader: get_column_reader(column.clone(), pages),
+            meaning,
+            defined: column.max_def_level(),
+            listed,
+            room: MOST_BYTES,
+        }
     }
 
     pub fn skip(&mut self, rows: usize) -> Result<(), ParquetError> {
+        self.listed.store(i64::MIN, Relaxed);
         let skipped = with_reader!(
             &mut self.reader, it => it.skip_records(rows)?,
             BoolColumnReader, Int32ColumnReader, Int64ColumnReader, Int96ColumnReader, FloatColumnReader,
@@ -128,7 +192,8 @@ impl Leaf {
 
     /// Replaces `out` with its next `rows`.
     pub fn read(&mut self, rows: usize, out: &mut Entries) -> Result<(), ParquetError> {
-        let (meaning, wanted) = (self.meaning, (rows, self.defined));
+        self.listed.store(0, Relaxed);
+        let (meaning, wanted) = (self.meaning, (rows, self.defined, &mut self.room));
         match &mut self.reader {
             ColumnReader::BoolColumnReader(it) => read(it, wanted, out, |truth| (*truth).into()),
             ColumnReader::Int32ColumnReader(it) => {
@@ -155,7 +220,7 @@ pub(super) fn all_there(is_so: bool) -> Result<(), ParquetError> {
 #[inline(never)]
 fn read<T: DataType>(
     reader: &mut ColumnReaderImpl<T>,
-    (rows, defined): (usize, i16),
+    (rows, defined, room): (usize, i16, &mut usize),
     out: &mut Entries,
     convert: impl Fn(&T::T) -> Value,
 ) -> Result<(), ParquetError> {
@@ -166,6 +231,7 @@ fn read<T: DataType>(
     repetitions.clear();
     *at = 0;
     let (found, _, entries) = reader.read_records(rows, Some(definitions), Some(repetitions), &mut stored)?;
+    *room = room.checked_sub(stored.iter().map(|it| it.as_bytes().len()).sum()).ok_or_else(|| oversize("512 MiB"))?;
     if stored.len() == entries {
         values.extend(stored.iter().map(convert));
     } else {

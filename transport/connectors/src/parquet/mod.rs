@@ -1,5 +1,6 @@
 //! Apache Parquet. The `parquet` crate packs and unpacks pages; here their values become Keyweir's, and back.
 
+mod depth;
 mod footer;
 mod leaf;
 mod reader;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::ParquetFile;
 use super::footer::{Stored, guarded};
 use super::rows::RowReader;
-use super::tree::Projection;
+use super::tree::{Field, Projection};
 use crate::format::values::ValueRows;
 use crate::format::{Block, Decoder};
 use crate::input_errors::{changed, describe_error, unreadable};
@@ -74,8 +74,7 @@ impl<T: 'static> ParquetReader<T> {
             Some(decoder) => (decoder.fields().to_vec(), decoder.has_zone()),
             None => (if fields.is_empty() { vec![String::new()] } else { fields }, true),
         };
-        let projection =
-            Projection::new(&file.metadata, &names, spells_local_times).map_err(|it| unreadable(name, &it))?;
+        let projection = Projection::new(&file, &names, spells_local_times);
         let rows = cursor.map_or(Ok(0), |cursor| file.rows_before(name, cursor))?;
         let reading = Reading { name: name.to_owned(), metadata: file.metadata.clone(), projection, names, decoder };
         Ok(Self { file: Arc::new(file), reading: Arc::new(reading), rows, group: 0, group_start: 0, stored: None })
@@ -86,15 +85,13 @@ impl<T: 'static> ParquetReader<T> {
     }
 
     /// How many of the group's rows make a chunk.
-    fn chunk_rows(&self) -> u64 {
+    fn chunk_rows(&self, stored: &[Arc<Stored>]) -> u64 {
         let (group, leaves) = (self.file.metadata.row_group(self.group), &self.reading.projection.leaves);
-        let sum = |size: fn(&parquet::file::metadata::ColumnChunkMetaData) -> i64| {
-            leaves.iter().fold(0, |sum: u64, leaf| sum.saturating_add(size(group.column(*leaf)).unsigned_abs()))
-        };
-        let rows = group.num_rows() as u64;
-        let values = sum(|column| column.num_values()).max(rows.saturating_mul(4));
-        let bytes = sum(|column| column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0)));
-        rows.div_ceil(values.div_ceil(CHUNK_VALUES).max(bytes.div_ceil(CHUNK_BYTES)))
+        let values =
+            leaves.iter().map(|leaf| group.column(*leaf).num_values().unsigned_abs()).fold(0, u64::saturating_add);
+        let (rows, bytes) =
+            (group.num_rows() as u64, stored.iter().map(|it| it.unpacked_bytes).fold(0, u64::saturating_add));
+        rows.div_ceil(values.max(rows.saturating_mul(4)).div_ceil(CHUNK_VALUES).max(bytes.div_ceil(CHUNK_BYTES)))
     }
 }
 
@@ -110,13 +107,14 @@ impl<T: 'static> SplitReader<T> for ParquetReader<T> {
         let (file, reading, group) = (self.file.clone(), self.reading.clone(), self.group);
         let fetch = move || file.fetch(group, &reading.projection.leaves).map_err(|it| unreadable(&reading.name, &it));
         let stored = if let Some(stored) = self.stored.take() { stored } else { blocking::run(fetch).await? };
-        let end =
-            repeat.map_or(Ok(self.rows + self.chunk_rows()), |it| self.file.rows_before(&self.reading.name, it))?;
+        let end = repeat
+            .map_or(Ok(self.rows + self.chunk_rows(&stored)), |it| self.file.rows_before(&self.reading.name, it))?;
         let (group_rows, end) = (self.group_end() - self.group_start, end.min(self.group_end()));
         let rows = std::mem::replace(&mut self.rows, end)..end;
         // Its records take more memory than its stored bytes do.
-        let share = stored.iter().map(|it| it.bytes.len()).sum::<usize>() / (group_rows / (end - rows.start)) as usize;
-        let bytes = share + (end - rows.start) as usize * 4 * stored.len().max(4);
+        let share =
+            stored.iter().map(|it| it.unpacked_bytes / (group_rows / (end - rows.start))).fold(0, u64::saturating_add);
+        let bytes = (share.min(CHUNK_BYTES) as usize).max((end - rows.start) as usize * 4 * stored.len().max(4));
         self.stored = Some(stored.clone());
         let slice =
             Slice { reading: self.reading.clone(), group, skipped: rows.start - self.group_start, rows, stored };
@@ -156,7 +154,9 @@ impl<T: 'static> Slice<T> {
 
     fn json_lines(&self, rows: &ValueRows<'_>) -> String {
         let Reading { names, projection, .. } = &*self.reading;
-        let fields = || names.iter().zip(rows.columns).zip(&projection.fields).filter(|(_, field)| field.is_some());
+        let fields = || {
+            names.iter().zip(rows.columns).zip(&projection.fields).filter(|(_, field)| !matches!(field, Field::Absent))
+        };
         let record = |row: usize| -> Value {
             if names[0].is_empty() {
                 return rows.columns[0][row].clone();

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use keyweir_state::Value;
-use parquet::column::reader::get_column_reader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::leaf::{Entries, Leaf, all_there};
-use super::tree::Projection;
+use super::tree::{Field, Projection};
 
 pub(super) struct RowReader<'a> {
     projection: &'a Projection,
@@ -30,12 +29,10 @@ impl<'a> RowReader<'a> {
         let leaf = |number: usize| {
             let column = group.column(number);
             let pages = SerializedPageReader::new(stored(number), column, group.num_rows() as usize, None)?;
-            let reader = get_column_reader(column.column_descr_ptr(), Box::new(pages));
-            let mut leaf = Leaf::new(reader, column.column_descr(), projection.spells_local_times);
+            let mut leaf = Leaf::new(pages, &column.column_descr_ptr(), projection.spells_local_times);
             leaf.skip(skipped).map(|()| (leaf, Entries::default()))
         };
-        let of_field =
-            projection.fields.iter().map(|it| it.iter().flat_map(|(node, _)| node.leaves()).map(leaf).collect());
+        let of_field = projection.fields.iter().map(|it| it.leaves().map(leaf).collect());
         let leaves = of_field.collect::<Result<Vec<_>, ParquetError>>()?;
         Ok(Self { projection, values: vec![Vec::new(); leaves.len()], leaves })
     }
@@ -46,16 +43,24 @@ impl<'a> RowReader<'a> {
             self.projection.fields.iter().zip(&mut self.leaves).zip(&mut self.values)
         {
             leaves.iter_mut().zip(&mut *entries).try_for_each(|(leaf, entries)| leaf.read(rows, entries))?;
-            match field {
-                None => values.resize(rows, Value::Null),
-                Some((node, _)) if node.is_leaf() => std::mem::swap(values, &mut entries[0].values),
-                Some((node, path)) => {
-                    let inside =
-                        |it: Value| if path.is_empty() { it } else { it.reach(path).cloned().unwrap_or_default() };
-                    values.clear();
-                    values.extend((0..rows).map(|_| inside(node.take(entries))));
-                    all_there(entries.iter().all(|column| column.at == column.values.len()))?;
-                }
+            let mut take = || match field {
+                Field::Absent => Value::Null,
+                Field::Constant(value) => value.clone(),
+                Field::Stored(node, path) if path.is_empty() => node.take(entries),
+                Field::Stored(node, path) => node.take(entries).reach(path).cloned().unwrap_or_default(),
+                Field::Row(node, added) => match node.take(entries) {
+                    Value::Object(own) if !added.is_empty() => {
+                        Value::Object(own.into_iter().chain(added.clone()).collect())
+                    }
+                    row => row,
+                },
+            };
+            if matches!(field, Field::Stored(node, _) if node.is_leaf()) {
+                std::mem::swap(values, &mut entries[0].values);
+            } else {
+                values.clear();
+                values.extend((0..rows).map(|_| take()));
+                all_there(entries.iter().all(|column| column.at == column.values.len()))?;
             }
         }
         Ok(&self.values)

@@ -55,3 +55,12 @@ async fn a_damaged_file_is_named_or_read_whole() {
     }
     assert!((100..390).contains(&failures), "{failures}");
 }
+
+#[tokio::test]
+async fn a_schema_that_is_too_deep_is_refused() {
+    let (group, leaf) = (b"\x35\x00\x18\x01g\x15\x02\x00", b"\x15\x02\x25\x00\x18\x01x\x00");
+    let footer = [b"\x15\x02\x19\xfc\x91\x4e", &group.repeat(10_000)[..], leaf, b"\x16\x00\x19\x0c\x00"].concat();
+    let error =
+        read(&[b"PAR1", &footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat()).await.unwrap_err();
+    assert!(error.to_string().contains("more than 100 deep"), "{error}");
+}

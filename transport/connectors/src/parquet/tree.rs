@@ -1,17 +1,14 @@
 //! Puts structs, lists and maps together from their columns, by the levels that Parquet stores with each entry.
 
-use std::io;
 use std::ops::Range;
 
 use compact_str::CompactString;
 use keyweir_state::Value;
 use parquet::basic::{ConvertedType, Repetition};
-use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::Type;
 
+use super::ParquetFile;
 use super::leaf::Entries;
-
-const MOST_DEPTH: usize = 100;
 
 /// A field of the file's schema.
 #[derive(Clone)]
@@ -41,12 +38,11 @@ enum Kind {
 struct Above {
     defined: i16,
     repeated: i16,
-    depth: usize,
 }
 
 impl Node {
     /// `next_leaf` is the number of its first column, and becomes that of the one after it.
-    fn of_field(field: &Type, above: Above, next_leaf: &mut usize) -> io::Result<Self> {
+    fn of_field(field: &Type, above: Above, next_leaf: &mut usize) -> Self {
         let info = field.get_basic_info();
         match info.has_repetition().then(|| info.repetition()) {
             Some(Repetition::REPEATED) => Self::list(field, field, above, false, next_leaf),
@@ -58,11 +54,8 @@ impl Node {
     }
 
     /// The same, where `at` has the field's own levels too.
-    fn of_value(field: &Type, at: Above, next_leaf: &mut usize) -> io::Result<Self> {
-        let (first, at) = (*next_leaf, Above { depth: at.depth + 1, ..at });
-        if at.depth > MOST_DEPTH {
-            return Err(io::Error::other(format!("its fields are nested more than {MOST_DEPTH} deep")));
-        }
+    fn of_value(field: &Type, at: Above, next_leaf: &mut usize) -> Self {
+        let first = *next_leaf;
         let is_repeated = |it: &Type| it.get_basic_info().repetition() == Repetition::REPEATED;
         let kind = match (field.is_group().then(|| field.get_fields()), field.get_basic_info().converted_type()) {
             (None, _) => {
@@ -74,25 +67,23 @@ impl Node {
             {
                 return Self::list(field, only, at, how != ConvertedType::LIST, next_leaf);
             }
-            (Some(fields), _) => {
-                Kind::Struct(fields.iter().map(|it| Self::of_field(it, at, next_leaf)).collect::<io::Result<_>>()?)
-            }
+            (Some(fields), _) => Kind::Struct(fields.iter().map(|it| Self::of_field(it, at, next_leaf)).collect()),
         };
-        Ok(Self { name: field.name().into(), defined: at.defined, leaves: first..*next_leaf, kind })
+        Self { name: field.name().into(), defined: at.defined, leaves: first..*next_leaf, kind }
     }
 
-    fn list(list: &Type, repeated: &Type, at: Above, is_map: bool, next_leaf: &mut usize) -> io::Result<Self> {
-        let inside = Above { defined: at.defined + 1, repeated: at.repeated + 1, ..at };
+    fn list(list: &Type, repeated: &Type, at: Above, is_map: bool, next_leaf: &mut usize) -> Self {
+        let inside = Above { defined: at.defined + 1, repeated: at.repeated + 1 };
         // Older writers repeat the item itself, and not a group around it.
         let is_item =
             is_map || std::ptr::eq(list, repeated) || repeated.name() == "array" || repeated.name().ends_with("_tuple");
         let item = match repeated.is_group().then(|| repeated.get_fields()) {
-            Some([only]) if !is_item => Self::of_field(only, inside, next_leaf)?,
-            _ => Self::of_value(repeated, inside, next_leaf)?,
+            Some([only]) if !is_item => Self::of_field(only, inside, next_leaf),
+            _ => Self::of_value(repeated, inside, next_leaf),
         };
         let (name, leaves) = (list.name().into(), item.leaves.clone());
         let kind = Kind::List { item: Box::new(item), repeated: inside.repeated, is_map };
-        Ok(Self { name, defined: at.defined, leaves, kind })
+        Self { name, defined: at.defined, leaves, kind }
     }
 
     /// The innermost field on the way to a dotted `path`, and the rest of the path.
@@ -141,10 +132,6 @@ impl Node {
     pub fn is_leaf(&self) -> bool {
         matches!(self.kind, Kind::Leaf)
     }
-
-    pub fn leaves(&self) -> Range<usize> {
-        self.leaves.clone()
-    }
 }
 
 fn collection(items: Vec<Value>, is_map: bool) -> Value {
@@ -156,10 +143,26 @@ fn collection(items: Vec<Value>, is_map: bool) -> Value {
     if is_map { Value::Object(items.into_iter().map(entry).collect()) } else { Value::List(items.into()) }
 }
 
+/// Where a field that is wanted comes from.
+pub(super) enum Field {
+    Absent,
+    /// The file's folder.
+    Constant(Value),
+    /// A node, and the path to it inside that.
+    Stored(Node, String),
+    /// The root, and the fields that the file's folders add to it.
+    Row(Node, Vec<(CompactString, Value)>),
+}
+
+impl Field {
+    pub fn leaves(&self) -> Range<usize> {
+        if let Self::Stored(node, _) | Self::Row(node, _) = self { node.leaves.clone() } else { 0..0 }
+    }
+}
+
 /// What is read of a file.
 pub(super) struct Projection {
-    /// For each field that is wanted and is there: its node, and the path to it inside that.
-    pub fields: Vec<Option<(Node, String)>>,
+    pub fields: Vec<Field>,
     /// The columns that those need, in order.
     pub leaves: Vec<usize>,
     /// Whether a time with no zone is text. Otherwise it is taken as UTC.
@@ -168,13 +171,18 @@ pub(super) struct Projection {
 
 impl Projection {
     /// An empty name stands for the whole row.
-    pub fn new(metadata: &ParquetMetaData, names: &[String], spells_local_times: bool) -> io::Result<Self> {
-        let root = Node::of_value(metadata.file_metadata().schema(), Above::default(), &mut 0)?;
-        let find = |name: &String| root.find(name).map(|(node, rest)| (node.clone(), rest.to_owned()));
+    pub fn new(file: &ParquetFile, names: &[String], spells_local_times: bool) -> Self {
+        let root = Node::of_value(file.metadata.file_metadata().schema(), Above::default(), &mut 0);
+        let added = || file.partitions.iter().filter(|(name, _)| root.find(name).is_none()).cloned();
+        let find = |name: &String| match root.find(name) {
+            _ if name.is_empty() => Field::Row(root.clone(), added().collect()),
+            Some((node, rest)) => Field::Stored(node.clone(), rest.to_owned()),
+            None => added().find(|(known, _)| known == name).map_or(Field::Absent, |(_, value)| Field::Constant(value)),
+        };
         let fields: Vec<_> = names.iter().map(find).collect();
-        let mut leaves: Vec<_> = fields.iter().flatten().flat_map(|(node, _)| node.leaves()).collect();
+        let mut leaves: Vec<_> = fields.iter().flat_map(Field::leaves).collect();
         leaves.sort_unstable();
         leaves.dedup();
-        Ok(Self { fields, leaves, spells_local_times })
+        Self { fields, leaves, spells_local_times }
     }
 }

@@ -121,6 +121,12 @@ fn the_slot_moves_on_while_the_table_is_quiet_is_made_again_and_goes_with_the_jo
     assert_eq!(node.command(&["job", "cancel", "sales"]).0, 0);
     wait_until("NOT EXISTS (SELECT FROM pg_replication_slots) AND NOT EXISTS (SELECT FROM pg_publication)");
 
+    server.sql("CREATE PUBLICATION theirs FOR TABLE events");
+    server.sql("SELECT pg_create_logical_replication_slot('others', 'pgoutput')");
+    for (slot, words) in [("theirs", "the publication theirs is there"), ("others", "the slot others is there")] {
+        let said = Program::new().run(&format!("{}slot = '{slot}'\n{FILE_SINK}", source(&case)), 2);
+        assert!(said.contains(words), "{said}");
+    }
     server.sql("ALTER TABLE orders DROP CONSTRAINT orders_pkey");
     let said = Program::new().run(&(source(&case) + FILE_SINK), 2);
     assert!(said.contains("give it a primary key"), "{said}");

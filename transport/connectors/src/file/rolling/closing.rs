@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Rolling;
 use super::spool::{Entry, Spool, entries};
-use crate::location::{Location, NewFile, folder_of, unless_missing};
+use crate::location::{Listed, Location, NewFile, folder_of, unless_missing};
 
 /// So much of the results is sorted by file in memory, before it goes to a temporary file.
 const SORTED_BYTES: usize = 16 << 20;
@@ -98,12 +98,14 @@ impl Closing<'_> {
         if self.rolling.template.is_plain() && closed.watermark < self.watermark {
             sorted.files.entry((self.rolling.template.fill(&[], self.watermark), false)).or_default();
         }
+        // Where capitals don't count, two values may name one file.
+        let capitals = self.folder.path().file_name().unwrap_or_default().to_ascii_uppercase();
+        let ignores_capitals = self.folder.is_local() && self.folder.path().with_file_name(capitals).exists();
         let (mut names, mut is_numbered) = (HashSet::new(), false);
         for ((path, is_late), rows) in &sorted.files {
             let mut file = self.folder.join("next").create()?;
             self.rolling.write(&|take| rows.each(&sorted.overflow, take), &mut file)?;
-            // Where capitals don't count, two values may name one file.
-            let replaces = self.replaces && !is_late && names.insert(path.to_lowercase());
+            let replaces = self.replaces && !is_late && (!ignores_capitals || names.insert(path.to_lowercase()));
             is_numbered |= self.publish(file, path, (*is_late, replaces), closed.number + 1)?;
         }
         spool.first = first;
@@ -126,12 +128,22 @@ impl Closing<'_> {
             }
             Location::new(own).make_folder()?;
         }
-        let mut turn = u64::from(is_late);
+        let (mut turn, (stem, extensions)) = (u64::from(is_late), template.around_number(path));
+        // An earlier job's late results would be there twice.
+        if replaces && target.exists()? {
+            let (above, stem) = stem.split_at(stem.rfind(std::path::is_separator).map_or(0, |slash| slash + 1));
+            for Listed { name, .. } in folder.join(above).list()? {
+                let number = name.strip_prefix(stem).and_then(|rest| rest.strip_suffix(extensions));
+                if number.is_some_and(|it| it.split('-').all(|part| part.parse::<u64>().is_ok())) {
+                    folder.join(above).join(&name).remove()?;
+                }
+            }
+        }
         loop {
             let target = match turn {
                 0 => target.clone(),
-                1 => folder.join(&template.numbered(path, &number.to_string())),
-                _ => folder.join(&template.numbered(path, &format!("{number}-{turn}"))),
+                1 => folder.join(&format!("{stem}{number}{extensions}")),
+                _ => folder.join(&format!("{stem}{number}-{turn}{extensions}")),
             };
             let found = if replaces { None } else { target.open().map(Some).or_else(|it| unless_missing(it, None))? };
             match found.map(|found| are_equal(found, file.reopen()?)).transpose()? {

@@ -15,6 +15,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use keyweir_state::{Value, codec};
 use serde::Serialize;
@@ -22,15 +23,14 @@ use serde::Serialize;
 pub(super) use writer::RollingWriter;
 
 use self::template::Template;
+use self::writer::Latest;
 use crate::format::{EachRow, Encoding, LineWriter, Syntax};
 use crate::location::Location;
 use crate::{ConnectorError, Visibility};
 
 /// Extensions that promise something which Keyweir doesn't write.
-const UNWRITTEN: [&str; 20] = [
-    "7z", "arrow", "avro", "br", "bz2", "db", "duckdb", "feather", "ipc", "lz4", "orc", "pq", "snappy", "sqlite",
-    "tar", "tsv", "xls", "xlsx", "xz", "zip",
-];
+const UNWRITTEN: &str = "7z arrow avro br bz bz2 db duckdb feather gzip h5 hdf5 htm html ipc lz lz4 lzma lzo npy ods orc \
+    parq pb pdf pickle pkl pq rar snappy sqlite tar tgz tsv xls xlsx xml xz z zip zstd";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Packing {
@@ -40,7 +40,6 @@ enum Packing {
 }
 
 /// How a sink's path turns results into files.
-#[derive(Clone)]
 pub(super) struct Rolling {
     /// What messages call it.
     name: String,
@@ -52,6 +51,7 @@ pub(super) struct Rolling {
     pub replaces: bool,
     /// Whether a symbolic link may not lead a file out of the folder.
     pub is_confined: bool,
+    latest: Mutex<Latest>,
 }
 
 impl Rolling {
@@ -71,7 +71,7 @@ impl Rolling {
         };
         let (extension, syntax) = (unpacked.rsplit_once('.').map_or("", |(_, last)| last), encoding.syntax());
         let is_parquet = syntax == Syntax::Parquet;
-        let problem = if UNWRITTEN.contains(&extension) {
+        let problem = if UNWRITTEN.split(' ').any(|it| it == extension) {
             format!(
                 "Keyweir writes no .{extension} file; name a .csv, .jsonl or .parquet file, the first two with .gz or .zst if you like"
             )
@@ -92,7 +92,16 @@ impl Rolling {
             }
             let (name, template) = (name.to_owned(), Template::parse(rest).map_err(|cause| wrong(&cause))?);
             let (encoding, replaces, is_confined) = (encoding.clone(), true, false);
-            return Ok(Some(Self { name, folder, template, packing, encoding, replaces, is_confined }));
+            return Ok(Some(Self {
+                name,
+                folder,
+                template,
+                packing,
+                encoding,
+                replaces,
+                is_confined,
+                latest: Mutex::default(),
+            }));
         };
         Err(wrong(&problem))
     }

@@ -38,6 +38,8 @@ pub(super) struct Spool {
     pub next: u64,
     /// By the first of some segments: the writer that made them. A deposed writer's have other names, and harm nothing.
     makers: BTreeMap<u64, String>,
+    /// A file that the last segment has results for, and that no other of its files is made after.
+    pub last_file: String,
     /// What will be the start of the next segment.
     #[serde(serialize_with = "crate::message::as_bytes")]
     pub tail: Vec<u8>,
@@ -61,6 +63,7 @@ impl Spool {
         segment.write_all(&self.tail)?;
         segment.write_all(&crc32fast::hash(&self.tail).to_le_bytes())?;
         segment.finish()?;
+        self.last_file = entries(&self.tail).flatten().max_by_key(|it| it.end).map_or("", |it| it.path).to_owned();
         (self.next, self.tail) = (self.next + 1, Vec::new());
         Ok(())
     }

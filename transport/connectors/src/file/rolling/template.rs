@@ -128,21 +128,12 @@ impl Template {
         self.period.and_then(end).unwrap_or(Timestamp::MAX)
     }
 
-    /// `path` with `number` before its extensions. After a field's value it follows a `~`, which no value has.
-    pub fn numbered(&self, path: &str, number: &str) -> String {
-        let (extensions, mark) = match &self.parts[..] {
-            [before @ .., Part::Text(end)] => {
-                let name = end.rsplit(std::path::is_separator).next().unwrap_or_default();
-                let extensions = name.find('.').map_or(0, |dot| name.len() - dot);
-                (
-                    extensions,
-                    if extensions == end.len() && matches!(before.last(), Some(Part::Field(_))) { '~' } else { '-' },
-                )
-            }
-            _ => (0, '-'),
-        };
-        let (stem, extensions) = path.split_at(path.len() - extensions);
-        format!("{stem}{mark}{number}{extensions}")
+    /// What comes before and after the number in the name of a file beside `path`. No value has a `~`.
+    pub fn around_number<'a>(&self, path: &'a str) -> (String, &'a str) {
+        let end = if let Some(Part::Text(end)) = self.parts.last() { end } else { "" };
+        let name = end.rsplit(std::path::is_separator).next().unwrap_or_default();
+        let (stem, extensions) = path.split_at(path.len() - name.find('.').map_or(0, |dot| name.len() - dot));
+        (format!("{stem}~"), extensions)
     }
 }
 

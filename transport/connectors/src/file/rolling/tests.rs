@@ -69,9 +69,31 @@ async fn run(folder: &Path, crash: usize) -> (BTreeMap<String, String>, usize) {
 #[tokio::test]
 async fn a_crash_at_any_step_gives_the_same_files_and_late_results_get_numbered_ones() {
     let (expected, calls) = run(tempfile::tempdir().unwrap().path(), 0).await;
-    let files = [("0000", "5\n59\n"), ("0000-1", "7\n"), ("0000-2", "8\n"), ("0001", "61\n"), ("0002", "125\n")];
+    let files = [("0000", "5\n59\n"), ("0000~1", "7\n"), ("0000~2", "8\n"), ("0001", "61\n"), ("0002", "125\n")];
     assert_eq!(expected, files.map(|(name, text)| (format!("{name}.jsonl"), text.to_owned())).into());
     for crash in 1..=calls {
-        assert_eq!(run(tempfile::tempdir().unwrap().path(), crash).await.0, expected, "call {crash}");
+        let folder = tempfile::tempdir().unwrap();
+        for earlier in ["1970-01-01-0001.jsonl", "1970-01-01-0001~7.jsonl"] {
+            std::fs::write(folder.path().join(earlier), "").unwrap();
+        }
+        assert_eq!(run(folder.path(), crash).await.0, expected, "call {crash}");
     }
+}
+
+#[tokio::test]
+async fn a_restored_sink_says_so_if_results_that_waited_are_gone() {
+    let ([here, there], mut bytes) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), Vec::new());
+    let [sink, moved] = [&here, &there].map(|folder| file::sink(folder.path().join("{time:%Y}.jsonl")));
+    let (mut restored, long) = (Takeover::default(), Value::from("x".repeat(40_000)));
+    let mut writer = Sink::<Value>::open(&sink, restored.clone()).await.unwrap().writer;
+    sink.encode(&long, &mut bytes).unwrap();
+    (restored.id, restored.committed) =
+        ("another".into(), Some(writer.write(&[Output::new(&bytes, 0)], &[]).await.unwrap()));
+    let error = Sink::<Value>::open(&moved, restored.clone()).await.err().unwrap();
+    assert!(error.to_string().contains("results for 1970.jsonl were waiting"), "{error}");
+    writer.advance(Timestamp::MAX).await.unwrap();
+    while writer.is_holding() {
+        writer.deliver().await.unwrap();
+    }
+    assert!(Sink::<Value>::open(&sink, restored).await.is_ok());
 }

@@ -1,7 +1,7 @@
 //! Takes each step of a rolling sink, and gives the state to commit after it.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use keyweir_state::{Timestamp, codec};
@@ -11,7 +11,7 @@ use super::Rolling;
 use super::closing::{Closed, Closing};
 use super::spool::{Entry, Spool};
 use crate::lines::write_error;
-use crate::location::{Location, judge, unless_missing};
+use crate::location::{Location, judge};
 use crate::{ConnectorError, Output, SinkWriter, Takeover, blocking, stored};
 
 /// The start of the name of a spool's folder. Globs pass over it.
@@ -25,13 +25,23 @@ enum Step {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct State {
+pub(super) struct State {
     /// The writer that began it. A job that was restored from a backup has another.
     owner: String,
     spool: Spool,
     closed: Closed,
     awaited: Option<Timestamp>,
     step: Option<Step>,
+}
+
+/// What this process last knew of the sink.
+#[derive(Default)]
+pub(super) enum Latest {
+    #[default]
+    Unopened,
+    /// Its writer's state, and whether that replaces files.
+    Open(Box<State>, bool),
+    Released,
 }
 
 pub(in crate::file) struct RollingWriter {
@@ -52,6 +62,42 @@ impl Rolling {
         self.folder.join(&format!("{SPOOL}{}", state.owner))
     }
 
+    fn latest(&self) -> MutexGuard<'_, Latest> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes the files of the periods that are still open, and removes the spool. A file with no period would look as if it
+    /// had all the input, so it isn't made. It blocks.
+    pub fn release(&self) -> Result<(), ConnectorError> {
+        let Latest::Open(mut state, replaces) = std::mem::replace(&mut *self.latest(), Latest::Released) else {
+            return Ok(());
+        };
+        let folder = &self.spool_folder(&state);
+        if self.template.has_time() && state.awaited.is_some() {
+            let closing = Closing { rolling: self, folder, watermark: Timestamp::MAX, replaces };
+            closing.run(&mut state.spool, &mut state.closed).map_err(|error| self.fault(&error))?;
+        }
+        state.spool.sweep(folder, true).map_err(|error| self.fault(&error))
+    }
+
+    /// The job that was backed up may have gone on, and have swept what it put in files.
+    fn pass_over_swept(&self, state: &mut State) -> Result<(), ConnectorError> {
+        let exists = |it: Location| it.exists().map_err(|it| self.fault(&it));
+        let (folder, spool) = (self.spool_folder(state), &mut state.spool);
+        while spool.first < spool.next && !exists(spool.segment(&folder, spool.first))? {
+            spool.first += 1;
+            if spool.first == spool.next && !exists(self.folder.join(&spool.last_file))? {
+                return Err(ConnectorError::invalid(format!(
+                    "results for {} were waiting in {}, which is gone; put that folder back, or give the sink another \
+                     `path` to go on without them",
+                    spool.last_file,
+                    folder.path().display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Checks that a writer could go on from `committed`. It blocks.
     pub fn verify(&self, committed: Option<&[u8]>, replace_option: &str) -> Result<(), ConnectorError> {
         let refuse = |problem: &str| ConnectorError::invalid(format!("can't write {}: {problem}", self.name));
@@ -62,9 +108,7 @@ impl Rolling {
             return Err(refuse("it is a folder; name a file"));
         }
         let is_at_risk = self.template.is_plain() && !self.replaces && committed.is_none();
-        if is_at_risk
-            && self.example().open().map(|_| true).or_else(|it| unless_missing(it, false)).map_err(unreachable)?
-        {
+        if is_at_risk && self.example().exists().map_err(unreachable)? {
             return Err(refuse(&format!("it exists; move it away, name another file, or set `{replace_option}`")));
         }
         Ok(())
@@ -86,15 +130,11 @@ impl RollingWriter {
             },
         };
         let is_restored = state.owner != id;
-        // The job that was backed up has gone on, and has swept what it put in files.
-        while is_restored && state.spool.first < state.spool.next {
-            let segment = state.spool.segment(&rolling.spool_folder(&state), state.spool.first).open();
-            if segment.map(|_| true).or_else(|it| unless_missing(it, false)).map_err(|it| rolling.fault(&it))? {
-                break;
-            }
-            state.spool.first += 1;
+        if is_restored {
+            rolling.pass_over_swept(&mut state)?;
         }
         let (maker, replaces) = (format!("{id}-{}", takeover.epoch), rolling.replaces && !is_restored);
+        *rolling.latest() = Latest::Open(Box::new(state.clone()), replaces);
         Ok(Self { rolling, state: Some(state), maker, replaces })
     }
 
@@ -110,8 +150,12 @@ impl RollingWriter {
     ) -> Result<Vec<u8>, ConnectorError> {
         let rolling = self.rolling.clone();
         let step = move || {
-            let done = work(&rolling, &rolling.spool_folder(&state), &mut state);
-            done.map(|()| state).map_err(|error| rolling.fault(&error))
+            let Latest::Open(latest, _) = &mut *rolling.latest() else {
+                return Err(ConnectorError::failed(format!("the job that wrote {} is gone", rolling.name)));
+            };
+            work(&rolling, &rolling.spool_folder(&state), &mut state).map_err(|error| rolling.fault(&error))?;
+            (**latest).clone_from(&state);
+            Ok(state)
         };
         Ok(stored::encode(self.state.insert(blocking::run(step).await?)))
     }

@@ -263,6 +263,11 @@ impl<T: Serialize + 'static> Sink<T> for FileSink {
         blocking::run(move || sink.check(&state)).await
     }
 
+    async fn release(&self) -> Result<(), ConnectorError> {
+        let Some(rolling) = self.rolling()?.cloned() else { return Ok(()) };
+        blocking::run(move || rolling.release()).await
+    }
+
     async fn would_remove(&self, committed: Option<&[u8]>) -> Result<Option<String>, ConnectorError> {
         if self.rolling()?.is_some() {
             return Ok(None);

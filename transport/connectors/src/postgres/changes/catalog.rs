@@ -29,7 +29,8 @@ const TABLE: &str = "SELECT c.oid, format('%I.%I', nspname, relname), relkind::t
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)";
 
 /// The key is the replica identity, which is all that a deletion is sure to have.
-const COLUMNS: &str = "SELECT attname::text, concat(attnum, ':', atttypid, ':', atttypmod), \
+const COLUMNS: &str = "SELECT attname::text, concat(attnum, ':', atttypid, ':', atttypmod, ':', \
+    ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype) ORDER BY oid)), \
     t.typcategory = 'A' AND t.typelem <> 0, coalesce(e.typcategory, t.typcategory)::text, \
     coalesce(e.oid, nullif(t.typbasetype, 0), t.oid) IN ('json'::regtype, 'jsonb'::regtype), \
     EXISTS (SELECT FROM pg_index i JOIN pg_class c ON c.oid = indrelid WHERE indrelid = attrelid AND indimmediate \

@@ -43,6 +43,7 @@ impl CellType {
         match self.kind {
             Kind::Truth => (text == "t").into(),
             Kind::Number => text.parse().map_or_else(|_| text.into(), Value::Number),
+            Kind::Time if text.ends_with(" BC") && !text.contains(':') => text.into(),
             Kind::Time => {
                 format!("{}{}", text.replacen(' ', "T", 1), if text.ends_with("+00") { ":00" } else { "" }).into()
             }

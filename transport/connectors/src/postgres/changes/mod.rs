@@ -82,18 +82,19 @@ impl<T: Send + 'static> Source for PostgresChanges<T> {
         }
         let slot = self.table.connect().await?;
         slot.check_server().await?;
-        TableInfo::find(&slot.session, &self.table.table).await.map(drop)
+        slot.check_free(&TableInfo::find(&slot.session, &self.table.table).await?).await
     }
 
     async fn open(&self, _: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<T>>, ConnectorError> {
         let slot = self.table.connect().await?;
+        slot.hold().await?;
         Ok(Box::new(ChangeReader::open(slot, &self.table.table, self.format.clone(), cursor).await?))
     }
 
     async fn release(&self) -> Result<(), ConnectorError> {
         let advice = |error: ConnectorError| {
             let advice = format!(
-                "its slot keeps the server's log until you run SELECT pg_drop_replication_slot('{}')",
+                "if no job needs its slot, free the server's log with SELECT pg_drop_replication_slot('{}')",
                 self.table.slot
             );
             error.clone().reworded(format!("{error}; {advice}"))

@@ -15,7 +15,7 @@ use super::pgoutput::{self, Cell, Output};
 use super::slot::{Slot, Snapshot};
 use crate::message::{MessageFormat, Messages};
 use crate::postgres::pager::PAGE_BYTES;
-use crate::{ConnectorError, Read, SplitReader, stored};
+use crate::{ConnectorError, ConnectorErrorKind, Read, SplitReader, stored};
 
 /// The slot is looked at this often, or less if a look takes longer than that.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -128,7 +128,9 @@ impl<T: Send + 'static> ChangeReader<T> {
             Some(stream) => {
                 let has_all =
                     self.slot.has_all_from(stream.lsn, &self.table).await? && stream.lsn <= self.slot.flushed().await?;
-                (!has_all).then_some("its slot is gone, or was moved on by something else")
+                (!has_all).then_some(
+                    "its slot is gone, or was moved on by something else (each job needs a `slot` of its own)",
+                )
             }
         })
     }
@@ -302,7 +304,16 @@ impl<T: Send + 'static> SplitReader<T> for ChangeReader<T> {
                 Phase::Looking(look) => self.look(look).await?,
                 Phase::Resting { until } => {
                     sleep_until(until).await;
-                    self.begin_look().await?
+                    match self.begin_look().await {
+                        // The slot may have gone just as it was read.
+                        Err(error)
+                            if error.kind() == ConnectorErrorKind::Invalid
+                                && error.to_string().contains(self.slot.name()) =>
+                        {
+                            return Err(ConnectorError::transient(error));
+                        }
+                        phase => phase?,
+                    }
                 }
             };
         }

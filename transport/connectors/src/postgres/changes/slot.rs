@@ -13,6 +13,9 @@ use crate::{ConnectorError, ConnectorErrorKind};
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const MOST_LOOKS: u32 = 600;
 
+/// The comment on a publication that may be replaced and dropped.
+const MARK: &str = "Made by Keyweir";
+
 /// Which transactions a snapshot shows.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Snapshot {
@@ -44,6 +47,10 @@ impl Slot {
             true => Ok(Self { session, name: name.to_owned() }),
             false => Err(ConnectorError::invalid("a slot's name has 1 to 63 small letters, digits and underscores")),
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub async fn check_server(&self) -> Result<(), ConnectorError> {
@@ -93,6 +100,44 @@ impl Slot {
         )
     }
 
+    /// Whether Keyweir made its publication, if there is one.
+    async fn is_marked(&self) -> Result<Option<bool>, ConnectorError> {
+        let mark = format!("obj_description(oid, 'pg_publication') IS NOT DISTINCT FROM '{MARK}'");
+        self.value(&format!("SELECT (SELECT {mark} FROM pg_publication WHERE pubname = '{}')", self.name)).await
+    }
+
+    fn is_anothers(&self, what: &str) -> ConnectorError {
+        let problem =
+            format!("the {what} {} is there already, and may be in use; drop it, or name another `slot`", self.name);
+        ConnectorError::invalid(self.session.about(problem))
+    }
+
+    /// One that somebody else made is used if it fits, and is never replaced.
+    async fn check_publication(&self, table: &TableInfo) -> Result<(), ConnectorError> {
+        let fits = self.is_marked().await? != Some(false)
+            || self.value(&format!("SELECT {}", self.is_published(table))).await?;
+        fits.then_some(()).ok_or_else(|| self.is_anothers("publication"))
+    }
+
+    /// A new job takes over only a slot that Keyweir made.
+    pub async fn check_free(&self, table: &TableInfo) -> Result<(), ConnectorError> {
+        self.check_publication(table).await?;
+        let exists = format!("SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{}')", self.name);
+        let is_free = self.name.starts_with("keyweir_")
+            || self.is_marked().await? == Some(true)
+            || !self.value::<bool>(&exists).await?;
+        is_free.then_some(()).ok_or_else(|| self.is_anothers("slot"))
+    }
+
+    /// Keeps the slot from being released while this session lasts. Readers don't wait for each other.
+    pub async fn hold(&self) -> Result<(), ConnectorError> {
+        self.session.run(&format!("SELECT pg_advisory_lock_shared({})", self.lock_key())).await
+    }
+
+    fn lock_key(&self) -> String {
+        format!("hashtext('{MARK}'), hashtext('{}')", self.name)
+    }
+
     async fn drop_slot(&self) -> Result<(), ConnectorError> {
         let own = format!("slot_name = '{}' AND database = current_database() AND plugin = 'pgoutput'", self.name);
         self.session
@@ -104,6 +149,7 @@ impl Slot {
     pub async fn create(&self, table: &TableInfo) -> Result<u64, ConnectorError> {
         let name = &self.name;
         self.check_server().await?;
+        self.check_publication(table).await?;
         self.drop_slot().await?;
         if !self.value::<bool>(&format!("SELECT {}", self.is_published(table))).await? {
             let create =
@@ -114,7 +160,7 @@ impl Slot {
             };
             self.session.begin().await?;
             self.session
-                .run(&format!("DROP PUBLICATION IF EXISTS \"{name}\"; {create}; COMMIT"))
+                .run(&format!("DROP PUBLICATION IF EXISTS \"{name}\"; {create}; COMMENT ON PUBLICATION \"{name}\" IS '{MARK}'; COMMIT"))
                 .await
                 .map_err(advise)?;
         }
@@ -167,17 +213,16 @@ impl Slot {
             .await
     }
 
-    /// A publication that somebody else made stays.
+    /// A publication that somebody else made stays. It fails for now while a reader holds the slot, which may be that of
+    /// the job's successor.
     pub async fn release(&self) -> Result<(), ConnectorError> {
-        self.drop_slot().await?;
-        let is_own = format!(
-            "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = '{}' AND pubowner = to_regrole(quote_ident(current_user)))",
-            self.name
-        );
-        if self.value(&is_own).await? {
-            self.session.run(&format!("DROP PUBLICATION IF EXISTS \"{}\"", self.name)).await
-        } else {
-            Ok(())
+        if !self.value::<bool>(&format!("SELECT pg_try_advisory_lock({})", self.lock_key())).await? {
+            return Err(ConnectorError::transient(self.session.about("its changes are still being read")));
         }
+        self.drop_slot().await?;
+        if self.is_marked().await? == Some(true) {
+            self.session.run(&format!("DROP PUBLICATION IF EXISTS \"{}\"", self.name)).await?;
+        }
+        Ok(())
     }
 }
