@@ -64,6 +64,20 @@ impl Row {
         }
     }
 
+    /// Adds a copy of `value`, as [`Row::push_number`] does.
+    #[inline(always)]
+    pub fn push_copy(&mut self, value: &Value) {
+        if let Value::Number(number) = value {
+            self.push_number(*number);
+        } else if let Value::Text(text) = value {
+            if let Value::Text(slot) = self.values().push_mut(const { Value::Text(CompactString::const_new("")) }) {
+                std::mem::forget(std::mem::replace(slot, text.clone()));
+            }
+        } else {
+            self.push(value.clone());
+        }
+    }
+
     /// Drops all but the first `slots` slots.
     #[inline(always)]
     pub fn truncate(&mut self, slots: usize) {

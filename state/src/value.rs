@@ -46,6 +46,16 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Becomes a copy of `other`. That is quick if both are numbers, or both text.
+    #[inline(always)]
+    pub fn set(&mut self, other: &Self) {
+        match (self, other) {
+            (Self::Number(own), Self::Number(number)) => *own = *number,
+            (Self::Text(own), Self::Text(text)) => *own = text.clone(),
+            (own, _) => *own = other.clone(),
+        }
+    }
+
     /// The field `name` of an object. Of two with that name, the last counts, as in most JSON readers.
     pub fn field(&self, name: &str) -> Option<&Value> {
         let Self::Object(fields) = self else { return None };

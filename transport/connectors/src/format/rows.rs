@@ -208,7 +208,7 @@ impl FieldReader {
     #[inline(always)]
     fn push_usual(&self, record: &Record<'_>, row: &mut Row) -> bool {
         if let Some(value) = record.value(&self.column) {
-            row.push(value.clone());
+            row.push_copy(value);
             return true;
         }
         let cell = record.cell(&self.column);

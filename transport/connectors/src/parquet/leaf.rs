@@ -3,94 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use compact_str::CompactString;
-use keyweir_state::{Decimal, Value};
-use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
-use parquet::column::page::{Page, PageMetadata, PageReader};
+use keyweir_state::Value;
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::column::page::{Page, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::{AsBytes, DataType, Int96};
+use parquet::data_type::{AsBytes, DataType};
 use parquet::errors::ParquetError;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::{ColumnDescriptor, Type};
 
+use super::meaning::{Meaning, of_int96};
+use super::pages::Pages;
 use crate::binary;
 
-/// What a column's numbers or bytes stand for.
-#[derive(Clone, Copy)]
-enum Meaning {
-    Plain,
-    Unsigned,
-    Decimal(u32),
-    Date,
-    /// Each of these has the nanoseconds in its unit.
-    Clock(i64),
-    Instant(i64),
-    LocalTime(i64),
-    Text,
-    Uuid,
-    Half,
-}
+/// A few bytes can stand for a long text any number of times. A chunk is meant to hold a small part of this.
+const MOST_BYTES: usize = 512 << 20;
 
-impl Meaning {
-    fn of(column: &ColumnDescriptor, spells_local_times: bool) -> Self {
-        use ConvertedType as Old;
-        let nanos = |unit: &TimeUnit| match unit {
-            TimeUnit::MILLIS => 1_000_000,
-            TimeUnit::MICROS => 1_000,
-            TimeUnit::NANOS => 1,
-        };
-        match (column.logical_type_ref(), column.converted_type()) {
-            (Some(LogicalType::Timestamp(it)), _) if spells_local_times && !it.is_adjusted_to_u_t_c => {
-                Self::LocalTime(nanos(&it.unit))
-            }
-            (Some(LogicalType::Timestamp(it)), _) => Self::Instant(nanos(&it.unit)),
-            (Some(LogicalType::Time(it)), _) => Self::Clock(nanos(&it.unit)),
-            (Some(LogicalType::Uuid), _) => Self::Uuid,
-            (Some(LogicalType::Float16), _) => Self::Half,
-            (_, Old::TIMESTAMP_MILLIS) => Self::Instant(1_000_000),
-            (_, Old::TIMESTAMP_MICROS) => Self::Instant(1_000),
-            (_, Old::TIME_MILLIS) => Self::Clock(1_000_000),
-            (_, Old::TIME_MICROS) => Self::Clock(1_000),
-            (_, Old::DATE) => Self::Date,
-            (_, Old::DECIMAL) => Self::Decimal(column.type_scale().unsigned_abs()),
-            (_, Old::UTF8 | Old::ENUM | Old::JSON) => Self::Text,
-            (_, Old::UINT_8 | Old::UINT_16 | Old::UINT_32 | Old::UINT_64) => Self::Unsigned,
-            _ => Self::Plain,
-        }
-    }
+/// A dictionary of up to so many entries is turned into values once, and not at each use.
+const MOST_ENTRIES: u32 = 1 << 17;
 
-    #[inline(always)]
-    fn of_integer(self, number: i64, unsigned: u64) -> Value {
-        match self {
-            Self::Unsigned => Value::Number(unsigned.into()),
-            Self::Decimal(scale) => Decimal::new(number.into(), scale).into(),
-            Self::Date => binary::day(number as i32),
-            Self::Clock(unit) => binary::clock(number, unit),
-            Self::Instant(unit) => binary::instant(number, unit),
-            Self::LocalTime(unit) => binary::local_time(number, unit),
-            _ => number.into(),
-        }
-    }
-
-    #[inline(always)]
-    fn of_bytes(self, bytes: &[u8]) -> Value {
-        match (self, bytes) {
-            (Self::Text, _) => CompactString::from_utf8(bytes).map_or_else(|_| bytes.to_vec().into(), Value::Text),
-            (Self::Decimal(scale), _) => binary::decimal(bytes, scale),
-            (Self::Uuid, _) if bytes.len() == 16 => {
-                let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| crate::message::hexadecimal("", &bytes[part]));
-                parts.join("-").into()
-            }
-            (Self::Half, &[low, high]) => binary::single(half::f16::from_le_bytes([low, high]).to_f32()),
-            _ => bytes.to_vec().into(),
-        }
-    }
-}
-
-/// The time that Impala, Hive and Spark write.
-fn of_int96(time: &Int96) -> Value {
-    let micros = time.to_micros();
-    if micros.checked_mul(1000).is_some() { binary::instant(time.to_nanos(), 1) } else { binary::instant(micros, 1000) }
-}
+/// The encodings of a page whose values are places in the dictionary.
+pub(super) const INDEXES: [Encoding; 2] = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
 
 /// Some rows of a column. Each entry has a value, which is NULL unless it is defined all the way down.
 #[derive(Default)]
@@ -106,53 +39,24 @@ pub(super) struct Entries {
 pub(super) struct Leaf {
     reader: ColumnReader,
     meaning: Meaning,
+    /// If it is there, the reader gives places in it.
+    dictionary: Option<Vec<Value>>,
     defined: i16,
+    /// See [`Pages::listed`].
     listed: Arc<AtomicI64>,
     /// How many more bytes its values may take.
     room: usize,
 }
 
-/// A few bytes can stand for a list of any length, or for a long text any number of times. A chunk is meant to hold a
-/// small part of these.
-const MOST_LISTED: i64 = 8_000_000;
-const MOST_BYTES: usize = 512 << 20;
-
-fn oversize(what: &str) -> ParquetError {
+pub(super) fn oversize(what: &str) -> ParquetError {
     ParquetError::External(Box::new(std::io::Error::other(format!("a few of its rows hold over {what}"))))
 }
 
-/// The pages of a column inside a list. `listed` counts the values of those that the rows in hand have needed.
-struct Counted<P> {
-    pages: P,
-    listed: Arc<AtomicI64>,
-}
-
-impl<P: PageReader> Iterator for Counted<P> {
-    type Item = Result<Page, ParquetError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
-    }
-}
-
-impl<P: PageReader> PageReader for Counted<P> {
-    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        let page = self.pages.get_next_page()?;
-        let count = page.as_ref().filter(|page| page.is_data_page()).map_or(0, |page| page.num_values().into());
-        let is_too_many = self.listed.fetch_add(count, Relaxed).max(0) + count > MOST_LISTED;
-        if is_too_many { Err(oversize("8 million items")) } else { Ok(page) }
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
-        self.pages.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
-        self.pages.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> Result<bool, ParquetError> {
-        self.pages.at_record_boundary()
+/// A writer may give up its dictionary in the middle of a column.
+fn has_only_indexes(column: &ColumnChunkMetaData) -> bool {
+    match column.page_encoding_stats_mask() {
+        Some(of_data) => of_data.encodings().all(|it| INDEXES.contains(&it)),
+        None => column.encodings().all(|it| INDEXES.contains(&it) || it == Encoding::RLE),
     }
 }
 
@@ -164,17 +68,50 @@ macro_rules! with_reader {
 }
 
 impl Leaf {
-    pub fn new(pages: impl PageReader + 'static, column: &Arc<ColumnDescriptor>, spells_local_times: bool) -> Self {
-        let (meaning, listed) = (Meaning::of(column, spells_local_times), Arc::<AtomicI64>::default());
-        let pages: Box<dyn PageReader> = if column.max_rep_level() > 0 {
-            Box::new(Counted { pages, listed: listed.clone() })
-        } else {
-            Box::new(pages)
+    pub fn new(
+        mut pages: impl PageReader + 'static,
+        column: &ColumnChunkMetaData,
+        spells_local_times: bool,
+    ) -> Result<Self, ParquetError> {
+        let own = column.column_descr_ptr();
+        let meaning = Meaning::of(&own, spells_local_times);
+        let is_indexed = has_only_indexes(column) && pages.peek_next_page()?.is_some_and(|page| page.is_dict);
+        let first = if is_indexed { pages.get_next_page()? } else { None };
+        let mut pages = Pages { first, rest: Some(Box::new(pages)), ..Pages::default() };
+        let Some(Page::DictionaryPage { buf, num_values, encoding, .. }) =
+            pages.first.take_if(|it| it.num_values() <= MOST_ENTRIES)
+        else {
+            return Ok(Self::of_pages(pages, own, meaning));
         };
+        // The dictionary is read as a column of its own, and one of the numbers from 0 takes its place.
+        let (levels, mut entries) = (Encoding::RLE, Entries::default());
+        let first = Page::DataPage {
+            buf,
+            num_values,
+            encoding: Encoding::PLAIN,
+            def_level_encoding: levels,
+            rep_level_encoding: levels,
+            statistics: None,
+        };
+        let flat = ColumnDescriptor::new(own.self_type_ptr(), 0, 0, own.path().clone());
+        Self::of_pages(Pages { first: Some(first), ..Pages::default() }, flat.into(), meaning)
+            .read(num_values as usize, &mut entries)?;
+        let buf = (0..num_values).flat_map(u32::to_le_bytes).collect::<Vec<_>>().into();
+        (pages.first, pages.is_indexed) =
+            (Some(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }), true);
+        let index = Type::primitive_type_builder(own.name(), Physical::INT32).build()?;
+        let indexes = ColumnDescriptor::new(index.into(), own.max_def_level(), own.max_rep_level(), own.path().clone());
+        Ok(Self { dictionary: Some(entries.values), ..Self::of_pages(pages, indexes.into(), meaning) })
+    }
+
+    fn of_pages(pages: Pages, column: Arc<ColumnDescriptor>, meaning: Meaning) -> Self {
+        let (defined, listed) = (column.max_def_level(), Arc::<AtomicI64>::default());
+        let pages = Pages { listed: (column.max_rep_level() > 0).then(|| listed.clone()), ..pages };
         Self {
-            reader: get_column_reader(column.clone(), pages),
+            reader: get_column_reader(column, Box::new(pages)),
             meaning,
-            defined: column.max_def_level(),
+            dictionary: None,
+            defined,
             listed,
             room: MOST_BYTES,
         }
@@ -193,21 +130,44 @@ impl Leaf {
     /// Replaces `out` with its next `rows`.
     pub fn read(&mut self, rows: usize, out: &mut Entries) -> Result<(), ParquetError> {
         self.listed.store(0, Relaxed);
-        let (meaning, wanted) = (self.meaning, (rows, self.defined, &mut self.room));
-        match &mut self.reader {
-            ColumnReader::BoolColumnReader(it) => read(it, wanted, out, |truth| (*truth).into()),
-            ColumnReader::Int32ColumnReader(it) => {
-                read(it, wanted, out, |number| meaning.of_integer((*number).into(), number.cast_unsigned().into()))
+        let Self { meaning, room, .. } = self;
+        let (meaning, mut batch) = (*meaning, Batch { rows, defined: self.defined, room, out });
+        match (&mut self.reader, &self.dictionary) {
+            (ColumnReader::Int32ColumnReader(it), Some(entries)) => {
+                let weigh = |index: &i32| match &entries[*index as usize] {
+                    Value::Text(text) => text.len(),
+                    Value::Bytes(bytes) => bytes.len(),
+                    _ => 0,
+                };
+                batch.read_with(
+                    it,
+                    weigh,
+                    #[inline(always)]
+                    |index, slot| slot.set(&entries[*index as usize]),
+                )
             }
-            ColumnReader::Int64ColumnReader(it) => {
-                read(it, wanted, out, |number| meaning.of_integer(*number, number.cast_unsigned()))
-            }
-            ColumnReader::Int96ColumnReader(it) => read(it, wanted, out, of_int96),
-            ColumnReader::FloatColumnReader(it) => read(it, wanted, out, |float| binary::single(*float)),
-            ColumnReader::DoubleColumnReader(it) => read(it, wanted, out, |float| binary::double(*float)),
-            ColumnReader::ByteArrayColumnReader(it) => read(it, wanted, out, |bytes| meaning.of_bytes(bytes.data())),
-            ColumnReader::FixedLenByteArrayColumnReader(it) => {
-                read(it, wanted, out, |bytes| meaning.of_bytes(bytes.data()))
+            (ColumnReader::Int64ColumnReader(it), _) if let Meaning::Instant(unit) = meaning => batch.read(
+                it,
+                #[inline(always)]
+                |count| binary::instant(*count, unit),
+            ),
+            (ColumnReader::Int64ColumnReader(it), _) => batch.read(
+                it,
+                #[inline(always)]
+                |number| meaning.of_integer(*number, number.cast_unsigned()),
+            ),
+            (ColumnReader::Int32ColumnReader(it), _) => batch.read(
+                it,
+                #[inline(always)]
+                |number| meaning.of_integer((*number).into(), number.cast_unsigned().into()),
+            ),
+            (ColumnReader::BoolColumnReader(it), _) => batch.read(it, |truth| (*truth).into()),
+            (ColumnReader::Int96ColumnReader(it), _) => batch.read(it, of_int96),
+            (ColumnReader::FloatColumnReader(it), _) => batch.read(it, |float| binary::single(*float)),
+            (ColumnReader::DoubleColumnReader(it), _) => batch.read(it, |float| binary::double(*float)),
+            (ColumnReader::ByteArrayColumnReader(it), _) => batch.read(it, |bytes| meaning.of_bytes(bytes.data())),
+            (ColumnReader::FixedLenByteArrayColumnReader(it), _) => {
+                batch.read(it, |bytes| meaning.of_bytes(bytes.data()))
             }
         }
     }
@@ -217,27 +177,59 @@ pub(super) fn all_there(is_so: bool) -> Result<(), ParquetError> {
     is_so.then_some(()).ok_or_else(|| ParquetError::General("a column has other rows than its footer says".to_owned()))
 }
 
-#[inline(never)]
-fn read<T: DataType>(
-    reader: &mut ColumnReaderImpl<T>,
-    (rows, defined, room): (usize, i16, &mut usize),
-    out: &mut Entries,
-    convert: impl Fn(&T::T) -> Value,
-) -> Result<(), ParquetError> {
-    let Entries { values, definitions, repetitions, at } = out;
-    let mut stored = Vec::with_capacity(rows);
-    values.clear();
-    definitions.clear();
-    repetitions.clear();
-    *at = 0;
-    let (found, _, entries) = reader.read_records(rows, Some(definitions), Some(repetitions), &mut stored)?;
-    *room = room.checked_sub(stored.iter().map(|it| it.as_bytes().len()).sum()).ok_or_else(|| oversize("512 MiB"))?;
-    if stored.len() == entries {
-        values.extend(stored.iter().map(convert));
-    } else {
-        let mut stored = stored.iter().map(convert);
-        values
-            .extend(definitions.iter().map(|it| if *it == defined { stored.next() } else { None }.unwrap_or_default()));
+struct Batch<'a> {
+    rows: usize,
+    defined: i16,
+    room: &'a mut usize,
+    out: &'a mut Entries,
+}
+
+impl Batch<'_> {
+    #[inline(always)]
+    fn read<T: DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        convert: impl Fn(&T::T) -> Value,
+    ) -> Result<(), ParquetError> {
+        self.read_with(
+            reader,
+            |it| it.as_bytes().len(),
+            #[inline(always)]
+            |stored, slot| match (slot, convert(stored)) {
+                (Value::Number(slot), Value::Number(number)) => *slot = number,
+                (Value::Time(slot), Value::Time(time)) => *slot = time,
+                (slot, value) => *slot = value,
+            },
+        )
     }
-    all_there(found == rows && values.len() >= rows)
+
+    /// Each value is written over one of the last batch, which is most likely of its kind.
+    #[inline(never)]
+    fn read_with<T: DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        weigh: impl Fn(&T::T) -> usize,
+        write: impl Fn(&T::T, &mut Value),
+    ) -> Result<(), ParquetError> {
+        let (Entries { values, definitions, repetitions, at }, mut stored) =
+            (&mut *self.out, Vec::with_capacity(self.rows));
+        definitions.clear();
+        repetitions.clear();
+        *at = 0;
+        let (found, _, entries) = reader.read_records(self.rows, Some(definitions), Some(repetitions), &mut stored)?;
+        *self.room = self.room.checked_sub(stored.iter().map(weigh).sum()).ok_or_else(|| oversize("512 MiB"))?;
+        values.resize(entries, Value::Null);
+        if stored.len() == entries {
+            stored.iter().zip(values).for_each(|(stored, slot)| write(stored, slot));
+        } else {
+            let mut stored = stored.iter();
+            for (level, slot) in definitions.iter().zip(values) {
+                match if *level == self.defined { stored.next() } else { None } {
+                    Some(stored) => write(stored, slot),
+                    None => *slot = Value::Null,
+                }
+            }
+        }
+        all_there(found == self.rows && entries >= self.rows)
+    }
 }

@@ -3,6 +3,8 @@
 mod depth;
 mod footer;
 mod leaf;
+mod meaning;
+mod pages;
 mod reader;
 mod rows;
 mod shape;

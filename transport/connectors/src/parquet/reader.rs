@@ -21,6 +21,8 @@ use crate::{Chunk, ConnectorError, Decode, Origin, Read, Records, SplitReader, b
 /// A row group is cut into chunks of at most this many values, and about this many bytes once it is unpacked.
 const CHUNK_VALUES: u64 = 1 << 20;
 const CHUNK_BYTES: u64 = 16 << 20;
+/// Smaller groups are joined up to this, since a chunk costs much the same to fold and to commit whatever its size.
+const LEAST_BYTES: u64 = 6 << 20;
 
 /// So many rows stay in the processor's cache between being unpacked and being used.
 const BATCH_ROWS: usize = 512;
@@ -93,6 +95,26 @@ impl<T: 'static> ParquetReader<T> {
             (group.num_rows() as u64, stored.iter().map(|it| it.unpacked_bytes).fold(0, u64::saturating_add));
         rows.div_ceil(values.max(rows.saturating_mul(4)).div_ceil(CHUNK_VALUES).max(bytes.div_ceil(CHUNK_BYTES)))
     }
+
+    /// The next rows of one group, up to `goal` if there is one, and about what their records take.
+    async fn next_slice(&mut self, goal: Option<u64>) -> Result<(Slice<T>, u64), ConnectorError> {
+        while self.rows >= self.group_end() {
+            (self.group_start, self.group, self.stored) = (self.group_end(), self.group + 1, None);
+        }
+        let (file, reading, group) = (self.file.clone(), self.reading.clone(), self.group);
+        let fetch = move || file.fetch(group, &reading.projection.leaves).map_err(|it| unreadable(&reading.name, &it));
+        let stored = if let Some(stored) = self.stored.take() { stored } else { blocking::run(fetch).await? };
+        let end = goal.unwrap_or_else(|| self.rows + self.chunk_rows(&stored)).min(self.group_end());
+        let rows = std::mem::replace(&mut self.rows, end)..end;
+        let (count, group_rows) = (end - rows.start, self.group_end() - self.group_start);
+        let share = stored.iter().map(|it| it.unpacked_bytes / (group_rows / count)).fold(0, u64::saturating_add);
+        let bytes = share.min(CHUNK_BYTES).max(count * 4 * stored.len().max(4) as u64);
+        self.stored = Some(stored.clone());
+        Ok((
+            Slice { reading: self.reading.clone(), group, skipped: rows.start - self.group_start, rows, stored },
+            bytes,
+        ))
+    }
 }
 
 #[async_trait]
@@ -101,25 +123,16 @@ impl<T: 'static> SplitReader<T> for ParquetReader<T> {
         if self.rows >= self.file.rows() {
             return Ok(Read::End);
         }
-        while self.rows >= self.group_end() {
-            (self.group_start, self.group, self.stored) = (self.group_end(), self.group + 1, None);
+        let goal = repeat.map(|cursor| self.file.rows_before(&self.reading.name, cursor)).transpose()?;
+        let (mut slices, mut bytes) = (Vec::new(), 0);
+        while self.rows < self.file.rows() && goal.map_or(bytes < LEAST_BYTES, |goal| self.rows < goal) {
+            let (slice, more) = self.next_slice(goal).await?;
+            slices.push(slice);
+            bytes += more;
         }
-        let (file, reading, group) = (self.file.clone(), self.reading.clone(), self.group);
-        let fetch = move || file.fetch(group, &reading.projection.leaves).map_err(|it| unreadable(&reading.name, &it));
-        let stored = if let Some(stored) = self.stored.take() { stored } else { blocking::run(fetch).await? };
-        let end = repeat
-            .map_or(Ok(self.rows + self.chunk_rows(&stored)), |it| self.file.rows_before(&self.reading.name, it))?;
-        let (group_rows, end) = (self.group_end() - self.group_start, end.min(self.group_end()));
-        let rows = std::mem::replace(&mut self.rows, end)..end;
-        // Its records take more memory than its stored bytes do.
-        let share =
-            stored.iter().map(|it| it.unpacked_bytes / (group_rows / (end - rows.start))).fold(0, u64::saturating_add);
-        let bytes = (share.min(CHUNK_BYTES) as usize).max((end - rows.start) as usize * 4 * stored.len().max(4));
-        self.stored = Some(stored.clone());
-        let slice =
-            Slice { reading: self.reading.clone(), group, skipped: rows.start - self.group_start, rows, stored };
-        let mut chunk = Chunk::new(slice, stored::encode(&Cursor { rows: end, checksum: self.file.checksum }), bytes);
-        chunk.progress = (u128::from(self.file.size) * u128::from(end) / u128::from(self.file.rows())) as u64;
+        let cursor = stored::encode(&Cursor { rows: self.rows, checksum: self.file.checksum });
+        let mut chunk = Chunk::new(Slices(slices), cursor, bytes as usize);
+        chunk.progress = (u128::from(self.file.size) * u128::from(self.rows) / u128::from(self.file.rows())) as u64;
         Ok(Read::Chunk(chunk))
     }
 }
@@ -167,10 +180,12 @@ impl<T: 'static> Slice<T> {
     }
 }
 
-impl<T: 'static> Decode<T> for Slice<T> {
+struct Slices<T>(Vec<Slice<T>>);
+
+impl<T: 'static> Decode<T> for Slices<T> {
     fn decode(&self, out: &mut dyn Records<T>) {
-        if let Err(error) = self.try_decode(out) {
-            out.fail(&Origin::new(self.rows.end, b""), &describe_error(&self.reading.name, &error));
+        if let Some((slice, error)) = self.0.iter().find_map(|slice| Some((slice, slice.try_decode(out).err()?))) {
+            out.fail(&Origin::new(slice.rows.end, b""), &describe_error(&slice.reading.name, &error));
         }
     }
 }

@@ -29,7 +29,7 @@ impl<'a> RowReader<'a> {
         let leaf = |number: usize| {
             let column = group.column(number);
             let pages = SerializedPageReader::new(stored(number), column, group.num_rows() as usize, None)?;
-            let mut leaf = Leaf::new(pages, &column.column_descr_ptr(), projection.spells_local_times);
+            let mut leaf = Leaf::new(pages, column, projection.spells_local_times)?;
             leaf.skip(skipped).map(|()| (leaf, Entries::default()))
         };
         let of_field = projection.fields.iter().map(|it| it.leaves().map(leaf).collect());

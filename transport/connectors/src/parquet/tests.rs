@@ -1,6 +1,6 @@
-use keyweir_state::{Value, codec};
+use keyweir_state::{Row, codec};
 
-use crate::format::{self, Encoding, Syntax, json_value};
+use crate::format::{Encoding, Syntax, json_value};
 use crate::testing::Taken;
 use crate::{ConnectorError, Read, Source, file};
 
@@ -12,10 +12,10 @@ fn written(lines: &[String]) -> Vec<u8> {
     bytes
 }
 
-async fn read(bytes: &[u8]) -> Result<Taken<Value>, ConnectorError> {
+async fn read(bytes: &[u8]) -> Result<Taken<Row>, ConnectorError> {
     let (file, mut taken) = (tempfile::NamedTempFile::new().unwrap(), Taken::default());
     std::fs::write(&file, bytes).unwrap();
-    let source = file::source(file.path()).format(format::parquet::<Value>());
+    let source = file::source(file.path()).format(crate::rows().record());
     let mut reader = source.open(&source.splits(&[]).await?[0], None).await?;
     while let Read::Chunk(chunk) = reader.read(None).await? {
         chunk.records.decode(&mut taken);
@@ -32,7 +32,7 @@ fn nested(n: usize) -> String {
 #[tokio::test]
 async fn what_is_written_is_read_back_and_a_mixture_is_text() {
     let lines: Vec<_> = (0..1500).map(nested).collect();
-    let json = |taken: Taken<Value>| taken.events.iter().map(Value::to_json).collect::<Vec<_>>();
+    let json = |taken: Taken<Row>| taken.events.iter().map(|row| row[0].to_json()).collect::<Vec<_>>();
     assert_eq!(json(read(&written(&lines)).await.unwrap()), lines);
     let mixed = [r#"{"a":1}"#, r#"{"a":"x","b":true}"#, r#"{"a":[2]}"#].map(str::to_owned);
     let texts = [r#"{"a":"1","b":null}"#, r#"{"a":"x","b":true}"#, r#"{"a":"[2]","b":null}"#];

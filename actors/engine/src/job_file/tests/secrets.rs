@@ -108,7 +108,7 @@ fn a_secret_is_given_only_in_a_login() {
         refused(&bound(), table, keys, "a submitted job gets a secret only");
         taken(Trust::Owner, &Permissions::default(), table, keys);
     }
-    for property in ["sasl.kerberos.keytab", "sasl.oauthbearer.token.endpoint.url", "https.ca.location"] {
+    for property in ["sasl.kerberos.keytab", "sasl.oauthbearer.config", "https.ca.pem"] {
         refused(&bound(), KAFKA, &format!("brokers = 'b'\nproperties = {{ {property} = 'x' }}"), "a submitted job");
     }
 }
