@@ -38,6 +38,7 @@ pub struct Report {
 #[derive(Clone, Serialize)]
 struct Pair {
     symbol: String,
+    end: String,
     job: Option<Brief>,
     direct: Option<Brief>,
     is_same: bool,
@@ -63,7 +64,13 @@ impl Report {
             let brief =
                 |figures: &Figures| Brief { close: figures.close.to_string(), volume: figures.volume.to_string() };
             let (job, direct) = (found.get(id), expected.get(id));
-            Pair { symbol: id.1.to_string(), job: job.map(brief), direct: direct.map(brief), is_same: job == direct }
+            Pair {
+                symbol: id.1.to_string(),
+                end: id.0.to_string(),
+                job: job.map(brief),
+                direct: direct.map(brief),
+                is_same: job == direct,
+            }
         };
         self.latest = ids.iter().skip(ids.len().saturating_sub(SHOWN)).map(pair).collect();
         self.through = ids.last().map(|(end, _)| end.to_string());

@@ -91,7 +91,11 @@ pub async fn row(
     let mut row = table.get_json(key.as_str()).await?;
     // The path is cut before it is decoded, so that a field may hold a slash as `%2F`.
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy();
-    let fields: Vec<_> = uri.path().split('/').skip(4).map(decode).collect();
+    let mut fields: Vec<_> = uri.path().split('/').skip(4).map(decode).collect();
+    // Swagger UI, like most generated clients, encodes every slash.
+    if fields.len() == 1 {
+        fields = key.split('/').map(Into::into).collect();
+    }
     if row.is_none() && fields.len() > 1 {
         row = table.get_json(Key::from_parts(fields)).await?;
     }

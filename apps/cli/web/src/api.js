@@ -2,11 +2,11 @@
 
 /**
  * @typedef {{ name: string, kind: string, inputs: string[], events_in: number, events_out: number, taken: number,
- *   late: number, rejected: number, watermark: string | null, memory_bytes: number, groups: number,
+ *   late: number, rejected: number, watermark: string | null, memory_bytes: number, disk_bytes: number,
+ *   waiting_for: { source: string, split: string | null, events: number } | null, groups: number,
  *   blocked_groups: number, silent_groups: number, problem: string | null }} Stage
- * @typedef {{ cause: string, position: string, record: string, time?: string }} Reject
  * @typedef {{ events_in: number, events_out: number, left_out: number, late: number, rejected: number, stages: Stage[],
- *   first_rejects: Reject[], recent_rejects: Reject[], notes: string[] }} Metrics
+ *   notes: string[] }} Metrics
  * @typedef {{ id: string, name: string, status: string, submission_time: string, error?: string, inexact?: string[] }} Job
  * @typedef {Job & { metrics: Metrics }} JobDetail
  * @typedef {{ rows: any[], next: string | null }} Page
@@ -17,7 +17,8 @@
 const PATIENCE_MS = 15_000;
 const TOKEN = 'keyweir-token';
 
-export const link = { isLost: false, wantsToken: false };
+/** `answers` counts the requests that went well. */
+export const link = { isLost: false, wantsToken: false, answers: 0 };
 
 export class ApiError extends Error {
   /** @param {number} status 0 if the node didn't answer. @param {string} detail */
@@ -33,6 +34,11 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export function setToken(token) {
   sessionStorage.setItem(TOKEN, token);
   link.wantsToken = false;
+}
+
+export function forgetToken() {
+  sessionStorage.clear();
+  link.wantsToken = true;
 }
 
 /** A path with its query, in which a list repeats its name. @param {string} path @param {Query} query */
@@ -60,6 +66,7 @@ async function request(method, path, jobFile) {
   link.isLost = false;
   // An answer to a request with an earlier token says nothing of the present one.
   if (response.status === 401 && token === sessionStorage.getItem(TOKEN)) link.wantsToken = true;
+  link.answers += Number(response.ok);
   if (response.ok) return text;
   const isProblem = response.headers.get('Content-Type') === 'application/problem+json';
   throw new ApiError(response.status, isProblem ? JSON.parse(text).detail : `the answer was HTTP ${response.status}`);
@@ -81,8 +88,15 @@ export async function getExact(path, query = {}) {
   return JSON.parse(await request('GET', withQuery(path, query)), keep);
 }
 
-/** @param {'POST' | 'DELETE'} method @param {string} path @param {string} [jobFile] @returns {Promise<any>} */
+/** @param {string} path */
+export const getText = (path) => request('GET', path);
+
+/** @param {'POST' | 'PUT' | 'DELETE'} method @param {string} path @param {string} [jobFile] @returns {Promise<any>} */
 export const send = async (method, path, jobFile) => JSON.parse((await request(method, path, jobFile)) || 'null');
+
+/** Gives `null` in place of a 404, as for a job that has just been replaced. @template T @param {Promise<T>} answer @returns {Promise<T | null>} */
+export const unlessMissing = (answer) =>
+  answer.catch((error) => (error instanceof ApiError && error.status === 404 ? null : Promise.reject(error)));
 
 /** The jobs that are not cancelled. @returns {Promise<Job[]>} */
 export const liveJobs = async () =>
@@ -90,7 +104,7 @@ export const liveJobs = async () =>
 
 /** Every stage of those jobs. @returns {Promise<{ job: JobDetail, stage: Stage }[]>} */
 export async function allStages() {
-  /** @type {JobDetail[]} */
-  const jobs = await Promise.all((await liveJobs()).map((job) => get(`/api/pipelines/${job.id}`)));
-  return jobs.flatMap((job) => job.metrics.stages.map((stage) => ({ job, stage })));
+  /** @type {(JobDetail | null)[]} */
+  const jobs = await Promise.all((await liveJobs()).map((job) => unlessMissing(get(`/api/pipelines/${job.id}`))));
+  return jobs.flatMap((job) => job?.metrics.stages.map((stage) => ({ job, stage })) ?? []);
 }

@@ -1,7 +1,7 @@
 // Reads candles through the ordinary API. Any table of them that is keyed by symbol and start will do. The forming
 // candle is the open window of the stage that feeds the table.
 
-import { allStages, get, tablePath } from './api.js';
+import { allStages, get, tablePath, unlessMissing } from './api.js';
 import { joinKey } from './format.js';
 
 /**
@@ -24,7 +24,7 @@ export async function findCandleTables() {
   const stages = await allStages();
   const tables = await Promise.all(stages.filter(({ stage }) => stage.kind === 'table').map(async ({ job, stage }) => {
     const path = tablePath(job, stage.name);
-    const [row] = (await get(path, { limit: 1 })).rows;
+    const [row] = (await unlessMissing(get(path, { limit: 1 })))?.rows ?? [];
     const input = job.metrics.stages.find((other) => other.kind === 'stage' && stage.inputs.includes(other.name));
     const isFit = hasPrices(row) && row.symbol !== undefined && row.window_start !== undefined;
     return isFit ? [{ job, name: stage.name, path, stage: input?.name }] : [];
@@ -78,15 +78,20 @@ export class Series {
 
   async #readClosed() {
     // As text, a time with a fraction comes before its whole second, so that second is read again.
-    let after = joinKey([this.symbol, this.#lastStart?.slice(0, 19) ?? '']);
+    const known = this.#lastStart?.slice(0, 19);
+    let [after, isFirst] = [joinKey([this.symbol, known ?? '']), true];
     for (let limit = this.#lastStart ? 8 : 500; ; limit = Math.min(limit * 8, 10_000)) {
       /** @type {import('./api.js').Page} */
       const { rows, next } = await get(this.table.path, { limit, after });
       const own = rows.filter((row) => `${row.symbol}` === this.symbol);
+      // The last candle that was read has expired, and so may some that never were. What came before that hole goes.
+      if (isFirst && known && own.length > 0 && !`${own[0].window_start}`.startsWith(known)) {
+        this.#candles = new Map([...this.#candles].filter(([start]) => start >= Date.parse(own[0].window_start)));
+      }
       own.filter(hasPrices).forEach((row) => this.#add(candleOf(row, row, true)));
       if (own.length > 0) this.#lastStart = `${own.at(-1).window_start}`;
       if (next === null || own.length < rows.length) return;
-      after = next;
+      [after, isFirst] = [next, false];
     }
   }
 

@@ -13,10 +13,12 @@ import { badge, figures } from './parts.js';
 /** @param {Candle} candle */
 const timeOf = (candle) => /** @type {UTCTimestamp} */ (candle.start / 1000);
 
-/** As many decimals as the latest prices have. @param {Candle[]} candles */
+/** As many decimals as any price has. @param {Candle[]} candles */
 function decimals(candles) {
-  const places = candles.slice(-50).map(({ close }) => Number(close.toPrecision(9)).toLocaleString('en', { maximumFractionDigits: 10 }).split('.')[1]?.length ?? 0);
-  return Math.max(2, ...places);
+  const prices = candles.flatMap(({ open, high, low, close }) => [open, high, low, close]);
+  let places = 2;
+  while (places < 10 && prices.some((price) => Math.abs(Number(price.toFixed(places)) - price) > Math.abs(price) * 1e-12)) places += 1;
+  return places;
 }
 
 /** @type {typeof Component<{ candles: Candle[], theme: string | undefined }, { pointedAt?: unknown }>} */
@@ -78,13 +80,28 @@ export class Chart extends Base {
   #steer(event) {
     const scale = this.#parts?.chart.timeScale();
     if (!scale || event.ctrlKey || event.metaKey || event.altKey) return;
-    const [position, { barSpacing }] = [scale.scrollPosition(), scale.options()];
+    const [{ candles }, { barSpacing }] = [this.props, scale.options()];
+    const pointed = candles.findIndex((it) => timeOf(it) === this.state.pointedAt);
+    /** @param {number} step */
+    const point = (step) => {
+      const at = Math.max(0, Math.min(candles.length - 1, (pointed < 0 ? candles.length - 1 : pointed) + step));
+      const shown = scale.getVisibleLogicalRange();
+      if (shown && (at < shown.from + 1 || at > shown.to - 1)) scale.scrollToPosition(at - candles.length + (shown.to - shown.from) / 2, false);
+      this.#parts?.chart.setCrosshairPosition(candles[at].close, timeOf(candles[at]), this.#parts.prices);
+      this.setState({ pointedAt: timeOf(candles[at]) });
+    };
     const move = {
-      ArrowLeft: () => scale.scrollToPosition(position - 10, false),
-      ArrowRight: () => scale.scrollToPosition(position + 10, false),
+      ArrowLeft: () => point(-1),
+      ArrowRight: () => point(1),
+      PageUp: () => point(-20),
+      PageDown: () => point(20),
       '+': () => scale.applyOptions({ barSpacing: barSpacing * 1.25 }),
       '-': () => scale.applyOptions({ barSpacing: barSpacing / 1.25 }),
-      End: () => scale.scrollToRealTime(),
+      End: () => {
+        this.#parts?.chart.clearCrosshairPosition();
+        this.setState({ pointedAt: undefined });
+        scale.scrollToRealTime();
+      },
     }[event.key];
     if (move) event.preventDefault();
     move?.();
@@ -96,9 +113,9 @@ export class Chart extends Base {
     const places = decimals(candles);
     /** @type {[string, string][]} */
     const prices = Object.entries({ Open: candle.open, High: candle.high, Low: candle.low, Close: candle.close }).map(([name, price]) => [name, price.toFixed(places)]);
-    const label = 'Candles and volumes. The arrow keys scroll, + and - zoom, and End goes to the latest.';
+    const label = 'Candles and volumes. The arrow and page keys choose a candle, + and - zoom, and End goes to the latest.';
     return h('div', { class: 'stack' },
-      h('div', { class: 'row spread legend' },
+      h('div', { class: 'row spread legend', 'aria-live': this.state.pointedAt ? 'polite' : 'off' },
         figures([...prices, ['Volume', compact(candle.volume)]]),
         h('span', { class: 'hint' }, `${dateAndTime(candle.start)} UTC `, candle.isClosed ? badge('Closed', 'plain') : badge('Forming', 'good'))),
       h('div', { class: 'chart', ref: this.#box, tabIndex: 0, role: 'application', 'aria-label': label, onKeyDown: this.#steer.bind(this) }));

@@ -1,9 +1,9 @@
 // The demo's own panel: buttons that break the cluster, and the comparison that shows that nothing is lost.
 
 import { h } from '../vendor/preact.js';
-import { get, send } from './api.js';
+import { get, send, unlessMissing } from './api.js';
 import { count, counted, timeOfDay } from './format.js';
-import { Action, unlessMissing, watch } from './live.js';
+import { Action, watch } from './live.js';
 import { badge, button, card, failure, table } from './parts.js';
 import { copyCells, copyLegend } from './views/cluster.js';
 
@@ -11,17 +11,23 @@ import { copyCells, copyLegend } from './views/cluster.js';
  * @import { Group } from './views/cluster.js'
  * @typedef {{ close: string, volume: string } | null} Brief
  * @typedef {{ is_current: boolean, candles: number, differences: number, through: string | null,
- *   latest: { symbol: string, job: Brief, direct: Brief, is_same: boolean }[], first_difference: string | null,
+ *   latest: { symbol: string, end: string, job: Brief, direct: Brief, is_same: boolean }[], first_difference: string | null,
  *   failure: string | null }} Comparison
  * @typedef {{ origin: string, nodes: { name: string, running: boolean }[], can_add_node: boolean, job: string,
- *   job_status: string | null, comparison: Comparison }} Demo
+ *   job_status: string | null, comparison: Comparison, metrics?: import('./api.js').Metrics }} Demo
  */
 
+/** Both sides leave late trades out. With a greater share of them, it would mislead to say only that the two agree. */
+const MOST_LATE = 0.02;
+
 /** @param {Demo} demo */
-function verdict({ comparison, job_status }) {
+function verdict({ comparison, job_status, metrics }) {
   const { candles, differences, through, is_current } = comparison;
   if (differences > 0) return ['bad', `${count(differences)} of ${counted(candles, 'candle')} differ`];
   if (job_status === 'CANCELLED') return ['plain', 'The job was cancelled'];
+  if (metrics && metrics.late > metrics.events_in * MOST_LATE) {
+    return ['warn', `${count(metrics.late)} of ${counted(metrics.events_in, 'trade')} came too late for their candles. Sort the file by time, or raise --lag.`];
+  }
   if (through === null) return ['plain', job_status === 'COMPLETED' && is_current ? 'The trades made no candle' : 'Waiting for the first candle'];
   return is_current ? ['good', `All ${counted(candles, 'candle')} match`] : ['warn', 'Waiting for the cluster'];
 }
@@ -31,8 +37,8 @@ function comparisonOf(demo) {
   const { latest, through, first_difference } = demo.comparison;
   const [tone, text] = verdict(demo);
   /** @param {Brief} brief */
-  const side = (brief) => (brief ? h('span', null, brief.close, h('small', null, ` / ${brief.volume}`)) : 'missing');
-  const rows = latest.map((pair) => [pair.symbol, side(pair.job), side(pair.direct), pair.is_same ? '=' : '≠']);
+  const side = (brief) => (brief ? h('span', null, brief.close, h('small', null, brief.volume)) : 'missing');
+  const rows = latest.map((pair) => [h('span', null, pair.symbol, h('small', null, `to ${timeOfDay(pair.end)}`)), side(pair.job), side(pair.direct), pair.is_same ? '=' : '≠']);
   return [
     h('p', { class: `verdict ${tone}` }, text),
     failure(first_difference),
@@ -54,6 +60,8 @@ export function demoPanel() {
     const groups = hasJob ? await get(`/api/pipelines/${demo.job}/groups`).catch(() => []) : [];
     return demo && { ...demo, groups };
   });
+  // It is asked for apart, since it takes long while a node is down.
+  const job = watch(asking.signal, 1000, async () => (status.value?.job_status ? get(`/api/pipelines/${status.value.job}`) : null));
   /** @param {string} path */
   const post = (path) => () => send('POST', `/api/demo/${path}`).then(status.refresh);
 
@@ -77,6 +85,6 @@ export function demoPanel() {
         h('ul', { class: 'nodes' }, demo.nodes.map(node)),
         h('div', { class: 'row spread' }, copyLegend(), demo.can_add_node ? button(action, 'Add a node', post('nodes')) : null),
         failure(action.error?.message)),
-      card('Is anything lost?', comparisonOf(demo), isOver ? button(action, 'Play the trades again', post('replay'), { class: 'primary' }) : null));
+      card('Is anything lost?', comparisonOf({ ...demo, metrics: job.value?.metrics }), isOver ? button(action, 'Play the trades again', post('replay'), { class: 'primary' }) : null));
   };
 }

@@ -28,8 +28,20 @@ export function duration(seconds) {
 /** A message of the API, which is a clause, as a sentence. @param {string} text */
 export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.\n]/.test(text.at(-1) ?? '') ? '' : '.'}`;
 
-/** A user's value in a cell. @param {unknown} value */
-export const cell = (value) => (typeof value === 'string' ? value : (JSON.stringify(value) ?? ''));
+/** A user's value in a cell. Text that would look like another value is quoted. @param {unknown} value */
+export const cell = (value) => (typeof value === 'string' && !/^(null|true|false|)$|^["\s]|\s$/.test(value) ? value : (JSON.stringify(value) ?? ''));
+
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(1, count)) / 10));
+  return `${Math.round(count / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
+/** What a user typed, as the API takes it. It may be as `dateAndTime` prints it. `null` is now. @param {string} text */
+export function eventTime(text) {
+  const [, day, clock] = /^(\d{4}-\d\d-\d\d)[ T](\d\d:[\d:.]+)(?: UTC)?$/.exec(text.trim()) ?? [];
+  return day ? `${day}T${clock}Z` : /^(now)?$/i.test(text.trim()) ? null : text.trim();
+}
 
 /** Whether a value has fields. Raw JSON, which holds a long number, has no prototype. @param {unknown} value */
 export const isRecord = (value) => value instanceof Object && !Array.isArray(value);

@@ -49,23 +49,28 @@ export function watch(signal, pauseMs, load) {
   return watched;
 }
 
+/** An error that may pass is shown until so many requests have gone well since. */
+const RECOVERED_ANSWERS = 10;
+
 /** What a group of buttons does: one thing at a time, with its error kept for the user. */
 export class Action {
   isBusy = false;
-  /** @type {Error | undefined} */
-  error;
+  /** @type {{ error: Error, answers: number } | undefined} */
+  #failure;
+
+  get error() {
+    const { error, answers = 0 } = this.#failure ?? {};
+    const mayPass = error instanceof ApiError && [0, 429, 503].includes(error.status);
+    return mayPass && link.answers >= answers + RECOVERED_ANSWERS ? undefined : error;
+  }
 
   /** @param {() => Promise<unknown>} work */
   async run(work) {
     if (this.isBusy) return;
-    [this.isBusy, this.error] = [true, undefined];
+    [this.isBusy, this.#failure] = [true, undefined];
     redraw();
-    await work().catch((error) => (this.error = error));
+    await work().catch((error) => (this.#failure = { error, answers: link.answers }));
     this.isBusy = false;
     redraw();
   }
 }
-
-/** Gives `null` in place of a 404. @template T @param {Promise<T>} answer @returns {Promise<T | null>} */
-export const unlessMissing = (answer) =>
-  answer.catch((error) => (error instanceof ApiError && error.status === 404 ? null : Promise.reject(error)));

@@ -1,7 +1,7 @@
 // The frame of the page: its views, the theme, the token, and the link to the node.
 
 import { h, render } from '../vendor/preact.js';
-import { hasToken, link, setToken } from './api.js';
+import { forgetToken, hasToken, link, setToken } from './api.js';
 import { demoPanel } from './demo.js';
 import { changes, redraw } from './live.js';
 import { address, card, empty, failure, field, form } from './parts.js';
@@ -48,7 +48,7 @@ function askForToken() {
   return h('div', { class: 'token' }, card('This node needs its token',
     hasToken() ? failure('the node refused that token') : null,
     form(submit, { class: 'row' }, field('Token', h('input', /** @type {object} */ (input))), h('button', { class: 'primary' }, 'Continue')),
-    h('p', { class: 'hint' }, 'It is kept in this tab alone, until the tab is closed.')));
+    h('p', { class: 'hint' }, 'It is kept in this tab alone, until you sign out or close the tab.')));
 }
 
 /** @param {HTMLElement | null} element */
@@ -61,12 +61,18 @@ function frame() {
     localStorage.setItem(THEME, otherTheme());
     redraw();
   };
+  const signOut = () => {
+    forgetToken();
+    navigate();
+  };
   return [
     h('header', null,
       h('h1', null, h('img', { src: '/page/src/icon.svg', alt: '' }), 'Keyweir'),
       h('nav', { 'aria-label': 'Views' }, [...VIEWS.keys()].map((name) =>
         h('a', { href: address(name), 'aria-current': name === shown.name ? 'page' : undefined }, titleOf(name)))),
-      h('button', { type: 'button', onClick: switchTheme }, `${titleOf(otherTheme())} theme`)),
+      h('div', { class: 'row' },
+        h('button', { type: 'button', onClick: switchTheme }, `${titleOf(otherTheme())} theme`),
+        hasToken() && !link.wantsToken ? h('button', { type: 'button', onClick: signOut }, 'Sign out') : null)),
     link.isLost ? h('p', { class: 'lost', role: 'alert' }, "Disconnected: the node doesn't answer. Trying again…") : null,
     link.wantsToken
       ? h('main', null, askForToken())

@@ -3,8 +3,12 @@
 import { h } from '../vendor/preact.js';
 import { link, withQuery } from './api.js';
 import { cell, isRecord, sentence } from './format.js';
+import { redraw } from './live.js';
 
 /** @import { Action, Content, Watched } from './live.js' */
+
+/** A cell with more characters is wrapped. */
+const LONG_TEXT = 48;
 
 /** The address of a view. @param {string} view @param {import('./api.js').Query} [query] */
 export const address = (view, query = {}) => `#${withQuery(view, query)}`;
@@ -38,11 +42,12 @@ export function statusBadge(status) {
 }
 
 /**
- * A busy button isn't `disabled`, which would take the keyboard's focus away.
+ * A busy button isn't `disabled`, which would take the keyboard's focus away. The second click of a double one is
+ * ignored, since the button may have become its own opposite by then.
  * @param {Action} action @param {string} label @param {() => Promise<unknown>} work @param {object} [attributes]
  */
 export const button = (action, label, work, attributes) =>
-  h('button', { type: 'button', 'aria-disabled': action.isBusy, onClick: () => action.run(work), ...attributes }, label);
+  h('button', { type: 'button', 'aria-disabled': action.isBusy, onClick: (event) => event.detail <= 1 && action.run(work), ...attributes }, label);
 
 /** @param {string} label @param {Content} control */
 export const field = (label, control) => h('label', null, h('span', null, label), control);
@@ -55,6 +60,26 @@ export function form(submit, attributes, ...content) {
     submit(new FormData(/** @type {HTMLFormElement} */ (event.currentTarget)));
   };
   return h('form', { ...attributes, onSubmit }, ...content);
+}
+
+/** Returns what draws an input for each field of a key, and a button that adds one. @param {string} label @param {string[]} key */
+export function keyInputs(label, key) {
+  let count = Math.max(1, key.length);
+  const add = () => {
+    count += 1;
+    redraw();
+  };
+  return () => [
+    Array.from({ length: count }, (_, at) => field(at > 0 ? `Field ${at + 1}` : label, h('input', { name: 'key', size: 14, defaultValue: key[at] ?? '' }))),
+    h('button', { type: 'button', onClick: add }, 'Add a field'),
+  ];
+}
+
+/** What those hold. @param {FormData} data */
+export function keyOf(data) {
+  const key = data.getAll('key').map(String);
+  while (key.at(-1) === '') key.pop();
+  return key;
 }
 
 /** Links of which one is chosen. @param {string} label @param {{ text: string, href: string, isChosen: boolean }[]} links */
@@ -76,7 +101,7 @@ export function table(label, columns, rows) {
   const align = (at) => ({ class: isNumeric[at] ? 'number' : undefined });
   return h('div', { class: 'scroll', tabIndex: 0, role: 'region', 'aria-label': label }, h('table', null,
     h('thead', null, h('tr', null, columns.map((column, at) => h('th', { scope: 'col', ...align(at) }, column)))),
-    h('tbody', null, rows.map((row) => h('tr', null, row.map((value, at) => h('td', align(at), value)))))));
+    h('tbody', null, rows.map((row) => h('tr', null, row.map((value, at) => h('td', align(at), typeof value === 'string' && value.length > LONG_TEXT ? h('span', { class: 'wrap' }, value) : value)))))));
 }
 
 /** Users' values as columns and rows: a column for each field, or one in all. @param {any[]} values */

@@ -1,11 +1,11 @@
 // A job's stages as boxes and arrows: left to right, or downwards on a narrow screen.
 
 import { h } from '../vendor/preact.js';
-import { compact, count, duration } from './format.js';
+import { bytes, compact, count, duration } from './format.js';
 
 /** @import { Stage } from './api.js' */
 
-const [WIDTH, HEIGHT, GAP] = [216, 148, 40];
+const [WIDTH, HEIGHT, GAP] = [232, 192, 40];
 
 /** The events that it has read, taken or written. @param {Stage} stage */
 export const handled = (stage) => stage.events_in + stage.taken + stage.events_out;
@@ -34,13 +34,15 @@ function box(stage, rate, { x, y }) {
   const lines = {
     Rate: rate === undefined ? '–' : `${compact(Math.round(rate * 10) / 10)} /s`,
     'Watermark lag': lag(stage.watermark),
+    'Waits for': stage.waiting_for ? (stage.waiting_for.split ?? stage.waiting_for.source) : '–',
+    State: `${bytes(stage.memory_bytes)}, ${bytes(stage.disk_bytes)} on disk`,
     Backpressure: blocked > 0 ? `${blocked} of ${groups}` : 'none',
     Groups: silent > 0 ? `${silent} of ${groups} silent` : count(groups),
   };
   const tone = stage.problem || silent > 0 ? 'bad' : blocked > 0 ? 'warn' : '';
   return h('li', { key: name, class: tone, style: { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` } },
     h('div', null, h('strong', { title: name }, name), h('span', { class: 'hint' }, kind)),
-    h('dl', null, Object.entries(lines).map(([label, value]) => h('div', null, h('dt', null, label), h('dd', null, value)))));
+    h('dl', null, Object.entries(lines).map(([label, value]) => h('div', null, h('dt', null, label), h('dd', { title: value }, value)))));
 }
 
 /** @param {Stage[]} all @param {Map<string, number>} rates Events a second, by stage. */

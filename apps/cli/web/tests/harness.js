@@ -10,7 +10,10 @@ import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { chromium } from 'playwright-core';
 
-/** @import { TestContext } from 'node:test' */
+/**
+ * @import { TestContext } from 'node:test'
+ * @import { Page } from 'playwright-core'
+ */
 
 /** Only so that a fault can't hang the tests. */
 const PATIENCE_MS = 90_000;
@@ -71,3 +74,35 @@ export async function until(what, find) {
   }
   throw new Error(`gave up waiting until ${what}`);
 }
+
+/** @param {Page} page @param {string} name */
+export const go = (page, name) => page.getByRole('navigation', { name: 'Views' }).getByRole('link', { name }).click();
+
+/** By the keyboard. @param {Page} page @param {string} name */
+export async function press(page, name) {
+  await page.getByRole('button', { name, exact: true, disabled: false }).press('Enter');
+}
+
+/** The number or text under a heading in the main view. @param {Page} page @param {string} name */
+export const figure = (page, name) => page.locator(`main .figures dt:text-is("${name}") + dd`).innerText();
+
+export const JOB_FILE = `name = "prices"
+key_groups = 4
+
+[[source]]
+type = "http"
+time = "time"
+lag = "1s"
+
+[[stage]]
+type = "tumbling"
+name = "minute"
+key = "symbol"
+size = "1m"
+select = "first(price) AS open, max(price) AS high, min(price) AS low, last(price) AS close, sum(quantity) AS volume"
+
+[[sink]]
+type = "table"
+name = "candles"
+key = ["symbol", "window_start"]
+`;

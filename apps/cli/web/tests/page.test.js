@@ -4,22 +4,11 @@ import assert from 'node:assert/strict';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { open, scratch, start, until } from './harness.js';
+import { JOB_FILE, figure, go, open, press, scratch, start, until } from './harness.js';
 
 /** @import { Page } from 'playwright-core' */
 
 const HOSTILE = '<img src=x onerror=alert(1)>';
-
-/** @param {Page} page @param {string} name */
-const go = (page, name) => page.getByRole('navigation', { name: 'Views' }).getByRole('link', { name }).click();
-
-/** By the keyboard. @param {Page} page @param {string} name */
-async function press(page, name) {
-  await page.getByRole('button', { name, exact: true, disabled: false }).press('Enter');
-}
-
-/** The number or text under a heading in the main view. @param {Page} page @param {string} name */
-const figure = (page, name) => page.locator(`main .figures dt:text-is("${name}") + dd`).innerText();
 
 /** The groups that the Cluster view says a node leads. @param {Page} page @param {string} node */
 const ledBy = (page, node) => page.getByRole('region', { name: 'Copies' }).getByRole('row').filter({ hasText: node })
@@ -112,12 +101,14 @@ test("a user's file is replayed, and its text stays text in every view, on a nar
   await go(page, 'Tables');
   await shows(page.getByRole('region', { name: 'Rows' }).getByText(HOSTILE, { exact: true }));
   await shows(page.getByRole('cell', { name: '3.703703670370370367', exact: true }));
-  await page.getByLabel('Start at key').fill('PLAIN / 2025-03-03T10:08:00Z');
+  await page.getByLabel('Start at key').fill('PLAIN');
+  await press(page, 'Add a field');
+  await page.getByLabel('Field 2').fill('2025-03-03T10:08:00Z');
   await press(page, 'Go');
   await until('two rows are left', async () => (await page.getByRole('region', { name: 'Rows' }).locator('tbody tr').count()) === 2);
   await go(page, 'Keys');
   await page.getByLabel('Key', { exact: true }).fill(HOSTILE);
-  await page.getByLabel('At event time').fill('2025-03-03T10:09:30Z');
+  await page.getByLabel('At event time').fill('2025-03-03 10:09:30');
   await press(page, 'Look up');
   await shows(page.locator('pre', { hasText: '"window_start": "2025-03-03T10:09:00Z"' }));
   await shows(page.getByRole('region', { name: 'Events' }).getByText(/trades\.csv:3$/));
@@ -135,27 +126,6 @@ test("a user's file is replayed, and its text stays text in every view, on a nar
   await page.getByText('All 20 candles match').waitFor();
   assert.deepEqual(faults, []);
 });
-
-const JOB_FILE = `name = "prices"
-key_groups = 4
-
-[[source]]
-type = "http"
-time = "time"
-lag = "1s"
-
-[[stage]]
-type = "tumbling"
-name = "minute"
-key = "symbol"
-size = "1m"
-select = "first(price) AS open, max(price) AS high, min(price) AS low, last(price) AS close, sum(quantity) AS volume"
-
-[[sink]]
-type = "table"
-name = "candles"
-key = ["symbol", "window_start"]
-`;
 
 test('an ordinary node asks for its token, takes a job, charts it, and is missed when it stops', async (test) => {
   const words = ['node', '--state', join(scratch(test), 'state'), '--token', 'sesame'];

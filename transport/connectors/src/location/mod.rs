@@ -24,6 +24,7 @@ pub const PARTIAL: &str = ".keyweir-partial-";
 /// files.
 #[derive(Clone, Default)]
 #[must_use]
+#[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub struct S3 {
     region: Option<String>,
     endpoint: Option<String>,

@@ -6,6 +6,7 @@ use super::*;
 async fn the_manuals_job_files_give_what_it_says() {
     let manual = [
         include_str!("../../../../../docs/job-files.md"),
+        include_str!("../../../../../docs/recipes.md"),
         include_str!("../../../../../docs/rules.md"),
         include_str!("../../../../../docs/sql.md"),
     ];
@@ -28,7 +29,7 @@ async fn the_manuals_job_files_give_what_it_says() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 11);
+    assert_eq!(checked, 17);
 }
 
 const STAGES: &str = r#"

@@ -1,30 +1,21 @@
 // The jobs, one job's stages and rejects, and the form that submits another.
 
 import { h } from '../../vendor/preact.js';
-import { get, send } from '../api.js';
-import { count, dateAndTime, timeOfDay } from '../format.js';
+import { get, send, unlessMissing } from '../api.js';
+import { count, dateAndTime } from '../format.js';
 import { Action, watch } from '../live.js';
-import { address, badge, button, card, empty, failure, field, figures, form, loaded, statusBadge, table } from '../parts.js';
+import { address, badge, button, empty, failure, figures, loaded, statusBadge, table } from '../parts.js';
 import { handled, stageGraph } from '../stage-graph.js';
+import { editor } from './editor.js';
+import { rejectsCard } from './rejects.js';
 
 /**
- * @import { Job, JobDetail, Metrics, Stage } from '../api.js'
+ * @import { Job, JobDetail, Stage } from '../api.js'
  * @typedef {{ atMs: number, stages: Stage[] }} Sample
  */
 
 /** Rates are over this many answers, a second apart. */
 const SAMPLES = 11;
-
-const EXAMPLE = `name = "scores"
-
-[[source]]
-type = "http"
-
-[[sink]]
-type = "table"
-name = "latest"
-key = "player"
-`;
 
 /** A stage's count drops while a group is silent, and may start again when one moves. Such steps are left out. @param {Sample[]} samples */
 function ratesOf(samples) {
@@ -46,39 +37,10 @@ function ratesOf(samples) {
 /** @param {string[] | undefined} reasons */
 const inexactBadge = (reasons) => reasons ? badge('Inexact', 'warn') : null;
 
-/** @param {Metrics} metrics */
-function rejectsOf({ recent_rejects: recent, first_rejects: first }) {
-  const rejects = recent.length > 0 ? recent : first;
-  const rows = rejects.map(({ time, cause, position, record }) => [time ? timeOfDay(time) : '–', h('span', { class: 'wrap' }, cause), position, h('code', null, record)]);
-  return card(recent.length === 0 && first.length > 0 ? 'First rejects' : 'Recent rejects',
-    rows.length > 0 ? table('Rejects', ['Time (UTC)', 'Cause', 'Position', 'Record'], rows) : h('p', { class: 'hint' }, 'No record has been late or rejected.'));
-}
-
-/** @param {Action} action */
-function submitForm(action) {
-  /** @param {FormData} data */
-  const submit = (data) => action.run(async () => {
-    /** @type {Job} */
-    const job = await send('POST', '/api/pipelines', `${data.get('text')}`);
-    location.assign(address('jobs', { job: job.name }));
-  });
-  /** @param {Event} event */
-  const readFile = (event) => action.run(async () => {
-    const { files, form } = /** @type {HTMLInputElement} */ (event.target);
-    if (files?.[0] && form) form.text.value = await files[0].text();
-  });
-  return card('Submit a job', form(submit, { class: 'stack' },
-    field('Job file', h('textarea', { name: 'text', rows: 14, required: true, spellcheck: false, defaultValue: EXAMPLE })),
-    failure(action.error?.message),
-    h('div', { class: 'row' },
-      h('button', { class: 'primary', 'aria-disabled': action.isBusy }, 'Submit'),
-      h('input', { type: 'file', accept: '.toml', 'aria-label': 'Open a job file', onChange: readFile }))));
-}
-
 /** @type {import('../live.js').View} */
 export function jobs(query, signal) {
+  if (query.has('submit') || query.has('edit')) return editor(query.get('edit'), signal);
   const action = new Action();
-  if (query.has('submit')) return () => submitForm(action);
 
   /** @type {import('../live.js').Watched<{ all: Job[], job?: JobDetail, samples: Sample[] }>} */
   const watched = watch(signal, 1000, async (earlier) => {
@@ -86,11 +48,15 @@ export function jobs(query, signal) {
     const all = await get('/api/pipelines');
     const name = query.get('job') ?? earlier?.job?.name ?? (all.find((job) => job.status !== 'CANCELLED') ?? all.at(0))?.name;
     if (name === undefined) return { all, samples: [] };
-    /** @type {JobDetail} */
-    const job = await get(`/api/pipelines/${all.find((job) => job.name === name)?.id ?? encodeURIComponent(name)}`);
+    const id = all.find((job) => job.name === name)?.id;
+    /** @type {JobDetail | null} */
+    const job = await (id ? unlessMissing(get(`/api/pipelines/${id}`)) : get(`/api/pipelines/${encodeURIComponent(name)}`));
+    if (!job) return earlier ?? { all, samples: [] };
     const kept = earlier?.job?.id === job.id ? earlier.samples.slice(1 - SAMPLES) : [];
     return { all, job, samples: [...kept, { atMs: performance.now(), stages: job.metrics.stages }] };
   });
+
+  const rejects = rejectsCard(() => watched.value?.job, query.get('after'), signal);
 
   /** @param {JobDetail} job @param {Sample[]} samples */
   function detail({ id, name, status, error, inexact, metrics }, samples) {
@@ -107,6 +73,7 @@ export function jobs(query, signal) {
           h('h2', null, name, statusBadge(status), inexactBadge(inexact)),
           h('div', { class: 'row' },
             status === 'COMPLETED' ? null : button(action, label, () => send('POST', `/api/pipelines/${id}/${verb}`).then(watched.refresh)),
+            status === 'COMPLETED' ? null : h('a', { class: 'button', href: address('jobs', { edit: name }) }, 'Edit'),
             button(action, 'Cancel', cancel, { class: 'danger' }))),
         failure(action.error?.message),
         failure(error),
@@ -115,7 +82,7 @@ export function jobs(query, signal) {
         figures(Object.entries(counts).map(([title, number]) => [title, count(number)])),
         metrics.stages.length > 0 ? stageGraph(metrics.stages, ratesOf(samples)) : null,
         metrics.notes.map((note) => h('p', { class: 'hint' }, note))),
-      rejectsOf(metrics),
+      rejects(),
     ];
   }
 

@@ -1,10 +1,10 @@
 // One key's state, now or earlier, and its events.
 
 import { h } from '../../vendor/preact.js';
-import { allStages, getExact } from '../api.js';
-import { count, dateAndTime } from '../format.js';
+import { allStages, get, getExact } from '../api.js';
+import { count, dateAndTime, eventTime } from '../format.js';
 import { redraw, watch } from '../live.js';
-import { address, card, empty, field, figures, form, json, loaded, table, tabulate } from '../parts.js';
+import { address, card, empty, field, figures, form, json, keyInputs, keyOf, loaded, table, tabulate } from '../parts.js';
 
 /**
  * @typedef {{ state: unknown, watermark: string | null, waiting_events: number }} State
@@ -34,40 +34,51 @@ function historyOf({ events, kept_from, next }, pageAt, isFirst) {
   ];
 }
 
+/** The stages that have keys, each with the line that says what it is keyed by. */
+async function keyedStages() {
+  const all = (await allStages()).filter((it) => ['stage', 'table'].includes(it.stage.kind));
+  const ids = [...new Set(all.map((it) => it.job.id))];
+  /** @type {{ operators: { stage?: string, definition: string }[] }[]} */
+  const plans = await Promise.all(ids.map((id) => get(`/api/pipelines/${id}/plan`)));
+  return all.map(({ job, stage }) => ({
+    value: JSON.stringify([job.name, stage.name]),
+    label: `${job.name}: ${stage.name}`,
+    definition: plans[ids.indexOf(job.id)].operators.find((it) => it.stage === stage.name)?.definition,
+  }));
+}
+
 /** @type {import('../live.js').View} */
 export function keys(query, signal) {
   const [job, stage, key, at, after] = [query.get('job'), query.get('stage'), query.getAll('key'), query.get('at'), query.get('after')];
-  const stages = watch(signal, 5000, async () => (await allStages()).filter((it) => ['stage', 'table'].includes(it.stage.kind)));
+  const stages = watch(signal, 5000, keyedStages);
   const path = job === null ? null : `/api/pipelines/${encodeURIComponent(job)}`;
   const found = path && {
     state: watch(signal, at ? 60_000 : 1000, () => /** @type {Promise<State>} */ (getExact(`${path}/state`, { stage, key, at }))),
     history: watch(signal, 10_000, () => /** @type {Promise<History>} */ (getExact(`${path}/history`, { stage, key, after, limit: PAGE_EVENTS }))),
   };
-  let fields = Math.max(1, key.length);
+  const inputs = keyInputs('Key', key);
+  let chosen = job === null ? null : JSON.stringify([job, stage]);
 
   /** @param {FormData} data */
   const submit = (data) => {
     const [job, stage] = JSON.parse(`${data.get('stage')}`);
-    const key = data.getAll('key').map(String);
-    while (key.at(-1) === '') key.pop();
-    location.assign(address('keys', { job, stage, key, at: `${data.get('at')}`.trim() || null }));
+    location.assign(address('keys', { job, stage, key: keyOf(data), at: eventTime(`${data.get('at')}`) }));
   };
-  const addField = () => {
-    fields += 1;
+  /** @param {Event} event */
+  const choose = (event) => {
+    chosen = /** @type {HTMLSelectElement} */ (event.target).value;
     redraw();
   };
   return () => [
     loaded(stages, (all) => all.length === 0 ? empty('No keys yet.', 'They belong to stages with state and to tables, and no job has one.') : card('Look up a key',
       h('p', { class: 'hint' }, 'A key is what its stage groups events by, such as a symbol or a user. Leave it empty for a stage that has none.'),
       form(submit, { class: 'row' },
-        field('Stage', h('select', { name: 'stage' }, all.map((it) => {
-          const value = JSON.stringify([it.job.name, it.stage.name]);
-          return h('option', /** @type {object} */ ({ key: value, value, defaultSelected: it.job.name === job && it.stage.name === stage }), `${it.job.name}: ${it.stage.name}`);
-        }))),
-        Array.from({ length: fields }, (_, index) => field(index > 0 ? `Field ${index + 1}` : 'Key', h('input', { name: 'key', size: 14, defaultValue: key[index] ?? '' }))),
-        h('button', { type: 'button', onClick: addField }, 'Add a field'),
-        field('At event time', h('input', { name: 'at', size: 28, defaultValue: at ?? '', placeholder: 'now, or 2025-03-03T09:30:00Z' })),
-        h('button', { class: 'primary' }, 'Look up')))),
+        field('Stage', h('select', { name: 'stage', onChange: choose }, all.map(({ value, label }) =>
+          h('option', /** @type {object} */ ({ key: value, value, defaultSelected: value === chosen }), label)))),
+        inputs(),
+        field('At event time', h('input', { name: 'at', size: 28, defaultValue: at ?? '', placeholder: 'now, or 2025-03-03 09:30:00' })),
+        h('button', { class: 'primary' }, 'Look up')),
+      h('p', { class: 'hint code' }, (all.find((it) => it.value === chosen) ?? all[0]).definition))),
     found && card(at ? `State at ${at}` : 'State now', loaded(found.state, stateOf)),
     found && card('History', loaded(found.history, (history) => historyOf(history, (after) => address('keys', { job, stage, key, at, after }), after === null))),
   ];
