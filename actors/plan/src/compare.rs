@@ -7,7 +7,8 @@ use crate::settings::SettingsTable;
 use crate::{Note, Plan, Revision, Stage};
 
 /// The keys of a connector that decide nothing of where it connects, or with what login.
-const SWITCHES: [&str; 6] = ["skip_gaps", "skip_refused", "allow_repeats", "encoding", "schema", "registry_subject"];
+const SWITCHES: [&str; 7] =
+    ["plain", "skip_gaps", "skip_refused", "allow_repeats", "encoding", "schema", "registry_subject"];
 
 /// The keys that say how a source or a sink reaches its server.
 const CONNECTION: [&str; 18] = [

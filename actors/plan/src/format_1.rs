@@ -5,7 +5,7 @@ use std::path::Path;
 
 use keyweir_state::{Span, StageId};
 
-use crate::operators::{Role, RuleSet, Timing};
+use crate::operators::{OperatorKind, Role, RuleSet, Timing};
 use crate::settings::{Section, SettingsTable};
 use crate::{
     Catalogue, Copies, Note, Plan, Revision, SinkFacts, Sizes, SourceFacts, SpannedErrors, Stage, Types, lower,
@@ -63,6 +63,14 @@ impl Job<'_> {
         plan.set_stages(rest.iter().zip(self.groups).map(|(line, groups)| self.stage(line, *groups)).collect());
         let mut plan = self.last_file.and_then(|text| plan.updated(&read(text)?).ok()).unwrap_or(plan);
         plan.revisions.extend(self.texts.iter().map(|(stage, text)| (*stage, Revision::Text(text.clone()))));
+        for operator in &mut plan.operators {
+            // A path meant only itself then.
+            if let OperatorKind::Sink(sink) = &mut *operator.kind
+                && sink.connector.settings.text("path").is_some_and(may_mean_more)
+            {
+                sink.connector.settings.add_flag("plain");
+            }
+        }
         Plan { version: self.version, ..plan }
     }
 
@@ -84,6 +92,10 @@ impl Job<'_> {
             origin: Default::default(),
         }
     }
+}
+
+fn may_mean_more(path: &str) -> bool {
+    path.contains(['{', '}']) || !(path.ends_with(".csv") || path.ends_with(".jsonl"))
 }
 
 fn is_setting(label: &str) -> bool {
@@ -153,4 +165,28 @@ impl Catalogue for FirstConnectors {
     fn finish(&mut self) -> Result<(), SpannedErrors> {
         Ok(())
     }
+}
+
+#[test]
+fn a_sinks_path_goes_on_meaning_only_itself() {
+    let sinks = "sink = [{ type = 'file', path = 'out.parquet' }, { type = 'file', path = 'out.csv' }]";
+    let (file, texts) = (format!("name = 'a'\nsource = [{{ type = 'http' }}]\n{sinks}"), &BTreeMap::new());
+    let (copies, file) = (Copies::default(), Some(file.as_str()));
+    let job = Job {
+        name: "a",
+        identity: &[],
+        groups: &[],
+        copies,
+        file,
+        recipe: None,
+        was_sent: true,
+        version: 0,
+        last_file: None,
+        texts,
+    };
+    let is_plain = |it: &crate::operators::Operator| match &*it.kind {
+        OperatorKind::Sink(sink) => Some(sink.connector.settings.keys().any(|key| key == "plain")),
+        _ => None,
+    };
+    assert_eq!(job.plan().operators.iter().filter_map(is_plain).collect::<Vec<_>>(), [true, false]);
 }

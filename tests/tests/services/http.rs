@@ -122,9 +122,14 @@ fn any_key_can_be_read_and_numbers_keep_their_digits() {
     assert_eq!(node.api.submit(file).status, 201);
     let rows = [r#"{"a":"BTC/USD","b":"é ?","n":12345678901234567890.5}"#, r#"{"a":"","b":7,"n":0.1}"#];
     assert_eq!(node.api.send("keys", "key", &rows.join("\n")).status, 200);
-    for (path, row) in
-        [("one/BTC/USD", 0), ("one/BTC%2FUSD", 0), ("two/BTC%2FUSD/%C3%A9%20%3F", 0), ("one/", 1), ("two//7", 1), ("two/%2F7", 1)]
-    {
+    for (path, row) in [
+        ("one/BTC/USD", 0),
+        ("one/BTC%2FUSD", 0),
+        ("two/BTC%2FUSD/%C3%A9%20%3F", 0),
+        ("one/", 1),
+        ("two//7", 1),
+        ("two/%2F7", 1),
+    ] {
         wait_for(path, || {
             let text = node.api.get(&format!("/api/tables/{path}")).text;
             if text == rows[row] { Ok(()) } else { Err(text) }

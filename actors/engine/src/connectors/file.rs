@@ -1,8 +1,5 @@
 //! Files, by their paths.
 
-use std::path::Path;
-
-use keyweir_connectors::format::Syntax;
 use keyweir_plan::SpannedErrors;
 use keyweir_plan::settings::Section;
 
@@ -33,7 +30,7 @@ pub(super) const CONNECTOR: ConnectorType = ConnectorType {
         read: source,
     }),
     sink: Some(End {
-        keys: &["path", "allow_formulas", "replace", "region", "endpoint", "allow_cleartext"],
+        keys: &["path", "allow_formulas", "replace", "plain", "region", "endpoint", "allow_cleartext"],
         read: sink,
     }),
 };
@@ -61,12 +58,14 @@ fn sink(section: &Section<'_>, context: &mut ConnectorContext) -> Result<SinkCon
     let path = context.expand(&written)?;
     let replaces = section.flag_or("replace", !context.paths.is_confined())?;
     let sink = context.output(&path, Some(section))?.replace(replaces).replace_option("replace = true");
-    let usual = Syntax::of_path(Path::new(path.as_str())).unwrap_or(Syntax::JsonLines);
-    let checked = sink.clone();
+    let sink = if section.flag("plain")? { sink.plain() } else { sink };
+    let (usual, checked) = (sink.syntax(), sink.clone());
     let connect: sink::MakeSink =
         Box::new(move |ResultShape { encoding, .. }| Box::new(sink.clone().encoding(encoding)));
     let connector = SinkConnector::new(section, format!("file {}", written.value), usual, connect)?;
     let fields = checked.encoding(connector.encoding.clone()).path_fields();
-    let fields = fields.map_err(|error| written.flaw(context.secrets.conceal_error(error)))?;
+    let fields = fields.map_err(|error| {
+        written.flaw(context.secrets.conceal_error(error)).hint("to write text under this very name, add plain = true")
+    })?;
     Ok(SinkConnector { path_fields: written.with(fields), ..connector })
 }

@@ -143,6 +143,12 @@ impl SettingsTable {
         self.0.iter().map(|setting| setting.key.as_str())
     }
 
+    /// Sets a flag that it hasn't.
+    pub(crate) fn add_flag(&mut self, key: &str) {
+        let at = self.0.partition_point(|setting| setting.key.as_str() < key);
+        self.0.insert(at, Setting { key: key.to_owned().into(), item: Item::Flag(true).into() });
+    }
+
     /// The settings whose keys are to be kept.
     pub fn only(&self, is_kept: impl Fn(&str) -> bool) -> Self {
         Self(self.0.iter().filter(|setting| is_kept(&setting.key)).cloned().collect())

@@ -84,18 +84,24 @@ fn totals_follow_debeziums_events() {
 }
 
 #[test]
-fn an_output_that_could_not_be_what_its_path_says_is_refused() {
+fn an_output_that_could_not_be_what_its_path_says_is_refused_unless_it_is_plain() {
     let folder = Folder::with("in.csv", "k,t\n1,1741874709\n");
     let refusals = [
         ("out.xlsx", "writes no .xlsx"),
         ("out.parquet.gz", "compressed already"),
         ("out.parquet", "never ends"),
-        ("out/{time:%H}.csv", "come round again"),
+        ("{time:%H}.csv", "come round again"),
     ];
     for (path, words) in refusals {
         let source = "[[source]]\ntype = 'file'\npath = 'in.csv'\nfollow = true\ntime = 't'\nlag = '1s'";
         folder.write("job.toml", format!("name = 'j'\n{source}\n[[sink]]\ntype = 'file'\npath = '{path}'"));
         folder.run("check job.toml").fails(2, words);
+        folder.write("job.toml", format!("name = 'j'\n[[source]]\ntype = 'file'\npath = 'in.csv'\n[[sink]]\ntype = 'file'\npath = '{path}'\nplain = true"));
+        folder.run("run job.toml").succeeds();
+        assert_eq!(
+            folder.read(path),
+            if path.ends_with(".csv") { "k,t\n1,1741874709\n" } else { "{\"k\":1,\"t\":1741874709}\n" }
+        );
     }
 }
 

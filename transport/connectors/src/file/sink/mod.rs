@@ -35,13 +35,14 @@ use crate::{ConnectorError, Guarantee, Opened, Sink, Takeover, Visibility, block
 pub fn sink(path: impl Into<PathBuf>) -> FileSink {
     let path = path.into();
     let encoding = Encoding::new(Syntax::of_path(&path).unwrap_or(Syntax::JsonLines));
-    let (base, s3, is_confined, rolling) = Default::default();
+    let (base, s3, is_confined, is_plain, rolling) = Default::default();
     FileSink {
         name: path.display().to_string(),
         path,
         base,
         s3,
         is_confined,
+        is_plain,
         encoding,
         replaces: true,
         replace_option: "replace(true)",
@@ -59,6 +60,7 @@ pub struct FileSink {
     base: PathBuf,
     s3: S3,
     is_confined: bool,
+    is_plain: bool,
     /// How it makes whole files, if it does. It follows from the rest.
     rolling: OnceLock<Result<Option<Arc<Rolling>>, ConnectorError>>,
     encoding: Encoding,
@@ -93,6 +95,18 @@ impl FileSink {
         Self { replace_option, ..self }
     }
 
+    /// Takes the path as it is, whatever braces or extension it has. It is one file of text on this machine, which is
+    /// CSV if the path ends in `.csv`. Call it before [`FileSink::encoding`].
+    pub fn plain(self) -> Self {
+        let is_csv = self.path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv"));
+        Self { is_plain: true, ..self.encoding(Encoding::new(if is_csv { Syntax::Csv } else { Syntax::JsonLines })) }
+    }
+
+    /// What it writes.
+    pub fn syntax(&self) -> Syntax {
+        self.encoding.syntax()
+    }
+
     /// How an `s3://` path is reached.
     pub fn s3(self, s3: S3) -> Self {
         Self { s3, rolling: OnceLock::new(), ..self }
@@ -114,6 +128,9 @@ impl FileSink {
     }
 
     fn rolling(&self) -> Result<Option<&Arc<Rolling>>, ConnectorError> {
+        if self.is_plain && matches!(self.syntax(), Syntax::Csv | Syntax::JsonLines) {
+            return Ok(None);
+        }
         let find = |folder: &str| Location::new(folder).s3(self.s3.clone()).relative_to(&self.base);
         let settled = |mut rolling: Rolling| {
             (rolling.replaces, rolling.is_confined) = (self.replaces, self.is_confined);
@@ -232,7 +249,8 @@ impl std::fmt::Debug for FileSink {
 #[async_trait]
 impl<T: Serialize + 'static> Sink<T> for FileSink {
     fn describe(&self) -> String {
-        format!("file {} as {}", self.name, self.encoding.describe())
+        let manner = if matches!(self.rolling(), Ok(Some(_))) { ", in whole files" } else { "" };
+        format!("file {} as {}{manner}", self.name, self.encoding.describe())
     }
 
     fn guarantee(&self) -> Guarantee {
