@@ -1,6 +1,6 @@
 //! A feed that Python's `websockets` serves.
 
-use keyweir_tests::{NodeProcess, Process, free_port, python, wait_for};
+use keyweir_tests::{NodeProcess, Process, free_port, keyweir, python, wait_for};
 use serde_json::Value;
 
 use super::program::{FILE_SINK, Program};
@@ -69,4 +69,18 @@ fn a_wrong_key_or_certificate_is_named() {
     make_certificate(&stranger.path(""), "ca", None);
     let said = stranger.run(&(source(&url, "the-key") + FILE_SINK), 1);
     assert!(said.contains("certificate"), "{said}");
+}
+
+#[test]
+#[ignore = "needs Python's websockets: run tests/with-services"]
+fn ohlc_makes_live_candles_in_one_command() {
+    let folder = Program::new();
+    let ((_server, url), mut command) = (serve(&folder.path("")), keyweir());
+    command.args(["ohlc", &url, "--header", "X-Api-Key: the-key", "--send", "subscribe", "--keep-alive", "ping"]);
+    command
+        .args(["--keep-alive-every", "50ms"])
+        .env("SSL_CERT_FILE", folder.path("ca.pem"))
+        .env("TMPDIR", folder.path(""));
+    let mut process = Process::start(&mut command, &folder.path("log"));
+    process.wait_for_output("2025-03-03T11:06:00Z,2025-03-03T11:07:00Z,1.5,20.5,1.5,20.5,20,20,11\n");
 }

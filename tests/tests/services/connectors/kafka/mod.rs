@@ -99,6 +99,7 @@ fn on_one_broker() {
     let formats = checks![
         schemas::avro_evolves_and_survives_kills,
         schemas::protobuf_evolves_and_survives_kills,
+        schemas::debeziums_rows_are_known_by_their_messages_keys,
         security::a_token_from_oauth_logs_in_and_a_wrong_secret_is_named,
     ];
     let broker = &Broker::start();

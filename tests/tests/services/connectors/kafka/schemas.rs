@@ -1,8 +1,10 @@
-//! Avro and Protobuf, to and from Confluent's client.
+//! Avro and Protobuf, to and from Confluent's client, and Debezium's events.
 
+use keyweir::{MessageFormat, Origin, Read, Records, Source, Value, kafka, schemas};
 use keyweir_tests::{Process, free_port, python, run_python, wait_for};
 
 use super::broker::Broker;
+use super::client::block_on;
 use crate::connectors::program::{FILE_SINK, Program};
 
 const AVRO: &str = r#"{"type": "record", "name": "Visit", "fields": [
@@ -32,7 +34,7 @@ pub fn protobuf_evolves_and_survives_kills(broker: &Broker) {
 
 fn copies_visits(broker: &Broker, format: &str, schema: &str) {
     let (program, input, output) = (Program::new(), format!("{format}-in"), format!("{format}-out"));
-    let (_registry, port) = start_registry(&program);
+    let (registry, port) = start_registry(&program);
     let confluent = |topic: &str, action: &[&str]| {
         let (address, url) = (broker.address(), format!("http://127.0.0.1:{port}"));
         run_python(&program.path(""), "confluent.py", &[&[&address, &url, format, topic], action].concat())
@@ -68,4 +70,60 @@ fn copies_visits(broker: &Broker, format: &str, schema: &str) {
     });
     let rejects = std::fs::read_to_string(program.path("rejects.jsonl")).unwrap();
     assert!(rejects.lines().count() == 2 && rejects.contains("doesn't fit") && rejects.contains("a zero"), "{rejects}");
+
+    let source = || {
+        let schemas = if format == "avro" { schemas::avro() } else { schemas::protobuf() };
+        let topic = kafka::source(broker.address(), &input).format(MessageFormat::whole());
+        schemas
+            .registry(schemas::Registry::new(format!("http://127.0.0.1:{port}")))
+            .source(topic, MessageFormat::values())
+    };
+    block_on(async {
+        let (first, (mut before, mut after)) = (source(), <(Visits, Visits)>::default());
+        let split = first.splits(&[]).await.unwrap().remove(0);
+        let mut reader = first.open(&split, None).await.unwrap();
+        let chunk = loop {
+            if let Read::Chunk(chunk) = reader.read(None).await.unwrap() {
+                break chunk;
+            }
+        };
+        chunk.records.decode(&mut before);
+        drop(registry);
+        source().restore(&split, &chunk.logged.unwrap()).unwrap().decode(&mut after);
+        assert!(before.0[0].as_ref().is_some_and(|it| it.field("amount").is_some()) && before.0 == after.0);
+    });
+}
+
+/// A reject is `None`.
+#[derive(Default)]
+struct Visits(Vec<Option<Value>>);
+
+impl Records<Value> for Visits {
+    fn event(&mut self, _: &Origin<'_>, visit: Value) {
+        self.0.push(Some(visit));
+    }
+
+    fn reject(&mut self, _: &Origin<'_>, _: &str) {
+        self.0.push(None);
+    }
+
+    fn note(&mut self, _: &str) {}
+}
+
+pub fn debeziums_rows_are_known_by_their_messages_keys(broker: &Broker) {
+    broker.client.create_topic("debezium", 1);
+    let event = |id: u8, op: &str, side: &str, n: u8| {
+        (
+            format!(r#"{{"schema":{{}},"payload":{{"id":{id}}}}}"#),
+            format!(r#"{{"op":"{op}","{side}":{{"id":{id},"n":{n}}}}}"#),
+        )
+    };
+    let events =
+        [event(1, "r", "after", 5), event(2, "c", "after", 6), event(1, "u", "after", 7), event(2, "d", "before", 0)];
+    broker.client.put("debezium", &events);
+    let (program, keys) = (Program::new(), broker.keys("debezium"));
+    let stage = "[[stage]]\ntype = 'sql'\nname = 'total'\nquery = 'SELECT sum(n) AS n FROM orders'";
+    program
+        .run(&format!("[[source]]\nname = 'orders'\n{keys}format = 'debezium'\nstop = 'end'\n{stage}\n{FILE_SINK}"), 0);
+    assert_eq!(program.numbers(), [7]);
 }
