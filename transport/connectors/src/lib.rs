@@ -40,6 +40,7 @@ mod parquet;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 #[cfg(any(feature = "amqp", feature = "http-client", feature = "postgres", feature = "websocket"))]
+#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "each connector uses a part"))]
 mod remote;
 pub mod route;
 #[cfg(feature = "schema-registry")]

@@ -24,7 +24,7 @@ pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Whether `text` is one secret and nothing else.
-#[cfg(any(feature = "amqp", feature = "http", feature = "kafka", feature = "nats", feature = "postgres"))]
+#[cfg_attr(not(feature = "full"), allow(dead_code, reason = "only some connectors have a login"))]
 pub(crate) fn is_one(text: &str) -> bool {
     names(text).next().is_some_and(|name| text == format!("${{{name}}}"))
 }
