@@ -10,7 +10,7 @@ use crate::node::Core;
 use crate::node::running_job::RunningJob;
 
 /// A source's reader may still be stopping, and in the way.
-const TRIES: u32 = 5;
+const TRIES: u32 = 12;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// The sources of `dataflow` that its `successor` hasn't.

@@ -146,7 +146,7 @@ fn s3_has_the_same_files_and_takes_backups() {
 
     let endpoint = server.endpoint();
     let aws = [("AWS_ENDPOINT_URL", endpoint.as_str())];
-    let job = "name = 'sums'\nbackup = { every = '1s', to = 's3://lake/backups' }\n[[source]]\ntype = 'http'\n\
+    let job = "name = 'sums'\nbackup = { every = '1s', to = 's3://lake/backups', keep = 500 }\n[[source]]\ntype = 'http'\n\
         [[sink]]\ntype = 'table'\nname = 'latest'\nkey = 'k'";
     let refusal = NodeProcess::start(&[], &aws).api.submit(job).json().unwrap_err();
     assert!(refusal.contains("--buckets lake"), "{refusal}");

@@ -185,11 +185,12 @@ impl Connection {
         self.send(Message::Ping(Bytes::new())).await
     }
 
+    /// A broken connection is left for reading to find, since messages that came before the break may still be unread.
     async fn send(&mut self, message: Message) -> Result<(), String> {
         timeout(PING_INTERVAL, self.socket.send(message))
             .await
-            .map_err(|_| "the server takes nothing")?
-            .map_err(explain)
+            .map(drop)
+            .map_err(|_| "the server takes nothing".to_owned())
     }
 }
 

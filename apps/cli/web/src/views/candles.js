@@ -22,7 +22,7 @@ const nameOf = (table) => `${table.job.name}.${table.name}`;
 async function missingNodes() {
   /** @type {import('./cluster.js').Cluster} */
   const { nodes, unavailable, lost } = await get('/api/cluster');
-  const names = nodes.filter((node) => !node.alive && node.primaries + node.replicas > 0).map((node) => node.name);
+  const names = nodes.filter((node) => !node.alive && (lost === 0 || node.primaries + node.replicas > 0)).map((node) => node.name);
   // With one node of several down, the others are about to take over.
   if (unavailable + lost === 0 || names.length === 0 || (lost === 0 && names.length < 2 && nodes.length > 2)) return null;
   return `the data needs ${new Intl.ListFormat('en', { type: 'disjunction' }).format(names)}, which ${names.length > 1 ? 'are down. Bring one' : 'is down. Bring it'} back`;

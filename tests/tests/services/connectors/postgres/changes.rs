@@ -110,7 +110,7 @@ fn the_slot_moves_on_while_the_table_is_quiet_is_made_again_and_goes_with_the_jo
     wait_until(&format!("confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
 
     node.process.kill();
-    wait_until("NOT active FROM pg_replication_slots");
+    wait_until("NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'keyweir%')");
     server.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
     server.sql("DELETE FROM orders WHERE shop = 3; UPDATE orders SET amount = 1 WHERE id < 9");
     node.restart();
