@@ -68,7 +68,7 @@ pub use keyweir_state::codec::Data;
 #[doc(hidden)]
 pub use keyweir_state::redo;
 pub use keyweir_state::{
-    AsKey, Blob, Decimal, DecimalError, Grid, Key, Place, Span, TimeError, TimeZone, Timestamp, Value,
+    AsKey, Blob, Decimal, DecimalError, Grid, Key, Place, PlainField, Span, TimeError, TimeZone, Timestamp, Value,
 };
 pub use node::{ClusterStatus, InProcessCluster, Node, NodeBuilder, NodeStatus, Submitted};
 pub use pipeline::{Input, Keyed, Pipeline, Sql, StageInfo, StageKind, Stream, Windows};

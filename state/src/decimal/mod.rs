@@ -110,6 +110,12 @@ impl Decimal {
         (self.high == (self.low as i64) >> 63).then_some(self.low as i64)
     }
 
+    /// Its digits with `scale` places. It is `None` if it has more places, or many fewer, or the digits don't fit.
+    #[inline(always)]
+    pub fn short_digits(self, scale: u32) -> Option<i64> {
+        self.small()?.checked_mul(*SHORT_POWERS.get((scale as usize).wrapping_sub(self.scale))? as i64)
+    }
+
     /// Both mantissas at the larger of the two scales, if that is cheap. Their sum can't overflow.
     #[inline(always)]
     fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {

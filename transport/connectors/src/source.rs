@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use keyweir_state::Timestamp;
+use keyweir_state::{PlainField, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{ConnectorError, Guarantee};
@@ -33,6 +33,12 @@ pub trait Source: Send + Sync + 'static {
 
     /// Whether only the node that was given the job can read it, as with a file.
     fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Whether several nodes may each read some of its splits at the same time, as with a topic's partitions. A cluster
+    /// then spreads them, unless the source is finite.
+    fn is_partitioned(&self) -> bool {
         false
     }
 
@@ -213,6 +219,18 @@ pub trait Decode<T>: Send + Sync + 'static {
 pub trait Records<T> {
     /// A record that decoded.
     fn event(&mut self, origin: &Origin<'_>, event: T);
+
+    /// Whether it may take the next records [as plain fields](Records::plain).
+    fn takes_plain(&self) -> bool {
+        false
+    }
+
+    /// Offers a record as the fields of its row, which saves making one. Unless it says that it took them, the record
+    /// must be given again as an [event](Records::event). No other record may have the same position.
+    fn plain(&mut self, position: u64, time: Timestamp, fields: &[PlainField<'_>]) -> bool {
+        let _ = (position, time, fields);
+        false
+    }
 
     /// A record that can't be used, and why.
     fn reject(&mut self, origin: &Origin<'_>, cause: &str);

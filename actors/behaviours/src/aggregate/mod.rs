@@ -11,6 +11,7 @@ pub(crate) mod named;
 mod numbers;
 mod picks;
 mod prices;
+pub(crate) mod summary;
 mod typed;
 
 pub use closures::custom;

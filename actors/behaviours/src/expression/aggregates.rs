@@ -58,6 +58,16 @@ impl Aggregates {
         }
     }
 
+    /// The accumulator of so many `events`, given that of each call.
+    pub(crate) fn accumulator(
+        &self,
+        events: u64,
+        key_kinds: i64,
+        of_call: impl Fn(&AggregateCall) -> AnyAccumulator,
+    ) -> Accumulator {
+        Accumulator { events, key_kinds, columns: self.kept.iter().map(of_call).collect() }
+    }
+
     /// As [`Aggregate::accumulate`], where the accumulator or the event may be from before an edit.
     #[inline(never)]
     fn accumulate_in_slots(&self, accumulator: &mut Accumulator, event: &[Value], place: &Place) {

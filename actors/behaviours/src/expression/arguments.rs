@@ -42,6 +42,10 @@ impl Arguments {
         self.arguments.len()
     }
 
+    pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.arguments.iter().map(|argument| &argument.compiled.node)
+    }
+
     pub(super) fn need(&self, index: usize) -> ValueNeed {
         self.arguments[index].need
     }

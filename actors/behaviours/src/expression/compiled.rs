@@ -1,7 +1,5 @@
 //! Expressions that are ready to be evaluated over the rows of one layout.
 
-use std::cmp::Ordering;
-
 use keyweir_state::{Decimal, Row, Value};
 
 use super::error::ExpressionError;
@@ -75,8 +73,7 @@ struct NumberBound {
 impl NumberBound {
     fn of(node: &Term) -> Option<Self> {
         let Term::SlotAgainst(slot, comparison, number) = node else { return None };
-        let holds = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| comparison.accepts(order));
-        Some(Self { slot: *slot, number: *number, holds })
+        Some(Self { slot: *slot, number: *number, holds: comparison.outcomes() })
     }
 }
 
@@ -96,11 +93,16 @@ impl Condition {
     }
 
     fn of(compiled: Compiled) -> Self {
-        let parts = match &compiled.node {
-            Term::Apply(Operation::And, operands) => &operands[..],
+        let whole = Self { compiled, bounds: Vec::new() };
+        Self { bounds: whole.parts().iter().map(NumberBound::of).collect::<Option<_>>().unwrap_or_default(), ..whole }
+    }
+
+    /// What must all hold.
+    pub(super) fn parts(&self) -> &[Term] {
+        match &self.compiled.node {
+            Term::Apply(Operation::And, operands) => operands,
             other => std::slice::from_ref(other),
-        };
-        Self { bounds: parts.iter().map(NumberBound::of).collect::<Option<_>>().unwrap_or_default(), compiled }
+        }
     }
 
     /// See [`Term::without_slots`].
@@ -181,6 +183,11 @@ impl Projection {
     /// The layout of the rows that it makes.
     pub fn layout(&self) -> &RowLayout {
         &self.layout
+    }
+
+    /// What each slot of a new row holds, if its columns are known beforehand.
+    pub(super) fn terms(&self) -> Option<impl Iterator<Item = &Term>> {
+        self.spread.is_none().then(|| self.columns.iter().map(|column| &column.node))
     }
 
     /// The new row.

@@ -10,7 +10,7 @@ use crate::Reject;
 pub(crate) const NULL_KEY: &str = "\u{ffff}NULL";
 const MAX_FIELDS: usize = 20;
 const BITS_PER_FIELD: usize = 3;
-const NUMBER: i64 = 1;
+pub(crate) const NUMBER: i64 = 1;
 const BOOL: i64 = 2;
 const TIME: i64 = 4;
 /// Bytes that share a key with a value of another kind spell that value, and so give way to it.
@@ -60,6 +60,10 @@ impl KeyFields {
     /// The names of the fields.
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    pub(super) fn terms(&self) -> &[Term] {
+        &self.readers
     }
 
     /// The key of `row`.

@@ -18,6 +18,7 @@ mod like;
 mod lower;
 pub(crate) mod order;
 mod parse;
+pub(crate) mod plain;
 mod selected;
 pub(crate) mod slots;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use error::{ExpressionError, nearest, suggest};
 pub use grouping::{GroupKind, Grouping};
 pub use keys::KeyFields;
 pub use layout::RowLayout;
+pub use plain::{PlainGrouping, PlainRows};
 pub use selected::Selected;
 pub use slots::{AggregateSlots, KeptAggregates, Slots};
 use time_types::{FieldTypes, TimeType, typed};

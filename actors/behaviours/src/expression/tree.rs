@@ -97,6 +97,11 @@ impl Comparison {
         }
     }
 
+    /// Whether it holds of a left side that is below the right, at it, and above it.
+    pub(crate) fn outcomes(self) -> [bool; 3] {
+        [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| self.accepts(order))
+    }
+
     /// The comparison that says the same of the operands the other way round.
     pub fn mirrored(self) -> Self {
         match self {

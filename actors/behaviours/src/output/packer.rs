@@ -2,6 +2,7 @@
 
 use keyweir_state::parcel::{Parcel, ParcelWriter, Phase};
 use keyweir_state::{Key, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::{Folds, FusedOperator};
 use crate::activity::Activity;
@@ -21,7 +22,7 @@ pub struct Packing {
 }
 
 /// A parcel, and where it goes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddressedParcel {
     /// The index of its consumer.
     pub consumer: usize,
@@ -140,9 +141,14 @@ impl Packer {
         }
     }
 
+    /// Packs what has been folded. Later events are sent by themselves.
+    pub(super) fn stop_folding(&mut self) {
+        self.folds.take().into_iter().for_each(|folds| folds.pack(self));
+    }
+
     /// The parcels since the last call, each with its consumer's index.
     pub fn finish(&mut self) -> Vec<AddressedParcel> {
-        self.folds.take().into_iter().for_each(|folds| folds.pack(self));
+        self.stop_folding();
         self.close_all();
         // No snapshot holds a packer, so nothing of one entry may bear on how the next is packed.
         (self.bytes, self.head.phase) = (0, Phase::default());

@@ -5,7 +5,7 @@ use keyweir_connectors::{
     ConnectorError, Decode, Guarantee, MissingFields, Opened, Origin, Output, Read, Records, Refusal, Sink, SinkWriter,
     Source, Split, SplitReader, SplitStatus, Takeover, Visibility,
 };
-use keyweir_state::{Key, Row, Timestamp};
+use keyweir_state::{Key, PlainField, Row, Timestamp};
 
 use super::secrets::Secrets;
 
@@ -40,6 +40,10 @@ impl Source for Redacted<dyn Source<Event = Row>> {
 
     fn is_finite(&self) -> bool {
         self.inner.is_finite()
+    }
+
+    fn is_partitioned(&self) -> bool {
+        self.inner.is_partitioned()
     }
 
     fn consumes(&self) -> bool {
@@ -124,6 +128,14 @@ impl Records<Row> for ConcealedRecords<'_> {
     #[inline]
     fn event(&mut self, origin: &Origin<'_>, event: Row) {
         self.out.event(origin, event);
+    }
+
+    fn takes_plain(&self) -> bool {
+        self.out.takes_plain()
+    }
+
+    fn plain(&mut self, position: u64, time: Timestamp, fields: &[PlainField<'_>]) -> bool {
+        self.out.plain(position, time, fields)
     }
 
     fn untimed(&mut self, origin: &Origin<'_>, event: Row, cause: &str) {

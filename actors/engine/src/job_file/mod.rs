@@ -91,7 +91,7 @@ impl JobFile {
         Ok(Self { pipeline: job.pipeline.recompiled_by(recompile), ..job })
     }
 
-    fn read_with(text: &str, file: &str, mut connectors: JobConnectors) -> Result<Self, JobFileError> {
+    pub(crate) fn read_with(text: &str, file: &str, mut connectors: JobConnectors) -> Result<Self, JobFileError> {
         let (text, is_changeable) = (&*tidy_lines(text), connectors.context.paths.is_confined());
         let wrong = |flaws: SpannedErrors| flaws.locate(file, text);
         let plan = keyweir_plan::lower(text, &mut connectors, is_changeable).map_err(wrong)?;

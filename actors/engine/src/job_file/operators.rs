@@ -36,14 +36,8 @@ pub(super) fn source(
 pub(super) fn stage(operator: &Operator, rows: Stream<Row>) -> Result<Stream<Row>, SpannedError> {
     let (input, name) = (&operator.input, operator.stage.as_deref().unwrap_or_default());
     Ok(match &*operator.kind {
-        OperatorKind::Filter(filter) => {
-            let condition = filter.bind(input)?;
-            rows.try_filter(move |row| condition.holds(row))
-        }
-        OperatorKind::Map(map) => {
-            let projection = map.bind(input)?;
-            rows.try_map(move |row| projection.apply(&row))
-        }
+        OperatorKind::Filter(filter) => rows.where_rows(filter.bind(input)?, |row| row),
+        OperatorKind::Map(map) => rows.select(map.bind(input)?),
         OperatorKind::Distinct(distinct) => {
             let (layout, slots, width) = (input.clone(), distinct.slots.clone(), input.names().len());
             let load = move |stored: &Row| slots.load(width, stored).cloned().collect::<Row>();

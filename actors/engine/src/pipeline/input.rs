@@ -10,6 +10,7 @@ use keyweir_state::{Span, Timestamp};
 
 use super::Stream;
 use super::draft::{DraftNode, DraftRole, Shared, Socket, lock};
+use super::plain::PlainTap;
 use super::stream::Tap;
 
 /// A source whose events have no time yet. Say where it comes from, and you have a [`Stream`].
@@ -155,6 +156,8 @@ impl<T: Send + 'static> Input<T> {
                 .push(format!("{name} is endless, so it needs a lag: how far out of order its events may be"));
         }
         let ((socket, attach), is_timed) = (Socket::new(), !timing.is_arrival);
+        let plain = PlainTap::default();
+        let shortcut = plain.socket.clone();
         let producer = draft.add(DraftNode {
             role: DraftRole::Source,
             name,
@@ -164,7 +167,8 @@ impl<T: Send + 'static> Input<T> {
             untimed: Default::default(),
             follows_time: false,
             make: Box::new(move |wiring| {
-                let source = Arc::new(ErasedSource::new(source, stamp, socket.step(wiring)));
+                let shortcut = lock(&shortcut).take().map(|make| make(wiring));
+                let source = Arc::new(ErasedSource::new(source, stamp, socket.step(wiring), shortcut));
                 StageCode::Source { source, timing: WatermarkPolicy { lag, ..timing }, is_inbox }
             }),
         });
@@ -176,6 +180,7 @@ impl<T: Send + 'static> Input<T> {
             advances_when_idle: timing.advances_when_idle,
         };
         draft.timings.insert(producer, planned);
-        Stream { draft: shared.clone(), taps: vec![Tap { producer, is_endless, is_timed, is_prompt: true, attach }] }
+        let tap = Tap { producer, is_endless, is_timed, is_prompt: true, plain: Some(plain), attach };
+        Stream { draft: shared.clone(), taps: vec![tap] }
     }
 }

@@ -167,7 +167,8 @@ impl<T: Send + 'static> Keyed<T> {
                 Arc::new(move |(key, event), emit| edge.take(&key, &event, emit))
             }));
         }
-        let tap = Tap { producer: node, is_endless, is_timed, is_prompt: delivery == Delivery::Arrival, attach };
+        let tap =
+            Tap { producer: node, is_endless, is_timed, is_prompt: delivery == Delivery::Arrival, plain: None, attach };
         Stream { draft: shared.clone(), taps: vec![tap] }
     }
 }

@@ -10,6 +10,7 @@ mod input;
 mod joins;
 mod keyed;
 mod operators;
+mod plain;
 mod rules;
 mod sinks;
 mod sql;
@@ -145,10 +146,15 @@ impl Pipeline {
         self.with(|draft| draft.recompile = Some(Arc::new(recompile)))
     }
 
+    /// Has its `table` sources read the tables of the node with this `core`, wherever it runs.
+    pub(crate) fn read_tables_of(&self, core: &Arc<Core>) {
+        lock(&self.draft).node.join(core);
+    }
+
     /// Its dataflow on the node with this `core`.
     pub(crate) fn compile_on(self, core: &Arc<Core>) -> Result<Dataflow, Error> {
         let (node, recompile) = (Arc::downgrade(core), lock(&self.draft).recompile.clone());
-        lock(&self.draft).node.join(core);
+        self.read_tables_of(core);
         let dataflow = self.into_dataflow()?;
         // A program may have added stages of its own.
         let is_whole = dataflow.plan.operators.iter().all(|operator| *operator.kind != OperatorKind::Opaque);

@@ -39,9 +39,12 @@ pub(crate) fn answer(
         let mut changes = match &step.kind {
             StepKind::Read { table, select, is_changelog } => {
                 let layout = layouts[*table].clone().with_slot(STAMP).with_slot(PLACE);
-                let (rows, projection) =
-                    (tables.take(*table).stamped(select.fields().contains(&PLACE)), Projection::new(select, &layout)?);
-                project(if *is_changelog { rows.map(signed(&layout)) } else { rows.map(Change::Insert) }, projection)
+                let rows = tables.take(*table).plainly(Some, |rows| rows.stamped(select.fields().contains(&PLACE)));
+                let changes = match is_changelog {
+                    true => rows.map(signed(&layout)),
+                    false => rows.plainly(Some, |rows| rows.map(Change::Insert)),
+                };
+                project(changes, Projection::new(select, &layout)?)
             }
             StepKind::Changelog(changelog) => {
                 let (changes, layout) = (made.take(step.inputs[0]), &steps[step.inputs[0]].layout);
@@ -121,7 +124,9 @@ pub(crate) fn upserts(
 }
 
 fn project(changes: Changes, projection: Projection) -> Changes {
-    changes.try_map(move |change| Ok(change.with(projection.apply(change.row())?)))
+    let plain = projection.clone();
+    let apply = move |change: Change<Row>| Ok(change.with(projection.apply(change.row())?));
+    changes.plainly(|rows| rows.projected(&plain), |changes| changes.try_map(apply))
 }
 
 fn extended(row: &Row, more: impl IntoIterator<Item = Value>) -> Row {
@@ -132,10 +137,7 @@ fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, E
     let (name, schedule) = (step.stage.as_deref().unwrap_or_default(), step.schedule);
     let (changes, layout) = inputs.remove(0);
     let results = match (&step.kind, inputs.pop()) {
-        (StepKind::Filter(condition), _) => {
-            let condition = Condition::new(condition, layout)?;
-            changes.try_filter(move |change| condition.holds(change.row()))
-        }
+        (StepKind::Filter(condition), _) => changes.where_rows(Condition::new(condition, layout)?, Change::row),
         (StepKind::Project(select), _) => project(changes, Projection::new(select, layout)?),
         (StepKind::Unnest(list), _) => {
             let items = items_of(list, layout)?;
@@ -153,7 +155,8 @@ fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, E
             })
         }
         (StepKind::Windows(windows), _) => {
-            let rows = aggregate(windows, name, windows.grouping(layout)?, changes.map(Change::into_row));
+            let rows = changes.plainly(Some, |changes| changes.map(Change::into_row));
+            let rows = aggregate(windows, name, windows.grouping(layout)?, rows);
             rows.map_err(ExpressionError::new)?.map(Change::Insert)
         }
         (StepKind::GroupBy(group), _) => unary(name, changes, group.bind(layout, schedule)?),

@@ -7,6 +7,7 @@ use keyweir_state::{AsKey, Key, Timestamp};
 
 use super::Keyed;
 use super::draft::{DraftIndex, Shared, Socket, Wire, lock};
+use super::plain::PlainTap;
 
 /// The point in one producer's fused stages where a stream has come to.
 pub(super) struct Tap<T> {
@@ -17,6 +18,7 @@ pub(super) struct Tap<T> {
     pub is_timed: bool,
     /// Whether its events come at once, and not in the order of the watermark.
     pub is_prompt: bool,
+    pub plain: Option<PlainTap>,
     pub attach: Box<dyn FnOnce(Wire<T>) + Send>,
 }
 
@@ -34,7 +36,7 @@ impl<T: Send + 'static> Stream<T> {
         stage: impl Fn(T, &mut Emit<'_>, &FusedOperator<U>) + Send + Sync + 'static,
     ) -> Stream<U> {
         let stage = Arc::new(stage);
-        let fuse = |Tap { producer, is_endless, is_timed, is_prompt, attach }: Tap<T>| {
+        let fuse = |Tap { producer, is_endless, is_timed, is_prompt, attach, .. }: Tap<T>| {
             let stage = stage.clone();
             let attach = Box::new(move |next: Wire<U>| {
                 attach(Arc::new(move |wiring| {
@@ -42,7 +44,7 @@ impl<T: Send + 'static> Stream<T> {
                     Arc::new(move |event, emit| stage(event, emit, &next))
                 }));
             });
-            Tap { producer, is_endless, is_timed, is_prompt, attach }
+            Tap { producer, is_endless, is_timed, is_prompt, plain: None, attach }
         };
         Stream { taps: self.taps.into_iter().map(fuse).collect(), draft: self.draft }
     }
@@ -195,7 +197,8 @@ impl<T: Send + 'static> Stream<T> {
                     second(event, emit);
                 })
             }));
-            Tap { attach, ..*tap }
+            tap.plain = None;
+            Tap { attach, plain: None, ..*tap }
         };
         Self { draft: self.draft.clone(), taps: self.taps.iter_mut().map(fork).collect() }
     }

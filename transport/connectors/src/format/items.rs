@@ -186,7 +186,10 @@ impl<T: 'static> Decoder<T> for Items<T> {
     fn decode(&self, block: &Block<'_>, out: &mut dyn Records<T>) {
         let (mut text, mut origins) = (String::new(), Vec::new());
         let flush = |text: &mut String, origins: &mut Vec<Origin<'_>>, out: &mut dyn Records<T>| {
-            self.decoder.decode(&Block::new(text, 0), &mut Relocated::new(0, origins.len(), |at| origins[at], out));
+            self.decoder.decode(
+                &Block::new(text, 0),
+                &mut Relocated::new(0, origins.len(), |at| origins[at], out).sharing_positions(),
+            );
             text.clear();
             origins.clear();
         };

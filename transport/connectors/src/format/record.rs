@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use keyweir_state::{Decimal, Timestamp, Value};
+use keyweir_state::{Decimal, PlainField, Timestamp, Value};
 
 use super::cell::{RawField, RawKind};
 use super::time::{TimeParser, join};
@@ -108,6 +108,24 @@ impl<'a> Record<'a> {
         let outers = column.inside.iter().take(json::splits_tried());
         let mut found = outers.filter_map(|(outer, path)| Some(json::reach(*self.cells.get(*outer)?, path)));
         found.find(|cell| cell.kind != RawKind::Missing).unwrap_or_default()
+    }
+
+    /// What a row would have of the column, if that is a short number or plain text, or is a value already.
+    #[inline(always)]
+    pub(super) fn plain(&self, column: &Column) -> Option<PlainField<'a>> {
+        if let Some(value) = self.value(column) {
+            return Some(value.into());
+        }
+        let cell = self.cell(column);
+        let is_text = match (cell.kind, cell.raw.as_bytes()) {
+            (RawKind::String, _) => true,
+            (RawKind::Number, _) => false,
+            (RawKind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !column.numbers.has_currency_first => true,
+            (RawKind::Plain, [.., b'.']) => return None,
+            (RawKind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !column.numbers.is_verbatim => false,
+            _ => return None,
+        };
+        if is_text { Some(PlainField::Text(cell.raw)) } else { column.usual_number(cell).map(PlainField::Number) }
     }
 
     /// The column's text, or `None` if it is missing, null or an empty cell. It is borrowed unless it has escapes.

@@ -1,5 +1,7 @@
 //! For records that were spelt as lines, so that a decoder could read them, and are known by something else.
 
+use keyweir_state::{PlainField, Timestamp};
+
 use crate::{Origin, Records};
 
 /// Gives each line's record the origin of what it was made from.
@@ -7,13 +9,19 @@ pub(crate) struct Relocated<'a, T, F> {
     first_line: u64,
     count: usize,
     origin: F,
+    shares_positions: bool,
     out: &'a mut dyn Records<T>,
 }
 
 impl<'a, 'm, T, F: Fn(usize) -> Origin<'m>> Relocated<'a, T, F> {
     /// `origin` gives that of each of `count` lines, by its index.
     pub fn new(first_line: u64, count: usize, origin: F, out: &'a mut dyn Records<T>) -> Self {
-        Self { first_line, count, origin, out }
+        Self { first_line, count, origin, shares_positions: false, out }
+    }
+
+    /// The same, where several lines may have been made from one thing.
+    pub fn sharing_positions(self) -> Self {
+        Self { shares_positions: true, ..self }
     }
 
     #[inline]
@@ -27,6 +35,15 @@ impl<'m, T, F: Fn(usize) -> Origin<'m>> Records<T> for Relocated<'_, T, F> {
     #[inline]
     fn event(&mut self, line: &Origin<'_>, event: T) {
         self.out.event(&self.origin(line), event);
+    }
+
+    fn takes_plain(&self) -> bool {
+        !self.shares_positions && self.out.takes_plain()
+    }
+
+    #[inline]
+    fn plain(&mut self, line: u64, time: Timestamp, fields: &[PlainField<'_>]) -> bool {
+        self.out.plain(self.origin(&Origin::new(line, b"")).position, time, fields)
     }
 
     fn untimed(&mut self, line: &Origin<'_>, event: T, cause: &str) {

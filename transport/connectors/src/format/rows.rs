@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
-use keyweir_state::{Decimal, Row, Value, redo};
+use keyweir_state::{Decimal, PlainField, Row, Value, redo};
 
 use super::cell::{RawField, RawKind};
 use super::numbers::{has_trailing_zero, starts_with_letter};
@@ -122,6 +122,9 @@ impl Format for RowFormat {
             table.set_source_time(time);
         }
         let readers = self.slots.iter().map(|slot| SlotReader::new(slot, &mut table)).collect::<Result<Vec<_>, _>>()?;
+        let column =
+            |it: &SlotReader| if let SlotReader::Field(field) = it { Some(field.column.clone()) } else { None };
+        table.plain = readers.iter().map(column).collect();
         Ok(table.decoder(
             #[inline(always)]
             move |record| {
@@ -211,23 +214,11 @@ impl FieldReader {
             row.push_copy(value);
             return true;
         }
-        let cell = record.cell(&self.column);
-        let is_text = match (cell.kind, cell.raw.as_bytes()) {
-            (RawKind::String, _) => true,
-            (RawKind::Number, _) => false,
-            (RawKind::Plain, [b'A'..=b'Z' | b'a'..=b'z', ..]) if !self.column.numbers.has_currency_first => true,
-            (RawKind::Plain, [.., b'.']) => return false,
-            (RawKind::Plain, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]) if !self.column.numbers.is_verbatim => {
-                false
-            }
+        match record.plain(&self.column) {
+            Some(PlainField::Text(text)) => row.push_text(text),
+            Some(PlainField::Number(number)) => row.push_number(number),
             _ => return false,
-        };
-        if is_text {
-            row.push_text(cell.raw);
-            return true;
         }
-        let Some(number) = self.column.usual_number(cell) else { return false };
-        row.push_number(number);
         true
     }
 

@@ -40,6 +40,8 @@ pub struct Table {
     /// Whether its records come as values, and not as text.
     takes_values: bool,
     time: Option<TimeColumn>,
+    /// See [`TableDecoder::plain`].
+    pub(super) plain: Option<Vec<Column>>,
     missing_fields: MissingFields,
     unsettled: Vec<AmbiguousColumn>,
 }
@@ -79,6 +81,7 @@ impl Table {
             date_orders: Vec::new(),
             keys: Vec::new(),
             time: None,
+            plain: None,
             missing_fields: MissingFields::new(),
             unsettled: Vec::new(),
         };
@@ -342,6 +345,7 @@ impl Table {
             shape: dialect.map(ColumnShape::Csv).or(pattern.map(ColumnShape::Lines)).unwrap_or(keyed),
             layout: Layout { date_order: self.layout.date_order.or(date_order.copied()), ..self.layout },
             time: self.time,
+            plain: self.plain,
             notes,
             missing_fields,
             unsettled: self.unsettled,

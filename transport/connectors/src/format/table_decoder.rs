@@ -1,5 +1,6 @@
 //! Finds the cells of each of a [`Table`](super::Table)'s records, and has them made into an event.
 
+use keyweir_state::PlainField;
 use memchr::memchr;
 
 use super::cell::RawField;
@@ -10,6 +11,9 @@ use super::values::{ValueDecoder, ValueRows};
 use super::vectors::{self, ByteClassifier, Scan};
 use super::{Block, Column, Decoder, Framing, Layout, Record, TimeColumn};
 use crate::{MissingFields, Origin, Records};
+
+/// A row with more slots is never offered as plain fields.
+const MOST_PLAIN_FIELDS: usize = 12;
 
 pub(super) enum ColumnShape {
     Csv(Dialect),
@@ -30,6 +34,8 @@ pub(super) struct TableDecoder<F> {
     pub shape: ColumnShape,
     pub layout: Layout,
     pub time: Option<TimeColumn>,
+    /// The column of each slot, if its events are rows of columns.
+    pub plain: Option<Vec<Column>>,
     pub notes: Vec<String>,
     pub missing_fields: Option<MissingFields>,
     pub unsettled: Vec<AmbiguousColumn>,
@@ -85,6 +91,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String> + Send + Sync> ValueDecoder<T> f
 
     fn decode_values(&self, rows: &ValueRows<'_>, out: &mut dyn Records<T>) {
         self.notes.iter().for_each(|note| out.note(note));
+        let out = &mut self.outlet(out);
         for row in 0..rows.count {
             let (values, repeated_hour) = (Some((rows.columns, row)), &std::cell::Cell::new(None));
             self.deliver_record(rows.first + row as u64, Record { cells: &[], values, line: "", repeated_hour }, out);
@@ -125,9 +132,23 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> Scan for BlockDecoding<'_, T, F
     }
 }
 
+/// Where a block's records go.
+struct Outlet<'a, T> {
+    records: &'a mut dyn Records<T>,
+    /// The columns that they are offered as first, for as long as that is wanted.
+    plain: Option<&'a [Column]>,
+}
+
 impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
+    fn outlet<'a>(&'a self, records: &'a mut dyn Records<T>) -> Outlet<'a, T> {
+        Outlet {
+            plain: self.plain.as_deref().filter(|it| it.len() <= MOST_PLAIN_FIELDS && records.takes_plain()),
+            records,
+        }
+    }
+
     #[inline(always)]
-    fn deliver(&self, number: u64, cells: &[RawField<'_>], line: &str, out: &mut dyn Records<T>) {
+    fn deliver(&self, number: u64, cells: &[RawField<'_>], line: &str, out: &mut Outlet<'_, T>) {
         self.deliver_record(
             number,
             Record { cells, values: None, line, repeated_hour: &std::cell::Cell::new(None) },
@@ -136,7 +157,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     #[inline(always)]
-    fn deliver_record(&self, number: u64, record: Record<'_>, out: &mut dyn Records<T>) {
+    fn deliver_record(&self, number: u64, record: Record<'_>, out: &mut Outlet<'_, T>) {
         let (mut origin, mut time_fault) = (Origin::new(number, record.line.as_bytes()), None);
         if let Some(time) = &self.time {
             match record.time(time) {
@@ -144,7 +165,19 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
                 Err(cause) => time_fault = Some(cause),
             }
         }
-        let event = (self.convert)(&record);
+        if let (Some(columns), Some(time), None) = (out.plain, origin.time, record.repeated_hour.get()) {
+            let mut fields = [PlainField::Other; MOST_PLAIN_FIELDS];
+            let mut slots = columns.iter().zip(&mut fields);
+            let are_plain = slots.all(
+                #[inline(always)]
+                |(column, field)| record.plain(column).map(|plain| *field = plain).is_some(),
+            );
+            if are_plain && out.records.plain(number, time, &fields[..columns.len()]) {
+                return;
+            }
+            out.plain = out.plain.filter(|_| out.records.takes_plain());
+        }
+        let (event, out) = ((self.convert)(&record), &mut *out.records);
         origin.repeated_hour = record.repeated_hour.get();
         match (event, time_fault) {
             (Ok(event), None) => out.event(&origin, event),
@@ -154,18 +187,20 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     }
 
     fn decode_lines(&self, pattern: &Pattern, block: &Block<'_>, out: &mut dyn Records<T>) {
-        let (mut splitter, mut cells) = (pattern.splitter(), Vec::new());
+        let (mut splitter, mut cells, out) = (pattern.splitter(), Vec::new(), &mut self.outlet(out));
         for (number, line) in block.lines() {
             match splitter.split(line, &mut cells) {
                 true => self.deliver(number, &cells, line, out),
-                false => out.reject(&Origin::new(number, line.as_bytes()), "the line doesn't match the pattern"),
+                false => {
+                    out.records.reject(&Origin::new(number, line.as_bytes()), "the line doesn't match the pattern")
+                }
             }
         }
     }
 
     #[inline(always)]
     fn decode_csv(&self, dialect: &Dialect, block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
-        let mut splitter = csv::Splitter::new(block, dialect.delimiter);
+        let (mut splitter, out) = (csv::Splitter::new(block, dialect.delimiter), &mut self.outlet(out));
         let mut unsettled: Vec<_> = self.unsettled.iter().collect();
         while let Some((number, line, split)) = splitter.next(mark) {
             if number < dialect.first_data_line || dialect.preamble.iter().any(|skipped| skipped == line) {
@@ -173,13 +208,13 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
             }
             if number <= dialect.last_unit_line && splitter.cells.iter().any(|cell| !cell.is_absent()) {
                 let cause = "the row looks like a second header: it has words where the others have numbers or dates";
-                out.reject(&Origin::new(number, line.as_bytes()), cause);
+                out.records.reject(&Origin::new(number, line.as_bytes()), cause);
                 continue;
             }
             if dialect.is_reordered_header(line) {
                 let cause = "the header comes again in another order, so the rows under it are misread; split the file";
-                out.note(&format!("warning: at line {number}, {cause}"));
-                out.reject(&Origin::new(number, line.as_bytes()), cause);
+                out.records.note(&format!("warning: at line {number}, {cause}"));
+                out.records.reject(&Origin::new(number, line.as_bytes()), cause);
                 continue;
             }
             let cells = &splitter.cells;
@@ -187,11 +222,11 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
                 continue;
             }
             if !unsettled.is_empty() {
-                warn_of_guesses(&mut unsettled, cells, |warning| out.note(warning));
+                warn_of_guesses(&mut unsettled, cells, |warning| out.records.note(warning));
             }
             match split.map_err(String::from).and_then(|()| dialect.check_width(cells)) {
                 Ok(()) => self.deliver(number, cells, line, out),
-                Err(cause) => out.reject(&Origin::new(number, line.as_bytes()), &cause),
+                Err(cause) => out.records.reject(&Origin::new(number, line.as_bytes()), &cause),
             }
         }
     }
@@ -199,7 +234,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
     #[inline(always)]
     fn decode_json(&self, keys: &[String], block: &Block<'_>, out: &mut dyn Records<T>, mark: impl ByteClassifier) {
         let text = block.text;
-        let mut scanner = Scanner::new(text, keys);
+        let (mut scanner, out) = (Scanner::new(text, keys), &mut self.outlet(out));
         let (mut start, mut number) = (0, block.first_line);
         while start < text.len() {
             let end = if let Some(end) = scanner.scan(start, mark) {
@@ -211,7 +246,7 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
                 let end = memchr(b'\n', &text.as_bytes()[start..]).map_or(text.len(), |length| start + length);
                 let line = text[start..end].trim_end();
                 if !line.is_empty() {
-                    out.reject(&Origin::new(number, line.as_bytes()), &json::fault(line));
+                    out.records.reject(&Origin::new(number, line.as_bytes()), &json::fault(line));
                 }
                 end
             };

@@ -98,6 +98,10 @@ impl<T: Send + 'static> Source for KafkaSource<T> {
         self.options.stops_at_end
     }
 
+    fn is_partitioned(&self) -> bool {
+        true
+    }
+
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let (known, options) = (known.to_vec(), self.options);
         self.sessions.with(None, move |session| new_splits(session, &known, options)).await

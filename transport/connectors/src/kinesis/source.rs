@@ -121,6 +121,10 @@ impl<T: Send + 'static> Source for KinesisSource<T> {
         false
     }
 
+    fn is_partitioned(&self) -> bool {
+        true
+    }
+
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let client = self.address.client().await?;
         let last = newest(known)?;

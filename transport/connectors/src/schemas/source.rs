@@ -204,6 +204,10 @@ impl<T: Send + 'static> Source for SchemaSource<T> {
         self.messages.is_finite()
     }
 
+    fn is_partitioned(&self) -> bool {
+        self.messages.is_partitioned()
+    }
+
     fn consumes(&self) -> bool {
         self.messages.consumes()
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Reject;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Count(u64);
+pub(crate) struct Count(pub u64);
 
 impl Count {
     #[inline]
@@ -89,6 +89,11 @@ pub(crate) fn overflow(what: impl std::fmt::Display) -> Reject {
 pub(crate) type Sum = Totals<1>;
 
 impl Sum {
+    /// That of `count` numbers which add up to `total`.
+    pub fn of(count: u64, total: Decimal) -> Self {
+        Self { count, totals: [total.into()], is_lost: false }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, number: &Decimal) {
         self.count += 1;

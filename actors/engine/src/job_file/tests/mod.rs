@@ -3,6 +3,7 @@ mod runs;
 #[cfg(all(feature = "amqp", feature = "http", feature = "kafka"))]
 #[cfg(all(feature = "kinesis", feature = "nats", feature = "postgres"))]
 mod secrets;
+mod shortcut;
 
 use std::fs;
 use std::path::PathBuf;
