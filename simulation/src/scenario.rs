@@ -1,8 +1,15 @@
 use crate::faults::Fault::{self, *};
 
 /// The paths that a run of many seeds must reach, or it has shown little.
-pub const REQUIRED_PATHS: [&str; 6] =
-    ["failover", "log repair", "reseeding", "hand-over", "folding", "record followed a silence"];
+pub const REQUIRED_PATHS: [&str; 7] = [
+    "failover",
+    "log repair",
+    "reseeding",
+    "hand-over",
+    "folding",
+    "record followed a silence",
+    "chunk read by another node",
+];
 
 /// A family of runs. A seed picks one of them.
 #[derive(Debug)]

@@ -60,10 +60,19 @@ impl Totals {
 
     /// What the table holds.
     pub fn read(api: &Api) -> Result<Self, String> {
+        Self::of(&api.rows("totals", 10_000)?)
+    }
+
+    /// The table's first rows.
+    pub fn read_first(api: &Api, count: usize) -> Result<Self, String> {
+        let page = api.get(&format!("/api/tables/totals?limit={count}")).json()?;
+        Self::of(page["rows"].as_array().ok_or("a page has no rows")?)
+    }
+
+    fn of(rows: &[serde_json::Value]) -> Result<Self, String> {
         let entry = |row: &serde_json::Value| {
             Some((row["account"].as_str()?.to_owned(), (row["events"].as_u64()?, row["total"].as_u64()?)))
         };
-        let rows = api.rows("totals", 1000)?;
         rows.iter().map(|row| entry(row).ok_or(format!("a strange row: {row}"))).collect::<Result<_, _>>().map(Self)
     }
 

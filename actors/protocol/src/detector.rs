@@ -1,4 +1,4 @@
-//! Tells which nodes are alive from their heartbeats. Being wrong costs a failover, and never a result.
+//! Tells which nodes are alive from their heartbeats and links. Being wrong costs a failover, and never a result.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -66,6 +66,8 @@ pub struct Detector {
     timeout: Duration,
     members: Members,
     heard_at: BTreeMap<StoreId, Duration>,
+    /// Since when the bus has been saying that a node is not connected, if no heartbeat has come from it since.
+    absent_since: BTreeMap<StoreId, Duration>,
     /// When the last of its own heartbeats that came back was sent.
     echo: Option<Duration>,
     /// When silence starts to count, if the link is good.
@@ -76,8 +78,8 @@ pub struct Detector {
 impl Detector {
     /// A detector that has heard nobody.
     pub fn new(me: StoreId, timeout: Duration) -> Self {
-        let (members, heard_at) = Default::default();
-        Self { me, timeout, members, heard_at, echo: None, settles_at: None, has_settled: false }
+        let (members, heard_at, absent_since) = Default::default();
+        Self { me, timeout, members, heard_at, absent_since, echo: None, settles_at: None, has_settled: false }
     }
 
     /// How often to send a heartbeat and call [`Detector::tick`]: several must be lost in a row to look like death.
@@ -91,7 +93,23 @@ impl Detector {
             self.echo = self.echo.max(Some(sent_at));
         }
         self.heard_at.insert(store, now);
+        self.absent_since.remove(&store);
         self.members.alive.insert(store, info.clone()) != Some(info)
+    }
+
+    /// The nodes to ask the bus about, at each tick.
+    pub fn suspects(&self) -> impl Iterator<Item = StoreId> {
+        self.members.alive.keys().copied().filter(|store| self.members.is_settled && *store != self.me)
+    }
+
+    /// The bus has said that a node is not connected. One that is only moving to another server is back by the next
+    /// tick, so it is given up if the bus says so again then. Says whether the members changed.
+    pub fn found_absent(&mut self, store: StoreId, now: Duration) -> bool {
+        if !self.members.is_settled || !self.members.alive.contains_key(&store) {
+            return false;
+        }
+        let is_gone = now >= *self.absent_since.entry(store).or_insert(now) + self.timeout / 8;
+        is_gone && self.members.alive.remove(&store).is_some()
     }
 
     /// Gives up on the silent. Says whether the members changed.
@@ -108,6 +126,7 @@ impl Detector {
             self.heard_at.retain(|_, at| now - *at <= self.timeout);
             self.members.alive.retain(|store, _| self.heard_at.contains_key(store));
         }
+        self.absent_since.retain(|store, _| self.members.is_settled && self.members.alive.contains_key(store));
         before != (self.members.alive.len(), self.members.is_settled)
     }
 
@@ -147,5 +166,19 @@ mod tests {
         assert!(!detector.members().is_dead(OTHER));
         run(&mut detector, 139, 141, &[ME]);
         assert!(detector.members().is_dead(OTHER));
+    }
+
+    #[test]
+    fn a_node_that_is_absent_at_two_ticks_is_dead_before_its_time_out() {
+        let (mut detector, at) = (Detector::new(ME, Duration::from_secs(1)), Duration::from_millis);
+        run(&mut detector, 0, 20, &[ME, OTHER]);
+        assert_eq!(detector.suspects().collect::<Vec<_>>(), [OTHER]);
+        assert!(!detector.found_absent(OTHER, at(1950)));
+        run(&mut detector, 20, 21, &[ME, OTHER]);
+        assert!(!detector.found_absent(OTHER, at(2120)), "it was heard in between");
+        assert!(!detector.found_absent(OTHER, at(2130)), "two answers came together");
+        assert!(detector.found_absent(OTHER, at(2290)) && detector.members().is_dead(OTHER));
+        run(&mut detector, 23, 24, &[ME, OTHER]);
+        assert!(!detector.members().is_dead(OTHER));
     }
 }

@@ -74,6 +74,8 @@ pub trait Observer: Send + Sync + 'static {
     fn applied(&self, group: GroupId, index: u64, entry: &[u8], digest: u64, epoch: Option<u64>);
     /// A queue that is fed by this many producers holds this many bytes.
     fn queued(&self, group: GroupId, queue: Queue, producers: usize, bytes: usize);
+    /// The node has read a chunk for a source whose primary is elsewhere.
+    fn read_for_primary(&self);
     /// A copy's actor failed, and will be restarted.
     fn failed(&self, group: GroupId, cause: &str);
 }

@@ -9,7 +9,7 @@ use keyweir_connectors::format::{Block, Decoder, Format, Head};
 use keyweir_connectors::{
     Chunk, ConnectorError, Decode, Origin, Read, Records, Source, Split, SplitReader, SplitStatus, tidy_lines,
 };
-use keyweir_state::codec;
+use keyweir_state::{PlainField, Timestamp, codec};
 
 /// The most that one request takes.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -91,6 +91,14 @@ impl<T> Renumbered<'_, T> {
 impl<T> Records<T> for Renumbered<'_, T> {
     fn event(&mut self, origin: &Origin<'_>, event: T) {
         self.out.event(&self.moved(origin), event);
+    }
+
+    fn takes_plain(&self) -> bool {
+        self.out.takes_plain()
+    }
+
+    fn plain(&mut self, position: u64, time: Timestamp, fields: &[PlainField<'_>]) -> bool {
+        self.out.plain(position + self.lines_before, time, fields)
     }
 
     fn untimed(&mut self, origin: &Origin<'_>, event: T, cause: &str) {

@@ -65,6 +65,8 @@ pub async fn start(
         supervisor: OnceLock::new(),
         asked: Mutex::default(),
         pins: Mutex::default(),
+        lent_readers: Mutex::default(),
+        runtime: tokio::runtime::Handle::current(),
     });
     registry::join(&core).await?;
     let known = lock(&core.gate).known();

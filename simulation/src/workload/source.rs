@@ -82,6 +82,10 @@ impl<F: Format> Source for SimulatedSource<F> {
         !self.upstream.feed().is_endless
     }
 
+    fn is_partitioned(&self) -> bool {
+        true
+    }
+
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
         let feed = self.upstream.feed();
         let find = |rank| known.iter().find(|status| status.split.rank == rank);

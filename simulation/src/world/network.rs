@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir::simulation::bundle_version;
-use keyweir_bus::{Bus, Receiver};
+use keyweir_bus::{Absent, Bus, Receiver};
 use keyweir_state::StoreId;
 use keyweir_state::version::Versions;
 
@@ -117,6 +117,18 @@ impl Bus for SimulatedBus {
         record(&mut state, StoreId(0), &message);
         for listener in state.network.listeners.values().cloned().collect::<Vec<_>>() {
             self.carry(&mut state, listener, &message);
+        }
+    }
+
+    /// A link that is cut may have been closed, so a living node can look absent too.
+    fn probe(&self, store: StoreId, absent: Absent) {
+        let mut state = self.world.state();
+        let Network { listeners, cuts, faults } = &state.network;
+        let is_cut = |it: &Listener| cuts.contains(&Link { from: self.process_id.machine, to: it.process_id.machine });
+        let (is_cut, lost) = (listeners.get(&store).map(is_cut), faults.lost);
+        if is_cut.is_none_or(|is_cut| is_cut && state.chance(500)) && !state.chance(lost) {
+            state.reach("node found absent");
+            state.after(2 * LATENCY, Some(self.process_id), absent);
         }
     }
 }

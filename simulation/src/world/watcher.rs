@@ -76,6 +76,10 @@ impl Observer for Watcher {
         state.check(outcome);
     }
 
+    fn read_for_primary(&self) {
+        self.world.state().reach("chunk read by another node");
+    }
+
     fn failed(&self, group: GroupId, cause: &str) {
         let mut state = self.world.state();
         state.reach("actor restarted");

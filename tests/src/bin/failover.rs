@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use keyweir_tests::{Api, Cluster, Load, PATIENCE, Pace, Totals, totals_job, wait_for};
 
 const NODES: usize = 3;
-const TARGET: Duration = Duration::from_secs(3);
+const TARGET: Duration = Duration::from_secs(1);
 
 /// With this many, the chance that one of 64 groups has none is below one in 100,000.
 const PROBE_KEYS: usize = 1024;
+/// The keys that the job has before the first kill.
+const KEYS: usize = 1_000_000;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -42,8 +44,14 @@ fn start_cluster() -> Cluster {
 /// Kills each node in turn, so that the one that holds the source is among them.
 fn measure_failovers(rounds: usize) -> bool {
     let mut cluster = start_cluster();
+    let (mut others, mut probes, mut times) = (Totals::default(), Totals::default(), Vec::new());
+    for first in (0..KEYS).step_by(20_000) {
+        let mut lines = String::new();
+        (first..first + 20_000).for_each(|key| others.record(&format!("z{key}"), 1, &mut lines));
+        wait_for("a write", || cluster.nodes[0].api.send("totals", &format!("fill-{first}"), &lines).json());
+    }
+    write_and_read_every_key(&cluster.nodes[0].api, rounds + 1, &mut probes);
     let load = Load::start(&cluster.ports(), Pace::STEADY);
-    let (mut probes, mut times) = (Totals::default(), Vec::new());
     let started = Instant::now();
     write_and_read_every_key(&cluster.nodes[0].api, rounds, &mut probes);
     println!(
@@ -69,6 +77,7 @@ fn measure_failovers(rounds: usize) -> bool {
         cluster.wait_until_whole();
     }
     probes.add(&load.stop());
+    probes.add(&others);
     probes.wait_until_exact(&cluster.nodes[0].api, "at the end");
     times.sort();
     let (median, worst) = (times[rounds / 2], times[rounds - 1]);
@@ -76,13 +85,13 @@ fn measure_failovers(rounds: usize) -> bool {
     worst <= TARGET
 }
 
-/// Sends an event for each key, waits until the table shows them all, and returns when they were accepted.
+/// Sends an event for each of some keys of every group, waits until the table shows them all, and returns when they were accepted.
 fn write_and_read_every_key(api: &Api, round: usize, probes: &mut Totals) -> Instant {
     let mut lines = String::new();
     (0..PROBE_KEYS).for_each(|key| probes.record(&format!("probe{key}"), 1, &mut lines));
     wait_for("a write", || api.send("totals", &format!("probe-{round}"), &lines).json());
     let written_at = Instant::now();
-    wait_for("a read", || probes.check_within(&Totals::read(api)?));
+    wait_for("a read", || probes.check_within(&Totals::read_first(api, 2 * PROBE_KEYS)?));
     written_at
 }
 

@@ -11,7 +11,7 @@ mod local;
 pub mod nats;
 mod registry;
 
-pub use bus::{Bus, Receiver};
+pub use bus::{Absent, Bus, Receiver};
 pub use host_port::{HostPort, HostPortError};
 pub use local::{LocalBus, LocalHub, LocalRegistry, Persist};
 pub use registry::{Outcome, Registry, RegistryChange, RegistryError, Versioned};

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use keyweir_behaviours::Reject;
-use keyweir_behaviours::output::{AddressedParcel, Emit, Folds, FusedOperator, Packer, Packing, RejectSubject};
+use keyweir_behaviours::output::{
+    AddressedParcel, Emit, Folds, FusedOperator, Packer, Packing, RejectSubject, Shortcut, ShortcutFold,
+};
 use keyweir_behaviours::runner::panic_message;
-use keyweir_connectors::{Decode, MissingFields, Origin, Records, RepeatedHour};
+use keyweir_connectors::{Decode, MissingFields, Origin, Records, RepeatedHour, Split};
 use keyweir_protocol::machine::WatermarkPolicy;
 use keyweir_protocol::tally::Tally;
-use keyweir_state::{Key, Place, Span, Timestamp, redo};
+use keyweir_state::{Key, Place, PlainField, Span, StageId, Timestamp, redo};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind};
 
@@ -30,12 +34,12 @@ pub enum Stamp<T> {
 /// See [`Chunk::on_commit`](keyweir_connectors::Chunk::on_commit).
 pub type OnCommit = Box<dyn FnOnce() + Send + Sync>;
 
-pub(super) type Pass = dyn Fn(&ChunkContext, &Panics, &mut Packer) -> Passed + Send + Sync;
+type Pass = dyn Fn(&ChunkContext, &Panics, &mut Packer) -> Passed + Send + Sync;
 /// What the fused stages said when they panicked, by the record's position and its number in the chunk.
 type Panics = BTreeMap<(u64, u64), String>;
 
 /// What a pass over a chunk found, besides what it packed. See [`Decoded`].
-pub(super) struct Passed {
+struct Passed {
     latest: Timestamp,
     earlier_instants_until: Timestamp,
     panics: Panics,
@@ -49,7 +53,23 @@ pub struct AnyChunk {
     pub progress: u64,
     pub logged: Option<Bytes>,
     pub on_commit: Option<OnCommit>,
-    pub(super) pass: Box<Pass>,
+    pub records: ChunkRecords,
+}
+
+/// Where a chunk's records are.
+pub enum ChunkRecords {
+    Here(LocalRecords),
+    Remote(Box<dyn RemoteRecords>),
+}
+
+pub struct LocalRecords(Box<Pass>);
+
+/// Records that another node has read, and holds until their cut is committed.
+#[async_trait]
+pub trait RemoteRecords: Send + Sync {
+    /// That node's clock as it read them.
+    fn clock(&self) -> Timestamp;
+    async fn decode(&self, context: &ChunkContext) -> Result<Decoded, Error>;
 }
 
 /// Everything besides its records that decides what a chunk becomes.
@@ -74,6 +94,11 @@ pub struct ChunkContext {
 }
 
 impl ChunkContext {
+    /// The same, for a chunk of `split` of the source `stage`.
+    pub fn of_split(&self, stage: StageId, split: &Split, latest: Timestamp, clock: Timestamp) -> Self {
+        Self { stream: stage.stream(split.rank), split: Key::new(&split.name), latest, clock, ..self.clone() }
+    }
+
     /// The watermark of a record, given the latest time before it in its split.
     #[inline]
     fn watermark(&self, latest: Timestamp) -> Timestamp {
@@ -82,6 +107,7 @@ impl ChunkContext {
 }
 
 /// What a chunk became.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decoded {
     pub parcels: Vec<AddressedParcel>,
     pub tally: Tally,
@@ -96,21 +122,21 @@ pub struct Decoded {
     pub halted_at: Option<u64>,
 }
 
-impl AnyChunk {
+impl LocalRecords {
     /// A panic leaves the parcels half written, so the whole chunk is tried again. It is not folded then, so that an
     /// aggregate's panic is always met in its own stage, and is reported the same way wherever the input was cut.
-    pub fn decode(&self, context: &ChunkContext) -> Result<Decoded, Error> {
+    pub fn decode(&self, bytes: usize, context: &ChunkContext) -> Result<Decoded, Error> {
         let (mut rejected, mut suspects, mut attempts) = (Panics::new(), Panics::new(), 0);
         let mut folds = context.folds.then(Folds::default);
         loop {
             let mut packer = Packer::new(context.packing.clone(), context.stream, context.split.clone());
             // Most of a record's text is names and digits that don't reach the parcel.
-            packer.capacity = self.bytes / 16 / context.packing.consumers.saturating_sub(1).max(1);
+            packer.capacity = bytes / 16 / context.packing.consumers.saturating_sub(1).max(1);
             let is_folded = folds.is_some();
             (packer.folds, packer.raised) = (folds.take(), context.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 let Passed { latest, earlier_instants_until, panics, damage } =
-                    (self.pass)(context, &rejected, &mut packer);
+                    (self.0)(context, &rejected, &mut packer);
                 let (parcels, tally) = (packer.finish(), std::mem::take(&mut packer.tally));
                 let Packer { least_deadline, halted_at, .. } = packer;
                 damage.map_or(
@@ -147,16 +173,20 @@ impl AnyChunk {
 pub(super) struct Fused<T> {
     pub stamp: Stamp<T>,
     pub next: FusedOperator<T>,
+    /// It does the same as `next`, for the records that it takes.
+    pub shortcut: Option<Shortcut>,
 }
 
 impl<T: 'static> Fused<T> {
-    pub fn over(self: &Arc<Self>, records: Box<dyn Decode<T>>) -> Box<Pass> {
+    pub fn over(self: &Arc<Self>, records: Box<dyn Decode<T>>) -> LocalRecords {
         let fused = self.clone();
-        Box::new(move |context, rejected, packer| fused.pass(&*records, context, rejected, packer))
+        LocalRecords(Box::new(move |context, rejected, packer| fused.pass(&*records, context, rejected, packer)))
     }
 
     fn pass(&self, records: &dyn Decode<T>, context: &ChunkContext, rejected: &Panics, packer: &mut Packer) -> Passed {
+        let is_usual = packer.folds.is_some() && context.resumes_after.is_none() && matches!(self.stamp, Stamp::Source);
         let mut judge = RecordAdmission {
+            shortcut: self.shortcut.as_ref().filter(|_| is_usual).map(|shortcut| shortcut.fold(context.stream)),
             fused: self,
             context,
             rejected,
@@ -171,7 +201,8 @@ impl<T: 'static> Fused<T> {
             last: (u64::MAX, 0),
         };
         records.decode(&mut judge);
-        let RecordAdmission { latest, earlier_instants_until, panics, damage, count, .. } = judge;
+        let RecordAdmission { latest, earlier_instants_until, panics, damage, count, shortcut, packer, .. } = judge;
+        shortcut.into_iter().for_each(|mut shortcut| shortcut.pack(packer));
         packer.halted_at = packer.halted_at.map(|_| count);
         Passed { latest, earlier_instants_until, panics, damage }
     }
@@ -179,6 +210,7 @@ impl<T: 'static> Fused<T> {
 
 struct RecordAdmission<'a, T> {
     fused: &'a Fused<T>,
+    shortcut: Option<ShortcutFold<'a>>,
     context: &'a ChunkContext,
     rejected: &'a Panics,
     packer: &'a mut Packer,
@@ -237,6 +269,11 @@ impl<T> RecordAdmission<'_, T> {
             Err(reject) => return self.reject_unless_dropped(origin, event, &reject),
         };
         self.emit(origin, time, |emit| (fused.next)(event, emit));
+        self.note_time(time);
+    }
+
+    #[inline]
+    fn note_time(&mut self, time: Timestamp) {
         if time > self.latest {
             (self.latest, self.watermark) = (time, self.context.watermark(time));
         }
@@ -282,6 +319,22 @@ impl<T> Records<T> for RecordAdmission<'_, T> {
         {
             self.panics.insert((origin.position, self.count), format!("a stage panicked: {}", panic_message(&*panic)));
         }
+    }
+
+    fn takes_plain(&self) -> bool {
+        self.shortcut.as_ref().is_some_and(ShortcutFold::is_open)
+    }
+
+    fn plain(&mut self, position: u64, time: Timestamp, fields: &[PlainField<'_>]) -> bool {
+        let Some(shortcut) = self.shortcut.as_mut().filter(|_| time <= self.horizon) else { return false };
+        // A chunk that halts a strict job is parsed again, with no folding.
+        let is_taken = shortcut.take(fields, (time, position), self.watermark, self.packer);
+        if is_taken {
+            self.count += 1;
+            self.packer.tally.read += 1;
+            self.note_time(time);
+        }
+        is_taken
     }
 
     fn reject(&mut self, origin: &Origin<'_>, cause: &str) {

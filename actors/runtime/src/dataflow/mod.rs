@@ -18,9 +18,9 @@ use keyweir_protocol::edge::{FrontierInterest, Peer, Peers};
 use keyweir_protocol::machine::{AnyStageMachine, Machine, SinkMachine, SourceMachine, StageSetup, WatermarkPolicy};
 use keyweir_protocol::tally::Rejected;
 use keyweir_state::keyed::{Rows, StateError};
-use keyweir_state::{Key, StageId};
+use keyweir_state::{Key, StageId, Timestamp};
 
-pub use chunk::{ATTEMPTS, AnyChunk, ChunkContext, Decoded, OnCommit, Stamp};
+pub use chunk::{ATTEMPTS, AnyChunk, ChunkContext, ChunkRecords, Decoded, OnCommit, RemoteRecords, Stamp};
 pub use sink::{AnySink, Discard, ErasedSink};
 pub use source::{AnyReader, AnySource, ErasedSource, ReadOutcome};
 
@@ -161,6 +161,24 @@ impl Dataflow {
             reject,
             keeps_rejects: self.plan.options.keeps_rejects,
             is_strict: self.plan.options.is_strict,
+        }
+    }
+
+    /// What the source `id` judges a chunk by, for no split in particular.
+    pub fn chunk_context(&self, id: StageId, timing: &WatermarkPolicy) -> ChunkContext {
+        ChunkContext {
+            packing: self.packing(id),
+            stream: 0,
+            split: Key::default(),
+            timing: timing.clone(),
+            rejects_panics: self.plan.options.rejects_panics,
+            // A history lists each event.
+            folds: self.plan.options.history.is_none(),
+            latest: Timestamp::MIN,
+            clock: Timestamp::MIN,
+            told: Timestamp::MIN,
+            raised: Vec::new(),
+            resumes_after: None,
         }
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use keyweir_behaviours::output::FusedOperator;
+use keyweir_behaviours::output::{FusedOperator, Shortcut};
 use keyweir_connectors::{ConnectorError, Read, Source, Split, SplitReader, SplitStatus};
 
-use super::chunk::{AnyChunk, Fused, Stamp};
+use super::chunk::{AnyChunk, ChunkRecords, Fused, Stamp};
 
 /// A [`Source`] and what follows it, whatever its events are.
 #[async_trait]
@@ -16,6 +16,7 @@ pub trait AnySource: Send + Sync {
     fn may_end(&self) -> bool;
     fn consumes(&self) -> bool;
     fn is_local(&self) -> bool;
+    fn is_partitioned(&self) -> bool;
     async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError>;
     async fn obsolete(&self, known: &[SplitStatus]) -> Vec<u32>;
     async fn verify(&self, known: &[SplitStatus]) -> Result<(), ConnectorError>;
@@ -45,8 +46,13 @@ pub struct ErasedSource<T> {
 }
 
 impl<T> ErasedSource<T> {
-    pub fn new(source: Box<dyn Source<Event = T>>, stamp: Stamp<T>, next: FusedOperator<T>) -> Self {
-        Self { source, fused: Arc::new(Fused { stamp, next }) }
+    pub fn new(
+        source: Box<dyn Source<Event = T>>,
+        stamp: Stamp<T>,
+        next: FusedOperator<T>,
+        shortcut: Option<Shortcut>,
+    ) -> Self {
+        Self { source, fused: Arc::new(Fused { stamp, next, shortcut }) }
     }
 }
 
@@ -54,6 +60,10 @@ impl<T> ErasedSource<T> {
 impl<T: Send + 'static> AnySource for ErasedSource<T> {
     fn is_finite(&self) -> bool {
         self.source.is_finite()
+    }
+
+    fn is_partitioned(&self) -> bool {
+        self.source.is_partitioned()
     }
 
     fn consumes(&self) -> bool {
@@ -89,8 +99,9 @@ impl<T: Send + 'static> AnySource for ErasedSource<T> {
     }
 
     fn restore(&self, split: &Split, records: &[u8]) -> Result<AnyChunk, ConnectorError> {
-        let (bytes, pass) = (records.len(), self.fused.over(self.source.restore(split, records)?));
-        Ok(AnyChunk { cursor: Vec::new(), bytes, progress: 0, logged: None, on_commit: None, pass })
+        let (bytes, records) =
+            (records.len(), ChunkRecords::Here(self.fused.over(self.source.restore(split, records)?)));
+        Ok(AnyChunk { cursor: Vec::new(), bytes, progress: 0, logged: None, on_commit: None, records })
     }
 }
 
@@ -112,7 +123,7 @@ impl<T: Send + 'static> AnyReader for ErasedReader<T> {
             progress: chunk.progress,
             logged: chunk.logged.map(Bytes::from),
             on_commit: chunk.on_commit,
-            pass: self.1.over(chunk.records),
+            records: ChunkRecords::Here(self.1.over(chunk.records)),
         }))
     }
 }

@@ -20,6 +20,7 @@ mod sequencer;
 mod sink_lead;
 mod snapshots;
 mod source_lead;
+mod spreading;
 mod stage_lead;
 mod writer;
 

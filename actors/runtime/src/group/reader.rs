@@ -1,22 +1,23 @@
 //! The task that cuts one split into chunks, and has each decoded on whichever thread is free.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::entry::{ReadPoint, Receipt};
 use keyweir_state::sync::{CreditGate, Permit};
-use keyweir_state::{Key, StageId, Timestamp, redo};
-use tokio::runtime::Handle;
+use keyweir_state::{GroupId, Key, Timestamp};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 
 use super::calls::Calls;
 use super::queue::DuplicateQuery;
-use crate::dataflow::{AnyChunk, AnyReader, AnySource, ChunkContext, Decoded, OnCommit, ReadOutcome};
+use super::spreading::{SpreadReader, SpreadState};
+use crate::dataflow::{AnyChunk, AnyReader, AnySource, ChunkContext, ChunkRecords, Decoded, OnCommit, ReadOutcome};
+use crate::messages::Opening;
 use crate::node::Core;
+use crate::node::decoding::{DecodingTask, SMALL_CHUNK_BYTES};
 use crate::sync::lock;
 use crate::{Error, inbox};
 
@@ -25,10 +26,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// A chunk counts for at least this share of the read-ahead, which bounds how many tiny ones are under way.
 const MOST_CHUNKS: usize = 1024;
 
-/// A chunk costs every key group a log entry, however small it is. So after one below this size, an endless split isn't
-/// read again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
-/// Such a chunk is also parsed among the actors, which is quicker than waking another thread.
-const SMALL_CHUNK_BYTES: usize = 256 << 10;
+/// A chunk costs every key group a log entry, however small it is. So after a small one, an endless split isn't read
+/// again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
 const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 
 /// A request for an inbox.
@@ -41,7 +40,9 @@ pub(super) struct Submission {
 pub(super) struct Reading {
     pub core: Arc<Core>,
     pub source: Arc<dyn AnySource>,
-    pub stage: StageId,
+    pub group: GroupId,
+    /// The cut of the plan that it runs.
+    pub cut: u32,
     /// For no split in particular.
     pub context: ChunkContext,
     pub gate: CreditGate,
@@ -52,8 +53,6 @@ pub(super) struct Reading {
     pub slowest: Mutex<Option<(u32, String)>>,
     pub cpu_nanos: Arc<AtomicU64>,
 }
-
-type DecodingTask = JoinHandle<Result<Decoded, Error>>;
 
 /// A chunk that is being decoded.
 pub(super) struct PendingChunk {
@@ -80,13 +79,7 @@ pub(super) enum ReaderEvent {
 
 impl Reading {
     pub fn context(&self, split: &Split, latest: Timestamp, clock: Timestamp) -> ChunkContext {
-        ChunkContext {
-            stream: self.stage.stream(split.rank),
-            split: Key::new(&split.name),
-            latest,
-            clock,
-            ..self.context.clone()
-        }
+        self.context.of_split(self.group.stage, split, latest, clock)
     }
 
     /// The splits that aren't silent, whatever they last said: they have records that wait for room, or no answer.
@@ -112,7 +105,8 @@ impl Reading {
     pub async fn decode(&self, split: &Split, mut chunk: AnyChunk, receipts: Vec<Receipt>) -> ReaderEvent {
         *lock(&self.untaken).entry(split.rank).or_default() += 1;
         let (permit, on_commit) = (self.permit(&chunk).await, chunk.on_commit.take());
-        let (chunk, context) = (Arc::new(chunk), self.context(split, Timestamp::MIN, self.core.host.clock()));
+        let clock = if let ChunkRecords::Remote(it) = &chunk.records { it.clock() } else { self.core.host.clock() };
+        let (chunk, context) = (Arc::new(chunk), self.context(split, Timestamp::MIN, clock));
         let decoded = self.start_decoding(chunk.clone(), context.clone(), false);
         ReaderEvent::Chunk(Box::new(PendingChunk { chunk, context, decoded, permit, on_commit, receipts }))
     }
@@ -128,15 +122,15 @@ impl Reading {
     }
 
     pub fn start_decoding(&self, chunk: Arc<AnyChunk>, context: ChunkContext, is_format_1: bool) -> DecodingTask {
-        let parsers = self.core.host.parser_runtime().filter(|_| chunk.bytes >= SMALL_CHUNK_BYTES);
-        let (host, cpu_nanos) = (self.core.host.clone(), self.cpu_nanos.clone());
-        let decoding = async move {
-            let started_at = host.thread_time();
-            let decoded = redo::scope(is_format_1, || chunk.decode(&context));
-            cpu_nanos.fetch_add(host.thread_time().saturating_sub(started_at).as_nanos() as u64, Ordering::Relaxed);
-            decoded
-        };
-        parsers.unwrap_or_else(Handle::current).spawn(decoding)
+        self.core.start_decoding(chunk, context, is_format_1, self.cpu_nanos.clone())
+    }
+
+    /// A finite source reads one split at a time, and arrival stamps must all come from one clock.
+    fn is_spread(&self) -> bool {
+        !self.core.is_alone
+            && self.source.is_partitioned()
+            && !self.source.is_finite()
+            && !self.context.timing.is_arrival
     }
 
     /// Opens the split unless a reader of it is `open`, and reads it until it ends. An inbox reads its `submissions`.
@@ -149,6 +143,18 @@ impl Reading {
     ) -> Result<(), Error> {
         let SplitStatus { split, cursor, .. } = status;
         let mut reader = match open {
+            open if self.is_spread() => {
+                let (core, source, judging) = (self.core.clone(), self.source.clone(), (&self.context).into());
+                let opening = Opening { cut: self.cut, plan_version: 0, split: split.clone(), cursor: cursor.clone() };
+                Box::new(SpreadReader {
+                    core,
+                    source,
+                    group: self.group,
+                    opening,
+                    judging,
+                    state: SpreadState::new(open),
+                })
+            }
             Some(reader) => reader,
             None => self.calls.make(Some(split.rank), self.source.open(&split, cursor.as_deref())).await?,
         };

@@ -1,3 +1,4 @@
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -14,8 +15,9 @@ use super::{Failure, Link};
 use crate::dataflow::StageCode;
 use crate::environment::Queue;
 
-/// A writer forgets its producers' frontiers when it moves, so it repeats its answers this often.
-const REPEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// A writer forgets its producers' frontiers when it moves. The answers that tell them so may be lost or overtaken, so
+/// it repeats them, at intervals that double from the first of these to the second.
+const REPEAT_INTERVALS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(16);
 
 /// Results that come behind the watermark are gathered for this long, so that each doesn't make a file of its own.
 const LATE_GATHERING: Duration = Duration::from_secs(2);
@@ -35,6 +37,7 @@ pub(super) struct SinkLead {
     told: Timestamp,
     tell_again_at: Option<Duration>,
     repeat_at: Duration,
+    repeat_interval: Duration,
     /// The last entry that it logged for the job's kept rejects.
     kept_entry: u64,
     /// What it starts a writer with.
@@ -64,6 +67,7 @@ impl SinkLead {
             told: Timestamp::MIN,
             tell_again_at: None,
             repeat_at: Duration::ZERO,
+            repeat_interval: Duration::ZERO,
             kept_entry: 0,
             epoch,
             reporter,
@@ -103,7 +107,7 @@ impl SinkLead {
         );
         let taken: Vec<_> = merge.marks().producers.iter().map(|mark| Mark { parcel: mark.parcel, stamp: 0 }).collect();
         self.flow = Some((Intake::new(taken.clone()), merge));
-        self.repeat_at = link.now + REPEAT_INTERVAL;
+        (self.repeat_at, self.repeat_interval) = (link.now + *REPEAT_INTERVALS.start(), *REPEAT_INTERVALS.start());
         taken.iter().enumerate().for_each(|(producer, mark)| self.answer(link, producer, Some(mark.parcel)));
     }
 
@@ -243,8 +247,10 @@ impl SinkLead {
         }
         let waiting = merge.bytes();
         link.core.observer.iter().for_each(|it| it.queued(link.id, Queue::Intake, self.producers.count(), waiting));
-        if link.has_come(self.repeat_at) {
-            self.repeat_at = link.now + REPEAT_INTERVAL;
+        // Within one node no message is lost.
+        if !link.core.is_alone && link.has_come(self.repeat_at) {
+            self.repeat_interval = (self.repeat_interval * 2).min(*REPEAT_INTERVALS.end());
+            self.repeat_at = link.now + self.repeat_interval;
             link.wake_by(Some(self.repeat_at));
             (0..self.producers.count()).for_each(|producer| self.answer(link, producer, None));
         }

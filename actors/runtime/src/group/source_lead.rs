@@ -10,7 +10,7 @@ use keyweir_protocol::entry::{Decision, EntryBody, Receipt};
 use keyweir_protocol::machine::SourceMachine;
 use keyweir_state::codec::decode_stored;
 use keyweir_state::sync::{CreditGate, Permit};
-use keyweir_state::{Key, StoreError, Timestamp};
+use keyweir_state::{Key, StoreError};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -21,7 +21,7 @@ use super::reader::{Reading, Submission};
 use super::requests::Asker;
 use super::sequencer::{Command, Proposal, Sequencer, Track};
 use super::{Failure, Link};
-use crate::dataflow::{ChunkContext, OnCommit, StageCode};
+use crate::dataflow::{OnCommit, StageCode};
 use crate::environment::Queue;
 use crate::messages::Reply;
 use crate::sync::lock;
@@ -101,20 +101,6 @@ impl SourceLead {
         // What aligned sources have read ahead only waits for the slowest.
         let read_ahead = link.core.settings.tuning.read_ahead_bytes / if alignment.is_some() { 4 } else { 1 };
         let gate = CreditGate::new(read_ahead);
-        let context = ChunkContext {
-            packing: dataflow.packing(stage),
-            stream: 0,
-            split: Key::default(),
-            timing: timing.clone(),
-            rejects_panics: dataflow.plan.options.rejects_panics,
-            // A history lists each event.
-            folds: dataflow.plan.options.history.is_none(),
-            latest: Timestamp::MIN,
-            clock: Timestamp::MIN,
-            told: Timestamp::MIN,
-            raised: Vec::new(),
-            resumes_after: None,
-        };
         let track = |status: SplitStatus| {
             let (rank, split) = (status.split.rank, &machine.splits()[&status.split.rank]);
             let (latest, acknowledged) = (machine.logged(rank).latest, split.acknowledged.clone());
@@ -127,8 +113,9 @@ impl SourceLead {
         let reading = Arc::new(Reading {
             core: link.core.clone(),
             source: source.clone(),
-            stage,
-            context,
+            group: link.id,
+            cut: link.footing.cut,
+            context: dataflow.chunk_context(stage, timing),
             gate: gate.clone(),
             calls: reporter.calls.clone(),
             untaken: Default::default(),

@@ -1,5 +1,6 @@
 //! What nodes say to each other.
 
+mod reading;
 mod requests;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ use keyweir_protocol::replication;
 use keyweir_state::{GroupId, StoreId};
 use serde::{Deserialize, Serialize};
 
+pub use reading::{DecodedChunk, Judging, Opening, ReadOrder};
 pub use requests::{Answer, GroupStatus, Reply, Request};
 
 /// What a group's actor gets from others.

@@ -12,6 +12,7 @@ use keyweir_state::keyed::StoredRow;
 use keyweir_state::{Key, StoreId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::{DecodedChunk, ReadOrder};
 use crate::Error;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +60,10 @@ pub enum Request {
     Rows(u64, Vec<u8>),
     /// Has a node let go of all that this reader has pinned.
     Unpin(u64),
+    /// Asks any node that runs a source for a chunk of one of its splits.
+    Read(Box<ReadOrder>),
+    /// Has a node close the reader with this number.
+    StopReading(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +80,8 @@ pub enum Reply {
     Is(bool),
     Pinned(StoreId),
     Rows(Vec<StoredRow>),
+    /// A chunk, or `None` if the split is caught up.
+    Read(Option<Box<DecodedChunk>>),
 }
 
 pub type Answer = Result<Reply, Error>;

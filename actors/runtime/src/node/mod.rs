@@ -1,7 +1,9 @@
 //! What all of a node's actors and handles share.
 
 pub mod committer;
+pub mod decoding;
 pub mod health;
+mod lent_readers;
 pub mod membership;
 mod pins;
 pub mod registry;
@@ -18,9 +20,11 @@ use keyweir_protocol::detector::NodeInfo;
 use keyweir_state::store::{self, Store, Write};
 use keyweir_state::{GroupId, JobId, StoreError, StoreId};
 use ractor::ActorRef;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 use self::committer::Committer;
+use self::lent_readers::LentReaders;
 pub use self::pins::{Pins, image_of};
 use self::registry::{Gate, RollCallQueue, SetOutcome};
 use self::running_job::RunningJob;
@@ -50,6 +54,8 @@ pub enum ToSupervisor {
     /// All that the registry holds, now that it is trusted again.
     Trusted(Vec<RegistryChange>),
     Heartbeat(StoreId, NodeInfo, Duration),
+    /// The bus has said that the node with this store is not connected.
+    Absent(StoreId),
     Tick,
     /// Runs a job whose record is in the view.
     Attach(Box<RunningJob>),
@@ -93,6 +99,9 @@ pub struct Core {
     pub(crate) supervisor: OnceLock<ActorRef<ToSupervisor>>,
     pub(crate) asked: Mutex<BTreeMap<u64, oneshot::Sender<Answer>>>,
     pub(crate) pins: Mutex<Pins>,
+    pub(crate) lent_readers: Mutex<LentReaders>,
+    /// Where its actors run. Packets arrive on other threads.
+    pub(crate) runtime: Handle,
 }
 
 impl Core {
@@ -190,6 +199,12 @@ impl Core {
                 self.read_pinned(asker, (reader, group), from)
             }
             Packet::Group(_, ToGroup::Request(_, Request::Unpin(reader))) => lock(&self.pins).release(reader),
+            Packet::Group(group, ToGroup::Request(asker, Request::Read(order))) => {
+                self.take_read_order(asker, group, *order)
+            }
+            Packet::Group(_, ToGroup::Request(_, Request::StopReading(reader))) => {
+                lock(&self.lent_readers).close(reader)
+            }
             Packet::Group(group, message) => {
                 let asker = if let ToGroup::Request(asker, _) = &message { Some(*asker) } else { None };
                 let is_delivered = self.job(group.job).is_some_and(|job| job.deliver(group, message));
@@ -221,11 +236,16 @@ impl Core {
 
     /// Asks one node's copy of a group once, and waits up to `limit`.
     pub async fn ask_node(&self, store: StoreId, group: GroupId, request: Request, limit: Duration) -> Answer {
+        self.within(limit, self.ask_and_wait(store, group, request)).await.unwrap_or_else(|| Err(silence()))
+    }
+
+    /// The same, with no limit.
+    pub(crate) async fn ask_and_wait(&self, store: StoreId, group: GroupId, request: Request) -> Answer {
         let (number, (asker, answer)) = (self.random(), oneshot::channel());
         lock(&self.asked).insert(number, asker);
         let _forgotten = Forget(self, number);
         self.send(store, Packet::Group(group, ToGroup::Request((self.me(), number), request)));
-        self.within(limit, answer).await.and_then(Result::ok).unwrap_or_else(|| Err(silence()))
+        answer.await.unwrap_or_else(|_| Err(silence()))
     }
 
     /// Asks until it gets an answer, through a failover if need be. The request must be safe to repeat.

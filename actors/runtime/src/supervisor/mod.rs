@@ -29,6 +29,10 @@ use crate::release::{release, release_sinks, sources_left};
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
+/// Going through the groups of hundreds of jobs takes milliseconds, so it is followed by a rest this many times as long.
+const REST_PER_SURVEY: u32 = 200;
+const LONGEST_REST: Duration = Duration::from_secs(3);
+
 pub struct Supervisor;
 
 /// What the supervisor keeps for a job that this node runs.
@@ -51,6 +55,8 @@ pub struct SupervisorState {
     myself: ActorRef<ToSupervisor>,
     detector: Detector,
     is_draining: bool,
+    /// When it next goes through all jobs' groups.
+    survey_at: Duration,
     jobs: BTreeMap<JobId, Attached>,
     children: BTreeMap<GroupId, Child>,
     groups_by_actor: BTreeMap<ActorId, GroupId>,
@@ -71,8 +77,9 @@ impl Actor for Supervisor {
         let _spawning = host.spawn_among_actors();
         core.supervisor.get_or_init(|| myself.clone());
         let detector = Detector::new(core.me(), core.settings.tuning.failure_timeout);
-        let (jobs, children, groups_by_actor) = Default::default();
-        let mut state = SupervisorState { core, myself, detector, is_draining: false, jobs, children, groups_by_actor };
+        let (survey_at, jobs, children, groups_by_actor) = Default::default();
+        let mut state =
+            SupervisorState { core, myself, detector, is_draining: false, survey_at, jobs, children, groups_by_actor };
         match state.take_changes(known) {
             Ok(()) => {
                 state.forget_cancelled();
@@ -110,6 +117,11 @@ impl Actor for Supervisor {
             }
             ToSupervisor::Heartbeat(store, info, sent_at) => {
                 if state.detector.heard(store, info, sent_at, now) {
+                    state.members_changed();
+                }
+            }
+            ToSupervisor::Absent(store) => {
+                if state.detector.found_absent(store, now) {
                     state.members_changed();
                 }
             }
@@ -261,12 +273,16 @@ impl SupervisorState {
             if self.detector.tick(now) {
                 self.members_changed();
             }
+            for store in self.detector.suspects() {
+                let myself = self.myself.clone();
+                self.core.network.bus().probe(store, Box::new(move || _ = myself.cast(ToSupervisor::Absent(store))));
+            }
             self.review_roster();
             self.core.store_revision();
         }
-        self.plan_all();
         self.start_backups(now);
         lock(&self.core.pins).expire(now);
+        lock(&self.core.lent_readers).expire(now);
         // The log is one sequence, so a quiet group's old entries keep all that follow them on disk.
         let limit = self.core.settings.tuning.log_bytes;
         for (bytes, need) in
@@ -276,7 +292,13 @@ impl SupervisorState {
                 self.tell_copy(group, ToActor::TrimLog(need));
             }
         }
-        self.set_gauges();
+        if now >= self.survey_at {
+            let started_at = self.core.host.thread_time();
+            self.plan_all();
+            self.set_gauges();
+            let cost = self.core.host.thread_time().saturating_sub(started_at);
+            self.survey_at = now + (cost * REST_PER_SURVEY).min(LONGEST_REST);
+        }
     }
 
     fn members_changed(&mut self) {

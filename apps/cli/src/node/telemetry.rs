@@ -59,6 +59,10 @@ fn describe() {
         "How far a stage's watermark is behind the clock, or NaN if it has none"
     );
     describe_counter!("keyweir_cpu_microseconds_total", "The CPU time of a stage's copies on this node");
+    describe_counter!(
+        "keyweir_chunks_read_for_primary_total",
+        "Chunks of a topic or a stream that this node has read and parsed for its source's primary"
+    );
     describe_counter!("keyweir_backup_failures_total", "Scheduled backups that could not be written");
     describe_gauge!("keyweir_last_backup_timestamp_seconds", "When a job's last scheduled backup was made");
     describe_gauge!("keyweir_replica_lag_entries", "Log entries that a stage's slowest replica lacks");

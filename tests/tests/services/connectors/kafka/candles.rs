@@ -85,6 +85,12 @@ fn equal_those_from_a_file_when_a_node_is_lost() {
     feed(TRADES / 3);
     wait_for("the first candles", || (!in_kafka().is_empty()).then_some(()).ok_or("there are none"));
 
+    wait_for("each node to read a partition", || {
+        feed(PARTITIONS);
+        let chunks = cluster.nodes.iter().filter_map(|node| node.api.metric("keyweir_chunks_read_for_primary_total"));
+        (chunks.filter(|chunks| *chunks > 0.0).count() >= 2).then_some(()).ok_or("too few have")
+    });
+
     // The node that writes to Kafka is lost for good, while trades are on their way.
     let groups = cluster.nodes[0].api.get("/api/pipelines/candles/groups").json().unwrap();
     let writer = groups.as_array().unwrap().iter().find(|group| group["stage"] == "sink 1").expect("the sink's group");
