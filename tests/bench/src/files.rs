@@ -32,8 +32,8 @@ pub fn job_file<'a>(job: Job, options: &[&str], input: &'a Path, answers: &'a An
 
 pub fn race(job: Job, settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
     let (market, times_flink, most_mib) = match job {
-        Job::Session => (Market { symbols: 1_000_000, ..Market::even(settings.events / 3) }, 2.5, 600.0),
-        _ => (Market::even(settings.events), 3.0, 200.0),
+        Job::Session => (Market { symbols: 1_000_000, ..Market::even(settings.events / 3) }, 4.0, 600.0),
+        _ => (Market::even(settings.events), 4.0, 200.0),
     };
     let (input, answers) = (market.write(Form::Json, &settings.folder)?, Answers::of(job, market));
     let flink = Peer::prepare("FlinkJobs", "KEYWEIR_TEST_FLINK", job, &settings.folder)?;

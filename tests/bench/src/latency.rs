@@ -33,6 +33,10 @@ const WINDOW: Duration = Duration::from_millis(10);
 const STARTING: Duration = Duration::from_secs(3);
 const WARMING: Duration = Duration::from_secs(2);
 const WHOLE: Duration = Duration::from_secs(22);
+const NODES: usize = 3;
+const STATE_KEYS: u64 = 5_000_000;
+/// The time that each copy is given to take in one of those.
+const FILLING_PER_KEY: Duration = Duration::from_micros(4);
 const EVENTS: u64 = WHOLE.as_nanos() as u64 / NANOS_APART;
 
 #[tokio::main(flavor = "current_thread")]
@@ -44,22 +48,37 @@ pub async fn measure(settings: &Settings, targets: &mut Targets) -> anyhow::Resu
     let (mut disk, mut alone, mut mirrored) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..settings.rounds {
         disk.push(sync_times(&settings.folder)?);
-        alone.push(run(1, &NatsServer::start(""), &settings.folder).await?);
-        mirrored.push(run(2, &NatsServer::start(""), &settings.folder).await?);
+        alone.push(run(1, 0, &settings.folder).await?);
+        mirrored.push(run(NODES, 0, &settings.folder).await?);
     }
     report("the disk's sync", &mut disk);
-    let (alone, mirrored) = (report("one node", &mut alone), report("two copies", &mut mirrored));
-    targets.at_most("p99 in ms with one node", alone, 10.0);
-    targets.at_most("p99 in ms with two copies", mirrored, 30.0);
+    let ([alone, _], [p99, p9999]) = (report("one node", &mut alone), report("three copies", &mut mirrored));
+    targets.at_most("the worst run's p99 in ms with one node", alone, 3.0);
+    targets.at_most("the worst run's p99 in ms with three copies", p99, 10.0);
+    targets.at_most("the worst run's p99.99 in ms with three copies", p9999, 25.0);
     Ok(())
 }
 
-/// Prints each percentile's median over the runs, and each run's p99. Returns the median p99.
-fn report(name: &str, runs: &mut [Vec<f64>]) -> f64 {
+#[tokio::main(flavor = "current_thread")]
+pub async fn measure_with_state(settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
+    println!("\nlatency, while each event also counts for one of {STATE_KEYS} keys");
+    for (name, size) in [("one node", 1), ("three copies", NODES)] {
+        let mut runs = Vec::new();
+        for _ in 0..settings.rounds {
+            runs.push(run(size, STATE_KEYS, &settings.folder).await?);
+        }
+        let [_, p9999] = report(name, &mut runs);
+        targets.at_most(&format!("the worst run's p99.99 in ms with {name}"), p9999, 50.0);
+    }
+    Ok(())
+}
+
+/// Prints each percentile's median over the runs, and each run's p99. Returns the worst p99 and p99.99.
+fn report(name: &str, runs: &mut [Vec<f64>]) -> [f64; 2] {
     let mut of_each = |percent| runs.iter_mut().map(|times_ms| percentile(times_ms, percent)).collect::<Vec<_>>();
     let [p50, p99, p9999] = [50.0, 99.0, 99.99].map(|percent| percentile(&mut of_each(percent), 50.0));
     println!("  {name:16} p50 {p50:6.2} ms, p99 {p99:6.2} ms, p99.99 {p9999:6.2} ms   {:.2?}", of_each(99.0));
-    p99
+    [99.0, 99.99].map(|percent| percentile(&mut of_each(percent), 100.0))
 }
 
 /// How long it takes to write a page and sync it.
@@ -75,22 +94,31 @@ fn sync_times(folder: &Path) -> anyhow::Result<Vec<f64>> {
     (0..2000).map(sync).skip(1).collect()
 }
 
-async fn run(size: usize, nats: &NatsServer, folder: &Path) -> anyhow::Result<Vec<f64>> {
-    let (folder, mut nodes) = (tempfile::tempdir_in(folder)?, Vec::new());
+/// With `state_keys`, that many events come first, all at once, to give a second stage its keys.
+async fn run(size: usize, state_keys: u64, folder: &Path) -> anyhow::Result<Vec<f64>> {
+    let (folder, nats, mut nodes) = (tempfile::tempdir_in(folder)?, NatsServer::start(""), Vec::new());
     for number in 0..size {
         let node = Node::builder().name(format!("n{number}")).state(folder.path().join(number.to_string()));
         nodes.push(if size > 1 { node.nats(NatsOptions::new(nats.url())) } else { node }.open().await?);
     }
-    let (start, results, mut jobs) = (Instant::now() + STARTING, folder.path().join("results.jsonl"), Vec::new());
+    let start = Instant::now() + STARTING + FILLING_PER_KEY * state_keys as u32 * size as u32;
+    let (results, mut jobs) = (folder.path().join("results.jsonl"), Vec::new());
     File::create(&results)?;
     let is_complete = Arc::new(AtomicBool::new(false));
     let (path, flag) = (results.clone(), is_complete.clone());
     let reader = std::thread::spawn(move || follow(&path, &flag));
     for node in &nodes {
-        let pipeline = Pipeline::new("latency").min_copies(size as u32);
-        pipeline
-            .read(Schedule { start, next: 0 })
-            .event_time(|number| Timestamp::from_nanos((number * NANOS_APART) as i64), Duration::ZERO)
+        let pipeline = Pipeline::new("latency");
+        let time = move |number: &u64| Timestamp::from_nanos((number.saturating_sub(state_keys) * NANOS_APART) as i64);
+        let mut events = pipeline.read(Schedule { start, first: state_keys, next: 0 }).event_time(time, Duration::ZERO);
+        if state_keys > 0 {
+            // The factor is a prime, so the first events are of each key once.
+            let keyed = events.branch().key_with(move |number| number * 2_654_435_761 % state_keys);
+            let counts = keyed.window(Tumbling::minutes(60)).aggregate("state", count());
+            counts.filter(|counted| counted.value > 2).write(file::sink(folder.path().join("unused.jsonl")));
+        }
+        events
+            .filter(move |number| *number >= state_keys)
             .key_with(|number| number % SYMBOLS)
             .window(Tumbling::new(WINDOW))
             .aggregate("windows", (ohlc(|number: &u64| number % 997), count()))
@@ -122,6 +150,8 @@ async fn run(size: usize, nats: &NatsServer, folder: &Path) -> anyhow::Result<Ve
 #[derive(Clone, Copy)]
 struct Schedule {
     start: Instant,
+    /// The event that is due at the start. Those before it are there from the first.
+    first: u64,
     next: u64,
 }
 
@@ -157,12 +187,17 @@ impl Source for Schedule {
 #[async_trait]
 impl SplitReader<u64> for Schedule {
     async fn read(&mut self, repeat: Option<&[u8]>) -> Result<Read<u64>, ConnectorError> {
-        if self.next == EVENTS {
+        if self.next == self.first + EVENTS {
             return Ok(Read::End);
         }
-        tokio::time::sleep_until((self.start + Duration::from_nanos(self.next * NANOS_APART)).into()).await;
-        let due = self.start.elapsed().as_nanos() as u64 / NANOS_APART + 1;
-        let end = repeat.map_or(due.min(EVENTS), number_in);
+        let due = match self.next.checked_sub(self.first) {
+            Some(next) => {
+                tokio::time::sleep_until((self.start + Duration::from_nanos(next * NANOS_APART)).into()).await;
+                self.first + EVENTS.min(self.start.elapsed().as_nanos() as u64 / NANOS_APART + 1)
+            }
+            None => self.first.min(self.next + 50_000),
+        };
+        let end = repeat.map_or(due, number_in);
         let numbers = std::mem::replace(&mut self.next, end)..end;
         // What as many trades would take as JSON.
         let bytes = (numbers.end - numbers.start) as usize * 88;

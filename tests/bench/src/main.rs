@@ -10,6 +10,7 @@ mod jobs;
 mod joins;
 mod kafka;
 mod latency;
+mod memory;
 mod nodes;
 mod parquet;
 mod peers;
@@ -66,12 +67,20 @@ enum Case {
     Kafka,
     /// Candles on two nodes with two copies, against one node
     Cluster,
+    /// Candles from a topic of twelve partitions on three nodes, against one node
+    Spread,
     /// From an event's arrival until its result can be read
     Latency,
+    /// The same, in a job that has five million keys
+    LatencyWithState,
+    /// What a node takes whose state is ten times its budget
+    Memory,
     /// A new column and an export, in a job with a million keys under load
     Changes,
     /// What a node with an idle job takes
     Idle,
+    /// The same with 200 jobs, and how soon they all serve after a kill
+    IdleJobs,
     /// What following ten thousand quiet files takes
     Follow,
 }
@@ -117,6 +126,10 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Kafka => kafka::measure(&settings, &mut targets),
             Case::Cluster => nodes::measure(&settings, &mut targets),
             Case::Latency => latency::measure(&settings, &mut targets),
+            Case::LatencyWithState => latency::measure_with_state(&settings, &mut targets),
+            Case::Spread => kafka::spread(&settings, &mut targets),
+            Case::Memory => memory::measure(&mut targets),
+            Case::IdleJobs => idle::measure_many(&mut targets),
             Case::Changes => changes::measure(&mut targets),
             Case::Idle => idle::measure(&mut targets),
             Case::Follow => following::measure(&mut targets),
