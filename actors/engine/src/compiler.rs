@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keyweir_plan::{Plan, SpannedErrors};
+use keyweir_plan::{JobFileError, Plan, SpannedErrors};
 use keyweir_runtime::records::JobRecord;
 use keyweir_runtime::{Compiler, Core, Dataflow, Error, ErrorKind};
 
@@ -46,6 +46,12 @@ impl FileCompiler {
                 .into_pipeline(),
         };
         pipeline.compile_on(core)
+    }
+
+    /// The same file with `connectors` in place of its own.
+    pub fn parse_with(&self, text: &str, connectors: Connectors) -> Result<JobFile, JobFileError> {
+        let (paths, access) = (Paths::inside(self.files.as_deref()), Access::new(Trust::Submitted, &self.permissions));
+        JobFile::read_with(text, "the job file", JobConnectors::new(paths, access, connectors))
     }
 
     /// Compiles a stored job's plan, whether or not its connectors still fit its state.

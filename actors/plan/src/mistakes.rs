@@ -76,6 +76,11 @@ impl Mistake {
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()
     }
+
+    /// Its line, or the part of a long one that is around it, and which characters of that are at fault.
+    pub fn excerpt(&self) -> (&str, Range<usize>) {
+        (&self.excerpt, self.marked.clone())
+    }
 }
 
 impl Display for Mistake {

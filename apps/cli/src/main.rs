@@ -16,6 +16,7 @@ mod run;
 mod runner;
 mod sql;
 mod text_file;
+mod toml_table;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -6,13 +6,14 @@ use std::io::IsTerminal;
 
 use keyweir::format::Syntax;
 use keyweir::{Connectors, JobFile, JobFileError, Mistake, Sql};
-use toml::{Table, Value};
+use toml::Value;
 
 use self::terminal::AlignedTable;
 use crate::exit::Usage;
 use crate::layout::LayoutOptions;
 use crate::progress::Results;
 use crate::runner::{self, RunOptions};
+use crate::toml_table::{query_stage, table};
 
 const EXAMPLES: &str = "Examples:
   keyweir sql \"SELECT symbol, count(*) AS trades FROM 'trades.csv' GROUP BY symbol\"
@@ -82,10 +83,6 @@ fn without_the_file(error: JobFileError) -> anyhow::Error {
     Usage::error(mistakes.iter().map(shown).collect::<Vec<_>>().join("\n\n"))
 }
 
-fn table<const N: usize>(keys: [(&str, Option<Value>); N]) -> Value {
-    Value::Table(keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect::<Table>())
-}
-
 impl Arguments {
     fn out(&self) -> Option<&str> {
         self.out.as_deref().filter(|out| *out != "-")
@@ -130,13 +127,7 @@ impl Arguments {
                 ("follow", (self.follow && time.is_some() == has_times).then_some(true.into())),
             ])
         };
-        let stage = table([
-            ("type", Some("sql".into())),
-            ("name", Some("query".into())),
-            // The line's end has it written as it was typed, on lines of its own.
-            ("query", Some(format!("{}\n", self.query).into())),
-            ("emit", text(self.emit.as_deref())),
-        ]);
+        let stage = query_stage(&self.query, self.emit.as_deref());
         let format = self.format.or(self.out().and_then(|out| Syntax::of_path(out.as_ref()))).unwrap_or(Syntax::Csv);
         let sink = table([
             ("type", Some(if self.out().is_some() { "file" } else { "stdout" }.into())),

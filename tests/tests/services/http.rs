@@ -208,7 +208,7 @@ fn the_node_describes_itself() {
 
     let description = node.api.get("/api-docs").json().unwrap();
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 26);
+    assert_eq!(paths.len(), 27);
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys() {
             let reply = node.api.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");

@@ -22,7 +22,7 @@ pub use in_process::InProcessCluster;
 
 use crate::handle::Handle;
 use crate::tables::TableAddress;
-use crate::{Error, ErrorKind, Job, Pipeline, Table};
+use crate::{Connectors, Error, ErrorKind, Job, JobFileError, Pipeline, Table};
 
 /// How long a stopping node waits for a write that its destination isn't taking.
 const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(2);
@@ -89,6 +89,14 @@ impl Node {
             submit::submit(self.core().clone(), self.0.compiler().clone(), dataflow, Some(text.to_owned()));
         let (record, is_new) = self.0.threads().run(submitting).await?;
         Ok(Submitted { job: self.job_of(&record), is_new })
+    }
+
+    /// A job file as a pipeline to try out on another node, such as a [temporary](Node::temporary) one, with `connectors`
+    /// in place of its own. It has this node's tables, and the files and secrets that [`Node::submit_file`] would give it.
+    pub fn trial(&self, text: &str, connectors: Connectors) -> Result<Pipeline, JobFileError> {
+        let pipeline = self.0.compiler().parse_with(text, connectors)?.into_pipeline();
+        pipeline.read_tables_of(self.core());
+        Ok(pipeline)
     }
 
     /// The table with this name, in whichever job has one. If several have, say which as `job.table`.

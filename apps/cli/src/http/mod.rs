@@ -13,6 +13,7 @@ mod lookup;
 mod page;
 mod parameters;
 mod plans;
+mod preview;
 pub mod problem;
 pub mod rejects;
 mod server;
@@ -43,6 +44,7 @@ struct Service {
     node: Node,
     metrics: Metrics,
     bodies: body::Budget,
+    previews: preview::Places,
     /// Where a backup is kept while it is imported.
     scratch: PathBuf,
 }
@@ -53,7 +55,7 @@ struct Service {
     paths(
         jobs::list, jobs::submit, jobs::show, jobs::cancel, jobs::suspend, jobs::resume, jobs::send,
         jobs::snapshot, plans::show, keys::state, keys::history, rejects::page,
-        changes::update, changes::file, backups::export, backups::import,
+        changes::update, changes::file, backups::export, backups::import, preview::run,
         tables::page, tables::row, tables::changes,
         cluster::status, cluster::groups, cluster::drain, cluster::rebalance, cluster::accept_loss,
         cluster::restore_registry, cluster::upgrade,
@@ -95,6 +97,7 @@ pub fn routes(node: Node, metrics: Metrics, scratch: PathBuf) -> Router {
         ("/api/pipelines/{id}/file", get(changes::file)),
         ("/api/pipelines/{id}/export", get(backups::export)),
         ("/api/import", post(backups::import)),
+        ("/api/preview", post(preview::run)),
         ("/api/tables/{name}/changes", get(tables::changes)),
         ("/api/tables/{name}", get(tables::page)),
         ("/api/tables/{name}/", get(tables::row_of_empty_key)),
@@ -114,5 +117,5 @@ pub fn routes(node: Node, metrics: Metrics, scratch: PathBuf) -> Router {
         .fold(Router::new(), add)
         .route("/swagger-ui.html", get(Redirect::temporary("/swagger-ui/index.html")))
         .merge(SwaggerUi::new("/swagger-ui").url("/api-docs", description).config(page))
-        .with_state(Service { node, metrics, bodies: body::Budget::default(), scratch })
+        .with_state(Service { node, metrics, bodies: Default::default(), previews: Default::default(), scratch })
 }

@@ -17,12 +17,27 @@ pub struct Problem {
     status: u16,
     /// What happened, and what to do.
     detail: String,
+    /// Where a query is wrong.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mistakes: Vec<MarkedMistake>,
+}
+
+/// A line of the text that was sent, and which of its characters are at fault.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct MarkedMistake {
+    pub excerpt: String,
+    pub start: usize,
+    pub end: usize,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { title, status: status.as_u16(), detail: detail.to_string() }
+        Self { title, status: status.as_u16(), detail: detail.to_string(), mistakes: Vec::new() }
+    }
+
+    pub fn marking(self, mistakes: Vec<MarkedMistake>) -> Self {
+        Self { mistakes, ..self }
     }
 
     pub fn internal(cause: impl ToString) -> Self {

@@ -9,6 +9,7 @@
  *   notes: string[] }} Metrics
  * @typedef {{ id: string, name: string, status: string, submission_time: string, error?: string, inexact?: string[] }} Job
  * @typedef {Job & { metrics: Metrics }} JobDetail
+ * @typedef {{ excerpt: string, start: number, end: number }} Mistake
  * @typedef {{ rows: any[], next: string | null }} Page
  * @typedef {Record<string, string | number | string[] | null | undefined>} Query
  */
@@ -21,10 +22,11 @@ const TOKEN = 'keyweir-token';
 export const link = { isLost: false, wantsToken: false, answers: 0 };
 
 export class ApiError extends Error {
-  /** @param {number} status 0 if the node didn't answer. @param {string} detail */
-  constructor(status, detail) {
+  /** @param {number} status 0 if the node didn't answer. @param {string} detail @param {Mistake[]} [mistakes] */
+  constructor(status, detail, mistakes = []) {
     super(detail);
     this.status = status;
+    this.mistakes = mistakes;
   }
 }
 
@@ -50,43 +52,67 @@ export function withQuery(path, query) {
 /** @param {Job} job @param {string} table */
 export const tablePath = (job, table) => `/api/tables/${encodeURIComponent(`${job.name}.${table}`)}`;
 
-/** @param {string} method @param {string} path @param {string} [jobFile] @returns {Promise<string>} */
-async function request(method, path, jobFile) {
+/**
+ * @template T
+ * @param {string} path
+ * @param {{ method: string, signal: AbortSignal, body?: string, type?: string }} options
+ * @param {(response: Response) => Promise<T>} read Takes an answer that is no error.
+ */
+async function exchange(path, { type, ...options }, read) {
   const [headers, token] = [new Headers(), sessionStorage.getItem(TOKEN)];
   if (token !== null) headers.set('Authorization', `Bearer ${token}`);
-  if (jobFile !== undefined) headers.set('Content-Type', 'application/toml');
+  if (type !== undefined) headers.set('Content-Type', type);
   let response, text;
   try {
-    response = await fetch(path, { method, headers, body: jobFile, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(path, { headers, ...options });
+    link.isLost = false;
+    link.answers += Number(response.ok);
+    if (response.ok) return await read(response);
     text = await response.text();
   } catch {
-    link.isLost = true;
+    link.isLost ||= options.signal.reason?.name !== 'AbortError';
     throw new ApiError(0, "the node doesn't answer");
   }
-  link.isLost = false;
   // An answer to a request with an earlier token says nothing of the present one.
   if (response.status === 401 && token === sessionStorage.getItem(TOKEN)) link.wantsToken = true;
-  link.answers += Number(response.ok);
-  if (response.ok) return text;
   const isProblem = response.headers.get('Content-Type') === 'application/problem+json';
-  throw new ApiError(response.status, isProblem ? JSON.parse(text).detail : `the answer was HTTP ${response.status}`);
+  const { detail, mistakes } = isProblem ? JSON.parse(text) : { detail: `the answer was HTTP ${response.status}`, mistakes: [] };
+  throw new ApiError(response.status, detail, mistakes);
 }
+
+/** @param {string} method @param {string} path @param {string} [jobFile] */
+const request = (method, path, jobFile) =>
+  exchange(path, { method, body: jobFile, type: jobFile === undefined ? undefined : 'application/toml', signal: AbortSignal.timeout(PATIENCE_MS) }, (response) => response.text());
 
 /** @param {string} path @param {Query} [query] @returns {Promise<any>} */
 export const get = async (path, query = {}) => JSON.parse(await request('GET', withQuery(path, query)));
 
-/**
- * As `get`, for users' data. A number that a double would change is kept as raw JSON, where the browser can.
- * @param {string} path @param {Query} [query] @returns {Promise<any>}
- */
-export async function getExact(path, query = {}) {
+/** Users' data. A number that a double would change is kept as raw JSON, where the browser can. @param {string} text */
+function parseExact(text) {
   /** @param {string} _ @param {unknown} value @param {{ source?: string }} [context] */
   const keep = (_, value, context) => {
     const isChanged = typeof value === 'number' && context?.source !== undefined && context.source !== `${value}`;
     return isChanged ? /** @type {any} */ (JSON).rawJSON(context.source) : value;
   };
-  return JSON.parse(await request('GET', withQuery(path, query)), keep);
+  return JSON.parse(text, keep);
 }
+
+/** As `get`, for users' data. @param {string} path @param {Query} [query] @returns {Promise<any>} */
+export const getExact = async (path, query = {}) => parseExact(await request('GET', withQuery(path, query)));
+
+/**
+ * Posts `body`, and gives `take` the lines of the answer as they arrive, until it ends or `signal` does.
+ * @param {string} path @param {object} body @param {AbortSignal} signal @param {(lines: any[]) => void} take
+ */
+export const stream = (path, body, signal, take) =>
+  exchange(path, { method: 'POST', body: JSON.stringify(body), type: 'application/json', signal }, async (response) => {
+    const reader = /** @type {ReadableStream} */ (response.body).pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = '', read = await reader.read(); !read.done; read = await reader.read()) {
+      const lines = (rest + read.value).split('\n');
+      rest = lines.pop() ?? '';
+      take(lines.map(parseExact));
+    }
+  });
 
 /** @param {string} path */
 export const getText = (path) => request('GET', path);

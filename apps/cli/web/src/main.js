@@ -9,12 +9,13 @@ import { candles } from './views/candles.js';
 import { cluster } from './views/cluster.js';
 import { jobs } from './views/jobs.js';
 import { keys } from './views/keys.js';
+import { query } from './views/query.js';
 import { tables } from './views/tables.js';
 
 /** @import { Content, View } from './live.js' */
 
 const THEME = 'keyweir-theme';
-const VIEWS = new Map(Object.entries({ candles, jobs, cluster, tables, keys }));
+const VIEWS = new Map(Object.entries({ candles, query, jobs, cluster, tables, keys }));
 
 /** @type {View} */
 const unknown = () => () => empty('There is no such page.', 'Choose one above.');
@@ -30,10 +31,10 @@ const drawDemo = demoPanel();
 let shown = { name: '', draw: () => null, leaving: new AbortController() };
 
 function navigate() {
-  const [, path, query] = /^#?([^?]*)(.*)$/s.exec(location.hash) ?? [];
+  const [, path, search] = /^#?([^?]*)(.*)$/s.exec(location.hash) ?? [];
   const [name, leaving] = [path || 'candles', new AbortController()];
   shown.leaving.abort();
-  shown = { name, leaving, draw: (VIEWS.get(name) ?? unknown)(new URLSearchParams(query), leaving.signal) };
+  shown = { name, leaving, draw: (VIEWS.get(name) ?? unknown)(new URLSearchParams(search), leaving.signal) };
   document.title = VIEWS.has(name) ? `${titleOf(name)} · Keyweir` : 'Keyweir';
   redraw();
 }
