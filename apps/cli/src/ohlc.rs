@@ -325,7 +325,7 @@ pub fn stored_pipeline(recipe: &str) -> Option<Pipeline> {
     let pipeline = new_pipeline(session);
     let trades = pipeline.read(memory::source(Vec::<Trade>::new())).arrival_time();
     match service {
-        Some(service) => Address::blank(service).write(candles(trades, &options), encoding),
+        Some(service) => Address::blank(service)?.write(candles(trades, &options), encoding),
         None => candles(trades, &options).write(stdout::sink().encoding(encoding)),
     }
     Some(pipeline)

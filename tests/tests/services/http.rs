@@ -202,7 +202,7 @@ fn the_node_describes_itself() {
     for path in ["/", "/healthz", "/swagger-ui.html", "/swagger-ui/index.html", "/swagger-ui/swagger-ui-bundle.js"] {
         assert_eq!(node.api.get(path).status, 200, "{path}");
     }
-    assert!(node.api.get("/swagger-ui/swagger-initializer.js").text.contains("\"/api-docs\""));
+    assert!(node.api.get("/swagger-ui/swagger-initializer.js").text.contains("'/api-docs'"));
     let cluster = node.api.get("/api/cluster").json().unwrap();
     assert!(cluster["under_replicated"] == 0 && cluster["nodes"][0]["alive"] == true, "{cluster}");
 

@@ -13,11 +13,10 @@ use crate::http::{assert_problem, wait_for_status};
 
 const TOML: (&str, &str) = ("Content-Type", "application/toml");
 
-/// Runs each `sh` block of the page, applies each `diff` to its job file, and compares each `text` with the block before it.
-#[test]
-fn the_manuals_commands_do_what_it_says() {
+/// Runs each `sh` block of a page, applies each `diff` to its job file, and compares each `text` with the block before it.
+fn follow_the_manual(page: &str, job_file: &str) -> NodeProcess {
     let node = NodeProcess::start(&["--files", "files"], &[]);
-    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/operations.md")).unwrap();
+    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page)).unwrap();
     let blocks: Vec<_> = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')).collect();
     let functions = page.lines().filter(|line| line.contains("() {")).collect::<Vec<_>>().join("\n");
     let program = Path::new(keyweir().get_program()).to_owned();
@@ -29,7 +28,7 @@ fn the_manuals_commands_do_what_it_says() {
         assert!(output.status.success(), "{script}{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };
-    let file = node.path("orders.toml");
+    let file = node.path(job_file);
     for (index, (language, block)) in blocks.iter().enumerate() {
         let side = |other: char| {
             block.lines().filter(|line| !line.starts_with(other)).map(|line| &line[1..]).collect::<Vec<_>>().join("\n")
@@ -44,7 +43,18 @@ fn the_manuals_commands_do_what_it_says() {
             }),
         }
     }
-    assert_eq!(node.api.get("/api/pipelines/orders/file").text, fs::read_to_string(&file).unwrap());
+    node
+}
+
+#[test]
+fn the_tutorials_commands_do_what_it_says() {
+    follow_the_manual("tutorial.md", "candles.toml");
+}
+
+#[test]
+fn the_commands_of_operations_do_what_it_says() {
+    let node = follow_the_manual("operations.md", "orders.toml");
+    assert_eq!(node.api.get("/api/pipelines/orders/file").text, fs::read_to_string(node.path("orders.toml")).unwrap());
     let groups = node.api.get("/api/pipelines/orders/groups").json().unwrap();
     assert_eq!(groups.as_array().unwrap().iter().filter(|group| group["stage"] == "totals").count(), 128);
 }

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::Router;
 use axum::http::StatusCode;
-use keyweir::{InProcessCluster, JobStatus, Node};
+use keyweir::{InProcessCluster, Node};
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::comparison::{Report, keep_comparing};
 use super::feed::{Choices, Feed, JOB};
+use super::player::{self, Progress};
 use crate::http::problem::Problem;
 use crate::recorder::Metrics;
 
@@ -40,9 +41,10 @@ struct State {
 
 /// One life of the job.
 struct Playing {
-    feed: Feed,
+    origin: String,
+    progress: watch::Receiver<Progress>,
     report: watch::Receiver<Report>,
-    _comparing: JoinSet<()>,
+    _tasks: JoinSet<()>,
 }
 
 /// What the page shows of the demo.
@@ -54,6 +56,7 @@ pub struct Status {
     /// The job's name and status. It has none while no node runs.
     job: &'static str,
     job_status: Option<String>,
+    progress: Progress,
     comparison: Report,
 }
 
@@ -92,7 +95,7 @@ impl Cluster {
     }
 
     pub async fn start(self: &Arc<Self>) -> anyhow::Result<()> {
-        let feed = self.choices.play().await?;
+        let feed = self.choices.feed().await?;
         for number in 1..=FIRST_NODES {
             self.open(format!("n{number}")).await?;
         }
@@ -104,19 +107,10 @@ impl Cluster {
         std::mem::take(&mut *self.state()).running.iter().for_each(|(node, _)| node.crash());
     }
 
-    /// Starts a node on its own store, and gives it the job unless that was cancelled.
+    /// Starts a node on its own store.
     async fn open(&self, name: String) -> Result<(), keyweir::Error> {
         let node = Node::builder().name(&name).state(self.folder.join(&name)).threads(1).in_process(&self.link);
         let node = node.open().await?;
-        let is_live = node.job(JOB).is_ok_and(|job| job.status() != JobStatus::Cancelled);
-        let pipeline = self.state().playing.as_ref().filter(|_| is_live).map(|playing| playing.feed.pipeline());
-        if let Some(pipeline) = pipeline {
-            match node.submit(pipeline).await {
-                // The user has given the name to a job of their own.
-                Err(error) if error.kind() == keyweir::ErrorKind::Conflict => {}
-                outcome => drop(outcome?),
-            }
-        }
         let (api, mut state) =
             (crate::http::routes(node.clone(), self.metrics.clone(), self.folder.clone()), self.state());
         state.running.push((node, api));
@@ -127,16 +121,15 @@ impl Cluster {
     }
 
     async fn play(self: &Arc<Self>, feed: Feed) -> Result<(), keyweir::Error> {
-        let nodes: Vec<_> = self.state().running.iter().map(|(node, _)| node.clone()).collect();
-        let mut id = String::new();
-        for node in nodes {
-            id = node.submit(feed.pipeline()).await?.id();
-        }
-        let (cluster, (reporter, report), mut comparing) =
-            (Arc::downgrade(self), watch::channel(Report::default()), JoinSet::new());
+        let (node, _) = self.state().running[0].clone();
+        let (id, cluster) = (node.submit_file(&feed.job_file()).await?.job.id(), Arc::downgrade(self));
         let find_job = move || cluster.upgrade()?.state().job().filter(|job| job.id() == id);
-        comparing.spawn(keep_comparing(feed.clone(), find_job, reporter));
-        self.state().playing = Some(Playing { feed, report, _comparing: comparing });
+        let (played, progress) = watch::channel(Progress::default());
+        let (compared, report) = watch::channel(Report::default());
+        let (origin, mut tasks) = (feed.origin.clone(), JoinSet::new());
+        tasks.spawn(player::play(feed.clone(), find_job.clone(), played));
+        tasks.spawn(keep_comparing(feed, find_job, compared));
+        self.state().playing = Some(Playing { origin, progress, report, _tasks: tasks });
         Ok(())
     }
 
@@ -150,11 +143,12 @@ impl Cluster {
         let state = self.state();
         let node = |name: &String| NodeState { name: name.clone(), running: matches!(state.find(name), Ok(Some(_))) };
         Status {
-            origin: state.playing.as_ref().map(|playing| playing.feed.origin.clone()).unwrap_or_default(),
+            origin: state.playing.as_ref().map(|playing| playing.origin.clone()).unwrap_or_default(),
             nodes: state.names.iter().map(node).collect(),
             can_add_node: state.names.len() < MOST_NODES,
             job: JOB,
             job_status: state.job().map(|job| job.status().to_string()),
+            progress: state.playing.as_ref().map(|playing| playing.progress.borrow().clone()).unwrap_or_default(),
             comparison: state.playing.as_ref().map(|playing| playing.report.borrow().clone()).unwrap_or_default(),
         }
     }
@@ -188,11 +182,10 @@ impl Cluster {
     pub async fn replay(self: &Arc<Self>) -> Result<(), Problem> {
         let _turn = self.turn.lock().await;
         self.api().map(drop)?;
-        let feed = self.choices.play().await.map_err(conflict)?;
-        let nodes: Vec<_> = self.state().running.iter().map(|(node, _)| node.clone()).collect();
-        // Each node has seen the end of the old job once its own cancel returns.
-        for node in nodes {
-            node.job(JOB)?.cancel().await?;
+        let feed = self.choices.feed().await.map_err(conflict)?;
+        let job = self.state().job();
+        if let Some(job) = job {
+            job.cancel().await?;
         }
         Ok(self.play(feed).await?)
     }

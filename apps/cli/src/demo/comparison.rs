@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use keyweir::{Error, Job, JobStatus, StageKind, Timestamp};
-use keyweir_trading::Candle;
-use serde::Serialize;
+use keyweir::{Error, Job, Key, StageKind, StageMetrics, Timestamp};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::direct::{CandleId, Direct, Figures};
@@ -92,7 +91,7 @@ pub async fn keep_comparing(feed: Feed, find_job: impl Fn() -> Option<Job>, repo
             report.send_modify(|report| report.is_current &= reading.is_some());
             if let Some(Reading { mut found, complete_to, source_reached }) = reading {
                 direct.read_to(complete_to).await?;
-                let expired = source_reached.unwrap_or(direct.latest()).saturating_sub(feed.life());
+                let expired = source_reached.saturating_sub(feed.life());
                 // A candle's own time is a nanosecond before its end.
                 let is_sure = |(end, _): &CandleId| expired.saturating_add_nanos(1) < *end && *end <= complete_to;
                 found.retain(|id, _| is_sure(id));
@@ -116,36 +115,43 @@ struct Reading {
     found: Candles,
     /// It had every candle that ends by this time before the read began.
     complete_to: Timestamp,
-    /// No row had expired by a later watermark than this when the read ended. `None` once the input has.
-    source_reached: Option<Timestamp>,
+    /// No row had expired by a later watermark than this when the read ended.
+    source_reached: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct RowId {
+    symbol: String,
+    window_end: Timestamp,
 }
 
 async fn read_table(job: &Job) -> Result<Option<Reading>, Error> {
-    let is_complete = job.status() == JobStatus::Completed;
-    let complete_to = if is_complete { Some(Timestamp::MAX) } else { watermark(job, StageKind::Table).await? };
-    let Some(complete_to) = complete_to else { return Ok(None) };
+    let Some(complete_to) = watermark(job, |it| it.stage.name == TABLE).await? else { return Ok(None) };
     let (table, mut found, mut after) = (job.table(TABLE)?, Candles::new(), None);
     loop {
-        let page = table.page::<Candle>(after.as_ref(), PAGE_ROWS).await?;
-        found.extend(page.rows.iter().map(|(_, it)| ((it.window_end, it.symbol.clone()), Figures::from(it))));
+        let page = table.page_json(after.as_ref(), PAGE_ROWS).await?;
+        // A row that an edit has left without these columns counts as missing.
+        found.extend(page.rows.iter().filter_map(|(_, row)| {
+            let RowId { symbol, window_end } = serde_json::from_str(row).ok()?;
+            Some(((window_end, Key::new(&symbol)), serde_json::from_str(row).ok()?))
+        }));
         after = page.next;
         if after.is_none() {
             break;
         }
     }
-    let source_reached = watermark(job, StageKind::Source).await?;
-    Ok((is_complete || source_reached.is_some()).then_some(Reading { found, complete_to, source_reached }))
+    let source_reached = watermark(job, |it| it.stage.kind == StageKind::Source).await?;
+    Ok(source_reached.map(|source_reached| Reading { found, complete_to, source_reached }))
 }
 
-/// The watermark of the job's one stage of this kind, if all its groups answer and none has ended.
-async fn watermark(job: &Job, kind: StageKind) -> Result<Option<Timestamp>, Error> {
-    let stage = job.metrics().await?.into_iter().find(|it| it.stage.kind == kind && it.silent_groups == 0);
-    Ok(stage.and_then(|stage| stage.watermark).filter(|watermark| *watermark < Timestamp::MAX))
+/// The watermark of the first such stage, if all its groups answer.
+async fn watermark(job: &Job, is_it: impl Fn(&StageMetrics) -> bool) -> Result<Option<Timestamp>, Error> {
+    Ok(job.metrics().await?.into_iter().find(is_it).filter(|it| it.silent_groups == 0).and_then(|it| it.watermark))
 }
 
 #[cfg(test)]
 mod tests {
-    use keyweir::{Decimal, Key};
+    use keyweir::Decimal;
 
     use super::*;
 

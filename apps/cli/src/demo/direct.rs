@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use keyweir::{ConnectorError, Decimal, Grid, Key, Timestamp};
-use keyweir_trading::{Candle, Trade};
+use keyweir_trading::Trade;
+use serde::Deserialize;
 
-use super::feed::{Feed, horizon};
+use super::feed::Feed;
 use super::tape::TapeReader;
 
 /// A candle's end, and its symbol.
 pub type CandleId = (Timestamp, Key);
 
 /// What is compared of a candle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Figures {
     pub open: Decimal,
     pub high: Decimal,
@@ -21,12 +22,6 @@ pub struct Figures {
     pub close: Decimal,
     pub volume: Decimal,
     pub count: u64,
-}
-
-impl From<&Candle> for Figures {
-    fn from(&Candle { open, high, low, close, volume, count, .. }: &Candle) -> Self {
-        Self { open, high, low, close, volume, count }
-    }
 }
 
 impl std::fmt::Display for Figures {
@@ -55,13 +50,8 @@ pub struct Direct {
 
 impl Direct {
     pub async fn open(feed: &Feed) -> Result<Self, ConnectorError> {
-        let (tape, grid, lag, life) = (feed.trades.tape.open(None).await?, feed.grid(), feed.lag, feed.life());
+        let (tape, grid, lag, life) = (feed.tape.open().await?, feed.grid(), feed.lag.to_duration(), feed.life());
         Ok(Self { tape, grid, lag, life, latest: Timestamp::MIN, has_ended: false, candles: BTreeMap::new() })
-    }
-
-    /// The time of the latest trade that it has read.
-    pub fn latest(&self) -> Timestamp {
-        self.latest
     }
 
     fn watermark(&self) -> Timestamp {
@@ -71,16 +61,13 @@ impl Direct {
     /// Reads on until every candle that ends by `time` is final, and forgets those that the table no longer has then.
     pub async fn read_to(&mut self, time: Timestamp) -> Result<(), ConnectorError> {
         while !self.has_ended && self.watermark() < time {
-            let Some((block, _)) = self.tape.next(None).await? else {
+            let Some(block) = self.tape.next().await? else {
                 self.has_ended = true;
                 break;
             };
-            let horizon = horizon();
-            block.lines.iter().filter_map(|line| line.usable(horizon)).for_each(|(trade, at)| self.add(trade, at));
+            block.trades.iter().for_each(|(time, trade)| self.add(trade, *time));
             let expired = self.watermark().min(time).saturating_sub(self.life);
             self.candles = self.candles.split_off(&(expired, Key::default()));
-            // The market never waits, and this thread also serves the page.
-            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -89,7 +76,7 @@ impl Direct {
         let (end, price, quantity) = (self.grid.window(time).1, trade.price, trade.quantity);
         let is_late = end <= self.watermark();
         self.latest = self.latest.max(time);
-        if is_late || !price.is_positive() || !quantity.is_positive() {
+        if is_late || price == Decimal::ZERO || !quantity.is_positive() {
             return;
         }
         let figures = Figures { open: price, high: price, low: price, close: price, volume: Decimal::ZERO, count: 0 };

@@ -1,13 +1,11 @@
 //! The demo's trades, and the job that makes candles of them.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use keyweir::{Grid, Pipeline, SnapshotPolicy, Span, Timestamp, file};
-use keyweir_trading::{CandleOptions, candles};
+use keyweir::{Grid, Span, TimeZone, Timestamp, file};
 
 use super::market::Market;
-use super::pacing::{Pace, Paced};
 use super::tape::Tape;
 use crate::exit::Usage;
 use crate::ohlc::Reading;
@@ -19,11 +17,6 @@ pub const TABLE: &str = "chart";
 const KEPT_CANDLES: u32 = 360;
 /// How many candles' worth of trades the page can list for a key.
 const HISTORY_CANDLES: u32 = 12;
-/// Few enough to follow by eye as they move.
-const KEY_GROUPS: u32 = 6;
-/// The default would let the logs grow for many minutes at this trickle.
-const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(20);
-const MAX_AHEAD: Duration = Duration::from_hours(24);
 
 #[derive(clap::Args)]
 #[group(id = "feed")]
@@ -58,31 +51,26 @@ fn parse_interval(text: &str) -> Result<Span, String> {
     if is_fit { Ok(interval) } else { Err("it must be from 1s to 1w".to_owned()) }
 }
 
-fn now() -> Timestamp {
-    SystemTime::now().into()
-}
-
-/// The job rejects a trade whose time is after this.
-pub fn horizon() -> Timestamp {
-    now().saturating_add(MAX_AHEAD)
-}
-
 /// One playing of the trades.
 #[derive(Clone)]
 pub struct Feed {
-    pub trades: Paced,
-    pub options: CandleOptions,
-    pub lag: Duration,
+    pub tape: Tape,
+    /// How much of the tape's time is due at once, and how many of its seconds in each one after that.
+    pub head_start: Duration,
+    pub speed: f64,
+    interval: Span,
+    time_zone: TimeZone,
+    pub lag: Span,
     /// Where the trades come from, for the page.
     pub origin: String,
 }
 
 impl Choices {
-    /// Starts to play the trades from their beginning.
-    pub async fn play(&self) -> anyhow::Result<Feed> {
+    /// The trades, from their beginning.
+    pub async fn feed(&self) -> anyhow::Result<Feed> {
         let interval =
             self.interval.unwrap_or(if self.trades.is_some() { Span::minutes(1) } else { Span::seconds(10) });
-        let (candle, lag) = (interval.to_duration(), self.lag.to_duration());
+        let candle = interval.to_duration();
         let (tape, head_start, speed, origin) = match &self.trades {
             Some(path) => {
                 // The first candle closes at once, so the chart isn't empty at a low speed.
@@ -91,50 +79,47 @@ impl Choices {
             }
             None => {
                 // Opening as a candle does gives one seed the same candles on every run.
-                let (now, size_ms) = (now(), candle.as_millis() as i64);
+                let (now, size_ms) = (Timestamp::from(SystemTime::now()), candle.as_millis() as i64);
                 let opens_at = Timestamp::from_millis((now.as_millis() / size_ms - i64::from(KEPT_CANDLES)) * size_ms);
-                let tape = Tape::new(Market::new(self.seed, opens_at)?).await?;
+                let tape = Tape::Market(Market { seed: self.seed, opens_at });
                 (tape, now.saturating_duration_since(opens_at), 1.0, "a made-up market".to_owned())
             }
         };
-        let pace = Pace { started: Instant::now(), head_start, speed, longest_gap: candle * 2 };
-        let options = CandleOptions { interval, time_zone: self.reading.time_zone.clone(), ..CandleOptions::default() };
-        Ok(Feed { trades: Paced { tape, pace }, options, lag, origin })
+        Ok(Feed { tape, head_start, speed, interval, time_zone: self.reading.time_zone.clone(), lag: self.lag, origin })
     }
 
     async fn file(&self, path: &Path) -> anyhow::Result<Tape> {
         if !path.is_file() {
             let why =
-                if path.exists() { "is not a plain file, which a failover must read again" } else { "doesn't exist" };
+                if path.exists() { "is not a plain file, which the comparison reads again" } else { "doesn't exist" };
             return Err(Usage::error(format!("--trades {} {why}", path.display())));
         }
-        let tape = async { Tape::new(file::source(path).format(self.reading.trade_format(path, None)?)).await };
+        let tape = async { Tape::of_file(file::source(path).format(self.reading.trade_format(path, None)?)).await };
         Ok(tape.await.map_err(keyweir::Error::from)?)
     }
 }
 
 impl Feed {
     pub fn grid(&self) -> Grid {
-        let CandleOptions { interval, time_zone, .. } = &self.options;
-        Grid::new(*interval, Span::ZERO, time_zone.clone()).expect("the interval is at least a second")
+        Grid::new(self.interval, Span::ZERO, self.time_zone.clone()).expect("the interval is at least a second")
     }
 
     /// How long a candle stays in the table after it has closed.
     pub fn life(&self) -> Duration {
-        self.options.interval.to_duration() * KEPT_CANDLES
+        self.interval.to_duration() * KEPT_CANDLES
     }
 
-    /// The job, which each node must be given.
-    pub fn pipeline(&self) -> Pipeline {
-        let pipeline = Pipeline::new(JOB)
-            .key_groups(KEY_GROUPS)
-            .history(self.options.interval.to_duration() * HISTORY_CANDLES)
-            .snapshot(SnapshotPolicy::new().interval(SNAPSHOT_INTERVAL));
-        // A slow replay is not idle.
-        let input = pipeline.read(self.trades.clone()).max_ahead(MAX_AHEAD).idle(Duration::from_hours(24 * 365));
-        candles(input.source_time(self.lag), &self.options)
-            .key_with(|candle| (candle.symbol.clone(), candle.window_start.to_string()))
-            .expiring_table(TABLE, self.life());
-        pipeline
+    /// A longer pause in the trades, such as a night, takes only this long.
+    pub fn longest_gap(&self) -> Duration {
+        self.interval.to_duration() * 2
+    }
+
+    pub fn job_file(&self) -> String {
+        include_str!("job.toml")
+            .replace("{history}", &Span::from(self.interval.to_duration() * HISTORY_CANDLES).to_string())
+            .replace("{lag}", &self.lag.to_string())
+            .replace("{interval}", &self.interval.to_string())
+            .replace("{time_zone}", &self.time_zone.to_string())
+            .replace("{life}", &Span::from(self.life()).to_string())
     }
 }

@@ -1,17 +1,11 @@
 //! A made-up market. Each trade is a function of the seed and its own number, so any stretch can be made again.
 
-use std::fmt::Write;
-use std::sync::Arc;
-
 use fastrand::Rng;
-use keyweir::format::{Block, Decoder, Format, Head};
-use keyweir::{Chunk, ConnectorError, Decode, Read, Records, Source, Split, SplitReader, SplitStatus, Timestamp};
-use keyweir_trading::{Trade, TradeFormat};
+use keyweir::{Decimal, Key, Timestamp};
+use keyweir_trading::Trade;
 
-const NAME: &str = "market";
-const HEAD: &str = "time,symbol,price,quantity\n2025-03-03T14:30:06.602Z,ACME,101.26,10\n";
 const TRADE_MS: i64 = 100;
-const CHUNK_TRADES: u64 = 600;
+const BLOCK_TRADES: u64 = 600;
 
 struct Instrument {
     symbol: &'static str,
@@ -31,26 +25,16 @@ const INSTRUMENTS: [Instrument; 5] = [
     Instrument { symbol: "WONKA", price: 336.0, share: 13, lot: 25.0 },
 ];
 
-/// An endless source of CSV, which gives its trades as fast as they are asked for.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Market {
-    seed: u64,
-    opens_at: Timestamp,
-    decoder: Arc<dyn Decoder<Trade>>,
+    pub seed: u64,
+    pub opens_at: Timestamp,
 }
 
 impl Market {
-    pub fn new(seed: u64, opens_at: Timestamp) -> Result<Self, ConnectorError> {
-        let (columns, times, default_symbol) = Default::default();
-        let format = TradeFormat {
-            columns,
-            layout: Default::default(),
-            encoding: Default::default(),
-            times,
-            decimal_mark: None,
-            default_symbol,
-        };
-        Ok(Self { seed, opens_at, decoder: format.decoder(&Head::new(NAME, HEAD, false))?.into() })
+    /// The trades of the minute with this number.
+    pub fn block(&self, number: u64) -> Vec<(Timestamp, Trade)> {
+        (number * BLOCK_TRADES..(number + 1) * BLOCK_TRADES).map(|number| self.trade(number)).collect()
     }
 
     /// A generator that depends on nothing but the seed and `parts`.
@@ -71,7 +55,7 @@ impl Market {
         (2..16).map(|octave| self.wave(stream, octave, number) * f64::from(1 << octave).sqrt()).sum::<f64>() * 1.2e-4
     }
 
-    fn write_trade(&self, number: u64, out: &mut String) {
+    fn trade(&self, number: u64) -> (Timestamp, Trade) {
         let mut random = self.random(&[number]);
         let mut pick = random.u64(..100);
         let is_picked = |(_, it): &(u64, &Instrument)| pick.checked_sub(it.share).map(|rest| pick = rest).is_none();
@@ -83,68 +67,13 @@ impl Market {
         };
         let turn = number.saturating_sub(trades_behind);
         let time = Timestamp::from_millis(self.opens_at.as_millis() + turn as i64 * TRADE_MS + random.i64(0..TRADE_MS));
-        let (symbol, price) = (instrument.symbol, instrument.price * self.drift(stream, turn).exp());
+        let cents = (instrument.price * self.drift(stream, turn).exp() * 100.0).round();
         let bustle = self.wave(!stream, 7, turn) * 0.6 + self.wave(!stream, 10, turn) * 0.5;
         let quantity = (instrument.lot * (bustle + random.f64() * 3.0 - 1.5).exp()).ceil();
-        let _ = match random.u32(..1000) {
-            0..2 => writeln!(out, "{time},{symbol},n/a,{quantity}"),
-            2 => writeln!(out, "{time},{symbol}"),
-            3 => writeln!(out, "soon,{symbol},{price:.2},{quantity}"),
-            4..7 => writeln!(out, "{time},{symbol},{price:.2},0"),
-            _ => writeln!(out, "{time},{symbol},{price:.2},{quantity}"),
-        };
-    }
-
-    fn lines(&self, first: u64) -> String {
-        let mut text = String::new();
-        (first..first + CHUNK_TRADES).for_each(|number| self.write_trade(number, &mut text));
-        text
-    }
-}
-
-#[keyweir::async_trait]
-impl Source for Market {
-    type Event = Trade;
-
-    fn describe(&self) -> String {
-        format!("a made-up market of seed {}, from {}", self.seed, self.opens_at)
-    }
-
-    fn is_finite(&self) -> bool {
-        false
-    }
-
-    async fn splits(&self, known: &[SplitStatus]) -> Result<Vec<Split>, ConnectorError> {
-        Ok(known.is_empty().then(|| Split::new(0, NAME)).into_iter().collect())
-    }
-
-    async fn open(&self, _: &Split, cursor: Option<&[u8]>) -> Result<Box<dyn SplitReader<Trade>>, ConnectorError> {
-        let cursor = cursor.map_or(Ok([0; 8]), TryInto::try_into).map_err(ConnectorError::failed)?;
-        Ok(Box::new(Stretch { market: self.clone(), first: u64::from_le_bytes(cursor) }))
-    }
-}
-
-/// The market from one trade on: all of it as a reader, and one chunk's worth as records.
-#[derive(Clone)]
-struct Stretch {
-    market: Market,
-    first: u64,
-}
-
-#[keyweir::async_trait]
-impl SplitReader<Trade> for Stretch {
-    /// Chunks are always cut alike, so repeating one needs nothing more.
-    async fn read(&mut self, _: Option<&[u8]>) -> Result<Read<Trade>, ConnectorError> {
-        let records = self.clone();
-        self.first += CHUNK_TRADES;
-        Ok(Read::Chunk(Chunk::new(records, self.first.to_le_bytes().into(), 0)))
-    }
-}
-
-impl Decode<Trade> for Stretch {
-    fn decode(&self, out: &mut dyn Records<Trade>) {
-        // Line 1 is the header.
-        self.market.decoder.decode(&Block::new(&self.market.lines(self.first), self.first + 2), out);
+        let quantity = if random.u32(..1000) < 3 { 0.0 } else { quantity };
+        let decimal = |digits: f64, scale| Decimal::new(digits as i128, scale).expect("it is short");
+        let (symbol, price, quantity) = (Key::new(instrument.symbol), decimal(cents, 2), decimal(quantity, 0));
+        (time, Trade { symbol, price, quantity, id: None })
     }
 }
 
@@ -154,10 +83,9 @@ mod tests {
 
     #[test]
     fn the_seed_alone_decides_the_trades() {
-        let lines = |seed| Market::new(seed, Timestamp::from_seconds(1_700_000_000)).unwrap().lines(6000);
-        assert_eq!(lines(1), lines(1));
-        assert_ne!(lines(1), lines(2));
-        let text = lines(1);
-        assert!(INSTRUMENTS.iter().all(|instrument| text.contains(instrument.symbol)));
+        let block = |seed| Market { seed, opens_at: Timestamp::from_seconds(1_700_000_000) }.block(10);
+        assert_eq!(block(1), block(1));
+        assert_ne!(block(1), block(2));
+        assert!(INSTRUMENTS.iter().all(|it| block(1).iter().any(|(_, trade)| trade.symbol.as_str() == it.symbol)));
     }
 }

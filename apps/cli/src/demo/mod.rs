@@ -5,7 +5,7 @@ mod comparison;
 mod direct;
 mod feed;
 mod market;
-mod pacing;
+mod player;
 mod routes;
 mod tape;
 

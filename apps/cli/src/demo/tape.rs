@@ -1,95 +1,93 @@
-//! Reads the demo's trades outside the engine, a block at a time.
+//! The demo's trades, which can be read any number of times, and never wait.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use keyweir::{ConnectorError, Origin, Read, Records, Source, Split, SplitReader, Timestamp};
 use keyweir_trading::Trade;
 
-/// A source of one split, which can be read any number of times and never waits: the market, or a file.
+use super::market::Market;
+
+/// A trade that is further ahead of the clock would make all the others late.
+const MAX_AHEAD: Duration = Duration::from_hours(24);
+
 #[derive(Clone)]
-pub struct Tape {
-    pub source: Arc<dyn Source<Event = Trade>>,
-    pub split: Split,
+pub enum Tape {
+    Market(Market),
+    File { source: Arc<dyn Source<Event = Trade>>, split: Split, horizon: Timestamp },
 }
 
-/// A record, with its trade or the cause of its reject.
-#[derive(Clone)]
-pub struct Line {
-    pub position: u64,
-    pub text: Vec<u8>,
-    pub time: Option<Timestamp>,
-    pub trade: Result<Trade, String>,
+pub enum TapeReader {
+    Market { market: Market, blocks: u64 },
+    File { reader: Box<dyn SplitReader<Trade>>, horizon: Timestamp },
 }
 
-/// One chunk of the tape, decoded.
-#[derive(Clone, Default)]
+/// Some consecutive records.
+#[derive(Default)]
 pub struct Block {
-    pub lines: Vec<Line>,
+    pub trades: Vec<(Timestamp, Trade)>,
+    /// Where each of the others is, and what is wrong with it.
+    pub unreadable: Vec<String>,
     pub notes: Vec<String>,
 }
 
-pub struct TapeReader(Box<dyn SplitReader<Trade>>);
-
 impl Tape {
-    pub async fn new(source: impl Source<Event = Trade>) -> Result<Self, ConnectorError> {
+    pub async fn of_file(source: impl Source<Event = Trade>) -> Result<Self, ConnectorError> {
         let Ok([split]) = <[Split; 1]>::try_from(source.splits(&[]).await?) else {
             return Err(ConnectorError::invalid("--trades takes one file"));
         };
-        Ok(Self { source: Arc::new(source), split })
+        let horizon = Timestamp::from(SystemTime::now()).saturating_add(MAX_AHEAD);
+        Ok(Self::File { source: Arc::new(source), split, horizon })
     }
 
-    pub async fn open(&self, cursor: Option<&[u8]>) -> Result<TapeReader, ConnectorError> {
-        self.source.open(&self.split, cursor).await.map(TapeReader)
+    pub async fn open(&self) -> Result<TapeReader, ConnectorError> {
+        Ok(match self {
+            Self::Market(market) => TapeReader::Market { market: *market, blocks: 0 },
+            Self::File { source, split, horizon } => {
+                TapeReader::File { reader: source.open(split, None).await?, horizon: *horizon }
+            }
+        })
     }
 }
 
 impl TapeReader {
-    /// The next block and the cursor after it, or `None` at the end. `repeat` is as in [`SplitReader::read`].
-    pub async fn next(&mut self, repeat: Option<&[u8]>) -> Result<Option<(Block, Vec<u8>)>, ConnectorError> {
-        let Read::Chunk(chunk) = self.0.read(repeat).await? else { return Ok(None) };
-        let mut block = Block::default();
-        chunk.records.decode(&mut block);
-        Ok(Some((block, chunk.cursor)))
-    }
-}
-
-impl Block {
-    fn push(&mut self, origin: &Origin<'_>, trade: Result<Trade, String>) {
-        self.lines.push(Line { position: origin.position, text: origin.text.to_vec(), time: origin.time, trade });
-    }
-}
-
-impl Records<Trade> for Block {
-    fn event(&mut self, origin: &Origin<'_>, trade: Trade) {
-        self.push(origin, Ok(trade));
-    }
-
-    fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
-        self.push(origin, Err(cause.to_owned()));
-    }
-
-    fn note(&mut self, text: &str) {
-        self.notes.push(text.to_owned());
-    }
-}
-
-impl keyweir::Decode<Trade> for Block {
-    fn decode(&self, out: &mut dyn Records<Trade>) {
-        self.notes.iter().for_each(|note| out.note(note));
-        for Line { position, text, time, trade } in &self.lines {
-            let origin = Origin::new(*position, text);
-            let origin = time.map_or(origin, |time| origin.at(time));
-            match trade {
-                Ok(trade) => out.event(&origin, trade.clone()),
-                Err(cause) => out.reject(&origin, cause),
+    /// The next block, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Block>, ConnectorError> {
+        // The market never waits, and this thread also serves the page.
+        tokio::task::yield_now().await;
+        match self {
+            Self::Market { market, blocks } => {
+                *blocks += 1;
+                Ok(Some(Block { trades: market.block(*blocks - 1), ..Block::default() }))
+            }
+            Self::File { reader, horizon } => {
+                let Read::Chunk(chunk) = reader.read(None).await? else { return Ok(None) };
+                let mut filling = Filling { block: Block::default(), horizon: *horizon };
+                chunk.records.decode(&mut filling);
+                Ok(Some(filling.block))
             }
         }
     }
 }
 
-impl Line {
-    /// Its trade and time, unless the engine rejects it as unreadable or too far ahead of the clock.
-    pub fn usable(&self, horizon: Timestamp) -> Option<(&Trade, Timestamp)> {
-        self.trade.as_ref().ok().zip(self.time.filter(|time| *time <= horizon))
+struct Filling {
+    block: Block,
+    horizon: Timestamp,
+}
+
+impl Records<Trade> for Filling {
+    fn event(&mut self, origin: &Origin<'_>, trade: Trade) {
+        match origin.time.filter(|time| *time <= self.horizon) {
+            Some(time) => self.block.trades.push((time, trade)),
+            None => self.reject(origin, "its time is more than a day ahead of the clock"),
+        }
+    }
+
+    fn reject(&mut self, origin: &Origin<'_>, cause: &str) {
+        self.block.unreadable.push(format!("line {}: {cause}", origin.position));
+    }
+
+    fn note(&mut self, text: &str) {
+        self.block.notes.push(text.to_owned());
     }
 }

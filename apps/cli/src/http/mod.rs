@@ -29,7 +29,7 @@ use axum::{Router, middleware};
 use keyweir::Node;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa_swagger_ui::{Config, SwaggerUi};
+use utoipa_swagger_ui::SwaggerUi;
 
 pub use access::{Role, Tokens};
 pub use backups::BACKUP_TYPE;
@@ -79,8 +79,6 @@ pub fn routes(node: Node, metrics: Metrics, scratch: PathBuf) -> Router {
     let mut description = Description::openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("token", bearer);
-    // By default the page would send the description's address to an outside validator.
-    let page = Config::from("/api-docs").validator_url("none");
     let routes = [
         ("/api/pipelines", get(jobs::list).post(jobs::submit)),
         ("/api/pipelines/{id}", get(jobs::show).put(changes::update).delete(jobs::cancel)),
@@ -116,6 +114,7 @@ pub fn routes(node: Node, metrics: Metrics, scratch: PathBuf) -> Router {
         .into_iter()
         .fold(Router::new(), add)
         .route("/swagger-ui.html", get(Redirect::temporary("/swagger-ui/index.html")))
-        .merge(SwaggerUi::new("/swagger-ui").url("/api-docs", description).config(page))
+        .route("/swagger-ui/swagger-initializer.js", get(Redirect::temporary("/page/src/swagger.js")))
+        .merge(SwaggerUi::new("/swagger-ui").url("/api-docs", description))
         .with_state(Service { node, metrics, bodies: Default::default(), previews: Default::default(), scratch })
 }

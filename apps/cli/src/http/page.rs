@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = &files![
     "src/plot.js",
     "src/stage-graph.js",
     "src/style.css",
+    "src/swagger.js",
     "src/views/candles.js",
     "src/views/cluster.js",
     "src/views/editor.js",

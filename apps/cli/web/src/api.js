@@ -88,7 +88,7 @@ const request = (method, path, jobFile) =>
 export const get = async (path, query = {}) => JSON.parse(await request('GET', withQuery(path, query)));
 
 /** Users' data. A number that a double would change is kept as raw JSON, where the browser can. @param {string} text */
-function parseExact(text) {
+export function parseExact(text) {
   /** @param {string} _ @param {unknown} value @param {{ source?: string }} [context] */
   const keep = (_, value, context) => {
     const isChanged = typeof value === 'number' && context?.source !== undefined && context.source !== `${value}`;

@@ -1,13 +1,14 @@
 // Reads candles through the ordinary API. Any table of them that is keyed by symbol and start will do. The forming
-// candle is the open window of the stage that feeds the table.
+// candle is the open window of the stage that feeds the table. Lines come from any of the job's tables with that key.
 
 import { allStages, get, tablePath, unlessMissing } from './api.js';
 import { joinKey } from './format.js';
 
 /**
- * @typedef {{ job: import('./api.js').Job, name: string, path: string, stage: string | undefined }} CandleTable
+ * @typedef {{ job: import('./api.js').Job, name: string, path: string, stage: string | undefined,
+ *   linePaths: string[] }} CandleTable
  * @typedef {{ start: number, end: number, open: number, high: number, low: number, close: number, volume: number,
- *   isClosed: boolean }} Candle
+ *   isClosed: boolean, lines?: Record<string, number> }} Candle
  */
 
 const PRICES = ['open', 'high', 'low', 'close'];
@@ -19,17 +20,25 @@ const KEPT_CANDLES = 2000;
 /** @param {any} row */
 const hasPrices = (row) => PRICES.every((name) => typeof row?.[name] === 'number');
 
+/** The values that are drawn as lines. @param {any} row @returns {[string, number][]} */
+const linesOf = (row) => Object.entries(row).filter(([name, value]) => /_(price|volume)$/.test(name) && typeof value === 'number');
+
 /** @returns {Promise<CandleTable[]>} */
 export async function findCandleTables() {
-  const stages = await allStages();
-  const tables = await Promise.all(stages.filter(({ stage }) => stage.kind === 'table').map(async ({ job, stage }) => {
+  const stages = (await allStages()).filter(({ stage }) => stage.kind === 'table');
+  const tables = await Promise.all(stages.map(async ({ job, stage }) => {
     const path = tablePath(job, stage.name);
     const [row] = (await unlessMissing(get(path, { limit: 1 })))?.rows ?? [];
-    const input = job.metrics.stages.find((other) => other.kind === 'stage' && stage.inputs.includes(other.name));
-    const isFit = hasPrices(row) && row.symbol !== undefined && row.window_start !== undefined;
-    return isFit ? [{ job, name: stage.name, path, stage: input?.name }] : [];
+    return { job, stage, path, row };
   }));
-  return tables.flat();
+  const keyed = tables.filter(({ row }) => row?.symbol !== undefined && row.window_start !== undefined);
+  return keyed.filter(({ row }) => hasPrices(row)).map(({ job, stage, path }) => ({
+    job,
+    name: stage.name,
+    path,
+    stage: job.metrics.stages.find((other) => other.kind === 'stage' && stage.inputs.includes(other.name))?.name,
+    linePaths: keyed.filter((other) => other.job === job && !hasPrices(other.row)).map((other) => other.path),
+  }));
 }
 
 /** Skips from each symbol's first row to the next symbol's. @param {CandleTable} table */
@@ -50,59 +59,63 @@ function candleOf(bounds, { open, high, low, close, volume }, isClosed) {
   return { start, end, open, high, low, close, volume: Number(volume ?? 0), isClosed };
 }
 
-/** One symbol's candles. Each update asks only for what is new. */
-export class Series {
-  /** @type {Map<number, Candle>} */
-  #candles = new Map();
+/** One symbol's rows of one table, by their starts. Each update asks only for what is new. */
+class Rows {
+  /** @type {Map<number, any>} */
+  byStart = new Map();
   /** @type {string | undefined} */
   #lastStart;
 
-  /** @param {CandleTable} table @param {string} symbol */
-  constructor(table, symbol) {
-    this.table = table;
-    this.symbol = symbol;
-  }
-
-  async update() {
-    await Promise.all([this.#readClosed(), this.#readForming()]);
-    return [...this.#candles.values()].sort((first, second) => first.start - second.start);
-  }
-
-  /** @param {Candle} candle */
-  #add(candle) {
-    if (candle.isClosed || !this.#candles.get(candle.start)?.isClosed) this.#candles.set(candle.start, candle);
-    if (this.#candles.size > 2 * KEPT_CANDLES) {
-      this.#candles = new Map([...this.#candles].sort(([first], [second]) => first - second).slice(-KEPT_CANDLES));
-    }
-  }
-
-  async #readClosed() {
+  /** @param {string} path @param {string} symbol */
+  async update(path, symbol) {
     // As text, a time with a fraction comes before its whole second, so that second is read again.
     const known = this.#lastStart?.slice(0, 19);
-    let [after, isFirst] = [joinKey([this.symbol, known ?? '']), true];
+    let [after, isFirst] = [joinKey([symbol, known ?? '']), true];
     for (let limit = this.#lastStart ? 8 : 500; ; limit = Math.min(limit * 8, 10_000)) {
       /** @type {import('./api.js').Page} */
-      const { rows, next } = await get(this.table.path, { limit, after });
-      const own = rows.filter((row) => `${row.symbol}` === this.symbol);
-      // The last candle that was read has expired, and so may some that never were. What came before that hole goes.
-      if (isFirst && known && own.length > 0 && !`${own[0].window_start}`.startsWith(known)) {
-        this.#candles = new Map([...this.#candles].filter(([start]) => start >= Date.parse(own[0].window_start)));
-      }
-      own.filter(hasPrices).forEach((row) => this.#add(candleOf(row, row, true)));
+      const { rows, next } = await get(path, { limit, after });
+      const own = rows.filter((row) => `${row.symbol}` === symbol);
+      // The last row that was read has expired, and so may some that never were. What came before that hole goes.
+      if (isFirst && known && own.length > 0 && !`${own[0].window_start}`.startsWith(known)) this.byStart.clear();
+      own.forEach((row) => this.byStart.set(new Date(row.window_start).getTime(), row));
+      if (this.byStart.size > 2 * KEPT_CANDLES) this.byStart = new Map([...this.byStart].slice(-KEPT_CANDLES));
       if (own.length > 0) this.#lastStart = `${own.at(-1).window_start}`;
       if (next === null || own.length < rows.length) return;
       [after, isFirst] = [next, false];
     }
   }
+}
 
-  async #readForming() {
-    const { job, stage } = this.table;
+/** One symbol's candles, with their lines. */
+export class Series {
+  /** By the table's path. @type {Map<string, Rows>} */
+  #rows = new Map();
+  /** The windows that were seen open, and are not yet in the table. @type {Map<number, Candle>} */
+  #forming = new Map();
+
+  /** @param {string} symbol */
+  constructor(symbol) {
+    this.symbol = symbol;
+  }
+
+  /** @param {CandleTable} table */
+  async update(table) {
+    this.#rows = new Map([table.path, ...table.linePaths].map((path) => [path, this.#rows.get(path) ?? new Rows()]));
+    await Promise.all([...[...this.#rows].map(([path, rows]) => rows.update(path, this.symbol)), this.#readForming(table)]);
+    const all = [...this.#rows.values()].map((rows) => rows.byStart);
+    const closed = [...all[0]].filter(([, row]) => hasPrices(row)).map(([start, row]) =>
+      ({ ...candleOf(row, row, true), lines: Object.fromEntries(all.flatMap((rows) => linesOf(rows.get(start) ?? {}))) }));
+    const latest = Math.max(...all[0].keys());
+    this.#forming = new Map([...this.#forming].filter(([start]) => start > latest));
+    return [...closed, ...this.#forming.values()].sort((first, second) => first.start - second.start);
+  }
+
+  /** @param {CandleTable} table */
+  async #readForming({ job, stage }) {
     if (stage === undefined) return;
     const { state } = await get(`/api/pipelines/${job.id}/state`, { stage, key: this.symbol });
     for (const open of state?.windows ?? []) {
-      // A job file's window has its columns. That of `keyweir ohlc` has its aggregates, by their kinds.
-      const figures = open.value?.ohlc ? { ...open.value.ohlc, volume: open.value.sum } : open.value;
-      if (hasPrices(figures)) this.#add(candleOf(open, figures, false));
+      if (hasPrices(open.value)) this.#forming.set(new Date(open.window_start).getTime(), candleOf(open, open.value, false));
     }
   }
 }

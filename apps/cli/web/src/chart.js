@@ -1,6 +1,6 @@
-// A candlestick and volume chart, with its figures as text above it.
+// A candlestick and volume chart, with lines over it, and its figures as text above it.
 
-import { CandlestickSeries, HistogramSeries, createChart } from '../vendor/lightweight-charts.js';
+import { CandlestickSeries, HistogramSeries, LineSeries, createChart } from '../vendor/lightweight-charts.js';
 import { Component, createRef, h } from '../vendor/preact.js';
 import { compact, dateAndTime } from './format.js';
 import { badge, figures } from './parts.js';
@@ -21,6 +21,12 @@ function decimals(candles) {
   return places;
 }
 
+/** The colours of the lines, in the style sheet's words. */
+const LINE_COLOURS = ['accent', 'warn', 'text', 'muted'];
+
+/** @param {Candle[]} candles */
+const lineNames = (candles) => [...new Set(candles.flatMap((it) => Object.keys(it.lines ?? {})))];
+
 /** @type {typeof Component<{ candles: Candle[], theme: string | undefined }, { pointedAt?: unknown }>} */
 const Base = Component;
 
@@ -28,6 +34,8 @@ export class Chart extends Base {
   #box = createRef();
   /** @type {{ chart: IChartApi, prices: ISeriesApi<'Candlestick'>, volumes: ISeriesApi<'Histogram'> } | undefined} */
   #parts;
+  /** @type {Map<string, ISeriesApi<'Line'>>} */
+  #lines = new Map();
 
   componentDidMount() {
     const chart = createChart(this.#box.current, {
@@ -74,6 +82,14 @@ export class Chart extends Base {
     prices.applyOptions({ upColor: up, wickUpColor: up, downColor: down, wickDownColor: down, priceFormat });
     prices.setData(candles.map((it) => ({ time: timeOf(it), open: it.open, high: it.high, low: it.low, close: it.close })));
     volumes.setData(candles.map((it) => ({ time: timeOf(it), value: it.volume, color: `${it.close < it.open ? down : up}88` })));
+    lineNames(candles).forEach((name, at) => {
+      const series = this.#lines.get(name) ?? chart.addSeries(LineSeries, { lineWidth: 2, priceLineVisible: false, lastValueVisible: false }, name.endsWith('_volume') ? 1 : 0);
+      this.#lines.set(name, series);
+      series.applyOptions({ color: style.getPropertyValue(`--${LINE_COLOURS[at % LINE_COLOURS.length]}`) });
+    });
+    for (const [name, series] of this.#lines) {
+      series.setData(candles.flatMap((it) => (it.lines?.[name] === undefined ? [] : [{ time: timeOf(it), value: it.lines[name] }])));
+    }
   }
 
   /** @param {KeyboardEvent} event */
@@ -113,11 +129,16 @@ export class Chart extends Base {
     const places = decimals(candles);
     /** @type {[string, string][]} */
     const prices = Object.entries({ Open: candle.open, High: candle.high, Low: candle.low, Close: candle.close }).map(([name, price]) => [name, price.toFixed(places)]);
+    // A forming candle has no lines yet.
+    const values = (this.state.pointedAt ? candle : candles.findLast((it) => Object.keys(it.lines ?? {}).length > 0))?.lines ?? {};
+    const lines = lineNames(candles).map((name, at) => h('li', { style: { color: `var(--${LINE_COLOURS[at % LINE_COLOURS.length]})` } },
+      `${name} `, h('strong', null, values[name] === undefined ? '–' : name.endsWith('_volume') ? compact(values[name]) : values[name].toFixed(places))));
     const label = 'Candles and volumes. The arrow and page keys choose a candle, + and - zoom, and End goes to the latest.';
     return h('div', { class: 'stack' },
       h('div', { class: 'row spread legend', 'aria-live': this.state.pointedAt ? 'polite' : 'off' },
         figures([...prices, ['Volume', compact(candle.volume)]]),
         h('span', { class: 'hint' }, `${dateAndTime(candle.start)} UTC `, candle.isClosed ? badge('Closed', 'plain') : badge('Forming', 'good'))),
+      lines.length > 0 ? h('ul', { class: 'row lines', 'aria-label': 'Lines' }, lines) : null,
       h('div', { class: 'chart', ref: this.#box, tabIndex: 0, role: 'application', 'aria-label': label, onKeyDown: this.#steer.bind(this) }));
   }
 }

@@ -24,7 +24,7 @@ async function comparisonGoesOn(page) {
   assert.deepEqual(await panel.getByRole('alert').allInnerTexts(), []);
 }
 
-test('candles form, and go on unharmed through a crash and a suspension', async (test) => {
+test('candles form, and go on unharmed through a change, a crash and a suspension', async (test) => {
   const demo = await start(test, ['demo']);
   const { page, faults } = await open(test, demo.url);
 
@@ -41,11 +41,24 @@ test('candles form, and go on unharmed through a crash and a suspension', async 
     return now.start.includes('Forming') && now.figures !== earlier.figures && now.picture !== earlier.picture;
   });
 
+  const lines = page.getByRole('list', { name: 'Lines' });
+  await lines.getByText(/^average_price \d+\.\d\d$/).waitFor();
+  await lines.getByText(/^market_volume \d/).waitFor();
+  await page.getByRole('link', { name: 'Change the running job' }).click();
+  const file = page.getByRole('textbox', { name: 'Job file' });
+  await file.fill((await file.inputValue()).replace('-- ', ''));
+  await press(page, 'See what changes');
+  await press(page, 'Apply');
+  await page.getByRole('region', { name: 'Job', exact: true }).waitFor();
+  await go(page, 'Candles');
+  await lines.getByText(/^fast_price \d/).waitFor();
+  await comparisonGoesOn(page);
+
   await go(page, 'Cluster');
   await page.getByText('Healthy').waitFor();
   // The source's primary has the most to hand on.
   const led = await Promise.all(['n1', 'n2', 'n3'].map(async (node) => ({ node, groups: await ledBy(page, node) })));
-  const victim = led.find(({ groups }) => groups.includes('source 1, group 0')) ?? assert.fail('the source has no primary');
+  const victim = led.find(({ groups }) => groups.includes('trades, group 0')) ?? assert.fail('the source has no primary');
   await press(page, `Crash ${victim.node}`);
   await until('its groups have moved', async () => {
     const others = await Promise.all(led.filter((other) => other !== victim).map(({ node }) => ledBy(page, node)));
@@ -61,10 +74,10 @@ test('candles form, and go on unharmed through a crash and a suspension', async 
 
   await go(page, 'Jobs');
   const job = page.getByRole('region', { name: 'Job', exact: true });
-  await page.getByRole('region', { name: 'Rejects' }).getByText(/^market:\d+$/).first().waitFor();
+  await page.getByRole('region', { name: 'Rejects' }).getByText(/^inbox:\d+$/).first().waitFor();
   await press(page, 'Suspend');
   await job.getByText('Suspended').waitFor();
-  await until('nothing flows', async () => (await job.getByText('0 /s', { exact: true }).count()) === 3);
+  await until('nothing flows', async () => (await job.getByText('0 /s', { exact: true }).count()) === (await job.getByText('Rate').count()));
   const read = await figure(page, 'Read');
   await press(page, 'Resume');
   await job.getByText('Running').waitFor();
@@ -81,7 +94,7 @@ test('candles form, and go on unharmed through a crash and a suspension', async 
 test("a user's file is replayed, and its text stays text in every view, on a narrow screen", async (test) => {
   const file = join(scratch(test), 'trades.csv');
   const trades = Array.from({ length: 600 }, (_, at) => `${1_740_996_000 + at},${at % 2 ? 'PLAIN' : HOSTILE},${100 + (at % 7)}.5,0.1234567890123456789`);
-  writeFileSync(file, ['time,symbol,price,quantity', `1740996000,X,${HOSTILE},1`, ...trades, ''].join('\n'));
+  writeFileSync(file, ['time,symbol,price,quantity', `1740996000,X,${HOSTILE},1`, ...trades, `1740996000,${HOSTILE},1,1`, ''].join('\n'));
   const demo = await start(test, ['demo', '--trades', file, '--speed', '200']);
   const { page, faults } = await open(test, demo.url, { viewport: { width: 360, height: 740 }, colorScheme: 'dark' });
   /** @param {import('playwright-core').Locator} locator */
@@ -94,6 +107,7 @@ test("a user's file is replayed, and its text stays text in every view, on a nar
   await page.getByText('All 20 candles match').waitFor();
   await shows(page.getByRole('heading').getByText(HOSTILE, { exact: true }));
   await shows(page.getByRole('navigation', { name: 'Symbols' }).getByText(HOSTILE, { exact: true }));
+  await shows(page.getByText(`The file has 1 record that can't be played. The first is at line 2:`).filter({ hasText: HOSTILE }));
   await go(page, 'Jobs');
   await shows(page.getByRole('region', { name: 'Rejects' }).getByText(HOSTILE));
   await go(page, 'Cluster');
@@ -111,7 +125,7 @@ test("a user's file is replayed, and its text stays text in every view, on a nar
   await page.getByLabel('At event time').fill('2025-03-03 10:09:30');
   await press(page, 'Look up');
   await shows(page.locator('pre', { hasText: '"window_start": "2025-03-03T10:09:00Z"' }));
-  await shows(page.getByRole('region', { name: 'Events' }).getByText(/trades\.csv:3$/));
+  await shows(page.getByRole('region', { name: 'Events' }).getByText(/inbox:1$/));
 
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const dark = await background();
@@ -121,9 +135,17 @@ test("a user's file is replayed, and its text stays text in every view, on a nar
   await go(page, 'Jobs');
   await press(page, 'Cancel');
   await page.getByText('The job was cancelled').waitFor();
+  const alerts = await page.evaluateHandle(() => {
+    /** @type {Set<string | null>} */
+    const seen = new Set();
+    const look = () => document.querySelectorAll('[role=alert]').forEach((alert) => seen.add(alert.textContent));
+    new MutationObserver(look).observe(document.body, { childList: true, subtree: true });
+    return seen;
+  });
   await press(page, 'Play the trades again');
-  await page.getByRole('region', { name: 'Job', exact: true }).getByText('Completed').waitFor();
+  await page.getByRole('region', { name: 'Job', exact: true }).getByText('Running').waitFor();
   await page.getByText('All 20 candles match').waitFor();
+  assert.deepEqual(await alerts.evaluate((seen) => [...seen]), []);
   assert.deepEqual(faults, []);
 });
 

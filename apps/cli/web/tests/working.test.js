@@ -140,7 +140,33 @@ test('the demo says that a file is out of order, and which nodes to bring back',
   await press(page, 'Crash n1');
   await press(page, 'Crash n2');
   await page.getByText('The data needs n1 or n2, which are down. Bring one back.').waitFor();
-  await press(page, 'Bring back n2');
+  await press(page, 'Crash n3');
+  await page.getByText('Every node has crashed').first().waitFor();
+  await press(page, 'Bring back n1');
+  await page.getByText(/^The data needs n[23]\b/).waitFor();
+  await press(page, 'Bring back n3');
   await page.locator('main').getByRole('alert').waitFor({ state: 'detached' });
+  assert.deepEqual(faults, []);
+});
+
+test('Swagger UI reads a row with a key of two fields, and keeps every digit', async (test) => {
+  const node = await start(test, ['node', '--state', join(scratch(test), 'state')]);
+  /** @param {string} path @param {string} type @param {string} body */
+  const post = (path, type, body) => until(`${path} takes it`, async () =>
+    (await fetch(`${node.url}/api/pipelines${path}`, { method: 'POST', headers: { 'Content-Type': type }, body })).ok);
+  await post('', 'application/toml', 'name = "j"\nkey_groups = 1\n[[source]]\ntype = "http"\n[[sink]]\ntype = "table"\nname = "t"\nkey = ["a", "b"]');
+  await post('/j/events', 'application/x-ndjson', '{"a": "x", "b": "y", "n": 12345678901234567890.123}');
+  await until('the row is there', async () => (await fetch(`${node.url}/api/tables/t/x/y`)).ok);
+
+  const { page, faults } = await open(test, node.url);
+  await page.goto(`${node.url}/swagger-ui/index.html`);
+  await page.locator('[data-path="/api/tables/{name}/{key}"]').click();
+  await page.getByRole('button', { name: 'Try it out' }).click();
+  await page.getByPlaceholder('name', { exact: true }).fill('t');
+  await page.getByPlaceholder('key', { exact: true }).fill('x/y');
+  await until('it shows the row', async () => {
+    await page.getByRole('button', { name: 'Execute' }).click();
+    return page.getByText('"n": 12345678901234567890.123').isVisible();
+  });
   assert.deepEqual(faults, []);
 });

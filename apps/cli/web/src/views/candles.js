@@ -11,6 +11,7 @@ import { address, card, choices, empty, failure, field, form, loaded, statusBadg
 /** @import { Candle, CandleTable } from '../candle-tables.js' */
 
 /** @typedef {{ tables: CandleTable[], table?: CandleTable, symbols: string[], hasMore: boolean }} Listing */
+/** @typedef {{ table: CandleTable, series: Series, candles: Candle[] }} Drawn */
 
 /** Kept between symbols, so that choosing one doesn't take the links, and the keyboard's focus, away. @type {Listing | undefined} */
 let lastListing;
@@ -40,21 +41,21 @@ export function candles(query, signal) {
   });
   if (lastListing?.table && isAsked(lastListing.table)) listing.value = lastListing;
 
-  /** @type {import('../live.js').Watched<{ series: Series, candles: Candle[] } | undefined>} */
+  /** @type {import('../live.js').Watched<Drawn | undefined>} */
   const chart = watch(signal, (found) => (found ? 300 : 50), async (earlier) => {
     const { table, symbols = [] } = listing.value ?? {};
     const symbol = query.get('symbol') ?? earlier?.series.symbol ?? symbols.at(0);
     if (!table || symbol === undefined) return undefined;
-    const isSame = earlier?.series.table.job.id === table.job.id && earlier.series.table.path === table.path;
-    const series = isSame ? earlier.series : new Series(table, symbol);
-    const candles = await unlessMissing(series.update());
-    return candles ? { series, candles } : earlier;
+    const isSame = earlier?.table.job.id === table.job.id && earlier.table.path === table.path;
+    const series = isSame ? earlier.series : new Series(symbol);
+    const candles = await unlessMissing(series.update(table));
+    return candles ? { table, series, candles } : earlier;
   });
 
-  /** @param {{ series: Series, candles: Candle[] } | undefined} found */
+  /** @param {Drawn | undefined} found */
   function drawChart(found) {
     if (!found) return null;
-    const [{ symbol, table }, latest] = [found.series, found.candles.at(-1)];
+    const [{ table, series: { symbol } }, latest] = [found, found.candles.at(-1)];
     if (!latest) return empty(`${symbol} has no candles.`, 'Symbols must match exactly, in case too.');
     const size = latest.end > latest.start ? `${duration((latest.end - latest.start) / 1000)} candles` : 'candles';
     const { job } = listing.value?.table ?? table;

@@ -1,4 +1,4 @@
-//! A Kafka topic or a Kinesis stream, named where a file could be.
+//! Reads and writes the topic or the stream that an argument names.
 
 use std::path::Path;
 
@@ -7,13 +7,8 @@ use keyweir::kafka::Start;
 use keyweir::{ConnectorError, Input, MessageFormat, Pipeline, Stream, kafka, kinesis};
 use keyweir_trading::{Candle, Trade, TradeFormat};
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Service {
-    Kafka,
-    Kinesis,
-}
+use super::Service;
 
 impl Service {
     fn form(self) -> &'static str {
@@ -37,11 +32,15 @@ pub struct Address {
 
 impl Address {
     /// An address of `service` that leads nowhere.
-    pub fn blank(service: Service) -> Self {
+    pub fn blank(service: Service) -> Option<Self> {
+        Some(Self::of(service, "", ""))
+    }
+
+    fn of(service: Service, brokers: &str, name: &str) -> Self {
         Self {
             service,
-            brokers: String::new(),
-            name: String::new(),
+            brokers: brokers.to_owned(),
+            name: name.to_owned(),
             start: None,
             allows_cleartext: false,
             settings: Vec::new(),
@@ -50,18 +49,14 @@ impl Address {
 
     /// It is `None` for the path of a file. No message quotes a setting's value, which may be a password.
     pub fn parse(argument: &Path) -> Result<Option<Self>, ConnectorError> {
-        let (service, rest) = match argument.to_str().and_then(|text| text.split_once("://")) {
-            Some(("kafka", rest)) => (Service::Kafka, rest),
-            Some(("kinesis", rest)) => (Service::Kinesis, rest),
-            _ => return Ok(None),
-        };
+        let Some((service, rest)) = Service::named_by(argument) else { return Ok(None) };
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (brokers, name) = match (service, place.split_once('/')) {
             (Service::Kafka, Some((brokers, topic))) if !brokers.is_empty() && !topic.is_empty() => (brokers, topic),
             (Service::Kinesis, None) if !place.is_empty() => ("", place),
             _ => return Err(ConnectorError::invalid(format!("`{place}` is not an address; write {}", service.form()))),
         };
-        let mut address = Self { brokers: brokers.to_owned(), name: name.to_owned(), ..Self::blank(service) };
+        let mut address = Self::of(service, brokers, name);
         for setting in query.split('&').filter(|setting| !setting.is_empty()) {
             let wrong = |how: String| ConnectorError::invalid(format!("in the address of `{name}`, {how}"));
             let (key, value) =
