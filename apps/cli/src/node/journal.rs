@@ -1,12 +1,15 @@
 //! Logs what an operator wants to know: nodes that come and go, groups that are short of copies, jobs that change.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyweir::Node;
 
 /// What lasts for less than this needs nobody's attention.
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A look at hundreds of jobs takes milliseconds, and is followed by a rest this many times as long, up to the longest.
+const REST_PER_LOOK: u32 = 200;
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// A sentence about the cluster, and whether it is bad news.
 type Fact = (String, bool);
@@ -15,6 +18,7 @@ type Fact = (String, bool);
 pub async fn keep(node: Node, is_clustered: bool) {
     let mut known = BTreeMap::new();
     loop {
+        let started = Instant::now();
         let mut facts = BTreeMap::from_iter(job_facts(&node));
         if is_clustered {
             facts.extend(cluster_facts(&node));
@@ -25,7 +29,7 @@ pub async fn keep(node: Node, is_clustered: bool) {
             if *is_bad { tracing::warn!("{sentence}") } else { tracing::info!("{sentence}") }
         }
         known = facts;
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::sleep((started.elapsed() * REST_PER_LOOK).clamp(INTERVAL, LONGEST_REST)).await;
     }
 }
 
