@@ -58,7 +58,7 @@ test('candles form, and go on unharmed through a change, a crash and a suspensio
   await page.getByText('Healthy').waitFor();
   // The source's primary has the most to hand on.
   const led = await Promise.all(['n1', 'n2', 'n3'].map(async (node) => ({ node, groups: await ledBy(page, node) })));
-  const victim = led.find(({ groups }) => groups.includes('trades, group 0')) ?? assert.fail('the source has no primary');
+  const victim = led.find(({ groups }) => groups.includes('source 1, group 0')) ?? assert.fail('the source has no primary');
   await press(page, `Crash ${victim.node}`);
   await until('its groups have moved', async () => {
     const others = await Promise.all(led.filter((other) => other !== victim).map(({ node }) => ledBy(page, node)));

@@ -53,7 +53,8 @@ async fn plain_fields_give_the_results_and_rejects_of_rows() {
             let job = format!(
                 "name = 'test'\nkey_groups = 3\n[[source]]\ntype = 'file'\npath = '{input}'\ntime = 't'\ntime_unit = 's'\n\
                  lag = '2s'\n[[stage]]\ntype = 'filter'\nwhere = \"{filter}\"\n\
-                 [[stage]]\n{window}\nkey = 'k'\nselect = '{SELECT}'\n[[sink]]\ntype = 'file'\npath = 'out.jsonl'"
+                 [[stage]]\nname = 'windows'\n{window}\nkey = 'k'\nselect = '{SELECT}'\n\
+                 [[sink]]\ntype = 'file'\npath = 'out.jsonl'"
             );
             let summary = folder.run(&job).await.unwrap();
             assert!(summary.written > 50 && summary.late > 0 && summary.left_out > 0, "{summary:?}");

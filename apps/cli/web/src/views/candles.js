@@ -64,7 +64,8 @@ export function candles(query, signal) {
       h(Chart, { key: `${job.id} ${table.name} ${symbol}`, candles: found.candles, theme: document.documentElement.dataset.theme }));
   }
 
-  const outage = watch(signal, 1000, missingNodes);
+  // If no node answers, the chart's own error says so.
+  const outage = watch(signal, 1000, () => missingNodes().catch(() => null));
   // While a chart is shown, its own error says all that the listing's would.
   const draw = () => loaded(chart.value || outage.value ? { ...listing, error: undefined } : listing, ({ tables, table, symbols, hasMore }) => {
     if (!table) {
