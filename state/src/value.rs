@@ -46,12 +46,13 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    /// Becomes a copy of `other`. That is quick if both are numbers, or both text.
+    /// Becomes a copy of `other`. That is quick if both are numbers, both text or both times.
     #[inline(always)]
     pub fn set(&mut self, other: &Self) {
         match (self, other) {
             (Self::Number(own), Self::Number(number)) => *own = *number,
-            (Self::Text(own), Self::Text(text)) => *own = text.clone(),
+            (Self::Text(own), Self::Text(text)) => own.clone_from(text),
+            (Self::Time(own), Self::Time(time)) => *own = *time,
             (own, _) => *own = other.clone(),
         }
     }

@@ -144,6 +144,8 @@ pub struct Runner<B: Behaviour> {
     header: Header,
     steps: u32,
     skips: Vec<(u32, String)>,
+    /// How many of the next timers have their state in the processor's cache.
+    timers_fetched: usize,
 }
 
 impl<B: Behaviour> Runner<B> {
@@ -170,12 +172,13 @@ impl<B: Behaviour> Runner<B> {
             header,
             steps: 0,
             skips: Vec::new(),
+            timers_fetched: 0,
         }
     }
 
     /// Starts counting calls of the behaviour from 1. Those in `skips` are rejected, with that cause, and not made.
     pub fn begin(&mut self, skips: Vec<(u32, String)>) {
-        (self.steps, self.skips) = (0, skips);
+        (self.steps, self.skips, self.timers_fetched) = (0, skips, 0);
         self.revisions.listed.clear();
     }
 

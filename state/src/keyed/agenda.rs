@@ -117,6 +117,11 @@ impl Agenda {
         Ok(self.items.first_key_value().map(|(due, _)| due))
     }
 
+    /// The items that are in memory, in order.
+    pub fn warm(&self) -> impl Iterator<Item = &Due> {
+        self.items.keys()
+    }
+
     /// Removes the item that is due first, if `is_due` holds for it, and returns it with its payload.
     pub fn pop_if(&mut self, is_due: impl FnOnce(&Due) -> bool) -> Result<Option<(Due, EncodedEvent)>, StateError> {
         if !self.first()?.is_some_and(is_due) {

@@ -157,10 +157,7 @@ impl ShortcutFold<'_> {
             PlainField::Number(number) => KeyRef::Number(number.short_digits(0)?),
             PlainField::Other => return None,
         };
-        let mut arguments = grouping.arguments.iter().zip(&mut self.arguments);
-        let read =
-            arguments.try_for_each(|(term, it)| term.number(fields)?.short_digits(it.scale).map(|d| it.digits = d));
-        if read.is_none() {
+        if self.read_arguments(fields).is_none() {
             self.add_places(fields, packer)?;
         }
         let width = self.arguments.len();
@@ -184,6 +181,15 @@ impl ShortcutFold<'_> {
             summary.add(argument.digits, is_first, is_last);
         }
         packer.least_deadline = deadline.min(packer.least_deadline);
+        Some(())
+    }
+
+    /// Reads the arguments with the places that they have had so far, if those are enough.
+    #[inline(always)]
+    fn read_arguments(&mut self, fields: &[PlainField<'_>]) -> Option<()> {
+        for (term, argument) in self.shortcut.grouping.arguments.iter().zip(&mut self.arguments) {
+            argument.digits = term.number(fields)?.short_digits(argument.scale)?;
+        }
         Some(())
     }
 

@@ -1,6 +1,6 @@
 //! Fires what has come due, and says how far that has brought the results.
 
-use keyweir_state::keyed::{Due, StateError};
+use keyweir_state::keyed::{Due, FETCHED_AT_ONCE, StateError};
 use keyweir_state::parcel::Bound;
 use keyweir_state::{Place, Timestamp, redo};
 
@@ -70,7 +70,10 @@ impl<B: Behaviour> Runner<B> {
         let Header { watermark, end, clock, .. } = self.header;
         if let Some((turn, _)) = self.next_turn()? {
             let (due, event) = match turn {
-                Turn::Timer => self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due"),
+                Turn::Timer => {
+                    self.expect_timers();
+                    self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due")
+                }
                 Turn::Event | Turn::ReleasedEvent => self.waiting.pop()?,
             };
             self.take_turn(turn, &due, &event, effects)?;
@@ -86,6 +89,19 @@ impl<B: Behaviour> Runner<B> {
             self.call_promptly(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Now, effects)?;
         }
         Ok(true)
+    }
+
+    /// Fetches the state of the next few timers all at once: the slot of each one's time, and the slot before it.
+    #[inline]
+    fn expect_timers(&mut self) {
+        if self.timers_fetched == 0 && self.keyed.cells.is_large() {
+            for back in [0, 1] {
+                let slot = |due: &Due| self.behaviour.likely_slot(due.time).saturating_sub(back);
+                self.keyed.cells.fetch(self.keyed.agenda.warm().map(|due| (&due.key, slot(due))));
+            }
+            self.timers_fetched = FETCHED_AT_ONCE;
+        }
+        self.timers_fetched = self.timers_fetched.saturating_sub(1);
     }
 
     #[inline]

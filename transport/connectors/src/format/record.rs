@@ -110,6 +110,15 @@ impl<'a> Record<'a> {
         found.find(|cell| cell.kind != RawKind::Missing).unwrap_or_default()
     }
 
+    /// Reads each of `columns` into `fields`, unless one isn't plain.
+    #[inline(always)]
+    pub(super) fn fill_plain(&self, columns: &[Column], fields: &mut [PlainField<'a>]) -> Option<()> {
+        for (column, field) in columns.iter().zip(fields) {
+            *field = self.plain(column)?;
+        }
+        Some(())
+    }
+
     /// What a row would have of the column, if that is a short number or plain text, or is a value already.
     #[inline(always)]
     pub(super) fn plain(&self, column: &Column) -> Option<PlainField<'a>> {

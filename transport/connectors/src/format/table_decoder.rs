@@ -167,12 +167,9 @@ impl<T, F: Fn(&Record<'_>) -> Result<T, String>> TableDecoder<F> {
         }
         if let (Some(columns), Some(time), None) = (out.plain, origin.time, record.repeated_hour.get()) {
             let mut fields = [PlainField::Other; MOST_PLAIN_FIELDS];
-            let mut slots = columns.iter().zip(&mut fields);
-            let are_plain = slots.all(
-                #[inline(always)]
-                |(column, field)| record.plain(column).map(|plain| *field = plain).is_some(),
-            );
-            if are_plain && out.records.plain(number, time, &fields[..columns.len()]) {
+            if record.fill_plain(columns, &mut fields).is_some()
+                && out.records.plain(number, time, &fields[..columns.len()])
+            {
                 return;
             }
             out.plain = out.plain.filter(|_| out.records.takes_plain());

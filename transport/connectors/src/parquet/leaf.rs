@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use keyweir_state::Value;
+use keyweir_state::{Decimal, Value};
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
@@ -41,6 +41,8 @@ pub(super) struct Leaf {
     meaning: Meaning,
     /// If it is there, the reader gives places in it.
     dictionary: Option<Vec<Value>>,
+    /// Whether a copy of one of those takes memory of its own.
+    has_long_entries: bool,
     defined: i16,
     /// See [`Pages::listed`].
     listed: Arc<AtomicI64>,
@@ -50,6 +52,14 @@ pub(super) struct Leaf {
 
 pub(super) fn oversize(what: &str) -> ParquetError {
     ParquetError::External(Box::new(std::io::Error::other(format!("a few of its rows hold over {what}"))))
+}
+
+fn heap_bytes(value: &Value) -> usize {
+    match value {
+        Value::Text(text) if text.is_heap_allocated() => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        _ => 0,
+    }
 }
 
 /// A writer may give up its dictionary in the middle of a column.
@@ -101,7 +111,12 @@ impl Leaf {
             (Some(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }), true);
         let index = Type::primitive_type_builder(own.name(), Physical::INT32).build()?;
         let indexes = ColumnDescriptor::new(index.into(), own.max_def_level(), own.max_rep_level(), own.path().clone());
-        Ok(Self { dictionary: Some(entries.values), ..Self::of_pages(pages, indexes.into(), meaning) })
+        let has_long_entries = entries.values.iter().any(|entry| heap_bytes(entry) > 0);
+        Ok(Self {
+            dictionary: Some(entries.values),
+            has_long_entries,
+            ..Self::of_pages(pages, indexes.into(), meaning)
+        })
     }
 
     fn of_pages(pages: Pages, column: Arc<ColumnDescriptor>, meaning: Meaning) -> Self {
@@ -111,6 +126,7 @@ impl Leaf {
             reader: get_column_reader(column, Box::new(pages)),
             meaning,
             dictionary: None,
+            has_long_entries: false,
             defined,
             listed,
             room: MOST_BYTES,
@@ -134,11 +150,7 @@ impl Leaf {
         let (meaning, mut batch) = (*meaning, Batch { rows, defined: self.defined, room, out });
         match (&mut self.reader, &self.dictionary) {
             (ColumnReader::Int32ColumnReader(it), Some(entries)) => {
-                let weigh = |index: &i32| match &entries[*index as usize] {
-                    Value::Text(text) => text.len(),
-                    Value::Bytes(bytes) => bytes.len(),
-                    _ => 0,
-                };
+                let weigh = |index: &i32| if self.has_long_entries { heap_bytes(&entries[*index as usize]) } else { 0 };
                 batch.read_with(
                     it,
                     weigh,
@@ -146,21 +158,23 @@ impl Leaf {
                     |index, slot| slot.set(&entries[*index as usize]),
                 )
             }
+            (ColumnReader::Int32ColumnReader(it), _) if let Some(scale) = meaning.scale() => {
+                batch.read_numbers(it, scale)
+            }
+            (ColumnReader::Int64ColumnReader(it), _) if let Some(scale) = meaning.scale() => {
+                batch.read_numbers(it, scale)
+            }
             (ColumnReader::Int64ColumnReader(it), _) if let Meaning::Instant(unit) = meaning => batch.read(
                 it,
                 #[inline(always)]
                 |count| binary::instant(*count, unit),
             ),
-            (ColumnReader::Int64ColumnReader(it), _) => batch.read(
-                it,
-                #[inline(always)]
-                |number| meaning.of_integer(*number, number.cast_unsigned()),
-            ),
-            (ColumnReader::Int32ColumnReader(it), _) => batch.read(
-                it,
-                #[inline(always)]
-                |number| meaning.of_integer((*number).into(), number.cast_unsigned().into()),
-            ),
+            (ColumnReader::Int64ColumnReader(it), _) => {
+                batch.read(it, |number| meaning.of_integer(*number, number.cast_unsigned()))
+            }
+            (ColumnReader::Int32ColumnReader(it), _) => {
+                batch.read(it, |number| meaning.of_integer((*number).into(), number.cast_unsigned().into()))
+            }
             (ColumnReader::BoolColumnReader(it), _) => batch.read(it, |truth| (*truth).into()),
             (ColumnReader::Int96ColumnReader(it), _) => batch.read(it, of_int96),
             (ColumnReader::FloatColumnReader(it), _) => batch.read(it, |float| binary::single(*float)),
@@ -199,6 +213,23 @@ impl Batch<'_> {
                 (Value::Number(slot), Value::Number(number)) => *slot = number,
                 (Value::Time(slot), Value::Time(time)) => *slot = time,
                 (slot, value) => *slot = value,
+            },
+        )
+    }
+
+    /// No whole [`Value`] is made on the way, since copying one just after its parts were written stalls the processor.
+    fn read_numbers<T: DataType<T: Copy + Into<i64>>>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        scale: u8,
+    ) -> Result<(), ParquetError> {
+        self.read_with(
+            reader,
+            |_| 0,
+            #[inline(always)]
+            |digits, slot| match (slot, Decimal::from_small((*digits).into(), scale)) {
+                (Value::Number(slot), number) => *slot = number,
+                (slot, number) => *slot = number.into(),
             },
         )
     }

@@ -51,7 +51,15 @@ impl Meaning {
         }
     }
 
-    #[inline(always)]
+    /// The decimal places of an integer, if it stands for a number with a sign.
+    pub fn scale(self) -> Option<u8> {
+        match self {
+            Self::Plain => Some(0),
+            Self::Decimal(scale) => scale.try_into().ok(),
+            _ => None,
+        }
+    }
+
     pub fn of_integer(self, number: i64, unsigned: u64) -> Value {
         match self {
             Self::Unsigned => Value::Number(unsigned.into()),
