@@ -18,8 +18,8 @@
 const PATIENCE_MS = 15_000;
 const TOKEN = 'keyweir-token';
 
-/** `answers` counts the requests that went well. */
-export const link = { isLost: false, wantsToken: false, answers: 0 };
+/** `answers` counts the requests that went well. `outage` says which nodes the data waits for, if any. */
+export const link = { isLost: false, wantsToken: false, answers: 0, outage: '' };
 
 export class ApiError extends Error {
   /** @param {number} status 0 if the node didn't answer. @param {string} detail @param {Mistake[]} [mistakes] */
@@ -62,6 +62,7 @@ async function exchange(path, { type, ...options }, read) {
   const [headers, token] = [new Headers(), sessionStorage.getItem(TOKEN)];
   if (token !== null) headers.set('Authorization', `Bearer ${token}`);
   if (type !== undefined) headers.set('Content-Type', type);
+  const earlierAnswers = link.answers;
   let response, text;
   try {
     response = await fetch(path, { headers, ...options });
@@ -70,6 +71,8 @@ async function exchange(path, { type, ...options }, read) {
     if (response.ok) return await read(response);
     text = await response.text();
   } catch {
+    const isSlow = options.signal.reason?.name === 'TimeoutError' && link.answers > earlierAnswers;
+    if (isSlow) throw new ApiError(0, 'the node took too long to answer');
     link.isLost ||= options.signal.reason?.name !== 'AbortError';
     throw new ApiError(0, "the node doesn't answer");
   }

@@ -76,7 +76,7 @@ class Rows {
       const { rows, next } = await get(path, { limit, after });
       const own = rows.filter((row) => `${row.symbol}` === symbol);
       // The last row that was read has expired, and so may some that never were. What came before that hole goes.
-      if (isFirst && known && own.length > 0 && !`${own[0].window_start}`.startsWith(known)) this.byStart.clear();
+      if (isFirst && known && !`${own[0]?.window_start}`.startsWith(known)) this.byStart.clear();
       own.forEach((row) => this.byStart.set(new Date(row.window_start).getTime(), row));
       if (this.byStart.size > 2 * KEPT_CANDLES) this.byStart = new Map([...this.byStart].slice(-KEPT_CANDLES));
       if (own.length > 0) this.#lastStart = `${own.at(-1).window_start}`;
@@ -101,21 +101,22 @@ export class Series {
   /** @param {CandleTable} table */
   async update(table) {
     this.#rows = new Map([table.path, ...table.linePaths].map((path) => [path, this.#rows.get(path) ?? new Rows()]));
-    await Promise.all([...[...this.#rows].map(([path, rows]) => rows.update(path, this.symbol)), this.#readForming(table)]);
+    const [open] = await Promise.all([this.#readOpen(table), ...[...this.#rows].map(([path, rows]) => rows.update(path, this.symbol))]);
     const all = [...this.#rows.values()].map((rows) => rows.byStart);
     const closed = [...all[0]].filter(([, row]) => hasPrices(row)).map(([start, row]) =>
       ({ ...candleOf(row, row, true), lines: Object.fromEntries(all.flatMap((rows) => linesOf(rows.get(start) ?? {}))) }));
     const latest = Math.max(...all[0].keys());
-    this.#forming = new Map([...this.#forming].filter(([start]) => start > latest));
+    // With no row left, a window that has closed may have been written and have expired since.
+    const forming = [...(closed.length > 0 ? this.#forming.values() : []), ...open];
+    this.#forming = new Map(forming.filter(({ start }) => start > latest).map((candle) => [candle.start, candle]));
     return [...closed, ...this.#forming.values()].sort((first, second) => first.start - second.start);
   }
 
-  /** @param {CandleTable} table */
-  async #readForming({ job, stage }) {
-    if (stage === undefined) return;
-    const { state } = await get(`/api/pipelines/${job.id}/state`, { stage, key: this.symbol });
-    for (const open of state?.windows ?? []) {
-      if (hasPrices(open.value)) this.#forming.set(new Date(open.window_start).getTime(), candleOf(open, open.value, false));
-    }
+  /** @param {CandleTable} table @returns {Promise<Candle[]>} */
+  async #readOpen({ job, stage }) {
+    if (stage === undefined) return [];
+    /** @type {any[]} */
+    const windows = (await get(`/api/pipelines/${job.id}/state`, { stage, key: this.symbol })).state?.windows ?? [];
+    return windows.filter((open) => hasPrices(open.value)).map((open) => candleOf(open, open.value, false));
   }
 }

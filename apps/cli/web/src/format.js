@@ -29,7 +29,7 @@ export function duration(seconds) {
 export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.\n]/.test(text.at(-1) ?? '') ? '' : '.'}`;
 
 /** A user's value in a cell. Text that would look like another value is quoted. @param {unknown} value */
-export const cell = (value) => (typeof value === 'string' && !/^(null|true|false|)$|^["\s]|\s$/.test(value) ? value : (JSON.stringify(value) ?? ''));
+export const cell = (value) => (typeof value === 'string' && !/^(null|true|false|-?(0|[1-9]\d*)(\.\d+)?|)$|^["[{\s]|\s$/.test(value) ? value : (JSON.stringify(value) ?? ''));
 
 /** @param {number} count */
 export function bytes(count) {

@@ -3,10 +3,10 @@
 import { h, render } from '../vendor/preact.js';
 import { forgetToken, hasToken, link, setToken } from './api.js';
 import { demoPanel } from './demo.js';
-import { changes, redraw } from './live.js';
+import { changes, redraw, watch } from './live.js';
 import { address, card, empty, failure, field, form } from './parts.js';
 import { candles } from './views/candles.js';
-import { cluster } from './views/cluster.js';
+import { cluster, missingNodes } from './views/cluster.js';
 import { jobs } from './views/jobs.js';
 import { keys } from './views/keys.js';
 import { query } from './views/query.js';
@@ -27,6 +27,8 @@ const theme = () => localStorage.getItem(THEME) ?? (darkness.matches ? 'dark' : 
 const otherTheme = () => (theme() === 'dark' ? 'light' : 'dark');
 
 const drawDemo = demoPanel();
+// If no node answers, the view's own error says so.
+watch(new AbortController().signal, 1000, async () => (link.outage = await missingNodes().catch(() => '')));
 /** @type {{ name: string, draw: () => Content, leaving: AbortController }} */
 let shown = { name: '', draw: () => null, leaving: new AbortController() };
 
@@ -77,7 +79,7 @@ function frame() {
     link.isLost ? h('p', { class: 'lost', role: 'alert' }, "Disconnected: the node doesn't answer. Trying again…") : null,
     link.wantsToken
       ? h('main', null, askForToken())
-      : h('div', { class: 'columns' }, h('main', { key: shown.name, class: 'stack' }, shown.draw()), drawDemo()),
+      : h('div', { class: 'columns' }, h('main', { key: shown.name, class: 'stack' }, failure(link.outage), shown.draw()), drawDemo()),
   ];
 }
 

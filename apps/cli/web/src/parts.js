@@ -1,7 +1,7 @@
 // What several views show alike.
 
 import { h } from '../vendor/preact.js';
-import { link, withQuery } from './api.js';
+import { ApiError, link, withQuery } from './api.js';
 import { cell, isRecord, sentence } from './format.js';
 import { redraw } from './live.js';
 
@@ -27,8 +27,9 @@ export const failure = (message) =>
  * @param {(value: T) => Content} draw
  */
 export function loaded({ value, error }, draw) {
-  const notice = link.isLost && value !== undefined ? null : failure(error?.message);
-  const waiting = error ? null : h('div', { class: 'state', role: 'status' }, 'Loading…');
+  const isExplained = link.outage ? error instanceof ApiError && [0, 503].includes(error.status) : link.isLost && value !== undefined;
+  const notice = isExplained ? null : failure(error?.message);
+  const waiting = error || link.outage ? null : h('div', { class: 'state', role: 'status' }, 'Loading…');
   return h('div', { class: 'stack' }, notice, value === undefined ? waiting : h('div', { class: `stack${error ? ' stale' : ''}` }, draw(value)));
 }
 

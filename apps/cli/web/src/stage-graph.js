@@ -3,9 +3,12 @@
 import { h } from '../vendor/preact.js';
 import { bytes, compact, count, duration } from './format.js';
 
-/** @import { Stage } from './api.js' */
+/**
+ * @import { Stage } from './api.js'
+ * @typedef {{ id: string, name: string, inputs: string[], stage?: string }} Operator
+ */
 
-const [WIDTH, HEIGHT, GAP] = [232, 192, 40];
+const [WIDTH, HEIGHT, GAP] = [232, 216, 40];
 
 /** The events that it has read, taken or written. @param {Stage} stage */
 export const handled = (stage) => stage.events_in + stage.taken + stage.events_out;
@@ -28,25 +31,39 @@ function lag(watermark) {
   return watermark.startsWith('2262') ? 'ended' : duration(Math.max(0, Date.now() - Date.parse(watermark)) / 1000);
 }
 
-/** @param {Stage} stage @param {number | undefined} rate @param {{ x: number, y: number }} corner */
-function box(stage, rate, { x, y }) {
-  const { name, kind, groups, blocked_groups: blocked, silent_groups: silent } = stage;
+/** The names of the filters and maps after an operator. They have no state, and run inside it. @param {Operator} own @param {Operator[]} plan */
+function fusedAfter(own, plan) {
+  const found = [own];
+  for (const next of plan) {
+    if (next.stage === undefined && found.some(({ id }) => next.inputs.includes(id))) found.push(next);
+  }
+  return found.slice(1).map(({ name }) => name);
+}
+
+/** @param {Stage} stage @param {Operator[]} plan @param {number | undefined} rate @param {{ x: number, y: number }} corner */
+function box(stage, plan, rate, { x, y }) {
+  const { kind, groups, blocked_groups: blocked, silent_groups: silent } = stage;
+  const operator = plan.find((it) => it.stage === stage.name);
+  // Metrics number the sources and the sinks, and the plan has their own names.
+  const name = operator && kind !== 'stage' ? operator.name : stage.name;
+  const awaited = stage.waiting_for;
   const lines = {
     Rate: rate === undefined ? '–' : `${compact(Math.round(rate * 10) / 10)} /s`,
     'Watermark lag': lag(stage.watermark),
-    'Waits for': stage.waiting_for ? (stage.waiting_for.split ?? stage.waiting_for.source) : '–',
+    'Waits for': awaited ? [awaited.source, awaited.split ?? []].flat().join(': ') : '–',
     State: `${bytes(stage.memory_bytes)}, ${bytes(stage.disk_bytes)} on disk`,
     Backpressure: blocked > 0 ? `${blocked} of ${groups}` : 'none',
     Groups: silent > 0 ? `${silent} of ${groups} silent` : count(groups),
+    'Then runs': (operator && fusedAfter(operator, plan).join(', ')) || '–',
   };
   const tone = stage.problem || silent > 0 ? 'bad' : blocked > 0 ? 'warn' : '';
-  return h('li', { key: name, class: tone, style: { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` } },
+  return h('li', { key: stage.name, class: tone, style: { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` } },
     h('div', null, h('strong', { title: name }, name), h('span', { class: 'hint' }, kind)),
     h('dl', null, Object.entries(lines).map(([label, value]) => h('div', null, h('dt', null, label), h('dd', { title: value }, value)))));
 }
 
-/** @param {Stage[]} all @param {Map<string, number>} rates Events a second, by stage. */
-export function stageGraph(all, rates) {
+/** @param {Stage[]} all @param {Operator[]} plan @param {Map<string, number>} rates Events a second, by stage. */
+export function stageGraph(all, plan, rates) {
   // Every job has a sink for rejects, which every stage feeds. It is of interest only when it holds the job up.
   const stages = all.filter((stage) => stage.kind !== 'rejects' || stage.blocked_groups > 0);
   const [places, isDownwards] = [arrange(stages), innerWidth < 760];
@@ -68,5 +85,5 @@ export function stageGraph(all, rates) {
   const [width, height] = [Math.max(...corners.map(({ x }) => x)) + WIDTH, Math.max(...corners.map(({ y }) => y)) + HEIGHT];
   return h('div', { class: 'scroll graph', tabIndex: 0, role: 'region', 'aria-label': 'Stages' },
     h('svg', { width, height, 'aria-hidden': true }, stages.flatMap(({ name, inputs }) => inputs.map((input) => arrow(input, name)))),
-    h('ul', null, stages.map((stage, at) => box(stage, rates.get(stage.name), corners[at]))));
+    h('ul', null, stages.map((stage, at) => box(stage, plan, rates.get(stage.name), corners[at]))));
 }

@@ -75,6 +75,7 @@ test('candles form, and go on unharmed through a change, a crash and a suspensio
   await go(page, 'Jobs');
   const job = page.getByRole('region', { name: 'Job', exact: true });
   await page.getByRole('region', { name: 'Rejects' }).getByText(/^inbox:\d+$/).first().waitFor();
+  await job.getByRole('listitem').filter({ has: page.locator('strong:text-is("trades")') }).getByText('counted').waitFor();
   await press(page, 'Suspend');
   await job.getByText('Suspended').waitFor();
   await until('nothing flows', async () => (await job.getByText('0 /s', { exact: true }).count()) === (await job.getByText('Rate').count()));

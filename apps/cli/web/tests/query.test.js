@@ -37,6 +37,9 @@ test('a query reads a sample and a file, has its mistakes marked, and is drawn',
   await run('SELECT symbol, window_start, sum(price) AS total FROM TUMBLE(sample, time, INTERVAL 1 MINUTE) GROUP BY 1, 2');
   await until('each symbol has a line', async () => (await page.locator('.plot path').count()) === 2);
 
+  await run('SELECT hour(time) AS hour, minute(time) AS minute, count(*) AS trades FROM sample GROUP BY 1, 2');
+  await until('the key tells the rows apart', async () => (await page.getByLabel('Keep the latest row for each').inputValue()) === 'hour, minute');
+
   await run('SELECT symbol,\n  maxx(price) FROM sample');
   assert.equal(await page.locator('mark').innerText(), 'maxx');
   await run("SELECT * FROM '../secret.csv'");
@@ -57,6 +60,10 @@ test('a query becomes a job, whose table the next query follows, and previews en
   const body = 'time,symbol,price\n2025-03-03T09:30:01Z,CORK,3\n2025-03-03T09:30:01Z,DART,8\n';
   assert.ok((await fetch(`${url}/api/pipelines/highs/events`, { method: 'POST', headers: { 'Content-Type': 'text/csv' }, body })).ok);
   await shows(['DART 8']);
+  await press(page, 'Stop');
+  await page.getByText('Stopped: 1 row.').waitFor();
+  await press(page, 'Run');
+  await page.getByText('Running: 1 row.').waitFor();
 
   const [query, others] = [{ query: 'SELECT * FROM highs' }, new AbortController()];
   const answers = await Promise.all([1, 2, 3, 4].map(() => preview(query, others.signal)));

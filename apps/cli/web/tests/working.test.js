@@ -45,6 +45,18 @@ test('the chart has every decimal, can be read by keyboard, and never joins cand
   await until('the chart has caught up, and has no old prices', async () => (await figure(page, 'Close')) === '159.00');
   for (let turn = 0; turn < 4; turn += 1) await chart.press('PageUp');
   await until('its first candle is one that the table had', async () => Math.abs(Number(await figure(page, 'Open')) - 147) < 7);
+
+  // In a hidden tab, every candle of its symbol expires, and then a new one begins.
+  /** @param {boolean} value */
+  const hide = (value) => page.evaluate((value) => void Object.defineProperty(document, 'hidden', { value, configurable: true }), value);
+  await hide(true);
+  await send([trade('B', 90, 1), trade('B', 95, 1), trade('B', 100, 1), trade('A', 101, 500)]);
+  await until('those have expired', async () => (await rows()).rows[0]?.symbol === 'B');
+  await hide(false);
+  await until('the new candle is the only one', async () => {
+    await chart.press('PageUp');
+    return Number(await figure(page, 'Open')) === 500;
+  });
   assert.deepEqual(faults, []);
 });
 
@@ -55,6 +67,10 @@ test('every reject and every key can be reached, and no two values look alike', 
 
   await go(page, 'Jobs');
   await page.getByText('1 to 25 of 30').waitFor();
+  const stages = page.getByRole('region', { name: 'Stages' });
+  const minute = stages.getByRole('listitem').filter({ hasText: 'minute' });
+  await until('the window has its figures', async () => /Watermark lag\s+\d+ d\s+Waits for\s+source 1.*\s+State\s+[1-9]/.test(await minute.innerText()));
+  assert.equal(await stages.locator('path').count(), 2);
   await page.getByRole('link', { name: 'Later' }).click();
   await page.getByRole('region', { name: 'Rejects' }).locator('code', { hasText: 'bad 30' }).waitFor();
 
@@ -66,6 +82,8 @@ test('every reject and every key can be reached, and no two values look alike', 
   assert.deepEqual(await cells(1), ['" A"', 'A  B', 'A / B', symbols[4], 'Z', '"null"']);
   assert.equal((await cells(4))[4], 'null');
   assert.ok(await region.evaluate((it) => it.scrollWidth <= it.clientWidth), 'a long key pushes the other columns away');
+  await send([trade('7', 2, 1), trade('Z', 4, 1)]);
+  await until('a new row shows by itself', async () => (await cells(1)).includes('"7"'));
   await page.getByLabel('Start at key').fill('A / B');
   await press(page, 'Go');
   await until('it starts there', async () => (await cells(1))[0] === 'A / B');
@@ -75,7 +93,7 @@ test('every reject and every key can be reached, and no two values look alike', 
   await page.getByLabel('Key', { exact: true }).fill('Z');
   await page.getByLabel('At event time').fill('now');
   await press(page, 'Look up');
-  await page.locator('pre', { hasText: '10:02:00Z' }).waitFor();
+  await page.locator('pre', { hasText: '10:04:00Z' }).waitFor();
 
   await press(page, 'Sign out');
   await page.reload();
@@ -106,8 +124,16 @@ test('a draft is kept, an edit shows what it keeps and drops, and a double click
   await page.getByRole('link', { name: 'Edit' }).click();
   await text.fill(JOB_FILE.replace('key = "symbol"', 'key = ["symbol", "venue"]'));
   await press(page, 'See what changes');
-  await page.getByRole('button', { name: 'Drop that state, and apply' }).waitFor();
-  await text.fill(JOB_FILE.replace('AS volume', 'AS volume, avg(price) AS mean'));
+  await page.getByRole('region', { name: 'State' }).getByText('dropped').first().waitFor();
+  await press(page, 'Drop that state, and apply');
+  await page.getByRole('link', { name: 'Edit' }).click();
+  await until('the file is the new one', async () => (await text.inputValue()).includes('venue'));
+  await text.fill('wrong');
+  await press(page, 'See what changes');
+  await page.getByRole('alert').waitFor();
+  await press(page, 'Discard the draft');
+  await page.getByRole('alert').waitFor({ state: 'detached' });
+  await text.fill((await text.inputValue()).replace('AS volume', 'AS volume, avg(price) AS mean'));
   await press(page, 'See what changes');
   await page.getByRole('region', { name: 'State' }).getByText('kept').first().waitFor();
   await press(page, 'Apply');
@@ -140,6 +166,8 @@ test('the demo says that a file is out of order, and which nodes to bring back',
   await press(page, 'Crash n1');
   await press(page, 'Crash n2');
   await page.getByText('The data needs n1 or n2, which are down. Bring one back.').waitFor();
+  await go(page, 'Tables');
+  await page.getByText('The data needs n1 or n2').waitFor();
   await press(page, 'Crash n3');
   await page.getByText('Every node has crashed').first().waitFor();
   await press(page, 'Bring back n1');

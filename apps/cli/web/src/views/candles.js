@@ -1,12 +1,12 @@
 // Each symbol's chart.
 
 import { h } from '../../vendor/preact.js';
-import { get, unlessMissing } from '../api.js';
+import { unlessMissing } from '../api.js';
 import { Series, findCandleTables, listSymbols } from '../candle-tables.js';
 import { Chart } from '../chart.js';
 import { duration } from '../format.js';
 import { watch } from '../live.js';
-import { address, card, choices, empty, failure, field, form, loaded, statusBadge } from '../parts.js';
+import { address, card, choices, empty, field, form, loaded, statusBadge } from '../parts.js';
 
 /** @import { Candle, CandleTable } from '../candle-tables.js' */
 
@@ -18,16 +18,6 @@ let lastListing;
 
 /** @param {CandleTable} table */
 const nameOf = (table) => `${table.job.name}.${table.name}`;
-
-/** What to say if some groups can't be read until a node comes back. */
-async function missingNodes() {
-  /** @type {import('./cluster.js').Cluster} */
-  const { nodes, unavailable, lost } = await get('/api/cluster');
-  const names = nodes.filter((node) => !node.alive && (lost === 0 || node.primaries + node.replicas > 0)).map((node) => node.name);
-  // With one node of several down, the others are about to take over.
-  if (unavailable + lost === 0 || names.length === 0 || (lost === 0 && names.length < 2 && nodes.length > 2)) return null;
-  return `the data needs ${new Intl.ListFormat('en', { type: 'disjunction' }).format(names)}, which ${names.length > 1 ? 'are down. Bring one' : 'is down. Bring it'} back`;
-}
 
 /** @type {import('../live.js').View} */
 export function candles(query, signal) {
@@ -64,10 +54,8 @@ export function candles(query, signal) {
       h(Chart, { key: `${job.id} ${table.name} ${symbol}`, candles: found.candles, theme: document.documentElement.dataset.theme }));
   }
 
-  // If no node answers, the chart's own error says so.
-  const outage = watch(signal, 1000, () => missingNodes().catch(() => null));
   // While a chart is shown, its own error says all that the listing's would.
-  const draw = () => loaded(chart.value || outage.value ? { ...listing, error: undefined } : listing, ({ tables, table, symbols, hasMore }) => {
+  return () => loaded(chart.value ? { ...listing, error: undefined } : listing, ({ tables, table, symbols, hasMore }) => {
     if (!table) {
       return empty('No candles yet.', 'A job shows here once it has a table with symbol, window_start, open, high, low and close, keyed by the first two. ',
         h('a', { href: address('jobs') }, 'See the jobs'), '.');
@@ -79,8 +67,7 @@ export function candles(query, signal) {
       tables.length > 1 ? choices('Tables', tables.map((it) => ({ text: nameOf(it), href: address('candles', { table: nameOf(it) }), isChosen: it === table }))) : null,
       choices('Symbols', symbols.map((text) => ({ text, href: addressOf(text), isChosen: text === chosen }))),
       hasMore ? form((data) => location.assign(addressOf(`${data.get('symbol')}`)), { class: 'row' }, field('Another symbol', h('input', { name: 'symbol', required: true })), h('button', null, 'Show')) : null,
-      loaded(outage.value ? { ...chart, error: undefined } : chart, drawChart),
+      loaded(chart, drawChart),
     ];
   });
-  return () => [failure(outage.value), outage.value && !listing.value ? null : draw()];
 }

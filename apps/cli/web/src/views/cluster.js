@@ -41,6 +41,16 @@ function standing({ ready, lost, unavailable, under_replicated, moving }) {
   return moving > 0 ? badge('Moving groups', 'warn') : badge('Healthy', 'good');
 }
 
+/** What to say if some groups can't be read until a node comes back. */
+export async function missingNodes() {
+  /** @type {Cluster} */
+  const { nodes, unavailable, lost } = await get('/api/cluster');
+  const names = nodes.filter((node) => !node.alive && (lost === 0 || node.primaries + node.replicas > 0)).map((node) => node.name);
+  // With one node of several down, the others are about to take over.
+  if (unavailable + lost === 0 || names.length === 0 || (lost === 0 && names.length < 2 && nodes.length > 2)) return '';
+  return `the data needs ${new Intl.ListFormat('en', { type: 'disjunction' }).format(names)}, which ${names.length > 1 ? 'are down. Bring one' : 'is down. Bring it'} back`;
+}
+
 /** @param {Node} node */
 const stateOf = ({ alive, draining }) => (!alive ? badge('Gone', 'bad') : draining ? badge('Draining', 'warn') : badge('Alive', 'good'));
 

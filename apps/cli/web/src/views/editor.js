@@ -77,7 +77,7 @@ export function editor(job, signal) {
         trial
           ? button(action, drops ? 'Drop that state, and apply' : 'Apply', apply(trial), { key: 'apply', class: drops ? 'danger' : 'primary' })
           : h('button', { key: 'submit', class: 'primary', 'aria-disabled': action.isBusy }, job === null ? 'Submit' : 'See what changes'),
-        text() === original.value ? null : h('button', { type: 'button', onClick: () => keep(null) }, 'Discard the draft'),
+        text() === original.value ? null : h('button', { type: 'button', onClick: () => action.run(async () => keep(null)) }, 'Discard the draft'),
         h('input', { type: 'file', accept: '.toml', 'aria-label': 'Open a job file', onChange: readFile }))));
   });
 }

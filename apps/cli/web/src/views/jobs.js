@@ -56,6 +56,10 @@ export function jobs(query, signal) {
     return { all, job, samples: [...kept, { atMs: performance.now(), stages: job.metrics.stages }] };
   });
 
+  /** @type {import('../live.js').Watched<import('../stage-graph.js').Operator[] | undefined>} */
+  const plan = watch(signal, (found) => (found ? 5000 : 200), async () =>
+    watched.value?.job && (await get(`/api/pipelines/${watched.value.job.id}/plan`)).operators);
+
   const rejects = rejectsCard(() => watched.value?.job, query.get('after'), signal);
 
   /** @param {JobDetail} job @param {Sample[]} samples */
@@ -80,7 +84,7 @@ export function jobs(query, signal) {
         inexact?.map((reason) => failure(`inexact: ${reason}`)),
         metrics.stages.map((stage) => failure(stage.problem && `in ${stage.name}: ${stage.problem}`)),
         figures(Object.entries(counts).map(([title, number]) => [title, count(number)])),
-        metrics.stages.length > 0 ? stageGraph(metrics.stages, ratesOf(samples)) : null,
+        metrics.stages.length > 0 ? stageGraph(metrics.stages, plan.value ?? [], ratesOf(samples)) : null,
         metrics.notes.map((note) => h('p', { class: 'hint' }, note))),
       rejects(),
     ];

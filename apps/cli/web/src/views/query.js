@@ -52,7 +52,9 @@ class Preview {
     stream('/api/preview', body, AbortSignal.any([leaving, this.stopping.signal]), (lines) => {
       lines.forEach((line) => this.#take(line));
       redraw();
-    }).catch((error) => (this.error = this.stopping.signal.aborted ? undefined : error)).finally(() => {
+    }).catch((error) => {
+      if (!this.stopping.signal.aborted) this.error = error.status === 0 ? new Error('the connection was lost; run the query again') : error;
+    }).finally(() => {
       this.isRunning = false;
       redraw();
     });
@@ -90,10 +92,26 @@ function marked(text, mistakes) {
     text.slice(ranges[ranges.length - 1].to));
 }
 
+/**
+ * The first columns, up to the last that isn't a number, and as many more as it takes to tell the rows apart.
+ * @param {any[]} rows @param {string[]} columns @param {string[]} numbers
+ */
+function likelyKey(rows, columns, numbers) {
+  const least = columns.findLastIndex((name) => !numbers.includes(name));
+  const keys = columns.map((_, last) => columns.slice(0, last + 1)).slice(Math.max(0, least));
+  return keys.find((key) => new Set(rows.map((row) => JSON.stringify(key.map((name) => row[name])))).size === rows.length) ?? columns;
+}
+
+/** The node's tables, as a query names them. */
+async function tableNames() {
+  const all = (await allStages()).filter(({ stage }) => stage.kind === 'table');
+  return all.map(({ job, stage: { name } }) => (all.filter((it) => it.stage.name === name).length > 1 ? `"${job.name}.${name}"` : name));
+}
+
 /** @type {import('../live.js').View} */
 export function query(_, signal) {
   const action = new Action();
-  const tables = watch(signal, 5000, async () => (await allStages()).filter(({ stage }) => stage.kind === 'table').map(({ stage }) => stage.name));
+  const tables = watch(signal, 5000, tableNames);
   /** @type {Preview | undefined} */
   let preview;
   /** The column that is charted, or none for a table. */
@@ -116,8 +134,7 @@ export function query(_, signal) {
   /** @param {Preview} shown */
   function answer({ rows, job, end, isRunning }) {
     const [numbers, { columns, rows: cells }] = [numericColumns(rows), tabulate(rows.slice(0, SHOWN_ROWS))];
-    const texts = columns.filter((name) => !numbers.includes(name));
-    const key = (texts.length > 0 ? texts : columns.slice(0, 1)).join(', ');
+    const key = likelyKey(rows, columns, numbers).join(', ');
     const onChange = (/** @type {Event} */ event) => {
       charted = /** @type {HTMLSelectElement} */ (event.target).value;
       redraw();
