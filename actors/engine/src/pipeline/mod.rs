@@ -240,7 +240,8 @@ impl Pipeline {
         let dataflow = draft.into_dataflow()?;
         if dataflow.stages.iter().filter(|stage| stage.is_inbox()).count() > 1 {
             return Err(Error::invalid(format!(
-                "job `{}` has two inboxes; use one, and `branch` it",
+                "job `{}` has two `http` sources, or inboxes, and can have only one; post all events to that, and \
+                 divide them with filters",
                 dataflow.plan.name
             )));
         }
