@@ -121,10 +121,14 @@ impl LentReader {
         Ok(true)
     }
 
+    /// Lets go of the first chunks, which are `committed`, and tells the connector.
+    fn release(&self, committed: u64) {
+        let released: Vec<_> = lock(&self.held).extract_if(..committed, |_, _| true).collect();
+        released.into_iter().filter_map(|(_, held)| held.on_commit).for_each(|tell| tell());
+    }
+
     /// It is given its `place` unless the chunk has been read already.
     async fn carry_out(&self, core: &Core, order: ReadOrder, mut place: Option<OwnedMutexGuard<Place>>) -> Answer {
-        let committed: Vec<_> = lock(&self.held).extract_if(..order.committed, |_, _| true).collect();
-        committed.into_iter().filter_map(|(_, held)| held.on_commit).for_each(|tell| tell());
         if let Some(place) = place.as_mut().filter(|place| place.chunks == order.chunk)
             && !self.read_on(core, place).await?
         {
@@ -159,6 +163,8 @@ impl Core {
         let mut loans = lock(&self.lent_readers);
         let Loan { used_at, reader, tasks } = loans.0.get_mut(&id).ok_or_else(no_reader)?;
         *used_at = now;
+        // Also while a read waits, since the connector may give no more until it has heard of the commit.
+        reader.release(order.committed);
         let is_read = lock(&reader.held).contains_key(&order.chunk);
         let place = (!is_read).then(|| reader.place.clone().try_lock_owned()).transpose();
         let place = place.map_err(|_| Error::new(ErrorKind::Busy, "the chunk is being read"))?;
