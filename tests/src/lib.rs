@@ -11,6 +11,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod python;
+pub mod released;
 mod s3;
 mod wait;
 

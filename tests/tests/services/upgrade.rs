@@ -1,62 +1,63 @@
-//! A cluster that the first release stopped goes on under this one.
-//!
-//! The archive has three nodes' folders and JetStream's. Its job, which states no `copies`, has had the first 900 plays
-//! in requests of 100. Minutes and tens of minutes are open, and some plays wait for the watermark.
+//! What earlier releases stored goes on under this one. Each job has had the first 900 plays, in requests of 100.
 
-use std::path::Path;
-use std::process::Command;
-
-use keyweir_tests::{Cluster, wait_for};
+use keyweir_tests::released::{self, fixture, play, send, send_plays};
+use keyweir_tests::{Api, NodeProcess, wait_for};
 use serde_json::json;
 
 use crate::faults::take_turn;
 
-const START: u64 = 1_740_996_000;
-
-fn plays(request: u64) -> String {
-    let play = |n: u64| format!("{{\"player\": \"p{}\", \"time\": {}, \"points\": {n}}}\n", n % 10, START + n);
-    (request * 100..request * 100 + 100).map(play).collect()
+/// Sends the job of `plays.toml` its last request again, and 500 more plays. Every result needs the stored state.
+fn goes_on(api: &Api) {
+    send_plays(api, 8..14);
+    let expected = json!([
+        {"player": "p0", "time": "2025-03-03T10:23:10Z", "n": 140, "points": 97_300, "most": 1390},
+        {"player": "p0", "so_far": 94_530, "average": 4650},
+        {"player": "p0", "n": 80},
+        {"player": "p0", "n": 139, "gained": 1390},
+        {"player": "p9", "points": 98_560, "median": 704, "kinds": 7},
+    ]);
+    wait_for("the results", || {
+        let first_rows = ["totals", "trends", "pairs", "leads", "leaders"].map(|table| api.rows(table, 10));
+        let found = json!(first_rows.map(|rows| rows.ok()?.into_iter().next()));
+        (found == expected).then_some(()).ok_or(found.to_string())
+    });
+    let rejects = api.get("/api/pipelines/plays/rejects").json().unwrap();
+    assert_eq!(rejects["rejects"][0]["record"], play(0), "{rejects}");
 }
 
-fn unpack(member: &str, folder: &Path) {
-    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("../apps/cli/tests/released/format-1-cluster.tar.gz");
-    std::fs::create_dir(folder).unwrap();
-    let mut tar = Command::new("tar");
-    assert!(
-        tar.arg("-xzf")
-            .arg(archive)
-            .args(["--strip-components=1", member])
-            .current_dir(folder)
-            .status()
-            .unwrap()
-            .success()
-    );
+#[test]
+fn a_node_of_format_2_goes_on() {
+    let mut node = NodeProcess::start(&[], &[]);
+    node.wipe();
+    released::unpack("format-2-node.tar.gz", "state", &node.path("state"));
+    node.restart();
+    goes_on(&node.api);
+}
+
+#[test]
+fn a_backup_of_format_2_goes_on() {
+    let node = NodeProcess::start(&[], &[]);
+    let (status, output) = node.command(&["job", "import", &fixture("format-2.backup").to_string_lossy()]);
+    assert_eq!(status, 0, "{output}");
+    goes_on(&node.api);
 }
 
 #[test]
 #[ignore = "needs NATS: run tests/with-services"]
+fn a_cluster_of_format_2_goes_on() {
+    let _turn = take_turn();
+    goes_on(&released::cluster("format-2-cluster.tar.gz").nodes[1].api);
+}
+
+/// Its job states no `copies`. Minutes and tens of minutes are open, and some plays wait for the watermark.
+#[test]
+#[ignore = "needs NATS: run tests/with-services"]
 fn a_stopped_cluster_of_format_1_goes_on_with_its_state_and_takes_a_third_copy() {
     let _turn = take_turn();
-    let mut cluster = Cluster::start(3);
-    cluster.nodes.iter_mut().for_each(|node| node.wipe());
-    cluster.nats.wipe();
-    unpack("store", &cluster.nats.store());
-    cluster.nats.restart();
-    for (index, node) in cluster.nodes.iter_mut().enumerate() {
-        unpack(&format!("n{index}"), &node.path("state"));
-        node.restart();
-    }
-    cluster.wait_until_whole();
-
-    let api = &cluster.nodes[1].api;
-    let late = format!("{{\"player\": \"p0\", \"time\": {START}, \"points\": 1}}");
-    for (key, lines) in
-        (8..14).map(|request| (request.to_string(), plays(request))).chain([("late".into(), late.clone())])
-    {
-        wait_for("plays to be taken", || {
-            Some(api.send("plays", &key, &lines)).filter(|it| it.status == 200).ok_or("no".to_owned())
-        });
-    }
+    let mut cluster = released::cluster("format-1-cluster.tar.gz");
+    let (api, late) = (&cluster.nodes[1].api, play(0));
+    send_plays(api, 8..14);
+    send(api, "late", &late);
     wait_for("the results", || {
         let tens: Vec<_> = api.rows("tens", 10)?.iter().map(|row| row["n"].clone()).collect();
         let total = api.get("/api/tables/totals/p0").json()?;

@@ -1,7 +1,6 @@
 //! What each released format stored must open, whole, for ever. The folders are in `tests/released`, and never change.
 //!
-//! Each is of a run that was killed with the first half of its input committed. To add one for a new format, run
-//! `cargo test -p keyweir-cli --test cli released -- --ignored`.
+//! Each is of a run that was killed with the first half of its input committed. The architecture page says how to add one.
 
 use std::fs::{self, File};
 use std::io::Write;
