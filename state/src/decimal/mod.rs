@@ -64,9 +64,8 @@ impl Decimal {
         }
     }
 
-    /// As [`Decimal::new`], for digits that can't overflow.
     #[inline]
-    pub fn from_small(mut mantissa: i64, mut scale: u8) -> Self {
+    fn from_small(mut mantissa: i64, mut scale: u8) -> Self {
         while scale > 0 && mantissa % 10 == 0 {
             mantissa /= 10;
             scale -= 1;

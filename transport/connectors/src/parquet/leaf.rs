@@ -227,8 +227,8 @@ impl Batch<'_> {
             reader,
             |_| 0,
             #[inline(always)]
-            |digits, slot| match (slot, Decimal::from_small((*digits).into(), scale)) {
-                (Value::Number(slot), number) => *slot = number,
+            |digits, slot| match (slot, Decimal::new(i128::from((*digits).into()), scale.into())) {
+                (Value::Number(slot), Some(number)) => *slot = number,
                 (slot, number) => *slot = number.into(),
             },
         )
