@@ -24,6 +24,7 @@ fn tuning(random: &mut fastrand::Rng) -> Tuning {
         watermark_interval: Duration::from_millis(random.u64(50..=300)),
         edge_bytes,
         outbox_bytes,
+        stage_outbox_bytes: 6 * outbox_bytes,
         parcel_bytes,
         read_ahead_bytes,
         write_bytes,
@@ -31,6 +32,7 @@ fn tuning(random: &mut fastrand::Rng) -> Tuning {
         seed_rows: 1 << random.u32(..7),
         snapshot_bytes: snapshot_bytes as u64,
         snapshot_entries: 8 << random.u32(..6),
+        large_snapshot_rows: snapshot_bytes / 512,
         log_bytes: log_bytes as u64,
         steps_per_entry: 4 << random.u32(..6),
     }

@@ -66,6 +66,11 @@ pub fn append<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<(),
     postcard::serialize_with_flavor(value, Appender(out)).map_err(CodecError::of::<T>)
 }
 
+/// How long the encoding of `value` is, or 0 if it has none.
+pub(crate) fn length<T: Serialize>(value: &T) -> usize {
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(0)
+}
+
 /// Encodes one of Keyweir's own types, all of which have a fixed serde form.
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let mut out = Vec::new();

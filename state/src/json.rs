@@ -128,7 +128,17 @@ impl<'s, 'a> ser::Serializer for &'s mut JsonWriter<'a> {
         match std::mem::replace(&mut self.next, Next::Quoted) {
             Next::Bare => {}
             Next::Unquoted => self.next = Next::AfterUnquoted,
-            _ => return self.plain(text),
+            // With no early exit, this looks at many bytes at once.
+            _ if text.bytes().fold(false, |has, byte| has | (byte < b' ') | (byte == b'"') | (byte == b'\\')) => {
+                return self.plain(text);
+            }
+            _ => {
+                self.out.reserve(text.len() + 2);
+                self.out.push(b'"');
+                self.out.extend_from_slice(text.as_bytes());
+                self.out.push(b'"');
+                return Ok(());
+            }
         }
         self.out.extend_from_slice(text.as_bytes());
         Ok(())

@@ -33,12 +33,11 @@ impl Key {
             if index > 0 {
                 text.push(SEPARATOR);
             }
-            for character in part.as_ref().chars() {
-                match character {
-                    SEPARATOR => text.extend([ESCAPE, '1']),
-                    ESCAPE => text.extend([ESCAPE, '2']),
-                    other => text.push(other),
-                }
+            let part = part.as_ref();
+            if part.bytes().all(|byte| byte > ESCAPE as u8) {
+                text.push_str(part);
+            } else {
+                text.push_str(&part.replace(ESCAPE, "\u{1}2").replace(SEPARATOR, "\u{1}1"));
             }
         }
         Self(text)

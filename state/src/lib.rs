@@ -22,6 +22,7 @@ pub mod sync;
 mod time;
 mod to_value;
 mod value;
+mod varint;
 pub mod version;
 
 pub use blob::Blob;

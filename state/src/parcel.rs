@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::varint::Malformed;
+use crate::varint::{push_number, take_bytes, take_number};
 use crate::{Key, Place, Timestamp};
 
 /// Where a parcel's results stand in a sink's order. Later phases come after earlier ones.
@@ -148,16 +150,17 @@ impl ParcelWriter {
     }
 }
 
+/// Writes the `length` of the payload that follows the byte at `at`, and moves the payload to make room.
 fn widen_length(out: &mut Vec<u8>, at: usize, length: usize) {
-    let mut number = Vec::new();
-    push_number(&mut number, length as u64);
-    out.splice(at..=at, number);
+    let end = out.len();
+    push_number(out, length as u64);
+    let mut number = [0; 10];
+    let number = &mut number[..out.len() - end];
+    number.copy_from_slice(&out[end..]);
+    out.pop();
+    out.copy_within(at + 1..end, at + number.len());
+    out[at..][..number.len()].copy_from_slice(number);
 }
-
-/// A parcel's bytes are not what a [`ParcelWriter`] makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a batch of records is malformed")]
-pub struct Malformed;
 
 /// Reads a parcel's records one by one.
 #[derive(Debug)]
@@ -220,51 +223,6 @@ impl ParcelReader {
     pub fn shared_payload(&self) -> Bytes {
         self.records.slice(self.payload_start..self.offset)
     }
-}
-
-/// Numbers of one byte and of two come in no order, so they are told apart without a branch.
-#[inline(always)]
-fn push_number(out: &mut Vec<u8>, number: u64) {
-    if number >= 1 << 14 {
-        return push_long_number(out, number);
-    }
-    let (length, is_long) = (out.len(), number >= 0x80);
-    out.extend_from_slice(&[number as u8 | u8::from(is_long) << 7, (number >> 7) as u8]);
-    out.truncate(length + 1 + usize::from(is_long));
-}
-
-fn push_long_number(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
-#[inline(always)]
-fn take_number(bytes: &mut &[u8]) -> Result<u64, Malformed> {
-    if let [low, high, ..] = **bytes
-        && low & high < 0x80
-    {
-        let is_long = low >> 7;
-        *bytes = &bytes[1 + usize::from(is_long)..];
-        return Ok(u64::from(low & 0x7F) | u64::from(high * is_long) << 7);
-    }
-    let (mut number, mut shift) = (0, 0);
-    while let Some((&byte, rest)) = bytes.split_first().filter(|_| shift < u64::BITS) {
-        *bytes = rest;
-        number |= u64::from(byte & 0x7F) << shift;
-        if byte < 0x80 {
-            return Ok(number);
-        }
-        shift += 7;
-    }
-    Err(Malformed)
-}
-
-#[inline]
-fn take_bytes<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malformed> {
-    bytes.split_off(..usize::try_from(length).map_err(|_| Malformed)?).ok_or(Malformed)
 }
 
 #[inline(always)]

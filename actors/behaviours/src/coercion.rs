@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use compact_str::{CompactString, ToCompactString};
 use jiff::tz::Offset;
 use keyweir_state::{Decimal, DecimalError, Timestamp, Value};
 
@@ -17,13 +18,26 @@ pub(crate) fn spelled_number(text: &str) -> Option<Decimal> {
     Decimal::parse_bytes(text.trim_ascii().as_bytes()).ok()
 }
 
+/// What a value displays as. Most keys are text or whole numbers, which need no formatter.
+#[inline]
+pub(crate) fn spelling(value: &Value) -> CompactString {
+    match value {
+        Value::Text(text) => text.clone(),
+        Value::Number(number) if let Some(whole) = number.short_digits(0) => whole.to_compact_string(),
+        other => other.to_compact_string(),
+    }
+}
+
 /// RFC 3339, or the same without a zone or a time of day, which is then in UTC.
 pub(crate) fn literal_time(text: &str) -> Option<Timestamp> {
     let text = text.trim_ascii();
     if text.as_bytes().get(4) != Some(&b'-') {
         return None;
     }
-    let instant = text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse()?)).ok()?;
+    // A parse that fails costs more than one that doesn't, so text that has no zone isn't asked for one.
+    let may_have_zone = text.bytes().skip("2025-01-".len()).any(|byte| matches!(byte, b'Z' | b'z' | b'+' | b'-'));
+    let zoned: Option<jiff::Timestamp> = may_have_zone.then(|| text.parse().ok()).flatten();
+    let instant = zoned.or_else(|| Offset::UTC.to_timestamp(text.parse().ok()?).ok())?;
     i64::try_from(instant.as_nanosecond()).ok().map(Timestamp::from_nanos)
 }
 

@@ -23,7 +23,7 @@ mod waiting;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, DueEvent, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -139,7 +139,7 @@ pub struct Runner<B: Behaviour> {
     stream: u64,
     keyed: KeyedState<B::State>,
     waiting: WaitingEvents,
-    backlog: Agenda,
+    backlog: Agenda<DueEvent>,
     history: Option<Box<History<B::State>>>,
     header: Header,
     steps: u32,
@@ -158,7 +158,7 @@ impl<B: Behaviour> Runner<B> {
         let cells = Cells::new(rows.clone(), header.stored_cells);
         let mut keyed = KeyedState::new(cells, |section| Agenda::new(section, rows.clone()), settings.calls_on_end);
         if settings.has_first_timer && header.watermark == Timestamp::MIN && header.end.is_none() {
-            keyed.agenda.insert(Due::timer(Timestamp::MIN, Key::default()), &[]);
+            keyed.agenda.insert(Due::timer(Timestamp::MIN, Key::default()));
         }
         Self {
             behaviour,
@@ -301,6 +301,7 @@ impl<B: Behaviour> Runner<B> {
     /// Lets go of what no later event can need, in about `steps` steps. It changes no result.
     pub fn tidy(&mut self, steps: usize) -> Result<(), StateError> {
         let reached = if self.header.end.is_some() { Timestamp::MAX } else { self.header.watermark };
+        self.keyed.cells.sample();
         self.waiting.catch_up(reached, steps)?;
         self.expire_history(steps)
     }
@@ -347,6 +348,7 @@ impl<B: Behaviour> Runner<B> {
     pub fn save(&mut self, changes: &mut Changes) -> Result<Header, StateError> {
         self.header.stored_cells = self.keyed.cells.save(changes)?;
         self.agendas().into_iter().for_each(|agenda| agenda.save(changes));
+        self.backlog.save(changes);
         self.header.waiting = self.waiting.save(changes)?;
         if let Some(history) = &mut self.history {
             self.header.history = history.save(changes)?;
@@ -360,30 +362,36 @@ impl<B: Behaviour> Runner<B> {
         self.revisions.shrink();
         let held = self.memory_bytes().max(1);
         let share = |bytes: usize| (bytes as u128 * budget as u128 / held as u128).try_into().unwrap_or(usize::MAX);
-        self.keyed.cells.shrink(share(self.keyed.cells.memory_bytes()));
-        self.agendas().into_iter().for_each(|agenda| agenda.shrink(share(agenda.memory_bytes())));
+        // Timers are read back many at a time, and cells one by one. So the timers give up their memory first.
+        let timer_bytes: usize = self.agendas().map(|agenda| agenda.memory_bytes()).iter().sum();
+        let both = share(self.keyed.cells.memory_bytes() + timer_bytes);
+        let for_timers = both.saturating_sub(self.keyed.cells.memory_bytes()).max(share(timer_bytes) / 8);
+        self.agendas().into_iter().for_each(|agenda| agenda.shrink(for_timers));
+        let timer_bytes: usize = self.agendas().map(|agenda| agenda.memory_bytes()).iter().sum();
+        self.keyed.cells.shrink(both.saturating_sub(timer_bytes));
+        self.backlog.shrink(share(self.backlog.memory_bytes()));
         self.waiting.shrink(share);
         self.history.iter_mut().for_each(|history| history.shrink(share));
     }
 
-    fn agendas(&mut self) -> [&mut Agenda; 4] {
-        [&mut self.keyed.agenda, &mut self.keyed.clock_timers, &mut self.keyed.endings, &mut self.backlog]
+    fn agendas(&mut self) -> [&mut Agenda; 3] {
+        [&mut self.keyed.agenda, &mut self.keyed.clock_timers, &mut self.keyed.endings]
     }
 
     /// How many rows the next save would write.
     pub fn dirty(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.dirty());
-        let agendas: usize = [agenda, clock_timers, endings, &self.backlog].map(Agenda::dirty).iter().sum();
-        history + self.waiting.dirty() + cells.dirty() + agendas
+        let agendas: usize = [agenda, clock_timers, endings].map(Agenda::dirty).iter().sum();
+        history + self.waiting.dirty() + self.backlog.dirty() + cells.dirty() + agendas
     }
 
     /// An estimate of the memory held.
     pub fn memory_bytes(&self) -> usize {
         let KeyedState { cells, agenda, clock_timers, endings, .. } = &self.keyed;
         let history = self.history.as_ref().map_or(0, |history| history.memory_bytes());
-        let agendas: usize = [agenda, clock_timers, endings, &self.backlog].map(Agenda::memory_bytes).iter().sum();
-        history + self.waiting.memory_bytes() + cells.memory_bytes() + agendas
+        let agendas: usize = [agenda, clock_timers, endings].map(Agenda::memory_bytes).iter().sum();
+        history + self.waiting.memory_bytes() + self.backlog.memory_bytes() + cells.memory_bytes() + agendas
     }
 }
 

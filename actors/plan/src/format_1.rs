@@ -11,7 +11,8 @@ use crate::{
     Catalogue, Copies, Note, Plan, Revision, SinkFacts, Sizes, SourceFacts, SpannedErrors, Stage, Types, lower,
 };
 
-const SIZES: Sizes = Sizes { outbox_bytes: 256 << 10, parcel_bytes: 64 << 10, steps_per_entry: 16_384 };
+const SIZES: Sizes =
+    Sizes { outbox_bytes: 256 << 10, stage_outbox_bytes: 0, parcel_bytes: 64 << 10, steps_per_entry: 16_384 };
 
 /// What format 1 knew of a job.
 pub struct Job<'a> {
@@ -52,6 +53,7 @@ impl Job<'_> {
         let (notes, rest) = self.identity.split_at(own);
         let (settings, rest) = rest.split_at(rest.iter().take_while(|line| is_setting(&line.0)).count());
         plan.options.key_groups = text_of(settings, "key_groups").and_then(|it| it.parse().ok()).unwrap_or_default();
+        plan.options.follows_stored_groups = false;
         plan.options.is_strict = text_of(settings, "strict") == Some("true");
         // Only a job file says how long. A program says so again when it submits the job.
         let history = plan.options.history.unwrap_or(std::time::Duration::MAX);
@@ -61,7 +63,11 @@ impl Job<'_> {
         let note = |(label, text): &(String, String)| Note { label: label.clone(), text: text.clone() };
         plan.notes = notes.iter().filter(|line| is_own(&line.0)).map(note).collect();
         plan.set_stages(rest.iter().zip(self.groups).map(|(line, groups)| self.stage(line, *groups)).collect());
-        let mut plan = self.last_file.and_then(|text| plan.updated(&read(text)?).ok()).unwrap_or(plan);
+        let last = self.last_file.and_then(read).and_then(|mut last| {
+            last.options.settle_groups(Some(&plan.options));
+            plan.updated(&last).ok()
+        });
+        let mut plan = last.unwrap_or(plan);
         plan.revisions.extend(self.texts.iter().map(|(stage, text)| (*stage, Revision::Text(text.clone()))));
         for operator in &mut plan.operators {
             // A path meant only itself then.

@@ -15,6 +15,9 @@ const MAX_KEY_GROUPS: u32 = 4096;
 pub struct Options {
     /// How many groups each keyed stage has.
     pub key_groups: u32,
+    /// Whether that is only the default, and gives way to the number that a stored job has.
+    #[serde(skip)]
+    pub follows_stored_groups: bool,
     /// How many copies each group has.
     pub copies: Copies,
     /// Whether its first reject fails it.
@@ -67,7 +70,8 @@ impl Backups {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            key_groups: 64,
+            key_groups: 16,
+            follows_stored_groups: true,
             copies: Copies::default(),
             is_strict: false,
             rejects_panics: false,
@@ -82,17 +86,25 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn read(top: &Section<'_>) -> Result<Self, SpannedErrors> {
-        let usual = Self::default();
+        let (usual, key_groups) = (Self::default(), top.count("key_groups", 1..=MAX_KEY_GROUPS)?);
         Ok(Self {
             history: top.duration("history")?,
             snapshots: Snapshots::read(top)?,
             backups: Backups::read(top)?,
-            key_groups: top.count("key_groups", 1..=MAX_KEY_GROUPS)?.map_or(usual.key_groups, |groups| groups.value),
+            follows_stored_groups: key_groups.is_none(),
+            key_groups: key_groups.map_or(usual.key_groups, |groups| groups.value),
             copies: Copies::read(top)?,
             is_strict: top.flag("strict")?,
             needs_exactly_once: top.choice("guarantee", &["exactly-once", "at-least-once"])? == Some("exactly-once"),
             ..usual
         })
+    }
+
+    /// Fixes the number of key groups. Unless it was stated, it is that of the `stored` job, if there is one.
+    pub fn settle_groups(&mut self, stored: Option<&Self>) {
+        if std::mem::take(&mut self.follows_stored_groups) {
+            self.key_groups = stored.map_or(self.key_groups, |stored| stored.key_groups);
+        }
     }
 
     /// Says what is wrong with them.
@@ -151,8 +163,17 @@ impl Copies {
 pub struct Sizes {
     /// A group fires no timers while its unacknowledged results have this many bytes.
     pub outbox_bytes: usize,
+    /// What a stage's groups share instead, if that gives each more.
+    pub stage_outbox_bytes: usize,
     /// A parcel ends once it has this many.
     pub parcel_bytes: usize,
     /// The most timers that one log entry fires.
     pub steps_per_entry: u32,
+}
+
+impl Sizes {
+    /// The size of each outbox of a stage that has so many `groups`.
+    pub fn outbox_bytes_among(self, groups: u32) -> usize {
+        self.outbox_bytes.max(self.stage_outbox_bytes / groups.max(4) as usize)
+    }
 }

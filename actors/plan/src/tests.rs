@@ -18,7 +18,13 @@ fn file(parts: &[&str]) -> String {
 }
 
 fn plan(text: &str) -> Plan {
-    lower(text, &mut FirstConnectors, true).unwrap_or_else(|flaws| panic!("{flaws}"))
+    plan_after(text, None)
+}
+
+fn plan_after(text: &str, stored: Option<&Plan>) -> Plan {
+    let mut plan = lower(text, &mut FirstConnectors, true).unwrap_or_else(|flaws| panic!("{flaws}"));
+    plan.options.settle_groups(stored.map(|stored| &stored.options));
+    plan
 }
 
 fn explained(plan: &Plan, id: &str) -> OperatorInfo {
@@ -101,7 +107,7 @@ fn renaming_columns_or_reordering_changes_no_id_and_another_window_does() {
 fn an_update_changes_rules_and_connectors_and_nothing_else() {
     let text = file(&[TRADES, MINUTE, ALERTS, SINK]);
     let stored = migrated(&text, None);
-    let update = |text: &str| stored.updated(&plan(text));
+    let update = |text: &str| stored.updated(&plan_after(text, Some(&stored)));
     assert_eq!(update(&file(&[TRADES, ALERTS, MINUTE, SINK])).as_ref(), Ok(&stored));
 
     let revised = update(&text.replace(">= 3", ">= 4")).unwrap();

@@ -14,6 +14,8 @@ pub struct Tuning {
     pub edge_bytes: usize,
     /// A group stops firing timers, and taking input, once its outbox holds this much.
     pub outbox_bytes: usize,
+    /// Where a stage has few groups, they share this much instead, and none has more than a quarter.
+    pub stage_outbox_bytes: usize,
     /// A group's parcel is closed once it holds this much.
     pub parcel_bytes: usize,
     /// The input that a source may have read, but its consumers not yet acknowledged.
@@ -28,6 +30,8 @@ pub struct Tuning {
     pub snapshot_bytes: u64,
     /// A group takes a snapshot when its log has this many entries, if that is cheap.
     pub snapshot_entries: usize,
+    /// Snapshots of more rows than this take turns, so that no commit has several.
+    pub large_snapshot_rows: usize,
     /// A node's log is trimmed to this, whatever the snapshots cost. It bounds what a restart replays.
     pub log_bytes: u64,
     /// The most timers that one log entry fires.
@@ -41,12 +45,14 @@ impl Default for Tuning {
             failure_timeout: Duration::from_millis(1500),
             // Far above a commit's few milliseconds, so that it rarely fires without a loss.
             resend_after: Duration::from_millis(200),
-            // Two stages of 64 groups have 4,096 edges, and each watermark on one is a log entry.
+            // Two stages of 16 groups have 256 edges, and each watermark on one is a log entry.
             watermark_interval: Duration::from_millis(50),
             // Several commits' worth for a group that gets most of a source's records.
             edge_bytes: 4 << 20,
             // Small enough to be saved whole in each snapshot.
             outbox_bytes: 256 << 10,
+            // Keeps a stage at work while a sink syncs its last results.
+            stage_outbox_bytes: 16 << 20,
             parcel_bytes: 64 << 10,
             // Keeps every core parsing through two slow commits, at a gigabyte a second.
             read_ahead_bytes: 48 << 20,
@@ -56,6 +62,7 @@ impl Default for Tuning {
             seed_rows: 4096,
             snapshot_bytes: 512 << 10,
             snapshot_entries: 4096,
+            large_snapshot_rows: 2048,
             // About a second of replay.
             log_bytes: 192 << 20,
             // A few milliseconds of work, after which the actor reads its mailbox again.

@@ -30,6 +30,11 @@ pub trait Host: Send + Sync + 'static {
     fn at(&self, at: Duration, work: Work);
     /// Does `work`, which may block, off the actors' threads.
     fn blocking(&self, work: Work);
+    /// Whether such work has a thread to itself, so that it can go on to more without the cost of waking another.
+    fn may_block_for_long(&self) -> bool {
+        false
+    }
+
     /// As [`Host::blocking`], but the actors that are ready to run may go first, unless they take long.
     fn blocking_after_actors(&self, work: Work) {
         self.blocking(work);
@@ -149,6 +154,10 @@ impl Host for RealHost {
 
     fn blocking(&self, work: Work) {
         self.runtime.spawn_blocking(work);
+    }
+
+    fn may_block_for_long(&self) -> bool {
+        true
     }
 
     fn blocking_after_actors(&self, work: Work) {

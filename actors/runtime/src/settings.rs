@@ -39,7 +39,7 @@ impl Default for NodeSettings {
             place: "the store".to_owned(),
             folder: None,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
-            memory_budget: 512 << 20,
+            memory_budget: 700 << 20,
             rebalances: true,
             is_single_job: false,
             is_offline: false,

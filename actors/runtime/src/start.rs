@@ -1,4 +1,3 @@
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use keyweir_bus::LocalHub;
@@ -12,6 +11,7 @@ use crate::environment::{Cluster, Environment};
 use crate::network::{Network, unbundle};
 use crate::node::committer::Committer;
 use crate::node::membership::{check_was_never_alone, own_registry};
+use crate::node::memory::Memory;
 use crate::node::registry::Gate;
 use crate::node::{Compiler, Core, ToSupervisor, registry};
 use crate::settings::NodeSettings;
@@ -45,6 +45,7 @@ pub async fn start(
     }
     let core = Arc::new_cyclic(|myself| Core {
         myself: myself.clone(),
+        memory: Memory::new(settings.memory_budget, settings.tuning.edge_bytes),
         settings,
         host,
         observer,
@@ -56,7 +57,7 @@ pub async fn start(
         roll_call: Mutex::default(),
         is_alone,
         network: Network::new(bus, codec.clone()),
-        copies: AtomicUsize::new(0),
+        snapshot_turn: Arc::default(),
         is_stopping: false.into(),
         random: Mutex::new(fastrand::Rng::with_seed(seed)),
         view: Mutex::default(),

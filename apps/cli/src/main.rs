@@ -110,15 +110,18 @@ impl Command {
     }
 }
 
-/// How long freed memory is kept for reuse. With the allocator's own second, each burst's peak adds to the last one's.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
+/// How long freed memory is kept for reuse. With the allocator's own second, each burst's peak adds to the last one's. A job file's
+/// run is the usual way through a backlog, and saves page faults by keeping it a little longer.
+fn purge_delay_millis(command: &Command) -> std::ffi::c_long {
+    if matches!(command, Command::Run(_)) { 100 } else { 10 }
+}
 
 fn main() -> ExitCode {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
     let command = match Program::try_parse() {
         Ok(program) => program.command,
         Err(error) => return exit::report_usage(&error),
     };
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, purge_delay_millis(&command));
     // A node works on threads of its own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit::report(runtime.map_err(Into::into).and_then(|runtime| {

@@ -39,7 +39,7 @@ impl Bounds {
                     Bursts::Step(bytes) => bytes,
                     Bursts::Arrivals(growth) => growth * producers * credit,
                 };
-                self.tuning.outbox_bytes + self.batch_bytes.max(burst)
+                self.tuning.outbox_bytes.max(self.tuning.stage_outbox_bytes / 4) + self.batch_bytes.max(burst)
             }
             Queue::ReadAhead => self.record_growth * self.tuning.read_ahead_bytes,
         };

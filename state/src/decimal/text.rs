@@ -42,7 +42,11 @@ impl Decimal {
     }
 
     /// Calls `read` with the plain text, which is made on the stack.
+    #[inline]
     pub(super) fn with_text<R>(self, read: impl FnOnce(&str) -> R) -> R {
+        if let Some(whole) = self.small().filter(|_| self.scale == 0) {
+            return read(itoa::Buffer::new().format(whole));
+        }
         // Room for a sign, a zero, the point and every decimal place.
         let mut buffer = [b'0'; MAX_SCALE as usize + 3];
         let end = buffer.len();

@@ -35,7 +35,7 @@ pub(super) struct Arena<V> {
 
 /// The table takes its buckets from a hash's low bits, and its tags from the high ones.
 #[inline]
-fn spread(hash: u32) -> u64 {
+pub(super) fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
@@ -90,20 +90,34 @@ impl<V> Arena<V> {
         &mut self.values[number].value
     }
 
+    /// The value that `choice` happens to fall on, if any.
+    pub fn any(&self, choice: usize) -> Option<&V> {
+        self.values.get(choice.checked_rem(self.values.capacity())?).map(|located| &located.value)
+    }
+
     pub fn remove(&mut self, number: usize) {
         let ArenaEntry { key, slot, .. } = self.values.remove(number);
         let found = self.index.find_entry(spread(self.hash(&key, slot)), |it| it.number as usize == number);
         found.into_iter().for_each(|entry| _ = entry.remove());
     }
 
-    /// Removes the values that `keep` refuses, and gives back their memory if they were most of them.
+    /// Removes the values that `keep` refuses. New values take their room, unless so few are left that it is given back.
     pub fn retain(&mut self, mut keep: impl FnMut(&ArenaEntry<V>) -> bool) {
         let before = self.values.len();
         self.values.retain(|_, located| keep(located));
-        if self.values.capacity() > 4 * self.values.len() {
-            let sparse = std::mem::replace(self, Self::new());
+        let kept = self.values.len();
+        if self.values.capacity() > 4 * kept {
+            let (values, index) = (Slab::with_capacity(2 * kept), HashTable::with_capacity(kept));
+            let sparse = std::mem::replace(self, Self { values, index, ..Self::new() });
             sparse.values.into_iter().for_each(|(_, it)| _ = self.insert(it.key, it.slot, it.value));
-        } else if self.values.len() < before {
+        } else if kept < before / 8 * 7 {
+            // Reading the values in their order is quicker than looking for each one of the table's.
+            self.index.clear();
+            for (number, ArenaEntry { key, slot, .. }) in &self.values {
+                let indexed = Indexed { hash: self.hash(key, *slot), number: number as u32 };
+                self.index.insert_unique(spread(indexed.hash), indexed, |it| spread(it.hash));
+            }
+        } else if kept < before {
             self.index.retain(|it| self.values.contains(it.number as usize));
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::bulk::Bulk;
 use super::rows::{Changes, RowPrefix, Rows, StateError, StoredRow, sortable, take_key};
 use super::{Due, OWN_SLOT};
-use crate::{Key, StoreError, codec};
+use crate::{Key, StoreError};
 
 const ROWS_PER_PAGE: usize = 4096;
 /// A page ends once it has this much, so that it is a small message.
@@ -33,7 +33,7 @@ impl RowOwner {
         if key.first() == Some(&(RowPrefix::Header as u8)) {
             return Ok(Self::Group);
         }
-        let Some(section) = cell_section(key) else { return Ok(Self::Due(codec::take::<Due>(value)?.0.key)) };
+        let Some(section) = cell_section(key) else { return Ok(Self::Due(Due::<()>::decode(value)?.key)) };
         let (owner, _) = take_key(&key[1..]).ok_or_else(|| StoreError::Damaged("a row has no key".into()))?;
         Ok(Self::Cell(section, owner))
     }

@@ -7,11 +7,14 @@ mod agenda;
 mod arena;
 mod bulk;
 mod cells;
+mod due;
+mod due_queue;
 mod image;
 mod rows;
 
-pub use agenda::{Agenda, Due};
+pub use agenda::Agenda;
 pub use arena::FETCHED_AT_ONCE;
 pub use cells::{Cells, Direction, OWN_SLOT, StoredCells, cell_row_key};
+pub use due::{Due, DueEvent, MaybeEvent};
 pub use image::{Image, RowOwner};
 pub use rows::{Changes, MemoryRows, RowPrefix, Rows, StateError, StoredRow};

@@ -90,38 +90,71 @@ pub(super) fn sortable(number: i64) -> [u8; 8] {
 #[derive(Debug, Default)]
 pub struct Changes {
     bytes: Vec<u8>,
-    /// The length of each key, and of its value unless the row is removed.
-    lengths: Vec<(u32, Option<u32>)>,
+    changes: Vec<Change>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Change {
+    /// The first bytes of its key, which decide most comparisons.
+    head: u64,
+    start: usize,
+    key_length: u32,
+    /// `None` if the row is removed.
+    value_length: Option<u32>,
+}
+
+impl Change {
+    fn key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.start..][..self.key_length as usize]
+    }
 }
 
 impl Changes {
     /// Sets a row.
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        self.bytes.extend_from_slice(key);
+        self.push(key, Some(value.len() as u32));
         self.bytes.extend_from_slice(value);
-        self.lengths.push((key.len() as u32, Some(value.len() as u32)));
     }
 
     /// Removes a row.
     pub fn remove(&mut self, key: &[u8]) {
+        self.push(key, None);
+    }
+
+    fn push(&mut self, key: &[u8], value_length: Option<u32>) {
+        let head = u64::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+        self.changes.push(Change { head, start: self.bytes.len(), key_length: key.len() as u32, value_length });
         self.bytes.extend_from_slice(key);
-        self.lengths.push((key.len() as u32, None));
     }
 
     /// How many rows it sets or removes, and the bytes that it holds.
     pub fn size(&self) -> (usize, usize) {
-        (self.lengths.len(), self.bytes.len())
+        (self.changes.len(), self.bytes.len())
     }
 
-    /// Each row's key, with its new value if it has one.
+    /// Puts them in the order of their keys, which the store would otherwise do while the log waits.
+    pub fn sort(&mut self) {
+        self.changes.sort_by(|a, b| a.head.cmp(&b.head).then_with(|| a.key(&self.bytes).cmp(b.key(&self.bytes))));
+    }
+
+    /// Each row's key, with its new value if it has one. Of two with one key, the later counts.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let mut rest = self.bytes.as_slice();
-        let mut take = move |length: u32| {
-            let (taken, after) = rest.split_at(length as usize);
-            rest = after;
-            taken
-        };
-        self.lengths.iter().map(move |&(key, value)| (take(key), value.map(&mut take)))
+        self.changes.iter().map(|change| {
+            let value = |length: u32| &self.bytes[change.start + change.key_length as usize..][..length as usize];
+            (change.key(&self.bytes), change.value_length.map(value))
+        })
+    }
+
+    /// The last change of each row, in the order of their keys.
+    pub(crate) fn net(&self) -> Vec<(&[u8], Option<&[u8]>)> {
+        let mut changes: Vec<_> = self.iter().collect();
+        changes.sort_by_key(|(key, _)| *key);
+        changes.dedup_by(|later, earlier| {
+            let is_same = later.0 == earlier.0;
+            *earlier = if is_same { *later } else { *earlier };
+            is_same
+        });
+        changes
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
-use super::StoreError;
 use super::log::{GroupIndex, Location, LogIndex, ROW_BYTES, push_frame};
 use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, get, put, put_bytes, snapshot_table_name};
+use super::{StoreError, blocks};
 use crate::keyed::Changes;
 use crate::version::Version;
 use crate::{GroupId, LogPoint, StoreId, codec};
@@ -121,16 +121,8 @@ fn write_rows(
 ) -> Result<(), StoreError> {
     let mut rows = transaction.open_table(TableDefinition::new(&snapshot_table_name(group)))?;
     let (mut values, name) = (transaction.open_table(VALUES)?, size_name(group));
-    let mut size = match get(&values, &name)? {
-        Some(size) => codec::decode_stored(&size)?,
-        None => rows.stats()?.stored_bytes(),
-    };
-    for (key, value) in changes.iter() {
-        size = size.saturating_add_signed(match value {
-            Some(value) => put_bytes(&mut rows, key, version, value)?,
-            None => rows.remove(key)?.map_or(0, |old| -((key.len() + old.value().len()) as i64)),
-        });
-    }
+    let size: u64 = get(&values, &name)?.map_or(Ok(0), |size| codec::decode_stored(&size))?;
+    let size = size.saturating_add_signed(blocks::change(&mut rows, version, changes)?);
     put_bytes(&mut values, &name, version, &codec::encode(&size)).map(drop)
 }
 

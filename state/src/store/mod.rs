@@ -3,6 +3,7 @@
 //! A commit is atomic and durable. After a failed one the outcome is unknown, so the store refuses everything until it
 //! is opened again.
 
+mod blocks;
 mod commit;
 mod disk;
 mod folder;
@@ -34,12 +35,10 @@ use crate::version::{self, Codec, Version, Versions};
 use crate::{GroupId, LogPoint, StoreError, StoreId};
 
 /// redb's default is 1 GiB. Hot state is held above the store, and the system caches the file too.
-const CACHE_BYTES: usize = 16 << 20;
+pub const CACHE_BYTES: usize = 16 << 20;
 /// A store up to this size is checked whole when it opens. A larger one would make a restart's time grow with the
 /// state, so its rows are checked as they are read.
 const CHECKED_WHOLE_BYTES: u64 = 128 << 20;
-/// A scan stops once it has this much.
-const SCAN_BYTES: usize = 256 << 10;
 
 /// What a store holds of one group, apart from its rows and entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -146,6 +145,9 @@ impl Store {
             frames.clear();
             let changes =
                 commit::plan(&mut self.index(), version, writes, &mut frames).map_err(StoreError::unconfirmed)?;
+            // This leaves the pages that it frees to the next commit. redb would otherwise make a second, unsynced one for
+            // them, after which every read that misses its cache takes twice as long.
+            let _reading = database.begin_read()?;
             let mut transaction = database.begin_write()?;
             // With one sync, redb would take damage in the last commit for a torn write, and silently go back.
             transaction.set_two_phase_commit(true);
@@ -341,43 +343,16 @@ impl StoredRows {
 
 impl Rows for StoredRows {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
-        self.reading(|table| tables::get(&table, key))
+        self.reading(|table| blocks::get(&table, key))
     }
 
     fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
-        self.reading(|table| {
-            tables::check_before(&table, from)?;
-            read_rows(table.range(from..)?.take(limit), |key| key >= from)
-        })
+        self.reading(|table| blocks::scan(&table, from, limit))
     }
 
     fn scan_back(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
-        self.reading(|table| {
-            // This checks the rows on both sides of where the scan starts.
-            tables::get(&table, from)?;
-            read_rows(table.range(..=from)?.rev().take(limit), |key| key <= from)
-        })
+        self.reading(|table| blocks::scan_back(&table, from, limit))
     }
-}
-
-type Guard<'a> = redb::AccessGuard<'a, &'static [u8]>;
-
-/// The first [`SCAN_BYTES`] of `found`, each of which must be in the range that was asked for.
-fn read_rows<'a>(
-    found: impl Iterator<Item = redb::Result<(Guard<'a>, Guard<'a>)>>,
-    is_in_range: impl Fn(&[u8]) -> bool,
-) -> Result<Vec<StoredRow>, StoreError> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
-    for row in found {
-        let (key, sealed) = row?;
-        tables::check_order(is_in_range(key.value()))?;
-        rows.push((key.value().to_vec(), unsealed(key.value(), sealed.value())?.to_vec()));
-        bytes += key.value().len() + sealed.value().len();
-        if bytes >= SCAN_BYTES {
-            break;
-        }
-    }
-    Ok(rows)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
-use crate::keyed::Changes;
+use crate::keyed::{Changes, MemoryRows};
 
 fn group(index: u32) -> GroupId {
     GroupId { index, ..GroupId::default() }
@@ -66,6 +66,37 @@ fn logs_survive_appends_overwrites_trims_and_reopening() {
                 assert!(found == model.entries, "seed {seed}");
             }
         }
+    }
+}
+
+#[test]
+fn a_snapshots_rows_act_as_a_sorted_map_whatever_their_sizes() {
+    for seed in 0..20 {
+        let (mut random, disk) = (fastrand::Rng::with_seed(seed), Arc::new(MemoryDisk::default()));
+        Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+        let (store, model) = (Arc::new(Store::open(disk, Versions::RELEASE).unwrap()), MemoryRows::default());
+        let key = |random: &mut fastrand::Rng| random.u16(..400).to_string().into_bytes();
+        for round in 0..30 {
+            let mut changes = Changes::default();
+            for _ in 0..random.usize(..200) >> random.u32(..8) {
+                match random.u8(..10) < [2, 9][round / 10 % 2] {
+                    true => changes.remove(&key(&mut random)),
+                    false => changes.set(&key(&mut random), &vec![round as u8; random.usize(..500) >> random.u32(..9)]),
+                }
+            }
+            model.apply(&changes);
+            store.commit(&[Write::Rows(group(0), changes)]).unwrap();
+            for _ in 0..20 {
+                let (rows, key, limit) = (store.rows(group(0)), key(&mut random), random.usize(1..40));
+                assert_eq!(rows.get(&key), model.get(&key), "seed {seed}");
+                assert_eq!(rows.scan(&key, limit), model.scan(&key, limit), "seed {seed}");
+                assert_eq!(rows.scan_back(&key, limit), model.scan_back(&key, limit), "seed {seed}");
+            }
+        }
+        let mut changes = Changes::default();
+        model.scan(b"", usize::MAX).unwrap().iter().for_each(|(key, _)| changes.remove(key));
+        store.commit(&[Write::Rows(group(0), changes)]).unwrap();
+        assert_eq!(store.group_bytes(group(0)), Ok(0), "seed {seed}");
     }
 }
 

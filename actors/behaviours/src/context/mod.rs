@@ -78,7 +78,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
         let KeyedState { cells, endings, calls_on_end, error, spare, .. } = &mut *self.keyed;
         let create = || {
             if slot == OWN_SLOT && *calls_on_end && self.phase != Phase::Last {
-                endings.insert(Due::timer(Timestamp::MIN, self.key.clone()), &[]);
+                endings.insert(Due::timer(Timestamp::MIN, self.key.clone()));
             }
             State::default()
         };
@@ -162,7 +162,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
     /// before that key's events of the same time.
     pub fn set_timer(&mut self, time: Timestamp) {
         if self.takes_timers {
-            self.keyed.agenda.insert(Due::timer(time, self.key.clone()), &[]);
+            self.keyed.agenda.insert(Due::timer(time, self.key.clone()));
         }
     }
 
@@ -173,7 +173,7 @@ impl<State: Data + Default, Output> Context<'_, State, Output> {
 
     /// Sets a timer that fires once [`Context::now`] has reached `time`, unless the input ends first.
     pub fn set_clock_timer(&mut self, time: Timestamp) {
-        self.keyed.clock_timers.insert(Due::timer(time, self.key.clone()), &[]);
+        self.keyed.clock_timers.insert(Due::timer(time, self.key.clone()));
     }
 
     /// Removes the processing-time timer for `time`, if there is one.

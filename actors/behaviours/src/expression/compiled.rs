@@ -1,5 +1,8 @@
 //! Expressions that are ready to be evaluated over the rows of one layout.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use keyweir_state::{Decimal, Row, Value};
 
 use super::error::ExpressionError;
@@ -46,6 +49,12 @@ impl Compiled {
             return Ok(row[slot].clone());
         }
         self.node.value(row).map(|value| value.into_owned()).map_err(|cause| self.failed(&cause))
+    }
+
+    /// As [`Compiled::value`], with no copy of a field.
+    #[inline]
+    pub(crate) fn borrowed<'a>(&'a self, row: &'a [Value]) -> Result<Cow<'a, Value>, Reject> {
+        self.node.value(row).map_err(|cause| self.failed(&cause))
     }
 
     #[cold]
@@ -139,6 +148,38 @@ pub struct Projection {
     layout: RowLayout,
     /// With `*` over a record whose fields aren't known beforehand, the columns are set in a copy of it.
     spread: Option<Spread>,
+    moves: Moves,
+}
+
+/// How a row becomes a projection's in its own memory.
+#[derive(Clone, Debug, Default)]
+struct Moves {
+    /// The columns that are worked out or copied. They are put after the `kept` slots, which hold all the others.
+    computed: Vec<usize>,
+    kept: usize,
+    /// These then bring each column to its place.
+    swaps: Vec<(usize, usize)>,
+}
+
+impl Moves {
+    fn of(columns: &[Compiled]) -> Self {
+        let mut taken = BTreeSet::new();
+        let slot = |column: &Compiled| {
+            if let Term::Slot(slot) = column.node { taken.insert(slot).then_some(slot) } else { None }
+        };
+        let slots: Vec<_> = columns.iter().map(slot).collect();
+        let mut moves = Self { kept: taken.last().map_or(0, |last| last + 1), ..Self::default() };
+        // The slot from which each value has come.
+        let mut origins: Vec<_> = (0..moves.kept + columns.len()).collect();
+        for (index, slot) in slots.into_iter().enumerate() {
+            let origin = slot.unwrap_or(moves.kept + moves.computed.len());
+            let at = origins.iter().position(|it| *it == origin).expect("swaps lose no value");
+            moves.computed.extend(slot.is_none().then_some(index));
+            moves.swaps.extend((at != index).then_some((index, at)));
+            origins.swap(index, at);
+        }
+        moves
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -161,7 +202,7 @@ impl Projection {
             let spread_layout = RowLayout::open([RowLayout::WHOLE]).typed_as([layout]).with_types_of(&columns);
             let (names, columns) = columns.into_iter().unzip();
             let spread = Some(Spread { record_slot, names, leading });
-            return Ok(Self { columns, layout: spread_layout, spread });
+            return Ok(Self { columns, layout: spread_layout, spread, moves: Moves::default() });
         }
         let trailing = columns.split_off(leading);
         for (slot, name) in layout.names().iter().enumerate() {
@@ -177,7 +218,8 @@ impl Projection {
 
     pub(crate) fn of_columns(columns: Vec<(String, Compiled)>) -> Self {
         let layout = RowLayout::new(columns.iter().map(|(name, _)| name)).with_types_of(&columns);
-        Self { columns: columns.into_iter().map(|(_, column)| column).collect(), layout, spread: None }
+        let columns: Vec<_> = columns.into_iter().map(|(_, column)| column).collect();
+        Self { moves: Moves::of(&columns), columns, layout, spread: None }
     }
 
     /// The layout of the rows that it makes.
@@ -190,27 +232,48 @@ impl Projection {
         self.spread.is_none().then(|| self.columns.iter().map(|column| &column.node))
     }
 
+    /// As [`Projection::apply`], but it changes the row itself, and copies no field that it passes on.
+    #[inline]
+    pub fn consume(&self, mut row: Row) -> Result<Row, Reject> {
+        if let Some(spread) = &self.spread {
+            let values = self.values(&row)?;
+            return Ok(Row::from_iter([spread.record(std::mem::take(&mut row[spread.record_slot]), values)]));
+        }
+        let (Moves { computed, kept, swaps }, width) = (&self.moves, row.len());
+        for index in computed {
+            let value = self.columns[*index].value(&row)?;
+            row.push(value);
+        }
+        let values: &mut [Value] = &mut row;
+        (0..computed.len()).for_each(|index| values.swap(kept + index, width + index));
+        swaps.iter().for_each(|(first, second)| values.swap(*first, *second));
+        row.truncate(self.columns.len());
+        Ok(row)
+    }
+
     /// The new row.
     pub fn apply(&self, row: &[Value]) -> Result<Row, Reject> {
-        let mut values = Row::new();
-        for column in &self.columns {
-            values.push(column.value(row)?);
-        }
+        let values = self.values(row)?;
         Ok(match &self.spread {
-            Some(spread) => Row::from_iter([spread.record(row, values)]),
+            Some(spread) => Row::from_iter([spread.record(row[spread.record_slot].clone(), values)]),
             None => values,
         })
+    }
+
+    fn values(&self, row: &[Value]) -> Result<Row, Reject> {
+        self.columns.iter().map(|column| column.value(row)).collect()
     }
 }
 
 impl Spread {
-    fn record(&self, row: &[Value], mut values: Row) -> Value {
+    fn record(&self, original: Value, mut values: Row) -> Value {
         let mut named =
             self.names.iter().zip(values.iter_mut()).map(|(name, value)| (name.into(), std::mem::take(value)));
         let mut fields: Vec<_> = named.by_ref().take(self.leading).collect();
-        if let Value::Object(original) = &row[self.record_slot] {
+        if let Value::Object(original) = original {
             let leading = &self.names[..self.leading];
-            fields.extend(original.iter().filter(|(name, _)| leading.iter().all(|taken| taken != name)).cloned());
+            fields.reserve_exact(original.len() + self.names.len() - self.leading);
+            fields.extend(original.into_iter().filter(|(name, _)| leading.iter().all(|taken| taken != name)));
         }
         named.for_each(|(name, value)| set(&mut fields, name, value));
         Value::Object(fields.into())

@@ -104,9 +104,9 @@ pub(crate) fn time(value: &Value) -> Result<Timestamp, Reject> {
     let unix = match value {
         Value::Time(time) => return Ok(*time),
         Value::Number(number) => *number,
-        Value::Text(text) => match spelled_number(text) {
-            Some(number) => number,
-            None => return literal_time(text).ok_or_else(|| is_not(value, "a time such as 2025-03-01T09:30:00Z")),
+        Value::Text(text) => match literal_time(text) {
+            Some(time) => return Ok(time),
+            None => spelled_number(text).ok_or_else(|| is_not(value, "a time such as 2025-03-01T09:30:00Z"))?,
         },
         other => return Err(is_not(other, "a time")),
     };

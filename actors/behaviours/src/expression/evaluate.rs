@@ -187,9 +187,15 @@ fn coalesce<'a>(operands: &'a [Term], row: &'a [Value]) -> Result<Cow<'a, Value>
 
 fn operation(operator: &Operation, operands: &[Term], row: &[Value]) -> Result<Value, Reject> {
     if let Operation::Call(function) = operator {
+        if let [only] = operands {
+            return function.call(std::slice::from_ref(&*only.value(row)?));
+        }
         let mut arguments = Row::new();
         for operand in operands {
-            arguments.push(operand.value(row)?.into_owned());
+            match operand.value(row)? {
+                Cow::Borrowed(value) => arguments.push_copy(value),
+                Cow::Owned(value) => arguments.push(value),
+            }
         }
         return function.call(&arguments);
     }

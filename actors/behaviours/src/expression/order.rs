@@ -27,8 +27,6 @@ impl From<&ast::OrderByOptions> for SortDirection {
 pub(crate) struct SortOrder(pub Vec<SortDirection>);
 
 impl SortOrder {
-    pub const ASCENDING: &'static Self = &Self(Vec::new());
-
     /// Compares as many columns as both rows have.
     pub fn compare(&self, left: &[Value], right: &[Value]) -> Ordering {
         for (index, (left, right)) in left.iter().zip(right).enumerate() {

@@ -1,15 +1,17 @@
 //! A query's aggregates over rows that may be taken out again, in any order, and whose distinct values may be very many.
 
-use compact_str::ToCompactString;
+use std::num::NonZero;
+
 use keyweir_state::{Decimal, Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
+use super::packed::{self, Packed};
 use super::tree::{Pages, Tree};
 use crate::Reject;
 use crate::aggregate::accumulators::{Pick, SizeLimits, quantile, too_many};
 use crate::aggregate::named::{AggregateKind, AnyAccumulator, Forgetting, checked_number};
+use crate::coercion::spelling;
 use crate::expression::calls::AggregateCall;
-use crate::expression::order::SortOrder;
 use crate::expression::slots::{Feeding, StoredCall};
 use crate::expression::{
     AggregateSlots, Arguments, ColumnType, ExpressionError, GroupKind, Grouping, KeyFields, RowLayout, SelectList,
@@ -36,7 +38,28 @@ enum KeptCall {
         values: Tree,
         distinct: i64,
         fraction: Decimal,
+        #[serde(skip)]
+        recent: Recent,
     },
+}
+
+/// Some whole numbers that a large count of distinct values has met lately. Ids tend to come again soon, and finding one
+/// here saves a search.
+#[derive(Default)]
+struct Recent(Option<Box<[Option<NonZero<i64>>; Self::SIZE]>>);
+
+impl Recent {
+    const SIZE: usize = 1024;
+    /// With fewer values than this, it would take more memory than they do.
+    const WORTH_FROM: i64 = Self::SIZE as i64;
+
+    /// Notes a value that is about to be counted, and says whether it is known to have been.
+    fn note(&mut self, value: &Value) -> bool {
+        let Value::Number(number) = value else { return false };
+        let Some(whole) = number.short_digits(0).and_then(NonZero::new) else { return false };
+        let known = self.0.get_or_insert_with(|| Box::new([None; Self::SIZE]));
+        known[whole.get() as usize % Self::SIZE].replace(whole) == Some(whole)
+    }
 }
 
 impl Aggregation {
@@ -62,7 +85,12 @@ impl Aggregation {
         let is_sorted = matches!(kind, AggregateKind::CountDistinct | AggregateKind::Quantile)
             || self.can_remove && kind.forgetting() != Forgetting::Retract;
         match is_sorted {
-            true => KeptCall::Sorted { values: Tree::default(), distinct: 0, fraction: Decimal::ZERO },
+            true => KeptCall::Sorted {
+                values: Tree::default(),
+                distinct: 0,
+                fraction: Decimal::ZERO,
+                recent: Recent::default(),
+            },
             false => KeptCall::Folded(AnyAccumulator::Empty),
         }
     }
@@ -97,8 +125,17 @@ impl Aggregation {
                     call.add(folded, arguments, place);
                     folded.keep_within(SizeLimits::USUAL);
                 }
-                KeptCall::Sorted { values, distinct, fraction } => {
-                    let before = values.add(SortOrder::ASCENDING, sorted(call, arguments, place).into(), sign, pages);
+                KeptCall::Sorted { values, distinct, fraction, recent } => {
+                    let is_counted = call.kind.counts() && !self.can_remove;
+                    if is_counted && *distinct > Recent::WORTH_FROM && recent.note(&arguments[call.value]) {
+                        continue;
+                    }
+                    // How often a value has come matters to a count only if it can go again.
+                    let row = sorted(call, arguments, place);
+                    if is_counted && values.weight_of(&row, pages) > 0 {
+                        continue;
+                    }
+                    let before = values.add(&row, sign, pages);
                     *distinct += i64::from(before + sign > 0) - i64::from(before > 0);
                     if matches!(call.kind, AggregateKind::Quantile | AggregateKind::ApproximateQuantile) {
                         *fraction = checked_number(&arguments[call.rank]);
@@ -142,16 +179,16 @@ impl KeptCall {
 }
 
 /// What a row is kept as. The aggregate's value comes last, and the row that it picks is the first or the last.
-fn sorted(call: &AggregateCall, arguments: &[Value], place: &Place) -> Vec<Value> {
+fn sorted(call: &AggregateCall, arguments: &[Value], place: &Place) -> Packed {
     let (kind, value, turn) = (call.kind, &arguments[call.value], place.position.cast_signed());
     let rank = || kind.ranked(&arguments[call.rank]).into_owned();
     match kind {
-        _ if kind.counts() => vec![Value::Text(value.to_compact_string())],
-        AggregateKind::Quantile | AggregateKind::ApproximateQuantile => vec![checked_number(value).into()],
-        AggregateKind::Min | AggregateKind::Max => vec![rank()],
-        AggregateKind::MinBy => vec![rank(), turn.into(), value.clone()],
-        AggregateKind::MaxBy => vec![rank(), (-turn).into(), value.clone()],
-        _ => vec![turn.into(), value.clone()],
+        _ if kind.counts() => Packed::of(&[Value::Text(spelling(value))]),
+        AggregateKind::Quantile | AggregateKind::ApproximateQuantile => Packed::of(&[checked_number(value).into()]),
+        AggregateKind::Min | AggregateKind::Max => Packed::of(&[rank()]),
+        AggregateKind::MinBy => Packed::of(&[rank(), turn.into(), value.clone()]),
+        AggregateKind::MaxBy => Packed::of(&[rank(), (-turn).into(), value.clone()]),
+        _ => Packed::of(&[turn.into(), value.clone()]),
     }
 }
 
@@ -162,7 +199,8 @@ fn finish_sorted(
     pages: &mut dyn Pages,
 ) -> Result<Value, Reject> {
     let count = values.weight();
-    let mut nth = |index| values.nth(index, pages).and_then(|item| item.values.into_vec().pop()).unwrap_or_default();
+    let mut nth =
+        |index| values.nth(index, pages).and_then(|item| packed::values(&item.row).last()).unwrap_or_default();
     Ok(match kind.forgetting() {
         _ if count == 0 => Value::Null,
         Forgetting::Pick(Pick::Least) => nth(0),

@@ -4,10 +4,10 @@ use keyweir_state::{Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts};
-use super::keying::{Bound, Keying, copied, row_of};
-use super::tree::{Item, Tree};
+use super::keying::{Bound, Keying, copied};
+use super::packed::{self, Packed};
+use super::tree::{Item, Point, Tree};
 use crate::bugs::Bug;
-use crate::expression::order::SortOrder;
 use crate::expression::{Comparison, Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change, Side};
 
@@ -31,7 +31,7 @@ pub struct AsOfJoin {
     pub slots: [Slots; 2],
 }
 
-type AsOfEvent = Side<Change<Row>, Change<Row>>;
+type AsOfEvent = Side<Change<Packed>, Change<Packed>>;
 
 impl AsOfJoin {
     /// Binds it to the rows of its `inputs`.
@@ -52,35 +52,38 @@ impl AsOfJoin {
         Ok(Bound { inputs: [keying(0)?, keying(1)?], behaviour, layout: copied(self.columns.iter().flatten(), inputs) })
     }
 
-    fn result(&self, left: &[Value], right: Option<&[Value]>) -> Row {
-        let [left, right] = [&left[2..], right.map_or(&[], |right| &right[2..])];
-        row_of(self.slots[0].load(self.columns[0].len(), left).chain(self.slots[1].load(self.columns[1].len(), right)))
+    /// A right row that is missing is empty.
+    fn result(&self, rows: [&[u8]; 2]) -> Row {
+        let mut result = Row::new();
+        for (side, row) in rows.into_iter().enumerate() {
+            packed::load(&mut result, (&self.slots[side], self.columns[side].len()), packed::split(row, 2).1);
+        }
+        result
     }
 
     fn looks_back(&self) -> bool {
         matches!(self.comparison, Comparison::Greater | Comparison::GreaterOrEqual)
     }
 
-    /// The event time by which every right row up to `time` has come.
-    fn settled_at(&self, time: &Value) -> Timestamp {
-        match (time, self.least_ahead[1]) {
+    /// The event time by which every right row up to the time of `row` has come.
+    fn settled_at(&self, row: &[u8]) -> Timestamp {
+        match (packed::first(row), self.least_ahead[1]) {
             (Value::Time(time), Some(ahead)) => time.saturating_add_nanos(-ahead),
             _ => Timestamp::MIN,
         }
     }
 
-    /// The best match so far for a left row at `time`, and the event time by which that is sure.
-    fn nearest(&self, time: &Value, right: &Tree, call: &mut AsOfCall<'_, '_>) -> (Option<Item>, Timestamp) {
-        let is_match = |row: &[Value]| self.comparison.accepts(time.cmp(&row[0]));
-        if time.is_null() {
-            return (None, Timestamp::MIN);
-        }
+    /// The best match so far for a `left` row, and the event time by which that is sure.
+    fn nearest(&self, left: &[u8], right: &Tree, call: &mut AsOfCall<'_, '_>) -> (Option<Item>, Timestamp) {
+        let time = packed::split(left, 1).0;
+        let is_after = matches!(self.comparison, Comparison::GreaterOrEqual | Comparison::Less);
+        let point = if is_after { Point::After(time) } else { Point::Before(time) };
         if self.looks_back() {
-            return (right.last_before(&|row| !is_match(row), call), self.settled_at(time));
+            return (right.last_before(point, call), self.settled_at(left));
         }
-        match right.first_past(&is_match, call) {
-            Some(Item { values, .. }) => {
-                (right.last_before(&|row| row[0] > values[0], call), self.settled_at(&values[0]))
+        match right.first_after(point, call) {
+            Some(Item { row, .. }) => {
+                (right.last_before(Point::After(packed::split(&row, 1).0), call), self.settled_at(&row))
             }
             None => (None, if self.least_ahead[1].is_some() { Timestamp::MAX } else { Timestamp::MIN }),
         }
@@ -89,11 +92,11 @@ impl AsOfJoin {
     /// Drops the right rows that no left row can have, now or later.
     fn prune(&self, state: &mut AsOfState, call: &mut AsOfCall<'_, '_>) {
         let Some(ahead) = self.least_ahead[0].filter(|_| call.time() > Timestamp::MIN) else { return };
-        let to_come = Value::Time(call.time().saturating_add_nanos(ahead));
-        let earliest = state.left.first(call).map_or(to_come.clone(), |first| first.values[0].clone().min(to_come));
+        let (to_come, first) = (Packed::of(&[call.time().saturating_add_nanos(ahead).into()]), state.left.first(call));
+        let earliest = first.as_ref().map_or(&to_come[..], |first| packed::split(&first.row, 1).0.min(&to_come));
         let needed = if Bug::AsOfForgetsLastRow.is_planted() { -1 } else { i64::from(self.looks_back()) };
-        for _ in needed..state.right.position(&|row| row[0] >= earliest, call) {
-            state.right.first(call).into_iter().for_each(|first| state.right.remove(SortOrder::ASCENDING, first, call));
+        for _ in needed..state.right.position(Point::Before(earliest), call) {
+            state.right.first(call).into_iter().for_each(|first| state.right.remove(&first, call));
         }
     }
 }
@@ -114,23 +117,23 @@ impl QueryOperator for AsOfJoin {
 
     fn take(&self, event: AsOfEvent, state: &mut AsOfState, call: &mut AsOfCall<'_, '_>) {
         let (Side::Left(change) | Side::Right(change)) = &event;
-        let mut values = change.row().to_vec();
         state.taken += 1;
-        values.insert(1, state.taken.into());
+        let row = Packed::with_second(change.row(), &state.taken.into());
+        let has_no_time = packed::first(&row).is_null();
         match event {
-            Side::Left(_) if values[0].is_null() && self.keeps_unmatched => {
-                call.emit(1, self.result(&values, None));
+            Side::Left(_) if has_no_time && self.keeps_unmatched => {
+                call.emit(1, self.result([&row, &[]]));
             }
-            _ if values[0].is_null() => {}
+            _ if has_no_time => {}
             Side::Left(_) => {
-                call.wake_after(self.settled_at(&values[0]));
-                state.left.add(SortOrder::ASCENDING, values.into(), 1, call);
+                call.wake_after(self.settled_at(&row));
+                state.left.add(&row, 1, call);
             }
             Side::Right(_) => {
                 if !self.looks_back() {
-                    call.wake_after(self.settled_at(&values[0]));
+                    call.wake_after(self.settled_at(&row));
                 }
-                state.right.add(SortOrder::ASCENDING, values.into(), 1, call);
+                state.right.add(&row, 1, call);
                 self.prune(state, call);
             }
         }
@@ -140,7 +143,7 @@ impl QueryOperator for AsOfJoin {
         while call.occasion != Occasion::Event
             && let Some(first) = state.left.first(call)
         {
-            let (nearest, settled_at) = self.nearest(&first.values[0], &state.right, call);
+            let (nearest, settled_at) = self.nearest(&first.row, &state.right, call);
             if !call.has_passed(settled_at) {
                 break;
             }
@@ -148,9 +151,9 @@ impl QueryOperator for AsOfJoin {
                 return Left::Results;
             }
             if nearest.is_some() || self.keeps_unmatched {
-                call.emit(1, self.result(&first.values, nearest.as_ref().map(|right| &right.values[..])));
+                call.emit(1, self.result([&first.row, &nearest.map(|right| right.row).unwrap_or_default()]));
             }
-            state.left.remove(SortOrder::ASCENDING, first, call);
+            state.left.remove(&first, call);
         }
         Left::state_unless(state.left.is_empty() && state.right.is_empty())
     }

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::driver::{
     Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Schedule, before_next_tick, show_counts,
 };
-use super::keying::{Bound, Keying, row_of};
-use super::tree::{Pages, Tree, Values};
-use crate::expression::order::SortOrder;
+use super::keying::{Bound, Keying};
+use super::packed::{self, Packed};
+use super::page::Page;
+use super::tree::{Pages, Tree};
 use crate::expression::{ExpressionError, RowLayout};
 use crate::{Behaviour, Change};
 
@@ -25,23 +26,37 @@ pub(super) struct NetChanges {
 }
 
 impl NetChanges {
-    pub fn add(&mut self, sign: i64, row: Values, pages: &mut dyn Pages) {
+    pub fn add(&mut self, sign: i64, row: &[u8], pages: &mut dyn Pages) {
         let Self { deleted, inserted } = self;
         let (same, opposite) = if sign > 0 { (inserted, deleted) } else { (deleted, inserted) };
-        let next = opposite.first_past(&|known| SortOrder::ASCENDING.compare(known, &row).is_ge(), pages);
-        match next {
-            Some(next) if next.values == row => opposite.add(SortOrder::ASCENDING, row, -1, pages),
-            _ => same.add(SortOrder::ASCENDING, row, 1, pages),
+        if opposite.weight_of(row, pages) > 0 {
+            opposite.add(row, -1, pages)
+        } else {
+            same.add(row, 1, pages)
         };
     }
 
-    /// Takes out a change, with its sign. All deletions come before any insertion.
-    pub fn pop(&mut self, pages: &mut dyn Pages) -> Option<(i64, Row)> {
+    /// Takes out up to `most` changes, unless it has none. All deletions come before any insertion.
+    pub fn take(&mut self, mut most: i64, pages: &mut dyn Pages) -> Option<TakenChanges> {
         let (sign, tree) = if self.deleted.is_empty() { (1, &mut self.inserted) } else { (-1, &mut self.deleted) };
-        let first = tree.first(pages)?.values;
-        let row = row_of(&first);
-        tree.add(SortOrder::ASCENDING, first, -1, pages);
-        Some((sign, row))
+        let wanted = |_: &[u8], weight: i64| {
+            let taken = weight.min(most);
+            most -= taken;
+            taken
+        };
+        Some(TakenChanges { sign, rows: tree.take_first(wanted, pages) }).filter(|taken| !taken.rows.is_empty())
+    }
+}
+
+/// Some changes with one sign.
+pub(super) struct TakenChanges {
+    pub sign: i64,
+    rows: Page,
+}
+
+impl TakenChanges {
+    pub fn rows(&self) -> impl Iterator<Item = &[u8]> {
+        self.rows.rows().flat_map(|(row, weight)| std::iter::repeat_n(row, weight as usize))
     }
 }
 
@@ -56,7 +71,7 @@ impl Changelog {
         self,
         input: &RowLayout,
         schedule: Schedule,
-    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+    ) -> Result<Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>> + use<>>, ExpressionError> {
         let added = [OP, TICK].into_iter().filter(|_| schedule.flush != Flush::AtClose);
         let layout = RowLayout::new(added.chain(input.names().iter().map(String::as_str))).typed_as([input]);
         let behaviour = Driver { operator: self, schedule, description: "an answer's changes".to_owned() };
@@ -71,15 +86,19 @@ pub(super) struct ChangelogState {
     awaited: Option<Timestamp>,
 }
 
-fn logged(sign: i64, tick: Timestamp, row: &[Value]) -> Row {
-    [if sign > 0 { "insert" } else { "delete" }.into(), tick.into()].into_iter().chain(row.iter().cloned()).collect()
+fn logged(sign: i64, tick: Timestamp, row: &[u8]) -> Row {
+    let mut logged = Row::new();
+    logged.push_text(if sign > 0 { "insert" } else { "delete" });
+    logged.push(tick.into());
+    packed::unpack_into(&mut logged, row, usize::MAX);
+    logged
 }
 
 impl QueryOperator for Changelog {
-    type Event = Change<Row>;
+    type Event = Change<Packed>;
     type State = ChangelogState;
 
-    fn take(&self, event: Change<Row>, state: &mut ChangelogState, call: &mut OperatorCall<'_, '_, ChangelogState>) {
+    fn take(&self, event: Change<Packed>, state: &mut ChangelogState, call: &mut OperatorCall<'_, '_, ChangelogState>) {
         match call.flush {
             Flush::EachBatch => return call.emit(1, logged(event.sign(), call.clock(), event.row())),
             // A reference table's rows are in the first tick that anything else has.
@@ -88,7 +107,7 @@ impl QueryOperator for Changelog {
             }
             _ => {}
         }
-        state.changes.add(event.sign(), event.row()[..].into(), call);
+        state.changes.add(event.sign(), event.row(), call);
     }
 
     fn work(&self, state: &mut ChangelogState, call: &mut OperatorCall<'_, '_, ChangelogState>) -> Left {
@@ -106,12 +125,13 @@ impl QueryOperator for Changelog {
             return Left::State;
         }
         while !call.is_full() {
-            let Some((sign, row)) = state.changes.pop(call) else { return Left::Nothing };
+            let Some(taken) = state.changes.take(call.room(), call) else { return Left::Nothing };
             match call.flush {
                 Flush::EachTick(tick) => {
-                    call.emit(1, logged(sign, before_next_tick(call.time(), tick).saturating_add_nanos(1), &row));
+                    let tick = before_next_tick(call.time(), tick).saturating_add_nanos(1);
+                    taken.rows().for_each(|row| call.emit(1, logged(taken.sign, tick, row)));
                 }
-                _ if sign > 0 => call.emit(1, row),
+                _ if taken.sign > 0 => taken.rows().for_each(|row| call.emit(1, packed::unpack(row))),
                 _ => {}
             }
         }

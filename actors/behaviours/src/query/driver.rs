@@ -6,7 +6,9 @@ use keyweir_state::codec::Data;
 use keyweir_state::{Place, Row, Span, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::tree::{Pages, TreePage, Values};
+use super::packed::Packed;
+use super::page::Page;
+use super::tree::Pages;
 use crate::{Behaviour, Change, Context, Delivery, Reject, Settings, Timer, display};
 
 /// After this many results a call is suspended until there is room for more.
@@ -111,7 +113,7 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Restated {
     pub count: i64,
-    pub rows: [Option<Values>; 2],
+    pub rows: [Option<Packed>; 2],
 }
 
 /// Whether it is a row that an operator gave before the last edit, and now takes back. Those end in a mark.
@@ -124,8 +126,8 @@ pub fn is_earlier(row: &[Value]) -> bool {
 pub(super) enum QueryCell<S> {
     #[default]
     Blank,
-    Root(Root<S>),
-    Page(TreePage),
+    Root(Box<Root<S>>),
+    Page(Page),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -165,10 +167,15 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
 
     /// Whether every event up to `time` has come.
     pub fn has_passed(&self, time: Timestamp) -> bool {
+        Some(time) <= self.passed()
+    }
+
+    /// The time up to which every event has come, as far as this occasion shows.
+    pub fn passed(&self) -> Option<Timestamp> {
         match self.occasion {
-            Occasion::Event => false,
-            Occasion::Timer(timer) => !timer.is_clock() && time <= self.time(),
-            Occasion::End => true,
+            Occasion::Event => None,
+            Occasion::Timer(timer) => (!timer.is_clock()).then(|| self.time()),
+            Occasion::End => Some(Timestamp::MAX),
         }
     }
 
@@ -219,32 +226,37 @@ impl<S: Data + Default> OperatorCall<'_, '_, S> {
         self.results += 1;
     }
 
+    /// How many more results this step may give.
+    pub fn room(&self) -> i64 {
+        RESULTS_PER_STEP.saturating_sub(self.results) as i64
+    }
+
     pub fn is_full(&self) -> bool {
         self.results >= RESULTS_PER_STEP
     }
 }
 
 impl<S: Data + Default> Pages for OperatorCall<'_, '_, S> {
-    fn peek(&mut self, slot: i64) -> Option<&TreePage> {
+    fn peek(&mut self, slot: i64) -> Option<&Page> {
         if let QueryCell::Page(page) = self.context.peek_at(slot)? { Some(page) } else { None }
     }
 
-    fn take(&mut self, slot: i64) -> TreePage {
-        if let QueryCell::Page(page) = self.context.state_at(slot) { std::mem::take(page) } else { TreePage::default() }
+    fn take(&mut self, slot: i64) -> Page {
+        if let QueryCell::Page(page) = self.context.state_at(slot) { std::mem::take(page) } else { Page::default() }
     }
 
-    fn put(&mut self, slot: i64, page: TreePage) {
+    fn put(&mut self, slot: i64, page: Page) {
         *self.context.state_at(slot) = QueryCell::Page(page);
     }
 
-    fn add(&mut self, page: TreePage) -> i64 {
+    fn add(&mut self, page: Page) -> i64 {
         *self.pages_made += 1;
         self.put(*self.pages_made, page);
         *self.pages_made
     }
 
-    fn remove(&mut self, slot: i64) -> TreePage {
-        if let Some(QueryCell::Page(page)) = self.context.take_at(slot) { page } else { TreePage::default() }
+    fn remove(&mut self, slot: i64) -> Page {
+        if let Some(QueryCell::Page(page)) = self.context.take_at(slot) { page } else { Page::default() }
     }
 }
 
@@ -267,7 +279,7 @@ impl<O: QueryOperator> Driver<O> {
         if event.is_none() && context.peek_state().is_none() && !self.operator.starts_with_a_row() {
             return Ok(());
         }
-        let mut root = if let QueryCell::Root(root) = std::mem::take(context.state()) { root } else { Root::default() };
+        let mut root = if let QueryCell::Root(root) = std::mem::take(context.state()) { root } else { Box::default() };
         let event = event.filter(|_| context.resumed::<()>().is_none());
         let (pages_made, flush) = (&mut root.pages_made, self.schedule.flush);
         root.latest = root.latest.max(Some(context.time()).filter(|_| flush == Flush::EachBatch && event.is_some()));

@@ -4,9 +4,9 @@ use keyweir_state::{Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::accumulators::{Accumulators, Aggregation};
-use super::driver::{Closing, Driver, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
+use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
 use super::keying::{Bound, Keying, copied, row_of};
-use super::tree::Values;
+use super::packed::{self, Packed};
 use crate::expression::{AggregateSlots, Expression, ExpressionError, Grouping, RowLayout, SelectList, Slots, Term};
 use crate::{Behaviour, Change};
 
@@ -44,7 +44,7 @@ impl GroupBy {
         &self,
         input: &RowLayout,
         schedule: Schedule,
-    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+    ) -> Result<Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>> + use<>>, ExpressionError> {
         let aggregation = self.aggregation(input)?;
         let key: Vec<_> = self.columns.iter().map(|name| Expression::new(Term::Field(name.clone()), name)).collect();
         let keying = Keying::new(&key, input)?.with_optional(self.closes_at.as_ref(), input)?.with(&key, input)?;
@@ -68,36 +68,44 @@ struct Grouper {
 
 impl Grouper {
     /// The row that the key has now, as it is stored.
-    fn row(&self, state: &GroupState, call: &mut OperatorCall<'_, '_, GroupState>) -> Option<Row> {
+    fn row(&self, state: &GroupState, call: &mut OperatorCall<'_, '_, GroupState>) -> Option<Packed> {
         let mut row = row_of(&state.key);
         (state.accumulators.rows > 0 || self.plan.is_total).then_some(())?;
         self.aggregation.finish(&state.accumulators, &mut row, call).inspect_err(|cause| call.reject(cause)).ok()?;
         let slots = &self.plan.slots;
-        Some(if slots.has_moved() { slots.stored(row.to_vec(), Value::Null).into_iter().collect() } else { row })
+        Some(
+            if slots.has_moved() { Packed::of(&slots.stored(row.to_vec(), Value::Null)) } else { Packed::of(&row) }
+                .fitted(),
+        )
     }
 
-    fn emit(&self, sign: i64, stored: &[Value], call: &mut OperatorCall<'_, '_, GroupState>) {
-        call.emit(sign, row_of(self.plan.slots.load(self.width, stored)));
+    fn emit(&self, sign: i64, stored: &[u8], call: &mut OperatorCall<'_, '_, GroupState>) {
+        let mut row = Row::new();
+        packed::load(&mut row, (&self.plan.slots, self.width), stored);
+        call.emit(sign, row);
     }
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct GroupState {
-    key: Values,
+    key: Box<[Value]>,
     accumulators: Accumulators,
     closing: Closing,
     /// The row that it last gave, and whether that is still right.
-    shown: Option<Row>,
+    shown: Option<Packed>,
     is_shown: bool,
+    /// Whether it has asked to be woken for its next flush.
+    awaits_flush: bool,
 }
 
 impl QueryOperator for Grouper {
-    type Event = Change<Row>;
+    type Event = Change<Packed>;
     type State = GroupState;
 
-    fn take(&self, event: Change<Row>, state: &mut GroupState, call: &mut OperatorCall<'_, '_, GroupState>) {
-        let (key, arguments) = event.row()[1..].split_at(self.plan.columns.len());
-        state.closing.extend(&event.row()[0], call);
+    fn take(&self, event: Change<Packed>, state: &mut GroupState, call: &mut OperatorCall<'_, '_, GroupState>) {
+        let row = packed::unpack(event.row());
+        let (key, arguments) = row[1..].split_at(self.plan.columns.len());
+        state.closing.extend(&row[0], call);
         // `7` and "7" are one key. Which it is shown as must not depend on the order of arrival.
         let is_fixed = state.shown.is_some() && self.plan.aggregates.names().next().is_none();
         if state.accumulators.rows == 0 || !is_fixed && *key > *state.key {
@@ -109,7 +117,8 @@ impl QueryOperator for Grouper {
         if event.sign() > 0 || state.accumulators.rows > 0 {
             self.aggregation.change(&mut state.accumulators, event.sign(), arguments, &place, call);
         }
-        if std::mem::take(&mut state.is_shown) || state.shown.is_none() {
+        state.is_shown = false;
+        if !std::mem::replace(&mut state.awaits_flush, call.flush != Flush::AtClose) {
             call.wake_to_flush();
         }
     }
@@ -119,6 +128,7 @@ impl QueryOperator for Grouper {
         if !is_closed && !call.is_flushing() {
             return Left::State;
         }
+        state.awaits_flush = false;
         let has_row = state.accumulators.rows > 0 || self.plan.is_total;
         if !std::mem::replace(&mut state.is_shown, true) {
             let row = self.row(state, call);
@@ -135,14 +145,15 @@ impl QueryOperator for Grouper {
 
     fn restate(&self, state: &mut GroupState, _: &mut Restated, call: &mut OperatorCall<'_, '_, GroupState>) -> bool {
         if let Some(old) = state.shown.take() {
-            call.emit_earlier(-1, self.plan.slots.load_earlier(&old));
+            call.emit_earlier(-1, self.plan.slots.load_earlier(&packed::unpack(&old)));
             state.shown = self.row(state, call).inspect(|new| self.emit(1, new, call));
         }
         true
     }
 
     fn refill(&self, live: GroupState, made_again: &mut GroupState) {
-        (made_again.shown, made_again.is_shown) = (live.shown, live.is_shown);
+        (made_again.shown, made_again.is_shown, made_again.awaits_flush) =
+            (live.shown, live.is_shown, live.awaits_flush);
     }
 
     fn starts_with_a_row(&self) -> bool {

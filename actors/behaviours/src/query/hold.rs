@@ -4,9 +4,9 @@ use keyweir_state::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
-use super::keying::{Bound, Keying, copied, row_of};
+use super::keying::{Bound, Keying, copied};
+use super::packed::{self, Packed};
 use super::tree::Tree;
-use crate::expression::order::SortOrder;
 use crate::expression::{Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change};
 
@@ -31,7 +31,7 @@ impl Hold {
         &self,
         input: &RowLayout,
         schedule: Schedule,
-    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+    ) -> Result<Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>> + use<>>, ExpressionError> {
         let keying = Keying::new(&self.key, input)?.with([&self.until], input)?.with_stored(
             &self.columns,
             &self.slots,
@@ -63,25 +63,24 @@ struct HoldState {
 }
 
 impl QueryOperator for Holder {
-    type Event = Change<Row>;
+    type Event = Change<Packed>;
     type State = HoldState;
 
-    fn take(&self, event: Change<Row>, state: &mut HoldState, call: &mut OperatorCall<'_, '_, HoldState>) {
-        let mut values = event.row().to_vec();
+    fn take(&self, event: Change<Packed>, state: &mut HoldState, call: &mut OperatorCall<'_, '_, HoldState>) {
+        let due = packed::first(event.row());
         if state.rows.is_empty() || !self.is_session {
-            call.wake_after(time_or_end(&values[0]));
-            state.session[0] = values[0].clone();
+            call.wake_after(time_or_end(&due));
+            state.session[0] = due.clone();
         }
-        (state.session[1], state.taken) = (values[0].clone(), state.taken + 1);
-        values.insert(1, state.taken.into());
-        state.rows.add(SortOrder::ASCENDING, values.into(), 1, call);
+        (state.session[1], state.taken) = (due, state.taken + 1);
+        state.rows.add(&Packed::with_second(event.row(), &state.taken.into()), 1, call);
     }
 
     fn work(&self, state: &mut HoldState, call: &mut OperatorCall<'_, '_, HoldState>) -> Left {
         while call.occasion != Occasion::Event
             && let Some(first) = state.rows.first(call)
         {
-            let due = time_or_end(if self.is_session { &state.session[1] } else { &first.values[0] });
+            let due = time_or_end(&if self.is_session { state.session[1].clone() } else { packed::first(&first.row) });
             if !call.has_passed(due) {
                 call.wake_after(due);
                 break;
@@ -89,9 +88,11 @@ impl QueryOperator for Holder {
             if call.is_full() {
                 return Left::Results;
             }
-            let columns = self.slots.load(self.columns, &first.values[2..]);
-            call.emit(1, row_of(columns.chain(state.session.iter().filter(|_| self.is_session))));
-            state.rows.remove(SortOrder::ASCENDING, first, call);
+            let mut row = Row::new();
+            packed::load(&mut row, (&self.slots, self.columns), packed::split(&first.row, 2).1);
+            row.extend(state.session.iter().filter(|_| self.is_session).cloned());
+            call.emit(1, row);
+            state.rows.remove(&first, call);
         }
         Left::state_unless(state.rows.is_empty())
     }

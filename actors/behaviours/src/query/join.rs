@@ -4,17 +4,19 @@ use keyweir_state::{Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{
-    Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Restated, Schedule, show_counts, time_or_end,
+    Driver, Flush, Left, OperatorCall, QueryOperator, Restated, Schedule, before_next_tick, show_counts, time_or_end,
 };
-use super::keying::{Bound, Keying, copied, row_of};
-use super::tree::{Item, Tree, Values};
+use super::keying::{Bound, Keying, copied};
+use super::packed::{self, Packed};
+use super::tree::{Point, Tree};
 use crate::bugs::Bug;
-use crate::expression::order::SortOrder;
 use crate::expression::{Condition, Expression, ExpressionError, Operation, RowLayout, Slots, Term};
 use crate::{Behaviour, Change, Delivery, Reject, Side};
 
 /// How many stored rows are read at once.
 const ROWS_PER_SCAN: usize = 32;
+/// See [`Joiner::drops_lazily`].
+const DROPPING_INTERVAL_NANOS: i64 = 250_000_000;
 
 /// Which rows a join gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +77,7 @@ pub struct Join {
     pub matches_null: bool,
 }
 
-type JoinEvent = Side<Change<Row>, Change<Row>>;
+type JoinEvent = Side<Change<Packed>, Change<Packed>>;
 
 impl Join {
     /// Binds it to the rows of its `inputs`.
@@ -121,6 +123,8 @@ struct JoinState {
     /// Its weight is 1, plus its matches if those matter.
     rows: [Tree; 2],
     taken: i64,
+    /// The time that it last asked to be woken at.
+    awaited: Option<Timestamp>,
     probe: Option<Box<Probe>>,
 }
 
@@ -129,34 +133,48 @@ struct JoinState {
 struct Probe {
     side: usize,
     sign: i64,
-    values: Vec<Value>,
+    row: Packed,
+    /// `None` if it can match nothing.
+    expires_at: Option<Timestamp>,
     /// The last row that it was tried with, and how many have matched.
-    tried: Option<Values>,
+    tried: Option<Packed>,
     matches: i64,
 }
 
 type JoinCall<'a, 'b> = OperatorCall<'a, 'b, JoinState>;
 
 impl Joiner {
-    /// A row that is missing has no `values`, and its columns are NULL.
-    fn columns<'a>(&'a self, side: usize, values: &'a [Value]) -> impl Iterator<Item = &'a Value> {
-        let JoinInput { columns, slots, .. } = &self.plan.sides[side];
-        slots.load(columns.len(), values.get(2..).unwrap_or_default())
+    /// The columns of the first `sides` of `rows`. A row that is missing is empty, and its columns are NULL.
+    fn columns(&self, rows: [&[u8]; 2], sides: usize) -> Row {
+        let mut all = Row::new();
+        for (JoinInput { columns, slots, .. }, row) in self.plan.sides.iter().zip(rows).take(sides) {
+            packed::load(&mut all, (slots, columns.len()), packed::split(row, 2).1);
+        }
+        all
     }
 
-    fn result(&self, [left, right]: [&[Value]; 2]) -> Row {
-        row_of(self.columns(0, left).chain(self.columns(1, right).filter(|_| self.plan.kind.gives_pairs())))
+    /// How many sides its results have the columns of.
+    fn sides_given(&self) -> usize {
+        1 + usize::from(self.plan.kind.gives_pairs())
     }
 
-    fn pair(&self, [left, right]: [&[Value]; 2]) -> Result<Option<Row>, Reject> {
-        let pair = row_of(self.columns(0, left).chain(self.columns(1, right)));
+    fn pair(&self, rows: [&[u8]; 2]) -> Result<Option<Row>, Reject> {
+        let pair = self.columns(rows, 2);
         Ok(self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&pair))?.then_some(pair))
     }
 
-    fn restate_one(&self, rows: [&[Value]; 2], call: &mut JoinCall<'_, '_>) {
-        let earlier = |side: usize| self.plan.sides[side].slots.load_earlier(rows[side].get(2..).unwrap_or_default());
-        call.emit_earlier(-1, earlier(0).chain(earlier(1).filter(|_| self.plan.kind.gives_pairs())));
-        call.emit(1, self.result(rows));
+    fn restate_one(&self, rows: [&[u8]; 2], call: &mut JoinCall<'_, '_>) {
+        let stored = rows.map(|row| packed::unpack(packed::split(row, 2).1));
+        let sides = self.plan.sides.iter().zip(&stored).take(self.sides_given());
+        call.emit_earlier(-1, sides.flat_map(|(side, stored)| side.slots.load_earlier(stored)));
+        call.emit(1, self.columns(rows, self.sides_given()));
+    }
+
+    /// Whether nothing shows when a row is dropped, so that one timer can do for all that expire at about one time.
+    fn drops_lazily(&self) -> bool {
+        self.is_in_order
+            && self.plan.kind == JoinKind::Inner
+            && self.plan.sides.iter().all(|side| !side.takes_deletions)
     }
 
     fn counts_matches(&self, side: usize) -> bool {
@@ -164,8 +182,8 @@ impl Joiner {
     }
 
     /// Inserts or deletes a row of `side` by itself.
-    fn emit_alone(&self, side: usize, sign: i64, values: &[Value], call: &mut JoinCall<'_, '_>) {
-        call.emit(sign, self.result(if side == 0 { [values, &[]] } else { [&[], values] }));
+    fn emit_alone(&self, side: usize, sign: i64, row: &[u8], call: &mut JoinCall<'_, '_>) {
+        call.emit(sign, self.columns(if side == 0 { [row, &[]] } else { [&[], row] }, self.sides_given()));
     }
 
     /// Whether a row of `side` stands by itself in the results so far.
@@ -176,34 +194,40 @@ impl Joiner {
         }
     }
 
-    fn try_pair(&self, probe: &mut Probe, other: &Item, others: &mut Tree, call: &mut JoinCall<'_, '_>) {
+    fn try_pair(
+        &self,
+        probe: &mut Probe,
+        (other, weight): (&[u8], i64),
+        others: &mut Tree,
+        call: &mut JoinCall<'_, '_>,
+    ) {
         let (side, sign) = (1 - probe.side, probe.sign);
-        let rows = if side == 0 { [&other.values[..], &probe.values] } else { [&probe.values[..], &other.values] };
+        let rows = if side == 0 { [other, &probe.row] } else { [&probe.row, other] };
         let pair = match self.pair(rows) {
             Ok(Some(pair)) => pair,
             Ok(None) => return,
             Err(cause) => return call.reject(&cause),
         };
         probe.matches += 1;
-        let [was_alone, is_alone] = [0, sign].map(|more| self.is_given_alone(side, other.weight - 1 + more, call));
+        let [was_alone, is_alone] = [0, sign].map(|more| self.is_given_alone(side, weight - 1 + more, call));
         if was_alone && !is_alone && !Bug::MatchLeavesUnmatchedRow.is_planted() {
-            self.emit_alone(side, -1, &other.values, call);
+            self.emit_alone(side, -1, other, call);
         }
         if self.plan.kind.gives_pairs() {
             call.emit(sign, pair);
         }
         if is_alone && !was_alone {
-            self.emit_alone(side, 1, &other.values, call);
+            self.emit_alone(side, 1, other, call);
         }
-        if self.counts_matches(side) && other.weight + sign > 0 {
-            others.add(SortOrder::ASCENDING, other.values.clone(), sign, call);
+        if self.counts_matches(side) && weight + sign > 0 {
+            others.add(other, sign, call);
         }
     }
 
     /// With no further condition, all that `EXISTS` asks is whether the key has a right row. So the right rows count as one
     /// match, and only the first to come and the last to go meet the left ones.
     fn is_settled_by_count(&self, probe: &mut Probe, right: &Tree) -> bool {
-        if self.plan.kind.gives_pairs() || self.condition.is_some() || probe.values[0].is_null() {
+        if self.plan.kind.gives_pairs() || self.condition.is_some() || probe.expires_at.is_none() {
             return false;
         }
         if probe.side == 0 {
@@ -214,45 +238,80 @@ impl Joiner {
 
     /// Says whether it has tried every row of the other side.
     fn match_all(&self, probe: &mut Probe, others: &mut Tree, call: &mut JoinCall<'_, '_>) -> bool {
+        let Some(expires_at) = probe.expires_at.filter(|_| !others.is_empty()) else { return true };
         // A row that expires after this came after the probe's last possible match.
-        let wait = self.plan.sides[1 - probe.side].longest_wait;
-        let last_expiry = wait.map_or(Timestamp::MAX, |wait| time_or_end(&probe.values[0]).saturating_add_nanos(wait));
-        while !probe.values[0].is_null() {
-            let is_untried = |row: &[Value]| {
-                probe.tried.as_ref().is_none_or(|tried| SortOrder::ASCENDING.compare(row, tried).is_gt())
-            };
-            let mut next = others.scan(&is_untried, ROWS_PER_SCAN, call);
-            next.retain(|other| time_or_end(&other.values[0]) <= last_expiry);
-            if next.is_empty() || call.is_full() {
-                return next.is_empty();
+        let last_expiry =
+            self.plan.sides[1 - probe.side].longest_wait.map(|wait| expires_at.saturating_add_nanos(wait));
+        let has_expired_rows = self.drops_lazily() && self.plan.sides[1 - probe.side].expires_at.is_some();
+        let now = has_expired_rows.then(|| Packed::of(&[call.time().into()]));
+        loop {
+            let start = probe.tried.as_deref().map(Point::After).or(now.as_deref().map(Point::Before));
+            let (next, has_more) = others.scan(start.unwrap_or(Point::Start), ROWS_PER_SCAN, call);
+            let count = last_expiry.map_or(next.len(), |last| next.find(|other| expiry(other) > last));
+            if count == 0 || call.is_full() {
+                return count == 0;
             }
-            next.iter().for_each(|other| self.try_pair(probe, other, others, call));
-            probe.tried = next.pop().map(|last| last.values);
+            next.rows().take(count).for_each(|other| self.try_pair(probe, other, others, call));
+            if !has_more || count < next.len() {
+                return true;
+            }
+            probe.tried = Some(Packed::joined([next.row(count - 1)]));
         }
-        true
     }
 
     /// Keeps a row that has been matched, or removes it.
-    fn store(&self, Probe { side, sign, values, matches, .. }: Probe, rows: &mut Tree, call: &mut JoinCall<'_, '_>) {
-        let expires_at = time_or_end(&values[0]).saturating_add_nanos(-i64::from(Bug::JoinExpiresEarly.is_planted()));
-        let is_kept = !values[0].is_null() && (expires_at >= call.time() || !self.is_in_order);
-        if self.is_given_alone(side, matches, call) || !is_kept && matches == 0 && self.plan.kind.keeps_unmatched(side)
+    fn store(
+        &self,
+        Probe { side, sign, row, expires_at, matches, .. }: Probe,
+        state: &mut JoinState,
+        call: &mut JoinCall<'_, '_>,
+    ) {
+        let kept_until = expires_at.map(dropped_after).filter(|until| *until >= call.time() || !self.is_in_order);
+        if self.is_given_alone(side, matches, call)
+            || kept_until.is_none() && matches == 0 && self.plan.kind.keeps_unmatched(side)
         {
-            self.emit_alone(side, sign, &values, call);
+            self.emit_alone(side, sign, &row, call);
         }
-        if !is_kept {
-            return;
-        }
-        let values = match self.plan.sides[side].takes_deletions {
-            true => rows.copy_of(SortOrder::ASCENDING, values, sign > 0, call),
-            false => values.into(),
-        };
+        let Some(kept_until) = kept_until else { return };
+        let rows = &mut state.rows[side];
+        let row = if self.plan.sides[side].takes_deletions { rows.copy_of(row, sign > 0, call) } else { row };
         let weight = 1 + if self.counts_matches(side) { matches } else { 0 };
-        rows.add(SortOrder::ASCENDING, values, if sign > 0 { weight } else { -i64::MAX }, call);
-        if self.plan.sides[side].expires_at.is_some() {
-            call.wake_after(expires_at);
+        rows.add(&row, if sign > 0 { weight } else { -i64::MAX }, call);
+        let due = if self.drops_lazily() { before_next_tick(kept_until, DROPPING_INTERVAL_NANOS) } else { kept_until };
+        if self.plan.sides[side].expires_at.is_some() && state.awaited.replace(due) != Some(due) {
+            call.wake_after(due);
         }
     }
+
+    /// Drops the rows of `side` that time has passed, and says whether that was all of them.
+    fn drop_expired(&self, side: usize, rows: &mut Tree, call: &mut JoinCall<'_, '_>) -> bool {
+        let (passed, gives_unmatched) =
+            (call.passed(), self.plan.kind.keeps_unmatched(side) && call.flush == Flush::AtClose);
+        while passed.is_some() && !rows.is_empty() {
+            let (mut room, mut has_met_live_row) = (call.room(), false);
+            let wanted = |row: &[u8], weight| {
+                (has_met_live_row, room) = (Some(dropped_after(expiry(row))) > passed, room - 1);
+                if has_met_live_row || room < 0 { 0 } else { weight }
+            };
+            let expired = rows.take_first(wanted, call);
+            for (row, _) in expired.rows().filter(|(_, weight)| gives_unmatched && *weight == 1) {
+                self.emit_alone(side, 1, row, call);
+            }
+            if has_met_live_row || expired.is_empty() {
+                return has_met_live_row || !call.is_full();
+            }
+        }
+        true
+    }
+}
+
+/// When a stored row expires.
+fn expiry(row: &[u8]) -> Timestamp {
+    time_or_end(&packed::first(row))
+}
+
+fn dropped_after(expiry: Timestamp) -> Timestamp {
+    expiry.saturating_add_nanos(-i64::from(Bug::JoinExpiresEarly.is_planted()))
 }
 
 impl QueryOperator for Joiner {
@@ -265,9 +324,10 @@ impl QueryOperator for Joiner {
             Side::Right(change) => (1, change),
         };
         state.taken += 1;
-        let mut values = change.row().to_vec();
-        values.insert(1, if self.plan.sides[side].takes_deletions { Value::Null } else { state.taken.into() });
-        state.probe = Some(Box::new(Probe { side, sign: change.sign(), values, tried: None, matches: 0 }));
+        let turn = if self.plan.sides[side].takes_deletions { Value::Null } else { state.taken.into() };
+        let (row, sign) = (Packed::with_second(change.row(), &turn), change.sign());
+        let expires_at = Some(packed::first(&row)).filter(|time| !time.is_null()).map(|time| time_or_end(&time));
+        state.probe = Some(Box::new(Probe { side, sign, row, expires_at, tried: None, matches: 0 }));
     }
 
     fn work(&self, state: &mut JoinState, call: &mut JoinCall<'_, '_>) -> Left {
@@ -279,54 +339,37 @@ impl QueryOperator for Joiner {
                 state.probe = Some(probe);
                 return Left::Results;
             }
-            self.store(*probe, &mut state.rows[side], call);
+            self.store(*probe, state, call);
         }
-        for (side, rows) in state.rows.iter_mut().enumerate() {
-            let is_due = |first: &Item, call: &JoinCall<'_, '_>| {
-                call.has_passed(
-                    time_or_end(&first.values[0]).saturating_add_nanos(-i64::from(Bug::JoinExpiresEarly.is_planted())),
-                )
-            };
-            while call.occasion != Occasion::Event
-                && let Some(first) = rows.first(call).filter(|first| is_due(first, call))
-            {
-                if call.is_full() {
-                    return Left::Results;
-                }
-                if first.weight == 1 && self.plan.kind.keeps_unmatched(side) && call.flush == Flush::AtClose {
-                    self.emit_alone(side, 1, &first.values, call);
-                }
-                rows.remove(SortOrder::ASCENDING, first, call);
-            }
+        state.awaited.take_if(|_| call.passed().is_some());
+        if !state.rows.iter_mut().enumerate().all(|(side, rows)| self.drop_expired(side, rows, call)) {
+            return Left::Results;
         }
         Left::state_unless(state.rows.iter().all(Tree::is_empty))
     }
 
     /// The left rows go first, each with its pairs, and then the right rows that stand alone.
     fn restate(&self, state: &mut JoinState, cursor: &mut Restated, call: &mut JoinCall<'_, '_>) -> bool {
-        let next = |side: usize, after: &Option<Values>, call: &mut JoinCall<'_, '_>| {
-            let is_past = |row: &[Value]| after.as_ref().is_none_or(|it| SortOrder::ASCENDING.compare(row, it).is_gt());
-            state.rows[side].first_past(&is_past, call)
-        };
         while !call.is_full() {
-            let left = next(0, &cursor.rows[0], call);
-            let right = next(1, &cursor.rows[1], call).filter(|_| self.plan.kind.gives_pairs());
+            let left = state.rows[0].first_after(Point::after(&cursor.rows[0]), call);
+            let right =
+                state.rows[1].first_after(Point::after(&cursor.rows[1]), call).filter(|_| self.plan.kind.gives_pairs());
             match (&left, &right) {
                 (None, None) => return true,
-                (Some(left), Some(right)) if matches!(self.pair([&left.values, &right.values]), Ok(Some(_))) => {
-                    self.restate_one([&left.values, &right.values], call);
+                (Some(left), Some(right)) if matches!(self.pair([&left.row, &right.row]), Ok(Some(_))) => {
+                    self.restate_one([&left.row, &right.row], call);
                 }
                 (Some(left), None) if self.is_given_alone(0, left.weight - 1, call) => {
-                    self.restate_one([&left.values, &[]], call);
+                    self.restate_one([&left.row, &[]], call);
                 }
                 (None, Some(right)) if self.is_given_alone(1, right.weight - 1, call) => {
-                    self.restate_one([&[], &right.values], call);
+                    self.restate_one([&[], &right.row], call);
                 }
                 _ => {}
             }
-            cursor.rows[1] = right.map(|right| right.values);
+            cursor.rows[1] = right.map(|right| right.row);
             if cursor.rows[1].is_none() {
-                cursor.rows[0] = left.map(|left| left.values);
+                cursor.rows[0] = left.map(|left| left.row);
             }
         }
         false

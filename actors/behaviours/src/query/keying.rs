@@ -1,13 +1,13 @@
 //! What is done to a row before it is sent to an operator, so that a bad value is rejected where the record is at hand.
 
-use compact_str::ToCompactString;
 use keyweir_state::{Key, Row, Value};
 use serde::{Deserialize, Serialize};
 
+use super::packed::{self, Packed};
 use crate::Reject;
+use crate::coercion::spelling;
 use crate::expression::compiled::Compiled;
 use crate::expression::keys::NULL_KEY;
-use crate::expression::order::SortOrder;
 use crate::expression::{Arguments, Expression, ExpressionError, RowLayout, Slots, SortDirection, Term};
 
 /// An operator that has been bound to the rows of its `INPUTS`.
@@ -29,15 +29,13 @@ pub struct SortKey {
     pub direction: SortDirection,
 }
 
-pub(super) fn order_of(keys: &[SortKey]) -> SortOrder {
-    SortOrder(keys.iter().map(|key| key.direction).collect())
-}
-
 /// Makes the key and the event of each row.
 #[derive(Clone, Debug, Default)]
 pub struct Keying {
     key: Vec<Compiled>,
     columns: Vec<Compiled>,
+    /// Those of its first columns. The others ascend.
+    directions: Vec<SortDirection>,
     arguments: Vec<Arguments>,
     slots: Option<(usize, Slots)>,
 }
@@ -58,6 +56,13 @@ impl Keying {
             self.columns.push(Compiled::of_record(column, input)?);
         }
         Ok(self)
+    }
+
+    /// Adds what the event is sorted by.
+    pub(super) fn sorted_by(mut self, order: &[SortKey], input: &RowLayout) -> Result<Self, ExpressionError> {
+        self.directions.resize(self.columns.len(), SortDirection::default());
+        self.directions.extend(order.iter().map(|key| key.direction));
+        self.with(order.iter().map(|key| &key.value), input)
     }
 
     /// Adds a column that is NULL if there is none.
@@ -104,30 +109,28 @@ impl Keying {
     /// The key of `row`.
     pub fn key(&self, row: &[Value]) -> Result<Key, Reject> {
         let spell = |part: &Compiled| {
-            Ok(match part.value(row)? {
-                Value::Null => NULL_KEY.into(),
-                Value::Text(text) => text,
-                other => other.to_compact_string(),
-            })
+            part.borrowed(row).map(|value| if value.is_null() { NULL_KEY.into() } else { spelling(&value) })
         };
-        Ok(match &self.key[..] {
-            [only] => Key::new(&spell(only)?),
-            parts => Key::from_parts(parts.iter().map(spell).collect::<Result<Vec<_>, Reject>>()?),
-        })
+        if let [only] = &self.key[..] {
+            return Ok(Key::from(&spell(only)?));
+        }
+        let mut failure = None;
+        let key = Key::from_parts(self.key.iter().map_while(|part| spell(part).map_err(|it| failure = Some(it)).ok()));
+        failure.map_or(Ok(key), Err)
     }
 
     /// The event for `row`.
-    pub fn event(&self, row: &[Value]) -> Result<Row, Reject> {
-        let mut event = self.columns.iter().map(|column| column.value(row)).collect::<Result<Row, _>>()?;
+    pub fn event(&self, row: &[Value]) -> Result<Packed, Reject> {
+        let mut event = Packed::with_room();
+        for (index, column) in self.columns.iter().enumerate() {
+            event.push(&*column.borrowed(row)?, self.directions.get(index).copied().unwrap_or_default());
+        }
         for arguments in &self.arguments {
-            event.extend(arguments.event(row)?.iter_mut().map(std::mem::take));
+            event = event.with_all(&arguments.event(row)?);
         }
-        if let Some((first, slots)) = &self.slots {
-            let stored = slots.stored(event[*first..].to_vec(), Value::Null);
-            event.truncate(*first);
-            event.extend(stored);
-        }
-        Ok(event)
+        let Some((first, slots)) = &self.slots else { return Ok(event) };
+        let (head, rest) = packed::split(&event, *first);
+        Ok(Packed::with_room().and(head).with_all(&slots.stored(packed::values(rest).collect(), Value::Null)))
     }
 }
 

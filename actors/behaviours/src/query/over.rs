@@ -10,13 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::accumulators::{Accumulators, Aggregation};
 use super::driver::{Closing, Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
-use super::keying::{Bound, Keying, SortKey, copied, order_of, row_of};
+use super::keying::{Bound, Keying, SortKey, copied, row_of};
+use super::packed::{self, Packed};
 use super::rank::Ranking;
-use super::stateless::place_value;
-use super::tree::{Tree, Values, whole};
+use super::tree::{Point, Tree, whole};
 use crate::aggregate::accumulators::overflow;
 use crate::aggregate::named::checked_number;
-use crate::expression::order::SortOrder;
 use crate::expression::{Expression, ExpressionError, RowLayout, SelectList, Slots, Term};
 use crate::{Behaviour, Change, Reject};
 
@@ -121,13 +120,13 @@ impl Over {
         &self,
         input: &RowLayout,
         schedule: Schedule,
-    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+    ) -> Result<Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>> + use<>>, ExpressionError> {
         let values = || self.added.iter().flat_map(|column| column.function.values());
         let mut keying = Keying::new(&self.partition, input)?.with_optional(self.closes_at.as_ref(), input)?;
-        keying = keying.with(self.order.iter().map(|key| &key.value), input)?;
+        keying = keying.sorted_by(&self.order, input)?;
         keying = keying.with_fields(&self.columns, input)?.with(values(), input)?;
         let mut layout = copied(self.columns.iter().chain(self.added.iter().map(|column| &column.name)), [input]);
-        let first_column = KEYS + self.order.len() + 1;
+        let first_column = KEYS + self.order.len();
         let mut next_value = first_column + self.columns.len();
         let (mut next_argument, mut functions) = (next_value + values().count(), Vec::new());
         for (index, column) in self.added.iter().enumerate() {
@@ -152,7 +151,7 @@ impl Over {
         }
         let columns = first_column..first_column + self.columns.len();
         let operator = Framer {
-            order: order_of(&self.order),
+            keys: self.order.len(),
             ahead: self.ahead,
             columns,
             slots: self.slots.clone(),
@@ -168,7 +167,7 @@ impl Over {
     }
 }
 
-// The slots of a numbered row. What it is sorted by is followed by its place, its columns, and the functions' values.
+// The slots of a numbered row. What it is sorted by is followed by its columns, and the functions' values.
 const NUMBER: usize = 0;
 const RANK: usize = 1;
 const DENSE_RANK: usize = 2;
@@ -185,7 +184,8 @@ struct BoundFunction {
 }
 
 struct Framer {
-    order: SortOrder,
+    /// How many values a row is sorted by.
+    keys: usize,
     ahead: i64,
     columns: Range<usize>,
     functions: Vec<BoundFunction>,
@@ -197,11 +197,11 @@ struct Framer {
 
 #[derive(Default, Serialize, Deserialize)]
 struct OverState {
-    /// The rows of the latest instant, which more may join.
+    /// The rows of the latest instant, which more may join. Each has its place before its columns.
     unsorted: Tree,
     /// The numbered rows that some frame still needs, and the start of the last one.
     rows: Tree,
-    last: Values,
+    last: Box<[Value]>,
     count: i64,
     /// The number of the next row to give.
     next: i64,
@@ -218,14 +218,14 @@ struct FrameState {
     /// The value of a function that needs only one.
     value: Value,
     /// The start of the last row that it lacks, since an edit added its function later. Otherwise it is empty.
-    missed: Values,
+    missed: Box<[Value]>,
 }
 
 type OverCall<'a, 'b> = OperatorCall<'a, 'b, OverState>;
 
 /// In a job that has been edited, the number of values that the row stores comes last.
-fn row_at((framer, rows): (&Framer, &Tree), number: i64, call: &mut OverCall<'_, '_>) -> Option<Values> {
-    let stored = rows.first_past(&|row| whole(&row[NUMBER]) >= number, call)?.values;
+fn row_at((framer, rows): (&Framer, &Tree), number: i64, call: &mut OverCall<'_, '_>) -> Option<Row> {
+    let stored = packed::unpack(&rows.first_after(Point::Before(&Packed::of(&[number.into()])), call)?.row);
     if !framer.slots.has_moved() {
         return Some(stored);
     }
@@ -260,7 +260,7 @@ impl BoundFunction {
 
     /// Moves the frame to where it is for `current`.
     fn slide(&self, current: &[Value], frame: &mut FrameState, rows: (&Framer, &Tree), call: &mut OverCall<'_, '_>) {
-        let is_within = |row: &Values| self.frame.end.is_none_or(|end| self.beyond(row, current, end) <= 0);
+        let is_within = |row: &Row| self.frame.end.is_none_or(|end| self.beyond(row, current, end) <= 0);
         while let Some(row) = row_at(rows, frame.end, call).filter(is_within) {
             self.change(1, &row, frame, call);
             if row.get(rows.0.width).is_some_and(|width| whole(width) < self.least_width as i64) {
@@ -335,18 +335,22 @@ fn moving_average(before: &Value, value: &Value, span: Decimal) -> Option<Value>
 
 impl Framer {
     fn number_rows(&self, state: &mut OverState, call: &mut OverCall<'_, '_>) {
-        let keys = self.order.0.len();
-        while let Some(item) = state.unsorted.first(call) {
-            let ranks = match &state.last[..] {
-                [] => [1, 1],
-                last if last[KEYS..] == item.values[..keys] => [whole(&last[RANK]), whole(&last[DENSE_RANK])],
-                last => [state.count + 1, whole(&last[DENSE_RANK]) + 1],
-            };
-            let numbers = [state.count, ranks[0], ranks[1]].map(Value::from);
-            let row: Values = numbers.into_iter().chain(item.values.iter().cloned()).collect();
-            (state.last, state.count) = (row[..KEYS + keys].into(), state.count + 1);
-            state.rows.add(SortOrder::ASCENDING, row, 1, call);
-            state.unsorted.remove(&self.order, item, call);
+        while let unsorted = state.unsorted.take_first(|_, weight| weight, call)
+            && !unsorted.is_empty()
+        {
+            for (row, _) in unsorted.rows() {
+                let (keys, rest) = packed::split(row, self.keys);
+                let key_values = packed::unpack(keys);
+                let ranks = match &state.last[..] {
+                    [] => [1, 1],
+                    last if last[KEYS..] == key_values[..] => [whole(&last[RANK]), whole(&last[DENSE_RANK])],
+                    last => [state.count + 1, whole(&last[DENSE_RANK]) + 1],
+                };
+                let numbers = [state.count, ranks[0], ranks[1]].map(Value::from);
+                state.rows.add(&Packed::of(&numbers).and(keys).and(packed::split(rest, 1).1), 1, call);
+                (state.last, state.count) =
+                    (numbers.iter().chain(key_values.iter()).cloned().collect(), state.count + 1);
+            }
         }
     }
 
@@ -370,7 +374,7 @@ impl Framer {
     fn give(&self, current: &[Value], state: &mut OverState, call: &mut OverCall<'_, '_>) {
         if state.frames.len() < self.frames {
             // The frame of a function that an edit has added starts at this row. The one before may be gone.
-            let (start, mut missed) = (state.next, Values::default());
+            let (start, mut missed) = (state.next, Box::default());
             if start > 0 {
                 let before = row_at((self, &state.rows), start - 1, call);
                 let rest = &before.as_deref().unwrap_or(current)[RANK..self.columns.start];
@@ -393,21 +397,22 @@ impl Framer {
             Ok(()) => call.emit(1, row),
             Err(cause) => call.reject(&cause),
         }
-        for number in state.count - state.rows.weight()..first_needed {
-            state.rows.add(SortOrder::ASCENDING, [number.into()].into(), -1, call);
-        }
+        let is_needless = |row: &[u8]| whole(&packed::first(row)) < first_needed;
+        while state.count - state.rows.weight() < first_needed
+            && !state.rows.take_first(|row, _| is_needless(row).into(), call).is_empty()
+        {}
     }
 }
 
 impl QueryOperator for Framer {
-    type Event = Change<Row>;
+    type Event = Change<Packed>;
     type State = OverState;
 
-    fn take(&self, event: Change<Row>, state: &mut OverState, call: &mut OverCall<'_, '_>) {
-        state.closing.extend(&event.row()[0], call);
-        let mut values = event.row()[1..].to_vec();
-        values.insert(self.order.0.len(), place_value(call.place()));
-        state.unsorted.add(&self.order, values.into(), 1, call);
+    fn take(&self, event: Change<Packed>, state: &mut OverState, call: &mut OverCall<'_, '_>) {
+        let (closes_at, row) = packed::split(event.row(), 1);
+        state.closing.extend(&packed::first(closes_at), call);
+        let (keys, columns) = packed::split(row, self.keys);
+        state.unsorted.add(&Packed::with_room().and(keys).with_place(call.place()).and(columns), 1, call);
         call.wake_after(call.time());
     }
 

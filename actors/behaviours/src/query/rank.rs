@@ -5,10 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::NetChanges;
 use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
-use super::keying::{Bound, Keying, SortKey, copied, order_of, row_of};
-use super::stateless::place_value;
-use super::tree::{Item, Tree, Values, whole};
-use crate::expression::order::SortOrder;
+use super::keying::{Bound, Keying, SortKey, copied};
+use super::packed::{self, Packed};
+use super::tree::{Point, Tree};
 use crate::expression::{Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change};
 
@@ -52,182 +51,198 @@ impl Rank {
         &self,
         input: &RowLayout,
         schedule: Schedule,
-    ) -> Result<Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>> + use<>>, ExpressionError> {
+    ) -> Result<Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>> + use<>>, ExpressionError> {
         let keying = Keying::new(&self.partition, input)?.with_optional(self.closes_at.as_ref(), input)?;
-        let keying = keying.with(self.order.iter().map(|key| &key.value), input)?;
+        let keying = keying.sorted_by(&self.order, input)?;
         let keying = keying.with_stored(&self.columns, &self.slots, input)?;
-        let operator = Ranker { order: order_of(&self.order), plan: self.clone() };
+        let operator = Ranker(self.clone());
         let behaviour = Driver { operator, schedule, description: "a ranking".to_owned() };
         Ok(Bound { inputs: [keying], behaviour, layout: copied(self.columns.iter().chain(&self.name), [input]) })
     }
 }
 
-struct Ranker {
-    order: SortOrder,
-    plan: Rank,
-}
+struct Ranker(Rank);
 
 #[derive(Default, Serialize, Deserialize)]
 struct RankState {
     /// What each is sorted by, its place or NULL, its columns, and then its number among its equals if it needs one.
     rows: Tree,
-    /// Those that it has given, each after its position and its rank.
-    shown: Tree,
-    /// The position from which those may be wrong.
-    first_changed: Option<i64>,
+    /// What they are sorted by, once each, if ranks are dense.
+    ties: Option<Box<Tree>>,
+    /// The results of so many of the first rows stand, once `changes` are given too. No other row has one.
+    settled: i64,
+    /// Whether a row has come or gone since it last gave its changes.
+    has_changed: bool,
+    /// Each is a result: its rank, if that is wanted, and its stored columns.
     changes: NetChanges,
-    /// The last row that it gave, while it closes.
-    previous: Option<Values>,
     closing: Closing,
+}
+
+impl RankState {
+    fn clear(&mut self, call: &mut RankCall<'_, '_>) {
+        self.rows.clear(call);
+        self.ties.iter_mut().for_each(|ties| ties.clear(call));
+    }
 }
 
 type RankCall<'a, 'b> = OperatorCall<'a, 'b, RankState>;
 
 impl Ranker {
-    /// `row` as it is shown after `previous`, unless its rank is past the limit.
-    fn ranked(&self, previous: Option<&[Value]>, row: &[Value]) -> Option<Values> {
-        let keys = self.plan.order.len();
-        let (position, last_rank) = previous.map_or((0, 0), |shown| (whole(&shown[0]) + 1, whole(&shown[1])));
-        let rank = match (self.plan.ranking, previous.is_some_and(|shown| shown[2..][..keys] == row[..keys])) {
-            (Ranking::RowNumber, _) | (Ranking::Rank, false) => position + 1,
-            (Ranking::Rank | Ranking::DenseRank, true) => last_rank,
-            (Ranking::DenseRank, false) => last_rank + 1,
+    /// What a row is sorted by.
+    fn keys<'a>(&self, row: &'a [u8]) -> &'a [u8] {
+        packed::split(row, self.0.order.len()).0
+    }
+
+    fn limit(&self) -> i64 {
+        self.0.limit.unwrap_or(i64::MAX)
+    }
+
+    /// The result of `row`, with its `rank` if that is wanted.
+    fn result(&self, rank: i64, row: &[u8]) -> Packed {
+        let mut columns = packed::split(row, self.0.order.len() + 1).1;
+        if self.0.takes_deletions {
+            columns = packed::split(columns, self.0.slots.width(self.0.columns.len())).0;
+        }
+        Packed::with_room().with(&self.0.name.as_ref().map(|_| rank).into()).and(columns)
+    }
+
+    /// That of the row at `position`, unless its rank is past the limit.
+    fn result_at(&self, position: i64, state: &RankState, call: &mut RankCall<'_, '_>) -> Option<Packed> {
+        let row = state.rows.nth(position, call)?.row;
+        let rank = 1 + match self.0.ranking {
+            Ranking::RowNumber => position,
+            _ => state.ties.as_deref().unwrap_or(&state.rows).position(Point::Before(self.keys(&row)), call),
         };
-        let is_within = self.plan.limit.is_none_or(|limit| rank <= limit);
-        is_within.then(|| [position.into(), rank.into()].into_iter().chain(row.iter().cloned()).collect())
+        (rank <= self.limit()).then(|| self.result(rank, &row))
     }
 
-    /// A result as it is kept until it is given: its rank, if that is wanted, and its stored columns.
-    fn stored_result(&self, rank: &Value, row: &[Value]) -> Values {
-        let columns = row[self.plan.order.len() + 1..].iter().take(self.plan.slots.width(self.plan.columns.len()));
-        [if self.plan.name.is_some() { rank } else { &Value::Null }].into_iter().chain(columns).cloned().collect()
+    fn emit(&self, sign: i64, result: &[u8], call: &mut RankCall<'_, '_>) {
+        let (mut row, (rank, columns)) = (Row::new(), packed::split(result, 1));
+        packed::load(&mut row, (&self.0.slots, self.0.columns.len()), columns);
+        row.extend(self.0.name.as_ref().map(|_| packed::first(rank)));
+        call.emit(sign, row);
     }
 
-    fn result(&self, shown: &[Value]) -> Values {
-        self.stored_result(&shown[1], &shown[2..])
-    }
-
-    fn rank_of<'a>(&self, result: &'a [Value]) -> Option<&'a Value> {
-        self.plan.name.as_ref().map(|_| &result[0])
-    }
-
-    fn emit(&self, sign: i64, result: &[Value], call: &mut RankCall<'_, '_>) {
-        call.emit(
+    fn emit_earlier(&self, sign: i64, result: &[u8], call: &mut RankCall<'_, '_>) {
+        let result = packed::unpack(result);
+        call.emit_earlier(
             sign,
-            row_of(self.plan.slots.load(self.plan.columns.len(), &result[1..]).chain(self.rank_of(result))),
+            self.0.slots.load_earlier(&result[1..]).chain(self.0.name.as_ref().map(|_| &result[0])),
         );
     }
 
-    /// Whether it takes changes with [`Ranker::move_limit`], and so keeps no list of the rows that it has given.
+    /// Adds a row or removes it, and says whether that changed anything.
+    fn change_rows(&self, row: &[u8], sign: i64, state: &mut RankState, call: &mut RankCall<'_, '_>) -> bool {
+        // After `expire`, a deletion may come for a row that has been forgotten.
+        let is_change = state.rows.add(row, sign, call) > 0 || sign > 0;
+        if self.0.ranking == Ranking::DenseRank {
+            let (keys, ties) = (self.keys(row), state.ties.get_or_insert_default());
+            let has_any = state.rows.first_after(Point::Before(keys), call).is_some_and(|it| it.row.starts_with(keys));
+            ties.add(keys, i64::from(has_any) - ties.weight_of(keys, call), call);
+        }
+        is_change
+    }
+
+    fn drop_rows_after(&self, count: i64, state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        while !self.0.takes_deletions
+            && state.rows.weight() > count
+            && let Some(last) = state.rows.last(call)
+        {
+            self.change_rows(&last.row, -1, state, call);
+        }
+    }
+
+    /// Takes back the results from `position` on, before a change there moves their rows.
+    fn unsettle(&self, position: i64, state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        while state.settled > position {
+            state.settled -= 1;
+            self.result_at(state.settled, state, call).into_iter().for_each(|it| state.changes.add(-1, &it, call));
+        }
+    }
+
+    /// Gives each row within the limit its result. Those that are the same as before cancel out.
+    fn settle(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        while let Some(result) = self.result_at(state.settled, state, call) {
+            state.changes.add(1, &result, call);
+            state.settled += 1;
+        }
+        self.drop_rows_after(state.settled, state, call);
+    }
+
+    /// Whether it takes changes with [`Ranker::move_limit`], which leaves every row settled.
     fn moves_limit(&self, call: &RankCall<'_, '_>) -> bool {
-        self.plan.name.is_none() && self.plan.ranking != Ranking::DenseRank && call.flush != Flush::AtClose
-    }
-
-    fn drop_rows_after(&self, count: i64, rows: &mut Tree, call: &mut RankCall<'_, '_>) {
-        while !self.plan.takes_deletions
-            && rows.weight() > count
-            && let Some(last) = rows.last(call)
-        {
-            rows.remove(&self.order, last, call);
-        }
-    }
-
-    /// Works out the changes that bring what is shown up to date.
-    fn show_from(&self, position: i64, state: &mut RankState, call: &mut RankCall<'_, '_>) {
-        let mut previous = state.shown.last(call);
-        while let Some(last) = previous.take_if(|last| whole(&last.values[0]) >= position) {
-            state.changes.add(-1, self.result(&last.values), call);
-            state.shown.remove(SortOrder::ASCENDING, last, call);
-            previous = state.shown.last(call);
-        }
-        let mut previous = previous.map(|item| item.values);
-        while let Some(Item { values, .. }) = state.rows.nth(state.shown.weight(), call)
-            && let Some(shown) = self.ranked(previous.as_deref(), &values)
-        {
-            state.changes.add(1, self.result(&shown), call);
-            state.shown.add(SortOrder::ASCENDING, previous.insert(shown).clone(), 1, call);
-        }
-        self.drop_rows_after(state.shown.weight(), &mut state.rows, call);
+        self.0.name.is_none() && self.0.ranking != Ranking::DenseRank && call.flush != Flush::AtClose
     }
 
     /// How many rows are within the limit, unless ranks are dense.
     fn count_within(&self, rows: &Tree, call: &mut RankCall<'_, '_>) -> i64 {
-        let (keys, limit) = (self.plan.order.len(), self.plan.limit.unwrap_or(i64::MAX));
-        if limit <= 0 || limit >= rows.weight() || self.plan.ranking == Ranking::RowNumber {
-            return limit.clamp(0, rows.weight());
+        if self.limit() <= 0 || self.limit() >= rows.weight() || self.0.ranking == Ranking::RowNumber {
+            return self.limit().clamp(0, rows.weight());
         }
-        let last = rows.nth(limit - 1, call).expect("it has more rows than that").values;
-        rows.position(&|row| self.order.compare(&row[..keys], &last[..keys]).is_gt(), call)
+        let last = rows.nth(self.limit() - 1, call);
+        last.map_or(0, |last| rows.position(Point::After(self.keys(&last.row)), call))
     }
 
     /// Takes a change when ranks aren't given. Then only the row itself, and those that cross the limit, are changes.
-    fn move_limit(&self, position: i64, sign: i64, row: Values, state: &mut RankState, call: &mut RankCall<'_, '_>) {
-        let columns = |row: &[Value]| self.stored_result(&Value::Null, row);
-        let (before, own, count) = (self.count_within(&state.rows, call), columns(&row), state.rows.weight());
-        state.rows.add(&self.order, row, sign, call);
-        // After `expire`, a deletion may come for a row that has been forgotten.
-        if state.rows.weight() == count {
+    fn move_limit(&self, position: i64, sign: i64, row: &[u8], state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        if !self.change_rows(row, sign, state, call) {
             return;
         }
-        let after = self.count_within(&state.rows, call);
+        let (before, after) = (state.settled, self.count_within(&state.rows, call));
         let is_within = position < if sign > 0 { after } else { before };
-        if is_within {
-            state.changes.add(sign, own, call);
-        }
         let shown = before + sign * i64::from(is_within);
         for crossing in shown.min(after)..shown.max(after) {
-            let row = state.rows.nth(crossing, call).expect("both counts are of these rows").values;
-            state.changes.add((after - shown).signum(), columns(&row), call);
+            let Some(other) = state.rows.nth(crossing, call) else { break };
+            state.changes.add((after - shown).signum(), &self.result(0, &other.row), call);
         }
-        self.drop_rows_after(after, &mut state.rows, call);
-        call.wake_to_flush();
+        if is_within {
+            state.changes.add(sign, &self.result(0, row), call);
+        }
+        state.settled = after;
+        self.drop_rows_after(after, state, call);
     }
 
     /// Gives the final rows, in their order.
     fn close(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) -> Left {
-        while let Some(first) = state.rows.first(call)
-            && let Some(shown) = self.ranked(state.previous.as_deref(), &first.values)
-        {
+        while let Some(result) = self.result_at(state.settled, state, call) {
             if call.is_full() {
                 return Left::Results;
             }
-            self.emit(1, &self.result(state.previous.insert(shown)), call);
-            state.rows.remove(&self.order, first, call);
+            self.emit(1, &result, call);
+            state.settled += 1;
         }
-        state.rows.clear(call);
+        state.clear(call);
         Left::Nothing
     }
 }
 
 impl QueryOperator for Ranker {
-    type Event = Change<Row>;
+    type Event = Change<Packed>;
     type State = RankState;
 
-    fn take(&self, event: Change<Row>, state: &mut RankState, call: &mut RankCall<'_, '_>) {
-        state.closing.extend(&event.row()[0], call);
-        let mut values = event.row()[1..].to_vec();
-        values.insert(
-            self.plan.order.len(),
-            if self.plan.takes_deletions { Value::Null } else { place_value(call.place()) },
-        );
-        let values = match self.plan.takes_deletions {
-            true => state.rows.copy_of(&self.order, values, event.sign() > 0, call),
-            false => values.into(),
+    fn take(&self, event: Change<Packed>, state: &mut RankState, call: &mut RankCall<'_, '_>) {
+        let (sign, (closes_at, row)) = (event.sign(), packed::split(event.row(), 1));
+        state.closing.extend(&packed::first(closes_at), call);
+        let (keys, columns) = packed::split(row, self.0.order.len());
+        let row = Packed::with_room().and(keys);
+        let row = match self.0.takes_deletions {
+            true => state.rows.copy_of(row.with(&Value::Null).and(columns), sign > 0, call),
+            false => row.with_place(call.place()).and(columns),
         };
-        let position = state.rows.position(&|row| self.order.compare(row, &values).is_ge(), call);
+        let position = state.rows.position(Point::Before(&row), call);
+        let most_rows = if self.0.ranking == Ranking::RowNumber { self.limit() } else { i64::MAX };
+        if position >= most_rows && !self.0.takes_deletions {
+            return;
+        }
         if self.moves_limit(call) {
-            return self.move_limit(position, event.sign(), values, state, call);
+            self.move_limit(position, sign, &row, state, call);
+        } else {
+            self.unsettle(position, state, call);
+            self.change_rows(&row, sign, state, call);
+            self.drop_rows_after(most_rows, state, call);
         }
-        let most_rows = self.plan.limit.filter(|_| self.plan.ranking == Ranking::RowNumber).unwrap_or(i64::MAX);
-        if position < most_rows || self.plan.takes_deletions {
-            state.rows.add(&self.order, values, event.sign(), call);
-            self.drop_rows_after(most_rows, &mut state.rows, call);
-        }
-        if position < most_rows {
-            if state.first_changed.is_none() {
-                call.wake_to_flush();
-            }
-            state.first_changed = Some(state.first_changed.map_or(position, |first| first.min(position)));
+        if position < most_rows && !std::mem::replace(&mut state.has_changed, true) {
+            call.wake_to_flush();
         }
     }
 
@@ -239,40 +254,33 @@ impl QueryOperator for Ranker {
         if !call.is_flushing() {
             return Left::State;
         }
-        if let Some(position) = state.first_changed.take() {
-            self.show_from(position, state, call);
+        if std::mem::take(&mut state.has_changed) && !self.moves_limit(call) {
+            self.settle(state, call);
         }
-        while let Some((sign, row)) = state.changes.pop(call) {
-            self.emit(sign, &row, call);
+        while let Some(taken) = state.changes.take(call.room(), call) {
+            taken.rows().for_each(|result| self.emit(taken.sign, result, call));
             if call.is_full() {
                 return Left::Results;
             }
         }
         if is_closed {
-            state.rows.clear(call);
-            state.shown.clear(call);
+            state.clear(call);
         }
         Left::state_unless(state.rows.is_empty())
     }
 
     fn restate(&self, state: &mut RankState, cursor: &mut Restated, call: &mut RankCall<'_, '_>) -> bool {
-        let earlier = |sign, result: &[Value], call: &mut RankCall<'_, '_>| {
-            call.emit_earlier(sign, self.plan.slots.load_earlier(&result[1..]).chain(self.rank_of(result)));
-        };
+        if call.flush != Flush::AtClose {
+            self.settle(state, call);
+        }
         while !call.is_full() {
-            if let Some((sign, result)) = state.changes.pop(call) {
-                earlier(sign, &result, call);
+            if let Some(taken) = state.changes.take(call.room(), call) {
+                taken.rows().for_each(|result| self.emit_earlier(taken.sign, result, call));
                 continue;
             }
-            let result = if self.moves_limit(call) {
-                let is_within = cursor.count < self.count_within(&state.rows, call);
-                let row = state.rows.nth(cursor.count, call).filter(|_| is_within);
-                row.map(|row| self.stored_result(&Value::Null, &row.values))
-            } else {
-                state.shown.nth(cursor.count, call).map(|shown| self.result(&shown.values))
-            };
+            let result = self.result_at(cursor.count, state, call).filter(|_| cursor.count < state.settled);
             let Some(result) = result else { return true };
-            earlier(-1, &result, call);
+            self.emit_earlier(-1, &result, call);
             self.emit(1, &result, call);
             cursor.count += 1;
         }

@@ -8,8 +8,8 @@ use keyweir_state::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Driver, Flush, Left, OperatorCall, QueryOperator, Schedule, show_counts};
-use super::tree::{Item, Tree, whole};
-use crate::expression::order::SortOrder;
+use super::packed::{self, Packed};
+use super::tree::{Item, Point, Tree, whole};
 use crate::{Behaviour, Change, Delivery, Reject};
 
 /// What happened to a table.
@@ -51,21 +51,21 @@ struct Rows {
     rows: Tree,
     snapshot: i64,
     /// While those of earlier snapshots are deleted: the key up to which that is done, once it has begun.
-    sweep: Option<Option<Value>>,
+    sweep: Option<Option<Packed>>,
 }
 
 type Call<'a, 'b> = OperatorCall<'a, 'b, Rows>;
 
 impl Rows {
     fn take(&mut self, key: &Value, call: &mut Call<'_, '_>) -> Option<Value> {
-        let found = self.rows.first_past(&|row| row[0] >= *key, call).filter(|item| item.values[0] == *key)?;
-        Some(self.remove(found, call))
+        let key = Packed::of(std::slice::from_ref(key));
+        let found = self.rows.first_after(Point::Before(&key), call).filter(|item| item.row.starts_with(&key))?;
+        Some(self.remove(&found, call))
     }
 
-    fn remove(&mut self, item: Item, call: &mut Call<'_, '_>) -> Value {
-        let record = item.values[2].clone();
-        self.rows.remove(SortOrder::ASCENDING, item, call);
-        record
+    fn remove(&mut self, item: &Item, call: &mut Call<'_, '_>) -> Value {
+        self.rows.remove(item, call);
+        packed::first(packed::split(&item.row, 2).1)
     }
 }
 
@@ -93,7 +93,7 @@ impl QueryOperator for TableRows {
                         *value = known.unwrap_or_default();
                     }
                 }
-                state.rows.add(SortOrder::ASCENDING, [key, state.snapshot.into(), row.clone()].into(), 1, call);
+                state.rows.add(&Packed::of(&[key, state.snapshot.into()]).with(&row), 1, call);
                 moved.into_iter().for_each(|old| give(-1, old, call));
                 if replaced.as_ref() != Some(&row) {
                     replaced.into_iter().for_each(|old| give(-1, old, call));
@@ -109,11 +109,11 @@ impl QueryOperator for TableRows {
 
     fn work(&self, state: &mut Rows, call: &mut Call<'_, '_>) -> Left {
         while let Some(done) = state.sweep.take() {
-            let next = state.rows.first_past(&|row| done.as_ref().is_none_or(|done| row[0] > *done), call);
-            let Some(item) = next else { break };
-            state.sweep = Some(Some(item.values[0].clone()));
-            if whole(&item.values[1]) < state.snapshot {
-                give(-1, state.remove(item, call), call);
+            let Some(item) = state.rows.first_after(Point::after(&done), call) else { break };
+            let (key, rest) = packed::split(&item.row, 1);
+            state.sweep = Some(Some(Packed::joined([key])));
+            if whole(&packed::first(rest)) < state.snapshot {
+                give(-1, state.remove(&item, call), call);
             } else {
                 call.pass_over();
             }

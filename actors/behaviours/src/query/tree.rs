@@ -1,4 +1,4 @@
-//! A sorted set of rows in a key's slots: a B+ tree whose pages are loaded and stored one by one.
+//! A sorted set of packed rows in a key's slots: a B+ tree whose pages are loaded and stored one by one.
 //!
 //! Each row has a weight, and each branch knows the weight below it, so a row can be found by its position too. Pages
 //! are split when they are full and dropped when they are empty, but never merged.
@@ -6,127 +6,134 @@
 use keyweir_state::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::expression::order::SortOrder;
+use super::packed::{self, Packed};
+use super::page::{Page, compare};
 
-const MOST_ITEMS: usize = if cfg!(test) { 3 } else { 32 };
-
-pub(super) type Values = Box<[Value]>;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Item {
-    pub(super) values: Values,
-    pub(super) weight: i64,
+pub(super) struct Item {
+    pub row: Packed,
+    pub weight: i64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Child {
-    /// No row of this child is below it, unless this is the first, and none of those before reaches it.
-    least: Values,
-    slot: i64,
-    weight: i64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum TreePage {
-    Leaf(Vec<Item>),
-    Branch(Vec<Child>),
-}
-
-impl Default for TreePage {
-    fn default() -> Self {
-        Self::Leaf(Vec::new())
+impl Item {
+    fn of(leaf: &Page, index: usize) -> Self {
+        Self { row: Packed(leaf.row(index).to_vec()), weight: leaf.entries[index].weight }
     }
 }
 
 /// Where a key's trees keep all but their roots. A page that can't be read is blank, and the step is then thrown away.
 pub(super) trait Pages {
-    fn peek(&mut self, slot: i64) -> Option<&TreePage>;
+    fn peek(&mut self, slot: i64) -> Option<&Page>;
     /// The page must be put back or removed.
-    fn take(&mut self, slot: i64) -> TreePage;
-    fn put(&mut self, slot: i64, page: TreePage);
-    fn add(&mut self, page: TreePage) -> i64;
-    fn remove(&mut self, slot: i64) -> TreePage;
+    fn take(&mut self, slot: i64) -> Page;
+    fn put(&mut self, slot: i64, page: Page);
+    /// Gives its slot, which is above 0.
+    fn add(&mut self, page: Page) -> i64;
+    fn remove(&mut self, slot: i64) -> Page;
 }
 
-/// Says whether a row is at or after some point. It must hold for every row after one that it holds for.
-pub(super) type IsPast<'a> = &'a dyn Fn(&[Value]) -> bool;
+/// A point between two rows.
+#[derive(Clone, Copy)]
+pub(super) enum Point<'a> {
+    Start,
+    /// Before the rows that start with these values.
+    Before(&'a [u8]),
+    /// After them.
+    After(&'a [u8]),
+    End,
+}
 
-impl TreePage {
-    fn len(&self) -> usize {
+impl<'a> Point<'a> {
+    /// The point after `row`, or the start if there is none.
+    pub fn after(row: &'a Option<Packed>) -> Self {
+        row.as_deref().map_or(Self::Start, Self::After)
+    }
+
+    #[inline]
+    fn find_in(self, page: &Page) -> usize {
         match self {
-            Self::Leaf(items) => items.len(),
-            Self::Branch(children) => children.len(),
+            Self::Start => 0,
+            Self::Before(start) => page.find(|row| compare(row, start).is_ge()),
+            Self::After(start) => page.find(|row| compare(&row[..row.len().min(start.len())], start).is_gt()),
+            Self::End => page.find(|_| false),
         }
     }
+}
 
-    fn weight(&self) -> i64 {
-        match self {
-            Self::Leaf(items) => items.iter().map(|item| item.weight).sum(),
-            Self::Branch(children) => children.iter().map(|child| child.weight).sum(),
-        }
-    }
+/// How much of a row's weight to take.
+type Wanted<'a> = &'a mut dyn FnMut(&[u8], i64) -> i64;
 
-    fn split_off(&mut self) -> Self {
-        match self {
-            Self::Leaf(items) => Self::Leaf(items.split_off(items.len() / 2)),
-            Self::Branch(children) => Self::Branch(children.split_off(children.len() / 2)),
-        }
-    }
-
-    fn into_child(self, pages: &mut dyn Pages) -> Child {
-        let least = match &self {
-            Self::Leaf(items) => items[0].values.clone(),
-            Self::Branch(children) => children[0].least.clone(),
-        };
-        Child { least, weight: self.weight(), slot: pages.add(self) }
-    }
-
-    /// Gives the row's weight from before.
-    fn add(&mut self, order: &SortOrder, values: Values, weight: i64, pages: &mut dyn Pages) -> i64 {
-        let children = match self {
-            Self::Branch(children) => children,
-            Self::Leaf(items) => match items.binary_search_by(|item| order.compare(&item.values, &values)) {
-                Ok(at) if items[at].weight + weight <= 0 => return items.remove(at).weight,
-                Ok(at) => {
-                    items[at].weight += weight;
-                    return items[at].weight - weight;
+impl Page {
+    /// Gives the row's weight from before. `is_last` says that no page comes after this.
+    fn add(&mut self, row: &[u8], weight: i64, is_last: bool, pages: &mut dyn Pages) -> i64 {
+        let at = self.find(|other| compare(other, row).is_gt());
+        if !self.is_branch() {
+            let Some(same) = at.checked_sub(1).filter(|before| self.row(*before) == row) else {
+                if weight > 0 {
+                    self.insert(at, row, weight, 0);
                 }
-                Err(at) => {
-                    items.splice(at..at, (weight > 0).then_some(Item { values, weight }));
-                    return 0;
-                }
-            },
-        };
-        let at = last_not_past(children, &|least| order.compare(least, &values).is_gt());
-        let (slot, mut page) = (children[at].slot, pages.take(children[at].slot));
-        let before = page.add(order, values, weight, pages);
-        children[at].weight += weight.max(-before);
-        if page.len() == 0 {
-            pages.remove(children.remove(at).slot);
+                return 0;
+            };
+            let before = self.entries[same].weight;
+            self.entries[same].weight += weight;
+            if before + weight <= 0 {
+                self.remove(same..at);
+            }
             return before;
         }
-        if page.len() > MOST_ITEMS {
-            let upper = page.split_off().into_child(pages);
-            children[at].weight -= upper.weight;
-            children.insert(at + 1, upper);
+        let (mut child, is_last) = (pages.take(self.entries[at].slot), is_last && at + 1 == self.len());
+        let before = child.add(row, weight, is_last, pages);
+        self.entries[at].weight += weight.max(-before);
+        if child.is_too_large() {
+            self.adopt_upper_part(at, &mut child, is_last.then_some(row), pages);
         }
-        pages.put(slot, page);
+        self.put_back(at, child, pages);
         before
     }
-}
 
-/// The child in which the rows begin to be past.
-fn last_not_past(children: &[Child], is_past: IsPast<'_>) -> usize {
-    children[1..].partition_point(|child| !is_past(&child.least))
+    /// Splits its `child` at `index`. Rows that are `added` in their order leave full pages behind them.
+    fn adopt_upper_part(&mut self, index: usize, child: &mut Self, added: Option<&[u8]>, pages: &mut dyn Pages) {
+        let is_in_order = !child.is_branch() && added == Some(child.row(child.len() - 1));
+        let (start, upper) = child.split_off(if is_in_order { child.len() - 1 } else { child.len() / 2 });
+        self.entries[index].weight -= upper.weight();
+        self.insert(index + 1, &start, upper.weight(), pages.add(upper));
+    }
+
+    fn put_back(&mut self, index: usize, child: Self, pages: &mut dyn Pages) {
+        if child.is_empty() {
+            pages.remove(self.entries[index].slot);
+            self.remove(index..index + 1);
+        } else {
+            pages.put(self.entries[index].slot, child);
+        }
+    }
+
+    fn take_first(&mut self, wanted: Wanted<'_>, pages: &mut dyn Pages) -> Self {
+        if self.is_branch() {
+            let mut child = pages.take(self.entries[0].slot);
+            let taken = child.take_first(wanted, pages);
+            self.entries[0].weight -= taken.weight();
+            self.put_back(0, child, pages);
+            return taken;
+        }
+        let parts = self.rows().map(|(row, weight)| (wanted(row, weight), weight));
+        let Some((whole, (part, _))) = parts.enumerate().find(|(_, (part, weight))| part < weight) else {
+            return std::mem::take(self);
+        };
+        let mut taken = self.copy(0..whole + usize::from(part > 0));
+        taken.entries.get_mut(whole).into_iter().for_each(|last| last.weight = part);
+        self.entries[whole].weight -= part;
+        self.remove(0..whole);
+        taken
+    }
 }
 
 /// The root.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Tree(TreePage);
+pub(super) struct Tree(Page);
 
 impl Tree {
     pub fn is_empty(&self) -> bool {
-        self.0.len() == 0
+        self.0.is_empty()
     }
 
     /// The sum of its rows' weights.
@@ -135,80 +142,114 @@ impl Tree {
     }
 
     /// Adds to a row's weight, and gives what that was before. A row whose weight comes to 0 is removed.
-    pub fn add(&mut self, order: &SortOrder, values: Values, weight: i64, pages: &mut dyn Pages) -> i64 {
-        let before = self.0.add(order, values, weight, pages);
-        if self.0.len() > MOST_ITEMS {
-            let upper = self.0.split_off().into_child(pages);
-            self.0 = TreePage::Branch(vec![std::mem::take(&mut self.0).into_child(pages), upper]);
+    pub fn add(&mut self, row: &[u8], weight: i64, pages: &mut dyn Pages) -> i64 {
+        let before = self.0.add(row, weight, true, pages);
+        if self.0.is_too_large() {
+            let (mut lower, slot) = (std::mem::take(&mut self.0), pages.add(Page::default()));
+            self.0.insert(0, &[], lower.weight(), slot);
+            self.0.adopt_upper_part(0, &mut lower, Some(row), pages);
+            pages.put(slot, lower);
         }
-        while let TreePage::Branch(children) = &self.0
-            && children.len() <= 1
-        {
-            self.0 = children.first().map(|only| pages.remove(only.slot)).unwrap_or_default();
-        }
+        self.lower_root(pages);
         before
     }
 
-    pub fn remove(&mut self, order: &SortOrder, item: Item, pages: &mut dyn Pages) {
-        self.add(order, item.values, -item.weight, pages);
-    }
-
-    /// The row that stands for one more of `values`, or for the last of them if `is_new` is false. Each has its number at
-    /// its end, so that equal rows are separate items.
-    pub fn copy_of(&self, order: &SortOrder, mut values: Vec<Value>, is_new: bool, pages: &mut dyn Pages) -> Values {
-        let last = self.last_before(&|row| order.compare(row, &values).is_gt(), pages);
-        let last = last.filter(|last| order.compare(&last.values, &values).is_eq());
-        values.push(last.map_or(0, |last| whole(&last.values[values.len()]) + i64::from(is_new)).into());
-        values.into()
-    }
-
-    /// The first rows that are past: at least one if there is any, and at most `most`.
-    pub fn scan(&self, is_past: IsPast<'_>, most: usize, pages: &mut dyn Pages) -> Vec<Item> {
-        let (mut slot, mut next_slot) = (None, None);
-        while let Some(page) = self.page(slot, pages) {
-            slot = match page {
-                TreePage::Branch(children) => {
-                    let at = last_not_past(children, is_past);
-                    next_slot = children.get(at + 1).map(|next| next.slot).or(next_slot);
-                    Some(children[at].slot)
-                }
-                TreePage::Leaf(items) => match &items[items.partition_point(|item| !is_past(&item.values))..] {
-                    [] if next_slot.is_some() => next_slot.take(),
-                    found => return found.iter().take(most).cloned().collect(),
-                },
-            };
+    fn lower_root(&mut self, pages: &mut dyn Pages) {
+        while self.0.len() == 1 && self.0.is_branch() {
+            self.0 = pages.remove(self.0.entries[0].slot);
         }
-        Vec::new()
     }
 
-    pub fn first_past(&self, is_past: IsPast<'_>, pages: &mut dyn Pages) -> Option<Item> {
-        self.scan(is_past, 1, pages).pop()
+    pub fn remove(&mut self, item: &Item, pages: &mut dyn Pages) {
+        self.add(&item.row, -item.weight, pages);
+    }
+
+    /// Takes as much of the weight of each of its first rows as is `wanted`, up to one that isn't wanted whole. It may stop
+    /// sooner, but not before the first.
+    pub fn take_first(&mut self, mut wanted: impl FnMut(&[u8], i64) -> i64, pages: &mut dyn Pages) -> Page {
+        let taken = self.0.take_first(&mut wanted, pages);
+        self.lower_root(pages);
+        taken
+    }
+
+    /// The row that stands for one more of `row`, or for the last of them if `is_new` is false. Each has its number at
+    /// its end, so that equal rows are separate items.
+    pub fn copy_of(&self, row: Packed, is_new: bool, pages: &mut dyn Pages) -> Packed {
+        let last = self.last_before(Point::After(&row), pages);
+        let number = last.and_then(|last| Some(whole(&packed::first(last.row.strip_prefix(&row[..])?))));
+        row.with(&number.map_or(0, |last| last + i64::from(is_new)).into())
+    }
+
+    /// That of `row`, or 0 if it lacks it.
+    pub fn weight_of(&self, row: &[u8], pages: &mut dyn Pages) -> i64 {
+        let mut slot = None;
+        while let Some(page) = self.page(slot, pages) {
+            let at = page.find(|other| compare(other, row).is_gt());
+            if !page.is_branch() {
+                return at.checked_sub(1).filter(|at| page.row(*at) == row).map_or(0, |at| page.entries[at].weight);
+            }
+            slot = Some(page.entries[at].slot);
+        }
+        0
+    }
+
+    /// Shows `read` the leaf that has the first row after `point`, that row's index, and whether more leaves follow.
+    fn seek<T>(
+        &self,
+        point: Point<'_>,
+        pages: &mut dyn Pages,
+        read: impl FnOnce(&Page, usize, bool) -> T,
+    ) -> Option<T> {
+        let (mut slot, mut next_slot, mut is_last) = (None, None, true);
+        loop {
+            let page = self.page(slot, pages)?;
+            let at = point.find_in(page);
+            slot = Some(if page.is_branch() {
+                next_slot = page.entries.get(at + 1).map(|next| next.slot).or(next_slot);
+                is_last &= next_slot.is_none();
+                page.entries[at].slot
+            } else if at < page.len() {
+                return Some(read(page, at, !is_last));
+            } else {
+                next_slot.take()?
+            });
+        }
+    }
+
+    /// The first rows after `point`: at least one if there is any, and at most `most`. It says whether more may follow.
+    pub fn scan(&self, point: Point<'_>, most: usize, pages: &mut dyn Pages) -> (Page, bool) {
+        let read = |leaf: &Page, at: usize, has_more| {
+            (leaf.copy(at..leaf.len().min(at + most)), has_more || at + most < leaf.len())
+        };
+        self.seek(point, pages, read).unwrap_or_default()
+    }
+
+    pub fn first_after(&self, point: Point<'_>, pages: &mut dyn Pages) -> Option<Item> {
+        self.seek(point, pages, |leaf, at, _| Item::of(leaf, at))
     }
 
     pub fn first(&self, pages: &mut dyn Pages) -> Option<Item> {
-        self.first_past(&|_| true, pages)
+        self.first_after(Point::Start, pages)
     }
 
-    /// The last row that is not past.
-    pub fn last_before(&self, is_past: IsPast<'_>, pages: &mut dyn Pages) -> Option<Item> {
+    pub fn last_before(&self, point: Point<'_>, pages: &mut dyn Pages) -> Option<Item> {
         let (mut slot, mut previous_slot) = (None, None);
         loop {
-            slot = Some(match self.page(slot, pages)? {
-                TreePage::Branch(children) => {
-                    let at = last_not_past(children, is_past);
-                    previous_slot = children[..at].last().map(|previous| previous.slot).or(previous_slot);
-                    children[at].slot
-                }
-                TreePage::Leaf(items) => match items[..items.partition_point(|item| !is_past(&item.values))].last() {
-                    None => previous_slot.take()?,
-                    found => return found.cloned(),
-                },
+            let page = self.page(slot, pages)?;
+            let at = point.find_in(page);
+            slot = Some(if page.is_branch() {
+                previous_slot = page.entries[..at].last().map(|previous| previous.slot).or(previous_slot);
+                page.entries[at].slot
+            } else if at > 0 {
+                return Some(Item::of(page, at - 1));
+            } else {
+                previous_slot.take()?
             });
         }
     }
 
     pub fn last(&self, pages: &mut dyn Pages) -> Option<Item> {
-        self.last_before(&|_| false, pages)
+        self.last_before(Point::End, pages)
     }
 
     /// The row at `position`, from 0, where each counts as often as its weight.
@@ -220,44 +261,38 @@ impl Tree {
         };
         let mut slot = None;
         loop {
-            slot = Some(match self.page(slot, pages)? {
-                TreePage::Branch(children) => children.iter().find(|child| holds(child.weight))?.slot,
-                TreePage::Leaf(items) => return items.iter().find(|item| holds(item.weight)).cloned(),
-            });
+            let page = self.page(slot, pages)?;
+            let at = page.entries.iter().position(|entry| holds(entry.weight))?;
+            if !page.is_branch() {
+                return Some(Item::of(page, at));
+            }
+            slot = Some(page.entries[at].slot);
         }
     }
 
-    /// The weight of the rows that are not past.
-    pub fn position(&self, is_past: IsPast<'_>, pages: &mut dyn Pages) -> i64 {
+    /// The weight of the rows before `point`.
+    pub fn position(&self, point: Point<'_>, pages: &mut dyn Pages) -> i64 {
         let (mut slot, mut position) = (None, 0);
-        loop {
-            match self.page(slot, pages) {
-                Some(TreePage::Branch(children)) => {
-                    let at = last_not_past(children, is_past);
-                    position += children[..at].iter().map(|child| child.weight).sum::<i64>();
-                    slot = Some(children[at].slot);
-                }
-                Some(TreePage::Leaf(items)) => {
-                    return items
-                        .iter()
-                        .take_while(|item| !is_past(&item.values))
-                        .fold(position, |sum, it| sum + it.weight);
-                }
-                None => return position,
+        while let Some(page) = self.page(slot, pages) {
+            let at = point.find_in(page);
+            position += page.weight_before(at);
+            if !page.is_branch() {
+                break;
             }
+            slot = Some(page.entries[at].slot);
         }
+        position
     }
 
     pub fn clear(&mut self, pages: &mut dyn Pages) {
-        let mut left = vec![std::mem::take(&mut self.0)];
-        while let Some(page) = left.pop() {
-            if let TreePage::Branch(children) = page {
-                left.extend(children.iter().map(|child| pages.remove(child.slot)));
-            }
+        let (mut page, mut left) = (Some(std::mem::take(&mut self.0)), Vec::new());
+        while let Some(entries) = page.map(|page| page.entries) {
+            left.extend(entries.iter().map(|entry| entry.slot).filter(|slot| *slot > 0));
+            page = left.pop().map(|slot| pages.remove(slot));
         }
     }
 
-    fn page<'a>(&'a self, slot: Option<i64>, pages: &'a mut dyn Pages) -> Option<&'a TreePage> {
+    fn page<'a>(&'a self, slot: Option<i64>, pages: &'a mut dyn Pages) -> Option<&'a Page> {
         slot.map_or(Some(&self.0), |slot| pages.peek(slot))
     }
 }
@@ -273,26 +308,26 @@ mod tests {
 
     use super::*;
 
-    impl Pages for BTreeMap<i64, TreePage> {
-        fn peek(&mut self, slot: i64) -> Option<&TreePage> {
+    impl Pages for BTreeMap<i64, Page> {
+        fn peek(&mut self, slot: i64) -> Option<&Page> {
             Some(&self[&slot])
         }
 
-        fn take(&mut self, slot: i64) -> TreePage {
+        fn take(&mut self, slot: i64) -> Page {
             std::mem::take(self.get_mut(&slot).unwrap())
         }
 
-        fn put(&mut self, slot: i64, page: TreePage) {
+        fn put(&mut self, slot: i64, page: Page) {
             self.insert(slot, page);
         }
 
-        fn add(&mut self, page: TreePage) -> i64 {
-            let slot = self.last_key_value().map_or(0, |(last, _)| last + 1);
+        fn add(&mut self, page: Page) -> i64 {
+            let slot = self.last_key_value().map_or(1, |(last, _)| last + 1);
             self.insert(slot, page);
             slot
         }
 
-        fn remove(&mut self, slot: i64) -> TreePage {
+        fn remove(&mut self, slot: i64) -> Page {
             BTreeMap::remove(self, &slot).unwrap()
         }
     }
@@ -301,23 +336,38 @@ mod tests {
     fn it_agrees_with_a_sorted_map_as_it_grows_and_shrinks_and_leaves_no_page_behind() {
         let (mut random, mut tree, pages) = (fastrand::Rng::with_seed(1), Tree::default(), &mut BTreeMap::new());
         let mut model = BTreeMap::<i64, i64>::new();
-        let plain = |item: Option<Item>| item.map(|item| (whole(&item.values[0]), item.weight));
+        let row = |number: i64| Packed::of(&[(number / 4).into(), (number % 4).into()]);
+        let number_of = |row: &[u8]| packed::values(row).fold(0, |number, part| 4 * number + whole(&part));
+        let plain = |item: Option<Item>| item.map(|item| (number_of(&item.row), item.weight));
+        let copied = |found: Option<(&i64, &i64)>| found.map(|(number, weight)| (*number, *weight));
         for step in 0..6000 {
-            let (number, weight) = (random.i64(..).rem_euclid(150), random.i64(-2..=2) + [1, -2][step / 1000 % 2]);
-            let before = tree.add(SortOrder::ASCENDING, [number.into()].into(), weight, pages);
+            let (number, weight) = (random.i64(0..150), random.i64(-2..=2) + [1, -2][step / 1000 % 2]);
+            assert_eq!(tree.weight_of(&row(number), pages), model.get(&number).copied().unwrap_or(0));
+            let before = tree.add(&row(number), weight, pages);
             assert_eq!(before, model.remove(&number).unwrap_or(0));
             model.extend(Some((number, before + weight)).filter(|(_, weight)| *weight > 0));
 
-            let point = random.i64(-1..152);
-            let is_past = &|row: &[Value]| whole(&row[0]) >= point;
-            let copied = |found: Option<(&i64, &i64)>| found.map(|(number, weight)| (*number, *weight));
-            assert_eq!(plain(tree.first_past(is_past, pages)), copied(model.range(point..).next()));
-            assert_eq!(plain(tree.last_before(is_past, pages)), copied(model.range(..point).next_back()));
-            let position = tree.position(is_past, pages);
-            assert_eq!(position, model.range(..point).map(|(_, weight)| weight).sum::<i64>());
-            assert_eq!(plain(tree.nth(position, pages)), copied(model.range(point..).next()));
+            let (start, is_after) = (random.i64(-1..40), random.bool());
+            let (prefix, at) = (Packed::of(&[start.into()]), 4 * (start + i64::from(is_after)));
+            let point = if is_after { Point::After(&prefix) } else { Point::Before(&prefix) };
+            assert_eq!(plain(tree.first_after(point, pages)), copied(model.range(at..).next()));
+            assert_eq!(plain(tree.last_before(point, pages)), copied(model.range(..at).next_back()));
+            let position = tree.position(point, pages);
+            assert_eq!(position, model.range(..at).map(|(_, weight)| weight).sum::<i64>());
+            assert_eq!(plain(tree.nth(position, pages)), copied(model.range(at..).next()));
+            let (found, has_more) = tree.scan(point, 2, pages);
+            assert!(has_more || found.len() == model.range(at..).count());
+
+            let had_rows = !tree.is_empty();
+            let taken = tree.take_first(|_, weight| if step % 50 == 0 { weight.min(2) } else { 0 }, pages);
+            assert_eq!(!taken.is_empty(), had_rows && step % 50 == 0);
+            for (row, weight) in taken.rows() {
+                let (number, before) = model.pop_first().unwrap();
+                assert_eq!((number_of(row), weight), (number, before.min(2)));
+                model.extend(Some((number, before - weight)).filter(|(_, weight)| *weight > 0));
+            }
         }
-        (0..100).for_each(|number| _ = tree.add(SortOrder::ASCENDING, [number.into()].into(), 1, pages));
+        (0..100).for_each(|number| _ = tree.add(&row(number), 1, pages));
         tree.clear(pages);
         assert!(tree.is_empty() && pages.is_empty());
     }

@@ -4,9 +4,8 @@ use keyweir_state::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Driver, Left, OperatorCall, QueryOperator, Schedule, show_counts};
-use super::keying::row_of;
-use super::tree::{Tree, Values};
-use crate::expression::order::SortOrder;
+use super::packed::{Packed, unpack};
+use super::tree::Tree;
 use crate::{Behaviour, Change};
 
 /// Gives a key's row whenever it is another, and deletes it only when the key has none left. So a key is never missing
@@ -20,8 +19,8 @@ struct Upserts;
 #[derive(Default, Serialize, Deserialize)]
 struct UpsertState {
     rows: Tree,
-    newest: Option<Values>,
-    shown: Option<Values>,
+    newest: Option<Packed>,
+    shown: Option<Packed>,
 }
 
 impl QueryOperator for Upserts {
@@ -29,9 +28,8 @@ impl QueryOperator for Upserts {
     type State = UpsertState;
 
     fn take(&self, event: Change<Row>, state: &mut UpsertState, call: &mut OperatorCall<'_, '_, UpsertState>) {
-        let row: Values = event.row()[..].into();
-        let next = state.rows.first_past(&|known| SortOrder::ASCENDING.compare(known, &row).is_ge(), call);
-        let copies = next.filter(|next| next.values == row).map_or(0, |same| same.weight) + event.sign();
+        let row = Packed::of(event.row());
+        let copies = state.rows.weight_of(&row, call) + event.sign();
         // After `expire`, a deletion may come for a row that has been forgotten.
         if copies < 0 {
             return;
@@ -41,7 +39,7 @@ impl QueryOperator for Upserts {
         } else {
             state.newest.take_if(|newest| copies == 0 && *newest == row);
         }
-        state.rows.add(SortOrder::ASCENDING, row, event.sign(), call);
+        state.rows.add(&row, event.sign(), call);
         call.wake_to_flush();
     }
 
@@ -49,10 +47,10 @@ impl QueryOperator for Upserts {
         if !call.is_flushing() {
             return Left::State;
         }
-        let row = state.newest.clone().or_else(|| state.rows.last(call).map(|item| item.values));
+        let row = state.newest.clone().or_else(|| state.rows.last(call).map(|item| item.row));
         match (std::mem::replace(&mut state.shown, row), &state.shown) {
-            (old, Some(new)) if old.as_ref() != Some(new) => call.emit(1, row_of(new)),
-            (Some(old), None) => call.emit(-1, row_of(&old)),
+            (old, Some(new)) if old.as_ref() != Some(new) => call.emit(1, unpack(new)),
+            (Some(old), None) => call.emit(-1, unpack(&old)),
             _ => {}
         }
         Left::state_unless(state.rows.is_empty())

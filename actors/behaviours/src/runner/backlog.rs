@@ -7,7 +7,6 @@
 
 use std::ops::Range;
 
-use keyweir_state::keyed::Due;
 use keyweir_state::parcel::Bound;
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
@@ -24,7 +23,7 @@ pub(super) struct Header {
     pub turn: Option<Bound>,
 }
 
-/// A call in the backlog. Its key and its place are in its [`Due`].
+/// A call in the backlog. Its key and its place are those of an event in the agenda.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Queued<'a> {
     #[serde(borrow)]
@@ -60,20 +59,19 @@ impl<B: Behaviour> Runner<B> {
     }
 
     fn put(&mut self, number: i64, key: &Key, place: &Place, queued: &Queued<'_>) {
-        let due = Due { time: Timestamp::from_nanos(number), key: key.clone(), event: Some(Box::new(place.clone())) };
-        self.backlog.insert(due, &codec::encode(queued));
+        self.backlog.insert_event(Timestamp::from_nanos(number), key.clone(), place.clone(), &codec::encode(queued));
     }
 
     /// Makes one step of the call at the head.
     #[cold]
     pub(super) fn resume(&mut self, effects: &mut dyn Effects<B::Output>) -> Result<(), CallError> {
-        let (due, queued) = self.backlog.pop_if(|_| true)?.expect("the backlog has a call for each number");
+        let due = self.backlog.pop_if(|_| true)?.expect("the backlog has a call for each number");
         let number = self.header.backlog.numbers.next();
         assert_eq!(number, Some(due.time.as_nanos()), "the backlog is out of order");
-        let Queued { call, phase, position, cursor } = codec::decode_stored(&queued)?;
-        let place = due.event.expect("a queued call has a place");
+        let Queued { call, phase, position, cursor } = codec::decode_stored(&due.event.payload)?;
         self.keyed.resumed_at = cursor.map(<[u8]>::to_vec);
-        let next = self.call(call, &due.key, &place, phase, position.unwrap_or(self.header.prompt), effects)?;
+        let next =
+            self.call(call, &due.key, &due.event.place, phase, position.unwrap_or(self.header.prompt), effects)?;
         self.keyed.resumed_at = None;
         match (position, phase) {
             (None, _) => self.header.prompt = next,

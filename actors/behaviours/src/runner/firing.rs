@@ -1,8 +1,8 @@
 //! Fires what has come due, and says how far that has brought the results.
 
-use keyweir_state::keyed::{Due, FETCHED_AT_ONCE, StateError};
+use keyweir_state::keyed::{Due, FETCHED_AT_ONCE, MaybeEvent, StateError};
 use keyweir_state::parcel::Bound;
-use keyweir_state::{Place, Timestamp, redo};
+use keyweir_state::{Key, Place, Timestamp, redo};
 
 use super::{Call, CallError, Effects, Header, Phase, Runner};
 use crate::{Behaviour, Timer};
@@ -36,21 +36,21 @@ pub(super) enum Turn {
 
 impl<B: Behaviour> Runner<B> {
     #[inline]
-    pub(super) fn next_turn(&mut self) -> Result<Option<(Turn, &Due)>, StateError> {
+    pub(super) fn next_turn(&mut self) -> Result<Option<(Turn, Timestamp, &Key)>, StateError> {
         let Header { watermark, end, .. } = self.header;
         let released = self.waiting.header.released;
-        let (timer, event) = (self.keyed.agenda.first()?, self.waiting.events.first()?);
-        let is_first = |timer: &Due, event: &Due| match self.settings.is_of_query {
-            true => (timer.time, &timer.key) < (event.time, &event.key),
-            false => timer < event,
-        };
-        let timer = timer.filter(|timer| event.is_none_or(|event| is_first(timer, event)));
-        let first = timer.map(|timer| (Turn::Timer, timer)).or(event.map(|event| (Turn::Event, event)));
-        if first.is_some_and(|(_, due)| end.is_some() || due.time < watermark) {
-            return Ok(first);
+        let timer = self.keyed.agenda.first()?.map(|due| (due.time, &due.key));
+        let event = self.waiting.events.first()?.map(|due| (due.time, &due.key));
+        let is_first = |timer, event| if self.settings.is_of_query { timer < event } else { timer <= event };
+        let timer = timer.filter(|timer| event.is_none_or(|event| is_first(*timer, event)));
+        let (turn, first) = if timer.is_some() { (Turn::Timer, timer) } else { (Turn::Event, event) };
+        if let Some((time, key)) = first.filter(|(time, _)| end.is_some() || *time < watermark) {
+            return Ok(Some((turn, time, key)));
         }
         let is_free = timer.is_none() || self.settings.events_pass_timers;
-        Ok(event.filter(|event| is_free && Some(event.time) < released).map(|event| (Turn::ReleasedEvent, event)))
+        Ok(event
+            .filter(|(time, _)| is_free && Some(*time) < released)
+            .map(|(time, key)| (Turn::ReleasedEvent, time, key)))
     }
 
     /// Handles the next step, timer, waiting event or ending that is due, and says whether there was one.
@@ -68,22 +68,23 @@ impl<B: Behaviour> Runner<B> {
             return Ok(true);
         }
         let Header { watermark, end, clock, .. } = self.header;
-        if let Some((turn, _)) = self.next_turn()? {
-            let (due, event) = match turn {
-                Turn::Timer => {
-                    self.expect_timers();
-                    self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due")
-                }
-                Turn::Event | Turn::ReleasedEvent => self.waiting.pop()?,
-            };
-            self.take_turn(turn, &due, &event, effects)?;
-            self.hold_turn(Phase::Sorted, due.time, &due.key);
+        if let Some((turn, ..)) = self.next_turn()? {
+            if turn == Turn::Timer {
+                self.expect_timers();
+                let due = self.keyed.agenda.pop_if(|_| true)?.expect("a timer is due");
+                self.take_turn(turn, &due, effects)?;
+                self.hold_turn(Phase::Sorted, due.time, &due.key);
+            } else {
+                let due = self.waiting.pop()?;
+                self.take_turn(turn, &due, effects)?;
+                self.hold_turn(Phase::Sorted, due.time, &due.key);
+            }
         } else if let Some(latest) = end {
-            let Some((due, _)) = self.keyed.endings.pop_if(|_| true)? else { return Ok(false) };
+            let Some(due) = self.keyed.endings.pop_if(|_| true)? else { return Ok(false) };
             self.call(Call::End, &due.key, &self.own_place(latest), Phase::Last, FIRST_AT_END, effects)?;
             self.hold_turn(Phase::Last, latest, &due.key);
         } else {
-            let Some((due, _)) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
+            let Some(due) = self.keyed.clock_timers.pop_if(|due| due.time <= clock)? else { return Ok(false) };
             let timer = Timer { time: due.time, is_clock: true, is_after_end: false };
             let time = if watermark == Timestamp::MIN { due.time } else { watermark };
             self.call_promptly(Call::Timer(timer), &due.key, &self.own_place(time), Phase::Now, effects)?;
@@ -108,8 +109,7 @@ impl<B: Behaviour> Runner<B> {
     fn take_turn(
         &mut self,
         turn: Turn,
-        due: &Due,
-        event: &[u8],
+        due: &Due<impl MaybeEvent>,
         effects: &mut dyn Effects<B::Output>,
     ) -> Result<(), CallError> {
         // A timer that was set in the past fires now, so that results stay in order.
@@ -118,19 +118,19 @@ impl<B: Behaviour> Runner<B> {
         let first = if is_same { self.header.fired.next_position } else { 0 };
         // Results of its time and key may have been given already, and two at one place would have one id.
         let is_passed = (due.time, &due.key) < (self.header.fired.time, &self.header.fired.key) && !redo::is_format_1();
-        let next_position = match &due.event {
+        let next_position = match due.event.get().map(|event| (&event.place, &event.payload[..])) {
             // It waited only for its turn, and not for its time.
-            Some(place) if place.time != due.time => {
+            Some((place, event)) if place.time != due.time => {
                 return self.call_promptly(Call::Event(event), &due.key, place, Phase::Now, effects);
             }
-            Some(place) if turn == Turn::ReleasedEvent => {
+            Some((place, event)) if turn == Turn::ReleasedEvent => {
                 self.waiting.go_ahead(&due.key, due.time)?;
                 return self.call_promptly(Call::Event(event), &due.key, place, Phase::Sorted, effects);
             }
-            Some(place) if is_passed => {
+            Some((place, event)) if is_passed => {
                 return self.call_promptly(Call::Event(event), &due.key, place, Phase::Sorted, effects);
             }
-            Some(place) => self.call(Call::Event(event), &due.key, place, Phase::Sorted, first, effects)?,
+            Some((place, event)) => self.call(Call::Event(event), &due.key, place, Phase::Sorted, first, effects)?,
             None => {
                 let is_after_end = self.header.end.is_some_and(|latest| due.time > latest);
                 let timer = Timer { time: due.time, is_clock: false, is_after_end };
@@ -151,7 +151,8 @@ impl<B: Behaviour> Runner<B> {
 
     /// The time of the first timer or waiting event, due or not.
     pub(super) fn first_time(&mut self) -> Result<Option<Timestamp>, StateError> {
-        Ok(self.keyed.agenda.first()?.into_iter().chain(self.waiting.events.first()?).map(|due| due.time).min())
+        let timer = self.keyed.agenda.first()?.map(|due| due.time);
+        Ok(timer.into_iter().chain(self.waiting.events.first()?.map(|due| due.time)).min())
     }
 
     /// How far the results have come.
@@ -176,11 +177,11 @@ impl<B: Behaviour> Runner<B> {
             let time = if end.is_some() { time } else { time.min(watermark) };
             return Ok(busy(time.min(cap), Some(Bound::before(time))));
         }
-        if let Some((turn, due)) = self.next_turn()? {
-            let bound = Some(Bound { phase: Phase::Sorted, time: due.time, key: due.key.clone() });
+        if let Some((turn, time, key)) = self.next_turn()? {
+            let bound = Some(Bound { phase: Phase::Sorted, time, key: key.clone() });
             return Ok(match turn {
-                Turn::ReleasedEvent => OutputProgress { released: Some(due.time), ..busy(watermark, bound) },
-                Turn::Timer | Turn::Event => busy(due.time.min(cap), bound),
+                Turn::ReleasedEvent => OutputProgress { released: Some(time), ..busy(watermark, bound) },
+                Turn::Timer | Turn::Event => busy(time.min(cap), bound),
             });
         }
         if end.is_some() {

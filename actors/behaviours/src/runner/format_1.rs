@@ -1,7 +1,7 @@
 //! What format 1 stored of a runner, and how it did the few things that show in a parcel's bytes.
 
 use keyweir_state::codec::{self, CodecError};
-use keyweir_state::keyed::{Changes, Due, OWN_SLOT, RowPrefix, StoredCells, cell_row_key};
+use keyweir_state::keyed::{Changes, Due, DueEvent, OWN_SLOT, RowPrefix, StoredCells, cell_row_key};
 use keyweir_state::{Timestamp, redo};
 use serde::Deserialize;
 
@@ -49,7 +49,7 @@ pub fn migrate_row(
         let revision: StoredRevision = codec::decode(value)?;
         rows.set(key, &codec::encode(&StoredRevision { text: migrate_revision(revision.text), ..revision }));
     } else if is_in(RowPrefix::Agenda) {
-        let due: Due = codec::decode(value)?;
+        let due = Due::<Option<DueEvent>>::decode(value)?;
         let section = if due.event.is_some() { RowPrefix::Waiting } else { RowPrefix::Agenda };
         rows.set(&due.row_key(section), value);
         if is_distinct && due.event.is_none() {

@@ -87,7 +87,7 @@ impl<S: Data + Default> History<S> {
             self.header.latest_event = self.header.latest_event.max(place.time);
         }
         if self.journal.push(key, record)? {
-            self.expiries.insert(Due::timer(place.time, key.clone()), &[]);
+            self.expiries.insert(Due::timer(place.time, key.clone()));
         }
         self.fresh_calls += 1;
         Ok(())
@@ -105,7 +105,7 @@ impl<S: Data + Default> History<S> {
         self.header.start = start;
         let mut steps_left = steps + std::mem::take(&mut self.fresh_calls);
         while steps_left > 0
-            && let Some((Due { key, .. }, _)) = self.expiries.pop_if(|due| due.time < start)?
+            && let Some(Due { key, .. }) = self.expiries.pop_if(|due| due.time < start)?
         {
             steps_left -= 1;
             if self.journal.oldest_ends_at(&key)?.is_some_and(|latest| latest < start) {
@@ -118,7 +118,7 @@ impl<S: Data + Default> History<S> {
                 self.base.drop_timers();
             }
             if let Some(latest) = self.journal.oldest_ends_at(&key)? {
-                self.expiries.insert(Due::timer(latest, key), &[]);
+                self.expiries.insert(Due::timer(latest, key));
             }
         }
         self.has_expired = self.expiries.first()?.is_some_and(|due| due.time < start);

@@ -1,9 +1,11 @@
 //! Answers questions about one key: its state now, its state at an earlier time, and its events.
 
+use std::collections::BTreeSet;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyweir_state::keyed::{Due, Rows, StateError};
+use keyweir_state::keyed::{Due, DueEvent, Rows, StateError};
 use keyweir_state::{Key, Place, Timestamp, codec};
 use serde::{Deserialize, Serialize};
 
@@ -85,8 +87,8 @@ fn known(time: Timestamp) -> Option<Timestamp> {
     Some(time).filter(|time| *time > Timestamp::MIN)
 }
 
-/// A key's timers and waiting events, each with its payload.
-type Pending = Vec<(Due, Box<[u8]>)>;
+/// A key's timers and waiting events.
+type Pending = BTreeSet<Due<Option<DueEvent>>>;
 
 /// A call that the runner has yet to make, or to finish.
 struct Ahead<'a, B> {
@@ -156,11 +158,13 @@ impl<B: Behaviour> Runner<B> {
         query: &Query,
         position: &dyn Fn(&Place) -> String,
     ) -> Result<Finding, StateError> {
-        let mut pending = [self.keyed.agenda.of_key(key)?, self.waiting.events.of_key(key)?].concat();
-        pending.sort();
+        let timers = self.keyed.agenda.of_key(key)?.into_iter().map(|due| (due.time, None));
+        let events = self.waiting.events.of_key(key)?.into_iter().map(|due| (due.time, Some(due.event)));
+        let pending: Pending =
+            timers.chain(events).map(|(time, event)| Due { time, key: key.clone(), event }).collect();
         match *query {
             Query::State => {
-                let waiting = pending.iter().filter(|(due, _)| due.event.is_some()).count();
+                let waiting = pending.iter().filter(|due| due.event.is_some()).count();
                 self.show(&self.behaviour, Scratch::copy(&self.keyed.cells, key)?, key, self.present(&pending), waiting)
             }
             Query::StateAt(time) => self.rebuild(key, time, pending),
@@ -170,7 +174,7 @@ impl<B: Behaviour> Runner<B> {
 
     /// The time up to which everything has been done for a key.
     fn present(&self, pending: &Pending) -> Timestamp {
-        let before_next = pending.first().map(|(due, _)| due.time.saturating_add_nanos(-1));
+        let before_next = pending.first().map(|due| due.time.saturating_add_nanos(-1));
         match self.header.end {
             Some(end) => before_next.unwrap_or(end),
             None => self.header.watermark.saturating_add_nanos(-1).min(before_next.unwrap_or(Timestamp::MAX)),
@@ -194,7 +198,7 @@ impl<B: Behaviour> Runner<B> {
         Ok(state.map_or_else(Finding::Panicked, |state| found(state.to_json())))
     }
 
-    fn rebuild(&mut self, key: &Key, time: Timestamp, pending: Pending) -> Result<Finding, StateError> {
+    fn rebuild(&mut self, key: &Key, time: Timestamp, mut pending: Pending) -> Result<Finding, StateError> {
         let Some(history) = &mut self.history else { return Ok(Finding::NoHistory) };
         if time < history.start() {
             return Ok(Finding::Forgotten(history.start()));
@@ -215,24 +219,23 @@ impl<B: Behaviour> Runner<B> {
             }
         }
         // What is still to come by that time: the backlog, and whatever the watermark has not reached.
-        pending.into_iter().for_each(|(due, event)| scratch.keyed.agenda.insert(due, &event));
+        let timers = pending.extract_if(.., |due| due.event.is_none());
+        timers.for_each(|due| scratch.keyed.agenda.insert(Due::timer(due.time, due.key)));
         let mut steps_left = MAX_STEPS_AHEAD;
-        for (due, queued) in self.backlog.of_key(key)? {
-            let Queued { call, cursor, .. } = codec::decode_stored(&queued)?;
-            let Some(place) =
-                due.event.filter(|place| place.time <= time && !matches!(call, Call::End | Call::Restate))
-            else {
+        for DueEvent { place, payload } in self.backlog.of_key(key)?.into_iter().map(|due| due.event) {
+            let Queued { call, cursor, .. } = codec::decode_stored(&payload)?;
+            if place.time > time || matches!(call, Call::End | Call::Restate) {
                 continue;
-            };
+            }
             let ahead = Ahead { behaviour: &*self.behaviour, key, place: &place, now: self.header.clock, call };
             if let Some(failure) = ahead.finish(&mut scratch, cursor, &mut steps_left)? {
                 return Ok(failure);
             }
         }
-        while let Some((due, event)) = scratch.keyed.agenda.pop_if(|due| due.time <= time)? {
+        while let Some(due) = scratch.next_due(&mut pending, time)? {
             let timer = Timer { time: due.time, is_clock: false, is_after_end: false };
-            let (place, call) = match due.event {
-                Some(place) => (*place, Call::Event(&event)),
+            let (place, call) = match &due.event {
+                Some(event) => (event.place.clone(), Call::Event(&event.payload)),
                 None if !fires_timers => continue,
                 None => (self.own_place(due.time), Call::Timer(timer)),
             };
@@ -281,9 +284,9 @@ impl<B: Behaviour> Runner<B> {
                 has_more |= offer(number, &place, event, false)?;
             }
         }
-        for (place, event) in pending.iter().filter_map(|(due, event)| Some((due.event.as_ref()?, event))) {
+        for DueEvent { place, payload } in pending.iter().filter_map(|due| due.event.as_ref()) {
             number += 1;
-            has_more = has_more || offer(number, place, event, true)?;
+            has_more = has_more || offer(number, place, payload, true)?;
         }
         Ok(Finding::Events { events, has_more, start: known(start) })
     }

@@ -189,7 +189,7 @@ impl<B: Behaviour> Runner<B> {
         }
         let Some(&from) = schedule.pending.front() else { return Ok(None) };
         // A released event is judged by the rules of its own time, though the watermark is not there yet.
-        if self.next_turn()?.is_some_and(|(turn, due)| turn == Turn::ReleasedEvent && due.time >= from) {
+        if self.next_turn()?.is_some_and(|(turn, time, _)| turn == Turn::ReleasedEvent && time >= from) {
             return Ok(Some(from));
         }
         let is_reached = self.header.end.is_some() || from <= self.header.watermark;
@@ -207,7 +207,7 @@ impl<B: Behaviour> Runner<B> {
         }
         if let Some(key) = self.revisions.listed.pop_front() {
             self.header.schedule.waking = Some((time, key.successor()));
-            self.keyed.agenda.insert(Due::timer(time, key), &[]);
+            self.keyed.agenda.insert(Due::timer(time, key));
         }
         Ok(())
     }

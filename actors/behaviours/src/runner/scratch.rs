@@ -1,10 +1,11 @@
 //! Runs a behaviour on state that is not the live one. What it emits goes nowhere.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyweir_state::codec::{self, Data};
-use keyweir_state::keyed::{Agenda, Cells, Due, MemoryRows, RowPrefix, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Due, DueEvent, MemoryRows, RowPrefix, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp};
 
 use super::journal::{Cause, JournalEntry};
@@ -52,6 +53,19 @@ impl<S: Data + Default> Scratch<S> {
 
     pub fn drop_timers(&mut self) {
         (self.keyed.agenda, self.keyed.clock_timers) = (no_timers(), no_timers());
+    }
+
+    /// Takes the first of its timers and of `events`, if that is due by `time`.
+    pub fn next_due(
+        &mut self,
+        events: &mut BTreeSet<Due<Option<DueEvent>>>,
+        time: Timestamp,
+    ) -> Result<Option<Due<Option<DueEvent>>>, StateError> {
+        let event_time = events.first().map(|due| due.time).filter(|first| *first <= time);
+        Ok(match self.keyed.agenda.pop_if(|due| due.time <= event_time.unwrap_or(time))? {
+            Some(Due { time, key, event: () }) => Some(Due { time, key, event: None }),
+            None => event_time.and_then(|_| events.pop_first()),
+        })
     }
 
     pub fn with_context<Output, T>(

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use keyweir_state::keyed::{Agenda, Cells, Changes, Due, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
+use keyweir_state::keyed::{Agenda, Cells, Changes, Due, DueEvent, OWN_SLOT, RowPrefix, Rows, StateError, StoredCells};
 use keyweir_state::{Key, Place, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Header {
 
 pub(super) struct WaitingEvents {
     pub header: Header,
-    pub events: Agenda,
+    pub events: Agenda<DueEvent>,
     /// Whether a reference input has yet to end.
     awaits_reference: bool,
     /// The time of the last event of each key that is ahead of the watermark.
@@ -77,11 +77,11 @@ impl WaitingEvents {
 
     fn push(&mut self, time: Timestamp, key: &Key, place: Place, event: &[u8]) {
         self.header.count += 1;
-        self.events.insert(Due { time, key: key.clone(), event: Some(Box::new(place)) }, event);
+        self.events.insert_event(time, key.clone(), place, event);
     }
 
     /// Takes the first event, which must be there.
-    pub fn pop(&mut self) -> Result<(Due, Box<[u8]>), StateError> {
+    pub fn pop(&mut self) -> Result<Due<DueEvent>, StateError> {
         self.header.held = self.header.held.saturating_sub(1);
         self.header.count = self.header.count.saturating_sub(1);
         Ok(self.events.pop_if(|_| true)?.expect("an event waits"))
@@ -105,7 +105,7 @@ impl WaitingEvents {
     pub fn go_ahead(&mut self, key: &Key, time: Timestamp) -> Result<(), StateError> {
         let earlier = std::mem::replace(self.ahead.get_or_insert(key, OWN_SLOT, || time)?, time);
         self.ahead_by_time.remove(Due::timer(earlier, key.clone()));
-        self.ahead_by_time.insert(Due::timer(time, key.clone()), &[]);
+        self.ahead_by_time.insert(Due::timer(time, key.clone()));
         self.header.furthest = self.header.furthest.max(Some(time));
         Ok(())
     }
@@ -113,7 +113,7 @@ impl WaitingEvents {
     /// Forgets up to `most` of the keys that `watermark` has caught up with.
     pub fn catch_up(&mut self, watermark: Timestamp, most: usize) -> Result<(), StateError> {
         for _ in 0..if self.header.furthest.is_some() { most } else { 0 } {
-            let Some((due, _)) = self.ahead_by_time.pop_if(|due| due.time < watermark)? else { break };
+            let Some(due) = self.ahead_by_time.pop_if(|due| due.time < watermark)? else { break };
             self.ahead.take(&due.key, OWN_SLOT)?;
         }
         Ok(())

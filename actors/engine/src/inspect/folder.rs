@@ -151,7 +151,7 @@ impl StateFolder {
         pipeline: Pipeline,
         stage: impl Into<Option<&'a str>>,
     ) -> Result<Inspector, Error> {
-        let mut dataflow = pipeline.into_dataflow()?;
+        let mut dataflow = pipeline.after_stored(|name| Some(self.record(name).ok()?.plan.clone())).into_dataflow()?;
         let (plan, record) = (&dataflow.plan, self.record(&dataflow.plan.name)?);
         // No source or sink is opened, so any may stand in for the job's own.
         let is_alike = |(ours, stored): (&Stage, &Stage)| {

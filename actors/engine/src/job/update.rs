@@ -72,9 +72,10 @@ impl Job {
             return Err(conflict(format!("job `{name}` came from a program, not a job file; change it there")));
         }
         check_size(text)?;
-        let plan = &JobFile::plan_of(text).map_err(Error::invalid)?;
+        let mut plan = JobFile::plan_of(text).map_err(Error::invalid)?;
         // An edit is judged against the last one, which another node may have made a moment ago.
-        core.confirmed_job(name).await?;
+        plan.options.settle_groups(Some(&core.confirmed_job(name).await?.latest_plan().options));
+        let plan = &plan;
         let compile = &|record: &JobRecord| compiler.compile_stored(core, record);
         let edit = Edit { plan, update, compile, file: Some(text), clock: core.host.clock() };
         let edited = self.prepare(&edit).await?;

@@ -63,7 +63,8 @@ impl NodeBuilder {
         self
     }
 
-    /// About how much memory the groups' state may take before cold keys are left on disk alone: 512 MiB by default.
+    /// About how much memory the jobs' state may take, with what is being read and written: 700 MiB by default. Past that,
+    /// cold keys are left on disk alone.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.settings.memory_budget = bytes;
         self
@@ -150,7 +151,7 @@ impl NodeBuilder {
     }
 
     fn prepare(&mut self) -> Result<Threads, Error> {
-        let NodeSettings { name, threads, tuning, place, folder, .. } = &mut self.settings;
+        let NodeSettings { name, threads, tuning, place, folder, memory_budget, .. } = &mut self.settings;
         if !(1..=1024).contains(threads) {
             return Err(Error::invalid(format!("threads is {threads}, and must be from 1 to 1024")));
         }
@@ -166,7 +167,14 @@ impl NodeBuilder {
             )));
         }
         // The usual read-ahead is for two threads. Past 16, a disk can't keep more of them busy.
-        Arc::make_mut(tuning).read_ahead_bytes *= (*threads).clamp(2, 16) / 2;
+        // A node that is given little memory keeps less input and fewer results under way too.
+        let (tuning, under_way) = (Arc::make_mut(tuning), (*memory_budget / 10).max(8 << 20));
+        let read_ahead = tuning.read_ahead_bytes.min(under_way);
+        tuning.read_ahead_bytes = read_ahead * ((*threads).clamp(2, 16) / 2);
+        tuning.stage_outbox_bytes = tuning.stage_outbox_bytes.min(under_way / 3);
+        // Keyed state gets what is left by that input, the store's cache, and the snapshots that are being written.
+        let others = read_ahead + store::CACHE_BYTES + *memory_budget / 6;
+        *memory_budget -= others.min(*memory_budget / 2);
         *folder = if let Storage::Folder(folder) = &self.storage { Some(folder.clone()) } else { None };
         *place = match &self.storage {
             Storage::Folder(folder) => format!("the state folder `{}`", folder.display()),

@@ -127,14 +127,17 @@ impl Node {
         let (core, mut plan) = (self.core(), Plan::clone(&old.plan));
         let loaded = |origin| StageOrigin { since: plan.cut, is_loaded: true, heir_of: None, ..origin };
         plan.stages.iter_mut().for_each(|stage| stage.origin = loaded(stage.origin));
-        let edited =
+        let mut edited =
             import.file.as_ref().map(|(text, _)| JobFile::plan_of(text)).transpose().map_err(Error::invalid)?;
-        edited.iter().for_each(|edited| plan.name.clone_from(&edited.name));
+        if let Some(edited) = &mut edited {
+            edited.options.settle_groups(Some(&old.plan.options));
+            plan.name.clone_from(&edited.name);
+        }
         let file = old.file.clone().or(plan.text.clone()).or_else(|| plan.is_of_job_file().then(String::new));
         let mut record = JobRecord::new(JobId(core.random()), plan, file, core.settings.name.clone(), old.submitted_at);
         (record.changes, record.has_lost_results, record.has_moved) = (old.changes.clone(), old.has_lost_results, true);
         if let Some(pipeline) = import.pipeline {
-            let mut dataflow = pipeline.compile_on(core)?;
+            let mut dataflow = pipeline.after_stored(|_| Some(old.plan.clone())).compile_on(core)?;
             if let Some(change) = dataflow.plan.change_from(&record.plan) {
                 return Err(conflict(format!("the backup is of another version of job `{}`: {change}", record.name)));
             }

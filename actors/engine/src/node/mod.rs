@@ -69,6 +69,7 @@ impl Node {
     /// A job that has finished does nothing more. One that differs from the stored job of its name, or whose input has
     /// changed, is refused with what changed, and the state is left as it was. [`Node::update`] makes such a change.
     pub async fn submit(&self, pipeline: Pipeline) -> Result<Job, Error> {
+        submit::until_jobs_are_known(self.core(), true).await?;
         let dataflow = pipeline.compile_on(self.core())?;
         let submitting = submit::submit(self.core().clone(), self.0.compiler().clone(), dataflow, None);
         let (record, _) = self.0.threads().run(submitting).await?;
@@ -80,6 +81,7 @@ impl Node {
     /// Its plan is stored, so every node of a cluster runs the job, and does so again after a restart. Its paths must
     /// lie inside [`NodeBuilder::files`], and it has only the secrets of [`NodeBuilder::permissions`].
     pub async fn submit_file(&self, text: &str) -> Result<Submitted, Error> {
+        submit::until_jobs_are_known(self.core(), false).await?;
         let stored = self.core().view().live_jobs().find(|job| job.file.as_deref() == Some(text)).cloned();
         let dataflow = match stored {
             Some(job) => self.0.compiler().compile_stored(self.core(), &job)?,

@@ -12,6 +12,13 @@ use crate::change::{Compile, Edit, Update};
 use crate::compiler::FileCompiler;
 use crate::{Error, ErrorKind};
 
+/// Until the registry is trusted, a job may exist unseen. A program waits for that as it waits for NATS.
+pub(super) async fn until_jobs_are_known(core: &Core, is_program: bool) -> Result<(), Error> {
+    let trusted = core.until(|view| view.awaited.is_none().then_some(()));
+    let trusted = if is_program { Some(trusted.await) } else { core.within(PATIENCE, trusted).await };
+    trusted.ok_or_else(|| Error::unavailable("the registry is being checked; see `keyweir cluster status`"))?
+}
+
 /// Returns the job's record, and whether this call made it.
 pub(super) async fn submit(
     core: Arc<Core>,
@@ -19,10 +26,6 @@ pub(super) async fn submit(
     mut dataflow: Dataflow,
     file: Option<String>,
 ) -> Result<(Arc<JobRecord>, bool), Error> {
-    // Until the registry is trusted, a job may exist unseen. A program waits for that as it waits for NATS.
-    let trusted = core.until(|view| view.awaited.is_none().then_some(()));
-    let trusted = if file.is_some() { core.within(PATIENCE, trusted).await } else { Some(trusted.await) };
-    trusted.ok_or_else(|| Error::unavailable("the registry is being checked; see `keyweir cluster status`"))??;
     core.check_copies(&dataflow.plan)?;
     let jobs: Vec<_> = core.view().live_jobs().cloned().collect();
     if let Some(other) = jobs.iter().find(|job| job.name != dataflow.plan.name && core.settings.is_single_job) {
@@ -44,6 +47,7 @@ pub(super) async fn submit(
     plan.options.keeps_rejects = !core.settings.is_single_job || core.settings.folder.is_some();
     plan.sizes = Sizes {
         outbox_bytes: tuning.outbox_bytes,
+        stage_outbox_bytes: tuning.stage_outbox_bytes,
         parcel_bytes: tuning.parcel_bytes,
         steps_per_entry: tuning.steps_per_entry,
     };
@@ -98,9 +102,7 @@ pub(super) async fn submit(
 /// The dataflow with which a stored job goes on, if an edit has put its state elsewhere than its file alone would.
 fn go_on_after_cut(core: &Core, stored: &JobRecord, new: &Plan, compile: Compile<'_>) -> Result<Dataflow, Error> {
     let edit = Edit { plan: new, update: &Update::new(), compile, file: None, clock: core.host.clock() };
-    let target = stored
-        .next_plan()
-        .map_or_else(|| stored.clone(), |next| JobRecord { plan: next.plan.clone(), ..stored.clone() });
+    let target = JobRecord { plan: stored.latest_plan().clone(), ..stored.clone() };
     match edit.in_place(&target)? {
         Ok((record, _)) if record.plan.version > target.plan.version => {
             Err(other_job(core, new, "its rules differ", None))

@@ -13,9 +13,13 @@ impl Node {
     ///
     /// In a dry run the stored job goes on as it was, unless the node is [offline](crate::NodeBuilder::offline).
     pub async fn update(&self, pipeline: Pipeline, update: &Update) -> Result<(Job, JobChange), Error> {
-        let (core, dataflow) = (self.core(), pipeline.compile_on(self.core())?);
+        let (core, mut stored) = (self.core(), None);
+        let pipeline = pipeline.after_stored(|name| {
+            stored = core.view().live_jobs().find(|job| job.name == name).cloned();
+            stored.as_ref().map(|job| job.latest_plan().clone())
+        });
+        let dataflow = pipeline.compile_on(core)?;
         let (plan, name) = (&dataflow.plan, &dataflow.plan.name);
-        let stored = core.view().live_jobs().find(|job| job.name == *name).cloned();
         let missing =
             || Error::new(ErrorKind::NotFound, format!("{} has no job `{name}` to update", core.settings.place));
         let (stored, recompile) = (stored.ok_or_else(missing)?, dataflow.recompile.clone());

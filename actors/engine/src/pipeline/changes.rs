@@ -1,6 +1,6 @@
 //! The operations on streams that queries need.
 
-use keyweir_behaviours::query::{Keying, place_value};
+use keyweir_behaviours::query::{Keying, Packed, place_value};
 use keyweir_behaviours::{Change, Reject};
 use keyweir_state::{Row, Timestamp, Value};
 
@@ -42,7 +42,7 @@ impl Stream<Change<Row>> {
         })
     }
 
-    pub(crate) fn keyed_by(self, keying: Keying) -> Keyed<Change<Row>> {
+    pub(crate) fn keyed_by(self, keying: Keying) -> Keyed<Change<Packed>> {
         let (is_global, key) = (keying.is_global(), keying.clone());
         let keyed = self.try_key_and_map(move |it| key.key(it.row()), move |it| Ok(it.with(keying.event(it.row())?)));
         Keyed { is_global, ..keyed }

@@ -208,6 +208,7 @@ impl Draft {
             rejects: (mut rejects, encode_reject),
             ..
         } = self;
+        plan.options.settle_groups(None);
         rejects.inputs = (0..nodes.len()).collect();
         nodes.push(rejects);
         let mut order: Vec<DraftIndex> = (0..nodes.len()).collect();

@@ -44,7 +44,7 @@ pub(crate) fn aggregate(
     if let Some(having) = having {
         contexts = contexts.try_filter(move |context| having.holds(context));
     }
-    Ok(contexts.try_map(move |context| result.apply(&context)))
+    Ok(contexts.try_map(move |context| result.consume(context)))
 }
 
 fn windows(

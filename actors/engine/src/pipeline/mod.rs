@@ -79,10 +79,10 @@ impl Pipeline {
         self
     }
 
-    /// How many groups each keyed stage's keys are spread over: 64 by default, and at most 4,096. It is fixed for the
-    /// life of a program's job, and never changes a result.
+    /// How many groups each keyed stage's keys are spread over: at most 4,096, and by default 16, or as many as
+    /// the stored job has. It is fixed for the life of a program's job, and never changes a result.
     pub fn key_groups(self, groups: u32) -> Self {
-        self.with(|draft| draft.plan.options.key_groups = groups)
+        self.with(|draft| (draft.plan.options.key_groups, draft.plan.options.follows_stored_groups) = (groups, false))
     }
 
     /// How many nodes hold each group, where there are that many: 3 by default.
@@ -151,11 +151,18 @@ impl Pipeline {
         lock(&self.draft).node.join(core);
     }
 
+    /// Has it take the number of key groups from the job of its name that is `stored`, unless it states one.
+    pub(crate) fn after_stored(self, stored: impl FnOnce(&str) -> Option<Arc<Plan>>) -> Self {
+        self.with(|Draft { plan, .. }| plan.options.settle_groups(stored(&plan.name).as_ref().map(|it| &it.options)))
+    }
+
     /// Its dataflow on the node with this `core`.
     pub(crate) fn compile_on(self, core: &Arc<Core>) -> Result<Dataflow, Error> {
         let (node, recompile) = (Arc::downgrade(core), lock(&self.draft).recompile.clone());
         self.read_tables_of(core);
-        let dataflow = self.into_dataflow()?;
+        let stored =
+            |name: &str| core.view().live_jobs().find(|job| job.name == name).map(|job| job.latest_plan().clone());
+        let dataflow = self.after_stored(stored).into_dataflow()?;
         // A program may have added stages of its own.
         let is_whole = dataflow.plan.operators.iter().all(|operator| *operator.kind != OperatorKind::Opaque);
         let on_node = |recompile: draft::Recompile| {

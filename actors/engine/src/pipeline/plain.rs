@@ -47,6 +47,6 @@ impl<T: Send + 'static> Stream<T> {
 impl Stream<Row> {
     pub(crate) fn select(self, projection: Projection) -> Self {
         let plain = projection.clone();
-        self.plainly(|rows| rows.projected(&plain), |rows| rows.try_map(move |row| projection.apply(&row)))
+        self.plainly(|rows| rows.projected(&plain), |rows| rows.try_map(move |row| projection.consume(row)))
     }
 }

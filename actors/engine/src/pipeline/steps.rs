@@ -1,7 +1,7 @@
 //! What each step of a query does to a stream of changes.
 
 use keyweir_behaviours::expression::{Condition, ExpressionError, Projection, RowLayout};
-use keyweir_behaviours::query::{self, Bound, Flush, OP, TICK, items_of, signed, times_of};
+use keyweir_behaviours::query::{self, Bound, Flush, OP, Packed, TICK, items_of, signed, times_of};
 use keyweir_behaviours::{Behaviour, Change, Side};
 use keyweir_plan::SpannedError;
 use keyweir_plan::operators::{EarlierAnswer, PLACE, QueryOperator, STAMP, Step, StepKind, Upserts};
@@ -51,7 +51,10 @@ pub(crate) fn answer(
                 let Bound { behaviour, layout: given, .. } = changelog.bind(layout, step.schedule)?;
                 let changes = marked(changes, query.earlier_columns.len());
                 let changes = earlier_answer.take().into_iter().fold(changes, Stream::merge);
-                let rows = changes.unkeyed().process(step.stage.as_deref().unwrap_or_default(), behaviour);
+                let rows = changes
+                    .map(|it| it.with(Packed::of(&it.row()[..])))
+                    .unkeyed()
+                    .process(step.stage.as_deref().unwrap_or_default(), behaviour);
                 let (is_prompt, deletion) = (step.schedule.flush == Flush::EachBatch, Value::from("delete"));
                 let rows = rows.with_whole_updates(move |it| is_prompt && it.row()[0] == deletion);
                 with_own_columns(rows, &query.earlier_columns, &given)
@@ -125,7 +128,7 @@ pub(crate) fn upserts(
 
 fn project(changes: Changes, projection: Projection) -> Changes {
     let plain = projection.clone();
-    let apply = move |change: Change<Row>| Ok(change.with(projection.apply(change.row())?));
+    let apply = move |change: Change<Row>| Ok(change.with(()).with(projection.consume(change.into_row())?));
     changes.plainly(|rows| rows.projected(&plain), |changes| changes.try_map(apply))
 }
 
@@ -183,7 +186,7 @@ fn run(step: &Step, mut inputs: Vec<(Changes, &RowLayout)>) -> Result<Changes, E
 fn unary(
     name: &str,
     changes: Changes,
-    bound: Bound<impl Behaviour<Event = Change<Row>, Output = Change<Row>>>,
+    bound: Bound<impl Behaviour<Event = Change<Packed>, Output = Change<Row>>>,
 ) -> Changes {
     let Bound { inputs: [keying], behaviour, .. } = bound;
     changes.keyed_by(keying).process(name, behaviour)
@@ -192,7 +195,7 @@ fn unary(
 fn binary(
     name: &str,
     [left, right]: [Changes; 2],
-    bound: Bound<impl Behaviour<Event = Side<Change<Row>, Change<Row>>, Output = Change<Row>>, 2>,
+    bound: Bound<impl Behaviour<Event = Side<Change<Packed>, Change<Packed>>, Output = Change<Row>>, 2>,
 ) -> Changes {
     let Bound { inputs: [left_keying, right_keying], behaviour, .. } = bound;
     left.keyed_by(left_keying).connect(right.keyed_by(right_keying)).process(name, behaviour)

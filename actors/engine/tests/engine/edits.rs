@@ -146,3 +146,20 @@ async fn a_stage_that_is_named_is_dropped_once() {
     }
     edited.expect(&["1000 1", "2000 10", "3000 110"]).await;
 }
+
+#[tokio::test]
+async fn a_job_that_states_no_key_groups_keeps_those_that_it_has() {
+    let stated = file("{ type = 'running', name = 'sums', key = 'k', select = 'sum(v) AS total' }");
+    let unstated = stated.replace("key_groups = 2\n", "");
+    let folder = tempfile::tempdir().unwrap();
+    let open = async || Node::builder().in_memory().files(folder.path()).open().await.unwrap();
+    let node = open().await;
+    let job = node.submit_file(&stated).await.unwrap().job;
+    let groups = job.groups().unwrap().len();
+    job.update_with(&unstated.replace("AS total", "AS whole"), &Update::new()).await.unwrap();
+    assert_eq!(job.groups().unwrap().len(), groups);
+    node.stop().await;
+
+    std::fs::remove_file(folder.path().join("out.jsonl")).ok();
+    assert_eq!(open().await.submit_file(&unstated).await.unwrap().job.groups().unwrap().len(), groups - 2 + 16);
+}

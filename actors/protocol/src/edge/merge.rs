@@ -1,4 +1,5 @@
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
 use bytes::Bytes;
@@ -137,7 +138,8 @@ impl Merge {
         let mut heads: BinaryHeap<_> = (0..self.inputs.len()).filter_map(|producer| self.head(producer)).collect();
         while bytes < limit
             && results.len() < count
-            && let Some(Reverse(Candidate { producer, .. })) = heads.pop()
+            && let Some(mut first) = heads.peek_mut()
+            && let producer = first.0.producer
             && let Inflow { reader: Some(reader), parcels, .. } = &mut self.inputs[producer]
             && let Some(NumberedParcel { parcel, .. }) = parcels.front()
         {
@@ -156,7 +158,10 @@ impl Merge {
                 self.marks.producers[producer].parcel = number;
                 self.open_next(producer)?;
             }
-            heads.extend(self.head(producer));
+            match self.head(producer) {
+                Some(next) => *first = next,
+                None => drop(PeekMut::pop(first)),
+            }
         }
         Ok(results)
     }

@@ -133,11 +133,11 @@ impl SourceMachine {
         splits.get_mut(&cut.rank).ok_or_else(unknown)?.progress = cut.progress;
         for Receipt { key, hash } in std::mem::take(&mut cut.receipts) {
             for _ in 0..EXPIRIES_A_RECEIPT {
-                let Some((expired, _)) = self.expiries.pop_if(|due| due.time < cut.clock)? else { break };
+                let Some(expired) = self.expiries.pop_if(|due| due.time < cut.clock)? else { break };
                 self.receipts.take(&expired.key, OWN_SLOT)?;
             }
             self.receipts.get_or_insert(&key, OWN_SLOT, || hash)?;
-            self.expiries.insert(Due::timer(cut.clock.saturating_add_nanos(RECEIPT_NANOS), key), &[]);
+            self.expiries.insert(Due::timer(cut.clock.saturating_add_nanos(RECEIPT_NANOS), key));
         }
         pending.push_back(PendingCut { cut, frontier: frontier.clone() });
         Ok(())

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -91,6 +93,8 @@ pub struct ChunkContext {
     pub raised: Vec<(usize, Timestamp)>,
     /// So many of its records were taken by an earlier cut.
     pub resumes_after: Option<u64>,
+    /// The room that a parcel starts with for each KiB of the chunk: a little more than the last chunk's needed.
+    pub packed_per_kib: Arc<AtomicUsize>,
 }
 
 impl ChunkContext {
@@ -130,8 +134,7 @@ impl LocalRecords {
         let mut folds = context.folds.then(Folds::default);
         loop {
             let mut packer = Packer::new(context.packing.clone(), context.stream, context.split.clone());
-            // Most of a record's text is names and digits that don't reach the parcel.
-            packer.capacity = bytes / 16 / context.packing.consumers.saturating_sub(1).max(1);
+            packer.capacity = bytes / 1024 * context.packed_per_kib.load(Relaxed);
             let is_folded = folds.is_some();
             (packer.folds, packer.raised) = (folds.take(), context.raised.clone());
             let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -148,7 +151,12 @@ impl LocalRecords {
             let panics = match outcome {
                 // A strict job's reject stops the partials of the records before it too.
                 Ok(_) if packer.has_unpacked_partial || is_folded && packer.halted_at.is_some() => continue,
-                Ok(Ok((decoded, panics))) if panics.is_empty() => return Ok(decoded),
+                Ok(Ok((decoded, panics))) if panics.is_empty() => {
+                    let packed: usize = decoded.parcels.iter().map(|it| it.parcel.records.len()).sum();
+                    let usual = packed / decoded.parcels.len().max(1);
+                    context.packed_per_kib.store((usual * 1200 / bytes.max(1)).min(2048), Relaxed);
+                    return Ok(decoded);
+                }
                 Ok(Ok((_, panics))) => panics,
                 Ok(Err(damage)) => return Err(Error::new(ErrorKind::Failed, damage)),
                 Err(_) if attempts < ATTEMPTS => continue,

@@ -179,6 +179,7 @@ impl Dataflow {
             told: Timestamp::MIN,
             raised: Vec::new(),
             resumes_after: None,
+            packed_per_kib: Arc::default(),
         }
     }
 
@@ -204,7 +205,7 @@ impl Dataflow {
                     reads_only_windows: false,
                     is_table: table.is_some(),
                     packing: self.packing(id),
-                    outbox_bytes: self.plan.sizes.outbox_bytes,
+                    outbox_bytes: self.plan.sizes.outbox_bytes_among(stage.groups),
                     parcel_bytes: self.plan.sizes.parcel_bytes,
                     steps_per_entry: self.plan.sizes.steps_per_entry,
                     history: self.plan.options.history,

@@ -1,43 +1,19 @@
-//! Applies committed entries, and folds them into snapshots.
+//! Applies committed entries.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use keyweir_plan::Snapshots;
 use keyweir_protocol::entry::{Entry, EntryBody, Skip};
-use keyweir_protocol::machine::{ApplyError, Footprint, Machine, PanickedStep};
+use keyweir_protocol::machine::{ApplyError, Machine, PanickedStep};
 use keyweir_protocol::replication::Indexes;
-use keyweir_protocol::replication::LogSize;
-use keyweir_state::keyed::Changes;
 
-use super::snapshots::Triggers;
-use super::{Failure, Group, Link};
+use super::{Failure, Group, Link, SnapshotNeed};
 use crate::records::JobState;
 use crate::{Error, ErrorKind};
 
-/// Writing a row of a snapshot costs about as much as logging and replaying this many bytes.
-const LOG_BYTES_PER_ROW: u64 = 256;
-/// A snapshot of this many rows is cheap, whatever it trims.
-const CHEAP_ROWS: u64 = 512;
-/// A stage's groups take snapshots once their logs would take this long to replay on one core, in all.
-const REPLAY_TIME: Duration = Duration::from_secs(2);
-/// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
-const WORK_PER_ROW: Duration = Duration::from_micros(10);
 /// A copy whose own code panics where its primary's didn't tries again after this long.
 const RETRY_PANICKED_AFTER: Duration = Duration::from_secs(3);
 /// How many entries one message applies before the actor reads its mailbox again.
 const ENTRIES_PER_TURN: usize = 256;
-
-/// How much a node needs a group to take a snapshot.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SnapshotNeed {
-    #[default]
-    None,
-    IfTrifling,
-    IfCheap,
-    Urgent,
-}
 
 #[derive(Default)]
 pub(super) struct Applying {
@@ -50,28 +26,16 @@ pub(super) struct Applying {
     /// When the panicked is tried again, and the epoch in which it was dealt with.
     retry_at: Duration,
     handled_in: Option<u64>,
-    need: SnapshotNeed,
-    /// The time that applying has taken since the last snapshot, which a restart would take again.
-    work: Duration,
-    /// Whether memory can be given up once the snapshot under way is durable.
-    may_shrink: bool,
-    pub policy: Arc<Snapshots>,
-    pub triggers: Triggers,
 }
 
 impl Applying {
     pub fn new(panicked: Option<PanickedStep>, link: &Link) -> Self {
-        let policy = Arc::new(link.job.dataflow.plan.options.snapshots.clone());
-        Self { panicked, policy, retry_at: link.now + RETRY_PANICKED_AFTER, ..Self::default() }
+        Self { panicked, retry_at: link.now + RETRY_PANICKED_AFTER, ..Self::default() }
     }
 
     /// The job was resumed, so the step that panicked gets another try.
     pub fn forgive(&mut self) {
         self.panicked = None;
-    }
-
-    pub fn ask_for_snapshot(&mut self, need: SnapshotNeed) {
-        self.need = self.need.max(need);
     }
 }
 
@@ -97,7 +61,9 @@ impl Group {
             self.applying.scanned = index;
         }
         for index in (applied + 1..=commit).take(ENTRIES_PER_TURN) {
-            if self.must_wait_at(index)? {
+            if self.machine.as_ref().is_some_and(|machine| self.saving.must_make_room(&self.link, machine))
+                || self.must_wait_at(index)?
+            {
                 return Ok(());
             }
             let bytes = self.link.replication.committed_entry(index, &self.stored)?;
@@ -125,7 +91,7 @@ impl Group {
             ApplyError::State(error) => Failure::State(error),
             ApplyError::Panic(step) => Failure::Panic(step),
         })?;
-        self.applying.work += link.core.host.now().saturating_sub(started_at);
+        self.saving.work += link.core.host.now().saturating_sub(started_at);
         link.replication.applied(machine.digest());
         if let Some(observer) = &link.core.observer {
             observer.applied(link.id, index, bytes, machine.digest(), link.replication.leads());
@@ -135,7 +101,7 @@ impl Group {
         }
         // The actor is restarted at the cut, and then has nothing to replay.
         if producer.is_some() && matches!(machine, Machine::Stage(stage) if stage.frontier().is_sealed) {
-            self.applying.need = SnapshotNeed::Urgent;
+            self.saving.ask_for_snapshot(SnapshotNeed::Urgent);
         }
         self.leading.applied(link, machine, index, producer);
         Ok(())
@@ -171,55 +137,5 @@ impl Group {
             link.append(EntryBody::Skip(panicked.skip.clone()));
         }
         Ok(epoch.is_some() && rejects_panics || !link.has_come(applying.retry_at))
-    }
-
-    pub(super) fn snapshot_if_due(&mut self) -> Result<(), Failure> {
-        let (link, Some(machine)) = (&mut self.link, &mut self.machine) else { return Ok(()) };
-        let share = link.core.memory_share();
-        let is_over = machine.footprint().memory_bytes > share;
-        if link.replication.is_snapshot_durable()
-            && (self.applying.may_shrink || is_over && machine.footprint().dirty_rows == 0)
-        {
-            // Going well under the budget keeps the next few keys from forcing another snapshot.
-            machine.shrink(if is_over { share / 2 } else { share });
-            self.applying.may_shrink = false;
-        }
-        let Footprint { dirty_rows: dirty, memory_bytes } = machine.footprint();
-        let LogSize { entries, bytes } = link.replication.log_size();
-        link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
-        let is_full = self.applying.policy.is_full(entries, bytes);
-        let is_called_for =
-            self.applying.triggers.is_due(link, machine, &self.applying.policy) || is_full == Some(true);
-        let tuning = &link.core.settings.tuning;
-        let is_wanted = self.applying.need == SnapshotNeed::IfCheap
-            || is_full.is_none() && (bytes >= tuning.snapshot_bytes || entries >= tuning.snapshot_entries);
-        let (outbox_bytes, logged_records, is_stale) = match machine {
-            Machine::Stage(stage) => (stage.outbox().bytes() as u64, 0, false),
-            Machine::Source(source) => (0, source.record_bytes() as u64, source.has_stale_snapshot()),
-            Machine::Sink(_) | Machine::Loading(_) => (0, 0, false),
-        };
-        // A snapshot copies the records that a source has under way, so it waits until it trims many times as much.
-        let is_cheap = dirty as u64 <= CHEAP_ROWS + bytes / LOG_BYTES_PER_ROW && 4 * logged_records <= bytes;
-        // Few keys make a snapshot so cheap that the log, and with it the file, may as well stay small.
-        let cost = dirty as u64 * LOG_BYTES_PER_ROW + outbox_bytes + logged_records;
-        // Groups whose logs grow alike would otherwise all write in one commit, and stall it.
-        let least_bytes = tuning.snapshot_bytes * (64 + u64::from(link.id.index) * 37 % 64) / 1024;
-        let is_trifling = is_full.is_none()
-            && (bytes > least_bytes.max(4 * cost) || self.applying.need == SnapshotNeed::IfTrifling && cost == 0);
-        let is_urgent = self.applying.need == SnapshotNeed::Urgent || memory_bytes > share && dirty > 0;
-        let work_worth_saving = (REPLAY_TIME / link.stage().groups).max(WORK_PER_ROW.saturating_mul(dirty as u32));
-        let is_slow_to_replay = is_full.is_none() && self.applying.work >= work_worth_saving;
-        let is_due =
-            is_urgent || is_called_for || is_slow_to_replay || is_trifling || is_stale || is_wanted && is_cheap;
-        if is_due && link.replication.may_snapshot() {
-            let mut changes = Changes::default();
-            machine.save(&mut changes)?;
-            link.footing.save(&mut changes);
-            link.replication.snapshot(changes);
-            self.applying.triggers.taken(link);
-            (self.applying.need, self.applying.work, self.applying.may_shrink) =
-                (SnapshotNeed::None, Duration::ZERO, true);
-        }
-        Ok(())
     }
 }

@@ -79,7 +79,7 @@ impl Group {
             return Ok(false);
         };
         // It takes one now, and another at once afterwards, since nothing but an actor can replay this entry.
-        self.applying.ask_for_snapshot(SnapshotNeed::Urgent);
+        self.saving.ask_for_snapshot(SnapshotNeed::Urgent);
         let indexes = link.replication.indexes();
         let saved = indexes.last - link.replication.log_size().entries as u64;
         if saved < indexes.applied || !link.replication.is_snapshot_durable() {

@@ -100,6 +100,11 @@ impl Link {
         true
     }
 
+    /// The bytes of results that it may hold unacknowledged.
+    pub fn outbox_bytes(&self) -> usize {
+        self.job.dataflow.plan.sizes.outbox_bytes_among(self.stage().groups)
+    }
+
     pub fn slot(&self) -> &GroupHandle {
         self.job.slot(self.id).expect("a copy is of one of its job's groups")
     }

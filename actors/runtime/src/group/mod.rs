@@ -16,6 +16,7 @@ mod queue;
 mod reader;
 mod refusals;
 mod requests;
+mod saving;
 mod sequencer;
 mod sink_lead;
 mod snapshots;
@@ -42,12 +43,13 @@ use keyweir_state::store::{Store, Write};
 use keyweir_state::{GroupId, StoreError, StoreId};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
-pub use applying::SnapshotNeed;
+pub use saving::SnapshotNeed;
 pub use source_lead::split_statuses;
 
 use self::applying::Applying;
 use self::lead::{Leading, Report};
 use self::link::Link;
+use self::saving::{Saving, Turn};
 use crate::messages::{Packet, ToGroup};
 use crate::node::Core;
 use crate::node::registry::SetOutcome;
@@ -56,6 +58,9 @@ use crate::records::{JobRecord, JobState, RegistryKey, Transition, decode_record
 
 /// A timer can't be cancelled, so one for a far deadline would pile up each time that a nearer one overtook it.
 const LONGEST_TIMER: Duration = Duration::from_secs(5);
+
+/// A thread that works for less than this is seldom interrupted.
+const LONG_TURN: Duration = Duration::from_micros(100);
 
 /// How long to wait after this many failures in a row. It stays below the time in which a primary gives up a replica.
 pub fn back_off(failures: u32) -> Duration {
@@ -87,6 +92,10 @@ pub enum ToActor {
     Report(u64, Box<Report>),
     /// Its entries keep the node's log from being trimmed.
     TrimLog(SnapshotNeed),
+    /// Its turn for a large snapshot has come.
+    Turn(Turn),
+    /// Does whatever has become possible.
+    Work,
     /// A timer that was set for this time.
     Wake(Duration),
 }
@@ -149,10 +158,10 @@ impl Actor for GroupActor {
         state: &mut ActorState,
     ) -> Result<(), ActorProcessingErr> {
         let ActorState::Running(group) = state else { return Ok(()) };
-        let started_at = group.link.core.host.thread_time();
-        group.handle(message)?;
-        let spent = group.link.core.host.thread_time().saturating_sub(started_at);
-        group.link.slot().cpu_nanos.fetch_add(spent.as_nanos() as u64, Relaxed);
+        if !group.take(message)? {
+            return Ok(());
+        }
+        group.work_on_the_clock()?;
         if group.link.replication.is_dropped() {
             myself.stop(None);
         }
@@ -183,9 +192,14 @@ pub struct Group {
     /// `None` while a seed replaces the snapshot.
     machine: Option<Machine>,
     applying: Applying,
+    saving: Saving,
     leading: Leading,
     /// The earliest timer that is set.
     timer: Option<Duration>,
+    /// Whether it has told itself to [work](ToActor::Work).
+    is_work_queued: bool,
+    /// How long that last took.
+    last_turn: Duration,
     /// Rows that [`Bug::TrimBeforeSnapshot`] has held back.
     withheld: Vec<Write>,
 }
@@ -221,11 +235,26 @@ impl Group {
             wake_at,
         };
         let (applying, leading) = (Applying::new(start.panicked.take(), &link), Leading::new(&link));
-        Ok(Self { link, stored, machine: None, applying, leading, timer: None, withheld: Vec::new() })
+        let saving = Saving::new(&link);
+        Ok(Self {
+            link,
+            stored,
+            machine: None,
+            applying,
+            saving,
+            leading,
+            timer: None,
+            is_work_queued: false,
+            last_turn: Duration::ZERO,
+            withheld: Vec::new(),
+        })
     }
 
-    fn handle(&mut self, message: ToActor) -> Result<(), Failure> {
-        let link = &mut self.link;
+    /// Takes a message, and says whether it must work now. Batches and answers come many at a time, and change no role, so
+    /// it works once for all that are in its mailbox.
+    fn take(&mut self, message: ToActor) -> Result<bool, Failure> {
+        let (link, may_wait) =
+            (&mut self.link, matches!(message, ToActor::Packet(ToGroup::Batch(..) | ToGroup::Ack(..))));
         (link.now, link.wake_at) = (link.core.host.now(), None);
         match message {
             ToActor::Packet(ToGroup::Replication(message)) => link.replication.receive(message, link.now),
@@ -235,8 +264,8 @@ impl Group {
             ToActor::Packet(ToGroup::Request(asker, request)) => self.take_request(asker, request)?,
             ToActor::Situation(situation) => {
                 let GroupNotice { assignment, targets, min_copies, members, state, record } = *situation;
-                if record.file.is_some() && *self.applying.policy != record.plan.options.snapshots {
-                    self.applying.policy = Arc::new(record.plan.options.snapshots.clone());
+                if record.file.is_some() && *self.saving.policy != record.plan.options.snapshots {
+                    self.saving.policy = Arc::new(record.plan.options.snapshots.clone());
                 }
                 if link.take_plan(&record) {
                     self.leading.start_afresh();
@@ -262,9 +291,31 @@ impl Group {
                 }
             }
             ToActor::Report(lead, report) => self.leading.take_report(link, self.machine.as_mut(), lead, *report)?,
-            ToActor::TrimLog(need) => self.applying.ask_for_snapshot(need),
+            ToActor::TrimLog(need) => self.saving.ask_for_snapshot(need),
+            ToActor::Turn(turn) => self.saving.turn = turn,
+            ToActor::Work => self.is_work_queued = false,
             ToActor::Wake(at) => _ = self.timer.take_if(|timer| *timer == at),
         }
+        if may_wait && !std::mem::replace(&mut self.is_work_queued, true) {
+            let _ = self.link.myself.cast(ToActor::Work);
+        }
+        Ok(!may_wait)
+    }
+
+    /// Asking for the thread's own time costs as much as a short turn does. So the clock stands in for it, unless the last
+    /// turn was long.
+    fn work_on_the_clock(&mut self) -> Result<(), Failure> {
+        let host = self.link.core.host.clone();
+        let is_long = self.last_turn >= LONG_TURN;
+        let time = || if is_long { host.thread_time() } else { host.now() };
+        let started_at = time();
+        self.work_and_flush()?;
+        self.last_turn = time().saturating_sub(started_at);
+        self.link.slot().cpu_nanos.fetch_add(self.last_turn.as_nanos() as u64, Relaxed);
+        Ok(())
+    }
+
+    fn work_and_flush(&mut self) -> Result<(), Failure> {
         let outcome = self.work();
         // A panic spoils the stage's state, but not the log. What was just received may be the very skip that let the
         // copy get as far as this panic, and a copy that forgot it would go round between the two for ever.
@@ -278,12 +329,13 @@ impl Group {
     fn work(&mut self) -> Result<(), Failure> {
         self.poll_replication()?;
         self.leading.review(&self.link);
+        self.machine.iter_mut().for_each(|machine| self.saving.shrink_if_due(&self.link, machine));
         self.apply_committed()?;
         self.log_beginning();
         if let Some(machine) = &mut self.machine {
             self.leading.poll(&mut self.link, machine)?;
         }
-        self.snapshot_if_due()?;
+        self.saving.poll(&mut self.link, self.machine.as_mut())?;
         self.poll_replication()?;
         self.answer_reads()
     }

@@ -58,7 +58,7 @@ impl Group {
             return Ok(());
         }
         if matches!(request, Request::Snapshot) && self.machine.is_some() {
-            self.applying.triggers.request(link, asker);
+            self.saving.triggers.request(link, asker);
             return Ok(());
         }
         if let Request::HasBegun(cut) = request {

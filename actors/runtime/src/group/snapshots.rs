@@ -1,4 +1,4 @@
-//! The snapshots that a job's policy and its operators call for. Those that a node needs are judged beside applying.
+//! The snapshots that a job's policy and its operators call for. Those that a node needs are judged in [`saving`](super::saving).
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

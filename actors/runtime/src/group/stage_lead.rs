@@ -91,14 +91,13 @@ impl StageLead {
         if self.acknowledged.is_empty() || link.holds_acks() {
             return false;
         }
-        let tuning = &link.core.settings.tuning;
-        let due = *self.acknowledged_at.get_or_insert(link.now) + tuning.resend_after;
-        stage.outbox().bytes() >= tuning.outbox_bytes / 4 || stage.has_all_input() || link.has_come(due)
+        let due = *self.acknowledged_at.get_or_insert(link.now) + link.core.settings.tuning.resend_after;
+        stage.outbox().bytes() >= link.outbox_bytes() / 4 || stage.has_all_input() || link.has_come(due)
     }
 
     /// Says whether it is holding its producers back.
     pub fn poll(&mut self, link: &mut Link, stage: &mut dyn AnyStageMachine) -> Result<bool, Failure> {
-        let has_room = stage.outbox().bytes() < link.core.settings.tuning.outbox_bytes;
+        let has_room = stage.outbox().bytes() < link.outbox_bytes();
         if has_room && !stage.has_due() {
             self.held.drain(..).for_each(|batch| _ = link.append(EntryBody::Batch(batch)));
             self.held_bytes = 0;

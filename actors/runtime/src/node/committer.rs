@@ -32,7 +32,7 @@ impl Committer {
     pub fn submit(self: &Arc<Self>, writes: Vec<Write>, done: impl FnOnce(&Result<(), StoreError>) + Send + 'static) {
         if self.queue.push((writes, Box::new(done))) {
             // A chunk reaches many groups at once. The first would get a commit to itself, and hold up the rest.
-            self.host.blocking_after_actors(self.clone().next_commit());
+            self.host.blocking_after_actors(self.clone().commits());
         }
     }
 
@@ -48,22 +48,31 @@ impl Committer {
         lock(&self.busy_since).map_or(Duration::ZERO, |since| self.host.now().saturating_sub(since))
     }
 
-    fn next_commit(self: Arc<Self>) -> Work {
+    /// Commits until nothing waits.
+    fn commits(self: Arc<Self>) -> Work {
         *lock(&self.busy_since) = Some(self.host.now());
         Box::new(move || {
-            let batch = {
-                let (mut busy_since, batch) = (lock(&self.busy_since), self.queue.take());
-                busy_since.take_if(|_| batch.is_none());
-                batch
-            };
-            let Some(batch) = batch else { return };
-            let (writes, waiting): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            let writes: Vec<_> = writes.into_iter().flatten().collect();
-            let started = self.host.now();
-            let outcome = self.store.commit(&writes);
-            self.latency.record(self.host.now() - started);
-            waiting.into_iter().for_each(|done| done(&outcome));
-            self.host.clone().blocking(self.next_commit());
+            while self.commit_waiting() {
+                if !self.host.may_block_for_long() {
+                    return self.host.clone().blocking(self.commits());
+                }
+            }
         })
+    }
+
+    /// Says whether anything waited.
+    fn commit_waiting(&self) -> bool {
+        let started = self.host.now();
+        let batch = {
+            let (mut busy_since, batch) = (lock(&self.busy_since), self.queue.take());
+            *busy_since = batch.is_some().then_some(started);
+            batch
+        };
+        let Some(batch) = batch else { return false };
+        let (writes, waiting): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let outcome = self.store.commit(&writes.into_iter().flatten().collect::<Vec<_>>());
+        self.latency.record(self.host.now() - started);
+        waiting.into_iter().for_each(|done| done(&outcome));
+        true
     }
 }

@@ -5,12 +5,13 @@ pub mod decoding;
 pub mod health;
 mod lent_readers;
 pub mod membership;
+pub mod memory;
 mod pins;
 pub mod registry;
 pub mod running_job;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, Weak};
 use std::time::Duration;
 
@@ -88,8 +89,9 @@ pub struct Core {
     pub roll_call: Mutex<RollCallQueue>,
     pub is_alone: bool,
     pub network: Network,
-    /// How many copies it holds, among which its memory is shared.
-    pub copies: AtomicUsize,
+    pub memory: Arc<memory::Memory>,
+    /// Held by the copy whose large snapshot is under way.
+    pub snapshot_turn: Arc<tokio::sync::Mutex<()>>,
     /// Set as it stops, so that no sink starts another write.
     pub is_stopping: AtomicBool,
     pub(crate) random: Mutex<fastrand::Rng>,
@@ -337,11 +339,6 @@ impl Core {
 
     pub fn is_writing(&self) -> bool {
         self.jobs.read().unwrap_or_else(PoisonError::into_inner).values().any(|job| job.is_writing())
-    }
-
-    /// The memory that one copy's state may take.
-    pub fn memory_share(&self) -> usize {
-        self.settings.memory_budget / self.copies.load(Ordering::Relaxed).max(1)
     }
 }
 

@@ -121,6 +121,11 @@ impl JobRecord {
         if let Some(Transition::Sealing(next)) = &self.transition { Some(next) } else { None }
     }
 
+    /// Its plan once that change is made, or else the one that it has.
+    pub fn latest_plan(&self) -> &Arc<Plan> {
+        self.next_plan().map_or(&self.plan, |next| &next.plan)
+    }
+
     /// How many groups a stage has. One that is retired keeps them until its heir has their keys.
     pub fn groups_of(&self, id: StageId) -> u32 {
         let is_read = self.transition == Some(Transition::Regrouping)

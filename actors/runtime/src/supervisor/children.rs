@@ -1,4 +1,4 @@
-use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyweir_protocol::machine::PanickedStep;
@@ -10,6 +10,7 @@ use ractor::{ActorId, ActorProcessingErr, ActorRef, ActorRuntime};
 use super::{SupervisorState, ToSupervisor};
 use crate::dataflow::ATTEMPTS;
 use crate::group::{Failure, GroupActor, GroupArguments, GroupNotice, ToActor, back_off};
+use crate::node::memory::Pressure;
 use crate::{Error, ErrorKind};
 
 /// A copy that has run for this long without failing starts its back-off afresh.
@@ -72,7 +73,6 @@ impl SupervisorState {
             let addressee = actor.clone();
             slot.set_mailbox(Some(Box::new(move |message| addressee.cast(ToActor::Packet(message)).is_ok())));
             (child.actor, child.started_at) = (Some(actor), self.core.host.now());
-            self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         }
         let situation = GroupNotice { assignment, targets, min_copies, members, state, record };
         self.tell_copy(group, ToActor::Situation(Box::new(situation)));
@@ -82,6 +82,17 @@ impl SupervisorState {
         if let Some(actor) = self.children.get(&group).and_then(|child| child.actor.as_ref()) {
             // One that has just ended is told how things stand when it is started again.
             let _ = actor.cast(message);
+        }
+    }
+
+    /// Wakes the copies that must give up memory, since a quiet one wouldn't see that by itself.
+    pub(super) fn press_for_memory(&self) {
+        let is_pressed = |bytes| self.core.memory.pressure(bytes) > Pressure::None;
+        for group in self.children.keys().take_while(|_| is_pressed(usize::MAX)) {
+            let slot = self.jobs.get(&group.job).and_then(|attached| attached.job.slot(*group));
+            if slot.is_some_and(|slot| is_pressed(slot.memory_bytes.load(Relaxed) as usize)) {
+                self.tell_copy(*group, ToActor::Work);
+            }
         }
     }
 
@@ -100,7 +111,6 @@ impl SupervisorState {
 
     pub(super) fn child_ended(&mut self, actor: ActorId, error: Option<ActorProcessingErr>) {
         let Some(group) = self.groups_by_actor.remove(&actor) else { return };
-        self.core.copies.store(self.groups_by_actor.len(), Ordering::Relaxed);
         let mut child = self.children.remove(&group).unwrap_or_default();
         if self.core.view().is_gone(group) {
             return self.core.write(vec![Write::Forget(group)]);

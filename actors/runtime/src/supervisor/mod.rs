@@ -292,6 +292,7 @@ impl SupervisorState {
                 self.tell_copy(group, ToActor::TrimLog(need));
             }
         }
+        self.press_for_memory();
         if now >= self.survey_at {
             let started_at = self.core.host.thread_time();
             self.plan_all();

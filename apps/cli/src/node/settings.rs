@@ -28,7 +28,7 @@ pub struct Settings {
     /// Where state is kept. In memory, a restarted node has only what other nodes give back [default: disk]
     #[arg(long, env = "KEYWEIR_STORAGE")]
     storage: Option<Storage>,
-    /// The memory that state may take before cold keys stay on disk, such as 2GiB [default: 512MiB]
+    /// The memory that state may take before cold keys stay on disk, such as 2GiB [default: 700MiB]
     #[arg(long, env = "KEYWEIR_MEMORY_BUDGET", value_name = "SIZE", value_parser = bytes)]
     memory_budget: Option<usize>,
     /// The least important lines to log: off, error, warn, info, debug or trace [default: info]

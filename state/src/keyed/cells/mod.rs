@@ -1,3 +1,5 @@
+mod cold;
+mod growth;
 mod scan;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub use scan::Direction;
 
+use self::cold::ColdCells;
+use self::growth::Growth;
 use self::scan::SlotIndex;
 use super::arena::{Arena, ArenaEntry};
 use super::bulk::Bulk;
@@ -19,8 +23,8 @@ pub const OWN_SLOT: i64 = i64::MIN;
 
 /// A value's memory is taken to be this many times its encoding, which has no padding and no spare capacity.
 const MEMORY_PER_ENCODED_BYTE: usize = 3;
-/// A stage has dozens of groups, which share the cache.
-const CELLS_IN_CACHE: usize = 2048;
+/// A stage has many groups, which share the cache.
+const CELLS_IN_CACHE: usize = 4096;
 /// Most keys have fewer slots than this.
 const ROWS_PER_READ: usize = 16;
 const ROWS_PER_LISTING: usize = 8192;
@@ -67,8 +71,8 @@ pub struct Cells<S> {
     /// The first scan makes it, so state that is never scanned pays nothing for it.
     index: Option<SlotIndex>,
     rows: Arc<dyn Rows>,
-    /// Rows that are on disk alone. While there are none, a key that isn't in memory is new, and costs no read.
-    cold: u64,
+    cold: ColdCells,
+    growth: Growth,
     dirty: usize,
     encoded_bytes: usize,
     uses: u64,
@@ -89,7 +93,8 @@ impl<S: Data> Cells<S> {
             table: Arena::new(),
             index: None,
             rows,
-            cold: stored.rows,
+            cold: ColdCells::new(stored.rows),
+            growth: Growth::default(),
             dirty: 0,
             encoded_bytes: 0,
             uses: 0,
@@ -151,7 +156,7 @@ impl<S: Data> Cells<S> {
     fn find(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
         self.uses += 1;
         match self.table.find(key, slot) {
-            None if self.cold > 0 => self.load(key, slot),
+            None if self.cold.may_have(key, slot) => self.load(key, slot),
             found => Ok(found),
         }
     }
@@ -166,7 +171,7 @@ impl<S: Data> Cells<S> {
     fn take_in(&mut self, key: &Key, slot: i64, row: Vec<u8>) -> Result<usize, StateError> {
         let (row, bulk_number) = if slot == OWN_SLOT { (row, 0) } else { self.bulk.read(&row, &*self.rows)? };
         let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1, bulk_number);
-        self.cold -= 1;
+        self.cold.remove(key, slot);
         self.encoded_bytes += row.len() + 1;
         self.index.iter_mut().for_each(|index| index.insert(key, slot));
         Ok(self.table.insert(key.clone(), slot, cell))
@@ -176,7 +181,7 @@ impl<S: Data> Cells<S> {
     pub fn page(&self, from: &Key, limit: usize) -> Result<Vec<(Key, Vec<u8>)>, StateError> {
         let mut page = BTreeMap::new();
         let (mut next, mut at_once) = (cell_row_key(self.section, from, OWN_SLOT), limit);
-        while self.cold > 0 && page.len() < limit {
+        while self.cold.count > 0 && page.len() < limit {
             let rows = self.rows.scan(&next, at_once)?;
             let Some((last, _)) = rows.last().filter(|_| rows[0].0[0] == self.section as u8) else { break };
             // A key's own slot sorts first, and it may have thousands of others, which are stepped over.
@@ -210,7 +215,7 @@ impl<S: Data> Cells<S> {
     pub fn keys(&self, from: &Key) -> Result<BTreeSet<Key>, StateError> {
         let mut next = cell_row_key(self.section, from, OWN_SLOT);
         loop {
-            let rows = if self.cold == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_LISTING)? };
+            let rows = if self.cold.count == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_LISTING)? };
             let cells = rows.iter().filter(|(row, _)| row[0] == self.section as u8);
             let cells: Vec<_> =
                 cells.filter_map(|(row, _)| Some((take_key(&row[1..])?.0, slot_beside(row, row)?))).collect();
@@ -234,7 +239,7 @@ impl<S: Data> Cells<S> {
         let first = next.clone();
         let slot_of = |row: &[u8]| slot_beside(&first, row);
         loop {
-            let rows = if self.cold == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_READ)? };
+            let rows = if self.cold.count == 0 { Vec::new() } else { self.rows.scan(&next, ROWS_PER_READ)? };
             let Some((last, _)) = rows.last().filter(|_| slot_of(&rows[0].0).is_some()) else { break };
             next = [last.as_slice(), &[0]].concat();
             slots.extend(rows.into_iter().filter_map(|(row, value)| Some((slot_of(&row)?, value))));
@@ -255,10 +260,12 @@ impl<S: Data> Cells<S> {
 
     /// Adds what changed since the last call to `changes`.
     pub fn save(&mut self, changes: &mut Changes) -> Result<StoredCells, StateError> {
-        let mut dirty: Vec<_> = self.table.iter_mut().filter(|(.., cell)| cell.is_dirty).collect();
-        dirty.sort_unstable_by_key(|(key, slot, _)| (*key, *slot));
-        let mut bytes = Vec::new();
-        for (key, slot, cell) in dirty {
+        let (mut bytes, mut rows) = (Vec::new(), self.cold.count);
+        for (key, slot, cell) in self.table.iter_mut() {
+            rows += u64::from(cell.value.is_some());
+            if !cell.is_dirty {
+                continue;
+            }
             bytes.clear();
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
             let row = cell_row_key(self.section, key, slot);
@@ -273,13 +280,13 @@ impl<S: Data> Cells<S> {
             (cell.encoded_bytes, cell.is_dirty, cell.has_row) = (encoded_bytes as u32, false, cell.value.is_some());
         }
         self.dirty = 0;
-        let rows = self.cold + self.table.iter().filter(|it| it.value.has_row).count() as u64;
         Ok(StoredCells { rows, last_bulk_number: self.bulk.last })
     }
 
     /// Drops saved cells, the least lately used first, until about `budget` bytes are held.
     pub fn shrink(&mut self, budget: usize) {
         let mut keep_from = 0;
+        self.cold.shrink(budget / 2);
         if let Some(mut excess) = self.memory_bytes().checked_sub(budget) {
             self.index.iter_mut().for_each(SlotIndex::forget_ranges);
             let saved = self.table.iter().map(|it| &it.value).filter(|cell| !cell.is_dirty);
@@ -297,7 +304,9 @@ impl<S: Data> Cells<S> {
             let stays = cell.is_dirty || cell.value.is_some() && cell.last_use >= keep_from;
             if !stays {
                 self.index.iter_mut().for_each(|index| index.remove(key, *slot));
-                self.cold += u64::from(cell.has_row);
+                if cell.has_row {
+                    self.cold.add(key, *slot);
+                }
                 self.encoded_bytes -= cell.encoded_bytes as usize;
             }
             stays
@@ -309,9 +318,11 @@ impl<S: Data> Cells<S> {
         self.dirty
     }
 
-    /// An estimate of the memory held. A value's own allocations count as they were when it was last saved or loaded.
+    /// An estimate of the memory held.
     pub fn memory_bytes(&self) -> usize {
-        Self::memory_of(self.table.len(), self.encoded_bytes) + self.index.as_ref().map_or(0, SlotIndex::memory_bytes)
+        Self::memory_of(self.table.len(), self.encoded_bytes + self.growth.of(self.dirty))
+            + self.cold.memory_bytes()
+            + self.index.as_ref().map_or(0, SlotIndex::memory_bytes)
     }
 
     fn memory_of(cells: usize, encoded_bytes: usize) -> usize {

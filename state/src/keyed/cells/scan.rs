@@ -105,7 +105,7 @@ impl<S: Data> Cells<S> {
         direction: Direction,
         wanted: usize,
     ) -> Result<RangeInclusive<i64>, StateError> {
-        if self.cold == 0 {
+        if self.cold.count == 0 {
             return Ok(FIRST_SLOT..=i64::MAX);
         }
         if let Some(loaded) = self.index().loaded.get(key).and_then(|loaded| loaded.get(&slot)) {

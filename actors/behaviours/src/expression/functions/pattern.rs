@@ -2,11 +2,13 @@
 
 use std::cell::RefCell;
 
+use compact_str::CompactString;
 use keyweir_state::Value;
-use regex::{Regex, RegexBuilder};
+use regex::{CaptureLocations, Regex, RegexBuilder};
 
 use super::{Function, TEXT, TRUTH, check_result_size};
 use crate::Reject;
+use crate::coercion::spelling;
 use crate::expression::convert::{integer, is_not, text};
 use crate::reject::shorten;
 
@@ -21,8 +23,10 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 const KEPT_PATTERNS: usize = 32;
 
 struct KeptPattern {
-    options: String,
+    options: CompactString,
     regex: Regex,
+    /// Where its groups last matched, kept for its memory.
+    groups: CaptureLocations,
 }
 
 thread_local!(static KEPT: RefCell<Vec<KeptPattern>> = const { RefCell::new(Vec::new()) });
@@ -47,29 +51,30 @@ fn check(pattern: &Value) -> Result<(), Reject> {
 fn with_regex<T>(
     pattern: &Value,
     options: Option<&Value>,
-    work: impl FnOnce(&Regex) -> Result<T, Reject>,
+    work: impl FnOnce(&mut KeptPattern) -> Result<T, Reject>,
 ) -> Result<T, Reject> {
-    let (pattern, options) = (text(pattern), options.map(text).unwrap_or_default());
+    let (pattern, options) = (text(pattern), options.map(spelling).unwrap_or_default());
     KEPT.with_borrow_mut(|kept| {
-        if let Some(found) = kept.iter().find(|it| it.regex.as_str() == pattern && it.options == options) {
-            return work(&found.regex);
+        if let Some(found) = kept.iter_mut().find(|it| it.regex.as_str() == pattern && it.options == options) {
+            return work(found);
         }
         kept.truncate(KEPT_PATTERNS - 1);
-        kept.insert(0, KeptPattern { regex: compile(&pattern, &options)?, options: options.into_owned() });
-        work(&kept[0].regex)
+        let regex = compile(&pattern, &options)?;
+        work(kept.insert_mut(0, KeptPattern { groups: regex.capture_locations(), regex, options }))
     })
 }
 
 fn matches(args: &[Value]) -> Result<Value, Reject> {
-    with_regex(&args[1], args.get(2), |regex| Ok(regex.is_match(&text(&args[0])).into()))
+    with_regex(&args[1], args.get(2), |kept| Ok(kept.regex.is_match(&text(&args[0])).into()))
 }
 
 fn extract(args: &[Value]) -> Result<Value, Reject> {
     let (whole, number) = (text(&args[0]), args.get(2).map_or(Ok(0), integer)?);
-    with_regex(&args[1], args.get(3), |regex| {
+    with_regex(&args[1], args.get(3), |KeptPattern { regex, groups, .. }| {
         let group = usize::try_from(number).ok().filter(|group| *group < regex.captures_len());
         let group = group.ok_or_else(|| is_not(&number.into(), "a group of the pattern"))?;
-        Ok(regex.captures(&whole).and_then(|groups| groups.get(group)).map_or("", |found| found.as_str()).into())
+        let found = regex.captures_read(groups, &whole).and_then(|_| groups.get(group));
+        Ok(found.map_or("", |(start, end)| &whole[start..end]).into())
     })
 }
 
@@ -77,7 +82,7 @@ fn extract(args: &[Value]) -> Result<Value, Reject> {
 fn replace(args: &[Value]) -> Result<Value, Reject> {
     let (whole, replacement) = (text(&args[0]), text(&args[2]));
     let most = if args.get(3).is_some_and(|options| text(options).contains('g')) { usize::MAX } else { 1 };
-    with_regex(&args[1], args.get(3), |regex| {
+    with_regex(&args[1], args.get(3), |KeptPattern { regex, .. }| {
         let (mut made, mut copied) = (String::new(), 0);
         for groups in regex.captures_iter(&whole).take(most) {
             let found = groups.get_match();

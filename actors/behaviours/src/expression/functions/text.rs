@@ -149,6 +149,11 @@ fn index_of(position: &Value, length: usize) -> Result<Option<usize>, Reject> {
 
 fn split_part(args: &[Value]) -> Result<Value, Reject> {
     let (whole, separator) = (text(&args[0]), text(&args[1]));
+    let (mut characters, position) = (separator.chars(), integer(&args[2])?);
+    if let (Some(only), None, Ok(from_start @ 1..)) = (characters.next(), characters.next(), usize::try_from(position))
+    {
+        return Ok(whole.split([only]).nth(from_start - 1).unwrap_or("").into());
+    }
     let parts: Vec<&str> = if separator.is_empty() { vec![&whole] } else { whole.split(&*separator).collect() };
     Ok(index_of(&args[2], parts.len())?.and_then(|index| parts.get(index).copied()).unwrap_or("").into())
 }

@@ -1,5 +1,7 @@
 //! Functions of times. They work in UTC; `AT TIME ZONE` first gives the time that a zone's clocks show.
 
+use std::cell::RefCell;
+
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime;
 use jiff::tz::Offset;
@@ -192,7 +194,35 @@ fn from_unix(amount: &Value, unit_nanos: i64) -> Result<Value, Reject> {
     Ok(Timestamp::from_nanos(to_nanos(number(amount)?, unit_nanos)?).into())
 }
 
+/// What a pattern made of a time. Events come in bursts, so the next is likely to be in the same second.
+struct Formatted {
+    pattern: Value,
+    second: i64,
+    text: Value,
+}
+
+/// How many of those each thread keeps.
+const KEPT_PATTERNS: usize = 4;
+
+thread_local!(static FORMATTED: RefCell<Vec<Formatted>> = const { RefCell::new(Vec::new()) });
+
 fn format(time: Timestamp, pattern: &Value) -> Result<Value, Reject> {
+    FORMATTED.with_borrow_mut(|kept| {
+        let (second, found) = (time.as_seconds(), kept.iter().position(|it| it.pattern == *pattern));
+        if let Some(known) = found.map(|at| &kept[at]).filter(|known| known.second == second) {
+            return Ok(known.text.clone());
+        }
+        let made = format_afresh(time, pattern)?;
+        // Only these letters can ask for a fraction of a second. Before 1970, `%s` depends on one too.
+        if !text(pattern).contains(['f', 'N']) && second >= 0 {
+            found.or((kept.len() == KEPT_PATTERNS).then_some(0)).into_iter().for_each(|at| _ = kept.remove(at));
+            kept.push(Formatted { pattern: pattern.clone(), second, text: made.clone() });
+        }
+        Ok(made)
+    })
+}
+
+fn format_afresh(time: Timestamp, pattern: &Value) -> Result<Value, Reject> {
     let zoned = to_jiff(time).to_zoned_datetime(jiff::tz::TimeZone::UTC);
     strtime::format(text(pattern).as_bytes(), &zoned)
         .map(Value::from)

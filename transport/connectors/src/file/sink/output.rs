@@ -169,6 +169,8 @@ impl OutputFile {
             return Ok(false);
         }
         self.file.sync_data()?;
+        #[cfg(target_os = "linux")]
+        leave_cache(&self.file, start, text.len() as u64);
         end.advance(&lead);
         let rows_start = end;
         end.advance(rows);
@@ -206,6 +208,17 @@ fn open_to_append(sink: &FileSink) -> io::Result<File> {
     // A new file's name must be durable before its length is committed. Not every system can sync a folder.
     let _ = File::open(folder_of(&sink.path)).and_then(|folder| folder.sync_all());
     Ok(file)
+}
+
+/// Lets the system reuse the cache that a long file's earlier rows take, after so many `bytes` were written at `start`.
+/// Results would otherwise push out the state's own pages. The end stays, for whoever follows the file.
+#[cfg(target_os = "linux")]
+fn leave_cache(file: &File, start: u64, bytes: u64) {
+    const STEP_BYTES: u64 = 16 << 20;
+    let [from, to] = [start, start + bytes].map(|end| (end / STEP_BYTES).saturating_sub(2) * STEP_BYTES);
+    if let Some(length) = std::num::NonZero::new(to - from) {
+        let _ = rustix::fs::fadvise(file, from, Some(length), rustix::fs::Advice::DontNeed);
+    }
 }
 
 /// Not every system can cut a file that is open to append.

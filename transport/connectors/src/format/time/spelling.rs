@@ -46,15 +46,19 @@ pub(in crate::format) struct Spelt {
 /// Reads a date, then perhaps a time of day, then perhaps an offset. Nothing else may follow.
 pub(in crate::format) fn parse(text: &str) -> Option<Spelt> {
     let mut reader = Lexer(text.as_bytes());
-    let (date, is_compact) = reader.date()?;
-    if reader.0.is_empty() {
-        return Some(Spelt { date, time: Time::midnight(), offset: None });
-    }
-    let has_mark = reader.eat(b"TtD_-,:@;");
-    if !reader.spaces() && !has_mark && !is_compact {
-        return None;
-    }
-    let time = reader.time()?;
+    let (date, time) = if let Some((date, [hour, minute, second])) = reader.usual_start() {
+        (date, reader.end_of_time(hour, minute, Some(second), &[])?)
+    } else {
+        let (date, is_compact) = reader.date()?;
+        if reader.0.is_empty() {
+            return Some(Spelt { date, time: Time::midnight(), offset: None });
+        }
+        let has_mark = reader.eat(b"TtD_-,:@;");
+        if !reader.spaces() && !has_mark && !is_compact {
+            return None;
+        }
+        (date, reader.time()?)
+    };
     reader.spaces();
     let offset = if reader.0.is_empty() { None } else { Some(reader.offset()?) };
     reader.0.is_empty().then_some(Spelt { date, time, offset })
@@ -158,6 +162,23 @@ impl<'a> Lexer<'a> {
         self.spaces();
     }
 
+    /// The date, the hour, the minute and the second of `2025-03-01T09:30:00`, which is how most files spell them.
+    #[inline]
+    fn usual_start(&mut self) -> Option<(Date, [i8; 3])> {
+        let (start, rest) = self.0.split_first_chunk::<19>()?;
+        let pairs = [0, 2, 5, 8, 11, 14, 17].map(|at| [start[at], start[at + 1]].map(|digit| digit.wrapping_sub(b'0')));
+        let has_marks = matches!([4, 7, 10, 13, 16].map(|at| start[at]), [b'-', b'-', b'T' | b' ', b':', b':']);
+        if !has_marks
+            || pairs.as_flattened().iter().any(|digit| *digit > 9)
+            || rest.first().is_some_and(u8::is_ascii_digit)
+        {
+            return None;
+        }
+        let [century, year, month, day, clock @ ..] = pairs.map(|[tens, ones]| (tens * 10 + ones) as i8);
+        self.0 = rest;
+        Some((Date::Known { year: i16::from(century) * 100 + i16::from(year), month, day }, clock))
+    }
+
     /// A date, and whether it is eight digits that a time may follow at once.
     fn date(&mut self) -> Option<(Date, bool)> {
         self.name(&WEEKDAYS);
@@ -196,7 +217,7 @@ impl<'a> Lexer<'a> {
 
     fn time(&mut self) -> Option<Time> {
         let first = self.digits();
-        let (mut hour, minute, mut second, mut fraction): (_, _, _, &[u8]) = match first.len() {
+        let (hour, minute, second, fraction): (_, _, _, &[u8]) = match first.len() {
             4 => (small(&first[..2])?, small(&first[2..])?, None, &[]),
             6 | 9 | 12 | 15 => (small(&first[..2])?, small(&first[2..4])?, small(&first[4..6]), &first[6..]),
             _ => {
@@ -211,12 +232,24 @@ impl<'a> Lexer<'a> {
                 (small(first)?, small(minute)?, second, &[])
             }
         };
+        self.end_of_time(hour, minute, second, fraction)
+    }
+
+    /// Reads a fraction, unless it has one, and the half of the day.
+    #[inline]
+    fn end_of_time(
+        &mut self,
+        mut hour: i8,
+        minute: i8,
+        mut second: Option<i8>,
+        mut fraction: &'a [u8],
+    ) -> Option<Time> {
         if second.is_some() && fraction.is_empty() {
             let after_colon = self.0.starts_with(b":");
             if self.eat(b".,:") {
                 fraction = self.digits();
                 // After a colon comes a count of milliseconds, which is a fraction only with all its digits.
-                if fraction.is_empty() || after_colon && fraction.len() % 3 != 0 {
+                if fraction.is_empty() || after_colon && !fraction.len().is_multiple_of(3) {
                     return None;
                 }
             }

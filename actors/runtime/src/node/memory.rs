@@ -1,0 +1,97 @@
+//! How a node's memory budget is shared among its copies.
+//!
+//! A copy may hold any amount while the node has room. Once it hasn't, those that hold more than an even share give way.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Memory {
+    budget: usize,
+    /// Past this, input waits.
+    limit: usize,
+    held: AtomicUsize,
+    copies: AtomicUsize,
+}
+
+/// How soon a copy must give up memory.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    None,
+    /// The node is near its budget.
+    Soon,
+    /// It is past that.
+    AtOnce,
+    /// It is so far past that no entry is applied before a snapshot has made room.
+    Stop,
+}
+
+impl Memory {
+    /// State may pass the `budget` by `slack` before input waits.
+    pub fn new(budget: usize, slack: usize) -> Arc<Self> {
+        Arc::new(Self {
+            budget,
+            limit: budget.saturating_add(slack),
+            held: AtomicUsize::new(0),
+            copies: AtomicUsize::new(0),
+        })
+    }
+
+    /// That on a copy which holds so many `bytes`.
+    pub fn pressure(&self, bytes: usize) -> Pressure {
+        let near = self.budget - self.budget / 8;
+        match self.held.load(Relaxed) {
+            held if held <= near || bytes <= near / self.copies.load(Relaxed).max(1) => Pressure::None,
+            held if held <= self.budget => Pressure::Soon,
+            held if held <= self.limit => Pressure::AtOnce,
+            _ => Pressure::Stop,
+        }
+    }
+
+    /// The account of a new copy.
+    pub fn open_account(self: &Arc<Self>) -> Account {
+        self.copies.fetch_add(1, Relaxed);
+        Account { memory: self.clone(), bytes: 0 }
+    }
+}
+
+/// What one copy holds.
+pub struct Account {
+    memory: Arc<Memory>,
+    bytes: usize,
+}
+
+impl Account {
+    /// Says what it holds now, and gives the pressure on it.
+    pub fn set(&mut self, bytes: usize) -> Pressure {
+        if bytes != self.bytes {
+            self.memory.held.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Relaxed);
+        }
+        self.memory.pressure(bytes)
+    }
+
+    /// What it keeps when it gives way. Going well down keeps the next few keys from forcing another snapshot.
+    pub fn allowance(&self) -> usize {
+        let (budget, held) = (self.memory.budget as u128, self.memory.held.load(Relaxed) as u128);
+        (self.bytes as u128 * budget / held.max(budget).max(1) * 2 / 3) as usize
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.set(0);
+        self.memory.copies.fetch_sub(1, Relaxed);
+    }
+}
+
+#[test]
+fn one_copy_may_use_what_the_others_leave_and_gives_way_when_they_want_it() {
+    let memory = Memory::new(800, 50);
+    let [mut large, mut small, quiet] = [(); 3].map(|()| memory.open_account());
+    assert!(large.set(650) == Pressure::None);
+    assert!(small.set(100) == Pressure::None && large.set(650) == Pressure::Soon);
+    assert!(small.set(200) == Pressure::None && large.set(650) == Pressure::AtOnce);
+    assert!(large.set(700) == Pressure::Stop && large.allowance() < 700 * 2 / 3);
+    drop((small, quiet));
+    assert!(large.set(650) == Pressure::None);
+}
