@@ -44,6 +44,11 @@ impl NatsServer {
         server
     }
 
+    /// The id of its process, which must be running.
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().expect("a running server").id()
+    }
+
     /// Its port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port

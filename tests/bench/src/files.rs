@@ -8,7 +8,7 @@ use keyweir_tests::keyweir;
 use crate::answers::Answers;
 use crate::contest::{Run, hold, time, warm};
 use crate::jobs::{Job, RESULTS, file_keys};
-use crate::peers::Peer;
+use crate::peers;
 use crate::trades::{Form, Market};
 use crate::{Settings, Targets};
 
@@ -36,12 +36,12 @@ pub fn race(job: Job, settings: &Settings, targets: &mut Targets) -> anyhow::Res
         _ => (Market::even(settings.events), 4.0, 200.0),
     };
     let (input, answers) = (market.write(Form::Json, &settings.folder)?, Answers::of(job, market));
-    let flink = Peer::prepare("FlinkJobs", "KEYWEIR_TEST_FLINK", job, &settings.folder)?;
-    let jet = Peer::prepare("JetJobs", "KEYWEIR_TEST_JET", job, &settings.folder)?;
+    let flink = peers::prepare("FlinkJobs", "KEYWEIR_TEST_FLINK", (job, &input), &settings.folder)?;
+    let jet = peers::prepare("JetJobs", "KEYWEIR_TEST_JET", (job, &input), &settings.folder)?;
     let entrants = [
         ("Keyweir", job_file(job, &[], &input, &answers)),
-        ("Flink", program(flink.command(&input), &input, &answers)),
-        ("Jet", program(jet.command(&input), &input, &answers)),
+        ("Flink", program(flink, &input, &answers)),
+        ("Jet", program(jet, &input, &answers)),
     ];
     let title = format!("{}: {} trades of {} symbols", job.name(), market.events, market.symbols);
     let [ours, flink, jet] = hold(&title, settings, entrants)?;

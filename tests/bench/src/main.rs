@@ -11,6 +11,8 @@ mod joins;
 mod kafka;
 mod latency;
 mod memory;
+mod messages;
+mod nexmark;
 mod nodes;
 mod parquet;
 mod peers;
@@ -55,6 +57,8 @@ enum Case {
     Sliding,
     /// Sessions of a million keys, against Flink and Jet
     Session,
+    /// Nexmark's 24 queries, against Flink SQL and Jet's SQL
+    Nexmark,
     /// Candles from CSV, shuffled fields, the typed builder, one busy symbol and one thread
     Forms,
     /// Candles from ten times the trades
@@ -69,6 +73,8 @@ enum Case {
     Cluster,
     /// Candles from a topic of twelve partitions on three nodes, against one node
     Spread,
+    /// What a message between two nodes costs
+    Messages,
     /// From an event's arrival until its result can be read
     Latency,
     /// The same, in a job that has five million keys
@@ -119,12 +125,14 @@ fn main() -> anyhow::Result<ExitCode> {
             Case::Ohlc => files::race(Job::Ohlc, &settings, &mut targets),
             Case::Sliding => files::race(Job::Sliding, &settings, &mut targets),
             Case::Session => files::race(Job::Session, &settings, &mut targets),
+            Case::Nexmark => nexmark::measure(&settings, &mut targets),
             Case::Forms => files::forms(&settings, &mut targets),
             Case::Scale => files::scale(&settings, &mut targets),
             Case::Parquet => parquet::measure(&settings, &mut targets),
             Case::Joins => joins::measure(&settings, &mut targets),
             Case::Kafka => kafka::measure(&settings, &mut targets),
             Case::Cluster => nodes::measure(&settings, &mut targets),
+            Case::Messages => messages::measure(),
             Case::Latency => latency::measure(&settings, &mut targets),
             Case::LatencyWithState => latency::measure_with_state(&settings, &mut targets),
             Case::Spread => kafka::spread(&settings, &mut targets),

@@ -1,6 +1,6 @@
 //! Starts the jobs in `tests/bench/peers`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use keyweir_tests::from_script;
@@ -18,44 +18,30 @@ const OPENED: [&str; 5] = [
     "jdk.management/com.sun.management.internal",
 ];
 
-pub struct Peer {
-    class: &'static str,
-    class_path: String,
-    job: Job,
-    archive: PathBuf,
-    hosts: PathBuf,
+/// Java with a heap of this size, and the settings that suit both peers. It keeps a file in `folder`.
+pub fn java(heap: &str, folder: &Path) -> anyhow::Result<Command> {
+    // Both look up the machine's own name. This makes that loopback, and asks no server.
+    let (hosts, name) = (folder.join("hosts"), std::fs::read_to_string("/proc/sys/kernel/hostname")?);
+    std::fs::write(&hosts, format!("127.0.0.1 localhost {name}"))?;
+    let mut java = Command::new("java");
+    java.args([format!("-Xms{heap}"), format!("-Xmx{heap}")]);
+    java.args(["-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-XX:-UsePerfData", "-Xlog:disable"]);
+    java.args(OPENED.map(|package| format!("--add-opens={package}=ALL-UNNAMED")));
+    java.args(["--add-exports=java.base/jdk.internal.ref=ALL-UNNAMED", "-Djava.net.preferIPv4Stack=true"]);
+    java.args([format!("-Djdk.net.hosts.file={}", hosts.display()), "-Djava.io.tmpdir=.".to_owned()]);
+    Ok(java)
 }
 
-impl Peer {
-    /// Makes one small run, which records an archive of classes that shortens every later start.
-    pub fn prepare(class: &'static str, variable: &str, job: Job, folder: &Path) -> anyhow::Result<Self> {
-        let (archive, hosts) = (folder.join(format!("{class}.jsa")), folder.join("hosts"));
-        // Both look up the machine's own name. This makes that loopback, and asks no server.
-        let name = std::fs::read_to_string("/proc/sys/kernel/hostname")?;
-        std::fs::write(&hosts, format!("127.0.0.1 localhost {name}"))?;
-        let peer = Self { class, class_path: from_script(variable), job, archive, hosts };
-        let input = Market::even(1000).write(Form::Json, folder)?;
-        time(&peer.java("-XX:ArchiveClassesAtExit", &input), tempfile::tempdir_in(folder)?.path())?;
-        Ok(peer)
-    }
-
-    pub fn command(&self, input: &Path) -> Command {
-        self.java("-XX:SharedArchiveFile", input)
-    }
-
-    fn java(&self, archive_option: &str, input: &Path) -> Command {
-        let heap = if self.job == Job::Session { "4g" } else { "512m" };
-        let mut java = Command::new("java");
-        java.args([
-            format!("-Xms{heap}"),
-            format!("-Xmx{heap}"),
-            format!("{archive_option}={}", self.archive.display()),
-        ]);
-        java.args(["-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-XX:-UsePerfData", "-Xlog:disable"]);
-        java.args(OPENED.map(|package| format!("--add-opens={package}=ALL-UNNAMED")));
-        java.args(["--add-exports=java.base/jdk.internal.ref=ALL-UNNAMED", "-Djava.net.preferIPv4Stack=true"]);
-        java.args([format!("-Djdk.net.hosts.file={}", self.hosts.display()), "-Djava.io.tmpdir=.".to_owned()]);
-        java.args(["-cp", &self.class_path, self.class, self.job.name()]).arg(input).arg(".");
-        java
-    }
+/// The command with which a peer runs `job` on `input`. One small run comes first, and records an archive of classes that
+/// shortens every later start.
+pub fn prepare(class: &str, variable: &str, (job, input): (Job, &Path), folder: &Path) -> anyhow::Result<Command> {
+    let command = |archive_option: &str, input: &Path| {
+        let mut java = java(if job == Job::Session { "4g" } else { "512m" }, folder)?;
+        java.arg(format!("{archive_option}={}", folder.join(format!("{class}.jsa")).display()));
+        java.args(["-cp", &from_script(variable), class, job.name()]).arg(input).arg(".");
+        anyhow::Ok(java)
+    };
+    let small = Market::even(1000).write(Form::Json, folder)?;
+    time(&command("-XX:ArchiveClassesAtExit", &small)?, tempfile::tempdir_in(folder)?.path())?;
+    command("-XX:SharedArchiveFile", input)
 }

@@ -65,7 +65,8 @@ public final class FlinkJobs {
         Runtime.getRuntime().exit(0);
     }
 
-    private static Configuration settings(String job, File folder) {
+    /** Those of a cluster that listens on loopback alone, and keeps its state on the heap. */
+    static Map<String, String> localSettings(File folder) {
         Map<String, String> settings = new HashMap<>();
         for (String address : List.of("rest.address", "rest.bind-address", "jobmanager.rpc.address",
                 "jobmanager.bind-host", "taskmanager.host", "taskmanager.bind-host")) {
@@ -75,14 +76,19 @@ public final class FlinkJobs {
         settings.put("web.submit.enable", "false");
         settings.put("execution.runtime-mode", "STREAMING");
         settings.put("pipeline.object-reuse", "true");
-        settings.put("pipeline.generic-types", "false");
         settings.put("pipeline.auto-watermark-interval", "50 ms");
         settings.put("state.backend.type", "hashmap");
         settings.put("restart-strategy.type", "none");
-        settings.put("execution.checkpointing.interval", Results.snapshotIntervalMs(job) + " ms");
         settings.put("execution.checkpointing.mode", "EXACTLY_ONCE");
         settings.put("execution.checkpointing.storage", "filesystem");
         settings.put("execution.checkpointing.dir", new File(folder, "checkpoints").toURI().toString());
+        return settings;
+    }
+
+    private static Configuration settings(String job, File folder) {
+        Map<String, String> settings = localSettings(folder);
+        settings.put("pipeline.generic-types", "false");
+        settings.put("execution.checkpointing.interval", Results.snapshotIntervalMs(job) + " ms");
         return Configuration.fromMap(settings);
     }
 

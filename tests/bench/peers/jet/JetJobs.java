@@ -63,7 +63,7 @@ public final class JetJobs {
         Runtime.getRuntime().exit(0);
     }
 
-    private static Config member() {
+    static Config member() {
         Config config = new Config().setClusterName("bench")
             .setProperty("hazelcast.phone.home.enabled", "false")
             .setProperty("hazelcast.socket.bind.any", "false")
