@@ -33,6 +33,7 @@ fn tuning(random: &mut fastrand::Rng) -> Tuning {
         snapshot_bytes: snapshot_bytes as u64,
         snapshot_entries: 8 << random.u32(..6),
         large_snapshot_rows: snapshot_bytes / 512,
+        merge_bytes: parcel_bytes / 2,
         log_bytes: log_bytes as u64,
         steps_per_entry: 4 << random.u32(..6),
     }

@@ -1,7 +1,7 @@
 use crate::faults::Fault::{self, *};
 
 /// The paths that a run of many seeds must reach, or it has shown little.
-pub const REQUIRED_PATHS: [&str; 7] = [
+pub const REQUIRED_PATHS: [&str; 8] = [
     "failover",
     "log repair",
     "reseeding",
@@ -9,6 +9,7 @@ pub const REQUIRED_PATHS: [&str; 7] = [
     "folding",
     "record followed a silence",
     "chunk read by another node",
+    "snapshot staged",
 ];
 
 /// A family of runs. A seed picks one of them.

@@ -362,13 +362,16 @@ impl<B: Behaviour> Runner<B> {
         self.revisions.shrink();
         let held = self.memory_bytes().max(1);
         let share = |bytes: usize| (bytes as u128 * budget as u128 / held as u128).try_into().unwrap_or(usize::MAX);
-        // Timers are read back many at a time, and cells one by one. So the timers give up their memory first.
-        let timer_bytes: usize = self.agendas().map(|agenda| agenda.memory_bytes()).iter().sum();
-        let both = share(self.keyed.cells.memory_bytes() + timer_bytes);
-        let for_timers = both.saturating_sub(self.keyed.cells.memory_bytes()).max(share(timer_bytes) / 8);
+        // Timers are read back many at a time, and cells one by one. So the cells are spared if the timers make enough room.
+        let timer_bytes =
+            |runner: &mut Self| runner.agendas().map(|agenda| agenda.memory_bytes()).iter().sum::<usize>();
+        let (cells, timers) = (self.keyed.cells.memory_bytes(), timer_bytes(self));
+        let both = share(cells + timers);
+        let for_timers = both.saturating_sub(cells).max(share(timers) / 8);
         self.agendas().into_iter().for_each(|agenda| agenda.shrink(for_timers));
-        let timer_bytes: usize = self.agendas().map(|agenda| agenda.memory_bytes()).iter().sum();
-        self.keyed.cells.shrink(both.saturating_sub(timer_bytes));
+        let left = timer_bytes(self);
+        let is_enough = cells + left <= both.saturating_add(both / 3);
+        self.keyed.cells.shrink(if is_enough { usize::MAX } else { both.saturating_sub(left) });
         self.backlog.shrink(share(self.backlog.memory_bytes()));
         self.waiting.shrink(share);
         self.history.iter_mut().for_each(|history| history.shrink(share));

@@ -97,6 +97,8 @@ pub struct TableTime {
     /// Whether a source with event time lies behind them.
     pub(crate) is_timed: bool,
     pub(crate) is_endless: bool,
+    /// Whether the rows have the times of a source's records, so that none is later than the input's last.
+    pub(crate) is_of_source: bool,
 }
 
 /// Which versions of an updating answer are written.
@@ -119,10 +121,10 @@ impl TableTime {
         !self.is_timed && !self.is_endless
     }
 
-    /// The same, with these time columns if the rows have event time.
+    /// That of a stage's results, with these time columns if the rows have event time.
     pub(crate) fn with_columns<'a>(&self, columns: impl IntoIterator<Item = (&'a str, Ahead)>) -> Self {
         let columns = columns.into_iter().filter(|_| self.is_timed).map(|(name, ahead)| (name.to_owned(), ahead));
-        Self { columns: columns.collect(), ..self.clone() }
+        Self { columns: columns.collect(), is_of_source: false, ..self.clone() }
     }
 
     fn or(self, other: &Self) -> Self {
@@ -132,6 +134,7 @@ impl TableTime {
             changes: if other.changes == Some(Emit::Now) { other.changes } else { self.changes.or(other.changes) },
             is_timed: self.is_timed || other.is_timed,
             is_endless: self.is_endless || other.is_endless,
+            is_of_source: self.is_of_source && other.is_of_source,
         }
     }
 }

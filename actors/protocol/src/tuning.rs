@@ -32,6 +32,8 @@ pub struct Tuning {
     pub snapshot_entries: usize,
     /// Snapshots of more rows than this take turns, so that no commit has several.
     pub large_snapshot_rows: usize,
+    /// A large snapshot that can wait rewrites about this much of its group's rows in each commit.
+    pub merge_bytes: usize,
     /// A node's log is trimmed to this, whatever the snapshots cost. It bounds what a restart replays.
     pub log_bytes: u64,
     /// The most timers that one log entry fires.
@@ -63,6 +65,8 @@ impl Default for Tuning {
             snapshot_bytes: 512 << 10,
             snapshot_entries: 4096,
             large_snapshot_rows: 2048,
+            // A millisecond or two.
+            merge_bytes: 256 << 10,
             // About a second of replay.
             log_bytes: 192 << 20,
             // A few milliseconds of work, after which the actor reads its mailbox again.

@@ -39,7 +39,7 @@ pub trait Host: Send + Sync + 'static {
     fn blocking_after_actors(&self, work: Work) {
         self.blocking(work);
     }
-    /// As [`Host::at`], however busy the actors are.
+    /// As [`Host::at`], however busy the actors are, and to well within a millisecond.
     fn punctually_at(&self, at: Duration, work: Work) {
         self.at(at, work);
     }
@@ -125,14 +125,6 @@ impl RealHost {
         let parsers = (threads > 1).then(|| Threads::own(threads)).transpose()?;
         Ok(Self { start: Instant::now(), runtime: Handle::current(), supervisor, parsers })
     }
-
-    fn set_timer(&self, runtime: &Handle, at: Duration, work: Work) {
-        let deadline = self.start + at;
-        runtime.spawn(async move {
-            tokio::time::sleep_until(deadline.into()).await;
-            work();
-        });
-    }
 }
 
 impl Host for RealHost {
@@ -149,7 +141,11 @@ impl Host for RealHost {
     }
 
     fn at(&self, at: Duration, work: Work) {
-        self.set_timer(&self.runtime, at, work);
+        let deadline = self.start + at;
+        self.runtime.spawn(async move {
+            tokio::time::sleep_until(deadline.into()).await;
+            work();
+        });
     }
 
     fn blocking(&self, work: Work) {
@@ -172,7 +168,12 @@ impl Host for RealHost {
     }
 
     fn punctually_at(&self, at: Duration, work: Work) {
-        self.set_timer(self.supervisor_runtime().as_ref().unwrap_or(&self.runtime), at, work);
+        // Tokio's own timers are up to two milliseconds late.
+        let delay = futures_timer::Delay::new(at.saturating_sub(self.now()));
+        self.supervisor_runtime().as_ref().unwrap_or(&self.runtime).spawn(async move {
+            delay.await;
+            work();
+        });
     }
 
     fn supervisor_runtime(&self) -> Option<Handle> {

@@ -33,6 +33,7 @@ impl Observer for Watcher {
             Event::Admission => "copy admitted",
             Event::StaleEpoch => "stale epoch refused",
             Event::Dropped => "copy dropped",
+            Event::Staged => "snapshot staged",
         });
         if matches!(event, Event::LogRepair | Event::Seeded | Event::Divergence) {
             let note = Note { at: state.now, what: Happening::Copy { machine: self.process_id.machine, group, event } };

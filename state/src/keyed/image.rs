@@ -62,7 +62,7 @@ impl Image {
             let is_local = [RowPrefix::Bulk as u8, RowPrefix::Footing as u8].contains(&section);
             for (key, value) in rows.into_iter().take_while(|(key, _)| key[0] == section && !is_local) {
                 let value = match cell_section(&key).filter(|_| !key.ends_with(&sortable(OWN_SLOT))) {
-                    Some(section) => Bulk { section, last: 0 }.brought_in(&value, self)?,
+                    Some(section) => Bulk::new(section, 0).brought_in(&value, self)?,
                     None => value,
                 };
                 bytes += key.len() + value.len();

@@ -145,6 +145,15 @@ impl Changes {
         })
     }
 
+    /// The same changes in their order, in about so many `parts`.
+    pub fn split(&self, parts: usize) -> Vec<Self> {
+        let mut all = self.iter();
+        self.changes
+            .chunks(self.changes.len().div_ceil(parts).max(1))
+            .map(|it| all.by_ref().take(it.len()).collect())
+            .collect()
+    }
+
     /// The last change of each row, in the order of their keys.
     pub(crate) fn net(&self) -> Vec<(&[u8], Option<&[u8]>)> {
         let mut changes: Vec<_> = self.iter().collect();
@@ -155,6 +164,17 @@ impl Changes {
             is_same
         });
         changes
+    }
+}
+
+impl<'a> FromIterator<(&'a [u8], Option<&'a [u8]>)> for Changes {
+    fn from_iter<I: IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>>(changes: I) -> Self {
+        let mut all = Self::default();
+        for (key, value) in changes {
+            all.push(key, value.map(|value| value.len() as u32));
+            all.bytes.extend_from_slice(value.unwrap_or_default());
+        }
+        all
     }
 }
 

@@ -12,7 +12,7 @@ use crate::varint::{Malformed, push_number, take_bytes, take_number};
 use crate::version::Version;
 
 /// With its bound and redb's own bytes, a block of this size fills two pages. Only a block of one row is larger.
-const BLOCK_BYTES: usize = if cfg!(test) { 200 } else { 8000 };
+pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 200 } else { 8000 };
 /// A scan stops once it has this much.
 const SCAN_BYTES: usize = 256 << 10;
 

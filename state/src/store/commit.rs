@@ -7,7 +7,7 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 use super::log::{GroupIndex, Location, LogIndex, ROW_BYTES, push_frame};
 use super::tables::{ByteTable, GROUPS, LOG, ROOT, Root, VALUES, get, put, put_bytes, snapshot_table_name};
-use super::{StoreError, blocks};
+use super::{StoreError, blocks, staging};
 use crate::keyed::Changes;
 use crate::version::Version;
 use crate::{GroupId, LogPoint, StoreId, codec};
@@ -25,6 +25,10 @@ pub enum Write {
     Promise(GroupId, Vec<u8>),
     /// Changes rows of a group's snapshot.
     Rows(GroupId, Changes),
+    /// Stores changes of those rows, which the caller then makes in parts. If it doesn't, the store does when it is next opened.
+    Stage(GroupId, Changes),
+    /// Says that all the staged changes have been made.
+    Unstage(GroupId),
     /// Says that a group's snapshot holds its log up to this point, which trims that part.
     Trim(GroupId, LogPoint),
     /// Removes a group's log and snapshot, but not its promise.
@@ -163,7 +167,10 @@ pub(super) fn write(
     for write in writes {
         match write {
             Write::Rows(group, changes) => write_rows(transaction, *group, version, changes)?,
+            Write::Stage(group, changes) => staging::stage(transaction, *group, version, changes)?,
+            Write::Unstage(group) => staging::unstage(transaction, *group)?,
             Write::Clear(group) | Write::Forget(group) => {
+                staging::unstage(transaction, *group)?;
                 transaction.delete_table(ByteTable::new(&snapshot_table_name(*group)))?;
                 transaction.open_table(VALUES)?.remove(size_name(*group).as_slice())?;
             }

@@ -12,6 +12,7 @@ mod header;
 mod held;
 mod log;
 mod migration;
+mod staging;
 mod tables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -25,6 +26,7 @@ pub use disk::{Disk, MemoryDisk};
 pub use folder::{is_state_folder, note_damage, noted_damage, open_folder, set_aside};
 pub use frozen::FrozenGroup;
 pub use migration::Migration;
+pub use staging::parts_to_merge;
 
 use self::held::HeldDisk;
 use self::log::{GroupIndex, LogIndex};
@@ -116,7 +118,18 @@ impl Store {
                 frozen: Mutex::default(),
             })
         });
-        opened.map_err(|error| diagnose(error, &disk))
+        let store = opened.map_err(|error| diagnose(error, &disk))?;
+        store.commit_with(&store.unmerged(|_| true)?, |_| Ok(()))?;
+        Ok(store)
+    }
+
+    /// The writes that merge whatever is [staged](Write::Stage) for the groups that are `wanted`.
+    pub fn unmerged(&self, wanted: impl Fn(GroupId) -> bool) -> Result<Vec<Write>, StoreError> {
+        let staged = self.using(|database, _| staging::staged(&database.begin_read()?, wanted))?;
+        Ok(staged
+            .into_iter()
+            .flat_map(|(group, changes)| [Write::Rows(group, changes), Write::Unstage(group)])
+            .collect())
     }
 
     /// The store's id.
@@ -131,12 +144,17 @@ impl Store {
 
     /// Makes all of `writes` durable, or none. It blocks for as long as the disk takes.
     pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
+        self.commit_with(writes, HeldDisk::release)
+    }
+
+    /// Unless `release` lets them through, a store that has just been opened keeps the writes in memory.
+    fn commit_with(&self, writes: &[Write], release: fn(&HeldDisk) -> std::io::Result<()>) -> Result<(), StoreError> {
         let mut frames = self.frames.lock().unwrap_or_else(PoisonError::into_inner);
         let committed = self.using(|database, disk| {
             if writes.is_empty() {
                 return Ok(());
             }
-            disk.release()?;
+            release(disk)?;
             // It is read after `writes` were made, so none of them has a later one.
             let version = self.codec.writes();
             if version != self.index().version {
@@ -230,9 +248,14 @@ impl Store {
     /// The bytes of `group`'s log and snapshot, without the file's own overhead.
     pub fn group_bytes(&self, group: GroupId) -> Result<u64, StoreError> {
         let entries = self.index().groups.get(&group).map(|it| it.entries.iter().map(|it| u64::from(it.length)).sum());
+        Ok(entries.unwrap_or(0) + self.snapshot_bytes(group)?)
+    }
+
+    /// The same for its snapshot alone.
+    pub fn snapshot_bytes(&self, group: GroupId) -> Result<u64, StoreError> {
         self.using(|database, _| {
             let size = tables::get(&database.begin_read()?.open_table(VALUES)?, &commit::size_name(group))?;
-            Ok(entries.unwrap_or(0) + size.map_or(Ok(0), |size| decode_stored::<u64>(&size))?)
+            size.map_or(Ok(0), |size| decode_stored(&size))
         })
     }
 

@@ -15,8 +15,8 @@ use anyhow::ensure;
 use keyweir::aggregate::{count, ohlc};
 use keyweir::window::Tumbling;
 use keyweir::{
-    Chunk, ConnectorError, Decode, NatsOptions, Node, Origin, Pipeline, Read, Records, Source, Split, SplitReader,
-    SplitStatus, Timestamp, async_trait, file,
+    Chunk, ConnectorError, Decode, NatsOptions, Node, Origin, Pipeline, Read, Records, SnapshotPolicy, Source, Split,
+    SplitReader, SplitStatus, Timestamp, async_trait, file,
 };
 use keyweir_tests::NatsServer;
 use serde::de::IgnoredAny;
@@ -37,6 +37,8 @@ const NODES: usize = 3;
 const STATE_KEYS: u64 = 5_000_000;
 /// The time that each copy is given to take in one of those.
 const FILLING_PER_KEY: Duration = Duration::from_micros(4);
+/// Every group takes several snapshots while it is measured.
+const SNAPSHOTS_APART: Duration = Duration::from_secs(5);
 const EVENTS: u64 = WHOLE.as_nanos() as u64 / NANOS_APART;
 
 #[tokio::main(flavor = "current_thread")]
@@ -108,7 +110,9 @@ async fn run(size: usize, state_keys: u64, folder: &Path) -> anyhow::Result<Vec<
     let (path, flag) = (results.clone(), is_complete.clone());
     let reader = std::thread::spawn(move || follow(&path, &flag));
     for node in &nodes {
-        let pipeline = Pipeline::new("latency");
+        let snapshots =
+            if state_keys > 0 { SnapshotPolicy::new().interval(SNAPSHOTS_APART) } else { Default::default() };
+        let pipeline = Pipeline::new("latency").snapshot(snapshots);
         let time = move |number: &u64| Timestamp::from_nanos((number.saturating_sub(state_keys) * NANOS_APART) as i64);
         let mut events = pipeline.read(Schedule { start, first: state_keys, next: 0 }).event_time(time, Duration::ZERO);
         if state_keys > 0 {

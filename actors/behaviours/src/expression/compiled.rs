@@ -159,6 +159,8 @@ struct Moves {
     kept: usize,
     /// These then bring each column to its place.
     swaps: Vec<(usize, usize)>,
+    /// The slots that are read only once, if a column makes a record of others. It then uses those up, and copies no field.
+    spent: Vec<usize>,
 }
 
 impl Moves {
@@ -178,7 +180,29 @@ impl Moves {
             moves.swaps.extend((at != index).then_some((index, at)));
             origins.swap(index, at);
         }
+        if columns.iter().any(|it| matches!(&it.node, Term::Apply(Operation::Call(it), _) if it.reshape().is_some())) {
+            let mut read = Vec::new();
+            for column in columns {
+                column.node.walk(&mut |term| {
+                    if let Term::Slot(slot) | Term::SlotAgainst(slot, ..) | Term::SlotAmong(slot, _) = term {
+                        read.push(*slot);
+                    }
+                });
+            }
+            moves.spent =
+                read.iter().filter(|slot| read.iter().filter(|it| it == slot).count() == 1).copied().collect();
+        }
         moves
+    }
+
+    fn value(&self, term: &Term, row: &mut [Value]) -> Result<Value, Reject> {
+        match term {
+            Term::Slot(slot) if self.spent.contains(slot) => Ok(std::mem::take(&mut row[*slot])),
+            Term::Apply(Operation::Call(function), arguments) if let Some(reshape) = function.reshape() => {
+                Ok(reshape(&mut arguments.iter().map(|it| self.value(it, row)).collect::<Result<Row, _>>()?))
+            }
+            _ => term.value(row).map(Cow::into_owned),
+        }
     }
 }
 
@@ -239,9 +263,13 @@ impl Projection {
             let values = self.values(&row)?;
             return Ok(Row::from_iter([spread.record(std::mem::take(&mut row[spread.record_slot]), values)]));
         }
-        let (Moves { computed, kept, swaps }, width) = (&self.moves, row.len());
+        let (Moves { computed, kept, swaps, spent }, width) = (&self.moves, row.len());
         for index in computed {
-            let value = self.columns[*index].value(&row)?;
+            let column = &self.columns[*index];
+            let value = match spent.is_empty() {
+                true => column.value(&row)?,
+                false => self.moves.value(&column.node, &mut row).map_err(|cause| column.failed(&cause))?,
+            };
             row.push(value);
         }
         let values: &mut [Value] = &mut row;

@@ -178,8 +178,12 @@ impl SelectList {
 
     /// The field that the column `name` is a plain copy of.
     pub fn origin(&self, name: &str) -> Option<&str> {
-        let (_, expression) = self.columns.iter().find(|(column, _)| column == name)?;
-        if let Term::Field(field) = &expression.root { Some(field) } else { None }
+        if let Term::Field(field) = self.term_of(name)? { Some(field) } else { None }
+    }
+
+    /// What the column `name` is.
+    pub fn term_of(&self, name: &str) -> Option<&Term> {
+        self.columns.iter().find(|(column, _)| column == name).map(|(_, expression)| expression.term())
     }
 
     /// The type of each name that it gives, from those of its input's `fields`.

@@ -3,7 +3,7 @@
 use keyweir_state::{Row, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts};
+use super::driver::{Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts};
 use super::keying::{Bound, Keying, copied};
 use super::packed::{self, Packed};
 use super::tree::{Item, Point, Tree};
@@ -158,7 +158,7 @@ impl QueryOperator for AsOfJoin {
         Left::state_unless(state.left.is_empty() && state.right.is_empty())
     }
 
-    fn works_at_end(&self) -> bool {
+    fn works_at_end(&self, _: Flush) -> bool {
         !self.looks_back()
     }
 

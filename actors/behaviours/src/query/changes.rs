@@ -77,6 +77,13 @@ impl Changelog {
         let behaviour = Driver { operator: self, schedule, description: "an answer's changes".to_owned() };
         Ok(Bound { inputs: [Keying::default().with_fields(input.names(), input)?], behaviour, layout })
     }
+
+    /// Its row for a `change` that is net already, and was given at `time`, with ticks of so many nanoseconds.
+    pub fn row_of(change: Change<Row>, time: Timestamp, tick: i64) -> Row {
+        let mut logged = logged(change.sign(), tick_after(time, tick), &[]);
+        logged.extend(change.into_row().iter_mut().map(std::mem::take));
+        logged
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,6 +91,10 @@ pub(super) struct ChangelogState {
     changes: NetChanges,
     /// The last nanosecond of the tick for which a timer is set.
     awaited: Option<Timestamp>,
+}
+
+fn tick_after(time: Timestamp, tick: i64) -> Timestamp {
+    before_next_tick(time, tick).saturating_add_nanos(1)
 }
 
 fn logged(sign: i64, tick: Timestamp, row: &[u8]) -> Row {
@@ -128,7 +139,7 @@ impl QueryOperator for Changelog {
             let Some(taken) = state.changes.take(call.room(), call) else { return Left::Nothing };
             match call.flush {
                 Flush::EachTick(tick) => {
-                    let tick = before_next_tick(call.time(), tick).saturating_add_nanos(1);
+                    let tick = tick_after(call.time(), tick);
                     taken.rows().for_each(|row| call.emit(1, logged(taken.sign, tick, row)));
                 }
                 _ if taken.sign > 0 => taken.rows().for_each(|row| call.emit(1, packed::unpack(row))),

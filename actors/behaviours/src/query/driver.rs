@@ -30,6 +30,13 @@ pub enum Flush {
     EachBatch,
 }
 
+impl Flush {
+    /// Whether it has ticks.
+    pub fn has_ticks(self) -> bool {
+        matches!(self, Self::EachTick(_))
+    }
+}
+
 /// How an operator follows time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -96,8 +103,8 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
     /// Moves what others have been told from the `live` state to one that was made again from the history.
     fn refill(&self, _live: Self::State, _made_again: &mut Self::State) {}
 
-    /// Whether it may have anything to do when the input ends, besides its timers.
-    fn works_at_end(&self) -> bool {
+    /// Whether it may have anything to do when the input ends, besides its timers. If so, every key is then read.
+    fn works_at_end(&self, _: Flush) -> bool {
         true
     }
 
@@ -339,7 +346,7 @@ impl<O: QueryOperator> Behaviour for Driver<O> {
         let expire = self.schedule.expire.map(|quiet| format!(", expire {}", Span::from(quiet))).unwrap_or_default();
         Settings {
             is_of_query: true,
-            calls_on_end: self.operator.works_at_end(),
+            calls_on_end: self.operator.works_at_end(self.schedule.flush),
             has_first_timer: self.operator.starts_with_a_row(),
             ..Settings::new().description(format!("{}{expire}", self.description))
         }

@@ -160,6 +160,10 @@ impl QueryOperator for Grouper {
         self.plan.is_total
     }
 
+    fn works_at_end(&self, flush: Flush) -> bool {
+        !flush.has_ticks()
+    }
+
     fn show(&self, state: &GroupState) -> Value {
         show_counts([("rows", state.accumulators.rows)])
     }

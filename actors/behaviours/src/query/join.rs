@@ -375,7 +375,7 @@ impl QueryOperator for Joiner {
         false
     }
 
-    fn works_at_end(&self) -> bool {
+    fn works_at_end(&self, _: Flush) -> bool {
         (0..2).any(|side| self.plan.kind.keeps_unmatched(side) && self.plan.sides[side].expires_at.is_none())
     }
 

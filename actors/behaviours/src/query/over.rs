@@ -9,7 +9,9 @@ use keyweir_state::{Decimal, Place, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use super::accumulators::{Accumulators, Aggregation};
-use super::driver::{Closing, Driver, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end};
+use super::driver::{
+    Closing, Driver, Flush, Left, Occasion, OperatorCall, QueryOperator, Schedule, show_counts, time_or_end,
+};
 use super::keying::{Bound, Keying, SortKey, copied, row_of};
 use super::packed::{self, Packed};
 use super::rank::Ranking;
@@ -437,7 +439,7 @@ impl QueryOperator for Framer {
         Left::state_unless(is_closed)
     }
 
-    fn works_at_end(&self) -> bool {
+    fn works_at_end(&self, _: Flush) -> bool {
         self.functions.iter().any(|it| it.has_frame() && it.frame.end.is_none_or(|end| end > 0))
     }
 

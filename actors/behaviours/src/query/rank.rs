@@ -287,6 +287,10 @@ impl QueryOperator for Ranker {
         false
     }
 
+    fn works_at_end(&self, flush: Flush) -> bool {
+        !flush.has_ticks()
+    }
+
     fn show(&self, state: &RankState) -> Value {
         show_counts([("rows", state.rows.weight())])
     }

@@ -124,7 +124,7 @@ impl QueryOperator for TableRows {
         Left::state_unless(state.rows.is_empty())
     }
 
-    fn works_at_end(&self) -> bool {
+    fn works_at_end(&self, _: Flush) -> bool {
         false
     }
 

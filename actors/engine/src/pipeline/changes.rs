@@ -1,6 +1,6 @@
 //! The operations on streams that queries need.
 
-use keyweir_behaviours::query::{Keying, Packed, place_value};
+use keyweir_behaviours::query::{Changelog, Keying, Packed, place_value};
 use keyweir_behaviours::{Change, Reject};
 use keyweir_state::{Row, Timestamp, Value};
 
@@ -28,6 +28,13 @@ impl Stream<Change<Row>> {
         self.then(move |change: Change<Row>, emit, next| match expand(change.row()) {
             Ok(rows) => rows.into_iter().for_each(|row| next(change.with(row), emit)),
             Err(reject) => emit.reject(&reject),
+        })
+    }
+
+    /// Turns changes that are net for each `tick` into the rows of a changelog.
+    pub(crate) fn into_changelog(self, tick: i64) -> Self {
+        self.then(move |change, emit, next| {
+            next(Change::Insert(Changelog::row_of(change, emit.place.time, tick)), emit)
         })
     }
 

@@ -147,12 +147,14 @@ impl<T: Send + 'static> Keyed<T> {
                 let next = socket.step(wiring);
                 let check_revision =
                     reviser.clone().map(|reviser| Box::new(move |text: &[u8]| reviser.check(text)) as _);
+                let windows = Some(restored.clone()).filter(|it| it.settings().gives_windows());
+                let closing = windows.map(|it| Arc::new(move |watermark| it.earliest_timer(watermark)) as _);
                 let restore = move |setup, rows| {
                     let setup = StageSetup { reads_only_windows, ..setup };
                     Ok(Box::new(StageMachine::restore(setup, restored.clone(), reviser.clone(), next.clone(), rows)?)
                         as _)
                 };
-                StageCode::Stage { restore: Box::new(restore), table, check_revision }
+                StageCode::Stage { restore: Box::new(restore), table, check_revision, closing }
             }),
         });
         draft.windows.extend(settings.gives_windows().then_some(node));

@@ -46,6 +46,9 @@ pub(crate) fn answer(
                 };
                 project(changes, Projection::new(select, &layout)?)
             }
+            StepKind::Changelog(_) if let (None, Flush::EachTick(tick)) = (&step.stage, step.schedule.flush) => {
+                made.take(step.inputs[0]).into_changelog(tick)
+            }
             StepKind::Changelog(changelog) => {
                 let (changes, layout) = (made.take(step.inputs[0]), &steps[step.inputs[0]].layout);
                 let Bound { behaviour, layout: given, .. } = changelog.bind(layout, step.schedule)?;

@@ -141,7 +141,8 @@ impl OperatorDefinition for SourceOperator {
             changes: self.has_changes.then_some(Emit::Now),
             ..TableTime::default()
         };
-        time.with_columns(self.time_field.as_deref().map(|name| (super::key::unquoted(name), Default::default())))
+        let columns = self.time_field.as_deref().map(|name| (super::key::unquoted(name), Default::default()));
+        TableTime { is_of_source: true, ..time.with_columns(columns) }
     }
 }
 

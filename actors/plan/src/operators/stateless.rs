@@ -104,7 +104,8 @@ impl OperatorDefinition for Map {
         let kept = input.columns.keys().filter(|name| self.0.has_wildcard() && self.0.names().all(|own| own != *name));
         let origins = self.0.names().filter_map(|name| Some((name, self.0.origin(name)?)));
         let all = origins.chain(kept.map(|name| (name.as_str(), name.as_str())));
-        input.with_columns(all.filter_map(|(name, origin)| Some((name, *input.columns.get(origin)?))))
+        let columns = all.filter_map(|(name, origin)| Some((name, *input.columns.get(origin)?)));
+        TableTime { is_of_source: input.is_of_source, ..input.with_columns(columns) }
     }
 }
 

@@ -15,6 +15,7 @@ mod membership;
 mod message;
 mod primary;
 mod replica;
+mod snapshots;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyweir_state::codec::decode_stored;
-use keyweir_state::keyed::{Changes, StateError};
+use keyweir_state::keyed::StateError;
 use keyweir_state::store::{StoredGroup, Write};
 use keyweir_state::{GroupId, LogPoint, StoreError, StoreId, codec};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ pub use message::{Applied, MessageBody, MirroredEntry, ReplicationMessage};
 
 use self::log::Log;
 use self::primary::Primary;
+use self::snapshots::Merging;
 use crate::Tuning;
 use crate::assignment::Assignment;
 use crate::assignment::Revisioned;
@@ -69,6 +71,8 @@ pub enum Event {
     StaleEpoch,
     /// It dropped its data, since the group has moved.
     Dropped,
+    /// It staged a snapshot, to merge it in parts.
+    Staged,
 }
 
 /// What a copy must remember, and has made durable before it acts on it.
@@ -159,6 +163,7 @@ pub struct Replication {
     /// The batches that last changed the snapshot in any way, and that last replaced it.
     snapshot_batch: u64,
     replaced_batch: u64,
+    merging: Merging,
     /// The batch that last changed the promise.
     promise_batch: u64,
     /// Answers that wait for a batch to be durable.
@@ -198,6 +203,7 @@ impl Replication {
             batch_ends: VecDeque::new(),
             snapshot_batch: 0,
             replaced_batch: 0,
+            merging: Merging::default(),
             promise_batch: 0,
             answers: VecDeque::new(),
             messages: Vec::new(),
@@ -230,6 +236,7 @@ impl Replication {
         if self.primary.as_ref().is_some_and(|primary| !primary.has_started()) && self.is_promise_durable() {
             self.start_epoch(first_entry(EntryBody::first(self.promise.assignment.loss_epoch)));
         }
+        self.merge_if_due(now);
         self.lead(now, reader)?;
         self.review_membership(now);
         let mirrored = self.primary.as_ref().map_or(u64::MAX, Primary::mirrored);
@@ -298,6 +305,7 @@ impl Replication {
         self.log = Log::starting_at(base);
         (self.commit, self.applied) = (base.index, base.index);
         self.digests.clear();
+        self.merging = Merging::default();
         (self.snapshot_batch, self.replaced_batch) = (self.taken_batch + 1, self.taken_batch + 1);
     }
 
@@ -380,27 +388,6 @@ impl Replication {
     /// How many entries the log has after the snapshot, and how many bytes.
     pub fn log_size(&self) -> LogSize {
         self.log.size()
-    }
-
-    /// Whether no snapshot is being written.
-    pub fn is_snapshot_durable(&self) -> bool {
-        self.snapshot_batch <= self.durable_batch
-    }
-
-    /// Whether a snapshot may be taken now. A primary takes none while a copy is being seeded from the last one, or
-    /// still needs the log that a new one would trim.
-    pub fn may_snapshot(&self) -> bool {
-        let is_needed = self.primary.as_ref().is_some_and(|primary| primary.mirrored() < self.applied);
-        self.applied > self.log.base().index && self.is_snapshot_durable() && !is_needed
-    }
-
-    /// Stores the state as of the last entry applied, and trims the log behind it in the same commit.
-    pub fn snapshot(&mut self, changes: Changes) {
-        assert!(self.may_snapshot(), "a snapshot would overtake the last one, or trim what a copy needs");
-        let point = self.log.point(self.applied).expect("the applied entry is in the log");
-        self.log.trim(point);
-        self.writes.extend([Write::Trim(self.config.group, point), Write::Rows(self.config.group, changes)]);
-        self.snapshot_batch = self.taken_batch + 1;
     }
 
     /// Whether its data is gone for good, and its actor can stop.

@@ -182,7 +182,7 @@ impl Replication {
 
     /// Commits what it can, and sends what is due.
     pub(super) fn lead(&mut self, now: Duration, reader: &dyn LogReader) -> Result<(), StateError> {
-        let is_promise_durable = self.is_promise_durable();
+        let (is_promise_durable, is_snapshot_durable) = (self.is_promise_durable(), self.is_snapshot_durable());
         let (Some(primary), Some(Revisioned { value: assignment, .. })) = (&mut self.primary, &self.known) else {
             return Ok(());
         };
@@ -197,7 +197,6 @@ impl Replication {
         if everywhere >= first_index && assignment.in_sync.len() >= self.min_copies && is_stored {
             self.commit = self.commit.max(everywhere);
         }
-        let is_snapshot_durable = self.snapshot_batch <= self.durable_batch;
         for (store, follower) in &mut primary.followers {
             let (from, epoch, ticket) = (self.config.me, primary.epoch, follower.ticket);
             let mut feed = CatchUp {

@@ -37,9 +37,12 @@ pub type Recompile = Arc<dyn Fn(&Plan) -> Result<Dataflow, Error> + Send + Sync>
 /// Says why a stage can't change to the rules of this encoded [`Revision`](keyweir_plan::Revision).
 pub type CheckRevision = Box<dyn Fn(&[u8]) -> Result<(), String> + Send + Sync>;
 
+/// For a stage of windows: the time that a watermark must next pass for it to have any result.
+pub type Closing = Arc<dyn Fn(Timestamp) -> Timestamp + Send + Sync>;
+
 pub enum StageCode {
     Source { source: Arc<dyn AnySource>, timing: WatermarkPolicy, is_inbox: bool },
-    Stage { restore: Restore, table: Option<Render>, check_revision: Option<CheckRevision> },
+    Stage { restore: Restore, table: Option<Render>, check_revision: Option<CheckRevision>, closing: Option<Closing> },
     Sink { sink: Arc<dyn AnySink>, is_ordered: bool },
 }
 
@@ -116,6 +119,19 @@ impl Dataflow {
 
     pub fn is_rejects(&self, id: StageId) -> bool {
         id == self.rejects()
+    }
+
+    /// Whether any of its sources is.
+    pub fn is_endless(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(&stage.kind, StageCode::Source { source, .. } if !source.is_finite()))
+    }
+
+    /// That of each stage that reads `source`, or none unless they are all windows.
+    pub fn closings_after(&self, source: StageId) -> Vec<Closing> {
+        let closing =
+            |id| if let StageCode::Stage { closing, .. } = &self.stage(id).kind { closing.clone() } else { None };
+        let readers = self.stage(source).outputs.iter().map(|(id, _)| *id).filter(|id| !self.is_rejects(*id));
+        readers.map(closing).collect::<Option<_>>().unwrap_or_default()
     }
 
     /// The stages after `source` whose watermark follows more than one timed input.

@@ -61,7 +61,7 @@ impl Group {
             self.applying.scanned = index;
         }
         for index in (applied + 1..=commit).take(ENTRIES_PER_TURN) {
-            if self.machine.as_ref().is_some_and(|machine| self.saving.must_make_room(&self.link, machine))
+            if self.machine.as_ref().is_some_and(|machine| self.saving.must_make_room(&mut self.link, machine))
                 || self.must_wait_at(index)?
             {
                 return Ok(());

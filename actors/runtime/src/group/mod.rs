@@ -8,6 +8,7 @@ mod alignment;
 mod applying;
 mod beginning;
 mod calls;
+mod gathering;
 mod lead;
 mod link;
 mod marks;
@@ -145,8 +146,12 @@ impl Actor for GroupActor {
 
     async fn post_start(&self, myself: ActorRef<ToActor>, state: &mut ActorState) -> Result<(), ActorProcessingErr> {
         let ActorState::Starting(start) = state else { return Ok(()) };
-        // The last actor of this copy may have left writes in the queue.
+        // The last actor of this copy may have left writes in the queue, and a snapshot half merged.
         start.core.committer.commit(Vec::new()).await.map_err(Failure::from)?;
+        let unmerged = start.core.store.unmerged(|group| group == start.group).map_err(Failure::from)?;
+        if !unmerged.is_empty() {
+            start.core.committer.commit(unmerged).await.map_err(Failure::from)?;
+        }
         *state = ActorState::Running(Box::new(Group::load(start, myself)?));
         Ok(())
     }

@@ -9,12 +9,15 @@ use keyweir_connectors::{Split, SplitStatus};
 use keyweir_protocol::entry::{ReadPoint, Receipt};
 use keyweir_state::sync::{CreditGate, Permit};
 use keyweir_state::{GroupId, Key, Timestamp};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::calls::Calls;
+use super::gathering::{Gathering, LONGEST_GATHERING, Pause};
 use super::queue::DuplicateQuery;
 use super::spreading::{SpreadReader, SpreadState};
-use crate::dataflow::{AnyChunk, AnyReader, AnySource, ChunkContext, ChunkRecords, Decoded, OnCommit, ReadOutcome};
+use crate::dataflow::{
+    AnyChunk, AnyReader, AnySource, ChunkContext, ChunkRecords, Closing, Decoded, OnCommit, ReadOutcome,
+};
 use crate::messages::Opening;
 use crate::node::Core;
 use crate::node::decoding::{DecodingTask, SMALL_CHUNK_BYTES};
@@ -25,10 +28,6 @@ use crate::{Error, inbox};
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// A chunk counts for at least this share of the read-ahead, which bounds how many tiny ones are under way.
 const MOST_CHUNKS: usize = 1024;
-
-/// A chunk costs every key group a log entry, however small it is. So after a small one, an endless split isn't read
-/// again until those before it have been acknowledged, or for this long. Its chunks then grow with the load.
-const LONGEST_GATHERING: Duration = Duration::from_millis(25);
 
 /// A request for an inbox.
 pub(super) struct Submission {
@@ -45,6 +44,8 @@ pub(super) struct Reading {
     pub cut: u32,
     /// For no split in particular.
     pub context: ChunkContext,
+    /// Those of its consumers, if they are all windows.
+    pub closings: Vec<Closing>,
     pub gate: CreditGate,
     pub calls: Arc<Calls>,
     /// How many chunks each split has read that the sequencer has yet to take.
@@ -62,6 +63,8 @@ pub(super) struct PendingChunk {
     pub permit: Permit,
     pub on_commit: Option<OnCommit>,
     pub receipts: Vec<Receipt>,
+    /// Who waits for the split's latest time after it.
+    pub on_cut: Option<oneshot::Sender<Timestamp>>,
 }
 
 pub(super) enum ReaderEvent {
@@ -108,7 +111,15 @@ impl Reading {
         let clock = if let ChunkRecords::Remote(it) = &chunk.records { it.clock() } else { self.core.host.clock() };
         let (chunk, context) = (Arc::new(chunk), self.context(split, Timestamp::MIN, clock));
         let decoded = self.start_decoding(chunk.clone(), context.clone(), false);
-        ReaderEvent::Chunk(Box::new(PendingChunk { chunk, context, decoded, permit, on_commit, receipts }))
+        ReaderEvent::Chunk(Box::new(PendingChunk {
+            chunk,
+            context,
+            decoded,
+            permit,
+            on_commit,
+            receipts,
+            on_cut: None,
+        }))
     }
 
     /// Decodes a chunk whose place in its split is known, by the rules of format 1 if that cut it.
@@ -173,14 +184,15 @@ impl Reading {
         reader: &mut dyn AnyReader,
         news: &mpsc::Sender<(u32, ReaderEvent)>,
     ) -> Result<(), Error> {
-        let (mut is_caught_up, mut has_queued) = (false, false);
+        let (mut is_caught_up, mut has_queued, mut gathering) = (false, false, Gathering::default());
         loop {
             let found = self.calls.make(Some(split.rank), reader.read(None)).await?;
+            let read_at = self.core.host.now();
             let was_caught_up = std::mem::replace(&mut is_caught_up, matches!(found, ReadOutcome::CaughtUp));
             // A split that had to wait for its turn has gathered its records already.
             let is_small = !std::mem::take(&mut has_queued)
                 && matches!(&found, ReadOutcome::Chunk(chunk) if chunk.bytes < SMALL_CHUNK_BYTES);
-            let item = match found {
+            let mut item = match found {
                 ReadOutcome::Chunk(chunk) => Box::pin(self.decode(split, chunk, Vec::new())).await,
                 ReadOutcome::Handover(handover) => {
                     Box::pin(self.take_over(split, handover, reader, news)).await?;
@@ -202,12 +214,15 @@ impl Reading {
                 ReadOutcome::CaughtUp => ReaderEvent::CaughtUp,
                 ReadOutcome::End => ReaderEvent::End,
             };
-            let is_end = matches!(item, ReaderEvent::End);
+            let (is_end, (on_cut, latest)) = (matches!(item, ReaderEvent::End), oneshot::channel());
+            if let ReaderEvent::Chunk(chunk) = &mut item {
+                chunk.on_cut = Some(on_cut);
+            }
             if news.send((split.rank, item)).await.is_err() || is_end {
                 return Ok(());
             }
             if is_small && !self.source.is_finite() {
-                Box::pin(self.core.within(LONGEST_GATHERING, self.all_acknowledged())).await;
+                Box::pin(self.core.within(LONGEST_GATHERING, self.gather(&mut gathering, read_at, latest))).await;
             }
         }
     }
@@ -230,9 +245,20 @@ impl Reading {
         }
     }
 
-    /// Returns once no chunk is under way. A second small one would only slow the first.
-    async fn all_acknowledged(&self) {
-        self.gate.acquire(self.core.settings.tuning.read_ahead_bytes).await;
+    /// Pauses after a small chunk that was read `at`. A second one under way would only slow the first.
+    async fn gather(&self, gathering: &mut Gathering, at: Duration, latest: oneshot::Receiver<Timestamp>) {
+        let watermark = self.context.timing.watermark(latest.await.unwrap_or(Timestamp::MIN));
+        let closings = self.closings.iter().filter(|_| watermark > Timestamp::MIN).map(|closing| closing(watermark));
+        let Pause { until, awaits_acknowledgement } =
+            gathering.after(at, watermark, closings.min().unwrap_or(watermark));
+        if awaits_acknowledgement {
+            self.gate.acquire(self.core.settings.tuning.read_ahead_bytes).await;
+        }
+        if until > self.core.host.now() {
+            let (wake, woken) = oneshot::channel();
+            self.core.host.punctually_at(until, Box::new(move || _ = wake.send(())));
+            let _ = woken.await;
+        }
     }
 
     /// Makes a chunk of each request for an inbox, whose last one had `cursor`.

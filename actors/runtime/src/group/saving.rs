@@ -8,6 +8,7 @@ use keyweir_plan::Snapshots;
 use keyweir_protocol::machine::{Footprint, Machine};
 use keyweir_protocol::replication::LogSize;
 use keyweir_state::keyed::Changes;
+use keyweir_state::store::parts_to_merge;
 use tokio::sync::OwnedMutexGuard;
 
 use super::snapshots::Triggers;
@@ -22,6 +23,9 @@ const CHEAP_ROWS: u64 = 512;
 const REPLAY_TIME: Duration = Duration::from_secs(2);
 /// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
 const WORK_PER_ROW: Duration = Duration::from_micros(10);
+/// A copy that waits for others to make room looks again after this long.
+const GIVING_WAY: Duration = Duration::from_millis(1);
+
 /// How much a node needs a group to take a snapshot.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SnapshotNeed {
@@ -72,7 +76,10 @@ impl Saving {
     pub fn poll(&mut self, link: &mut Link, machine: Option<&mut Machine>) -> Result<(), Failure> {
         match machine {
             Some(machine) => self.save_if_due(link, machine)?,
-            None => _ = self.account.set(0),
+            None => {
+                self.account.set(0);
+                self.account.set_saving(false);
+            }
         }
         if !self.is_under_way || link.replication.is_snapshot_durable() {
             self.pass_turn_on();
@@ -81,8 +88,8 @@ impl Saving {
     }
 
     /// Whether the copy holds so much that a snapshot must come before its next entry: one that is under way, or one that it
-    /// can take now.
-    pub fn must_make_room(&mut self, link: &Link, machine: &Machine) -> bool {
+    /// can take now. While the node is that far over its budget, a stage's smaller copies wait for those snapshots too.
+    pub fn must_make_room(&mut self, link: &mut Link, machine: &Machine) -> bool {
         let Footprint { dirty_rows, memory_bytes } = machine.footprint();
         let is_over = self.account.set(memory_bytes) == Pressure::Stop;
         let must_save = is_over && !self.is_under_way && dirty_rows > 0 && link.replication.may_snapshot();
@@ -90,7 +97,11 @@ impl Saving {
             // Only that snapshot wakes the copy, so it is taken even if others make room meanwhile.
             self.ask_for_snapshot(SnapshotNeed::Urgent);
         }
-        must_save || is_over && self.is_under_way
+        let must_give_way = matches!(machine, Machine::Stage(_)) && self.account.must_give_way();
+        if must_give_way {
+            link.wake_by(Some(link.now + GIVING_WAY));
+        }
+        must_save || is_over && self.is_under_way || must_give_way
     }
 
     fn pass_turn_on(&mut self) {
@@ -111,6 +122,8 @@ impl Saving {
             machine.shrink(if is_pressed { self.account.allowance() } else { usize::MAX });
         }
         if has_saved {
+            self.account.set(machine.footprint().memory_bytes);
+            self.account.set_saving(false);
             self.pass_turn_on();
         }
     }
@@ -119,6 +132,9 @@ impl Saving {
         let Footprint { dirty_rows, memory_bytes } = machine.footprint();
         let pressure = self.account.set(memory_bytes);
         link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
+        if pressure >= Pressure::AtOnce || self.need == SnapshotNeed::Urgent {
+            link.replication.hurry_snapshot();
+        }
         let is_due = self.is_due(link, machine, dirty_rows as u64) || pressure > Pressure::None && dirty_rows > 0;
         if !is_due || !link.replication.may_snapshot() {
             return Ok(());
@@ -136,7 +152,12 @@ impl Saving {
                 machine.save(&mut changes)?;
                 link.footing.save(&mut changes);
                 changes.sort();
-                link.replication.snapshot(changes);
+                // Only an endless job has results that somebody waits for meanwhile.
+                let may_wait = needs_turn && self.need < SnapshotNeed::Urgent && link.job.dataflow.is_endless();
+                let stored_bytes = if may_wait { link.core.store.snapshot_bytes(link.id)? } else { 0 };
+                let parts = parts_to_merge(&changes, stored_bytes, link.core.settings.tuning.merge_bytes);
+                link.replication.snapshot(changes, parts);
+                self.account.set_saving(true);
                 self.triggers.taken(link);
                 (self.need, self.work, self.is_under_way) = (SnapshotNeed::None, Duration::ZERO, true);
             }

@@ -273,7 +273,8 @@ impl Sequencer {
             (ChunkContext { resumes_after: cut.halted_at, ..context }, self.reading.permit(&chunk).await);
         let chunk = Arc::new(chunk);
         let decoded = self.reading.start_decoding(chunk.clone(), context.clone(), false);
-        let decoding = PendingChunk { chunk, context, decoded, permit, on_commit: None, receipts: Vec::new() };
+        let decoding =
+            PendingChunk { chunk, context, decoded, permit, on_commit: None, receipts: Vec::new(), on_cut: None };
         let step = self.cut(running, cut.rank, decoding).await?;
         self.decide(running, step);
         Ok(())
@@ -412,7 +413,7 @@ impl Sequencer {
     }
 
     async fn cut(&mut self, running: &mut ReadState, rank: u32, decoding: PendingChunk) -> Result<Proposal, Error> {
-        let PendingChunk { chunk, mut context, decoded, mut permit, on_commit, receipts } = decoding;
+        let PendingChunk { chunk, mut context, decoded, mut permit, on_commit, receipts, on_cut } = decoding;
         self.reading.taken(rank);
         let track = self.tracks.get_mut(&rank).expect("only splits are read");
         let mut decoded = decoded.await.map_err(|_| Error::stopped())??;
@@ -431,6 +432,7 @@ impl Sequencer {
         // Rejects, and some stages, make far more bytes than they were given.
         permit.grow_to(decoded.parcels.iter().map(|it| it.parcel.records.len()).sum());
         (track.latest, track.status.cursor) = (track.latest.max(decoded.latest), Some(chunk.cursor.clone()));
+        on_cut.into_iter().for_each(|reader| _ = reader.send(track.latest));
         decoded.tally.done = chunk.progress.saturating_sub(std::mem::replace(&mut track.progress, chunk.progress));
         self.is_halted = context.packing.is_strict && !decoded.tally.examples.is_empty();
         // A chunk with no records only moves a cursor, and doesn't break its split's silence.

@@ -116,6 +116,7 @@ impl SourceLead {
             group: link.id,
             cut: link.footing.cut,
             context: dataflow.chunk_context(stage, timing),
+            closings: dataflow.closings_after(stage),
             gate: gate.clone(),
             calls: reporter.calls.clone(),
             untaken: Default::default(),

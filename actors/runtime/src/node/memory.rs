@@ -12,6 +12,8 @@ pub struct Memory {
     limit: usize,
     held: AtomicUsize,
     copies: AtomicUsize,
+    /// How many of them have a snapshot under way, after which they can give memory up.
+    saving: AtomicUsize,
 }
 
 /// How soon a copy must give up memory.
@@ -34,6 +36,7 @@ impl Memory {
             limit: budget.saturating_add(slack),
             held: AtomicUsize::new(0),
             copies: AtomicUsize::new(0),
+            saving: AtomicUsize::new(0),
         })
     }
 
@@ -51,7 +54,7 @@ impl Memory {
     /// The account of a new copy.
     pub fn open_account(self: &Arc<Self>) -> Account {
         self.copies.fetch_add(1, Relaxed);
-        Account { memory: self.clone(), bytes: 0 }
+        Account { memory: self.clone(), bytes: 0, is_saving: false }
     }
 }
 
@@ -59,6 +62,7 @@ impl Memory {
 pub struct Account {
     memory: Arc<Memory>,
     bytes: usize,
+    is_saving: bool,
 }
 
 impl Account {
@@ -68,6 +72,17 @@ impl Account {
             self.memory.held.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Relaxed);
         }
         self.memory.pressure(bytes)
+    }
+
+    /// Says whether it has a snapshot under way.
+    pub fn set_saving(&mut self, is_saving: bool) {
+        let change = usize::from(is_saving).wrapping_sub(std::mem::replace(&mut self.is_saving, is_saving).into());
+        self.memory.saving.fetch_add(change, Relaxed);
+    }
+
+    /// Whether the node is past its limit, and room is being made. One entry may bring in far more than a copy's share.
+    pub fn must_give_way(&self) -> bool {
+        self.memory.held.load(Relaxed) > self.memory.limit && self.memory.saving.load(Relaxed) > 0
     }
 
     /// What it keeps when it gives way. Going well down keeps the next few keys from forcing another snapshot.
@@ -80,6 +95,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         self.set(0);
+        self.set_saving(false);
         self.memory.copies.fetch_sub(1, Relaxed);
     }
 }
@@ -92,6 +108,9 @@ fn one_copy_may_use_what_the_others_leave_and_gives_way_when_they_want_it() {
     assert!(small.set(100) == Pressure::None && large.set(650) == Pressure::Soon);
     assert!(small.set(200) == Pressure::None && large.set(650) == Pressure::AtOnce);
     assert!(large.set(700) == Pressure::Stop && large.allowance() < 700 * 2 / 3);
+    assert!(!small.must_give_way(), "no snapshot would end its wait");
+    large.set_saving(true);
+    assert!(small.must_give_way());
     drop((small, quiet));
     assert!(large.set(650) == Pressure::None);
 }

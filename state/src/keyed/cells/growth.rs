@@ -32,7 +32,7 @@ impl<S: Data> Cells<S> {
     /// Measures a few cells, so that [`Cells::memory_bytes`] follows values that grow between snapshots.
     pub fn sample(&mut self) {
         let growth = &mut self.growth;
-        while growth.spent < self.uses * BYTES_PER_USE {
+        while growth.spent < self.uses.total * BYTES_PER_USE {
             (growth.looks, growth.spent) = (growth.looks + 1, growth.spent + BYTES_PER_LOOK);
             let Some(cell) = self.table.any(growth.looks.wrapping_mul(STRIDE)).filter(|cell| cell.is_dirty) else {
                 continue;

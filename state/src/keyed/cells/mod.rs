@@ -1,6 +1,7 @@
 mod cold;
 mod growth;
 mod scan;
+mod uses;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use scan::Direction;
 use self::cold::ColdCells;
 use self::growth::Growth;
 use self::scan::SlotIndex;
+use self::uses::Uses;
 use super::arena::{Arena, ArenaEntry};
 use super::bulk::Bulk;
 use super::rows::{Changes, RowPrefix, Rows, StateError, push_key, sortable, take_key};
@@ -32,9 +34,8 @@ const ROWS_PER_LISTING: usize = 8192;
 struct Cell<S> {
     /// `None` stands for a row that is removed, until a snapshot has removed it on disk too.
     value: Option<S>,
-    last_use: u64,
-    /// See [`Bulk::read`].
-    bulk_number: u64,
+    /// See [`Uses::era`].
+    last_use: u16,
     encoded_bytes: u32,
     is_dirty: bool,
     has_row: bool,
@@ -43,9 +44,9 @@ struct Cell<S> {
 impl<S> Cell<S> {
     /// A cell as it is on disk.
     #[inline]
-    fn holding(value: Option<S>, encoded_bytes: usize, bulk_number: u64) -> Self {
+    fn holding(value: Option<S>, encoded_bytes: usize) -> Self {
         let (has_row, encoded_bytes) = (value.is_some(), encoded_bytes as u32);
-        Self { value, last_use: 0, bulk_number, encoded_bytes, is_dirty: false, has_row }
+        Self { value, last_use: 0, encoded_bytes, is_dirty: false, has_row }
     }
 }
 
@@ -75,7 +76,7 @@ pub struct Cells<S> {
     growth: Growth,
     dirty: usize,
     encoded_bytes: usize,
-    uses: u64,
+    uses: Uses,
 }
 
 impl<S: Data> Cells<S> {
@@ -86,7 +87,7 @@ impl<S: Data> Cells<S> {
 
     /// As [`Cells::new`], for rows of another section.
     pub fn in_section(section: RowPrefix, rows: Arc<dyn Rows>, stored: StoredCells) -> Self {
-        let bulk = Bulk { section, last: stored.last_bulk_number };
+        let bulk = Bulk::new(section, stored.last_bulk_number);
         Self {
             section,
             bulk,
@@ -97,7 +98,7 @@ impl<S: Data> Cells<S> {
             growth: Growth::default(),
             dirty: 0,
             encoded_bytes: 0,
-            uses: 0,
+            uses: Uses::default(),
         }
     }
 
@@ -106,10 +107,10 @@ impl<S: Data> Cells<S> {
     pub fn get_or_insert(&mut self, key: &Key, slot: i64, create: impl FnOnce() -> S) -> Result<&mut S, StateError> {
         let number = match self.find(key, slot)? {
             Some(number) => number,
-            None => self.table.insert(key.clone(), slot, Cell::holding(None, 0, 0)),
+            None => self.table.insert(key.clone(), slot, Cell::holding(None, 0)),
         };
         let cell = self.table.at(number);
-        cell.last_use = self.uses;
+        cell.last_use = self.uses.era;
         self.dirty += usize::from(!std::mem::replace(&mut cell.is_dirty, true));
         Ok(cell.value.get_or_insert_with(|| {
             self.index.iter_mut().for_each(|index| index.insert(key, slot));
@@ -122,7 +123,7 @@ impl<S: Data> Cells<S> {
     pub fn get(&mut self, key: &Key, slot: i64) -> Result<Option<&S>, StateError> {
         let Some(number) = self.find(key, slot)? else { return Ok(None) };
         let cell = self.table.at(number);
-        cell.last_use = self.uses;
+        cell.last_use = self.uses.era;
         Ok(cell.value.as_ref())
     }
 
@@ -148,13 +149,13 @@ impl<S: Data> Cells<S> {
 
     /// Says which [few](super::FETCHED_AT_ONCE) cells are wanted next. It changes only how long finding them takes.
     pub fn fetch<'a>(&self, wanted: impl Iterator<Item = (&'a Key, i64)>) {
-        self.table.fetch(wanted, |cell| cell.last_use ^ u64::from(cell.value.is_some()));
+        self.table.fetch(wanted, |cell| u64::from(cell.last_use) ^ u64::from(cell.value.is_some()));
     }
 
     /// The number of a cell that is in memory, or that has just been brought from disk.
     #[inline]
     fn find(&mut self, key: &Key, slot: i64) -> Result<Option<usize>, StateError> {
-        self.uses += 1;
+        self.uses.count(self.table.len());
         match self.table.find(key, slot) {
             None if self.cold.may_have(key, slot) => self.load(key, slot),
             found => Ok(found),
@@ -169,8 +170,8 @@ impl<S: Data> Cells<S> {
 
     /// Brings the row of a cell that is on disk alone into memory, and returns the cell's number.
     fn take_in(&mut self, key: &Key, slot: i64, row: Vec<u8>) -> Result<usize, StateError> {
-        let (row, bulk_number) = if slot == OWN_SLOT { (row, 0) } else { self.bulk.read(&row, &*self.rows)? };
-        let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1, bulk_number);
+        let row = if slot == OWN_SLOT { row } else { self.bulk.load((key, slot), &row, &*self.rows)? };
+        let cell = Cell::holding(Some(codec::decode(&row)?), row.len() + 1);
         self.cold.remove(key, slot);
         self.encoded_bytes += row.len() + 1;
         self.index.iter_mut().for_each(|index| index.insert(key, slot));
@@ -248,7 +249,7 @@ impl<S: Data> Cells<S> {
         // A snapshot under way may be changing their rows.
         warm.iter().for_each(|cell| _ = slots.remove(&cell.slot));
         for (_, row) in slots.range_mut(OWN_SLOT + 1..) {
-            *row = self.bulk.read(row, &*self.rows)?.0;
+            *row = self.bulk.read(row, &*self.rows)?;
         }
         for cell in warm {
             if let Some(value) = &cell.value.value {
@@ -270,7 +271,7 @@ impl<S: Data> Cells<S> {
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
             let row = cell_row_key(self.section, key, slot);
             match value.map(|()| bytes.as_slice()) {
-                value if slot != OWN_SLOT => cell.bulk_number = self.bulk.write(&row, value, cell.bulk_number, changes),
+                value if slot != OWN_SLOT => self.bulk.write(&row, value, changes),
                 Some(value) => changes.set(&row, value),
                 None => changes.remove(&row),
             }
@@ -285,28 +286,30 @@ impl<S: Data> Cells<S> {
 
     /// Drops saved cells, the least lately used first, until about `budget` bytes are held.
     pub fn shrink(&mut self, budget: usize) {
-        let mut keep_from = 0;
+        let mut too_old = u32::MAX;
         self.cold.shrink(budget / 2);
         if let Some(mut excess) = self.memory_bytes().checked_sub(budget) {
             self.index.iter_mut().for_each(SlotIndex::forget_ranges);
-            let saved = self.table.iter().map(|it| &it.value).filter(|cell| !cell.is_dirty);
-            let mut uses: Vec<_> = saved.map(|cell| (cell.last_use, cell.encoded_bytes)).collect();
-            uses.sort_unstable();
-            for (last_use, encoded_bytes) in uses {
-                keep_from = last_use + 1;
-                excess = excess.saturating_sub(Self::memory_of(1, encoded_bytes as usize));
-                if excess == 0 {
-                    break;
-                }
+            let mut bytes_by_age = Vec::new();
+            for cell in self.table.iter().map(|it| &it.value).filter(|cell| !cell.is_dirty) {
+                let age = usize::from(self.uses.age(cell.last_use));
+                bytes_by_age.resize(bytes_by_age.len().max(age + 1), 0);
+                bytes_by_age[age] += Self::memory_of(1, cell.encoded_bytes as usize);
+            }
+            while excess > 0
+                && let Some(bytes) = bytes_by_age.pop()
+            {
+                (too_old, excess) = (bytes_by_age.len() as u32, excess.saturating_sub(bytes));
             }
         }
         self.table.retain(|ArenaEntry { key, slot, value: cell }| {
-            let stays = cell.is_dirty || cell.value.is_some() && cell.last_use >= keep_from;
+            let stays = cell.is_dirty || cell.value.is_some() && u32::from(self.uses.age(cell.last_use)) < too_old;
             if !stays {
                 self.index.iter_mut().for_each(|index| index.remove(key, *slot));
                 if cell.has_row {
                     self.cold.add(key, *slot);
                 }
+                self.bulk.forget((key, *slot), cell.encoded_bytes as usize);
                 self.encoded_bytes -= cell.encoded_bytes as usize;
             }
             stays

@@ -132,7 +132,7 @@ impl<S: Data> Cells<S> {
             // What is in memory is newer than its row, even if it was removed.
             if self.table.find(key, slot).is_none() {
                 let number = self.take_in(key, slot, value)?;
-                self.table.at(number).last_use = self.uses;
+                self.table.at(number).last_use = self.uses.era;
             }
             reached = slot;
         }

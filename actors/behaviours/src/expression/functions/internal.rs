@@ -18,14 +18,28 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["$in_order"], 2..=2, ANY, in_order),
     Function::new(&["$key"], 2..=2, AN_ARGUMENT, key).seeing_null(),
     Function::new(&["$object"], 2..=MANY, ANY, object).seeing_null(),
-    Function::new(&["$with"], 3..=3, ANY, with).seeing_null(),
-    Function::new(&["$without"], 1..=MANY, ANY, without),
-    Function::new(&["$record"], 1..=MANY, ANY, record).seeing_null(),
+    Function::new(&["$with"], 3..=3, ANY, |args| Ok(with(&mut args.to_vec()))).seeing_null(),
+    Function::new(&["$without"], 1..=MANY, ANY, |args| Ok(without(&mut args.to_vec()))),
+    Function::new(&["$record"], 1..=MANY, ANY, |args| Ok(record(&mut args.to_vec()))).seeing_null(),
     Function::new(&["$only"], 2..=MANY, ANY, only).seeing_null(),
 ];
 
-fn fields(object: &Value) -> &[(CompactString, Value)] {
-    if let Value::Object(fields) = object { fields } else { &[] }
+/// What a function that makes a record of others does, when it may use them up.
+pub(crate) type Reshape = fn(&mut [Value]) -> Value;
+
+impl Function {
+    pub(crate) fn reshape(&self) -> Option<Reshape> {
+        match self.name() {
+            "$with" => Some(with),
+            "$without" => Some(without),
+            "$record" => Some(record),
+            _ => None,
+        }
+    }
+}
+
+fn take_fields(object: &mut Value) -> Vec<(CompactString, Value)> {
+    if let Value::Object(fields) = std::mem::take(object) { fields.into() } else { Vec::new() }
 }
 
 /// A stage's key, given with its name.
@@ -49,27 +63,34 @@ fn object(args: &[Value]) -> Result<Value, Reject> {
 }
 
 /// An object with another value in one of its fields.
-fn with(args: &[Value]) -> Result<Value, Reject> {
-    let changed = text(&args[1]);
-    let field =
-        |(name, old): &(CompactString, Value)| (name.clone(), if *name == changed { &args[2] } else { old }.clone());
-    Ok(Value::Object(fields(&args[0]).iter().map(field).collect()))
+fn with(args: &mut [Value]) -> Value {
+    let (mut fields, changed) = (take_fields(&mut args[0]), text(&args[1]));
+    fields.iter_mut().filter(|(name, _)| *name == changed).for_each(|(_, old)| old.set(&args[2]));
+    Value::Object(fields.into())
 }
 
-fn without(args: &[Value]) -> Result<Value, Reject> {
-    let is_kept = |(name, _): &&(CompactString, Value)| args[1..].iter().all(|other| *name != text(other));
-    Ok(Value::Object(fields(&args[0]).iter().filter(is_kept).cloned().collect()))
+fn without(args: &mut [Value]) -> Value {
+    if args[0].is_null() {
+        return Value::Null;
+    }
+    let mut fields = take_fields(&mut args[0]);
+    fields.retain(|(name, _)| args[1..].iter().all(|other| *name != text(other)));
+    Value::Object(fields.into())
 }
 
 /// The fields of several objects. A name that is taken gets a number, as in `ts_1`.
-fn record(args: &[Value]) -> Result<Value, Reject> {
-    let mut all = fields(&args[0]).to_vec();
-    for (name, value) in args[1..].iter().flat_map(fields) {
-        let mut names = [name.clone()].into_iter().chain((1..).map(|turn| format!("{name}_{turn}").into()));
-        let free = names.find(|name| all.iter().all(|(taken, _)| taken != name)).expect("there are endlessly many");
-        all.push((free, value.clone()));
+fn record(args: &mut [Value]) -> Value {
+    let count = args.iter().map(|it| if let Value::Object(fields) = it { fields.len() } else { 0 }).sum();
+    let mut all = Vec::with_capacity(count);
+    all.extend(take_fields(&mut args[0]));
+    for (mut name, value) in args[1..].iter_mut().flat_map(take_fields) {
+        let is_free = |name: &CompactString| all.iter().all(|(taken, _)| taken != name);
+        if !is_free(&name) {
+            name = (1..).map(|turn| format!("{name}_{turn}").into()).find(is_free).expect("there are endlessly many");
+        }
+        all.push((name, value));
     }
-    Ok(Value::Object(all.into()))
+    Value::Object(all.into())
 }
 
 fn items(list: &Value) -> &[Value] {

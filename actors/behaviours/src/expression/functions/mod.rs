@@ -72,6 +72,11 @@ impl Function {
         Self { checked: Some((argument, check)), ..self }
     }
 
+    /// Its first name.
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
     fn all() -> impl Iterator<Item = &'static Self> {
         [text::FUNCTIONS, number::FUNCTIONS, time::FUNCTIONS, bytes::FUNCTIONS, pattern::FUNCTIONS, internal::FUNCTIONS]
             .into_iter()

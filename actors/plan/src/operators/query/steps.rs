@@ -11,6 +11,9 @@ pub const STAMP: &str = "$time";
 /// The field after that, with the row's place in the input.
 pub const PLACE: &str = "$place";
 
+/// What the step that nets an answer's changes keeps.
+pub(super) const UNWRITTEN: &str = "the changes that are yet to be written";
+
 /// One operator of a query.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -70,7 +73,13 @@ pub enum StepKind {
     Over(Over),
     Rank(Rank),
     Hold(Hold),
+    /// It has no stage if the changes that it gets are net already.
     Changelog(Changelog),
+}
+
+/// The [`Step::keeps`] of a step that keeps `what`.
+pub(super) fn described(what: &str, has_deletions: bool) -> String {
+    format!("{what}; its rows {}", if has_deletions { "may change" } else { "are final" })
 }
 
 /// The last step with state has the stage's own name, and the others their turn after a slash.

@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use keyweir_behaviours::expression::{Expression, ExpressionError, RowLayout, Slots};
 use keyweir_behaviours::query::{Flush, JoinKind, OP, Over, OverColumn, OverFunction, SortKey, TICK};
 
+use super::steps::{UNWRITTEN, described, name_stages};
 use super::{EarlierAnswer, QueryOperator, Step, StepKind};
 use crate::meaning::{Meaning, Meanings, are_same, hash, same_values};
 use crate::operators::succession::{Fate, Heritage, Reader, TAKES_DELETIONS, without_numbers};
@@ -138,6 +139,19 @@ impl Traced<'_> {
 
     fn stateful(&self) -> Vec<usize> {
         (0..self.steps.len()).filter(|index| self.steps[*index].stage.is_some()).collect()
+    }
+
+    /// Its changelog, if that has no stage.
+    fn unnetted(&self) -> Option<usize> {
+        self.steps.iter().position(|step| matches!(step.kind, StepKind::Changelog(_)) && step.stage.is_none())
+    }
+
+    /// Whether the changelog at `index` gets the same rows as the `old` query's.
+    fn has_answer_of(&self, index: usize, old: &Self, old_index: usize) -> bool {
+        let (names, input, old_input) = (self.layout(index).names(), self.inputs(index)[0], old.inputs(old_index)[0]);
+        names == old.layout(old_index).names()
+            && input.filters.is(old_input.filters)
+            && are_same(&input.fields(names), &old_input.fields(names))
     }
 
     /// The step whose rows become those of the step at `index` with no more than filters and projections between.
@@ -331,9 +345,21 @@ impl QueryOperator {
         before: &Reader<'_, &Self>,
         has_history: bool,
     ) -> Result<Vec<Heritage>, String> {
+        let old = Traced { steps: &before.it.steps, meanings: before.it.meanings(before.inputs) };
+        // State follows a value to its new name, and the old answer has it under the old one.
+        let has_swapped = tables.iter().zip(before.inputs).any(|(now, then)| now.has_swapped_fields(then));
+        let (meanings, unnetted) = (self.meanings(tables), old.unnetted());
+        let new = Traced { steps: &self.steps, meanings };
+        if let Some(index) = new.unnetted() {
+            let is_same = |old_index: usize| {
+                new.steps[index].schedule == old.steps[old_index].schedule && new.has_answer_of(index, &old, old_index)
+            };
+            if has_swapped || !unnetted.is_some_and(is_same) {
+                self.net_changes(index);
+            }
+        }
         let steps = self.steps.clone();
         let new = Traced { steps: &steps, meanings: self.meanings(tables) };
-        let old = Traced { steps: &before.it.steps, meanings: before.it.meanings(before.inputs) };
         let (keeping, kept_before) = (new.stateful(), old.stateful());
         let found = new.partners(&old)?;
         if let Some(gone) = (0..kept_before.len()).find(|at| !found.contains(&Some(*at))) {
@@ -346,14 +372,12 @@ impl QueryOperator {
             });
         }
         let partner = |index| Some(kept_before[found[keeping.iter().position(|it| *it == index)?]?]);
-        // State follows a value to its new name, and the old answer has it under the old one.
-        let has_swapped = tables.iter().zip(before.inputs).any(|(now, then)| now.has_swapped_fields(then));
         let (mut stages, mut restated) = (Vec::new(), None);
         for &index in &keeping {
             let Step { stage, keeps, inputs, kind, .. } = &steps[index];
             let mut heritage = Heritage { new: stage.clone(), what: keeps.clone(), ..Heritage::default() };
             let is_changelog = matches!(kind, StepKind::Changelog(_));
-            match partner(index) {
+            match partner(index).or(unnetted.filter(|_| is_changelog)) {
                 Some(old_index) if is_changelog => {
                     restated =
                         self.follow_answer([(&new, index), (&old, old_index)], before.it, &partner, has_swapped)?;
@@ -380,6 +404,13 @@ impl QueryOperator {
         Ok(stages)
     }
 
+    /// Gives the changelog at `index` a stage. What an edit takes back and gives again must be netted with its tick's changes.
+    fn net_changes(&mut self, index: usize) {
+        let name = self.steps.iter().rev().find_map(|step| step.stage.clone()).unwrap_or_default();
+        self.steps[index].keeps = described(UNWRITTEN, true);
+        name_stages(&mut self.steps, &name);
+    }
+
     /// Has the old answer turned into the new, if they differ, and gives the step that does it.
     fn follow_answer(
         &mut self,
@@ -389,7 +420,6 @@ impl QueryOperator {
         has_swapped: bool,
     ) -> Result<Option<usize>, String> {
         let (names, old_names) = (new.layout(index).names(), old.layout(old_index).names());
-        let (input, old_input) = (new.inputs(index)[0], old.inputs(old_index)[0]);
         self.earlier_columns.clone_from(&before.earlier_columns);
         if names != old_names {
             self.earlier_columns.push([OP, TICK].map(str::to_owned).into_iter().chain(old_names.to_vec()).collect());
@@ -397,11 +427,7 @@ impl QueryOperator {
         if !self.earlier_columns.is_empty() {
             self.output.layout = self.output.layout.clone().with_slot(RowLayout::WHOLE);
         }
-        if names == old_names
-            && !has_swapped
-            && input.filters.is(old_input.filters)
-            && are_same(&input.fields(names), &old_input.fields(names))
-        {
+        if !has_swapped && new.has_answer_of(index, old, old_index) {
             return Ok(None);
         }
         let (step, old_step) = (new.origin(index), old.origin(old_index));

@@ -2,6 +2,7 @@
 
 mod joins;
 mod needs;
+mod net_rows;
 mod partitions;
 mod windows;
 
@@ -17,7 +18,7 @@ use super::Emit;
 use super::binder::Answer;
 use super::finality::{Facts, facts};
 use super::relation::{Computed, RelationGraph, RelationId, RelationKind, all_of, copy, field, label, too_large};
-use super::steps::{PLACE, STAMP, Step, StepKind};
+use super::steps::{PLACE, STAMP, Step, StepKind, UNWRITTEN, described};
 use crate::schema::TableTime;
 use crate::{Demand, Schema};
 
@@ -170,8 +171,7 @@ impl Lowering<'_> {
         }
         let flow = self.add(kind, inputs, layout)?;
         let has_deletions = matches!(schedule.flush, Flush::EachTick(_) | Flush::EachBatch);
-        let rows = if has_deletions { "its rows may change" } else { "its rows are final" };
-        (self.steps[flow.step].schedule, self.steps[flow.step].keeps) = (schedule, format!("{keeps}; {rows}"));
+        (self.steps[flow.step].schedule, self.steps[flow.step].keeps) = (schedule, described(keeps, has_deletions));
         Ok(Flow { step: flow.step, has_deletions, is_by_arrival: schedule.flush == Flush::EachBatch, routes: 1 })
     }
 
@@ -281,13 +281,11 @@ impl Lowering<'_> {
             let delivery = if matches!(flush, Flush::EachTick(_)) { Delivery::EventTime } else { Delivery::Arrival };
             let schedule = Schedule { flush, delivery, ..Schedule::IN_ORDER };
             let layout = Changelog.bind(self.layout(flow), schedule)?.layout;
-            flow = self.add_stateful(
-                StepKind::Changelog(Changelog),
-                &[flow],
-                layout,
-                schedule,
-                "the changes that are yet to be written",
-            )?;
+            let is_net = flush.has_ticks() && net_rows::are_net(&self.steps, flow.step, tables);
+            flow = self.add_stateful(StepKind::Changelog(Changelog), &[flow], layout, schedule, UNWRITTEN)?;
+            if is_net {
+                self.steps[flow.step].keeps.clear();
+            }
         }
         let is_open = columns[0].name == RowLayout::WHOLE;
         if is_open && changes.is_some() {
@@ -309,6 +307,7 @@ impl Lowering<'_> {
             changes,
             is_timed: tables.iter().any(|table| table.time.is_timed),
             is_endless: self.is_endless,
+            is_of_source: false,
         };
         Ok(output)
     }

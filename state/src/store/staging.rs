@@ -1,0 +1,58 @@
+//! Snapshots that are made durable at once, and merged into their blocks a part at a time.
+//!
+//! A few changes all over a large snapshot rewrite most of its blocks, and the log would wait for that. So they are first *staged*:
+//! stored as they are, in one value. Merging a change twice does no harm, so after a crash they are all merged again.
+
+use redb::{ReadTransaction, ReadableTable, TableError, WriteTransaction};
+use serde_bytes::Bytes;
+
+use super::blocks::BLOCK_BYTES;
+use super::tables::{ByteTable, put_bytes, unsealed};
+use crate::keyed::Changes;
+use crate::version::Version;
+use crate::{GroupId, StoreError, codec};
+
+/// By the groups' encoded ids.
+const STAGED: ByteTable = ByteTable::new("staged");
+
+/// In how many parts of about `part_bytes` to merge `changes` into a snapshot that has `stored_bytes`. With 1, staging isn't worth it.
+pub fn parts_to_merge(changes: &Changes, stored_bytes: u64, part_bytes: usize) -> usize {
+    let (rows, bytes) = changes.size();
+    let rewritten = rows.saturating_mul(BLOCK_BYTES).min(stored_bytes.try_into().unwrap_or(usize::MAX));
+    if rewritten > bytes { (rewritten / part_bytes).max(1) } else { 1 }
+}
+
+pub(super) fn stage(
+    transaction: &WriteTransaction,
+    group: GroupId,
+    version: Version,
+    changes: &Changes,
+) -> Result<(), StoreError> {
+    let changes: Vec<_> = changes.iter().map(|(key, value)| (Bytes::new(key), value.map(Bytes::new))).collect();
+    put_bytes(&mut transaction.open_table(STAGED)?, &codec::encode(&group), version, &codec::encode(&changes)).map(drop)
+}
+
+pub(super) fn unstage(transaction: &WriteTransaction, group: GroupId) -> Result<(), StoreError> {
+    transaction.open_table(STAGED)?.remove(codec::encode(&group).as_slice())?;
+    Ok(())
+}
+
+/// The staged changes of each group that `is_wanted`.
+pub(super) fn staged(
+    transaction: &ReadTransaction,
+    is_wanted: impl Fn(GroupId) -> bool,
+) -> Result<Vec<(GroupId, Changes)>, StoreError> {
+    let table = match transaction.open_table(STAGED) {
+        Err(TableError::TableDoesNotExist(_)) => return Ok(Vec::new()),
+        table => table?,
+    };
+    let mut all = Vec::new();
+    for row in table.iter()? {
+        let (key, sealed) = row?;
+        let (changes, group) = (unsealed(key.value(), sealed.value())?, codec::decode_stored(key.value())?);
+        if is_wanted(group) {
+            all.push((group, codec::decode_stored::<Vec<(&[u8], Option<&[u8]>)>>(changes)?.into_iter().collect()));
+        }
+    }
+    Ok(all)
+}
