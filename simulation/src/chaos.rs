@@ -62,10 +62,17 @@ pub struct Mix {
     pub jobs: Jobs,
     /// Whether an operator takes the cluster to the next version meanwhile.
     pub upgrades: bool,
+    /// Whether there is one node, and no cluster.
+    pub is_alone: bool,
+}
+
+impl Mix {
+    pub const PLAIN: Self =
+        Self { faults: Vec::new(), least_copies: 1, jobs: Jobs::Any, upgrades: false, is_alone: false };
 }
 
 pub fn run(
-    Mix { faults, least_copies, jobs, upgrades }: Mix,
+    Mix { faults, least_copies, jobs, upgrades, is_alone }: Mix,
     random: &mut fastrand::Rng,
 ) -> (Cluster, Result<(), Violation>) {
     let most = [1, 2, 2, 2, 3][random.usize(..5)].max(least_copies);
@@ -73,6 +80,7 @@ pub fn run(
     let copies = if random.u8(..4) == 0 { Copies::DEFAULT } else { Copies::stated(most, least) };
     // By default a job has as many copies as there are nodes, up to three.
     let nodes = random.u32(most.max(2)..=most + 2);
+    let (copies, nodes) = if is_alone { (Copies::stated(1, 1), 1) } else { (copies, nodes) };
     let span = Duration::from_millis(random.u64(4000..12_000));
     let size = Size { records: random.usize(60..380), keys: random.u32(3..40), key_groups: random.u32(1..=6), span };
     let (workload, changes_rules) = (workload(jobs, size, copies, random), jobs == Jobs::ChangingRules);
@@ -81,6 +89,7 @@ pub fn run(
     let (tuning, memory_budget) =
         (tuning(random), [1, 20_000, 1 << 30][random.usize(..if changes_rules { 1 } else { 3 })]);
     let mut cluster = Cluster::new(workload, tuning, memory_budget, random);
+    cluster.is_alone = is_alone;
     let mut editor = Editor::new(&cluster, random);
     let mut moments: Vec<_> = (0..random.usize(2..14)).map(|_| span.mul_f64(0.1 + random.f64())).collect();
     // Some faults come in the middle of the recovery from another.

@@ -70,6 +70,8 @@ pub struct Cluster {
     pub settings: NodeSettings,
     /// The longest that a commit takes.
     pub disk_micros: u64,
+    /// Whether its one node has neither bus nor registry.
+    pub is_alone: bool,
     /// Stores that are gone for good.
     retired: Vec<StoreId>,
 }
@@ -90,6 +92,7 @@ impl Cluster {
             machines: Vec::new(),
             settings: NodeSettings { threads: 1, memory_budget, tuning: Arc::new(tuning), ..NodeSettings::default() },
             disk_micros: 1000 << random.u32(2..6),
+            is_alone: false,
             retired: Vec::new(),
         }
     }
@@ -193,7 +196,7 @@ impl Cluster {
             disk_micros,
         };
         let connect = {
-            let world = world.clone();
+            let (world, is_alone) = (world.clone(), self.is_alone);
             move |store| {
                 let bus = Arc::new(SimulatedBus { world: world.clone(), process_id, store });
                 let cluster = simulation::Cluster {
@@ -203,7 +206,7 @@ impl Cluster {
                 Environment {
                     host: Arc::new(host),
                     seed,
-                    cluster: Some(cluster),
+                    cluster: (!is_alone).then_some(cluster),
                     observer: Some(Arc::new(Watcher { world, process_id, speaks })),
                 }
             }

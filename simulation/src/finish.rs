@@ -31,6 +31,9 @@ fn outstanding(cluster: &Cluster) -> Result<(), String> {
     if !workload.is_read(cluster.world.now()) || !cluster.are_clients_through() {
         return Err("the job has not taken all its input".to_owned());
     }
+    if cluster.is_alone {
+        return Ok(());
+    }
     let living: Vec<_> = present.iter().map(|&index| cluster.machines[index].store).collect();
     recovery::check_copies(&cluster.world.state().registry.assignments, &living, workload.copies.most as usize)
 }

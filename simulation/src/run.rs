@@ -24,17 +24,20 @@ pub fn run(scenario: &Scenario, seed: u64) -> RunOutcome {
         ScenarioKind::Growth { nodes, key_groups } => growth::run(nodes, key_groups, &mut random),
         ScenarioKind::Poison => poison::run(&mut random),
         ScenarioKind::Only { faults, least_copies, jobs } => {
-            chaos::run(Mix { faults: faults.to_vec(), least_copies, jobs, upgrades: false }, &mut random)
+            chaos::run(Mix { faults: faults.to_vec(), least_copies, jobs, ..Mix::PLAIN }, &mut random)
         }
         ScenarioKind::Upgrades(faults) => {
-            chaos::run(Mix { faults: faults.to_vec(), least_copies: 1, jobs: Jobs::Any, upgrades: true }, &mut random)
+            chaos::run(Mix { faults: faults.to_vec(), upgrades: true, ..Mix::PLAIN }, &mut random)
+        }
+        ScenarioKind::Alone(faults) => {
+            chaos::run(Mix { faults: faults.to_vec(), is_alone: true, ..Mix::PLAIN }, &mut random)
         }
         ScenarioKind::Mixed => {
             let share = random.u8(2..=6);
             let faults = Fault::ALL.iter().map(|(fault, _)| *fault).filter(|_| random.u8(..8) < share).collect();
             let upgrades = seed.is_multiple_of(UPGRADE_EVERY);
             let jobs = if seed % EDIT_EVERY == 7 { Jobs::Edited } else { Jobs::Any };
-            chaos::run(Mix { faults, least_copies: 1, jobs, upgrades }, &mut random)
+            chaos::run(Mix { faults, jobs, upgrades, ..Mix::PLAIN }, &mut random)
         }
     };
     let violation = checked.and_then(|()| finish(&mut cluster, &mut random)).err();

@@ -30,6 +30,8 @@ pub(crate) enum ScenarioKind {
     Only { faults: &'static [Fault], least_copies: u32, jobs: Jobs },
     /// These faults, while nodes get the next release and lose it again, and the cluster is upgraded.
     Upgrades(&'static [Fault]),
+    /// These faults, on one node with no cluster.
+    Alone(&'static [Fault]),
     /// No faults, but a cluster that grows to this many nodes and back, with this many key groups.
     Growth { nodes: usize, key_groups: u32 },
     /// No faults, but a third copy that joins a job with poison events.
@@ -56,7 +58,7 @@ const fn only(name: &'static str, about: &'static str, faults: &'static [Fault],
 }
 
 /// Every scenario. The first is the default.
-pub static SCENARIOS: [Scenario; 20] = [
+pub static SCENARIOS: [Scenario; 21] = [
     Scenario { name: "mixed", about: "each seed picks some of all the faults", kind: ScenarioKind::Mixed },
     only("calm", "no faults", &[], 1),
     only("crashes", "nodes crash, lose power and lose their disks", &[Crash, PowerLoss, Blackout, WipedDisk], 2),
@@ -150,6 +152,20 @@ pub static SCENARIOS: [Scenario; 20] = [
             least_copies: 1,
             jobs: Jobs::WithSilences,
         },
+    },
+    Scenario {
+        name: "alone",
+        about: "one node with no cluster, among crashes, disk faults and failing connectors",
+        kind: ScenarioKind::Alone(&[
+            Crash,
+            PowerLoss,
+            Blackout,
+            FullDisk,
+            DiskError,
+            ActorPanic,
+            FailingSource,
+            FailingSink,
+        ]),
     },
     Scenario {
         name: "poison",

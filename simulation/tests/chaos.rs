@@ -41,6 +41,12 @@ fn a_copy_catches_up_over_poison_events() {
 }
 
 #[test]
+fn a_node_that_runs_alone_survives_its_faults() {
+    let seeds = if cfg!(debug_assertions) { "0..6" } else { "0..300" };
+    assert!(passes(&["--seeds", seeds, "--scenario", "alone"]).contains("folding"));
+}
+
+#[test]
 fn random_edits_give_what_a_plain_model_does() {
     let output = passes(&["--seeds", "0..4", "--scenario", "calm-edits"]);
     assert!(output.contains("job edited") && output.contains("backup restored"), "{output}");

@@ -65,8 +65,8 @@ impl Default for Tuning {
             snapshot_bytes: 512 << 10,
             snapshot_entries: 4096,
             large_snapshot_rows: 2048,
-            // A millisecond or two.
-            merge_bytes: 256 << 10,
+            // A few milliseconds.
+            merge_bytes: 512 << 10,
             // About a second of replay.
             log_bytes: 192 << 20,
             // A few milliseconds of work, after which the actor reads its mailbox again.

@@ -121,7 +121,9 @@ fn main() -> ExitCode {
         Ok(program) => program.command,
         Err(error) => return exit::report_usage(&error),
     };
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, purge_delay_millis(&command));
+    if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, purge_delay_millis(&command));
+    }
     // A node works on threads of its own, so this runtime has little to do.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     exit::report(runtime.map_err(Into::into).and_then(|runtime| {

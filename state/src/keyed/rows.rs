@@ -110,6 +110,11 @@ impl Change {
 }
 
 impl Changes {
+    /// None yet, but with room for so many `rows` and `bytes`.
+    pub fn with_capacity(rows: usize, bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), changes: Vec::with_capacity(rows) }
+    }
+
     /// Sets a row.
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
         self.push(key, Some(value.len() as u32));
@@ -122,7 +127,8 @@ impl Changes {
     }
 
     fn push(&mut self, key: &[u8], value_length: Option<u32>) {
-        let head = u64::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+        let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+        let head = u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded));
         self.changes.push(Change { head, start: self.bytes.len(), key_length: key.len() as u32, value_length });
         self.bytes.extend_from_slice(key);
     }

@@ -29,24 +29,23 @@ const NANOS_APART: u64 = 10_000;
 const POLL: Duration = Duration::from_micros(250);
 const SYMBOLS: u64 = 100;
 const WINDOW: Duration = Duration::from_millis(10);
-/// The time that a job is given to start, the first part of its input, which isn't measured, and the whole.
+/// The time that a job is given to start, the first part of its input, which isn't measured, and the part that is.
 const STARTING: Duration = Duration::from_secs(3);
 const WARMING: Duration = Duration::from_secs(2);
-const WHOLE: Duration = Duration::from_secs(22);
+const MEASURED: Duration = Duration::from_secs(20);
+/// The last second isn't measured either, since the end of the input closes every window of every stage.
+const WHOLE: Duration = Duration::from_secs(WARMING.as_secs() + MEASURED.as_secs() + 1);
 const NODES: usize = 3;
 const STATE_KEYS: u64 = 5_000_000;
 /// The time that each copy is given to take in one of those.
 const FILLING_PER_KEY: Duration = Duration::from_micros(4);
-/// Every group takes several snapshots while it is measured.
-const SNAPSHOTS_APART: Duration = Duration::from_secs(5);
+/// Every copy takes two snapshots while it is measured.
+const SNAPSHOTS_APART: Duration = Duration::from_secs(10);
 const EVENTS: u64 = WHOLE.as_nanos() as u64 / NANOS_APART;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn measure(settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
-    println!(
-        "\nlatency: 100,000 events a second of {SYMBOLS} symbols, in windows of {WINDOW:?}, for {:?}",
-        WHOLE - WARMING
-    );
+    println!("\nlatency: 100,000 events a second of {SYMBOLS} symbols, in windows of {WINDOW:?}, for {MEASURED:?}");
     let (mut disk, mut alone, mut mirrored) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..settings.rounds {
         disk.push(sync_times(&settings.folder)?);
@@ -146,7 +145,7 @@ async fn run(size: usize, state_keys: u64, folder: &Path) -> anyhow::Result<Vec<
     let windows = (WHOLE.as_nanos() / WINDOW.as_nanos()) as u64;
     ensure!(written.len() as u64 == windows * SYMBOLS, "there are {} results", written.len());
     ensure!(written.iter().all(|(.., count)| count * windows * SYMBOLS == EVENTS), "a window has the wrong count");
-    let measured = written.iter().filter(|(_, end, _)| *end > WARMING);
+    let measured = written.iter().filter(|(_, end, _)| *end > WARMING && *end <= WARMING + MEASURED);
     Ok(measured.map(|(at, end, _)| at.duration_since(start + *end).as_secs_f64() * 1000.0).collect())
 }
 

@@ -26,6 +26,10 @@ pub(super) struct NetChanges {
 }
 
 impl NetChanges {
+    pub fn is_empty(&self) -> bool {
+        self.deleted.is_empty() && self.inserted.is_empty()
+    }
+
     pub fn add(&mut self, sign: i64, row: &[u8], pages: &mut dyn Pages) {
         let Self { deleted, inserted } = self;
         let (same, opposite) = if sign > 0 { (inserted, deleted) } else { (deleted, inserted) };

@@ -1,5 +1,6 @@
 //! Runs a query's operator as a behaviour: gives it pages for its trees, steps of bounded size, and expiry.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use keyweir_state::codec::Data;
@@ -106,6 +107,16 @@ pub(super) trait QueryOperator: Send + Sync + 'static {
     /// Whether it may have anything to do when the input ends, besides its timers. If so, every key is then read.
     fn works_at_end(&self, _: Flush) -> bool {
         true
+    }
+
+    /// Whether a key's events can make later ones needless, so that a source need not send those.
+    fn screens(&self) -> bool {
+        false
+    }
+
+    /// Whether `event` is needless after those of its key and tick that it has noted in `seen`. If not, it notes this one.
+    fn is_needless(&self, _event: &Self::Event, _seen: &mut Page) -> bool {
+        false
     }
 
     /// Whether its one key has a row before any event.
@@ -368,6 +379,30 @@ impl<O: QueryOperator> Behaviour for Driver<O> {
 
     fn on_end(&self, context: &mut DriverContext<'_, O>) -> Result<(), Reject> {
         self.step(None, Occasion::End, context)
+    }
+
+    fn fold_range(&self, time: Timestamp) -> Option<Range<Timestamp>> {
+        let is_screened = self.operator.screens() && self.schedule.expire.is_none() && time > Timestamp::MIN;
+        is_screened.then(|| match self.schedule.flush {
+            Flush::EachTick(tick) => {
+                let end = before_next_tick(time, tick).saturating_add_nanos(1);
+                end.saturating_add_nanos(-tick)..end
+            }
+            Flush::EachInstant => time..time.saturating_add_nanos(1),
+            Flush::AtClose | Flush::EachBatch => Timestamp::MIN.saturating_add_nanos(1)..Timestamp::MAX,
+        })
+    }
+
+    /// A partial stands only for needless events. The others are refused, and so are sent by themselves.
+    fn fold(&self, partial: &mut Self::State, event: &O::Event, _: &Place) -> Result<(), Reject> {
+        let mut seen = if let QueryCell::Page(seen) = std::mem::take(partial) { seen } else { Page::default() };
+        let is_needless = self.operator.is_needless(event, &mut seen);
+        *partial = QueryCell::Page(seen);
+        if is_needless { Ok(()) } else { Err(Reject::new("")) }
+    }
+
+    fn on_partial(&self, _: Self::State, _: &mut DriverContext<'_, O>) -> Result<(), Reject> {
+        Ok(())
     }
 
     fn on_restate(&self, context: &mut DriverContext<'_, O>) {

@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
-use keyweir_state::{Decimal, Place, Row, Timestamp, Value};
+use keyweir_state::{Decimal, Fields, Place, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::expression::{Slots, SortDirection};
@@ -323,6 +323,19 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
+    #[inline(always)]
+    fn push_field(&mut self, fields: &mut Fields, depth: u32) -> Option<()> {
+        let (TEXT, flip) = self.tag()? else { return None };
+        let name = self.bytes(flip)?;
+        let name = str::from_utf8(&name).ok()?;
+        match self.tag()? {
+            (tag @ POSITIVE..TEXT, flip) => fields.push(name, Value::Number(self.number(tag, flip)?)),
+            (TEXT, flip) => fields.push(name, str::from_utf8(&self.bytes(flip)?).ok()?.into()),
+            (tag, flip) => fields.push(name, self.tagged(tag, flip, depth)?),
+        }
+        Some(())
+    }
+
     #[inline]
     fn value(&mut self, depth: u32) -> Option<Value> {
         let (tag, flip) = self.tag()?;
@@ -348,12 +361,11 @@ impl<'a> Reader<'a> {
                 Value::List(items.into())
             }
             OBJECT if depth < MAX_DEPTH => {
-                let mut fields = Vec::with_capacity(16);
+                let mut fields = Fields::default();
                 while self.has_more(flip)? {
-                    let Value::Text(name) = self.value(depth + 1)? else { return None };
-                    fields.push((name, self.value(depth + 1)?));
+                    self.push_field(&mut fields, depth + 1)?;
                 }
-                Value::Object(fields.into())
+                fields.into()
             }
             _ => return None,
         })

@@ -7,9 +7,13 @@ use super::changes::NetChanges;
 use super::driver::{Closing, Driver, Flush, Left, OperatorCall, QueryOperator, Restated, Schedule, show_counts};
 use super::keying::{Bound, Keying, SortKey, copied};
 use super::packed::{self, Packed};
+use super::page::{Page, compare};
 use super::tree::{Point, Tree};
 use crate::expression::{Expression, ExpressionError, RowLayout, Slots};
 use crate::{Behaviour, Change};
+
+/// With a higher limit, few of a chunk's rows are outranked within it.
+const MOST_SCREENED: i64 = 128;
 
 /// How rows that tie are numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,29 +101,44 @@ impl Ranker {
         self.0.limit.unwrap_or(i64::MAX)
     }
 
-    /// The result of `row`, with its `rank` if that is wanted.
-    fn result(&self, rank: i64, row: &[u8]) -> Packed {
-        let mut columns = packed::split(row, self.0.order.len() + 1).1;
+    /// Those that a stored row gives.
+    fn columns<'a>(&self, row: &'a [u8]) -> &'a [u8] {
+        let columns = packed::split(row, self.0.order.len() + 1).1;
         if self.0.takes_deletions {
-            columns = packed::split(columns, self.0.slots.width(self.0.columns.len())).0;
+            packed::split(columns, self.0.slots.width(self.0.columns.len())).0
+        } else {
+            columns
         }
-        Packed::with_room().with(&self.0.name.as_ref().map(|_| rank).into()).and(columns)
     }
 
-    /// That of the row at `position`, unless its rank is past the limit.
-    fn result_at(&self, position: i64, state: &RankState, call: &mut RankCall<'_, '_>) -> Option<Packed> {
+    /// The result of `row`, with its `rank` if that is wanted.
+    fn result(&self, rank: i64, row: &[u8]) -> Packed {
+        Packed::with_room().with(&self.0.name.as_ref().map(|_| rank).into()).and(self.columns(row))
+    }
+
+    /// The row at `position` after its rank, unless that is past the limit.
+    fn ranked_at(&self, position: i64, state: &RankState, call: &mut RankCall<'_, '_>) -> Option<(i64, Packed)> {
         let row = state.rows.nth(position, call)?.row;
         let rank = 1 + match self.0.ranking {
             Ranking::RowNumber => position,
             _ => state.ties.as_deref().unwrap_or(&state.rows).position(Point::Before(self.keys(&row)), call),
         };
-        (rank <= self.limit()).then(|| self.result(rank, &row))
+        (rank <= self.limit()).then_some((rank, row))
+    }
+
+    fn result_at(&self, position: i64, state: &RankState, call: &mut RankCall<'_, '_>) -> Option<Packed> {
+        self.ranked_at(position, state, call).map(|(rank, row)| self.result(rank, &row))
     }
 
     fn emit(&self, sign: i64, result: &[u8], call: &mut RankCall<'_, '_>) {
-        let (mut row, (rank, columns)) = (Row::new(), packed::split(result, 1));
+        let (rank, columns) = packed::split(result, 1);
+        self.emit_columns(sign, packed::first(rank), columns, call);
+    }
+
+    fn emit_columns(&self, sign: i64, rank: Value, columns: &[u8], call: &mut RankCall<'_, '_>) {
+        let mut row = Row::new();
         packed::load(&mut row, (&self.0.slots, self.0.columns.len()), columns);
-        row.extend(self.0.name.as_ref().map(|_| packed::first(rank)));
+        row.extend(self.0.name.as_ref().map(|_| rank));
         call.emit(sign, row);
     }
 
@@ -202,17 +221,16 @@ impl Ranker {
         self.drop_rows_after(after, state, call);
     }
 
-    /// Gives the final rows, in their order.
-    fn close(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) -> Left {
-        while let Some(result) = self.result_at(state.settled, state, call) {
+    /// Gives the results that aren't settled, in their order, and says whether that was all of them.
+    fn give_unsettled(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) -> bool {
+        while let Some((rank, row)) = self.ranked_at(state.settled, state, call) {
             if call.is_full() {
-                return Left::Results;
+                return false;
             }
-            self.emit(1, &result, call);
+            self.emit_columns(1, rank.into(), self.columns(&row), call);
             state.settled += 1;
         }
-        state.clear(call);
-        Left::Nothing
+        true
     }
 }
 
@@ -249,14 +267,23 @@ impl QueryOperator for Ranker {
     fn work(&self, state: &mut RankState, call: &mut RankCall<'_, '_>) -> Left {
         let is_closed = state.closing.has_come(call);
         if call.flush == Flush::AtClose && is_closed {
-            return self.close(state, call);
+            if !self.give_unsettled(state, call) {
+                return Left::Results;
+            }
+            state.clear(call);
+            return Left::Nothing;
         }
         if !call.is_flushing() {
             return Left::State;
         }
-        if std::mem::take(&mut state.has_changed) && !self.moves_limit(call) {
+        if state.has_changed && !self.moves_limit(call) {
+            // With nothing to take back, the new results need no netting.
+            if state.changes.is_empty() && !self.give_unsettled(state, call) {
+                return Left::Results;
+            }
             self.settle(state, call);
         }
+        state.has_changed = false;
         while let Some(taken) = state.changes.take(call.room(), call) {
             taken.rows().for_each(|result| self.emit(taken.sign, result, call));
             if call.is_full() {
@@ -285,6 +312,25 @@ impl QueryOperator for Ranker {
             cursor.count += 1;
         }
         false
+    }
+
+    fn screens(&self) -> bool {
+        let Rank { ranking, closes_at, takes_deletions, .. } = &self.0;
+        (1..=MOST_SCREENED).contains(&self.limit())
+            && *ranking != Ranking::DenseRank
+            && closes_at.is_none()
+            && !takes_deletions
+    }
+
+    /// `seen` has what the best rows so far are sorted by.
+    fn is_needless(&self, event: &Change<Packed>, seen: &mut Page) -> bool {
+        let (keys, limit) = (self.keys(packed::split(event.row(), 1).1), self.limit() as usize);
+        let better = seen.find(|other| compare(other, keys).is_ge());
+        if better < limit {
+            seen.insert(better, keys, 1, 0);
+            seen.remove(limit.min(seen.len())..seen.len());
+        }
+        better >= limit
     }
 
     fn works_at_end(&self, flush: Flush) -> bool {

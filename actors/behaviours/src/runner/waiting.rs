@@ -244,7 +244,7 @@ impl<B: Behaviour> Runner<B> {
         (events, partial): (u32, &[u8]),
         effects: &mut dyn Effects<B::Output>,
     ) -> Result<(), CallError> {
-        if self.is_late(place.time) {
+        if self.is_late(place.time) && !self.settings.is_of_query {
             let late = Reject::new(LATE);
             (0..events).for_each(|ordinal| effects.reject(&late, key, &Place { ordinal, ..place.clone() }, None));
             return Ok(());

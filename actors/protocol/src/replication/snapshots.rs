@@ -8,8 +8,9 @@ use keyweir_state::store::Write;
 
 use super::{Event, Replication};
 
-/// After each part it rests for as long as that took, so that other work has the disk and the core, but no longer than this.
-const LONGEST_REST: Duration = Duration::from_millis(5);
+/// After each part it rests this many times as long as that took, so that other work has the disk and the core.
+const REST_PER_WORK: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_millis(25);
 
 /// What is left to merge of a staged snapshot.
 #[derive(Default)]
@@ -60,8 +61,8 @@ impl Replication {
         if self.merging.parts.is_empty() || self.snapshot_batch > self.durable_batch {
             return;
         }
-        let rest = self.merging.started_at.map_or(Duration::ZERO, |at| now.saturating_sub(at).min(LONGEST_REST));
-        let next_at = *self.merging.next_at.get_or_insert(now + rest);
+        let rest = self.merging.started_at.map_or(Duration::ZERO, |at| now.saturating_sub(at) * REST_PER_WORK);
+        let next_at = *self.merging.next_at.get_or_insert(now + rest.min(LONGEST_REST));
         if self.has_come(next_at, now) {
             (self.merging.started_at, self.merging.next_at) = (Some(now), None);
             self.merge_part();

@@ -98,7 +98,7 @@ impl<R: Read> Reader<R> {
                 "the backup is from a newer version of Keyweir; upgrade this node or cluster first",
             ));
         }
-        version::decode(&value).map_err(|error: StoreError| damaged(&error.to_string()))
+        version::decode(&value).map_err(|_: StoreError| damaged("a frame in it can't be read"))
     }
 
     /// The next rows, or `None` after the last.

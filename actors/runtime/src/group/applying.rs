@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind};
 
 /// A copy whose own code panics where its primary's didn't tries again after this long.
 const RETRY_PANICKED_AFTER: Duration = Duration::from_secs(3);
+/// Nobody waits for a replica's state. So it applies entries this much later, when results and answers have had their turn.
+const REPLICA_DELAY: Duration = Duration::from_millis(4);
 /// How many entries one message applies before the actor reads its mailbox again.
 const ENTRIES_PER_TURN: usize = 256;
 
@@ -22,6 +24,8 @@ pub(super) struct Applying {
     /// The committed skips of entries that are not yet applied, from the log up to `scanned`.
     skips: Vec<Skip>,
     scanned: u64,
+    /// When a replica applies the entries that wait.
+    due_at: Option<Duration>,
     panicked: Option<PanickedStep>,
     /// When the panicked is tried again, and the epoch in which it was dealt with.
     retry_at: Duration,
@@ -56,6 +60,12 @@ impl Group {
             let is_too_old = generation.is_some() && self.link.footing.cut < self.link.job.dataflow.plan.cut;
             return if is_too_old && commit > applied { self.give_up_old_state() } else { Ok(()) };
         }
+        if commit > applied
+            && self.link.replication.leads().is_none()
+            && !self.link.has_come(*self.applying.due_at.get_or_insert(self.link.now + REPLICA_DELAY))
+        {
+            return Ok(());
+        }
         for index in self.applying.scanned.max(applied) + 1..=commit {
             self.applying.skips.extend(Entry::skip(&self.link.replication.committed_entry(index, &self.stored)?)?);
             self.applying.scanned = index;
@@ -77,6 +87,8 @@ impl Group {
         }
         if !self.link.has_applied(commit) {
             self.link.wake_by(Some(self.link.now));
+        } else {
+            self.applying.due_at = None;
         }
         Ok(())
     }

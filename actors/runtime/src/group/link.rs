@@ -3,9 +3,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyweir_plan::Plan;
+use keyweir_protocol::bugs::Bug;
 use keyweir_protocol::edge::{Ack, Batch, Mark, Peer};
 use keyweir_protocol::entry::{Entry, EntryBody};
 use keyweir_protocol::replication::Replication;
+use keyweir_state::store::Write;
 use keyweir_state::{GroupId, Timestamp};
 use ractor::ActorRef;
 
@@ -39,6 +41,8 @@ pub(super) struct Link {
     pub now: Duration,
     /// When something must next be done even if no message comes.
     pub wake_at: Option<Duration>,
+    /// Rows that [`Bug::TrimBeforeSnapshot`] has held back.
+    pub withheld: Vec<Write>,
 }
 
 impl Link {
@@ -116,6 +120,18 @@ impl Link {
     /// Adds an entry to the log, and returns its index.
     pub fn append(&mut self, body: EntryBody) -> u64 {
         self.replication.append(Entry::new(body, self.core.host.clock()).encode(self.core.version()))
+    }
+
+    /// Hands its writes to the committer. If others `will_follow`, they share a commit with those.
+    pub fn submit_writes(&mut self, will_follow: bool) {
+        let Some(mut writes) = self.replication.take_writes() else { return };
+        if Bug::TrimBeforeSnapshot.is_planted() {
+            let rows: Vec<_> = writes.extract_if(.., |write| matches!(write, Write::Rows(..))).collect();
+            writes.splice(..0, std::mem::replace(&mut self.withheld, rows));
+        }
+        let (committer, myself) = (&self.core.committer, self.myself.clone());
+        let done = move |outcome: &Result<_, _>| _ = myself.cast(ToActor::Durable(outcome.clone()));
+        if will_follow { committer.submit_with_next(writes, done) } else { committer.submit(writes, done) }
     }
 
     /// Whether the entry at `index` has been applied.

@@ -40,7 +40,7 @@ use keyweir_protocol::machine::{Machine, PanickedStep};
 use keyweir_protocol::replication::{self, Event, LogReader, Replication};
 use keyweir_state::keyed::{Rows, StateError, StoredRow};
 use keyweir_state::parcel::Malformed;
-use keyweir_state::store::{Store, Write};
+use keyweir_state::store::Store;
 use keyweir_state::{GroupId, StoreError, StoreId};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
@@ -205,8 +205,6 @@ pub struct Group {
     is_work_queued: bool,
     /// How long that last took.
     last_turn: Duration,
-    /// Rows that [`Bug::TrimBeforeSnapshot`] has held back.
-    withheld: Vec<Write>,
 }
 
 impl Group {
@@ -238,6 +236,7 @@ impl Group {
             holds,
             now,
             wake_at,
+            withheld: Vec::new(),
         };
         let (applying, leading) = (Applying::new(start.panicked.take(), &link), Leading::new(&link));
         let saving = Saving::new(&link);
@@ -251,7 +250,6 @@ impl Group {
             timer: None,
             is_work_queued: false,
             last_turn: Duration::ZERO,
-            withheld: Vec::new(),
         })
     }
 
@@ -353,14 +351,8 @@ impl Group {
     /// Hands the protocol's writes, messages and proposal to those who carry them out.
     fn flush(&mut self) {
         let link = &mut self.link;
-        if let Some(mut writes) = link.replication.take_writes() {
-            if Bug::TrimBeforeSnapshot.is_planted() {
-                let rows: Vec<_> = writes.extract_if(.., |write| matches!(write, Write::Rows(..))).collect();
-                writes.splice(..0, std::mem::replace(&mut self.withheld, rows));
-            }
-            let myself = link.myself.clone();
-            link.core.committer.submit(writes, move |outcome| _ = myself.cast(ToActor::Durable(outcome.clone())));
-        }
+        // A key group's primary waits for its replicas in any case, and its node is about to get other groups' entries too.
+        link.submit_writes(link.stage().groups > 1 && link.replication.replica_lag() > 0);
         for (to, message) in link.replication.take_messages() {
             link.core.send(to, Packet::Group(link.id, ToGroup::Replication(message)));
         }

@@ -23,6 +23,8 @@ const CHEAP_ROWS: u64 = 512;
 const REPLAY_TIME: Duration = Duration::from_secs(2);
 /// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
 const WORK_PER_ROW: Duration = Duration::from_micros(10);
+/// The most that is set aside for each row of a snapshot.
+const ROOM_PER_ROW: usize = 4096;
 /// A copy that waits for others to make room looks again after this long.
 const GIVING_WAY: Duration = Duration::from_millis(1);
 
@@ -148,7 +150,8 @@ impl Saving {
             }
             Turn::Awaited if needs_turn => {}
             _ => {
-                let mut changes = Changes::default();
+                // Room that isn't used is never touched, where growing would copy, and touch twice as much.
+                let mut changes = Changes::with_capacity(dirty_rows + 2, memory_bytes.min(dirty_rows * ROOM_PER_ROW));
                 machine.save(&mut changes)?;
                 link.footing.save(&mut changes);
                 changes.sort();

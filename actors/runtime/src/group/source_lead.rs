@@ -57,6 +57,8 @@ struct Uncommitted {
     permit: Option<Permit>,
     on_commit: Option<OnCommit>,
     receipt: Option<Key>,
+    /// Whether its parcels have gone ahead.
+    is_sent: bool,
 }
 
 /// A request that is on its way into an inbox, and who waits for it.
@@ -167,13 +169,35 @@ impl SourceLead {
             return self.answer(link, &key, &Err(error));
         }
         let receipt = decision.cut.as_ref().and_then(|cut| cut.receipts.first()).map(|it| it.key.clone());
-        let mut step =
-            Uncommitted { index: 0, frontier: decision.frontier.clone(), parcels, permit, on_commit, receipt };
+        let mut step = Uncommitted {
+            index: 0,
+            frontier: decision.frontier.clone(),
+            parcels,
+            permit,
+            on_commit,
+            receipt,
+            is_sent: false,
+        };
         if !is_new {
             return self.release(link, step);
         }
         step.index = self.log(link, decision);
+        if self.may_send_ahead(link, &step) {
+            link.submit_writes(true);
+            self.send(&mut step);
+        }
         self.uncommitted.push_back(step);
+    }
+
+    /// On a node that runs alone, the key groups' entries follow the cut in the one store, and so are never durable before it.
+    /// A sink acts on what it hasn't logged, so it must hear nothing yet.
+    fn may_send_ahead(&self, link: &Link, step: &Uncommitted) -> bool {
+        let is_stage = |id| matches!(link.job.dataflow.stage(id).kind, StageCode::Stage { .. });
+        link.core.is_alone
+            && self.uncommitted.back().is_none_or(|last| last.is_sent)
+            && !step.frontier.is_last()
+            && link.stage().outputs.iter().all(|(id, wants)| is_stage(*id) || *wants == FrontierInterest::End)
+            && step.parcels.iter().all(|it| is_stage(self.outlet.consumers.peer(it.consumer).stage))
     }
 
     fn log(&mut self, link: &mut Link, decision: Decision) -> u64 {
@@ -188,12 +212,18 @@ impl SourceLead {
         }
     }
 
-    fn release(&mut self, link: &Link, step: Uncommitted) {
-        self.pushed = step.frontier.stamp;
-        step.parcels.into_iter().for_each(|it| self.outlet.sender.push(it.consumer, self.pushed, it.parcel));
+    fn send(&mut self, step: &mut Uncommitted) {
+        (self.pushed, step.is_sent) = (step.frontier.stamp, true);
+        step.parcels.drain(..).for_each(|it| self.outlet.sender.push(it.consumer, self.pushed, it.parcel));
         self.outlet.sender.advance(&step.frontier);
-        self.permits.extend(step.permit.map(|permit| (self.pushed, permit)));
+        self.permits.extend(step.permit.take().map(|permit| (self.pushed, permit)));
         self.free_credit();
+    }
+
+    fn release(&mut self, link: &Link, mut step: Uncommitted) {
+        if !step.is_sent {
+            self.send(&mut step);
+        }
         step.on_commit.into_iter().for_each(|tell| tell());
         if let Some(key) = step.receipt {
             self.answer(link, &key, &Ok(Reply::Done));

@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,6 +10,9 @@ use tokio::sync::oneshot;
 use crate::environment::{Host, Work};
 use crate::sync::lock;
 
+/// About as long as a replica takes to store an entry and answer.
+const LONGEST_PUTTING_OFF: Duration = Duration::from_millis(1);
+
 type Done = Box<dyn FnOnce(&Result<(), StoreError>) + Send>;
 
 /// The node's one writer. It commits whatever all the groups have asked for in one transaction, and what they ask for
@@ -17,6 +21,8 @@ pub struct Committer {
     store: Arc<Store>,
     host: Arc<dyn Host>,
     queue: CommitQueue<(Vec<Write>, Done)>,
+    /// Whether the queue has writes, and whoever clears this must start on them.
+    is_put_off: AtomicBool,
     latency: metrics::Histogram,
     /// Since when it has been waiting for the disk, if it is.
     busy_since: Mutex<Option<Duration>>,
@@ -25,14 +31,39 @@ pub struct Committer {
 impl Committer {
     pub fn new(store: Arc<Store>, host: Arc<dyn Host>) -> Arc<Self> {
         let latency = metrics::histogram!("keyweir_commit_seconds");
-        Arc::new(Self { store, host, queue: CommitQueue::default(), latency, busy_since: Mutex::default() })
+        Arc::new(Self {
+            store,
+            host,
+            queue: CommitQueue::default(),
+            is_put_off: false.into(),
+            latency,
+            busy_since: Mutex::default(),
+        })
     }
 
     /// Calls `done` once `writes`, and all that were submitted before, are durable.
     pub fn submit(self: &Arc<Self>, writes: Vec<Write>, done: impl FnOnce(&Result<(), StoreError>) + Send + 'static) {
-        if self.queue.push((writes, Box::new(done))) {
+        if self.queue.push((writes, Box::new(done))) || self.is_put_off.swap(false, SeqCst) {
             // A chunk reaches many groups at once. The first would get a commit to itself, and hold up the rest.
             self.host.blocking_after_actors(self.clone().commits());
+        }
+    }
+
+    /// As [`Committer::submit`], for writes that others will soon follow. They wait a moment, to share a commit with those.
+    pub fn submit_with_next(
+        self: &Arc<Self>,
+        writes: Vec<Write>,
+        done: impl FnOnce(&Result<(), StoreError>) + Send + 'static,
+    ) {
+        if self.queue.push((writes, Box::new(done))) {
+            self.is_put_off.store(true, SeqCst);
+            let committer = self.clone();
+            let start = move || {
+                if committer.is_put_off.swap(false, SeqCst) {
+                    committer.host.clone().blocking(committer.commits());
+                }
+            };
+            self.host.punctually_at(self.host.now() + LONGEST_PUTTING_OFF, Box::new(start));
         }
     }
 

@@ -188,7 +188,9 @@ impl Core {
         }
         if self.job(job.id).is_none() {
             // A job file is compiled a moment after it is seen.
-            let reason = || format!("node {} can't run it until its own program submits it", self.settings.name);
+            let program = if job.plan.text.is_some() { ", such as `keyweir run`," } else { "" };
+            let reason =
+                || format!("node {} can't run it until its own program{program} submits it", self.settings.name);
             return job.file.is_none().then(reason).map(Obstacle::CannotRunHere);
         }
         let with_fewer_than = |least: u32| {

@@ -1,16 +1,18 @@
 //! How a node's memory budget is shared among its copies.
 //!
-//! A copy may hold any amount while the node has room. Once it hasn't, those that hold more than an even share give way.
+//! A copy may hold any amount while the node has room. As that runs out the largest give way, and then all that hold more than an even share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 pub struct Memory {
     budget: usize,
     /// Past this, input waits.
     limit: usize,
     held: AtomicUsize,
+    /// The sum of the squares of each copy's KiB.
+    squares: AtomicU64,
     copies: AtomicUsize,
     /// How many of them have a snapshot under way, after which they can give memory up.
     saving: AtomicUsize,
@@ -35,6 +37,7 @@ impl Memory {
             budget,
             limit: budget.saturating_add(slack),
             held: AtomicUsize::new(0),
+            squares: AtomicU64::new(0),
             copies: AtomicUsize::new(0),
             saving: AtomicUsize::new(0),
         })
@@ -45,10 +48,16 @@ impl Memory {
         let near = self.budget - self.budget / 8;
         match self.held.load(Relaxed) {
             held if held <= near || bytes <= near / self.copies.load(Relaxed).max(1) => Pressure::None,
+            held if held <= self.budget && !self.is_among_largest(bytes, held) => Pressure::None,
             held if held <= self.budget => Pressure::Soon,
             held if held <= self.limit => Pressure::AtOnce,
             _ => Pressure::Stop,
         }
+    }
+
+    /// Whether it is as large as the copy that the average byte lies in. One that has just given way is not.
+    fn is_among_largest(&self, bytes: usize, held: usize) -> bool {
+        kib(bytes).saturating_mul(kib(held)) >= self.squares.load(Relaxed)
     }
 
     /// The account of a new copy.
@@ -56,6 +65,10 @@ impl Memory {
         self.copies.fetch_add(1, Relaxed);
         Account { memory: self.clone(), bytes: 0, is_saving: false }
     }
+}
+
+fn kib(bytes: usize) -> u64 {
+    bytes as u64 >> 10
 }
 
 /// What one copy holds.
@@ -69,7 +82,9 @@ impl Account {
     /// Says what it holds now, and gives the pressure on it.
     pub fn set(&mut self, bytes: usize) -> Pressure {
         if bytes != self.bytes {
-            self.memory.held.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Relaxed);
+            let before = std::mem::replace(&mut self.bytes, bytes);
+            self.memory.held.fetch_add(bytes.wrapping_sub(before), Relaxed);
+            self.memory.squares.fetch_add(kib(bytes).pow(2).wrapping_sub(kib(before).pow(2)), Relaxed);
         }
         self.memory.pressure(bytes)
     }
@@ -113,4 +128,13 @@ fn one_copy_may_use_what_the_others_leave_and_gives_way_when_they_want_it() {
     assert!(small.must_give_way());
     drop((small, quiet));
     assert!(large.set(650) == Pressure::None);
+}
+
+#[test]
+fn near_the_budget_only_the_largest_give_way() {
+    let memory = Memory::new(100 << 20, 0);
+    let mut accounts = [(); 10].map(|()| memory.open_account());
+    let sizes = [35 << 20, 35 << 20, 20 << 20];
+    accounts.iter_mut().zip(sizes).for_each(|(account, bytes)| _ = account.set(bytes));
+    assert!(sizes.map(|bytes| memory.pressure(bytes)) == [Pressure::Soon, Pressure::Soon, Pressure::None]);
 }

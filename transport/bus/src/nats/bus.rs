@@ -49,20 +49,23 @@ pub(super) struct NatsBus {
 
 impl NatsBus {
     pub async fn open(
-        dialer: &Dialer,
+        dialer: &Arc<Dialer>,
         cluster: &str,
         me: StoreId,
         threads: Arc<ConnectionThreads>,
     ) -> Result<Self, NatsError> {
         let listener = Arc::<Listener>::default();
-        let open_lane = async |purpose, prefix: String, limit_bytes| {
-            let client = dialer.dial(purpose).await?;
-            let Some(subscriber) = subscribe(&client, &prefix).await else {
-                let advice = format!("let this user publish and subscribe to `keyweir.{cluster}.>`");
-                return Err(NatsError::unfit(dialer.address(), format!("a message didn't come back; {advice}")));
-            };
-            tokio::spawn(receive(subscriber, prefix, listener.clone()));
-            Ok(SendQueue::start(client, limit_bytes))
+        let open_lane = |purpose, prefix: String, limit_bytes| {
+            let (dialer, cluster, listener) = (dialer.clone(), cluster.to_owned(), listener.clone());
+            threads.run(purpose, async move {
+                let client = dialer.dial(purpose).await?;
+                let Some(subscriber) = subscribe(&client, &prefix).await else {
+                    let advice = format!("let this user publish and subscribe to `keyweir.{cluster}.>`");
+                    return Err(NatsError::unfit(dialer.address(), format!("a message didn't come back; {advice}")));
+                };
+                tokio::spawn(receive(subscriber, prefix, listener));
+                Ok(SendQueue::start(client, limit_bytes))
+            })
         };
         let messages = open_lane(Purpose::Messages, prefix_of(cluster, Some(me)), MESSAGE_QUEUE_BYTES).await?;
         let heartbeats = open_lane(Purpose::Heartbeats, prefix_of(cluster, None), HEARTBEAT_QUEUE_BYTES).await?;

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
-use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::task::JoinHandle;
+use tokio::runtime::{Builder, Runtime};
 
 use super::NatsError;
 use super::options::{LoginGuard, NatsLogin, NatsOptions};
@@ -12,32 +11,39 @@ use super::options::{LoginGuard, NatsLogin, NatsOptions};
 /// Bounds an attempt on a link that swallows packets, and so the wait after such a link is mended.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A runtime for the connections alone. On the node's own, a long computation would look like a dead link, and the
+/// Runtimes for the connections alone. On the node's own, a long computation would look like a dead link, and the
 /// server cuts off a subscriber that stalls.
-pub(super) struct ConnectionThreads {
-    handle: Handle,
-    runtime: Option<Runtime>,
-}
+///
+/// Messages have a thread to themselves, so that copying bulk ones doesn't hold up heartbeats. Two threads that shared the work
+/// would wake each other for each message.
+pub(super) struct ConnectionThreads(Vec<Runtime>);
 
 impl ConnectionThreads {
     pub fn start() -> Result<Self, NatsError> {
-        // Two, so that copying bulk messages doesn't hold up heartbeats.
-        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("keyweir-nats").enable_all().build();
-        let runtime = runtime.map_err(|error| NatsError::Threads(error.to_string()))?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+        let runtime =
+            |_| Builder::new_multi_thread().worker_threads(1).thread_name("keyweir-nats").enable_all().build();
+        let mut threads = Self(Vec::new());
+        for runtime in (0..2).map(runtime) {
+            threads.0.push(runtime.map_err(|error| NatsError::Threads(error.to_string()))?);
+        }
+        Ok(threads)
     }
 
-    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        self.handle.spawn(task)
+    /// Runs `task` on the thread for `purpose`. A client that it connects spawns its own tasks there too.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        purpose: Purpose,
+        task: impl Future<Output = Result<T, NatsError>> + Send + 'static,
+    ) -> Result<T, NatsError> {
+        let outcome = self.0[usize::from(purpose == Purpose::Messages)].spawn(task).await;
+        outcome.map_err(|error| NatsError::Threads(error.to_string()))?
     }
 }
 
 impl Drop for ConnectionThreads {
     fn drop(&mut self) {
         // Merely dropping a runtime waits for its threads, which panics in async code.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        self.0.drain(..).for_each(Runtime::shutdown_background);
     }
 }
 

@@ -28,16 +28,15 @@ use registry::NatsRegistry;
 /// there is none. It tries once, so see [`NatsError::may_pass`]. From then on a lost connection is made again,
 /// for as long as the bus or the registry is kept.
 pub async fn connect(options: &NatsOptions, me: StoreId) -> Result<(Arc<dyn Bus>, Arc<dyn Registry>), NatsError> {
-    let dialer = Dialer::new(options, format!("keyweir {} {me}", options.cluster))?;
+    let dialer = Arc::new(Dialer::new(options, format!("keyweir {} {me}", options.cluster))?);
     let threads = Arc::new(ConnectionThreads::start()?);
     let (options, kept) = (options.clone(), threads.clone());
-    // The client spawns its tasks on the runtime that it connects from.
-    let joining = threads.spawn(async move {
+    let joining = threads.run(Purpose::Registry, async move {
         let client = dialer.dial(Purpose::Registry).await?;
         server::check(&client, dialer.address()).await?;
         let bus = NatsBus::open(&dialer, &options.cluster, me, kept.clone()).await?;
         let registry = NatsRegistry::open(client, &options, dialer.address(), kept).await?;
         Ok((Arc::new(bus) as Arc<dyn Bus>, Arc::new(registry) as Arc<dyn Registry>))
     });
-    joining.await.map_err(|error| NatsError::Threads(error.to_string()))?
+    joining.await
 }

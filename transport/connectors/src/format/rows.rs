@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
-use keyweir_state::{Decimal, PlainField, Row, Value, redo};
+use keyweir_state::{Decimal, Fields, PlainField, Row, Value, redo};
 
 use super::cell::{RawField, RawKind};
 use super::numbers::{has_trailing_zero, starts_with_letter};
@@ -282,6 +282,12 @@ fn nested_value(raw: &str) -> Result<Value, String> {
     if raw.starts_with('[') {
         return json::items(raw).map(json_value).collect::<Result<_, _>>().map(Value::List);
     }
-    let entries = json::entries(raw).map(|(name, value)| Ok((name.text().into(), json_value(value)?)));
-    entries.collect::<Result<_, _>>().map(Value::Object)
+    let mut fields = Fields::default();
+    for (name, value) in json::entries(raw) {
+        match (name.kind, value.kind) {
+            (RawKind::String, RawKind::String) => fields.push(name.raw, value.raw.into()),
+            _ => fields.push(&name.text(), json_value(value)?),
+        }
+    }
+    Ok(fields.into())
 }

@@ -70,8 +70,8 @@ fn with(args: &mut [Value]) -> Value {
 }
 
 fn without(args: &mut [Value]) -> Value {
-    if args[0].is_null() {
-        return Value::Null;
+    if args[0].is_null() || args.len() == 1 && matches!(args[0], Value::Object(_)) {
+        return std::mem::take(&mut args[0]);
     }
     let mut fields = take_fields(&mut args[0]);
     fields.retain(|(name, _)| args[1..].iter().all(|other| *name != text(other)));
@@ -82,13 +82,17 @@ fn without(args: &mut [Value]) -> Value {
 fn record(args: &mut [Value]) -> Value {
     let count = args.iter().map(|it| if let Value::Object(fields) = it { fields.len() } else { 0 }).sum();
     let mut all = Vec::with_capacity(count);
-    all.extend(take_fields(&mut args[0]));
-    for (mut name, value) in args[1..].iter_mut().flat_map(take_fields) {
-        let is_free = |name: &CompactString| all.iter().all(|(taken, _)| taken != name);
-        if !is_free(&name) {
-            name = (1..).map(|turn| format!("{name}_{turn}").into()).find(is_free).expect("there are endlessly many");
+    all.append(&mut take_fields(&mut args[0]));
+    let first_count = all.len();
+    args[1..].iter_mut().for_each(|object| all.append(&mut take_fields(object)));
+    for index in first_count..count {
+        let is_free =
+            |name: &CompactString| all[..index].iter().all(|(taken, _)| taken.len() != name.len() || taken != name);
+        let name = &all[index].0;
+        if !is_free(name) {
+            let free = (1..).map(|turn| format!("{name}_{turn}").into()).find(is_free);
+            all[index].0 = free.expect("there are endlessly many");
         }
-        all.push((name, value));
     }
     Value::Object(all.into())
 }

@@ -132,6 +132,7 @@ impl Token {
 }
 
 /// Passes the value at `at`, which is inside `depth` objects and arrays.
+#[inline]
 pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     match byte(bytes, at) {
         b'"' => string(bytes, at + 1).map(|(end, kind)| Token { start: at + 1, end, kind, next: end + 1 }),
@@ -177,6 +178,7 @@ fn nested(bytes: &[u8], mut at: usize, close: u8, depth: u32) -> Option<usize> {
 }
 
 /// Passes a key, its colon, and the white space around both.
+#[inline]
 pub(super) fn key(bytes: &[u8], at: usize) -> Option<Token> {
     let start = skip_space(bytes, at) + 1;
     if byte(bytes, start - 1) != b'"' {
@@ -203,12 +205,15 @@ pub(in crate::format) fn is_number(text: &str) -> bool {
 pub(in crate::format) fn entries(object: &str) -> impl Iterator<Item = (RawField<'_>, RawField<'_>)> {
     let bytes = object.as_bytes();
     let mut at = if object.starts_with('{') { 1 } else { object.len() };
-    std::iter::from_fn(move || {
-        let key = key(bytes, at)?;
-        let value = value(bytes, key.next, 0)?;
-        at = skip_space(bytes, value.next) + 1;
-        Some((key.cell(object), value.cell(object)))
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let key = key(bytes, at)?;
+            let value = value(bytes, key.next, 0)?;
+            at = skip_space(bytes, value.next) + 1;
+            Some((key.cell(object), value.cell(object)))
+        },
+    )
 }
 
 /// The items of a well-formed array.
