@@ -159,3 +159,26 @@ fn a_programs_job_of_format_1_gets_opaque_operators() {
     changed.stages[1].description = "longer windows".to_owned();
     assert_eq!(changed.change_from(&stored).unwrap(), "stage `minute` was \"windows\", and is now \"longer windows\"");
 }
+
+#[test]
+fn changes_go_through_a_stage_that_nets_them_only_if_two_rows_can_become_one() {
+    let stages = |query: &str, more: &str| {
+        let stage = format!("[[stage]]\ntype = 'sql'\nname = 'q'\nemit = '5s'\n{more}\nquery = '{query}'\n");
+        let plan = plan(&file(&[TRADES, &stage, "[[sink]]\ntype = 'http'\nurl = 'http://one'\n"]));
+        plan.operators.iter().find(|it| it.name == "q").unwrap().stages().len()
+    };
+    let (best, sums) = ("QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) <= 2", "FROM trades GROUP BY k");
+    for (query, expected) in [
+        (format!("SELECT * FROM trades {best}"), 1),
+        (format!("SELECT v, k FROM trades {best}"), 1),
+        (format!("SELECT v FROM trades {best}"), 2),
+        (format!("SELECT k, v % 2 AS odd FROM trades {best}"), 2),
+        (format!("SELECT * EXCLUDE (k) FROM trades {best}"), 2),
+        (format!("SELECT k, sum(v) AS total {sums} HAVING total > 0"), 1),
+        (format!("SELECT sum(v) AS total {sums}"), 2),
+        (format!("SELECT k, count(*) AS n {sums} HAVING sum(v) > 0"), 2),
+    ] {
+        assert_eq!(stages(&query, ""), expected, "{query}");
+    }
+    assert_eq!(stages(&format!("SELECT * FROM trades {best}"), "expire = '1h'"), 2);
+}

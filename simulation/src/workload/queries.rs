@@ -27,6 +27,8 @@ enum Rows {
     Updating,
     /// Updating, and it waits for the watermark unless `emit` is "now".
     UpdatingInOrder,
+    /// Updating, and `id` is the key of its one step. Each tick's changes then come key by key.
+    UpdatingByKey,
 }
 
 struct Query {
@@ -136,6 +138,23 @@ const QUERIES: &[Query] = &[
         },
     },
     Query {
+        text: "SELECT id, x FROM (SELECT id % 3 AS id, v AS x FROM e) \
+               QUALIFY row_number() OVER (PARTITION BY id ORDER BY x DESC) <= 1",
+        rows: Rows::UpdatingByKey,
+        answer: |events, _| {
+            let keys = groups(events, |it| i64::from(it.id % 3)).into_iter();
+            keys.map(|(id, rows)| (id, rows.iter().map(|it| it.value).max())).collect()
+        },
+    },
+    Query {
+        text: "SELECT id % 12 AS id, sum(v) AS x FROM e GROUP BY 1",
+        rows: Rows::UpdatingByKey,
+        answer: |events, _| {
+            let keys = groups(events, |it| i64::from(it.id % 12)).into_iter();
+            keys.map(|(id, rows)| (id, Some(rows.iter().map(|it| it.value).sum()))).collect()
+        },
+    },
+    Query {
         text: "SELECT DISTINCT id % 50 AS id, id % 5 AS x FROM e",
         rows: Rows::Final,
         answer: |events, _| events.iter().map(|it| ((it.id % 50).into(), Some((it.id % 5).into()))).collect(),
@@ -233,7 +252,8 @@ impl QueryJob {
         let mut naive = Naive::new(input);
         let (reference, rows): (Vec<_>, Vec<_>) =
             std::mem::take(&mut naive.input).into_iter().partition(|row| row.event.nanos == UNTIMED);
-        let takes_late = self.emit == Emit::Now || self.emit == Emit::Unsaid && self.query.rows == Rows::Updating;
+        let takes_late = self.emit == Emit::Now
+            || self.emit == Emit::Unsaid && matches!(self.query.rows, Rows::Updating | Rows::UpdatingByKey);
         let (late, rows): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|it| !takes_late && it.watermark > it.event.nanos);
         late.iter().for_each(|row| naive.reject(row, "q", "late"));
@@ -247,10 +267,15 @@ impl QueryJob {
             let mut old = Answer::new();
             for tick in BTreeSet::from_iter(events.iter().map(|it| (it.nanos.div_euclid(TICK) + 1) * TICK)) {
                 let new = before(tick);
+                let mut changes = Vec::new();
                 for (op, rows, others) in [("delete", &old, &new), ("insert", &new, &old)] {
-                    let line = |row| format!(r#"{{"_op":"{op}","_time":{},{}}}"#, tick / MS, fields(row));
-                    sink.lines.extend(rows.iter().filter(|(id, x)| others.get(id) != Some(x)).map(line));
+                    changes.extend(rows.iter().filter(|(id, x)| others.get(id) != Some(x)).map(|row| (op, row)));
                 }
+                if self.query.rows == Rows::UpdatingByKey {
+                    changes.sort_by_key(|(_, (id, _))| id.to_string());
+                }
+                let line = |(op, row)| format!(r#"{{"_op":"{op}","_time":{},{}}}"#, tick / MS, fields(row));
+                sink.lines.extend(changes.into_iter().map(line));
                 old = new;
             }
         } else {

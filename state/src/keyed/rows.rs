@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Key;
-use crate::codec::CodecError;
+use crate::codec::{self, CodecError};
+use crate::{Key, StoreError};
 
 /// A row of a snapshot: its key and its value.
 pub type StoredRow = (Vec<u8>, Vec<u8>);
@@ -24,7 +24,7 @@ pub trait Rows: Send + Sync {
 pub enum StateError {
     /// The store failed.
     #[error(transparent)]
-    Store(#[from] crate::StoreError),
+    Store(#[from] StoreError),
     /// The job's own type is at fault.
     #[error(transparent)]
     Codec(#[from] CodecError),
@@ -89,7 +89,8 @@ pub(super) fn sortable(number: i64) -> [u8; 8] {
 /// The rows that a snapshot sets and removes, packed so that a million of them cost two allocations.
 #[derive(Debug, Default)]
 pub struct Changes {
-    bytes: Vec<u8>,
+    /// Its [parts](Changes::split) share them.
+    bytes: Arc<Vec<u8>>,
     changes: Vec<Change>,
 }
 
@@ -112,13 +113,12 @@ impl Change {
 impl Changes {
     /// None yet, but with room for so many `rows` and `bytes`.
     pub fn with_capacity(rows: usize, bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), changes: Vec::with_capacity(rows) }
+        Self { bytes: Vec::with_capacity(bytes).into(), changes: Vec::with_capacity(rows) }
     }
 
     /// Sets a row.
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        self.push(key, Some(value.len() as u32));
-        self.bytes.extend_from_slice(value);
+        self.push(key, Some(value));
     }
 
     /// Removes a row.
@@ -126,11 +126,13 @@ impl Changes {
         self.push(key, None);
     }
 
-    fn push(&mut self, key: &[u8], value_length: Option<u32>) {
+    fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let (bytes, value_length) = (Arc::make_mut(&mut self.bytes), value.map(|value| value.len() as u32));
         let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
         let head = u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded));
-        self.changes.push(Change { head, start: self.bytes.len(), key_length: key.len() as u32, value_length });
-        self.bytes.extend_from_slice(key);
+        self.changes.push(Change { head, start: bytes.len(), key_length: key.len() as u32, value_length });
+        bytes.extend_from_slice(key);
+        bytes.extend_from_slice(value.unwrap_or_default());
     }
 
     /// How many rows it sets or removes, and the bytes that it holds.
@@ -140,7 +142,11 @@ impl Changes {
 
     /// Puts them in the order of their keys, which the store would otherwise do while the log waits.
     pub fn sort(&mut self) {
-        self.changes.sort_by(|a, b| a.head.cmp(&b.head).then_with(|| a.key(&self.bytes).cmp(b.key(&self.bytes))));
+        let bytes = &self.bytes[..];
+        self.changes.sort_by_key(|change| change.head);
+        for alike in self.changes.chunk_by_mut(|a, b| a.head == b.head) {
+            alike.sort_by(|a, b| a.key(bytes).cmp(b.key(bytes)));
+        }
     }
 
     /// Each row's key, with its new value if it has one. Of two with one key, the later counts.
@@ -153,11 +159,27 @@ impl Changes {
 
     /// The same changes in their order, in about so many `parts`.
     pub fn split(&self, parts: usize) -> Vec<Self> {
-        let mut all = self.iter();
-        self.changes
-            .chunks(self.changes.len().div_ceil(parts).max(1))
-            .map(|it| all.by_ref().take(it.len()).collect())
-            .collect()
+        let part = |changes: &[Change]| Self { bytes: self.bytes.clone(), changes: changes.to_vec() };
+        self.changes.chunks(self.changes.len().div_ceil(parts).max(1)).map(part).collect()
+    }
+
+    /// Its bytes as they lie, and where each change is among them.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let places: Vec<_> = self.changes.iter().map(|it| (it.start, it.key_length, it.value_length)).collect();
+        codec::encode(&(serde_bytes::Bytes::new(&self.bytes), places))
+    }
+
+    /// Reads what [`Changes::encode`] gave.
+    pub(crate) fn decode(encoded: &[u8]) -> Result<Self, StoreError> {
+        let (bytes, places): (&[u8], Vec<(usize, usize, Option<usize>)>) = codec::decode_stored(encoded)?;
+        let mut changes = Self::default();
+        for (start, key_length, value_length) in places {
+            let found = bytes.get(start..).and_then(|rest| rest.split_at_checked(key_length));
+            let found = found.filter(|(_, rest)| Some(rest.len()) >= value_length);
+            let (key, rest) = found.ok_or_else(|| StoreError::Damaged("a staged snapshot is malformed".into()))?;
+            changes.push(key, value_length.map(|length| &rest[..length]));
+        }
+        Ok(changes)
     }
 
     /// The last change of each row, in the order of their keys.
@@ -170,17 +192,6 @@ impl Changes {
             is_same
         });
         changes
-    }
-}
-
-impl<'a> FromIterator<(&'a [u8], Option<&'a [u8]>)> for Changes {
-    fn from_iter<I: IntoIterator<Item = (&'a [u8], Option<&'a [u8]>)>>(changes: I) -> Self {
-        let mut all = Self::default();
-        for (key, value) in changes {
-            all.push(key, value.map(|value| value.len() as u32));
-            all.bytes.extend_from_slice(value.unwrap_or_default());
-        }
-        all
     }
 }
 

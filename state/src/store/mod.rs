@@ -41,6 +41,9 @@ pub const CACHE_BYTES: usize = 16 << 20;
 /// A store up to this size is checked whole when it opens. A larger one would make a restart's time grow with the
 /// state, so its rows are checked as they are read.
 const CHECKED_WHOLE_BYTES: u64 = 128 << 20;
+/// After a kill, redb reads a whole file up to this size to find its free pages, which takes no longer than replaying the log. A larger
+/// one has them listed in each commit, which makes a small commit cost half as much again.
+const REPAIRED_WHOLE_BYTES: u64 = 768 << 20;
 
 /// What a store holds of one group, apart from its rows and entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -169,9 +172,8 @@ impl Store {
             let mut transaction = database.begin_write()?;
             // With one sync, redb would take damage in the last commit for a torn write, and silently go back.
             transaction.set_two_phase_commit(true);
-            // This spares a read of the whole file on opening after a kill, which a small store gets anyway.
             transaction
-                .set_quick_repair(redb::StorageBackend::len(disk).is_ok_and(|length| length > CHECKED_WHOLE_BYTES));
+                .set_quick_repair(redb::StorageBackend::len(disk).is_ok_and(|length| length > REPAIRED_WHOLE_BYTES));
             commit::write(&transaction, self.id, writes, &frames, changes)?;
             Ok(transaction.commit()?)
         });

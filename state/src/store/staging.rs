@@ -4,7 +4,6 @@
 //! stored as they are, in one value. Merging a change twice does no harm, so after a crash they are all merged again.
 
 use redb::{ReadTransaction, ReadableTable, TableError, WriteTransaction};
-use serde_bytes::Bytes;
 
 use super::blocks::BLOCK_BYTES;
 use super::tables::{ByteTable, put_bytes, unsealed};
@@ -28,8 +27,7 @@ pub(super) fn stage(
     version: Version,
     changes: &Changes,
 ) -> Result<(), StoreError> {
-    let changes: Vec<_> = changes.iter().map(|(key, value)| (Bytes::new(key), value.map(Bytes::new))).collect();
-    put_bytes(&mut transaction.open_table(STAGED)?, &codec::encode(&group), version, &codec::encode(&changes)).map(drop)
+    put_bytes(&mut transaction.open_table(STAGED)?, &codec::encode(&group), version, &changes.encode()).map(drop)
 }
 
 pub(super) fn unstage(transaction: &WriteTransaction, group: GroupId) -> Result<(), StoreError> {
@@ -51,7 +49,7 @@ pub(super) fn staged(
         let (key, sealed) = row?;
         let (changes, group) = (unsealed(key.value(), sealed.value())?, codec::decode_stored(key.value())?);
         if is_wanted(group) {
-            all.push((group, codec::decode_stored::<Vec<(&[u8], Option<&[u8]>)>>(changes)?.into_iter().collect()));
+            all.push((group, Changes::decode(changes)?));
         }
     }
     Ok(all)

@@ -101,6 +101,35 @@ fn a_snapshots_rows_act_as_a_sorted_map_whatever_their_sizes() {
 }
 
 #[test]
+fn a_snapshot_that_was_half_merged_is_whole_when_the_store_is_opened_and_the_file_is_as_it_was() {
+    let disk = Arc::new(MemoryDisk::default());
+    Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
+    let (store, model) = (Store::open(disk.clone(), Versions::RELEASE).unwrap(), MemoryRows::default());
+    let [mut first, mut second] = [(); 2].map(|()| Changes::default());
+    for number in 0..300_u16 {
+        first.set(&number.to_be_bytes(), b"first");
+        match number % 3 {
+            0 => second.remove(&number.to_be_bytes()),
+            1 => second.set(&number.to_be_bytes(), b"second"),
+            _ => {}
+        }
+    }
+    [&first, &second].into_iter().for_each(|changes| model.apply(changes));
+    let part = second.split(4).remove(1);
+    store.commit(&[Write::Rows(group(0), first), Write::Stage(group(0), second), Write::Rows(group(0), part)]).unwrap();
+    let bytes = |disk: &MemoryDisk| {
+        let mut bytes = vec![0; disk.length().unwrap() as usize];
+        disk.read(0, &mut bytes).map(|()| bytes).unwrap()
+    };
+    store.close();
+    let closed = bytes(&disk);
+
+    let store = Arc::new(Store::open(disk.clone(), Versions::RELEASE).unwrap());
+    assert_eq!(store.rows(group(0)).scan(b"", 1000), model.scan(b"", 1000));
+    assert!(store.unmerged(|_| true).unwrap().is_empty() && bytes(&disk) == closed);
+}
+
+#[test]
 fn trimming_keeps_the_file_from_growing() {
     let disk = Arc::new(MemoryDisk::default());
     Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use keyweir_state::{Decimal, Row, Value};
 
 use super::error::ExpressionError;
+use super::functions::Function;
 use super::time_types::{FieldTypes, TimeType};
 use super::tree::{Operation, Resolver, Term};
 use super::{Expression, RowLayout, SelectList};
@@ -180,7 +181,7 @@ impl Moves {
             moves.swaps.extend((at != index).then_some((index, at)));
             origins.swap(index, at);
         }
-        if columns.iter().any(|it| matches!(&it.node, Term::Apply(Operation::Call(it), _) if it.reshape().is_some())) {
+        if columns.iter().any(|it| matches!(&it.node, Term::Apply(Operation::Call(it), _) if it.reshape.is_some())) {
             let mut read = Vec::new();
             for column in columns {
                 column.node.walk(&mut |term| {
@@ -196,13 +197,18 @@ impl Moves {
     }
 
     fn value(&self, term: &Term, row: &mut [Value]) -> Result<Value, Reject> {
-        match term {
-            Term::Slot(slot) if self.spent.contains(slot) => Ok(std::mem::take(&mut row[*slot])),
-            Term::Apply(Operation::Call(function), arguments) if let Some(reshape) = function.reshape() => {
-                Ok(reshape(&mut arguments.iter().map(|it| self.value(it, row)).collect::<Result<Row, _>>()?))
+        let Term::Apply(Operation::Call(Function { reshape: Some(reshape), .. }), arguments) = term else {
+            return term.value(row).map(Cow::into_owned);
+        };
+        let mut values = Row::new();
+        for argument in arguments {
+            match argument {
+                Term::Slot(slot) if self.spent.contains(slot) => values.push(std::mem::take(&mut row[*slot])),
+                Term::Constant(value) => values.push_copy(value),
+                _ => values.push(self.value(argument, row)?),
             }
-            _ => term.value(row).map(Cow::into_owned),
         }
+        Ok(reshape(&mut values))
     }
 }
 

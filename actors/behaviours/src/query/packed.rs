@@ -42,7 +42,7 @@ impl Packed {
 
     /// An empty row with room for a usual one.
     pub(super) fn with_room() -> Self {
-        Self(Vec::with_capacity(256))
+        Self(Vec::with_capacity(512))
     }
 
     /// The row that has all of `parts`, which are packed.

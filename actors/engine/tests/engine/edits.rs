@@ -163,3 +163,26 @@ async fn a_job_that_states_no_key_groups_keeps_those_that_it_has() {
     std::fs::remove_file(folder.path().join("out.jsonl")).ok();
     assert_eq!(open().await.submit_file(&unstated).await.unwrap().job.groups().unwrap().len(), groups - 2 + 16);
 }
+
+#[tokio::test]
+async fn an_edit_is_netted_with_the_changes_of_its_tick() {
+    let ticking = |select: &str, tick: &str| {
+        sql(&format!("SELECT k, {select} FROM e GROUP BY k"))
+            .replace("name = 'q'", &format!("name = 'q', emit = '{tick}'"))
+    };
+    let edited = Edited::start(&ticking("sum(v) AS s", "10s")).await;
+    edited.send(&[(1, 1), (11, 2)]).await;
+    edited.expect(&["insert 1 1"]).await;
+    edited.update(&ticking("sum(v) * 10 AS s", "10s"), &[]).await.unwrap();
+    edited.send(&[(12, 3), (21, 4)]).await;
+    edited.expect(&["insert 1 1", "delete 1 1", "insert 1 60"]).await;
+    edited.update(&ticking("sum(v) AS s", "10s"), &[]).await.unwrap();
+    edited.send(&[(31, 0)]).await;
+    edited.expect(&["insert 1 1", "delete 1 1", "insert 1 60", "delete 1 60", "insert 1 10"]).await;
+
+    let edited = Edited::start(&ticking("sum(v) AS s", "10s")).await;
+    edited.send(&[(1, 1)]).await;
+    edited.update(&ticking("sum(v) AS s", "30s"), &[]).await.unwrap();
+    edited.send(&[(11, 2), (21, 3), (31, 0)]).await;
+    edited.expect(&["insert 1 6"]).await;
+}

@@ -7,7 +7,6 @@ use keyweir_state::Timestamp;
 
 use super::Link;
 use super::merges::Merges;
-use crate::dataflow::StageCode;
 
 const ASK_INTERVAL: Duration = Duration::from_millis(5);
 /// If the others don't move for this long, they may be waiting for this source, or for their own end.
@@ -24,9 +23,8 @@ pub(super) struct Alignment {
 impl Alignment {
     /// Only a job whose sources all end is aligned. A live source may stay behind for good, by its lag or its clock.
     pub fn of(link: &Link) -> Option<Self> {
-        let is_endless = |code: &StageCode| matches!(code, StageCode::Source { source, .. } if !source.is_finite());
         let (merges, most_bytes) = (Merges::after(link), link.core.settings.tuning.read_ahead_bytes / 16);
-        let is_aligned = !merges.is_empty() && !link.job.dataflow.stages().any(|(_, stage)| is_endless(&stage.kind));
+        let is_aligned = !merges.is_empty() && !link.job.dataflow.is_endless();
         is_aligned.then_some(Self { merges, lead: VecDeque::new(), lead_bytes: 0, most_bytes })
     }
 

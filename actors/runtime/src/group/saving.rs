@@ -23,6 +23,8 @@ const CHEAP_ROWS: u64 = 512;
 const REPLAY_TIME: Duration = Duration::from_secs(2);
 /// Such a snapshot waits until the work that it saves is at least this for each row: about twice a row's own cost.
 const WORK_PER_ROW: Duration = Duration::from_micros(10);
+/// Even a node that is past its budget has only so many large snapshots under way, since each is a copy of what it stores.
+const MOST_AT_ONCE: usize = 3;
 /// The most that is set aside for each row of a snapshot.
 const ROOM_PER_ROW: usize = 4096;
 /// A copy that waits for others to make room looks again after this long.
@@ -141,7 +143,8 @@ impl Saving {
         if !is_due || !link.replication.may_snapshot() {
             return Ok(());
         }
-        let needs_turn = dirty_rows > link.core.settings.tuning.large_snapshot_rows && pressure < Pressure::AtOnce;
+        let needs_turn = dirty_rows > link.core.settings.tuning.large_snapshot_rows
+            && (pressure < Pressure::AtOnce || self.account.others_saving() >= MOST_AT_ONCE);
         match self.turn {
             Turn::None if needs_turn => {
                 let (turn, myself) = (link.core.snapshot_turn.clone(), link.myself.clone());
@@ -156,7 +159,10 @@ impl Saving {
                 link.footing.save(&mut changes);
                 changes.sort();
                 // Only an endless job has results that somebody waits for meanwhile.
-                let may_wait = needs_turn && self.need < SnapshotNeed::Urgent && link.job.dataflow.is_endless();
+                let may_wait = needs_turn
+                    && pressure < Pressure::AtOnce
+                    && self.need < SnapshotNeed::Urgent
+                    && link.job.dataflow.is_endless();
                 let stored_bytes = if may_wait { link.core.store.snapshot_bytes(link.id)? } else { 0 };
                 let parts = parts_to_merge(&changes, stored_bytes, link.core.settings.tuning.merge_bytes);
                 link.replication.snapshot(changes, parts);

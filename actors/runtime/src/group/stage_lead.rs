@@ -86,19 +86,22 @@ impl StageLead {
         self.outlet.sender.is_drained()
     }
 
-    /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once.
-    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn AnyStageMachine) -> bool {
+    /// Logging them only frees the outbox. So while that has much room they wait, and a busy group logs many at once, in a commit
+    /// that it makes in any case.
+    fn must_log_marks(&mut self, link: &mut Link, stage: &dyn AnyStageMachine, has_input: bool) -> bool {
         if self.acknowledged.is_empty() || link.holds_acks() {
             return false;
         }
-        let due = *self.acknowledged_at.get_or_insert(link.now) + link.core.settings.tuning.resend_after;
+        let longest = link.core.settings.tuning.resend_after;
+        let due = *self.acknowledged_at.get_or_insert(link.now) + if has_input { longest / 2 } else { longest };
         stage.outbox().bytes() >= link.outbox_bytes() / 4 || stage.has_all_input() || link.has_come(due)
     }
 
     /// Says whether it is holding its producers back.
     pub fn poll(&mut self, link: &mut Link, stage: &mut dyn AnyStageMachine) -> Result<bool, Failure> {
         let has_room = stage.outbox().bytes() < link.outbox_bytes();
-        if has_room && !stage.has_due() {
+        let has_input = has_room && !stage.has_due() && !self.held.is_empty();
+        if has_input {
             self.held.drain(..).for_each(|batch| _ = link.append(EntryBody::Batch(batch)));
             self.held_bytes = 0;
         }
@@ -106,7 +109,7 @@ impl StageLead {
             if link.plan.version > stage.announced() {
                 let revision = link.plan.revisions.get(&link.id.stage).map(Revision::encode);
                 self.own_entry = link.append(EntryBody::PlanVersion { version: link.plan.version, revision });
-            } else if self.must_log_marks(link, stage) {
+            } else if self.must_log_marks(link, stage, has_input) {
                 self.acknowledged_at = None;
                 let marks = std::mem::take(&mut self.acknowledged).into_iter();
                 let marks = marks.map(|(consumer, parcel)| ConsumerMark { consumer, parcel });

@@ -95,6 +95,11 @@ impl Account {
         self.memory.saving.fetch_add(change, Relaxed);
     }
 
+    /// How many other copies have one.
+    pub fn others_saving(&self) -> usize {
+        self.memory.saving.load(Relaxed) - usize::from(self.is_saving)
+    }
+
     /// Whether the node is past its limit, and room is being made. One entry may bring in far more than a copy's share.
     pub fn must_give_way(&self) -> bool {
         self.memory.held.load(Relaxed) > self.memory.limit && self.memory.saving.load(Relaxed) > 0

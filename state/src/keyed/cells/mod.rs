@@ -75,6 +75,8 @@ pub struct Cells<S> {
     cold: ColdCells,
     growth: Growth,
     dirty: usize,
+    /// Whether a snapshot has removed rows since it last shrank, whose cells are still in memory.
+    has_removed: bool,
     encoded_bytes: usize,
     uses: Uses,
 }
@@ -97,6 +99,7 @@ impl<S: Data> Cells<S> {
             cold: ColdCells::new(stored.rows),
             growth: Growth::default(),
             dirty: 0,
+            has_removed: false,
             encoded_bytes: 0,
             uses: Uses::default(),
         }
@@ -261,7 +264,7 @@ impl<S: Data> Cells<S> {
 
     /// Adds what changed since the last call to `changes`.
     pub fn save(&mut self, changes: &mut Changes) -> Result<StoredCells, StateError> {
-        let (mut bytes, mut rows) = (Vec::new(), self.cold.count);
+        let (mut bytes, mut row, mut rows) = (Vec::new(), Vec::new(), self.cold.count);
         for (key, slot, cell) in self.table.iter_mut() {
             rows += u64::from(cell.value.is_some());
             if !cell.is_dirty {
@@ -269,7 +272,9 @@ impl<S: Data> Cells<S> {
             }
             bytes.clear();
             let value = cell.value.as_ref().map(|value| codec::append(value, &mut bytes)).transpose()?;
-            let row = cell_row_key(self.section, key, slot);
+            row.clear();
+            push_row_key(self.section, key, slot, &mut row);
+            self.has_removed |= value.is_none();
             match value.map(|()| bytes.as_slice()) {
                 value if slot != OWN_SLOT => self.bulk.write(&row, value, changes),
                 Some(value) => changes.set(&row, value),
@@ -301,6 +306,9 @@ impl<S: Data> Cells<S> {
             {
                 (too_old, excess) = (bytes_by_age.len() as u32, excess.saturating_sub(bytes));
             }
+        }
+        if !std::mem::take(&mut self.has_removed) && too_old == u32::MAX {
+            return;
         }
         self.table.retain(|ArenaEntry { key, slot, value: cell }| {
             let stays = cell.is_dirty || cell.value.is_some() && u32::from(self.uses.age(cell.last_use)) < too_old;
@@ -336,10 +344,14 @@ impl<S: Data> Cells<S> {
 /// The key of the row that holds a cell.
 pub fn cell_row_key(section: RowPrefix, key: &Key, slot: i64) -> Vec<u8> {
     let mut row = Vec::with_capacity(key.as_str().len() + 10);
-    row.push(section as u8);
-    push_key(key, &mut row);
-    row.extend(sortable(slot));
+    push_row_key(section, key, slot, &mut row);
     row
+}
+
+fn push_row_key(section: RowPrefix, key: &Key, slot: i64, row: &mut Vec<u8>) {
+    row.push(section as u8);
+    push_key(key, row);
+    row.extend(sortable(slot));
 }
 
 /// The slot that `row` holds, if it is of the same section and key as the cell's row `other`.

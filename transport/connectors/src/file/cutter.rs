@@ -24,8 +24,8 @@ pub(super) fn chunk_bytes_for(size: Option<u64>, usual: usize) -> usize {
 /// A buffer starts at this size, and grows as text comes, so that a short file takes little memory.
 const FIRST_BUFFER_BYTES: usize = 4 << 10;
 
-/// Bounds what a chunk of tiny lines becomes if each is rejected.
-const MOST_LINES: usize = 200_000;
+/// Bounds what a chunk of tiny lines becomes: rejects, or events that wait for the watermark.
+const MOST_LINES: usize = 100_000;
 
 /// How much of an oversized line its reject shows.
 const SHOWN_BYTES: usize = 1024;

@@ -261,9 +261,9 @@ fn an_output_may_not_be_an_input() {
 #[tokio::test]
 async fn a_chunk_of_tiny_lines_is_cut_short_between_records() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("t"), format!("a,b\n{}\"x\ny\",1\nz,2\n", "\n".repeat(199_998))).unwrap();
+    fs::write(folder.path().join("t"), format!("a,b\n{}\"x\ny\",1\nz,2\n", "\n".repeat(99_998))).unwrap();
     let (taken, statuses) = read_all(&source_of(folder.path(), "t", 1 << 20)).await;
-    assert_eq!((taken.positions, taken.rejects, statuses.len()), (vec![200_000, 200_002], vec![], 2));
+    assert_eq!((taken.positions, taken.rejects, statuses.len()), (vec![100_000, 100_002], vec![], 2));
 }
 
 #[tokio::test]

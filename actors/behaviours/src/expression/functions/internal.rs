@@ -17,26 +17,12 @@ pub(super) static FUNCTIONS: &[Function] = &[
     Function::new(&["$ranked"], 2..=MANY, ANY, ranked).seeing_null(),
     Function::new(&["$in_order"], 2..=2, ANY, in_order),
     Function::new(&["$key"], 2..=2, AN_ARGUMENT, key).seeing_null(),
-    Function::new(&["$object"], 2..=MANY, ANY, object).seeing_null(),
-    Function::new(&["$with"], 3..=3, ANY, |args| Ok(with(&mut args.to_vec()))).seeing_null(),
-    Function::new(&["$without"], 1..=MANY, ANY, |args| Ok(without(&mut args.to_vec()))),
-    Function::new(&["$record"], 1..=MANY, ANY, |args| Ok(record(&mut args.to_vec()))).seeing_null(),
+    Function::new(&["$object"], 2..=MANY, ANY, |args| Ok(object(&mut args.to_vec()))).reshaping(object),
+    Function::new(&["$with"], 3..=3, ANY, |args| Ok(with(&mut args.to_vec()))).reshaping(with),
+    Function::new(&["$without"], 1..=MANY, ANY, |args| Ok(without(&mut args.to_vec()))).reshaping(without),
+    Function::new(&["$record"], 1..=MANY, ANY, |args| Ok(record(&mut args.to_vec()))).reshaping(record),
     Function::new(&["$only"], 2..=MANY, ANY, only).seeing_null(),
 ];
-
-/// What a function that makes a record of others does, when it may use them up.
-pub(crate) type Reshape = fn(&mut [Value]) -> Value;
-
-impl Function {
-    pub(crate) fn reshape(&self) -> Option<Reshape> {
-        match self.name() {
-            "$with" => Some(with),
-            "$without" => Some(without),
-            "$record" => Some(record),
-            _ => None,
-        }
-    }
-}
 
 fn take_fields(object: &mut Value) -> Vec<(CompactString, Value)> {
     if let Value::Object(fields) = std::mem::take(object) { fields.into() } else { Vec::new() }
@@ -58,8 +44,12 @@ fn only(args: &[Value]) -> Result<Value, Reject> {
 }
 
 /// An object of names and values in turn.
-fn object(args: &[Value]) -> Result<Value, Reject> {
-    Ok(Value::Object(args.as_chunks().0.iter().map(|[name, value]| (text(name).into(), value.clone())).collect()))
+fn object(args: &mut [Value]) -> Value {
+    let field = |[name, value]: &mut [Value; 2]| match std::mem::take(name) {
+        Value::Text(name) => (name, std::mem::take(value)),
+        name => (text(&name).into(), std::mem::take(value)),
+    };
+    Value::Object(args.as_chunks_mut().0.iter_mut().map(field).collect())
 }
 
 /// An object with another value in one of its fields.

@@ -18,6 +18,7 @@ use super::tree::Term;
 use crate::Reject;
 
 type FunctionBody = fn(&[Value]) -> Result<Value, Reject>;
+type Reshape = fn(&mut [Value]) -> Value;
 type ArgumentCheck = fn(&Value) -> Result<(), Reject>;
 
 /// For a function that takes any number of arguments.
@@ -48,6 +49,8 @@ pub struct Function {
     /// The type of its result. `None` if that is the type of its arguments.
     pub(crate) gives: Option<ColumnType>,
     body: FunctionBody,
+    /// The same, using its arguments up, if it makes a record of them.
+    pub(crate) reshape: Option<Reshape>,
 }
 
 impl Function {
@@ -57,7 +60,7 @@ impl Function {
         gives: Option<ColumnType>,
         body: FunctionBody,
     ) -> Self {
-        Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, gives, body }
+        Self { names, arguments, arguments_in_unit: 0, sees_null: false, checked: None, gives, body, reshape: None }
     }
 
     const fn keeping_unit(self, arguments_in_unit: usize) -> Self {
@@ -66,6 +69,10 @@ impl Function {
 
     const fn seeing_null(self) -> Self {
         Self { sees_null: true, ..self }
+    }
+
+    const fn reshaping(self, reshape: Reshape) -> Self {
+        Self { sees_null: true, reshape: Some(reshape), ..self }
     }
 
     const fn checking(self, argument: usize, check: ArgumentCheck) -> Self {

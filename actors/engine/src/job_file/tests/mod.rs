@@ -4,6 +4,7 @@ mod runs;
 #[cfg(all(feature = "kinesis", feature = "nats", feature = "postgres"))]
 mod secrets;
 mod shortcut;
+mod ticks;
 
 use std::fs;
 use std::path::PathBuf;
