@@ -43,7 +43,7 @@ fn a_copy_catches_up_over_poison_events() {
 #[test]
 fn a_node_that_runs_alone_survives_its_faults() {
     let seeds = if cfg!(debug_assertions) { "0..6" } else { "0..300" };
-    assert!(passes(&["--seeds", seeds, "--scenario", "alone"]).contains("folding"));
+    assert!(passes(&["--seeds", seeds, "--scenario", "alone"]).contains("chunk read again"));
 }
 
 #[test]

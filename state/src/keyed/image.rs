@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bulk::Bulk;
 use super::rows::{Changes, RowPrefix, Rows, StateError, StoredRow, sortable, take_key};
-use super::{Due, OWN_SLOT};
+use super::{Direction, Due, OWN_SLOT};
 use crate::{Key, StoreError};
 
 const ROWS_PER_PAGE: usize = 4096;
@@ -75,27 +75,52 @@ impl Image {
         Ok(page)
     }
 
-    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
-        let mut from = from.to_vec();
+    fn walk(&self, from: &[u8], limit: usize, direction: Direction) -> Result<Vec<StoredRow>, StateError> {
+        let (mut from, is_back) = (from.to_vec(), direction == Direction::Backwards);
+        let order = |left: &Vec<u8>, right: &Vec<u8>| if is_back { right.cmp(left) } else { left.cmp(right) };
         loop {
-            let stored = self.rows.scan(&from, limit)?;
-            let changed: Vec<_> = self.changes.range(from..).take(limit).collect();
+            let (stored, changed): (_, Vec<_>) = match is_back {
+                false => (self.rows.scan(&from, limit)?, self.changes.range(from..).take(limit).collect()),
+                true => (self.rows.scan_back(&from, limit)?, self.changes.range(..=from).rev().take(limit).collect()),
+            };
             // Beyond the end of either list, the other may lack rows or have removed ones.
             let ends = [stored.last().map(|(key, _)| key), changed.get(limit - 1).map(|(key, _)| *key)];
-            let end = ends.into_iter().flatten().min().cloned();
-            let mut rows: BTreeMap<_, _> = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-            rows.extend(changed.into_iter().map(|(key, value)| (key.clone(), value.clone())));
-            let sure = rows.into_iter().take_while(|(key, _)| end.as_ref().is_none_or(|end| key <= end));
-            let rows: Vec<_> = sure.filter_map(|(key, value)| Some((key, value?))).collect();
-            match end {
-                Some(end) if rows.is_empty() => from = [&end[..], &[0]].concat(),
-                _ => return Ok(rows),
+            let end = ends.into_iter().flatten().min_by(|left, right| order(left, right)).cloned();
+            let mut rows: Vec<_> = stored.into_iter().filter(|(key, _)| !self.changes.contains_key(key)).collect();
+            rows.extend(changed.into_iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))));
+            rows.retain(|(key, _)| end.as_ref().is_none_or(|end| order(key, end).is_le()));
+            rows.sort_by(|(left, _), (right, _)| order(left, right));
+            rows.truncate(limit);
+            match end.filter(|_| rows.is_empty()).and_then(|end| beyond(end, direction)) {
+                Some(next) => from = next,
+                None => return Ok(rows),
             }
         }
     }
+}
 
-    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
+/// Where a scan goes on after the row with this `key`.
+fn beyond(mut key: Vec<u8>, direction: Direction) -> Option<Vec<u8>> {
+    if direction == Direction::Forwards {
+        key.push(0);
+    } else if let Some(lower) = key.pop()?.checked_sub(1) {
+        // No key has so many of the highest byte in a row.
+        key.extend([lower].into_iter().chain([u8::MAX; 64]));
+    }
+    Some(key)
+}
+
+impl Rows for Image {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
         self.changes.get(key).map_or_else(|| self.rows.get(key), |value| Ok(value.clone()))
+    }
+
+    fn scan(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
+        self.walk(from, limit, Direction::Forwards)
+    }
+
+    fn scan_back(&self, from: &[u8], limit: usize) -> Result<Vec<StoredRow>, StateError> {
+        self.walk(from, limit, Direction::Backwards)
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Write {
     Promise(GroupId, Vec<u8>),
     /// Changes rows of a group's snapshot.
     Rows(GroupId, Changes),
-    /// Stores changes of those rows, which the caller then makes in parts. If it doesn't, the store does when it is next opened.
+    /// Stores changes of those rows, which the caller then makes in parts. After a crash it asks what is [left](super::Store::unmerged).
     Stage(GroupId, Changes),
     /// Says that all the staged changes have been made.
     Unstage(GroupId),

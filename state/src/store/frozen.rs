@@ -8,8 +8,8 @@ use redb::{ReadTransaction, ReadableDatabase};
 
 use super::log::{Location, read_entry};
 use super::tables::{LOG, snapshot_table_name};
-use super::{Store, StoredRows};
-use crate::keyed::Rows;
+use super::{Store, StoredRows, staging};
+use crate::keyed::{Image, Rows};
 use crate::{GroupId, StoreError};
 
 /// The store holds them, so that closing it frees its file whoever still has a [`FrozenGroup`].
@@ -28,16 +28,17 @@ pub(super) struct Hold {
 /// While it or its rows live, the store's file doesn't use again the space that commits free.
 pub struct FrozenGroup {
     hold: Arc<Hold>,
-    group: GroupId,
+    rows: Arc<dyn Rows>,
     first_index: u64,
     entries: Vec<Location>,
 }
 
 impl Store {
-    /// Freezes `group` up to its durable entry at `last`. It must have no snapshot under way.
+    /// Freezes `group` up to its durable entry at `last`. Its last snapshot must be stored, if only staged.
     pub fn freeze(self: &Arc<Self>, group: GroupId, last: u64) -> Result<FrozenGroup, StoreError> {
         self.using(|database, _| {
             let transaction = Arc::new(database.begin_read()?);
+            let staged = staging::staged(&transaction, group)?;
             let (base, entries) = self.index().groups.get(&group).map_or_else(Default::default, |it| {
                 let base = it.record.snapshot.index;
                 (base, it.entries.iter().take(last.saturating_sub(base) as usize).copied().collect())
@@ -46,12 +47,14 @@ impl Store {
             let number = frozen.last_number + 1;
             frozen.last_number = number;
             frozen.open.insert(number, transaction);
-            Ok(FrozenGroup {
-                hold: Arc::new(Hold { store: self.clone(), number }),
-                group,
-                first_index: base + 1,
-                entries,
-            })
+            let hold = Arc::new(Hold { store: self.clone(), number });
+            let rows: Arc<dyn Rows> = Arc::new(StoredRows {
+                store: self.clone(),
+                table: snapshot_table_name(group),
+                frozen: Some(hold.clone()),
+            });
+            let rows = staged.iter().fold(rows, |rows, changes| Arc::new(Image::new(rows, changes)));
+            Ok(FrozenGroup { hold, rows, first_index: base + 1, entries })
         })
     }
 
@@ -69,8 +72,7 @@ impl Hold {
 impl FrozenGroup {
     /// The rows of its snapshot.
     pub fn rows(&self) -> Arc<dyn Rows> {
-        let table = snapshot_table_name(self.group);
-        Arc::new(StoredRows { store: self.hold.store.clone(), table, frozen: Some(self.hold.clone()) })
+        self.rows.clone()
     }
 
     /// Each entry after the snapshot, with its index.

@@ -43,7 +43,7 @@ pub const CACHE_BYTES: usize = 16 << 20;
 const CHECKED_WHOLE_BYTES: u64 = 128 << 20;
 /// After a kill, redb reads a whole file up to this size to find its free pages, which takes no longer than replaying the log. A larger
 /// one has them listed in each commit, which makes a small commit cost half as much again.
-const REPAIRED_WHOLE_BYTES: u64 = 768 << 20;
+const REPAIRED_WHOLE_BYTES: u64 = 1536 << 20;
 
 /// What a store holds of one group, apart from its rows and entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -121,18 +121,13 @@ impl Store {
                 frozen: Mutex::default(),
             })
         });
-        let store = opened.map_err(|error| diagnose(error, &disk))?;
-        store.commit_with(&store.unmerged(|_| true)?, |_| Ok(()))?;
-        Ok(store)
+        opened.map_err(|error| diagnose(error, &disk))
     }
 
-    /// The writes that merge whatever is [staged](Write::Stage) for the groups that are `wanted`.
-    pub fn unmerged(&self, wanted: impl Fn(GroupId) -> bool) -> Result<Vec<Write>, StoreError> {
-        let staged = self.using(|database, _| staging::staged(&database.begin_read()?, wanted))?;
-        Ok(staged
-            .into_iter()
-            .flat_map(|(group, changes)| [Write::Rows(group, changes), Write::Unstage(group)])
-            .collect())
+    /// The writes that merge whatever is [staged](Write::Stage) for `group`. Until then, its [rows](Store::rows) may lack those changes.
+    pub fn unmerged(&self, group: GroupId) -> Result<Vec<Write>, StoreError> {
+        let staged = self.using(|database, _| staging::staged(&database.begin_read()?, group))?;
+        Ok(staged.map_or_else(Vec::new, |changes| vec![Write::Rows(group, changes), Write::Unstage(group)]))
     }
 
     /// The store's id.
@@ -147,17 +142,12 @@ impl Store {
 
     /// Makes all of `writes` durable, or none. It blocks for as long as the disk takes.
     pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
-        self.commit_with(writes, HeldDisk::release)
-    }
-
-    /// Unless `release` lets them through, a store that has just been opened keeps the writes in memory.
-    fn commit_with(&self, writes: &[Write], release: fn(&HeldDisk) -> std::io::Result<()>) -> Result<(), StoreError> {
         let mut frames = self.frames.lock().unwrap_or_else(PoisonError::into_inner);
         let committed = self.using(|database, disk| {
             if writes.is_empty() {
                 return Ok(());
             }
-            release(disk)?;
+            disk.release()?;
             // It is read after `writes` were made, so none of them has a later one.
             let version = self.codec.writes();
             if version != self.index().version {

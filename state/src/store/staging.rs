@@ -1,7 +1,8 @@
 //! Snapshots that are made durable at once, and merged into their blocks a part at a time.
 //!
 //! A few changes all over a large snapshot rewrite most of its blocks, and the log would wait for that. So they are first *staged*:
-//! stored as they are, in one value. Merging a change twice does no harm, so after a crash they are all merged again.
+//! stored as they are, in one value. Merging a change twice does no harm, so after a crash they are all merged again. Whoever reads
+//! a [frozen](super::FrozenGroup) group meanwhile sees them laid over its rows.
 
 use redb::{ReadTransaction, ReadableTable, TableError, WriteTransaction};
 
@@ -35,22 +36,20 @@ pub(super) fn unstage(transaction: &WriteTransaction, group: GroupId) -> Result<
     Ok(())
 }
 
-/// The staged changes of each group that `is_wanted`.
-pub(super) fn staged(
-    transaction: &ReadTransaction,
-    is_wanted: impl Fn(GroupId) -> bool,
-) -> Result<Vec<(GroupId, Changes)>, StoreError> {
+/// The staged changes of `group`, if it has any.
+pub(super) fn staged(transaction: &ReadTransaction, group: GroupId) -> Result<Option<Changes>, StoreError> {
     let table = match transaction.open_table(STAGED) {
-        Err(TableError::TableDoesNotExist(_)) => return Ok(Vec::new()),
+        Err(TableError::TableDoesNotExist(_)) => return Ok(None),
         table => table?,
     };
-    let mut all = Vec::new();
+    // Every row is checked, since one whose key is damaged would seem not to be there.
+    let (wanted, mut found) = (codec::encode(&group), None);
     for row in table.iter()? {
         let (key, sealed) = row?;
-        let (changes, group) = (unsealed(key.value(), sealed.value())?, codec::decode_stored(key.value())?);
-        if is_wanted(group) {
-            all.push((group, Changes::decode(changes)?));
+        let changes = unsealed(key.value(), sealed.value())?;
+        if key.value() == wanted {
+            found = Some(Changes::decode(changes)?);
         }
     }
-    Ok(all)
+    Ok(found)
 }

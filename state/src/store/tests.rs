@@ -101,7 +101,7 @@ fn a_snapshots_rows_act_as_a_sorted_map_whatever_their_sizes() {
 }
 
 #[test]
-fn a_snapshot_that_was_half_merged_is_whole_when_the_store_is_opened_and_the_file_is_as_it_was() {
+fn a_snapshot_that_was_half_merged_is_whole_when_it_is_frozen_and_when_the_rest_is_merged() {
     let disk = Arc::new(MemoryDisk::default());
     Store::format(disk.clone(), StoreId(1), Versions::RELEASE).unwrap();
     let (store, model) = (Store::open(disk.clone(), Versions::RELEASE).unwrap(), MemoryRows::default());
@@ -109,6 +109,7 @@ fn a_snapshot_that_was_half_merged_is_whole_when_the_store_is_opened_and_the_fil
     for number in 0..300_u16 {
         first.set(&number.to_be_bytes(), b"first");
         match number % 3 {
+            _ if (250..270).contains(&number) => second.remove(&number.to_be_bytes()),
             0 => second.remove(&number.to_be_bytes()),
             1 => second.set(&number.to_be_bytes(), b"second"),
             _ => {}
@@ -117,16 +118,20 @@ fn a_snapshot_that_was_half_merged_is_whole_when_the_store_is_opened_and_the_fil
     [&first, &second].into_iter().for_each(|changes| model.apply(changes));
     let part = second.split(4).remove(1);
     store.commit(&[Write::Rows(group(0), first), Write::Stage(group(0), second), Write::Rows(group(0), part)]).unwrap();
-    let bytes = |disk: &MemoryDisk| {
-        let mut bytes = vec![0; disk.length().unwrap() as usize];
-        disk.read(0, &mut bytes).map(|()| bytes).unwrap()
-    };
     store.close();
-    let closed = bytes(&disk);
 
-    let store = Arc::new(Store::open(disk.clone(), Versions::RELEASE).unwrap());
+    let store = Arc::new(Store::open(disk, Versions::RELEASE).unwrap());
+    let frozen = store.freeze(group(0), 0).unwrap().rows();
+    for key in (0..=300_u16).map(u16::to_be_bytes) {
+        assert_eq!(frozen.get(&key), model.get(&key));
+        assert_eq!(frozen.scan(&key, 1), model.scan(&key, 1));
+        assert_eq!(frozen.scan_back(&key, 1), model.scan_back(&key, 1));
+        let page = frozen.scan_back(&key, 9).unwrap();
+        assert_eq!(page, model.scan_back(&key, page.len().max(1)).unwrap());
+    }
+    store.commit(&store.unmerged(group(0)).unwrap()).unwrap();
     assert_eq!(store.rows(group(0)).scan(b"", 1000), model.scan(b"", 1000));
-    assert!(store.unmerged(|_| true).unwrap().is_empty() && bytes(&disk) == closed);
+    assert!(store.unmerged(group(0)).unwrap().is_empty());
 }
 
 #[test]

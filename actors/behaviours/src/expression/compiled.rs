@@ -204,6 +204,7 @@ impl Moves {
         for argument in arguments {
             match argument {
                 Term::Slot(slot) if self.spent.contains(slot) => values.push(std::mem::take(&mut row[*slot])),
+                Term::Slot(slot) => values.push_copy(&row[*slot]),
                 Term::Constant(value) => values.push_copy(value),
                 _ => values.push(self.value(argument, row)?),
             }

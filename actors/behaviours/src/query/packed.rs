@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
+use compact_str::CompactString;
 use keyweir_state::{Decimal, Fields, Place, Row, Timestamp, Value};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -323,17 +324,21 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    #[inline(always)]
-    fn push_field(&mut self, fields: &mut Fields, depth: u32) -> Option<()> {
+    /// Adds the next field if it is a number or text. Of any other it gives the name, so that its large frame doesn't recur.
+    #[inline]
+    fn push_usual_field(&mut self, fields: &mut Fields) -> Option<Option<CompactString>> {
         let (TEXT, flip) = self.tag()? else { return None };
-        let name = self.bytes(flip)?;
+        let (name, at_value) = (self.bytes(flip)?, self.0);
         let name = str::from_utf8(&name).ok()?;
         match self.tag()? {
-            (tag @ POSITIVE..TEXT, flip) => fields.push(name, Value::Number(self.number(tag, flip)?)),
-            (TEXT, flip) => fields.push(name, str::from_utf8(&self.bytes(flip)?).ok()?.into()),
-            (tag, flip) => fields.push(name, self.tagged(tag, flip, depth)?),
+            (tag @ POSITIVE..TEXT, flip) => fields.push_number(name, self.number(tag, flip)?),
+            (TEXT, flip) => fields.push_text(name, str::from_utf8(&self.bytes(flip)?).ok()?),
+            _ => {
+                self.0 = at_value;
+                return Some(Some(name.into()));
+            }
         }
-        Some(())
+        Some(None)
     }
 
     #[inline]
@@ -363,7 +368,9 @@ impl<'a> Reader<'a> {
             OBJECT if depth < MAX_DEPTH => {
                 let mut fields = Fields::default();
                 while self.has_more(flip)? {
-                    self.push_field(&mut fields, depth + 1)?;
+                    if let Some(name) = self.push_usual_field(&mut fields)? {
+                        fields.push(&name, self.value(depth + 1)?);
+                    }
                 }
                 fields.into()
             }
@@ -443,5 +450,6 @@ mod tests {
             assert!(unpack(&bytes).len() <= bytes.len() && split(&bytes, 3).0.len() <= bytes.len());
         }
         assert!(unpack(&[LIST; 100_000]).is_empty());
+        assert!(unpack(&[OBJECT, TEXT, END, END].repeat(100_000)).is_empty());
     }
 }

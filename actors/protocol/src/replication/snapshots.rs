@@ -27,6 +27,11 @@ impl Replication {
         self.snapshot_batch <= self.durable_batch && self.merging.parts.is_empty()
     }
 
+    /// Whether the store has the last snapshot, if only staged.
+    pub fn is_snapshot_stored(&self) -> bool {
+        self.snapshot_batch <= self.durable_batch || self.merging.started_at.is_some()
+    }
+
     /// Whether a snapshot may be taken now. A primary takes none while a copy is being seeded from the last one, or
     /// still needs the log that a new one would trim.
     pub fn may_snapshot(&self) -> bool {
@@ -42,8 +47,9 @@ impl Replication {
             (self.log.point(self.applied).expect("the applied entry is in the log"), self.config.group);
         self.log.trim(point);
         self.writes.push(Write::Trim(group, point));
+        self.merging = Merging::default();
         if parts > 1 {
-            self.merging = Merging { parts: changes.split(parts).into(), ..Merging::default() };
+            self.merging.parts = changes.split(parts).into();
             self.events.push(Event::Staged);
         }
         self.writes.push(if parts > 1 { Write::Stage(group, changes) } else { Write::Rows(group, changes) });

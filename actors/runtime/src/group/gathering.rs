@@ -21,6 +21,8 @@ pub(super) struct Pause {
 pub(super) struct Gathering {
     /// When the last chunk was read, and the split's watermark after it.
     last: Option<(Duration, Timestamp)>,
+    /// How far its times have fallen behind the clock. A reader whose chunks have a limit may do that because of the pauses.
+    behind: Duration,
     /// The time that the next chunk is meant to take the watermark past.
     aim: Option<Timestamp>,
     /// The last such time that a chunk has missed.
@@ -33,7 +35,12 @@ impl Gathering {
         let ahead = |later: Timestamp, earlier: Timestamp| {
             Duration::from_nanos(later.as_nanos().saturating_sub(earlier.as_nanos()).try_into().unwrap_or(0))
         };
-        let keeps_pace = |(then, before)| ahead(watermark, before) <= 2 * at.saturating_sub(then);
+        let keeps_pace = |(then, before)| {
+            let (passed, gained) = (at.saturating_sub(then), ahead(watermark, before));
+            // No two clocks run quite alike.
+            self.behind = (self.behind + passed - passed / 100).saturating_sub(gained);
+            gained <= 2 * passed && self.behind < LONGEST_GATHERING / 2
+        };
         let is_live = self.last.replace((at, watermark)).is_some_and(keeps_pace);
         let left = if is_live && closing > watermark { ahead(closing, watermark) } else { Duration::ZERO };
         // A chunk that came just too soon is followed by one more, without waiting.
@@ -67,6 +74,12 @@ mod tests {
     #[test]
     fn a_replay_waits_only_for_its_consumers() {
         assert_eq!(pauses([(0, 0), (1, 30), (2, 60)]), [(0, true), (1, true), (2, true)]);
+    }
+
+    #[test]
+    fn a_split_that_its_pauses_leave_behind_has_none_until_it_has_caught_up() {
+        let chunks = [(0, 0), (2, 2), (27, 19), (52, 36), (53, 38), (54, 55), (56, 57)];
+        assert_eq!(pauses(chunks).map(|(until, _)| until), [0, 27, 52, 52, 53, 54, 77]);
     }
 
     #[test]

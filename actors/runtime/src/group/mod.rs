@@ -148,7 +148,7 @@ impl Actor for GroupActor {
         let ActorState::Starting(start) = state else { return Ok(()) };
         // The last actor of this copy may have left writes in the queue, and a snapshot half merged.
         start.core.committer.commit(Vec::new()).await.map_err(Failure::from)?;
-        let unmerged = start.core.store.unmerged(|group| group == start.group).map_err(Failure::from)?;
+        let unmerged = start.core.store.unmerged(start.group).map_err(Failure::from)?;
         if !unmerged.is_empty() {
             start.core.committer.commit(unmerged).await.map_err(Failure::from)?;
         }

@@ -161,8 +161,7 @@ impl Group {
         }
         let (leads, confirmed) = (self.link.replication.leads(), self.link.replication.confirmed_round());
         let is_ready = |read: &mut WaitingRead| {
-            let is_settled =
-                !matches!(read.request, Request::Pin { .. }) || self.link.replication.is_snapshot_durable();
+            let is_settled = !matches!(read.request, Request::Pin { .. }) || self.link.replication.is_snapshot_stored();
             Some(read.epoch) != leads || read.round <= confirmed && self.link.has_applied(read.index) && is_settled
         };
         while let Some(WaitingRead { epoch, asker, request, .. }) = self.leading.reads.pop_front_if(is_ready) {

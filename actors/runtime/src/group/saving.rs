@@ -136,7 +136,8 @@ impl Saving {
         let Footprint { dirty_rows, memory_bytes } = machine.footprint();
         let pressure = self.account.set(memory_bytes);
         link.slot().memory_bytes.store(memory_bytes as u64, Relaxed);
-        if pressure >= Pressure::AtOnce || self.need == SnapshotNeed::Urgent {
+        let is_urgent = pressure >= Pressure::AtOnce || self.need == SnapshotNeed::Urgent;
+        if is_urgent || self.account.must_give_way() {
             link.replication.hurry_snapshot();
         }
         let is_due = self.is_due(link, machine, dirty_rows as u64) || pressure > Pressure::None && dirty_rows > 0;
@@ -144,7 +145,7 @@ impl Saving {
             return Ok(());
         }
         let needs_turn = dirty_rows > link.core.settings.tuning.large_snapshot_rows
-            && (pressure < Pressure::AtOnce || self.account.others_saving() >= MOST_AT_ONCE);
+            && (!is_urgent || self.account.others_saving() >= MOST_AT_ONCE);
         match self.turn {
             Turn::None if needs_turn => {
                 let (turn, myself) = (link.core.snapshot_turn.clone(), link.myself.clone());
@@ -159,10 +160,7 @@ impl Saving {
                 link.footing.save(&mut changes);
                 changes.sort();
                 // Only an endless job has results that somebody waits for meanwhile.
-                let may_wait = needs_turn
-                    && pressure < Pressure::AtOnce
-                    && self.need < SnapshotNeed::Urgent
-                    && link.job.dataflow.is_endless();
+                let may_wait = needs_turn && !is_urgent && link.job.dataflow.is_endless();
                 let stored_bytes = if may_wait { link.core.store.snapshot_bytes(link.id)? } else { 0 };
                 let parts = parts_to_merge(&changes, stored_bytes, link.core.settings.tuning.merge_bytes);
                 link.replication.snapshot(changes, parts);

@@ -285,7 +285,10 @@ fn nested_value(raw: &str) -> Result<Value, String> {
     let mut fields = Fields::default();
     for (name, value) in json::entries(raw) {
         match (name.kind, value.kind) {
-            (RawKind::String, RawKind::String) => fields.push(name.raw, value.raw.into()),
+            (RawKind::String, RawKind::String) => fields.push_text(name.raw, value.raw),
+            (RawKind::String, RawKind::Number) if let Ok(number) = Decimal::parse_bytes(value.raw.as_bytes()) => {
+                fields.push_number(name.raw, number);
+            }
             _ => fields.push(&name.text(), json_value(value)?),
         }
     }

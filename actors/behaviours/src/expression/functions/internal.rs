@@ -60,8 +60,8 @@ fn with(args: &mut [Value]) -> Value {
 }
 
 fn without(args: &mut [Value]) -> Value {
-    if args[0].is_null() || args.len() == 1 && matches!(args[0], Value::Object(_)) {
-        return std::mem::take(&mut args[0]);
+    if args[0].is_null() {
+        return Value::Null;
     }
     let mut fields = take_fields(&mut args[0]);
     fields.retain(|(name, _)| args[1..].iter().all(|other| *name != text(other)));

@@ -132,7 +132,7 @@ impl Token {
 }
 
 /// Passes the value at `at`, which is inside `depth` objects and arrays.
-#[inline]
+#[inline(always)]
 pub(super) fn value(bytes: &[u8], at: usize, depth: u32) -> Option<Token> {
     match byte(bytes, at) {
         b'"' => string(bytes, at + 1).map(|(end, kind)| Token { start: at + 1, end, kind, next: end + 1 }),
@@ -178,7 +178,7 @@ fn nested(bytes: &[u8], mut at: usize, close: u8, depth: u32) -> Option<usize> {
 }
 
 /// Passes a key, its colon, and the white space around both.
-#[inline]
+#[inline(always)]
 pub(super) fn key(bytes: &[u8], at: usize) -> Option<Token> {
     let start = skip_space(bytes, at) + 1;
     if byte(bytes, start - 1) != b'"' {

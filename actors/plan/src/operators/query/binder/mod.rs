@@ -123,10 +123,11 @@ impl<'a> Binder<'a> {
                     }
                     let whole = self.record_field(record, field(RowLayout::WHOLE));
                     may_lack = self.graph.may_lack(relation, &whole);
-                    Term::call(
-                        "$without",
-                        [field(&whole)].into_iter().chain(except.iter().map(|it| Term::Constant(it.as_str().into()))),
-                    )
+                    let left_out = except.iter().map(|name| Term::Constant(name.as_str().into()));
+                    match except.is_empty() {
+                        true => field(&whole),
+                        false => Term::call("$without", [field(&whole)].into_iter().chain(left_out)),
+                    }
                 }
             });
         }

@@ -67,8 +67,7 @@ fn carriers<'a>(steps: &'a [Step], column: (usize, &'a str), last: usize) -> Vec
 
 /// Whether `term` holds all of any of `columns`.
 fn holds(term: &Term, columns: &[&str]) -> bool {
-    let whole = arguments(term, "$without").filter(|all| all.len() == 1);
-    match whole.or_else(|| arguments(term, "$record")).or_else(|| arguments(term, "$object")) {
+    match arguments(term, "$record").or_else(|| arguments(term, "$object")) {
         Some(parts) => parts.iter().any(|part| holds(part, columns)),
         None => matches!(term, Term::Field(name) if columns.contains(&name.as_str())),
     }
