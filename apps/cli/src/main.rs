@@ -113,7 +113,7 @@ impl Command {
 /// How long freed memory is kept for reuse. With the allocator's own second, each burst's peak adds to the last one's. A job file's
 /// run is the usual way through a backlog, and saves page faults by keeping it a little longer.
 fn purge_delay_millis(command: &Command) -> std::ffi::c_long {
-    if matches!(command, Command::Run(_)) { 100 } else { 10 }
+    if matches!(command, Command::Run(_)) { 400 } else { 10 }
 }
 
 fn main() -> ExitCode {

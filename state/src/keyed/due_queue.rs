@@ -179,11 +179,8 @@ impl<E: MaybeEvent> DueQueue<E> {
 
     /// Every item, perhaps twice. The first few are likely to be among the next that are due.
     pub fn iter(&self) -> impl Iterator<Item = &Due<E>> {
-        self.sorted
-            .iter()
-            .map(|(due, _)| due)
-            .chain(self.stragglers.keys())
-            .chain(self.batch.iter().map(|(due, _)| due))
+        let in_order = itertools::merge(self.sorted.iter().map(|(due, _)| due), self.stragglers.keys());
+        in_order.chain(self.batch.iter().map(|(due, _)| due))
     }
 
     fn sort_all(&mut self) {

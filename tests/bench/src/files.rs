@@ -8,9 +8,8 @@ use keyweir_tests::keyweir;
 use crate::answers::Answers;
 use crate::contest::{Run, hold, time, warm};
 use crate::jobs::{Job, RESULTS, file_keys};
-use crate::peers;
 use crate::trades::{Form, Market};
-use crate::{Settings, Targets};
+use crate::{Settings, Targets, duckdb, peers};
 
 pub fn program<'a>(command: Command, input: &'a Path, answers: &'a Answers) -> Run<'a> {
     Box::new(move |folder| {
@@ -31,9 +30,9 @@ pub fn job_file<'a>(job: Job, options: &[&str], input: &'a Path, answers: &'a An
 }
 
 pub fn race(job: Job, settings: &Settings, targets: &mut Targets) -> anyhow::Result<()> {
-    let (market, times_flink, most_mib) = match job {
-        Job::Session => (Market { symbols: 1_000_000, ..Market::even(settings.events / 3) }, 4.0, 600.0),
-        _ => (Market::even(settings.events), 4.0, 200.0),
+    let (market, most_mib) = match job {
+        Job::Session => (Market { symbols: 1_000_000, ..Market::even(settings.events / 3) }, 600.0),
+        _ => (Market::even(settings.events), 200.0),
     };
     let (input, answers) = (market.write(Form::Json, &settings.folder)?, Answers::of(job, market));
     let flink = peers::prepare("FlinkJobs", "KEYWEIR_TEST_FLINK", (job, &input), &settings.folder)?;
@@ -42,11 +41,13 @@ pub fn race(job: Job, settings: &Settings, targets: &mut Targets) -> anyhow::Res
         ("Keyweir", job_file(job, &[], &input, &answers)),
         ("Flink", program(flink, &input, &answers)),
         ("Jet", program(jet, &input, &answers)),
+        ("DuckDB", program(duckdb::on_json(job, &input), &input, &answers)),
     ];
     let title = format!("{}: {} trades of {} symbols", job.name(), market.events, market.symbols);
-    let [ours, flink, jet] = hold(&title, settings, entrants)?;
-    targets.at_least("times as fast as Flink", flink.wall_s / ours.wall_s, times_flink);
+    let [ours, flink, jet, duckdb] = hold(&title, settings, entrants)?;
+    targets.at_least("times as fast as Flink", flink.wall_s / ours.wall_s, 4.0);
     targets.at_least("times as fast as Jet", jet.wall_s / ours.wall_s, 2.0);
+    targets.at_least("times as fast as DuckDB", duckdb.wall_s / ours.wall_s, 1.0);
     targets.at_most("peak MiB", ours.memory_mib, most_mib);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod answers;
 mod changes;
 mod contest;
+mod duckdb;
 mod files;
 mod following;
 mod idle;
@@ -51,11 +52,11 @@ struct Settings {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Case {
-    /// Candles, against Flink and Jet
+    /// Candles, against Flink, Jet and DuckDB
     Ohlc,
-    /// Sliding averages, against Flink and Jet
+    /// Sliding averages, against the same
     Sliding,
-    /// Sessions of a million keys, against Flink and Jet
+    /// Sessions of a million keys, against the same
     Session,
     /// Nexmark's 24 queries, against Flink SQL and Jet's SQL
     Nexmark,

@@ -28,7 +28,7 @@ impl Lowering<'_> {
     }
 
     fn keys(&self, pairs: Vec<[Term; 2]>) -> [Vec<Expression>; 2] {
-        pairs.into_iter().map(|pair| self.alike(pair).map(named).into()).collect::<(Vec<_>, Vec<_>)>().into()
+        pairs.into_iter().map(|pair| <(_, _)>::from(self.alike(pair).map(named))).collect::<(Vec<_>, Vec<_>)>().into()
     }
 
     pub(super) fn join(
