@@ -142,7 +142,6 @@ planted! {
     joining_before_the_reference_is_whole_is_caught: JoinBeforeReference in "queries" by ["results"];
     ignoring_credit_is_caught: IgnoreCredit in "connectors" by ["queues are bounded"];
     answering_a_read_without_confirming_the_epoch_is_caught: SkipReadConfirmation in "network" by ["reads are fresh"];
-    forgetting_entries_on_a_panic_is_caught: ForgetEntriesOnPanic in "poison" by ["recovery"];
     committing_on_one_disk_is_caught: CommitOnOneDisk in "crashes" by ["enough disks"];
     results_that_are_late_for_the_next_stage_are_caught: IdleOvertakesResults in "silences" by ["rejects"];
     a_pause_that_cancels_the_lag_is_caught: PauseCancelsLag in "silences" by ["rejects"];

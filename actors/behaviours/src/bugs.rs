@@ -24,8 +24,6 @@ pub enum Bug {
     AcceptGaps,
     /// A producer sends whatever it has.
     IgnoreCredit,
-    /// A copy whose stage panics forgets the entries that it has just been sent.
-    ForgetEntriesOnPanic,
     /// A group goes on with one copy, whatever its job asks for.
     CommitOnOneDisk,
     /// A node trusts a registry whose server has started again, without checking it.

@@ -43,7 +43,7 @@ struct Options {
     /// Print the job file and the whole timeline of the one seed, even if it passes
     #[arg(long, requires = "seed")]
     timeline: bool,
-    /// Fail if failover, log repair, reseeding, hand-over, folding, a record after a silence or spread reading was never reached
+    /// Fail if failover, log repair, reseeding, hand-over, folding, a record after a silence, spread reading or a staged snapshot was never reached
     #[arg(long)]
     require_paths: bool,
 }

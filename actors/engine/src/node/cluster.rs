@@ -95,7 +95,9 @@ impl Node {
         let dead = view.nodes.iter().filter(|(_, node)| !is_replaced(&node.name)).map(|(store, _)| store);
         view.members.alive.keys().chain(dead).for_each(|store| node(*store, 0, 0));
         let (mut unavailable, mut lost, mut moving) = (0, 0, 0);
-        for (job, group, assignment) in groups(&view) {
+        // A node that runs alone doesn't start a finished job again, unless there is something in it to read.
+        let is_shelved = |job: &JobRecord| core.is_alone && core.job(job.id).is_none() && view.is_complete(job);
+        for (job, group, assignment) in groups(&view).filter(|(job, ..)| !is_shelved(job)) {
             for (assignment, member) in
                 assignment.iter().flat_map(|it| it.in_sync.iter().map(move |member| (it, member)))
             {

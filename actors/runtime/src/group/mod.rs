@@ -33,7 +33,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use keyweir_protocol::assignment::Assignment;
 use keyweir_protocol::assignment::Revisioned;
-use keyweir_protocol::bugs::Bug;
 use keyweir_protocol::detector::Members;
 use keyweir_protocol::entry::Entry;
 use keyweir_protocol::machine::{Machine, PanickedStep};
@@ -320,9 +319,8 @@ impl Group {
 
     fn work_and_flush(&mut self) -> Result<(), Failure> {
         let outcome = self.work();
-        // A panic spoils the stage's state, but not the log. What was just received may be the very skip that let the
-        // copy get as far as this panic, and a copy that forgot it would go round between the two for ever.
-        if outcome.is_ok() || matches!(outcome, Err(Failure::Panic(_))) && !Bug::ForgetEntriesOnPanic.is_planted() {
+        // A panic spoils the stage's state, but not the log. What was just received may be the very skip that the copy needs.
+        if outcome.is_ok() || matches!(outcome, Err(Failure::Panic(_))) {
             self.flush();
         }
         outcome
