@@ -171,7 +171,7 @@ impl Changes {
 
     /// Reads what [`Changes::encode`] gave.
     pub(crate) fn decode(encoded: &[u8]) -> Result<Self, StoreError> {
-        let (bytes, places): (&[u8], Vec<(usize, usize, Option<usize>)>) = codec::decode_stored(encoded)?;
+        let (bytes, places): (&[u8], Vec<(usize, usize, _)>) = codec::decode_stored(encoded)?;
         let mut changes = Self::default();
         for (start, key_length, value_length) in places {
             let found = bytes.get(start..).and_then(|rest| rest.split_at_checked(key_length));
