@@ -234,7 +234,8 @@ impl Change {
         for stage in kept.unwrap_or_else(|| operator.stages().into_iter().map(fresh).collect()) {
             let held_by = stage.old.as_ref().and_then(|name| Some(old.stage(name)?.0));
             let fate = if held_by.is_some() { Fate::Kept } else { Fate::StartsEmpty };
-            for (what, fate) in [(stage.what.clone(), fate)].into_iter().chain(stage.aggregates.clone()) {
+            let own = (!stage.what.is_empty()).then(|| (stage.what.clone(), fate));
+            for (what, fate) in own.into_iter().chain(stage.aggregates.clone()) {
                 let held_by = held_by.filter(|_| fate != Fate::StartsEmpty);
                 self.parts.push(PartChange { operator: operator.name.clone(), what, fate, held_by });
             }

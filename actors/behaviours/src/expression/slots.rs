@@ -3,6 +3,8 @@
 //! Nothing that is stored is rewritten. A value keeps its slot for good, a new one gets a slot after all others, and the
 //! slot of one that is gone stays vacant. So a row from before an edit is only shorter than later ones.
 
+use std::collections::BTreeMap;
+
 use keyweir_state::Value;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,15 @@ struct Moved {
     width: usize,
     /// Those of the list before the last edit.
     earlier: Vec<usize>,
+    /// Where a row that is too short for a slot has that value all the same: in the whole record in another slot, at a path.
+    within: BTreeMap<usize, (usize, String)>,
+}
+
+impl Moved {
+    fn value<'a>(&self, slot: usize, stored: &'a [Value]) -> &'a Value {
+        let within = || self.within.get(&slot).and_then(|(record, path)| stored.get(*record)?.reach(path));
+        stored.get(slot).or_else(within).unwrap_or(&Value::Null)
+    }
 }
 
 impl Slots {
@@ -39,7 +50,16 @@ impl Slots {
         let mut vacant = self.width(count)..;
         let slots =
             kept.into_iter().filter_map(|index| index.map(|it| self.of(it)).or_else(|| vacant.next())).collect();
-        Self(Some(Moved { slots, width: vacant.start, earlier: (0..count).map(|index| self.of(index)).collect() }))
+        let earlier = (0..count).map(|index| self.of(index)).collect();
+        let within = self.0.as_ref().map(|moved| moved.within.clone()).unwrap_or_default();
+        Self(Some(Moved { slots, width: vacant.start, earlier, within }))
+    }
+
+    /// Says that rows from before the value at `index` have it at `path` of a `record`, which is an index in the list before.
+    pub fn find_within(&mut self, index: usize, record: usize, path: String) {
+        if let Some(Moved { slots, earlier, within, .. }) = &mut self.0 {
+            within.entry(slots[index]).or_insert((earlier[record], path));
+        }
     }
 
     /// Puts `items` in their slots.
@@ -50,15 +70,18 @@ impl Slots {
         stored
     }
 
-    /// The `count` values of a `stored` row. Those that are newer than the row are NULL.
+    /// The `count` values of a `stored` row. Those that are newer than the row are NULL, unless it has their whole record.
     #[inline]
     pub fn load<'a>(&'a self, count: usize, stored: &'a [Value]) -> impl Iterator<Item = &'a Value> {
-        (0..count).map(|index| stored.get(self.of(index)).unwrap_or(&Value::Null))
+        (0..count).map(|index| match &self.0 {
+            Some(moved) => moved.value(moved.slots[index], stored),
+            None => stored.get(index).unwrap_or(&Value::Null),
+        })
     }
 
     /// The values that the row had before the last edit.
     pub(crate) fn load_earlier<'a>(&'a self, stored: &'a [Value]) -> impl Iterator<Item = &'a Value> {
-        self.0.iter().flat_map(|moved| &moved.earlier).map(|slot| stored.get(*slot).unwrap_or(&Value::Null))
+        self.0.iter().flat_map(|moved| moved.earlier.iter().map(|slot| moved.value(*slot, stored)))
     }
 
     /// Whether any value lies elsewhere than in its order, or ever may have.

@@ -186,3 +186,35 @@ async fn an_edit_is_netted_with_the_changes_of_its_tick() {
     edited.send(&[(11, 2), (21, 3), (31, 0)]).await;
     edited.expect(&["insert 1 6"]).await;
 }
+
+#[tokio::test]
+async fn a_field_that_is_newly_named_is_found_in_the_whole_records_of_older_rows() {
+    let top = |more: &str, test: &str| {
+        updating(&format!("SELECT *{more} FROM e QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) <= 2{test}"))
+            .replace("'now'", "'10s'")
+    };
+    let edited = Edited::start(&top("", "")).await;
+    edited.send(&[(1, 1), (11, 2)]).await;
+    let mut expected = vec!["insert 1000 1 1 100"];
+    edited.expect(&expected).await;
+    edited.update(&top("", " AND w > 0"), &[]).await.unwrap();
+    edited.send(&[(21, 9)]).await;
+    expected.push("insert 11000 1 2 200");
+    edited.expect(&expected).await;
+    edited.update(&top(", w + 1 AS x, t AS u", " AND w > 0"), &[]).await.unwrap();
+    edited.send(&[(31, 9)]).await;
+    expected.extend(["delete 1000 1 1 100", "delete 11000 1 2 200"]);
+    expected.extend(["insert 1000 1 1 100 101 1000", "insert 11000 1 2 200 201 11000"]);
+    edited.expect(&expected).await;
+
+    let join = |select: &str| {
+        let (a, b) = ("(SELECT * FROM e WHERE v < 5) a", "(SELECT * FROM e WHERE v >= 5) b");
+        sql(&format!("SELECT {select} FROM {a} JOIN {b} ON a.k = b.k"))
+    };
+    let edited = Edited::start(&join("b.v AS x, a.*")).await;
+    edited.send(&[(1, 1), (2, 5), (3, 6)]).await;
+    edited.expect(&["5 1000 1 1 100"]).await;
+    edited.update(&join("b.v AS x, a.w"), &[]).await.unwrap();
+    edited.send(&[(4, 9)]).await;
+    edited.expect(&["5 1000 1 1 100", "6 100"]).await;
+}

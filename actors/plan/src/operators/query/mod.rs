@@ -6,6 +6,7 @@
 mod binder;
 mod finality;
 mod lowering;
+mod origins;
 mod push_down;
 mod relation;
 mod standalone;

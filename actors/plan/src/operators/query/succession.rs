@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use keyweir_behaviours::expression::{Expression, ExpressionError, RowLayout, Slots};
 use keyweir_behaviours::query::{Flush, JoinKind, OP, Over, OverColumn, OverFunction, SortKey, TICK};
 
+use super::origins::Origin;
 use super::steps::{UNWRITTEN, described, name_stages};
 use super::{EarlierAnswer, QueryOperator, Step, StepKind};
 use crate::meaning::{Meaning, Meanings, are_same, hash, same_values};
@@ -137,6 +138,12 @@ impl Traced<'_> {
         &self.steps[self.steps[index].inputs[0]].layout
     }
 
+    /// Those that are known of the columns `names` of one input of the step at `index`, each after its place among them.
+    fn origins(&self, index: usize, side: usize, names: &[String]) -> Vec<(usize, Origin<'_>)> {
+        let input = self.steps[index].inputs[side];
+        names.iter().enumerate().filter_map(|(at, name)| Some((at, Origin::of(self.steps, input, name)?))).collect()
+    }
+
     fn stateful(&self) -> Vec<usize> {
         (0..self.steps.len()).filter(|index| self.steps[*index].stage.is_some()).collect()
     }
@@ -243,6 +250,13 @@ fn take_slots(
         return Err("the two sides of a join have changed places".to_owned());
     }
     let (layout, old_layout, text) = (new.layout(index), old.layout(old_index), |it: ExpressionError| it.to_string());
+    let with_records = |side: usize, [names, old_names]: [&[String]; 2], mut slots: Slots| {
+        let (origins, records) = (new.origins(index, side, names), old.origins(old_index, side, old_names));
+        for ((at, origin), (record_at, record)) in origins.iter().flat_map(|it| std::iter::repeat(it).zip(&records)) {
+            record.path_of(origin).into_iter().for_each(|path| slots.find_within(*at, *record_at, path));
+        }
+        slots
+    };
     let columns = |side: usize, new: &[String], (old, slots): (&[String], &Slots), takes_deletions| {
         let (now, then) = (inputs[side].fields(new), old_inputs[side].fields(old));
         let has_all =
@@ -250,7 +264,7 @@ fn take_slots(
         if inputs[side].is_reference && !has_all {
             return Err("it needs other rows or columns of a reference table, which must be read again".to_owned());
         }
-        following(&now, (&then, slots), takes_deletions)
+        following(&now, (&then, slots), takes_deletions).map(|slots| with_records(side, [new, old], slots))
     };
     match (kind, &old.steps[old_index].kind) {
         (StepKind::Windows(it), StepKind::Windows(before)) => {
@@ -299,7 +313,8 @@ fn take_slots(
                     .map_err(text)
             };
             let then = stored(before, old_layout, old_inputs[0], &old_functions)?;
-            it.slots = following(&stored(it, layout, inputs[0], &functions)?, (&then, &before.slots), false)?;
+            let slots = following(&stored(it, layout, inputs[0], &functions)?, (&then, &before.slots), false)?;
+            it.slots = with_records(0, [&it.columns, &before.columns], slots);
             it.frame_slots = following(&functions, (&old_functions, &before.frame_slots), false)?;
             let fate = |kept: Option<usize>| kept.map_or(Fate::StartsEmpty, |_| Fate::Kept);
             let label = |column: &OverColumn| match &column.function {
@@ -396,6 +411,10 @@ impl QueryOperator {
                     return Err(TAKES_DELETIONS.to_owned());
                 }
                 None => {}
+            }
+            // A changelog that only now gets a stage has lost nothing.
+            if is_changelog && unnetted.is_some() {
+                heritage.what.clear();
             }
             heritage.old = partner(index).and_then(|old_index| old.steps[old_index].stage.clone());
             stages.push(heritage);

@@ -3,10 +3,11 @@
 //! A ranking or a grouping nets each key's changes for each tick. Those are the answer's, unless two of its rows can become one.
 
 use keyweir_behaviours::Delivery;
-use keyweir_behaviours::expression::{Operation, RowLayout, Term};
+use keyweir_behaviours::expression::Term;
 
 use crate::Schema;
-use crate::operators::query::steps::{PLACE, STAMP, Step, StepKind};
+use crate::operators::query::origins::{Origin, arguments};
+use crate::operators::query::steps::{Step, StepKind};
 
 /// Whether that holds of the rows of the step at `last`, in a query with ticks.
 pub(super) fn are_net(steps: &[Step], last: usize, tables: &[&Schema]) -> bool {
@@ -17,11 +18,9 @@ pub(super) fn are_net(steps: &[Step], last: usize, tables: &[&Schema]) -> bool {
     let shows_key = match &step.kind {
         StepKind::GroupBy(group) => group.closes_at.is_none() && !group.is_total,
         StepKind::Rank(rank) => {
-            let read = |name: &str| read_as(steps, step.inputs[0], name);
-            let is_whole = |name: &String| read(name).is_some_and(|term| is_whole_record(&term));
-            let is_in_record = |name| matches!(read(name), Some(Term::Field(it)) if ![STAMP, PLACE].contains(&&*it));
-            let is_shown =
-                |name| rank.columns.iter().any(|column| column == name || is_whole(column) && is_in_record(name));
+            let origin = |name: &str| Origin::of(steps, step.inputs[0], name);
+            let is_within = |column: &str, name| origin(column)?.path_of(&origin(name)?);
+            let is_shown = |name| rank.columns.iter().any(|column| column == name || is_within(column, name).is_some());
             rank.closes_at.is_none() && rank.partition.iter().flat_map(|part| part.term().fields()).all(is_shown)
         }
         _ => false,
@@ -31,24 +30,6 @@ pub(super) fn are_net(steps: &[Step], last: usize, tables: &[&Schema]) -> bool {
         schedule.flush.has_ticks() && schedule.delivery == Delivery::EventTime && schedule.expire.is_none();
     let is_carried = |name: &String| !carriers(steps, (index, name), last).is_empty();
     shows_key && is_by_tick && tables.iter().all(is_plain) && step.layout.names().iter().all(is_carried)
-}
-
-/// The term that read the column `name` of the step at `index` from its table, if only copies and filters came after that.
-fn read_as(steps: &[Step], index: usize, name: &str) -> Option<Term> {
-    let Step { kind, inputs, .. } = &steps[index];
-    match kind {
-        StepKind::Filter(_) => read_as(steps, inputs[0], name),
-        StepKind::Read { select, .. } => select.term_of(name).cloned(),
-        StepKind::Project(select) if let Term::Field(name) = select.term_of(name)? => read_as(steps, inputs[0], name),
-        _ => None,
-    }
-}
-
-fn is_whole_record(term: &Term) -> bool {
-    match term {
-        Term::Field(name) => name == RowLayout::WHOLE,
-        _ => arguments(term, "$with").is_some_and(|all| is_whole_record(&all[0])),
-    }
 }
 
 /// The columns of the step at `last` that hold all of one `column` of an earlier step. There are none if rows may be added between.
@@ -71,9 +52,4 @@ fn holds(term: &Term, columns: &[&str]) -> bool {
         Some(parts) => parts.iter().any(|part| holds(part, columns)),
         None => matches!(term, Term::Field(name) if columns.contains(&name.as_str())),
     }
-}
-
-/// Those of a call of the function `name`.
-fn arguments<'a>(term: &'a Term, name: &str) -> Option<&'a [Term]> {
-    if let Term::Apply(Operation::Call(function), all) = term { (function.name() == name).then_some(all) } else { None }
 }
