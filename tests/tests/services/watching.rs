@@ -41,11 +41,15 @@ fn a_tables_changes_are_pushed_and_resume_after_a_restart() {
     let mut events = follow(&node, "");
     send(&node, "a", 1);
     assert_eq!(events.next().unwrap().0, r#"{"k":"a","v":1}"#);
+    send(&node, "b", 1);
+    assert_eq!(events.next().unwrap().0, r#"{"k":"b","v":1}"#);
     send(&node, "a", -1);
     let (deleted, id) = events.next().unwrap();
     assert_eq!(deleted, r#"delete{"key":"a"}"#);
 
     node.restart();
+    // A group keeps its changes only once it has been asked for them.
+    assert_eq!(follow(&node, "").next().unwrap().0, r#"{"k":"b","v":1}"#);
     send(&node, "changes", 2);
     assert_eq!(follow(&node, &id).next().unwrap().0, r#"{"k":"changes","v":2}"#);
     assert_eq!(node.api.get("/api/tables/top/%63hanges").json().unwrap()["v"], 2);

@@ -135,7 +135,11 @@ impl Registry for LocalRegistry {
     async fn changes(&self, after: u64) -> Result<Vec<RegistryChange>, RegistryError> {
         let changed = self.changed.notified();
         if self.entries().by_revision.range(after + 1..).next().is_none() {
-            let _ = tokio::time::timeout(Duration::from_secs(1), changed).await;
+            match self.persist {
+                // Its one node ends the wait by its own clock, which may be simulated.
+                Some(_) => changed.await,
+                None => _ = tokio::time::timeout(Duration::from_secs(1), changed).await,
+            }
         }
         Ok(self.after(after))
     }

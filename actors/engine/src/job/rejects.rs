@@ -1,8 +1,9 @@
 use keyweir_runtime::messages::{Reply, Request};
+use keyweir_runtime::records::View;
 use keyweir_state::GroupId;
 
 use super::Job;
-use crate::{Error, RejectPage};
+use crate::{Error, ErrorKind, RejectPage};
 
 impl Job {
     /// Up to `limit` of its rejects and late records, at most 10,000, whose numbers are above `after`. It keeps them for
@@ -22,10 +23,18 @@ impl Job {
     /// # Ok(()) }
     /// ```
     pub async fn rejects(&self, after: Option<u64>, limit: usize) -> Result<RejectPage, Error> {
-        let (job, limit) = (self.running()?, RejectPage::check_limit(limit)?);
+        let (limit, record) = (RejectPage::check_limit(limit)?, self.current());
+        // A node that runs alone doesn't start a finished job again if there is nothing in it to read.
+        let has_none = |view: &View| view.is_complete(&record) && !view.has_rejects(&record);
+        let job = match self.running() {
+            Err(error) if error.kind() == ErrorKind::Unavailable && has_none(&self.node.core().view()) => {
+                return Ok(RejectPage { rejects: Vec::new(), next: None, kept: 0, aged_out: 0 });
+            }
+            running => running?,
+        };
         let group = GroupId { job: job.id, stage: job.dataflow.rejects(), index: 0 };
         match self.node.core().ask(group, Request::Rejects { after: after.unwrap_or(0), limit }).await? {
-            Reply::Rejects(page) => Ok(RejectPage::of(&self.current(), page)),
+            Reply::Rejects(page) => Ok(RejectPage::of(&record, page)),
             _ => Err(Error::unavailable("a read got another request's answer; try again")),
         }
     }

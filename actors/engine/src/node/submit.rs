@@ -85,8 +85,7 @@ pub(super) async fn submit(
     job.is_home = core.is_alone || record.home == core.settings.name;
     let has_table =
         job.dataflow.stages.iter().any(|stage| matches!(stage.kind, StageCode::Stage { table: Some(_), .. }));
-    let has_rejects = |group| core.view().assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0);
-    let is_readable = has_table || !core.settings.is_single_job && record.group_ids().any(has_rejects);
+    let is_readable = has_table || !core.settings.is_single_job && core.view().has_rejects(&record);
     if is_readable || job.dataflow.plan.options.history.is_some() || !core.is_alone || !core.view().is_complete(&record)
     {
         core.tell(ToSupervisor::Attach(Box::new(job)));

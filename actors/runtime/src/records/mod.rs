@@ -173,6 +173,11 @@ impl View {
             && groups.iter().rev().all(|group| self.assignment(*group).is_some_and(|it| it.outcome.is_some()))
     }
 
+    /// Whether any group of `job` that has finished met a record that it couldn't use.
+    pub fn has_rejects(&self, job: &JobRecord) -> bool {
+        job.group_ids().any(|group| self.assignment(group).and_then(|it| Some(it.outcome.as_ref()?.unused)) > Some(0))
+    }
+
     pub fn targets(&self, group: GroupId) -> Vec<StoreId> {
         let placement = self.placements.get(&group.job);
         placement.map_or_else(Vec::new, |it| it.value.targets(usize::from(group.stage.0), group.index).collect())

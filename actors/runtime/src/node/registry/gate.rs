@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::MutexGuard;
+use std::time::Duration;
 
 use keyweir_bus::{Outcome, RegistryChange, Versioned};
 use keyweir_state::codec::decode_stored;
@@ -166,7 +167,12 @@ impl Core {
         let Some((opening, followed)) = self.gate_if_open().map(|gate| (gate.openings, gate.followed)) else {
             return Ok(());
         };
-        let changes = self.registry.changes(followed).await?;
+        let changes = match self.is_alone {
+            true => {
+                self.within(Duration::from_secs(1), self.registry.changes(followed)).await.unwrap_or(Ok(Vec::new()))
+            }
+            false => self.registry.changes(followed).await,
+        }?;
         lock(&self.gate).followed = changes.last().map_or(followed, |last| last.entry.revision);
         self.admit(opening, changes);
         Ok(())
